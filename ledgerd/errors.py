@@ -1,0 +1,46 @@
+"""The two ways to end without a yes. Any other exception is a bug."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+
+
+class Rule(StrEnum):
+    """The admission rules, in the order in which they are tried."""
+
+    HISTORY = "history"
+    SIGNATURE = "signature"
+    APPEND_ONLY = "append-only"
+    FORMAT = "format"
+    MESSAGE = "message"
+    POLICY = "policy"
+    ROUTE = "route"
+    MASKS = "masks"
+    EVIDENCE = "evidence"
+    DISSENT = "dissent"
+    PROCESSES = "processes"
+    DUPLICATE = "duplicate"
+
+
+class Refusal(Exception):
+    """The answer is no: a rule is broken. Exit code 1."""
+
+    def __init__(self, rule: Rule, message: str, advice: str, runs: Sequence[str] = ()) -> None:
+        super().__init__(f"{rule}: {message}")
+        self.rule = rule
+        self.message = message
+        self.advice = advice
+        self.runs = list(runs)
+        self.commit: str | None = None
+
+
+class Problem(Exception):
+    """There is no answer: usage, configuration or the environment is at fault. Exit code 2."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], noun: str) -> str:
+    """The end of a message about an unknown name: the nearest choice, or else all of them."""
+    known = sorted(choices)
+    if near := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean {near[0]!r}?"
+    return f"the {noun} are: {', '.join(known)}" if known else f"there are no {noun}"

@@ -1,0 +1,1 @@
+"""Record types, IDs, commit messages and signatures. Pure: no clock, files or network."""

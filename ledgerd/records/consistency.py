@@ -1,0 +1,72 @@
+"""What a record must agree with itself about, whatever else is in the ledger."""
+
+from ledgerd.records import ids
+from ledgerd.records.codec import Malformed
+from ledgerd.records.model import EXIT_OUTPUT, Judged, Record, Rejudgement, Row, Run
+
+
+def check(record: Record) -> None:
+    if isinstance(record, Run | Row):
+        _recomputes("subject", record.subject, ids.subject_id(record.definition))
+    if isinstance(record, Judged):
+        _check_masks(record)
+    if isinstance(record, Run | Rejudgement):
+        _check_ending(record)
+    if isinstance(record, Run) and record.end == "complete":
+        _check_complete_run(record)
+
+
+def _require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise Malformed(complaint)
+
+
+def _recomputes(field: str, stated: str | None, computed: str) -> None:
+    _require(stated == computed, f"its {field} ID is {stated}, but its fields give {computed}")
+
+
+def _check_masks(record: Judged) -> None:
+    masks = record.mask_set.masks
+    _recomputes("mask-set", record.masks, ids.masks_id(record.mask_set))
+    _require(all(key[:1] == "/" or ":/" in key[1:] for key in masks), "a mask has no path")
+    _require(record.reasons.keys() == masks.keys(), "it must give one reason for each mask")
+    _require(
+        all((mask.action == "pattern") == bool(mask.pattern) for mask in masks.values()),
+        "a pattern mask must have a pattern, and an ignore mask none",
+    )
+
+
+def _check_ending(record: Run | Rejudgement) -> None:
+    if record.end != "complete":
+        _require(record.cause, f"it is {record.end} but gives no cause")
+        _require(not (record.outcome or record.outputs), f"it is {record.end} but has an outcome")
+        return
+    _require(record.outputs and not record.cause, "it is complete, so needs outputs and no cause")
+    _recomputes("outcome", record.outcome, ids.outcome_id(record.outputs))
+    decoded = record.mask_set.masks or record.mask_set.decode
+    for name, out in record.outputs.items():
+        _require(out.hidden <= out.leaves, f"output {name!r} hides more leaves than it has")
+        _require(out.size or not out.leaves, f"output {name!r} has leaves but no bytes")
+        _require(
+            decoded or (out.digest == out.raw and not out.hidden),
+            f"there are no masks, so the digest of output {name!r} must be its raw hash",
+        )
+
+
+def _check_complete_run(run: Run) -> None:
+    specs, wanted = run.definition.outputs, run.definition.exit
+    names = {*specs, EXIT_OUTPUT} if wanted == "any" else set(specs)
+    _require(
+        run.outputs.keys() == names,
+        f"it has outputs {sorted(run.outputs)}, and its subject declares {sorted(names)}",
+    )
+    for name, spec in specs.items():
+        _require(
+            spec.optional or run.outputs[name].type != "absent",
+            f"it is complete, but output {name!r} is absent",
+        )
+    _require(run.process or run.grade == "attested", f"it is {run.grade} but names no process")
+    _require(
+        run.grade != "launched" or wanted == "any" or run.exit == str(wanted),
+        f"it is complete with exit {run.exit}, and its subject expects {wanted}",
+    )

@@ -1,0 +1,92 @@
+"""Git's commit and tree formats, read strictly.
+
+The rules read raw objects, so grafts, replace refs and a library's leniency cannot change a
+verdict, and whatever they accept reads the same in stock Git.
+"""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from ledgerd.records.codec import Malformed
+
+FILE_MODE, TREE_MODE = b"100644", b"40000"
+
+_IDENT = rb"([^<>\n\0]+) <[^<>\n\0]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
+_COMMIT = re.compile(
+    rb"(tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)author %b" % _IDENT
+    + rb"committer %b)((?:[^\n]+\n)*)\n(.*)" % _IDENT,
+    re.DOTALL,
+)
+_SIGNATURE = re.compile(rb"gpgsig ([^\n]*\n(?: [^\n]*\n)*)")
+_ENTRY = re.compile(rb"([0-7]{5,6}) ([^\0/]+)\0(.{20})", re.DOTALL)
+
+
+class Commit(NamedTuple):
+    tree: str
+    parents: list[str]
+    committer: str
+    message: bytes
+    signature: bytes | None
+    other_headers: bytes
+    signed_bytes: bytes
+
+
+class TreeEntry(NamedTuple):
+    mode: bytes
+    oid: str
+
+
+Tree = dict[str, TreeEntry]
+
+
+def object_id(kind: str, data: bytes) -> str:
+    return hashlib.sha1(b"%b %d\0%b" % (kind.encode(), len(data), data)).hexdigest()
+
+
+def parse_commit(data: bytes) -> Commit:
+    if not (match := _COMMIT.fullmatch(data)):
+        raise Malformed("it is not a well-formed Git commit")
+    head, tree, parents, _, committer, headers, message = match.groups()
+    signature = None
+    if found := _SIGNATURE.match(headers):
+        signature, headers = found[1].replace(b"\n ", b"\n"), headers[found.end() :]
+    return Commit(
+        tree=tree.decode(),
+        parents=parents.decode().split()[1::2],
+        committer=committer.decode(errors="replace"),
+        message=message,
+        signature=signature,
+        other_headers=headers,
+        signed_bytes=head + headers + b"\n" + message,
+    )
+
+
+def format_commit(
+    tree: str, parent: str | None, signer: str, seconds: int, message: str, signature: str = ""
+) -> bytes:
+    ident = f"{signer} <{signer}> {seconds} +0000"
+    lines = [f"tree {tree}", *([f"parent {parent}"] if parent else [])]
+    lines += [f"author {ident}", f"committer {ident}"]
+    if signature:
+        lines.append("gpgsig " + signature.replace("\n", "\n "))
+    return "\n".join([*lines, "", message]).encode()
+
+
+def parse_tree(data: bytes) -> Tree:
+    # Latin-1 keeps every byte, and keeps Git's bytewise order.
+    tree = {
+        name.decode("latin-1"): TreeEntry(mode, oid.hex())
+        for mode, name, oid in _ENTRY.findall(data)
+    }
+    if format_tree(tree) != data:
+        raise Malformed("a tree has damaged, repeated or unsorted entries")
+    return tree
+
+
+def format_tree(tree: Tree) -> bytes:
+    names = sorted(tree, key=lambda name: name + "/" if tree[name].mode == TREE_MODE else name)
+    return b"".join(
+        b"%b %b\0%b" % (tree[name].mode, name.encode("latin-1"), bytes.fromhex(tree[name].oid))
+        for name in names
+    )

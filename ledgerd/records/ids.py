@@ -1,0 +1,70 @@
+"""IDs and ledger paths. Nothing here may change while format 1 is read."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import rfc8785
+from msgspec import NODEFAULT, Struct, structs
+
+from ledgerd.records.model import FOLDERS, Filed, MaskSet, Output, Run, Subject
+
+POLICY_FILE = "policy.toml"
+SIGNERS_FILE = "allowed_signers"
+README_FILE = "README.md"
+TOP_FILES = (README_FILE, SIGNERS_FILE, POLICY_FILE)
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def subject_id(subject: Subject) -> str:
+    return _identify("subject", subject)
+
+
+def masks_id(mask_set: MaskSet) -> str:
+    return _identify("masks", mask_set)
+
+
+def outcome_id(outputs: Mapping[str, Output]) -> str:
+    return _identify("outcome", {name: [out.type, out.digest] for name, out in outputs.items()})
+
+
+def subject_folder(subject: str) -> tuple[str, ...]:
+    return ("subjects", subject[:2], subject)
+
+
+def record_path(kind: type[Filed], subject: str, record_id: str) -> tuple[str, ...]:
+    fan_out = (record_id[:2],) if kind is Run else ()
+    return (*subject_folder(subject), FOLDERS[kind], *fan_out, f"{record_id}.toml")
+
+
+def plain(value: Any, numbers_as_text: bool = False) -> Any:
+    """Dicts and lists for a record or a part of one, without the fields at their defaults."""
+    if isinstance(value, Struct):
+        tag = value.__struct_config__.tag
+        fields = {"kind": tag} if tag else {}
+        for name, default in _defaults(type(value)):
+            # msgspec's own omit_defaults compares by identity, which would make IDs unstable.
+            if (item := getattr(value, name)) != default:
+                fields[name] = plain(item, numbers_as_text)
+        return fields
+    if isinstance(value, dict):
+        return {key: plain(item, numbers_as_text) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item, numbers_as_text) for item in value]
+    return str(value) if numbers_as_text and type(value) is int else value
+
+
+@cache
+def _defaults(kind: type[Struct]) -> list[tuple[str, object]]:
+    return [
+        (f.name, f.default if f.default_factory is NODEFAULT else f.default_factory())
+        for f in structs.fields(kind)
+    ]
+
+
+def _identify(what: str, value: object) -> str:
+    return sha256(f"ledgerd {what} 1\n".encode() + rfc8785.dumps(plain(value, True)))

@@ -1,0 +1,216 @@
+"""The records of format 1. docs/format.md describes each field.
+
+A field at its default is left out of files and of IDs, so a field added later changes no old ID.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ledgerd.records.text import CONTROL, LABEL, SIGNER_NAME
+
+FORMAT: Literal[1] = 1
+EXIT_OUTPUT = "exit"
+MAX_REASON = 2000
+
+Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Nonce = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+Time = Annotated[str, Meta(pattern=r"\A[0-9]{4}(-[0-9]{2}){2}T([0-9]{2}[:.]){3}[0-9]{6}Z\Z")]
+Label = Annotated[str, Meta(pattern=LABEL)]
+Line = Annotated[str, Meta(pattern=rf"\A[^{CONTROL}]{{1,1000}}\Z")]
+SignerName = Annotated[str, Meta(pattern=SIGNER_NAME)]
+Reason = Annotated[str, Meta(pattern=r"[^ \t\r\n]", max_length=MAX_REASON)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Scalar = str | int | float | bool
+
+Role = Literal["run", "certify", "admin"]
+End = Literal["complete", "failed", "void"]
+Workdir = Literal["fresh", "fixed", "in-place"]
+Shape = Literal["file", "folder", "files"]
+OutputType = Literal["file", "folder", "files", "signal", "exit", "absent"]
+
+
+class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table inside a record."""
+
+
+class Input(Part, frozen=True, kw_only=True):
+    name: str
+    type: Shape
+    sha256: Id
+    size: Count
+
+
+class OutputSpec(Part, frozen=True, kw_only=True):
+    """Where an output comes from: one `path`, several `globs`, or a `stream`."""
+
+    path: str = ""
+    globs: list[str] = []
+    stream: Literal["", "stdout", "stderr"] = ""
+    pattern: str = ""
+    optional: bool = False
+
+
+class Subject(Part, frozen=True, kw_only=True):
+    """What was done."""
+
+    run: str | list[str]
+    outputs: Annotated[dict[Label, OutputSpec], Meta(min_length=1)]
+    params: dict[Label, str | list[str]] = {}
+    inputs: list[Input] = []
+    stdin: str = ""
+    env: dict[str, str] = {}
+    pass_env: list[str] = []
+    versions: dict[str, str] = {}
+    exit: Annotated[int, Meta(ge=0, le=255)] | Literal["any"] = 0
+    workdir: Workdir = "fresh"
+
+
+class Mask(Part, frozen=True, kw_only=True):
+    action: Literal["ignore", "pattern"]
+    pattern: str = ""
+
+
+class MaskSet(Part, frozen=True, kw_only=True):
+    """How outputs are judged."""
+
+    masks: dict[str, Mask] = {}
+    fail_on: str = ""
+    decode: dict[Label, Label] = {}
+    decoders: dict[Label, Count] = {}
+
+
+class Output(Part, frozen=True, kw_only=True):
+    type: OutputType
+    raw: Id
+    size: Count
+    digest: Id
+    leaves: Count
+    hidden: Count
+    path: str = ""
+    executable: bool = False
+    value: str = ""
+    decoder: str = ""
+
+
+class Process(Part, frozen=True, kw_only=True):
+    boot: Label
+    namespace: Count
+    pid: Count
+    start: Count
+
+
+class Instrument(Part, frozen=True, kw_only=True):
+    name: Label
+    must_agree: bool = False
+
+
+class Signer(Part, frozen=True, kw_only=True):
+    key: str
+    roles: list[Role]
+    state: Literal["active", "retired", "revoked"] = "active"
+
+
+class Signed(Part, frozen=True, kw_only=True, tag_field="kind"):
+    """What every record has."""
+
+    format: Literal[1]
+    summary: Line
+    signer: SignerName
+    extra: dict[str, Scalar | list[Scalar] | dict[str, Scalar]] = {}
+
+
+class Policy(Signed, frozen=True, kw_only=True, tag="policy"):
+    nonce: Nonce | None = None
+    replaces: Id | None = None
+    min_processes: Count
+    min_signers: Count
+    max_masked_percent: Count
+    signers: dict[SignerName, Signer]
+
+    def revoked(self, name: str) -> bool:
+        return name not in self.signers or self.signers[name].state == "revoked"
+
+
+class Filed(Signed, frozen=True, kw_only=True):
+    """A record that is filed under a subject."""
+
+    procedure: Label
+    subject: Id
+    at: Time
+    nonce: Nonce
+
+
+class Judged(Filed, frozen=True, kw_only=True):
+    """A record that speaks of outputs under one mask set."""
+
+    masks: Id
+    mask_set: MaskSet = MaskSet()
+    reasons: dict[str, Reason] = {}
+
+
+class Run(Judged, frozen=True, kw_only=True, tag="run"):
+    route: Label
+    end: End
+    cause: Line | None = None
+    outcome: Id | None = None
+    grade: Literal["launched", "observed", "attested"]
+    ended: Time | None = None
+    exit: Label | None = None
+    definition: Subject
+    sources: dict[str, str] = {}
+    instrument: Instrument | None = None
+    process: Process | None = None
+    outputs: dict[Label, Output] = {}
+    mask_hits: dict[str, Count] = {}
+    logs: dict[Literal["stdout", "stderr"], Id] = {}
+    conditions: dict[str, str | dict[str, str]] = {}
+
+
+class Row(Judged, frozen=True, kw_only=True, tag="row"):
+    route: Label
+    outcome: Id
+    processes: Count
+    evidence: list[Id]
+    set_aside: list[Id] = []
+    min_processes: Count
+    min_signers: Count
+    definition: Subject
+    facts: dict[Label, str | dict[str, str]] = {}
+    fact_sources: dict[Label, str] = {}
+
+
+class Rejudgement(Judged, frozen=True, kw_only=True, tag="rejudge"):
+    run: Id
+    end: Literal["complete", "failed"]
+    cause: Line | None = None
+    outcome: Id | None = None
+    outputs: dict[Label, Output] = {}
+
+
+class SetAside(Filed, frozen=True, kw_only=True, tag="set-aside"):
+    run: Id
+    why: Reason
+
+
+class Withdrawal(Filed, frozen=True, kw_only=True, tag="withdraw"):
+    target: Id
+    target_kind: Literal["row", "set-aside"]
+    why: Reason
+
+
+Entry = Run | Row | Rejudgement | SetAside | Withdrawal
+Record = Policy | Entry
+
+KINDS: tuple[type[Entry], ...] = (Run, Row, Rejudgement, SetAside, Withdrawal)
+FOLDERS: dict[type[Filed], str] = {
+    Run: "runs",
+    Row: "rows",
+    Rejudgement: "rejudgements",
+    SetAside: "set-asides",
+    Withdrawal: "withdrawals",
+}
+
+
+def kind_of(record: Record) -> str:
+    return str(record.__struct_config__.tag)

@@ -1,0 +1,94 @@
+"""The rules for policy.toml, and who may sign what."""
+
+from ledgerd.errors import Refusal, Rule
+from ledgerd.records import sshsig
+from ledgerd.records.codec import Malformed
+from ledgerd.records.model import Policy, Record, Rejudgement, Role, Run, SetAside, kind_of
+from ledgerd.rules.state import State
+
+
+def allowed_signers(policy: Policy) -> bytes:
+    """The file that lets stock Git check signatures, those of retired and revoked keys too."""
+    signers = sorted(policy.signers.items())
+    return "".join(f'{name} namespaces="git" {who.key}\n' for name, who in signers).encode()
+
+
+def signer_of(policy: Policy, key: str) -> str:
+    """The name under which a key may sign now."""
+    advice = "sign with a key that is active in policy.toml, or ask an admin to add this one"
+    for name, signer in policy.signers.items():
+        if signer.key == key:
+            if signer.state == "active":
+                return name
+            raise Refusal(Rule.SIGNATURE, f"the key of {name} is {signer.state}", advice)
+    raise Refusal(Rule.SIGNATURE, f"key {sshsig.fingerprint(key)} is not in the policy", advice)
+
+
+def check_authority(parent: State | None, policy: Policy, name: str, record: Record) -> None:
+    if record.signer != name:
+        message = f"the record names {record.signer} as its signer, but the key is that of {name}"
+        raise Refusal(Rule.SIGNATURE, message, "a record must be committed by its own signer")
+    roles = policy.signers[name].roles
+    enough = _roles_for(parent, record)
+    if not set(enough) & set(roles):
+        raise Refusal(
+            Rule.SIGNATURE,
+            f"this {kind_of(record)} record needs the role {enough[0]!r}, and {name} has {roles}",
+            f"ask a signer who has the role {enough[0]!r} to make it",
+        )
+
+
+def _roles_for(parent: State | None, record: Record) -> list[Role]:
+    if parent is None or isinstance(record, Policy):
+        return ["admin"]
+    if isinstance(record, Run):
+        return ["run"]
+    if isinstance(record, SetAside | Rejudgement):
+        run = parent.dossier(record.subject).get(Run, record.run)
+        if run and isinstance(record, SetAside) and run.end == "complete":
+            return ["admin"]
+        if run and isinstance(record, Rejudgement) and run.signer == record.signer:
+            return ["certify", "run"]
+    return ["certify"]
+
+
+def check_policy(parent: State | None, new: Policy, signers_file: bytes) -> None:
+    if parent is None:
+        _require(new.nonce and not new.replaces, "the first policy needs a nonce and replaces none")
+    else:
+        _require(
+            new.replaces == parent.policy_id,
+            f"it replaces {new.replaces}, but the policy in force is {parent.policy_id}",
+        )
+        _check_succession(parent.policy, new)
+    signers = new.signers.values()
+    _require(
+        any("admin" in signer.roles and signer.state == "active" for signer in signers),
+        "it leaves no active admin",
+    )
+    _require(len({signer.key for signer in signers}) == len(signers), "it gives a key two names")
+    for name, signer in new.signers.items():
+        try:
+            sshsig.load_public(signer.key)
+        except Malformed as error:
+            _require(False, f"signer {name}: {error}")
+    _require(new.min_processes >= 2, f"min_processes is {new.min_processes}, below 2")
+    _require(new.min_signers >= 1, f"min_signers is {new.min_signers}, below 1")
+    _require(
+        new.max_masked_percent < 100, f"max_masked_percent is {new.max_masked_percent}, above 99"
+    )
+    _require(signers_file == allowed_signers(new), "allowed_signers is not the one that it gives")
+
+
+def _check_succession(old: Policy, new: Policy) -> None:
+    # Old records name their signers, so a name must mean one key for good.
+    for name, before in old.signers.items():
+        after = new.signers.get(name)
+        _require(after and after.key == before.key, f"it drops or changes the key of {name}")
+        _require(new.revoked(name) or not old.revoked(name), f"it restores {name}, who was revoked")
+
+
+def _require(condition: object, complaint: str) -> None:
+    if not condition:
+        advice = "correct the new policy.toml and allowed_signers, and commit them on the tip"
+        raise Refusal(Rule.POLICY, f"the policy is not valid: {complaint}", advice)

@@ -1,0 +1,149 @@
+"""The rules for a row. Each recomputes from the runs what the row says about itself."""
+
+from collections.abc import Mapping
+
+from ledgerd.errors import Refusal, Rule
+from ledgerd.records.model import Output, Row, Run
+from ledgerd.records.text import count, listed, short
+from ledgerd.rules import standing
+from ledgerd.rules.standing import Verdict
+from ledgerd.rules.state import Dossier
+
+_REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
+
+
+def check_row(dossier: Dossier, row_id: str, row: Row) -> None:
+    # A cited run that is not here is the business of `evidence`.
+    cited = {key: dossier.runs[key] for key in row.evidence if key in dossier.runs}
+    _route(row, cited)
+    _masks(dossier, row, cited)
+    _evidence(dossier, row)
+    _dissent(dossier, row_id, row)
+    _processes(dossier, row)
+    if existing := standing.certified_row(dossier, row.route, row.masks):
+        message = f"row {existing} already certifies this subject, route and masks"
+        raise Refusal(Rule.DUPLICATE, message, "drop this commit; the claim stands without it")
+
+
+def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str) -> None:
+    """Refuse outputs whose agreement would say nothing."""
+    for name, out in outputs.items():
+        if out.hidden * 100 > out.leaves * max_percent:
+            raise Refusal(
+                Rule.MASKS,
+                f"the masks hide {out.hidden} of {count(out.leaves, 'leaf')} in output {name!r} "
+                f"of {whose}, and the limit is {max_percent}%",
+                "narrow the masks to the leaves that vary, or stop comparing that output",
+            )
+    if not any(out.leaves > out.hidden for out in outputs.values()):
+        raise Refusal(
+            Rule.MASKS,
+            f"the compared outputs of {whose} ({listed(list(outputs))}) are all empty",
+            "name what the command really writes as its outputs",
+        )
+
+
+def _route(row: Row, cited: dict[str, Run]) -> None:
+    for key, run in cited.items():
+        if run.route != row.route:
+            message = f"the row claims route {row.route!r}, but run {key} declared {run.route!r}"
+            raise Refusal(Rule.ROUTE, message, _REBUILD, [key])
+
+
+def _masks(dossier: Dossier, row: Row, cited: dict[str, Run]) -> None:
+    for key, run in cited.items():
+        if run.masks != row.masks:
+            message = f"the row has masks {row.masks}, but run {key} was judged under {run.masks}"
+            raise Refusal(Rule.MASKS, message, _REBUILD, [key])
+        if run.end == "complete":
+            limit = dossier.state.policy.max_masked_percent
+            check_substance(run.outputs, limit, f"run {short(key)}")
+
+
+def _evidence(dossier: Dossier, row: Row) -> None:
+    if not row.evidence:
+        raise Refusal(Rule.EVIDENCE, "the row cites no runs", _REBUILD)
+    for key in row.evidence:
+        run = dossier.runs.get(key)
+        if run is None:
+            fault = f"is not in the ledger under subject {row.subject}"
+        elif run.end != "complete":
+            fault = f"is {run.end} ({run.cause})"
+        elif key in dossier.aside:
+            fault = f"was set aside by {dossier.aside[key]}"
+        elif run.outcome != row.outcome:
+            fault = f"has outcome {run.outcome}, and the row says {row.outcome}"
+        else:
+            continue
+        raise Refusal(Rule.EVIDENCE, f"cited run {key} {fault}", _REBUILD, [key])
+    names = sorted({dossier.runs[key].procedure for key in row.evidence})
+    if row.procedure not in names:
+        message = f"the row names procedure {row.procedure!r}, and its runs name {listed(names)}"
+        raise Refusal(Rule.EVIDENCE, message, _REBUILD)
+
+
+def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
+    found = standing.assess(dossier, row_id, row)
+    if blocking := found.dissent + found.unjudged:
+        each = [describe_dissent(dossier, key, found.verdicts[key], row.masks) for key in blocking]
+        message = (
+            f"run {listed([short(key) for key in row.evidence], 3)} gave outcome "
+            f"{short(row.outcome)}, but {listed(each, 5)}"
+        )
+        advice = (
+            f"see why with `ledgerd show {short(blocking[0])}`; only a signed set-aside excuses it"
+            if found.dissent
+            else "run `ledgerd rejudge` on the procedure, on the host that kept those outputs"
+        )
+        raise Refusal(Rule.DISSENT, message, advice, blocking)
+    if sorted(row.set_aside) != found.excused:
+        message = (
+            f"the row lists [{listed(row.set_aside)}] as set aside, "
+            f"and the dissenters that were set aside are [{listed(found.excused)}]"
+        )
+        raise Refusal(Rule.DISSENT, message, _REBUILD, found.excused)
+
+
+def describe_dissent(dossier: Dossier, run_id: str, verdict: Verdict, masks: str) -> str:
+    run = dossier.runs[run_id]
+    if verdict is Verdict.FAILED:
+        what = f"failed ({run.cause})"
+    elif verdict is Verdict.UNJUDGED:
+        what = "was made under other masks and is not judged under these"
+    elif run.masks == masks:
+        what = f"gave {short(run.outcome or '')}"
+    else:
+        what = "differs when rejudged under these masks"
+    return f"run {short(run_id)} {what}"
+
+
+def _processes(dossier: Dossier, row: Row) -> None:
+    policy = dossier.state.policy
+    processes, signers = standing.strength(dossier, row.evidence)
+    stated = (row.min_processes, row.min_signers)
+    advice = _REBUILD
+    if len(set(row.evidence)) != len(row.evidence):
+        twice = next(key for key in row.evidence if row.evidence.count(key) > 1)
+        message = f"the row cites run {twice} more than once, and a run is one process"
+    elif processes < policy.min_processes:
+        message = (
+            f"the evidence comes from {count(processes, 'process')}, "
+            f"and the policy needs {policy.min_processes}"
+        )
+        advice = "make more runs: `ledgerd certify` makes the ones that are missing"
+    elif signers < policy.min_signers:
+        message = (
+            f"the evidence is signed by {count(signers, 'key')}, "
+            f"and the policy needs {policy.min_signers}"
+        )
+        advice = "have another signer run the procedure with `ledgerd run`, then certify again"
+    elif row.processes != processes:
+        message = f"the row says {row.processes} processes, and its evidence shows {processes}"
+    elif stated != (policy.min_processes, policy.min_signers):
+        message = (
+            f"the row gives its thresholds (processes, signers) as {stated}, "
+            f"and the policy's are {(policy.min_processes, policy.min_signers)}"
+        )
+    else:
+        return
+    raise Refusal(Rule.PROCESSES, message, advice, row.evidence)

@@ -1,0 +1,169 @@
+"""Who agrees with an outcome, and how a row stands. Derived from the set of records alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ledgerd.records.model import Record, Rejudgement, Row, Run
+from ledgerd.rules.state import Dossier, State
+
+
+class Verdict(StrEnum):
+    AGREES = "agrees"
+    DIFFERS = "differs"
+    FAILED = "failed"
+    UNJUDGED = "unjudged"
+
+
+class Standing(StrEnum):
+    WITHDRAWN = "withdrawn"
+    CONTESTED = "contested"
+    UNSUPPORTED = "unsupported"
+    UNRESOLVED = "unresolved"
+    CERTIFIED = "certified"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    standing: Standing
+    verdicts: dict[str, Verdict]
+    dissent: list[str]
+    unjudged: list[str]
+    excused: list[str]
+    later_processes: int
+    instrumented: int
+
+
+def can_dissent(run: Run) -> bool:
+    return run.end != "void" and (run.instrument is None or run.instrument.must_agree)
+
+
+def can_support(dossier: Dossier, run_id: str) -> bool:
+    """Whether a run can count toward the minimum, given the right route, masks and outcome."""
+    run = dossier.runs[run_id]
+    return (
+        run.end == "complete"
+        and run.instrument is None
+        and run.grade != "attested"
+        and _trusted(dossier, run_id)
+    )
+
+
+def supporters(dossier: Dossier, route: str, masks: str) -> list[str]:
+    """The runs that could count for a row with this route and these masks."""
+    return [
+        key
+        for key, run in dossier.runs.items()
+        if (run.route, run.masks) == (route, masks) and can_support(dossier, key)
+    ]
+
+
+def strength(dossier: Dossier, run_ids: Iterable[str]) -> tuple[int, int]:
+    """The distinct processes and signers among the runs that can count."""
+    runs = [dossier.runs[key] for key in run_ids if can_support(dossier, key)]
+    return len({run.process for run in runs}), len({run.signer for run in runs})
+
+
+def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
+    """What each run that is not void says of an outcome under a mask set."""
+    opinions = defaultdict(list)
+    for record in dossier.rejudgements.values():
+        if record.masks == masks:
+            opinions[record.run].append(record)
+
+    def judge(run_id: str, run: Run) -> Verdict:
+        if run.end == "failed":
+            return Verdict.FAILED
+        if run.masks == masks:
+            return Verdict.AGREES if run.outcome == outcome else Verdict.DIFFERS
+        # Any rejudgement can convict, so that their order never matters.
+        if any(record.outcome != outcome for record in opinions[run_id]):
+            return Verdict.DIFFERS
+        if any(not dossier.state.policy.revoked(record.signer) for record in opinions[run_id]):
+            return Verdict.AGREES
+        return Verdict.UNJUDGED
+
+    runs = {key: run for key, run in dossier.runs.items() if run.end != "void"}
+    found = {key: judge(key, run) for key, run in runs.items()}
+    vouched = {
+        raw_outputs(run)
+        for key, run in runs.items()
+        if found[key] is Verdict.AGREES and _trusted(dossier, key)
+    }
+    for key, run in runs.items():
+        if found[key] is Verdict.UNJUDGED and raw_outputs(run) in vouched:
+            found[key] = Verdict.AGREES
+    return found
+
+
+def raw_outputs(record: Run | Rejudgement) -> frozenset[tuple[str, str, str, int]]:
+    return frozenset((name, out.type, out.raw, out.size) for name, out in record.outputs.items())
+
+
+def assess(dossier: Dossier, row_id: str, row: Row) -> Assessment:
+    """How a row stands, or would stand if it were admitted."""
+    said = verdicts(dossier, row.masks, row.outcome)
+    runs = dossier.runs
+    against = [key for key in said if said[key] is not Verdict.AGREES and can_dissent(runs[key])]
+    active = [key for key in against if key not in dossier.aside]
+    dissent = [key for key in active if said[key] is not Verdict.UNJUDGED]
+    unjudged = [key for key in active if said[key] is Verdict.UNJUDGED]
+    agreeing = [k for k in supporters(dossier, row.route, row.masks) if said[k] is Verdict.AGREES]
+    processes, signers = strength(dossier, set(agreeing) & set(row.evidence))
+
+    if row_id in dossier.withdrawn:
+        standing = Standing.WITHDRAWN
+    elif dissent:
+        standing = Standing.CONTESTED
+    elif (
+        processes < row.min_processes
+        or signers < row.min_signers
+        or dossier.state.policy.revoked(row.signer)
+    ):
+        standing = Standing.UNSUPPORTED
+    else:
+        standing = Standing.UNRESOLVED if unjudged else Standing.CERTIFIED
+
+    traced = [key for key in said if runs[key].instrument and _trusted(dossier, key)]
+    return Assessment(
+        standing=standing,
+        verdicts=said,
+        dissent=dissent,
+        unjudged=unjudged,
+        excused=sorted(key for key in against if key in dossier.aside),
+        later_processes=strength(dossier, agreeing)[0] - processes,
+        instrumented=sum(said[key] is Verdict.AGREES for key in traced),
+    )
+
+
+def certified_row(dossier: Dossier, route: str, masks: str) -> str | None:
+    """The row that makes this claim and stands as certified."""
+    for key, row in dossier.live_rows.items():
+        same_claim = (row.route, row.masks) == (route, masks)
+        if same_claim and assess(dossier, key, row).standing is Standing.CERTIFIED:
+            return key
+    return None
+
+
+def contested_by(state: State, record: Record) -> list[str]:
+    """The rows that a new record speaks against, for its `Contests` trailers."""
+    if not isinstance(record, Run | Rejudgement):
+        return []
+    dossier = state.dossier(record.subject)
+    if isinstance(record, Run):
+        run: Run | None = record
+    else:
+        run = None if record.run in dossier.aside else dossier.get(Run, record.run)
+    if run is None or not can_dissent(run):
+        return []
+    return sorted(
+        key
+        for key, row in dossier.live_rows.items()
+        if run.end == "failed" or (row.masks == record.masks and row.outcome != record.outcome)
+    )
+
+
+def _trusted(dossier: Dossier, run_id: str) -> bool:
+    signer = dossier.runs[run_id].signer
+    return run_id not in dossier.aside and not dossier.state.policy.revoked(signer)

@@ -1,0 +1,166 @@
+"""The ledger as it stands at one commit. The tree is the index, and is read only as needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from ledgerd.errors import Problem
+from ledgerd.records import codec, gitobjects, ids
+from ledgerd.records.codec import Malformed
+from ledgerd.records.gitobjects import TREE_MODE, Commit, Tree, TreeEntry
+from ledgerd.records.model import (
+    FOLDERS,
+    Entry,
+    Filed,
+    Policy,
+    Record,
+    Rejudgement,
+    Row,
+    Run,
+    SetAside,
+    Withdrawal,
+)
+
+E = TypeVar("E", bound=Entry)
+R = TypeVar("R", bound=Record)
+
+Reader = Callable[[str, str], bytes]
+"""(object type, object ID) to content. Raises Malformed for an object of another type."""
+
+
+class Objects:
+    """Parsed Git objects. They are addressed by content, so caching cannot change an answer."""
+
+    def __init__(self, read: Reader) -> None:
+        self.read = read
+        self.tree: Callable[[str], Tree] = lru_cache(1024)(self._tree)
+        self.record: Callable[[str], tuple[str, Record]] = lru_cache(8192)(self._record)
+
+    def commit(self, oid: str) -> Commit:
+        return gitobjects.parse_commit(self.read("commit", oid))
+
+    def _tree(self, oid: str) -> Tree:
+        return gitobjects.parse_tree(self.read("tree", oid))
+
+    def _record(self, oid: str) -> tuple[str, Record]:
+        data = self.read("blob", oid)
+        return ids.sha256(data), codec.parse(data)
+
+
+class State:
+    def __init__(self, objects: Objects, commit: str, tree: str | None = None) -> None:
+        self.objects = objects
+        self.commit = commit
+        self.tree = tree or objects.commit(commit).tree
+
+    @cached_property
+    def policy_id(self) -> str:
+        return self.load(Policy, (ids.POLICY_FILE,))[0]
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self.load(Policy, (ids.POLICY_FILE,))[1]
+
+    def entry(self, path: Sequence[str]) -> TreeEntry | None:
+        found = TreeEntry(TREE_MODE, self.tree)
+        for name in path:
+            if found.mode != TREE_MODE or name not in (tree := self.objects.tree(found.oid)):
+                return None
+            found = tree[name]
+        return found
+
+    def names(self, *path: str) -> list[str]:
+        found = self.entry(path)
+        return list(self.objects.tree(found.oid)) if found else []
+
+    def read(self, path: Sequence[str]) -> bytes:
+        if not (found := self.entry(path)):
+            raise self._damaged(path, "it is missing")
+        return self.objects.read("blob", found.oid)
+
+    def load(self, kind: type[R], path: Sequence[str]) -> tuple[str, R]:
+        if not (found := self.entry(path)):
+            raise self._damaged(path, "it is missing")
+        try:
+            record_id, record = self.objects.record(found.oid)
+        except Malformed as error:
+            raise self._damaged(path, str(error)) from error
+        if not isinstance(record, kind) or path[-1] not in (ids.POLICY_FILE, f"{record_id}.toml"):
+            raise self._damaged(path, "its content does not belong at this path")
+        return record_id, record
+
+    def dossier(self, subject: str) -> "Dossier":
+        return Dossier(self, subject)
+
+    def dossiers(self) -> Iterator["Dossier"]:
+        for fan in self.names("subjects"):
+            yield from map(self.dossier, self.names("subjects", fan))
+
+    def _damaged(self, path: Sequence[str], cause: str) -> Problem:
+        return Problem(
+            f"cannot read {'/'.join(path)} at commit {self.commit}: {cause}. "
+            "`ledgerd verify` names the commit that broke the ledger."
+        )
+
+
+class Dossier:
+    """Every record of one subject, each kind by ID in the order of their `at` times."""
+
+    def __init__(self, state: State, subject: str) -> None:
+        self.state = state
+        self.subject = subject
+
+    def ids(self, kind: type[Filed], prefix: str = "") -> list[str]:
+        folder = (*ids.subject_folder(self.subject), FOLDERS[kind])
+        names = self.state.names(*folder)
+        if kind is Run:
+            fans = [fan for fan in names if fan.startswith(prefix[:2])]
+            names = [name for fan in fans for name in self.state.names(*folder, fan)]
+        return [name.removesuffix(".toml") for name in names if name.startswith(prefix)]
+
+    def get(self, kind: type[E], record_id: str) -> E | None:
+        path = ids.record_path(kind, self.subject, record_id)
+        return self.state.load(kind, path)[1] if self.state.entry(path) else None
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        return self._all(Run)
+
+    @cached_property
+    def rows(self) -> dict[str, Row]:
+        return self._all(Row)
+
+    @cached_property
+    def rejudgements(self) -> dict[str, Rejudgement]:
+        return self._all(Rejudgement)
+
+    @cached_property
+    def set_asides(self) -> dict[str, SetAside]:
+        return self._all(SetAside)
+
+    @cached_property
+    def withdrawals(self) -> dict[str, Withdrawal]:
+        return self._all(Withdrawal)
+
+    @cached_property
+    def withdrawn(self) -> dict[str, str]:
+        """Target to withdrawal. One by a revoked key holds too: it supports and excuses nothing."""
+        return {record.target: key for key, record in reversed(self.withdrawals.items())}
+
+    @cached_property
+    def live_rows(self) -> dict[str, Row]:
+        return {key: row for key, row in self.rows.items() if key not in self.withdrawn}
+
+    @cached_property
+    def aside(self) -> dict[str, str]:
+        """Run to the set-aside that is in force for it."""
+        return {
+            record.run: key
+            for key, record in reversed(self.set_asides.items())
+            if key not in self.withdrawn and not self.state.policy.revoked(record.signer)
+        }
+
+    def _all(self, kind: type[E]) -> dict[str, E]:
+        paths = (ids.record_path(kind, self.subject, key) for key in self.ids(kind))
+        loaded = [self.state.load(kind, path) for path in paths]
+        return dict(sorted(loaded, key=lambda pair: (pair[1].at, pair[0])))
