@@ -1,0 +1,1 @@
+"""Decoding, masking, digesting and comparing outputs."""
