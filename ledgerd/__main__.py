@@ -1,0 +1,3 @@
+from ledgerd.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `ledgerd` command: one small file for each subcommand."""

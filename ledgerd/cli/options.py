@@ -1,0 +1,70 @@
+"""Options that several commands share. Those of every command may also come before its name."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from ledgerd.workflows.session import Session
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PATHS = {
+    "ledger": "The ledger, or a clone of it. Default: the nearest .ledger.",
+    "config": "The procedures. Default: the nearest ledgerd.toml.",
+    "key": "An OpenSSH private key to sign with. Default: this host's.",
+}
+
+
+def shared_options(function: F) -> F:
+    def remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+        typed = ctx.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+        if value and ctx.obj is not None and (typed or option.name not in ctx.obj):
+            ctx.obj[option.name] = value
+
+    common: dict[str, Any] = {"expose_value": False, "callback": remember}
+    function = click.option("--json", is_flag=True, help="Print one JSON object.", **common)(
+        function
+    )
+    for name, text in reversed(_PATHS.items()):
+        variable = f"LEDGERD_{name.upper()}"
+        kind = click.Path(path_type=Path)
+        option = click.option(
+            f"--{name}", type=kind, envvar=variable, show_envvar=True, help=text, **common
+        )
+        function = option(function)
+    return function
+
+
+def session() -> "Session":
+    from ledgerd.report.watcher import Watcher
+    from ledgerd.workflows.session import Session
+
+    chosen = click.get_current_context().obj
+    paths = {name: chosen.get(name) for name in _PATHS}
+    return Session(**paths, progress=Watcher(as_json=chosen.get("json", False)))
+
+
+def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
+    if not math.isfinite(seconds):
+        raise click.BadParameter("give a number of seconds")
+    return seconds
+
+
+def gap_option(default: float) -> Callable[[F], F]:
+    return click.option(
+        "--gap",
+        type=click.FloatRange(0, 86400),
+        default=default,
+        callback=_finite,
+        metavar="SECONDS",
+        help=f"Start the last run this long after the first ended. Default: {default:g}.",
+    )
+
+
+procedure_argument = click.argument("procedure")
+params_argument = click.argument("params", nargs=-1, metavar="[NAME=VALUE]...")
+why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")

@@ -1,0 +1,25 @@
+import click
+
+from ledgerd.cli import options
+from ledgerd.records.model import Row
+from ledgerd.report import details, rows
+from ledgerd.report.lines import Reply
+from ledgerd.workflows.show import show
+
+
+@click.command("show")
+@click.argument("identifier", metavar="ID")
+@options.shared_options
+def command(identifier: str) -> Reply:
+    """Show a row, a run, a correction or a subject.
+
+    IDs may be shortened, and a commit's ID stands for its record. Exits 1 for a row that is
+    contested, unsupported or unresolved.
+
+    Example: ledgerd show 3f9a1c
+    """
+    session = options.session()
+    shown = show(session, identifier)
+    lines = [*details.shown_lines(shown), *rows.spool_lines(shown.status, session.command("flush"))]
+    in_doubt = isinstance(shown.record, Row) and not shown.status.ok
+    return Reply(int(in_doubt), details.shown_json(shown), lines)

@@ -1,0 +1,52 @@
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+
+from ledgerd.cli import options
+from ledgerd.records.text import count, short
+from ledgerd.report import rows
+from ledgerd.report.lines import Line, Reply, Styled
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import Status, status
+
+
+@click.command("status")
+@click.argument("words", nargs=-1, metavar="[ROW | PROCEDURE [NAME=VALUE]...]")
+@options.shared_options
+def command(words: tuple[str, ...]) -> Reply:
+    """List rows and their standing.
+
+    Exits 1 if a row is contested, unsupported or unresolved. With a procedure, exits 0 only if
+    it is certified for today's inputs, route and masks.
+
+    Example: ledgerd status one-turn save=t20.sav.xz
+    """
+    session = options.session()
+    found = status(session, list(words))
+    data = rows.status_json(found)
+    if found.plan:
+        others = [rows.row_json(row) for row in found.other_rows]
+        data |= {"certified": found.ok, "subject": found.plan.subject_id, "other_rows": others}
+    return Reply(0 if found.ok else 1, data, _lines(session, found, words))
+
+
+def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[Line]:
+    yield from rows.table_lines(found.rows + found.other_rows)
+    if found.plan and found.ok:
+        yield Styled(f"{words[0]} is certified for today's inputs", "green")
+    elif found.plan:
+        known = f"subject {short(found.plan.subject_id)} has {count(found.runs, 'run')}"
+        yield Styled(
+            f"{words[0]} is not certified for today's inputs, route and masks: {known}", "red"
+        )
+        yield f"next: `{session.command('certify', *words)}`"
+    elif not words:
+        tally = Counter(row.found.standing for row in found.rows)
+        parts = [f"{number} {standing}" for standing, number in tally.items()] or ["no rows"]
+        yield f"{', '.join(parts)}; {count(found.runs, 'run')} recorded"
+    if not found.plan and (doubted := next((row for row in found.rows if row.in_doubt), None)):
+        show = session.command("show", short(doubted.id))
+        withdraw = session.command("withdraw", short(doubted.id), "--why", "the cause")
+        yield f"next: `{show}` says why; `{withdraw}` ends the row"
+    yield from rows.spool_lines(found, session.command("flush"))

@@ -1,0 +1,20 @@
+import click
+
+from ledgerd.cli import options
+from ledgerd.report.corrections import corrections_reply
+from ledgerd.report.lines import Reply
+from ledgerd.workflows.corrections import rows_touched, withdraw
+
+
+@click.command("withdraw")
+@click.argument("identifier", metavar="ID")
+@options.why_option
+@options.shared_options
+def command(identifier: str, why: str) -> Reply:
+    """End a row or a set-aside, for a signed reason.
+
+    Example: ledgerd withdraw 3f9a1c --why "the mask hid real state"
+    """
+    session = options.session()
+    made = withdraw(session, identifier, why)
+    return corrections_reply(made, "withdrawn", rows_touched(session, made))

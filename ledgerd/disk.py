@@ -1,0 +1,67 @@
+"""Durable writes and locks."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> Path:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
+    return path
+
+
+@contextmanager
+def temporary_name(folder: Path) -> Iterator[Path]:
+    """A hidden name to write under. Whatever is still there at the end is removed."""
+    path = folder / f".{os.urandom(8).hex()}.tmp"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool = True) -> None:
+    """After a crash the file is whole or as it was. Without `replace`, the first writer wins."""
+    with temporary_name(path.parent) as temporary:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if replace else os.link)(temporary, path)
+    sync_folder(path.parent)
+
+
+# flock itself, because folders and files that get renamed are locked too, which lock-file
+# libraries cannot do. The kernel frees the lock of a killed process, so none is ever stale.
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def locked(path: Path, flags: int, on_wait: Callable[[], None] | None = None) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        if not try_lock(descriptor):
+            if on_wait:
+                on_wait()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)

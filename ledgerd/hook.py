@@ -1,0 +1,51 @@
+"""What the shims in hooks/ run. The verdict is one word on stdout; the reason goes to stderr."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from ledgerd.errors import Problem, Refusal
+from ledgerd.records.text import visible
+from ledgerd.repo import home
+from ledgerd.repo.git import Git
+from ledgerd.report.refusals import refusal_lines
+from ledgerd.rules import history
+
+
+def main(hook: str) -> int:
+    try:
+        _judge(hook, os.fsdecode(sys.stdin.buffer.read()).splitlines())
+    except Refusal as refusal:
+        lines = refusal_lines(refusal)
+    except (Problem, OSError) as error:
+        lines = [f"refused, because it cannot be checked: {error}"]
+    else:
+        print("admitted")
+        return 0
+    print("ledgerd:", "\n".join(map(visible, lines)), file=sys.stderr)
+    print("refused")
+    return 1
+
+
+def _judge(hook: str, lines: Iterable[str]) -> None:
+    # Git runs a hook in the repository's top folder, or says where the repository is.
+    folder = Path(os.environ.get("GIT_DIR", ".")).absolute()
+    git = Git(home.repository_at(folder) or folder)
+    git.require_whole_history()
+    if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
+        git.see_also(quarantine)
+    for line in lines:
+        if hook == "pre-receive":
+            old, new, ref = line.split(" ")
+        else:
+            _, new, ref, old = line.rsplit(" ", 3)
+        history.check_update(git.objects, ref, _commit(old), _commit(new))
+
+
+def _commit(oid: str) -> str | None:
+    return oid if oid.strip("0") else None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

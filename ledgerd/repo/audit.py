@@ -1,0 +1,113 @@
+"""Replays the rules over a repository: all of it for `verify`, and what is new for the rest."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from ledgerd import disk
+from ledgerd.errors import Problem, Refusal, Rule
+from ledgerd.records.text import listed
+from ledgerd.repo.git import Git
+from ledgerd.rules import history
+from ledgerd.rules.admission import admit
+from ledgerd.rules.changes import changes
+from ledgerd.rules.state import State
+
+_CHECKPOINT = "verified"
+
+Track = Callable[[list[str]], Iterable[str]]
+"""Wraps the list of commits, to show progress."""
+
+
+def verified_state(git: Git) -> State:
+    """The tip of main, once every commit that this copy has not yet checked has passed."""
+    git.require_whole_history()
+    known = None
+    with suppress(OSError, ValueError):
+        known = (git.path / _CHECKPOINT).read_text().strip()
+    # Read second, so that a writer at work cannot make the checkpoint the newer of the two.
+    tip = git.tip()
+    if known == tip:
+        return State(git.objects, tip)
+    if known and (line := history.commits_since(git.objects, known, tip)):
+        state = _replay(git, State(git.objects, known), line)
+    else:
+        state = replay_all(git)
+    remember(git, state.commit)
+    return state
+
+
+def remember(git: Git, tip: str) -> None:
+    # Only a saving of time, so a read-only or full disk does no harm.
+    with suppress(OSError):
+        disk.write_atomically(git.path / _CHECKPOINT, f"{tip}\n".encode())
+
+
+def line_of(git: Git, tip: str | None) -> list[str]:
+    return (tip and history.commits_since(git.objects, None, tip)) or []
+
+
+def replay_all(git: Git, track: Track = iter) -> State:
+    former = git.former_tips()
+    line = line_of(git, git.tip())
+    state = _replay(git, None, track(line))
+    # A rewritten history is valid in itself. Only a memory of the old one gives it away.
+    if dropped := former - set(line):
+        for old in sorted(dropped - set(line_of(git, git.resolve(git.shared_main)))):
+            with suppress(Problem):  # Pruned since, so there is nothing left to compare.
+                _check_nothing_lost(git, state, set(line), old)
+    return state
+
+
+def check_no_replacements(git: Git) -> None:
+    if found := [ref for ref in git.refs() if ref.startswith("refs/replace/")]:
+        raise Refusal(
+            Rule.HISTORY,
+            f"replace refs make `git log` show commits that are not in main: {listed(found)}",
+            f"delete each with `{_update_ref(git)} -d REF`",
+        )
+
+
+def _update_ref(git: Git) -> str:
+    return f"git -C {shlex.quote(str(git.path))} update-ref"
+
+
+def _replay(git: Git, state: State | None, line: Iterable[str]) -> State:
+    for oid in line:
+        try:
+            state = admit(git.objects, state, oid)
+        except Refusal as refusal:
+            refusal.advice = (
+                "trust nothing from this commit on. To mend the ledger, move main back with "
+                f"`{_update_ref(git)} {history.MAIN} {state.commit}`, "
+                "then commit the good records after it again"
+                if state
+                else "check that this repository is the ledger that you mean"
+            )
+            raise
+    assert state is not None
+    return state
+
+
+def _check_nothing_lost(git: Git, state: State, line: set[str], former: str) -> None:
+    objects, parent = git.objects, None
+    for oid in line_of(git, former):
+        if oid in line:
+            parent = State(objects, oid)
+            continue
+        before = objects.tree(parent.tree) if parent else {}
+        try:
+            parent = admit(objects, parent, oid)
+        except Refusal:
+            return  # Dropping a bad commit is how a ledger is mended.
+        for change in changes(objects, before, objects.tree(parent.tree)):
+            if state.entry(change.path) != change.new:
+                refusal = Refusal(
+                    Rule.HISTORY,
+                    f"main was rewritten: it was once at {former}, "
+                    f"and {'/'.join(change.path)} is gone",
+                    f"restore it with `{_update_ref(git)} {history.MAIN} {former}`, "
+                    "then commit any newer records again",
+                )
+                refusal.commit = oid
+                raise refusal

@@ -1,0 +1,74 @@
+"""Signed commits made in memory. Each passes the rules before anything is written."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from ledgerd.records import codec, gitobjects, ids, messages, sshsig
+from ledgerd.records.gitobjects import FILE_MODE, TREE_MODE, TreeEntry
+from ledgerd.records.model import Policy
+from ledgerd.rules import policy as policies
+from ledgerd.rules.admission import admit
+from ledgerd.rules.standing import contested_by
+from ledgerd.rules.state import Objects, Reader, State
+
+
+class Batch:
+    def __init__(self, read: Reader, tip: str | None, key: sshsig.PrivateKey) -> None:
+        self.new_objects: dict[str, tuple[str, bytes]] = {}
+        self._draft: dict[str, tuple[str, bytes]] = {}
+        self._key = key
+        self._read = read
+        self._objects = Objects(self._read_through)
+        self._state = State(self._objects, tip) if tip else None
+
+    @property
+    def state(self) -> State:
+        assert self._state is not None, "a new ledger starts with add_policy"
+        return self._state
+
+    def add(self, data: bytes) -> str:
+        """Commit a record, unless it is there already. Returns its ID, or raises Refusal."""
+        record, record_id = codec.parse(data), ids.sha256(data)
+        assert not isinstance(record, Policy), "a policy goes through add_policy"
+        path = ids.record_path(type(record), record.subject, record_id)
+        if not self.state.entry(path):
+            message = messages.message_of(record, record_id, contested_by(self.state, record))
+            self._commit(path[:-1], {path[-1]: data}, record.signer, message)
+        return record_id
+
+    def add_policy(self, policy: Policy, readme: bytes | None = None) -> None:
+        data = codec.dump(policy)
+        files = {ids.POLICY_FILE: data, ids.SIGNERS_FILE: policies.allowed_signers(policy)}
+        if readme is not None:
+            files[ids.README_FILE] = readme
+        message = messages.message_of(policy, ids.sha256(data), [])
+        self._commit((), files, policy.signer, message)
+
+    def _commit(
+        self, folder: Sequence[str], files: Mapping[str, bytes], signer: str, message: str
+    ) -> None:
+        self._draft = {}
+        tree, parent = (self._state.tree, self._state.commit) if self._state else (None, None)
+        fields = (self._insert(tree, folder, files), parent, signer, int(time.time()), message)
+        signature = sshsig.sign(self._key, gitobjects.format_commit(*fields))
+        commit = self._store("commit", gitobjects.format_commit(*fields, signature))
+        self._state = admit(self._objects, self._state, commit)
+        self.new_objects |= self._draft
+
+    def _insert(self, tree: str | None, folder: Sequence[str], files: Mapping[str, bytes]) -> str:
+        entries = dict(self._objects.tree(tree)) if tree else {}
+        if folder:
+            below = entries[folder[0]].oid if folder[0] in entries else None
+            entries[folder[0]] = TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))
+        else:
+            entries |= {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}
+        return self._store("tree", gitobjects.format_tree(entries))
+
+    def _store(self, kind: str, data: bytes) -> str:
+        oid = gitobjects.object_id(kind, data)
+        self._draft[oid] = (kind, data)
+        return oid
+
+    def _read_through(self, kind: str, oid: str) -> bytes:
+        held = self._draft.get(oid) or self.new_objects.get(oid)
+        return held[1] if held else self._read(kind, oid)

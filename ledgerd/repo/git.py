@@ -1,0 +1,153 @@
+"""The one gateway to Git: raw objects in and out, and main moved by compare-and-swap."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pygit2
+from pygit2.enums import ObjectType, RepositoryOpenFlag
+
+from ledgerd.errors import Problem
+from ledgerd.records.codec import MAX_RECORD, Malformed
+from ledgerd.rules.history import MAIN
+from ledgerd.rules.state import Objects
+
+_TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
+_MAX_OBJECT = 64 * MAX_RECORD
+# Git holds a ref's lock for milliseconds. One that lasts this long belongs to a killed process.
+_STALE_LOCK_SECONDS = 5
+
+pygit2.settings.enable_fsync_gitdir(True)
+
+
+class Git:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._trouble("open"):
+            self._repo = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH)
+        self.objects = Objects(self.read)
+
+    @classmethod
+    def create(cls, path: Path) -> "Git":
+        try:
+            pygit2.init_repository(path, bare=True, initial_head="main")
+        except pygit2.GitError as error:
+            raise Problem(f"cannot make a repository at {path}: {error}") from error
+        git = cls(path)
+        git.configure("core.fsync", "committed,reference")
+        # `verify` reads the reflog to notice records that a forced push removed.
+        git.configure("core.logAllRefUpdates", "true")
+        return git
+
+    @property
+    def work_tree(self) -> Path | None:
+        return None if self._repo.is_bare else Path(self._repo.workdir)
+
+    def require_whole_history(self) -> None:
+        if self._repo.is_shallow:
+            raise Problem(
+                f"{self.path} is a shallow clone, and part of a history cannot be checked. "
+                "Run `git fetch --unshallow` in it."
+            )
+        if (grafts := self.path / "info/grafts").exists():
+            raise Problem(f"{grafts} makes `git log` show another history. Remove it.")
+
+    def see_also(self, objects_folder: str) -> None:
+        self._repo.odb.add_disk_alternate(objects_folder)
+
+    def read(self, kind: str, oid: str) -> bytes:
+        with self._trouble(f"read object {oid} of"):
+            found, size = self._repo.odb.read_header(oid)
+            if found != _TYPES[kind] or size > _MAX_OBJECT:
+                raise Malformed(f"object {oid} is not a {kind} of a size that a ledger holds")
+            return self._repo.odb.read(oid)[1]
+
+    def write(self, objects: Iterable[tuple[str, bytes]]) -> None:
+        with self._trouble("write to"):
+            for kind, data in objects:
+                self._repo.odb.write(_TYPES[kind], data)
+
+    def tip(self) -> str:
+        with self._trouble("read main in"):
+            if reference := self._repo.references.get(MAIN):
+                return str(reference.resolve().target)
+        raise Problem(
+            f"{self.path} has no branch main, so it is not a ledger. "
+            "In a clone, `git branch main origin/main` makes it."
+        )
+
+    def resolve(self, name: str) -> str | None:
+        try:
+            return str(self._repo.revparse_single(name).peel(pygit2.Commit).id)
+        except (KeyError, ValueError, pygit2.GitError):
+            return None
+
+    def refs(self) -> list[str]:
+        return sorted(self._repo.references)
+
+    @property
+    def shared_main(self) -> str:
+        """The ref that only ever grows. A clone's own main is its user's to reset."""
+        return "refs/remotes/origin/main" if self.work_tree else MAIN
+
+    def former_tips(self) -> set[str]:
+        """Where the shared main has been, as far as this copy's reflog remembers."""
+        with self._trouble("read the reflog of"):
+            reference = self._repo.references.get(self.shared_main)
+            moves = list(reference.log()) if reference else []
+        return {str(move.oid_old) for move in moves} - {"0" * 40}
+
+    def swap_main(self, old: str | None, new: str, reason: str) -> bool:
+        """Move main if it is still at `old`. The caller holds the ledger's lock."""
+        self._outwait_ref_lock()
+        with self._trouble("move main in"):
+            if old is None:
+                self._repo.references.create(MAIN, new)
+                return True
+            reference = self._repo.references[MAIN]
+            if str(reference.target) != old:
+                return False
+            try:
+                reference.set_target(new, reason)
+            except (pygit2.GitError, OSError):
+                if self.tip() != old or self._ref_lock.exists():
+                    return False
+                raise
+        return True
+
+    def setting(self, key: str, local: bool = True) -> str | None:
+        config = pygit2.Config(str(self.path / "config")) if local else self._repo.config
+        return config[key] if key in config else None  # noqa: SIM401 (Config has no get)
+
+    def configure(self, key: str, value: str) -> None:
+        if self.setting(key) != value:
+            with self._trouble("configure"):
+                self._repo.config[key] = value
+
+    @property
+    def _ref_lock(self) -> Path:
+        return self.path / f"{MAIN}.lock"
+
+    def _outwait_ref_lock(self) -> None:
+        with suppress(FileNotFoundError):
+            first, since = self._ref_lock.stat(), time.monotonic()
+            while os.path.samestat(first, now := self._ref_lock.stat()):
+                age = max(time.monotonic() - since, time.time() - now.st_mtime)
+                if age > _STALE_LOCK_SECONDS:
+                    self._ref_lock.unlink()
+                time.sleep(0.02)
+
+    @contextmanager
+    def _trouble(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (pygit2.GitError, KeyError, OSError) as error:
+            if "object format" in str(error):
+                raise Problem(
+                    f"{self.path} is a SHA-256 Git repository, and a ledger uses Git's default "
+                    "object format, SHA-1. Make it with `ledgerd init` or `git clone`."
+                ) from error
+            cause = "it is missing" if isinstance(error, KeyError) else error
+            raise Problem(f"cannot {doing} {self.path}: {cause}") from error

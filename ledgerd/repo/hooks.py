@@ -1,0 +1,56 @@
+"""Installs the hook shims."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from ledgerd import disk
+from ledgerd.errors import Problem
+from ledgerd.repo import shipped
+from ledgerd.repo.git import Git
+
+NAMES = ("pre-receive", "pre-push")
+_MARK = b"\n# ledgerd hook:"
+_KEPT = ".before-ledgerd"
+
+
+def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
+    """The hooks that were written, and notes on whatever they displaced."""
+    folder, notes = git.path / "hooks", []
+    # Relative where Git allows it, so that a moved or copied ledger still runs its own hooks.
+    wanted = str(folder) if git.work_tree else "hooks"
+    local, inherited = git.setting("core.hooksPath"), git.setting("core.hooksPath", local=False)
+    if local and local != wanted and not force:
+        raise Problem(
+            f"{git.path}/config sets core.hooksPath to {local}, where other hooks may live. "
+            f"`ledgerd hooks install --force` points it at {folder}."
+        )
+    if inherited and inherited != wanted:
+        notes.append(f"the hooks in {inherited} (core.hooksPath) do not run in this repository")
+
+    paths = [folder / name for name in NAMES]
+    foreign = {path: path.with_name(path.name + _KEPT) for path in paths if _is_foreign(path)}
+    for path, kept in foreign.items():
+        if os.path.lexists(kept):
+            raise Problem(f"neither {path} nor {kept} is ledgerd's. Merge them into the second.")
+        if not force:
+            raise Problem(
+                f"{path} is someone else's hook. `ledgerd hooks install --force` keeps it as "
+                f"{kept.name}, and runs it after ledgerd's."
+            )
+    for path, kept in foreign.items():
+        os.link(path, kept, follow_symlinks=False)
+        notes.append(f"kept the earlier {path.name} as {kept}; it runs after ledgerd's")
+
+    disk.make_folder(folder)
+    python = f"\npython={shlex.quote(sys.executable)}\n"
+    for path in paths:
+        script = shipped.read(f"hooks/{path.name}").replace("\npython=\n", python)
+        disk.write_atomically(path, os.fsencode(script), 0o777)
+    git.configure("core.hooksPath", wanted)
+    return paths, notes
+
+
+def _is_foreign(path: Path) -> bool:
+    return os.path.lexists(path) and not (path.is_file() and _MARK in path.read_bytes())

@@ -1,0 +1,105 @@
+"""Rows and their standing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ledgerd.records import messages
+from ledgerd.records.text import count, listed, short
+from ledgerd.report.lines import Grid, Line, Styled
+from ledgerd.rules.rows import describe_dissent
+from ledgerd.rules.standing import Standing
+from ledgerd.workflows.status import RowStatus, Status
+
+_COLOURS = {Standing.CERTIFIED: "green", Standing.CONTESTED: "red", Standing.WITHDRAWN: "white"}
+
+
+def row_json(status: RowStatus) -> dict[str, Any]:
+    row, found = status.row, status.found
+    return {
+        "id": status.id,
+        "procedure": row.procedure,
+        "params": row.definition.params,
+        "route": row.route,
+        "standing": str(found.standing),
+        "processes": row.processes,
+        "later_processes": found.later_processes,
+        "instrumented": found.instrumented,
+        "outcome": row.outcome,
+        "subject": row.subject,
+        "masks": row.masks,
+        "evidence": row.evidence,
+        "dissent": found.dissent,
+        "unjudged": found.unjudged,
+        "set_aside": set_aside_runs(status),
+        "executables": status.executables,
+        "facts": row.facts,
+    }
+
+
+def status_json(status: Status) -> dict[str, Any]:
+    rows = [row_json(row) for row in status.rows]
+    return {"rows": rows, "pending": status.pending, "parked": status.parked}
+
+
+def set_aside_runs(status: RowStatus) -> list[str]:
+    return [key for key in status.dossier.runs if key in status.dossier.aside]
+
+
+def standing_of(status: RowStatus, text: str | None = None) -> Styled:
+    standing = status.found.standing
+    return Styled(text or str(standing), _COLOURS.get(standing, "yellow"))
+
+
+def processes_of(status: RowStatus) -> str:
+    """'2', or '2 + 3' once later runs have agreed."""
+    later, traced = status.found.later_processes, status.found.instrumented
+    text = str(status.row.processes) + (f" + {later}" if later else "")
+    return text + (f" + {traced} instrumented" if traced else "")
+
+
+def table_lines(rows: list[RowStatus]) -> Iterator[Line]:
+    if not rows:
+        return
+    cells: list[list[str | Styled]] = [
+        [
+            short(status.id),
+            standing_of(status),
+            f"{status.row.procedure} {messages.params_of(status.row.definition)}".rstrip(),
+            status.row.route,
+            processes_of(status),
+            str(len(status.row.mask_set.masks)),
+            short(status.row.outcome),
+        ]
+        for status in rows
+    ]
+    yield Grid(cells, ["row", "standing", "procedure", "route", "processes", "masks", "outcome"])
+    for status in rows:
+        yield from (f"{short(status.id)}: {remark}" for remark in remarks(status))
+
+
+def remarks(status: RowStatus) -> Iterator[str]:
+    """Whatever a reader must know before relying on the row."""
+    dossier, found = status.dossier, status.found
+    if withdrawal := dossier.withdrawn.get(status.id):
+        record = dossier.withdrawals[withdrawal]
+        yield f"withdrawn by {record.signer}: {record.why}"
+        return
+    if against := found.dissent + found.unjudged:
+        masks = status.row.masks
+        yield listed([describe_dissent(dossier, k, found.verdicts[k], masks) for k in against], 3)
+    if found.standing is Standing.UNSUPPORTED:
+        yield "runs that it cites were set aside, or a key that it rests on was revoked"
+    for run in set_aside_runs(status):
+        aside = dossier.set_asides[key := dossier.aside[run]]
+        yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
+    if status.executables > 1:
+        yield f"its evidence spans {status.executables} different executables"
+
+
+def spool_lines(status: Status, flush: str) -> Iterator[Line]:
+    if status.pending:
+        waiting = count(status.pending, "run")
+        yield Styled(f"{waiting} in the spool, not yet counted: `{flush}` commits it", "yellow")
+    if status.parked:
+        text = f"parked, each with its reason in a .why file: {listed(status.parked, 3)}"
+        yield Styled(text, "yellow")

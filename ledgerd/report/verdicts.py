@@ -1,0 +1,111 @@
+"""The answers of `certify` and `check`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ledgerd.records import messages
+from ledgerd.records.text import count, listed, short
+from ledgerd.report import differences, rows, runs
+from ledgerd.report.lines import Line, Reply, Styled
+from ledgerd.report.refusals import refusal_json, refusal_lines
+from ledgerd.workflows.certify import Certification
+from ledgerd.workflows.check import Checked
+from ledgerd.workflows.runs import DEFAULT_GAP
+
+
+def certification_reply(done: Certification) -> Reply:
+    row = done.row
+    warnings = list(runs.mask_warnings(row.evidence if row else [r.run for r in done.new_runs]))
+    if row and row.seconds_spanned < DEFAULT_GAP:
+        warnings.append(
+            f"these runs fell within {DEFAULT_GAP:g} s, so a clock in the outputs could have "
+            "agreed by luck; --again adds later ones"
+        )
+    data = {
+        "row": row and row.id,
+        "processes": done.processes,
+        "later_processes": row.found.later_processes if row else 0,
+        "refusal": refusal_json(done.refusal),
+        "new_row": done.is_new,
+        "new_runs": len(done.new_runs),
+        "runs": [runs.run_json(result.id, result.run) for result in done.new_runs],
+        "rejudged": list(done.rejudged.made),
+        "subject": done.plan.subject_id,
+        "outcome": row and row.row.outcome,
+        "groups": differences.groups_json(done.groups),
+        "warnings": warnings,
+    }
+    code = 0 if row else 1 if done.refusal else 2
+    return Reply(code, data, _certification_lines(done, warnings))
+
+
+def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
+    yield from runs.trouble_lines(done.plan, done.new_runs)
+    if made := done.rejudged.made:
+        yield f"rejudged {count(len({r.run for r in made.values()}), 'run')} from kept bytes"
+    yield from (Styled(f"warning: {text}", "yellow") for text in warnings)
+    new = count(len(done.new_runs), "new run")
+    if status := done.row:
+        word = "certified" if done.is_new else "already certified"
+        yield Styled(f"{word}: {messages.claim_of(status.row)}", "green")
+        yield (
+            f"  row {short(status.id)}  outcome {short(status.row.outcome)}  "
+            f"{rows.processes_of(status)} processes ({new})"
+        )
+        yield from (f"  {remark}" for remark in rows.remarks(status))
+    elif done.refusal:
+        first, advice = refusal_lines(done.refusal)
+        yield Styled(first, "red")
+        yield from differences.group_lines(done.groups)
+        yield from differences.paste_lines(done.groups, done.plan)
+        yield from [""] * bool(done.groups)
+        yield advice.lstrip()
+    else:
+        yield Styled("no verdict: a void run counts neither for nor against", "yellow")
+
+
+def check_reply(done: Checked) -> Reply:
+    warnings = list(runs.mask_warnings([result.run for result in done.runs]))
+    wrote = done.runs[0].also_wrote
+    if wrote and all(spec.stream for spec in done.plan.outputs.values()):
+        how = "-o" if done.plan.procedure.ad_hoc else "outputs"
+        warnings.append(f"it also wrote {listed(wrote)}, which only {how} would compare")
+    data = {
+        "repeats": done.repeats,
+        "groups": differences.groups_json(done.groups),
+        # No factor is varied on purpose, so none can be named.
+        "varied": [],
+        "sensitive_to": [],
+        "recorded": done.recorded,
+        "runs": [runs.run_json(r.id if done.recorded else None, r.run) for r in done.runs],
+        "earlier_dissent": done.earlier_dissent,
+        "refusal": refusal_json(done.hollow),
+        "warnings": warnings,
+    }
+    code = {True: 0, False: 1, None: 2}[done.repeats]
+    return Reply(code, data, _check_lines(done, warnings))
+
+
+def _check_lines(done: Checked, warnings: list[str]) -> Iterator[Line]:
+    yield from runs.trouble_lines(done.plan, done.runs)
+    yield from (Styled(f"warning: {text}", "yellow") for text in warnings)
+    made, last = count(len(done.runs), "run"), done.runs[-1].run
+    outcomes = Counter(result.run.outcome for result in done.runs)
+    if done.hollow:
+        yield Styled(f"cannot tell: {done.hollow.message}", "yellow")
+        yield f"next: {done.hollow.advice}"
+    elif last.end != "complete":
+        yield Styled(f"{'cannot tell' if last.end == 'void' else 'no'}: a run is {last.end}", "red")
+    elif done.repeats:
+        yield Styled(f"repeats: {made} in fresh processes gave one outcome", "green")
+    elif len(outcomes) > 1:
+        yield Styled(f"does not repeat: {made} gave {len(outcomes)} outcomes", "red")
+    else:
+        earlier = listed([short(key) for key in done.earlier_dissent])
+        yield Styled(
+            f"does not repeat: these {made} agree, but recorded run {earlier} differs", "red"
+        )
+    yield from differences.group_lines(done.groups)
+    yield from differences.paste_lines(done.groups, done.plan)
+    if not (done.recorded or done.plan.procedure.ad_hoc):
+        yield "There is no ledger, so these runs are not recorded. `ledgerd init` makes one."

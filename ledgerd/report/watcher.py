@@ -1,0 +1,80 @@
+"""Progress on stderr: a live line on a terminal, and plain lines anywhere else."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from ledgerd.progress import Progress
+from ledgerd.records.model import Run
+from ledgerd.records.text import clip, visible
+from ledgerd.report.lines import Line, Styled, emit
+from ledgerd.report.runs import run_line
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class Watcher(Progress):
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._live: rich.progress.Progress | None = None
+
+    @contextmanager
+    def working(self, what: str, total: int | None = None) -> Iterator[None]:
+        if self._live or not sys.stderr.isatty():
+            yield
+            return
+        self._live = _display(total is not None)
+        self._live.add_task(visible(what), total=total, said="")
+        try:
+            with self._live:
+                yield
+        finally:
+            self._live = None
+
+    def track(self, commits: list[str]) -> Iterable[str]:
+        with self.working("verifying", len(commits)):
+            for commit in commits:
+                yield commit
+                if self._live:
+                    self._live.advance(self._live.task_ids[0])
+
+    def output(self, chunk: bytes) -> None:
+        if self._live and (lines := chunk[-400:].decode(errors="replace").strip().splitlines()):
+            self._live.update(self._live.task_ids[0], said=clip(lines[-1], 200))
+
+    def recorded(self, run_id: str | None, run: Run) -> None:
+        self._say(run_line(run_id, run), err=self._as_json)
+
+    def note(self, text: str) -> None:
+        self._say(Styled(f"note: {text}", "yellow"), err=True)
+
+    def _say(self, line: Line, err: bool) -> None:
+        # A closed pipe must not come between a run and its record.
+        with suppress(OSError):
+            if self._live:
+                self._live.stop()
+            emit([line], err)
+            if self._live:
+                self._live.start()
+
+
+def _display(counted: bool) -> "rich.progress.Progress":
+    from rich import progress
+    from rich.console import Console
+    from rich.table import Column
+
+    tail = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+    return progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        *([progress.BarColumn(), progress.MofNCompleteColumn()] if counted else []),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[said]}", "dim", markup=False, table_column=tail),
+        console=Console(stderr=True),
+        transient=True,
+        expand=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )

@@ -1,0 +1,1 @@
+"""From ledgerd.toml to a run record: planning, staging, launching and collecting."""

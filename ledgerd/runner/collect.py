@@ -1,0 +1,157 @@
+"""Finds what a run wrote, and refuses whatever was there before it."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from ledgerd.outputs import manifest
+from ledgerd.outputs.manifest import EMPTY, Member
+from ledgerd.records.ids import sha256
+from ledgerd.records.model import Output, OutputSpec, OutputType
+from ledgerd.records.text import bounded, listed
+from ledgerd.runner import files, sources
+from ledgerd.runner.files import BadFile, Found
+
+_MAX_NOTED = 200
+
+Blobs = dict[str, Path | bytes]
+
+
+class Collector:
+    """Made before the run, so that it knows what the run did not write."""
+
+    def __init__(self, folder: Path, specs: Mapping[str, OutputSpec], inputs: set[str]) -> None:
+        self.folder = folder
+        self.blobs: dict[str, Blobs] = {}
+        """For each output, its content by hash."""
+        self.always_kept: Blobs = {}
+        """Manifests and signals, which are small, and which explain a difference."""
+        self._specs = specs
+        self._inputs = inputs
+        self._before = {
+            found.name: found.written
+            for spec in specs.values()
+            for top in self._tops(spec, missing_ok=True)
+            for found in self._walk(top)
+        }
+
+    def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
+        """The output as it is without masks. Raises BadFile if the run did not make it."""
+        spec = self._specs[name]
+        self.blobs[name] = {}
+        if spec.stream:
+            tops = [files.look(logs[spec.stream], spec.stream)]
+        elif not (tops := self._written(spec)):
+            return unmasked("absent", EMPTY, 0)
+        if spec.globs:
+            found = {f.name: f for top in tops for f in self._new(top) if not f.is_folder}
+            return self._listing(name, "files", found, "")
+        if len(tops) > 1:
+            names = listed([repr(top.name) for top in tops], 3)
+            raise BadFile(f"{spec.path!r} matches {names}; for several files, write a list")
+        top = tops[0]
+        if spec.pattern:
+            return self._signal(name, spec, top)
+        if top.is_folder:
+            inner = {files.below(f.name, top.name): f for f in self._new(top) if f is not top}
+            return self._listing(name, "folder", inner, top.name)
+        member = self._keep(name, top, "")
+        path = "" if spec.stream else top.name
+        return unmasked("file", member.sha256, member.size, path, executable=member.kind == "exec")
+
+    def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
+        tops = []
+        for pattern in filter(None, (spec.path, *spec.globs)):
+            for name in files.expand(self.folder, pattern, False, sources.is_private):
+                path = Path(os.path.realpath(self.folder / name))
+                if not path.is_relative_to(self.folder):
+                    raise BadFile(f"{name!r} leaves the run's folder through a link")
+                if not missing_ok or os.path.lexists(path):
+                    tops.append(files.look(path, name))
+        return tops
+
+    def _written(self, spec: OutputSpec) -> list[Found]:
+        tops = self._tops(spec)
+        written = [top for top in tops if any(map(self._is_new, self._walk(top)))]
+        for pattern in filter(None, (spec.path, *spec.globs)):
+            if any(files.matches(top.name, pattern) or top.name == pattern for top in written):
+                continue
+            if old := [top for top in tops if files.matches(top.name, pattern)]:
+                raise _stale(old[0])
+            if not spec.optional:
+                raise BadFile(f"{pattern!r} was not written")
+        # One file may be picked from among older ones. A set is new throughout, or is stale.
+        return [
+            top for top in tops if top in written or (spec.globs and top.name not in self._inputs)
+        ]
+
+    def _walk(self, top: Found) -> list[Found]:
+        return list(files.walk(top, False, sources.is_private))
+
+    def _is_new(self, found: Found) -> bool:
+        if found.is_folder:
+            return found.name not in self._before
+        return self._before.get(found.name) != found.written
+
+    def _new(self, top: Found) -> list[Found]:
+        """What is in a folder, less the inputs that the run left alone."""
+        kept = []
+        for found in self._walk(top):
+            if found.is_folder or self._is_new(found):
+                kept.append(found)
+            elif found.name not in self._inputs:
+                raise _stale(found)
+        return kept
+
+    def _keep(self, name: str, found: Found, path: str) -> Member:
+        member = files.member(found, path)
+        if not found.is_folder:
+            is_link = stat.S_ISLNK(found.stat.st_mode)
+            self.blobs[name][member.sha256] = files.link_text(found.path) if is_link else found.path
+        return member
+
+    def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
+        members = [self._keep(name, item, key) for key, item in found.items()]
+        listing = manifest.dump(members)
+        self.always_kept[sha256(listing)] = listing
+        return unmasked(kind, sha256(listing), sum(member.size for member in members), path)
+
+    def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
+        if source.is_folder:
+            raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
+        matches = list(re.finditer(spec.pattern, read_text(source.path), re.MULTILINE))
+        if not matches and spec.optional:
+            return unmasked("absent", EMPTY, 0)
+        if not matches:
+            raise BadFile(f"its pattern matches nothing in {source.name}")
+        last = matches[-1]
+        value = " ".join(part for part in last.groups() if part) if last.re.groups else last[0]
+        data = value.encode("utf-8", "surrogateescape")
+        self.always_kept[sha256(data)] = data
+        return unmasked("signal", sha256(data), len(data), value=value)
+
+
+def read_text(path: Path) -> str:
+    return path.read_bytes().decode("utf-8", "surrogateescape")
+
+
+def unmasked(
+    kind: OutputType, raw: str, size: int, path: str = "", value: str = "", executable: bool = False
+) -> Output:
+    return Output(
+        type=kind,
+        raw=raw,
+        size=size,
+        digest=raw,
+        leaves=int(size > 0),
+        hidden=0,
+        path=bounded(path, _MAX_NOTED),
+        executable=executable,
+        value=bounded(value, _MAX_NOTED),
+    )
+
+
+def _stale(found: Found) -> BadFile:
+    return BadFile(f"{found.name!r} is stale: it was there before, and the run did not write it")

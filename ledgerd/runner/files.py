@@ -1,0 +1,151 @@
+"""Finds and hashes files. Paths are relative to a base folder, and sorted bytewise."""
+
+import errno
+import hashlib
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from ledgerd.outputs.manifest import Member
+from ledgerd.records.ids import sha256
+
+Skip = Callable[[str], bool]
+
+
+class BadFile(Exception):
+    """A file that cannot be an input or an output. The message names it and says why."""
+
+
+class Found(NamedTuple):
+    name: str
+    path: Path
+    stat: os.stat_result
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.stat.st_mode)
+
+    @property
+    def written(self) -> tuple[int, int, int]:
+        """Changes when the file is written. Not ctime, which chmod and ln change too."""
+        return self.stat.st_ino, self.stat.st_mtime_ns, self.stat.st_size
+
+
+def has_wildcard(pattern: str) -> bool:
+    return re.search(r"[*?[]", pattern) is not None
+
+
+def inside(path: str) -> str:
+    """The path in its plain form, if it stays inside the run's folder."""
+    plain = posixpath.normpath(path)
+    if plain.startswith("/") or ".." in path.split("/"):
+        raise BadFile(f"{path!r} leaves the run's folder")
+    return plain
+
+
+def look(path: Path, name: str, follow: bool = True) -> Found:
+    try:
+        found = path.stat() if follow else path.lstat()
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        if error.errno == errno.ELOOP:
+            cause = "is a link loop"
+        elif error.errno in (errno.ENOENT, errno.ENOTDIR):
+            cause = "is a link to nothing" if os.path.islink(path) else "does not exist"
+        raise BadFile(f"{name!r} {cause}") from error
+    if stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+        kind = "a FIFO" if stat.S_ISFIFO(found.st_mode) else "a socket or device"
+        raise BadFile(f"{name!r} is {kind}, not a file or folder")
+    return Found(name, path, found)
+
+
+def walk(top: Found, follow: bool, skip: Skip, *above: Found) -> Iterator[Found]:
+    """`top`, then everything in it."""
+    _check_no_loop(top, above)
+    yield top
+    for name, path in _children(top):
+        if not skip(name):
+            yield from walk(look(path, name, follow), follow, skip, *above, top)
+
+
+def expand(base: Path, pattern: str, follow: bool, skip: Skip) -> list[str]:
+    """What a pattern matches, as in a shell with `**`. A name that exists is taken literally."""
+    if os.path.lexists(base / pattern):
+        return [pattern]
+
+    def descend(here: Found, segments: list[str], *above: Found) -> Iterator[str]:
+        segment, *rest = segments
+        if segment == "**":
+            _check_no_loop(here, above)
+            yield from descend(here, rest or ["*"])
+        for name, path in _children(here):
+            if not _fits(path.name, segment) or (has_wildcard(segment) and skip(name)):
+                continue
+            if not rest and segment != "**":
+                yield name
+            elif os.path.isdir(path) and (follow or segment != "**" or not path.is_symlink()):
+                onward = segments if segment == "**" else rest
+                yield from descend(look(path, name), onward, *above, here)
+
+    return sorted(set(descend(look(base, "."), pattern.split("/"))), key=os.fsencode)
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether `expand` would find this name, if it existed."""
+
+    def fit(names: list[str], segments: list[str]) -> bool:
+        if not (names and segments):
+            return not (names or segments)
+        here = _fits(names[0], segments[0])
+        if segments[0] == "**":
+            return fit(names, segments[1:] or ["*"]) or (here and fit(names[1:], segments))
+        return here and fit(names[1:], segments[1:])
+
+    return fit(name.split("/"), pattern.split("/"))
+
+
+def member(found: Found, path: str) -> Member:
+    if found.is_folder:
+        return Member(path, "dir")
+    if stat.S_ISLNK(found.stat.st_mode):
+        target = link_text(found.path)
+        return Member(path, "link", sha256(target), len(target))
+    try:
+        with found.path.open("rb") as file:
+            digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+    except OSError as error:
+        raise BadFile(f"{found.name!r} cannot be read: {error.strerror}") from error
+    return Member(path, "exec" if found.stat.st_mode & stat.S_IXUSR else "file", digest, size)
+
+
+def link_text(path: Path) -> bytes:
+    return os.fsencode(os.readlink(path))
+
+
+def below(name: str, top: str) -> str:
+    """`name` as seen from the folder `top`."""
+    return name if top == "." else name[len(top) + 1 :]
+
+
+def _fits(name: str, segment: str) -> bool:
+    hidden = name.startswith(".") and not segment.startswith(".")
+    return name == segment or (not hidden and fnmatchcase(name, segment))
+
+
+def _check_no_loop(folder: Found, above: tuple[Found, ...]) -> None:
+    if folder.is_folder and any(os.path.samestat(folder.stat, outer.stat) for outer in above):
+        raise BadFile(f"{folder.name!r} is a link loop: it leads back to a folder that holds it")
+
+
+def _children(folder: Found) -> list[tuple[str, Path]]:
+    try:
+        names = sorted(os.listdir(folder.path), key=os.fsencode) if folder.is_folder else []
+    except OSError as error:
+        raise BadFile(f"{folder.name!r} cannot be read: {error.strerror}") from error
+    prefix = "" if folder.name == "." else folder.name + "/"
+    return [(prefix + name, folder.path / name) for name in names]

@@ -1,0 +1,161 @@
+"""Starts one process in a group of its own, and sees to it that the whole group ends."""
+
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from ledgerd.records.model import Process
+from ledgerd.runner import linux
+
+_TICK = 0.05
+# How long the command's children get to close its output, once it has exited.
+_GRACE = 2.0
+# Kills the group if ledgerd dies, even by SIGKILL: its pipe then closes without a second line.
+_GUARD = 'read -r group || exit; read -r _ || kill -s KILL -- "-$group"'
+
+
+@dataclass
+class Stop:
+    """Set when the operator asks to stop."""
+
+    signal: str | None = None
+
+
+@dataclass
+class Ending:
+    process: Process
+    status: int = 0
+    timed_out: bool = False
+    stopped_by: str | None = None
+    strays: bool = False
+    trouble: OSError | None = None
+
+    @property
+    def exit(self) -> str:
+        return str(self.status) if self.status >= 0 else _signal_name(-self.status)
+
+
+@contextmanager
+def deferred_stop() -> Iterator[Stop]:
+    """Turns stop signals into a flag, so that none lands between a run and its record."""
+    stop = Stop()
+
+    def note(number: int, _: object) -> None:
+        stop.signal = _signal_name(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                    stack.callback(signal.signal, number, signal.signal(number, note))
+        yield stop
+
+
+def launch(
+    words: list[str],
+    folder: Path,
+    env: Mapping[str, str],
+    stdin: Path | None,
+    logs: Mapping[str, Path],
+    timeout: float | None,
+    stop: Stop,
+    on_output: Callable[[bytes], None],
+) -> Ending:
+    """Raises OSError if the command cannot start."""
+    pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+    with ExitStack() as stack:
+        out, err = (
+            stack.enter_context(logs[n].open("wb", buffering=0)) for n in ("stdout", "stderr")
+        )
+        guard = stack.enter_context(
+            subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD],
+                bufsize=0,
+                stdin=pipe,
+                stdout=nothing,
+                stderr=nothing,
+                start_new_session=True,
+            )
+        )
+        # Pipes, not the log files: `> /dev/stdout` would truncate a file, and hide what came first.
+        child = stack.enter_context(
+            subprocess.Popen(
+                words,
+                cwd=folder,
+                env=env,
+                stdin=stack.enter_context(stdin.open("rb")) if stdin else nothing,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+            )
+        )
+        assert guard.stdin and child.stdout and child.stderr
+        try:
+            guard.stdin.write(b"%d\n" % child.pid)
+            ending = Ending(linux.identify(child.pid))
+            _pump(ending, {child.stdout: out, child.stderr: err}, timeout, stop, on_output)
+        finally:
+            # Before the child is reaped, so that its number cannot have passed to another group.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+            with suppress(BrokenPipeError):
+                guard.stdin.write(b"done\n")
+        ending.status = child.wait()
+    return ending
+
+
+def _pump(
+    ending: Ending,
+    copies: dict[IO[bytes], IO[bytes]],
+    timeout: float | None,
+    stop: Stop,
+    on_output: Callable[[bytes], None],
+) -> None:
+    began, exited, nap = time.monotonic(), None, 0.0002
+    with selectors.DefaultSelector() as selector:
+        for pipe, log in copies.items():
+            selector.register(pipe, selectors.EVENT_READ, log)
+        while exited is None or selector.get_map():
+            if not selector.get_map():
+                # Its output is closed, so the exit is usually a moment away.
+                time.sleep(nap := min(nap * 2, _TICK))
+            for key, _ in selector.select(_TICK if selector.get_map() else 0):
+                if not (chunk := os.read(key.fd, 1 << 16)):
+                    selector.unregister(key.fd)
+                    continue
+                on_output(chunk)
+                try:
+                    while chunk:
+                        chunk = chunk[key.data.write(chunk) :]
+                except OSError as error:
+                    ending.trouble = error
+                    return
+            now = time.monotonic()
+            if exited is None and _has_exited(ending.process.pid):
+                exited = now
+            if exited is None:
+                ending.stopped_by = stop.signal
+                ending.timed_out = timeout is not None and now - began > timeout
+            else:
+                ending.strays = now - exited > _GRACE and bool(selector.get_map())
+            if ending.stopped_by or ending.timed_out or ending.strays:
+                return
+
+
+def _has_exited(pid: int) -> bool:
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"

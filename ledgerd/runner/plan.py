@@ -1,0 +1,149 @@
+"""A procedure with its parameters and today's inputs: everything that is known before a run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.outputs import decoders
+from ledgerd.records import ids
+from ledgerd.records.codec import MAX_RECORD, to_toml
+from ledgerd.records.model import MaskSet, OutputSpec, Subject
+from ledgerd.records.text import bounded
+from ledgerd.runner import environment, files, params, placeholders, sources, unignored
+from ledgerd.runner.files import BadFile, Skip
+from ledgerd.runner.inputs import Source
+from ledgerd.runner.procedure import InputSpec, Procedure, Value
+
+# The other half of a record is left for what the run finds.
+_MAX_DEFINITION = MAX_RECORD // 2
+_MAX_CONDITION = 2500
+
+
+@dataclass(frozen=True)
+class Plan:
+    procedure: Procedure
+    values: dict[str, Value]
+    """The parameters and `root`. A file parameter's value is its staged name."""
+    sources: list[Source]
+    origins: dict[str, str]
+    outputs: dict[str, OutputSpec]
+    """With their parameters filled in, and every path a glob."""
+    subject: Subject
+    stdin: str
+
+    @cached_property
+    def mask_set(self) -> MaskSet:
+        procedure = self.procedure
+        return MaskSet(
+            masks=procedure.masks,
+            fail_on=procedure.fail_on,
+            decode=procedure.decode,
+            decoders=decoders.CURRENT if procedure.masks or procedure.decode else {},
+        )
+
+    @cached_property
+    def subject_id(self) -> str:
+        return ids.subject_id(self.subject)
+
+    @cached_property
+    def masks_id(self) -> str:
+        return ids.masks_id(self.mask_set)
+
+
+def make_plan(procedure: Procedure, given: dict[str, list[str]], lookup: sources.Lookup) -> Plan:
+    resolver = sources.Resolver(procedure, params.bind(procedure, given), set(given), lookup)
+    # File parameters first: outputs may name them, and the other inputs must leave outputs out.
+    for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
+        if not procedure.ad_hoc and (m := placeholders.whole(spec.path)) and m[1] != "root":
+            resolver.add("inputs", spec, sources.is_private)
+    outputs = _outputs(procedure, resolver.values)
+    skip = _left_out(procedure, outputs)
+    ordered = [found for spec in procedure.inputs for found in resolver.add("inputs", spec, skip)]
+    stdin = resolver.add("stdin", InputSpec(procedure.stdin), skip) if procedure.stdin else []
+    if procedure.stdin and [source.shape for source in stdin] != ["file"]:
+        raise procedure.problem("stdin", "must be one file")
+    resolver.check_no_overlap()
+    unique = [resolver.sources[name] for name in dict.fromkeys(s.name for s in ordered + stdin)]
+
+    values = {} if procedure.ad_hoc else {**resolver.values, "root": str(procedure.root)}
+    environment.command_line(procedure, "run", procedure.run, values)
+    subject = Subject(
+        run=_bounded(procedure.run),
+        outputs=procedure.outputs,
+        params={name: _bounded(value) for name, value in sorted(resolver.values.items())},
+        inputs=[source.record() for source in unique],
+        stdin=bounded(stdin[0].name) if stdin else "",
+        env={name: bounded(text) for name, text in procedure.env.items()},
+        pass_env=procedure.pass_env,
+        versions=environment.versions(procedure, values),
+        exit=procedure.exit,
+        workdir=procedure.workdir,
+    )
+    origins = {bounded(name): bounded(text, 200) for name, text in resolver.origins.items()}
+    plan = Plan(
+        procedure, values, unique, origins, outputs, subject, stdin[0].name if stdin else ""
+    )
+    _check_size(plan)
+    return plan
+
+
+def _bounded(value: Value) -> Value:
+    return bounded(value) if isinstance(value, str) else [bounded(item) for item in value]
+
+
+def _outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
+    def filled(template: str) -> list[str]:
+        if procedure.workdir == "in-place":
+            template = template.removeprefix("{root}/")
+        if "{root}" in template and not procedure.ad_hoc:
+            raise BadFile(f"{template!r} leaves the run's folder")
+        return [files.inside(p) for p in placeholders.fill_each(template, values, as_glob=True)]
+
+    outputs = {}
+    for name, spec in procedure.outputs.items():
+        try:
+            paths = [path for text in (spec.path, *spec.globs) if text for path in filled(text)]
+        except BadFile as error:
+            raise procedure.problem("outputs", f"output {error}") from error
+        if spec.path and len(paths) == 1:
+            outputs[name] = structs.replace(spec, path=paths[0])
+        elif spec.pattern and not spec.stream:
+            raise procedure.problem("outputs", f"signal {name!r} is read from one file, not a list")
+        else:
+            outputs[name] = structs.replace(spec, path="", globs=paths)
+    return outputs
+
+
+def _left_out(procedure: Procedure, outputs: dict[str, OutputSpec]) -> Skip:
+    """What a folder or a glob among the inputs does not take in."""
+    root = procedure.root
+    names = set()
+    if not procedure.ad_hoc:
+        # Else an edit of the masks would start a new subject, and so escape the old one's dissent.
+        names.add(Path(procedure.origin.file).name)
+    elif procedure.inputs == [InputSpec(".")]:
+        names |= unignored.ignored(root)
+    patterns = [path for spec in outputs.values() for path in (spec.path, *spec.globs) if path]
+    if not (procedure.ad_hoc or procedure.workdir == "in-place"):
+        patterns = []
+    return lambda name: (
+        name in names
+        or sources.is_private(name)
+        or any(files.matches(name, pattern) for pattern in patterns)
+    )
+
+
+def _check_size(plan: Plan) -> None:
+    """A run must never end with a record that is too large to admit."""
+    procedure = plan.procedure
+    parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.masks), plan.origins]
+    size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
+    size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))
+    if size > _MAX_DEFINITION:
+        raise procedure.problem(
+            None,
+            f"its definition takes {size} bytes, and a record has room for {_MAX_DEFINITION}. "
+            "Name many files as one folder or glob.",
+        )

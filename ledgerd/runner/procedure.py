@@ -1,0 +1,50 @@
+"""A procedure as the user declared it, before its parameters are filled in."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ledgerd.errors import Problem
+from ledgerd.records.model import Mask, OutputSpec, Workdir
+from ledgerd.runner.table import Table
+
+Value = str | list[str]
+
+
+class InputSpec(NamedTuple):
+    path: str
+    link: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Procedure:
+    name: str
+    root: Path
+    origin: Table
+    run: Value
+    route: str
+    outputs: dict[str, OutputSpec]
+    inputs: list[InputSpec] = field(default_factory=list)
+    stdin: str = ""
+    params: dict[str, Value] = field(default_factory=dict)
+    require_params: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    pass_env: list[str] = field(default_factory=list)
+    note_env: list[str] = field(default_factory=list)
+    versions: list[Value] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)
+    exit: int | Literal["any"] = 0
+    workdir: Workdir = "fresh"
+    timeout: float | None = None
+    fail_on: str = ""
+    masks: dict[str, Mask] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    decode: dict[str, str] = field(default_factory=dict)
+    not_kept: frozenset[str] = frozenset()
+    facts: dict[str, str] = field(default_factory=dict)
+    require_facts: list[str] = field(default_factory=list)
+    ad_hoc: bool = False
+    """Typed after `check --`: it inherits the environment, and its braces are only braces."""
+
+    def problem(self, key: str | None, cause: str) -> Problem:
+        return Problem(cause) if self.ad_hoc else self.origin.problem(key, cause)

@@ -1,0 +1,46 @@
+"""The time and the nonce that make each record its own. No rule reads either."""
+
+import os
+from datetime import UTC, datetime
+from typing import Literal, TypedDict
+
+from ledgerd.records.model import FORMAT
+
+
+class Heading(TypedDict):
+    format: Literal[1]
+    summary: str
+    signer: str
+    procedure: str
+    subject: str
+    at: str
+    nonce: str
+
+
+def heading(signer: str, procedure: str, subject: str) -> Heading:
+    """The fields that start a new record. `messages.summarised` fills in its summary."""
+    return Heading(
+        format=FORMAT,
+        summary="",
+        signer=signer,
+        procedure=procedure,
+        subject=subject,
+        at=now(),
+        nonce=new_nonce(),
+    )
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def seconds_between(earlier: str, later: str) -> float:
+    """0 if either is not a real date: only their shape is checked on admission."""
+    try:
+        return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
+    except ValueError:
+        return 0
+
+
+def new_nonce() -> str:
+    return os.urandom(16).hex()

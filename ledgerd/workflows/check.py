@@ -1,0 +1,140 @@
+"""Does it repeat? Needs no ledger, and certifies nothing."""
+
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import cast
+
+from ledgerd.errors import Refusal
+from ledgerd.outputs.groups import Group
+from ledgerd.records.model import Run, Workdir
+from ledgerd.records.text import is_unicode
+from ledgerd.repo import home
+from ledgerd.repo.kept import Kept
+from ledgerd.rules import standing
+from ledgerd.rules.rows import check_substance
+from ledgerd.runner import config_outputs
+from ledgerd.runner.execute import Result, execute
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.procedure import InputSpec, Procedure
+from ledgerd.runner.table import Table
+from ledgerd.runner.workdir import scratch_root
+from ledgerd.workflows import init
+from ledgerd.workflows.explain import explain
+from ledgerd.workflows.rejudge import rejudge_for_plan
+from ledgerd.workflows.runs import record_runs, series
+from ledgerd.workflows.session import Session
+
+
+@dataclass
+class Checked:
+    plan: Plan
+    runs: list[Result]
+    recorded: bool
+    repeats: bool | None = None
+    """None when the runs say nothing either way."""
+    groups: list[Group] = field(default_factory=list)
+    earlier_dissent: list[str] = field(default_factory=list)
+    hollow: Refusal | None = None
+
+
+def typed_procedure(
+    command: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
+) -> Procedure:
+    root, table = Path.cwd().resolve(), Table({}, "the command line")
+
+    def relative(path: str) -> str:
+        return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
+
+    named = config_outputs.from_globs(table, [relative(path) for path in outputs])
+    if len(named) > config_outputs.MAX_OUTPUTS:
+        raise table.problem("-o", "too many outputs; name their folder, or a quoted glob")
+    return Procedure(
+        name="check",
+        root=root,
+        origin=table,
+        run=list(command),
+        route="fresh",
+        outputs=named or config_outputs.DEFAULT_OUTPUTS,
+        inputs=[InputSpec(relative(path)) for path in inputs or ["."]],
+        ad_hoc=True,
+    )
+
+
+def adjusted(
+    procedure: Procedure,
+    masks: Sequence[str],
+    patterns: Sequence[tuple[str, str]],
+    workdir: str | None,
+) -> Procedure:
+    """The procedure with the masks and the workdir of a command line."""
+    why = "given on the command line"
+    typed: dict[str, object] = {path: {"pattern": text, "why": why} for path, text in patterns}
+    table = Table(typed | dict.fromkeys(masks, why), "the command line", ["--mask"])
+    if not is_unicode(text := shlex.join([*masks, *(word for pair in patterns for word in pair)])):
+        raise table.problem(None, f"{text} is not UTF-8")
+    extra, reasons = config_outputs.read_masks(table, procedure.outputs)
+    return replace(
+        procedure,
+        masks=procedure.masks | extra,
+        reasons=procedure.reasons | reasons,
+        workdir=cast(Workdir, workdir or procedure.workdir),
+    )
+
+
+def check(
+    session: Session, procedure: Procedure, params: list[str], number: int, gap: float
+) -> Checked:
+    recorded = not procedure.ad_hoc and home.search(session.ledger) is not None
+    with session.plan(procedure, params) as plan:
+        if recorded:
+            done = Checked(plan, record_runs(session, plan, number, gap), recorded)
+            limit = session.writer.state().policy.max_masked_percent
+            _conclude(done, _recorded_dissent(session, done), session.home.kept, limit)
+            return done
+        with tempfile.TemporaryDirectory(prefix="ledgerd-", dir=scratch_root()) as folder:
+            kept, progress = Kept(Path(folder) / "kept"), session.progress
+            runs = series(
+                plan, number, lambda: execute(plan, "check", kept, None, progress), progress, gap
+            )
+            done = Checked(plan, runs, recorded)
+            _conclude(done, {}, kept, init.first_thresholds()["max_masked_percent"])
+            return done
+
+
+def _recorded_dissent(session: Session, done: Checked) -> dict[str, Run]:
+    """A pair that agrees today is only lucky if the ledger knows of a run that did not."""
+    plan, outcome = done.plan, done.runs[0].run.outcome
+    if not outcome:
+        return {}
+    rejudge_for_plan(session, plan)
+    dossier = session.writer.state().dossier(plan.subject_id)
+    excused = {*dossier.aside, *(result.id for result in done.runs)}
+    return {
+        key: dossier.runs[key]
+        for key, verdict in standing.verdicts(dossier, plan.masks_id, outcome).items()
+        if verdict is standing.Verdict.DIFFERS
+        and standing.can_dissent(dossier.runs[key])
+        and key not in excused
+    }
+
+
+def _conclude(done: Checked, earlier: dict[str, Run], kept: Kept, max_masked: int) -> None:
+    first, *others = runs = [result.run for result in done.runs]
+    if runs[-1].end != "complete":
+        done.repeats = None if runs[-1].end == "void" else False
+        return
+    done.earlier_dissent = list(earlier)
+    if differing := [run for run in others if run.outcome != first.outcome] + [*earlier.values()]:
+        done.repeats = False
+        done.groups = explain(first, differing, done.plan.mask_set, kept)
+        return
+    try:
+        for run in runs:
+            check_substance(run.outputs, max_masked, "the command")
+    except Refusal as refusal:
+        done.hollow = refusal
+    else:
+        done.repeats = True

@@ -1,0 +1,56 @@
+"""Finds a record by a shortened ID."""
+
+import re
+from collections.abc import Sequence
+
+from ledgerd.errors import Problem
+from ledgerd.records.model import KINDS, Entry, kind_of
+from ledgerd.records.text import listed
+from ledgerd.rules.state import State
+
+_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
+
+
+def looks_like_id(text: str) -> bool:
+    return _PREFIX.fullmatch(text) is not None
+
+
+def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[str, Entry]:
+    """The one record with this ID, or the record of the commit with this ID."""
+    if not looks_like_id(text):
+        raise Problem(f"{text!r} is not an ID: give at least its first 4 hex digits")
+    found = _matching(state, text.lower()) or _of_commit(state, text.lower())
+    fitting = {key: record for key, record in found.items() if not kinds or type(record) in kinds}
+    if len(fitting) == 1:
+        return fitting.popitem()
+    if fitting:
+        raise Problem(
+            f"{text} is the start of several IDs: {listed([key[:16] for key in fitting])}"
+        )
+    if found:
+        wanted = " or a ".join(str(kind.__struct_config__.tag) for kind in kinds)
+        raise Problem(
+            f"{text} is a {kind_of(found.popitem()[1])} record, and this takes a {wanted}"
+        )
+    raise Problem(f"no record in the ledger has an ID that starts with {text}")
+
+
+def _matching(state: State, prefix: str) -> dict[str, Entry]:
+    return {
+        key: record
+        for dossier in state.dossiers()
+        for kind in KINDS
+        for key in dossier.ids(kind, prefix)
+        if (record := dossier.get(kind, key))
+    }
+
+
+def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
+    """`git log --oneline` shows commits' IDs, so those are what people copy."""
+    line = [state.commit] if len(prefix) >= 7 else []
+    while line:
+        commit = state.objects.commit(oid := line[0])
+        if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", commit.message)):
+            return _matching(state, named[1].decode())
+        line = commit.parents
+    return {}

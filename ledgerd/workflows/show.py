@@ -1,0 +1,75 @@
+"""One record or subject, with what the rest of the ledger says of it."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ledgerd.outputs.groups import Group
+from ledgerd.outputs.judge import NotKept
+from ledgerd.records.model import Entry, Row, Run
+from ledgerd.rules import standing
+from ledgerd.rules.state import Dossier, State
+from ledgerd.workflows import lookup
+from ledgerd.workflows.explain import explain
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import Status, row_status, rows_of, with_spool
+
+
+@dataclass
+class Shown:
+    id: str
+    record: Entry | None
+    """None for a subject."""
+    dossier: Dossier
+    status: Status
+    groups: list[Group] = field(default_factory=list)
+    compared_with: list[str] = field(default_factory=list)
+    stderr: bytes = b""
+    unrepeated: dict[str, Run] = field(default_factory=dict)
+    """Other subjects of the same procedure name that did not repeat, each with one of its runs."""
+
+
+def show(session: Session, text: str) -> Shown:
+    state = session.state()
+    subjects = [d for d in state.dossiers() if d.subject.startswith(text.lower())]
+    if len(subjects) == 1 and len(text) >= 8:
+        return Shown(
+            subjects[0].subject, None, subjects[0], with_spool(session, rows_of(subjects[0]))
+        )
+    key, record = lookup.find(state, text)
+    dossier, kept = state.dossier(record.subject), session.home.kept
+    rows = [row_status(dossier, key)] if isinstance(record, Row) else rows_of(dossier)
+    shown = Shown(key, record, dossier, with_spool(session, rows))
+    if isinstance(record, Row):
+        shown.compared_with = rows[0].found.dissent
+        dissenters = (dossier.runs[run] for run in shown.compared_with)
+        shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept)
+        shown.unrepeated = _unrepeated(state, record)
+    elif isinstance(record, Run) and record.outcome:
+        said = standing.verdicts(dossier, record.masks, record.outcome)
+        shown.compared_with = [run for run in said if said[run] is standing.Verdict.DIFFERS]
+        others = (dossier.runs[run] for run in shown.compared_with)
+        shown.groups = explain(record, others, record.mask_set, kept)
+    elif isinstance(record, Run) and "stderr" in record.logs:
+        with suppress(NotKept):
+            shown.stderr = kept.read(record.logs["stderr"])
+    return shown
+
+
+def _unrepeated(state: State, row: Row) -> dict[str, Run]:
+    """A trivial edit of a command starts a new subject. This keeps the old one in sight."""
+    found = {}
+    for dossier in state.dossiers():
+        if dossier.subject == row.subject or len(dossier.ids(Run)) < 2:
+            continue
+        runs = [
+            r for k, r in dossier.runs.items() if standing.can_dissent(r) and k not in dossier.aside
+        ]
+        named = next((run for run in runs if run.procedure == row.procedure), None)
+        outcomes = defaultdict(set)
+        for run in runs:
+            outcomes[run.masks].add(run.outcome)
+        split = any(len(seen) > 1 for seen in outcomes.values())
+        if named and split and not any(r.found.standing == "certified" for r in rows_of(dossier)):
+            found[dossier.subject] = named
+    return found

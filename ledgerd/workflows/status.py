@@ -1,0 +1,120 @@
+"""Rows and their standing. Reads the ledger and never writes to it."""
+
+from dataclasses import dataclass, field
+
+from ledgerd import stamps
+from ledgerd.errors import Problem
+from ledgerd.records.model import Row, Run
+from ledgerd.rules import standing
+from ledgerd.rules.standing import Assessment, Standing, Verdict
+from ledgerd.rules.state import Dossier
+from ledgerd.runner import config
+from ledgerd.runner.plan import Plan
+from ledgerd.workflows import lookup
+from ledgerd.workflows.session import Session
+
+
+@dataclass(frozen=True)
+class RowStatus:
+    id: str
+    row: Row
+    found: Assessment
+    dossier: Dossier
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.found.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN)
+
+    @property
+    def evidence(self) -> list[Run]:
+        return [self.dossier.runs[key] for key in self.row.evidence]
+
+    @property
+    def executables(self) -> int:
+        """How many different sets of executable and tools the evidence ran with."""
+        return len(
+            {
+                repr([run.conditions.get(key) for key in ("executable", "tools")])
+                for run in self.evidence
+            }
+        )
+
+    @property
+    def seconds_spanned(self) -> float:
+        """From the end of the first agreeing run to the start of the last."""
+        verdicts = self.found.verdicts
+        runs = [self.dossier.runs[key] for key in verdicts if verdicts[key] is Verdict.AGREES]
+        return stamps.seconds_between(runs[0].ended or runs[0].at, runs[-1].at)
+
+
+@dataclass
+class Status:
+    rows: list[RowStatus]
+    pending: int
+    parked: list[str]
+    plan: Plan | None = None
+    """Set when the question was whether a procedure is certified for today's inputs."""
+    other_rows: list[RowStatus] = field(default_factory=list)
+    runs: int = 0
+
+    @property
+    def ok(self) -> bool:
+        if self.plan:
+            return any(row.found.standing is Standing.CERTIFIED for row in self.rows)
+        return not any(row.in_doubt for row in self.rows)
+
+
+def row_status(dossier: Dossier, key: str) -> RowStatus:
+    row = dossier.rows[key]
+    return RowStatus(key, row, standing.assess(dossier, key, row), dossier)
+
+
+def rows_of(dossier: Dossier) -> list[RowStatus]:
+    return [row_status(dossier, key) for key in dossier.rows]
+
+
+def with_spool(session: Session, rows: list[RowStatus]) -> Status:
+    spool = session.home.spool
+    return Status(rows, spool.pending(), [str(path) for path in spool.parked_files()])
+
+
+def status(session: Session, words: list[str]) -> Status:
+    state = session.state()
+    if not words:
+        dossiers = list(state.dossiers())
+        rows = [row for dossier in dossiers for row in rows_of(dossier)]
+        found = with_spool(session, sorted(rows, key=lambda row: (row.row.at, row.id)))
+        found.runs = sum(len(dossier.ids(Run)) for dossier in dossiers)
+        return found
+    name, *params = words
+    if not params and lookup.looks_like_id(name) and not _is_procedure(session, name):
+        key, record = lookup.find(state, name, [Row])
+        return with_spool(session, [row_status(state.dossier(record.subject), key)])
+    with session.plan(session.procedure(name), params) as plan:
+        dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
+    found = with_spool(session, [])
+    found.plan, found.runs = plan, len(dossier.runs)
+    for row in rows_of(dossier):
+        (found.rows if (row.row.route, row.row.masks) == claim else found.other_rows).append(row)
+    return found
+
+
+def _is_procedure(session: Session, name: str) -> bool:
+    """A name such as `beef` could be either."""
+    try:
+        return name in config.procedures(name, session.config).values
+    except Problem:
+        return False
+
+
+def rows_in_doubt(session: Session, subject: str, runs: list[str]) -> list[RowStatus]:
+    """The rows that these new runs contest, or leave unresolved."""
+    dossier = session.writer.state().dossier(subject)
+    made = [run for key in runs if (run := dossier.get(Run, key))]
+    # Most runs agree with every row, and then the subject's other runs need not be read.
+    suspects = [
+        row_status(dossier, key)
+        for key, row in dossier.live_rows.items()
+        if any((run.masks, run.outcome) != (row.masks, row.outcome) for run in made)
+    ]
+    return [row for row in suspects if {*row.found.dissent, *row.found.unjudged} & set(runs)]
