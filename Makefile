@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test lint stress
+
+demo: $(VENV)/.installed
+	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
+
+test: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -n auto $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+stress: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -n auto tests/test_rules_model.py --histories 3000
+
+$(VENV)/.installed: pyproject.toml
+	"$(PYTHON)" -m venv "$(VENV)"
+	"$(BIN)/pip" install --quiet --editable .
+	touch "$@"
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	"$(BIN)/pip" install --quiet --editable '.[dev]'
+	touch "$@"

@@ -1,0 +1,46 @@
+#!/bin/sh
+# The whole job in a scratch folder: a refusal, a certified row, a refused push and the audit.
+set -eu
+example=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset LEDGERD_LEDGER LEDGERD_CONFIG LEDGERD_KEY
+export XDG_STATE_HOME="$scratch/state" GIT_CONFIG_GLOBAL=/dev/null GIT_PAGER=cat
+
+step() { printf '\n== %s\n' "$1"; }
+show() { printf '$ %s\n' "$*"; "$@"; }
+refused() { if show "$@"; then echo "that should have been refused" >&2; exit 1; fi; }
+
+cp "$example/dice.py" .
+step "A new ledger"
+show ledgerd init --name demo
+
+step "Without masks the two runs differ, and ledgerd says where"
+sed '/\.masks]/,$d' "$example/ledgerd.toml" > ledgerd.toml
+refused ledgerd certify dice
+
+step "With those two masks it certifies"
+cp "$example/ledgerd.toml" .
+show ledgerd certify dice
+show ledgerd status
+
+step "A push that edits the row is refused"
+git clone --quiet .ledger clone
+cd clone
+git config user.name demo
+git config user.email demo
+git config gpg.format ssh
+git config user.signingKey "$XDG_STATE_HOME/ledgerd/keys/demo"
+sed -i 's/^processes = 2/processes = 20/' subjects/*/*/rows/*.toml
+# Git signs and checks with ssh-keygen. Without it the commit is unsigned, and refused for that.
+sign=--no-gpg-sign
+format='%h %s'
+if command -v ssh-keygen > /dev/null; then sign=--gpg-sign format='%G? %h %s'; fi
+git commit --quiet --all "$sign" --message "twenty processes"
+refused git push --quiet origin main
+cd ..
+
+step "The audit, with stock Git and with ledgerd"
+show git -C .ledger log --format="$format"
+show ledgerd verify
