@@ -17,7 +17,7 @@ from ledgerd.runner.table import Table
 FILE_NAME = "ledgerd.toml"
 WORKDIRS = ("fresh", "fixed", "in-place")
 
-_KEYS = (
+KEYS = (
     *("run", "route", "extends", "params", "require_params", "inputs", "stdin", "outputs"),
     *("env", "pass_env", "note_env", "versions", "tools", "exit", "workdir", "timeout"),
     *("fail_on", "masks", "facts", "require_facts"),
@@ -82,7 +82,7 @@ def _syntax_hint(text: str, error: str) -> str:
 
 def _merged(procedures: Table, name: str, *children: str) -> dict[str, Any]:
     table = procedures.table(name)
-    table.allow(_KEYS)
+    table.allow(KEYS)
     if not (base := table.get("extends", "")):
         return table.values
     if base in (name, *children):

@@ -1,0 +1,148 @@
+"""A scratch project in which tests run the real command and real Git."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+PROJECT = Path(__file__).resolve().parent.parent
+BIN = Path(sys.executable).parent
+LEDGERD = str(BIN / "ledgerd")
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def wait_for(condition, what):
+    """Polls. The deadline only stops a hang, and measures nothing."""
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+class Box:
+    def __init__(self, top):
+        self.top = top
+        self.path = top / "project"
+        self.ledger = self.path / ".ledger"
+        self.key = top / "home/.local/state/ledgerd/keys/alice"
+        self.scratch = top / "scratch"
+        self.outside = top / "outside"
+        for folder in (self.path, top / "home", self.scratch, self.outside):
+            folder.mkdir()
+        self.env = {
+            # The first entry marks this box's processes, since a run keeps only PATH.
+            "PATH": f"{top}/bin:{BIN}:{os.environ['PATH']}",
+            "HOME": str(top / "home"),
+            "LANG": "C.UTF-8",
+            "LEDGERD_SCRATCH": str(self.scratch),
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+
+    def sh(self, *words, code=0, cwd=None, env=None, input=None):
+        done = subprocess.run(
+            words,
+            cwd=cwd or self.path,
+            env=self.env | (env or {}),
+            input=input or "",
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=600,
+            check=False,
+        )
+        done.text = done.stdout + done.stderr
+        assert "Traceback" not in done.text, done.text
+        assert code is None or done.returncode == code, f"exit {done.returncode}: {done.text}"
+        return done
+
+    def start(self, *words):
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            [LEDGERD, *words], cwd=self.path, env=self.env, stdout=pipe, stderr=pipe, text=True
+        )
+
+    def cli(self, *words, **options):
+        return self.sh(LEDGERD, *words, **options)
+
+    def json(self, command, *words, **options):
+        return json.loads(self.cli(command, "--json", *words, **options).stdout)
+
+    def certify(self, *words, **options):
+        return self.json("certify", "--gap", "0", *(words or ["p"]), **options)
+
+    def run(self, *words, **options):
+        """The last run that was made."""
+        return self.json("run", *(words or ["p"]), **options)["runs"][-1]
+
+    def git(self, *words, cwd=None, **options):
+        return self.sh("git", *words, cwd=cwd or self.ledger, **options).stdout.strip()
+
+    def init(self):
+        return self.json("init", "--name", "alice")
+
+    def write(self, name, content, mode=None):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        if mode:
+            path.chmod(mode)
+        return path
+
+    def declare(self, run, name="p", **keys):
+        """Adds or replaces one procedure."""
+        file = self.path / "ledgerd.toml"
+        known = tomllib.loads(file.read_text())["procedures"] if file.exists() else {}
+        known[name] = {"run": run, "route": "fresh", **keys}
+        file.write_text(tomli_w.dumps({"procedures": known}))
+
+    def steer(self, text):
+        """A command that prints this, from a file that is not among its inputs."""
+        (self.outside / "answer").write_text(text)
+        return f"cat {self.outside}/answer"
+
+    def tip(self):
+        return self.git("rev-parse", "main")
+
+    def record(self, record_id):
+        paths = self.git("ls-tree", "-r", "--name-only", "main").splitlines()
+        (path,) = (path for path in paths if path.endswith(f"/{record_id}.toml"))
+        return tomllib.loads(self.git("show", f"main:{path}"))
+
+    def kept(self, run, name="stdout"):
+        raw = run["outputs"][name]["raw"]
+        return (self.ledger / "kept" / raw[:2] / raw).read_text(errors="surrogateescape")
+
+    def kinds(self):
+        """Of every commit after the first, oldest first."""
+        return self.git("log", "--reverse", "--format=%(trailers:key=Kind,valueonly)").split()[1:]
+
+    def standings(self):
+        return [row["standing"] for row in self.json("status", code=None)["rows"]]
+
+    def assert_sound(self):
+        assert self.json("verify", "--deep")["ok"]
+        self.git("fsck", "--strict")
+        records = self.git("log", "--format=%(trailers:key=Record,valueonly)").split()
+        assert len(records) == len(set(records))
+
+    def processes(self):
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if f"PATH={self.top}/bin:".encode() in path.read_bytes():
+                    found.append(int(path.parent.name))
+        return found

@@ -1,0 +1,55 @@
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+from box import Box, wait_for
+
+from ledgerd.runner.workdir import remove
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
+    parser.addoption("--histories", type=int, default=120, help="Random histories for the rules.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"no skip is allowed: {report.longrepr[2]}"
+    return report
+
+
+def _new_box():
+    # Not tmp_path, which only its owner can enter: Freeciv runs as nobody.
+    top = Path(tempfile.mkdtemp(prefix="ledgerd-test-")).resolve()
+    top.chmod(0o755)
+    made = Box(top)
+    try:
+        yield made
+        wait_for(lambda: not made.processes(), "the test's processes to end")
+    finally:
+        for pid in made.processes():
+            os.kill(pid, signal.SIGKILL)
+        remove(top)
+
+
+@pytest.fixture
+def empty():
+    """A project folder and a scratch HOME, with no ledger."""
+    yield from _new_box()
+
+
+@pytest.fixture(scope="module")
+def shared():
+    yield from _new_box()
+
+
+@pytest.fixture
+def box(empty):
+    """A project with a new ledger, whose signer is alice."""
+    empty.init()
+    return empty
