@@ -74,6 +74,7 @@ def complaint(box, *words, **options):
         (HEAD + 'outputs = ["a/../../x"]', "p.outputs", "leaves the run's folder"),
         (HEAD + 'outputs = ["{root}/x"]', "p.outputs", "leaves the run's folder"),
         (HEAD + 'outputs = ["{o}"]\nparams.o = "/tmp/x"', "p.outputs", "leaves the run's folder"),
+        (HEAD + 'outputs.o = "{x...}"\nparams.x = []', "p.outputs", "empty list"),
         (HEAD + 'tools = ["no-such-tool"]', "p.tools", "no-such-tool"),
         (HEAD + 'versions = ["exit 4"]', "p.versions", "exited 4"),
         (HEAD + 'facts.a = "nofile:/x"', "facts.a", "no input file"),

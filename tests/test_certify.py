@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from datetime import datetime
 
 import pytest
@@ -9,6 +10,14 @@ RANDOM = "$(od -An -N8 -tx8 /dev/urandom | tr -d ' ')"
 
 def next_commands(refusal):
     return [shlex.split(text)[1:] for text in re.findall("`(ledgerd .*?)`", refusal["next"])]
+
+
+def paste_masks(box, name):
+    text = box.cli("certify", name, "--gap", "0", "-n", "3", code=1).stdout
+    block = text[text.index("[procedures.") : text.index("\nnext:")]
+    with (box.path / "ledgerd.toml").open("a") as file:
+        file.write(block)
+    return block
 
 
 def test_it_makes_only_the_missing_runs(box):
@@ -71,6 +80,16 @@ def test_the_gap_exposes_a_clock_in_the_output(box, earlier):
         ("echo x > dir/new", {"outputs": ["dir"], "workdir": "in-place"}, "'dir/old' is stale"),
         ("true", {"outputs": ["dir"], "inputs": ["dir"]}, "stale"),
         ("ln -s {root}/old out", {"outputs": ["out"]}, "leaves the run's folder"),
+        ("echo x > a; mkdir out; ln -s ../a out/a", {"outputs": ["out"]}, "not among the outputs"),
+        ("touch dir/new", {"outputs": ["dir"], "inputs": ["dir"]}, "stale"),
+        ("test -e dir/old || echo x > dir/new", {"outputs": ["dir"], "inputs": ["."]}, "exit 2"),
+        ("no-such-program", {"exit": "any"}, "could not be run"),
+        ("mkdir -p out/$(printf 'd/%.0s' $(seq 1100))", {"outputs": ["out"]}, "nested"),
+        (
+            "echo new >> old",
+            {"workdir": "in-place", "outputs": {"s": {"path": "old", "pattern": "left"}}},
+            "nothing that the run wrote",
+        ),
         ("mkfifo out", {"outputs": ["out"]}, "FIFO"),
         ("ln -s out out", {"outputs": ["out"]}, "link loop"),
         ("touch a1 a2", {"outputs": {"one": "a*"}}, "matches 'a1', 'a2'"),
@@ -87,6 +106,7 @@ def test_identical_failures_never_certify(box, run, keys, cause):
     assert cause in first["cause"]
     assert answer["refusal"]["runs"] == [first["id"], answer["runs"][0]["id"]]
     assert box.kinds() == ["run", "run"]
+    assert not any(box.scratch.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -97,6 +117,8 @@ def test_identical_failures_never_certify(box, run, keys, cause):
         ("touch a b", {"outputs": ["a", "b"]}),
         ("mkdir -p out/sub; touch out/a", {"outputs": ["out"]}),
         ("gzip -n < /dev/null", {}),
+        ("echo", {}),
+        ("mkdir out; ln -s /etc/passwd out/a", {"outputs": ["out"]}),
         ("true", {"outputs": {"a": {"path": "a", "optional": True}}}),
         (f"echo {RANDOM}", {"masks": {"/**": "noise"}}),
         (f"echo {RANDOM}; echo; echo", {"masks": {"/*": {"pattern": r"\S+", "why": "noise"}}}),
@@ -122,7 +144,7 @@ def test_a_lucky_pair_cannot_escape_the_run_that_differs(box):
         box.declare(command, **keys)
         refusal = box.certify(keys.get("name", "p"), code=1)["refusal"]
         assert (refusal["rule"], refusal["runs"]) == ("dissent", [rare])
-    assert box.json("check", "p", "--gap", "0", code=1)["earlier_dissent"] == [rare]
+    assert box.json("check", "p", "--gap", "0", code=1)["refusal"]["runs"] == [rare]
 
 
 def test_the_refusals_own_commands_clear_a_failed_run(box):
@@ -146,7 +168,7 @@ def test_the_life_of_a_row(box):
     box.declare(box.steer("one\n"))
     made = box.certify()
     box.steer("two\n")
-    contest = box.json("run", "p")
+    contest = box.json("run", "p", code=1)
     assert contest["contests"] == [made["row"]]
     assert f"Contests: {made['row']}" in box.git("log", "-1")
     assert box.json("status", made["row"][:6], code=1)["rows"][0]["standing"] == "contested"
@@ -203,7 +225,7 @@ def test_a_run_under_looser_masks_still_contests_a_stricter_row(box):
     box.declare(box.steer("a\nb\n"))
     row = box.certify()["row"]
     box.declare(box.steer("a\nc\n"), masks={"/1": "noise"})
-    assert box.json("run", "p")["contests"] == [row]
+    assert box.json("run", "p", code=1)["contests"] == [row]
     assert f"Contests: {row}" in box.git("log", "-1")
 
 
@@ -213,8 +235,81 @@ def test_a_new_fail_on_convicts_an_old_run(box):
     old = box.run()["id"]
     box.steer("")
     box.declare(command, fail_on="Failed")
-    assert box.certify(code=1)["refusal"]["runs"] == [old]
+    refusal = box.certify(code=1)["refusal"]
+    assert refusal["runs"] == [old]
+    assert "failed (fail_on matched line 1 of stderr)" in refusal["message"]
     box.assert_sound()
+
+
+@pytest.mark.parametrize(("said", "code"), [("Failed saving", 1), ("", 0)])
+def test_equal_outputs_excuse_a_run_from_a_new_fail_on_only_with_equal_logs(box, said, code):
+    command = f"echo same; {box.steer(said)} >&2"
+    box.declare(command)
+    box.run()
+    shutil.rmtree(box.ledger / "kept")
+    box.steer("")
+    box.declare(command, fail_on="Failed")
+    assert bool(box.certify(code=code)["row"]) == (code == 0)
+
+
+def test_a_leftover_output_does_not_start_a_new_subject(box):
+    box.declare(f"echo {RANDOM} > out", inputs=["."], outputs=["out"])
+    refused = box.certify(code=1)
+    box.write("out", "made by hand")
+    box.write("__pycache__/x.pyc", "made by Python")
+    assert box.certify(code=1)["subject"] == refused["subject"]
+
+
+def test_a_crash_that_leaves_a_file_in_the_project_still_dissents(box):
+    box.declare(f"echo hello; . {box.outside}/answer", inputs=["."], workdir="in-place")
+    box.steer("")
+    box.certify()
+    box.steer("touch crash.log; exit 1")
+    assert box.run(code=1)["end"] == "failed"
+    (box.path / "crash.log").unlink()
+    assert "ledgerd show" in box.cli("status", "p", code=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "one", "two"),
+    [
+        ({"inputs": ["d"], "outputs": ["d"]}, "rm d/a; echo x > d/c", "rm d/b; echo x > d/c"),
+        ({"inputs": ["d/*"], "outputs": ["d/*"]}, "rm d/a; echo x > d/c", "rm d/b; echo x > d/c"),
+        (
+            {"outputs": ["r"]},
+            "mkdir -p r/.git; echo 1 > r/.git/a",
+            "mkdir -p r/.git; echo 2 > r/.git/a",
+        ),
+        ({"outputs": ["*"]}, "echo x > a; echo 1 > .b", "echo x > a; echo 2 > .b"),
+        (
+            {"outputs": {"n": {"from": "stdout", "pattern": r"(\d) ok|(\d) bad"}}},
+            "echo 5 ok",
+            "echo 5 bad",
+        ),
+        (
+            {"outputs": ["o"]},
+            "echo x > o",
+            "echo x > o; (sleep 0.1; echo y >> o) > /dev/null 2>&1 &",
+        ),
+    ],
+)
+def test_a_difference_that_is_easy_to_overlook_dissents(box, keys, one, two):
+    box.write("d/a", "x")
+    box.write("d/b", "x")
+    box.declare(f". {box.outside}/answer", **keys)
+    box.steer(one)
+    box.run()
+    box.steer(two)
+    answer = box.certify(code=1)
+    assert (answer["runs"][0]["end"], answer["refusal"]["rule"]) == ("complete", "dissent")
+
+
+def test_pasted_masks_keep_those_that_a_procedure_extends(box):
+    command = """echo '{"ok": 1, "a": '$$', "b": '$$'}'"""
+    box.declare(command, name="base", masks={"/a": "a process ID"})
+    box.declare(command, extends="base")
+    paste_masks(box, "p")
+    assert box.record(box.certify()["row"])["reasons"]["/a"] == "a process ID"
 
 
 def test_a_crash_can_be_the_measurement(box):
@@ -286,16 +381,13 @@ def test_facts_are_read_from_inputs_or_stated(box):
         f'echo start; echo "job {RANDOM} took $$ ms, failures=0"',
         f"""printf '{{"ok": true, "a/b*\\\\"é": [{{"t": "%s", "v": 1}}]}}' {RANDOM} | xz""",
         "printf '[a]\\nok=1\\n; made by %s\\n[p1]\\nt=%s\\n[p2]\\nt=%s\\n' $$ $$ $$ | bzip2",
-        f"echo start; echo end; seq -s' ' $(($$ % 2 + 1)) | tr -d '\\n'; echo {RANDOM}",
+        "echo start; echo end; echo x >> {root}/tally; seq -s' ' $(wc -l < {root}/tally)",
     ],
 )
 @pytest.mark.parametrize("output", ["out/file", "out", "out/*"])
 def test_the_printed_masks_can_be_pasted(box, command, output):
     box.declare(f"mkdir out; ({command}) > out/file", name="my build", outputs=[output])
-    text = box.cli("certify", "my build", "--gap", "0", "-n", "3", code=1).stdout
-    block = text[text.index("[procedures.") : text.index("\nnext:")]
-    with (box.path / "ledgerd.toml").open("a") as file:
-        file.write(block)
+    block = paste_masks(box, "my build")
     assert "failures" not in block
     box.cli("rejudge", "my build")
     outcomes = box.git("log", "-3", "--grep=^Kind: rejudge", "--format=%(trailers:key=Outcome)")

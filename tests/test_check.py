@@ -81,3 +81,28 @@ def test_a_procedure_is_recorded_only_if_there_is_a_ledger(empty):
     assert check(empty, "p")["recorded"]
     assert empty.kinds() == ["run", "run"]
     assert empty.certify("p", "--no-run")["row"]
+
+
+def test_recorded_runs_that_failed_or_cannot_be_judged_withhold_the_yes(box):
+    box.declare(box.steer("a\nb\n"), outputs={"o": {"from": "stdout", "keep": False}})
+    unjudged = box.run()["id"]
+    box.steer("a\nc\n")
+    assert check(box, "p", "--mask", "/9", code=2)["refusal"]["runs"] == [unjudged]
+    box.cli("set-aside", unjudged, "--why", "x")
+    (box.outside / "answer").unlink()
+    failed = box.run(code=1)["id"]
+    box.steer("a\nc\n")
+    assert check(box, "p", "--mask", "/9", code=1)["refusal"]["runs"] == [failed]
+
+
+def test_two_patterns_for_one_path_both_apply(empty):
+    patterns = ["--mask-pattern", "/*", r"a=\d+", "--mask-pattern", "/*", r"b=\d+"]
+    assert check(empty, *patterns, "--", "sh", "-c", "echo ok a=$$ b=$$")["repeats"]
+
+
+def test_ledgerds_own_files_are_not_inputs(empty):
+    empty.declare("echo hello", inputs=["."])
+    script = "ledgerd init; ledgerd check --gap 0 -- echo hello; ledgerd certify p --gap 0"
+    env = {"LEDGERD_LEDGER": "led", "LEDGERD_SCRATCH": "tmp"}
+    empty.sh("sh", "-ec", f"exec > log 2>&1; {script}", env=env)
+    assert "certified: p" in (empty.path / "log").read_text()

@@ -10,6 +10,7 @@ import pytest
 from box import LEDGERD, need, wait_for
 from forge import Clone
 
+from ledgerd import disk
 from ledgerd.records import codec, ids
 from ledgerd.repo.home import Home
 from ledgerd.repo.writer import Writer
@@ -85,6 +86,31 @@ def test_processes_that_a_run_leaves_behind_are_killed(box):
     assert "were killed" in box.cli("run", "p").stderr
     wait_for(lambda: not box.processes(), "the run's processes to end")
     assert ends(box) == ["outcome"]
+    assert "left processes behind" in box.cli("certify", "p").stdout
+
+
+def test_a_stop_between_runs_still_answers(box):
+    box.declare("echo hello")
+    client = box.start("certify", "p", "--gap", "600", "--json")
+    assert client.stderr.readline().startswith("run ")
+    client.terminate()
+    assert "stopped" in json.loads(client.communicate()[0])["error"]["message"]
+    assert (client.returncode, ends(box)) == (2, ["outcome"])
+
+
+def test_status_withholds_its_yes_while_dissent_waits_in_the_spool(box):
+    box.declare(box.steer("one"))
+    row = box.certify()["row"]
+    box.steer("two")
+    with disk.locked(box.ledger / "writer.lock", os.O_RDWR):
+        client = box.start("run", "p")
+        wait_for(lambda: any((box.ledger / "spool/ready").iterdir()), "the run to end")
+        client.kill()
+        client.communicate()
+    for words in (["status"], ["status", "p"], ["show", row]):
+        assert box.json(*words, code=2)["pending"] == 1
+    box.cli("flush")
+    assert box.standings() == ["contested"]
 
 
 def test_a_crash_at_any_step_leaves_exactly_one_record_of_a_run_that_started(box):
@@ -143,7 +169,9 @@ def test_damaged_and_foreign_spool_files_are_parked_and_the_rest_go_on(box):
     ready = box.ledger / "spool/ready"
     (ready / "0-junk.toml").write_bytes(b"\xff junk")
     os.mkfifo(ready / "1-fifo")
-    assert box.certify()["row"]
+    made = box.certify()
+    assert made["row"]
+    assert "0-junk.toml is parked" in made["warnings"][0]
     parked = box.json("status")["parked"]
     assert [os.path.basename(path) for path in parked] == ["0-junk.toml", "1-fifo"]
     assert "do not match" in (box.ledger / "spool/parked/0-junk.toml.why").read_text()
@@ -162,7 +190,7 @@ def on_a_small_disk(box, script):
     """Runs a script with `small` as a real 2 MiB file system, and copies its ledger out."""
     need("unshare", "mount")
     (box.path / "small").mkdir()
-    mount = "mount -t tmpfs -o size=2m tmpfs small"
+    mount = "mount -t tmpfs -o size=2m,nr_inodes=500 tmpfs small"
     if box.sh("unshare", "-rm", "sh", "-c", mount, code=None).returncode:
         pytest.skip("this account cannot make a mount namespace")
     setup = (
@@ -174,8 +202,11 @@ def on_a_small_disk(box, script):
 
 
 def test_a_disk_that_fills_during_a_run_loses_nothing(empty):
-    empty.declare("cat /dev/zero > {root}/small/f 2> /dev/null; echo hello")
-    script = "ledgerd init --name alice; ledgerd run p || echo exit $?; rm small/f; ledgerd flush"
+    fill = "cd {root}/small; mkdir d; cat /dev/zero > d/f; seq -f d/%g 500 | xargs touch"
+    empty.declare(f"({fill}) 2> /dev/null; echo hello")
+    script = (
+        "ledgerd init --name alice; ledgerd run p || echo exit $?; rm -r small/d; ledgerd flush"
+    )
     done = on_a_small_disk(empty, script)
     assert "exit 2" in done.stdout
     assert "safe in the spool" in done.stderr

@@ -86,6 +86,7 @@ def groups(a, b):
         (b"[s]\na=1 ; x\n", b"[s]\na=1 ; y\n"),
         (b"[s]\n; x\n", b"[s]\n; y\n"),
         (b"[s]\n", b"[s]\n[t]\n"),
+        (b"[s]\nx=1\n  y=2\n", b"[s]\nx=1\ny=2\n"),
         (b'[s]\nt={"a"\n}\n', b'[s]\nt={"b"\n}\n'),
         (b'[s]\nt={"a"\n1,2\n}\n', b'[s]\nt={"a"\n1,3\n}\n'),
         (b'[s]\nt={"a"\n1\n}\n', b'[s]\nt={"a"\n1\n'),
@@ -185,13 +186,36 @@ def test_groups_merge_indexes_and_numbered_keys():
     assert [(g.path, g.count) for g in found] == [("/e/*/t", 3), ("/p*/g", 2), ("/v2", 1)]
 
 
-def test_a_drafted_pattern_leaves_the_rest_of_the_line_compared():
-    line = b"%b INFO run /tmp/%b done, failures=%d\n"
-    a, b = line % (b"12:00:01", b"x_ab", 0), line % (b"12:00:03", b"9qrs", 0)
-    ((path, pattern),) = groups(a, b)[0].drafts
-    masks = {path[1:]: pattern}
-    assert agree(a, line % (b"13:59:59", b"other", 0), **masks)
-    assert not agree(a, line % (b"12:00:01", b"x_ab", 1), **masks)
+@pytest.mark.parametrize(
+    ("template", "noise"),
+    [
+        (b"%b INFO failures=%d\n", [b"12:00:01", b"12:00:03", b"13:59:59"]),
+        (b"made in /tmp/%b, failures=%d\n", [b"x_ab", b"9qrs", b"other"]),
+        (
+            b"[%b] %d\n",
+            [b"2026-01-01 10:00:00,1", b"2026-01-01 10:00:02,7", b"2027-02-03 04:05:06,0"],
+        ),
+        (
+            b"%b\n%d\n",
+            [b"Fri Dec 25 09:00:00 2026", b"Fri Dec 25 09:00:02 2026", b"Sat Jan  2 10:00:00 2027"],
+        ),
+        (b"time,loss\n%b,%d.5\n", [b"1", b"2", b"33"]),
+        (b"%b\n%d tests failed\n", [b"1", b"2", b"33"]),
+        (b'{"t":%b,"v":%d}\n{"v":1}\n', [b"1.5", b"2.25", b"33.0"]),
+        (b"took %b s\ntook %d s\n", [b"1", b"2", b"33"]),
+    ],
+)
+def test_a_drafted_pattern_hides_the_noise_and_nothing_that_agreed(template, noise):
+    a, b, later = (template % (value, 0) for value in noise)
+    masks = {path[1:]: pattern for path, pattern in groups(a, b)[0].drafts}
+    assert all(masks.values())
+    assert agree(a, later, **masks)
+    assert not agree(a, template % (noise[0], 7), **masks)
+
+
+def test_nothing_is_drafted_for_a_field_that_only_its_column_tells_apart():
+    (found,) = groups(b"0.5,111,7\n", b"0.5,222,7\n")
+    assert (found.count, found.drafts) == (1, [])
 
 
 def test_what_will_not_decode_is_compared_by_bytes_and_says_so(monkeypatch):

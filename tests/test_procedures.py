@@ -2,6 +2,7 @@
 
 import os
 import stat
+from itertools import product
 
 import pytest
 
@@ -20,8 +21,12 @@ def test_a_run_gets_only_its_inputs_and_a_minimal_environment(box):
     seen = dict(line.split("=", 1) for line in box.kept(run).splitlines())
     assert seen.pop("HOME").startswith(str(box.scratch))
     assert seen == {
-        "PATH": box.env["PATH"], "LANG": "C.UTF-8", "TZ": "UTC",
-        "TOKEN": "s3cret", "A": "1 2", "N": "1",
+        "PATH": box.env["PATH"],
+        "LANG": "C.UTF-8",
+        "TZ": "UTC",
+        "TOKEN": "s3cret",
+        "A": "1 2",
+        "N": "1",
     }
     assert "s3cret" not in box.git("log", "--patch")
     assert box.record(run["id"])["conditions"]["env"] == {"NOTED": "seen"}
@@ -119,8 +124,13 @@ def test_a_run_cannot_change_a_copied_input_and_may_rewrite_it_as_its_output(box
     assert (box.path / "auto.sav").read_text() == "same"
 
 
-@pytest.mark.parametrize("change", ["printf y > data/a", "touch data/new", "rm data/a"])
-@pytest.mark.parametrize("workdir", ["fresh", "in-place"])
+@pytest.mark.parametrize(
+    ("change", "workdir"),
+    [
+        *product(["printf y > data/a", "rm data/a"], ["fresh", "in-place"]),
+        ("touch data/b", "fresh"),
+    ],
+)
 def test_an_input_that_changes_under_the_run_makes_it_void(box, change, workdir):
     box.write("data/a", "x")
     inputs = [{"path": "data", "link": workdir == "fresh"}]
@@ -169,10 +179,9 @@ def test_output_written_through_dev_stdout_or_by_a_child_is_all_there(box):
 
 
 def test_a_fixed_folder_is_the_same_for_every_subject_and_has_one_run_at_a_time(box):
-    box.declare(
-        f"mkdir {box.outside}/busy && ls && pwd && touch x && sleep 0.2 && rmdir {box.outside}/busy # {{n}}",
-        workdir="fixed",
-    )
+    busy = box.outside / "busy"
+    script = f"mkdir {busy} && ls && pwd && touch x && sleep 0.2 && rmdir {busy} # {{n}}"
+    box.declare(script, workdir="fixed")
     clients = [box.start("run", "p", f"n={number}") for number in range(4)]
     outputs = [client.communicate() for client in clients]
     assert [client.returncode for client in clients] == [0] * 4, outputs

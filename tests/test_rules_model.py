@@ -14,6 +14,7 @@ from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier
 
 PARTS = 4
+RAW = "rstuvw"
 
 
 class History:
@@ -22,9 +23,10 @@ class History:
         self.ledger, self.model = Memory(), Reference(ROLES)
         self.seed, self.seen = seed, seen
         self.steps = []
+        self.trouble = 1
 
     def usually(self, common, *rare, chance=0.12):
-        return self.dice.choice(rare) if self.dice.random() < chance else common
+        return self.dice.choice(rare) if self.dice.random() < chance * self.trouble else common
 
     def pick(self, *kinds):
         keys = [key for kind in kinds for key in self.model.all(kind)]
@@ -42,9 +44,7 @@ class History:
         return self.dice.choice(list(ROLES))
 
     def run(self):
-        out = outputs(
-            self.dice.choice("rst"), self.usually("a", "b"), hidden=self.usually(1, 9, 10)
-        )
+        out = outputs(self.dice.choice(RAW), self.usually("a", "b"), hidden=self.usually(1, 9, 10))
         traced = [Instrument(name="t"), Instrument(name="t", must_agree=True)]
         self.offer(
             self.ledger.run(
@@ -62,7 +62,7 @@ class History:
     def rejudge(self):
         key = self.pick("Run")
         if key and (run := self.model.records[key]).outputs:
-            (raw,) = (r for r in "rst" if outputs(r)["out"].raw == run.outputs["out"].raw)
+            (raw,) = (r for r in RAW if outputs(r)["out"].raw == run.outputs["out"].raw)
             out, masks = outputs(raw, self.usually("a", "b")), self.dice.choice("mn")
             self.offer(self.ledger.rejudgement(key, masks, out, signer=self.signer()))
 
@@ -119,8 +119,11 @@ class History:
 
     def play(self, with_policy=True):
         moves = [self.run, self.row, self.rejudge, self.set_aside, self.withdraw, self.policy]
-        for move in self.dice.choices(moves, [8, 7, 3, 4, 1, with_policy], k=45):
-            move()
+        for number in range(48):
+            # Calm spells let rows in, and stormy ones unsettle them.
+            self.trouble = (0.3, 1.5)[number // 12 % 2]
+            corrections = [weight * self.trouble for weight in (3, 3, 1, with_policy)]
+            self.dice.choices(moves, [8, 6, *corrections])[0]()
             found = self.standings(self.ledger.dossier)
             assert found == {k: self.model.standing(k) for k in found}, f"seed {self.seed}"
             self.seen.update(map(str, found.values()))

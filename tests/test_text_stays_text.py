@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from ledgerd.runner.placeholders import Unsafe, command_line
+from ledgerd.runner.placeholders import command_line
+from ledgerd.runner.shell import Unsafe
 
 VALUES = [
     *("$(touch ran)", "`touch ran`", "'; touch ran; '", '"; touch ran; "', "a\ntouch ran", "*"),
@@ -24,6 +25,10 @@ ESCAPES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
         'printf %s "$(printf \'<%s>\' "{v}")"',
         ": \\' \"it's\" # it's\nf() { printf '<%s>' {v}; }; f",
         ["printf", "<%s>", "{v}"],
+        "n=$((1+1)); : `true`; sh -c :; : <<'E'\nit's\nE\nprintf '<%s>' {v} 2>&1",
+        ["bash", "-Eec", "printf '<%s>' {v}"],
+        ["bash", "-c", "-o", "pipefail", "printf '<%s>' {v}"],
+        ["flock", "/dev/null", "-c", "printf '<%s>' {v}"],
         ["sh", "-c", "printf '<%s>' {v}"],
         ["env", "bash", "-o", "pipefail", "-ec", "printf '<%s>' \"{v}\""],
         ["sh", "-c", "printf '<%s>' \"$1\"", "-", "{v}"],
@@ -40,13 +45,29 @@ def test_a_value_arrives_as_one_word_whatever_the_quoting(tmp_path, command):
 
 @pytest.mark.parametrize(
     "command",
-    ["eval echo {v}", "sh -c 'echo {v}'", "cat <<E\n{v}\nE", "echo `echo {v}`", "echo $(({v}))"],
+    [
+        "eval echo {v}",
+        "sh -c 'echo {v}'",
+        "cat <<E\n{v}\nE",
+        "echo `echo {v}`",
+        "bash -ce 'echo {v}'",
+        'flock /dev/null -c "echo {v}"',
+        "eval 'true; echo {v}'",
+    ],
 )
 def test_where_a_shell_would_read_it_again_only_a_plain_value_is_let_in(command):
     done = subprocess.run(command_line(command, {"v": "42"}), capture_output=True, check=True)
     assert done.stdout == b"42\n"
     with pytest.raises(Unsafe, match="env"):
         command_line(command, {"v": "$(touch ran)"})
+
+
+@pytest.mark.parametrize("script", ["n={v}; echo $((n))", "a=(0 42); echo ${a[{v}/42]}"])
+def test_bash_arithmetic_never_gets_a_subscript_to_run(script):
+    words = command_line(["bash", "-c", script], {"v": "42"})
+    assert subprocess.run(words, capture_output=True, check=True).stdout == b"42\n"
+    with pytest.raises(Unsafe, match="subscript"):
+        command_line(["bash", "-c", script], {"v": "b[$(touch ran)]"})
 
 
 def test_nothing_that_a_user_or_a_program_says_becomes_a_trailer_or_an_escape(box):

@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -54,6 +55,9 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # Ends as Ctrl-C does, with an answer.
+            signal.signal(number, signal.default_int_handler)
     words = sys.argv[1:]
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
     reply, is_error = _answer(words)
@@ -62,6 +66,7 @@ def main() -> NoReturn:
             emit(reply.lines, err=is_error)
         if as_json and reply.data:
             click.echo(json.dumps(reply.data, indent=2))
+        sys.stdout.flush()
     except OSError as error:
         # Python would fail again as it exits, and replace the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

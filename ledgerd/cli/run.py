@@ -15,8 +15,7 @@ from ledgerd.workflows.status import rows_in_doubt
 def command(procedure: str, params: tuple[str, ...], number: int) -> Reply:
     """Run a procedure, and record each run as a signed commit.
 
-    Stops at the first run that fails, and exits 1. A run that contests a row is recorded like
-    any other, and the row is shown.
+    Stops at the first run that fails. Exits 1 if one fails, or contests a row.
 
     Example: ledgerd run one-turn save=t20.sav.xz -n 3
     """
@@ -27,4 +26,4 @@ def command(procedure: str, params: tuple[str, ...], number: int) -> Reply:
     contested = [row.id for row in doubted if row.found.dissent]
     data = {"runs": [runs.run_json(r.id, r.run) for r in results], "contests": contested}
     lines = [*runs.trouble_lines(plan, results), *rows.table_lines(doubted)]
-    return Reply(runs.exit_code(results), data, lines)
+    return Reply(max(runs.exit_code(results), int(bool(contested))), data, lines)

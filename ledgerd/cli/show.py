@@ -21,5 +21,5 @@ def command(identifier: str) -> Reply:
     session = options.session()
     shown = show(session, identifier)
     lines = [*details.shown_lines(shown), *rows.spool_lines(shown.status, session.command("flush"))]
-    in_doubt = isinstance(shown.record, Row) and not shown.status.ok
-    return Reply(int(in_doubt), details.shown_json(shown), lines)
+    code = shown.status.code if isinstance(shown.record, Row) else 0
+    return Reply(code, details.shown_json(shown), lines)

@@ -27,26 +27,33 @@ def command(words: tuple[str, ...]) -> Reply:
     data = rows.status_json(found)
     if found.plan:
         others = [rows.row_json(row) for row in found.other_rows]
-        data |= {"certified": found.ok, "subject": found.plan.subject_id, "other_rows": others}
-    return Reply(0 if found.ok else 1, data, _lines(session, found, words))
+        data |= {
+            "certified": found.code == 0,
+            "subject": found.plan.subject_id,
+            "other_rows": others,
+        }
+    return Reply(found.code, data, _lines(session, found, words))
 
 
 def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[Line]:
     yield from rows.table_lines(found.rows + found.other_rows)
-    if found.plan and found.ok:
+    if found.code == 2:
+        yield Styled("cannot tell: a run in the spool may contest a row", "yellow")
+    elif found.plan and found.ok:
         yield Styled(f"{words[0]} is certified for today's inputs", "green")
     elif found.plan:
         known = f"subject {short(found.plan.subject_id)} has {count(found.runs, 'run')}"
         yield Styled(
             f"{words[0]} is not certified for today's inputs, route and masks: {known}", "red"
         )
-        yield f"next: `{session.command('certify', *words)}`"
     elif not words:
         tally = Counter(row.found.standing for row in found.rows)
         parts = [f"{number} {standing}" for standing, number in tally.items()] or ["no rows"]
         yield f"{', '.join(parts)}; {count(found.runs, 'run')} recorded"
-    if not found.plan and (doubted := next((row for row in found.rows if row.in_doubt), None)):
+    if not found.ok and (doubted := next((row for row in found.rows if row.in_doubt), None)):
         show = session.command("show", short(doubted.id))
         withdraw = session.command("withdraw", short(doubted.id), "--why", "the cause")
         yield f"next: `{show}` says why; `{withdraw}` ends the row"
+    elif not found.ok:
+        yield f"next: `{session.command('certify', *words)}`"
     yield from rows.spool_lines(found, session.command("flush"))

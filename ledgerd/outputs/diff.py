@@ -1,7 +1,7 @@
 """Finds the leaves at which two runs' outputs differ once the masks are applied."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ledgerd.outputs.judge import Judge, NotKept, Piece
@@ -28,6 +28,7 @@ class Difference(NamedTuple):
     b: str | None
     is_line: bool = False
     note: str = ""
+    agreeing_lines: Sequence[str] = ()
 
 
 def differences(
@@ -78,7 +79,9 @@ def _files(judge: Judge, left: Piece, right: Piece) -> Iterator[Difference]:
         return
     assert a is not None and b is not None, "a hidden piece is skipped before it is decoded"
     if found := list(_nodes(left.name, path, a, b)):
-        yield from found
+        pairs = zip(a.children, b.children, strict=False) if a.kind == "text" else ()
+        same = [shown_text(ours[1]) for ours, theirs in pairs if ours == theirs]
+        yield from (difference._replace(agreeing_lines=same) for difference in found)
     elif not (left.position or left.choice):
         note = (
             "same data, other bytes (a gzip header, spacing): cure it at the source, as with "

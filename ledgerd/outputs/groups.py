@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cache
 
 from ledgerd.outputs import paths
 from ledgerd.outputs.diff import Difference
+from ledgerd.outputs.line_masks import hides_any, line_patterns
 from ledgerd.records.text import is_unicode
 
 _MOST_DRAFTS = 8
@@ -63,58 +64,21 @@ def _common_path(members: list[Difference]) -> str:
 
 
 def _line_drafts(path: str, members: list[Difference]) -> list[tuple[str, str]]:
-    """Ignoring `/*` would hide the whole text, so hide the words that vary, or single lines."""
-    patterns: dict[str, None] = {}
-    lines: dict[str, None] = {}
+    """Ignoring `/*` would hide the whole text, so hide the fields that vary, or single lines."""
+    drafts: dict[str, dict[str, None]] = defaultdict(dict)
+
+    @cache
+    def is_too_wide(pattern: str) -> bool:
+        return hides_any(pattern, members[0].agreeing_lines)
+
     for member in members:
-        if found := _line_patterns(member.a, member.b):
-            patterns |= dict.fromkeys(found)
-        else:
-            lines[_pointer(member)] = None
-    if len(patterns) + len(lines) > _MOST_DRAFTS:
-        return []
-    return ([(path, "|".join(patterns))] if patterns else []) + [(line, "") for line in lines]
-
-
-def _line_patterns(a: str | None, b: str | None) -> list[str]:
-    """A pattern for each stretch of words that differ, tied to the word before it."""
-    if a is None or b is None or not is_unicode(a + b):
-        return []
-    ours, theirs = a.split(), b.split()
-    if len(ours) != len(theirs):
-        return []
-    patterns = []
-    for differs, run in groupby(range(len(ours)), key=lambda at: ours[at] != theirs[at]):
-        stretch = list(run)
-        if differs:
-            shapes = [_shape(ours[at], theirs[at]) for at in stretch]
-            before = _shape(*[ours[stretch[0] - 1]] * 2) + r"\s+" if stretch[0] else r"^\s*"
-            patterns.append(before + r"\s+".join(shapes))
-    fits = all("…" not in p and re.search(p, a) and re.search(p, b) for p in patterns)
-    rest = [re.sub("|".join(patterns), "\0", line) for line in (a, b)]
-    return patterns if fits and rest[0] == rest[1] else []
-
-
-def _shape(a: str, b: str) -> str:
-    """Matches both words. Every number is let go: a minute that agreed today will not later."""
-    ours, theirs = (re.findall(r"\w+|\W", word) for word in (a, b))
-    if len(ours) != len(theirs):
-        return r"\S+"
-    shape = ""
-    for left, right in zip(ours, theirs, strict=True):
-        literals = [r"\d+".join(map(re.escape, re.split(r"\d+", token))) for token in (left, right)]
-        if literals[0] == literals[1] and (left == right or not _looks_random(left)):
-            shape += literals[0]
-        elif re.fullmatch(r"\w+", left + right):
-            shape += r"\w+"
-        else:
-            return r"\S+"
-    return shape
-
-
-def _looks_random(token: str) -> bool:
-    return (
-        len(token) >= 6
-        and not token.isdigit()
-        and re.fullmatch(r"(0x)?[0-9a-f]+", token) is not None
-    )
+        patterns = line_patterns(member.a, member.b)
+        if patterns == []:
+            return []
+        for pattern in patterns or [""]:
+            drafts[path if pattern and not is_too_wide(pattern) else _pointer(member)][pattern] = (
+                None
+            )
+        if sum(map(len, drafts.values())) > _MOST_DRAFTS:
+            return []
+    return [(key, "" if "" in found else "|".join(found)) for key, found in drafts.items()]

@@ -17,7 +17,7 @@ from ledgerd.outputs.paths import Position
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import MaskSet, Output
 
-# A compressed empty file is no larger, even with a long file name in its header.
+# Blank lines or a compressed empty file are no larger, even with a file name in a header.
 _MAYBE_EMPTY = 512
 _TREES = ("folder", "files")
 
@@ -114,9 +114,11 @@ class Judge:
         return piece.member.sha256, int(not self._is_empty(piece.member)), decoder
 
     def _is_empty(self, member: Member) -> bool:
+        if member.kind == "link":
+            return True  # It names data, and holds none.
         if 0 < member.size <= _MAYBE_EMPTY:
             with suppress(Undecodable, NotKept):
-                return not compression.unwrap(self.fetch(member.sha256))[0]
+                return not compression.unwrap(self.fetch(member.sha256))[0].strip()
         return member.size == 0
 
 

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ledgerd import disk
-from ledgerd.records.codec import MAX_RECORD
+from ledgerd.records.codec import MAX_RECORD, Malformed, parse
 from ledgerd.records.ids import sha256
+from ledgerd.records.model import Run
 
 _ROOM = 64 << 10
 
@@ -85,8 +86,8 @@ class Spool:
     def waiting(self) -> list[Path]:
         return _listing(self.ready)
 
-    def pending(self) -> int:
-        return len(self.waiting()) + sum(1 for _ in self._abandoned())
+    def pending(self) -> list[Path]:
+        return [*self.waiting(), *(path for path, _ in self._abandoned())]
 
     def park(self, path: Path, reason: str) -> None:
         target = disk.make_folder(self.parked) / path.name
@@ -107,6 +108,18 @@ class Spool:
                     free = disk.try_lock(file.fileno())
                     if free and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                         yield path, file
+
+
+def read_run(path: Path, record_id: str | None = None) -> tuple[bytes, Run]:
+    if path.is_symlink() or not path.is_file():
+        raise Malformed("it is not a regular file")
+    with path.open("rb") as file:
+        data = file.read(MAX_RECORD + 1)
+    if record_id not in (None, sha256(data)):
+        raise Malformed("its bytes do not match the ID in its name")
+    if not isinstance(record := parse(data), Run):
+        raise Malformed("it is another kind of record")
+    return data, record
 
 
 def _listing(folder: Path) -> list[Path]:

@@ -8,14 +8,15 @@ from typing import TypeVar
 
 from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
-from ledgerd.records import codec, ids, sshsig
-from ledgerd.records.codec import MAX_RECORD, Malformed, TooNew
-from ledgerd.records.model import Role, Run
+from ledgerd.records import ids, sshsig
+from ledgerd.records.codec import Malformed, TooNew
+from ledgerd.records.model import Role
 from ledgerd.records.text import visible
 from ledgerd.repo import audit, keys
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
 from ledgerd.repo.home import Home
+from ledgerd.repo.spool import read_run
 from ledgerd.rules import policy as policies
 from ledgerd.rules.state import State
 
@@ -98,7 +99,7 @@ class Writer:
             return False  # Parked on an earlier try.
         record_id = path.stem.rpartition("-")[2]
         try:
-            data, run = _read_spooled(path, record_id)
+            data, run = read_run(path, record_id)
             if run.signer != self.name:
                 self.held[record_id] = (run.subject, f"it needs the key of {run.signer}")
                 return False
@@ -123,15 +124,3 @@ def publish_signers(git: Git, state: State, final_path: Path) -> None:
     if not file.exists() or file.read_bytes() != content:
         disk.write_atomically(file, content)
     git.configure("gpg.ssh.allowedSignersFile", str(final_path / ids.SIGNERS_FILE))
-
-
-def _read_spooled(path: Path, record_id: str) -> tuple[bytes, Run]:
-    if path.is_symlink() or not path.is_file():
-        raise Malformed("it is not a regular file")
-    with path.open("rb") as file:
-        data = file.read(MAX_RECORD + 1)
-    if ids.sha256(data) != record_id:
-        raise Malformed("its bytes do not match the ID in its name")
-    if not isinstance(record := codec.parse(data), Run):
-        raise Malformed("it is another kind of record")
-    return data, record

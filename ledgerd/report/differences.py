@@ -16,7 +16,8 @@ from ledgerd.runner.plan import Plan
 
 _MOST_GROUPS = 20
 _WIDTH = 60
-_WHY = '"say why this varies"'
+# True even if it is signed as it stands.
+_WHY = "varies; cause not yet known"
 
 
 def groups_json(groups: list[Group]) -> list[dict[str, Any]]:
@@ -61,18 +62,15 @@ def paste_lines(groups: list[Group], plan: Plan) -> Iterator[Line]:
             words = ["--mask-pattern", key, pattern] if pattern else ["--mask", key]
             yield f"  {shlex.join(words)}"
         return
-    name = plan.procedure.name
-    has_table = bool(plan.procedure.masks)
-    yield f"{advice} To do so, {'add to this table of' if has_table else 'add to'} ledgerd.toml:"
+    name, old = plan.procedure.name, plan.procedure.masks
+    # The whole table, since it replaces any that the procedure has or extends.
+    yield f"{advice} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
     yield ""
     yield f"[procedures.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _string(name)}.masks]"
-    for key, pattern in drafts.items():
-        value = (
-            f"{{ pattern = {_string(pattern, literal=True)}, why = {_WHY} }}" if pattern else _WHY
-        )
-        yield f"{_string(key)} = {value}" + (
-            "  # in place of the old" if key in plan.mask_set.masks else ""
-        )
+    for key, pattern in ({key: mask.pattern for key, mask in old.items()} | drafts).items():
+        why = _string(plan.procedure.reasons.get(key, _WHY))
+        value = f"{{ pattern = {_string(pattern, literal=True)}, why = {why} }}" if pattern else why
+        yield f"{_string(key)} = {value}"
 
 
 def _drafts(groups: list[Group], mask_set: MaskSet, outputs: list[str]) -> dict[str, str]:

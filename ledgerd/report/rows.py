@@ -92,6 +92,8 @@ def remarks(status: RowStatus) -> Iterator[str]:
     for run in set_aside_runs(status):
         aside = dossier.set_asides[key := dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
+    if any("strays" in run.conditions for run in status.evidence):
+        yield "its runs left processes behind, which were killed: their work may be unfinished"
     if status.executables > 1:
         yield f"its evidence spans {status.executables} different executables"
 

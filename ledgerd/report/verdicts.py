@@ -16,6 +16,7 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 def certification_reply(done: Certification) -> Reply:
     row = done.row
     warnings = list(runs.mask_warnings(row.evidence if row else [r.run for r in done.new_runs]))
+    warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
         warnings.append(
             f"these runs fell within {DEFAULT_GAP:g} s, so a clock in the outputs could have "
@@ -78,8 +79,7 @@ def check_reply(done: Checked) -> Reply:
         "sensitive_to": [],
         "recorded": done.recorded,
         "runs": [runs.run_json(r.id if done.recorded else None, r.run) for r in done.runs],
-        "earlier_dissent": done.earlier_dissent,
-        "refusal": refusal_json(done.hollow),
+        "refusal": refusal_json(done.refusal),
         "warnings": warnings,
     }
     code = {True: 0, False: 1, None: 2}[done.repeats]
@@ -91,21 +91,15 @@ def _check_lines(done: Checked, warnings: list[str]) -> Iterator[Line]:
     yield from (Styled(f"warning: {text}", "yellow") for text in warnings)
     made, last = count(len(done.runs), "run"), done.runs[-1].run
     outcomes = Counter(result.run.outcome for result in done.runs)
-    if done.hollow:
-        yield Styled(f"cannot tell: {done.hollow.message}", "yellow")
-        yield f"next: {done.hollow.advice}"
-    elif last.end != "complete":
-        yield Styled(f"{'cannot tell' if last.end == 'void' else 'no'}: a run is {last.end}", "red")
-    elif done.repeats:
+    if done.repeats:
         yield Styled(f"repeats: {made} in fresh processes gave one outcome", "green")
-    elif len(outcomes) > 1:
-        yield Styled(f"does not repeat: {made} gave {len(outcomes)} outcomes", "red")
     else:
-        earlier = listed([short(key) for key in done.earlier_dissent])
-        yield Styled(
-            f"does not repeat: these {made} agree, but recorded run {earlier} differs", "red"
-        )
+        why = f"{made} gave {len(outcomes)} outcomes" if last.outcome else f"a run is {last.end}"
+        verdict = "cannot tell" if done.repeats is None else "does not repeat"
+        yield Styled(f"{verdict}: {done.refusal.message if done.refusal else why}", "red")
     yield from differences.group_lines(done.groups)
     yield from differences.paste_lines(done.groups, done.plan)
+    if done.refusal:
+        yield f"next: {done.refusal.advice}"
     if not (done.recorded or done.plan.procedure.ad_hoc):
         yield "There is no ledger, so these runs are not recorded. `ledgerd init` makes one."

@@ -107,7 +107,8 @@ def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
 def describe_dissent(dossier: Dossier, run_id: str, verdict: Verdict, masks: str) -> str:
     run = dossier.runs[run_id]
     if verdict is Verdict.FAILED:
-        what = f"failed ({run.cause})"
+        again = [r for r in dossier.rejudgements.values() if (r.run, r.masks) == (run_id, masks)]
+        what = f"failed ({run.cause or next(record.cause for record in again if record.cause)})"
     elif verdict is Verdict.UNJUDGED:
         what = "was made under other masks and is not judged under these"
     elif run.masks == masks:

@@ -78,21 +78,26 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
         if run.masks == masks:
             return Verdict.AGREES if run.outcome == outcome else Verdict.DIFFERS
         # Any rejudgement can convict, so that their order never matters.
-        if any(record.outcome != outcome for record in opinions[run_id]):
-            return Verdict.DIFFERS
+        if against := [record for record in opinions[run_id] if record.outcome != outcome]:
+            return Verdict.DIFFERS if all(r.outcome for r in against) else Verdict.FAILED
         if any(not dossier.state.policy.revoked(record.signer) for record in opinions[run_id]):
             return Verdict.AGREES
         return Verdict.UNJUDGED
 
     runs = {key: run for key, run in dossier.runs.items() if run.end != "void"}
     found = {key: judge(key, run) for key, run in runs.items()}
-    vouched = {
-        raw_outputs(run)
-        for key, run in runs.items()
-        if found[key] is Verdict.AGREES and _trusted(dossier, key)
-    }
+    twins = defaultdict(list)
     for key, run in runs.items():
-        if found[key] is Verdict.UNJUDGED and raw_outputs(run) in vouched:
+        if found[key] is Verdict.AGREES and _trusted(dossier, key):
+            twins[raw_outputs(run)].append(run)
+    judged = [*runs.values(), *(record for each in opinions.values() for record in each)]
+    fail_on = next((record.mask_set.fail_on for record in judged if record.masks == masks), "")
+    for key, run in runs.items():
+        # Equal outputs say nothing of logs that were never searched for this fail_on.
+        searched = fail_on in ("", run.mask_set.fail_on)
+        if found[key] is Verdict.UNJUDGED and any(
+            searched or (run.logs and run.logs == twin.logs) for twin in twins[raw_outputs(run)]
+        ):
             found[key] = Verdict.AGREES
     return found
 

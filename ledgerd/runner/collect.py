@@ -1,9 +1,9 @@
 """Finds what a run wrote, and refuses whatever was there before it."""
 
 import os
-import re
 import stat
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from ledgerd.outputs import manifest
@@ -11,7 +11,7 @@ from ledgerd.outputs.manifest import EMPTY, Member
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.records.text import bounded, listed
-from ledgerd.runner import files, sources
+from ledgerd.runner import files, signals
 from ledgerd.runner.files import BadFile, Found
 
 _MAX_NOTED = 200
@@ -30,12 +30,9 @@ class Collector:
         """Manifests and signals, which are small, and which explain a difference."""
         self._specs = specs
         self._inputs = inputs
-        self._before = {
-            found.name: found.written
-            for spec in specs.values()
-            for top in self._tops(spec, missing_ok=True)
-            for found in self._walk(top)
-        }
+        old = [(spec, top) for spec in specs.values() for top in self._tops(spec, missing_ok=True)]
+        self._before = {found.name: found.written for _, top in old for found in self._walk(top)}
+        self._old_logs = {top.name: files.member(top, "") for spec, top in old if spec.pattern}
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
@@ -46,7 +43,7 @@ class Collector:
         elif not (tops := self._written(spec)):
             return unmasked("absent", EMPTY, 0)
         if spec.globs:
-            found = {f.name: f for top in tops for f in self._new(top) if not f.is_folder}
+            found = {f.name: f for f in self._contents(tops) if not f.is_folder}
             return self._listing(name, "files", found, "")
         if len(tops) > 1:
             names = listed([repr(top.name) for top in tops], 3)
@@ -55,7 +52,7 @@ class Collector:
         if spec.pattern:
             return self._signal(name, spec, top)
         if top.is_folder:
-            inner = {files.below(f.name, top.name): f for f in self._new(top) if f is not top}
+            inner = {files.below(f.name, top.name): f for f in self._contents(tops) if f is not top}
             return self._listing(name, "folder", inner, top.name)
         member = self._keep(name, top, "")
         path = "" if spec.stream else top.name
@@ -64,7 +61,7 @@ class Collector:
     def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
         tops = []
         for pattern in filter(None, (spec.path, *spec.globs)):
-            for name in files.expand(self.folder, pattern, False, sources.is_private):
+            for name in files.expand(self.folder, pattern, False, _is_repository):
                 path = Path(os.path.realpath(self.folder / name))
                 if not path.is_relative_to(self.folder):
                     raise BadFile(f"{name!r} leaves the run's folder through a link")
@@ -83,27 +80,42 @@ class Collector:
             if not spec.optional:
                 raise BadFile(f"{pattern!r} was not written")
         # One file may be picked from among older ones. A set is new throughout, or is stale.
-        return [
-            top for top in tops if top in written or (spec.globs and top.name not in self._inputs)
-        ]
+        return tops if spec.globs else written
 
     def _walk(self, top: Found) -> list[Found]:
-        return list(files.walk(top, False, sources.is_private))
+        return list(files.walk(top, False, lambda _: False))
 
     def _is_new(self, found: Found) -> bool:
         if found.is_folder:
             return found.name not in self._before
         return self._before.get(found.name) != found.written
 
-    def _new(self, top: Found) -> list[Found]:
-        """What is in a folder, less the inputs that the run left alone."""
-        kept = []
-        for found in self._walk(top):
-            if found.is_folder or self._is_new(found):
-                kept.append(found)
-            elif found.name not in self._inputs:
+    def _contents(self, tops: list[Found]) -> list[Found]:
+        """Inputs that the run left alone are compared too, so that it shows which it deleted."""
+        every = [found for top in tops for found in self._walk(top)]
+        old = [found for found in every if not (found.is_folder or self._is_new(found))]
+        has_news = any(f.stat.st_size and not f.is_folder and self._is_new(f) for f in every)
+        for found in old:
+            if found.name not in self._inputs or not has_news:
                 raise _stale(found)
-        return kept
+        for found in every:
+            if stat.S_ISLNK(found.stat.st_mode):
+                self._check_link(found)
+        return every
+
+    def _check_link(self, link: Found) -> None:
+        """A link is compared by its text, which says nothing of a file that the run wrote."""
+        target = Path(os.path.realpath(link.path))
+        if not (target.is_relative_to(self.folder) and os.path.exists(target)):
+            return
+        name = str(target.relative_to(self.folder))
+        if name not in self._inputs and not any(map(target.is_relative_to, self._compared)):
+            raise BadFile(f"{link.name!r} links to {name!r}, which is not among the outputs")
+
+    @cached_property
+    def _compared(self) -> list[Path]:
+        whole = [spec for spec in self._specs.values() if not spec.pattern]
+        return [top.path for spec in whole for top in self._tops(spec)]
 
     def _keep(self, name: str, found: Found, path: str) -> Member:
         member = files.member(found, path)
@@ -121,20 +133,15 @@ class Collector:
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
-        matches = list(re.finditer(spec.pattern, read_text(source.path), re.MULTILINE))
-        if not matches and spec.optional:
+        before = None if spec.stream else self._old_logs.get(source.name)
+        value = signals.last_match(spec.pattern, signals.read_text(source.path, before))
+        if value is None and spec.optional:
             return unmasked("absent", EMPTY, 0)
-        if not matches:
-            raise BadFile(f"its pattern matches nothing in {source.name}")
-        last = matches[-1]
-        value = " ".join(part for part in last.groups() if part) if last.re.groups else last[0]
+        if value is None:
+            raise BadFile(f"its pattern matches nothing that the run wrote to {source.name}")
         data = value.encode("utf-8", "surrogateescape")
         self.always_kept[sha256(data)] = data
         return unmasked("signal", sha256(data), len(data), value=value)
-
-
-def read_text(path: Path) -> str:
-    return path.read_bytes().decode("utf-8", "surrogateescape")
 
 
 def unmasked(
@@ -155,3 +162,7 @@ def unmasked(
 
 def _stale(found: Found) -> BadFile:
     return BadFile(f"{found.name!r} is stale: it was there before, and the run did not write it")
+
+
+def _is_repository(name: str) -> bool:
+    return name in (".git", ".ledger")

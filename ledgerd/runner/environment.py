@@ -9,6 +9,7 @@ from ledgerd.records.text import bounded, clip
 from ledgerd.runner import placeholders
 from ledgerd.runner.placeholders import Values
 from ledgerd.runner.procedure import Procedure, Value
+from ledgerd.runner.shell import Unsafe
 
 _VERSION_SECONDS = 120
 
@@ -29,7 +30,7 @@ def environment(procedure: Procedure, values: Values, home: Path) -> dict[str, s
 def command_line(procedure: Procedure, key: str, command: Value, values: Values) -> list[str]:
     try:
         words = placeholders.command_line(command, values)
-    except placeholders.Unsafe as error:
+    except Unsafe as error:
         raise procedure.problem(key, str(error)) from error
     if not words:
         raise procedure.problem(key, "is empty once its parameters are filled in")

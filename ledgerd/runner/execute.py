@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd import __version__, stamps
-from ledgerd.outputs.judge import Judge, NotKept, first_failure
+from ledgerd.outputs.judge import Judge, first_failure
 from ledgerd.progress import Progress
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import EXIT_OUTPUT, Run
@@ -18,13 +18,15 @@ from ledgerd.records.text import bounded, clip
 from ledgerd.repo.kept import Kept
 from ledgerd.repo.spool import Spool
 from ledgerd.runner import environment, files, linux, placeholders
-from ledgerd.runner.collect import Blobs, Collector, read_text, unmasked
+from ledgerd.runner.collect import Blobs, Collector, unmasked
 from ledgerd.runner.files import BadFile
 from ledgerd.runner.launch import Ending, Stop, deferred_stop, launch
 from ledgerd.runner.plan import Plan
+from ledgerd.runner.signals import read_text
 from ledgerd.runner.workdir import Workspace, workspace
 
 _TAIL_BYTES = 8192
+_NOT_RUN = (126, 127)
 
 
 @dataclass
@@ -108,6 +110,7 @@ class _Attempt:
         self._observe(result)
         if ending.strays:
             self.progress.note("the command left processes running, which were killed")
+            update(conditions={**result.run.conditions, "strays": "killed"})
         if cause := self._void(ending):
             update(cause=clip(cause, 300))
             return
@@ -117,7 +120,7 @@ class _Attempt:
             update(**({} if cause else self._judged(ending)))
         except BadFile as error:
             cause = str(error)
-        except (OSError, NotKept, MemoryError) as error:
+        except Exception as error:
             cause = f"its outputs could not be read: {error!r}"
         update(end="failed" if cause else "complete", cause=clip(cause, 300) if cause else None)
         update(logs=self._keep(complete=not cause))
@@ -150,7 +153,9 @@ class _Attempt:
             return f"stopped by the operator with {ending.stopped_by}"
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"
-        changed = next(filter(None, (source.changed() for source in self.space.watched)), None)
+        # A new file in the project is the run's own doing, and must not void a run that dissents.
+        may_grow = self.procedure.workdir == "in-place"
+        changed = next(filter(None, (s.changed(may_grow) for s in self.space.watched)), None)
         return f"input {changed!r} changed during the run" if changed else None
 
     def _failure(self, ending: Ending, result: Result) -> str | None:
@@ -160,6 +165,8 @@ class _Attempt:
         if wanted != "any" and ending.status != wanted:
             how = "exit" if ending.status >= 0 else "killed by"
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
+        if wanted == "any" and ending.status in _NOT_RUN:
+            return f"exit {ending.exit}, which means that a program could not be run"
         if failure := first_failure(
             self.procedure.fail_on, lambda name: read_text(self.logs[name])
         ):

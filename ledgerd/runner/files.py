@@ -16,6 +16,8 @@ from ledgerd.records.ids import sha256
 
 Skip = Callable[[str], bool]
 
+_MAX_DEPTH = 200
+
 
 class BadFile(Exception):
     """A file that cannot be an input or an output. The message names it and says why."""
@@ -73,8 +75,11 @@ def walk(top: Found, follow: bool, skip: Skip, *above: Found) -> Iterator[Found]
             yield from walk(look(path, name, follow), follow, skip, *above, top)
 
 
-def expand(base: Path, pattern: str, follow: bool, skip: Skip) -> list[str]:
-    """What a pattern matches, as in a shell with `**`. A name that exists is taken literally."""
+def expand(base: Path, pattern: str, is_input: bool, skip: Skip) -> list[str]:
+    """What a pattern matches. A name that exists is taken literally.
+
+    For an input, `**` follows links and wildcards pass over dot files. For an output, neither.
+    """
     if os.path.lexists(base / pattern):
         return [pattern]
 
@@ -84,11 +89,12 @@ def expand(base: Path, pattern: str, follow: bool, skip: Skip) -> list[str]:
             _check_no_loop(here, above)
             yield from descend(here, rest or ["*"])
         for name, path in _children(here):
-            if not _fits(path.name, segment) or (has_wildcard(segment) and skip(name)):
+            hidden = is_input and path.name.startswith(".") and not segment.startswith(".")
+            if hidden or not _fits(path.name, segment) or (has_wildcard(segment) and skip(name)):
                 continue
             if not rest and segment != "**":
                 yield name
-            elif os.path.isdir(path) and (follow or segment != "**" or not path.is_symlink()):
+            elif os.path.isdir(path) and (is_input or segment != "**" or not path.is_symlink()):
                 onward = segments if segment == "**" else rest
                 yield from descend(look(path, name), onward, *above, here)
 
@@ -96,7 +102,7 @@ def expand(base: Path, pattern: str, follow: bool, skip: Skip) -> list[str]:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Whether `expand` would find this name, if it existed."""
+    """Whether `expand` would find this name as an output, if it existed."""
 
     def fit(names: list[str], segments: list[str]) -> bool:
         if not (names and segments):
@@ -133,11 +139,12 @@ def below(name: str, top: str) -> str:
 
 
 def _fits(name: str, segment: str) -> bool:
-    hidden = name.startswith(".") and not segment.startswith(".")
-    return name == segment or (not hidden and fnmatchcase(name, segment))
+    return name == segment or fnmatchcase(name, segment)
 
 
 def _check_no_loop(folder: Found, above: tuple[Found, ...]) -> None:
+    if len(above) > _MAX_DEPTH:
+        raise BadFile(f"{above[0].name!r} has folders nested over {_MAX_DEPTH} deep")
     if folder.is_folder and any(os.path.samestat(folder.stat, outer.stat) for outer in above):
         raise BadFile(f"{folder.name!r} is a link loop: it leads back to a folder that holds it")
 

@@ -60,11 +60,11 @@ class Source:
         size = sum(member.size for member in members)
         return Input(name=bounded(self.name), type=self.shape, sha256=digest, size=size)
 
-    def changed(self) -> str | None:
+    def changed(self, may_grow: bool = False) -> str | None:
         """The first file that is not as it was when it was hashed."""
         try:
             now = {found.name: found for found in self._scan()}
-            for name in self.found | now:
+            for name in self.found if may_grow else self.found | now:
                 if name not in now or name not in self.found or not self._same(now[name]):
                     return name
         except BadFile:

@@ -16,7 +16,7 @@ from ledgerd.records.model import Process
 from ledgerd.runner import linux
 
 _TICK = 0.05
-# How long the command's children get to close its output, once it has exited.
+# How long the command's children get to finish, once it has exited.
 _GRACE = 2.0
 # Kills the group if ledgerd dies, even by SIGKILL: its pipe then closes without a second line.
 _GUARD = 'read -r group || exit; read -r _ || kill -s KILL -- "-$group"'
@@ -101,9 +101,8 @@ def launch(
         try:
             guard.stdin.write(b"%d\n" % child.pid)
             ending = Ending(linux.identify(child.pid))
-            _pump(ending, {child.stdout: out, child.stderr: err}, timeout, stop, on_output)
+            _pump(child, ending, {child.stdout: out, child.stderr: err}, timeout, stop, on_output)
         finally:
-            # Before the child is reaped, so that its number cannot have passed to another group.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             with suppress(BrokenPipeError):
@@ -113,6 +112,7 @@ def launch(
 
 
 def _pump(
+    child: "subprocess.Popen[bytes]",
     ending: Ending,
     copies: dict[IO[bytes], IO[bytes]],
     timeout: float | None,
@@ -123,7 +123,7 @@ def _pump(
     with selectors.DefaultSelector() as selector:
         for pipe, log in copies.items():
             selector.register(pipe, selectors.EVENT_READ, log)
-        while exited is None or selector.get_map():
+        while exited is None or selector.get_map() or linux.group_is_alive(child.pid):
             if not selector.get_map():
                 # Its output is closed, so the exit is usually a moment away.
                 time.sleep(nap := min(nap * 2, _TICK))
@@ -139,19 +139,15 @@ def _pump(
                     ending.trouble = error
                     return
             now = time.monotonic()
-            if exited is None and _has_exited(ending.process.pid):
+            if exited is None and child.poll() is not None:
                 exited = now
             if exited is None:
                 ending.stopped_by = stop.signal
                 ending.timed_out = timeout is not None and now - began > timeout
             else:
-                ending.strays = now - exited > _GRACE and bool(selector.get_map())
+                ending.strays = now - exited > _GRACE
             if ending.stopped_by or ending.timed_out or ending.strays:
                 return
-
-
-def _has_exited(pid: int) -> bool:
-    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def _signal_name(number: int) -> str:

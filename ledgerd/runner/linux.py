@@ -15,9 +15,29 @@ _NO_RANDOMIZE = 0x0040000
 
 def identify(pid: int) -> Process:
     """Of a child that has not been reaped. PIDs, start times and namespaces each repeat alone."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    fields = _stat(Path(f"/proc/{pid}"))
     boot, namespace = boot_and_namespace()
     return Process(boot=boot, namespace=namespace, pid=pid, start=int(fields[19]))
+
+
+def group_is_alive(group: int) -> bool:
+    with suppress(PermissionError):
+        try:
+            os.killpg(group, 0)
+        except ProcessLookupError:
+            return False
+    # Zombies answer too, and a container may have no init to reap them.
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            state, _, its_group = _stat(folder)[:3]
+            if int(its_group) == group and state != b"Z":
+                return True
+    return False
+
+
+def _stat(folder: Path) -> list[bytes]:
+    """The fields after the process's name, which may hold anything."""
+    return (folder / "stat").read_bytes().rpartition(b")")[2].split()
 
 
 @cache

@@ -1,5 +1,7 @@
 """A procedure with its parameters and today's inputs: everything that is known before a run."""
 
+import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,16 +54,20 @@ class Plan:
         return ids.masks_id(self.mask_set)
 
 
-def make_plan(procedure: Procedure, given: dict[str, list[str]], lookup: sources.Lookup) -> Plan:
+def make_plan(
+    procedure: Procedure, given: dict[str, list[str]], lookup: sources.Lookup, own: list[Path]
+) -> Plan:
+    """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
     resolver = sources.Resolver(procedure, params.bind(procedure, given), set(given), lookup)
     # File parameters first: outputs may name them, and the other inputs must leave outputs out.
     for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
         if not procedure.ad_hoc and (m := placeholders.whole(spec.path)) and m[1] != "root":
             resolver.add("inputs", spec, sources.is_private)
     outputs = _outputs(procedure, resolver.values)
-    skip = _left_out(procedure, outputs)
-    ordered = [found for spec in procedure.inputs for found in resolver.add("inputs", spec, skip)]
-    stdin = resolver.add("stdin", InputSpec(procedure.stdin), skip) if procedure.stdin else []
+    left_out = _left_out(procedure, outputs, own)
+    ordered = [s for spec in procedure.inputs for s in resolver.add("inputs", spec, left_out(spec))]
+    piped = InputSpec(procedure.stdin)
+    stdin = resolver.add("stdin", piped, left_out(piped)) if procedure.stdin else []
     if procedure.stdin and [source.shape for source in stdin] != ["file"]:
         raise procedure.problem("stdin", "must be one file")
     resolver.check_no_overlap()
@@ -107,6 +113,8 @@ def _outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, Output
             paths = [path for text in (spec.path, *spec.globs) if text for path in filled(text)]
         except BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
+        if not (paths or spec.stream):
+            raise procedure.problem("outputs", f"output {name!r} is an empty list")
         if spec.path and len(paths) == 1:
             outputs[name] = structs.replace(spec, path=paths[0])
         elif spec.pattern and not spec.stream:
@@ -116,23 +124,31 @@ def _outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, Output
     return outputs
 
 
-def _left_out(procedure: Procedure, outputs: dict[str, OutputSpec]) -> Skip:
-    """What a folder or a glob among the inputs does not take in."""
+def _left_out(
+    procedure: Procedure, outputs: dict[str, OutputSpec], own: list[Path]
+) -> Callable[[InputSpec], Skip]:
+    """What a folder or a glob among the inputs does not take in.
+
+    Each of these would start a new subject when it changed, and so escape the old one's dissent.
+    """
     root = procedure.root
-    names = set()
+    names = {str(path.relative_to(root)) for path in own if path.is_relative_to(root)}
     if not procedure.ad_hoc:
-        # Else an edit of the masks would start a new subject, and so escape the old one's dissent.
         names.add(Path(procedure.origin.file).name)
     elif procedure.inputs == [InputSpec(".")]:
         names |= unignored.ignored(root)
-    patterns = [path for spec in outputs.values() for path in (spec.path, *spec.globs) if path]
-    if not (procedure.ad_hoc or procedure.workdir == "in-place"):
-        patterns = []
-    return lambda name: (
-        name in names
-        or sources.is_private(name)
-        or any(files.matches(name, pattern) for pattern in patterns)
-    )
+    written = {path for spec in outputs.values() for path in (spec.path, *spec.globs) if path}
+
+    def skip_for(spec: InputSpec) -> Skip:
+        # The same glob on both sides means files that are changed where they are.
+        patterns = written - {posixpath.normpath(spec.path)}
+        return lambda name: (
+            name in names
+            or sources.is_private(name)
+            or any(files.matches(name, pattern) for pattern in patterns)
+        )
+
+    return skip_for
 
 
 def _check_size(plan: Plan) -> None:

@@ -103,5 +103,5 @@ class Resolver:
 
 
 def is_private(name: str) -> bool:
-    """Folders that change with every commit, so that no subject holding them would ever repeat."""
-    return name.rpartition("/")[2] in (".git", ".ledger")
+    """Folders that change by themselves. A subject that held one would lose its dissent."""
+    return name.rpartition("/")[2] in (".git", ".ledger", "__pycache__")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -66,14 +67,13 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
 
 
 def remove(path: Path) -> None:
-    """Also where the run left folders that cannot be written to."""
-    with suppress(OSError):
-        for parent, folders, _ in os.walk(path):
-            for name in folders:
-                if not os.path.islink(folder := os.path.join(parent, name)):
-                    with suppress(OSError):
-                        os.chmod(folder, 0o700)
-    shutil.rmtree(path, ignore_errors=True)
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        # The run left folders that cannot be written to, or that nest too deep for Python.
+        for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            with suppress(OSError):
+                subprocess.run([*words, "--", path], capture_output=True, check=False)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec import structs
 
@@ -20,6 +21,7 @@ from ledgerd.rules.state import Dossier
 from ledgerd.runner import facts as row_facts
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
+from ledgerd.workflows import advice
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
 from ledgerd.workflows.runs import DEFAULT_GAP, record_runs
@@ -45,6 +47,7 @@ class Request:
 class Certification:
     plan: Plan
     new_runs: list[Result]
+    parked: list[Path]
     rejudged: Rejudged = field(default_factory=Rejudged)
     row: RowStatus | None = None
     is_new: bool = False
@@ -65,7 +68,7 @@ def certify(session: Session, request: Request) -> Certification:
         first_ended = dossier.runs[earlier[0]].ended if earlier else None
         missing = _missing(dossier, earlier, request, target, writer.name)
         runs = record_runs(session, plan, missing, request.gap, first_ended) if missing else []
-    done = Certification(plan, runs)
+    done = Certification(plan, runs, session.home.spool.parked_files())
     if runs and runs[-1].run.end == "void":
         return done
     done.rejudged = rejudge_for_plan(session, plan)
@@ -171,45 +174,25 @@ def _nothing_to_cite(dossier: Dossier, plan: Plan) -> Refusal:
 
 
 def _explain(session: Session, done: Certification, request: Request, target: int) -> None:
-    """Put the leaves, and the exact next command, on a refusal."""
     plan, refusal = done.plan, done.refusal
     assert refusal is not None
     dossier = session.writer.state().dossier(plan.subject_id)
-    agreeing, policy = _agreeing(dossier, plan), dossier.state.policy
+    agreeing, least = _agreeing(dossier, plan), dossier.state.policy.min_processes
     done.processes = standing.strength(dossier, agreeing)[0]
-    words = [*request.words, *(f"--fact={fact}" for fact in request.facts)]
-    needed = max(target, policy.min_processes)
-    words += ["-n", str(needed)] if needed != policy.min_processes else []
-    again = f"`{session.command('certify', *words)}`"
-
-    def set_aside(keys: list[str]) -> str:
-        return f"`{session.command('set-aside', *map(short, keys), '--why', 'the cause')}`"
-
+    options = [f"--fact={fact}" for fact in request.facts]
+    options += ["-n", str(target)] if target > least else []
+    again = f"`{session.command('certify', *request.words, *options)}`"
     if refusal.rule is Rule.MASKS:
         refusal.advice += f", then run {again}"
-    elif refusal.rule is Rule.PROCESSES and done.processes < needed:
+    elif refusal.rule is Rule.PROCESSES and done.processes < max(target, least):
         refusal.advice = f"make the missing runs: {again}"
     elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         first = dossier.runs[agreeing[0]] if agreeing else None
         said = standing.verdicts(dossier, plan.masks_id, (first and first.outcome) or "")
-        by_verdict = {v: [key for key in refusal.runs if said[key] is v] for v in Verdict}
-        steps = []
-        if first and (differing := by_verdict[Verdict.DIFFERS]):
-            others = (dossier.runs[key] for key in differing)
-            done.groups = explain(first, others, plan.mask_set, session.home.kept)
-            if where := list(dict.fromkeys(found.path or found.output for found in done.groups)):
-                refusal.message += f"; they differ at {listed(where, 3)}"
-            steps.append(
-                "cure the difference at its source, or mask it if it is not state (an admin can "
-                f"excuse a run with a known fault: {set_aside(differing)})"
-            )
-        if failed := by_verdict[Verdict.FAILED]:
-            steps.append(
-                f"mend what failed; if that leaves the subject as it is, {set_aside(failed)}"
-            )
-        if unjudged := by_verdict[Verdict.UNJUDGED]:
-            rejudge = session.command("rejudge", *request.words)
-            steps.append(
-                f"run `{rejudge}` where the outputs are kept, or else {set_aside(unjudged)}"
-            )
-        refusal.advice = "; ".join([*steps, f"then run {again}"])
+        against = {key: said[key] for key in refusal.runs}
+        differing = [dossier.runs[key] for key in against if said[key] is Verdict.DIFFERS]
+        done.groups = explain(first, differing, plan.mask_set, session.home.kept) if first else []
+        if where := list(dict.fromkeys(found.path or found.output for found in done.groups)):
+            refusal.message += f"; they differ at {listed(where, 3)}"
+        steps = advice.against_dissent(session, request.words, against)
+        refusal.advice = f"{steps}; then run {again}"

@@ -7,21 +7,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
-from ledgerd.errors import Refusal
+from ledgerd.errors import Refusal, Rule
 from ledgerd.outputs.groups import Group
-from ledgerd.records.model import Run, Workdir
-from ledgerd.records.text import is_unicode
+from ledgerd.records.model import Workdir
+from ledgerd.records.text import is_unicode, listed
 from ledgerd.repo import home
 from ledgerd.repo.kept import Kept
 from ledgerd.rules import standing
-from ledgerd.rules.rows import check_substance
+from ledgerd.rules.rows import check_substance, describe_dissent
+from ledgerd.rules.standing import Verdict
 from ledgerd.runner import config_outputs
 from ledgerd.runner.execute import Result, execute
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import InputSpec, Procedure
 from ledgerd.runner.table import Table
 from ledgerd.runner.workdir import scratch_root
-from ledgerd.workflows import init
+from ledgerd.workflows import advice, init
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_for_plan
 from ledgerd.workflows.runs import record_runs, series
@@ -36,8 +37,8 @@ class Checked:
     repeats: bool | None = None
     """None when the runs say nothing either way."""
     groups: list[Group] = field(default_factory=list)
-    earlier_dissent: list[str] = field(default_factory=list)
-    hollow: Refusal | None = None
+    refusal: Refusal | None = None
+    """Why runs that agreed do not make a yes."""
 
 
 def typed_procedure(
@@ -71,7 +72,10 @@ def adjusted(
 ) -> Procedure:
     """The procedure with the masks and the workdir of a command line."""
     why = "given on the command line"
-    typed: dict[str, object] = {path: {"pattern": text, "why": why} for path, text in patterns}
+    typed: dict[str, object] = {
+        path: {"pattern": "|".join(text for key, text in patterns if key == path), "why": why}
+        for path, _ in patterns
+    }
     table = Table(typed | dict.fromkeys(masks, why), "the command line", ["--mask"])
     if not is_unicode(text := shlex.join([*masks, *(word for pair in patterns for word in pair)])):
         raise table.problem(None, f"{text} is not UTF-8")
@@ -92,7 +96,9 @@ def check(
         if recorded:
             done = Checked(plan, record_runs(session, plan, number, gap), recorded)
             limit = session.writer.state().policy.max_masked_percent
-            _conclude(done, _recorded_dissent(session, done), session.home.kept, limit)
+            _conclude(done, session.home.kept, limit)
+            if done.repeats:
+                _ask_the_ledger(session, done, [procedure.name, *params])
             return done
         with tempfile.TemporaryDirectory(prefix="ledgerd-", dir=scratch_root()) as folder:
             kept, progress = Kept(Path(folder) / "kept"), session.progress
@@ -100,34 +106,38 @@ def check(
                 plan, number, lambda: execute(plan, "check", kept, None, progress), progress, gap
             )
             done = Checked(plan, runs, recorded)
-            _conclude(done, {}, kept, init.first_thresholds()["max_masked_percent"])
+            _conclude(done, kept, init.first_thresholds()["max_masked_percent"])
             return done
 
 
-def _recorded_dissent(session: Session, done: Checked) -> dict[str, Run]:
+def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
     """A pair that agrees today is only lucky if the ledger knows of a run that did not."""
-    plan, outcome = done.plan, done.runs[0].run.outcome
-    if not outcome:
-        return {}
+    plan, first = done.plan, done.runs[0].run
     rejudge_for_plan(session, plan)
     dossier = session.writer.state().dossier(plan.subject_id)
-    excused = {*dossier.aside, *(result.id for result in done.runs)}
-    return {
-        key: dossier.runs[key]
-        for key, verdict in standing.verdicts(dossier, plan.masks_id, outcome).items()
-        if verdict is standing.Verdict.DIFFERS
+    said = {
+        key: verdict
+        for key, verdict in standing.verdicts(dossier, plan.masks_id, first.outcome or "").items()
+        if verdict is not Verdict.AGREES
         and standing.can_dissent(dossier.runs[key])
-        and key not in excused
+        and key not in dossier.aside
     }
+    if not said:
+        return
+    done.repeats = None if set(said.values()) == {Verdict.UNJUDGED} else False
+    each = listed([describe_dissent(dossier, key, said[key], plan.masks_id) for key in said], 5)
+    steps = advice.against_dissent(session, words, said)
+    done.refusal = Refusal(Rule.DISSENT, f"these runs agree, but recorded {each}", steps, [*said])
+    differing = [dossier.runs[key] for key in said if said[key] is Verdict.DIFFERS]
+    done.groups = explain(first, differing, plan.mask_set, session.home.kept)
 
 
-def _conclude(done: Checked, earlier: dict[str, Run], kept: Kept, max_masked: int) -> None:
+def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:
     first, *others = runs = [result.run for result in done.runs]
     if runs[-1].end != "complete":
         done.repeats = None if runs[-1].end == "void" else False
         return
-    done.earlier_dissent = list(earlier)
-    if differing := [run for run in others if run.outcome != first.outcome] + [*earlier.values()]:
+    if differing := [run for run in others if run.outcome != first.outcome]:
         done.repeats = False
         done.groups = explain(first, differing, done.plan.mask_set, kept)
         return
@@ -135,6 +145,6 @@ def _conclude(done: Checked, earlier: dict[str, Run], kept: Kept, max_masked: in
         for run in runs:
             check_substance(run.outputs, max_masked, "the command")
     except Refusal as refusal:
-        done.hollow = refusal
+        done.refusal = refusal
     else:
         done.repeats = True

@@ -55,7 +55,7 @@ class Session:
             return kept_outputs.copy_out(self.state(), self.home.kept, reference, folders[-1])
 
         try:
-            plan = make_plan(procedure, params.parse(words), lookup)
+            plan = make_plan(procedure, params.parse(words), lookup, self._own_files())
             for name in params.unfilled(procedure, plan.values):
                 self.progress.note(
                     f"{{{name}}} stays as it is; if it is a parameter, add {name}=VALUE"
@@ -70,3 +70,8 @@ class Session:
         options = {"--ledger": self.ledger, "--config": self.config, "--key": self.key}
         flags = [word for flag, path in options.items() if path for word in (flag, str(path))]
         return shlex.join(["ledgerd", *flags, *words])
+
+    def _own_files(self) -> list[Path]:
+        logs = [Path(f"/proc/self/fd/{number}") for number in (1, 2)]
+        ledger = [self.ledger] if self.ledger else []
+        return [path.resolve() for path in (*logs, *ledger, workdir.scratch_root())]

@@ -1,10 +1,13 @@
 """Rows and their standing. Reads the ledger and never writes to it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ledgerd import stamps
 from ledgerd.errors import Problem
+from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Row, Run
+from ledgerd.repo.spool import read_run
 from ledgerd.rules import standing
 from ledgerd.rules.standing import Assessment, Standing, Verdict
 from ledgerd.rules.state import Dossier
@@ -51,6 +54,8 @@ class RowStatus:
 class Status:
     rows: list[RowStatus]
     pending: int
+    waiting: list[Run]
+    """The pending runs that can be read."""
     parked: list[str]
     plan: Plan | None = None
     """Set when the question was whether a procedure is certified for today's inputs."""
@@ -62,6 +67,19 @@ class Status:
         if self.plan:
             return any(row.found.standing is Standing.CERTIFIED for row in self.rows)
         return not any(row.in_doubt for row in self.rows)
+
+    @property
+    def code(self) -> int:
+        """A yes is withheld while a run that could overturn it is not yet in the ledger."""
+        open_question = any(
+            standing.can_dissent(run)
+            and run.subject == status.row.subject
+            and (run.masks, run.outcome) != (status.row.masks, status.row.outcome)
+            for status in self.rows
+            for run in self.waiting
+            if status.found.standing is Standing.CERTIFIED
+        )
+        return 1 if not self.ok else 2 if open_question else 0
 
 
 def row_status(dossier: Dossier, key: str) -> RowStatus:
@@ -75,7 +93,11 @@ def rows_of(dossier: Dossier) -> list[RowStatus]:
 
 def with_spool(session: Session, rows: list[RowStatus]) -> Status:
     spool = session.home.spool
-    return Status(rows, spool.pending(), [str(path) for path in spool.parked_files()])
+    pending, waiting = spool.pending(), []
+    for path in pending:
+        with suppress(OSError, Malformed):
+            waiting.append(read_run(path)[1])
+    return Status(rows, len(pending), waiting, [str(path) for path in spool.parked_files()])
 
 
 def status(session: Session, words: list[str]) -> Status:

@@ -62,10 +62,14 @@ def decode(data: bytes) -> Node:
 def _section(scanner: _Scanner, keys: bool) -> Children:
     entries: Children = []
     comments: list[Node] = []
+    indent = None
     while scanner.more():
+        column = scanner.at - scanner.text.rfind("\n", 0, scanner.at)
         if comment := scanner.take(_COMMENT):
             comments.append(Node("comment", comment[0].removesuffix("\r")))
-        elif keys and (key := scanner.take(_KEY)):
+        # Some dialects read a deeper line as part of the value above, so that is left to text.
+        elif keys and column <= (indent or column) and (key := scanner.take(_KEY)):
+            indent = column
             entries.append((key[1].rstrip(" \t"), _value(scanner)))
         else:
             break
