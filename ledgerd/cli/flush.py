@@ -8,9 +8,10 @@ from ledgerd.report.lines import Reply
 @click.command("flush")
 @options.shared_options
 def command() -> Reply:
-    """Commit the runs that wait in the spool, as after a crash or a full disk.
+    """Commit the runs that wait in the spool.
 
-    Every command that writes does this first. Exits 1 if a run still waits.
+    Every command that writes does this first, as after a crash or a full disk.
+    Exits 1 if a run still waits.
     """
     session = options.session()
     committed, held = session.writer.flush(), session.writer.held

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -11,7 +12,7 @@ from typing import BinaryIO
 from ledgerd import disk
 from ledgerd.outputs.judge import NotKept
 
-_CHUNK = 1 << 20
+_MANY = 256
 
 
 class Kept:
@@ -47,11 +48,13 @@ class Kept:
         with disk.temporary_name(target.parent) as temporary:
             reader = BytesIO(source) if isinstance(source, bytes) else source.open("rb")
             with reader, temporary.open("wb") as writer:
-                while chunk := reader.read(_CHUNK):
-                    writer.write(chunk)
+                shutil.copyfileobj(reader, writer)
             os.replace(temporary, target)
 
     def sync(self, digests: set[str]) -> None:
+        if len(digests) > _MANY:
+            os.sync()  # One flush of everything beats one for each of thousands of files.
+            return
         files = [self._path(digest) for digest in digests]
         for file in files:
             with file.open("rb") as opened:

@@ -39,7 +39,9 @@ def group_lines(groups: list[Group]) -> Iterator[Line]:
         return
     rows = []
     for found in groups[:_MOST_GROUPS]:
-        a, b = ("(absent)" if text is None else text for text in _excerpts(found, _WIDTH))
+        a, b = (
+            "(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH)
+        )
         where = found.example_path if found.example_path != found.path else ""
         example = f"{clip(where, 80)}: {a} against {b}".removeprefix(": ")
         note = f" ({found.example.note})" if found.example.note else ""

@@ -97,7 +97,10 @@ def mask_warnings(runs: list[Run]) -> Iterator[str]:
     complete = [run for run in runs if run.outcome]
     for key in complete[0].mask_set.masks if complete else ():
         if not any(run.mask_hits.get(key) for run in complete):
-            yield f"mask {key} matched nothing"
+            read = [
+                f"{n} as {out.decoder}" for n, out in complete[0].outputs.items() if out.decoder
+            ]
+            yield f"mask {key} matched nothing" + (f" (read {listed(read, 3)})" if read else "")
     for name, out in complete[0].outputs.items() if complete else ():
         if out.decoder.startswith("bytes") and out.type == "file":
             yield f"masks cannot see inside output {name!r}, which is compared as {out.decoder}"

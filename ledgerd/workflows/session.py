@@ -55,7 +55,8 @@ class Session:
             return kept_outputs.copy_out(self.state(), self.home.kept, reference, folders[-1])
 
         try:
-            plan = make_plan(procedure, params.parse(words), lookup, self._own_files())
+            with self.progress.working("hashing the inputs"):
+                plan = make_plan(procedure, params.parse(words), lookup, self._own_files())
             for name in params.unfilled(procedure, plan.values):
                 self.progress.note(
                     f"{{{name}}} stays as it is; if it is a parameter, add {name}=VALUE"
