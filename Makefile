@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint stress
+.PHONY: demo test lint stress bench
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -16,7 +16,11 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/mypy"
 
 stress: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -n auto tests/test_rules_model.py --histories 3000
+	"$(BIN)/pytest" -n auto tests/test_rules_model.py tests/test_daemon_survival.py \
+		--histories 3000 --kills 200
+
+bench: $(VENV)/.installed
+	"$(BIN)/python" benchmarks/daemon.py
 
 $(VENV)/.installed: pyproject.toml
 	"$(PYTHON)" -m venv "$(VENV)"

@@ -1,5 +1,6 @@
 """A scratch project in which tests run the real command and real Git."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import tomli_w
 PROJECT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 LEDGERD = str(BIN / "ledgerd")
+CRASH = [sys.executable, str(PROJECT / "tests/crash.py")]
 
 
 def need(*programs):
@@ -24,9 +26,9 @@ def need(*programs):
             pytest.skip(f"{program} is not installed")
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, patience=60):
     """Polls. The deadline only stops a hang, and measures nothing."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + patience
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
@@ -43,6 +45,7 @@ class Box:
         self.outside = top / "outside"
         for folder in (self.path, top / "home", self.scratch, self.outside):
             folder.mkdir()
+        self.daemons = []
         self.env = {
             # The first entry marks this box's processes, since a run keeps only PATH.
             "PATH": f"{top}/bin:{BIN}:{os.environ['PATH']}",
@@ -74,6 +77,56 @@ class Box:
         return subprocess.Popen(
             [LEDGERD, *words], cwd=self.path, env=self.env, stdout=pipe, stderr=pipe, text=True
         )
+
+    def daemon(self, *words, env=None, program=(LEDGERD,), wait=True):
+        log = self.top / "daemon.log"
+        with log.open("a") as file:
+            started = subprocess.Popen(
+                [*program, "daemon", *words],
+                cwd=self.path,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+            before = file.tell()
+        self.daemons.append(started)
+        if wait:
+            wait_for(lambda: b"ready: " in log.read_bytes()[before:], "the daemon to be ready")
+        return started
+
+    def log(self):
+        return (self.top / "daemon.log").read_text()
+
+    def stop_daemons(self):
+        for daemon in self.daemons:
+            if daemon.poll() is None:
+                daemon.terminate()
+                assert daemon.wait(60) == 0, self.log()
+        assert not self.daemons or "Traceback" not in self.log(), self.log()
+
+    def jobs(self):
+        return self.json("queue")["jobs"]
+
+    def ended_jobs(self):
+        def ended():
+            jobs = self.jobs()
+            return all(job["state"] not in ("queued", "running") for job in jobs) and jobs
+
+        return wait_for(ended, "the jobs to end")
+
+    def spool_copies(self, run_id, number):
+        """Valid runs, as many clients would leave them. Returns their IDs."""
+        text, made = tomli_w.dumps(self.record(run_id) | {"nonce": "NONCE"}), []
+        for _ in range(number):
+            data = text.replace("NONCE", os.urandom(16).hex()).encode()
+            made.append(hashlib.sha256(data).hexdigest())
+            (self.ledger / f"spool/ready/0-{made[-1]}.toml").write_bytes(data)
+        return made
+
+    def drained(self, patience=60):
+        ready = self.ledger / "spool/ready"
+        wait_for(lambda: not os.listdir(ready), "the spool to be committed", patience)
 
     def cli(self, *words, **options):
         return self.sh(LEDGERD, *words, **options)
@@ -133,11 +186,12 @@ class Box:
     def standings(self):
         return [row["standing"] for row in self.json("status", code=None)["rows"]]
 
-    def assert_sound(self):
+    def assert_sound(self, printed=()):
         assert self.json("verify", "--deep")["ok"]
         self.git("fsck", "--strict")
         records = self.git("log", "--format=%(trailers:key=Record,valueonly)").split()
         assert len(records) == len(set(records))
+        assert set(printed) <= set(records)
 
     def processes(self):
         found = []

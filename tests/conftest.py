@@ -12,6 +12,7 @@ from ledgerd.runner.workdir import remove
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
     parser.addoption("--histories", type=int, default=120, help="Random histories for the rules.")
+    parser.addoption("--kills", type=int, default=10, help="Times that the daemon is killed.")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -30,6 +31,7 @@ def _new_box():
     made = Box(top)
     try:
         yield made
+        made.stop_daemons()
         wait_for(lambda: not made.processes(), "the test's processes to end")
     finally:
         for pid in made.processes():

@@ -168,7 +168,7 @@ def test_the_life_of_a_row(box):
     box.declare(box.steer("one\n"))
     made = box.certify()
     box.steer("two\n")
-    contest = box.json("run", "p", code=1)
+    contest = box.json("run", "p")
     assert contest["contests"] == [made["row"]]
     assert f"Contests: {made['row']}" in box.git("log", "-1")
     assert box.json("status", made["row"][:6], code=1)["rows"][0]["standing"] == "contested"
@@ -225,7 +225,7 @@ def test_a_run_under_looser_masks_still_contests_a_stricter_row(box):
     box.declare(box.steer("a\nb\n"))
     row = box.certify()["row"]
     box.declare(box.steer("a\nc\n"), masks={"/1": "noise"})
-    assert box.json("run", "p", code=1)["contests"] == [row]
+    assert box.json("run", "p")["contests"] == [row]
     assert f"Contests: {row}" in box.git("log", "-1")
 
 

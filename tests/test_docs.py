@@ -39,7 +39,7 @@ def auditor(box):
     box.declare(box.steer("one"))
     box.certify()
     box.steer("two")
-    box.cli("set-aside", box.run(code=1)["id"], "--why", "bad RAM")
+    box.cli("set-aside", box.run()["id"], "--why", "bad RAM")
     return Clone(box)
 
 

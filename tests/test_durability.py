@@ -4,39 +4,16 @@ import json
 import os
 import signal
 import subprocess
-import sys
+from contextlib import suppress
 
 import pytest
-from box import LEDGERD, need, wait_for
+from box import CRASH, LEDGERD, need, wait_for
 from forge import Clone
 
 from ledgerd import disk
 from ledgerd.records import codec, ids
 from ledgerd.repo.home import Home
 from ledgerd.repo.writer import Writer
-
-# Runs the real command, and kills it just before its Nth rename, unlink or move of main.
-CRASH = """
-import os, signal, sys
-from ledgerd.cli.main import main
-from ledgerd.repo.git import Git
-
-left = int(sys.argv.pop(1))
-
-def fatal(function):
-    def step(*args, **keys):
-        global left
-        if "scratch" not in str(args[0]) and "dir_fd" not in keys:
-            left -= 1
-            if left == 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-        return function(*args, **keys)
-    return step
-
-os.replace, os.unlink = fatal(os.replace), fatal(os.unlink)
-Git.write, Git.swap_main = fatal(Git.write), fatal(Git.swap_main)
-main()
-"""
 
 
 def ends(box):
@@ -60,12 +37,22 @@ def test_a_stopped_run_is_void(box, number):
     assert ends(box) == ["void"]
 
 
+def test_a_shutdown_that_signals_every_process_voids_the_run(box):
+    client = start_a_long_run(box)
+    for pid in sorted(box.processes(), key=lambda pid: pid != client.pid):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    client.communicate()
+    assert ends(box) == ["void"]
+
+
 def test_a_killed_run_takes_its_children_along_and_becomes_void(box):
     client = start_a_long_run(box)
     assert box.json("flush")["committed"] == 0
     client.kill()
     client.communicate()
     wait_for(lambda: not box.processes(), "the run's processes to end")
+    assert not any(box.scratch.iterdir())
     assert box.json("status")["pending"] == 1
     assert box.json("flush")["committed"] == 1
     assert ends(box) == ["void"]
@@ -117,14 +104,15 @@ def test_a_crash_at_any_step_leaves_exactly_one_record_of_a_run_that_started(box
     box.declare(f"echo x >> {box.outside}/ran; echo $$")
     (box.outside / "ran").touch()
     for step in range(1, 100):
-        done = box.sh(sys.executable, "-c", CRASH, str(step), "run", "p", code=None)
+        done = box.sh(*CRASH, str(step), "run", "p", code=None)
         box.cli("flush")
         assert len(ends(box)) == len((box.outside / "ran").read_text().split()), f"step {step}"
         if done.returncode == 0:
             break
         assert done.returncode == -signal.SIGKILL
     assert set(ends(box)) == {"void", "outcome"}
-    assert box.json("status") == {"rows": [], "pending": 0, "parked": []}
+    status = box.json("status")
+    assert (status["pending"], status["parked"]) == (0, [])
     box.assert_sound()
 
 

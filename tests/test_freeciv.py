@@ -33,7 +33,7 @@ def game(shared):
 
     # The same subject once more, with a program that the subject does not cover swapped under it.
     box.write("../bin/env", '#!/bin/sh\nexec /usr/bin/env LANGUAGE=de "$@"\n', 0o755)
-    dissent = box.run("load", f"save=@{continuation['id']}:turn20", code=1)
+    dissent = box.run("load", f"save=@{continuation['id']}:turn20")
     (box.top / "bin/env").unlink()
     return SimpleNamespace(**locals())
 

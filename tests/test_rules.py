@@ -31,6 +31,11 @@ def refused(ledger, rule, words, action):
     assert ledger.tip == tip
 
 
+def with_subject(**changes):
+    subject = structs.replace(SUBJECT, **changes)
+    return {"definition": subject, "subject": ids.subject_id(subject)}
+
+
 def test_the_core_imports_nothing_that_could_read_the_world():
     allowed = {"base64", "collections", "cryptography", "dataclasses", "enum", "functools"}
     allowed |= {"hashlib", "itertools", "json", "msgspec", "re", "rfc8785", "tomli_w", "tomllib"}
@@ -118,6 +123,21 @@ def test_a_retired_key_stands_and_a_revoked_one_only_dissents(ledger):
     assert ledger.assess(row).standing == "contested"
 
 
+def test_a_run_that_was_set_aside_cannot_be_cited(ledger):
+    runs = [*ledger.pair(), ledger.add(ledger.run())]
+    ledger.add(ledger.set_aside(runs[2]))
+    refused(ledger, "evidence", "set aside", ledger.row(runs, processes=2))
+
+
+def test_a_revoked_keys_rejudgement_excuses_nothing(ledger):
+    row, other = ledger.add(ledger.row(ledger.pair())), outputs(raw="other")
+    run = ledger.add(ledger.run("n", out=other))
+    ledger.add(ledger.rejudgement(run, out=other, signer="bob"))
+    assert ledger.assess(row).standing == "certified"
+    ledger.change_signer("bob", state="revoked")
+    assert ledger.assess(row).standing == "unresolved"
+
+
 def test_each_kind_of_record_needs_its_role(ledger):
     runs, failed = ledger.pair(), ledger.add(ledger.run(end="failed"))
     refused(ledger, "signature", "'certify'", ledger.set_aside(failed, signer="carol"))
@@ -148,6 +168,8 @@ def test_a_correction_must_fit_its_target(ledger):
     ("fields", "words"),
     [
         ({"definition": structs.replace(SUBJECT, run="false")}, "subject ID"),
+        (with_subject(steps=["click"]), "either run or steps"),
+        (with_subject(run="", steps=["click"], route="other"), "the record's route"),
         ({"masks": "0" * 64}, "mask-set ID"),
         ({"outcome": "0" * 64}, "outcome ID"),
         ({"reasons": {}}, "reason"),

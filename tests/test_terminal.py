@@ -39,5 +39,5 @@ def test_every_command_has_help_and_takes_json(empty):
     listing = empty.cli("--help").stdout
     for name in COMMANDS:
         assert f"  {name} " in listing
-        words = [name, "install"] if name == "hooks" else [name]
+        words = [name, "install"] if name in ("hooks", "service") else [name]
         assert "--json" in empty.cli(*words, "--help").stdout

@@ -66,7 +66,7 @@ def test_verify_does_not_trust_the_checkpoint(box, row):
 
 def test_cutting_off_dissent_is_noticed_here_and_in_a_clone_that_saw_it(box, row):
     box.steer("two\n")
-    box.run(code=1)
+    box.run()
     clone = Clone(box)
     box.git("update-ref", "refs/heads/main", "main~1")
     refusal = box.json("status", code=1)["refusal"]

@@ -20,7 +20,7 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 @click.option("--again", is_flag=True, help="Make N more runs, however many there are.")
 @click.option("--no-run", is_flag=True, help="Use the recorded runs only.")
 @options.gap_option(DEFAULT_GAP)
-@click.option("--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row.")
+@options.fact_option
 @options.shared_options
 def command(
     procedure: str,

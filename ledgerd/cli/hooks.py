@@ -7,6 +7,7 @@ from ledgerd.report.lines import Reply
 
 
 @click.group("hooks")
+@options.shared_options
 def command() -> None:
     """Put the enforcing Git hooks in a clone."""
 

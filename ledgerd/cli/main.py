@@ -1,6 +1,5 @@
 """The entry point, and the one place where an exception becomes an exit code."""
 
-import errno
 import importlib
 import io
 import json
@@ -13,7 +12,7 @@ from typing import NoReturn
 
 import click
 
-from ledgerd import __version__
+from ledgerd import __version__, disk
 from ledgerd.cli.options import shared_options
 from ledgerd.errors import Problem, Refusal, did_you_mean
 from ledgerd.report.lines import Reply, Styled, emit
@@ -21,7 +20,8 @@ from ledgerd.report.refusals import refusal_json, refusal_lines
 
 COMMANDS = (
     *("init", "check", "run", "certify", "status", "show", "verify"),
-    *("set-aside", "withdraw", "rejudge", "flush", "hooks"),
+    *("set-aside", "withdraw", "rejudge", "begin", "end", "abort"),
+    *("daemon", "submit", "queue", "service", "flush", "hooks"),
 )
 
 
@@ -104,9 +104,7 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError):
         place = error.filename2 or error.filename
-        full = ". Free some space and run the command again" * (
-            error.errno in (errno.ENOSPC, errno.EDQUOT)
-        )
+        full = ". Free some space and run the command again" * disk.is_full(error)
         return (f"{place}: " if place else "") + f"{error.strerror or error}{full}"
     # Python's own exit code for a bug is 1, which here would read as a verdict.
     return "this is a bug in ledgerd:\n" + "".join(traceback.format_exception(error))

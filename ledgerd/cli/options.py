@@ -67,4 +67,47 @@ def gap_option(default: float) -> Callable[[F], F]:
 
 procedure_argument = click.argument("procedure")
 params_argument = click.argument("params", nargs=-1, metavar="[NAME=VALUE]...")
+fact_option = click.option(
+    "--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row."
+)
 why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")
+
+
+def capture_arguments(function: F) -> F:
+    wait = click.option(
+        "--wait",
+        type=click.FloatRange(0),
+        default=10,
+        callback=_finite,
+        metavar="SECONDS",
+        help="How long to wait for files that are still being written. Default: 10.",
+    )
+    return click.argument("capture", required=False)(wait(function))
+
+
+def daemon_options(function: F) -> F:
+    for option in (
+        click.option(
+            "--metrics-port",
+            type=click.IntRange(1, 65535),
+            metavar="PORT",
+            help="Serve Prometheus metrics on 127.0.0.1.",
+        ),
+        click.option(
+            "--metrics-file",
+            type=click.Path(path_type=Path, dir_okay=False),
+            help="Write Prometheus metrics here.",
+        ),
+        click.option(
+            "--poll", is_flag=True, help="For a ledger in a network folder, which sends no events."
+        ),
+        click.option(
+            "--jobs",
+            type=click.IntRange(1, 1024),
+            default=1,
+            metavar="N",
+            help="Jobs at a time. Default: 1.",
+        ),
+    ):
+        function = option(function)
+    return function

@@ -6,6 +6,7 @@ import click
 from ledgerd.cli import options
 from ledgerd.records.text import count, short
 from ledgerd.report import rows
+from ledgerd.report.background import background
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import Status, status
@@ -32,7 +33,12 @@ def command(words: tuple[str, ...]) -> Reply:
             "subject": found.plan.subject_id,
             "other_rows": others,
         }
-    return Reply(found.code, data, _lines(session, found, words))
+    host, host_lines = background(session, found.pending)
+    lines = [
+        *_lines(session, found, words),
+        *([] if words or session.git.work_tree else host_lines),
+    ]
+    return Reply(found.code, data | host, lines)
 
 
 def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[Line]:

@@ -8,6 +8,12 @@ from ledgerd.records.model import EXIT_OUTPUT, Judged, Record, Rejudgement, Row,
 def check(record: Record) -> None:
     if isinstance(record, Run | Row):
         _recomputes("subject", record.subject, ids.subject_id(record.definition))
+        subject = record.definition
+        _require(bool(subject.run) != bool(subject.steps), "its subject needs either run or steps")
+        _require(
+            subject.route == (record.route if subject.steps else ""),
+            "a subject with steps holds the record's route, and any other subject none",
+        )
     if isinstance(record, Judged):
         _check_masks(record)
     if isinstance(record, Run | Rejudgement):

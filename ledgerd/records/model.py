@@ -52,9 +52,11 @@ class OutputSpec(Part, frozen=True, kw_only=True):
 
 
 class Subject(Part, frozen=True, kw_only=True):
-    """What was done."""
+    """What was done: a command to `run`, or `steps` for a person and the `route` they take."""
 
-    run: str | list[str]
+    run: str | list[str] = ""
+    steps: list[str] = []
+    route: str = ""
     outputs: Annotated[dict[Label, OutputSpec], Meta(min_length=1)]
     params: dict[Label, str | list[str]] = {}
     inputs: list[Input] = []

@@ -19,7 +19,7 @@ Track = Callable[[list[str]], Iterable[str]]
 """Wraps the list of commits, to show progress."""
 
 
-def verified_state(git: Git) -> State:
+def verified_state(git: Git, track: Track = iter) -> State:
     """The tip of main, once every commit that this copy has not yet checked has passed."""
     git.require_whole_history()
     known = None
@@ -30,9 +30,9 @@ def verified_state(git: Git) -> State:
     if known == tip:
         return State(git.objects, tip)
     if known and (line := history.commits_since(git.objects, known, tip)):
-        state = _replay(git, State(git.objects, known), line)
+        state = _replay(git, State(git.objects, known), track(line))
     else:
-        state = replay_all(git)
+        state = replay_all(git, track)
     remember(git, state.commit)
     return state
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,10 +11,12 @@ from pygit2.enums import ObjectType, RepositoryOpenFlag
 
 from ledgerd.errors import Problem
 from ledgerd.records.codec import MAX_RECORD, Malformed
+from ledgerd.repo import packs
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import Objects
 
 _TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
+_WORTH_A_PACK = 40
 _MAX_OBJECT = 64 * MAX_RECORD
 # Git holds a ref's lock for milliseconds. One that lasts this long belongs to a killed process.
 _STALE_LOCK_SECONDS = 5
@@ -64,10 +66,16 @@ class Git:
                 raise Malformed(f"object {oid} is not a {kind} of a size that a ledger holds")
             return self._repo.odb.read(oid)[1]
 
-    def write(self, objects: Iterable[tuple[str, bytes]]) -> None:
+    def write(self, objects: Collection[tuple[str, bytes]]) -> None:
+        if len(objects) >= _WORTH_A_PACK and packs.write_pack(self.path, objects):
+            return
         with self._trouble("write to"):
             for kind, data in objects:
-                self._repo.odb.write(_TYPES[kind], data)
+                try:
+                    self._repo.odb.write(_TYPES[kind], data)
+                except (pygit2.GitError, OSError):
+                    # A repack removes folders as they empty, perhaps this object's own.
+                    self._repo.odb.write(_TYPES[kind], data)
 
     def tip(self) -> str:
         with self._trouble("read main in"):

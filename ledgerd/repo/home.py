@@ -56,6 +56,12 @@ class Home:
         disk.write_atomically(self.path / "host.toml", to_toml(table).encode())
 
 
+def state_folder() -> Path:
+    """For this account's secrets, which never go inside a ledger."""
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (state if state.is_absolute() else Path.home() / ".local/state") / "ledgerd"
+
+
 def search(named: Path | None) -> Home | None:
     """The ledger that was named, else the nearest one at or above the current folder."""
     if named:

@@ -1,6 +1,5 @@
 """Private keys. They are OpenSSH files, and never live inside a ledger."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from ledgerd import disk
 from ledgerd.errors import Problem
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
+from ledgerd.repo.home import state_folder
 
 
 def default_key(name: str) -> Path:
     """This account's key for a signer name, made on first use."""
-    state = Path(os.environ.get("XDG_STATE_HOME", ""))
-    folder = (state if state.is_absolute() else Path.home() / ".local/state") / "ledgerd/keys"
+    folder = state_folder() / "keys"
     path = folder / name
     if not path.exists():
         disk.make_folder(folder).chmod(0o700)

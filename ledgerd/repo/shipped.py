@@ -1,4 +1,4 @@
-"""The files of the project's hooks/ and ledger/ folders."""
+"""The files of the project's hooks/, ledger/ and systemd/ folders."""
 
 from pathlib import Path
 

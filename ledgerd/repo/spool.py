@@ -51,7 +51,7 @@ class Spool:
     def note(self, nonce: str, void_record: bytes) -> Iterator[Note]:
         """Note a run's start. Unless the note is finished, `recover` makes it the run's record."""
         disk.make_folder(self.ready)
-        path = disk.make_folder(self.started) / f"{_this_host()}.{nonce}"
+        path = disk.make_folder(self.started) / f"{this_host()}.{nonce}"
         with ExitStack() as stack:
 
             def locked_file(suffix: str, content: bytes) -> BinaryIO:
@@ -73,9 +73,10 @@ class Spool:
             yield Note(self, path, room)
 
     def promote(self, note: Path, record: bytes) -> None:
-        os.replace(note, self.ready / f"{time.time_ns():020}-{sha256(record)}.toml")
+        name = f"{time.time_ns():020}-{sha256(record)}.toml"
+        os.replace(note, disk.make_folder(self.ready) / name)
         disk.sync_folder(self.ready)
-        disk.sync_folder(self.started)
+        disk.sync_folder(note.parent)
 
     def recover(self) -> None:
         """Move on the notes of this host's runs whose launchers are gone."""
@@ -84,7 +85,7 @@ class Spool:
             path.with_name(f".{path.name}.room").unlink(missing_ok=True)
 
     def waiting(self) -> list[Path]:
-        return _listing(self.ready)
+        return disk.listing(self.ready)
 
     def pending(self) -> list[Path]:
         return [*self.waiting(), *(path for path, _ in self._abandoned())]
@@ -98,11 +99,11 @@ class Spool:
         disk.sync_folder(self.parked)
 
     def parked_files(self) -> list[Path]:
-        return [path for path in _listing(self.parked) if path.suffix != ".why"]
+        return [path for path in disk.listing(self.parked) if path.suffix != ".why"]
 
     def _abandoned(self) -> Iterator[tuple[Path, BinaryIO]]:
-        for path in _listing(self.started):
-            if path.name.startswith(f"{_this_host()}."):
+        for path in disk.listing(self.started):
+            if path.name.startswith(f"{this_host()}."):
                 with suppress(FileNotFoundError), path.open("r+b") as file:
                     # The launcher may have replaced the note between the open and the lock.
                     free = disk.try_lock(file.fileno())
@@ -122,9 +123,5 @@ def read_run(path: Path, record_id: str | None = None) -> tuple[bytes, Run]:
     return data, record
 
 
-def _listing(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*"))
-
-
-def _this_host() -> str:
+def this_host() -> str:
     return sha256(os.fsencode(socket.gethostname()))[:12]

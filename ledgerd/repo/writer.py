@@ -1,8 +1,10 @@
 """Appends to a ledger, under its lock. Every append commits the spool first."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +25,13 @@ from ledgerd.rules.state import State
 T = TypeVar("T")
 
 _MOST_TRIES = 50
+_BATCH = 200
+# How long a file that makes no sense may still be on its way in.
+_ARRIVING_SECONDS = 2
+
+
+class Busy(Exception):
+    """Another writer holds the ledger's lock."""
 
 
 class Writer:
@@ -59,14 +68,23 @@ class Writer:
         with self._lock():
             return self._drain()
 
+    def flush_some(self) -> int:
+        """One batch, for a caller that must not wait. Raises Busy."""
+
+        def refuse() -> None:
+            raise Busy
+
+        with self._lock(refuse):
+            return self._drain(in_passing=True)
+
     def append(self, build: Callable[[Batch], T]) -> T:
         """Commit all that `build` adds, or nothing. It is called again if a push comes between."""
         with self._lock():
             self._drain()
             return self._transact(build)
 
-    def _lock(self) -> AbstractContextManager[int]:
-        return disk.locked(self.home.path / "writer.lock", os.O_RDWR | os.O_CREAT)
+    def _lock(self, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[int]:
+        return disk.locked(self.home.path / "writer.lock", os.O_RDWR | os.O_CREAT, on_wait)
 
     def _transact(self, build: Callable[[Batch], T]) -> T:
         for _ in range(_MOST_TRIES):
@@ -83,18 +101,23 @@ class Writer:
                 return result
         raise Problem(f"main kept moving in {self.home.path}. Try again.")
 
-    def _drain(self) -> int:
-        spool = self.home.spool
-        spool.recover()
+    def _drain(self, in_passing: bool = False) -> int:
+        self.home.spool.recover()
         self.held = {}
-        if not (waiting := spool.waiting()):
-            return 0
-        done = self._transact(lambda batch: [p for p in waiting if self._offer(batch, p)])
-        for path in done:
-            path.unlink(missing_ok=True)
-        return len(done)
+        waiting, committed = self.home.spool.waiting(), 0
+        for start in range(0, len(waiting), _BATCH):
+            offer = partial(self._offer_all, waiting[start : start + _BATCH], in_passing)
+            for path in self._transact(offer):
+                path.unlink(missing_ok=True)
+                committed += 1
+            if in_passing and committed:
+                break
+        return committed
 
-    def _offer(self, batch: Batch, path: Path) -> bool:
+    def _offer_all(self, paths: list[Path], patient: bool, batch: Batch) -> list[Path]:
+        return [path for path in paths if self._offer(batch, path, patient)]
+
+    def _offer(self, batch: Batch, path: Path, patient: bool) -> bool:
         if not os.path.lexists(path):
             return False  # Parked on an earlier try.
         record_id = path.stem.rpartition("-")[2]
@@ -106,8 +129,9 @@ class Writer:
             batch.add(data)
         except TooNew as error:
             self.held[record_id] = (None, f"{error}. Upgrade ledgerd")
-        except Malformed as error:
-            self.home.spool.park(path, visible(f"not a run record: {error}"))
+        except (Malformed, PermissionError) as error:
+            if not (patient and abs(time.time() - path.lstat().st_ctime) < _ARRIVING_SECONDS):
+                self.home.spool.park(path, visible(f"not a run record: {error}"))
         except Refusal as refusal:
             if refusal.rule is Rule.SIGNATURE:  # A later policy may admit it.
                 self.held[record_id] = (run.subject, refusal.message)

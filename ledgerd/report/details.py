@@ -98,8 +98,8 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     yield "end", f"{run.end}: {run.cause or run.outcome}"
     if aside := dossier.aside.get(key):
         yield "set aside", f"{short(aside)}: {dossier.set_asides[aside].why}"
-    if run.process:
-        yield "process", f"{run.grade}, pid {run.process.pid}, exit {run.exit}, ended {run.ended}"
+    facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
+    yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from _subject(run.definition, run.sources)
     yield from _outputs(run.outputs)
     yield from _masks(run, run.mask_hits)
@@ -111,6 +111,7 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
 def _subject(subject: Subject, sources: Mapping[str, str]) -> Pairs:
     command = subject.run if isinstance(subject.run, str) else shlex.join(subject.run)
     yield "command", clip(command, 500)
+    yield from _many("steps", [clip(step, 200) for step in subject.steps])
     yield from _many("params", [f"{k} = {clip(str(v), 200)}" for k, v in subject.params.items()])
     inputs = [
         f"{item.name}  {short(item.sha256)}  {count(item.size, 'byte')}"
@@ -122,7 +123,7 @@ def _subject(subject: Subject, sources: Mapping[str, str]) -> Pairs:
     yield from _many("env", [f"{k}={clip(v, 200)}" for k, v in subject.env.items()])
     yield "pass_env", ", ".join(subject.pass_env)
     yield from _many("versions", [f"{k}: {clip(v, 200)}" for k, v in subject.versions.items()])
-    yield "workdir", subject.workdir
+    yield "workdir", "" if subject.steps else subject.workdir
 
 
 def _outputs(outputs: Mapping[str, Output]) -> Pairs:
@@ -182,6 +183,7 @@ def _run_table(dossier: Dossier, keys: list[str], roles: Mapping[str, str]) -> I
     for key in keys[:_MOST_LISTED]:
         run = dossier.runs[key]
         role = "set aside" if key in dossier.aside else roles.get(key, run.end)
+        role += ", attested" * (run.grade == "attested")
         table.append([short(key), role, run.at[:19] + "Z", run.signer, run.route, runs.ending(run)])
     yield ""
     yield Grid(table, ["run", "counts as", "started", "signer", "route", "end"], indent=2)

@@ -2,9 +2,12 @@
 
 import os
 import stat
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct, structs
 
 from ledgerd.outputs import manifest
 from ledgerd.outputs.manifest import EMPTY, Member
@@ -15,14 +18,42 @@ from ledgerd.runner import files, signals
 from ledgerd.runner.files import BadFile, Found
 
 _MAX_NOTED = 200
+_SECOND = 10**9
+# The steps of file times: at worst, and on Linux's own file systems.
+_COARSEST, _TICK = 2 * _SECOND, 10**7
 
 Blobs = dict[str, Path | bytes]
 
 
-class Collector:
-    """Made before the run, so that it knows what the run did not write."""
+class Before(Struct, frozen=True):
+    """What was already there, where the outputs will be."""
 
-    def __init__(self, folder: Path, specs: Mapping[str, OutputSpec], inputs: set[str]) -> None:
+    stamps: dict[str, tuple[int, int, int]] = {}
+    logs: dict[str, Member] = {}
+    """The files that signals are read from."""
+    since_ns: int = 0
+    """Set for a capture, whose folder is full of older files. Those are passed over."""
+
+
+def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
+    old = Collector(folder, specs, set(), Before()).present()
+    stamps = {found.name: found.written for _, top in old for found in _walk(top)}
+    return Before(stamps, {top.name: files.member(top, "") for spec, top in old if spec.pattern})
+
+
+def snapshot_for_capture(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
+    before, now = snapshot(folder, specs), time.time_ns()
+    # Where times are whole seconds, a rewrite this soon after the last write would not show.
+    coarse = [mtime for _, mtime, _ in before.stamps.values() if mtime % _SECOND == 0]
+    if any(abs(now - mtime) < _COARSEST for mtime in coarse):
+        time.sleep(_COARSEST / _SECOND)
+    return structs.replace(before, since_ns=time.time_ns())
+
+
+class Collector:
+    def __init__(
+        self, folder: Path, specs: Mapping[str, OutputSpec], inputs: set[str], before: Before
+    ) -> None:
         self.folder = folder
         self.blobs: dict[str, Blobs] = {}
         """For each output, its content by hash."""
@@ -30,12 +61,34 @@ class Collector:
         """Manifests and signals, which are small, and which explain a difference."""
         self._specs = specs
         self._inputs = inputs
-        old = [(spec, top) for spec in specs.values() for top in self._tops(spec, missing_ok=True)]
-        self._before = {found.name: found.written for _, top in old for found in self._walk(top)}
-        self._old_logs = {top.name: files.member(top, "") for spec, top in old if spec.pattern}
+        self._before = before
+
+    def present(self) -> list[tuple[OutputSpec, Found]]:
+        return [(spec, top) for spec in self._specs.values() for top in self._tops(spec, True)]
+
+    def new_files(self) -> list[Found]:
+        """The outputs that have been written so far. `collect` reports any that cannot be read."""
+        try:
+            every = [found for _, top in self.present() for found in _walk(top)]
+        except BadFile:
+            return []
+        return [found for found in every if not found.is_folder and self._is_new(found)]
+
+    def fetch(self, digest: str) -> bytes:
+        source = next(b[digest] for b in (self.always_kept, *self.blobs.values()) if digest in b)
+        data = source if isinstance(source, bytes) else source.read_bytes()
+        if sha256(data) != digest:
+            raise BadFile("an output was still being written after the run had ended")
+        return data
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
+        try:
+            return self._collect(name, logs)
+        except BadFile as error:
+            raise BadFile(f"output {name}: {error}") from error
+
+    def _collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         spec = self._specs[name]
         self.blobs[name] = {}
         if spec.stream:
@@ -71,7 +124,7 @@ class Collector:
 
     def _written(self, spec: OutputSpec) -> list[Found]:
         tops = self._tops(spec)
-        written = [top for top in tops if any(map(self._is_new, self._walk(top)))]
+        written = [top for top in tops if any(map(self._is_new, _walk(top)))]
         for pattern in filter(None, (spec.path, *spec.globs)):
             if any(files.matches(top.name, pattern) or top.name == pattern for top in written):
                 continue
@@ -80,19 +133,27 @@ class Collector:
             if not spec.optional:
                 raise BadFile(f"{pattern!r} was not written")
         # One file may be picked from among older ones. A set is new throughout, or is stale.
+        if self._before.since_ns and not spec.globs:  # The last write wins.
+            return sorted(written, key=lambda top: top.stat.st_mtime_ns)[-1:]
         return tops if spec.globs else written
 
-    def _walk(self, top: Found) -> list[Found]:
-        return list(files.walk(top, False, lambda _: False))
-
     def _is_new(self, found: Found) -> bool:
+        stamps, since = self._before.stamps, self._before.since_ns
         if found.is_folder:
-            return found.name not in self._before
-        return self._before.get(found.name) != found.written
+            return found.name not in stamps and not since
+        if not since:
+            return stamps.get(found.name) != found.written
+        mtime, ctime = found.stat.st_mtime_ns, found.stat.st_ctime_ns
+        since -= _COARSEST if mtime % _SECOND == 0 else _TICK
+        # An old file that was moved or copied in has an old mtime and a new ctime. If both are
+        # old, it is the clock that is behind.
+        return stamps.get(found.name) != found.written and not mtime < since <= ctime
 
     def _contents(self, tops: list[Found]) -> list[Found]:
         """Inputs that the run left alone are compared too, so that it shows which it deleted."""
-        every = [found for top in tops for found in self._walk(top)]
+        every = [found for top in tops for found in _walk(top)]
+        if self._before.since_ns:
+            every = [found for found in every if self._is_new(found)]
         old = [found for found in every if not (found.is_folder or self._is_new(found))]
         has_news = any(f.stat.st_size and not f.is_folder and self._is_new(f) for f in every)
         for found in old:
@@ -133,7 +194,7 @@ class Collector:
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
-        before = None if spec.stream else self._old_logs.get(source.name)
+        before = None if spec.stream else self._before.logs.get(source.name)
         value = signals.last_match(spec.pattern, signals.read_text(source.path, before))
         if value is None and spec.optional:
             return unmasked("absent", EMPTY, 0)
@@ -166,3 +227,7 @@ def _stale(found: Found) -> BadFile:
 
 def _is_repository(name: str) -> bool:
     return name in (".git", ".ledger")
+
+
+def _walk(top: Found) -> list[Found]:
+    return list(files.walk(top, False, lambda _: False))

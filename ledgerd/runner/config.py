@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from ledgerd.errors import Problem, did_you_mean
-from ledgerd.records.model import Workdir
+from ledgerd.records.model import OutputSpec, Workdir
 from ledgerd.runner.config_outputs import check_pointer, read_masks, read_outputs
 from ledgerd.runner.placeholders import NAME
 from ledgerd.runner.procedure import InputSpec, Procedure, Value
@@ -20,33 +20,55 @@ WORKDIRS = ("fresh", "fixed", "in-place")
 KEYS = (
     *("run", "route", "extends", "params", "require_params", "inputs", "stdin", "outputs"),
     *("env", "pass_env", "note_env", "versions", "tools", "exit", "workdir", "timeout"),
-    *("fail_on", "masks", "facts", "require_facts"),
+    *("fail_on", "masks", "facts", "require_facts", "steps", "reverify", "on_contested"),
 )
+_LAUNCH_KEYS = (
+    "run",
+    "stdin",
+    "env",
+    "pass_env",
+    "exit",
+    "workdir",
+    "timeout",
+    "fail_on",
+    "reverify",
+)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
 
 
 def load(name: str, named_file: Path | None = None) -> Procedure:
-    every = procedures(name, named_file)
+    top = _top(name, named_file)
+    every = top.table("procedures")
     if name not in every.values:
         hint = did_you_mean(name, every.values, "procedures")
         raise Problem(f"{every.file}: there is no procedure {name!r}; {hint}")
     every.label(name, name)
     root = Path(every.file).parent.resolve()
-    return _procedure(name, root, every.child(name, _merged(every, name)))
+    shared = {key: _command(top, key) for key in top.values.keys() & {"on_contested"}}
+    return _procedure(name, root, every.child(name, shared | _merged(every, name)))
+
+
+def locate(named_file: Path | None) -> Path | None:
+    here = Path.cwd()
+    nearest = (f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists())
+    return named_file.absolute() if named_file else next(nearest, None)
 
 
 def procedures(wanted: str, named_file: Path | None) -> Table:
-    here = Path.cwd()
-    nearest = (f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists())
-    if (file := named_file.absolute() if named_file else next(nearest, None)) is None:
+    return _top(wanted, named_file).table("procedures")
+
+
+def _top(wanted: str, named_file: Path | None) -> Table:
+    if (file := locate(named_file)) is None:
         raise Problem(
             f"there is no {FILE_NAME} here or above. The smallest one is:\n\n"
             f"[procedures.{wanted if re.fullmatch(NAME, wanted) else 'mine'}]\n"
             'run = "your command"\nroute = "fresh"'
         )
     top = Table(_parse(file), file)
-    top.allow(["procedures"])
-    return top.table("procedures")
+    top.allow(["procedures", "on_contested"])
+    return top
 
 
 def _parse(file: Path) -> dict[str, Any]:
@@ -94,8 +116,8 @@ def _merged(procedures: Table, name: str, *children: str) -> dict[str, Any]:
 
 
 def _procedure(name: str, root: Path, table: Table) -> Procedure:
-    if "run" not in table.values:
-        raise table.problem("run", "is missing; give the command, as a list or a shell string")
+    if "run" not in table.values and "steps" not in table.values:
+        raise table.problem("run", "is missing; give a command, or steps for a person")
     if "route" not in table.values:
         cause = 'is missing; say how the state is reached, such as route = "fresh" or "load"'
         raise table.problem("route", cause)
@@ -113,7 +135,8 @@ def _procedure(name: str, root: Path, table: Table) -> Procedure:
         name=name,
         root=root,
         origin=table,
-        run=_command(table, "run"),
+        run=_command(table, "run") if "run" in table.values else "",
+        steps=_steps(table, outputs),
         route=table.label("route", table.get("route", "")),
         outputs=outputs,
         inputs=_inputs(table),
@@ -135,6 +158,8 @@ def _procedure(name: str, root: Path, table: Table) -> Procedure:
         not_kept=not_kept,
         facts=facts.values,
         require_facts=table.strings("require_facts"),
+        reverify=_interval(table, "reverify"),
+        on_contested=_command(table, "on_contested") if "on_contested" in table.values else "",
     )
 
 
@@ -151,6 +176,27 @@ def _command(table: Table, key: str) -> Value:
     if not command or not (command if isinstance(command, str) else command[0]).strip():
         raise table.problem(key, "is empty")
     return command
+
+
+def _steps(table: Table, outputs: dict[str, OutputSpec]) -> list[str]:
+    if "steps" not in table.values:
+        return []
+    for key in table.values.keys() & set(_LAUNCH_KEYS):
+        raise table.problem(key, "is for a command that ledgerd launches, and this has steps")
+    if any(spec.stream for spec in outputs.values()):
+        raise table.problem("outputs", "a procedure with steps must name the files that it writes")
+    if not (steps := table.strings("steps")) or not all(map(str.strip, steps)):
+        raise table.problem("steps", "is empty, or has an empty step")
+    return steps
+
+
+def _interval(table: Table, key: str) -> float | None:
+    if (text := table.values.get(key)) is None:
+        return None
+    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])|(\S)", str(text))
+    if any(other for _, _, other in parts) or not any(float(number) for number, _, _ in parts):
+        raise table.problem(key, f'must be a time such as "24h", "90m" or "1d 12h", not {text!r}')
+    return sum(float(number) * _UNITS[unit] for number, unit, _ in parts)
 
 
 def _inputs(table: Table) -> list[InputSpec]:

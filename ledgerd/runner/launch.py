@@ -19,7 +19,13 @@ _TICK = 0.05
 # How long the command's children get to finish, once it has exited.
 _GRACE = 2.0
 # Kills the group if ledgerd dies, even by SIGKILL: its pipe then closes without a second line.
-_GUARD = 'read -r group || exit; read -r _ || kill -s KILL -- "-$group"'
+_GUARD = """
+read -r group || exit
+read -r _ && exit
+kill -s KILL -- "-$group"
+[ -z "$1" ] || rm -rf -- "$1"
+"""
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass
@@ -53,7 +59,7 @@ def deferred_stop() -> Iterator[Stop]:
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            for number in _STOPS:
                 if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                     stack.callback(signal.signal, number, signal.signal(number, note))
         yield stop
@@ -68,8 +74,9 @@ def launch(
     timeout: float | None,
     stop: Stop,
     on_output: Callable[[bytes], None],
+    litter: Path | None,
 ) -> Ending:
-    """Raises OSError if the command cannot start."""
+    """Raises OSError if the command cannot start. `litter` is removed if ledgerd is killed."""
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     with ExitStack() as stack:
         out, err = (
@@ -77,7 +84,7 @@ def launch(
         )
         guard = stack.enter_context(
             subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD],
+                ["/bin/sh", "-c", _GUARD, "guard", litter or ""],
                 bufsize=0,
                 stdin=pipe,
                 stdout=nothing,
@@ -108,6 +115,10 @@ def launch(
             with suppress(BrokenPipeError):
                 guard.stdin.write(b"done\n")
         ending.status = child.wait()
+    # A shutdown signals every process, and the command may be the first to notice.
+    if any(ending.status in (-number, 128 + number) for number in _STOPS):
+        time.sleep(0 if stop.signal else 2 * _TICK)
+        ending.stopped_by = stop.signal
     return ending
 
 

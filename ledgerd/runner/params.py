@@ -59,8 +59,8 @@ def _required(procedure: Procedure) -> Iterator[tuple[str, str]]:
     yield from (("require_params", name) for name in procedure.require_params)
     for key, text in _texts(procedure):
         for match in PLACEHOLDER.finditer(text):
-            is_path = key in ("inputs", "stdin", "outputs", "tools")
-            if match[1] != "root" and (is_path or match[2]):
+            is_needed = key in ("inputs", "stdin", "outputs", "tools", "steps")
+            if match[1] != "root" and (is_needed or match[2]):
                 yield key, match[1]
 
 
@@ -68,6 +68,7 @@ def _texts(procedure: Procedure) -> Iterator[tuple[str, str]]:
     """Each text that may hold placeholders, with its key."""
     yield from (("inputs", spec.path) for spec in procedure.inputs)
     yield "stdin", procedure.stdin
+    yield from (("steps", step) for step in procedure.steps)
     for spec in procedure.outputs.values():
         yield from (("outputs", path) for path in (spec.path, *spec.globs))
     yield from (("env", value) for value in procedure.env.values())

@@ -77,6 +77,8 @@ def make_plan(
     environment.command_line(procedure, "run", procedure.run, values)
     subject = Subject(
         run=_bounded(procedure.run),
+        steps=[bounded(step) for step in procedure.steps],
+        route=procedure.route if procedure.steps else "",
         outputs=procedure.outputs,
         params={name: _bounded(value) for name, value in sorted(resolver.values.items())},
         inputs=[source.record() for source in unique],

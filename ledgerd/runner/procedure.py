@@ -24,6 +24,7 @@ class Procedure:
     run: Value
     route: str
     outputs: dict[str, OutputSpec]
+    steps: list[str] = field(default_factory=list)
     inputs: list[InputSpec] = field(default_factory=list)
     stdin: str = ""
     params: dict[str, Value] = field(default_factory=dict)
@@ -43,6 +44,9 @@ class Procedure:
     not_kept: frozenset[str] = frozenset()
     facts: dict[str, str] = field(default_factory=dict)
     require_facts: list[str] = field(default_factory=list)
+    reverify: float | None = None
+    """In seconds."""
+    on_contested: Value = ""
     ad_hoc: bool = False
     """Typed after `check --`: it inherits the environment, and its braces are only braces."""
 

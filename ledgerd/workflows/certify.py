@@ -8,6 +8,8 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd import stamps
+from ledgerd.capture.state import open_captures
+from ledgerd.daemon import invocations
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.outputs.groups import Group
 from ledgerd.records import codec, messages
@@ -24,7 +26,7 @@ from ledgerd.runner.plan import Plan
 from ledgerd.workflows import advice
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
-from ledgerd.workflows.runs import DEFAULT_GAP, record_runs
+from ledgerd.workflows.runs import DEFAULT_GAP, Recording
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, row_status
 
@@ -47,7 +49,7 @@ class Request:
 class Certification:
     plan: Plan
     new_runs: list[Result]
-    parked: list[Path]
+    parked: list[Path] = field(default_factory=list)
     rejudged: Rejudged = field(default_factory=Rejudged)
     row: RowStatus | None = None
     is_new: bool = False
@@ -67,11 +69,14 @@ def certify(session: Session, request: Request) -> Certification:
         earlier = _supporters(dossier, plan)
         first_ended = dossier.runs[earlier[0]].ended if earlier else None
         missing = _missing(dossier, earlier, request, target, writer.name)
-        runs = record_runs(session, plan, missing, request.gap, first_ended) if missing else []
-    done = Certification(plan, runs, session.home.spool.parked_files())
+        runs = []
+        if missing and not plan.procedure.steps:
+            runs = Recording(session).runs(plan, missing, request.gap, first_ended)
+    done = Certification(plan, runs)
     if runs and runs[-1].run.end == "void":
         return done
     done.rejudged = rejudge_for_plan(session, plan)
+    done.parked = session.home.spool.parked_files()
     try:
         row, done.is_new = writer.append(lambda batch: _offer(session, batch, plan, target, facts))
     except Refusal as refusal:
@@ -81,6 +86,7 @@ def certify(session: Session, request: Request) -> Certification:
         return done
     done.row = row_status(writer.state().dossier(plan.subject_id), row)
     done.processes = done.row.row.processes
+    invocations.remember(session.home, row, plan.procedure, request.words)
     if not done.is_new and facts != done.row.row.facts:
         session.progress.note("the row keeps the facts that it has; withdraw it to record others")
     return done
@@ -113,6 +119,10 @@ def _offer(
     for key, (subject, reason) in session.writer.held.items():
         if subject in (None, plan.subject_id):
             raise Problem(f"run {short(key)} may dissent, and cannot leave the spool: {reason}")
+    for capture in open_captures(session.home.path):
+        if capture.setup.subject == plan.subject_id and capture.has_outputs():
+            end = session.command("end", capture.id[:8])
+            raise Problem(f"an open capture has outputs that may dissent. Record it with `{end}`.")
     dossier = batch.state.dossier(plan.subject_id)
     if not (agreeing := _agreeing(dossier, plan)):
         raise _nothing_to_cite(dossier, plan)
@@ -186,6 +196,11 @@ def _explain(session: Session, done: Certification, request: Request, target: in
         refusal.advice += f", then run {again}"
     elif refusal.rule is Rule.PROCESSES and done.processes < max(target, least):
         refusal.advice = f"make the missing runs: {again}"
+        if plan.procedure.steps:
+            begin = session.command("begin", *request.words, "--watch", "DIR", "--process", "NAME")
+            refusal.advice = f"capture each missing run from `{begin}`, then run {again}"
+            if attested := sum(run.grade == "attested" for run in dossier.runs.values()):
+                refusal.message += f"; {count(attested, 'attested run')} cannot count"
     elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         first = dossier.runs[agreeing[0]] if agreeing else None
         said = standing.verdicts(dossier, plan.masks_id, (first and first.outcome) or "")

@@ -25,7 +25,7 @@ from ledgerd.runner.workdir import scratch_root
 from ledgerd.workflows import advice, init
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_for_plan
-from ledgerd.workflows.runs import record_runs, series
+from ledgerd.workflows.runs import Recording, series
 from ledgerd.workflows.session import Session
 
 
@@ -94,7 +94,7 @@ def check(
     recorded = not procedure.ad_hoc and home.search(session.ledger) is not None
     with session.plan(procedure, params) as plan:
         if recorded:
-            done = Checked(plan, record_runs(session, plan, number, gap), recorded)
+            done = Checked(plan, Recording(session).runs(plan, number, gap), recorded)
             limit = session.writer.state().policy.max_masked_percent
             _conclude(done, session.home.kept, limit)
             if done.repeats:

@@ -43,13 +43,13 @@ def recompute(run: Run, mask_set: MaskSet, kept: Kept) -> tuple[dict[str, Output
 
 def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[Rejudged, Dossier]:
     with session.plan(session.procedure(name), params) as plan:
-        session.writer.flush()
         done = rejudge_for_plan(session, plan)
     return done, session.writer.state().dossier(plan.subject_id)
 
 
 def rejudge_for_plan(session: Session, plan: Plan) -> Rejudged:
     """Bring every run of the subject under today's masks, and under those of its rows."""
+    session.writer.flush()
     runs = session.writer.state().dossier(plan.subject_id).runs
     today = {plan.masks_id: (plan.mask_set, plan.procedure.reasons)}
     return rejudge_for_rows(session, plan.subject_id, runs, today)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 
 from ledgerd import stamps
+from ledgerd.daemon import presence
 from ledgerd.errors import Problem, Refusal
 from ledgerd.progress import Progress
+from ledgerd.records.model import Run
 from ledgerd.records.text import short
 from ledgerd.runner.execute import Result, execute
 from ledgerd.runner.plan import Plan
-from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.session import Session
 
 DEFAULT_GAP = 2.0
@@ -47,26 +48,51 @@ def series(
     return results
 
 
-def record_runs(
-    session: Session, plan: Plan, number: int, gap: float = 0, first_ended: str | None = None
-) -> list[Result]:
-    writer, home = session.writer, session.home
-    writer.require_role("run")
+class Recording:
+    """Gets spooled runs into the ledger: through the daemon if one is up, and else by itself."""
 
-    def make() -> Result:
-        result = execute(plan, writer.name, home.kept, home.spool, session.progress)
+    def __init__(self, session: Session, job: str | None = None) -> None:
+        self.session, self._job = session, job
+        self.daemon = None if session.key else presence.read(session.home)
+        if self.daemon:
+            self.signer = self.daemon.signer
+            if self.daemon.trouble:
+                session.progress.note(f"runs wait in the spool, because {self.daemon.trouble}")
+        else:
+            session.writer.require_role("run")
+            self.signer = session.writer.name
+
+    def runs(
+        self, plan: Plan, number: int, gap: float = 0, first_ended: str | None = None
+    ) -> list[Result]:
+        home, progress = self.session.home, self.session.progress
+
+        def make() -> Result:
+            self.deliver(
+                result := execute(plan, self.signer, home.kept, home.spool, progress, self._job)
+            )
+            return result
+
+        return series(plan, number, make, progress, gap, first_ended)
+
+    def deliver(self, result: Result) -> None:
+        session = self.session
+        if self.daemon and presence.read(session.home):
+            return
+        from ledgerd.workflows.rejudge import rejudge_for_rows
+
         try:
-            writer.flush()
-            if held := writer.held.get(result.id):
+            session.writer.flush()
+            if held := session.writer.held.get(result.id):
                 raise Problem(held[1])
         except (Problem, Refusal, OSError) as error:
             raise Problem(
                 f"run {short(result.id)} is safe in the spool, but is not in the ledger yet: "
                 f"{error}. Once that is mended, `{session.command('flush')}` commits it."
             ) from error
-        if not writer.state().dossier(plan.subject_id).get(type(result.run), result.id):
-            raise Problem(f"run {short(result.id)} was parked; see why in {home.spool.parked}")
-        rejudge_for_rows(session, plan.subject_id, {result.id: result.run})
-        return result
-
-    return series(plan, number, make, session.progress, gap, first_ended)
+        subject = result.run.subject
+        if not session.writer.state().dossier(subject).get(Run, result.id):
+            raise Problem(
+                f"run {short(result.id)} was parked; see why in {session.home.spool.parked}"
+            )
+        rejudge_for_rows(session, subject, {result.id: result.run})

@@ -7,17 +7,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ledgerd.daemon import presence
 from ledgerd.progress import Progress
-from ledgerd.repo import audit, home
-from ledgerd.repo.git import Git
+from ledgerd.repo import home
 from ledgerd.repo.home import Home
-from ledgerd.repo.writer import Writer
 from ledgerd.rules.state import State
 from ledgerd.runner import config, params, workdir
 from ledgerd.runner.plan import Plan, make_plan
 from ledgerd.runner.procedure import Procedure
 from ledgerd.workflows import kept_outputs
+
+# Git is imported only when it is needed, which for a run that a daemon commits is never.
+if TYPE_CHECKING:
+    from ledgerd.repo.git import Git
+    from ledgerd.repo.writer import Writer
 
 
 @dataclass
@@ -32,26 +37,36 @@ class Session:
         return home.find(self.ledger)
 
     @cached_property
-    def git(self) -> Git:
+    def git(self) -> "Git":
+        from ledgerd.repo.git import Git
+
         return Git(self.home.path)
 
     @cached_property
-    def writer(self) -> Writer:
+    def writer(self) -> "Writer":
+        from ledgerd.repo.writer import Writer
+
         return Writer(self.home, self.key)
 
     def state(self) -> State:
+        from ledgerd.repo import audit
+
+        presence.let_it_catch_up(self.home)
         return audit.verified_state(self.git)
 
     def procedure(self, name: str) -> Procedure:
         return config.load(name, self.config)
 
     @contextmanager
-    def plan(self, procedure: Procedure, words: list[str]) -> Iterator[Plan]:
-        """Kept outputs that parameters name are on disk for as long as the plan is in use."""
+    def plan(
+        self, procedure: Procedure, words: list[str], lasting: Path | None = None
+    ) -> Iterator[Plan]:
+        """Kept outputs that parameters name last as long as the plan, or stay in `lasting`."""
         folders: list[Path] = []
 
         def lookup(reference: str) -> Path:
-            folders.append(Path(tempfile.mkdtemp(prefix="ledgerd-", dir=workdir.scratch_root())))
+            parent = lasting or workdir.scratch_root()
+            folders.append(Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent)))
             return kept_outputs.copy_out(self.state(), self.home.kept, reference, folders[-1])
 
         try:
@@ -63,7 +78,7 @@ class Session:
                 )
             yield plan
         finally:
-            for folder in folders:
+            for folder in [] if lasting else folders:
                 workdir.remove(folder)
 
     def command(self, *words: str) -> str:

@@ -5,6 +5,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Container
+from pathlib import Path
 from typing import Protocol
 
 from ledgerd.outputs.node import Undecodable
@@ -26,6 +27,23 @@ _FORMATS: dict[str, tuple[re.Pattern[bytes], Callable[[], _Stream]]] = {
     "xz": (re.compile(rb"\xfd7zXZ\0"), lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ)),
     "bzip2": (re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"), bz2.BZ2Decompressor),
 }
+
+
+class CutShort(Undecodable):
+    """The stream is good as far as it goes."""
+
+
+def is_cut_short(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(16)
+        if not any(magic.match(head) for magic, _ in _FORMATS.values()):
+            return False
+        data = head + file.read(MAX_BYTES)
+    try:
+        unwrap(data)
+    except Undecodable as error:
+        return isinstance(error, CutShort) and len(data) < MAX_BYTES
+    return False
 
 
 def unwrap(data: bytes, allowed: Container[str] = _FORMATS) -> tuple[bytes, list[str]]:
@@ -53,6 +71,6 @@ def _inflate(name: str, data: bytes) -> bytes:
         if len(whole) > MAX_BYTES:
             raise Undecodable(f"it unpacks to over {MAX_BYTES >> 20} MiB")
         if not stream.eof:
-            raise Undecodable(f"its {name} stream is cut short")
+            raise CutShort(f"its {name} stream is cut short")
         data = stream.unused_data
     return bytes(whole)

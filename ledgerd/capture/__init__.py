@@ -1,0 +1,1 @@
+"""Runs of programs that ledgerd cannot launch: everything between `begin` and `end`."""

@@ -1,0 +1,21 @@
+from dataclasses import replace
+
+import click
+
+from ledgerd.cli import options
+from ledgerd.report.lines import Reply
+from ledgerd.report.recorded import captured_reply
+from ledgerd.workflows.capture import close
+
+
+@click.command("abort")
+@options.capture_arguments
+@options.shared_options
+def command(capture: str | None, wait: float) -> Reply:
+    """Give up the open capture.
+
+    The run is void if it wrote no output. Otherwise it is recorded, and can dissent.
+
+    Example: ledgerd abort
+    """
+    return replace(captured_reply(*close(options.session(), capture, True, wait)), code=0)

@@ -1,0 +1,1 @@
+"""Background work: committing the spool, running jobs, re-verifying rows and repacking."""

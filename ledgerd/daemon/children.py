@@ -1,0 +1,80 @@
+"""The daemon's own processes. They keep it small and responsive, and none outlives it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ledgerd import disk
+from ledgerd.workflows.session import Session
+
+Child = subprocess.Popen[bytes]
+
+TRY_LATER = os.EX_TEMPFAIL
+
+_STOP_SECONDS = 10
+
+
+def spawn(module: str, session: Session, *words: str) -> Child:
+    """Its standard input is a pipe that closes only when the daemon is gone."""
+    paths = [session.home.path, session.config, session.key]
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            f"ledgerd.daemon.{module}",
+            *(str(p or "") for p in paths),
+            *words,
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
+def reap(child: Child) -> bytes:
+    """What a child that has exited printed. It must be little enough for a pipe."""
+    return child.communicate()[0]
+
+
+def stop(children: Iterable[Child], still_alive: Callable[[], None]) -> None:
+    children, deadline = list(children), time.monotonic() + _STOP_SECONDS
+    for child in children:
+        signal_group(child, signal.SIGTERM)
+    while any(child.poll() is None for child in children) and time.monotonic() < deadline:
+        still_alive()
+        time.sleep(0.02)
+    for child in children:
+        signal_group(child, signal.SIGKILL)
+        reap(child)
+
+
+def signal_group(child: Child, number: int) -> None:
+    if child.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, number)
+
+
+def as_child(main: Callable[[Session, list[str]], None]) -> None:
+    """The other side of `spawn`. Being stopped raises KeyboardInterrupt in `main`."""
+
+    def outlive_nobody() -> None:
+        os.read(0, 1)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    ledger, config, key = (Path(word) if word else None for word in sys.argv[1:4])
+    with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Thread(target=outlive_nobody, daemon=True).start()
+        try:
+            main(Session(ledger, config, key), sys.argv[4:])
+        except OSError as error:
+            if not disk.is_full(error):
+                raise
+            sys.exit(TRY_LATER)

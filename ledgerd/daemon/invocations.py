@@ -1,0 +1,60 @@
+"""How this host's owner called a procedure, so that the daemon can call it the same way.
+
+Only what was typed here is ever run again. A row in the ledger supplies no command, parameter or
+path.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from ledgerd import stored
+from ledgerd.errors import Problem
+from ledgerd.repo.home import Home
+from ledgerd.runner.procedure import Procedure
+
+# What of the caller's environment decides which programs a run finds, and where it works.
+CARRIED = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    config: str
+    cwd: str
+    words: list[str]
+    env: dict[str, str] | None = None
+    passed: list[str] = []
+    """The `pass_env` names that had a value. The values are not stored."""
+
+
+def of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
+    return Invocation(
+        config=str(procedure.origin.file),
+        cwd=os.getcwd(),
+        words=list(words),
+        env={name: os.environ[name] for name in CARRIED if name in os.environ},
+        passed=[name for name in procedure.pass_env if name in os.environ],
+    )
+
+
+def remember(home: Home, row: str, procedure: Procedure, words: Sequence[str]) -> None:
+    with suppress(OSError):  # The row stands without it.
+        stored.save(_file(home, row), of_caller(procedure, words))
+
+
+def recall(home: Home, row: str) -> Invocation | None:
+    if (file := _file(home, row)).exists():
+        require_own(file)
+    return stored.load(file, Invocation)
+
+
+def require_own(path: Path) -> None:
+    """In a shared folder, another account could otherwise have this one run its commands."""
+    if path.stat().st_uid not in (0, os.geteuid()):
+        raise Problem(f"{path} belongs to another account, and the daemon serves only its own")
+
+
+def _file(home: Home, row: str) -> Path:
+    return home.path / "invocations" / f"{row}.json"

@@ -1,0 +1,204 @@
+"""The daemon's one loop. Every turn rescans, so an event only ever makes a turn come sooner."""
+
+import gc
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ledgerd import disk, hints, stamps
+from ledgerd.daemon import children, presence
+from ledgerd.daemon.chores import Repacker, Reviewer
+from ledgerd.daemon.dispatch import Dispatcher
+from ledgerd.daemon.logs import log
+from ledgerd.daemon.notify import Notifier
+from ledgerd.daemon.presence import Presence, Report
+from ledgerd.daemon.settings import Settings, project_file
+from ledgerd.errors import Problem, Refusal
+from ledgerd.records.text import clip, count
+from ledgerd.repo import audit
+from ledgerd.repo.git import Git
+from ledgerd.repo.writer import Busy, Writer
+from ledgerd.rules.standing import Standing
+from ledgerd.workflows.session import Session
+
+if TYPE_CHECKING:
+    from ledgerd.daemon.metrics import Metrics
+
+_RESCAN, _POLL, _SOON, _RETRY = 5.0, 0.5, 0.05, 1.0
+_LAST_COMMITS_SECONDS = 3
+
+
+def serve(session: Session, settings: Settings) -> Report:
+    """Returns after SIGTERM, SIGINT or SIGHUP."""
+    key = session.key and session.key.absolute()
+    session = replace(session, ledger=session.home.path, config=project_file(session), key=key)
+    home, notifier = session.home, Notifier()
+    report = Report(
+        pid=os.getpid(),
+        host=socket.gethostname(),
+        signer=Writer(home, key).name,
+        since=stamps.now(),
+    )
+    with ExitStack() as stack:
+        daemon = _Daemon(
+            session, settings, notifier, stack.enter_context(presence.hold(home, report))
+        )
+        if settings.metrics_file or settings.metrics_port:
+            from ledgerd.daemon.metrics import exporting
+
+            daemon.metrics = stack.enter_context(
+                exporting(settings.metrics_file, settings.metrics_port)
+            )
+        folders = [home.spool.ready, daemon.dispatcher.queue.open, home.path / "refs/heads"]
+        folders = [disk.make_folder(folder) for folder in folders]
+        events = stack.enter_context(hints.watch([] if settings.poll else folders))
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGTERM:
+                stack.callback(signal.signal, number, signal.signal(number, daemon.ask_to_stop))
+        # Any handler makes a child's exit end the wait.
+        stack.callback(
+            signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, lambda *_: None)
+        )
+        daemon.run(events)
+    return report
+
+
+class _Daemon:
+    def __init__(
+        self, session: Session, settings: Settings, notifier: Notifier, held: Presence
+    ) -> None:
+        self.session, self.notifier, self.presence = session, notifier, held
+        self.home, self.report = session.home, held.report
+        self.dispatcher = Dispatcher(session, settings.jobs, self.error)
+        self.reviewer = Reviewer(session, self.error)
+        self.repacker = Repacker(session, self.error)
+        self.metrics: Metrics | None = None
+        self._stopping = False
+        self._errors = self._parked = 0
+        self._retry_at = 0.0
+        self._failing: dict[str, str] = {}
+
+    def ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def error(self, message: str) -> None:
+        self._errors += 1
+        log.error("%s", message)
+        self.report.last_error, self.report.last_error_at = clip(message, 600), stamps.now()
+
+    def run(self, events: hints.Hints) -> None:
+        how = "watching" if events.watching else "polling"
+        log.info("ready: %s the spool of %s, as %s", how, self.home.path, self.report.signer)
+        self.notifier.say(f"READY=1\nSTATUS={how} the spool")
+        longest = min(_RESCAN if events.watching else _POLL, self.notifier.interval)
+        try:
+            while not self._stopping:
+                self.notifier.still_alive()
+                pauses = [
+                    self._attempt("committing the spool", self._commit),
+                    self._attempt("starting jobs", self.dispatcher.step),
+                    self._attempt("reviewing the rows", self.reviewer.step),
+                    self._attempt("repacking", self.repacker.step),
+                ]
+                self._publish(events)
+                events.wait(min(longest, *pauses))
+        finally:
+            self._shut_down(events)
+
+    def _attempt(self, what: str, step: Callable[[], float]) -> float:
+        """One duty's trouble stops no other, and is logged once however long it lasts."""
+        try:
+            pause = step()
+        except (Problem, Refusal, OSError) as error:
+            if what not in self._failing:
+                self.error(f"{what} failed: {error}")
+            self._failing[what] = str(error)
+            return _RETRY
+        if self._failing.pop(what, None):
+            log.info("%s works again", what)
+        return pause
+
+    def _commit(self) -> float:
+        spool, report = self.home.spool, self.report
+        if report.trouble and time.monotonic() < self._retry_at:
+            raise Problem(report.trouble)
+        is_due = bool(spool.pending())
+        try:
+            committed, more = self._commit_some() if is_due else (0, False)
+        except Busy:
+            return _SOON
+        except (Problem, Refusal, OSError) as error:
+            report.trouble, self._retry_at = clip(str(error), 600), time.monotonic() + _RETRY
+            raise
+        finally:
+            if is_due:
+                gc.collect()  # A repository is in a reference cycle, and holds its packs open.
+        report.trouble = None
+        report.committed += committed
+        if committed:
+            log.info("committed %s", count(committed, "run"))
+        if (parked := len(spool.parked_files())) > self._parked:
+            self.error(f"{count(parked, 'file')} parked in {spool.parked}, each with its reason")
+        self._parked = parked
+        return 0 if more and committed else _POLL if more else _RESCAN
+
+    def _commit_some(self) -> tuple[int, bool]:
+        """With a new repository each time, so that no cache or mapped pack piles up."""
+        audit.verified_state(Git(self.home.path), self._keep_alive)
+        writer = Writer(self.home, self.session.key)
+        committed = writer.flush_some()
+        if len(writer.held) > self.report.held:
+            key, (_, why) = next(reversed(writer.held.items()))
+            self.error(f"run {key} stays in the spool: {why}")
+        self.report.held = len(writer.held)
+        return committed, len(self.home.spool.waiting()) > len(writer.held)
+
+    def _keep_alive(self, commits: list[str]) -> Iterator[str]:
+        for commit in commits:
+            self.notifier.still_alive()
+            yield commit
+
+    def _publish(self, events: hints.Hints, up: bool = True) -> None:
+        self._attempt("writing metrics", lambda: self._measure(events, up))
+        self.presence.publish()
+
+    def _measure(self, events: hints.Hints, up: bool) -> float:
+        if self.metrics:
+            standings = self.reviewer.last.standings
+            every = dict.fromkeys(map(str, Standing), 0)
+            self.metrics.update(
+                {
+                    "committed_total": self.report.committed,
+                    "errors_total": self._errors,
+                    "event_overflows_total": events.overflows,
+                    "repacks_total": self.repacker.repacks,
+                    "spool_pending": len(self.home.spool.waiting()),
+                    "spool_parked": self._parked,
+                    "spool_blocked": int(bool(self.report.trouble)),
+                    "jobs": {
+                        "queued": self.dispatcher.queued,
+                        "running": len(self.dispatcher.workers),
+                    },
+                    "rows": {} if standings is None else every | standings,
+                    "up": int(up),
+                }
+            )
+        return _RESCAN
+
+    def _shut_down(self, events: hints.Hints) -> None:
+        self.notifier.say("STOPPING=1")
+        every = [*self.dispatcher.workers.values(), self.reviewer.child, self.repacker.child]
+        children.stop(filter(None, every), self.notifier.still_alive)
+        self.dispatcher.workers.clear()
+        # What is left after this is safe in the spool.
+        deadline = time.monotonic() + _LAST_COMMITS_SECONDS
+        with suppress(Problem, Refusal, OSError):
+            while (pause := self._commit()) <= _SOON and time.monotonic() < deadline:
+                time.sleep(pause)
+        self._publish(events, up=False)
+        log.info("stopped")

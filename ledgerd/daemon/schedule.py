@@ -1,0 +1,96 @@
+"""Which rows are due to be run again, by what the host's owner has registered."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledgerd import stamps, stored
+from ledgerd.daemon import invocations
+from ledgerd.daemon.invocations import Invocation
+from ledgerd.daemon.queue import Queue, new_job
+from ledgerd.errors import Problem
+from ledgerd.rules.standing import Standing
+from ledgerd.runner import config
+from ledgerd.runner.procedure import Procedure
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import RowStatus
+
+
+@dataclass(frozen=True)
+class Registered:
+    status: RowStatus
+    procedure: Procedure
+    invocation: Invocation
+
+
+class Registry:
+    """Pairs rows with the owner's own procedures. A row only ever selects one, by its name."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._loaded: dict[tuple[str, str], Procedure | None] = {}
+        self.files = {str(session.config)}
+        self.errors: list[str] = []
+
+    def find(self, status: RowStatus) -> Registered | None:
+        try:
+            called = invocations.recall(self._session.home, status.id)
+        except (Problem, OSError) as error:
+            self.errors.append(str(error))
+            return None
+        if not (called and Path(called.config).exists()):
+            file = Path(str(self._session.config))
+            called = Invocation(
+                config=str(file), cwd=str(file.parent), words=[status.row.procedure]
+            )
+        procedure = self._procedure(called.config, called.words[0])
+        return Registered(status, procedure, called) if procedure else None
+
+    def _procedure(self, file: str, name: str) -> Procedure | None:
+        if (file, name) not in self._loaded:
+            self.files.add(file)
+            self._loaded[file, name] = None
+            try:
+                if Path(file).exists() and name in config.procedures(name, Path(file)).values:
+                    invocations.require_own(Path(file))
+                    self._loaded[file, name] = config.load(name, Path(file))
+            except (Problem, OSError) as error:
+                self.errors.append(str(error))
+        return self._loaded[file, name]
+
+
+def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
+    """Queue what is due, weakest and then oldest first. Returns the seconds until the next is."""
+    queue, now = Queue(session.home), stamps.now()
+    file = session.home.path / "daemon" / "attempts.json"
+    attempts = stored.load(file, dict[str, str]) or {}
+    busy = {job.subject for job in queue.jobs() if job.state in ("queued", "running")}
+    waits, due = [], []
+    for found in rows:
+        status, interval = found.status, found.procedure.reverify
+        if not interval or status.found.standing is not Standing.CERTIFIED:
+            continue
+        runs = [run for run in status.dossier.runs.values() if run.signer == session.writer.name]
+        age = _age([run.at for run in runs if run.outcome], now)
+        # A job that made no run is not tried again at once either.
+        rested = min(age, _age([attempts.get(status.row.subject, "")], now))
+        waits.append(interval - rested if rested < interval else interval)
+        if rested >= interval:
+            due.append(
+                (status.row.processes + status.found.later_processes, -age, status.id, found)
+            )
+    for *_, found in sorted(due):
+        if (subject := found.status.row.subject) not in busy:
+            busy.add(subject)
+            job = new_job(found.invocation)
+            job.reverifies, job.subject = found.status.id, subject
+            attempts[subject] = now
+            stored.save(file, attempts)
+            queue.add(job)
+    return min(waits, default=None)
+
+
+def _age(times: list[str], now: str) -> float:
+    """Of the latest. One in the future is from before the clock was set back, and is left out."""
+    ages = (stamps.seconds_between(time, now) for time in times if time and time <= now)
+    return min(ages, default=float("inf"))

@@ -1,0 +1,26 @@
+"""What a daemon is told on its command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledgerd.runner import config
+from ledgerd.workflows.session import Session
+
+
+@dataclass(frozen=True)
+class Settings:
+    jobs: int = 1
+    poll: bool = False
+    metrics_file: Path | None = None
+    metrics_port: int | None = None
+
+    def words(self) -> list[str]:
+        file = self.metrics_file and self.metrics_file.absolute()
+        options = {"--jobs": self.jobs, "--metrics-file": file, "--metrics-port": self.metrics_port}
+        given = [word for flag, value in options.items() if value for word in (flag, str(value))]
+        return given + ["--poll"] * self.poll
+
+
+def project_file(session: Session) -> Path:
+    """It need not exist yet."""
+    return config.locate(session.config) or session.home.path.parent / config.FILE_NAME

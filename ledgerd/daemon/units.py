@@ -1,0 +1,71 @@
+"""Writes the systemd units of systemd/ with this host's paths."""
+
+import os
+import pwd
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledgerd import disk
+from ledgerd.daemon.settings import Settings, project_file
+from ledgerd.errors import Problem
+from ledgerd.records.text import visible
+from ledgerd.repo import shipped
+from ledgerd.workflows.session import Session
+
+_MARK = "# ledgerd unit"
+
+
+@dataclass(frozen=True)
+class Installed:
+    path: Path
+    unit: str
+    commands: list[str]
+
+
+def install(
+    session: Session, settings: Settings, name: str, system: bool, folder: Path | None, force: bool
+) -> Installed:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+        raise Problem(f"--name {name!r}: use letters, digits and . _ -")
+    ledger, suffix = session.home.path.resolve(), "@.service" if system else ".service"
+    chosen = f"{_quoted('--ledger')} {_quoted(str(ledger))} "
+    words = [sys.executable, "-P", "-m", "ledgerd", "daemon", "--ledger", str(ledger)]
+    words += ["--config", str(project_file(session)), *settings.words()]
+    words += ["--key", str(session.key.absolute())] if session.key else []
+    search = _quoted(f"PATH={os.environ.get('PATH', os.defpath)}").replace("$$", "$")
+    text = shipped.read(f"systemd/ledgerd{suffix}").replace(
+        "ExecStart=ledgerd daemon\n",
+        f"ExecStart={' '.join(map(_quoted, words))}\nEnvironment={search}\n",
+    )
+    path = (folder or _default_folder(system)).absolute() / f"{name}{suffix}"
+    old = path.read_text(errors="replace") if os.path.lexists(path) else None
+    if old is not None and not (force or (old.startswith(_MARK) and chosen in old)):
+        raise Problem(f"{path} is not this ledger's unit. Choose another --name, or add --force.")
+    disk.make_folder(path.parent)
+    disk.write_atomically(path, text.encode())
+    if system:
+        unit = f"{name}@{_owner(ledger)}.service"
+        return Installed(path, unit, ["systemctl daemon-reload", f"systemctl enable --now {unit}"])
+    commands = ["systemctl --user daemon-reload", f"systemctl --user enable --now {path.name}"]
+    return Installed(path, path.name, [*commands, "loginctl enable-linger"])
+
+
+def _quoted(word: str) -> str:
+    if visible(word) != word:
+        raise Problem(f"a unit cannot hold the control characters of {word!r}")
+    return '"' + re.sub(r'[\\"]', r"\\\g<0>", re.sub(r"[%$]", r"\g<0>\g<0>", word)) + '"'
+
+
+def _default_folder(system: bool) -> Path:
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return Path("/etc/systemd/system") if system else settings / "systemd/user"
+
+
+def _owner(path: Path) -> str:
+    uid = path.stat().st_uid
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

@@ -1,0 +1,124 @@
+"""Carries out one job. If it is stopped, the job stays open, and goes on where it left off."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from ledgerd import disk, stored
+from ledgerd.daemon import children, invocations
+from ledgerd.daemon.logs import log
+from ledgerd.daemon.queue import Ended, Job, Queue
+from ledgerd.errors import Problem, Refusal
+from ledgerd.progress import Progress
+from ledgerd.records.model import Run
+from ledgerd.records.text import clip, count, short
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.procedure import Procedure
+from ledgerd.workflows.certify import Request, certify
+from ledgerd.workflows.runs import Recording
+from ledgerd.workflows.session import Session
+
+
+class _Tally(Progress):
+    def __init__(self, queue: Queue, number: int) -> None:
+        self._queue, self._number = queue, number
+
+    def recorded(self, run_id: str | None, run: Run) -> None:
+        log.info("job %d: %s (%s)", self._number, run.summary, run_id)
+        with self._queue.changing(self._number) as job:
+            if job and run_id and run.end != "void":
+                job.runs.append(run_id)
+
+    def note(self, text: str) -> None:
+        log.warning("job %d: %s", self._number, text)
+
+
+def main(daemon: Session, words: list[str]) -> None:
+    queue, number = Queue(daemon.home), int(words[0])
+    with queue.working_on(number):
+        with queue.changing(number) as job:
+            if job is None or job.state not in ("queued", "running"):
+                return
+            job.state = "running"
+        session = replace(
+            daemon, config=Path(job.invocation.config), progress=_Tally(queue, number)
+        )
+        try:
+            state, message = _carry_out(session, queue, job)
+        except (Problem, Refusal, OSError) as error:
+            if disk.is_full(error):
+                raise
+            state, message = "failed", str(error)
+        message = clip(message, 2000)
+        if queue.end(number, state, message):
+            print(f"{state}: {message}")
+
+
+def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
+    name, *params = job.invocation.words
+    procedure = session.procedure(name)
+    if job.reverifies and not procedure.reverify:
+        return "skipped", f"{name} is no longer registered"
+    _become_the_caller(job, procedure)
+    with session.plan(procedure, params) as plan:
+        if job.reverifies and plan.subject_id != job.subject:
+            return "skipped", f"today's {name} is not the subject of row {short(job.reverifies)}"
+        made = _made_before(session, queue, job, plan)
+        if all(run.outcome for run in made) and (left := job.number - len(made)) > 0:
+            first_ended = made[0].ended if made else None
+            results = Recording(session, job.nonce).runs(plan, left, job.gap, first_ended)
+            if results[-1].stopped:
+                raise KeyboardInterrupt
+            made += [result.run for result in results]
+    if bad := next((run for run in made if not run.outcome), None):
+        return "failed", f"a run is {bad.end}: {bad.cause}"
+    if not job.certify:
+        return (
+            "done",
+            f"{count(len(made), 'run')}, {count(len({r.outcome for r in made}), 'outcome')}",
+        )
+    done = certify(session, Request(job.invocation.words, no_run=True, facts=job.facts))
+    if done.refusal:
+        return (
+            "failed",
+            f"refused ({done.refusal.rule}): {done.refusal.message}. Next: {done.refusal.advice}",
+        )
+    assert done.row, "with no runs to make, there is a row or a refusal"
+    with queue.changing(job.id) as current:
+        if current:
+            current.row = done.row.id
+    return "done", f"certified, as row {short(done.row.id)}"
+
+
+def _become_the_caller(job: Job, procedure: Procedure) -> None:
+    """Else a run could fail, and so contest a row, only because the daemon made it."""
+    called = job.invocation
+    os.chdir(called.cwd)
+    if called.env is not None:
+        for name in {*invocations.CARRIED, *procedure.pass_env} - set(called.passed):
+            os.environ.pop(name, None)
+        os.environ.update(called.env)
+    if job.secrets:
+        os.environ.update(stored.load(Path(job.secrets), dict[str, str]) or {})
+    wanted = procedure.pass_env if called.env is None else called.passed
+    if missing := [name for name in wanted if name not in os.environ]:
+        raise Problem(f"pass_env: the daemon's environment has no {', '.join(missing)}")
+
+
+def _made_before(session: Session, queue: Queue, job: Job, plan: Plan) -> list[Run]:
+    """Counted in the ledger, since a crash can fall between a run and the job's note of it."""
+    made = {}
+    if job.subject == plan.subject_id:
+        session.writer.flush()
+        runs = session.writer.state().dossier(plan.subject_id).runs
+        made = {
+            k: r for k, r in runs.items() if r.extra.get("job") == job.nonce and r.end != "void"
+        }
+    with queue.changing(job.id) as current:
+        if current:
+            current.subject, current.runs = plan.subject_id, list(made)
+    return list(made.values())
+
+
+if __name__ == "__main__":
+    children.as_child(main)

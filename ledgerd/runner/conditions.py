@@ -1,0 +1,45 @@
+"""What is noted about a run without defining it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from ledgerd import __version__
+from ledgerd.records.text import bounded
+from ledgerd.runner import files, linux, placeholders
+from ledgerd.runner.files import BadFile
+from ledgerd.runner.placeholders import Values
+from ledgerd.runner.procedure import Procedure
+
+Conditions = dict[str, str | dict[str, str]]
+
+
+def conditions(
+    procedure: Procedure, values: Values, env: Mapping[str, str], executable: str
+) -> Conditions:
+    tools = {}
+    for tool in procedure.tools:
+        name = placeholders.fill(tool, values)
+        if not (digest := hash_program(name, procedure.root, env)):
+            raise procedure.problem("tools", f"{name!r} is not a file that can be read")
+        tools[bounded(tool, 200)] = digest
+    noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
+    found: Conditions = {
+        **linux.machine(),
+        "ledgerd": __version__,
+        "executable": executable,
+        "tools": tools,
+        "env": {bounded(name, 200): bounded(value, 200) for name, value in noted.items()},
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
+    """Empty if there is no such program."""
+    on_path = None if "/" in name else shutil.which(name, path=env.get("PATH"))
+    try:
+        found = files.look(folder / (on_path or name), name)
+        return "" if found.is_folder else files.member(found, name).sha256
+    except BadFile:
+        return ""
