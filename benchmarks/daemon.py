@@ -31,10 +31,12 @@ def cpu_seconds(pid: int) -> float:
 
 
 def wait_for_quiet(pid: int) -> None:
-    children, quiet_since = Path(f"/proc/{pid}/task/{pid}/children"), time.monotonic()
+    """Until it has had no child, such as a repack, for half a minute."""
+    quiet_since = time.monotonic()
     while time.monotonic() - quiet_since < 30:
-        quiet_since = time.monotonic() if children.read_text() else quiet_since
-        time.sleep(0.05)
+        if subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, check=False).stdout:
+            quiet_since = time.monotonic()
+        time.sleep(0.1)
 
 
 def measure(project: Path, daemon: int) -> None:

@@ -117,6 +117,8 @@ def test_a_bad_procedure_names_the_file_the_key_and_the_cause(project, text, key
         (["certify", "p", "--gap", "nan"], "--gap"),
         (["submit", "p"], "add save=VALUE"),
         (["submit", "p", "save=absent"], "'absent' does not exist"),
+        (["submit", "p", "save=file", "--certify", "--fact", "x"], "NAME=VALUE"),
+        (["service", "install", "--metrics-file", "absent/m"], "no such folder"),
         (["queue", "cancel", "7"], "no job 7"),
         (["begin", "p", "--watch", "."], "ledgerd run p"),
         (["end"], "no capture is open"),

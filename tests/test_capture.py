@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 from box import PROJECT, need, wait_for
@@ -13,10 +14,12 @@ GAME = "import sys\nfor line in sys.stdin:\n    exec(line)\n    print(flush=True
 
 
 class Game:
-    def __init__(self, box, name="the-game"):
+    def __init__(self, box, name, cwd=None):
         pipe = subprocess.PIPE
         words = [sys.executable, str(box.write(f"../outside/{name}", GAME))]
-        self.process = subprocess.Popen(words, cwd=box.saves, env=box.env, stdin=pipe, stdout=pipe)
+        self.process = subprocess.Popen(
+            words, cwd=cwd or box.saves, env=box.env, stdin=pipe, stdout=pipe
+        )
         self.do("pass")
 
     def do(self, line):
@@ -101,6 +104,83 @@ def test_two_captures_in_one_process_never_make_a_pair(box):
             assert end(box)["grade"] == "attested"
     refusal = box.certify(code=1)["refusal"]
     assert (refusal["rule"], "2 attested runs" in refusal["message"]) == ("processes", True)
+
+
+def test_a_launcher_that_only_wakes_the_running_copy_is_not_a_fresh_process(box):
+    with Game(box, box.game, cwd="/") as old:
+        begin(box)
+        with Game(box, box.game):
+            old.save(name=str(box.saves / "auto.sav"))
+            assert end(box)["grade"] == "attested"
+        begin(box)
+        with Game(box, box.game) as new:
+            new.do("log = open('log', 'w')")
+            new.save()
+            assert end(box)["grade"] == "observed"
+
+
+@pytest.mark.parametrize("mode", ["watched", "--poll", "watcher killed"])
+def test_a_process_that_had_exited_did_not_write_it(box, mode):
+    begin(box, *["--poll"] * (mode == "--poll"))
+    with Game(box, box.game) as game:
+        watcher_has_seen(box, "sightings")
+        for pid in set(box.processes()) - {game.process.pid} if mode == "watcher killed" else ():
+            os.kill(pid, 9)
+    time.sleep(2)
+    (box.saves / "auto.sav").write_text("state")
+    assert end(box)["grade"] == "attested"
+
+
+def test_a_save_that_was_copied_in_to_be_loaded_does_not_spoil_the_grade(box):
+    begin(box)
+    (box.saves / "load-me.sav").write_text("input")
+    box.cli("status")
+    with Game(box, box.game) as game:
+        game.save()
+        assert end(box)["grade"] == "observed"
+
+
+def test_end_waits_for_a_save_under_a_temporary_name_and_for_a_moved_folder(box):
+    begin(box)
+    with Game(box, box.game) as game:
+        game.do("file = open('part', 'w'); file.write('state')")
+        assert "is writing 'part'" in box.cli("end", "--wait", "0", code=2).stderr
+        game.do("import os; file.close(); os.rename('part', 'auto.sav')")
+        moved = box.saves.rename(box.top / "moved")
+        assert "is gone" in box.cli("end", code=2).stderr
+        moved.rename(box.saves)
+        assert end(box)["grade"] == "observed"
+
+
+def test_an_autosave_that_is_restored_before_end_is_not_the_output(box):
+    declare(box, 'inputs = ["{save}"]\noutputs = { save = "auto.sav" }')
+    auto = box.write(box.saves / "auto.sav", "turn 1")
+    begin(box, f"save={auto}")
+    with Game(box, box.game) as game:
+        game.save("turn 2")
+        watcher_has_seen(box, "overwritten")
+        auto.write_text("turn 1")
+        assert "put back" in end(box, code=1)["cause"]
+
+
+@pytest.mark.parametrize("change", [os.unlink, lambda path: path.write_text("two")])
+def test_an_input_that_changes_after_the_outputs_hides_no_dissent(box, change):
+    declare(box, 'inputs = ["mod.cfg"]\noutputs = ["auto.sav"]')
+    config = box.write("mod.cfg", "one")
+    begin(box)
+    (box.saves / "auto.sav").write_text("state")
+    box.cli("status")
+    change(config)
+    run = end(box)
+    assert (run["end"], run["grade"]) == ("complete", "attested")
+
+
+def test_a_polled_folder_may_have_a_clock_that_is_behind(box):
+    begin(box, "--poll")
+    with Game(box, box.game) as game:
+        game.save()
+        os.utime(box.saves / "auto.sav", (1e9, 1e9))
+        assert end(box)["grade"] == "observed"
 
 
 def test_overlapping_captures_of_one_process_count_once(box):
@@ -247,6 +327,7 @@ def test_a_manual_procedure_is_never_launched(box):
         assert "ledgerd begin p" in box.cli(command, "p", code=2).stderr
 
 
+@pytest.mark.xdist_group("freeciv")
 def test_freeciv_started_by_the_test_is_captured_and_certified(box):
     need("/usr/games/freeciv-server")
     shutil.copytree(PROJECT / "examples/freeciv", box.path, dirs_exist_ok=True)

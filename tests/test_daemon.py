@@ -7,7 +7,7 @@ import sys
 import urllib.request
 
 import pytest
-from box import wait_for
+from box import LEDGERD, need, wait_for
 from forge import Clone
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -128,3 +128,16 @@ def test_it_opens_no_socket_unless_asked(box):
     links = [os.path.realpath(f"{folder}/{name}") for name in os.listdir(folder)]
     assert any("inotify" in link for link in links)
     assert not any("socket" in link for link in links)
+
+
+def test_it_polls_when_inotify_is_used_up(box):
+    need("unshare")
+    limit = "echo 0 > /proc/sys/user/max_inotify_instances"
+    if box.sh("unshare", "-r", "sh", "-c", limit, code=None).returncode:
+        pytest.skip("this account cannot make a user namespace")
+    box.declare("echo hello")
+    box.daemon(program=["unshare", "-r", "sh", "-ec", f'{limit}; exec "$@"', "-", LEDGERD])
+    assert "ready: polling" in box.log()
+    run = box.run()["id"]
+    box.drained()
+    box.assert_sound([run])

@@ -154,7 +154,10 @@ def test_a_clock_set_back(box):
     if not (library := glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")):
         pytest.skip("libfaketime is not installed")
     clock = box.write("../outside/clock", "+0\n")
+    # libfaketime 0.9.10 makes the call behind Python's time.sleep fail.
+    nap = "import select, time; time.sleep = lambda s: select.select([], [], [], s) and None"
     box.env |= {
+        "PYTHONPATH": str(box.write("../outside/sitecustomize.py", nap).parent),
         "LD_PRELOAD": library[0],
         "FAKETIME_TIMESTAMP_FILE": str(clock),
         "FAKETIME_NO_CACHE": "1",

@@ -105,6 +105,8 @@ def test_the_toml_examples_are_valid(tmp_path):
         whole = text if text.startswith("[") else f"[procedures.p]\n{text}"
         ((name, keys),) = tomllib.loads(whole)["procedures"].items()
         defaults = {"run": "x", "route": "r", "outputs": {"final": "f", "log": "l"}}
+        if "steps" in keys:
+            del defaults["run"]
         file = tmp_path / "ledgerd.toml"
         file.write_text(tomli_w.dumps({"procedures": {name: defaults | keys}}))
         assert config.load(name, file).name == name
@@ -118,4 +120,4 @@ def test_links_lead_somewhere():
         path, _, anchor = link.partition("#")
         assert (page.parent / path).exists(), link
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in (page.parent / path).read_text().lower()
+            assert f"#-{anchor}\n" in (page.parent / path).read_text().lower().replace(" ", "-")

@@ -81,6 +81,19 @@ def test_neither_a_command_nor_a_value_from_the_ledger_is_run(box):
     assert box.tip() == tip
 
 
+def test_a_row_is_run_again_as_its_runs_were_made(box):
+    box.write("../outside/tool", "#!/bin/sh\numask", 0o755)
+    (box.path / "sub").mkdir()
+    box.declare("tool", reverify="1s")
+    script = f"umask 007; PATH=$PATH:{box.outside} ledgerd certify p --gap 0"
+    box.sh("sh", "-c", script, cwd=box.path / "sub")
+    (box.path / "sub").rmdir()
+    assert box.certify()["new_runs"] == 0
+    box.daemon()
+    wait_for(lambda: len(box.kinds()) > 3, "another run")
+    assert (row(box)["standing"], row(box)["later_processes"] > 0) == ("certified", True)
+
+
 def test_a_row_is_not_contested_for_want_of_a_variable(box):
     box.declare("echo hello $TOKEN", pass_env=["TOKEN"], reverify="1s")
     box.certify(env={"TOKEN": "x"})

@@ -1,15 +1,14 @@
 """Turns an open capture into a run, from files that have stopped changing."""
 
+import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
-from ledgerd import stamps
+from ledgerd import disk, stamps
 from ledgerd.capture import lookout, watcher
-from ledgerd.capture.state import Capture
+from ledgerd.capture.state import Capture, Seen, version_of
 from ledgerd.errors import Problem
 from ledgerd.outputs.decoders import compression
 from ledgerd.progress import Progress
@@ -17,10 +16,10 @@ from ledgerd.records.model import Run
 from ledgerd.records.text import clip, listed
 from ledgerd.repo.kept import Kept
 from ledgerd.repo.spool import read_run
-from ledgerd.runner import files, harvest, linux
+from ledgerd.runner import harvest, linux
 from ledgerd.runner.collect import Collector
 from ledgerd.runner.conditions import hash_program
-from ledgerd.runner.files import BadFile, Found
+from ledgerd.runner.files import Found
 
 # How long files must stand still. A writer on another machine shows in no other way.
 _SETTLE, _SETTLE_POLLED = 0.5, 3.0
@@ -30,15 +29,22 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
     opened, setup = read_run(capture.record_file)[1], capture.setup
     settle = _SETTLE_POLLED if setup.poll else _SETTLE
     deadline = time.monotonic() + patience
+    if not (aborted or Path(setup.folder).is_dir()):
+        raise Problem(f"the watched folder {setup.folder} is gone. Put it back, or abort.")
     while True:
         collector = capture.collector()
         new = collector.new_files()
         time.sleep(settle if new else 0)
-        if not (busy := _unsettled(collector, new)):
+        busy = _unsettled(collector, new)
+        if not busy:
             run = _conclude(capture, opened, collector, new, aborted)
             run = harvest.keep(run, collector, {}, setup.not_kept, kept, progress)
-            if not (busy := _unsettled(collector, new)):
+            busy = _unsettled(collector, new)
+            if not busy and run.end == "failed":
+                busy = _writer_in(collector.folder)
+            if not busy:
                 return run
+            time.sleep(settle)
         if time.monotonic() > deadline:
             raise Problem(
                 f"{busy}. The capture stays open: let the program finish, or quit it, "
@@ -55,54 +61,69 @@ def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
     return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
 
 
-def _conclude(
-    capture: Capture, run: Run, collector: Collector, new: list[Found], aborted: bool
-) -> Run:
-    run = structs.replace(run, ended=stamps.now())
-    seen = capture.seen().written
-    if aborted and not (new or seen):
-        return harvest.ended(run, "void", "aborted before any output was written")
-    if changed := _changed_input(capture, {found.path for found in new}):
-        return harvest.ended(run, "void", f"input {changed!r} changed during the capture")
-    return harvest.judged(_graded(capture, run, new, aborted), collector, {}, _failure(new, seen))
-
-
-def _failure(new: list[Found], seen: list[str]) -> Callable[[], str | None]:
-    def cause() -> str | None:
-        if seen and not new:
-            return f"{listed(list(map(repr, seen)))} was written, and then removed"
-        # A killed writer's file is closed and still, too. Only its content can show that.
-        for found in new:
-            if found.path.is_file() and compression.is_cut_short(found.path):
-                return f"{found.name!r} is half written: its compressed stream is cut short"
-        return None
-
-    return cause
-
-
-def _changed_input(capture: Capture, outputs: set[Path]) -> str | None:
-    for name, digest in capture.setup.inputs.items():
-        path, now = Path(name), None
-        if path not in outputs:  # An autosave is loaded, and then written over.
-            with suppress(BadFile):
-                now = files.member(files.look(path, name), name).sha256
-            if now != digest:
-                return path.name
+def _writer_in(folder: Path) -> str | None:
+    """A missing output may be on its way, under a temporary name."""
+    for pid in set(linux.pids()) - {os.getpid()}:
+        for path in linux.writing(pid) - linux.writing(os.getpid()):
+            if path.is_relative_to(folder):
+                return f"an output is missing, and process {pid} is writing {path.name!r}"
     return None
 
 
-def _graded(capture: Capture, run: Run, new: list[Found], aborted: bool) -> Run:
-    setup = capture.setup
-    found: lookout.Sighting | str = "no --process was named"
-    if aborted:
-        found = "the capture was aborted"
-    elif watch := watcher.lookout_for(capture, capture.seen()):
-        watch.scan()
-        # A network folder's times are another machine's.
-        times = [] if setup.poll else [item.stat.st_mtime_ns for item in new]
-        found = lookout.choose(setup.process or "", watch.sightings, times)
+def _conclude(
+    capture: Capture, run: Run, collector: Collector, new: list[Found], aborted: bool
+) -> Run:
+    run, seen = structs.replace(run, ended=stamps.now()), capture.seen()
+    if aborted and not (new or seen.written):
+        return harvest.ended(run, "void", "aborted before any output was written")
+    doubt = "the capture was aborted" if aborted else None
+    outputs = {found.path for found in new}
+    last_write = max((found.stat.st_ctime_ns for found in new), default=0)
+    for name, digest in capture.setup.inputs.items():
+        # An autosave is loaded, and then written over.
+        if (path := Path(name)) not in outputs and _hash(path) != digest:
+            doubt = f"input {path.name!r} changed during the capture"
+            # Only a change that came first can explain the outputs. A later one excuses nothing.
+            if path.exists() and path.stat().st_ctime_ns <= last_write:
+                return harvest.ended(run, "void", doubt)
+    run = harvest.judged(run, collector, {}, lambda: _failure(capture, seen, new))
+    found = doubt or _writer(capture, seen, collector.chosen if run.outcome else new, new)
     if isinstance(found, str):
         return structs.replace(run, conditions=run.conditions | {"attested": clip(found, 300)})
-    digest = hash_program(found.executable, Path("/"), {})
+    digest = _hash(Path(found.executable))
     noted = run.conditions | ({"executable": digest} if digest else {})
     return structs.replace(run, grade="observed", process=found.process, conditions=noted)
+
+
+def _hash(path: Path) -> str:
+    return hash_program(str(path), Path("/"), {})
+
+
+def _failure(capture: Capture, seen: Seen, new: list[Found]) -> str | None:
+    if seen.written and not new:
+        return f"{listed(list(map(repr, seen.written)))} was written, and then removed"
+    for name in seen.overwritten:
+        if _hash(Path(name)) == capture.setup.inputs[name]:
+            return f"{Path(name).name!r} was written, and then put back as it was before `end`"
+    # A killed writer's file is closed and still, too. Only its content can show that.
+    for found in new:
+        if found.path.is_file() and compression.is_cut_short(found.path):
+            return f"{found.name!r} is half written: its compressed stream is cut short"
+    return None
+
+
+def _writer(
+    capture: Capture, seen: Seen, recorded: list[Found], new: list[Found]
+) -> lookout.Sighting | str:
+    setup = capture.setup
+    if not disk.is_locked(capture.watcher_lock):
+        # Nobody saw when these ended. The scan finds again any that have not.
+        seen.sightings = [s for s in seen.sightings if s.gone_ns or not s.is_fresh]
+    if not (watch := watcher.lookout_for(capture, seen)):
+        return "no --process was named"
+    watch.scan()
+    times, late = [found.stat.st_mtime_ns for found in recorded], 0
+    if setup.poll:  # A network folder's times are another machine's.
+        times = [seen.version_ns if seen.version == version_of(new) else time.time_ns()]
+        late = int(1.5 * watcher.RESCAN * 10**9)
+    return lookout.choose(setup.process or "", watch.sightings, times, late)

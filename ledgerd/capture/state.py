@@ -14,8 +14,10 @@ from msgspec import Struct
 from ledgerd import stored
 from ledgerd.capture.lookout import Sighting, Start
 from ledgerd.errors import Problem
+from ledgerd.records.ids import sha256
 from ledgerd.records.model import OutputSpec
 from ledgerd.runner.collect import Before, Collector
+from ledgerd.runner.files import Found
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -37,6 +39,15 @@ class Seen(Struct):
     written: list[str] = []
     """Some of the outputs that have appeared, whether or not they are still there."""
     sightings: list[Sighting] = []
+    version: str = ""
+    version_ns: int = 0
+    """What `version_of` gave for the outputs, and when by this host's clock it first did."""
+    overwritten: list[str] = []
+    """The inputs that were seen with other content, as outputs."""
+
+
+def version_of(files: list[Found]) -> str:
+    return sha256(ascii([(found.name, found.written) for found in files]).encode())
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from ledgerd import disk, stored
 from ledgerd.capture.lookout import Lookout
-from ledgerd.capture.state import Capture, Seen
+from ledgerd.capture.state import Capture, Seen, version_of
 from ledgerd.errors import Problem
+from ledgerd.runner import files
+from ledgerd.runner.files import BadFile, Found
 
 _TICK = 0.02
-_RESCAN = 0.5
+RESCAN = 0.5
 _MOST_NAMES = 5
 
 
@@ -53,11 +55,25 @@ def lookout_for(capture: Capture, seen: Seen) -> Lookout | None:
     return Lookout(setup.process, Path(setup.folder), setup.start, seen.sightings)
 
 
+def _note_outputs(capture: Capture, seen: Seen, new: list[Found], hashed: set[str]) -> None:
+    seen.written = seen.written or [found.name for found in new[:_MOST_NAMES]]
+    if (version := version_of(new)) != seen.version:
+        seen.version, seen.version_ns = version, time.time_ns()
+    elif version not in hashed:  # It has stood still since the last look.
+        hashed.add(version)
+        for found in new:
+            if (before := capture.setup.inputs.get(path := str(found.path))) is not None:
+                with suppress(BadFile):
+                    if files.member(found, path).sha256 != before and path not in seen.overwritten:
+                        seen.overwritten.append(path)
+
+
 def _watch(capture: Capture) -> None:
     from ledgerd import hints
 
     seen, saved, rescan_at, stirred = Seen(), b"", 0.0, False
     collector, lookout = capture.collector(), lookout_for(capture, seen)
+    hashed: set[str] = set()
     folders = [] if capture.setup.poll else [collector.folder]
     with (
         disk.locked(capture.watcher_lock, os.O_RDWR | os.O_CREAT),
@@ -66,12 +82,12 @@ def _watch(capture: Capture) -> None:
         print("watching", flush=True)
         while capture.record_file.exists():
             if is_due := time.monotonic() >= rescan_at:
-                rescan_at = time.monotonic() + _RESCAN
+                rescan_at = time.monotonic() + RESCAN
             if lookout:
                 lookout.scan(everyone=is_due)
                 seen.sightings = lookout.sightings
-            if (is_due or stirred) and not seen.written:
-                seen.written = [found.name for found in collector.new_files()[:_MOST_NAMES]]
+            if is_due or (stirred and not seen.written):
+                _note_outputs(capture, seen, collector.new_files(), hashed)
             if (now := stored.encode(seen)) != saved:
                 with suppress(OSError):  # A full disk. It is tried again.
                     disk.write_atomically(capture.seen_file, now)

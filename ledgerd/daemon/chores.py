@@ -16,8 +16,8 @@ from ledgerd.daemon.logs import log
 from ledgerd.repo.packs import plain_environment
 from ledgerd.workflows.session import Session
 
-# A chore rests this many times as long as it took, so it takes a fixed share of one core at most.
-_REST = 4
+# A chore rests in proportion to its cost, but an alarm must not wait long for that.
+_REST, _LONGEST_REST = 4, 10
 _RETRY_SECONDS = 60
 _MOST_LOOSE, _MOST_PACKS = 1000, 16
 # Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
@@ -66,7 +66,7 @@ class _Chore(ABC):
         now = time.monotonic()
         if self.child and self.child.poll() is not None:
             child, self.child = self.child, None
-            self._rest_until = now + _REST * (now - self._began)
+            self._rest_until = now + min(_REST * (now - self._began), _LONGEST_REST)
             self._due = now + self._finished(child)
         if self.child:
             return float("inf")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd import stored
 from ledgerd.errors import Problem
@@ -25,12 +25,15 @@ class Invocation(Struct, frozen=True, kw_only=True):
     cwd: str
     words: list[str]
     env: dict[str, str] | None = None
+    umask: int | None = None
     passed: list[str] = []
     """The `pass_env` names that had a value. The values are not stored."""
 
 
 def of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
+    os.umask(umask := os.umask(0o077))
     return Invocation(
+        umask=umask,
         config=str(procedure.origin.file),
         cwd=os.getcwd(),
         words=list(words),
@@ -39,9 +42,16 @@ def of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
     )
 
 
-def remember(home: Home, row: str, procedure: Procedure, words: Sequence[str]) -> None:
+def remember(
+    home: Home, row: str, procedure: Procedure, words: Sequence[str], made_runs: bool
+) -> None:
+    """Only a command that made agreeing runs has shown that its environment is the right one."""
+    called = of_caller(procedure, words)
+    if not made_runs:
+        called = structs.replace(called, passed=procedure.pass_env)
     with suppress(OSError):  # The row stands without it.
-        stored.save(_file(home, row), of_caller(procedure, words))
+        if made_runs or not _file(home, row).exists():
+            stored.save(_file(home, row), called)
 
 
 def recall(home: Home, row: str) -> Invocation | None:

@@ -29,6 +29,8 @@ def install(
 ) -> Installed:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise Problem(f"--name {name!r}: use letters, digits and . _ -")
+    if settings.metrics_file and not settings.metrics_file.parent.is_dir():
+        raise Problem(f"--metrics-file {settings.metrics_file}: there is no such folder")
     ledger, suffix = session.home.path.resolve(), "@.service" if system else ".service"
     chosen = f"{_quoted('--ledger')} {_quoted(str(ledger))} "
     words = [sys.executable, "-P", "-m", "ledgerd", "daemon", "--ledger", str(ledger)]

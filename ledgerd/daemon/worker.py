@@ -10,6 +10,7 @@ from ledgerd.daemon.logs import log
 from ledgerd.daemon.queue import Ended, Job, Queue
 from ledgerd.errors import Problem, Refusal
 from ledgerd.progress import Progress
+from ledgerd.records import codec, ids
 from ledgerd.records.model import Run
 from ledgerd.records.text import clip, count, short
 from ledgerd.runner.plan import Plan
@@ -17,6 +18,7 @@ from ledgerd.runner.procedure import Procedure
 from ledgerd.workflows.certify import Request, certify
 from ledgerd.workflows.runs import Recording
 from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import rows_in_doubt
 
 
 class _Tally(Progress):
@@ -72,6 +74,10 @@ def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
             made += [result.run for result in results]
     if bad := next((run for run in made if not run.outcome), None):
         return "failed", f"a run is {bad.end}: {bad.cause}"
+    if job.reverifies:
+        session.writer.flush()
+        if rows_in_doubt(session, plan.subject_id, [ids.sha256(codec.dump(run)) for run in made]):
+            return "done", f"its run puts row {short(job.reverifies)} in doubt"
     if not job.certify:
         return (
             "done",
@@ -87,13 +93,18 @@ def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
     with queue.changing(job.id) as current:
         if current:
             current.row = done.row.id
+    invocations.remember(session.home, done.row.id, procedure, job.invocation.words, made_runs=True)
     return "done", f"certified, as row {short(done.row.id)}"
 
 
 def _become_the_caller(job: Job, procedure: Procedure) -> None:
     """Else a run could fail, and so contest a row, only because the daemon made it."""
     called = job.invocation
-    os.chdir(called.cwd)
+    if not (job.reverifies or os.path.isdir(called.cwd)):
+        raise Problem(f"it was submitted from {called.cwd}, which is gone")
+    os.chdir(called.cwd if os.path.isdir(called.cwd) else procedure.root)
+    if called.umask is not None:
+        os.umask(called.umask)
     if called.env is not None:
         for name in {*invocations.CARRIED, *procedure.pass_env} - set(called.passed):
             os.environ.pop(name, None)

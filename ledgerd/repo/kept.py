@@ -59,7 +59,7 @@ class Kept:
         for file in files:
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())
-        for folder in {*(file.parent for file in files), self.folder, self.folder.parent}:
+        for folder in {folder for file in files for folder in file.parents[:3]}:
             disk.sync_folder(folder)
 
     def _path(self, digest: str) -> Path:

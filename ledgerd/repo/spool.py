@@ -92,7 +92,7 @@ class Spool:
 
     def park(self, path: Path, reason: str) -> None:
         target = disk.make_folder(self.parked) / path.name
-        while os.path.lexists(target):
+        while os.path.lexists(target) or target.suffix == ".why":
             target = target.with_name(target.name + "+")
         disk.write_atomically(target.with_name(target.name + ".why"), f"{reason}\n".encode())
         os.replace(path, target)

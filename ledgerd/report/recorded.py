@@ -16,6 +16,9 @@ def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[
         subject, made = results[0].run.subject, [result.id for result in results]
         doubted = rows_in_doubt(recording.session, subject, made)
         contests = [row.id for row in doubted if row.found.dissent]
+    else:
+        status = recording.session.command("status")
+        lines = [*lines, f"the daemon commits it; `{status}` says whether the rows still stand"]
     data = {"runs": [runs.run_json(r.id, r.run) for r in results], "contests": contests}
     return Reply(runs.exit_code(results), data, [*lines, *rows.table_lines(doubted)])
 

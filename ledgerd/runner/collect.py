@@ -41,13 +41,13 @@ def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
     return Before(stamps, {top.name: files.member(top, "") for spec, top in old if spec.pattern})
 
 
-def snapshot_for_capture(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
+def snapshot_for_capture(folder: Path, specs: Mapping[str, OutputSpec], own_clock: bool) -> Before:
     before, now = snapshot(folder, specs), time.time_ns()
     # Where times are whole seconds, a rewrite this soon after the last write would not show.
     coarse = [mtime for _, mtime, _ in before.stamps.values() if mtime % _SECOND == 0]
     if any(abs(now - mtime) < _COARSEST for mtime in coarse):
         time.sleep(_COARSEST / _SECOND)
-    return structs.replace(before, since_ns=time.time_ns())
+    return structs.replace(before, since_ns=time.time_ns() if own_clock else 1)
 
 
 class Collector:
@@ -59,6 +59,8 @@ class Collector:
         """For each output, its content by hash."""
         self.always_kept: Blobs = {}
         """Manifests and signals, which are small, and which explain a difference."""
+        self.chosen: list[Found] = []
+        """The files that were read."""
         self._specs = specs
         self._inputs = inputs
         self._before = before
@@ -180,6 +182,7 @@ class Collector:
 
     def _keep(self, name: str, found: Found, path: str) -> Member:
         member = files.member(found, path)
+        self.chosen.append(found)
         if not found.is_folder:
             is_link = stat.S_ISLNK(found.stat.st_mode)
             self.blobs[name][member.sha256] = files.link_text(found.path) if is_link else found.path
@@ -194,6 +197,7 @@ class Collector:
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
+        self.chosen.append(source)
         before = None if spec.stream else self._before.logs.get(source.name)
         value = signals.last_match(spec.pattern, signals.read_text(source.path, before))
         if value is None and spec.optional:

@@ -1,12 +1,14 @@
 """Facts for a row: read from its inputs, or stated by whoever certifies it."""
 
 import json
+from collections.abc import Sequence
 
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs import decoders, paths
 from ledgerd.outputs.node import Undecodable
 from ledgerd.records.text import bounded, is_label
 from ledgerd.runner.plan import Plan
+from ledgerd.runner.procedure import Procedure
 
 _MAX_VALUE = 1000
 _MAX_BYTES = 64 << 10
@@ -14,19 +16,25 @@ _MAX_BYTES = 64 << 10
 Facts = dict[str, str | dict[str, str]]
 
 
-def gather(plan: Plan, stated: list[str]) -> Facts:
-    procedure = plan.procedure
-    facts: Facts = {name: _read(plan, name, key) for name, key in procedure.facts.items()}
-    for word in stated:
+def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for word in words:
         name, equals, value = word.partition("=")
         if not (equals and is_label(name)):
             raise Problem(f"--fact {word!r}: write NAME=VALUE")
-        if name in facts:
+        if name in facts or name in procedure.facts:
             raise Problem(f"--fact {name}: that fact already has a value")
         facts[name] = bounded(value, _MAX_VALUE)
     for name in procedure.require_facts:
-        if not facts.get(name):
+        if not (facts.get(name) or name in procedure.facts):
             raise procedure.problem("require_facts", f"add --fact {name}=VALUE to the command")
+    return facts
+
+
+def gather(plan: Plan, stated: list[str]) -> Facts:
+    procedure = plan.procedure
+    facts: Facts = {name: _read(plan, name, key) for name, key in procedure.facts.items()}
+    facts |= stated_facts(procedure, stated)
     if len(json.dumps(facts)) > _MAX_BYTES:
         raise procedure.problem("facts", f"they take over {_MAX_BYTES >> 10} KiB; narrow the paths")
     return facts

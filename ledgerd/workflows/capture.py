@@ -110,7 +110,7 @@ def _pick(session: Session, which: str | None) -> Capture:
 
 def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> Setup:
     try:
-        before = snapshot_for_capture(folder, plan.outputs)
+        before = snapshot_for_capture(folder, plan.outputs, own_clock=not poll)
     except BadFile as error:
         raise plan.procedure.problem("outputs", f"output {error}") from error
     return Setup(

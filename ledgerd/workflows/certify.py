@@ -86,7 +86,7 @@ def certify(session: Session, request: Request) -> Certification:
         return done
     done.row = row_status(writer.state().dossier(plan.subject_id), row)
     done.processes = done.row.row.processes
-    invocations.remember(session.home, row, plan.procedure, request.words)
+    invocations.remember(session.home, row, plan.procedure, request.words, bool(runs))
     if not done.is_new and facts != done.row.row.facts:
         session.progress.note("the row keeps the facts that it has; withdraw it to record others")
     return done

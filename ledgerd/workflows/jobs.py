@@ -9,6 +9,7 @@ from ledgerd.daemon.queue import Job, Queue, new_job
 from ledgerd.errors import Problem
 from ledgerd.runner import files, params, placeholders
 from ledgerd.runner.execute import require_launched
+from ledgerd.runner.facts import stated_facts
 from ledgerd.runner.files import BadFile
 from ledgerd.runner.procedure import Procedure
 from ledgerd.workflows.session import Session
@@ -20,6 +21,8 @@ def submit(
     procedure, queue = session.procedure(words[0]), Queue(session.home)
     require_launched(procedure)
     _look_over(procedure, words[1:])
+    if certify:
+        stated_facts(procedure, facts)
     job = new_job(invocations.of_caller(procedure, words))
     job.number, job.certify, job.gap, job.facts = number, certify, gap * certify, list(facts)
     return queue.add(job, {name: os.environ[name] for name in job.invocation.passed})
