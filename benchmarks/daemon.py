@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 LEDGERD = [sys.executable, "-m", "ledgerd"]
-RUNS, ROUNDS, IDLE_SECONDS = 10_000, 4, 30
+RUNS, ROUNDS, IDLE_SECONDS = 20_000, 4, 30
 
 
 def wait_until(condition) -> None:

@@ -1,5 +1,6 @@
 """The daemon's one loop. Every turn rescans, so an event only ever makes a turn come sooner."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -66,6 +67,12 @@ def serve(session: Session, settings: Settings) -> Report:
         )
         daemon.run(events)
     return report
+
+
+def _give_back_memory() -> None:
+    gc.collect()  # A repository is in a reference cycle, and holds its packs open.
+    with suppress(AttributeError):  # glibc would keep what the largest batch needed.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Daemon:
@@ -137,7 +144,7 @@ class _Daemon:
             raise
         finally:
             if is_due:
-                gc.collect()  # A repository is in a reference cycle, and holds its packs open.
+                _give_back_memory()
         report.trouble = None
         report.committed += committed
         if committed:

@@ -33,7 +33,7 @@ class Objects:
 
     def __init__(self, read: Reader) -> None:
         self.read = read
-        self.tree: Callable[[str], Tree] = lru_cache(128)(self._tree)
+        self.tree: Callable[[str], Tree] = lru_cache(64)(self._tree)
         self.record: Callable[[str], tuple[str, Record]] = lru_cache(8192)(self._record)
 
     def commit(self, oid: str) -> Commit:
