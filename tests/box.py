@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -33,6 +34,12 @@ def wait_for(condition, what, patience=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return found
+
+
+def _heed_signals():
+    """Tests that were started in the background, or under nohup, pass these on as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Box:
@@ -75,7 +82,13 @@ class Box:
     def start(self, *words):
         pipe = subprocess.PIPE
         return subprocess.Popen(
-            [LEDGERD, *words], cwd=self.path, env=self.env, stdout=pipe, stderr=pipe, text=True
+            [LEDGERD, *words],
+            cwd=self.path,
+            env=self.env,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            preexec_fn=_heed_signals,
         )
 
     def daemon(self, *words, env=None, program=(LEDGERD,), wait=True):
