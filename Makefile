@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 
 stress: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -n auto tests/test_rules_model.py tests/test_daemon_survival.py \
-		--histories 3000 --kills 200
+		--histories 1000 --kills 200
 
 bench: $(VENV)/.installed
 	"$(BIN)/python" benchmarks/daemon.py

@@ -58,6 +58,7 @@ class Box:
             "PATH": f"{top}/bin:{BIN}:{os.environ['PATH']}",
             "HOME": str(top / "home"),
             "LANG": "C.UTF-8",
+            "SHELL": "/bin/sh",
             "LEDGERD_SCRATCH": str(self.scratch),
             "GIT_CONFIG_NOSYSTEM": "1",
         }

@@ -24,7 +24,7 @@ def test_systemd_analyze_accepts_the_unit_and_would_notice_a_slip(box, mode):
         mode,
         "verify",
         "--recursive-errors=no",
-        str(box.outside / made["unit"]),
+        made["path"].replace("@.", "@root."),
     ]
     env = {"XDG_RUNTIME_DIR": str(box.scratch)}
     assert box.sh(*words, env=env).text == ""
