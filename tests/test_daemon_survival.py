@@ -39,6 +39,8 @@ def test_sigkill_at_random_moments_under_load(box, first, request):
         daemon.wait()
         printed += printed_by(clients)
     box.daemon()
+    backlog = box.ledger / "queue/open"
+    wait_for(lambda: not any(backlog.glob("*.json")), "the backlog of jobs", 60 + 5 * kills)
     jobs = box.ended_jobs()
     assert {(job["state"], len(job["runs"])) for job in jobs} == {("done", 3)}
     box.drained()

@@ -59,6 +59,15 @@ def test_a_killed_run_takes_its_children_along_and_becomes_void(box):
     box.assert_sound()
 
 
+def test_a_run_that_kills_ledgerd_as_it_starts_is_not_left_running(box):
+    box.declare("kill -KILL $PPID; sleep 600")
+    for _ in range(10):
+        box.cli("run", "p", code=-signal.SIGKILL)
+    wait_for(lambda: not box.processes(), "the runs' processes to end")
+    box.cli("flush")
+    assert ends(box) == ["void"] * 10
+
+
 def test_only_its_own_host_voids_a_run(box):
     client = start_a_long_run(box)
     client.kill()

@@ -92,6 +92,9 @@ def launch(
                 start_new_session=True,
             )
         )
+        assert guard.stdin
+        to_guard = guard.stdin.fileno()
+        stack.callback(_dismiss, to_guard)
         # Pipes, not the log files: `> /dev/stdout` would truncate a file, and hide what came first.
         child = stack.enter_context(
             subprocess.Popen(
@@ -102,24 +105,28 @@ def launch(
                 stdout=pipe,
                 stderr=pipe,
                 start_new_session=True,
+                # From the child itself, or ledgerd could be killed before the guard had heard.
+                preexec_fn=lambda: os.write(to_guard, b"%d\n" % os.getpid()),
             )
         )
-        assert guard.stdin and child.stdout and child.stderr
+        assert child.stdout and child.stderr
         try:
-            guard.stdin.write(b"%d\n" % child.pid)
             ending = Ending(linux.identify(child.pid))
             _pump(child, ending, {child.stdout: out, child.stderr: err}, timeout, stop, on_output)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
-            with suppress(BrokenPipeError):
-                guard.stdin.write(b"done\n")
         ending.status = child.wait()
     # A shutdown signals every process, and the command may be the first to notice.
     if any(ending.status in (-number, 128 + number) for number in _STOPS):
         time.sleep(0 if stop.signal else 2 * _TICK)
         ending.stopped_by = stop.signal
     return ending
+
+
+def _dismiss(to_guard: int) -> None:
+    with suppress(BrokenPipeError):
+        os.write(to_guard, b"\n\n")  # Two lines, in case no child was there to write the first.
 
 
 def _pump(
