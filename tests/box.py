@@ -135,7 +135,9 @@ class Box:
         for _ in range(number):
             data = text.replace("NONCE", os.urandom(16).hex()).encode()
             made.append(hashlib.sha256(data).hexdigest())
-            (self.ledger / f"spool/ready/0-{made[-1]}.toml").write_bytes(data)
+            # Renamed into place as a client's is. One that is met half written is parked.
+            ready = self.ledger / "spool/ready"
+            self.write(ready / ".copy", data).rename(ready / f"0-{made[-1]}.toml")
         return made
 
     def drained(self, patience=60):

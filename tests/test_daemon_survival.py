@@ -45,6 +45,7 @@ def test_sigkill_at_random_moments_under_load(box, first, request):
     assert {(job["state"], len(job["runs"])) for job in jobs} == {("done", 3)}
     box.drained()
     box.stop_daemons()
+    assert box.json("status")["parked"] == []
     complete = box.git("log", "--format=%s").count(": outcome ")
     assert complete == len(printed) + 3 * kills
     box.assert_sound([*printed, *re.findall(r"\(([0-9a-f]{64})\)", box.log())])
