@@ -97,7 +97,7 @@ def groups(a, b):
         (bz2.compress(b"a"), bz2.compress(b"a") + b"junk"),
         (gzip.compress(b"\0a"), gzip.compress(b"\0b")),
     ],
-    ids=lambda data: repr(data[:20]),
+    ids=lambda data: str(len(data)),  # Not the bytes: a gzip header holds the time.
 )
 def test_a_decoder_never_makes_different_data_equal(a, b):
     assert not agree(a, b)
