@@ -17,10 +17,12 @@ lint: $(VENV)/.installed-dev
 
 stress: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -n auto tests/test_rules_model.py tests/test_daemon_survival.py \
-		--histories 1000 --kills 200
+		tests/test_fuzz.py --fuzz 200000 \
+		--histories 1000 --kills 200 --spooled 20000
 
 bench: $(VENV)/.installed
 	"$(BIN)/python" benchmarks/daemon.py
+	"$(BIN)/python" benchmarks/outputs.py
 
 $(VENV)/.installed: pyproject.toml
 	"$(PYTHON)" -m venv "$(VENV)"

@@ -100,21 +100,24 @@ def test_sixteen_clients_at_once(box, first):
     box.assert_sound(printed)
 
 
-def test_twenty_thousand_files_overflow_inotify_and_leave_the_daemon_small(box, first):
+def test_a_flood_of_files_overflows_inotify_and_leaves_the_daemon_small(box, first, request):
+    number = request.config.getoption("--spooled")
     metrics = box.outside / "metrics"
     daemon = box.daemon("--metrics-file", str(metrics))
     daemon.send_signal(signal.SIGSTOP)
-    printed = box.spool_copies(first, 20_000)
-    # More events still, where this machine's queue is longer than Linux's default.
-    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 - 20_000):
+    printed = box.spool_copies(first, number)
+    # As many more events as it takes to overflow this machine's queue.
+    for _ in range(
+        int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 - number + 100
+    ):
         box.write(box.ledger / "spool/ready/.more", "").unlink()
     daemon.send_signal(signal.SIGCONT)
-    wait_for(lambda: "ledgerd_committed_total 20000" in metrics.read_text(), "every file", 900)
+    wait_for(lambda: f"ledgerd_committed_total {number}" in metrics.read_text(), "every file", 900)
     assert "ledgerd_event_overflows_total 0" not in metrics.read_text()
     resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())
     assert int(resident[1]) < 80_000
     box.stop_daemons()
-    assert box.json("verify")["commits"] == 20_002
+    assert box.json("verify")["commits"] == number + 2
     box.git("fsck", "--strict")
     records = box.git("log", "--format=%(trailers:key=Record,valueonly)").split()
     assert sorted(records[:-2]) == sorted(printed)

@@ -10,6 +10,7 @@ from ledgerd import disk, stamps
 from ledgerd.capture import lookout, watcher
 from ledgerd.capture.state import Capture, Seen, version_of
 from ledgerd.errors import Problem
+from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.decoders import compression
 from ledgerd.progress import Progress
 from ledgerd.records.model import Run
@@ -37,7 +38,7 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
         time.sleep(settle if new else 0)
         busy = _unsettled(collector, new)
         if not busy:
-            run = _conclude(capture, opened, collector, new, aborted)
+            run = _conclude(capture, opened, collector, new, aborted, kept)
             run = harvest.keep(run, collector, {}, setup.not_kept, kept, progress)
             busy = _unsettled(collector, new)
             if not busy and run.end == "failed":
@@ -71,7 +72,7 @@ def _writer_in(folder: Path) -> str | None:
 
 
 def _conclude(
-    capture: Capture, run: Run, collector: Collector, new: list[Found], aborted: bool
+    capture: Capture, run: Run, collector: Collector, new: list[Found], aborted: bool, kept: Kept
 ) -> Run:
     run, seen = structs.replace(run, ended=stamps.now()), capture.seen()
     if aborted and not (new or seen.written):
@@ -86,7 +87,8 @@ def _conclude(
             # Only a change that came first can explain the outputs. A later one excuses nothing.
             if path.exists() and path.stat().st_ctime_ns <= last_write:
                 return harvest.ended(run, "void", doubt)
-    run = harvest.judged(run, collector, {}, lambda: _failure(capture, seen, new))
+    root = Path(capture.setup.root)
+    run = harvest.judged(run, collector, {}, lambda: _failure(capture, seen, new), root, kept)
     found = doubt or _writer(capture, seen, collector.chosen if run.outcome else new, new)
     if isinstance(found, str):
         return structs.replace(run, conditions=run.conditions | {"attested": clip(found, 300)})
@@ -107,7 +109,7 @@ def _failure(capture: Capture, seen: Seen, new: list[Found]) -> str | None:
             return f"{Path(name).name!r} was written, and then put back as it was before `end`"
     # A killed writer's file is closed and still, too. Only its content can show that.
     for found in new:
-        if found.path.is_file() and compression.is_cut_short(found.path):
+        if found.path.is_file() and compression.is_cut_short(Blob.of(found.path)):
             return f"{found.name!r} is half written: its compressed stream is cut short"
     return None
 

@@ -25,6 +25,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     subject: str
     host: str
     folder: str
+    root: str
+    """The project's folder, where `decode` commands run."""
     process: str | None
     poll: bool
     start: Start

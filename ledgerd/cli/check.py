@@ -30,15 +30,7 @@ class _Check(click.Command):
 @click.option(
     "-o", "--output", "outputs", multiple=True, metavar="PATH", help="An output. Default: stdout."
 )
-@click.option("--mask", "masks", multiple=True, metavar="PATH", help="Ignore these leaves.")
-@click.option(
-    "--mask-pattern",
-    "patterns",
-    nargs=2,
-    multiple=True,
-    metavar="PATH REGEX",
-    help="Ignore what REGEX matches in these leaves.",
-)
+@options.mask_options
 @click.option("--workdir", type=click.Choice(WORKDIRS), help="Where it runs. Default: fresh.")
 @click.option("-n", "number", type=click.IntRange(2), default=2, metavar="N", help="How many runs.")
 @options.gap_option(DEFAULT_GAP)
@@ -50,6 +42,7 @@ def command(
     outputs: tuple[str, ...],
     masks: tuple[str, ...],
     patterns: tuple[tuple[str, str], ...],
+    unordered: tuple[str, ...],
     workdir: str | None,
     number: int,
     gap: float,
@@ -66,5 +59,5 @@ def command(
         raise click.UsageError("-i and -o go with `-- COMMAND`; a procedure declares its own.")
     session = options.session()
     base = session.procedure(words[0]) if words else typed_procedure(typed, inputs, outputs)
-    procedure = adjusted(base, masks, patterns, workdir)
+    procedure = adjusted(base, masks, patterns, unordered, workdir)
     return check_reply(check(session, procedure, list(words[1:]), number, gap))

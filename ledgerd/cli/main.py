@@ -15,11 +15,12 @@ import click
 from ledgerd import __version__, disk
 from ledgerd.cli.options import shared_options
 from ledgerd.errors import Problem, Refusal, did_you_mean
-from ledgerd.report.lines import Reply, Styled, emit
+from ledgerd.report.lines import Reply, Styled, emit, emit_raw
 from ledgerd.report.refusals import refusal_json, refusal_lines
 
 COMMANDS = (
     *("init", "check", "run", "certify", "status", "show", "verify"),
+    *("diff", "suggest-masks", "get", "gc", "store"),
     *("set-aside", "withdraw", "rejudge", "begin", "end", "abort"),
     *("daemon", "submit", "queue", "service", "flush", "hooks"),
 )
@@ -64,6 +65,8 @@ def main() -> NoReturn:
     try:
         if is_error or not as_json:
             emit(reply.lines, err=is_error)
+        if reply.raw:
+            emit_raw(reply.raw)
         if as_json and reply.data:
             click.echo(json.dumps(reply.data, indent=2))
         sys.stdout.flush()
@@ -81,7 +84,7 @@ def _answer(words: list[str]) -> tuple[Reply, bool]:
     try:
         result = cli.main(words, "ledgerd", standalone_mode=False, obj={})
         if isinstance(result, Reply):
-            return Reply(result.code, result.data, list(result.lines)), False
+            return Reply(result.code, result.data, list(result.lines), result.raw), False
         return Reply(result or 0, {}, []), False
     except Refusal as refusal:
         first, *rest = refusal_lines(refusal)

@@ -45,7 +45,11 @@ def session() -> "Session":
 
     chosen = click.get_current_context().obj
     paths = {name: chosen.get(name) for name in _PATHS}
-    return Session(**paths, progress=Watcher(as_json=chosen.get("json", False)))
+    return Session(**paths, progress=Watcher(as_json=wants_json()))
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().obj.get("json"))
 
 
 def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
@@ -71,6 +75,28 @@ fact_option = click.option(
     "--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row."
 )
 why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")
+
+
+def mask_options(function: F) -> F:
+    for option in (
+        click.option(
+            "--unordered",
+            multiple=True,
+            metavar="PATH",
+            help="Ignore the order of what is at PATH.",
+        ),
+        click.option(
+            "--mask-pattern",
+            "patterns",
+            nargs=2,
+            multiple=True,
+            metavar="PATH REGEX",
+            help="Ignore what REGEX matches in these leaves.",
+        ),
+        click.option("--mask", "masks", multiple=True, metavar="PATH", help="Ignore these leaves."),
+    ):
+        function = option(function)
+    return function
 
 
 def capture_arguments(function: F) -> F:

@@ -1,90 +1,218 @@
-"""Applies masks to a decoded tree."""
+"""Applies masks to a decoded tree, and counts what they hide."""
 
-import json
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal, NamedTuple
 
-from ledgerd.outputs import paths
-from ledgerd.outputs.node import Node, leaves
+from ledgerd.outputs import digest, paths, patterns
+from ledgerd.outputs.node import (
+    ARCHIVES,
+    HASH,
+    LAYOUT,
+    ORDER,
+    Child,
+    Node,
+    Packed,
+    Stream,
+    census,
+    is_index,
+    weight,
+)
 from ledgerd.outputs.paths import Position
 from ledgerd.records.model import MaskSet
 
-PARTLY_HIDDEN = "~"
+PARTLY_HIDDEN, UNORDERED, ID = " ~", " unordered", " id"
+"""Traits that are added to a node's kind."""
+
+_GAP, _NUL = "\0*", "\0_"
 
 
-class Masker:
-    """Counts as it goes: `hidden` leaves, and the leaves that each mask `hits`."""
+class Spec(NamedTuple):
+    """A mask, or a path that hides nothing: `id` marks leaves, and `look` only asks for them."""
 
-    def __init__(self, mask_set: MaskSet) -> None:
-        self._keys = sorted(mask_set.masks)
-        split = [paths.split_key(key) for key in self._keys]
-        self._names = [None if name is None else paths.wildcard(name) for name, _ in split]
-        self._literal_names = [name for name, _ in split]
-        texts = [mask_set.masks[key].pattern for key in self._keys]
-        self._patterns = [re.compile(text) if text else None for text in texts]
-        self.matcher = paths.Matcher([path for _, path in split])
-        self.hidden = 0
-        self.hits = Counter(dict.fromkeys(self._keys, 0))
+    key: str
+    action: Literal["ignore", "pattern", "unordered", "id", "look"]
+    pattern: str = ""
+
+
+def specs_of(mask_set: MaskSet) -> list[Spec]:
+    return [Spec(key, mask.action, mask.pattern) for key, mask in sorted(mask_set.masks.items())]
+
+
+class Effects(NamedTuple):
+    """The numbers of the specs that have matched at a position, by action."""
+
+    ignore: list[int]
+    pattern: list[int]
+    unordered: list[int]
+    id: list[int]
+    look: list[int]
+
+
+class Masks:
+    """Specs, compiled."""
+
+    def __init__(self, specs: Sequence[Spec]) -> None:
+        self.specs = specs
+        split = [paths.split_key(spec.key) for spec in specs]
+        self._names = [(name, paths.wildcard("*" if name is None else name)) for name, _ in split]
+        self.patterns = [re.compile(patterns.expand(spec.pattern)) for spec in specs]
+        exact = {number for number, spec in enumerate(specs) if spec.action == "unordered"}
+        self._matcher = paths.Matcher([path for _, path in split], exact)
+        self._effects: dict[Position, Effects] = {}
+        self.watch = patterns.Watch()
 
     def start(self, *names: str) -> Position:
         """The masks that apply to an output known by any of these names."""
-        return self.matcher.start(
+        return self._matcher.start(
             number
-            for number, name in enumerate(self._names)
-            if name is None
-            or self._literal_names[number] in names
-            or any(map(name.fullmatch, names))
+            for number, (name, wildcard) in enumerate(self._names)
+            if name in names or any(map(wildcard.fullmatch, names))
         )
 
-    def hides(self, position: Position, weight: int) -> bool:
-        """Whether an ignore-mask covers this node, which then counts as `weight` leaves."""
-        ignoring = self._ignoring(position)
-        for number in ignoring:
-            self.hits[self._keys[number]] += weight
-        self.hidden += weight if ignoring else 0
-        return bool(ignoring)
+    def at(self, position: Position) -> Effects:
+        if (known := self._effects.get(position)) is None:
+            by_action = (
+                [number for number in position.matched if self.specs[number].action == action]
+                for action in Effects._fields
+            )
+            known = self._effects[position] = Effects(*by_action)
+        return known
+
+
+@dataclass(slots=True)
+class Tally:
+    leaves: int = 0
+    hidden: int = 0
+    hits: Counter[int] = field(default_factory=Counter)
+    """By the spec's number."""
+    decoders: set[str] = field(default_factory=set)
+
+    def hide(self, numbers: Iterable[int], every: int, counted: int) -> None:
+        self.leaves += counted
+        self.hidden += counted
+        for number in numbers:
+            self.hits[number] += every
+
+    def add(self, other: "Tally") -> None:
+        self.hide((), 0, other.hidden)
+        self.leaves += other.leaves - other.hidden
+        self.hits += other.hits
+        self.decoders |= other.decoders
+
+
+@dataclass(frozen=True, slots=True)
+class Masker:
+    """A stream is masked and counted as it is read."""
+
+    masks: Masks
+    tally: Tally
+    unpack: Callable[[Packed, Position], Node]
+    for_digest: bool
 
     def prune(self, node: Node, position: Position) -> Node | None:
         """What is left to compare. An ignored node leaves no trace, so it may also be absent."""
-        if not position:
-            return node
-        if self._ignoring(position):
-            self.hides(position, leaves(node))
+        effects, children = self.masks.at(position), node.children
+        if effects.ignore:
+            self.tally.hide(effects.ignore, *census(node))
             return None
-        if not node.children:
-            return self._blank_out(node, position)
-        pruned = (
-            (key, self.prune(child, self.matcher.step(position, key)))
-            for key, child in node.children
-        )
-        return node._replace(children=[(key, kept) for key, kept in pruned if kept is not None])
+        if not children:
+            return self._leaf(node, effects)
+        if isinstance(children, Packed):
+            return self.unpack(children, position)
+        if isinstance(children, Stream):
+            kept = Node(node.kind, node.text, Stream(lambda: self._children(node, position)))
+        elif position.is_alive:
+            kept = Node(node.kind, node.text, tuple(self._children(node, position)))
+        else:
+            self.tally.leaves += census(node)[1] if self.for_digest else 0
+            return node
+        return self._unordered(kept, effects.unordered) if effects.unordered else kept
 
-    def _ignoring(self, position: Position) -> list[int]:
-        return [n for n in self.matcher.matched(position) if self._patterns[n] is None]
+    def _children(self, node: Node, position: Position) -> Iterator[Child]:
+        for key, child, below in position.below(node):
+            if (kept := self.prune(child, below)) is not None:
+                yield key, kept
 
-    def _blank_out(self, leaf: Node, position: Position) -> Node:
+    def _leaf(self, leaf: Node, effects: Effects) -> Node:
+        tally, counted = self.tally, weight(leaf)
+        tally.leaves += counted
+        if effects.id or effects.look:
+            tally.hits.update(effects.id + effects.look)
+            if effects.id and leaf.text and not leaf.kind.startswith(("literal", LAYOUT, HASH)):
+                leaf = leaf._replace(kind=leaf.kind + ID)
+        if not effects.pattern or leaf.kind in (LAYOUT, ORDER, HASH):
+            return leaf
         # Every pattern sees the original text, so the order of masks never matters.
-        spans = []
-        for number in self.matcher.matched(position):
-            pattern = self._patterns[number]
-            assert pattern is not None
-            if found := [match.span() for match in pattern.finditer(leaf.text) if match[0]]:
-                self.hits[self._keys[number]] += 1
+        spans, text = [], leaf.text
+        for number in effects.pattern:
+            if found := self.masks.watch.spans(self.masks.patterns[number], text):
+                tally.hits[number] += 1
                 spans += found
         if not spans:
             return leaf
-        pieces: list[str] = []
-        at = 0
-        for start, end in sorted(spans):
-            if start > at or not pieces:
-                pieces.append(leaf.text[at:start])
-            at = max(at, end)
-        pieces.append(leaf.text[at:])
+        pieces = [text[start:end] for start, end in gaps(spans, len(text))]
         if not "".join(pieces).strip(" \t\r\n"):
-            self.hidden += leaves(leaf)
-        return Node(leaf.kind + PARTLY_HIDDEN, json.dumps(pieces))
+            tally.hidden += counted
+        if "\0" in text:
+            pieces = [piece.replace("\0", _NUL) for piece in pieces]
+        return Node(leaf.kind + PARTLY_HIDDEN, _GAP.join(pieces))
+
+    def _unordered(self, node: Node, numbers: list[int]) -> Node:
+        def loose() -> Iterator[Child]:
+            for key, child in node.children:
+                for number in numbers:
+                    self.tally.hits[number] += child.kind != LAYOUT
+                yield "0" if is_index(node, key) else key, child
+
+        if node.kind in ARCHIVES:  # Its members are sorted already.
+            return node._replace(
+                children=Stream(lambda: (c for c in loose() if c[1].kind != ORDER))
+            )
+        rest = loose()
+        if (first := next(rest, None)) is None:
+            return Node(node.kind, node.text)
+        every = chain([first], rest)
+        if isinstance(node.children, Stream) and self.for_digest:
+            kept: tuple[Child, ...] = (("#", Node(HASH, digest.unordered_digest(every))),)
+        else:
+            kept = sort_unordered((key, solid(child)) for key, child in every)
+        return Node(node.kind + UNORDERED, node.text, kept)
+
+
+def sort_unordered(children: Iterable[Child]) -> tuple[Child, ...]:
+    def order(child: Child) -> str:
+        return digest.compact(child) if type(child[1].children) is tuple else child[0]
+
+    return tuple(sorted(children, key=order))
+
+
+def solid(node: Node) -> Node:
+    """The tree in memory, but for its packed files."""
+    if not isinstance(node.children, Stream) or isinstance(node.children, Packed):
+        return node
+    children = tuple((key, solid(child)) for key, child in node.children)
+    if any(isinstance(child.children, Stream) for _, child in children):
+        return node._replace(children=Stream(lambda: children))
+    return node._replace(children=children)
+
+
+def gaps(spans: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
+    """What lies before, between and after the spans. Spans that touch are one."""
+    found: list[tuple[int, int]] = []
+    at = 0
+    for start, end in sorted(spans):
+        if start > at or not found:
+            found.append((at, start))
+        at = max(at, end)
+    return [*found, (at, size)]
 
 
 def shown_text(leaf: Node) -> str:
     """A leaf's text, with an ellipsis for each part that a pattern hid."""
-    return "…".join(json.loads(leaf.text)) if leaf.kind.endswith(PARTLY_HIDDEN) else leaf.text
+    if leaf.kind.endswith(PARTLY_HIDDEN):
+        return leaf.text.replace(_GAP, "…").replace(_NUL, "\0")
+    return leaf.text

@@ -1,27 +1,97 @@
-"""A decoded output: an ordered tree in which keys may repeat and numbers keep their spelling."""
+"""A decoded output: an ordered tree in which keys may repeat and numbers keep their spelling.
 
-from collections.abc import Sequence
+Children are a tuple, or a Stream that is read again each time. Whatever holds a Stream or a
+packed file is a Stream itself, so a tuple is always wholly in memory.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-INDEXED = frozenset({"array", "table", "text", "comments"})
+from ledgerd.outputs.blob import Blob
+
+INDEXED = frozenset(
+    {"array", "table", "text", "comments", "csv", "jsonl", "documents"},
+)
+ARCHIVES = ("zip", "tar")
+LAYOUT, META, HASH = "layout", "meta", "hash"
+"""Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
+layout or a hash."""
+ORDER = f"{LAYOUT} order"
 
 
 class Node(NamedTuple):
     kind: str
+    """A word, and after a space any traits that must agree too, as in 'line cr'."""
     text: str = ""
-    children: Sequence[tuple[str, "Node"]] = ()
+    children: Iterable[tuple[str, "Node"]] = ()
+
+    @property
+    def base(self) -> str:
+        return self.kind.partition(" ")[0]
+
+
+Child = tuple[str, Node]
+
+
+class Stream:
+    def __init__(self, make: Callable[[], Iterable[Child]]) -> None:
+        self._make = make
+
+    def __iter__(self) -> Iterator[Child]:
+        return iter(self._make())
+
+
+class Packed(Stream):
+    """In place of children: a file that is not decoded until a mask or a comparison asks."""
+
+    def __init__(self, blob: Callable[[], Blob], choice: str | None = None) -> None:
+        super().__init__(tuple)
+        self.blob, self.choice = blob, choice
 
 
 class Undecodable(Exception):
     """The data is not in this decoder's format. The message says where it stops being so."""
 
 
-def indexed(nodes: Sequence[Node]) -> list[tuple[str, Node]]:
-    return [(str(index), node) for index, node in enumerate(nodes)]
+class TooMuch(Undecodable):
+    """The data is past one of the limits."""
 
 
-def leaves(node: Node) -> int:
-    """Blank lines are compared but not counted: they must not dilute the share that is hidden."""
-    if node.children:
-        return sum(leaves(child) for _, child in node.children)
-    return 0 if node.kind in ("text", "line") and not node.text.strip(" \t\r") else 1
+def indexed(nodes: Iterable[Node]) -> tuple[Child, ...]:
+    return tuple((str(index), node) for index, node in enumerate(nodes))
+
+
+def is_index(parent: Node, key: str) -> bool:
+    return key.isdigit() and parent.base in INDEXED
+
+
+def extended(node: Node, more: Iterable[Child]) -> Node:
+    if not (last := tuple(more)):
+        return node
+    if isinstance(node.children, tuple):
+        return node._replace(children=node.children + last)
+    return node._replace(children=Stream(lambda: (c for s in (node.children, last) for c in s)))
+
+
+def bytes_leaf(key: str, blob: Blob) -> list[Child]:
+    """Bytes that a format has no place for, if there are any."""
+    return [(key, Node(LAYOUT, f"{blob.size} bytes {blob.sha256}"))] if blob.size else []
+
+
+def weight(leaf: Node) -> int:
+    """What does not count must not dilute the share that is hidden."""
+    if leaf.kind.startswith(("line", "text")):
+        return 1 if leaf.text.strip(" \t\r") else 0
+    return 0 if leaf.kind.startswith((LAYOUT, META)) else 1
+
+
+def census(node: Node) -> tuple[int, int]:
+    """How many leaves it has, and how many of them count."""
+    if not node.children or isinstance(node.children, Packed):
+        return 1, weight(node)
+    every = counted = 0
+    for _, child in node.children:
+        below = census(child) if child.children else (1, weight(child))
+        every += below[0]
+        counted += below[1]
+    return every, counted

@@ -1,12 +1,14 @@
 """Leaf paths: JSON Pointers in which `*` matches within a segment and `**` any segments."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ledgerd.outputs.node import Node
 
-Position = frozenset[tuple[int, int]]
-"""The (path number, segments matched) pairs that are alive at a node."""
+_MOST_REMEMBERED = 4096
+
+Pairs = frozenset[tuple[int, int]]
 
 
 def escape(segment: str) -> str:
@@ -27,58 +29,95 @@ def split_key(key: str) -> tuple[str | None, str]:
 
 
 def wildcard(segment: str) -> re.Pattern[str]:
-    literals = (
-        part.replace("~2", "*").replace("~1", "/").replace("~0", "~") for part in segment.split("*")
+    first, *rest = (
+        re.escape(part.replace("~2", "*").replace("~1", "/").replace("~0", "~"))
+        for part in segment.split("*")
     )
-    return re.compile(".*".join(map(re.escape, literals)), re.DOTALL)
+    # The leftmost place of each middle part will do, and going back on it could take for ever.
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""), re.DOTALL)
 
 
 class Matcher:
-    """Follows several paths down a tree at once."""
+    """Follows several paths down a tree at once.
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = [
-            [None if segment == "**" else wildcard(segment) for segment in path.split("/")[1:]]
-            for path in paths
+    A path that has matched a node goes on matching all below it, unless it is among the `exact`.
+    For those, "/" is the root.
+    """
+
+    def __init__(self, paths: Sequence[str], exact: Container[int] = ()) -> None:
+        self.exact = exact
+        self.segments = [
+            [] if path == "/" and number in exact else path.split("/")[1:]
+            for number, path in enumerate(paths)
         ]
+        self.wildcards = {s: wildcard(s) for segments in self.segments for s in segments}
+        self._positions: dict[Pairs, Position] = {}
 
-    def start(self, numbers: Iterable[int]) -> Position:
-        return self._spread((number, 0) for number in numbers)
+    def start(self, numbers: Iterable[int]) -> "Position":
+        return self.position((number, 0) for number in numbers)
 
-    def step(self, position: Position, key: str) -> Position:
-        """A path that has matched a node goes on matching everything below it."""
-        onward = []
-        for number, done in position:
-            path = self._paths[number]
-            if done == len(path) or (segment := path[done]) is None:
-                onward.append((number, done))
-            elif segment.fullmatch(key):
-                onward.append((number, done + 1))
-        return self._spread(onward)
-
-    def matched(self, position: Position) -> list[int]:
-        return sorted(number for number, done in position if done == len(self._paths[number]))
-
-    def _spread(self, pairs: Iterable[tuple[int, int]]) -> Position:
+    def position(self, pairs: Iterable[tuple[int, int]]) -> "Position":
         alive = set()
         for number, done in pairs:
             alive.add((number, done))
-            path = self._paths[number]
-            while done < len(path) and path[done] is None:
+            while self.segments[number][done : done + 1] == ["**"]:
                 done += 1
                 alive.add((number, done))
-        return frozenset(alive)
+        if (key := frozenset(alive)) not in self._positions:
+            self._positions[key] = Position(self, key)
+        return self._positions[key]
 
 
-def select(root: Node, path: str) -> Iterator[tuple[str, Node]]:
-    """The leaves at or below a path, each with its own pointer."""
-    matcher = Matcher([path])
+class Position:
+    """The (path number, segments matched) pairs that are alive at a node."""
 
-    def visit(node: Node, position: Position, here: str) -> Iterator[tuple[str, Node]]:
-        if not node.children and matcher.matched(position):
-            yield here, node
-        for key, child in node.children:
-            if onward := matcher.step(position, key):
-                yield from visit(child, onward, f"{here}/{escape(key)}")
+    def __init__(self, matcher: Matcher, pairs: Pairs) -> None:
+        self._matcher = matcher
+        self.is_alive = bool(pairs)
+        self.ahead = [(n, matcher.segments[n][done:]) for n, done in sorted(pairs)]
+        self.matched = [number for number, rest in self.ahead if not rest]
+        self._always: list[tuple[int, int]] = []
+        self._tests: list[tuple[re.Pattern[str], tuple[int, int]]] = []
+        for number, done in pairs:
+            segment = next(iter(matcher.segments[number][done:]), None)
+            if segment == "**" or (segment is None and number not in matcher.exact):
+                self._always.append((number, done))
+            elif segment == "*":
+                self._always.append((number, done + 1))
+            elif segment is not None:
+                self._tests.append((matcher.wildcards[segment], (number, done + 1)))
+        self._by_key: dict[str, Position] = {}
+        self._by_passed: dict[tuple[tuple[int, int], ...], Position] = {}
 
-    return visit(root, matcher.start([0]), "")
+    def step(self, key: str, alias: str | None = None) -> "Position":
+        name = key if self._tests else ""
+        if not alias and (known := self._by_key.get(name)) is not None:
+            return known
+        passed = tuple(
+            onward
+            for test, onward in self._tests
+            # Only a segment with a bracket means the alias: `*2*` must not match `a[2]`.
+            if test.fullmatch(key) or (alias and "[" in test.pattern and test.fullmatch(alias))
+        )
+        if passed not in self._by_passed:
+            self._by_passed[passed] = self._matcher.position([*self._always, *passed])
+        if len(self._by_key) < _MOST_REMEMBERED and not alias:
+            self._by_key[name] = self._by_passed[passed]
+        return self._by_passed[passed]
+
+    def below(self, node: Node) -> Iterator[tuple[str, Node, "Position"]]:
+        if not self._tests:
+            same = self.step("")
+            return ((key, child, same) for key, child in node.children)
+        if node.base == "element":
+            return ((key, child, self.step(key, name)) for key, name, child in numbered(node))
+        return ((key, child, self.step(key)) for key, child in node.children)
+
+
+def numbered(element: Node) -> Iterator[tuple[str, str, Node]]:
+    """The children of an XML element answer both to `name` and to `name[2]`."""
+    seen: Counter[str] = Counter()
+    for key, child in element.children:
+        yield key, key if key[0] == "@" else f"{key}[{seen[key]}]", child
+        seen[key] += 1

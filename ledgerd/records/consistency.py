@@ -35,10 +35,11 @@ def _check_masks(record: Judged) -> None:
     masks = record.mask_set.masks
     _recomputes("mask-set", record.masks, ids.masks_id(record.mask_set))
     _require(all(key[:1] == "/" or ":/" in key[1:] for key in masks), "a mask has no path")
-    _require(record.reasons.keys() == masks.keys(), "it must give one reason for each mask")
+    explained = {*masks, *record.mask_set.changes}
+    _require(record.reasons.keys() == explained, "it must give one reason for each mask")
     _require(
         all((mask.action == "pattern") == bool(mask.pattern) for mask in masks.values()),
-        "a pattern mask must have a pattern, and an ignore mask none",
+        "a pattern mask must have a pattern, and any other mask none",
     )
 
 
@@ -49,17 +50,18 @@ def _check_ending(record: Run | Rejudgement) -> None:
         return
     _require(record.outputs and not record.cause, "it is complete, so needs outputs and no cause")
     _recomputes("outcome", record.outcome, ids.outcome_id(record.outputs))
-    decoded = record.mask_set.masks or record.mask_set.decode
     for name, out in record.outputs.items():
         _require(out.hidden <= out.leaves, f"output {name!r} hides more leaves than it has")
         _require(out.size or not out.leaves, f"output {name!r} has leaves but no bytes")
         _require(
-            decoded or (out.digest == out.raw and not out.hidden),
+            record.mask_set.decodes
+            or (out.digest == ids.raw_digest(out.raw, out.sidecars) and not out.hidden),
             f"there are no masks, so the digest of output {name!r} must be its raw hash",
         )
 
 
 def _check_complete_run(run: Run) -> None:
+    _require(not run.written, "it is complete, so what it wrote belongs in its outputs")
     specs, wanted = run.definition.outputs, run.definition.exit
     names = {*specs, EXIT_OUTPUT} if wanted == "any" else set(specs)
     _require(

@@ -32,6 +32,11 @@ def outcome_id(outputs: Mapping[str, Output]) -> str:
     return _identify("outcome", {name: [out.type, out.digest] for name, out in outputs.items()})
 
 
+def raw_digest(raw: str, sidecars: Mapping[str, str]) -> str:
+    """What is compared without masks. A database is not whole without its WAL or journal."""
+    return _identify("database", {"": raw, **sidecars}) if sidecars else raw
+
+
 def subject_folder(subject: str) -> tuple[str, ...]:
     return ("subjects", subject[:2], subject)
 

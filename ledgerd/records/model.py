@@ -21,6 +21,7 @@ Line = Annotated[str, Meta(pattern=rf"\A[^{CONTROL}]{{1,1000}}\Z")]
 SignerName = Annotated[str, Meta(pattern=SIGNER_NAME)]
 Reason = Annotated[str, Meta(pattern=r"[^ \t\r\n]", max_length=MAX_REASON)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Sidecar = Annotated[str, Meta(pattern=r"\A-(wal|journal)\Z")]
 Scalar = str | int | float | bool
 
 Role = Literal["run", "certify", "admin"]
@@ -69,8 +70,32 @@ class Subject(Part, frozen=True, kw_only=True):
 
 
 class Mask(Part, frozen=True, kw_only=True):
-    action: Literal["ignore", "pattern"]
+    action: Literal["ignore", "pattern", "unordered"]
     pattern: str = ""
+
+
+class Change(Part, frozen=True, kw_only=True):
+    """What may become of a leaf between an input and an output. Values are held as text."""
+
+    before: str | None = None
+    after: str | None = None
+    add: str | None = None
+    within: str | None = None
+    count: Count | None = None
+
+
+class Against(Part, frozen=True, kw_only=True):
+    """An output must equal this input, but for the changes, which are keyed by path."""
+
+    input: str
+    changes: dict[str, Change] = {}
+
+
+class Command(Part, frozen=True, kw_only=True):
+    """A user's own decoder, and the hashes of the files that its words name."""
+
+    run: list[str]
+    files: dict[str, Id] = {}
 
 
 class MaskSet(Part, frozen=True, kw_only=True):
@@ -79,7 +104,27 @@ class MaskSet(Part, frozen=True, kw_only=True):
     masks: dict[str, Mask] = {}
     fail_on: str = ""
     decode: dict[Label, Label] = {}
+    commands: dict[Label, Command] = {}
+    against: dict[Label, Against] = {}
     decoders: dict[Label, Count] = {}
+
+    @property
+    def decodes(self) -> bool:
+        """Whether any digest may be other than that of the raw bytes."""
+        return bool(self.masks or self.decode or self.commands)
+
+    @property
+    def changes(self) -> dict[str, Change]:
+        """Each under the key that its reason has."""
+        return {
+            change_key(name, path): change
+            for name, against in self.against.items()
+            for path, change in against.changes.items()
+        }
+
+
+def change_key(output: str, path: str) -> str:
+    return f"against {output} {path}"
 
 
 class Output(Part, frozen=True, kw_only=True):
@@ -93,6 +138,8 @@ class Output(Part, frozen=True, kw_only=True):
     executable: bool = False
     value: str = ""
     decoder: str = ""
+    sidecars: dict[Sidecar, Id] = {}
+    decoded: Id | None = None
 
 
 class Process(Part, frozen=True, kw_only=True):
@@ -164,6 +211,7 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
     instrument: Instrument | None = None
     process: Process | None = None
     outputs: dict[Label, Output] = {}
+    written: dict[Label, Output] = {}
     mask_hits: dict[str, Count] = {}
     logs: dict[Literal["stdout", "stderr"], Id] = {}
     conditions: dict[str, str | dict[str, str]] = {}

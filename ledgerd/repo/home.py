@@ -34,7 +34,27 @@ class Home:
 
     @property
     def kept(self) -> Kept:
-        return Kept(self.path / "kept")
+        return Kept(self.path / "kept", self.shared_store())
+
+    def shared_store(self) -> Path | None:
+        file = self.path / "store.toml"
+        try:
+            folder = tomllib.loads(file.read_text("utf-8-sig")).get("folder")
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise Problem(f"{file}: {error}. `ledgerd store FOLDER` writes it again.") from error
+        if not isinstance(folder, str):
+            raise Problem(f"{file}: it needs a `folder`. `ledgerd store FOLDER` writes it again.")
+        return self.path / Path(folder).expanduser()
+
+    def set_shared_store(self, folder: Path | None) -> None:
+        if folder:
+            disk.write_atomically(
+                self.path / "store.toml", to_toml({"folder": str(folder)}).encode()
+            )
+        else:
+            (self.path / "store.toml").unlink(missing_ok=True)
 
     def host(self) -> Host:
         file = self.path / "host.toml"

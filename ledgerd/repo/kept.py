@@ -1,66 +1,89 @@
 """Output bytes, stored by their SHA-256 outside Git's history."""
 
-import hashlib
 import os
-import shutil
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from ledgerd import disk
-from ledgerd.outputs.judge import NotKept
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.pieces import NotKept
+from ledgerd.records.ids import sha256
 
 _MANY = 256
 
 
 class Kept:
-    """Every read is checked against its hash, so a damaged file counts as not kept."""
+    """Every read is checked against its hash, so a damaged file counts as not kept.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    With a `shared` folder, bytes go there. While that is away they go to the ledger's own.
+    """
 
-    def read(self, digest: str) -> bytes:
-        with self.open(digest) as file:
-            return file.read()
+    def __init__(self, own: Path, shared: Path | None = None) -> None:
+        self.own, self.shared = own, shared
+        self._added: dict[str, Path] = {}
 
-    @contextmanager
-    def open(self, digest: str) -> Iterator[BinaryIO]:
-        if not self.has(digest):
-            raise NotKept(digest)
-        with self._path(digest).open("rb") as file:
-            yield file
+    def fetch(self, digest: str) -> Blob:
+        if found := self._find(digest):
+            return found[1]
+        raise NotKept(digest)
 
     def has(self, digest: str) -> bool:
-        try:
-            with self._path(digest).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == digest
-        except FileNotFoundError:
-            return False
+        return self._find(digest) is not None
 
     def add(self, digest: str, source: Path | bytes) -> None:
         """Durable only after `sync`, which is far cheaper once all of a run's files are written."""
-        if self.has(digest):
+        if (found := self._find(digest)) and (found[0].is_relative_to(self._folders()[0])):
+            with suppress(OSError):
+                os.utime(found[0])  # `gc` leaves what a run in progress has touched.
+            self._added[digest] = found[0]
             return
-        target = self._path(digest)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with disk.temporary_name(target.parent) as temporary:
-            reader = BytesIO(source) if isinstance(source, bytes) else source.open("rb")
-            with reader, temporary.open("wb") as writer:
-                shutil.copyfileobj(reader, writer)
-            os.replace(temporary, target)
+        for folder in self._folders():
+            target = _path(folder, digest)
+            try:
+                target.parent.mkdir(parents=folder == self.own, exist_ok=True)
+                with disk.temporary_name(target.parent) as temporary:
+                    Blob.of(source).save(temporary)
+                    os.replace(temporary, target)
+            except OSError:
+                if folder == self.own:
+                    raise
+            else:
+                self._added[digest] = target
+                return
 
-    def sync(self, digests: set[str]) -> None:
-        if len(digests) > _MANY:
+    def add_bytes(self, data: bytes) -> str:
+        self.add(digest := sha256(data), data)
+        return digest
+
+    def sync(self) -> None:
+        files, self._added = list(self._added.values()), {}
+        if len(files) > _MANY:
             os.sync()  # One flush of everything beats one for each of thousands of files.
             return
-        files = [self._path(digest) for digest in digests]
         for file in files:
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())
         for folder in {folder for file in files for folder in file.parents[:3]}:
             disk.sync_folder(folder)
 
-    def _path(self, digest: str) -> Path:
-        return self.folder / digest[:2] / digest
+    def files(self) -> Iterator[Path]:
+        for folder in self._folders():
+            yield from (p for p in folder.glob("??/*") if re.fullmatch("[0-9a-f]{64}", p.name))
+
+    def _folders(self) -> list[Path]:
+        return [self.shared, self.own] if self.shared else [self.own]
+
+    def _find(self, digest: str) -> tuple[Path, Blob] | None:
+        for folder in self._folders() if re.fullmatch("[0-9a-f]{64}", digest) else ():
+            with suppress(
+                FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError
+            ):
+                if (blob := Blob.of(path := _path(folder, digest))).sha256 == digest:
+                    return path, blob
+        return None
+
+
+def _path(folder: Path, digest: str) -> Path:
+    return folder / digest[:2] / digest

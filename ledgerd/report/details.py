@@ -1,7 +1,7 @@
 """One record or subject in full, for `show`."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.records import messages
@@ -18,7 +18,7 @@ from ledgerd.records.model import (
     kind_of,
 )
 from ledgerd.records.text import clip, count, listed, short
-from ledgerd.report import differences, rows, runs
+from ledgerd.report import differences, masks, rows, runs
 from ledgerd.report.lines import Grid, Line
 from ledgerd.rules.state import Dossier
 from ledgerd.workflows.show import Shown
@@ -58,8 +58,8 @@ def shown_lines(shown: Shown) -> Iterator[Line]:
     else:
         yield f"{kind_of(record)} {shown.id}"
         yield _grid(_record(shown, record))
-    if isinstance(record, Run) and shown.stderr:
-        yield from runs.stderr_lines(shown.stderr[-8192:], len(shown.stderr))
+    if (log := shown.stderr) and log.size:
+        yield from runs.stderr_lines(log.read(max(0, log.size - 8192)), log.size)
     yield from _difference_lines(shown, "It differs from")
     if shown.status.rows:
         yield ""
@@ -86,7 +86,7 @@ def _record(shown: Shown, record: Run | Rejudgement | SetAside | Withdrawal) -> 
     elif isinstance(record, Rejudgement):
         yield "run", record.run
         yield from _outputs(record.outputs)
-        yield from _masks(record, {})
+        yield from _masks(record, [])
     else:
         yield "target", record.run if isinstance(record, SetAside) else record.target
         yield "why", record.why
@@ -101,8 +101,8 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from _subject(run.definition, run.sources)
-    yield from _outputs(run.outputs)
-    yield from _masks(run, run.mask_hits)
+    yield from _outputs(run.outputs or run.written)
+    yield from _masks(run, [run] if run.outcome else [])
     for name, value in run.conditions.items():
         listing = [value] if isinstance(value, str) else [f"{k}: {v}" for k, v in value.items()]
         yield from _many(name, listing)
@@ -135,16 +135,17 @@ def _outputs(outputs: Mapping[str, Output]) -> Pairs:
     return _many("outputs", [describe(name, out) for name, out in outputs.items()])
 
 
-def _masks(record: Judged, hits: Mapping[str, int]) -> Pairs:
-    listing = [
-        key
-        + (f" matching {mask.pattern}" if mask.pattern else "")
-        + f": {record.reasons[key]}"
-        + (f" ({count(hits[key], 'leaf')})" if key in hits else "")
-        for key, mask in record.mask_set.masks.items()
-    ]
-    yield from _many("masks", listing or ["none"])
-    yield "fail_on", record.mask_set.fail_on
+def _masks(record: Judged, met: Sequence[Run]) -> Pairs:
+    listing = [masks.account_line(account) for account in masks.accounts(record, met)]
+    # All of them: a reader must see what was hidden.
+    yield from (("" if n else "masks", text) for n, text in enumerate(listing or ["none"]))
+    mask_set = record.mask_set
+    yield from _many(
+        "against", [f"{k} is held against {v.input}" for k, v in mask_set.against.items()]
+    )
+    commands = {name: shlex.join(command.run) for name, command in mask_set.commands.items()}
+    yield from _many("decode", [f"{k}: {v}" for k, v in (mask_set.decode | commands).items()])
+    yield "fail_on", mask_set.fail_on
 
 
 def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
@@ -158,7 +159,7 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
         yield "subject", row.subject
         yield from _subject(row.definition, first.sources)
         yield from _outputs(first.outputs)
-        yield from _masks(row, first.mask_hits)
+        yield from _masks(row, status.evidence)
         for name, value in row.facts.items():
             values = [value] if isinstance(value, str) else [f"{k} = {v}" for k, v in value.items()]
             source = f"read from {row.fact_sources[name]}" if name in row.fact_sources else "stated"

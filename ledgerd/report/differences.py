@@ -1,23 +1,17 @@
-"""Differing leaves, and the masks to paste for them."""
+"""Groups of differing leaves, with their causes and cures."""
 
-import json
-import re
-import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from ledgerd.outputs.groups import Group
-from ledgerd.records.model import MaskSet
-from ledgerd.records.text import clip, count, visible
-from ledgerd.report.lines import Grid, Line
-from ledgerd.runner.plan import Plan
+from ledgerd.outputs.diff.causes import Cause
+from ledgerd.outputs.diff.groups import Group
+from ledgerd.records.text import clip, count
+from ledgerd.report.lines import Grid, Line, Styled
 
-_MOST_GROUPS = 20
+MOST_SHOWN = 20
+_MOST_IN_JSON = 1000
 _WIDTH = 60
-# True even if it is signed as it stands.
-_WHY = "varies; cause not yet known"
 
 
 def groups_json(groups: list[Group]) -> list[dict[str, Any]]:
@@ -26,79 +20,78 @@ def groups_json(groups: list[Group]) -> list[dict[str, Any]]:
             "output": found.output,
             "path": found.path,
             "count": found.count,
-            "example": {"path": found.example_path, "values": _excerpts(found, 300)},
+            "change": _change(found),
+            "cause": str(found.cause),
+            "causes": list(map(str, found.causes)),
+            "cures": found.cures,
+            "size": found.size and found.size._asdict(),
+            "example": {"path": found.example.pointer, "values": _excerpts(found, 300)},
             "note": found.example.note or None,
-            "masks": [{"path": path, "pattern": pattern or None} for path, pattern in found.drafts],
+            "masks": [
+                {
+                    "path": d.path,
+                    "pattern": "|".join(d.patterns) or None,
+                    "unordered": d.is_unordered,
+                }
+                for d in found.drafts
+            ],
         }
-        for found in groups
+        for found in groups[:_MOST_IN_JSON]
     ]
 
 
-def group_lines(groups: list[Group]) -> Iterator[Line]:
+def group_lines(groups: list[Group], most: int = MOST_SHOWN, named: bool = True) -> Iterator[Line]:
     if not groups:
         return
-    rows = []
-    for found in groups[:_MOST_GROUPS]:
-        a, b = (
-            "(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH)
-        )
-        where = found.example_path if found.example_path != found.path else ""
-        example = f"{clip(where, 80)}: {a} against {b}".removeprefix(": ")
-        note = f" ({found.example.note})" if found.example.note else ""
-        rows.append([found.output, found.path or "(all)", str(found.count), example + note])
+    rows: list[list[str | Styled]] = [
+        [
+            found.output,
+            found.path or "(all)",
+            str(found.count),
+            Styled(", ".join(found.causes), "red" if found.cause is Cause.REAL else ""),
+            example(found),
+        ]
+        for found in groups[:most]
+    ]
     yield ""
-    yield Grid(rows, ["output", "path", "count", "example"], indent=2)
-    if rest := groups[_MOST_GROUPS:]:
-        yield f"  and {count(len(rest), 'more path')}, which --json lists"
+    header, skip = ["output", "path", "count", "cause", "example"], int(not named)
+    yield Grid([row[skip:] for row in rows], header[skip:], indent=2)
+    if rest := groups[most:]:
+        yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
+    if cures := cure_lines(groups[:most]):
+        yield ""
+        yield "To cure it at the source:"
+        yield from (f"  {text}" for text in cures)
 
 
-def paste_lines(groups: list[Group], plan: Plan) -> Iterator[Line]:
-    drafts = _drafts(groups[:_MOST_GROUPS], plan.mask_set, list(plan.outputs))
-    if not drafts:
-        return
-    yield ""
-    advice = "Mask only what is not state, such as a clock or a process ID."
-    if plan.procedure.ad_hoc:
-        yield f"{advice} To do so, add:"
-        for key, pattern in drafts.items():
-            words = ["--mask-pattern", key, pattern] if pattern else ["--mask", key]
-            yield f"  {shlex.join(words)}"
-        return
-    name, old = plan.procedure.name, plan.procedure.masks
-    # The whole table, since it replaces any that the procedure has or extends.
-    yield f"{advice} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
-    yield ""
-    yield f"[procedures.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _string(name)}.masks]"
-    for key, pattern in ({key: mask.pattern for key, mask in old.items()} | drafts).items():
-        why = _string(plan.procedure.reasons.get(key, _WHY))
-        value = f"{{ pattern = {_string(pattern, literal=True)}, why = {why} }}" if pattern else why
-        yield f"{_string(key)} = {value}"
+def cure_lines(groups: list[Group]) -> list[str]:
+    return list(dict.fromkeys(cure for found in groups for cure in found.cures))
 
 
-def _drafts(groups: list[Group], mask_set: MaskSet, outputs: list[str]) -> dict[str, str]:
-    drafts: dict[str, str] = {}
-    needed_by = defaultdict(list)
-    for found in groups:
-        for draft in found.drafts:
-            needed_by[draft].append(found.output)
-    for (path, pattern), names in needed_by.items():
-        for key in [path] if set(names) == set(outputs) else [f"{name}:{path}" for name in names]:
-            old = drafts.get(key) or (mask_set.masks[key].pattern if key in mask_set.masks else "")
-            drafts[key] = f"{old}|{pattern}" if old and pattern else pattern
-    return drafts
+def example(found: Group) -> str:
+    first = found.example
+    a, b = ("(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH))
+    where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
+    if first.form in ("inserted", "removed"):
+        return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
+    remarks = [first.note] * bool(first.note)
+    if (size := found.size) and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
+        share = f", or {size.relative:.2g} of the value" * (found.cause is Cause.FLOAT)
+        remarks.append(f"by {'up to ' * (len(found.members) > 1)}{size.absolute:.6g}{share}")
+    return f"{where}{a} against {b}" + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
-def _string(text: str, literal: bool = False) -> str:
-    """As TOML."""
-    if literal and "'" not in text and visible(text) == text:
-        return f"'{text}'"
-    return visible(json.dumps(text, ensure_ascii=False))
+def _change(found: Group) -> str:
+    first = found.example
+    if first.form == "changed" and None in (first.a, first.b):
+        return "appeared" if first.a is None else "vanished"
+    return first.form
 
 
 def _excerpts(found: Group, width: int) -> list[str | None]:
     """Both values, from shortly before the place where they part."""
-    a, b = found.example.a, found.example.b
-    same = len(list(takewhile(bool, map(str.__eq__, a or "", b or ""))))
+    a, b = found.example.shown()
+    same = sum(takewhile(bool, map(str.__eq__, a or "", b or "")))
     skip = max(0, same - width // 3) if max(len(a or ""), len(b or "")) > width else 0
     lead = "..." if skip else ""
     return [None if text is None else lead + clip(text[skip:], width) for text in (a, b)]

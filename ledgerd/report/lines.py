@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from ledgerd.outputs.blob import Blob
 from ledgerd.records.text import visible
 
 
@@ -32,6 +33,18 @@ class Reply:
     code: int
     data: dict[str, Any]
     lines: Iterable[Line]
+    raw: Blob | None = None
+    """Bytes for standard output."""
+
+
+def emit_raw(blob: Blob) -> None:
+    """Exactly, except to a terminal, which would obey the control codes in them."""
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.writelines(blob.chunks())
+    elif b"\0" in blob.read(0, 8192):
+        emit(["These bytes are not text. Add -o PATH, or redirect them."], err=True)
+    else:
+        emit(line.decode(errors="replace").rstrip("\r\n").expandtabs() for line in blob.open())
 
 
 def emit(lines: Iterable[Line], err: bool = False) -> None:

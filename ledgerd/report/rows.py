@@ -5,6 +5,7 @@ from typing import Any
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
+from ledgerd.report import masks
 from ledgerd.report.lines import Grid, Line, Styled
 from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Standing
@@ -27,6 +28,8 @@ def row_json(status: RowStatus) -> dict[str, Any]:
         "outcome": row.outcome,
         "subject": row.subject,
         "masks": row.masks,
+        "mask_list": masks.accounts(row, status.evidence),
+        "warnings": list(masks.warnings(status.evidence)),
         "evidence": row.evidence,
         "dissent": found.dissent,
         "unjudged": found.unjudged,
@@ -77,7 +80,7 @@ def table_lines(rows: list[RowStatus]) -> Iterator[Line]:
         yield from (f"{short(status.id)}: {remark}" for remark in remarks(status))
 
 
-def remarks(status: RowStatus) -> Iterator[str]:
+def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     """Whatever a reader must know before relying on the row."""
     dossier, found = status.dossier, status.found
     if withdrawal := dossier.withdrawn.get(status.id):
@@ -85,8 +88,8 @@ def remarks(status: RowStatus) -> Iterator[str]:
         yield f"withdrawn by {record.signer}: {record.why}"
         return
     if against := found.dissent + found.unjudged:
-        masks = status.row.masks
-        yield listed([describe_dissent(dossier, k, found.verdicts[k], masks) for k in against], 3)
+        judged = status.row.masks
+        yield listed([describe_dissent(dossier, k, found.verdicts[k], judged) for k in against], 3)
     if found.standing is Standing.UNSUPPORTED:
         yield "runs that it cites were set aside, or a key that it rests on was revoked"
     for run in set_aside_runs(status):
@@ -96,6 +99,7 @@ def remarks(status: RowStatus) -> Iterator[str]:
         yield "its runs left processes behind, which were killed: their work may be unfinished"
     if status.executables > 1:
         yield f"its evidence spans {status.executables} different executables"
+    yield from (f"warning: {text}" for text in masks.warnings(status.evidence) if warn)
 
 
 def spool_lines(status: Status, flush: str) -> Iterator[Line]:

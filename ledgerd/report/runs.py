@@ -28,6 +28,7 @@ def run_json(run_id: str | None, run: Run) -> dict[str, Any]:
         "subject": run.subject,
         "masks": run.masks,
         "outputs": plain(run.outputs),
+        "written": plain(run.written),
     }
 
 
@@ -61,6 +62,10 @@ def trouble_lines(plan: Plan, results: list[Result]) -> Iterator[Line]:
     """What to look at after a series that stopped early."""
     if not results or (last := results[-1]).run.end == "complete" or last.stopped:
         return
+    if (last.run.cause or "").startswith("against "):
+        if last.spooled:
+            yield f"`ledgerd diff {short(last.id)} --input` lists all that changed."
+        return
     if last.failing_line:
         yield f"The line that fail_on matched: {clip(last.failing_line, 300)}"
     if last.run.process:
@@ -90,17 +95,3 @@ def _withheld(plan: Plan) -> Iterator[Line]:
     if not plan.stdin:
         withheld.append("standard input" + ("" if procedure.ad_hoc else " (stdin)"))
     yield f"Withheld from the run: {'; '.join(withheld)}."
-
-
-def mask_warnings(runs: list[Run]) -> Iterator[str]:
-    """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
-    complete = [run for run in runs if run.outcome]
-    for key in complete[0].mask_set.masks if complete else ():
-        if not any(run.mask_hits.get(key) for run in complete):
-            read = [
-                f"{n} as {out.decoder}" for n, out in complete[0].outputs.items() if out.decoder
-            ]
-            yield f"mask {key} matched nothing" + (f" (read {listed(read, 3)})" if read else "")
-    for name, out in complete[0].outputs.items() if complete else ():
-        if out.decoder.startswith("bytes") and out.type == "file":
-            yield f"masks cannot see inside output {name!r}, which is compared as {out.decoder}"

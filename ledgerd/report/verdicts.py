@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
-from ledgerd.report import differences, rows, runs
+from ledgerd.report import differences, masks, rows, runs
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json, refusal_lines
 from ledgerd.workflows.certify import Certification
@@ -15,7 +15,7 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 
 def certification_reply(done: Certification) -> Reply:
     row = done.row
-    warnings = list(runs.mask_warnings(row.evidence if row else [r.run for r in done.new_runs]))
+    warnings = list(masks.warnings(row.evidence if row else [r.run for r in done.new_runs]))
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
         warnings.append(
@@ -53,12 +53,12 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
             f"  row {short(status.id)}  outcome {short(status.row.outcome)}  "
             f"{rows.processes_of(status)} processes ({new})"
         )
-        yield from (f"  {remark}" for remark in rows.remarks(status))
+        yield from (f"  {remark}" for remark in rows.remarks(status, warn=False))
     elif done.refusal:
         first, advice = refusal_lines(done.refusal)
         yield Styled(first, "red")
         yield from differences.group_lines(done.groups)
-        yield from differences.paste_lines(done.groups, done.plan)
+        yield from masks.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
         yield from [""] * bool(done.groups)
         yield advice.lstrip()
     else:
@@ -66,7 +66,7 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
 
 
 def check_reply(done: Checked) -> Reply:
-    warnings = list(runs.mask_warnings([result.run for result in done.runs]))
+    warnings = list(masks.warnings([result.run for result in done.runs]))
     wrote = done.runs[0].also_wrote
     if wrote and all(spec.stream for spec in done.plan.outputs.values()):
         how = "-o" if done.plan.procedure.ad_hoc else "outputs"
@@ -98,7 +98,7 @@ def _check_lines(done: Checked, warnings: list[str]) -> Iterator[Line]:
         verdict = "cannot tell" if done.repeats is None else "does not repeat"
         yield Styled(f"{verdict}: {done.refusal.message if done.refusal else why}", "red")
     yield from differences.group_lines(done.groups)
-    yield from differences.paste_lines(done.groups, done.plan)
+    yield from masks.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
     if done.refusal:
         yield f"next: {done.refusal.advice}"
     if not (done.recorded or done.plan.procedure.ad_hoc):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ledgerd.records.ids import raw_digest
 from ledgerd.records.model import Record, Rejudgement, Row, Run
 from ledgerd.rules.state import Dossier, State
 
@@ -103,7 +104,10 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
 
 
 def raw_outputs(record: Run | Rejudgement) -> frozenset[tuple[str, str, str, int]]:
-    return frozenset((name, out.type, out.raw, out.size) for name, out in record.outputs.items())
+    return frozenset(
+        (name, out.type, raw_digest(out.raw, out.sidecars), out.size)
+        for name, out in record.outputs.items()
+    )
 
 
 def assess(dossier: Dossier, row_id: str, row: Row) -> Assessment:

@@ -10,7 +10,9 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.outputs import manifest
+from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.manifest import EMPTY, Member
+from ledgerd.outputs.patterns import TooSlow
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.records.text import bounded, listed
@@ -76,18 +78,24 @@ class Collector:
             return []
         return [found for found in every if not found.is_folder and self._is_new(found)]
 
-    def fetch(self, digest: str) -> bytes:
-        source = next(b[digest] for b in (self.always_kept, *self.blobs.values()) if digest in b)
-        data = source if isinstance(source, bytes) else source.read_bytes()
-        if sha256(data) != digest:
-            raise BadFile("an output was still being written after the run had ended")
-        return data
+    def fetch(self, digest: str) -> Blob | None:
+        for blobs in (self.always_kept, *self.blobs.values()):
+            if digest in blobs:
+                if (blob := Blob.of(blobs[digest])).sha256 != digest:
+                    raise BadFile("an output was still being written after the run had ended")
+                return blob
+        return None
+
+    def add(self, name: str, data: bytes) -> str:
+        """Bytes that are kept if this output is."""
+        self.blobs[name][digest := sha256(data)] = data
+        return digest
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
         try:
             return self._collect(name, logs)
-        except BadFile as error:
+        except (BadFile, TooSlow) as error:
             raise BadFile(f"output {name}: {error}") from error
 
     def _collect(self, name: str, logs: Mapping[str, Path]) -> Output:
@@ -99,7 +107,8 @@ class Collector:
             return unmasked("absent", EMPTY, 0)
         if spec.globs:
             found = {f.name: f for f in self._contents(tops) if not f.is_folder}
-            return self._listing(name, "files", found, "")
+            beside = [each for file in found.values() for each in files.sidecars(file).values()]
+            return self._listing(name, "files", found | {f.name: f for f in beside}, "")
         if len(tops) > 1:
             names = listed([repr(top.name) for top in tops], 3)
             raise BadFile(f"{spec.path!r} matches {names}; for several files, write a list")
@@ -111,7 +120,11 @@ class Collector:
             return self._listing(name, "folder", inner, top.name)
         member = self._keep(name, top, "")
         path = "" if spec.stream else top.name
-        return unmasked("file", member.sha256, member.size, path, executable=member.kind == "exec")
+        output = unmasked(
+            "file", member.sha256, member.size, path, executable=member.kind == "exec"
+        )
+        sidecars = {key: self._keep(name, f, "").sha256 for key, f in files.sidecars(top).items()}
+        return structs.replace(output, sidecars=sidecars)
 
     def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
         tops = []
@@ -199,7 +212,7 @@ class Collector:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
         self.chosen.append(source)
         before = None if spec.stream else self._before.logs.get(source.name)
-        value = signals.last_match(spec.pattern, signals.read_text(source.path, before))
+        value = signals.read(spec.pattern, source.path, before)
         if value is None and spec.optional:
             return unmasked("absent", EMPTY, 0)
         if value is None:

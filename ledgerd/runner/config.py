@@ -9,7 +9,8 @@ from typing import Any, Literal, cast
 
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.records.model import OutputSpec, Workdir
-from ledgerd.runner.config_outputs import check_pointer, read_masks, read_outputs
+from ledgerd.runner.config_masks import check_pointer, read_against, read_masks, read_relabel
+from ledgerd.runner.config_outputs import read_outputs
 from ledgerd.runner.placeholders import NAME
 from ledgerd.runner.procedure import InputSpec, Procedure, Value
 from ledgerd.runner.table import Table
@@ -20,7 +21,8 @@ WORKDIRS = ("fresh", "fixed", "in-place")
 KEYS = (
     *("run", "route", "extends", "params", "require_params", "inputs", "stdin", "outputs"),
     *("env", "pass_env", "note_env", "versions", "tools", "exit", "workdir", "timeout"),
-    *("fail_on", "masks", "facts", "require_facts", "steps", "reverify", "on_contested"),
+    *("fail_on", "masks", "against", "relabel", "facts", "require_facts"),
+    *("steps", "reverify", "on_contested"),
 )
 _LAUNCH_KEYS = (
     "run",
@@ -121,8 +123,9 @@ def _procedure(name: str, root: Path, table: Table) -> Procedure:
     if "route" not in table.values:
         cause = 'is missing; say how the state is reached, such as route = "fresh" or "load"'
         raise table.problem("route", cause)
-    outputs, decode, not_kept = read_outputs(table)
+    outputs, decode, commands, not_kept = read_outputs(table, root)
     masks, reasons = read_masks(table.table("masks"), outputs)
+    against, more_reasons = read_against(table.table("against"), outputs)
     env, facts = table.table("env"), table.table("facts")
     pass_env = _variables(table, "pass_env", table.strings("pass_env"))
     note_env = _variables(table, "note_env", table.strings("note_env"))
@@ -153,8 +156,11 @@ def _procedure(name: str, root: Path, table: Table) -> Procedure:
         timeout=_timeout(table),
         fail_on=table.regex("fail_on"),
         masks=masks,
-        reasons=reasons,
+        reasons=reasons | more_reasons,
         decode=decode,
+        commands=commands,
+        against=against,
+        relabel=read_relabel(table.table("relabel"), outputs),
         not_kept=not_kept,
         facts=facts.values,
         require_facts=table.strings("require_facts"),

@@ -8,7 +8,8 @@ from functools import partial
 from msgspec import structs
 
 from ledgerd import stamps
-from ledgerd.outputs.judge import first_failure
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.logs import first_failure
 from ledgerd.progress import Progress
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Run
@@ -21,7 +22,6 @@ from ledgerd.runner.files import BadFile
 from ledgerd.runner.launch import Ending, Stop, deferred_stop, launch
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import Procedure
-from ledgerd.runner.signals import read_text
 from ledgerd.runner.workdir import Workspace, workspace
 
 _TAIL_BYTES = 8192
@@ -61,6 +61,7 @@ def execute(
 ) -> Result:
     require_launched(plan.procedure)
     linux.boot_and_namespace()
+    harvest.keep_inputs(plan, kept)
     on_wait = partial(progress.note, "waiting for another run to leave the folder")
     with workspace(plan, on_wait) as space:
         attempt = _Attempt(plan, space, progress)
@@ -109,7 +110,8 @@ class _Attempt:
             run = structs.replace(run, conditions=run.conditions | {"strays": "killed"})
         if void := self._void(ending):
             return harvest.ended(run, "void", void)
-        run = harvest.judged(run, self.collector, self.logs, lambda: self._failure(ending, result))
+        failure = partial(self._failure, ending, result)
+        run = harvest.judged(run, self.collector, self.logs, failure, self.procedure.root, kept)
         not_kept = self.procedure.not_kept
         return harvest.keep(run, self.collector, self.logs, not_kept, kept, self.progress)
 
@@ -156,9 +158,7 @@ class _Attempt:
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"exit {ending.exit}, which means that a program could not be run"
-        if failure := first_failure(
-            self.procedure.fail_on, lambda name: read_text(self.logs[name])
-        ):
+        if failure := first_failure(self.procedure.fail_on, lambda name: Blob.of(self.logs[name])):
             cause, result.failing_line = failure
             return cause
         return None

@@ -4,8 +4,10 @@ import json
 from collections.abc import Sequence
 
 from ledgerd.errors import Problem, did_you_mean
-from ledgerd.outputs import decoders, paths
+from ledgerd.outputs import paths
+from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.node import Undecodable
+from ledgerd.outputs.select import select_in
 from ledgerd.records.text import bounded, is_label
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import Procedure
@@ -49,12 +51,10 @@ def _read(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
         hint = did_you_mean(name or "", list(inputs)[:50], "input files")
         raise table.problem(fact, f"there is no input file {name!r}; {hint}")
     try:
-        if inputs[name].stat.st_size > decoders.MAX_BYTES:
-            raise Undecodable("it is too large")
-        tree, _ = decoders.decode(inputs[name].path.read_bytes(), decoders.CURRENT)
+        leaves, decoder = select_in(Blob.of(inputs[name].path), path)
     except Undecodable as error:
         raise table.problem(fact, f"input {name!r} has no leaves to read: {error}") from error
-    found = {bounded(at): bounded(leaf.text, _MAX_VALUE) for at, leaf in paths.select(tree, path)}
+    found = {bounded(at): bounded(leaf.text, _MAX_VALUE) for at, leaf in leaves}
     if not found:
-        raise table.problem(fact, f"{path} matches nothing in input {name!r}")
+        raise table.problem(fact, f"{path} matches nothing in input {name!r}, read as {decoder}")
     return found[path] if list(found) == [path] else found

@@ -11,7 +11,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.manifest import Member
+from ledgerd.outputs.pieces import SIDECARS, is_database
 from ledgerd.records.ids import sha256
 
 Skip = Callable[[str], bool]
@@ -127,6 +129,15 @@ def member(found: Found, path: str) -> Member:
     except OSError as error:
         raise BadFile(f"{found.name!r} cannot be read: {error.strerror}") from error
     return Member(path, "exec" if found.stat.st_mode & stat.S_IXUSR else "file", digest, size)
+
+
+def sidecars(found: Found) -> dict[str, Found]:
+    """The WAL or journal of an SQLite database, by suffix. Some of its rows may be only there."""
+    paths = {suffix: Path(f"{found.path}{suffix}") for suffix in SIDECARS[:2]}
+    present = {s: p for s, p in paths.items() if os.path.isfile(p) and os.path.getsize(p)}
+    if not (present and stat.S_ISREG(found.stat.st_mode) and is_database(Blob.of(found.path))):
+        return {}
+    return {suffix: look(path, found.name + suffix) for suffix, path in present.items()}
 
 
 def link_text(path: Path) -> bytes:

@@ -1,22 +1,26 @@
 """A run's record as it opens and as it ends, whether the run was launched or captured."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from ledgerd import stamps
-from ledgerd.outputs.judge import Judge
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.patterns import TooSlow
 from ledgerd.progress import Progress
 from ledgerd.records import ids, messages
-from ledgerd.records.model import EXIT_OUTPUT, End, Run
+from ledgerd.records.model import EXIT_OUTPUT, End, Output, Run
 from ledgerd.records.text import clip
 from ledgerd.repo.kept import Kept
-from ledgerd.runner import files
+from ledgerd.runner import files, judging
 from ledgerd.runner.collect import Blobs, Collector, unmasked
 from ledgerd.runner.conditions import Conditions
 from ledgerd.runner.files import BadFile
 from ledgerd.runner.plan import Plan
+
+_SMALL_INPUT = 16 << 20
 
 
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
@@ -41,26 +45,61 @@ def ended(run: Run, end: End, cause: str) -> Run:
     return messages.summarised(structs.replace(run, end=end, cause=clip(cause, 300)))
 
 
+def keep_inputs(plan: Plan, kept: Kept) -> None:
+    """What `against` and `diff --input` will read. The run may write over the files themselves."""
+    needed = {rule.input for rule in plan.mask_set.against.values()}
+    for source in plan.sources:
+        if source.shape != "file":
+            continue
+        member = source.members[source.name]
+        if needed & {source.param, source.name}:
+            kept.add(member.sha256, source.top.path)
+        elif source.param and member.size <= _SMALL_INPUT and not plan.procedure.not_kept:
+            with suppress(OSError):
+                kept.add(member.sha256, source.top.path)
+    kept.sync()
+
+
 def judged(
-    run: Run, collector: Collector, logs: Mapping[str, Path], failure: Callable[[], str | None]
+    run: Run,
+    collector: Collector,
+    logs: Mapping[str, Path],
+    failure: Callable[[], str | None],
+    root: Path,
+    kept: Kept,
 ) -> Run:
     """Complete or failed. The process has ended, so nothing that goes wrong may read as void."""
+    raw: dict[str, Output] = {}
+
+    def fetch(digest: str) -> Blob:
+        return collector.fetch(digest) or kept.fetch(digest)
+
+    def failed(cause: str) -> Run:
+        return structs.replace(ended(run, "failed", cause), written=raw)
+
     try:
-        if cause := failure():
-            return ended(run, "failed", cause)
-        raw = {name: collector.collect(name, logs) for name in run.definition.outputs}
+        try:
+            if cause := failure():
+                return failed(cause)
+        except TooSlow as error:
+            cause = f"fail_on: {error}"
+        for name in run.definition.outputs:
+            raw[name] = collector.collect(name, logs)
+        if cause:
+            return failed(cause)
         if run.exit and run.definition.exit == "any":
             text = run.exit.encode()
             raw[EXIT_OUTPUT] = unmasked("exit", ids.sha256(text), len(text), value=run.exit)
-        judge = Judge(run.mask_set, collector.fetch)
-        outputs = {name: judge.output(name, output) for name, output in raw.items()}
+        raw = judging.with_decoded(raw, run.mask_set, run.definition, root, fetch, collector.add)
+        done = judging.judge(raw, run.mask_set, run.definition, fetch)
     except BadFile as error:
-        return ended(run, "failed", str(error))
+        return failed(str(error))
     except Exception as error:
-        return ended(run, "failed", f"its outputs could not be read: {error!r}")
-    fields = {"outputs": outputs, "outcome": ids.outcome_id(outputs), "cause": None}
-    hits = dict(judge.masker.hits)
-    return messages.summarised(structs.replace(run, end="complete", mask_hits=hits, **fields))
+        return failed(f"its outputs could not be read: {error!r}")
+    if done.cause:
+        return failed(done.cause)
+    fields = {"outputs": done.outputs, "outcome": ids.outcome_id(done.outputs), "cause": None}
+    return messages.summarised(structs.replace(run, end="complete", mask_hits=done.hits, **fields))
 
 
 def keep(
@@ -72,8 +111,8 @@ def keep(
     progress: Progress,
 ) -> Run:
     """Keep the outputs and logs if there is room. The record matters more."""
-    blobs: Blobs = dict(collector.always_kept) if run.outcome else {}
-    for name in run.outputs.keys() - set(not_kept):
+    blobs: Blobs = dict(collector.always_kept)
+    for name in (run.outputs or run.written).keys() - set(not_kept):
         blobs |= collector.blobs.get(name, {})
     dropped, hashes = {run.definition.outputs[name].stream for name in not_kept}, {}
     try:
@@ -82,7 +121,7 @@ def keep(
             blobs |= {} if name in dropped else {hashes[name]: path}
         for digest, source in blobs.items():
             kept.add(digest, source)
-        kept.sync(set(blobs))
+        kept.sync()
     except (OSError, BadFile) as error:
         progress.note(f"the run is recorded, but its bytes could not be kept: {error}")
     return structs.replace(run, logs=hashes)

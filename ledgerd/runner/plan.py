@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ledgerd.outputs import decoders
+from ledgerd.errors import did_you_mean
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
 from ledgerd.records.model import MaskSet, OutputSpec, Subject
@@ -37,13 +37,7 @@ class Plan:
 
     @cached_property
     def mask_set(self) -> MaskSet:
-        procedure = self.procedure
-        return MaskSet(
-            masks=procedure.masks,
-            fail_on=procedure.fail_on,
-            decode=procedure.decode,
-            decoders=decoders.CURRENT if procedure.masks or procedure.decode else {},
-        )
+        return self.procedure.mask_set
 
     @cached_property
     def subject_id(self) -> str:
@@ -94,6 +88,7 @@ def make_plan(
         procedure, values, unique, origins, outputs, subject, stdin[0].name if stdin else ""
     )
     _check_size(plan)
+    _check_against(plan)
     return plan
 
 
@@ -153,10 +148,22 @@ def _left_out(
     return skip_for
 
 
+def _check_against(plan: Plan) -> None:
+    single = [source for source in plan.sources if source.shape == "file"]
+    names = {s.name for s in single} | {
+        s.param for s in single if plan.values.get(s.param or "") == s.name
+    }
+    for output, rule in plan.procedure.against.items():
+        if rule.input not in names:
+            hint = did_you_mean(rule.input, filter(None, names), "input files")
+            table = plan.procedure.origin.table("against").table(output)
+            raise table.problem("input", f"there is no input file {rule.input!r}; {hint}")
+
+
 def _check_size(plan: Plan) -> None:
     """A run must never end with a record that is too large to admit."""
     procedure = plan.procedure
-    parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.masks), plan.origins]
+    parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.reasons), plan.origins]
     size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
     size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))
     if size > _MAX_DEFINITION:

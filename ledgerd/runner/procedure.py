@@ -1,11 +1,13 @@
 """A procedure as the user declared it, before its parameters are filled in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ledgerd.errors import Problem
-from ledgerd.records.model import Mask, OutputSpec, Workdir
+from ledgerd.outputs import decoders
+from ledgerd.records.model import Against, Command, Mask, MaskSet, OutputSpec, Workdir
 from ledgerd.runner.table import Table
 
 Value = str | list[str]
@@ -14,6 +16,11 @@ Value = str | list[str]
 class InputSpec(NamedTuple):
     path: str
     link: bool = False
+
+
+class Relabel(NamedTuple):
+    ids: Sequence[str] = ()
+    unordered: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +48,9 @@ class Procedure:
     masks: dict[str, Mask] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     decode: dict[str, str] = field(default_factory=dict)
+    commands: dict[str, Command] = field(default_factory=dict)
+    against: dict[str, Against] = field(default_factory=dict)
+    relabel: Relabel = field(default_factory=Relabel)
     not_kept: frozenset[str] = frozenset()
     facts: dict[str, str] = field(default_factory=dict)
     require_facts: list[str] = field(default_factory=list)
@@ -49,6 +59,18 @@ class Procedure:
     on_contested: Value = ""
     ad_hoc: bool = False
     """Typed after `check --`: it inherits the environment, and its braces are only braces."""
+
+    @property
+    def mask_set(self) -> MaskSet:
+        is_decoded = self.masks or self.decode or self.commands or self.against
+        return MaskSet(
+            masks=self.masks,
+            fail_on=self.fail_on,
+            decode=self.decode,
+            commands=self.commands,
+            against=self.against,
+            decoders=decoders.CURRENT if is_decoded else {},
+        )
 
     def problem(self, key: str | None, cause: str) -> Problem:
         return Problem(cause) if self.ad_hoc else self.origin.problem(key, cause)

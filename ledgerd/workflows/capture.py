@@ -54,6 +54,7 @@ def begin(
         capture = Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
             with session.plan(procedure, words[1:], capture.path) as plan:
+                harvest.keep_inputs(plan, session.home.kept)
                 opening = harvest.opening_record(
                     plan, signer, conditions(procedure, plan.values, os.environ, "")
                 )
@@ -118,6 +119,7 @@ def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> Setup:
         subject=plan.subject_id,
         host=this_host(),
         folder=str(folder),
+        root=str(plan.procedure.root),
         process=process,
         poll=poll,
         start=Start.now(),

@@ -11,7 +11,7 @@ from ledgerd import stamps
 from ledgerd.capture.state import open_captures
 from ledgerd.daemon import invocations
 from ledgerd.errors import Problem, Refusal, Rule
-from ledgerd.outputs.groups import Group
+from ledgerd.outputs.diff.groups import Group
 from ledgerd.records import codec, messages
 from ledgerd.records.model import Row
 from ledgerd.records.text import count, listed, short
@@ -21,6 +21,7 @@ from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import facts as row_facts
+from ledgerd.runner import harvest
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows import advice
@@ -62,6 +63,7 @@ def certify(session: Session, request: Request) -> Certification:
     name, *params = request.words
     with session.plan(session.procedure(name), params) as plan:
         facts = row_facts.gather(plan, list(request.facts))
+        harvest.keep_inputs(plan, session.home.kept)
         writer = session.writer
         writer.flush()
         dossier = writer.state().dossier(plan.subject_id)

@@ -1,6 +1,5 @@
 """Does it repeat? Needs no ledger, and certifies nothing."""
 
-import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +7,15 @@ from pathlib import Path
 from typing import cast
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.outputs.groups import Group
+from ledgerd.outputs.diff.groups import Group
 from ledgerd.records.model import Workdir
-from ledgerd.records.text import is_unicode, listed
+from ledgerd.records.text import listed
 from ledgerd.repo import home
 from ledgerd.repo.kept import Kept
 from ledgerd.rules import standing
 from ledgerd.rules.rows import check_substance, describe_dissent
 from ledgerd.rules.standing import Verdict
-from ledgerd.runner import config_outputs
+from ledgerd.runner import config_masks, config_outputs
 from ledgerd.runner.execute import Result, execute
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import InputSpec, Procedure
@@ -68,18 +67,11 @@ def adjusted(
     procedure: Procedure,
     masks: Sequence[str],
     patterns: Sequence[tuple[str, str]],
+    unordered: Sequence[str],
     workdir: str | None,
 ) -> Procedure:
     """The procedure with the masks and the workdir of a command line."""
-    why = "given on the command line"
-    typed: dict[str, object] = {
-        path: {"pattern": "|".join(text for key, text in patterns if key == path), "why": why}
-        for path, _ in patterns
-    }
-    table = Table(typed | dict.fromkeys(masks, why), "the command line", ["--mask"])
-    if not is_unicode(text := shlex.join([*masks, *(word for pair in patterns for word in pair)])):
-        raise table.problem(None, f"{text} is not UTF-8")
-    extra, reasons = config_outputs.read_masks(table, procedure.outputs)
+    extra, reasons = config_masks.typed_masks(masks, patterns, unordered, procedure.outputs)
     return replace(
         procedure,
         masks=procedure.masks | extra,

@@ -1,34 +1,57 @@
 """Says at which leaves recorded runs differ."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from ledgerd.outputs.diff import Difference, differences
-from ledgerd.outputs.groups import Group, group
+from msgspec import structs
+
+from ledgerd.outputs.diff.difference import Difference
+from ledgerd.outputs.diff.drafts import add_drafts
+from ledgerd.outputs.diff.groups import Group, group
+from ledgerd.outputs.diff.outputs import compare
 from ledgerd.outputs.judge import Judge
 from ledgerd.records import ids
-from ledgerd.records.model import MaskSet, Run
+from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.repo.kept import Kept
 from ledgerd.rules.standing import raw_outputs
 
 # More than one pair, since a leaf that varies may well agree in any single pair.
 _MOST_COMPARED = 8
+MOST_DRAFTED = 100
 
 
 def explain(reference: Run, others: Iterable[Run], mask_set: MaskSet, kept: Kept) -> list[Group]:
-    judge, masks = Judge(mask_set, kept.read), ids.masks_id(mask_set)
+    judge = Judge(mask_set, kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
+    found: list[Difference] = []
+    for other in islice(distinct.values(), _MOST_COMPARED):
+        ours, theirs = (readable(run, mask_set) for run in (reference, other))
+        found += compare(judge, unsettled(ours, reference, other, mask_set), theirs).found
+    return grouped(found)
 
-    def against(other: Run) -> Iterator[Difference]:
-        # Equal digests settle an output even when its bytes are gone.
-        comparable = reference.masks == other.masks == masks
-        open_outputs = {
-            name: out
-            for name, out in reference.outputs.items()
-            if not (comparable and out.digest == other.outputs[name].digest)
-            or out.type != other.outputs[name].type
-        }
-        return differences(judge, open_outputs, other.outputs)
 
-    compared = islice(distinct.values(), _MOST_COMPARED)
-    return group(found for other in compared for found in against(other))
+def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
+    groups = group(found)
+    add_drafts(groups[:most], found)
+    return groups
+
+
+def readable(run: Run, mask_set: MaskSet) -> dict[str, Output]:
+    """Its outputs, less what another `decode` command than these masks' printed for them."""
+    return {
+        name: out
+        if run.mask_set.commands.get(name) == mask_set.commands.get(name)
+        else structs.replace(out, decoded=None)
+        for name, out in (run.outputs or run.written).items()
+    }
+
+
+def unsettled(
+    outputs: Mapping[str, Output], a: Run, b: Run, mask_set: MaskSet
+) -> dict[str, Output]:
+    """Equal digests settle an output even when its bytes are gone."""
+    if not (a.masks == b.masks == ids.masks_id(mask_set)):
+        return dict(outputs)
+    digests = [{name: (out.type, out.digest) for name, out in r.outputs.items()} for r in (a, b)]
+    settled = {name for name, _ in digests[0].items() & digests[1].items()}
+    return {name: out for name, out in outputs.items() if name not in settled}

@@ -6,14 +6,21 @@ from dataclasses import dataclass, field
 
 from ledgerd import stamps
 from ledgerd.errors import Problem, Refusal, Rule
-from ledgerd.outputs.judge import Judge, NotKept, first_failure
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.logs import first_failure
+from ledgerd.outputs.patterns import TooSlow
+from ledgerd.outputs.pieces import NotKept
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Run
 from ledgerd.records.text import short
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.kept import Kept
 from ledgerd.rules.state import Dossier
+from ledgerd.runner import harvest, judging
+from ledgerd.runner.judging import Judgement
 from ledgerd.runner.plan import Plan
+from ledgerd.runner.procedure import Procedure
+from ledgerd.workflows.explain import readable
 from ledgerd.workflows.session import Session
 
 
@@ -24,25 +31,45 @@ class Rejudged:
     """The runs that could not be rejudged here, and why."""
 
 
-def recompute(run: Run, mask_set: MaskSet, kept: Kept) -> tuple[dict[str, Output], str | None]:
-    """A complete run's outputs under these masks, or the cause for which it fails under them."""
+def recompute(run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept) -> Judgement:
+    """How a complete run fares under these masks. It runs no command."""
 
-    def log(name: str) -> str:
-        digest = next((value for key, value in run.logs.items() if key == name), "unknown")
-        return kept.read(digest).decode("utf-8", "surrogateescape")
+    def log(name: str) -> Blob:
+        return kept.fetch(
+            next((value for key, value in run.logs.items() if key == name), "unknown")
+        )
 
     try:
         fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
         if failure := first_failure(fail_on, log):
-            return {}, failure[0]
-        judge = Judge(mask_set, kept.read)
-    except re.error as error:
+            return Judgement({}, failure[0])
+        done = judging.judge(raw, mask_set, run.definition, kept.fetch)
+    except (re.error, TooSlow) as error:
         raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
-    return {name: judge.output(name, output) for name, output in run.outputs.items()}, None
+    return Judgement({}, done.cause) if done.cause else done
+
+
+def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output]:
+    """Its outputs as the `decode` commands of the user's own file read them."""
+    mask_set = procedure.mask_set
+    outputs = readable(run, mask_set)
+    is_same = run.mask_set.against == mask_set.against
+    missing = {name: out for name, out in outputs.items() if not (out.decoded and is_same)}
+    outputs |= judging.with_decoded(
+        missing,
+        mask_set,
+        run.definition,
+        procedure.root,
+        kept.fetch,
+        lambda _, d: kept.add_bytes(d),
+    )
+    kept.sync()
+    return outputs
 
 
 def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[Rejudged, Dossier]:
     with session.plan(session.procedure(name), params) as plan:
+        harvest.keep_inputs(plan, session.home.kept)
         done = rejudge_for_plan(session, plan)
     return done, session.writer.state().dossier(plan.subject_id)
 
@@ -51,27 +78,36 @@ def rejudge_for_plan(session: Session, plan: Plan) -> Rejudged:
     """Bring every run of the subject under today's masks, and under those of its rows."""
     session.writer.flush()
     runs = session.writer.state().dossier(plan.subject_id).runs
-    today = {plan.masks_id: (plan.mask_set, plan.procedure.reasons)}
-    return rejudge_for_rows(session, plan.subject_id, runs, today)
+    return rejudge_for_rows(session, plan.subject_id, runs, plan)
 
 
 def rejudge_for_rows(
     session: Session,
     subject: str,
     runs: Mapping[str, Run],
-    also: Mapping[str, tuple[MaskSet, dict[str, str]]] | None = None,
+    plan: Plan | None = None,
 ) -> Rejudged:
     writer, done = session.writer, Rejudged()
     dossier = writer.state().dossier(subject)
     wanted = {row.masks: (row.mask_set, row.reasons) for row in dossier.live_rows.values()}
-    drafts = []
-    for masks, (mask_set, reasons) in {**wanted, **(also or {})}.items():
+    wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.reasons)} if plan else {}
+    drafts, kept = [], session.home.kept
+    for masks, (mask_set, reasons) in wanted.items():
         for key, run in _unjudged(dossier, runs, masks).items():
             try:
                 with session.progress.working(f"rejudging run {short(key)}"):
-                    outputs, cause = recompute(run, mask_set, session.home.kept)
+                    is_today = plan and masks == plan.masks_id
+                    raw = (
+                        decoded_today(run, plan.procedure, kept)
+                        if plan and is_today
+                        else readable(run, mask_set)
+                    )
+                    judged = recompute(run, raw, mask_set, kept)
+                    outputs, cause = judged.outputs, judged.cause
             except NotKept:
-                done.left[key] = "its bytes are not kept on this host"
+                done.left[key] = "its bytes are not kept on this host" + (
+                    ", or these masks' decode command has not read them" * bool(mask_set.commands)
+                )
                 continue
             except Problem as error:
                 done.left[key] = str(error)

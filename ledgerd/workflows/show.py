@@ -4,8 +4,9 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ledgerd.outputs.groups import Group
-from ledgerd.outputs.judge import NotKept
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.diff.groups import Group
+from ledgerd.outputs.pieces import NotKept
 from ledgerd.records.model import Entry, Row, Run
 from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier, State
@@ -24,7 +25,7 @@ class Shown:
     status: Status
     groups: list[Group] = field(default_factory=list)
     compared_with: list[str] = field(default_factory=list)
-    stderr: bytes = b""
+    stderr: Blob | None = None
     unrepeated: dict[str, Run] = field(default_factory=dict)
     """Other subjects of the same procedure name that did not repeat, each with one of its runs."""
 
@@ -52,7 +53,7 @@ def show(session: Session, text: str) -> Shown:
         shown.groups = explain(record, others, record.mask_set, kept)
     elif isinstance(record, Run) and "stderr" in record.logs:
         with suppress(NotKept):
-            shown.stderr = kept.read(record.logs["stderr"])
+            shown.stderr = kept.fetch(record.logs["stderr"])
     return shown
 
 

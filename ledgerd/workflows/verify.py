@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from ledgerd.errors import Problem, Refusal, Rule
-from ledgerd.outputs.judge import NotKept
+from ledgerd.outputs.patterns import TIMED_OUT
+from ledgerd.outputs.pieces import NotKept
 from ledgerd.records import ids
 from ledgerd.records.model import Rejudgement, Run
 from ledgerd.records.text import short
@@ -94,7 +97,17 @@ def _check_kept(done: Verified, state: State, kept: Kept) -> None:
                     if o.type not in ("exit", "absent")
                 ):
                     raise NotKept
-                outputs, cause = recompute(run, record.mask_set, kept)
+                decoded = {name: out.decoded for name, out in record.outputs.items()}
+                raw = {
+                    n: structs.replace(o, decoded=decoded.get(n)) for n, o in run.outputs.items()
+                }
+                judged = recompute(run, raw, record.mask_set, kept)
+                outputs, cause = judged.outputs, judged.cause
+                # How far a pattern gets in its time depends on the host.
+                if any(
+                    TIMED_OUT in o.decoder for o in (*outputs.values(), *record.outputs.values())
+                ):
+                    raise NotKept
             except NotKept:
                 done.not_kept += 1
                 continue

@@ -1,31 +1,39 @@
-"""gzip, xz and bzip2, version 1. What is inside counts; headers and compression levels do not."""
+"""gzip, xz, bzip2 and zstd, version 1. What is inside counts; headers and levels do not."""
 
 import bz2
 import lzma
 import re
+import sys
 import zlib
-from collections.abc import Callable, Container
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
 
-from ledgerd.outputs.node import Undecodable
+from ledgerd.outputs import limits
+from ledgerd.outputs.blob import CHUNK, Blob
+from ledgerd.outputs.limits import Budget
+from ledgerd.outputs.node import TooMuch, Undecodable
 
-MAX_BYTES = 256 << 20
-_MAX_LAYERS = 4
-
-
-class _Stream(Protocol):
-    @property
-    def eof(self) -> bool: ...
-    @property
-    def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+_READ = 1 << 15
+_XZ_MEMORY = 1 << 30
 
 
-_FORMATS: dict[str, tuple[re.Pattern[bytes], Callable[[], _Stream]]] = {
-    "gzip": (re.compile(rb"\x1f\x8b"), lambda: zlib.decompressobj(31)),
-    "xz": (re.compile(rb"\xfd7zXZ\0"), lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ)),
-    "bzip2": (re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"), bz2.BZ2Decompressor),
+def _zstd() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "xz": re.compile(rb"\xfd7zXZ\0"),
+    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+}
+_STREAMS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(31),
+    "deflate": lambda: zlib.decompressobj(-15),
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY),
+    "bzip2": bz2.BZ2Decompressor,
+    "zstd": lambda: _zstd().ZstdDecompressor(),
 }
 
 
@@ -33,44 +41,55 @@ class CutShort(Undecodable):
     """The stream is good as far as it goes."""
 
 
-def is_cut_short(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(16)
-        if not any(magic.match(head) for magic, _ in _FORMATS.values()):
-            return False
-        data = head + file.read(MAX_BYTES)
+def format_of(blob: Blob) -> str | None:
+    head = blob.read(0, 16)
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+
+
+def is_cut_short(blob: Blob) -> bool:
     try:
-        unwrap(data)
+        for _ in inflate(name, blob, Budget(blob.size)) if (name := format_of(blob)) else ():
+            pass
     except Undecodable as error:
-        return isinstance(error, CutShort) and len(data) < MAX_BYTES
+        return isinstance(error, CutShort)
     return False
 
 
-def unwrap(data: bytes, allowed: Container[str] = _FORMATS) -> tuple[bytes, list[str]]:
+def unwrap(blob: Blob, budget: Budget) -> tuple[Blob, list[str]]:
     layers: list[str] = []
-    while name := next((n for n, f in _FORMATS.items() if n in allowed and f[0].match(data)), None):
-        if len(layers) == _MAX_LAYERS:
-            raise Undecodable(f"it is compressed more than {_MAX_LAYERS} times")
-        data = _inflate(name, data)
+    while name := format_of(blob):
+        if len(layers) == limits.LAYERS:
+            raise TooMuch(f"it is compressed more than {limits.LAYERS} times")
+        blob = Blob.gather(inflate(name, blob, budget))
         layers.append(name)
-    return data, layers
+    return blob, layers
 
 
-def _inflate(name: str, data: bytes) -> bytes:
-    # Not gzip.decompress and its like: they have no limit, and some drop trailing bytes.
-    magic, start = _FORMATS[name]
-    whole = bytearray()
-    while data:
-        if not magic.match(data):
+def inflate(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
+    # Not gzip.open and its like: some of them drop trailing bytes without a word.
+    at = 0
+    while at < blob.size:
+        if at and format_of(blob.part(at)) != name:
             raise Undecodable(f"other bytes follow its {name} stream")
-        stream = start()
-        try:
-            whole += stream.decompress(data, MAX_BYTES + 1 - len(whole))
-        except (zlib.error, lzma.LZMAError, OSError) as error:
-            raise Undecodable(f"its {name} stream is damaged") from error
-        if len(whole) > MAX_BYTES:
-            raise Undecodable(f"it unpacks to over {MAX_BYTES >> 20} MiB")
-        if not stream.eof:
-            raise CutShort(f"its {name} stream is cut short")
-        data = stream.unused_data
-    return bytes(whole)
+        stream, is_hungry = _STREAMS[name](), True
+        while not stream.eof:
+            if is_hungry:
+                if not (data := blob.read(at, _READ)):
+                    raise CutShort(f"its {name} stream is cut short")
+                at += len(data)
+            else:
+                data = getattr(stream, "unconsumed_tail", b"")
+            chunk = _decompress(name, stream, data)
+            is_hungry = getattr(stream, "needs_input", len(chunk) < CHUNK)
+            budget.unpack(len(chunk))
+            yield chunk
+        at -= len(stream.unused_data)
+
+
+def _decompress(name: str, stream: Any, data: bytes) -> bytes:
+    damage = _zstd().ZstdError if name == "zstd" else (zlib.error, lzma.LZMAError, OSError)
+    try:
+        chunk: bytes = stream.decompress(data, CHUNK)
+    except damage as error:
+        raise Undecodable(f"its {name} stream is damaged") from error
+    return chunk

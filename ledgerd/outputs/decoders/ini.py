@@ -6,8 +6,9 @@ A value is `/<section>/<key>`, a table's cell `/<section>/<key>/<row>/<column>`,
 
 import re
 
-from ledgerd.outputs.decoders.text import as_text
-from ledgerd.outputs.node import Node, Undecodable, indexed
+from ledgerd.outputs import limits
+from ledgerd.outputs.decoders.encoding import Reading, Text
+from ledgerd.outputs.node import Child, Node, Undecodable, indexed
 
 _END = r"[ \t]*(?:\r?\n|\Z)"
 _CELL = r'"(?:[^"\\]|\\[\s\S])*+"|\$[^$]*+\$|[^ \t\r\n,"${}]++'
@@ -22,8 +23,7 @@ _ROW = re.compile(rf"({_CELLS}){_END}")
 _CLOSE = re.compile(rf"\}}{_END}")
 _REST = re.compile(r"[^\n]*")
 _ONE_CELL = re.compile(_CELL)
-
-Children = list[tuple[str, Node]]
+_START = re.compile(rf"(\s*+[;#].*)*+\s*+\[[^]\n]+\]{_END}(\s*+[;#].*)*+\s*+(\[|.*=|\Z)")
 
 
 class _Scanner:
@@ -47,20 +47,26 @@ class _Scanner:
         return self.at < len(self.text)
 
 
-def decode(data: bytes) -> Node:
-    text = as_text(data)
-    scanner = _Scanner(text.removeprefix("\ufeff"))
-    sections = _section(scanner, keys=False)
-    header = scanner.need(_SECTION)
+def read(text: Text, choice: str) -> list[Reading]:
+    if choice == "auto" and not _START.match(text.head):
+        return []
+    whole = text.whole("INI")
+    limits.check_leaves(whole.count(",") + whole.count("\n"))
+    return [Reading(parse(whole))]
+
+
+def parse(text: str) -> Node:
+    scanner = _Scanner(text)
+    sections = list(_section(scanner, keys=False))
     while True:
-        sections.append((header[1], Node("section", "", _section(scanner, keys=True))))
+        name = scanner.need(_SECTION)[1]
+        sections.append((name, Node("section", "", _section(scanner, keys=True))))
         if not scanner.more():
-            return Node("ini", "byte order mark" if text[0] == "\ufeff" else "", sections)
-        header = scanner.need(_SECTION)
+            return Node("ini", "", tuple(sections))
 
 
-def _section(scanner: _Scanner, keys: bool) -> Children:
-    entries: Children = []
+def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
+    entries: list[Child] = []
     comments: list[Node] = []
     indent = None
     while scanner.more():
@@ -73,7 +79,8 @@ def _section(scanner: _Scanner, keys: bool) -> Children:
             entries.append((key[1].rstrip(" \t"), _value(scanner)))
         else:
             break
-    return [*entries, ("#", Node("comments", "", indexed(comments)))] if comments else entries
+    notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
+    return (*entries, *notes)
 
 
 def _value(scanner: _Scanner) -> Node:
@@ -94,7 +101,7 @@ def _table(scanner: _Scanner, header: str) -> Node:
         cells = _ONE_CELL.findall(scanner.need(_ROW)[1])
         # Freeciv lets the last column hold a vector.
         extra = [f"{columns[-1]},{n + 1}" for n in range(len(cells) - len(columns))]
-        rows.append(Node("row", "", list(zip(columns + extra, map(_cell, cells), strict=False))))
+        rows.append(Node("row", "", tuple(zip(columns + extra, map(_cell, cells), strict=False))))
     return Node("table", header, indexed(rows))
 
 

@@ -1,44 +1,74 @@
-"""JSON, version 1. Key order, repeated keys and the spelling of numbers stay visible."""
+"""JSON and notebooks, version 1. Key order, repeated keys and number spelling stay visible."""
 
 import json
+import re
+from typing import Any
 
-from ledgerd.outputs.node import Node, Undecodable, indexed
+from ledgerd.outputs import limits
+from ledgerd.outputs.decoders.encoding import HEAD, Reading, Text
+from ledgerd.outputs.node import Node, TooMuch, Undecodable
 
-# Far below any Python's own limit, so that every host decodes the same files.
-_MAX_DEPTH = 100
-
-
-def decode(data: bytes) -> Node:
-    try:
-        value = json.loads(
-            data.decode("utf-8-sig"),
-            object_pairs_hook=tuple,
-            parse_int=_number,
-            parse_float=_number,
-            parse_constant=_number,
-        )
-    except (ValueError, RecursionError) as error:
-        raise Undecodable("it is not JSON") from error
-    # A lone number is more likely a line of text, and must decode as its neighbours do.
-    if type(value) not in (list, tuple):
-        raise Undecodable("it is not a JSON object or array")
-    root = _node(value, 0)
-    return root._replace(text="byte order mark") if data.startswith(b"\xef\xbb\xbf") else root
+_SCALAR = r"-?[0-9][-+.0-9eE]*|true|false|null|NaN|-?Infinity"
+_START = re.compile(rf'\s*(\{{\s*["}}]|\[\s*(["{{[\]]|({_SCALAR})\s*[],]))')
+_LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
 
 
 def _number(text: str) -> Node:
     return Node("number", text)
 
 
-def _node(value: object, depth: int) -> Node:
-    if isinstance(value, Node):
-        return value
-    if isinstance(value, str):
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=_number, parse_float=_number, parse_constant=_number
+)
+
+
+def read(text: Text, choice: str) -> list[Reading]:
+    # A lone number is more likely a line of text, and must decode as its neighbours do.
+    if choice == "auto" and not _START.match(text.head):
+        return []
+    if text.blob.size > HEAD:
+        _check_start(text.head)
+    root = parse(text.whole("JSON"))
+    return [Reading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))]
+
+
+def parse(text: str) -> Node:
+    limits.check_leaves(text.count(","))
+    try:
+        return _node(_DECODER.decode(text), 0)
+    except json.JSONDecodeError as error:
+        raise _not_json(error) from error
+    except RecursionError as error:
+        raise TooMuch(f"it nests over {limits.DEPTH} deep") from error
+
+
+def _check_start(head: str) -> None:
+    """A large log that only starts like JSON must not be read into memory."""
+    try:
+        parse(head)
+    except Undecodable as error:
+        cause = error.__cause__
+        if not isinstance(cause, json.JSONDecodeError):
+            raise
+        if cause.pos < len(head) - 20 and not cause.msg.startswith("Unterminated"):
+            raise
+
+
+def _not_json(error: json.JSONDecodeError) -> Undecodable:
+    if error.msg == "Extra data":
+        return Undecodable(f"other bytes follow its JSON, at line {error.lineno}")
+    return Undecodable(f"it is not JSON at line {error.lineno}")
+
+
+def _node(value: Any, depth: int) -> Node:
+    kind = type(value)
+    if kind is str:
         return Node("string", value)
-    if depth > _MAX_DEPTH:
-        raise Undecodable(f"it nests over {_MAX_DEPTH} deep")
-    if isinstance(value, tuple):
-        return Node("object", "", [(key, _node(item, depth + 1)) for key, item in value])
-    if isinstance(value, list):
-        return Node("array", "", indexed([_node(item, depth + 1) for item in value]))
-    return Node("literal", json.dumps(value))
+    if kind is not tuple and kind is not list:
+        return value if kind is Node else _LITERALS[value]
+    limits.check_depth(depth)
+    pairs = value if kind is tuple else zip(map(str, range(len(value))), value, strict=True)
+    children = [
+        (key, item if type(item) is Node else _node(item, depth + 1)) for key, item in pairs
+    ]
+    return Node("object" if kind is tuple else "array", "", tuple(children))

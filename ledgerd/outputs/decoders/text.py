@@ -1,17 +1,19 @@
-"""Text, version 1: a leaf for each line. Line endings and bytes that are not UTF-8 stay visible."""
+"""Text, version 1: a leaf for each line. Line endings stay visible."""
 
-from ledgerd.outputs.node import Node, Undecodable, indexed
+from collections.abc import Iterator
 
-
-def decode(data: bytes) -> Node:
-    lines = as_text(data).split("\n")
-    unfinished = bool(lines[-1])
-    nodes = [Node("line", line) for line in (lines if unfinished else lines[:-1])]
-    return Node("text", "no final newline" if unfinished else "", indexed(nodes))
+from ledgerd.outputs.decoders.encoding import Reading, Text
+from ledgerd.outputs.node import Child, Node, Stream
 
 
-def as_text(data: bytes) -> str:
-    if b"\0" in data:
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        raise Undecodable("it is UTF-16 text" if utf16 else "it is binary")
-    return data.decode("utf-8", "surrogateescape")
+def read(text: Text, choice: str) -> list[Reading]:
+    def children() -> Iterator[Child]:
+        yield from zip(map(str, range(text.blob.size)), map(line, text.lines()), strict=False)
+        yield from text.ending()
+
+    return [Reading(Node("text", "", Stream(children)))]
+
+
+def line(text: str) -> Node:
+    """A CR goes into the kind, so that `$` in a pattern finds the end of the line."""
+    return Node("line cr", text[:-1]) if text.endswith("\r") else Node("line", text)

@@ -1,0 +1,152 @@
+"""Checks that an output equals an input, but for the changes that were declared."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from msgspec import structs
+
+from ledgerd.outputs import paths
+from ledgerd.outputs.diff import align
+from ledgerd.outputs.diff.difference import Difference
+from ledgerd.outputs.diff.walk import MOST, Enough, Walker
+from ledgerd.outputs.judge import Judge
+from ledgerd.outputs.masking import Spec
+from ledgerd.outputs.numbers import as_float, is_doubtful, number
+from ledgerd.outputs.pieces import Fetch
+from ledgerd.records.model import Against, Change, MaskSet, Output, Subject, change_key
+from ledgerd.records.text import clip, count
+
+
+@dataclass
+class Checked:
+    hits: Counter[str] = field(default_factory=Counter)
+    """How many differences each change explains, by its path."""
+    unexplained: list[Difference] = field(default_factory=list)
+    complaints: list[str] = field(default_factory=list)
+
+
+def input_named(subject: Subject, name: str) -> Output | None:
+    """A file among the inputs, by its parameter or its staged name, in the shape of an output."""
+    staged = subject.params.get(name, name)
+    for item in subject.inputs:
+        if item.name in (staged, name) and item.type == "file":
+            sha = item.sha256
+            return Output(type="file", raw=sha, size=item.size, digest=sha, leaves=0, hidden=0)
+    return None
+
+
+def first_broken(
+    mask_set: MaskSet, subject: Subject, outputs: Mapping[str, Output], fetch: Fetch
+) -> tuple[str | None, dict[str, int]]:
+    """The cause for which the run fails, if it does, and the leaves that each change bound."""
+    hits: dict[str, int] = {}
+    for name, against in sorted(mask_set.against.items()):
+        source, output = input_named(subject, against.input), outputs.get(name)
+        if not (source and output and output.type == "file"):
+            return f"against {name}: it takes one input file and one output file", hits
+        checked = check(mask_set, name, source, output, fetch)
+        hits |= {change_key(name, path): checked.hits[path] for path in against.changes}
+        if checked.complaints:
+            return f"against {name}: {checked.complaints[0]}", hits
+    return None, hits
+
+
+def check(mask_set: MaskSet, name: str, source: Output, output: Output, fetch: Fetch) -> Checked:
+    against, checked = mask_set.against[name], Checked()
+    walker = Walker(align.plain)
+    walker.output = name
+    # The paths take part in choosing a decoder, as masks do.
+    judge = Judge(mask_set, fetch, [Spec(path, "look") for path in against.changes])
+    sides = [structs.replace(source, decoded=output.decoded), output]
+    a, b = (next(judge.pieces(name, side)) for side in sides)
+    files = [replace(side.file, choice=side.file.choice or "auto") for side in (a, b)]
+    try:
+        with judge.masks.watch.watching():
+            walker.files((), files[0], files[1], (a.part.raw, b.part.raw))
+    except Enough:
+        checked.complaints.append(f"over {MOST:,} leaves changed; mask the part that is derived")
+    _account(against, walker.found, checked)
+    return checked
+
+
+def _account(against: Against, differences: list[Difference], checked: Checked) -> None:
+    changes = sorted(against.changes.items())
+    matcher = paths.Matcher([path for path, _ in changes])
+    for found in differences:
+        position = matcher.start(range(len(changes)))
+        for segment in found.path:
+            is_numbered = segment.wild not in ("", "*") and segment.key.endswith("]")
+            key = segment.key.rpartition("[")[0] if is_numbered else segment.key
+            position = position.step(key, segment.key if is_numbered else f"{key}[0]")
+        covering = [changes[number] for number in position.matched]
+        fitting = [path for path, change in covering if _fits(change, found)]
+        checked.hits.update(dict.fromkeys(fitting, found.leaves))
+        if not fitting:
+            if not checked.unexplained:
+                checked.complaints.append(_unexplained(found, [change for _, change in covering]))
+            checked.unexplained.append(found)
+    for path, change in changes:
+        seen = checked.hits[path]
+        if seen != change.count and (change.count is not None or not (seen or _is_free(change))):
+            wanted = "at least 1" if change.count is None else change.count
+            said = describe(structs.replace(change, count=None))
+            checked.complaints.append(
+                f"{path} ({said}) holds for {count(seen, 'leaf')}, and must for {wanted}"
+            )
+
+
+def describe(change: Change) -> str:
+    words = [
+        *([f"from {change.before}"] if change.before is not None else []),
+        *([f"to {change.after}"] if change.after is not None else []),
+        *([f"add {change.add}"] if change.add is not None else []),
+        *([f"within {change.within}"] if change.within is not None else []),
+    ]
+    times = "" if change.count is None else f", exactly {count(change.count, 'leaf')}"
+    return (" ".join(words) or "derived") + times
+
+
+def _is_free(change: Change) -> bool:
+    return change.before is change.after is change.add is None
+
+
+def _fits(change: Change, found: Difference) -> bool:
+    if _is_free(change):
+        return True
+    if not (found.form == "changed" and found.texts and found.a and found.b):
+        return False
+    a, b = found.texts
+    x, y = number(a), number(b)
+    # 4 to "0" is a change of type as well.
+    if x is not None and y is not None and found.a.base != found.b.base:
+        return False
+    if change.add is not None:
+        return x is not None and y is not None and _adds(change, x, y)
+    return _is(change.before, a) and _is(change.after, b)
+
+
+def _is(wanted: str | None, text: str) -> bool:
+    if wanted in (None, text) or (wanted in ("true", "false") and wanted == text.lower()):
+        return True
+    return (value := number(text)) is not None and value == number(wanted or "")
+
+
+def _adds(change: Change, x: Fraction, y: Fraction) -> bool:
+    step, slack = number(change.add or ""), number(change.within or "0")
+    if step is None or slack is None:
+        return False
+    # A program that adds in binary floating point prints 0.30000000000000004.
+    is_float_sum = y.denominator > 10**9 and as_float(x) + as_float(step) == as_float(y)
+    return abs(y - x - step) <= slack or is_float_sum
+
+
+def _unexplained(found: Difference, covering: list[Change]) -> str:
+    a, b = ("(absent)" if text is None else clip(text, 40) for text in found.shown())
+    text = f"{clip(found.pointer, 80) or 'the file'} went from {a} to {b}"
+    if found.note:
+        return f"{text} ({found.note})"
+    if covering and any(map(is_doubtful, found.texts or ())):
+        return f"{text}, where the comma may be a decimal one or not"
+    return f"{text}, not {describe(covering[0])}" if covering else f"{text}, which is not declared"

@@ -1,0 +1,98 @@
+"""Bytes that may be too many for memory."""
+
+import hashlib
+import io
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+CHUNK = 1 << 20
+_IN_MEMORY = 8 << 20
+
+
+class Blob:
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read = read
+        self.size = size
+
+    @classmethod
+    def of(cls, source: bytes | Path) -> "Blob":
+        if isinstance(source, bytes):
+            return cls(lambda at, size: source[at : at + size], len(source))
+        with source.open("rb") as file:
+            return cls._of_file(file.fileno())
+
+    @classmethod
+    def gather(cls, chunks: Iterable[bytes]) -> "Blob":
+        """In memory if they are few, and else in a temporary file that has no name."""
+        rest, first = iter(chunks), bytearray()
+        for chunk in rest:
+            first += chunk
+            if len(first) > _IN_MEMORY:
+                with tempfile.TemporaryFile() as file:
+                    file.writelines(chain([first], rest))
+                    file.flush()
+                    return cls._of_file(file.fileno())
+        return cls.of(bytes(first))
+
+    @classmethod
+    def _of_file(cls, descriptor: int) -> "Blob":
+        own = os.dup(descriptor)
+        blob = cls(lambda at, size: os.pread(own, size, at), os.fstat(own).st_size)
+        weakref.finalize(blob, os.close, own)
+        return blob
+
+    def read(self, at: int = 0, size: int | None = None) -> bytes:
+        left = self.size - at
+        return self._read(at, left if size is None else min(size, left)) if left > 0 else b""
+
+    def part(self, start: int, size: int | None = None) -> "Blob":
+        left = max(0, self.size - start)
+        return Blob(
+            lambda at, n: self.read(start + at, n), left if size is None else min(size, left)
+        )
+
+    def chunks(self) -> Iterator[bytes]:
+        return (self.read(at, CHUNK) for at in range(0, self.size, CHUNK))
+
+    def open(self) -> io.BufferedReader:
+        return io.BufferedReader(_File(self), 1 << 16)
+
+    def save(self, path: Path) -> None:
+        with path.open("xb") as file:
+            file.writelines(self.chunks())
+
+    @cached_property
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
+
+class _File(io.RawIOBase):
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._at = blob, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (at := offset + (0, self._at, self._blob.size)[whence]) < 0:
+            raise OSError("a seek to before the start")
+        self._at = at
+        return at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._blob.read(self._at, len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

@@ -1,0 +1,36 @@
+"""JSON Lines, version 1. A line that is not a JSON object or array is a leaf of text."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count, islice
+
+from ledgerd.outputs.decoders import json
+from ledgerd.outputs.decoders.encoding import Reading, Text
+from ledgerd.outputs.decoders.text import line
+from ledgerd.outputs.node import LAYOUT, Child, Node, Stream, Undecodable
+
+_SAMPLE = 50
+
+
+def read(text: Text, choice: str) -> list[Reading]:
+    def children() -> Iterator[Child]:
+        numbers = map(str, count())
+        for raw in text.lines():
+            yield (next(numbers), _record(raw)) if raw.strip() else ("#blank", Node(LAYOUT, raw))
+        yield from text.ending()
+
+    if choice == "auto" and not any(raw.lstrip()[:1] in "{[" for raw in text.head_lines() if raw):
+        return []
+    sample = [node.base for key, node in islice(children(), _SAMPLE) if key[0] != "#"]
+    records = len(sample) - sample.count("line")
+    if choice == "auto" and not records:
+        return []
+    tree = Node("jsonl", "", Stream(children))
+    return [Reading(tree, records * 2 > len(sample), is_certain=records == len(sample))]
+
+
+def _record(raw: str) -> Node:
+    if raw.lstrip()[0] in "{[":
+        with suppress(Undecodable):
+            return json.parse(raw)
+    return line(raw)

@@ -1,0 +1,85 @@
+"""TOML 1.0, version 1. Numbers and dates keep their spelling, and comments are `/#/0` onward."""
+
+import re
+import tomllib
+from typing import Any
+
+from ledgerd.outputs import limits
+from ledgerd.outputs.decoders.encoding import Reading, Text
+from ledgerd.outputs.node import Node, Undecodable, extended, indexed
+from ledgerd.records.codec import uses_toml_1_1
+
+GUESSED_BYTES = 16 * limits.MIB
+
+_START = re.compile(r"""(\s*+#.*)*+\s*+(\[.*\]\s*?(#.*)?$|[-\w."' ]+=)""", re.MULTILINE)
+# What INI would not have. A file without any of it reads the same either way.
+_OWN_SYNTAX = re.compile(r"""=\s*(\[|\{\s*[\w-]+\s*=|"{3}|'{3})|^\[(\[|[\w-]+\.)""", re.MULTILINE)
+_TOKEN = re.compile(
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
+    r"|'{3}.*?'{3,5}|'[^']*'|#[^\r\n]*|[][{}=,\n]|\d{4}-\d\d-\d\d \d\d:[-+:.\w]*|[-+:.\w]+",
+    re.DOTALL,
+)
+
+
+def read(text: Text, choice: str) -> list[Reading]:
+    if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
+        return []
+    whole = text.whole("TOML")
+    starts_with_key = not re.match(r"(\s*+#.*)*+\s*+\[", whole)
+    try:
+        tree = _parse(whole)
+    except (ValueError, RecursionError) as error:
+        if choice == "auto" and not (starts_with_key or _OWN_SYNTAX.search(text.head)):
+            return []
+        line = re.search(r"line \d+", str(error))
+        raise Undecodable("it is not TOML" + (f" at {line[0]}" if line else "")) from error
+    # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
+    is_spaced = starts_with_key and re.match(r"(\s*+#.*)*+\s*+\S+ = ", whole)
+    return [Reading(tree, bool(is_spaced or _OWN_SYNTAX.search(whole)))]
+
+
+def _parse(text: str) -> Node:
+    """tomllib forgets spelling, so each bare value is swapped for a float that stands for it."""
+    spelled: list[str] = []
+    comments: list[Node] = []
+    brackets: list[str] = []
+    wants_value = False
+
+    def swap(match: re.Match[str]) -> str:
+        nonlocal wants_value
+        token = match[0]
+        if token[0] == "#":
+            comments.append(Node("comment", token))
+        elif token in ("[", "{"):
+            brackets.append(token if wants_value else "header")
+            wants_value = brackets[-1] == "["
+        elif token in ("]", "}"):
+            del brackets[-1:]
+            wants_value = False
+        elif token in ("=", ",", "\n"):
+            wants_value = token == "=" or brackets[-1:] == ["["]
+        elif token[0] not in "\"'":
+            if wants_value:
+                spelled.append(token)
+                return f"{len(spelled) - 1}.0"
+            limits.check_depth(token.count("."))
+        limits.check_depth(len(brackets))
+        return token
+
+    swapped = _TOKEN.sub(swap, text)
+    limits.check_leaves(len(spelled))
+    tomllib.loads(text)
+    if uses_toml_1_1(text):
+        raise ValueError
+    table = tomllib.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))
+    notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
+    return extended(_node(table, 0), notes)
+
+
+def _node(value: Any, depth: int) -> Node:
+    limits.check_depth(depth)
+    if isinstance(value, dict):
+        return Node("object", "", tuple((k, _node(v, depth + 1)) for k, v in value.items()))
+    if isinstance(value, list):
+        return Node("array", "", indexed(_node(item, depth + 1) for item in value))
+    return value if isinstance(value, Node) else Node("string", value)

@@ -1,0 +1,102 @@
+"""One place at which two outputs differ."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from ledgerd.outputs import paths
+from ledgerd.outputs.files import File
+from ledgerd.outputs.masking import shown_text
+from ledgerd.outputs.node import HASH, INDEXED, ORDER, Node
+from ledgerd.records.text import clip, short
+
+SUMMARY = "summary"
+_EMPTY = {"object", "section", "element", *INDEXED}
+_PREVIEW = 8
+
+Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
+"""`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
+
+
+class Segment(NamedTuple):
+    key: str
+    wild: str = ""
+    """What stands for this key and its siblings in a path, where they are of one kind."""
+    is_loose: bool = False
+    """In an unordered sequence, where nothing has a place of its own."""
+
+    @property
+    def text(self) -> str:
+        return self.wild if self.is_loose else paths.escape(self.key)
+
+
+Path = tuple[Segment, ...]
+
+
+class Origin(NamedTuple):
+    """The file that the first side's leaf is in, and how many segments lead to that file."""
+
+    file: File
+    depth: int
+    format: str
+
+
+class Difference(NamedTuple):
+    """`a` or `b` is None where the leaf is absent."""
+
+    output: str
+    path: Path
+    a: Node | None
+    b: Node | None
+    form: Form = "changed"
+    note: str = ""
+    origin: Origin | None = None
+    leaves: int = 1
+
+    @property
+    def pointer(self) -> str:
+        return "".join("/" + segment.text for segment in self.path)
+
+    @property
+    def texts(self) -> tuple[str, str] | None:
+        """If both sides are leaves."""
+        if self.a and self.b and SUMMARY not in (self.a.kind, self.b.kind):
+            return shown_text(self.a), shown_text(self.b)
+        return None
+
+    def shown(self) -> list[str | None]:
+        sides = self.a, self.b
+        texts = [side and _shown(side) for side in sides]
+        if texts[0] != texts[1]:
+            return texts
+        return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
+
+
+def said(text: str) -> Node:
+    return Node(SUMMARY, text)
+
+
+def brief(node: Node | None) -> Node | None:
+    """A leaf as it is, and anything larger by its first few leaves."""
+    if node is None:
+        return None
+    if not node.children:
+        is_container = node.base in _EMPTY and not node.text
+        return said(f"empty {node.base}") if is_container else node
+    first = [clip(_shown(leaf), 40) for leaf in islice(_leaves(node), _PREVIEW + 1)]
+    more = ", ..." * (len(first) > _PREVIEW)
+    return said(f"{node.base}({', '.join(first[:_PREVIEW])}{more})" if first else node.base)
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    for _, child in node.children:
+        yield from _leaves(child) if child.children else [child]
+
+
+def _shown(leaf: Node) -> str:
+    text = shown_text(leaf)
+    if leaf.kind == ORDER:
+        return text.replace("\0", ", ")
+    if leaf.base == HASH:
+        return f"sha256 {short(text)}"
+    return f'"{text}"' if leaf.base == "string" else text

@@ -1,0 +1,81 @@
+"""Compares two sets of outputs, file by file, once the masks are applied."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ledgerd.outputs.diff.difference import Segment, said
+from ledgerd.outputs.diff.walk import Enough, Walker
+from ledgerd.outputs.judge import Judge
+from ledgerd.outputs.node import Node
+from ledgerd.outputs.pieces import NotKept, Piece
+from ledgerd.records.ids import raw_digest
+from ledgerd.records.model import Output
+from ledgerd.records.text import short
+
+NOT_KEPT = "its bytes are not kept here"
+
+Outputs = Mapping[str, Output]
+
+
+def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
+    """Compares the outputs that both have, in the first's order."""
+    walker = walker or Walker()
+    with judge.masks.watch.watching(), suppress(Enough):
+        for name in filter(second.__contains__, first):
+            walker.output = name
+            _output(judge, walker, first[name], second[name])
+    return walker
+
+
+def is_raw_equal(a: Output, b: Output) -> bool:
+    return (a.type, raw_digest(a.raw, a.sidecars)) == (b.type, raw_digest(b.raw, b.sidecars))
+
+
+def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
+    name, before, has_bytes = walker.output, len(walker.found), a.type not in ("exit", "absent")
+    if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and has_bytes):
+        return
+    if a.type != b.type or not has_bytes:
+        walker.add((), _whole(a), _whole(b), "whole", "compared as a whole")
+        return
+    try:
+        _pieces(judge, walker, a, b)
+        walker.output = name
+        # The digests have the last word, so that "identical" and a verdict never part.
+        is_quiet = len(walker.found) == before and not walker.rename
+        if is_quiet and len({judge.output(name, side).digest for side in (a, b)}) > 1:
+            read = " and ".join(dict.fromkeys(judge.output(name, side).decoder for side in (a, b)))
+            walker.add((), _whole(a), _whole(b), "whole", f"they are judged as {read or 'bytes'}")
+    except NotKept:
+        walker.output = name
+        walker.add((), _whole(a), _whole(b), "whole", NOT_KEPT)
+
+
+def _whole(output: Output) -> Node | None:
+    if output.type == "absent":
+        return None
+    return said(output.value or f"{output.type} {short(output.raw)}")
+
+
+def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
+    name = walker.output
+    ours, theirs = ({p.part.member.path: p for p in judge.pieces(name, side)} for side in (a, b))
+    for key, piece in sorted((theirs | ours).items()):
+        left, right = ours.get(key), theirs.get(key)
+        if judge.hides(piece):
+            continue
+        walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
+        if not (left and right and left.part.member.kind == right.part.member.kind):
+            note = "" if path else "the glob matched other files"
+            walker.add(path, _kind(left), _kind(right), "changed" if path else "whole", note)
+        elif left.part.is_regular:
+            if left.part != right.part or walker.rename or a.decoded != b.decoded:
+                walker.files(path, left.file, right.file, (left.part.raw, right.part.raw))
+        elif left.part != right.part:
+            targets = [judge.fetch(side.part.raw).read() for side in (left, right)]
+            links = [said(f"link to {text.decode(errors='replace')}") for text in targets]
+            walker.add(path, links[0], links[1], "changed")
+
+
+def _kind(piece: Piece | None) -> Node | None:
+    return piece and said(piece.part.member.kind)

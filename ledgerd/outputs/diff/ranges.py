@@ -1,0 +1,80 @@
+"""The ranges at which two files of bytes differ."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.byte_masks import Span
+from ledgerd.outputs.node import Node
+
+MOST = 200
+BUILD_ID = "the build ID, which is a hash of the rest"
+
+_BLOCK = 1 << 16
+_CONTEXT = 200
+# Random bytes agree now and then, and are still one field.
+_GAP = 4
+_RUN = re.compile(rb"[^\0]+(?:\0{1,%d}[^\0]+)*+" % _GAP)
+_BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
+_PRINTABLE = re.compile(rb"[ -~]*")
+
+
+class Range(NamedTuple):
+    start: int
+    end: int
+    differing: int
+    """How many of its bytes."""
+
+
+def differing(a: Blob, b: Blob, hidden: Sequence[Span]) -> Iterator[Range]:
+    """At the same offsets, as far as both go."""
+    last: Range | None = None
+    for at in range(0, size := min(a.size, b.size), _BLOCK):
+        ours, theirs = (side.read(at, min(_BLOCK, size - at)) for side in (a, b))
+        if ours == theirs:
+            continue
+        mask = bytearray((int.from_bytes(ours) ^ int.from_bytes(theirs)).to_bytes(len(ours)))
+        for start, end in hidden:
+            start, end = max(0, start - at), min(len(mask), end - at)
+            if start < end:
+                mask[start:end] = bytes(end - start)
+        for run in _RUN.finditer(mask):
+            found = Range(at + run.start(), at + run.end(), len(run[0]) - run[0].count(0))
+            if last and found.start - last.end <= _GAP:
+                found = Range(last.start, found.end, last.differing + found.differing)
+            elif last:
+                yield last
+            last = found
+    if last:
+        yield last
+
+
+def build_id(blob: Blob, found: Range) -> Range | None:
+    """The whole GNU build ID that the range is in, though its first or last byte agreed."""
+    before = blob.read(at := max(0, found.start - 48), found.start - at)
+    if match := _BUILD_ID.search(before):
+        start = at + match.end()
+        if found.end <= (end := start + match[1][0]):
+            return Range(start, end, found.differing)
+    return None
+
+
+def leaves(a: Blob, b: Blob, found: Range) -> list[Node]:
+    """Both sides as the strings that the range is in, or else in hex."""
+    strings = [_string(side, found) for side in (a, b)]
+    if all(strings):
+        return [Node("line", text) for text in strings]
+    size = min(found.end - found.start, 32)
+    return [Node("hex", side.read(found.start, size).hex(" ")) for side in (a, b)]
+
+
+def _string(blob: Blob, found: Range) -> str:
+    lead, size = min(found.start, _CONTEXT), found.end - found.start
+    around = blob.read(found.start - lead, lead + 2 * _CONTEXT)
+    before, after = _printable(around[:lead][::-1])[::-1], _printable(around[lead:])
+    return before + after if len(after) >= size and len(before + after) >= 8 else ""
+
+
+def _printable(data: bytes) -> str:
+    return match[0].decode() if (match := _PRINTABLE.match(data)) else ""

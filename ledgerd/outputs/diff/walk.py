@@ -1,0 +1,216 @@
+"""Walks two masked trees side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from ledgerd.outputs import byte_masks, paths
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.diff import align, ranges
+from ledgerd.outputs.diff.align import Aligner, Item
+from ledgerd.outputs.diff.difference import Difference, Form, Origin, Path, Segment, brief, said
+from ledgerd.outputs.files import Closed, File, Opened
+from ledgerd.outputs.masking import PARTLY_HIDDEN, UNORDERED
+from ledgerd.outputs.node import ARCHIVES, INDEXED, ORDER, Node, Undecodable
+from ledgerd.outputs.select import own_keys
+from ledgerd.records.text import count, short
+
+MOST = 250_000
+SAME_DATA = (
+    "same data, other bytes (a gzip header, spacing, page layout): cure it at the source, as with "
+    '`gzip -n`, or give the output decode = "auto"'
+)
+
+
+class Enough(Exception):
+    """There are more differences than anyone would read."""
+
+
+class Walker:
+    def __init__(self, aligner: Aligner = align.closest) -> None:
+        self.found: list[Difference] = []
+        self.notes: dict[str, None] = {}
+        """How files were read, where that may surprise."""
+        self.output = ""
+        self.rename: Callable[[Node], Node] | None = None
+        """Applied to the first side's trees."""
+        self._align = aligner
+        self._origin: Origin | None = None
+
+    def add(
+        self,
+        path: Path,
+        a: Node | None,
+        b: Node | None,
+        form: Form,
+        note: str = "",
+        leaves: int = 1,
+    ) -> None:
+        if len(self.found) >= MOST:
+            raise Enough
+        sides = brief(a), brief(b)
+        self.found.append(Difference(self.output, path, *sides, form, note, self._origin, leaves))
+
+    def files(self, path: Path, a: File, b: File, hashes: tuple[str, str]) -> None:
+        before, outer = len(self.found), self._origin
+        try:
+            self._opened(path, a, b)
+        except Undecodable as error:
+            del self.found[before:]
+            if hashes[0] != hashes[1]:
+                self.add(path, *_hashes(hashes), "whole", f"compared by bytes: {error}")
+        finally:
+            self._origin = outer
+        if (
+            len(self.found) == before
+            and hashes[0] != hashes[1]
+            and not (a.is_judged or self.rename)
+        ):
+            self.add(path, *_hashes(hashes), "layout", SAME_DATA)
+
+    def _opened(self, path: Path, *files: File) -> None:
+        a, b = (file.open() for file in files)
+        if _format(a) != _format(b) and files[0].choice in (None, "auto"):
+            self.notes[f"one side reads as {a.decoder}, and the other as {b.decoder}"] = None
+            both = "text" if _are_text(a, b) else "bytes" if a.blob or b.blob else None
+            if both:
+                files = tuple(replace(file, choice=both) for file in files)
+                a, b = (file.open() for file in files)
+        elif not path:
+            self.notes.update({f"read as {s.decoder}": None for s in (a, b) if "(" in s.decoder})
+        self._origin = Origin(files[0], len(path), _format(a))
+        if a.blob and b.blob:
+            if a.tree != b.tree:
+                self._bytes(path, a.blob, b.blob, [*a.hidden, *b.hidden])
+        else:
+            self.nodes(path, self.rename(a.tree) if self.rename else a.tree, b.tree)
+
+    def _bytes(self, path: Path, a: Blob, b: Blob, hidden: list[byte_masks.Span]) -> None:
+        before, every = len(self.found), ranges.differing(a, b, hidden)
+        here = (*path, Segment(byte_masks.KEY))
+        for found in islice(every, ranges.MOST if a.size == b.size else 1):
+            note = ranges.BUILD_ID if (whole := ranges.build_id(a, found)) else ""
+            found = whole or found
+            key = f"{found.start}-{found.end - 1}"
+            ours, theirs = ranges.leaves(a, b, found)
+            self.add((*here, Segment(key, key)), ours, theirs, "bytes", note, found.differing)
+        if a.size != b.size:
+            sizes = [said(count(side.size, "byte")) for side in (a, b)]
+            self.add(
+                here, sizes[0], sizes[1], "whole", "the sizes differ, so later bytes may be shifted"
+            )
+        elif (rest := next(every, None)) or len(self.found) == before:
+            note = (
+                f"more bytes differ, from {rest.start} on"
+                if rest
+                else "the masks hide other places"
+            )
+            self.add(here, *_hashes((a.sha256, b.sha256)), "whole", note)
+
+    def nodes(self, path: Path, a: Node | None, b: Node | None) -> None:
+        if a is None or b is None or a.base != b.base or not (a.children or b.children):
+            self._leaves(path, a, b)
+        elif isinstance(a.children, Closed) and isinstance(b.children, Closed):
+            self._members(path, a.children.file, b.children.file)
+        else:
+            if _traits(a) != _traits(b) or a.text != b.text:
+                ours, theirs = (
+                    said(f"{side.kind} {side.text!r}".removesuffix(" ''")) for side in (a, b)
+                )
+                self.add(path, ours, theirs, "layout", "the layout differs")
+            if a.base in INDEXED or a.base == "element":
+                self._sequences(path, a, b)
+            else:
+                self._keyed(path, a, b)
+
+    def _leaves(self, path: Path, a: Node | None, b: Node | None) -> None:
+        if a == b:
+            return
+        if ORDER in (a and a.kind, b and b.kind):
+            self.add(path, a or said("by name"), b or said("by name"), "order")
+        else:
+            self.add(path, a, b, "changed" if path else "whole")
+
+    def _members(self, path: Path, *files: File) -> None:
+        try:
+            a, b = (file.blob() for file in files)
+        except Undecodable as error:
+            raise Undecodable(f"at {paths.pointer(s.key for s in path)}, {error}") from error
+        if self.rename or a.sha256 != b.sha256:
+            ours, theirs = replace(files[0], blob=lambda: a), replace(files[1], blob=lambda: b)
+            self.files(path, ours, theirs, (a.sha256, b.sha256))
+
+    def _keyed(self, path: Path, a: Node, b: Node) -> None:
+        ours, theirs = _numbered(a), _numbered(b)
+        for key in ours | theirs:
+            left, right = ours.get(key), theirs.get(key)
+            if left != right:
+                self.nodes((*path, _segment(a, key[0], left, right)), left, right)
+        shared = [[key for key in ours if key in theirs], [key for key in theirs if key in ours]]
+        if shared[0] != shared[1]:
+            first, second = (said(", ".join(key for key, _ in side[:50])) for side in shared)
+            self.add(path, first, second, "order", "the keys are in another order")
+
+    def _sequences(self, path: Path, a: Node, b: Node) -> None:
+        before, is_loose = len(self.found), UNORDERED in a.kind + b.kind
+        sides = align.without_common(_items(a), _items(b)) if is_loose else (_items(a), _items(b))
+        balance: Counter[tuple[str, Node]] = Counter()
+        for left, right in self._align(*sides):
+            item = left or right
+            assert item is not None
+            balance.update([left.token] if left else [])
+            balance.subtract([right.token] if right else [])
+            key = item.token[0]
+            wild = "*" if not key else paths.escape(key) if key != item.key else ""
+            here = (*path, Segment(item.key, wild, is_loose and bool(wild)))
+            if left and right:
+                self.nodes(here, left.token[1], right.token[1])
+            else:
+                form: Form = (
+                    "changed" if key[:1] in ("#", "@") else "removed" if left else "inserted"
+                )
+                self.add(here, left and left.token[1], right and right.token[1], form)
+        if balance and not any(balance.values()):
+            example = self.found[before]
+            del self.found[before:]
+            note = f"the same items in another order, first at {example.pointer}"
+            self.add(path, example.a, example.b, "order", note)
+
+
+def _items(node: Node) -> Iterator[Item]:
+    if node.base == "element":
+        return (Item(child, key) for child, key in zip(node.children, own_keys(node), strict=True))
+    return (Item(("" if key.isdigit() else key, child), key) for key, child in node.children)
+
+
+def _numbered(node: Node) -> dict[tuple[str, int], Node]:
+    children: dict[tuple[str, int], Node] = {}
+    seen: dict[str, int] = {}
+    for key, child in node.children:
+        seen[key] = number = seen.get(key, -1) + 1
+        children[key, number] = child
+    return children
+
+
+def _segment(parent: Node, key: str, a: Node | None, b: Node | None) -> Segment:
+    if parent.base in ARCHIVES and a and b and a.base == "member":
+        return Segment(key, "*")
+    # Columns are not merged as player0 and player1 are.
+    return Segment(key, paths.escape(key) if parent.base == "row" else "")
+
+
+def _traits(node: Node) -> str:
+    return node.kind.replace(UNORDERED, "").replace(PARTLY_HIDDEN, "")
+
+
+def _format(opened: Opened) -> str:
+    return opened.decoder.partition(" ")[0].rpartition("+")[2]
+
+
+def _are_text(*sides: Opened) -> bool:
+    return not any(_format(s) in ("bytes", "npy", "sqlite", *ARCHIVES) for s in sides)
+
+
+def _hashes(hashes: tuple[str, str]) -> tuple[Node, Node]:
+    return said(f"sha256 {short(hashes[0])}"), said(f"sha256 {short(hashes[1])}")

@@ -1,0 +1,121 @@
+"""One file under the masks: decoded as far as they need, whether it is an output or is in one."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from ledgerd.outputs import byte_masks, limits
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.byte_masks import Span
+from ledgerd.outputs.decoders import choice as chooser
+from ledgerd.outputs.decoders.encoding import Reading
+from ledgerd.outputs.limits import Budget
+from ledgerd.outputs.masking import Masker, Masks, Tally
+from ledgerd.outputs.node import Node, Packed, Stream, TooMuch, Undecodable
+from ledgerd.outputs.paths import Position
+
+_TRIED_ROWS = 1000
+_LINE = re.compile(r"[0-9*]*")
+
+
+class Opened(NamedTuple):
+    tree: Node
+    decoder: str
+    blob: Blob | None = None
+    """Set where the tree is one hash: the bytes, and the spans of them that are hidden."""
+    hidden: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class File:
+    blob: Callable[[], Blob]
+    masks: Masks
+    position: Position
+    choice: str | None = None
+    sidecars: Mapping[str, Callable[[], Blob]] = field(default_factory=dict)
+    budget: Budget | None = None
+    depth: int = 0
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether its leaves decide, and not its bytes."""
+        return self.position.is_alive or self.choice is not None
+
+    def open(self, tally: Tally | None = None) -> Opened:
+        """With a `tally` the tree is fit for a digest. Without, packed files stay `Closed`.
+
+        Raises Undecodable, and so may the tree's streams as they are read.
+        """
+        if self.depth > limits.LAYERS:
+            raise TooMuch(f"it has archives over {limits.LAYERS} deep")
+        blob, counts = self.blob(), tally or Tally()
+        budget = self.budget or Budget(blob.size)
+        request = chooser.Request(
+            budget,
+            self.choice or "auto",
+            {suffix: sidecar() for suffix, sidecar in self.sidecars.items()},
+            self._rank,
+            lambda reading: self._has_byte_masks() and not self._hits(reading),
+        )
+        tree, blob, name = chooser.decode(blob, request)
+        if tree is None:
+            spans = byte_masks.hidden_spans(blob, self.masks, self.position, counts)
+            name = name.partition(" (")[0] if spans else name
+            return Opened(byte_masks.leaf(blob, spans, counts), name, blob, tuple(spans))
+        masker = Masker(self.masks, counts, partial(self._member, budget, tally), tally is not None)
+        return Opened(masker.prune(tree, self.position) or Node("hidden"), name)
+
+    def _member(
+        self, budget: Budget, tally: Tally | None, packed: Packed, position: Position
+    ) -> Node:
+        inherited = self.choice and "auto"
+        inner = File(packed.blob, self.masks, position, inherited, {}, budget, self.depth + 1)
+        if packed.choice:
+            inner = replace(inner, choice=packed.choice)
+        if tally is None:
+            return Node("file", "", Closed(inner))
+        blob = packed.blob()
+        if inner.is_judged:
+            try:
+                return replace(inner, blob=lambda: blob).open(tally).tree
+            except TooMuch:
+                raise
+            except Undecodable as error:
+                tally.decoders.add(f"a member as bytes ({error})")
+        return byte_masks.leaf(blob, [], tally)
+
+    def _has_byte_masks(self) -> bool:
+        return bool(byte_masks.live(self.masks, self.position))
+
+    def _hits(self, reading: Reading) -> set[int]:
+        """The masks that find something in the first rows."""
+        if not self.position.is_alive:
+            return set()
+        tree, tally = reading.tree, Tally()
+        if isinstance(tree.children, Stream):
+            tree = tree._replace(children=tuple(islice(tree.children, _TRIED_ROWS)))
+        Masker(self.masks, tally, lambda *_: tree, False).prune(tree, self.position)
+        return set(+tally.hits)
+
+    def _rank(self, reading: Reading) -> tuple[int, ...]:
+        # A path such as `/*` or `/3` fits any text, so it cannot speak for a doubtful reading.
+        for_lines = {
+            number
+            for number, rest in self.position.ahead
+            if len(rest) < 2 and _LINE.fullmatch("".join(rest))
+        }
+        for_lines -= {n for n, rest in self.position.ahead if not _LINE.fullmatch("".join(rest))}
+        hits = self._hits(reading) - (set() if reading.is_convincing else for_lines)
+        has_pattern = any(self.masks.specs[number].action == "pattern" for number in for_lines)
+        return len(hits), has_pattern and reading.tree.kind == "text", reading.is_convincing
+
+
+class Closed(Packed):
+    """A packed file in a masked tree, which a comparison opens if its bytes differ."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.blob)
+        self.file = file

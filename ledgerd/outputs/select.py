@@ -1,0 +1,47 @@
+"""Finds leaves by path."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ledgerd.outputs import paths
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.files import Closed, File
+from ledgerd.outputs.masking import Masks, Spec
+from ledgerd.outputs.node import Node, Undecodable
+from ledgerd.outputs.paths import Position
+
+
+def select(root: Node, path: str) -> Iterator[tuple[str, Node]]:
+    """The leaves at or below a path, each with its own pointer."""
+    return _visit(root, paths.Matcher([path]).start([0]), "")
+
+
+def select_in(blob: Blob, path: str) -> tuple[list[tuple[str, Node]], str]:
+    """The same for a file, and how that was read."""
+    masks = Masks([Spec(path, "look")])
+    opened = File(lambda: blob, masks, masks.start("")).open()
+    if opened.blob:
+        raise Undecodable(f"it is read as {opened.decoder}")
+    return list(select(opened.tree, path)), opened.decoder
+
+
+def _visit(node: Node, position: Position, here: str) -> Iterator[tuple[str, Node]]:
+    if isinstance(node.children, Closed):
+        with suppress(Undecodable):
+            node = node.children.file.open().tree
+    if not node.children and position.matched:
+        yield here, node
+    names = iter(own_keys(node))
+    for key, child, onward in position.below(node):
+        name = next(names, key)
+        if onward.is_alive:
+            yield from _visit(child, onward, f"{here}/{paths.escape(name)}")
+
+
+def own_keys(node: Node) -> list[str]:
+    """For an XML element, its children's keys, with numbers on those that repeat."""
+    if node.base != "element":
+        return []
+    named = list(paths.numbered(node))
+    repeated = {key for key, name, _ in named if name == f"{key}[1]"}
+    return [name if key in repeated else key for key, name, _ in named]

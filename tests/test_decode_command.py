@@ -1,0 +1,74 @@
+"""The user's own `decode` command."""
+
+import pytest
+
+DUMP = """#!/bin/sh
+echo ran >> {tally}
+read -r time gold < "$1"
+echo "{{\\"time\\": $time, \\"gold\\": $gold}}"
+"""
+OUTPUTS = {"state": {"path": "game.sav", "decode": ["./dump", "{}"]}}
+
+
+@pytest.fixture
+def game(box):
+    box.write("dump", DUMP.format(tally=box.outside / "tally"), 0o755)
+    command = f"echo $$ $({box.steer('14')}) > game.sav"
+    box.declare(command, outputs=OUTPUTS, masks={"/time": "a clock"})
+    return box
+
+
+def test_its_json_is_masked_and_compared(game):
+    row = game.certify()["row"]
+    game.steer("16")
+    run = game.run()["id"]
+    assert game.standings() == ["contested"]
+    assert [g["path"] for g in game.json("diff", row, run, code=1)["groups"]] == ["/gold"]
+    game.write("mine.sav", "1 14\n")
+    assert game.json("diff", "mine.sav", row, "--procedure", "p")["identical"]
+
+
+def test_a_command_from_the_ledger_is_never_run(game):
+    row = game.certify()["row"]
+    game.write("mine.sav", "1 14\n")
+    (game.outside / "tally").unlink()
+    assert game.json("verify", "--deep")["ok"]
+    assert "never run" in game.cli("diff", "mine.sav", row, code=2).stderr
+    game.declare(f"echo $$ $({game.steer('14')}) > game.sav", outputs={"state": "game.sav"})
+    game.run()
+    assert game.standings() == ["unresolved"]
+    assert not (game.outside / "tally").exists()
+
+
+def test_an_edited_decoder_is_other_masks_and_does_not_clear_dissent(game):
+    first = game.run()
+    game.steer("16")
+    game.write("dump", (game.path / "dump").read_text() + "# edited\n")
+    refused = game.certify(code=1)
+    assert refused["runs"][0]["masks"] != first["masks"]
+    assert (refused["refusal"]["rule"], len(refused["rejudged"])) == ("dissent", 1)
+    assert [found["path"] for found in refused["groups"]] == ["/gold"]
+    game.assert_sound()
+
+
+@pytest.mark.parametrize(
+    ("script", "says"),
+    [
+        ("echo '[1]'; exit 3", "its decode command exited 3"),
+        ("echo '{}'", "its decode command printed no data"),
+        ("echo oops", "it is not JSON at line 1"),
+    ],
+)
+def test_a_decoder_that_fails_makes_nothing_equal(game, script, says):
+    game.write("dump", f"#!/bin/sh\n{script}\n")
+    refused = game.certify(code=1)
+    assert refused["refusal"]["rule"] == "dissent"
+    assert says in refused["warnings"][-1]
+
+
+def test_a_missing_decoder_is_found_before_any_run(game):
+    (game.path / "dump").unlink()
+    assert (
+        "outputs.state.decode: there is no program './dump'" in game.cli("run", "p", code=2).stderr
+    )
+    assert game.kinds() == []
