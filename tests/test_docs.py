@@ -10,6 +10,9 @@ from forge import Clone, new_key
 
 from ledgerd.cli.main import COMMANDS
 from ledgerd.errors import Rule
+from ledgerd.outputs.decoders import CHOICES
+from ledgerd.outputs.diff.causes import Cause
+from ledgerd.outputs.patterns import NAMED
 from ledgerd.runner import config
 
 
@@ -96,6 +99,9 @@ def test_every_rule_command_and_key_is_documented():
     assert first_column("rules.md") >= set(Rule)
     assert first_column("commands.md") >= set(COMMANDS)
     assert first_column("procedures.md") >= set(config.KEYS)
+    assert all(f"`{name}`" in (PROJECT / "docs/decoders.md").read_text() for name in CHOICES[1:])
+    assert all(f"| `{{{name}}}` |" in (PROJECT / "docs/masks.md").read_text() for name in NAMED)
+    assert all(f"| {cause} |" in (PROJECT / "docs/diff.md").read_text() for cause in Cause)
 
 
 def test_the_toml_examples_are_valid(tmp_path):

@@ -12,7 +12,8 @@ def stored(folder):
 
 def test_get_returns_the_exact_bytes(box):
     box.write("in.txt", "given")
-    script = r"mkdir -p o/d; printf '\0\377\r\n' > o/d/f; chmod +x o/d/f; ln -s d o/l; cp o/d/f b; echo e >&2"
+    script = r"mkdir -p o/d; printf '\0\377\r\n' > o/d/f; chmod +x o/d/f;"
+    script += "ln -s d o/l; cp o/d/f b; echo e >&2"
     box.declare(script, inputs=["{x}"], outputs={"tree": "o", "one": "b"})
     row = box.certify("p", "x=in.txt")["row"]
     box.sh("sh", "-c", f"ledgerd get {row[:8]}:one > piped; ledgerd get {row}:tree/d/f > member")

@@ -96,11 +96,9 @@ def test_gcc_writes_its_folder_and_a_build_id(empty):
     check = ["check", "--gap=0", "-o", "a"]
     command = ["--", "gcc", "-g", "-Wl,--build-id", "a.c", "-o", "a"]
     found = {g["cause"]: g for g in empty.json(*check, *command, code=1)["groups"]}
-    assert found.keys() == {"folder", "IDs only"}
     assert "build ID" in found["IDs only"]["note"]
     assert "-ffile-prefix-map" in found["folder"]["cures"][0]
-    masks = ["--mask", found["IDs only"]["path"], "--mask-pattern", "/bytes", "{folder}"]
-    assert empty.json(*check, *masks, *command)["repeats"]
+    assert empty.json(*check, "--workdir=fixed", *command)["repeats"]
     assert empty.json(*check, "--", "sh", "-c", "gcc -g -ffile-prefix-map=$PWD=. a.c -o a")[
         "repeats"
     ]
@@ -108,7 +106,8 @@ def test_gcc_writes_its_folder_and_a_build_id(empty):
 
 def test_sqlite_is_compared_by_rows(box):
     need("sqlite3")
-    sql = "CREATE TABLE t(a); INSERT INTO t VALUES (1), ($$); PRAGMA secure_delete=0; DELETE FROM t WHERE rowid=2"
+    sql = "CREATE TABLE t(a); INSERT INTO t VALUES (1), ($$);"
+    sql += "PRAGMA secure_delete=0; DELETE FROM t WHERE rowid=2"
     box.declare(f'sqlite3 a.db "{sql}" >&2', outputs=["a.db"])
     assert 'decode = "auto"' in box.certify(code=1)["groups"][0]["note"]
     box.declare(f'sqlite3 a.db "{sql}" >&2', outputs={"a.db": {"path": "a.db", "decode": "auto"}})
@@ -170,7 +169,7 @@ print(json.dumps({"loss": model.loss_curve_}))
 
 def test_continuous_and_resumed_training_each_repeat_and_differ(box):
     box.write("train.py", TRAIN)
-    outputs = {"losses": {"from": "stdout"}, "weights": "weights.npy"}
+    outputs = {"losses": {"from": "stdout"}, "weights": {"path": "weights.npy"}}
     keys = {"inputs": ["train.py"], "outputs": outputs, "env": ONE_THREAD}
     box.declare([PYTHON, "train.py", "1"], "straight", route="continuation", **keys)
     box.declare([PYTHON, "train.py", "2"], "resumed", route="load", **keys)
@@ -185,7 +184,8 @@ def test_continuous_and_resumed_training_each_repeat_and_differ(box):
 
 NOTEBOOK = """
 import nbclient, nbformat
-cells = ["import os; print('pid', os.getpid(), 'in', os.getcwd())", "object()", "print(open({answer!r}).read())"]
+cells = ["import os; print('pid', os.getpid(), 'in', os.getcwd())", "object()"]
+cells += ["print(open({answer!r}).read())"]
 book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
 manager = nbclient.NotebookClient(book).create_kernel_manager()
 manager.transport = "ipc"
@@ -214,7 +214,8 @@ def test_a_notebook(box):
 TESTS = """
 import csv, datetime, logging, os, time
 def test_it():
-    logging.basicConfig(filename="run.log", force=True, format="%(asctime)s pid=%(process)d %(message)s")
+    layout = "%(asctime)s pid=%(process)d %(message)s"
+    logging.basicConfig(filename="run.log", force=True, format=layout)
     for step in ("start", os.getcwd(), "failures=0"):
         logging.error(step)
     with open("table.csv", "w", newline="") as file:

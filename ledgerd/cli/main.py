@@ -1,5 +1,6 @@
 """The entry point, and the one place where an exception becomes an exit code."""
 
+import gc
 import importlib
 import io
 import json
@@ -59,6 +60,8 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # Ends as Ctrl-C does, with an answer.
             signal.signal(number, signal.default_int_handler)
+    # A decoded output is millions of objects with no cycles, which the default rescans often.
+    gc.set_threshold(50_000, 100, 100)
     words = sys.argv[1:]
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
     reply, is_error = _answer(words)

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from msgspec import structs
 
-from ledgerd.outputs import paths
+from ledgerd.outputs import byte_masks, paths
 from ledgerd.outputs.diff import align
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.walk import MOST, Enough, Walker
@@ -75,12 +75,7 @@ def _account(against: Against, differences: list[Difference], checked: Checked) 
     changes = sorted(against.changes.items())
     matcher = paths.Matcher([path for path, _ in changes])
     for found in differences:
-        position = matcher.start(range(len(changes)))
-        for segment in found.path:
-            is_numbered = segment.wild not in ("", "*") and segment.key.endswith("]")
-            key = segment.key.rpartition("[")[0] if is_numbered else segment.key
-            position = position.step(key, segment.key if is_numbered else f"{key}[0]")
-        covering = [changes[number] for number in position.matched]
+        covering = [changes[number] for number in _covering(matcher, found)]
         fitting = [path for path, change in covering if _fits(change, found)]
         checked.hits.update(dict.fromkeys(fitting, found.leaves))
         if not fitting:
@@ -95,6 +90,20 @@ def _account(against: Against, differences: list[Difference], checked: Checked) 
             checked.complaints.append(
                 f"{path} ({said}) holds for {count(seen, 'leaf')}, and must for {wanted}"
             )
+
+
+def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
+    position = matcher.start(range(len(matcher.segments)))
+    is_xml = found.origin and found.origin.format == "xml"
+    for segment in found.path[:-1] if found.form == "bytes" else found.path:
+        name = segment.key.partition("[")[0] if is_xml else segment.key
+        alias = segment.key if name != segment.key else f"{name}[0]"
+        position = position.step(name, alias if is_xml else None)
+    if not (found.form == "bytes" and (span := byte_masks.span_of(found.path[-1].key))):
+        return position.matched
+    declared = {n: byte_masks.span_of(rest[0]) for n, rest in position.ahead if len(rest) == 1}
+    around = [n for n, each in declared.items() if each and each[0] <= span[0] < span[1] <= each[1]]
+    return position.matched + around
 
 
 def describe(change: Change) -> str:
@@ -123,7 +132,7 @@ def _fits(change: Change, found: Difference) -> bool:
     if x is not None and y is not None and found.a.base != found.b.base:
         return False
     if change.add is not None:
-        return x is not None and y is not None and _adds(change, x, y)
+        return x is not None and y is not None and _adds(change, Fraction(x), Fraction(y))
     return _is(change.before, a) and _is(change.after, b)
 
 
@@ -139,7 +148,7 @@ def _adds(change: Change, x: Fraction, y: Fraction) -> bool:
         return False
     # A program that adds in binary floating point prints 0.30000000000000004.
     is_float_sum = y.denominator > 10**9 and as_float(x) + as_float(step) == as_float(y)
-    return abs(y - x - step) <= slack or is_float_sum
+    return abs(y - x - Fraction(step)) <= Fraction(slack) or is_float_sum
 
 
 def _unexplained(found: Difference, covering: list[Change]) -> str:

@@ -19,6 +19,7 @@ from ledgerd.outputs.node import (
     Stream,
     census,
     is_index,
+    new_node,
     weight,
 )
 from ledgerd.outputs.paths import Position
@@ -134,7 +135,10 @@ class Masker:
 
     def _children(self, node: Node, position: Position) -> Iterator[Child]:
         for key, child, below in position.below(node):
-            if (kept := self.prune(child, below)) is not None:
+            if not (below.is_alive or child.children):
+                self.tally.leaves += weight(child)
+                yield key, child
+            elif (kept := self.prune(child, below)) is not None:
                 yield key, kept
 
     def _leaf(self, leaf: Node, effects: Effects) -> Node:
@@ -159,7 +163,7 @@ class Masker:
             tally.hidden += counted
         if "\0" in text:
             pieces = [piece.replace("\0", _NUL) for piece in pieces]
-        return Node(leaf.kind + PARTLY_HIDDEN, _GAP.join(pieces))
+        return new_node((leaf.kind + PARTLY_HIDDEN, _GAP.join(pieces), ()))
 
     def _unordered(self, node: Node, numbers: list[int]) -> Node:
         def loose() -> Iterator[Child]:

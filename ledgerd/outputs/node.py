@@ -5,6 +5,7 @@ packed file is a Stream itself, so a tuple is always wholly in memory.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ledgerd.outputs.blob import Blob
@@ -31,6 +32,9 @@ class Node(NamedTuple):
 
 
 Child = tuple[str, Node]
+
+new_node: Callable[[tuple[str, str, Iterable[Child]]], Node] = partial(tuple.__new__, Node)
+"""For the inner loops: it takes half the time of the constructor."""
 
 
 class Stream:

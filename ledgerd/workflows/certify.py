@@ -208,7 +208,8 @@ def _explain(session: Session, done: Certification, request: Request, target: in
         said = standing.verdicts(dossier, plan.masks_id, (first and first.outcome) or "")
         against = {key: said[key] for key in refusal.runs}
         differing = [dossier.runs[key] for key in against if said[key] is Verdict.DIFFERS]
-        done.groups = explain(first, differing, plan.mask_set, session.home.kept) if first else []
+        if first:
+            done.groups = explain(first, differing, plan.mask_set, session.home.kept, dossier)
         if where := list(dict.fromkeys(found.path or found.output for found in done.groups)):
             refusal.message += f"; they differ at {listed(where, 3)}"
         steps = advice.against_dissent(session, request.words, against)

@@ -121,7 +121,7 @@ def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
     steps = advice.against_dissent(session, words, said)
     done.refusal = Refusal(Rule.DISSENT, f"these runs agree, but recorded {each}", steps, [*said])
     differing = [dossier.runs[key] for key in said if said[key] is Verdict.DIFFERS]
-    done.groups = explain(first, differing, plan.mask_set, session.home.kept)
+    done.groups = explain(first, differing, plan.mask_set, session.home.kept, dossier)
 
 
 def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:
@@ -131,7 +131,7 @@ def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:
         return
     if differing := [run for run in others if run.outcome != first.outcome]:
         done.repeats = False
-        done.groups = explain(first, differing, done.plan.mask_set, kept)
+        done.groups = explain(first, differing, done.plan.mask_set, kept, None)
         return
     try:
         for run in runs:

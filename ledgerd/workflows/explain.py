@@ -8,24 +8,27 @@ from msgspec import structs
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.drafts import add_drafts
 from ledgerd.outputs.diff.groups import Group, group
-from ledgerd.outputs.diff.outputs import compare
+from ledgerd.outputs.diff.outputs import compare, is_raw_equal
 from ledgerd.outputs.judge import Judge
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.repo.kept import Kept
 from ledgerd.rules.standing import raw_outputs
+from ledgerd.rules.state import Dossier
 
 # More than one pair, since a leaf that varies may well agree in any single pair.
 _MOST_COMPARED = 8
 MOST_DRAFTED = 100
 
 
-def explain(reference: Run, others: Iterable[Run], mask_set: MaskSet, kept: Kept) -> list[Group]:
+def explain(
+    reference: Run, others: Iterable[Run], mask_set: MaskSet, kept: Kept, dossier: Dossier | None
+) -> list[Group]:
     judge = Judge(mask_set, kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
     found: list[Difference] = []
     for other in islice(distinct.values(), _MOST_COMPARED):
-        ours, theirs = (readable(run, mask_set) for run in (reference, other))
+        ours, theirs = (readable(run, mask_set, dossier) for run in (reference, other))
         found += compare(judge, unsettled(ours, reference, other, mask_set), theirs).found
     return grouped(found)
 
@@ -36,14 +39,21 @@ def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
     return groups
 
 
-def readable(run: Run, mask_set: MaskSet) -> dict[str, Output]:
-    """Its outputs, less what another `decode` command than these masks' printed for them."""
-    return {
-        name: out
-        if run.mask_set.commands.get(name) == mask_set.commands.get(name)
-        else structs.replace(out, decoded=None)
-        for name, out in (run.outputs or run.written).items()
-    }
+def readable(run: Run, mask_set: MaskSet, dossier: Dossier | None = None) -> dict[str, Output]:
+    """Its outputs, with what these masks' `decode` commands printed for them, if that is known."""
+    outputs = {}
+    for name, out in (run.outputs or run.written).items():
+        command = mask_set.commands.get(name)
+        records = [run, *(dossier.rejudgements.values() if dossier and command else ())]
+        known = (
+            own.decoded
+            for record in records
+            if record.mask_set.commands.get(name) == command
+            and (own := out if record is run else record.outputs.get(name))
+            and is_raw_equal(own, out)
+        )
+        outputs[name] = structs.replace(out, decoded=next(known, None))
+    return outputs
 
 
 def unsettled(

@@ -100,7 +100,7 @@ def rejudge_for_rows(
                     raw = (
                         decoded_today(run, plan.procedure, kept)
                         if plan and is_today
-                        else readable(run, mask_set)
+                        else readable(run, mask_set, dossier)
                     )
                     judged = recompute(run, raw, mask_set, kept)
                     outputs, cause = judged.outputs, judged.cause

@@ -44,13 +44,13 @@ def show(session: Session, text: str) -> Shown:
     if isinstance(record, Row):
         shown.compared_with = rows[0].found.dissent
         dissenters = (dossier.runs[run] for run in shown.compared_with)
-        shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept)
+        shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept, dossier)
         shown.unrepeated = _unrepeated(state, record)
     elif isinstance(record, Run) and record.outcome:
         said = standing.verdicts(dossier, record.masks, record.outcome)
         shown.compared_with = [run for run in said if said[run] is standing.Verdict.DIFFERS]
         others = (dossier.runs[run] for run in shown.compared_with)
-        shown.groups = explain(record, others, record.mask_set, kept)
+        shown.groups = explain(record, others, record.mask_set, kept, dossier)
     elif isinstance(record, Run) and "stderr" in record.logs:
         with suppress(NotKept):
             shown.stderr = kept.fetch(record.logs["stderr"])

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ledgerd.outputs import limits
 from ledgerd.outputs.decoders.encoding import Reading, Text
 from ledgerd.outputs.decoders.text import line
-from ledgerd.outputs.node import LAYOUT, META, Child, Node, Stream, TooMuch
+from ledgerd.outputs.node import LAYOUT, META, Child, Node, Stream, TooMuch, new_node
 
 # On a tie the first wins, since a file with semicolons may have a decimal comma in each row.
 _DELIMITERS = "\t;,|"
@@ -152,7 +152,8 @@ def _row(record: _Record, names: list[str], delimiter: str) -> Node:
     raw, cells = record
     kind = "row cr" if raw.endswith("\r") else "row"
     if '"' not in raw:
-        return Node(kind, "", tuple(zip(names, [Node("value", c) for c in cells], strict=False)))
+        values = [new_node(("value", cell, ())) for cell in cells]
+        return new_node((kind, "", tuple(zip(names, values, strict=False))))
     # The csv module does not say which cells were quoted, so the row is written out again.
     leaves, written, at = [], [], 0
     for cell in cells:

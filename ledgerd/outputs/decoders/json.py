@@ -6,7 +6,7 @@ from typing import Any
 
 from ledgerd.outputs import limits
 from ledgerd.outputs.decoders.encoding import HEAD, Reading, Text
-from ledgerd.outputs.node import Node, TooMuch, Undecodable
+from ledgerd.outputs.node import Node, TooMuch, Undecodable, new_node
 
 _SCALAR = r"-?[0-9][-+.0-9eE]*|true|false|null|NaN|-?Infinity"
 _START = re.compile(rf'\s*(\{{\s*["}}]|\[\s*(["{{[\]]|({_SCALAR})\s*[],]))')
@@ -14,7 +14,7 @@ _LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False
 
 
 def _number(text: str) -> Node:
-    return Node("number", text)
+    return new_node(("number", text, ()))
 
 
 _DECODER = json.JSONDecoder(
@@ -69,6 +69,9 @@ def _node(value: Any, depth: int) -> Node:
     limits.check_depth(depth)
     pairs = value if kind is tuple else zip(map(str, range(len(value))), value, strict=True)
     children = [
-        (key, item if type(item) is Node else _node(item, depth + 1)) for key, item in pairs
+        (key, new_node(("string", item, ())) if type(item) is str else _node(item, depth + 1))
+        if type(item) is not Node
+        else (key, item)
+        for key, item in pairs
     ]
-    return Node("object" if kind is tuple else "array", "", tuple(children))
+    return new_node(("object" if kind is tuple else "array", "", tuple(children)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerd.outputs.decoders.encoding import Reading, Text
-from ledgerd.outputs.node import Child, Node, Stream
+from ledgerd.outputs.node import Child, Node, Stream, new_node
 
 
 def read(text: Text, choice: str) -> list[Reading]:
@@ -16,4 +16,4 @@ def read(text: Text, choice: str) -> list[Reading]:
 
 def line(text: str) -> Node:
     """A CR goes into the kind, so that `$` in a pattern finds the end of the line."""
-    return Node("line cr", text[:-1]) if text.endswith("\r") else Node("line", text)
+    return new_node(("line cr", text[:-1], ()) if text.endswith("\r") else ("line", text, ()))

@@ -10,7 +10,7 @@ from ledgerd.outputs import limits
 from ledgerd.outputs.decoders.encoding import Reading, Text
 from ledgerd.outputs.node import LAYOUT, META, Child, Node, TooMuch, Undecodable
 
-_START = re.compile(r"\s*<(\?xml|!|[^\W\d])")
+_START = re.compile(r"\s*<([?!]|[^\W\d])")
 # Below the size at which expat's own guard, which varies with its version, starts to look.
 _MOST_EXPANDED = 4 * limits.MIB
 _REFERENCE = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")

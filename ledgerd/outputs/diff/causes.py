@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import lru_cache
 
 from ledgerd.outputs import patterns
 from ledgerd.outputs.diff import fields, ranges
@@ -51,15 +52,19 @@ def causes_of(found: Difference) -> set[Cause]:
     if a == b:
         return {Cause.LAYOUT if found.a.base == "line" else Cause.REAL}
     if found.a.base == "hex":
-        return {Cause.IDS if found.note == ranges.BUILD_ID else Cause.REAL}
+        return {
+            {ranges.BUILD_ID: Cause.IDS, ranges.MOVED: Cause.FOLDER}.get(found.note, Cause.REAL)
+        }
     if (whole := _of_values(key, a, b)) is not Cause.REAL:
         return {whole}
     if len(words := fields.words(a)) > 1 and sorted(words) == sorted(fields.words(b)):
         return {Cause.ORDER}
-    changed = fields.changed(a, b)
-    return {_of_values(field.label, field.a, field.b, field.unit) for field in changed or ()} or {
-        Cause.REAL
-    }
+    return set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
+
+
+@lru_cache(4096)
+def cause_of_field(field: fields.Field) -> Cause:
+    return _of_values(field.label, field.a, field.b, field.unit)
 
 
 def key_of(found: Difference) -> str:
@@ -112,7 +117,7 @@ def _is_time(a: str, b: str, is_hinted: bool) -> bool:
     if is_hinted or not (_NAMED["epoch"].fullmatch(a) and _NAMED["epoch"].fullmatch(b)):
         return is_hinted
     # A random 32-bit number is often of this size too, but hardly this near to another.
-    return abs(x - y) / x * 1_500_000_000 < 86400
+    return abs(x - y) * 1_500_000_000 < 86400 * x
 
 
 def _is_float_noise(a: str, b: str) -> bool:

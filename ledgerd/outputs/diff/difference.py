@@ -1,6 +1,7 @@
 """One place at which two outputs differ."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -33,12 +34,15 @@ class Segment(NamedTuple):
 Path = tuple[Segment, ...]
 
 
-class Origin(NamedTuple):
+@dataclass
+class Origin:
     """The file that the first side's leaf is in, and how many segments lead to that file."""
 
     file: File
     depth: int
     format: str
+    tree: Node | None
+    """Dropped when the next file is opened, or a folder's would fill the memory."""
 
 
 class Difference(NamedTuple):

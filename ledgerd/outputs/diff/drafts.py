@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
-from itertools import islice
+from itertools import accumulate, islice
 
 from ledgerd.outputs import patterns
-from ledgerd.outputs.diff import causes, fields
+from ledgerd.outputs.diff import causes, fields, ranges
 from ledgerd.outputs.diff.causes import Cause
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.groups import Draft, Group
@@ -19,7 +19,7 @@ from ledgerd.outputs.select import select
 from ledgerd.records.text import is_unicode
 
 _MOST_DRAFTS = 8
-_MOST_MEMBERS = 20_000
+_MOST_MEMBERS = 5_000
 _MOST_AGREEING = 100_000
 
 
@@ -47,9 +47,9 @@ def _agreeing(
     inner = "".join("/" + segment for segment in found.path.split("/")[1 + origin.depth :])
     same: list[str] = []
     with suppress(Undecodable), origin.file.masks.watch.watching():
-        for at, leaf in islice(select(tree_of(origin.file), inner), _MOST_AGREEING):
+        for at, leaf in islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING):
             # A row may be numbered otherwise on this side, or differ as a whole.
-            starts = (at[: m.start()] for m in re.finditer("/|$", at))
+            starts = accumulate(at.split("/"), "{}/{}".format)
             if not any((found.output, prefix + start) in differing for start in starts):
                 same.append(shown_text(leaf))
     return same
@@ -60,7 +60,7 @@ def _draft(found: Group, agreeing: Callable[[], list[str]]) -> None:
     if first.form == "order":
         is_leaf = found.path.endswith("/#order")
         found.drafts = [Draft(found.path or "/", is_unordered=not is_leaf)]
-    elif first.form == "bytes":
+    elif first.form == "bytes" and first.note != ranges.MOVED:
         found.drafts = [_byte_draft(first)]
     elif first.form == "changed":
         is_line = bool(first.a and first.b and first.a.base == "line")

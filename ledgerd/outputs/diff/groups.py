@@ -4,17 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ledgerd.outputs import paths
 from ledgerd.outputs.diff import fields
-from ledgerd.outputs.diff.causes import Cause, causes_of
+from ledgerd.outputs.diff.causes import Cause, cause_of_field, causes_of
 from ledgerd.outputs.diff.cures import cure_for
 from ledgerd.outputs.diff.difference import Difference, Segment
 from ledgerd.outputs.numbers import as_float, number
 
-_MOST_DIAGNOSED = 20_000
+_MOST_DIAGNOSED = 5_000
+_DIGITS = re.compile("([0-9]+)")
 
 
 class Draft(NamedTuple):
@@ -66,7 +67,12 @@ class Group:
     def size(self) -> Size | None:
         absolute = relative = 0.0
         is_numeric = False
-        for member in self.members if self.example.form == "changed" else ():
+        is_line = self.example.a and self.example.a.base == "line"
+        if self.example.form != "changed" or (
+            is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
+        ):
+            return None
+        for member in self.members:
             for x, y in _numbers(member):
                 is_numeric = True
                 absolute, relative = max(absolute, abs(x)), max(relative, y)
@@ -78,6 +84,7 @@ def group(differences: Iterable[Difference]) -> list[Group]:
     buckets: dict[tuple[object, ...], list[Difference]] = defaultdict(list)
     diagnosed: dict[tuple[object, ...], set[Cause]] = defaultdict(set)
     outputs: dict[str, int] = {}
+    alike: dict[object, set[Cause]] = {}
     for seen, found in enumerate(differences):
         outputs.setdefault(found.output, len(outputs))
         shape = tuple(_shapes(found))
@@ -92,9 +99,11 @@ def group(differences: Iterable[Difference]) -> list[Group]:
         # The lines of a log have little in common, so they are told apart by cause.
         is_line = bool(found.a and found.a.base == "line")
         causes = set()
-        if seen < _MOST_DIAGNOSED or is_line or Cause.REAL not in diagnosed[key]:
+        if is_line:
+            causes = _causes_of_line(found, alike) if seen > _MOST_DIAGNOSED else causes_of(found)
+            key += (next(cause for cause in Cause if cause in causes),)
+        elif seen < _MOST_DIAGNOSED or Cause.REAL not in diagnosed[key]:
             causes = causes_of(found)
-        key += (min(causes, key=list(Cause).index),) if is_line else ()
         buckets[key].append(found)
         diagnosed[key] |= causes
     groups = [
@@ -102,6 +111,16 @@ def group(differences: Iterable[Difference]) -> list[Group]:
         for key, each in buckets.items()
     ]
     return sorted(groups, key=lambda g: (outputs[g.output], g.cause is not Cause.REAL, -g.count))
+
+
+def _causes_of_line(found: Difference, alike: dict[object, set[Cause]]) -> set[Cause]:
+    """Lines that differ in the same digits of the same words differ for the same reasons."""
+    a, b = (_DIGITS.split(text) for text in found.texts or ("", ""))
+    outline = (found.form, *a[::2], None, *b[::2], *map(str.__eq__, a[1::2], b[1::2]))
+    # Only the size of a difference tells float noise from state.
+    if outline not in alike or Cause.FLOAT in alike[outline]:
+        alike[outline] = causes_of(found)
+    return alike[outline]
 
 
 def _ranked(causes: set[Cause], members: list[Difference]) -> list[Cause]:
@@ -126,6 +145,7 @@ def _wild(path: Sequence[Segment], at: int) -> str:
     return "" if is_member and path[at].wild == "*" else path[at].wild
 
 
+@lru_cache(4096)
 def _unnumbered(key: str) -> str:
     return "*".join(map(paths.escape, re.split(r"[0-9]+", key)))
 
@@ -143,7 +163,9 @@ def _numbers(found: Difference) -> Iterable[tuple[float, float]]:
     if not (found.texts and found.a):
         return
     changed = fields.changed(*found.texts) if found.a.base == "line" else None
-    for a, b in [(f.a, f.b) for f in changed] if changed else [found.texts]:
+    # Not the clock or the process ID that the same line may have.
+    state = [(f.a, f.b) for f in changed or () if cause_of_field(f) in (Cause.REAL, Cause.FLOAT)]
+    for a, b in state if changed else [found.texts]:
         x, y = number(a), number(b)
         if x is not None and y is not None:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.byte_masks import Span
 from ledgerd.outputs.node import Node
+from ledgerd.outputs.patterns import NAMED
 
 MOST = 200
+MOVED = "the run's folder, which may also move what is near it"
 BUILD_ID = "the build ID, which is a hash of the rest"
 
 _BLOCK = 1 << 16
@@ -17,6 +19,7 @@ _CONTEXT = 200
 _GAP = 4
 _RUN = re.compile(rb"[^\0]+(?:\0{1,%d}[^\0]+)*+" % _GAP)
 _BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
+_FOLDER = re.compile(NAMED["folder"].encode())
 _PRINTABLE = re.compile(rb"[ -~]*")
 
 
@@ -58,6 +61,14 @@ def build_id(blob: Blob, found: Range) -> Range | None:
         if found.end <= (end := start + match[1][0]):
             return Range(start, end, found.differing)
     return None
+
+
+def folders(a: Blob, b: Blob, found: Range) -> list[Node] | None:
+    """The two runs' folders, if the range has them. A linker orders its strings by their hash."""
+    size = min(found.end - found.start, _BLOCK)
+    seen = [_FOLDER.search(side.read(found.start, size)) for side in (a, b)]
+    names = {match[0].decode(): None for match in seen if match}
+    return [Node("hex", name) for name in names] if len(names) == 2 else None
 
 
 def leaves(a: Blob, b: Blob, found: Range) -> list[Node]:

@@ -37,6 +37,7 @@ class Walker:
         """Applied to the first side's trees."""
         self._align = aligner
         self._origin: Origin | None = None
+        self._latest: Origin | None = None
 
     def add(
         self,
@@ -78,8 +79,11 @@ class Walker:
                 files = tuple(replace(file, choice=both) for file in files)
                 a, b = (file.open() for file in files)
         elif not path:
-            self.notes.update({f"read as {s.decoder}": None for s in (a, b) if "(" in s.decoder})
-        self._origin = Origin(files[0], len(path), _format(a))
+            odd = [side.decoder for side in (a, b) if "(" in side.decoder and not side.blob]
+            self.notes |= dict.fromkeys(f"read as {decoder}" for decoder in odd)
+        if self._latest:
+            self._latest.tree = None
+        self._origin = self._latest = Origin(files[0], len(path), _format(a), a.tree)
         if a.blob and b.blob:
             if a.tree != b.tree:
                 self._bytes(path, a.blob, b.blob, [*a.hidden, *b.hidden])
@@ -94,6 +98,8 @@ class Walker:
             found = whole or found
             key = f"{found.start}-{found.end - 1}"
             ours, theirs = ranges.leaves(a, b, found)
+            if ours.kind == "hex" and (folders := ranges.folders(a, b, found)):
+                (ours, theirs), note = folders, ranges.MOVED
             self.add((*here, Segment(key, key)), ours, theirs, "bytes", note, found.differing)
         if a.size != b.size:
             sizes = [said(count(side.size, "byte")) for side in (a, b)]
@@ -159,8 +165,10 @@ class Walker:
         for left, right in self._align(*sides):
             item = left or right
             assert item is not None
-            balance.update([left.token] if left else [])
-            balance.subtract([right.token] if right else [])
+            if left:
+                balance[left.token] += 1
+            if right:
+                balance[right.token] -= 1
             key = item.token[0]
             wild = "*" if not key else paths.escape(key) if key != item.key else ""
             here = (*path, Segment(item.key, wild, is_loose and bool(wild)))
