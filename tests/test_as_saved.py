@@ -67,6 +67,10 @@ def test_a_column_is_found_by_its_name(text):
     }
 
 
+def test_a_title_above_json_lines_moves_no_row():
+    assert leaves(b'started\n\n{"t": 1}\n{"t": 2}\n', "/*/t") == {"/0/t": "1", "/1/t": "2"}
+
+
 def test_how_it_was_read_is_said():
     data = "Report\nstep;Zeit\n1;2,5\n".encode("utf-16")
     assert judged(data, ["/*/time"], None)[0].decoder == (

@@ -29,9 +29,11 @@ def test_two_saves_need_no_ledger(empty):
     answer = empty.json("diff", *words, code=1)
     assert (answer["identical"], counted(answer)) == (False, {TIMESTAMPS: 15})
     assert answer["groups"][0]["cause"] == "clock"
-    answer = empty.json("diff", *words, "--mask", TIMESTAMPS, "--mask", "/gaem")
+    answer = empty.json("diff", *words, "--mask", TIMESTAMPS, "--mask", "/gaem/turn")
     assert (answer["identical"], answer["groups"], answer["relabelling"]) == (True, [], None)
-    assert answer["notes"] == ["mask /gaem matched nothing (read as xz+ini)"]
+    assert answer["notes"] == [
+        "mask /gaem/turn matched nothing (read as xz+ini); did you mean /game/turn?"
+    ]
 
 
 def test_two_routes_differ_in_real_state(empty):

@@ -3,9 +3,21 @@
 import re
 
 import pytest
-from judging import UNORDERED, agree, database, judged, leaves, pattern, tarred, zipped
+from judging import (
+    UNORDERED,
+    agree,
+    database,
+    fetcher,
+    judged,
+    leaves,
+    mask_set,
+    pattern,
+    raw,
+    tarred,
+    zipped,
+)
 
-from ledgerd.outputs import patterns
+from ledgerd.outputs import misses, patterns
 from ledgerd.records.model import Mask
 
 IGNORE = Mask(action="ignore")
@@ -172,3 +184,27 @@ def test_names_modes_folders_and_links_in_a_folder_count(box, change, masks):
     box.run()
     box.steer(change)
     assert box.certify(code=1)["groups"]
+
+
+@pytest.mark.parametrize(
+    ("data", "key", "mask", "hint"),
+    [
+        (b"Step,Time\n1,2\n", "/*/time", IGNORE, "did you mean /*/Time?"),
+        (b"step,time\n1,2\n", "/time", IGNORE, "did you mean /*/time?"),
+        (b'<s><c time="1"/></s>', "/s/c/time", IGNORE, "did you mean /s/c/@time?"),
+        (
+            tarred({"d/r.json": b'{"t":1}'}),
+            "/d/r.json/t",
+            IGNORE,
+            "did you mean /d~1r.json/data/t?",
+        ),
+        (b"a\nb\n", "/*", pattern("z"), "its path is there, and its pattern does not match"),
+        (b'{"a":{"b":1}}', "/something", IGNORE, "its paths are like /a/b"),
+    ],
+    ids=range(6),
+)
+def test_a_mask_that_matched_nothing_gets_a_hint(data, key, mask, hint):
+    assert judged(data, {key: mask})[1] == {key: 0}
+    assert misses.hints([key], mask_set({key: mask}), {"o": raw(data)}, fetcher(data)) == {
+        key: hint
+    }

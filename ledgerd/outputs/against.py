@@ -8,6 +8,7 @@ from fractions import Fraction
 from msgspec import structs
 
 from ledgerd.outputs import byte_masks, paths
+from ledgerd.outputs.changes import describe, input_named
 from ledgerd.outputs.diff import align
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.walk import MOST, Enough, Walker
@@ -25,16 +26,6 @@ class Checked:
     """How many differences each change explains, by its path."""
     unexplained: list[Difference] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)
-
-
-def input_named(subject: Subject, name: str) -> Output | None:
-    """A file among the inputs, by its parameter or its staged name, in the shape of an output."""
-    staged = subject.params.get(name, name)
-    for item in subject.inputs:
-        if item.name in (staged, name) and item.type == "file":
-            sha = item.sha256
-            return Output(type="file", raw=sha, size=item.size, digest=sha, leaves=0, hidden=0)
-    return None
 
 
 def first_broken(
@@ -104,17 +95,6 @@ def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
     declared = {n: byte_masks.span_of(rest[0]) for n, rest in position.ahead if len(rest) == 1}
     around = [n for n, each in declared.items() if each and each[0] <= span[0] < span[1] <= each[1]]
     return position.matched + around
-
-
-def describe(change: Change) -> str:
-    words = [
-        *([f"from {change.before}"] if change.before is not None else []),
-        *([f"to {change.after}"] if change.after is not None else []),
-        *([f"add {change.add}"] if change.add is not None else []),
-        *([f"within {change.within}"] if change.within is not None else []),
-    ]
-    times = "" if change.count is None else f", exactly {count(change.count, 'leaf')}"
-    return (" ".join(words) or "derived") + times
 
 
 def _is_free(change: Change) -> bool:

@@ -6,7 +6,7 @@ from ledgerd.outputs.diff.causes import Cause
 from ledgerd.outputs.diff.suggestions import doubt_about
 from ledgerd.outputs.diff.walk import MOST
 from ledgerd.records.text import count, listed
-from ledgerd.report import differences, masks
+from ledgerd.report import differences, paste
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.workflows.diff import Diffed
 from ledgerd.workflows.suggest import Suggested
@@ -56,7 +56,7 @@ def _diff_lines(done: Diffed) -> Iterator[Line]:
         ]
     elif not done.tried_relabelling:
         noise = [found for found in done.groups if not doubt_about(found)]
-        yield from masks.paste_lines(noise, done.procedure, done.outputs)
+        yield from paste.paste_lines(noise, done.procedure, done.outputs)
 
 
 def _identical_lines(done: Diffed, between: str) -> Iterator[Line]:
@@ -124,7 +124,7 @@ def _suggestion_lines(done: Suggested) -> Iterator[Line]:
     if done.masks:
         yield ""
         safe = [found for found in done.masks if not found.doubt]
-        yield from masks.table_lines(done.procedure, safe, [m for m in done.masks if m.doubt])
+        yield from paste.table_lines(done.procedure, safe, [m for m in done.masks if m.doubt])
     yield ""
     if done.outcomes > 1:
         yield f"# These runs still have {done.outcomes} outcomes. Learn why before you mask more."

@@ -1,83 +1,19 @@
-"""Masks as they are pasted into ledgerd.toml or onto a command line, and as a row shows them."""
+"""What each mask of a record did, and warnings of those that did nothing."""
 
-import json
 import re
-import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ledgerd.outputs import against
-from ledgerd.outputs.diff.groups import Group
-from ledgerd.outputs.diff.suggestions import Suggestion, suggestions
-from ledgerd.records.model import Judged, Mask, Run
-from ledgerd.records.text import count, listed, visible
-from ledgerd.report.differences import MOST_SHOWN
-from ledgerd.report.lines import Line, Styled
-from ledgerd.runner.procedure import Procedure
-
-_ADVICE = "Mask only what is not state, such as a clock or a process ID."
-
-
-def paste_lines(
-    groups: list[Group], procedure: Procedure | None, outputs: Collection[str]
-) -> Iterator[Line]:
-    old = procedure.masks if procedure else {}
-    if not (drafts := suggestions(groups[:MOST_SHOWN], old, outputs)):
-        return
-    widest = {found.key: found for found in drafts}
-    yield ""
-    if procedure is None or procedure.ad_hoc:
-        yield from (Styled(f"{k}: {s.doubt}", "yellow") for k, s in widest.items() if s.doubt)
-        yield f"{_ADVICE} To do so, add:"
-        yield from (f"  {shlex.join(_flag(found))}" for found in widest.values())
-        return
-    yield f"{_ADVICE} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
-    yield ""
-    yield from table_lines(procedure, list(widest.values()), [])
-
-
-def table_lines(
-    procedure: Procedure, taken: list[Suggestion], commented: list[Suggestion]
-) -> Iterator[str]:
-    """The whole table, since it replaces any that the procedure has or extends."""
-    name = procedure.name
-    yield f"[procedures.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _string(name)}.masks]"
-    new = {found.key for found in taken}
-    for key, mask in procedure.masks.items():
-        if key not in new:
-            yield _entry(key, mask, procedure.reasons[key])
-    for found in taken:
-        why = "; ".join(dict.fromkeys([procedure.reasons.get(found.key, found.why), found.why]))
-        yield _entry(found.key, found.mask, why) + (f"  # {found.doubt}" if found.doubt else "")
-    for found in commented:
-        instead = ", in place of its line above" * (found.key in {*new, *procedure.masks})
-        yield f"# {_entry(found.key, found.mask, found.why)}  # {found.doubt}{instead}"
-
-
-def _entry(key: str, mask: Mask, why: str) -> str:
-    how = f"pattern = {_string(mask.pattern, literal=True)}" if mask.pattern else "unordered = true"
-    value = _string(why) if mask.action == "ignore" else f"{{ {how}, why = {_string(why)} }}"
-    return f"{_string(key)} = {value}"
-
-
-def _flag(found: Suggestion) -> list[str]:
-    if found.mask.pattern:
-        return ["--mask-pattern", found.key, found.mask.pattern]
-    return ["--mask" if found.mask.action == "ignore" else "--unordered", found.key]
-
-
-def _string(text: str, literal: bool = False) -> str:
-    """As TOML."""
-    if literal and "'" not in text and visible(text) == text:
-        return f"'{text}'"
-    return visible(json.dumps(text, ensure_ascii=False))
+from ledgerd.outputs.changes import describe
+from ledgerd.records.model import Judged, Run
+from ledgerd.records.text import count, listed
 
 
 def accounts(record: Judged, runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Each mask and declared change, with its reason and the most leaves that it met in a run."""
     rules: Mapping[str, tuple[str, str]] = {
         **{key: (mask.action, mask.pattern) for key, mask in record.mask_set.masks.items()},
-        **{key: ("against", against.describe(c)) for key, c in record.mask_set.changes.items()},
+        **{key: ("against", describe(c)) for key, c in record.mask_set.changes.items()},
     }
     return [
         {
@@ -99,7 +35,7 @@ def account_line(account: Mapping[str, Any]) -> str:
     return f"{account['key']}{how.get(action, '')}: {account['why']}{met}"
 
 
-def warnings(runs: Sequence[Run]) -> Iterator[str]:
+def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Iterator[str]:
     """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
     if not (complete := [run for run in runs if run.outcome]):
         return
@@ -108,9 +44,9 @@ def warnings(runs: Sequence[Run]) -> Iterator[str]:
     }
     for key in complete[0].mask_set.masks:
         if not any(run.mask_hits.get(key) for run in complete):
-            yield f"mask {key} matched nothing" + (
-                f" (read {listed(list(read), 3)})" if read else ""
-            )
+            how = f" (read {listed(list(read), 3)})" if read else ""
+            hint = f"; {hints[key]}" if hints and key in hints else ""
+            yield f"mask {key} matched nothing{how}{hint}"
     unread = {
         (name, out.decoder): None
         for run in complete

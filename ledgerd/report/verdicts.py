@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
-from ledgerd.report import differences, masks, rows, runs
+from ledgerd.report import differences, masks, paste, rows, runs
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json, refusal_lines
 from ledgerd.workflows.certify import Certification
@@ -15,7 +15,9 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 
 def certification_reply(done: Certification) -> Reply:
     row = done.row
-    warnings = list(masks.warnings(row.evidence if row else [r.run for r in done.new_runs]))
+    warnings = list(
+        masks.warnings(row.evidence if row else [r.run for r in done.new_runs], done.hints)
+    )
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
         warnings.append(
@@ -58,7 +60,7 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
         first, advice = refusal_lines(done.refusal)
         yield Styled(first, "red")
         yield from differences.group_lines(done.groups)
-        yield from masks.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
+        yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
         yield from [""] * bool(done.groups)
         yield advice.lstrip()
     else:
@@ -66,7 +68,7 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
 
 
 def check_reply(done: Checked) -> Reply:
-    warnings = list(masks.warnings([result.run for result in done.runs]))
+    warnings = list(masks.warnings([result.run for result in done.runs], done.hints))
     wrote = done.runs[0].also_wrote
     if wrote and all(spec.stream for spec in done.plan.outputs.values()):
         how = "-o" if done.plan.procedure.ad_hoc else "outputs"
@@ -98,7 +100,7 @@ def _check_lines(done: Checked, warnings: list[str]) -> Iterator[Line]:
         verdict = "cannot tell" if done.repeats is None else "does not repeat"
         yield Styled(f"{verdict}: {done.refusal.message if done.refusal else why}", "red")
     yield from differences.group_lines(done.groups)
-    yield from masks.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
+    yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
     if done.refusal:
         yield f"next: {done.refusal.advice}"
     if not (done.recorded or done.plan.procedure.ad_hoc):

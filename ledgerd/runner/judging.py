@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ledgerd.outputs import against
+from ledgerd.outputs.changes import input_named
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.pieces import Fetch
 from ledgerd.records.model import MaskSet, Output, Subject
@@ -36,7 +36,7 @@ def with_decoded(
     outputs = dict(raw)
     for name in mask_set.commands.keys() & raw.keys():
         rule = mask_set.against.get(name)
-        source = subject and rule and against.input_named(subject, rule.input)
+        source = subject and rule and input_named(subject, rule.input)
         also = [source] if source else []
         outputs[name] = decode_commands.decoded(
             mask_set.commands[name], root, raw[name], also, fetch, partial(keep, name)
@@ -49,5 +49,9 @@ def judge(
 ) -> Judgement:
     judged = Judge(mask_set, fetch)
     outputs = {name: judged.output(name, output) for name, output in raw.items()}
-    cause, bound = against.first_broken(mask_set, subject, outputs, fetch)
+    if not mask_set.against:
+        return Judgement(outputs, None, dict(judged.hits))
+    from ledgerd.outputs.against import first_broken
+
+    cause, bound = first_broken(mask_set, subject, outputs, fetch)
     return Judgement(outputs, cause and clip(cause, 300), {**judged.hits, **bound})

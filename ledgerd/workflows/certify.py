@@ -25,7 +25,7 @@ from ledgerd.runner import harvest
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows import advice
-from ledgerd.workflows.explain import explain
+from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
 from ledgerd.workflows.runs import DEFAULT_GAP, Recording
 from ledgerd.workflows.session import Session
@@ -57,6 +57,7 @@ class Certification:
     processes: int = 0
     refusal: Refusal | None = None
     groups: list[Group] = field(default_factory=list)
+    hints: dict[str, str] = field(default_factory=dict)
 
 
 def certify(session: Session, request: Request) -> Certification:
@@ -78,6 +79,7 @@ def certify(session: Session, request: Request) -> Certification:
     if runs and runs[-1].run.end == "void":
         return done
     done.rejudged = rejudge_for_plan(session, plan)
+    done.hints = mask_hints((result.run for result in runs), session.home.kept)
     done.parked = session.home.spool.parked_files()
     try:
         row, done.is_new = writer.append(lambda batch: _offer(session, batch, plan, target, facts))

@@ -22,7 +22,7 @@ from ledgerd.runner.procedure import InputSpec, Procedure
 from ledgerd.runner.table import Table
 from ledgerd.runner.workdir import scratch_root
 from ledgerd.workflows import advice, init
-from ledgerd.workflows.explain import explain
+from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.rejudge import rejudge_for_plan
 from ledgerd.workflows.runs import Recording, series
 from ledgerd.workflows.session import Session
@@ -36,6 +36,7 @@ class Checked:
     repeats: bool | None = None
     """None when the runs say nothing either way."""
     groups: list[Group] = field(default_factory=list)
+    hints: dict[str, str] = field(default_factory=dict)
     refusal: Refusal | None = None
     """Why runs that agreed do not make a yes."""
 
@@ -126,6 +127,7 @@ def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
 
 def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:
     first, *others = runs = [result.run for result in done.runs]
+    done.hints = mask_hints(runs, kept)
     if runs[-1].end != "complete":
         done.repeats = None if runs[-1].end == "void" else False
         return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from ledgerd.errors import Problem
-from ledgerd.outputs import against, decoders
+from ledgerd.outputs import against, decoders, misses
 from ledgerd.outputs.against import Checked
 from ledgerd.outputs.diff.difference import said
 from ledgerd.outputs.diff.groups import Group
@@ -175,7 +175,8 @@ def _idle_masks(
     except NotKept:
         return []
     how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
-    return [f"mask {key} matched nothing{how}" for key in idle]
+    hints = {k: f"; {v}" for k, v in misses.hints(idle, mask_set, sides[0], operands.fetch).items()}
+    return [f"mask {key} matched nothing{how}{hints.get(key, '')}" for key in idle]
 
 
 def _decoded(

@@ -5,6 +5,7 @@ from itertools import islice
 
 from msgspec import structs
 
+from ledgerd.outputs import misses
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.drafts import add_drafts
 from ledgerd.outputs.diff.groups import Group, group
@@ -31,6 +32,15 @@ def explain(
         ours, theirs = (readable(run, mask_set, dossier) for run in (reference, other))
         found += compare(judge, unsettled(ours, reference, other, mask_set), theirs).found
     return grouped(found)
+
+
+def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
+    """For the masks that matched nothing in any of these runs."""
+    if not (complete := [run for run in runs if run.outcome]):
+        return {}
+    first = complete[0]
+    idle = [key for key in first.mask_set.masks if not any(r.mask_hits.get(key) for r in complete)]
+    return misses.hints(idle, first.mask_set, first.outputs, kept.fetch)
 
 
 def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:

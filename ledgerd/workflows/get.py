@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs import manifest
-from ledgerd.outputs.against import input_named
 from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.changes import input_named
 from ledgerd.outputs.pieces import SIDECARS, TREES, NotKept
 from ledgerd.records.model import Output, Run
 from ledgerd.records.text import short

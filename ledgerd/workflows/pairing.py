@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import structs
 
 from ledgerd.errors import Problem, did_you_mean
-from ledgerd.outputs import against
+from ledgerd.outputs.changes import input_named
 from ledgerd.outputs.pieces import NotKept
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.records.text import listed
@@ -67,7 +67,7 @@ def with_input(
     plain = [item.name for item in run.definition.inputs if item.type == "file"]
     given = [name for name in plain if name in run.sources] or plain
     name = input_name or rule or (given[0] if len(given) == 1 else None)
-    if not (source := against.input_named(run.definition, name or "")):
+    if not (source := input_named(run.definition, name or "")):
         hint = did_you_mean(name or "", plain, "input files")
         raise Problem(f"say which input of {side.label} to compare, with --from NAME; {hint}")
     staged = next(item.name for item in run.definition.inputs if item.sha256 == source.raw)

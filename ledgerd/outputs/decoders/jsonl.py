@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count, islice
+from itertools import islice
 
 from ledgerd.outputs.decoders import json
 from ledgerd.outputs.decoders.encoding import Reading, Text
@@ -14,14 +14,20 @@ _SAMPLE = 50
 
 def read(text: Text, choice: str) -> list[Reading]:
     def children() -> Iterator[Child]:
-        numbers = map(str, count())
+        number = 0
         for raw in text.lines():
-            yield (next(numbers), _record(raw)) if raw.strip() else ("#blank", Node(LAYOUT, raw))
+            if not raw.strip():
+                yield "#blank", Node(LAYOUT, raw)
+            elif (record := _record(raw)).base == "line" and not number:
+                yield "#title", record
+            else:
+                yield str(number), record
+                number += 1
         yield from text.ending()
 
     if choice == "auto" and not any(raw.lstrip()[:1] in "{[" for raw in text.head_lines() if raw):
         return []
-    sample = [node.base for key, node in islice(children(), _SAMPLE) if key[0] != "#"]
+    sample = [node.base for _, node in islice(children(), _SAMPLE) if node.kind != LAYOUT]
     records = len(sample) - sample.count("line")
     if choice == "auto" and not records:
         return []
