@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from judging import fetcher, mask_set, raw
+from judging import UNORDERED, fetcher, mask_set, pattern, raw
 
 from ledgerd.errors import Problem
 from ledgerd.outputs import against
@@ -79,6 +79,9 @@ def test_five_leaves_are_not_four():
         (b"[7, 8]", b"[1, 2, 7, 9]", "/*", {"count": 2}, False),
         (b"<a><b>1</b><b>1</b></a>", b"<a><b>1</b><b>6</b></a>", "/a/b[1]", {"add": 5}, True),
         (b"<a><b>1</b><b>1</b></a>", b"<a><b>6</b><b>1</b></a>", "/a/b[1]", {"add": 5}, False),
+        (b"[true]", b'["false"]', "/0", {"from": True, "to": False}, False),
+        (b"[null]", b'["0"]', "/0", {"to": 0}, False),
+        (b"[null]", b'["a"]', "/0", {"to": "a"}, True),
         (b"\0ab", b"\0ac", "/x", {}, False),
         (b"\0abcdefgh", b"\0aXXdefgh", "/bytes/1-4", {}, True),
         (b"\0abcdefgh", b"\0aXXdXfgh", "/bytes/1-4", {}, False),
@@ -86,6 +89,15 @@ def test_five_leaves_are_not_four():
 )
 def test_values(a, b, path, rule, holds):
     assert holds == (not complaints(a, b, {"input": "i", path: rule | {"why": "x"}}))
+
+
+def test_masks_do_not_move_what_a_rule_names():
+    rules, xml = {"input": "i", "/r/v[1]": "derived"}, b"<r><v>%d</v><v>%d</v><v>%d</v></r>"
+    assert not complaints(xml % (1, 1, 1), xml % (2, 2, 1), rules, ["/r/v[0]"])
+    assert "/r/v[2]" in complaints(xml % (1, 1, 1), xml % (2, 1, 2), rules, ["/r/v[0]"])[0]
+    assert complaints(b"[1, 2]", b"[1, 9]", {"input": "i", "/0": "derived"}, {"/": UNORDERED})
+    rules, masks = {"input": "i", "/bytes/1-1": "derived"}, {"/bytes": pattern("{time}")}
+    assert complaints(b"\0a......score=99", b"\0b......10:00:01", rules, masks)
 
 
 def test_what_a_mask_hides_is_not_held_against_the_input():

@@ -64,9 +64,12 @@ def test_a_decoder_that_fails_makes_nothing_equal(game, script, says):
     refused = game.certify(code=1)
     assert refused["refusal"]["rule"] == "dissent"
     assert says in refused["warnings"][-1]
+    assert says in game.cli("run", "p").stdout
 
 
 def test_a_missing_decoder_is_found_before_any_run(game):
+    (game.path / "dump").chmod(0o644)
+    assert "not executable" in game.cli("run", "p", code=2).stderr
     (game.path / "dump").unlink()
     assert (
         "outputs.state.decode: there is no program './dump'" in game.cli("run", "p", code=2).stderr

@@ -15,6 +15,7 @@ from ledgerd.outputs.judge import Judge
 from ledgerd.records.model import MaskSet
 
 SAVE = b"""
+[savefile]
 [game]
 ; a comment
 turn=20
@@ -61,6 +62,7 @@ DIFFERENT = {
         (b"[s]\na=1\n", b"[s]\nA=1\n"),
         (b"[s]\na=1 ; x\n", b"[s]\na=1 ; y\n"),
         (b"[s]\n; x\n", b"[s]\n; y\n"),
+        (b"[s]\n;x\na=1\n", b"[s]\na=1\n;x\n"),
         (b"[s]\n", b"[s]\n[t]\n"),
         (b"[s]\nx=1\n  y=2\n", b"[s]\nx=1\ny=2\n"),
         (b'[s]\nt={"a"\n}\n', b'[s]\nt={"b"\n}\n'),
@@ -95,6 +97,7 @@ DIFFERENT = {
         (b"a = 1\nb = 2", b"b = 2\na = 1"),
         (b"a = []", b"a = {}"),
         (b"a = 1 # x", b"a = 1 # y"),
+        (b"a = 1 # x\nb = 2", b"a = 1\nb = 2 # x"),
         (b'"a.b" = 1', b"a.b = 1"),
     ],
     "yaml": [
@@ -108,6 +111,8 @@ DIFFERENT = {
         (b"a:", b'a: ""'),
         (b"a: &x 1\nb: *x", b"a: &x 1\nb: x"),
         ("é: é #1".encode(), "é: é #2".encode()),
+        (b"a: 1 # x\nb: 2", b"a: 1\nb: 2 # x"),
+        (b"a: | # x\n b", b"a: | # y\n b"),
         (b"a: 1\n---\nb: 2", b"a: 1\nb: 2"),
     ],
     "csv": [
@@ -256,6 +261,7 @@ def test_a_stream_longer_than_any_buffer(pack):
 def test_freeciv_tables_strings_and_raw_text():
     assert judged(lzma.compress(SAVE))[0].decoder == "xz+ini"
     assert leaves(SAVE) == {
+        "/savefile": "",
         "/game/turn": "20",
         "/game/a.b": 'x \\"y\\", z',
         "/game/raw": "line\n[not a section]",
@@ -380,6 +386,7 @@ def test_a_chosen_decoder_is_not_second_guessed():
     assert judged(b'{"a":1}', ["/0/a"], "jsonl")[1] == {"/0/a": 1}
     assert judged(b"a,b\tc\n1,2\t3\n", ["/0/a,b"], "tsv")[1] == {"/0/a,b": 1}
     assert judged(b"a b", decode="json")[0].decoder == "bytes (it is not JSON at line 1)"
+    assert judged(b"a b", decode="later")[0].decoder == "bytes (there is no decoder 'later')"
 
 
 @pytest.mark.parametrize(

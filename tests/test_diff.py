@@ -134,6 +134,7 @@ def test_a_relabelling_is_one_bijection_on_the_declared_paths():
     assert names(state({"a": 2, "b": 2}, [[2, 2]]), base) is None, "one became two"
     assert names(base, state({"a": "1", "b": "2"}, [["1", "2"]])) is None, "another type"
     assert names(state({"a": 1}, [[None]]), state({"a": 1}, [[5]])) is None, "null is no ID"
+    assert names(b"fleet: null\n", b"fleet: 5\n", ["/fleet"], []) is None
 
 
 def test_a_file_that_did_not_change_is_relabelled_too():
@@ -190,6 +191,25 @@ def test_suggestions_come_from_every_run_and_are_never_applied(box):
     box.steer(json.dumps({"time": 5, "took": 7, "gold": 14, "turn": 1}))
     assert box.certify()["row"]
     assert "no mask is missing" in box.cli("suggest-masks", "p").stdout
+
+
+def test_a_pasted_mask_for_what_may_be_state_is_warned_of(box):
+    box.declare("""echo '{"gold": '$$', "winner_id": '$$', "turn": 1}'""")
+    text = box.cli("certify", "p", "--gap=0", code=1).stdout
+    assert all(found["doubt"] for found in box.json("suggest-masks", "p")["masks"])
+    table = text[text.index("[procedures") : text.index("next:")]
+    box.write("ledgerd.toml", (box.path / "ledgerd.toml").read_text() + table)
+    warning = "mask /gold may hide real state, by its own reason"
+    assert warning in box.certify()["warnings"]
+    assert warning in box.cli("status").stdout
+
+
+def test_identical_says_when_little_was_compared(empty):
+    empty.write("a", "1\n2\n")
+    empty.write("b", "3\n4\n")
+    assert empty.json("diff", "a", "b", "--mask", "/*")["notes"] == [
+        "the masks hide 2 of 2 leaves in a"
+    ]
 
 
 def test_a_row_accounts_for_each_mask(box):

@@ -97,6 +97,8 @@ def test_the_size_of_numeric_differences():
         ("startTime", 1.5, 2.5, "clock"),
         ("x", "done in 0.52 s", "done in 0.61 s", "clock"),
         ("pid", 12, 17, "PID"),
+        ("x", "10:00:00 [1234] INFO", "10:00:00 [1235] INFO", "PID"),
+        ("x", "x = 1", "x=1", "looks like real state"),
         ("x", "sshd[12]: ok", "sshd[17]: ok", "PID"),
         ("x", "/tmp/ledgerd-aaaaaaaa/work/f", "/tmp/ledgerd-bbbbbbbb/work/f", "folder"),
         ("x", "<Foo at 0x7f03a1b2c3d0>", "<Foo at 0x7fa8a1b2c3d0>", "address"),
@@ -155,7 +157,7 @@ def test_byte_ranges():
         (b"made in /tmp/%b, failures=%d\n", [b"x_ab", b"9qrs", b"other"]),
         (
             b"[%b] %d\n",
-            [b"2026-01-01 10:00:00,1", b"2026-01-01 10:00:02,7", b"2027-02-03 04:05:06,0"],
+            [b"2026-01-01 10:00:00,100", b"2026-01-01 10:00:02,700", b"2027-02-03 04:05:06,000"],
         ),
         (
             b"%b\n%d\n",

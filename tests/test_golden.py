@@ -63,6 +63,10 @@ def node(kind, text="", *children, **more):
     return [kind, text, [*zip(children[::2], children[1::2], strict=True), *more.items()]]
 
 
+def compact(tree):
+    return json.dumps(tree, separators=(",", ":"))
+
+
 def meta(**texts):
     return {key: node("meta", text) for key, text in texts.items()}
 
@@ -130,7 +134,7 @@ TREES = {
                 "m",
                 node("table", '"c"', "0", node("row", c=value("1"))),
                 "#",
-                node("comments", "", "0", node("comment", "#z")),
+                node("comments", "", "0", node("comment after 3", "#z")),
             ),
         ),
     ),
@@ -146,8 +150,8 @@ TREES = {
         b'k: &x !y [no, "v"]\nl: *x\n',
         node(
             "object",
-            k=node("array &x <!y>", "", "0", value("no"), "1", node("string", "v")),
-            l=node("alias", "x"),
+            k=(anchored := node("array &x <!y>", "", "0", value("no"), "1", node("string", "v"))),
+            l=node(f"alias {tree_digest(compact(anchored))}", "x"),
         ),
     ),
     "csv": (
@@ -242,13 +246,13 @@ MASKS = {"/t": Mask(action="ignore"), "/a": pattern("{pid}"), "/s": UNORDERED}
 def test_version_1_of_each_decoder(name, pack):
     data, tree = TREES[name]
     output, _ = judged(pack(data), ["/bytes/1-1"] if name == "bytes" else MASKS)
-    assert output.digest == tree_digest(json.dumps(tree, separators=(",", ":")))
+    assert output.digest == tree_digest(compact(tree))
 
 
 def test_every_decoder_is_pinned():
     assert CURRENT.keys() == {*TREES, "gzip", "xz", "bzip2", "zstd", "patterns"}
     assert (
-        sha(json.dumps(NAMED)) == "dfe413f59694bf35675bbcd9b4b346d823e22f844c84ff7af6bfbdc16ecb0d6f"
+        sha(json.dumps(NAMED)) == "2fa1e49a94a2e2f7bd260934334ce3ab27338a249ceed08ccec58720a4757986"
     )
 
 

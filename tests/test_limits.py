@@ -73,6 +73,12 @@ def test_what_is_just_within_the_limits_decodes_and_compares():
     assert agree(a, b, {"/**": pattern("[12]")})
 
 
+def test_a_reading_that_is_past_a_limit_leaves_the_others(monkeypatch):
+    monkeypatch.setattr(limits, "CELL_BYTES", 100_000)
+    log = b'a,b\n"unfinished\n' + b"pid=1, and more\n" * 20_000
+    assert judged(log, {"/*": pattern("{pid}"), "/*/x": pattern("x")})[1]["/*"] == 20_000
+
+
 def test_yaml_aliases_are_not_expanded():
     lines = [
         b"a0: &a0 [x, x]",

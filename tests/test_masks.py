@@ -120,6 +120,17 @@ def test_other_masks_apply_before_order_is_dropped():
         ("time", "Dec  5 09:00:00 host", "… host"),
         ("time", "[25/Dec/2026:09:00:00] 200", "[…] 200"),
         ("time", "10:00:01 mac 00:11:22:33:44:55", "… mac 00:11:22:33:44:55"),
+        ("time", "2026-12-25 10:00:01,43909", "…,43909"),
+        ("time", "2026-12-25 10:00:01,439,7", "…,439,7"),
+        ("time", "10:00:01,439", "…,439"),
+        ("time", "Dec 25 10:00:01 FAIL 2000 rows", "… FAIL 2000 rows"),
+        ("time", "2026-12-25 10:00:01 +1000 gold", "… +1000 gold"),
+        ("duration", "a,9,15ms", "a,9,…"),
+        (
+            "pid",
+            "lipid=12 worker_pid=13 process 14 files",
+            "lipid=12 worker_pid=… process 14 files",
+        ),
         ("epoch", "1798185615 1798185615123 179818561 3798185615", "… … 179818561 3798185615"),
         ("duration", "in 0.52s, 12 ms, 5 ships", "in …, …, 5 ships"),
         ("pid", "pid=12 PID: 13 sshd[14]: a[15] n=16", "pid=… PID: … sshd[…]: a[15] n=16"),
@@ -143,6 +154,45 @@ def test_leaves_are_counted():
     output, hits = judged(b"a 1\n\n22\nb\nc\n", {"/4": IGNORE, "/9": IGNORE, "/*": pattern(r"\d+")})
     assert (output.leaves, output.hidden, output.decoder) == (4, 2, "text")
     assert hits == {"/4": 1, "/9": 0, "/*": 2}
+
+
+@pytest.mark.parametrize(
+    ("data", "mask"),
+    [
+        (b"a,b,\n1,2,\n", {"/*/a": IGNORE, "/*/b": IGNORE}),
+        (b"# a note\na: 1\n", ["/a"]),
+        (
+            database(
+                "CREATE TABLE t(a INTEGER PRIMARY KEY AUTOINCREMENT); INSERT INTO t VALUES (1)"
+            ),
+            ["/t"],
+        ),
+    ],
+    ids=["empty cells", "comments", "SQLite's own tables"],
+)
+def test_filler_does_not_dilute_the_hidden_share(data, mask):
+    output, _ = judged(data, mask)
+    assert output.hidden == output.leaves > 0
+
+
+@pytest.mark.parametrize(
+    ("template", "mask"),
+    [
+        (b"time,loss\n1,2\n3,4\n5,6\nerrors: %d\n", "/*/time"),
+        (b'time,a,b\n1,2,3\n2,"b",50\r100%d\n', "/*/time"),
+        (b"[run]\ntmp=$TMP/a\nscore=%d\nmatch=^ok$\n", "/run/tmp"),
+        (b"debug: &x [%d]\nresult: *x\n", "/debug"),
+    ],
+)
+def test_a_mask_does_not_take_its_neighbours_with_it(template, mask):
+    assert not agree(template % 1, template % 2, [mask])
+
+
+def test_a_hard_link_has_the_data_of_its_target():
+    def linked(data):
+        return tarred({"log": data})[:1024] + tarred({"result": b""}, type=b"1", linkname="log")
+
+    assert not agree(linked(b"1"), linked(b"2"), ["/log/data"])
 
 
 def test_metadata_does_not_dilute_the_hidden_share():
@@ -198,10 +248,16 @@ def test_names_modes_folders_and_links_in_a_folder_count(box, change, masks):
             IGNORE,
             "did you mean /d~1r.json/data/t?",
         ),
+        (
+            b"Made by,Ann\nname,time\na,1\n",
+            "/*/time",
+            IGNORE,
+            "that name is in the row below the line that was taken for the header",
+        ),
         (b"a\nb\n", "/*", pattern("z"), "its path is there, and its pattern does not match"),
         (b'{"a":{"b":1}}', "/something", IGNORE, "its paths are like /a/b"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_mask_that_matched_nothing_gets_a_hint(data, key, mask, hint):
     assert judged(data, {key: mask})[1] == {key: 0}

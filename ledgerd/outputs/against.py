@@ -19,6 +19,8 @@ from ledgerd.outputs.pieces import Fetch
 from ledgerd.records.model import Against, Change, MaskSet, Output, Subject, change_key
 from ledgerd.records.text import clip, count
 
+_WORDS = ("true", "false", "null")
+
 
 @dataclass
 class Checked:
@@ -65,14 +67,18 @@ def check(mask_set: MaskSet, name: str, source: Output, output: Output, fetch: F
 def _account(against: Against, differences: list[Difference], checked: Checked) -> None:
     changes = sorted(against.changes.items())
     matcher = paths.Matcher([path for path, _ in changes])
+    met: set[str] = set()
     for found in differences:
         covering = [changes[number] for number in _covering(matcher, found)]
+        met.update(path for path, _ in covering)
         fitting = [path for path, change in covering if _fits(change, found)]
         checked.hits.update(dict.fromkeys(fitting, found.leaves))
         if not fitting:
             if not checked.unexplained:
                 checked.complaints.append(_unexplained(found, [change for _, change in covering]))
             checked.unexplained.append(found)
+    if checked.unexplained and (idle := [path for path, _ in changes if path not in met]):
+        checked.complaints[-1] += f"; nothing changed at {idle[0]}"
     for path, change in changes:
         seen = checked.hits[path]
         if seen != change.count and (change.count is not None or not (seen or _is_free(change))):
@@ -89,6 +95,9 @@ def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
     for segment in found.path[:-1] if found.form == "bytes" else found.path:
         name = segment.key.partition("[")[0] if is_xml else segment.key
         alias = segment.key if name != segment.key else f"{name}[0]"
+        # An item of an unordered list has no number that a path could name.
+        if segment.is_loose:
+            name, alias = name if is_xml else "", ""
         position = position.step(name, alias if is_xml else None)
     if not (found.form == "bytes" and (span := byte_masks.span_of(found.path[-1].key))):
         return position.matched
@@ -109,7 +118,8 @@ def _fits(change: Change, found: Difference) -> bool:
     a, b = found.texts
     x, y = number(a), number(b)
     # 4 to "0" is a change of type as well.
-    if x is not None and y is not None and found.a.base != found.b.base:
+    quoted = [leaf.text for leaf in (found.a, found.b) if leaf.base == "string"]
+    if len(quoted) == 1 and (number(quoted[0]) is not None or quoted[0].lower() in _WORDS):
         return False
     if change.add is not None:
         return x is not None and y is not None and _adds(change, Fraction(x), Fraction(y))

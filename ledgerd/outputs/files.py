@@ -1,10 +1,11 @@
 """One file under the masks: decoded as far as they need, whether it is an output or is in one."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from ledgerd.outputs import byte_masks, limits
@@ -16,8 +17,9 @@ from ledgerd.outputs.limits import Budget
 from ledgerd.outputs.masking import Masker, Masks, Tally
 from ledgerd.outputs.node import Node, Packed, Stream, TooMuch, Undecodable
 from ledgerd.outputs.paths import Position
+from ledgerd.outputs.patterns import TooSlow
 
-_TRIED_ROWS = 1000
+_TRIED_ROWS, _TRIED_LEAVES = 1000, 100_000
 _LINE = re.compile(r"[0-9*]*")
 
 
@@ -95,9 +97,17 @@ class File:
         if not self.position.is_alive:
             return set()
         tree, tally = reading.tree, Tally()
+        masker = Masker(self.masks, tally, lambda *_: tree, False)
         if isinstance(tree.children, Stream):
-            tree = tree._replace(children=tuple(islice(tree.children, _TRIED_ROWS)))
-        Masker(self.masks, tally, lambda *_: tree, False).prune(tree, self.position)
+            rows = takewhile(lambda _: tally.leaves < _TRIED_LEAVES, tree.children)
+            tree = tree._replace(children=Stream(lambda: islice(rows, _TRIED_ROWS)))
+        try:
+            kept = masker.prune(tree, self.position)
+            deque(kept.children if kept else (), 0)
+        except TooSlow:
+            raise
+        except Undecodable:
+            return set()
         return set(+tally.hits)
 
     def _rank(self, reading: Reading) -> tuple[int, ...]:
@@ -108,7 +118,10 @@ class File:
             if len(rest) < 2 and _LINE.fullmatch("".join(rest))
         }
         for_lines -= {n for n, rest in self.position.ahead if not _LINE.fullmatch("".join(rest))}
-        hits = self._hits(reading) - (set() if reading.is_convincing else for_lines)
+        speaking = {n for n, _ in self.position.ahead} - (
+            set() if reading.is_convincing else for_lines
+        )
+        hits = speaking and speaking & self._hits(reading)
         has_pattern = any(self.masks.specs[number].action == "pattern" for number in for_lines)
         return len(hits), has_pattern and reading.tree.kind == "text", reading.is_convincing
 

@@ -7,6 +7,7 @@ WHOLE_BYTES = 256 * MIB
 """For the formats that are parsed in memory."""
 WHOLE_LEAVES = 10_000_000
 LINE_BYTES = 64 * MIB
+CELL_BYTES = 8 * MIB
 DEPTH = 100
 """Far below any Python's own limit, so that every host decodes the same files."""
 LAYERS = 8

@@ -124,6 +124,12 @@ class Masker:
             return self._leaf(node, effects)
         if isinstance(children, Packed):
             return self.unpack(children, position)
+        if (
+            position.numbered
+            and node.base == "element"
+            and not (self.for_digest or effects.unordered)
+        ):
+            return node._replace(children=tuple(self._numbered(node, position)))
         if isinstance(children, Stream):
             kept = Node(node.kind, node.text, Stream(lambda: self._children(node, position)))
         elif position.is_alive:
@@ -140,6 +146,12 @@ class Masker:
                 yield key, child
             elif (kept := self.prune(child, below)) is not None:
                 yield key, kept
+
+    def _numbered(self, element: Node, position: Position) -> Iterator[Child]:
+        """For a comparison to name, since hiding one sibling would move the others."""
+        for key, alias, child in paths.numbered(element):
+            if kept := self.prune(child, position.step(key, alias)):
+                yield alias if key in position.numbered else key, kept
 
     def _leaf(self, leaf: Node, effects: Effects) -> Node:
         tally, counted = self.tally, weight(leaf)

@@ -14,6 +14,7 @@ from ledgerd.outputs.pieces import Fetch, NotKept, Piece
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.records.text import listed
 
+_IN_FIRST_ROW = "a cell"
 _FILES, _NODES, _ROWS, _PATHS = 50, 50_000, 20, 3000
 
 
@@ -36,7 +37,7 @@ def hints(
 
 def _hint(path: str, known: list[str], action: str) -> str | None:
     matcher = paths.Matcher([path])
-    for each in known:
+    for each in (each for each in known if each.startswith("/")):
         position = matcher.start([0])
         for segment in each.split("/")[1:]:
             position = position.step(segment.replace("~1", "/").replace("~0", "~"))
@@ -44,6 +45,9 @@ def _hint(path: str, known: list[str], action: str) -> str | None:
             return (
                 "its path is there, and its pattern does not match" if action == "pattern" else None
             )
+    if f"{_IN_FIRST_ROW}/{_last(path)}" in known:
+        return "that name is in the row below the line that was taken for the header"
+    known = [each for each in known if each.startswith("/")]
     # The name at its end says more than the way there.
     by_end = [each for each in known if _last(each) == _last(path) != "*"]
     close = difflib.get_close_matches(path, by_end, 1, 0) or difflib.get_close_matches(
@@ -86,3 +90,7 @@ def _below(node: Node, here: str) -> Iterator[str]:
                 return
             yield (path := f"{here}/{'*' if is_index(node, key) else paths.escape(key)}")
             yield from _below(child, path)
+            if node.kind == "csv" and key == "0":
+                yield from (
+                    f"{_IN_FIRST_ROW}/{c.text.strip().casefold()}" for _, c in child.children
+                )

@@ -84,9 +84,9 @@ def bytes_leaf(key: str, blob: Blob) -> list[Child]:
 
 def weight(leaf: Node) -> int:
     """What does not count must not dilute the share that is hidden."""
-    if leaf.kind.startswith(("line", "text")):
+    if leaf.kind.startswith(("line", "text", "value")):
         return 1 if leaf.text.strip(" \t\r") else 0
-    return 0 if leaf.kind.startswith((LAYOUT, META)) else 1
+    return 0 if leaf.kind.startswith((LAYOUT, META, "comment")) else 1
 
 
 def census(node: Node) -> tuple[int, int]:

@@ -87,6 +87,10 @@ class Position:
                 self._always.append((number, done + 1))
             elif segment is not None:
                 self._tests.append((matcher.wildcards[segment], (number, done + 1)))
+        self.numbered = {
+            rest[0].partition("[")[0] for _, rest in self.ahead if rest and "[" in rest[0]
+        }
+        """The names that a path tells apart by number here."""
         self._by_key: dict[str, Position] = {}
         self._by_passed: dict[tuple[tuple[int, int], ...], Position] = {}
 

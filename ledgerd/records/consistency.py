@@ -35,6 +35,8 @@ def _check_masks(record: Judged) -> None:
     masks = record.mask_set.masks
     _recomputes("mask-set", record.masks, ids.masks_id(record.mask_set))
     _require(all(key[:1] == "/" or ":/" in key[1:] for key in masks), "a mask has no path")
+    paths = (path for rule in record.mask_set.against.values() for path in rule.changes)
+    _require(all(path[:1] == "/" for path in paths), "a change under `against` has no path")
     explained = {*masks, *record.mask_set.changes}
     _require(record.reasons.keys() == explained, "it must give one reason for each mask")
     _require(

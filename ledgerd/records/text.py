@@ -8,6 +8,8 @@ CONTROL = r"\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800
 LABEL = rf"\A(?! )[^{CONTROL}]{{1,200}}(?<! )\Z"
 SIGNER_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}(?<!\.)\Z"
 MAX_VALUE = 8192
+UNCHECKED = "may hide real state"
+"""In the reason of a drafted mask that nobody has yet thought about."""
 
 _CONTROL = re.compile(f"[{CONTROL}]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

@@ -75,7 +75,9 @@ def example(found: Group) -> str:
     if first.form in ("inserted", "removed"):
         return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
     remarks = [first.note] * bool(first.note)
-    if (size := found.size) and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
+    if (size := found.size) and not size.absolute:
+        remarks.append("the same number, in another type or spelling")
+    elif size and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
         share = f", or {size.relative:.2g} of the value" * (found.cause is Cause.FLOAT)
         remarks.append(f"by {'up to ' * (len(found.members) > 1)}{size.absolute:.6g}{share}")
     return f"{where}{a} against {b}" + (f" ({'; '.join(remarks)})" if remarks else "")

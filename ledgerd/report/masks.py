@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.outputs.changes import describe
-from ledgerd.records.model import Judged, Run
-from ledgerd.records.text import count, listed
+from ledgerd.records.model import Judged, Row, Run
+from ledgerd.records.text import UNCHECKED, count, listed
 
 
 def accounts(record: Judged, runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -35,6 +35,12 @@ def account_line(account: Mapping[str, Any]) -> str:
     return f"{account['key']}{how.get(action, '')}: {account['why']}{met}"
 
 
+def unchecked(row: Row) -> Iterator[str]:
+    for key, why in row.reasons.items():
+        if UNCHECKED in why:
+            yield f"mask {key} {UNCHECKED}, by its own reason"
+
+
 def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Iterator[str]:
     """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
     if not (complete := [run for run in runs if run.outcome]):
@@ -47,9 +53,14 @@ def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Ite
             how = f" (read {listed(list(read), 3)})" if read else ""
             hint = f"; {hints[key]}" if hints and key in hints else ""
             yield f"mask {key} matched nothing{how}{hint}"
+    yield from undecoded(complete)
+
+
+def undecoded(runs: Sequence[Run]) -> Iterator[str]:
+    """Binary files in a folder are too usual to speak of."""
     unread = {
         (name, out.decoder): None
-        for run in complete
+        for run in runs
         for name, out in run.outputs.items()
         if re.search(r"bytes \((?!it has decode)", out.decoder)
         and (out.type == "file" or re.search(r"bytes \((?!it is binary)", out.decoder))

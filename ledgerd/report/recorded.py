@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ledgerd.report import rows, runs
+from ledgerd.report import masks, rows, runs
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.runner.execute import Result
 from ledgerd.workflows.runs import Recording
@@ -19,8 +19,12 @@ def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[
     else:
         status = recording.session.command("status")
         lines = [*lines, f"the daemon commits it; `{status}` says whether the rows still stand"]
+    warnings = list(masks.undecoded([result.run for result in results]))
+    lines = [*lines, *(Styled(f"warning: {text}", "yellow") for text in warnings)]
     data = {"runs": [runs.run_json(r.id, r.run) for r in results], "contests": contests}
-    return Reply(runs.exit_code(results), data, [*lines, *rows.table_lines(doubted)])
+    return Reply(
+        runs.exit_code(results), data | {"warnings": warnings}, [*lines, *rows.table_lines(doubted)]
+    )
 
 
 def captured_reply(result: Result, recording: Recording) -> Reply:

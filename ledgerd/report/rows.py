@@ -29,7 +29,7 @@ def row_json(status: RowStatus) -> dict[str, Any]:
         "subject": row.subject,
         "masks": row.masks,
         "mask_list": masks.accounts(row, status.evidence),
-        "warnings": list(masks.warnings(status.evidence)),
+        "warnings": warnings(status),
         "evidence": row.evidence,
         "dissent": found.dissent,
         "unjudged": found.unjudged,
@@ -99,7 +99,11 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield "its runs left processes behind, which were killed: their work may be unfinished"
     if status.executables > 1:
         yield f"its evidence spans {status.executables} different executables"
-    yield from (f"warning: {text}" for text in masks.warnings(status.evidence) if warn)
+    yield from (f"warning: {text}" for text in warnings(status) if warn)
+
+
+def warnings(status: RowStatus) -> list[str]:
+    return [*masks.warnings(status.evidence), *masks.unchecked(status.row)]
 
 
 def spool_lines(status: Status, flush: str) -> Iterator[Line]:

@@ -18,6 +18,7 @@ def certification_reply(done: Certification) -> Reply:
     warnings = list(
         masks.warnings(row.evidence if row else [r.run for r in done.new_runs], done.hints)
     )
+    warnings += masks.unchecked(row.row) if row else []
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
         warnings.append(

@@ -41,6 +41,8 @@ def pin(words: list[str], root: Path) -> Command:
             raise BadFile(f"there is no program {words[0]!r}")
         # An interpreter differs from host to host, and its script says what is done.
         found = found or {words[0]: Path(program)}
+    elif not os.access(found[words[0]], os.X_OK):
+        raise BadFile(f"{words[0]!r} is not executable; run chmod +x on it")
     elif len(found) > 1 and not found[words[0]].resolve().is_relative_to(root):
         del found[words[0]]
     hashes = {word: files.member(files.look(path, word), "").sha256 for word, path in found.items()}

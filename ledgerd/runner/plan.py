@@ -157,7 +157,9 @@ def _check_against(plan: Plan) -> None:
         if rule.input not in names:
             hint = did_you_mean(rule.input, filter(None, names), "input files")
             table = plan.procedure.origin.table("against").table(output)
-            raise table.problem("input", f"there is no input file {rule.input!r}; {hint}")
+            raise table.problem(
+                "input", f"{rule.input!r} is not declared as one input file; {hint}"
+            )
 
 
 def _check_size(plan: Plan) -> None:

@@ -18,7 +18,7 @@ from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.pieces import NotKept
 from ledgerd.records import ids
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
-from ledgerd.records.text import listed
+from ledgerd.records.text import count, listed
 from ledgerd.runner import config, config_masks, judging
 from ledgerd.runner.procedure import Procedure, Relabel
 from ledgerd.runner.table import Table
@@ -90,6 +90,8 @@ def diff(session: Session, request: Request) -> Diffed:
             walker = compare(Judge(mask_set, operands.fetch), still_open, second)
         _conclude(done, walker, a, b)
         done.notes += _idle_masks(request, mask_set, operands, first, second)
+        if done.identical and mask_set.masks and not done.same_bytes:
+            done.notes += _mostly_hidden(mask_set, operands, first)
         if request.to_input and (name := done.outputs[0]) in mask_set.against:
             with suppress(NotKept):
                 done.against = against.check(
@@ -177,6 +179,19 @@ def _idle_masks(
     how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
     hints = {k: f"; {v}" for k, v in misses.hints(idle, mask_set, sides[0], operands.fetch).items()}
     return [f"mask {key} matched nothing{how}{hints.get(key, '')}" for key in idle]
+
+
+def _mostly_hidden(mask_set: MaskSet, operands: Operands, side: dict[str, Output]) -> list[str]:
+    judge = Judge(mask_set, operands.fetch)
+    try:
+        judged = {name: judge.output(name, output) for name, output in side.items()}
+    except NotKept:
+        return []
+    return [
+        f"the masks hide {out.hidden} of {count(out.leaves, 'leaf')} in {name}"
+        for name, out in judged.items()
+        if out.hidden * 2 > out.leaves
+    ]
 
 
 def _decoded(

@@ -36,6 +36,7 @@ def get(session: Session, reference: str, target: Path | None, force: bool) -> G
         output = _named(run, name, kept)
         if output is None or output.type == "absent":
             known = [n for n, out in outputs.items() if out.type != "absent"]
+            known += [item.name for item in run.definition.inputs if kept.has(item.sha256)]
             hint = did_you_mean(name, {*known, *run.logs}, "names")
             what = f"nothing called {name!r}" if name else "several outputs, so write ID:NAME"
             raise Problem(f"run {short(key)} has {what}; {hint}")

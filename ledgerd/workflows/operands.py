@@ -63,8 +63,10 @@ class Operands:
                     f"{error}. Name a file, a folder, or a run's or a row's ID."
                 ) from error
         self.has_ledger = True
-        key, run, record = kept_outputs.named_run(self.session.state(), key)
-        label = f"run {short(key)}" + (f" of row {text[:12]}" if isinstance(record, Row) else "")
+        run_id, run, record = kept_outputs.named_run(self.session.state(), key)
+        label = f"run {short(run_id)}" + (
+            f" of row {short(key)}" if isinstance(record, Row) else ""
+        )
         if not (outputs := run.outputs or run.written):
             raise Problem(f"{label} is {run.end}, and has no outputs: {run.cause}")
         if name and name not in outputs:

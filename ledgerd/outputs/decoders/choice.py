@@ -66,7 +66,7 @@ def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
     failures: list[str] = []
     found = dict(_readings(text, request.choice, failures))
     if not found:
-        raise Undecodable(failures[0])
+        raise Undecodable(failures[0] if failures else f"there is no decoder {request.choice!r}")
     ranks = {label: request.rank(reading) for label, reading in found.items() if len(found) > 1}
     name, number = max(found, key=lambda label: ranks.get(label, ()))
     reading = found[name, number]

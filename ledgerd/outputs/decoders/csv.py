@@ -43,7 +43,7 @@ class _Shape(NamedTuple):
 
 
 def read(text: Text, choice: str) -> list[Reading]:
-    csv.field_size_limit(limits.LINE_BYTES)
+    csv.field_size_limit(limits.CELL_BYTES)
     delimiters = "\t" if choice == "tsv" else _DELIMITERS
     shapes = [_shape(text, delimiter) for delimiter in delimiters if delimiter in text.head]
     shape = max(shapes, key=lambda found: found.regularity, default=None)
@@ -108,7 +108,9 @@ def _records(lines: Iterator[str], delimiter: str) -> Iterator[_Record]:
             cells = next(csv.reader(_noting(chain([first], lines), taken), delimiter=delimiter))
         except csv.Error as error:
             if "field limit" in str(error):
-                raise TooMuch(f"it has a cell of over {limits.LINE_BYTES >> 20} MiB") from error
+                raise TooMuch(
+                    f"it has a quoted cell of over {limits.CELL_BYTES >> 20} MiB"
+                ) from error
             cells = ["\n".join(taken)]
         yield _Record("\n".join(taken), cells)
 
@@ -150,6 +152,8 @@ def _names(cells: list[str]) -> list[str]:
 
 def _row(record: _Record, names: list[str], delimiter: str) -> Node:
     raw, cells = record
+    if len(cells) == 1 < len(names):  # A footer or a message is not the first column.
+        return line(raw)
     kind = "row cr" if raw.endswith("\r") else "row"
     if '"' not in raw:
         values = [new_node(("value", cell, ())) for cell in cells]

@@ -23,6 +23,7 @@ _ROW = re.compile(rf"({_CELLS}){_END}")
 _CLOSE = re.compile(rf"\}}{_END}")
 _REST = re.compile(r"[^\n]*")
 _ONE_CELL = re.compile(_CELL)
+_FREECIV = re.compile(r"^\[(savefile|datafile)\]", re.MULTILINE)
 _START = re.compile(rf"(\s*+[;#].*)*+\s*+\[[^]\n]+\]{_END}(\s*+[;#].*)*+\s*+(\[|.*=|\Z)")
 
 
@@ -30,6 +31,7 @@ class _Scanner:
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
+        self.is_freeciv = _FREECIV.search(text) is not None
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if match := pattern.match(self.text, self.at):
@@ -72,7 +74,7 @@ def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
     while scanner.more():
         column = scanner.at - scanner.text.rfind("\n", 0, scanner.at)
         if comment := scanner.take(_COMMENT):
-            comments.append(Node("comment", comment[0].removesuffix("\r")))
+            comments.append(Node(f"comment after {len(entries)}", comment[0].removesuffix("\r")))
         # Some dialects read a deeper line as part of the value above, so that is left to text.
         elif keys and column <= (indent or column) and (key := scanner.take(_KEY)):
             indent = column
@@ -88,6 +90,10 @@ def _value(scanner: _Scanner) -> Node:
     if header := scanner.take(_HEADER):
         return _table(scanner, header[1])
     if row := scanner.take(_ROW):
+        # Elsewhere `tmp=$TMP` is far likelier than a value that swallows the lines below it.
+        if "\n" in row[1] and not scanner.is_freeciv:
+            scanner.at = start
+            return Node("value", scanner.need(_REST)[0].rstrip(" \t\r"))
         cells = _ONE_CELL.findall(row[1])
         return _cell(cells[0]) if len(cells) == 1 else Node("value", row[1])
     scanner.take(_REST)

@@ -92,7 +92,8 @@ class _Copy:
             last = 0
             found = self.ask(f"SELECT {wanted} FROM {_quoted(table)} NOT INDEXED")
             for number, (*values, this) in enumerate(found):
-                cells = list(zip(names, map(_cell, values), strict=True))
+                leaves = map(_own_cell if table.startswith("sqlite_") else _cell, values)
+                cells = list(zip(names, leaves, strict=True))
                 if rowid and this != last + 1:
                     cells.append(("#rowid", Node(LAYOUT, str(this))))
                 last = this
@@ -112,6 +113,12 @@ class _Copy:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _own_cell(value: object) -> Node:
+    """SQLite's own tables are about the data."""
+    kind, text, _ = _cell(value)
+    return Node(f"{META} {kind}", text)
 
 
 def _cell(value: object) -> Node:

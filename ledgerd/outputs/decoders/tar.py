@@ -1,4 +1,4 @@
-"""tar, version 1: sdists too. No member is written under its name, and no link is followed."""
+"""tar, version 1: sdists too. No member is written to disk, and no link leaves the archive."""
 
 import tarfile
 from collections.abc import Iterator
@@ -24,11 +24,27 @@ def decode(blob: Blob, request: Request) -> Node:
             archive.check_members(len(infos))
             if info.size < 0 or opened.offset <= info.offset or opened.offset > blob.size:
                 raise ValueError
-    except (tarfile.TarError, ValueError, OSError, OverflowError, RecursionError) as error:
+    except (
+        tarfile.TarError,
+        ValueError,
+        OSError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
+    ) as error:
         raise Undecodable("it is a damaged tar") from error
+
+    targets, files = {}, dict[str, tarfile.TarInfo]()
+    for number, info in enumerate(infos):
+        if info.islnk() and info.linkname in files:
+            targets[number] = files[info.linkname]
+        elif info.isreg() and info.size:
+            files[info.name] = info
 
     def make(number: int) -> Node:
         info = infos[number]
+        if target := targets.get(number):  # Or a mask on the target would hide this one too.
+            return archive.member(_metadata(info), partial(_linked, blob, target, request.budget))
         if info.issparse():
             return archive.member(_metadata(info), partial(_sparse, opened, info, request.budget))
         has_data = info.size and (info.isreg() or info.type not in tarfile.SUPPORTED_TYPES)
@@ -56,6 +72,11 @@ def _metadata(info: tarfile.TarInfo) -> dict[str, str]:
         "device": f"{info.devmajor},{info.devminor}" if info.isdev() else "",
         **{f"pax.{key}": text or "(empty)" for key, text in pax.items() if key not in _MERGED},
     }
+
+
+def _linked(blob: Blob, target: tarfile.TarInfo, budget: Budget) -> Blob:
+    budget.unpack(target.size)
+    return blob.part(target.offset_data, target.size)
 
 
 def _sparse(opened: tarfile.TarFile, info: tarfile.TarInfo, budget: Budget) -> Blob:

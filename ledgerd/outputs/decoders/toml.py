@@ -14,6 +14,8 @@ GUESSED_BYTES = 16 * limits.MIB
 _START = re.compile(r"""(\s*+#.*)*+\s*+(\[.*\]\s*?(#.*)?$|[-\w."' ]+=)""", re.MULTILINE)
 # What INI would not have. A file without any of it reads the same either way.
 _OWN_SYNTAX = re.compile(r"""=\s*(\[|\{\s*[\w-]+\s*=|"{3}|'{3})|^\[(\[|[\w-]+\.)""", re.MULTILINE)
+_SPACED = re.compile(r"(\s*+#.*)*+\s*+[^\s[]\S* = ")
+_KEY = re.compile(r"""^[ \t[]*+[-\w."' ]++[]=]""", re.MULTILINE)
 _TOKEN = re.compile(
     r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
     r"|'{3}.*?'{3,5}|'[^']*'|#[^\r\n]*|[][{}=,\n]|\d{4}-\d\d-\d\d \d\d:[-+:.\w]*|[-+:.\w]+",
@@ -25,17 +27,15 @@ def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     whole = text.whole("TOML")
-    starts_with_key = not re.match(r"(\s*+#.*)*+\s*+\[", whole)
+    # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
+    is_likely = bool(_SPACED.match(whole) or _OWN_SYNTAX.search(whole))
     try:
-        tree = _parse(whole)
-    except (ValueError, RecursionError) as error:
-        if choice == "auto" and not (starts_with_key or _OWN_SYNTAX.search(text.head)):
+        return [Reading(_parse(whole), is_likely)]
+    except ValueError as error:
+        if choice == "auto" and not is_likely:
             return []
         line = re.search(r"line \d+", str(error))
         raise Undecodable("it is not TOML" + (f" at {line[0]}" if line else "")) from error
-    # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
-    is_spaced = starts_with_key and re.match(r"(\s*+#.*)*+\s*+\S+ = ", whole)
-    return [Reading(tree, bool(is_spaced or _OWN_SYNTAX.search(whole)))]
 
 
 def _parse(text: str) -> Node:
@@ -43,13 +43,14 @@ def _parse(text: str) -> Node:
     spelled: list[str] = []
     comments: list[Node] = []
     brackets: list[str] = []
-    wants_value = False
+    wants_value, marks = False, 0
 
     def swap(match: re.Match[str]) -> str:
-        nonlocal wants_value
+        nonlocal wants_value, marks
         token = match[0]
+        marks += token in ("=", ",", "[", "]")
         if token[0] == "#":
-            comments.append(Node("comment", token))
+            comments.append(Node(f"comment after {marks}", token))
         elif token in ("[", "{"):
             brackets.append(token if wants_value else "header")
             wants_value = brackets[-1] == "["
@@ -58,17 +59,20 @@ def _parse(text: str) -> Node:
             wants_value = False
         elif token in ("=", ",", "\n"):
             wants_value = token == "=" or brackets[-1:] == ["["]
-        elif token[0] not in "\"'":
-            if wants_value:
-                spelled.append(token)
-                return f"{len(spelled) - 1}.0"
-            limits.check_depth(token.count("."))
+        elif wants_value and token[0] not in "\"'":
+            spelled.append(token)
+            return f"{len(spelled) - 1}.0"
         limits.check_depth(len(brackets))
         return token
 
+    # A long dotted key takes tomllib quadratic time, and so does text that is not TOML `_TOKEN`.
+    limits.check_depth(max((key.count(".") for key in _KEY.findall(text)), default=0))
+    limits.check_leaves(text.count(",") + text.count("="))
+    try:
+        tomllib.loads(text)
+    except RecursionError:
+        limits.check_depth(limits.DEPTH + 1)
     swapped = _TOKEN.sub(swap, text)
-    limits.check_leaves(len(spelled))
-    tomllib.loads(text)
     if uses_toml_1_1(text):
         raise ValueError
     table = tomllib.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))

@@ -4,24 +4,29 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ledgerd.errors import Problem
 from ledgerd.outputs import limits
 from ledgerd.outputs.decoders.encoding import Reading, Text
 from ledgerd.outputs.decoders.toml import GUESSED_BYTES
+from ledgerd.outputs.digest import tree_digest
 from ledgerd.outputs.node import Child, Node, Undecodable, extended, indexed
 
-_START = re.compile(r"(\s*+#.*)*+\s*+(?:(%YAML|---\s)|- |[^\s:{[<][^:\n]*:\s)")
+_START = re.compile(r"(\s*+#.*)*+\s*+(%YAML|---\s|- |[^\s:{[<][^:\n]*:\s)")
 _NAME = re.compile(r"[^\W\d][\w./-]*")
+_LITERALS = ("", "~", "null", "true", "false")
 _ENDS = ("MappingEndEvent", "SequenceEndEvent", "DocumentEndEvent", "StreamEndEvent")
 
 
 def read(text: Text, choice: str) -> list[Reading]:
-    start = _START.match(text.head)
-    if choice == "auto" and not (start and text.blob.size <= GUESSED_BYTES):
+    if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     import yaml
 
+    # PyYAML's own parser reads some files otherwise, and a digest must not depend on the host.
+    if not yaml.__with_libyaml__:
+        raise Problem("this PyYAML was built without libyaml. Install its wheel from PyPI.")
     whole = text.whole("YAML")
-    builder = _Builder(whole, yaml.parse(whole, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+    builder = _Builder(whole, yaml.parse(whole, yaml.CBaseLoader))
     try:
         tree = builder.build()
     except yaml.YAMLError as error:
@@ -29,14 +34,14 @@ def read(text: Text, choice: str) -> list[Reading]:
         raise Undecodable(
             "it is not YAML" + (f" at line {mark.line + 1}" if mark else "")
         ) from error
-    is_marked = bool(start and start[2])
-    return [Reading(tree, builder.has_structure and (is_marked or builder.is_tidy))]
+    return [Reading(tree, builder.has_structure and builder.is_tidy)]
 
 
 class _Builder:
     def __init__(self, text: str, events: Iterator[Any]) -> None:
         self._text, self._events = text, events
         self._comments: list[Node] = []
+        self._anchors: dict[str, str] = {}
         self._at = self._count = 0
         self.has_structure = False
         self.is_tidy = True
@@ -57,7 +62,10 @@ class _Builder:
         """The next event, or None at the end of a collection."""
         event = next(self._events)
         skipped = self._text[self._at : event.start_mark.index]
-        self._comments += [Node("comment", text) for text in re.findall(r"#[^\r\n]*", skipped)]
+        if getattr(event, "style", None) in ("|", ">"):
+            skipped += self._text[event.start_mark.index : event.end_mark.index].partition("\n")[0]
+        kind = f"comment after {self._count}"
+        self._comments += [Node(kind, text) for text in re.findall(r"#[^\r\n]*", skipped)]
         self._at = max(self._at, event.end_mark.index)
         self._count += 1
         limits.check_leaves(self._count // 2)
@@ -65,9 +73,16 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Node:
         limits.check_depth(depth)
+        if type(event).__name__ == "AliasEvent":
+            # With a hash of its target, or a mask on the anchor would hide this place too.
+            return Node(f"alias {self._anchors.get(event.anchor, '')}", event.anchor)
+        node = self._content(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = tree_digest(node)
+        return node
+
+    def _content(self, event: Any, depth: int) -> Node:
         name = type(event).__name__
-        if name == "AliasEvent":
-            return Node("alias", event.anchor)
         traits = (f" &{event.anchor}" if event.anchor else "") + (
             f" <{event.tag}>" if event.tag else ""
         )
@@ -75,7 +90,8 @@ class _Builder:
             self.is_tidy &= bool(event.style or depth > 1) or (
                 event.start_mark.line == event.end_mark.line
             )
-            return Node(("string" if event.style else "value") + traits, event.value)
+            plain = "literal" if event.value.lower() in _LITERALS else "value"
+            return Node(("string" if event.style else plain) + traits, event.value)
         if name == "SequenceStartEvent":
             items = [self._node(item, depth + 1) for item in iter(self._next, None)]
             return Node("array" + traits, "", indexed(items))
@@ -94,5 +110,5 @@ class _Builder:
             )
         value = self._node(self._next(), depth)
         # `1:` and `"1":` are different keys.
-        trait = "" if key.kind == "value" else f" (key: {key.kind})"
+        trait = "" if key.kind in ("value", "literal") else f" (key: {key.kind})"
         return key.text, value._replace(kind=value.kind + trait)

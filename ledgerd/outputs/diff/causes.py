@@ -38,6 +38,7 @@ _HINTS = {
 _BY_WORD = {word: cause for cause, words in _HINTS.items() for word in words.split()}
 _TEMPORARY = re.compile(r"/(tmp[a-z0-9_]{8}|tmp\.\w{10}|pytest-\d+)\b")
 _REFERENCE = re.compile(r"url\(#[\w-]+\)|#[a-z][0-9a-f]{10}")
+_PATH = re.compile(r"(/[\w.+@-]+){2,}")
 _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
 
 
@@ -57,7 +58,9 @@ def causes_of(found: Difference) -> set[Cause]:
         }
     if (whole := _of_values(key, a, b)) is not Cause.REAL:
         return {whole}
-    if len(words := fields.words(a)) > 1 and sorted(words) == sorted(fields.words(b)):
+    if found.form == "bytes" and _PATH.fullmatch(a) and _PATH.fullmatch(b):
+        return {Cause.FOLDER}
+    if sorted(ours := fields.words(a)) == sorted(theirs := fields.words(b)) and ours != theirs:
         return {Cause.ORDER}
     return set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
 

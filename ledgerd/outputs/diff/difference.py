@@ -71,7 +71,7 @@ class Difference(NamedTuple):
     def shown(self) -> list[str | None]:
         sides = self.a, self.b
         texts = [side and _shown(side) for side in sides]
-        if texts[0] != texts[1]:
+        if texts[0] != texts[1] or not self.texts:
             return texts
         return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
 

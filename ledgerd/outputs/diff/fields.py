@@ -79,9 +79,13 @@ def _split(a: str, b: str) -> tuple[list[str], list[str]] | None:
 
 
 def _label(parts: list[str], at: int) -> str:
-    """syslog writes `name[PID]:`."""
-    is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:") and at > 1
-    return "pid" if is_syslog else parts[at - 2] if at > 1 else ""
+    """Logs write `name[PID]:`, or `[PID]` after the time."""
+    if at == 1:
+        return ""
+    is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:")
+    is_bracketed = parts[at - 1].endswith("[") and parts[at + 1].startswith("]")
+    follows_time = len(parts[at]) > 2 and _NAMED["time"].fullmatch(parts[at - 2])
+    return "pid" if is_syslog or (is_bracketed and follows_time) else parts[at - 2]
 
 
 def _unit(parts: list[str], at: int) -> str:

@@ -45,7 +45,13 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
         is_quiet = len(walker.found) == before and not walker.rename
         if is_quiet and len({judge.output(name, side).digest for side in (a, b)}) > 1:
             read = " and ".join(dict.fromkeys(judge.output(name, side).decoder for side in (a, b)))
-            walker.add((), _whole(a), _whole(b), "whole", f"they are judged as {read or 'bytes'}")
+            walker.add(
+                (),
+                _whole(a),
+                _whole(b),
+                "layout" if is_raw_equal(a, b) else "whole",
+                f"they are judged as {read or 'bytes'}",
+            )
     except NotKept:
         walker.output = name
         walker.add((), _whole(a), _whole(b), "whole", NOT_KEPT)

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from ledgerd.outputs.diff.causes import Cause
+from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.groups import Draft, Group
 from ledgerd.records.model import Mask
+from ledgerd.records.text import UNCHECKED
 
 # Each is true even if it is signed as it stands.
 _REASONS = {
-    Cause.REAL: "varies, and may be real state",
+    Cause.REAL: "varies",
     Cause.FLOAT: "varies in its last digits",
     Cause.IDS: "looks like a generated ID",
     Cause.ORDER: "its order varies",
@@ -30,7 +32,8 @@ class Suggestion(NamedTuple):
 
     @property
     def why(self) -> str:
-        return "; ".join(dict.fromkeys(_REASONS[c] for found in self.groups for c in found.causes))
+        reasons = dict.fromkeys(_REASONS[c] for found in self.groups for c in found.causes)
+        return "; ".join([*reasons, UNCHECKED] if self.doubt else reasons)
 
     @property
     def doubt(self) -> str | None:
@@ -45,9 +48,16 @@ def doubt_about(found: Group) -> str | None:
         return "float noise, but a mask would hide the whole number"
     if Cause.ORDER in found.causes and found.example.form == "changed":
         return "it would hide the words, and not only their order"
+    if Cause.IDS in found.causes and any(_is_short(member) for member in found.members[:100]):
+        return "an ID may say which one won; `ledgerd diff --relabel` can tell"
     if found.also_hides:
         return f"it would also hide {found.also_hides} that agreed"
     return None
+
+
+def _is_short(found: Difference) -> bool:
+    """Such an ID was counted out, and not drawn at random."""
+    return any(len(text) < 8 for text in found.texts or ())
 
 
 def suggestions(

@@ -74,6 +74,9 @@ class Walker:
         a, b = (file.open() for file in files)
         if _format(a) != _format(b) and files[0].choice in (None, "auto"):
             self.notes[f"one side reads as {a.decoder}, and the other as {b.decoder}"] = None
+            if files[0].position.is_alive:
+                note = "they are read differently: give the output a `decode`"
+                self.add(path, said(a.decoder), said(b.decoder), "layout", note)
             both = "text" if _are_text(a, b) else "bytes" if a.blob or b.blob else None
             if both:
                 files = tuple(replace(file, choice=both) for file in files)
@@ -86,7 +89,7 @@ class Walker:
         self._origin = self._latest = Origin(files[0], len(path), _format(a), a.tree)
         if a.blob and b.blob:
             if a.tree != b.tree:
-                self._bytes(path, a.blob, b.blob, [*a.hidden, *b.hidden])
+                self._bytes(path, a.blob, b.blob, list(set(a.hidden) & set(b.hidden)))
         else:
             self.nodes(path, self.rename(a.tree) if self.rename else a.tree, b.tree)
 
@@ -183,7 +186,8 @@ class Walker:
             example = self.found[before]
             del self.found[before:]
             note = f"the same items in another order, first at {example.pointer}"
-            self.add(path, example.a, example.b, "order", note)
+            other = said("another item")
+            self.add(path, example.a or other, example.b or other, "order", note)
 
 
 def _items(node: Node) -> Iterator[Item]:
