@@ -347,7 +347,10 @@ def test_show_reads_every_kind_of_record(box):
     box.run()
     box.declare("echo a; echo b", masks={"/0": {"pattern": "z", "why": "noise"}})
     made = box.certify()
-    assert "mask /0 matched nothing (read stdout as text)" in made["warnings"]
+    assert made["warnings"][0] == (
+        "mask /0 matched nothing (read stdout as text); "
+        "its path is there, and its pattern does not match"
+    )
     (aside,) = box.json("set-aside", made["runs"][0]["id"], "--why", "x")["ids"]
     box.cli("withdraw", aside, "--why", "y")
     records = box.git("log", "--reverse", "--format=%(trailers:key=Record,valueonly)").split()[1:]

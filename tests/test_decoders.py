@@ -218,7 +218,8 @@ TEMPLATES = [
     ("yaml", lambda t, v: b"runs:\n  - t: %d\n    v: %d\n" % (t, v), "/runs/*/t"),
     ("csv", lambda t, v: b"t,v\n%d,%d\n" % (t, v), "/*/t"),
     ("csv", lambda t, v: b"t\tv\n%d\t%d\n" % (t, v), "/*/t"),
-    ("csv", lambda t, v: b"%d,%d\n" % (t, v), "/*/0"),
+    ("csv", lambda t, v: b"%d,%d\n7,8\n" % (t, v), "/*/0"),
+    ("csv", lambda t, v: b"t,v\n%d,%d\n" % (t, v), "/*/0"),
     ("xml", lambda t, v: b'<a><b t="%d">%d</b></a>' % (t, v), "/a/b/@t"),
     ("xml", lambda t, v: b"<a><b>%d</b><b>%d</b></a>" % (v, t), "/a/b[1]"),
     ("zip", lambda t, v: zipped({"d/a": b"%d" % v}, second=2 * t), "/*/mtime"),
@@ -402,6 +403,7 @@ def test_a_chosen_decoder_is_not_second_guessed():
 )
 def test_a_log_is_not_taken_for_a_table(log):
     assert judged(log)[0].decoder.split(" ")[0] == "text"
+    assert judged(log, ["/*/1"])[1] == {"/*/1": 0}
 
 
 def test_an_unknown_decoder_version_is_not_guessed_at():

@@ -92,6 +92,7 @@ def test_the_size_of_numeric_differences():
     ("key", "a", "b", "cause"),
     [
         ("x", "2026-12-25T10:00:00Z", "2026-12-25T10:00:02Z", "clock"),
+        ("x", "2026-12-25 10:00:00,123 INFO", "2026-12-25 10:00:02,456 INFO", "clock"),
         ("x", 1798185615, 1798185617, "clock"),
         ("elapsed_ms", 12, 17, "clock"),
         ("startTime", 1.5, 2.5, "clock"),

@@ -20,7 +20,7 @@ from ledgerd.outputs.paths import Position
 from ledgerd.outputs.patterns import TooSlow
 
 _TRIED_ROWS, _TRIED_LEAVES = 1000, 100_000
-_LINE = re.compile(r"[0-9*]*")
+_UNNAMED = re.compile(r"[0-9*]*")
 
 
 class Opened(NamedTuple):
@@ -111,18 +111,14 @@ class File:
         return set(+tally.hits)
 
     def _rank(self, reading: Reading) -> tuple[int, ...]:
-        # A path such as `/*` or `/3` fits any text, so it cannot speak for a doubtful reading.
-        for_lines = {
-            number
-            for number, rest in self.position.ahead
-            if len(rest) < 2 and _LINE.fullmatch("".join(rest))
-        }
-        for_lines -= {n for n, rest in self.position.ahead if not _LINE.fullmatch("".join(rest))}
-        speaking = {n for n, _ in self.position.ahead} - (
-            set() if reading.is_convincing else for_lines
-        )
+        # A path such as `/*` or `/*/1` fits any text, so it cannot speak for a doubtful reading.
+        ahead = self.position.ahead
+        named = {number for number, rest in ahead if not _UNNAMED.fullmatch("".join(rest))}
+        every = {number for number, _ in ahead}
+        is_chosen = self.choice not in (None, "auto")
+        speaking = every if reading.is_convincing or is_chosen else named
         hits = speaking and speaking & self._hits(reading)
-        has_pattern = any(self.masks.specs[number].action == "pattern" for number in for_lines)
+        has_pattern = any(self.masks.specs[number].action == "pattern" for number in every - named)
         return len(hits), has_pattern and reading.tree.kind == "text", reading.is_convincing
 
 

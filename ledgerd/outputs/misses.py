@@ -1,6 +1,7 @@
 """For a mask that matched nothing, the path that it may have meant."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -36,7 +37,7 @@ def hints(
 
 
 def _hint(path: str, known: list[str], action: str) -> str | None:
-    matcher = paths.Matcher([path])
+    matcher = paths.Matcher([re.sub(r"(?<=/)[0-9]+(?=/|$)", "*", path)])
     for each in (each for each in known if each.startswith("/")):
         position = matcher.start([0])
         for segment in each.split("/")[1:]:

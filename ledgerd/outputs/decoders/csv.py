@@ -62,7 +62,7 @@ def read(text: Text, choice: str) -> list[Reading]:
     )
     bare = Reading(
         _tree(text, shape, False),
-        is_regular and not has_names and sum(numbers) * 2 >= len(numbers),
+        named.is_convincing or (is_regular and not has_names and sum(numbers) * 2 >= len(numbers)),
         "; ".join([*said, "no header"]),
     )
     return [named, bare] if has_names else [bare, named]

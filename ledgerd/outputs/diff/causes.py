@@ -83,7 +83,7 @@ def is_like(cause: Cause, key: str, text: str) -> bool:
 
 def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
     def both(name: str) -> bool:
-        return bool(_NAMED[name].fullmatch(a + unit) and _NAMED[name].fullmatch(b + unit))
+        return fields.is_named(name, a + unit) and fields.is_named(name, b + unit)
 
     words = _WORDS.findall(key)[-2:]
     # `start_time` and `time_ns` are clocks, and `time_steps` is not.
@@ -112,7 +112,7 @@ def _is_folder(a: str, b: str) -> bool:
 
 
 def _is_time(a: str, b: str, is_hinted: bool) -> bool:
-    if _NAMED["time"].fullmatch(a) and _NAMED["time"].fullmatch(b):
+    if fields.is_named("time", a) and fields.is_named("time", b):
         return True
     x, y = number(a), number(b)
     if x is None or y is None:

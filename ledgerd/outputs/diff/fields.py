@@ -13,7 +13,7 @@ _WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
 _FIELD = re.compile(rf"({NAMED['time']}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
 _SAFE_ALONE = ("time", "uuid", "address")
 """Shapes that say what they are, and need no word before them."""
-_NAMED = {name: re.compile(NAMED[name]) for name in (*_SAFE_ALONE, "folder")}
+_NAMED = {name: re.compile(text) for name, text in NAMED.items()}
 
 
 class Field(NamedTuple):
@@ -21,6 +21,12 @@ class Field(NamedTuple):
     a: str
     b: str
     unit: str
+
+
+def is_named(name: str, field: str) -> bool:
+    """Whether a named pattern matches all of it, as it would before a space."""
+    match = _NAMED[name].match(field + " ")
+    return match is not None and match.end() == len(field)
 
 
 def words(text: str) -> list[str]:
@@ -84,7 +90,7 @@ def _label(parts: list[str], at: int) -> str:
         return ""
     is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:")
     is_bracketed = parts[at - 1].endswith("[") and parts[at + 1].startswith("]")
-    follows_time = len(parts[at]) > 2 and _NAMED["time"].fullmatch(parts[at - 2])
+    follows_time = len(parts[at]) > 2 and is_named("time", parts[at - 2])
     return "pid" if is_syslog or (is_bracketed and follows_time) else parts[at - 2]
 
 
@@ -104,7 +110,7 @@ def _spaced(gap: str) -> str:
 def _shape(a: str, b: str) -> str:
     """Matches both fields. Every number is let go: a minute that agreed today will not later."""
     for name in _SAFE_ALONE:
-        if _NAMED[name].fullmatch(a) and _NAMED[name].fullmatch(b):
+        if is_named(name, a) and is_named(name, b):
             return f"{{{name}}}"
     if _NAMED["folder"].sub("\0", a) == _NAMED["folder"].sub("\0", b):
         return "{folder}"
