@@ -11,7 +11,7 @@ from ledgerd.runner.workdir import remove
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
-    parser.addoption("--histories", type=int, default=50, help="Random histories for the rules.")
+    parser.addoption("--histories", type=int, default=60, help="Random histories for the rules.")
     parser.addoption("--spooled", type=int, default=2500, help="Files that arrive at once.")
     parser.addoption("--fuzz", type=int, default=1500, help="Inputs for each fuzzed parser.")
     parser.addoption("--kills", type=int, default=6, help="Times that the daemon is killed.")

@@ -13,7 +13,7 @@ from ledgerd.records.model import Instrument
 from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier
 
-PARTS = 4
+PARTS = 2
 RAW = "rstuvw"
 
 
