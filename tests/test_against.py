@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from box import PROJECT
 from judging import UNORDERED, fetcher, mask_set, pattern, raw
 
 from ledgerd.errors import Problem
@@ -58,6 +59,19 @@ def complaints(a, b, rules=RULES, masks=()):
 def test_each_form_is_checked(changes, says):
     found = complaints(save(), resave(**changes))
     assert says in found[0] if says else not found
+
+
+def test_a_freeciv_resave():
+    a, b = ((PROJECT / f"tests/samples/t20-{n}.sav.xz").read_bytes() for n in ("input", "resave"))
+    free = ["/savefile/reason", "/game/phase_seconds", "/*/random_seed", "/script/code"]
+    rules = {
+        "input": "save",
+        **dict.fromkeys([*free, "/game/last_turn_change_time"], "derived"),
+        "/event_cache/count": {"add": 12, "why": "the load's messages"},
+        "/event_cache/events/*": {"count": 12, "why": "the load's messages"},
+    }
+    assert not complaints(a, b, rules)
+    assert "not add 12" in complaints(b, a, rules)[0]
 
 
 def test_five_leaves_are_not_four():
