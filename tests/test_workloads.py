@@ -264,5 +264,6 @@ def test_matplotlib(box):
     assert found == {("pdf", "clock"), ("svg", "clock"), ("svg", "IDs only")}
     assert any("svg.hashsalt" in cure for g in refused["groups"] for cure in g["cures"])
     masks = ["--mask", "svg:/**/dc:date", "--mask-pattern", "pdf:/bytes", r"/CreationDate \({time}"]
-    answer = box.json("diff", *(run["id"] for run in refused["runs"]), "--relabel", *masks)
+    _, *words = refused["refusal"]["next"].split("`")[1].split()
+    answer = box.json(*words, *masks)
     assert (answer["identical"], len(answer["relabelling"]), answer["notes"]) == (True, 4, [])

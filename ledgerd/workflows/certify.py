@@ -216,3 +216,7 @@ def _explain(session: Session, done: Certification, request: Request, target: in
             refusal.message += f"; they differ at {listed(where, 3)}"
         steps = advice.against_dissent(session, request.words, against)
         refusal.advice = f"{steps}; then run {again}"
+        if first and differing and plan.procedure.relabel.ids:
+            other = next(key for key in against if said[key] is Verdict.DIFFERS)
+            ask = session.command("diff", short(agreeing[0]), short(other), "--relabel")
+            refusal.advice = f"`{ask}` says whether only IDs differ; {refusal.advice}"
