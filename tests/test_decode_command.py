@@ -67,6 +67,19 @@ def test_a_decoder_that_fails_makes_nothing_equal(game, script, says):
     assert says in game.cli("run", "p").stdout
 
 
+def test_it_reads_the_input_that_an_output_is_held_against(game):
+    game.write("old.sav", "1 9\n")
+    rules = {"input": "old.sav", "/gold": {"add": 5, "why": "income"}, "/time": "a clock"}
+    command = f"echo 2 $({game.steer('14')}) > game.sav"
+    game.declare(command, inputs=["old.sav"], outputs=OUTPUTS, against={"state": rules})
+    run = game.run()["id"]
+    for more in ([], ["--procedure", "p"]):
+        assert game.json("diff", run, "--input", *more, code=1)["against"]["holds"]
+    game.steer("15")
+    assert "/gold went from 9 to 15" in game.run(code=1)["cause"]
+    game.assert_sound()
+
+
 def test_a_missing_decoder_is_found_before_any_run(game):
     (game.path / "dump").chmod(0o644)
     assert "not executable" in game.cli("run", "p", code=2).stderr

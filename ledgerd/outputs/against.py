@@ -52,7 +52,7 @@ def check(mask_set: MaskSet, name: str, source: Output, output: Output, fetch: F
     walker.output = name
     # The paths take part in choosing a decoder, as masks do.
     judge = Judge(mask_set, fetch, [Spec(path, "look") for path in against.changes])
-    sides = [structs.replace(source, decoded=output.decoded), output]
+    sides = [structs.replace(source, decoded=source.decoded or output.decoded), output]
     a, b = (next(judge.pieces(name, side)) for side in sides)
     files = [replace(side.file, choice=side.file.choice or "auto") for side in (a, b)]
     try:

@@ -65,7 +65,7 @@ def _parse(text: str) -> Node:
         limits.check_depth(len(brackets))
         return token
 
-    # A long dotted key takes tomllib quadratic time, and so does text that is not TOML `_TOKEN`.
+    # In this order: tomllib is quadratic in a dotted key, and `_TOKEN` in text that is not TOML.
     limits.check_depth(max((key.count(".") for key in _KEY.findall(text)), default=0))
     limits.check_leaves(text.count(",") + text.count("="))
     try:
