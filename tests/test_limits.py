@@ -108,6 +108,26 @@ def test_a_slow_fail_on_fails_the_run_and_its_hashes_are_recorded(box):
     box.assert_sound()
 
 
+def test_a_folder_with_more_files_than_descriptors(empty):
+    for side in (b"a", b"b"):
+        for n in range(100):
+            empty.write(f"{side.decode()}/{n}.xml", b'<r t="%b">1</r>' % side)
+            empty.write(f"{side.decode()}/{n}.tar", tarred({"m": side}))
+    few = ["sh", "-c", 'ulimit -n 50; exec ledgerd "$@"', "-"]
+    check = ["check", "--gap=0", "-i", "a", "-o", "o", "--mask", "/*/r/@t"]
+    assert "repeats" in empty.sh(*few, *check, "--", "cp", "-r", "a", "o").stdout
+    assert "in 200 places" in empty.sh(*few, "diff", "a", "b", code=1).stdout
+
+
+def test_a_file_that_is_replaced_is_not_read_as_the_one_that_was_hashed(tmp_path):
+    (path := tmp_path / "f").write_text("a")
+    blob = Blob.of(path)
+    (other := tmp_path / "g").write_text("b")
+    other.replace(path)
+    with pytest.raises(OSError, match="replaced"):
+        blob.read()
+
+
 def test_logs_are_searched_across_windows(monkeypatch):
     monkeypatch.setattr(logs, "WINDOW", 100)
     monkeypatch.setattr(logs, "OVERLAP", 20)

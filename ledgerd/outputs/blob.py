@@ -1,5 +1,6 @@
 """Bytes that may be too many for memory."""
 
+import errno
 import hashlib
 import io
 import os
@@ -25,7 +26,16 @@ class Blob:
         if isinstance(source, bytes):
             return cls(lambda at, size: source[at : at + size], len(source))
         with source.open("rb") as file:
-            return cls._of_file(file.fileno())
+            first = os.fstat(file.fileno())
+
+        # Opened for each read: a folder may have more files than a process has descriptors.
+        def read(at: int, size: int) -> bytes:
+            with source.open("rb", buffering=0) as file:
+                if not os.path.samestat(os.fstat(file.fileno()), first):
+                    raise OSError(errno.ESTALE, "it was replaced while it was read", str(source))
+                return os.pread(file.fileno(), size, at)
+
+        return cls(read, first.st_size)
 
     @classmethod
     def gather(cls, chunks: Iterable[bytes]) -> "Blob":

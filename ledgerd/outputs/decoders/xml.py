@@ -53,9 +53,12 @@ class _Builder:
 
     def build(self) -> Node:
         # Expat starts a long token again with each chunk, so it gets few of them.
-        for at in range(0, self._blob.size, step := 16 * limits.MIB):
-            self._parser.Parse(self._blob.read(at, step), False)
-        self._parser.Parse(b"", True)
+        try:
+            for at in range(0, self._blob.size, step := 16 * limits.MIB):
+                self._parser.Parse(self._blob.read(at, step), False)
+            self._parser.Parse(b"", True)
+        finally:
+            del self._parser  # Its handlers refer back here, which would keep the tree alive.
         return Node("xml", "", tuple(self._open[0]))
 
     def _start(self, name: str, attributes: list[str]) -> None:
