@@ -38,7 +38,7 @@ class Judge:
 
     def output(self, name: str, raw: Output) -> Output:
         """`raw` with the digest and leaf counts that these masks give it."""
-        if raw.type in ("exit", "absent"):
+        if not raw.has_bytes:
             return raw
         tally, listing = Tally(), []
         with self.masks.watch.watching():

@@ -99,8 +99,8 @@ class Tally:
             self.hits[number] += every
 
     def add(self, other: "Tally") -> None:
-        self.hide((), 0, other.hidden)
-        self.leaves += other.leaves - other.hidden
+        self.leaves += other.leaves
+        self.hidden += other.hidden
         self.hits += other.hits
         self.decoders |= other.decoders
 

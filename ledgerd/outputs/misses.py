@@ -67,9 +67,7 @@ def _last(path: str) -> str:
 def _known(judge: Judge, outputs: Mapping[str, Output]) -> Iterator[tuple[set[str], str]]:
     for name, output in outputs.items():
         with suppress(NotKept):
-            pieces = (
-                judge.pieces(name, output) if output.type not in ("exit", "absent") else iter(())
-            )
+            pieces = judge.pieces(name, output) if output.has_bytes else iter(())
             for piece in islice(pieces, _FILES):
                 yield from (({name, piece.name}, path) for path in _of_piece(piece))
 

@@ -141,6 +141,10 @@ class Output(Part, frozen=True, kw_only=True):
     sidecars: dict[Sidecar, Id] = {}
     decoded: Id | None = None
 
+    @property
+    def has_bytes(self) -> bool:
+        return self.type not in ("exit", "absent")
+
 
 class Process(Part, frozen=True, kw_only=True):
     boot: Label

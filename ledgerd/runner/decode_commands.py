@@ -53,7 +53,7 @@ def decoded(
     command: Command, root: Path, output: Output, also: Sequence[Output], fetch: Fetch, keep: Keep
 ) -> Output:
     """`output`, with an index of what the command printed for each of its files and of `also`."""
-    if output.type in ("exit", "absent"):
+    if not output.has_bytes:
         return output
     index: dict[str, dict[str, str]] = {}
     for part in (part for each in (output, *also) for part in parts(each, fetch)):

@@ -41,7 +41,7 @@ def copy_out(state: State, kept: Kept, reference: str, folder: Path) -> Path:
     key, run, _ = named_run(state, key)
     if run.end != "complete":
         raise Problem(f"@{reference}: run {short(key)} is {run.end}, so it has no outputs")
-    if (output := run.outputs.get(name)) is None or output.type in ("absent", "exit"):
+    if (output := run.outputs.get(name)) is None or not output.has_bytes:
         hint = did_you_mean(name, run.outputs.keys() - {name}, "outputs")
         raise Problem(f"@{reference}: run {short(key)} has no output {name!r} with bytes; {hint}")
     if output.sidecars:

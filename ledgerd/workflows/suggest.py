@@ -76,7 +76,7 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
 
 def _at_hand(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output] | None:
     with suppress(NotKept):
-        stored = [out for out in run.outputs.values() if out.type not in ("exit", "absent")]
+        stored = [out for out in run.outputs.values() if out.has_bytes]
         members = [part.member for out in stored for part in parts(out, kept.fetch)]
         if procedure.not_kept or all(m.kind == "dir" or kept.has(m.sha256) for m in members):
             return decoded_today(run, procedure, kept)

@@ -91,11 +91,7 @@ def _check_kept(done: Verified, state: State, kept: Kept) -> None:
             if run.end != "complete":
                 continue
             try:
-                if not all(
-                    kept.has(o.raw)
-                    for o in run.outputs.values()
-                    if o.type not in ("exit", "absent")
-                ):
+                if not all(kept.has(o.raw) for o in run.outputs.values() if o.has_bytes):
                     raise NotKept
                 decoded = {name: out.decoded for name, out in record.outputs.items()}
                 raw = {

@@ -5,7 +5,7 @@ kinds of text the reading in which the most masks find a leaf wins.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple
 
@@ -31,11 +31,11 @@ class Decoded(NamedTuple):
 @dataclass(frozen=True)
 class Request:
     budget: Budget
-    choice: str = "auto"
-    sidecars: Mapping[str, Blob] = field(default_factory=dict)
-    rank: Callable[[Reading], tuple[int, ...]] = lambda reading: (reading.is_convincing,)
+    choice: str
+    sidecars: Mapping[str, Blob]
+    rank: Callable[[Reading], tuple[int, ...]]
     """The first reading with the highest rank is taken."""
-    prefers_bytes: Callable[[Reading], bool] = lambda _: False
+    prefers_bytes: Callable[[Reading], bool]
 
 
 def decode(blob: Blob, request: Request) -> Decoded:

@@ -53,9 +53,12 @@ class Text:
         lines = self.head.split("\n")
         return lines if self.blob.size <= HEAD or len(lines) == 1 else lines[:-1]
 
-    def whole(self, name: str, limit: int | None = None) -> str:
-        if self.blob.size > (limit := limit or limits.WHOLE_BYTES):
-            raise TooMuch(f"over {limit >> 20} MiB is not read as {name}")
+    def check_fits(self, name: str) -> None:
+        if self.blob.size > limits.WHOLE_BYTES:
+            raise TooMuch(f"over {limits.WHOLE_BYTES >> 20} MiB is not read as {name}")
+
+    def whole(self, name: str) -> str:
+        self.check_fits(name)
         return self.blob.read().decode()
 
     def lines(self) -> Iterator[str]:

@@ -19,8 +19,7 @@ _REFERENCE = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")
 def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not _START.match(text.head):
         return []
-    if text.blob.size > limits.WHOLE_BYTES:
-        raise TooMuch(f"over {limits.WHOLE_BYTES >> 20} MiB is not read as XML")
+    text.check_fits("XML")
     try:
         return [Reading(_Builder(text).build())]
     except ExpatError as error:

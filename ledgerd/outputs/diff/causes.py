@@ -4,7 +4,6 @@ import re
 from enum import StrEnum
 from functools import lru_cache
 
-from ledgerd.outputs import patterns
 from ledgerd.outputs.diff import fields, ranges
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.node import LAYOUT
@@ -25,7 +24,6 @@ class Cause(StrEnum):
     LAYOUT = "layout"
 
 
-_NAMED = {name: re.compile(text) for name, text in patterns.NAMED.items()}
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _HINTS = {
     Cause.CLOCK: "time timestamp date datetime mtime atime ctime elapsed duration took runtime "
@@ -107,7 +105,7 @@ def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
 def _is_folder(a: str, b: str) -> bool:
     if "/" not in a:
         return False
-    left, right = (_TEMPORARY.sub("", _NAMED["folder"].sub("", text)) for text in (a, b))
+    left, right = (_TEMPORARY.sub("", fields.COMPILED["folder"].sub("", text)) for text in (a, b))
     return left == right and left != a and len(fields.words(a)) == 1
 
 
@@ -116,8 +114,12 @@ def _is_time(a: str, b: str, is_hinted: bool) -> bool:
         return True
     x, y = number(a), number(b)
     if x is None or y is None:
-        return is_hinted and bool(_NAMED["time"].match(a) and _NAMED["time"].match(b))
-    if is_hinted or not (_NAMED["epoch"].fullmatch(a) and _NAMED["epoch"].fullmatch(b)):
+        return is_hinted and bool(
+            fields.COMPILED["time"].match(a) and fields.COMPILED["time"].match(b)
+        )
+    if is_hinted or not (
+        fields.COMPILED["epoch"].fullmatch(a) and fields.COMPILED["epoch"].fullmatch(b)
+    ):
         return is_hinted
     # A random 32-bit number is often of this size too, but hardly this near to another.
     return abs(x - y) * 1_500_000_000 < 86400 * x

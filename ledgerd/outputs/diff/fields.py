@@ -13,7 +13,7 @@ _WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
 _FIELD = re.compile(rf"({NAMED['time']}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
 _SAFE_ALONE = ("time", "uuid", "address")
 """Shapes that say what they are, and need no word before them."""
-_NAMED = {name: re.compile(text) for name, text in NAMED.items()}
+COMPILED = {name: re.compile(text) for name, text in NAMED.items()}
 
 
 class Field(NamedTuple):
@@ -25,7 +25,7 @@ class Field(NamedTuple):
 
 def is_named(name: str, field: str) -> bool:
     """Whether a named pattern matches all of it, as it would before a space."""
-    match = _NAMED[name].match(field + " ")
+    match = COMPILED[name].match(field + " ")
     return match is not None and match.end() == len(field)
 
 
@@ -112,7 +112,7 @@ def _shape(a: str, b: str) -> str:
     for name in _SAFE_ALONE:
         if is_named(name, a) and is_named(name, b):
             return f"{{{name}}}"
-    if _NAMED["folder"].sub("\0", a) == _NAMED["folder"].sub("\0", b):
+    if COMPILED["folder"].sub("\0", a) == COMPILED["folder"].sub("\0", b):
         return "{folder}"
     ours, theirs = (re.findall(r"\w+|\W", field) for field in (a, b))
     if len(ours) != len(theirs):

@@ -32,26 +32,23 @@ def is_raw_equal(a: Output, b: Output) -> bool:
 
 
 def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
-    name, before, has_bytes = walker.output, len(walker.found), a.type not in ("exit", "absent")
-    if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and has_bytes):
+    name, before = walker.output, len(walker.found)
+    if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and a.has_bytes):
         return
-    if a.type != b.type or not has_bytes:
+    if a.type != b.type or not a.has_bytes:
         walker.add((), _whole(a), _whole(b), "whole", "compared as a whole")
         return
     try:
         _pieces(judge, walker, a, b)
         walker.output = name
+        if len(walker.found) > before or walker.rename:
+            return
         # The digests have the last word, so that "identical" and a verdict never part.
-        is_quiet = len(walker.found) == before and not walker.rename
-        if is_quiet and len({judge.output(name, side).digest for side in (a, b)}) > 1:
-            read = " and ".join(dict.fromkeys(judge.output(name, side).decoder for side in (a, b)))
-            walker.add(
-                (),
-                _whole(a),
-                _whole(b),
-                "layout" if is_raw_equal(a, b) else "whole",
-                f"they are judged as {read or 'bytes'}",
-            )
+        ours, theirs = judge.output(name, a), judge.output(name, b)
+        if ours.digest != theirs.digest:
+            read = " and ".join(dict.fromkeys([ours.decoder, theirs.decoder]))
+            note = f"they are judged as {read or 'bytes'}"
+            walker.add((), _whole(a), _whole(b), "layout" if is_raw_equal(a, b) else "whole", note)
     except NotKept:
         walker.output = name
         walker.add((), _whole(a), _whole(b), "whole", NOT_KEPT)

@@ -58,7 +58,7 @@ def _everything(judge: Judge, names: list[str], outputs: Outputs) -> Node:
     files = [
         (f"{name}/{piece.part.member.path}", _file(piece.file))
         for name in names
-        if outputs[name].type not in ("exit", "absent")
+        if outputs[name].has_bytes
         for piece in judge.pieces(name, outputs[name])
         if piece.part.is_regular and not judge.hides(piece)
     ]
@@ -73,9 +73,7 @@ def _file(file: File) -> Node:
 
 
 def _in_memory(node: Node) -> Node:
-    if isinstance(node.children, tuple) and not any(
-        type(c.children) is not tuple for _, c in node.children
-    ):
+    if isinstance(node.children, tuple):
         return node
     if isinstance(node.children, Closed):
         return _file(node.children.file)
