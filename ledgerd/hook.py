@@ -1,14 +1,16 @@
 """What the shims in hooks/ run. The verdict is one word on stdout; the reason goes to stderr."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ledgerd.errors import Problem, Refusal
+from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import visible
 from ledgerd.repo import home
 from ledgerd.repo.git import Git
+from ledgerd.repo.upstream import Upstream
 from ledgerd.report.refusals import refusal_lines
 from ledgerd.rules import history
 
@@ -35,12 +37,22 @@ def _judge(hook: str, lines: Iterable[str]) -> None:
     git.require_whole_history()
     if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
         git.see_also(quarantine)
+    upstream = Upstream(git)
+    if hook == "pre-receive" and upstream.url:
+        raise Refusal(
+            Rule.HISTORY,
+            "this ledger has a hub, so it takes no pushes",
+            f"send your records there: `ledgerd sync {shlex.quote(upstream.shown)}`",
+        )
+    root = upstream.root if hook == "pre-receive" else None
     for line in lines:
         if hook == "pre-receive":
             old, new, ref = line.split(" ")
         else:
             _, new, ref, old = line.rsplit(" ", 3)
-        history.check_update(git.objects, ref, _commit(old), _commit(new))
+        history.check_update(git.objects, ref, _commit(old), _commit(new), root)
+    if hook == "pre-receive":
+        git.outwait_ref_locks()
 
 
 def _commit(oid: str) -> str | None:

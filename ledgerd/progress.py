@@ -20,5 +20,12 @@ class Progress:
     def recorded(self, run_id: str | None, run: Run) -> None:
         """A run has ended. If it has an ID, its record is durable."""
 
+    def secret(self, prompt: str) -> str | None:
+        """A passphrase, if there is somebody to ask."""
+        return None
+
+    def confirm(self, question: str) -> bool:
+        return False
+
     def note(self, text: str) -> None:
         """Something that the user should know, and that changes no verdict."""

@@ -94,7 +94,7 @@ class Memory:
         self.policy(signers=signers | {name: structs.replace(signers[name], **changes)})
 
     def _commit(self, signer, add):
-        batch = Batch(self.read, self.tip, KEYS[signer])
+        batch = Batch(self.read, self.tip, sshsig.Key.of(KEYS[signer]))
         result = add(batch)
         self.stored |= batch.new_objects
         self.tip = batch.state.commit

@@ -7,7 +7,7 @@ from ledgerd.workflows.certify import Request, certify
 from ledgerd.workflows.runs import DEFAULT_GAP
 
 
-@click.command("certify")
+@click.command("certify", options.SlurmCommand)
 @options.procedure_argument
 @options.params_argument
 @click.option(
@@ -21,6 +21,7 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 @click.option("--no-run", is_flag=True, help="Use the recorded runs only.")
 @options.gap_option(DEFAULT_GAP)
 @options.fact_option
+@options.slurm_options
 @options.shared_options
 def command(
     procedure: str,
@@ -30,6 +31,8 @@ def command(
     no_run: bool,
     gap: float,
     facts: tuple[str, ...],
+    slurm: bool,
+    sbatch: tuple[str, ...],
 ) -> Reply:
     """Make the missing runs, then certify that they agree.
 
@@ -37,5 +40,7 @@ def command(
     """
     if again and no_run:
         raise click.UsageError("--again makes runs and --no-run forbids them; choose one.")
-    request = Request([procedure, *params], number, again, no_run, gap, facts)
-    return certification_reply(certify(options.session(), request))
+    words = options.sbatch_words(slurm, sbatch)
+    request = Request([procedure, *params], number, again, no_run, gap, facts, words)
+    session = options.session()
+    return certification_reply(session, certify(session, request))

@@ -12,7 +12,7 @@ from ledgerd.report.lines import Reply
 @options.daemon_options
 @options.shared_options
 def command(**settings: Any) -> Reply:
-    """Commit runs, work the queue and re-verify rows.
+    """Commit runs, sync, work the queue and re-verify rows.
 
     Runs in the foreground until SIGTERM or Ctrl-C, and logs to stderr.
 

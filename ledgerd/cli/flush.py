@@ -2,25 +2,33 @@ import click
 
 from ledgerd.cli import options
 from ledgerd.records.text import count, short
+from ledgerd.report.hub import renamed_lines
 from ledgerd.report.lines import Reply
 
 
 @click.command("flush")
+@click.option(
+    "--adopt",
+    multiple=True,
+    metavar="SIGNER",
+    help="Sign this signer's waiting runs as your own. They can then dissent, but not support.",
+)
 @options.shared_options
-def command() -> Reply:
+def command(adopt: tuple[str, ...]) -> Reply:
     """Commit the runs that wait in the spool.
 
     Every command that writes does this first, as after a crash or a full disk.
     Exits 1 if a run still waits.
     """
     session = options.session()
-    committed, held = session.writer.flush(), session.writer.held
+    writer = session.writer
+    committed, held = writer.flush(set(adopt) - {writer.name}), writer.held
     parked = [str(path) for path in session.home.spool.parked_files()]
     lines = [
         f"committed {count(committed, 'run')}",
+        *renamed_lines(writer.renamed),
         *(f"run {short(key)} still waits: {why}" for key, (_, why) in held.items()),
         *(f"parked: {path}; the reason is in {path}.why" for path in parked),
     ]
-    return Reply(
-        int(bool(held)), {"committed": committed, "pending": len(held), "parked": parked}, lines
-    )
+    data = {"committed": committed, "pending": len(held), "parked": parked}
+    return Reply(int(bool(held)), data | {"renamed": writer.renamed}, lines)

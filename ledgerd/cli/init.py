@@ -6,7 +6,7 @@ from ledgerd.workflows.init import init
 
 
 @click.command("init")
-@click.option("--name", help="Whom this host signs as. Default: user@host.")
+@options.name_option
 @options.shared_options
 def command(name: str | None) -> Reply:
     """Start a ledger in ./.ledger.
@@ -15,8 +15,7 @@ def command(name: str | None) -> Reply:
 
     Example: ledgerd init --name lab-1
     """
-    session = options.session()
-    new = init(session.ledger, name, session.key)
+    new = init(options.session(), name)
     data = {
         "root": new.root,
         "ledger": str(new.path),

@@ -23,6 +23,7 @@ COMMANDS = (
     *("init", "check", "run", "certify", "status", "show", "verify"),
     *("diff", "suggest-masks", "get", "gc", "store"),
     *("set-aside", "withdraw", "rejudge", "begin", "end", "abort"),
+    *("hub", "clone", "sync", "signer", "policy", "reproduce"),
     *("daemon", "submit", "queue", "service", "flush", "hooks"),
 )
 

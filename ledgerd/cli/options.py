@@ -1,7 +1,9 @@
 """Options that several commands share. Those of every command may also come before its name."""
 
 import math
-from collections.abc import Callable
+import re
+import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,15 +60,19 @@ def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
     return seconds
 
 
-def gap_option(default: float) -> Callable[[F], F]:
+def seconds_option(flag: str, default: float, text: str) -> Callable[[F], F]:
     return click.option(
-        "--gap",
+        flag,
         type=click.FloatRange(0, 86400),
         default=default,
         callback=_finite,
         metavar="SECONDS",
-        help=f"Start the last run this long after the first ended. Default: {default:g}.",
+        help=f"{text} Default: {default:g}.",
     )
+
+
+def gap_option(default: float) -> Callable[[F], F]:
+    return seconds_option("--gap", default, "Start the last run this long after the first ended.")
 
 
 procedure_argument = click.argument("procedure")
@@ -74,7 +80,34 @@ params_argument = click.argument("params", nargs=-1, metavar="[NAME=VALUE]...")
 fact_option = click.option(
     "--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row."
 )
+name_option = click.option("--name", help="Whom this host signs as. Default: user@host.")
+optional_why = click.option("--why", help="A reason, for the commit's title.")
 why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")
+
+
+class SlurmCommand(click.Command):
+    """Takes --slurm=OPTIONS too. An optional value would swallow the procedure's name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub("^--slurm=", "--sbatch=", word) for word in args])
+
+
+def slurm_options(function: F) -> F:
+    sbatch = click.option(
+        "--sbatch",
+        multiple=True,
+        metavar="OPTIONS",
+        help="Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm.",
+    )
+    slurm = click.option("--slurm", is_flag=True, help="Make the runs as a Slurm job array.")
+    return slurm(sbatch(function))
+
+
+def sbatch_words(slurm: bool, sbatch: Sequence[str]) -> list[str] | None:
+    try:
+        return [word for text in sbatch for word in shlex.split(text)] if slurm or sbatch else None
+    except ValueError as error:
+        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
 
 
 def mask_options(function: F) -> F:
@@ -113,6 +146,7 @@ def capture_arguments(function: F) -> F:
 
 def daemon_options(function: F) -> F:
     for option in (
+        seconds_option("--sync-every", 60, "Fetch from the hub this often. 0: never sync."),
         click.option(
             "--metrics-port",
             type=click.IntRange(1, 65535),

@@ -20,6 +20,6 @@ def command(identifier: str) -> Reply:
     """
     session = options.session()
     shown = show(session, identifier)
-    lines = [*details.shown_lines(shown), *rows.spool_lines(shown.status, session.command("flush"))]
+    lines = [*details.shown_lines(shown), *rows.waiting_lines(session, shown.status)]
     code = shown.status.code if isinstance(shown.record, Row) else 0
     return Reply(code, details.shown_json(shown), lines)

@@ -8,6 +8,8 @@ from ledgerd.records.text import count, short
 from ledgerd.report import rows
 from ledgerd.report.background import background
 from ledgerd.report.lines import Line, Reply, Styled
+from ledgerd.report.signers import warning_lines
+from ledgerd.workflows import signers
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import Status, status
 
@@ -33,7 +35,9 @@ def command(words: tuple[str, ...]) -> Reply:
             "subject": found.plan.subject_id,
             "other_rows": others,
         }
-    host, host_lines = background(session, found.pending)
+    host, host_lines = background(session, found.spooled)
+    host["warnings"] = signers.warnings(found.policy)
+    host_lines += warning_lines(found.policy)
     lines = [
         *_lines(session, found, words),
         *([] if words or session.git.work_tree else host_lines),
@@ -62,4 +66,4 @@ def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[
         yield f"next: `{show}` says why; `{withdraw}` ends the row"
     elif not found.ok:
         yield f"next: `{session.command('certify', *words)}`"
-    yield from rows.spool_lines(found, session.command("flush"))
+    yield from rows.waiting_lines(session, found)

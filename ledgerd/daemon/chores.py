@@ -1,5 +1,6 @@
-"""Decides when to review the rows and when to repack. Each is done by a child, one at a time."""
+"""Decides when to sync, to review the rows and to repack. A child does each."""
 
+import random
 import subprocess
 import time
 from abc import ABC, abstractmethod
@@ -13,25 +14,14 @@ from ledgerd import stored
 from ledgerd.daemon import children
 from ledgerd.daemon.children import Child
 from ledgerd.daemon.logs import log
-from ledgerd.repo.packs import plain_environment
+from ledgerd.repo.packs import plain_environment, repack_command
+from ledgerd.repo.upstream import Upstream
 from ledgerd.workflows.session import Session
 
 # A chore rests in proportion to its cost, but an alarm must not wait long for that.
 _REST, _LONGEST_REST = 4, 10
 _RETRY_SECONDS = 60
-_MOST_LOOSE, _MOST_PACKS = 1000, 16
-# Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
-_REPACK = [
-    "-c",
-    "core.fsync=all",
-    "-c",
-    "pack.threads=1",
-    "repack",
-    "-d",
-    "-f",
-    "-q",
-    "--geometric=2",
-]
+_LONGEST_OUTAGE_PAUSE = 300
 
 
 class Reviewed(Struct):
@@ -41,6 +31,11 @@ class Reviewed(Struct):
     """The project files that were read. An edit of one calls for another review."""
     errors: list[str] = []
     is_complete: bool = False
+
+
+class Exchanged(Struct):
+    pending: int = 0
+    trouble: str | None = None
 
 
 def _stamps(paths: list[Path]) -> list[object]:
@@ -111,16 +106,50 @@ class Reviewer(_Chore):
         return float("inf") if self.last.next_due is None else self.last.next_due
 
 
+class Syncer(_Chore):
+    last = Exchanged()
+
+    def __init__(self, session: Session, on_error: Callable[[str], None], every: float) -> None:
+        super().__init__(session, on_error)
+        self._every, self._failures = every, 0
+
+    def _depends_on(self) -> list[Path]:
+        return [self._main, self._session.home.path / "config"]
+
+    def _start(self) -> Child | None:
+        if not (self._every and Upstream(self._session.git).url):
+            return None
+        return children.spawn("syncing", self._session)
+
+    def _finished(self, child: Child) -> float:
+        before = self.last.trouble
+        try:
+            self.last = stored.decode(children.reap(child), Exchanged)
+        except ValueError:
+            self.last = Exchanged(trouble=f"it ended with status {child.returncode}")
+        # With jitter, or hosts that started together would always arrive together.
+        jitter = random.uniform(0.5, 1.5)
+        if not self.last.trouble:
+            if before:
+                log.info("syncing works again")
+            self._failures = 0
+            return self._every * jitter
+        if self.last.trouble != before:
+            self._on_error(f"sync failed: {self.last.trouble}")
+        self._failures += 1
+        pause = min(2 ** min(self._failures, 10), 5 * self._every, _LONGEST_OUTAGE_PAUSE) * jitter
+        self._rest_until = time.monotonic() + pause  # New commits do not cut this short.
+        return pause
+
+
 class Repacker(_Chore):
     repacks = 0
 
     def _start(self) -> Child | None:
-        objects = self._session.home.path / "objects"
-        loose = sum(1 for _ in objects.glob("[0-9a-f][0-9a-f]/*"))
-        if loose <= _MOST_LOOSE and len(list(objects.glob("pack/*.idx"))) <= _MOST_PACKS:
+        if not (words := repack_command(self._session.home.path)):
             return None
         return subprocess.Popen(
-            ["nice", "git", f"--git-dir={objects.parent}", *_REPACK, "--no-write-bitmap-index"],
+            ["nice", *words],
             env=plain_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -54,10 +54,22 @@ def remember(
             stored.save(_file(home, row), called)
 
 
+def carry_over(home: Home, old_row: str, row: str) -> None:
+    """Another host's row has taken the place of this one's."""
+    with suppress(OSError):
+        if not _file(home, row).exists():
+            os.replace(_file(home, old_row), _file(home, row))
+
+
 def recall(home: Home, row: str) -> Invocation | None:
     if (file := _file(home, row)).exists():
         require_own(file)
     return stored.load(file, Invocation)
+
+
+def require_passed(names: Sequence[str], whose: str = "the job's") -> None:
+    if missing := [name for name in names if name not in os.environ]:
+        raise Problem(f"pass_env: {whose} environment has no {', '.join(missing)}")
 
 
 def require_own(path: Path) -> None:

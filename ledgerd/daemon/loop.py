@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ledgerd import disk, hints, stamps
 from ledgerd.daemon import children, presence
-from ledgerd.daemon.chores import Repacker, Reviewer
+from ledgerd.daemon.chores import Repacker, Reviewer, Syncer
 from ledgerd.daemon.dispatch import Dispatcher
 from ledgerd.daemon.logs import log
 from ledgerd.daemon.notify import Notifier
@@ -44,6 +44,7 @@ def serve(session: Session, settings: Settings) -> Report:
         host=socket.gethostname(),
         signer=Writer(home, key).name,
         since=stamps.now(),
+        syncs=bool(settings.sync_every),
     )
     with ExitStack() as stack:
         daemon = _Daemon(
@@ -83,6 +84,7 @@ class _Daemon:
         self.home, self.report = session.home, held.report
         self.dispatcher = Dispatcher(session, settings.jobs, self.error)
         self.reviewer = Reviewer(session, self.error)
+        self.syncer = Syncer(session, self.error, settings.sync_every)
         self.repacker = Repacker(session, self.error)
         self.metrics: Metrics | None = None
         self._stopping = False
@@ -110,6 +112,7 @@ class _Daemon:
                     self._attempt("committing the spool", self._commit),
                     self._attempt("starting jobs", self.dispatcher.step),
                     self._attempt("reviewing the rows", self.reviewer.step),
+                    self._attempt("syncing", self.syncer.step),
                     self._attempt("repacking", self.repacker.step),
                 ]
                 self._publish(events)
@@ -158,7 +161,7 @@ class _Daemon:
         """With a new repository each time, so that no cache or mapped pack piles up."""
         audit.verified_state(Git(self.home.path), self._keep_alive)
         writer = Writer(self.home, self.session.key)
-        committed = writer.flush_some()
+        committed, self.report.signer = writer.flush_some(), writer.name
         if len(writer.held) > self.report.held:
             key, (_, why) = next(reversed(writer.held.items()))
             self.error(f"run {key} stays in the spool: {why}")
@@ -187,6 +190,8 @@ class _Daemon:
                     "spool_pending": len(self.home.spool.waiting()),
                     "spool_parked": self._parked,
                     "spool_blocked": int(bool(self.report.trouble)),
+                    "sync_pending": self.syncer.last.pending,
+                    "sync_blocked": int(bool(self.syncer.last.trouble)),
                     "jobs": {
                         "queued": self.dispatcher.queued,
                         "running": len(self.dispatcher.workers),
@@ -199,7 +204,8 @@ class _Daemon:
 
     def _shut_down(self, events: hints.Hints) -> None:
         self.notifier.say("STOPPING=1")
-        every = [*self.dispatcher.workers.values(), self.reviewer.child, self.repacker.child]
+        chores = (self.syncer, self.reviewer, self.repacker)
+        every = [*self.dispatcher.workers.values(), *(chore.child for chore in chores)]
         children.stop(filter(None, every), self.notifier.still_alive)
         self.dispatcher.workers.clear()
         # What is left after this is safe in the spool.

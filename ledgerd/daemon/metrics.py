@@ -21,6 +21,8 @@ _METRICS = {
     "spool_pending": ("Runs that wait in the spool.", None),
     "spool_parked": ("Spool files that could not be committed.", None),
     "spool_blocked": ("1 while the spool cannot be committed.", None),
+    "sync_pending": ("Records that the hub had not got after the last sync.", None),
+    "sync_blocked": ("1 if the last sync failed.", None),
     "jobs": ("Open jobs.", "state"),
     "rows": ("Rows, at the last review.", "standing"),
     "up": ("1 while the daemon runs, and 0 once it has stopped cleanly.", None),

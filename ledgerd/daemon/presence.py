@@ -25,6 +25,7 @@ class Report(Struct, kw_only=True):
     since: str
     committed: int = 0
     held: int = 0
+    syncs: bool = False
     trouble: str | None = None
     """Why the spool cannot be committed just now."""
     last_error: str | None = None

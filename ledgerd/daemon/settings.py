@@ -10,6 +10,7 @@ from ledgerd.workflows.session import Session
 @dataclass(frozen=True)
 class Settings:
     jobs: int = 1
+    sync_every: float = 60
     poll: bool = False
     metrics_file: Path | None = None
     metrics_port: int | None = None
@@ -18,6 +19,7 @@ class Settings:
         file = self.metrics_file and self.metrics_file.absolute()
         options = {"--jobs": self.jobs, "--metrics-file": file, "--metrics-port": self.metrics_port}
         given = [word for flag, value in options.items() if value for word in (flag, str(value))]
+        given += ["--sync-every", f"{self.sync_every:g}"] * (self.sync_every != Settings.sync_every)
         return given + ["--poll"] * self.poll
 
 

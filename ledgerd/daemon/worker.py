@@ -112,8 +112,7 @@ def _become_the_caller(job: Job, procedure: Procedure) -> None:
     if job.secrets:
         os.environ.update(stored.load(Path(job.secrets), dict[str, str]) or {})
     wanted = procedure.pass_env if called.env is None else called.passed
-    if missing := [name for name in wanted if name not in os.environ]:
-        raise Problem(f"pass_env: the daemon's environment has no {', '.join(missing)}")
+    invocations.require_passed(wanted, "the daemon's")
 
 
 def _made_before(session: Session, queue: Queue, job: Job, plan: Plan) -> list[Run]:

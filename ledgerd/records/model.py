@@ -181,6 +181,9 @@ class Policy(Signed, frozen=True, kw_only=True, tag="policy"):
     max_masked_percent: Count
     signers: dict[SignerName, Signer]
 
+    def active(self, role: Role) -> list[str]:
+        return [n for n, s in self.signers.items() if s.state == "active" and role in s.roles]
+
     def revoked(self, name: str) -> bool:
         return name not in self.signers or self.signers[name].state == "revoked"
 

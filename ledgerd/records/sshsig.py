@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -21,6 +23,17 @@ _BEGIN, _END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
 _ARMOUR = re.compile(rf"{_BEGIN}\n((?:[A-Za-z0-9+/=]+\n)+){_END}\n?".encode())
 _CURVE_HASH = {256: hashes.SHA256(), 384: hashes.SHA384(), 521: hashes.SHA512()}
 _RSA_HASH = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
+
+
+class Key(NamedTuple):
+    """A key that can sign, wherever its private half is."""
+
+    public: str
+    sign: Callable[[bytes], str]
+
+    @classmethod
+    def of(cls, private: PrivateKey) -> "Key":
+        return cls(public_line(private.public_key()), partial(sign, private))
 
 
 def public_line(key: PublicKey) -> str:

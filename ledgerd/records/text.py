@@ -43,6 +43,11 @@ def bounded(text: str, limit: int = MAX_VALUE) -> str:
     return _DIGEST_MARK + hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
+def is_digest(text: str) -> bool:
+    """Whether `bounded` put this in the place of a text."""
+    return text.startswith(_DIGEST_MARK)
+
+
 def short(identifier: str) -> str:
     return identifier[:12]
 

@@ -8,7 +8,7 @@ from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import listed
 from ledgerd.repo.git import Git
-from ledgerd.rules import history
+from ledgerd.rules import ancestry, history
 from ledgerd.rules.admission import admit
 from ledgerd.rules.changes import changes
 from ledgerd.rules.state import State
@@ -29,7 +29,7 @@ def verified_state(git: Git, track: Track = iter) -> State:
     tip = git.tip()
     if known == tip:
         return State(git.objects, tip)
-    if known and (line := history.commits_since(git.objects, known, tip)):
+    if known and (line := ancestry.commits_since(git.objects, known, tip)):
         state = _replay(git, State(git.objects, known), track(line))
     else:
         state = replay_all(git, track)
@@ -44,7 +44,7 @@ def remember(git: Git, tip: str) -> None:
 
 
 def line_of(git: Git, tip: str | None) -> list[str]:
-    return (tip and history.commits_since(git.objects, None, tip)) or []
+    return (tip and ancestry.commits_since(git.objects, None, tip)) or []
 
 
 def replay_all(git: Git, track: Track = iter) -> State:
@@ -52,7 +52,8 @@ def replay_all(git: Git, track: Track = iter) -> State:
     line = line_of(git, git.tip())
     state = _replay(git, None, track(line))
     # A rewritten history is valid in itself. Only a memory of the old one gives it away.
-    if dropped := former - set(line):
+    # The reflog is read again, in case a `sync` came between.
+    if dropped := (former - set(line)) & git.former_tips():
         for old in sorted(dropped - set(line_of(git, git.resolve(git.shared_main)))):
             with suppress(Problem):  # Pruned since, so there is nothing left to compare.
                 _check_nothing_lost(git, state, set(line), old)

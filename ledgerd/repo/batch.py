@@ -13,7 +13,7 @@ from ledgerd.rules.state import Objects, Reader, State
 
 
 class Batch:
-    def __init__(self, read: Reader, tip: str | None, key: sshsig.PrivateKey) -> None:
+    def __init__(self, read: Reader, tip: str | None, key: sshsig.Key | None) -> None:
         self.new_objects: dict[str, tuple[str, bytes]] = {}
         self._draft: dict[str, tuple[str, bytes]] = {}
         self._key = key
@@ -26,31 +26,38 @@ class Batch:
         assert self._state is not None, "a new ledger starts with add_policy"
         return self._state
 
+    def sign_with(self, key: sshsig.Key) -> None:
+        self._key = key
+
     def add(self, data: bytes) -> str:
         """Commit a record, unless it is there already. Returns its ID, or raises Refusal."""
         record, record_id = codec.parse(data), ids.sha256(data)
-        assert not isinstance(record, Policy), "a policy goes through add_policy"
-        path = ids.record_path(type(record), record.subject, record_id)
-        if not self.state.entry(path):
+        if self._state and self._state.holds(record_id, record):
+            return record_id
+        if isinstance(record, Policy):
+            self._add_policy(record, data, {})
+        else:
+            path = ids.record_path(type(record), record.subject, record_id)
             message = messages.message_of(record, record_id, contested_by(self.state, record))
             self._commit(path[:-1], {path[-1]: data}, record.signer, message)
         return record_id
 
     def add_policy(self, policy: Policy, readme: bytes | None = None) -> None:
-        data = codec.dump(policy)
-        files = {ids.POLICY_FILE: data, ids.SIGNERS_FILE: policies.allowed_signers(policy)}
-        if readme is not None:
-            files[ids.README_FILE] = readme
+        self._add_policy(policy, codec.dump(policy), {ids.README_FILE: readme} if readme else {})
+
+    def _add_policy(self, policy: Policy, data: bytes, files: dict[str, bytes]) -> None:
+        files |= {ids.POLICY_FILE: data, ids.SIGNERS_FILE: policies.allowed_signers(policy)}
         message = messages.message_of(policy, ids.sha256(data), [])
         self._commit((), files, policy.signer, message)
 
     def _commit(
         self, folder: Sequence[str], files: Mapping[str, bytes], signer: str, message: str
     ) -> None:
+        assert self._key, "a batch with no key yet is given one through sign_with"
         self._draft = {}
         tree, parent = (self._state.tree, self._state.commit) if self._state else (None, None)
         fields = (self._insert(tree, folder, files), parent, signer, int(time.time()), message)
-        signature = sshsig.sign(self._key, gitobjects.format_commit(*fields))
+        signature = self._key.sign(gitobjects.format_commit(*fields))
         commit = self._store("commit", gitobjects.format_commit(*fields, signature))
         self._state = admit(self._objects, self._state, commit)
         self.new_objects |= self._draft

@@ -1,9 +1,11 @@
 """The one gateway to Git: raw objects in and out, and main moved by compare-and-swap."""
 
 import os
+import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import pygit2
@@ -20,6 +22,9 @@ _WORTH_A_PACK = 40
 _MAX_OBJECT = 64 * MAX_RECORD
 # Git holds a ref's lock for milliseconds. One that lasts this long belongs to a killed process.
 _STALE_LOCK_SECONDS = 5
+
+SYNCED = "ledgerd sync"
+"""The reason in the reflog when `sync` has made the pending commits again."""
 
 pygit2.settings.enable_fsync_gitdir(True)
 
@@ -92,6 +97,20 @@ class Git:
         except (KeyError, ValueError, pygit2.GitError):
             return None
 
+    def target(self, ref: str) -> str | None:
+        with self._trouble(f"read {ref} in"):
+            reference = self._repo.references.get(ref)
+            return str(reference.resolve().target) if reference else None
+
+    def point(self, ref: str, oid: str | None) -> None:
+        """Set or delete a ref that only the holder of the sync lock writes."""
+        (self.path / f"{ref}.lock").unlink(missing_ok=True)
+        with self._trouble(f"write {ref} in"):
+            if oid:
+                self._repo.references.create(ref, oid, force=True)
+            elif ref in self._repo.references:
+                self._repo.references.delete(ref)
+
     def refs(self) -> list[str]:
         return sorted(self._repo.references)
 
@@ -105,11 +124,13 @@ class Git:
         with self._trouble("read the reflog of"):
             reference = self._repo.references.get(self.shared_main)
             moves = list(reference.log()) if reference else []
-        return {str(move.oid_old) for move in moves} - {"0" * 40}
+        # What `sync` leaves out it has parked, or found at the hub.
+        recent = takewhile(lambda move: move.message != SYNCED, moves)
+        return {str(move.oid_old) for move in recent} - {"0" * 40}
 
     def swap_main(self, old: str | None, new: str, reason: str) -> bool:
         """Move main if it is still at `old`. The caller holds the ledger's lock."""
-        self._outwait_ref_lock()
+        self.outwait_ref_locks()
         with self._trouble("move main in"):
             if old is None:
                 self._repo.references.create(MAIN, new)
@@ -138,14 +159,16 @@ class Git:
     def _ref_lock(self) -> Path:
         return self.path / f"{MAIN}.lock"
 
-    def _outwait_ref_lock(self) -> None:
-        with suppress(FileNotFoundError):
-            first, since = self._ref_lock.stat(), time.monotonic()
-            while os.path.samestat(first, now := self._ref_lock.stat()):
-                age = max(time.monotonic() - since, time.time() - now.st_mtime)
-                if age > _STALE_LOCK_SECONDS:
-                    self._ref_lock.unlink()
-                time.sleep(0.02)
+    def outwait_ref_locks(self) -> None:
+        """A push locks HEAD as well, and one that is killed leaves both locks."""
+        for lock in (self._ref_lock, self.path / "HEAD.lock"):
+            with suppress(FileNotFoundError):
+                first, since = lock.stat(), time.monotonic()
+                while _is_same_file(first, now := lock.stat()):
+                    age = max(time.monotonic() - since, time.time() - now.st_mtime)
+                    if age > _STALE_LOCK_SECONDS:
+                        lock.unlink()
+                    time.sleep(0.02)
 
     @contextmanager
     def _trouble(self, doing: str) -> Iterator[None]:
@@ -159,3 +182,40 @@ class Git:
                 ) from error
             cause = "it is missing" if isinstance(error, KeyError) else error
             raise Problem(f"cannot {doing} {self.path}: {cause}") from error
+
+
+def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:
+    """Of a repository that may not open at all. None for an object or a pack that is damaged."""
+    kinds = {number: kind for kind, number in _TYPES.items()}
+    trouble = (pygit2.GitError, KeyError, OSError, ValueError)
+    # Each part by itself, so that one that is damaged hides no other.
+    for index in [None, *sorted(folder.glob("pack/*.idx"))]:
+        with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:
+            try:
+                if index:
+                    (Path(alone) / "pack").mkdir()
+                    for file in (index, index.with_suffix(".pack")):
+                        (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
+                    odb = pygit2.Odb(alone)
+                    oids = [str(oid) for oid in odb]
+                    if not oids:
+                        yield None
+                else:
+                    odb = pygit2.Odb()
+                    odb.add_backend(pygit2.OdbBackendLoose(str(folder), -1, False), 1)
+                    oids = [p.parent.name + p.name for p in folder.glob(f"??/{'?' * 38}")]
+            except trouble:
+                yield None
+                continue
+            for oid in oids:
+                try:
+                    number, data = odb.read(oid)
+                except trouble:
+                    yield None
+                else:
+                    yield kinds.get(number, "tag"), data
+
+
+def _is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
+    """On a busy hub, the next push's lock gets the inode that the last one freed."""
+    return os.path.samestat(one, other) and one.st_mtime_ns == other.st_mtime_ns

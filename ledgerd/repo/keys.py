@@ -1,6 +1,9 @@
 """Private keys. They are OpenSSH files, and never live inside a ledger."""
 
+import shlex
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -11,7 +14,15 @@ from ledgerd import disk
 from ledgerd.errors import Problem
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
+from ledgerd.repo import agent, public_keys
 from ledgerd.repo.home import state_folder
+
+Ask = Callable[[str], str | None]
+"""A prompt to a passphrase, or None if there is nobody to ask."""
+
+_TRIES = 3
+_LARGEST = 1 << 16
+_unlocked: dict[bytes, sshsig.Key] = {}
 
 
 def default_key(name: str) -> Path:
@@ -30,21 +41,87 @@ def default_key(name: str) -> Path:
     return path
 
 
-def load(path: Path) -> sshsig.PrivateKey:
+def load(path: Path, ask: Ask | None = None) -> sshsig.Key:
+    """A key with a passphrase, or a .pub file, signs through ssh-agent if that holds it."""
+    data = _read(path)
     try:
-        key = serialization.load_ssh_private_key(path.read_bytes(), password=None)
-        if not isinstance(key, sshsig.PrivateKey):
-            raise Malformed("it is not an Ed25519, ECDSA or RSA key")
-        sshsig.load_public(sshsig.public_line(key.public_key()))
-    except OSError as error:
-        cause = f"{error.strerror}. Restore it, or name an enrolled key with --key FILE"
-    except TypeError:
-        cause = "it has a passphrase, and ledgerd needs a key without one"
-    except (ValueError, UnsupportedAlgorithm):
-        hint = "name the private half, without .pub" if path.suffix == ".pub" else None
-        cause = hint or "it is not an OpenSSH private key without a passphrase"
+        key = _unlocked.get(data) or _open(data, None)
+        if key:
+            return key
+        if (public := _stated_public(path, data)) and agent.holds(public):
+            return sshsig.Key(public, partial(agent.sign, public))
+        if b"PRIVATE KEY-----" not in data:
+            raise Malformed(
+                "ssh-agent does not hold its private half. Add that, or name it, without .pub"
+            )
+        key = _unlocked[data] = _unlock(path, data, ask)
     except Malformed as error:
-        cause = str(error)
-    else:
-        return key
-    raise Problem(f"cannot use key {path}: {cause}")
+        raise Problem(f"cannot use key {path}: {error}") from error
+    return key
+
+
+def public_of(path: Path, ask: Ask | None = None) -> str:
+    """It asks for a passphrase only if the file says nothing without one."""
+    with suppress(Malformed):
+        if public := _stated_public(path, _read(path)):
+            return public
+    return load(path, ask).public
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return public_keys.decode(file.read(_LARGEST)).encode()
+    except OSError as error:
+        raise Problem(
+            f"cannot use key {path}: {error.strerror}. "
+            "Restore it, or name an enrolled key with --key FILE"
+        ) from error
+
+
+def _stated_public(path: Path, data: bytes) -> str | None:
+    if b"PRIVATE KEY-----" not in data:
+        if not (public_keys.looks_like_one(text := data.decode()) or "PUBLIC KEY" in text):
+            raise Malformed("it is not an OpenSSH private key")
+        return public_keys.parse(text)
+    if public := public_keys.inside(data):
+        sshsig.load_public(public)
+        return public
+    with suppress(OSError):  # A PEM file hides its public half too.
+        return public_keys.parse(public_keys.decode(Path(f"{path}.pub").read_bytes()))
+    return None
+
+
+def _open(data: bytes, passphrase: bytes | None) -> sshsig.Key | None:
+    """None if it needs another passphrase, or is only a public key."""
+    if b"PRIVATE KEY-----" not in data:
+        return None
+    if public := public_keys.inside(data):
+        sshsig.load_public(public)
+    loader = serialization.load_ssh_private_key if public else serialization.load_pem_private_key
+    try:
+        private = loader(data, passphrase)
+    except TypeError:
+        return None
+    except UnsupportedAlgorithm as error:
+        if passphrase is None:
+            return None
+        raise Malformed(f"ledgerd cannot unlock it ({error}). Add it with `ssh-add`") from error
+    except ValueError as error:
+        if passphrase is None and "password" not in str(error):
+            raise Malformed("it is not an OpenSSH private key, or is damaged") from error
+        return None
+    if not isinstance(private, sshsig.PrivateKey):
+        raise Malformed("it is not an Ed25519, ECDSA or RSA key")
+    sshsig.load_public((key := sshsig.Key.of(private)).public)
+    return key
+
+
+def _unlock(path: Path, data: bytes, ask: Ask | None) -> sshsig.Key:
+    for _ in range(_TRIES):
+        if not (typed := ask and ask(f"Passphrase for {path}: ")):
+            add = shlex.join(["ssh-add", str(path)])
+            raise Malformed(f"it has a passphrase, and none was given. Run `{add}` first")
+        if key := _open(data, typed.encode(errors="surrogateescape")):
+            return key
+    raise Malformed("the passphrase is wrong")

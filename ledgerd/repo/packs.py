@@ -1,4 +1,4 @@
-"""Writes many objects as one pack, which takes one flush to disk instead of one for each."""
+"""Packs, which take one flush to disk for many objects, and far less room."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ledgerd import disk
 
+_MOST_LOOSE, _MOST_PACKS = 1000, 16
 _TYPE_NUMBERS = {"commit": 1, "tree": 2, "blob": 3}
 
 
@@ -40,6 +41,17 @@ def write_pack(repository: Path, objects: Collection[tuple[str, bytes]]) -> bool
         return False
     disk.sync_folder(repository / "objects/pack")
     return True
+
+
+def repack_command(repository: Path) -> list[str] | None:
+    """None while there is no need."""
+    objects = repository / "objects"
+    loose = sum(1 for _ in objects.glob("[0-9a-f][0-9a-f]/*"))
+    if loose <= _MOST_LOOSE and len(list(objects.glob("pack/*.idx"))) <= _MOST_PACKS:
+        return None
+    git = ["git", f"--git-dir={repository}", "-c", "core.fsync=all", "-c", "pack.threads=1"]
+    # Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
+    return [*git, "repack", "-d", "-f", "-q", "--geometric=2", "--no-write-bitmap-index"]
 
 
 def plain_environment() -> dict[str, str]:

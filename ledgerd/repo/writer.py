@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
-from ledgerd.records import ids, sshsig
+from ledgerd.records import ids
 from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.model import Role
 from ledgerd.records.text import visible
@@ -18,7 +18,8 @@ from ledgerd.repo import audit, keys
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
 from ledgerd.repo.home import Home
-from ledgerd.repo.spool import read_run
+from ledgerd.repo.identity import Identity
+from ledgerd.repo.spool import id_in, read_run
 from ledgerd.rules import policy as policies
 from ledgerd.rules.state import State
 
@@ -35,38 +36,44 @@ class Busy(Exception):
 
 
 class Writer:
-    def __init__(self, home: Home, key_file: Path | None = None) -> None:
+    def __init__(
+        self, home: Home, key_file: Path | None = None, ask: keys.Ask | None = None
+    ) -> None:
         self.home = home
-        self.git = Git(home.path)
-        if self.git.work_tree:
-            raise Problem(
-                f"{self.git.work_tree} is a checked-out clone, which ledgerd only reads. "
-                "Record into the bare ledger: name it with --ledger."
-            )
-        self.git.require_whole_history()
-        self._key = keys.load(key_file or home.host().key)
-        self._public = sshsig.public_line(self._key.public_key())
-        try:
-            self.name = policies.signer_of(self.state().policy, self._public)
-        except Refusal as refusal:
-            if refusal.commit:
-                raise
-            raise Problem(f"cannot sign: {refusal.message}. Next: {refusal.advice}.") from refusal
+        self.git = open_for_writing(home)
+        key_file = key_file or home.host().key
+        self._key = keys.load(key_file, ask)
+        self.who = Identity(self.git, home, key_file, self._key.public)
+        self.who.look_up(self.state().policy)
+        self.renamed: dict[str, str] = {}
+        """The new IDs of runs that had to be signed under another name."""
         self.held: dict[str, tuple[str | None, str]] = {}
         """Spooled records that this key could not commit: ID to (subject, reason)."""
+
+    @property
+    def name(self) -> str:
+        return self.who.name
 
     def state(self) -> State:
         return audit.verified_state(self.git)
 
     def require_role(self, role: Role) -> None:
         """Asked before long work whose record would then be refused."""
-        if role not in self.state().policy.signers[self.name].roles:
+        policy = self.state().policy
+        self.who.look_up(policy)
+        if self.who.waits and role == "run":
+            return
+        self.who.require_enrolled()
+        if role not in policy.signers[self.name].roles:
             raise Problem(f"{self.name} does not have the role {role!r}. Ask an admin for it.")
 
-    def flush(self) -> int:
-        """Commit what waits in the spool, and return how many records that was."""
-        with self._lock():
-            return self._drain()
+    def flush(self, adopt: Collection[str] = ()) -> int:
+        """Commit what waits in the spool, and return how many records that was.
+
+        The runs of the signers in `adopt` are signed as this key's own.
+        """
+        with lock(self.home):
+            return self._drain(adopt=adopt)
 
     def flush_some(self) -> int:
         """One batch, for a caller that must not wait. Raises Busy."""
@@ -74,39 +81,35 @@ class Writer:
         def refuse() -> None:
             raise Busy
 
-        with self._lock(refuse):
+        with lock(self.home, refuse):
             return self._drain(in_passing=True)
 
     def append(self, build: Callable[[Batch], T]) -> T:
         """Commit all that `build` adds, or nothing. It is called again if a push comes between."""
-        with self._lock():
+        with lock(self.home):
             self._drain()
+            self.who.require_enrolled()
             return self._transact(build)
-
-    def _lock(self, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[int]:
-        return disk.locked(self.home.path / "writer.lock", os.O_RDWR | os.O_CREAT, on_wait)
 
     def _transact(self, build: Callable[[Batch], T]) -> T:
         for _ in range(_MOST_TRIES):
             tip = self.state().commit
             batch = Batch(self.git.read, tip, self._key)
+            self.who.look_up(batch.state.policy, strict=False)
             result = build(batch)
             if not batch.new_objects:
                 return result
             self.git.write(batch.new_objects.values())
-            if self.git.swap_main(tip, batch.state.commit, "ledgerd"):
-                audit.remember(self.git, batch.state.commit)
-                with suppress(OSError, Problem):  # The commit stands without this convenience.
-                    publish_signers(self.git, batch.state, self.home.path)
+            if advance(self.git, tip, batch.state, "ledgerd"):
                 return result
         raise Problem(f"main kept moving in {self.home.path}. Try again.")
 
-    def _drain(self, in_passing: bool = False) -> int:
+    def _drain(self, in_passing: bool = False, adopt: Collection[str] = ()) -> int:
         self.home.spool.recover()
         self.held = {}
         waiting, committed = self.home.spool.waiting(), 0
         for start in range(0, len(waiting), _BATCH):
-            offer = partial(self._offer_all, waiting[start : start + _BATCH], in_passing)
+            offer = partial(self._offer_all, waiting[start : start + _BATCH], in_passing, adopt)
             for path in self._transact(offer):
                 path.unlink(missing_ok=True)
                 committed += 1
@@ -114,19 +117,26 @@ class Writer:
                 break
         return committed
 
-    def _offer_all(self, paths: list[Path], patient: bool, batch: Batch) -> list[Path]:
-        return [path for path in paths if self._offer(batch, path, patient)]
+    def _offer_all(
+        self, paths: list[Path], patient: bool, adopt: Collection[str], batch: Batch
+    ) -> list[Path]:
+        return [path for path in paths if self._offer(batch, path, patient, adopt)]
 
-    def _offer(self, batch: Batch, path: Path, patient: bool) -> bool:
+    def _offer(self, batch: Batch, path: Path, patient: bool, adopt: Collection[str]) -> bool:
         if not os.path.lexists(path):
             return False  # Parked on an earlier try.
-        record_id = path.stem.rpartition("-")[2]
+        record_id = id_in(path)
         try:
             data, run = read_run(path, record_id)
-            if run.signer != self.name:
-                self.held[record_id] = (run.subject, f"it needs the key of {run.signer}")
+            if batch.state.holds(record_id, run):
+                return True
+            if reason := self.who.cannot_sign(run, batch.state.policy, adopt):
+                self.held[record_id] = (run.subject, reason)
                 return False
-            batch.add(data)
+            if run.signer == self.name:
+                batch.add(data)
+            else:
+                self.renamed[record_id] = batch.add(self.who.as_own(run, record_id, adopt))
         except TooNew as error:
             self.held[record_id] = (None, f"{error}. Upgrade ledgerd")
         except (Malformed, PermissionError) as error:
@@ -140,6 +150,31 @@ class Writer:
         else:
             return True
         return False
+
+
+def open_for_writing(home: Home) -> Git:
+    git = Git(home.path)
+    if git.work_tree:
+        raise Problem(
+            f"{git.work_tree} is a checked-out clone, which ledgerd only reads. "
+            "Name the bare ledger with --ledger, or make one with `ledgerd clone`."
+        )
+    git.require_whole_history()
+    return git
+
+
+def lock(home: Home, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[int]:
+    return disk.locked(home.path / "writer.lock", os.O_RDWR | os.O_CREAT, on_wait)
+
+
+def advance(git: Git, old: str, new: State, reason: str) -> bool:
+    """Move main to a state that has passed the rules, if it is still at `old`."""
+    if not git.swap_main(old, new.commit, reason):
+        return False
+    audit.remember(git, new.commit)
+    with suppress(OSError, Problem):  # The commit stands without this convenience.
+        publish_signers(git, new, git.path)
+    return True
 
 
 def publish_signers(git: Git, state: State, final_path: Path) -> None:

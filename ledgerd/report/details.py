@@ -18,7 +18,7 @@ from ledgerd.records.model import (
     kind_of,
 )
 from ledgerd.records.text import clip, count, listed, short
-from ledgerd.report import differences, masks, rows, runs
+from ledgerd.report import differences, masks, rows, runs, splits
 from ledgerd.report.lines import Grid, Line
 from ledgerd.rules.state import Dossier
 from ledgerd.workflows.show import Shown
@@ -35,6 +35,7 @@ def shown_json(shown: Shown) -> dict[str, Any]:
         "kind": kind_of(shown.record) if shown.record else "subject",
         "record": plain(shown.record),
         "groups": differences.groups_json(shown.groups),
+        "splits": splits.splits_json(shown.splits),
         "unrepeated_subjects": list(shown.unrepeated),
         **rows.status_json(shown.status),
     }
@@ -194,6 +195,9 @@ def _run_table(dossier: Dossier, keys: list[str], roles: Mapping[str, str]) -> I
 
 
 def _difference_lines(shown: Shown, lead: str) -> Iterator[Line]:
+    if shown.splits:
+        yield ""
+        yield from splits.split_lines(shown.splits)
     if shown.groups:
         yield ""
         yield f"{lead} run {listed([short(key) for key in shown.compared_with])}:"

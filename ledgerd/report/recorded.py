@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ledgerd.report import masks, rows, runs
+from ledgerd.report import hub, masks, rows, runs
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.runner.execute import Result
 from ledgerd.workflows.runs import Recording
@@ -16,6 +16,7 @@ def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[
         subject, made = results[0].run.subject, [result.id for result in results]
         doubted = rows_in_doubt(recording.session, subject, made)
         contests = [row.id for row in doubted if row.found.dissent]
+        lines = [*lines, *hub.sync_next(recording.session, "other hosts do not count it")]
     else:
         status = recording.session.command("status")
         lines = [*lines, f"the daemon commits it; `{status}` says whether the rows still stand"]

@@ -5,10 +5,11 @@ from typing import Any
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
-from ledgerd.report import masks
+from ledgerd.report import hub, masks
 from ledgerd.report.lines import Grid, Line, Styled
 from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Standing
+from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, Status
 
 _COLOURS = {Standing.CERTIFIED: "green", Standing.CONTESTED: "red", Standing.WITHDRAWN: "white"}
@@ -40,8 +41,12 @@ def row_json(status: RowStatus) -> dict[str, Any]:
 
 
 def status_json(status: Status) -> dict[str, Any]:
-    rows = [row_json(row) for row in status.rows]
-    return {"rows": rows, "pending": status.pending, "parked": status.parked}
+    rows = [
+        row_json(row) | {"on_hub": status.hub and row.id not in status.hub.unpushed}
+        for row in status.rows
+    ]
+    waiting = {"pending": status.pending, "spooled": status.spooled, "parked": status.parked}
+    return {"rows": rows, **waiting, "hub": hub.backlog_json(status.hub)}
 
 
 def set_aside_runs(status: RowStatus) -> list[str]:
@@ -91,7 +96,13 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         judged = status.row.masks
         yield listed([describe_dissent(dossier, k, found.verdicts[k], judged) for k in against], 3)
     if found.standing is Standing.UNSUPPORTED:
-        yield "runs that it cites were set aside, or a key that it rests on was revoked"
+        signers = {status.row.signer, *(run.signer for run in status.evidence)}
+        revoked = sorted(filter(dossier.state.policy.revoked, signers))
+        yield (
+            f"it rests on the revoked key of {listed(revoked)}"
+            if revoked
+            else "runs that it cites were set aside"
+        )
     for run in set_aside_runs(status):
         aside = dossier.set_asides[key := dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
@@ -106,9 +117,14 @@ def warnings(status: RowStatus) -> list[str]:
     return [*masks.warnings(status.evidence), *masks.unchecked(status.row)]
 
 
-def spool_lines(status: Status, flush: str) -> Iterator[Line]:
-    if status.pending:
-        waiting = count(status.pending, "run")
+def waiting_lines(session: Session, status: Status) -> Iterator[Line]:
+    """What this host knows and others may not, and the reverse."""
+    for row in status.rows:
+        if status.hub and row.id in status.hub.unpushed:
+            yield f"{short(row.id)}: not on the hub yet, where other hosts' runs may refuse it"
+    yield from hub.backlog_lines(session, status.hub)
+    if status.spooled:
+        waiting, flush = count(status.spooled, "run"), session.command("flush")
         yield Styled(f"{waiting} in the spool, not yet counted: `{flush}` commits it", "yellow")
     if status.parked:
         text = f"parked, each with its reason in a .why file: {listed(status.parked, 3)}"

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
-from ledgerd.report import differences, masks, paste, rows, runs
+from ledgerd.report import differences, hub, masks, paste, rows, runs, splits
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json, refusal_lines
 from ledgerd.workflows.certify import Certification
 from ledgerd.workflows.check import Checked
 from ledgerd.workflows.runs import DEFAULT_GAP
+from ledgerd.workflows.session import Session
 
 
-def certification_reply(done: Certification) -> Reply:
+def certification_reply(session: Session, done: Certification) -> Reply:
     row = done.row
     warnings = list(
         masks.warnings(row.evidence if row else [r.run for r in done.new_runs], done.hints)
@@ -30,6 +31,8 @@ def certification_reply(done: Certification) -> Reply:
         "processes": done.processes,
         "later_processes": row.found.later_processes if row else 0,
         "refusal": refusal_json(done.refusal),
+        "splits": splits.splits_json(done.splits),
+        "on_hub": done.on_hub,
         "new_row": done.is_new,
         "new_runs": len(done.new_runs),
         "runs": [runs.run_json(result.id, result.run) for result in done.new_runs],
@@ -40,7 +43,10 @@ def certification_reply(done: Certification) -> Reply:
         "warnings": warnings,
     }
     code = 0 if row else 1 if done.refusal else 2
-    return Reply(code, data, _certification_lines(done, warnings))
+    lines = list(_certification_lines(done, warnings))
+    if done.on_hub is False:
+        lines += hub.sync_next(session, "runs of other hosts may still refuse this row")
+    return Reply(code, data, lines)
 
 
 def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
@@ -60,6 +66,7 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
     elif done.refusal:
         first, advice = refusal_lines(done.refusal)
         yield Styled(first, "red")
+        yield from splits.split_lines([s for s in done.splits if sum(s.agreeing.values()) > 1])
         yield from differences.group_lines(done.groups)
         yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
         yield from [""] * bool(done.groups)

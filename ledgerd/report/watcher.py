@@ -1,9 +1,13 @@
 """Progress on stderr: a live line on a terminal, and plain lines anywhere else."""
 
+import os
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
+
+import click
 
 from ledgerd.progress import Progress
 from ledgerd.records.model import Run
@@ -50,14 +54,38 @@ class Watcher(Progress):
     def note(self, text: str) -> None:
         self._say(Styled(f"note: {text}", "yellow"), err=True)
 
+    def secret(self, prompt: str) -> str | None:
+        """From the terminal or from SSH_ASKPASS, chosen as ssh chooses."""
+        program, wish = os.environ.get("SSH_ASKPASS"), os.environ.get("SSH_ASKPASS_REQUIRE")
+        at_terminal = False
+        with suppress(OSError), open("/dev/tty"):
+            at_terminal = True
+        if program and wish != "never" and (wish in ("prefer", "force") or not at_terminal):
+            done = subprocess.run([program, prompt], stdout=subprocess.PIPE, check=False)
+            return None if done.returncode else os.fsdecode(done.stdout).rstrip("\r\n")
+        if not at_terminal:
+            return None
+        from getpass import getpass
+
+        with self._paused():
+            return getpass(visible(prompt))
+
+    def confirm(self, question: str) -> bool:
+        with self._paused():
+            return sys.stdin.isatty() and click.confirm(question, err=True)
+
     def _say(self, line: Line, err: bool) -> None:
         # A closed pipe must not come between a run and its record.
-        with suppress(OSError):
-            if self._live:
-                self._live.stop()
+        with suppress(OSError), self._paused():
             emit([line], err)
-            if self._live:
-                self._live.start()
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
 
 
 def _display(counted: bool) -> "rich.progress.Progress":

@@ -1,29 +1,22 @@
 """The `history` rule for a whole update of a ref."""
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.records.codec import Malformed
 from ledgerd.rules.admission import admit
+from ledgerd.rules.ancestry import commits_since
 from ledgerd.rules.state import Objects, State
 
 MAIN = "refs/heads/main"
 
 
-def commits_since(objects: Objects, old: str | None, new: str) -> list[str] | None:
-    """The first-parent line after `old` up to `new`, oldest first. None if `old` is not on it."""
-    line: list[str] = []
-    at: str | None = new
-    while at != old:
-        if at is None:
-            return None
-        line.append(at)
-        try:
-            at = next(iter(objects.commit(at).parents), None)
-        except Malformed:
-            break  # `admit` refuses it, and names it.
-    return line[::-1]
+def check_root(first: str, root: str, advice: str) -> None:
+    """`root` may be the start of an ID."""
+    if not first.startswith(root):
+        raise Refusal(Rule.HISTORY, f"this ledger's first commit is {first}, not {root}", advice)
 
 
-def check_update(objects: Objects, ref: str, old: str | None, new: str | None) -> None:
+def check_update(
+    objects: Objects, ref: str, old: str | None, new: str | None, root: str | None = None
+) -> None:
     """Judge a push of one ref, and every commit that it brings."""
     if ref != MAIN:
         message = f"a ledger has only {MAIN}, and this push changes {ref}"
@@ -34,10 +27,13 @@ def check_update(objects: Objects, ref: str, old: str | None, new: str | None) -
         refusal = Refusal(
             Rule.HISTORY,
             f"main is at {old}, and {new} does not extend it",
-            "history is never rewritten: `git fetch`, then make your commits again on top of main",
+            "history is never rewritten: "
+            "`ledgerd sync`, or `git fetch` and make your commits again on top of main",
         )
         refusal.commit = new
         raise refusal
+    if root and not old:
+        check_root(line[0], root, "this hub was made for another ledger: check the URL")
     state = State(objects, old) if old else None
     for oid in line:
         state = admit(objects, state, oid)

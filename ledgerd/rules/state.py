@@ -69,6 +69,12 @@ class State:
             found = tree[name]
         return found
 
+    def holds(self, record_id: str, record: Record) -> bool:
+        """A policy is held only while it is in force."""
+        if isinstance(record, Policy):
+            return record_id == self.policy_id
+        return self.entry(ids.record_path(type(record), record.subject, record_id)) is not None
+
     def names(self, *path: str) -> list[str]:
         found = self.entry(path)
         return list(self.objects.tree(found.oid)) if found else []

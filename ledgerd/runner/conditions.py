@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ledgerd import __version__
 from ledgerd.records.text import bounded
-from ledgerd.runner import files, linux, placeholders
+from ledgerd.runner import files, linux, placeholders, scheduler
 from ledgerd.runner.files import BadFile
 from ledgerd.runner.placeholders import Values
 from ledgerd.runner.procedure import Procedure
@@ -27,6 +27,7 @@ def conditions(
     noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
     found: Conditions = {
         **linux.machine(),
+        **scheduler.conditions(),
         "ledgerd": __version__,
         "executable": executable,
         "tools": tools,

@@ -1,7 +1,7 @@
 """One run, from an empty folder to a record that is safe in the spool."""
 
 import os
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,7 +15,7 @@ from ledgerd.records import codec, ids
 from ledgerd.records.model import Run
 from ledgerd.repo.kept import Kept
 from ledgerd.repo.spool import Spool
-from ledgerd.runner import environment, harvest, linux
+from ledgerd.runner import environment, harvest, linux, scheduler
 from ledgerd.runner.collect import Collector, snapshot
 from ledgerd.runner.conditions import Conditions, conditions, hash_program
 from ledgerd.runner.files import BadFile
@@ -63,7 +63,11 @@ def execute(
     linux.boot_and_namespace()
     harvest.keep_inputs(plan, kept)
     on_wait = partial(progress.note, "waiting for another run to leave the folder")
-    with workspace(plan, on_wait) as space:
+    # On NFS, the lock of a folder holds on one node only, and that of a file on all.
+    turn: AbstractContextManager[object] = nullcontext()
+    if spool and plan.procedure.workdir == "in-place":
+        turn = spool.one_at_a_time(plan.procedure.root, on_wait)
+    with turn, workspace(plan, on_wait) as space:
         attempt = _Attempt(plan, space, progress)
         opening = harvest.opening_record(plan, signer, attempt.conditions(), job)
         result = Result(opening, spooled=spool is not None)
@@ -141,7 +145,10 @@ class _Attempt:
 
     def _void(self, ending: Ending) -> str | None:
         if ending.stopped_by:
-            return f"stopped by the operator with {ending.stopped_by}"
+            who = "scheduler" if scheduler.job() else "operator"
+            return f"stopped by the {who} with {ending.stopped_by}"
+        if ending.status and not ending.timed_out and scheduler.is_ending():
+            return "stopped by the scheduler"
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"
         # A new file in the project is the run's own doing, and must not void a run that dissents.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from ledgerd.records.model import Process
-from ledgerd.runner import linux
+from ledgerd.runner import linux, scheduler
 
 _TICK = 0.05
 # How long the command's children get to finish, once it has exited.
@@ -118,7 +118,8 @@ def launch(
                 os.killpg(child.pid, signal.SIGKILL)
         ending.status = child.wait()
     # A shutdown signals every process, and the command may be the first to notice.
-    if any(ending.status in (-number, 128 + number) for number in _STOPS):
+    # Under a scheduler that goes for any status, since a command may save its work and exit 0.
+    if scheduler.job() or any(ending.status in (-number, 128 + number) for number in _STOPS):
         time.sleep(0 if stop.signal else 2 * _TICK)
         ending.stopped_by = stop.signal
     return ending
@@ -157,10 +158,11 @@ def _pump(
                     ending.trouble = error
                     return
             now = time.monotonic()
-            if exited is None and child.poll() is not None:
-                exited = now
             if exited is None:
+                # Read first: a command that ends after the signal may have ended because of it.
                 ending.stopped_by = stop.signal
+                exited = None if child.poll() is None else now
+            if exited is None:
                 ending.timed_out = timeout is not None and now - began > timeout
             else:
                 ending.strays = now - exited > _GRACE

@@ -57,8 +57,8 @@ def make_plan(
     for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
         if not procedure.ad_hoc and (m := placeholders.whole(spec.path)) and m[1] != "root":
             resolver.add("inputs", spec, sources.is_private)
-    outputs = _outputs(procedure, resolver.values)
-    left_out = _left_out(procedure, outputs, own)
+    outputs = filled_outputs(procedure, resolver.values)
+    left_out = left_out_of(procedure, outputs, own)
     ordered = [s for spec in procedure.inputs for s in resolver.add("inputs", spec, left_out(spec))]
     piped = InputSpec(procedure.stdin)
     stdin = resolver.add("stdin", piped, left_out(piped)) if procedure.stdin else []
@@ -96,7 +96,7 @@ def _bounded(value: Value) -> Value:
     return bounded(value) if isinstance(value, str) else [bounded(item) for item in value]
 
 
-def _outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
+def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
     def filled(template: str) -> list[str]:
         if procedure.workdir == "in-place":
             template = template.removeprefix("{root}/")
@@ -121,7 +121,7 @@ def _outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, Output
     return outputs
 
 
-def _left_out(
+def left_out_of(
     procedure: Procedure, outputs: dict[str, OutputSpec], own: list[Path]
 ) -> Callable[[InputSpec], Skip]:
     """What a folder or a glob among the inputs does not take in.

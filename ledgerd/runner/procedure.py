@@ -50,6 +50,8 @@ class Procedure:
     decode: dict[str, str] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
     against: dict[str, Against] = field(default_factory=dict)
+    decoders: dict[str, int] | None = None
+    """Set for masks that come from a record, which keep that record's versions."""
     relabel: Relabel = field(default_factory=Relabel)
     not_kept: frozenset[str] = frozenset()
     facts: dict[str, str] = field(default_factory=dict)
@@ -59,18 +61,21 @@ class Procedure:
     on_contested: Value = ""
     ad_hoc: bool = False
     """Typed after `check --`: it inherits the environment, and its braces are only braces."""
+    recorded: bool = False
+    """Read from a record, so that no file is at fault for it."""
 
     @property
     def mask_set(self) -> MaskSet:
         is_decoded = self.masks or self.decode or self.commands or self.against
+        current = decoders.CURRENT if is_decoded else {}
         return MaskSet(
             masks=self.masks,
             fail_on=self.fail_on,
             decode=self.decode,
             commands=self.commands,
             against=self.against,
-            decoders=decoders.CURRENT if is_decoded else {},
+            decoders=current if self.decoders is None else self.decoders,
         )
 
     def problem(self, key: str | None, cause: str) -> Problem:
-        return Problem(cause) if self.ad_hoc else self.origin.problem(key, cause)
+        return Problem(cause) if self.ad_hoc or self.recorded else self.origin.problem(key, cause)

@@ -1,7 +1,9 @@
-"""What to do about dissent, as commands that can be pasted."""
+"""What to do about dissent and refusals, as commands that can be pasted."""
 
 from collections.abc import Mapping, Sequence
 
+from ledgerd.errors import Refusal, Rule
+from ledgerd.records.model import Policy, Record, Row
 from ledgerd.records.text import short
 from ledgerd.rules.standing import Verdict
 from ledgerd.workflows.session import Session
@@ -24,3 +26,20 @@ def against_dissent(session: Session, words: Sequence[str], said: Mapping[str, V
         for verdict, step in _STEPS.items()
         if (runs := [short(key) for key in said if said[key] is verdict])
     )
+
+
+def after_refusal_at_hub(session: Session, record: Record, refusal: Refusal) -> str:
+    """The record passed here, so what has changed is the hub's doing."""
+    if refusal.rule is Rule.SIGNATURE:
+        return f"{record.signer} lost that right before this reached the hub; {refusal.advice}"
+    if isinstance(record, Policy):
+        return (
+            "another policy change reached the hub first, and this one was NOT made. Look at "
+            f"`{session.command('signer', 'list')}`, and make it again if it is still wanted"
+        )
+    if isinstance(record, Row) and refusal.rule is Rule.DISSENT and refusal.runs:
+        show = session.command("show", short(refusal.runs[0]))
+        return f"`{show}` shows that run, and certifying {record.procedure} again says what to do"
+    if isinstance(record, Row):
+        return f"certify {record.procedure} again: its runs are recorded, and still count"
+    return "what it names has changed or is gone; make it again if it is still wanted"

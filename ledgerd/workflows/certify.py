@@ -1,5 +1,6 @@
 """Makes the runs that are missing, then offers the rules a row."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,10 +26,12 @@ from ledgerd.runner import harvest
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows import advice
+from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
 from ledgerd.workflows.runs import DEFAULT_GAP, Recording
 from ledgerd.workflows.session import Session
+from ledgerd.workflows.splits import Split, splits
 from ledgerd.workflows.status import RowStatus, row_status
 
 # Keeps a row within a record's limit. Agreeing runs beyond it count as later ones.
@@ -44,6 +47,8 @@ class Request:
     no_run: bool = False
     gap: float = DEFAULT_GAP
     facts: Sequence[str] = ()
+    sbatch: Sequence[str] | None = None
+    """The options for sbatch, if the runs are to go through Slurm."""
 
 
 @dataclass
@@ -58,6 +63,8 @@ class Certification:
     refusal: Refusal | None = None
     groups: list[Group] = field(default_factory=list)
     hints: dict[str, str] = field(default_factory=dict)
+    splits: list[Split] = field(default_factory=list)
+    on_hub: bool | None = None
 
 
 def certify(session: Session, request: Request) -> Certification:
@@ -67,6 +74,7 @@ def certify(session: Session, request: Request) -> Certification:
         harvest.keep_inputs(plan, session.home.kept)
         writer = session.writer
         writer.flush()
+        writer.who.require_enrolled()
         dossier = writer.state().dossier(plan.subject_id)
         target = request.number or dossier.state.policy.min_processes
         earlier = _supporters(dossier, plan)
@@ -74,13 +82,13 @@ def certify(session: Session, request: Request) -> Certification:
         missing = _missing(dossier, earlier, request, target, writer.name)
         runs = []
         if missing and not plan.procedure.steps:
-            runs = Recording(session).runs(plan, missing, request.gap, first_ended)
+            runs = make_runs(session, plan, request, missing, first_ended)
     done = Certification(plan, runs)
     if runs and runs[-1].run.end == "void":
         return done
     done.rejudged = rejudge_for_plan(session, plan)
     done.hints = mask_hints((result.run for result in runs), session.home.kept)
-    done.parked = session.home.spool.parked_files()
+    done.parked = session.home.spool.parked_runs()
     try:
         row, done.is_new = writer.append(lambda batch: _offer(session, batch, plan, target, facts))
     except Refusal as refusal:
@@ -90,10 +98,24 @@ def certify(session: Session, request: Request) -> Certification:
         return done
     done.row = row_status(writer.state().dossier(plan.subject_id), row)
     done.processes = done.row.row.processes
+    hub = backlog(session, done.row.dossier.state)
+    done.on_hub = row not in hub.unpushed if hub else None
     invocations.remember(session.home, row, plan.procedure, request.words, bool(runs))
     if not done.is_new and facts != done.row.row.facts:
         session.progress.note("the row keeps the facts that it has; withdraw it to record others")
     return done
+
+
+def make_runs(
+    session: Session, plan: Plan, request: Request, number: int, first_ended: str | None
+) -> list[Result]:
+    if request.sbatch is None:
+        return Recording(session).runs(plan, number, request.gap, first_ended)
+    from ledgerd.slurm import array
+
+    return array.runs(
+        session, plan, request.words, number, request.sbatch, request.gap, first_ended
+    )
 
 
 def _supporters(dossier: Dossier, plan: Plan) -> list[str]:
@@ -194,6 +216,8 @@ def _explain(session: Session, done: Certification, request: Request, target: in
     agreeing, least = _agreeing(dossier, plan), dossier.state.policy.min_processes
     done.processes = standing.strength(dossier, agreeing)[0]
     options = [f"--fact={fact}" for fact in request.facts]
+    if request.sbatch is not None:
+        options.append(f"--sbatch={shlex.join(request.sbatch)}" if request.sbatch else "--slurm")
     options += ["-n", str(target)] if target > least else []
     again = f"`{session.command('certify', *request.words, *options)}`"
     if refusal.rule is Rule.MASKS:
@@ -205,12 +229,18 @@ def _explain(session: Session, done: Certification, request: Request, target: in
             refusal.advice = f"capture each missing run from `{begin}`, then run {again}"
             if attested := sum(run.grade == "attested" for run in dossier.runs.values()):
                 refusal.message += f"; {count(attested, 'attested run')} cannot count"
+    elif refusal.rule is Rule.PROCESSES and not plan.procedure.steps:
+        refusal.advice = (
+            f"sync; on another signer's host, sync, run `ledgerd reproduce {short(agreeing[0])}` "
+            f"and sync again; then sync here and run {again}"
+        )
     elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         first = dossier.runs[agreeing[0]] if agreeing else None
         said = standing.verdicts(dossier, plan.masks_id, (first and first.outcome) or "")
         against = {key: said[key] for key in refusal.runs}
         differing = [dossier.runs[key] for key in against if said[key] is Verdict.DIFFERS]
         if first:
+            done.splits = splits(dossier, plan.masks_id, first.outcome or "")
             done.groups = explain(first, differing, plan.mask_set, session.home.kept, dossier)
         if where := list(dict.fromkeys(found.path or found.output for found in done.groups)):
             refusal.message += f"; they differ at {listed(where, 3)}"

@@ -116,6 +116,7 @@ def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
         and key not in dossier.aside
     }
     if not said:
+        _ask_the_spool(session, done)
         return
     done.repeats = None if set(said.values()) == {Verdict.UNJUDGED} else False
     each = listed([describe_dissent(dossier, key, said[key], plan.masks_id) for key in said], 5)
@@ -123,6 +124,18 @@ def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
     done.refusal = Refusal(Rule.DISSENT, f"these runs agree, but recorded {each}", steps, [*said])
     differing = [dossier.runs[key] for key in said if said[key] is Verdict.DIFFERS]
     done.groups = explain(first, differing, plan.mask_set, session.home.kept, dossier)
+
+
+def _ask_the_spool(session: Session, done: Checked) -> None:
+    first = done.runs[0].run
+    for _, run in session.home.spool.waiting_runs():
+        is_other = (run.masks, run.outcome) != (first.masks, first.outcome)
+        if run.subject == first.subject and standing.can_dissent(run) and is_other:
+            message = f"these runs agree, but one in the spool may not ({run.summary})"
+            done.repeats = None
+            done.refusal = Refusal(
+                Rule.DISSENT, message, f"`{session.command('flush')}` says why it waits"
+            )
 
 
 def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:

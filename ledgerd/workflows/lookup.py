@@ -15,6 +15,13 @@ def looks_like_id(text: str) -> bool:
     return _PREFIX.fullmatch(text) is not None
 
 
+def commit_prefix(option: str, text: str) -> str:
+    """Never looked up as a name, or a tag could pose as the commit."""
+    if not re.fullmatch(r"[0-9a-fA-F]{7,40}", text):
+        raise Problem(f"{option} {text!r}: give a commit, with 7 to 40 hex digits")
+    return text.lower()
+
+
 def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[str, Entry]:
     """The one record with this ID, or the record of the commit with this ID."""
     if not looks_like_id(text):

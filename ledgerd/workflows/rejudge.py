@@ -124,7 +124,7 @@ def rejudge_for_rows(
                 outputs=outputs,
             )
             drafts.append(messages.summarised(draft))
-    if drafts:
+    if drafts and not writer.who.waits:
         done.made = writer.append(lambda batch: _add_each(batch, drafts, done.left))
     return done
 

@@ -61,6 +61,8 @@ class Recording:
         else:
             session.writer.require_role("run")
             self.signer = session.writer.name
+            if session.writer.who.waits:
+                session.progress.note(f"runs wait in the spool: {session.writer.who.not_enrolled}")
 
     def runs(
         self, plan: Plan, number: int, gap: float = 0, first_ended: str | None = None
@@ -83,6 +85,8 @@ class Recording:
 
         try:
             session.writer.flush()
+            if session.writer.who.waits:
+                return
             if held := session.writer.held.get(result.id):
                 raise Problem(held[1])
         except (Problem, Refusal, OSError) as error:
@@ -91,6 +95,8 @@ class Recording:
                 f"{error}. Once that is mended, `{session.command('flush')}` commits it."
             ) from error
         subject = result.run.subject
+        if result.id in session.writer.renamed:
+            return
         if not session.writer.state().dossier(subject).get(Run, result.id):
             raise Problem(
                 f"run {short(result.id)} was parked; see why in {session.home.spool.parked}"

@@ -46,7 +46,7 @@ class Session:
     def writer(self) -> "Writer":
         from ledgerd.repo.writer import Writer
 
-        return Writer(self.home, self.key)
+        return Writer(self.home, self.key, self.progress.secret)
 
     def state(self) -> State:
         from ledgerd.repo import audit
@@ -71,7 +71,7 @@ class Session:
 
         try:
             with self.progress.working("hashing the inputs"):
-                plan = make_plan(procedure, params.parse(words), lookup, self._own_files())
+                plan = make_plan(procedure, params.parse(words), lookup, self.own_files())
             for name in params.unfilled(procedure, plan.values):
                 self.progress.note(
                     f"{{{name}}} stays as it is; if it is a parameter, add {name}=VALUE"
@@ -87,7 +87,7 @@ class Session:
         flags = [word for flag, path in options.items() if path for word in (flag, str(path))]
         return shlex.join(["ledgerd", *flags, *words])
 
-    def _own_files(self) -> list[Path]:
+    def own_files(self) -> list[Path]:
         logs = [Path(f"/proc/self/fd/{number}") for number in (1, 2)]
         ledger = [self.ledger] if self.ledger else []
         return [path.resolve() for path in (*logs, *ledger, workdir.scratch_root())]

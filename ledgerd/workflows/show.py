@@ -10,9 +10,10 @@ from ledgerd.outputs.pieces import NotKept
 from ledgerd.records.model import Entry, Row, Run
 from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier, State
-from ledgerd.workflows import lookup
+from ledgerd.workflows import lookup, splits
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.session import Session
+from ledgerd.workflows.splits import Split
 from ledgerd.workflows.status import Status, row_status, rows_of, with_spool
 
 
@@ -25,6 +26,7 @@ class Shown:
     status: Status
     groups: list[Group] = field(default_factory=list)
     compared_with: list[str] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
     stderr: Blob | None = None
     unrepeated: dict[str, Run] = field(default_factory=dict)
     """Other subjects of the same procedure name that did not repeat, each with one of its runs."""
@@ -34,23 +36,25 @@ def show(session: Session, text: str) -> Shown:
     state = session.state()
     subjects = [d for d in state.dossiers() if d.subject.startswith(text.lower())]
     if len(subjects) == 1 and len(text) >= 8:
-        return Shown(
-            subjects[0].subject, None, subjects[0], with_spool(session, rows_of(subjects[0]))
-        )
+        (dossier,) = subjects
+        status = with_spool(session, state, rows_of(dossier))
+        return Shown(dossier.subject, None, dossier, status, splits=splits.of_subject(dossier))
     key, record = lookup.find(state, text)
     dossier, kept = state.dossier(record.subject), session.home.kept
     rows = [row_status(dossier, key)] if isinstance(record, Row) else rows_of(dossier)
-    shown = Shown(key, record, dossier, with_spool(session, rows))
+    shown = Shown(key, record, dossier, with_spool(session, state, rows))
     if isinstance(record, Row):
         shown.compared_with = rows[0].found.dissent
         dissenters = (dossier.runs[run] for run in shown.compared_with)
         shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept, dossier)
+        shown.splits = splits.splits(dossier, record.masks, record.outcome)
         shown.unrepeated = _unrepeated(state, record)
     elif isinstance(record, Run) and record.outcome:
         said = standing.verdicts(dossier, record.masks, record.outcome)
         shown.compared_with = [run for run in said if said[run] is standing.Verdict.DIFFERS]
         others = (dossier.runs[run] for run in shown.compared_with)
         shown.groups = explain(record, others, record.mask_set, kept, dossier)
+        shown.splits = splits.of_subject(dossier)
     elif isinstance(record, Run) and "stderr" in record.logs:
         with suppress(NotKept):
             shown.stderr = kept.fetch(record.logs["stderr"])

@@ -1,20 +1,21 @@
 """Rows and their standing. Reads the ledger and never writes to it."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ledgerd import stamps
 from ledgerd.errors import Problem
-from ledgerd.records.codec import Malformed
-from ledgerd.records.model import Row, Run
-from ledgerd.repo.spool import read_run
+from ledgerd.records.model import Policy, Row, Run
 from ledgerd.rules import standing
 from ledgerd.rules.standing import Assessment, Standing, Verdict
-from ledgerd.rules.state import Dossier
+from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import config
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows import lookup
+from ledgerd.workflows.backlog import Backlog, backlog
 from ledgerd.workflows.session import Session
+
+STAGGER = 20.0
+"""The seconds between the starts of runs that overlap, as on a cluster."""
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,37 @@ class RowStatus:
 
     @property
     def seconds_spanned(self) -> float:
-        """From the end of the first agreeing run to the start of the last."""
+        """From the end of the first agreeing run to the start of the last.
+
+        For long runs that overlap, it is how far apart they both started and ended.
+        """
         verdicts = self.found.verdicts
         runs = [self.dossier.runs[key] for key in verdicts if verdicts[key] is Verdict.AGREES]
-        return stamps.seconds_between(runs[0].ended or runs[0].at, runs[-1].at)
+        ends = sorted(run.ended or run.at for run in runs)
+        apart = stamps.seconds_between(ends[0], runs[-1].at)
+        if (starts := stamps.seconds_between(runs[0].at, runs[-1].at)) < STAGGER:
+            return apart
+        return max(apart, min(starts, stamps.seconds_between(ends[0], ends[-1])))
 
 
 @dataclass
 class Status:
     rows: list[RowStatus]
-    pending: int
+    spooled: int
     waiting: list[Run]
     """The pending runs that can be read."""
     parked: list[str]
+    hub: Backlog | None
+    policy: Policy
     plan: Plan | None = None
     """Set when the question was whether a procedure is certified for today's inputs."""
     other_rows: list[RowStatus] = field(default_factory=list)
     runs: int = 0
+
+    @property
+    def pending(self) -> int:
+        """The records that are not yet where every host can count them."""
+        return self.spooled + (len(self.hub.unpushed) + len(self.hub.held) if self.hub else 0)
 
     @property
     def ok(self) -> bool:
@@ -91,13 +106,13 @@ def rows_of(dossier: Dossier) -> list[RowStatus]:
     return [row_status(dossier, key) for key in dossier.rows]
 
 
-def with_spool(session: Session, rows: list[RowStatus]) -> Status:
+def with_spool(session: Session, state: State, rows: list[RowStatus]) -> Status:
     spool = session.home.spool
-    pending, waiting = spool.pending(), []
-    for path in pending:
-        with suppress(OSError, Malformed):
-            waiting.append(read_run(path)[1])
-    return Status(rows, len(pending), waiting, [str(path) for path in spool.parked_files()])
+    waiting = [run for _, run in spool.waiting_runs()]
+    parked = [str(path) for path in spool.parked_files()]
+    return Status(
+        rows, len(spool.pending()), waiting, parked, backlog(session, state), state.policy
+    )
 
 
 def status(session: Session, words: list[str]) -> Status:
@@ -105,16 +120,16 @@ def status(session: Session, words: list[str]) -> Status:
     if not words:
         dossiers = list(state.dossiers())
         rows = [row for dossier in dossiers for row in rows_of(dossier)]
-        found = with_spool(session, sorted(rows, key=lambda row: (row.row.at, row.id)))
+        found = with_spool(session, state, sorted(rows, key=lambda row: (row.row.at, row.id)))
         found.runs = sum(len(dossier.ids(Run)) for dossier in dossiers)
         return found
     name, *params = words
     if not params and lookup.looks_like_id(name) and not _is_procedure(session, name):
         key, record = lookup.find(state, name, [Row])
-        return with_spool(session, [row_status(state.dossier(record.subject), key)])
+        return with_spool(session, state, [row_status(state.dossier(record.subject), key)])
     with session.plan(session.procedure(name), params) as plan:
         dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
-    found = with_spool(session, [])
+    found = with_spool(session, state, [])
     found.plan, found.runs = plan, len(dossier.runs)
     for row in rows_of(dossier):
         (found.rows if (row.row.route, row.row.masks) == claim else found.other_rows).append(row)

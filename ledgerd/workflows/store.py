@@ -18,8 +18,8 @@ from ledgerd.records.model import Output, Run
 from ledgerd.repo.home import Home
 from ledgerd.repo.kept import Kept
 from ledgerd.repo.spool import read_run
-from ledgerd.rules import standing
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules import ancestry, standing
+from ledgerd.rules.state import Dossier
 from ledgerd.workflows.session import Session
 
 
@@ -43,7 +43,8 @@ def share(session: Session, folder: Path | None) -> int:
     home, target = session.home, None
     if folder:
         # Each ledger has its own part, so that one's `gc` never meets another's bytes.
-        target = disk.make_folder(folder.resolve() / _first_commit(session.state())[:16])
+        root = ancestry.first_commit(session.git.objects, session.state().commit)
+        target = disk.make_folder(folder.resolve() / root[:16])
         if not os.access(target, os.W_OK | os.X_OK):
             raise Problem(f"{target} cannot be written to by this account")
     old, new = home.kept, Kept(target or home.kept.own)
@@ -97,13 +98,6 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
                 done.removed.append(path)
                 done.freed += size
     return done
-
-
-def _first_commit(state: State) -> str:
-    commit = state.commit
-    while parents := state.objects.commit(commit).parents:
-        commit = parents[0]
-    return commit
 
 
 def _stored(kept: Kept) -> Iterator[tuple[Path, int, float]]:

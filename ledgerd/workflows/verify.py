@@ -14,6 +14,7 @@ from ledgerd.records.text import short
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.kept import Kept
+from ledgerd.repo.upstream import OWN_REFS, Upstream
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
 from ledgerd.workflows import lookup
@@ -37,6 +38,7 @@ class Verified:
 def verify(session: Session, root: str | None, extends: str | None, deep: bool) -> Verified:
     git, done = session.git, Verified()
     git.require_whole_history()
+    root = Upstream(git).root if root is None else root
 
     def track(line: list[str]) -> Iterator[str]:
         done.root, done.tip = line[0], line[-1]
@@ -55,7 +57,9 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
         done.refusal = refusal
         return done
     done.rows = [row for dossier in state.dossiers() for row in rows_of(dossier)]
-    if not git.work_tree and (others := [ref for ref in git.refs() if ref != MAIN]):
+    if not git.work_tree and (
+        others := [r for r in git.refs() if r != MAIN and not r.startswith(OWN_REFS)]
+    ):
         session.progress.note(f"only main is the ledger; these are not: {', '.join(others[:5])}")
     return done
 

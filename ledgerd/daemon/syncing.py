@@ -1,0 +1,33 @@
+"""One `sync`, as a child of the daemon."""
+
+import sys
+
+from ledgerd import stored
+from ledgerd.daemon import children
+from ledgerd.daemon.chores import Exchanged
+from ledgerd.daemon.logs import log
+from ledgerd.errors import Problem, Refusal
+from ledgerd.records.text import clip
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.sync import sync
+
+
+def main(session: Session, _: list[str]) -> None:
+    try:
+        done = sync(session, attended=False)
+    except (Problem, Refusal, OSError) as error:
+        told = Exchanged(trouble=clip(str(error), 1000))
+    else:
+        if done.pushed or done.fetched or done.restored:
+            counts = (done.pushed, done.fetched, done.restored)
+            log.info("synced: pushed %d, fetched %d, restored %d", *counts)
+        for one in done.refused:
+            log.error("parked %s: refused (%s). Next: %s", one.id, one.refusal, one.refusal.advice)
+        refusal = done.refusal and f"{done.refusal.message}. `ledgerd sync` says what to do"
+        trouble = done.problem or refusal
+        told = Exchanged(pending=done.pending, trouble=clip(trouble, 1000) if trouble else None)
+    sys.stdout.buffer.write(stored.encode(told))
+
+
+if __name__ == "__main__":
+    children.as_child(main)

@@ -1,0 +1,125 @@
+"""What a copy remembers of its hub, and which of its records the hub has not got."""
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ledgerd import stamps, stored
+from ledgerd.errors import Problem
+from ledgerd.records import ids
+from ledgerd.records.model import KINDS, Run
+from ledgerd.rules import ancestry
+from ledgerd.rules.state import Objects, State
+
+# `run` reads none of this while a daemon is up, and then must not pay for importing Git.
+if TYPE_CHECKING:
+    from ledgerd.repo.git import Git
+
+OWN_REFS = "refs/ledgerd/"
+_TIP = f"{OWN_REFS}hub"
+_TRAILER = re.compile(r"^(Kind|Record|Subject): (.*)$", re.MULTILINE)
+_KINDS = {kind.__struct_config__.tag: kind for kind in KINDS}
+
+
+class Contact(Struct, kw_only=True):
+    """How the last `sync` went."""
+
+    at: str | None = None
+    """When this copy last saw the hub and found it sound."""
+    trouble: str | None = None
+    stopped: bool = False
+    """The trouble is the hub's history, which waiting does not mend."""
+
+
+class Logged:
+    """The record of a commit that has passed the rules, so its trailers are true."""
+
+    def __init__(self, objects: Objects, oid: str) -> None:
+        commit = objects.commit(oid)
+        trailers = dict(_TRAILER.findall(commit.message.decode(errors="replace")))
+        self.id: str = trailers["Record"]
+        self.subject: str = trailers.get("Subject", "")
+        self.signer = commit.committer
+        self._kind = _KINDS.get(trailers["Kind"])
+        self._state = State(objects, oid, commit.tree)
+
+    @property
+    def is_run(self) -> bool:
+        return self._kind is Run
+
+    def read(self) -> bytes:
+        if self._kind is None:
+            return self._state.read([ids.POLICY_FILE])
+        return self._state.read(ids.record_path(self._kind, self.subject, self.id))
+
+
+def only_ours(objects: Objects, fork: ancestry.Fork) -> list[Logged]:
+    theirs = {Logged(objects, oid).id for oid in fork.theirs}
+    return [one for oid in fork.ours if (one := Logged(objects, oid)).id not in theirs]
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(https?://)[^/@\s]*@", r"\1", text)
+
+
+class Upstream:
+    """Its own settings, since `git clone --bare` gives an `origin` to what may become a hub."""
+
+    def __init__(self, git: "Git") -> None:
+        self._git = git
+        self._contact = git.path / "hub.json"
+
+    @property
+    def url(self) -> str | None:
+        return self._git.setting("ledgerd.hub")
+
+    @url.setter
+    def url(self, value: str) -> None:
+        self._git.configure("ledgerd.hub", value)
+
+    @property
+    def shown(self) -> str:
+        return without_password(self.url or "")
+
+    @property
+    def root(self) -> str | None:
+        return self._git.setting("ledgerd.root")
+
+    @root.setter
+    def root(self, value: str) -> None:
+        self._git.configure("ledgerd.root", value)
+
+    @property
+    def tip(self) -> str | None:
+        """The last that was verified. Stock Git never moves it."""
+        return self._git.target(_TIP)
+
+    @tip.setter
+    def tip(self, oid: str) -> None:
+        if oid != self.tip:
+            self._git.point(_TIP, oid)
+
+    def keep(self, oid: str) -> str:
+        """Holds on to a head that main will not have, and returns the ref that does."""
+        self._git.point(ref := f"{OWN_REFS}kept/{oid[:12]}", oid)
+        return ref
+
+    def unpushed(self, tip: str) -> list[Logged]:
+        if not self.url:
+            return []
+        return only_ours(self._git.objects, ancestry.fork(self._git.objects, tip, self.tip))
+
+    def contact(self) -> Contact:
+        with suppress(Problem):  # Only news, which the next `sync` writes again.
+            return stored.load(self._contact, Contact) or Contact()
+        return Contact()
+
+    def note_contact(self, trouble: str | None, stopped: bool = False) -> None:
+        last = self.contact()
+        if trouble and last.stopped and not stopped:
+            return  # Going offline mends nothing.
+        at = last.at if trouble else stamps.now()
+        with suppress(OSError):
+            stored.save(self._contact, Contact(at=at, trouble=trouble, stopped=stopped))

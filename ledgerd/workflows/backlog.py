@@ -1,0 +1,42 @@
+"""Where this copy stands with its hub."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ledgerd import disk
+from ledgerd.records.codec import Malformed
+from ledgerd.repo.spool import id_in, read_record
+from ledgerd.repo.upstream import Contact, Upstream
+from ledgerd.rules.state import State
+from ledgerd.workflows.session import Session
+
+
+@dataclass(frozen=True)
+class Backlog:
+    url: str
+    contact: Contact
+    unpushed: set[str]
+    """The records in main that the hub has not got."""
+    held: dict[str, str]
+
+
+def backlog(session: Session, state: State) -> Backlog | None:
+    """None for a ledger with no hub."""
+    if not (upstream := Upstream(session.git)).url:
+        return None
+    unpushed = {one.id for one in upstream.unpushed(state.commit)}
+    return Backlog(upstream.shown, upstream.contact(), unpushed, held_records(session))
+
+
+def held_records(session: Session) -> dict[str, str]:
+    """The records other than runs that wait in the spool, and why."""
+    found = {}
+    for path in disk.listing(session.home.spool.held):
+        found[id_in(path)] = f"{path} cannot be read by this version of ledgerd"
+        with suppress(OSError, Malformed):
+            record = read_record(path)[1]
+            found[id_in(path)] = (
+                f"it ({record.summary}) needs `sync --key` with the key of {record.signer}, and no "
+                f"earlier record of its subject may be waiting. To give it up, delete {path}"
+            )
+    return found

@@ -1,0 +1,94 @@
+"""Runs a recorded procedure again, on this host, once its owner has seen what that means."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.errors import Problem
+from ledgerd.outputs.diff.groups import Group
+from ledgerd.outputs.pieces import NotKept
+from ledgerd.records.model import Input, Row
+from ledgerd.repo.kept import Kept
+from ledgerd.runner import recorded, workdir
+from ledgerd.runner.collect import unmasked
+from ledgerd.runner.execute import Result
+from ledgerd.runner.finder import Finder
+from ledgerd.runner.recorded import Rebuilt
+from ledgerd.workflows import kept_outputs, splits
+from ledgerd.workflows.explain import explain
+from ledgerd.workflows.kept_outputs import Named
+from ledgerd.workflows.rejudge import rejudge_for_rows
+from ledgerd.workflows.runs import Recording
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.splits import Split
+from ledgerd.workflows.status import RowStatus, rows_of
+
+
+@dataclass
+class Reproduction:
+    named: Named
+    rebuilt: Rebuilt
+    runs: list[Result] = field(default_factory=list)
+    rows: list[RowStatus] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+
+    @property
+    def agrees(self) -> bool | None:
+        said = {result.run.outcome for result in self.runs if result.run.end != "void"}
+        return said == {self.named.run.outcome} if said else None
+
+
+@contextmanager
+def prepared(
+    session: Session, text: str, places: Sequence[Path], timeout: float | None
+) -> Iterator[Reproduction]:
+    """Finds the inputs, and runs nothing."""
+    named = kept_outputs.named_run(session.state(), text)
+    if named.run.end != "complete" or named.run.instrument:
+        raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
+    procedure = recorded.procedure_of(named.run, session.config)
+    procedure = replace(procedure, timeout=timeout or procedure.timeout)
+    folder = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=workdir.scratch_root()))
+    try:
+        searched = [*(place.resolve() for place in places), procedure.root]
+        search = Finder(searched, partial(_from_store, session.home.kept, folder))
+        with session.progress.working("looking for the inputs"):
+            rebuilt = recorded.rebuild(procedure, named.run, search, session.own_files())
+        yield Reproduction(named, rebuilt)
+    finally:
+        workdir.remove(folder)
+
+
+def carry_out(session: Session, done: Reproduction, number: int) -> None:
+    plan, kept = done.rebuilt.plan, session.home.kept
+    assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
+    recorded.require_programs(plan)
+    recorded.require_same_versions(plan)
+    done.runs = Recording(session).runs(plan, number)
+    session.writer.flush()
+    rejudge_for_rows(session, plan.subject_id, {result.id: result.run for result in done.runs})
+    dossier = session.writer.state().dossier(plan.subject_id)
+    every = rows_of(dossier)
+    is_row = isinstance(done.named.record, Row)
+    done.rows = [row for row in every if not is_row or row.row == done.named.record]
+    first = done.named.run
+    if differing := [r.run for r in done.runs if r.run.outcome not in (None, first.outcome)]:
+        done.groups = explain(first, differing, plan.mask_set, kept, dossier)
+    done.splits = splits.splits(dossier, plan.masks_id, first.outcome or "")
+
+
+def _from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
+    path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
+    with suppress(NotKept, ValueError):
+        # A file's mode is not in its hash, and a program must be able to start.
+        is_program = kept.fetch(wanted.sha256).read(0, 4).startswith((b"#!", b"\x7fELF"))
+        output = unmasked(wanted.type, wanted.sha256, wanted.size)
+        kept_outputs.write(kept, structs.replace(output, executable=is_program), path)
+        return path
+    return None
