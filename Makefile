@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint stress bench
+.PHONY: demo test lint stress load bench
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -15,10 +15,14 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-stress: $(VENV)/.installed-dev
+stress: load
 	"$(BIN)/pytest" -n auto tests/test_rules_model.py tests/test_daemon_survival.py \
 		tests/test_fuzz.py --fuzz 200000 \
 		--histories 1000 --kills 200 --spooled 20000
+
+HOSTS ?= 16
+load: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -s tests/test_load.py --hosts $(HOSTS) --host-runs 100
 
 bench: $(VENV)/.installed
 	"$(BIN)/python" benchmarks/daemon.py

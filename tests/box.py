@@ -43,16 +43,16 @@ def _heed_signals():
 
 
 class Box:
-    def __init__(self, top):
+    def __init__(self, top, name="alice"):
         self.top = top
         self.path = top / "project"
         self.ledger = self.path / ".ledger"
-        self.key = top / "home/.local/state/ledgerd/keys/alice"
+        self.key = top / "home/.local/state/ledgerd/keys" / name
         self.scratch = top / "scratch"
         self.outside = top / "outside"
         for folder in (self.path, top / "home", self.scratch, self.outside):
             folder.mkdir()
-        self.daemons = []
+        self.name, self.daemons, self.others = name, [], []
         self.env = {
             # The first entry marks this box's processes, since a run keeps only PATH.
             "PATH": f"{top}/bin:{BIN}:{os.environ['PATH']}",
@@ -62,6 +62,15 @@ class Box:
             "LEDGERD_SCRATCH": str(self.scratch),
             "GIT_CONFIG_NOSYSTEM": "1",
         }
+
+    def another(self, name):
+        """A host with its own project and HOME, and no ledger yet."""
+        (self.top / name).mkdir()
+        other = Box(self.top / name, name)
+        own = ("HOME", "LEDGERD_SCRATCH")
+        other.env = self.env | {key: other.env[key] for key in own}
+        self.others.append(other)
+        return other
 
     def sh(self, *words, code=0, cwd=None, env=None, input=None):
         done = subprocess.run(
@@ -113,6 +122,8 @@ class Box:
         return (self.top / "daemon.log").read_text()
 
     def stop_daemons(self):
+        for other in self.others:
+            other.stop_daemons()
         for daemon in self.daemons:
             if daemon.poll() is None:
                 daemon.terminate()
@@ -161,7 +172,7 @@ class Box:
         return self.sh("git", *words, cwd=cwd or self.ledger, **options).stdout.strip()
 
     def init(self):
-        return self.json("init", "--name", "alice")
+        return self.json("init", "--name", self.name)
 
     def write(self, name, content, mode=None):
         path = self.path / name
@@ -195,6 +206,12 @@ class Box:
         raw = run["outputs"][name]["raw"]
         return (self.ledger / "kept" / raw[:2] / raw).read_text(errors="surrogateescape")
 
+    def records(self):
+        return self.git("log", "--reverse", "--format=%(trailers:key=Record,valueonly)").split()
+
+    def sync(self, *words, **options):
+        return self.json("sync", *words, **options)
+
     def kinds(self):
         """Of every commit after the first, oldest first."""
         return self.git("log", "--reverse", "--format=%(trailers:key=Kind,valueonly)").split()[1:]
@@ -205,7 +222,7 @@ class Box:
     def assert_sound(self, printed=()):
         assert self.json("verify", "--deep")["ok"]
         self.git("fsck", "--strict")
-        records = self.git("log", "--format=%(trailers:key=Record,valueonly)").split()
+        records = self.records()
         assert len(records) == len(set(records))
         assert set(printed) <= set(records)
 

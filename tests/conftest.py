@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from box import Box, wait_for
+from lab import Lab
 
 from ledgerd.runner.workdir import remove
 
@@ -14,6 +15,8 @@ def pytest_addoption(parser):
     parser.addoption("--histories", type=int, default=60, help="Random histories for the rules.")
     parser.addoption("--spooled", type=int, default=2500, help="Files that arrive at once.")
     parser.addoption("--fuzz", type=int, default=1500, help="Inputs for each fuzzed parser.")
+    parser.addoption("--hosts", type=int, default=3, help="Hosts that sync at once.")
+    parser.addoption("--host-runs", type=int, default=6, help="Runs that each of them records.")
     parser.addoption("--kills", type=int, default=6, help="Times that the daemon is killed.")
 
 
@@ -50,6 +53,17 @@ def empty():
 @pytest.fixture(scope="module")
 def shared():
     yield from _new_box()
+
+
+@pytest.fixture(scope="session")
+def model_lab():
+    for made in _new_box():
+        yield Lab(made).build()
+
+
+@pytest.fixture
+def lab(empty, model_lab):
+    return Lab(empty).copy_of(model_lab)
 
 
 @pytest.fixture

@@ -1,0 +1,97 @@
+"""Runs on a real Slurm of two nodes."""
+
+import signal
+
+import pytest
+from box import wait_for
+from servers import slurm
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+@pytest.fixture(scope="module")
+def cluster(shared):
+    with slurm(shared) as env:
+        yield env
+
+
+@pytest.fixture
+def login(box, cluster):
+    box.env |= cluster
+    return box
+
+
+def when_both_run(box):
+    """A command that prints once two runs have started, which takes both nodes."""
+    marks = box.outside
+    return f"touch {marks}/$$; until [ $(ls {marks} | wc -l) -ge 2 ]; do sleep 0.05; done; echo hi"
+
+
+def test_the_missing_runs_go_out_as_one_array_over_both_nodes(login):
+    login.declare(when_both_run(login) + " {word}; cat {save}", inputs=["{save}"])
+    login.write("a 'b'.sav", "saved")
+    words = ["p", "word=$(x) %j", "save=a 'b'.sav", "--sbatch=--comment 'a b' -t 5", "-n", "3"]
+    done = login.certify(*words)
+    assert (done["processes"], done["new_runs"]) == (3, 3)
+    noted = [login.record(run["id"])["conditions"] for run in done["runs"]]
+    assert {each["node"] for each in noted} == {"n1", "n2"}
+    (job,) = {each["slurm_job"].split("_")[0] for each in noted}
+    assert "Comment=a b" in login.sh("scontrol", "show", "job", job).stdout
+    assert login.kept(done["runs"][0]) == "hi $(x) %j\nsaved"
+    assert login.certify(*words)["new_runs"] == 0
+    assert not list(login.ledger.glob("slurm/*"))
+    login.assert_sound()
+
+
+def test_runs_that_could_start_together_do_not_share_a_clock(login):
+    login.declare("date +%s")
+    assert login.json("certify", "p", "--slurm", code=1)["refusal"]["rule"] == "dissent"
+
+
+def test_a_job_that_the_scheduler_ends_is_void(login):
+    # It saves its work and exits 0, as training scripts do when their time is up.
+    login.declare(f"trap 'echo partial; exit 0' TERM; {when_both_run(login)}; sleep 600 & wait")
+    waiting = login.start("certify", "p", "--slurm", "--gap", "0")
+    wait_for(lambda: len(list(login.outside.iterdir())) == 2, "both runs to start")
+    login.sh("scancel", "--nodelist=n1")
+    login.sh("scancel", "--nodelist=n2", "--signal=KILL", "--full")
+    said = waiting.communicate()[0]
+    assert (waiting.returncode, "no verdict" in said) == (2, True), said
+    assert [login.record(key)["end"] for key in login.records()[1:]] == ["void", "void"]
+    assert "stopped by the scheduler" in said
+
+
+def test_ctrl_c_cancels_the_array(login):
+    login.declare("echo hi")
+    waiting = login.start("certify", "p", "--slurm=--hold")
+    assert "went out as Slurm job" in waiting.stderr.readline()
+    waiting.send_signal(signal.SIGINT)
+    assert "cancelled job" in waiting.communicate()[1]
+    assert login.sh("squeue", "--noheader").stdout == ""
+
+
+def test_inputs_that_change_in_the_queue_are_not_run(login):
+    login.write("input", "one")
+    login.declare("cat input", inputs=["input"])
+    waiting = login.start("certify", "p", "--sbatch=--hold")
+    job = waiting.stderr.readline().split()[-1]
+    login.write("input", "two")
+    login.sh("scontrol", "release", job)
+    assert "not those that were submitted" in waiting.communicate()[1]
+    assert (waiting.returncode, login.kinds()) == (2, [])
+
+
+def test_a_failure_shows_its_stderr_and_bad_options_run_nothing(login):
+    login.declare("echo out of disk >&2; exit 3")
+    assert "partition" in login.cli("certify", "p", "--sbatch=-p nowhere", code=2).stderr
+    assert "array itself" in login.cli("certify", "p", "--sbatch=--array=1-9", code=2).stderr
+    assert not list(login.ledger.glob("slurm/*"))
+    assert "| out of disk" in login.cli("certify", "p", "--slurm", "--gap", "0", code=1).stdout
+
+
+def test_plain_sbatch_on_a_shared_folder(login):
+    login.declare(when_both_run(login))
+    login.sh("sbatch", "--array=1-2", "--output=/dev/null", "--wrap", "ledgerd run p -n 4")
+    wait_for(lambda: not login.sh("squeue", "--noheader").stdout, "the jobs to end")
+    assert login.certify("p", "--no-run")["processes"] == 8
+    login.assert_sound()
