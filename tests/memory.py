@@ -100,7 +100,7 @@ class Memory:
         self.tip = batch.state.commit
         return result
 
-    def _make(self, kind, masks=None, **fields):
+    def make(self, kind, masks=None, **fields):
         common = {
             "format": 1,
             "summary": "",
@@ -126,7 +126,7 @@ class Memory:
             "process": Process(boot="b", namespace=1, pid=pid or 100 + next(self.serial), start=1),
             **(ending if end == "complete" else {"cause": "trouble"}),
         }
-        return self._make(Run, masks, end=end, **defaults | fields)
+        return self.make(Run, masks, end=end, **defaults | fields)
 
     def row(self, evidence, masks="m", **fields):
         policy = self.state.policy
@@ -138,18 +138,18 @@ class Memory:
             "min_signers": policy.min_signers,
             "definition": SUBJECT,
         }
-        return self._make(Row, masks, evidence=evidence, **defaults | fields)
+        return self.make(Row, masks, evidence=evidence, **defaults | fields)
 
     def rejudgement(self, run, masks="m", out=None, **fields):
         out = out or outputs()
         fields = {"end": "complete", "outputs": out, "outcome": ids.outcome_id(out)} | fields
-        return self._make(Rejudgement, masks, run=run, **fields)
+        return self.make(Rejudgement, masks, run=run, **fields)
 
     def set_aside(self, run, **fields):
-        return self._make(SetAside, run=run, why="a reason", **fields)
+        return self.make(SetAside, run=run, why="a reason", **fields)
 
     def withdrawal(self, target, kind="row", **fields):
-        return self._make(Withdrawal, target=target, target_kind=kind, why="a reason", **fields)
+        return self.make(Withdrawal, target=target, target_kind=kind, why="a reason", **fields)
 
     def pair(self, **fields):
         return [self.add(self.run(**fields)) for _ in range(2)]

@@ -89,6 +89,16 @@ def test_a_failure_shows_its_stderr_and_bad_options_run_nothing(login):
     assert "| out of disk" in login.cli("certify", "p", "--slurm", "--gap", "0", code=1).stdout
 
 
+def test_outcomes_over_the_nodes(login):
+    login.declare("echo $SLURMD_NODENAME", pass_env=["SLURMD_NODENAME"])
+    for node in ("n1", "n2"):
+        said = login.json(
+            "outcomes", "p", "--again", "-n", "2", "--gap", "0", f"--slurm=-w {node}", code=None
+        )
+    assert [member["count"] for member in said["members"]] == [2, 2]
+    assert "only node n2 differs" in login.cli("show", said["id"]).stdout
+
+
 def test_plain_sbatch_on_a_shared_folder(login):
     login.declare(when_both_run(login))
     login.sh("sbatch", "--array=1-2", "--output=/dev/null", "--wrap", "ledgerd run p -n 4")

@@ -22,9 +22,15 @@ from ledgerd.workflows.capture import begin
     "--process", metavar="NAME", help="The program's name. Without it the run cannot support a row."
 )
 @click.option("--poll", is_flag=True, help="For a network folder, which sends no events.")
+@options.instrument_option
 @options.shared_options
 def command(
-    procedure: str, params: tuple[str, ...], folder: Path, process: str | None, poll: bool
+    procedure: str,
+    params: tuple[str, ...],
+    folder: Path,
+    process: str | None,
+    poll: bool,
+    instrument: str | None,
 ) -> Reply:
     """Start to capture a program that you drive yourself.
 
@@ -33,7 +39,7 @@ def command(
     Example: ledgerd begin end-turn save=t20.sav --watch ~/saves --process game.exe
     """
     session = options.session()
-    begun = begin(session, [procedure, *params], folder, process, poll)
+    begun = begin(session, [procedure, *params], folder, process, poll, instrument)
     setup, key = begun.capture.setup, begun.capture.id[:8]
     lines: list[Line] = [
         Styled(f"capture {key} of {procedure} is watching {setup.folder}", "green")

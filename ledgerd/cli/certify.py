@@ -1,46 +1,40 @@
+import re
+from typing import Any
+
 import click
 
-from ledgerd.cli import options
+from ledgerd.cli import evidence_options, options
 from ledgerd.report.lines import Reply
 from ledgerd.report.verdicts import certification_reply
-from ledgerd.workflows.certify import Request, certify
-from ledgerd.workflows.runs import DEFAULT_GAP
+from ledgerd.rules import odds
+from ledgerd.workflows.certify import certify
 
 
-@click.command("certify", options.SlurmCommand)
-@options.procedure_argument
-@options.params_argument
+def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", text)
+    if not found or not 1e-6 <= (share := float(found[1]) / (100 if found[2] else 1)) <= 0.5:
+        raise click.BadParameter("give a share of up to a half, as in 10% or 0.1")
+    return share
+
+
+@click.command("certify", evidence_options.Command)
+@evidence_options.declare("Processes wanted. Default: the policy's, 2.")
 @click.option(
-    "-n",
-    "number",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Processes wanted. Default: the policy's, 2.",
+    "--rule-out",
+    metavar="SHARE",
+    callback=_share,
+    help="Want enough processes to exclude a divergence this frequent, with 95% confidence.",
 )
-@click.option("--again", is_flag=True, help="Make N more runs, however many there are.")
-@click.option("--no-run", is_flag=True, help="Use the recorded runs only.")
-@options.gap_option(DEFAULT_GAP)
-@options.fact_option
-@options.slurm_options
 @options.shared_options
-def command(
-    procedure: str,
-    params: tuple[str, ...],
-    number: int | None,
-    again: bool,
-    no_run: bool,
-    gap: float,
-    facts: tuple[str, ...],
-    slurm: bool,
-    sbatch: tuple[str, ...],
-) -> Reply:
+def command(rule_out: float | None, **given: Any) -> Reply:
     """Make the missing runs, then certify that they agree.
 
     Example: ledgerd certify one-turn save=t20.sav.xz
     """
-    if again and no_run:
-        raise click.UsageError("--again makes runs and --no-run forbids them; choose one.")
-    words = options.sbatch_words(slurm, sbatch)
-    request = Request([procedure, *params], number, again, no_run, gap, facts, words)
     session = options.session()
-    return certification_reply(session, certify(session, request))
+    if rule_out:
+        given["number"] = max(given["number"] or 0, odds.runs_to_rule_out(rule_out))
+        session.progress.note(f"ruling out {rule_out * 100:g}% takes {given['number']} processes")
+    return certification_reply(session, certify(session, evidence_options.request(**given)))

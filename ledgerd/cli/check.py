@@ -1,9 +1,10 @@
 import click
 
 from ledgerd.cli import options
+from ledgerd.report.checked import check_reply
 from ledgerd.report.lines import Reply
-from ledgerd.report.verdicts import check_reply
-from ledgerd.runner.config import WORKDIRS
+from ledgerd.runner.config_keys import WORKDIRS
+from ledgerd.vary import FACTORS
 from ledgerd.workflows.check import adjusted, check, typed_procedure
 from ledgerd.workflows.runs import DEFAULT_GAP
 
@@ -33,6 +34,14 @@ class _Check(click.Command):
 @options.mask_options
 @click.option("--workdir", type=click.Choice(WORKDIRS), help="Where it runs. Default: fresh.")
 @click.option("-n", "number", type=click.IntRange(2), default=2, metavar="N", help="How many runs.")
+@click.option("--vary", is_flag=True, help="Also vary the conditions, and name those that matter.")
+@click.option(
+    "--factor",
+    "factors",
+    multiple=True,
+    type=click.Choice(FACTORS),
+    help="Vary only this. Repeat it for several. Implies --vary.",
+)
 @options.gap_option(DEFAULT_GAP)
 @options.shared_options
 def command(
@@ -45,11 +54,14 @@ def command(
     unordered: tuple[str, ...],
     workdir: str | None,
     number: int,
+    vary: bool,
+    factors: tuple[str, ...],
     gap: float,
 ) -> Reply:
     """Say whether a command repeats. Needs no ledger.
 
-    The runs of a named procedure are recorded if there is a ledger.
+    The runs of a named procedure are recorded if there is a ledger. With --vary, it also exits 1
+    if a factor changes the outcome.
 
     Example: ledgerd check -o site.tgz -- tar czf site.tgz docs
     """
@@ -60,4 +72,5 @@ def command(
     session = options.session()
     base = session.procedure(words[0]) if words else typed_procedure(typed, inputs, outputs)
     procedure = adjusted(base, masks, patterns, unordered, workdir)
-    return check_reply(check(session, procedure, list(words[1:]), number, gap))
+    chosen = [factor for factor in FACTORS if factor in factors or (vary and not factors)]
+    return check_reply(check(session, procedure, list(words[1:]), number, gap, chosen), chosen)

@@ -21,6 +21,7 @@ from ledgerd.report.refusals import refusal_json, refusal_lines
 
 COMMANDS = (
     *("init", "check", "run", "certify", "status", "show", "verify"),
+    *("compare", "outcomes", "lineage"),
     *("diff", "suggest-masks", "get", "gc", "store"),
     *("set-aside", "withdraw", "rejudge", "begin", "end", "abort"),
     *("hub", "clone", "sync", "signer", "policy", "reproduce"),

@@ -1,9 +1,7 @@
 """Options that several commands share. Those of every command may also come before its name."""
 
 import math
-import re
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,13 +39,13 @@ def shared_options(function: F) -> F:
     return function
 
 
-def session() -> "Session":
+def session(runs_to_stderr: bool = False) -> "Session":
     from ledgerd.report.watcher import Watcher
     from ledgerd.workflows.session import Session
 
     chosen = click.get_current_context().obj
     paths = {name: chosen.get(name) for name in _PATHS}
-    return Session(**paths, progress=Watcher(as_json=wants_json()))
+    return Session(**paths, progress=Watcher(runs_to_stderr or wants_json()))
 
 
 def wants_json() -> bool:
@@ -80,34 +78,12 @@ params_argument = click.argument("params", nargs=-1, metavar="[NAME=VALUE]...")
 fact_option = click.option(
     "--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row."
 )
+instrument_option = click.option(
+    "--instrument", metavar="NAME", help="One of the procedure's. The run is then no control."
+)
 name_option = click.option("--name", help="Whom this host signs as. Default: user@host.")
 optional_why = click.option("--why", help="A reason, for the commit's title.")
 why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")
-
-
-class SlurmCommand(click.Command):
-    """Takes --slurm=OPTIONS too. An optional value would swallow the procedure's name."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [re.sub("^--slurm=", "--sbatch=", word) for word in args])
-
-
-def slurm_options(function: F) -> F:
-    sbatch = click.option(
-        "--sbatch",
-        multiple=True,
-        metavar="OPTIONS",
-        help="Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm.",
-    )
-    slurm = click.option("--slurm", is_flag=True, help="Make the runs as a Slurm job array.")
-    return slurm(sbatch(function))
-
-
-def sbatch_words(slurm: bool, sbatch: Sequence[str]) -> list[str] | None:
-    try:
-        return [word for text in sbatch for word in shlex.split(text)] if slurm or sbatch else None
-    except ValueError as error:
-        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
 
 
 def mask_options(function: F) -> F:

@@ -11,8 +11,9 @@ from ledgerd.workflows.runs import Recording
 @options.procedure_argument
 @options.params_argument
 @click.option("-n", "number", type=click.IntRange(1), default=1, metavar="N", help="How many runs.")
+@options.instrument_option
 @options.shared_options
-def command(procedure: str, params: tuple[str, ...], number: int) -> Reply:
+def command(procedure: str, params: tuple[str, ...], number: int, instrument: str | None) -> Reply:
     """Run a procedure, and record each run as a signed commit.
 
     Stops at the first run that fails, and exits 1. `status` says whether the rows still stand.
@@ -20,7 +21,7 @@ def command(procedure: str, params: tuple[str, ...], number: int) -> Reply:
     Example: ledgerd run one-turn save=t20.sav.xz -n 3
     """
     session = options.session()
-    with session.plan(session.procedure(procedure), list(params)) as plan:
+    with session.plan(session.procedure(procedure), list(params), instrument=instrument) as plan:
         recording = Recording(session)
         results = recording.runs(plan, number)
     return recorded_reply(results, recording, trouble_lines(plan, results))

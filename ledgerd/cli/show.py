@@ -1,7 +1,7 @@
 import click
 
 from ledgerd.cli import options
-from ledgerd.records.model import Row
+from ledgerd.records.model import Finding, OutcomeSet, Row
 from ledgerd.report import details, rows
 from ledgerd.report.lines import Reply
 from ledgerd.workflows.show import show
@@ -11,7 +11,7 @@ from ledgerd.workflows.show import show
 @click.argument("identifier", metavar="ID")
 @options.shared_options
 def command(identifier: str) -> Reply:
-    """Show a row, a run, a correction or a subject.
+    """Show a row, an outcome set, a finding, a run, a correction or a subject.
 
     IDs may be shortened, and a commit's ID stands for its record. Exits 1 for a row that is
     contested, unsupported or unresolved.
@@ -21,5 +21,5 @@ def command(identifier: str) -> Reply:
     session = options.session()
     shown = show(session, identifier)
     lines = [*details.shown_lines(shown), *rows.waiting_lines(session, shown.status)]
-    code = shown.status.code if isinstance(shown.record, Row) else 0
+    code = shown.status.code if isinstance(shown.record, Row | OutcomeSet | Finding) else 0
     return Reply(code, details.shown_json(shown), lines)

@@ -5,7 +5,7 @@ import click
 
 from ledgerd.cli import options
 from ledgerd.records.text import count, short
-from ledgerd.report import rows
+from ledgerd.report import claims, rows
 from ledgerd.report.background import background
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.signers import warning_lines
@@ -20,8 +20,8 @@ from ledgerd.workflows.status import Status, status
 def command(words: tuple[str, ...]) -> Reply:
     """List rows and their standing.
 
-    Exits 1 if a row is contested, unsupported or unresolved. With a procedure, exits 0 only if
-    it is certified for today's inputs, route and masks.
+    Exits 1 if a row, outcome set or finding is contested, unsupported or unresolved. With a
+    procedure, exits 0 only if it is certified for today's inputs, route and masks.
 
     Example: ledgerd status one-turn save=t20.sav.xz
     """
@@ -47,6 +47,8 @@ def command(words: tuple[str, ...]) -> Reply:
 
 def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[Line]:
     yield from rows.table_lines(found.rows + found.other_rows)
+    yield from claims.set_table(found.sets)
+    yield from claims.finding_table(found.findings)
     if found.code == 2:
         yield Styled("cannot tell: a run in the spool may contest a row", "yellow")
     elif found.plan and found.ok:
@@ -60,10 +62,10 @@ def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[
         tally = Counter(row.found.standing for row in found.rows)
         parts = [f"{number} {standing}" for standing, number in tally.items()] or ["no rows"]
         yield f"{', '.join(parts)}; {count(found.runs, 'run')} recorded"
-    if not found.ok and (doubted := next((row for row in found.rows if row.in_doubt), None)):
-        show = session.command("show", short(doubted.id))
-        withdraw = session.command("withdraw", short(doubted.id), "--why", "the cause")
-        yield f"next: `{show}` says why; `{withdraw}` ends the row"
-    elif not found.ok:
+    if not found.ok and (doubted := found.first_in_doubt):
+        show = session.command("show", short(doubted))
+        withdraw = session.command("withdraw", short(doubted), "--why", "the cause")
+        yield f"next: `{show}` says why; `{withdraw}` ends it"
+    elif not (found.ok or found.sets):
         yield f"next: `{session.command('certify', *words)}`"
     yield from rows.waiting_lines(session, found)

@@ -11,7 +11,7 @@ from ledgerd.workflows.corrections import rows_touched, withdraw
 @options.why_option
 @options.shared_options
 def command(identifier: str, why: str) -> Reply:
-    """End a row or a set-aside, for a signed reason.
+    """End a row, outcome set, finding or set-aside, for a signed reason.
 
     Example: ledgerd withdraw 3f9a1c --why "the mask hid real state"
     """

@@ -180,7 +180,7 @@ class _Daemon:
     def _measure(self, events: hints.Hints, up: bool) -> float:
         if self.metrics:
             standings = self.reviewer.last.standings
-            every = dict.fromkeys(map(str, Standing), 0)
+            every = {str(one): 0 for one in Standing if one is not Standing.RECORDED}
             self.metrics.update(
                 {
                     "committed_total": self.report.committed,

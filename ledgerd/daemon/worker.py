@@ -15,7 +15,8 @@ from ledgerd.records.model import Run
 from ledgerd.records.text import clip, count, short
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import Procedure
-from ledgerd.workflows.certify import Request, certify
+from ledgerd.workflows.certify import certify
+from ledgerd.workflows.evidence import Request
 from ledgerd.workflows.runs import Recording
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import rows_in_doubt

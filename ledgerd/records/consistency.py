@@ -2,17 +2,24 @@
 
 from ledgerd.records import ids
 from ledgerd.records.codec import Malformed
-from ledgerd.records.model import EXIT_OUTPUT, Judged, Record, Rejudgement, Row, Run
+from ledgerd.records.model import EXIT_OUTPUT, Judged, OutcomeSet, Record, Rejudgement, Row, Run
 
 
 def check(record: Record) -> None:
-    if isinstance(record, Run | Row):
+    if isinstance(record, Run | Row | OutcomeSet):
         _recomputes("subject", record.subject, ids.subject_id(record.definition))
         subject = record.definition
         _require(bool(subject.run) != bool(subject.steps), "its subject needs either run or steps")
         _require(
             subject.route == (record.route if subject.steps else ""),
             "a subject with steps holds the record's route, and any other subject none",
+        )
+    if isinstance(record, OutcomeSet):
+        outcomes = [member.outcome for member in record.members]
+        _require(len(set(outcomes)) == len(outcomes), "it lists an outcome twice")
+        _require(
+            record.relabellings.keys() == set(outcomes[1:] if record.one_state else ()),
+            "a set that is one state has a relabelling for each later member, and any other none",
         )
     if isinstance(record, Judged):
         _check_masks(record)

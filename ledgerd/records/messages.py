@@ -1,7 +1,7 @@
 """Summaries and commit messages. Their wording is part of format 1: the rules recompute it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import structs
@@ -10,13 +10,16 @@ from ledgerd.records.ids import sha256
 from ledgerd.records.model import (
     Entry,
     Filed,
+    Finding,
     Judged,
+    OutcomeSet,
     Record,
     Rejudgement,
     Row,
     Run,
     SetAside,
     Subject,
+    Withdrawal,
     kind_of,
 )
 from ledgerd.records.text import clip, count, short
@@ -39,7 +42,13 @@ def summary_of(record: Entry) -> str:
         masks = count(len(record.mask_set.masks), "mask")
         counts = f"{count(record.processes, 'process')}, {masks}"
         return f"certified {claim_of(record)}: outcome {short(record.outcome)}, {counts}"
+    if isinstance(record, OutcomeSet):
+        return f"not certified {claim_of(record)}: {seen(m.processes for m in record.members)}"
     name = clip(record.procedure, 60)
+    if isinstance(record, Finding):
+        other = f"{clip(record.other_procedure, 60)} row {short(record.other.row)}"
+        where = clip(", ".join(record.differing or record.compared), 80)
+        return f"{record.verdict} from {name} row {short(record.base)} to {other}: {where}"
     if isinstance(record, Rejudgement):
         under = f"under masks {short(record.masks)}"
         return f"rejudged {name} run {short(record.run)} {under}: {_ending(record)}"
@@ -49,7 +58,14 @@ def summary_of(record: Entry) -> str:
     return f'withdrew {name} {record.target_kind} {short(record.target)}: "{why}"'
 
 
-def claim_of(record: Run | Row) -> str:
+def seen(counts: Iterable[int]) -> str:
+    """'2 outcomes, seen 3 and 2 times'."""
+    *rest, last = map(str, counts)
+    times = f"{clip(', '.join(rest), 60)} and {last}" if rest else last
+    return f"{count(len(rest) + 1, 'outcome')}, seen {times} times"
+
+
+def claim_of(record: Run | Row | OutcomeSet) -> str:
     """'one-turn save=#1a2b3c4d via load'."""
     words = [clip(record.procedure, 60), params_of(record.definition)]
     return " ".join([*filter(None, words), "via", clip(record.route, 40)])
@@ -75,20 +91,31 @@ def message_of(record: Record, record_id: str, contests: Sequence[str]) -> str:
     trailers = [("Kind", kind_of(record)), ("Record", record_id)]
     if isinstance(record, Filed):
         trailers += [("Subject", record.subject), ("Procedure", record.procedure)]
-    if isinstance(record, Run | Row):
+    if isinstance(record, Run | Row | OutcomeSet):
         trailers.append(("Route", record.route))
     if isinstance(record, Judged):
         trailers.append(("Masks", record.masks))
-        if record.outcome:
-            trailers.append(("Outcome", record.outcome))
-    if isinstance(record, Row):
-        trailers.append(("Processes", str(record.processes)))
-        trailers += [("Evidence", run) for run in record.evidence]
-    elif isinstance(record, Filed) and not isinstance(record, Run):
-        target = record.run if isinstance(record, Rejudgement | SetAside) else record.target
-        trailers.append(("Target", target))
+    if isinstance(record, Run | Row | Rejudgement) and record.outcome:
+        trailers.append(("Outcome", record.outcome))
+    trailers += _citations(record)
     trailers += [("Contests", row) for row in contests]
     return f"{record.summary}\n\n" + "".join(f"{key}: {value}\n" for key, value in trailers)
+
+
+def _citations(record: Record) -> list[tuple[str, str]]:
+    if isinstance(record, Row):
+        return [("Processes", str(record.processes)), *(("Evidence", r) for r in record.evidence)]
+    if isinstance(record, OutcomeSet):
+        outcomes = [("Outcome", member.outcome) for member in record.members]
+        total = str(sum(member.processes for member in record.members))
+        runs = [("Evidence", run) for member in record.members for run in member.evidence]
+        return [*outcomes, ("Processes", total), *runs]
+    if isinstance(record, Finding):
+        rows = [("Evidence", record.base), ("Evidence", record.other.row)]
+        return [("Compared", record.other.subject), ("Verdict", record.verdict), *rows]
+    if isinstance(record, Rejudgement | SetAside):
+        return [("Target", record.run)]
+    return [("Target", record.target)] if isinstance(record, Withdrawal) else []
 
 
 def _ending(record: Run | Rejudgement) -> str:

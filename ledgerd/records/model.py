@@ -12,6 +12,8 @@ from ledgerd.records.text import CONTROL, LABEL, SIGNER_NAME
 FORMAT: Literal[1] = 1
 EXIT_OUTPUT = "exit"
 MAX_REASON = 2000
+MAX_MEMBERS = 64
+MAX_LEAVES = 100
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Nonce = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -27,6 +29,7 @@ Scalar = str | int | float | bool
 Role = Literal["run", "certify", "admin"]
 End = Literal["complete", "failed", "void"]
 Workdir = Literal["fresh", "fixed", "in-place"]
+TargetKind = Literal["row", "set-aside", "outcome-set", "finding"]
 Shape = Literal["file", "folder", "files"]
 OutputType = Literal["file", "folder", "files", "signal", "exit", "absent"]
 
@@ -67,6 +70,7 @@ class Subject(Part, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     exit: Annotated[int, Meta(ge=0, le=255)] | Literal["any"] = 0
     workdir: Workdir = "fresh"
+    pinned_to: Id | None = None
 
 
 class Mask(Part, frozen=True, kw_only=True):
@@ -154,8 +158,43 @@ class Process(Part, frozen=True, kw_only=True):
 
 
 class Instrument(Part, frozen=True, kw_only=True):
+    """What was added to a run: a command in place of its own, variables, or a varied factor."""
+
     name: Label
     must_agree: bool = False
+    run: str | list[str] = ""
+    env: dict[str, str] = {}
+    varies: Label | None = None
+
+
+class Cited(Part, frozen=True, kw_only=True):
+    """A row, which may be of another subject."""
+
+    subject: Id
+    row: Id
+
+
+class Pin(Part, frozen=True, kw_only=True):
+    """Where a pin's natural run is, and the row that reproduced it, unless that is this one."""
+
+    subject: Id
+    reproduced_by: Cited | None = None
+
+
+class SetMember(Part, frozen=True, kw_only=True):
+    outcome: Id
+    processes: Count
+    evidence: list[Id]
+
+
+class Leaves(Part, frozen=True, kw_only=True):
+    """The leaves that differ at one path, and the values of the first."""
+
+    output: str
+    path: str
+    count: Count
+    before: str | None = None
+    after: str | None = None
 
 
 class Signer(Part, frozen=True, kw_only=True):
@@ -235,6 +274,34 @@ class Row(Judged, frozen=True, kw_only=True, tag="row"):
     definition: Subject
     facts: dict[Label, str | dict[str, str]] = {}
     fact_sources: dict[Label, str] = {}
+    pin: Pin | None = None
+
+
+class OutcomeSet(Judged, frozen=True, kw_only=True, tag="outcome-set"):
+    route: Label
+    members: Annotated[list[SetMember], Meta(min_length=2, max_length=MAX_MEMBERS)]
+    set_aside: list[Id] = []
+    min_processes: Count
+    min_signers: Count
+    definition: Subject
+    facts: dict[Label, str | dict[str, str]] = {}
+    fact_sources: dict[Label, str] = {}
+    pin: Pin | None = None
+    why: Reason | None = None
+    one_state: bool | None = None
+    relabellings: dict[Id, dict[str, str]] = {}
+
+
+class Finding(Filed, frozen=True, kw_only=True, tag="finding"):
+    """It is filed under its baseline's subject."""
+
+    verdict: Literal["effect", "no-effect"]
+    base: Id
+    other: Cited
+    other_procedure: Label
+    compared: list[Label]
+    differing: list[Label] = []
+    leaves: Annotated[list[Leaves], Meta(max_length=MAX_LEAVES)] = []
 
 
 class Rejudgement(Judged, frozen=True, kw_only=True, tag="rejudge"):
@@ -252,21 +319,43 @@ class SetAside(Filed, frozen=True, kw_only=True, tag="set-aside"):
 
 class Withdrawal(Filed, frozen=True, kw_only=True, tag="withdraw"):
     target: Id
-    target_kind: Literal["row", "set-aside"]
+    target_kind: TargetKind
     why: Reason
 
 
-Entry = Run | Row | Rejudgement | SetAside | Withdrawal
+Entry = Run | Row | OutcomeSet | Finding | Rejudgement | SetAside | Withdrawal
 Record = Policy | Entry
 
-KINDS: tuple[type[Entry], ...] = (Run, Row, Rejudgement, SetAside, Withdrawal)
+KINDS: tuple[type[Entry], ...] = (Run, Row, OutcomeSet, Finding, Rejudgement, SetAside, Withdrawal)
 FOLDERS: dict[type[Filed], str] = {
     Run: "runs",
     Row: "rows",
+    OutcomeSet: "outcome-sets",
+    Finding: "findings",
     Rejudgement: "rejudgements",
     SetAside: "set-asides",
     Withdrawal: "withdrawals",
 }
+
+
+WITHDRAWABLE: dict[TargetKind, type[Entry]] = {
+    "row": Row,
+    "set-aside": SetAside,
+    "outcome-set": OutcomeSet,
+    "finding": Finding,
+}
+
+
+def subjects_of(record: Record) -> set[str]:
+    """Its own, and those that it cites. A policy has the empty one."""
+    if isinstance(record, Policy):
+        return {""}
+    found = {record.subject}
+    if isinstance(record, Finding):
+        found.add(record.other.subject)
+    elif isinstance(record, Row | OutcomeSet) and (pin := record.pin):
+        found |= {pin.subject, pin.reproduced_by.subject if pin.reproduced_by else pin.subject}
+    return found
 
 
 def kind_of(record: Record) -> str:

@@ -13,7 +13,7 @@ from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records import codec, ids, sshsig
 from ledgerd.records.codec import Malformed, TooNew
-from ledgerd.records.model import Policy, Record, Row, Run
+from ledgerd.records.model import Policy, Record, Row, Run, subjects_of
 from ledgerd.records.text import visible
 from ledgerd.repo import audit, keys, writer
 from ledgerd.repo.batch import Batch
@@ -173,7 +173,9 @@ class _Attempt:
                 for one in self.held.values()
                 if isinstance(one.record, Run) and standing.can_dissent(one.record)
             }
-            others = {one.subject for one in pending if not isinstance(one.record, Run)}
+            others = {
+                s for p in pending if not isinstance(p.record, Run) for s in subjects_of(p.record)
+            }
             if overtaken & others <= self._blocked:
                 return
             self._blocked |= overtaken
@@ -185,7 +187,7 @@ class _Attempt:
             return
         key = self._keyring.of(state.policy, record.signer)
         is_run = isinstance(record, Run)
-        if not key or (not is_run and one.subject in self._stalled):
+        if not key or (not is_run and subjects_of(record) & self._stalled):
             self.held[one.id] = one
             self._stalled |= set() if is_run else {one.subject}  # What follows may build on it.
             return

@@ -62,7 +62,8 @@ def _diff_lines(done: Diffed) -> Iterator[Line]:
 def _identical_lines(done: Diffed, between: str) -> Iterator[Line]:
     if names := done.relabelling:
         yield Styled(
-            f"identical modulo {listed(_renamings(names), _MOST_NAMES)}: {between}", "green"
+            f"identical modulo {listed(differences.renamings(names), _MOST_NAMES)}: {between}",
+            "green",
         )
         return
     yield Styled(f"identical: {between}", "green")
@@ -70,16 +71,6 @@ def _identical_lines(done: Diffed, between: str) -> Iterator[Line]:
         yield "No ID had to be renamed."
     elif not (done.same_bytes or done.mask_set.masks):
         yield 'Their data agrees and their bytes do not. In a run, that takes decode = "auto".'
-
-
-def _renamings(names: dict[str, str]) -> list[str]:
-    shown: dict[frozenset[str] | str, str] = {}
-    for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
-        if names.get(new) == old:
-            shown.setdefault(frozenset((old, new)), f"{old}↔{new}")
-        else:
-            shown[old] = f"{old}→{new}"
-    return list(shown.values())
 
 
 def suggestion_reply(done: Suggested) -> Reply:

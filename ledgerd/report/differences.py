@@ -1,12 +1,13 @@
 """Groups of differing leaves, with their causes and cures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any
 
 from ledgerd.outputs.diff.causes import Cause
 from ledgerd.outputs.diff.groups import Group
-from ledgerd.records.text import clip, count
+from ledgerd.records.model import OutputSpec
+from ledgerd.records.text import clip, count, listed
 from ledgerd.report.lines import Grid, Line, Styled
 
 MOST_SHOWN = 20
@@ -40,7 +41,9 @@ def groups_json(groups: list[Group]) -> list[dict[str, Any]]:
     ]
 
 
-def group_lines(groups: list[Group], most: int = MOST_SHOWN, named: bool = True) -> Iterator[Line]:
+def group_lines(
+    groups: list[Group], most: int = MOST_SHOWN, named: bool = True, is_noise: bool = True
+) -> Iterator[Line]:
     if not groups:
         return
     rows: list[list[str | Styled]] = [
@@ -58,10 +61,28 @@ def group_lines(groups: list[Group], most: int = MOST_SHOWN, named: bool = True)
     yield Grid([row[skip:] for row in rows], header[skip:], indent=2)
     if rest := groups[most:]:
         yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
-    if cures := cure_lines(groups[:most]):
+    if is_noise and (cures := cure_lines(groups[:most])):
         yield ""
         yield "To cure it at the source:"
         yield from (f"  {text}" for text in cures)
+
+
+def brief(
+    groups: list[Group], declared: Mapping[str, OutputSpec], most: int = 3, in_order: bool = False
+) -> str:
+    """For one line: 'reach: 192 against 193'. `in_order` is for runs of which none came first."""
+
+    def one(found: Group) -> str:
+        is_signal = found.output in declared and declared[found.output].pattern
+        values = sorted(_values(found), key=lambda v: (len(v), v)) if in_order else _values(found)
+        place = "" if is_signal else clip(found.example.pointer, 80)
+        return f"{found.output}{place}: {' against '.join(values)}"
+
+    return listed([*map(one, groups)], most)
+
+
+def _values(found: Group) -> list[str]:
+    return ["(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH)]
 
 
 def cure_lines(groups: list[Group]) -> list[str]:
@@ -70,7 +91,7 @@ def cure_lines(groups: list[Group]) -> list[str]:
 
 def example(found: Group) -> str:
     first = found.example
-    a, b = ("(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH))
+    a, b = _values(found)
     where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
     if first.form in ("inserted", "removed"):
         return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
@@ -81,6 +102,16 @@ def example(found: Group) -> str:
         share = f", or {size.relative:.2g} of the value" * (found.cause is Cause.FLOAT)
         remarks.append(f"by {'up to ' * (len(found.members) > 1)}{size.absolute:.6g}{share}")
     return f"{where}{a} against {b}" + (f" ({'; '.join(remarks)})" if remarks else "")
+
+
+def renamings(names: Mapping[str, str]) -> list[str]:
+    shown: dict[frozenset[str] | str, str] = {}
+    for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
+        if names.get(new) == old:
+            shown.setdefault(frozenset((old, new)), f"{old}↔{new}")
+        else:
+            shown[old] = f"{old}→{new}"
+    return list(shown.values())
 
 
 def _change(found: Group) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ledgerd.records import messages
 from ledgerd.records.text import count, listed, short
-from ledgerd.report import hub, masks
+from ledgerd.report import claims, hub, instruments, masks
 from ledgerd.report.lines import Grid, Line, Styled
 from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Standing
@@ -37,6 +37,10 @@ def row_json(status: RowStatus) -> dict[str, Any]:
         "set_aside": set_aside_runs(status),
         "executables": status.executables,
         "facts": row.facts,
+        "strength": instruments.strength_json(status.agreeing_processes),
+        "instruments": instruments.tallies_json(status.dossier, found.verdicts),
+        **instruments.variation(status.dossier, found.verdicts),
+        "pinned_to": row.definition.pinned_to,
     }
 
 
@@ -46,7 +50,11 @@ def status_json(status: Status) -> dict[str, Any]:
         for row in status.rows
     ]
     waiting = {"pending": status.pending, "spooled": status.spooled, "parked": status.parked}
-    return {"rows": rows, **waiting, "hub": hub.backlog_json(status.hub)}
+    others = {
+        "outcome_sets": [claims.set_json(one) for one in status.sets],
+        "findings": [claims.finding_json(one) for one in status.findings],
+    }
+    return {"rows": rows, **others, **waiting, "hub": hub.backlog_json(status.hub)}
 
 
 def set_aside_runs(status: RowStatus) -> list[str]:
@@ -101,8 +109,13 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield (
             f"it rests on the revoked key of {listed(revoked)}"
             if revoked
-            else "runs that it cites were set aside"
+            else found.pin_fault or "runs that it cites were set aside"
         )
+    elif natural := status.row.definition.pinned_to:
+        cited = status.row.pin and status.row.pin.reproduced_by
+        who = f"row {short(cited.row)}" if cited else "it"
+        yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
+    yield from instruments.remarks(dossier, found.verdicts)
     for run in set_aside_runs(status):
         aside = dossier.set_asides[key := dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"

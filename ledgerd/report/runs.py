@@ -23,6 +23,7 @@ def run_json(run_id: str | None, run: Run) -> dict[str, Any]:
         "cause": run.cause,
         "exit": run.exit,
         "grade": run.grade,
+        "instrument": run.instrument and run.instrument.name,
         "procedure": run.procedure,
         "route": run.route,
         "subject": run.subject,
@@ -41,6 +42,7 @@ def ending(run: Run) -> str:
 
 def run_line(run_id: str | None, run: Run) -> Line:
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"
+    text += f"  under {run.instrument.name}" if run.instrument else ""
     return text if run.outcome else Styled(text, "red")
 
 

@@ -1,20 +1,18 @@
-"""The answers of `certify` and `check`."""
+"""The answer of `certify`."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from ledgerd.records import messages
-from ledgerd.records.text import count, listed, short
-from ledgerd.report import differences, hub, masks, paste, rows, runs, splits
+from ledgerd.records.text import count, short
+from ledgerd.report import differences, hub, instruments, masks, paste, rows, runs, splits
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json, refusal_lines
 from ledgerd.workflows.certify import Certification
-from ledgerd.workflows.check import Checked
 from ledgerd.workflows.runs import DEFAULT_GAP
 from ledgerd.workflows.session import Session
 
 
-def certification_reply(session: Session, done: Certification) -> Reply:
+def certification_warnings(done: Certification) -> list[str]:
     row = done.row
     warnings = list(
         masks.warnings(row.evidence if row else [r.run for r in done.new_runs], done.hints)
@@ -26,6 +24,12 @@ def certification_reply(session: Session, done: Certification) -> Reply:
             f"these runs fell within {DEFAULT_GAP:g} s, so a clock in the outputs could have "
             "agreed by luck; --again adds later ones"
         )
+    return warnings
+
+
+def certification_reply(session: Session, done: Certification) -> Reply:
+    row = done.row
+    warnings = certification_warnings(done)
     data = {
         "row": row and row.id,
         "processes": done.processes,
@@ -33,6 +37,7 @@ def certification_reply(session: Session, done: Certification) -> Reply:
         "refusal": refusal_json(done.refusal),
         "splits": splits.splits_json(done.splits),
         "on_hub": done.on_hub,
+        "strength": row and instruments.strength_json(row.agreeing_processes),
         "new_row": done.is_new,
         "new_runs": len(done.new_runs),
         "runs": [runs.run_json(result.id, result.run) for result in done.new_runs],
@@ -62,54 +67,16 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
             f"  row {short(status.id)}  outcome {short(status.row.outcome)}  "
             f"{rows.processes_of(status)} processes ({new})"
         )
+        yield f"  {instruments.strength(status.agreeing_processes)}"
         yield from (f"  {remark}" for remark in rows.remarks(status, warn=False))
     elif done.refusal:
         first, advice = refusal_lines(done.refusal)
         yield Styled(first, "red")
         yield from splits.split_lines([s for s in done.splits if sum(s.agreeing.values()) > 1])
         yield from differences.group_lines(done.groups)
-        yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
+        if not done.is_pin_unproven:
+            yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
         yield from [""] * bool(done.groups)
         yield advice.lstrip()
     else:
         yield Styled("no verdict: a void run counts neither for nor against", "yellow")
-
-
-def check_reply(done: Checked) -> Reply:
-    warnings = list(masks.warnings([result.run for result in done.runs], done.hints))
-    wrote = done.runs[0].also_wrote
-    if wrote and all(spec.stream for spec in done.plan.outputs.values()):
-        how = "-o" if done.plan.procedure.ad_hoc else "outputs"
-        warnings.append(f"it also wrote {listed(wrote)}, which only {how} would compare")
-    data = {
-        "repeats": done.repeats,
-        "groups": differences.groups_json(done.groups),
-        # No factor is varied on purpose, so none can be named.
-        "varied": [],
-        "sensitive_to": [],
-        "recorded": done.recorded,
-        "runs": [runs.run_json(r.id if done.recorded else None, r.run) for r in done.runs],
-        "refusal": refusal_json(done.refusal),
-        "warnings": warnings,
-    }
-    code = {True: 0, False: 1, None: 2}[done.repeats]
-    return Reply(code, data, _check_lines(done, warnings))
-
-
-def _check_lines(done: Checked, warnings: list[str]) -> Iterator[Line]:
-    yield from runs.trouble_lines(done.plan, done.runs)
-    yield from (Styled(f"warning: {text}", "yellow") for text in warnings)
-    made, last = count(len(done.runs), "run"), done.runs[-1].run
-    outcomes = Counter(result.run.outcome for result in done.runs)
-    if done.repeats:
-        yield Styled(f"repeats: {made} in fresh processes gave one outcome", "green")
-    else:
-        why = f"{made} gave {len(outcomes)} outcomes" if last.outcome else f"a run is {last.end}"
-        verdict = "cannot tell" if done.repeats is None else "does not repeat"
-        yield Styled(f"{verdict}: {done.refusal.message if done.refusal else why}", "red")
-    yield from differences.group_lines(done.groups)
-    yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
-    if done.refusal:
-        yield f"next: {done.refusal.advice}"
-    if not (done.recorded or done.plan.procedure.ad_hoc):
-        yield "There is no ledger, so these runs are not recorded. `ledgerd init` makes one."

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 class Watcher(Progress):
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, runs_to_stderr: bool) -> None:
+        self._runs_to_stderr = runs_to_stderr
         self._live: rich.progress.Progress | None = None
 
     @contextmanager
@@ -49,7 +49,7 @@ class Watcher(Progress):
             self._live.update(self._live.task_ids[0], said=clip(lines[-1], 200))
 
     def recorded(self, run_id: str | None, run: Run) -> None:
-        self._say(run_line(run_id, run), err=self._as_json)
+        self._say(run_line(run_id, run), err=self._runs_to_stderr)
 
     def note(self, text: str) -> None:
         self._say(Styled(f"note: {text}", "yellow"), err=True)

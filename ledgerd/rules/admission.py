@@ -15,11 +15,13 @@ from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records import consistency, ids, messages, sshsig
 from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.gitobjects import FILE_MODE, Commit
-from ledgerd.records.model import Policy, Record, Row, Run
+from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row, Run
 from ledgerd.records.text import clip, listed
 from ledgerd.rules import policy as policies
 from ledgerd.rules.changes import Change, changes
 from ledgerd.rules.corrections import check_correction
+from ledgerd.rules.findings import check_finding
+from ledgerd.rules.outcome_sets import check_set
 from ledgerd.rules.rows import check_row
 from ledgerd.rules.standing import contested_by
 from ledgerd.rules.state import Objects, State
@@ -74,6 +76,10 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
         policies.check_policy(parent, record, state.read((ids.SIGNERS_FILE,)))
     elif isinstance(record, Row):
         check_row(_after_root(parent).dossier(record.subject), record_id, record)
+    elif isinstance(record, OutcomeSet):
+        check_set(_after_root(parent).dossier(record.subject), record_id, record)
+    elif isinstance(record, Finding):
+        check_finding(_after_root(parent).dossier(record.subject), record)
     elif not isinstance(record, Run):
         check_correction(_after_root(parent).dossier(record.subject), record)
     # Last, so that a false count or route is refused under the rule that explains it.

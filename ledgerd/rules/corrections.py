@@ -1,7 +1,7 @@
 """The rules for rejudgements, set-asides and withdrawals."""
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.records.model import Filed, Rejudgement, Row, Run, SetAside, Withdrawal
+from ledgerd.records.model import WITHDRAWABLE, Filed, Rejudgement, Run, SetAside, Withdrawal
 from ledgerd.rules.standing import raw_outputs
 from ledgerd.rules.state import Dossier
 
@@ -10,7 +10,7 @@ Correction = Rejudgement | SetAside | Withdrawal
 
 def check_correction(dossier: Dossier, record: Correction) -> None:
     if isinstance(record, Withdrawal):
-        kind = Row if record.target_kind == "row" else SetAside
+        kind = WITHDRAWABLE[record.target_kind]
         _check_target(record, record.target_kind, record.target, dossier.get(kind, record.target))
         _not_twice(dossier.withdrawn.get(record.target))
         return

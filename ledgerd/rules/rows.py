@@ -3,26 +3,43 @@
 from collections.abc import Mapping
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.records.model import Output, Row, Run
+from ledgerd.records.model import OutcomeSet, Output, Row, Run
 from ledgerd.records.text import count, listed, short
-from ledgerd.rules import standing
+from ledgerd.rules import pins, standing
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier
+
+Claim = Row | OutcomeSet
 
 _REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
 
 
 def check_row(dossier: Dossier, row_id: str, row: Row) -> None:
-    # A cited run that is not here is the business of `evidence`.
-    cited = {key: dossier.runs[key] for key in row.evidence if key in dossier.runs}
-    _route(row, cited)
-    _masks(dossier, row, cited)
-    _evidence(dossier, row)
+    check_citations(dossier, row, {row.outcome: row.evidence})
     _dissent(dossier, row_id, row)
-    _processes(dossier, row)
+    check_processes(dossier, row, row.evidence, row.processes)
     if existing := standing.certified_row(dossier, row.route, row.masks):
         message = f"row {existing} already certifies this subject, route and masks"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; the claim stands without it")
+
+
+def check_citations(dossier: Dossier, claim: Claim, evidence: Mapping[str, list[str]]) -> None:
+    """`route`, `masks` and `evidence`, for the runs that are cited for each outcome."""
+    # A cited run that is not here is the business of `evidence`.
+    cited = {k: dossier.runs[k] for keys in evidence.values() for k in keys if k in dossier.runs}
+    _route(claim, cited)
+    _masks(dossier, claim, cited)
+    for outcome, keys in evidence.items():
+        _evidence(dossier, outcome, keys)
+    names = sorted({run.procedure for run in cited.values()})
+    if claim.procedure not in names:
+        message = f"the row names procedure {claim.procedure!r}, and its runs name {listed(names)}"
+        raise Refusal(Rule.EVIDENCE, message, _REBUILD)
+    if fault := pins.fault(dossier, claim, standing.is_certified):
+        advice = (
+            "certify the pin on the natural run's own inputs first, and mend it until it agrees"
+        )
+        raise Refusal(Rule.EVIDENCE, fault, advice)
 
 
 def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str) -> None:
@@ -43,14 +60,14 @@ def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str)
         )
 
 
-def _route(row: Row, cited: dict[str, Run]) -> None:
+def _route(row: Claim, cited: dict[str, Run]) -> None:
     for key, run in cited.items():
         if run.route != row.route:
             message = f"the row claims route {row.route!r}, but run {key} declared {run.route!r}"
             raise Refusal(Rule.ROUTE, message, _REBUILD, [key])
 
 
-def _masks(dossier: Dossier, row: Row, cited: dict[str, Run]) -> None:
+def _masks(dossier: Dossier, row: Claim, cited: dict[str, Run]) -> None:
     for key, run in cited.items():
         if run.masks != row.masks:
             message = f"the row has masks {row.masks}, but run {key} was judged under {run.masks}"
@@ -60,26 +77,22 @@ def _masks(dossier: Dossier, row: Row, cited: dict[str, Run]) -> None:
             check_substance(run.outputs, limit, f"run {short(key)}")
 
 
-def _evidence(dossier: Dossier, row: Row) -> None:
-    if not row.evidence:
+def _evidence(dossier: Dossier, outcome: str, keys: list[str]) -> None:
+    if not keys:
         raise Refusal(Rule.EVIDENCE, "the row cites no runs", _REBUILD)
-    for key in row.evidence:
+    for key in keys:
         run = dossier.runs.get(key)
         if run is None:
-            fault = f"is not in the ledger under subject {row.subject}"
+            fault = f"is not in the ledger under subject {dossier.subject}"
         elif run.end != "complete":
             fault = f"is {run.end} ({run.cause})"
         elif key in dossier.aside:
             fault = f"was set aside by {dossier.aside[key]}"
-        elif run.outcome != row.outcome:
-            fault = f"has outcome {run.outcome}, and the row says {row.outcome}"
+        elif run.outcome != outcome:
+            fault = f"has outcome {run.outcome}, and the row says {outcome}"
         else:
             continue
         raise Refusal(Rule.EVIDENCE, f"cited run {key} {fault}", _REBUILD, [key])
-    names = sorted({dossier.runs[key].procedure for key in row.evidence})
-    if row.procedure not in names:
-        message = f"the row names procedure {row.procedure!r}, and its runs name {listed(names)}"
-        raise Refusal(Rule.EVIDENCE, message, _REBUILD)
 
 
 def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
@@ -96,12 +109,16 @@ def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
             else "run `ledgerd rejudge` on the procedure, on the host that kept those outputs"
         )
         raise Refusal(Rule.DISSENT, message, advice, blocking)
-    if sorted(row.set_aside) != found.excused:
+    check_excused(row, found.excused)
+
+
+def check_excused(claim: Claim, excused: list[str]) -> None:
+    if sorted(claim.set_aside) != excused:
         message = (
-            f"the row lists [{listed(row.set_aside)}] as set aside, "
-            f"and the dissenters that were set aside are [{listed(found.excused)}]"
+            f"the row lists [{listed(claim.set_aside)}] as set aside, "
+            f"and the dissenters that were set aside are [{listed(excused)}]"
         )
-        raise Refusal(Rule.DISSENT, message, _REBUILD, found.excused)
+        raise Refusal(Rule.DISSENT, message, _REBUILD, excused)
 
 
 def describe_dissent(dossier: Dossier, run_id: str, verdict: Verdict, masks: str) -> str:
@@ -118,13 +135,13 @@ def describe_dissent(dossier: Dossier, run_id: str, verdict: Verdict, masks: str
     return f"run {short(run_id)} {what}"
 
 
-def _processes(dossier: Dossier, row: Row) -> None:
+def check_processes(dossier: Dossier, row: Claim, evidence: list[str], counted: int) -> None:
     policy = dossier.state.policy
-    processes, signers = standing.strength(dossier, row.evidence)
+    processes, signers = standing.strength(dossier, evidence)
     stated = (row.min_processes, row.min_signers)
     advice = _REBUILD
-    if len(set(row.evidence)) != len(row.evidence):
-        twice = next(key for key in row.evidence if row.evidence.count(key) > 1)
+    if len(set(evidence)) != len(evidence):
+        twice = next(key for key in evidence if evidence.count(key) > 1)
         message = f"the row cites run {twice} more than once, and a run is one process"
     elif processes < policy.min_processes:
         message = (
@@ -138,8 +155,8 @@ def _processes(dossier: Dossier, row: Row) -> None:
             f"and the policy needs {policy.min_signers}"
         )
         advice = "have another signer run the procedure with `ledgerd run`, then certify again"
-    elif row.processes != processes:
-        message = f"the row says {row.processes} processes, and its evidence shows {processes}"
+    elif counted != processes:
+        message = f"the row says {counted} processes, and its evidence shows {processes}"
     elif stated != (policy.min_processes, policy.min_signers):
         message = (
             f"the row gives its thresholds (processes, signers) as {stated}, "
@@ -147,4 +164,4 @@ def _processes(dossier: Dossier, row: Row) -> None:
         )
     else:
         return
-    raise Refusal(Rule.PROCESSES, message, advice, row.evidence)
+    raise Refusal(Rule.PROCESSES, message, advice, evidence)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ledgerd.records.ids import raw_digest
-from ledgerd.records.model import Record, Rejudgement, Row, Run
+from ledgerd.records.model import Filed, Record, Rejudgement, Row, Run
+from ledgerd.rules import pins
 from ledgerd.rules.state import Dossier, State
 
 
@@ -23,6 +24,8 @@ class Standing(StrEnum):
     UNSUPPORTED = "unsupported"
     UNRESOLVED = "unresolved"
     CERTIFIED = "certified"
+    RECORDED = "recorded"
+    """An outcome set or a finding that holds. Neither is ever certified."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Assessment:
     excused: list[str]
     later_processes: int
     instrumented: int
+    pin_fault: str | None = None
 
 
 def can_dissent(run: Run) -> bool:
@@ -47,7 +51,7 @@ def can_support(dossier: Dossier, run_id: str) -> bool:
         run.end == "complete"
         and run.instrument is None
         and run.grade != "attested"
-        and _trusted(dossier, run_id)
+        and is_trusted(dossier, run_id)
     )
 
 
@@ -89,7 +93,7 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
     found = {key: judge(key, run) for key, run in runs.items()}
     twins = defaultdict(list)
     for key, run in runs.items():
-        if found[key] is Verdict.AGREES and _trusted(dossier, key):
+        if found[key] is Verdict.AGREES and is_trusted(dossier, key):
             twins[raw_outputs(run)].append(run)
     judged = [*runs.values(), *(record for each in opinions.values() for record in each)]
     fail_on = next((record.mask_set.fail_on for record in judged if record.masks == masks), "")
@@ -121,20 +125,10 @@ def assess(dossier: Dossier, row_id: str, row: Row) -> Assessment:
     agreeing = [k for k in supporters(dossier, row.route, row.masks) if said[k] is Verdict.AGREES]
     processes, signers = strength(dossier, set(agreeing) & set(row.evidence))
 
-    if row_id in dossier.withdrawn:
-        standing = Standing.WITHDRAWN
-    elif dissent:
-        standing = Standing.CONTESTED
-    elif (
-        processes < row.min_processes
-        or signers < row.min_signers
-        or dossier.state.policy.revoked(row.signer)
-    ):
-        standing = Standing.UNSUPPORTED
-    else:
-        standing = Standing.UNRESOLVED if unjudged else Standing.CERTIFIED
-
-    traced = [key for key in said if runs[key].instrument and _trusted(dossier, key)]
+    pin_fault = pins.fault(dossier, row, is_certified)
+    is_weak = processes < row.min_processes or signers < row.min_signers or bool(pin_fault)
+    standing = precedence(dossier, row_id, row, bool(dissent), is_weak, bool(unjudged))
+    traced = [key for key in said if runs[key].instrument and is_trusted(dossier, key)]
     return Assessment(
         standing=standing,
         verdicts=said,
@@ -143,20 +137,38 @@ def assess(dossier: Dossier, row_id: str, row: Row) -> Assessment:
         excused=sorted(key for key in against if key in dossier.aside),
         later_processes=strength(dossier, agreeing)[0] - processes,
         instrumented=sum(said[key] is Verdict.AGREES for key in traced),
+        pin_fault=pin_fault,
     )
+
+
+def precedence(
+    dossier: Dossier, key: str, record: Filed, contested: bool, weak: bool, unresolved: bool
+) -> Standing:
+    if key in dossier.withdrawn:
+        return Standing.WITHDRAWN
+    if contested:
+        return Standing.CONTESTED
+    if weak or dossier.state.policy.revoked(record.signer):
+        return Standing.UNSUPPORTED
+    if unresolved:
+        return Standing.UNRESOLVED
+    return Standing.CERTIFIED if isinstance(record, Row) else Standing.RECORDED
+
+
+def is_certified(dossier: Dossier, row_id: str) -> bool:
+    return assess(dossier, row_id, dossier.rows[row_id]).standing is Standing.CERTIFIED
 
 
 def certified_row(dossier: Dossier, route: str, masks: str) -> str | None:
     """The row that makes this claim and stands as certified."""
     for key, row in dossier.live_rows.items():
-        same_claim = (row.route, row.masks) == (route, masks)
-        if same_claim and assess(dossier, key, row).standing is Standing.CERTIFIED:
+        if (row.route, row.masks) == (route, masks) and is_certified(dossier, key):
             return key
     return None
 
 
 def contested_by(state: State, record: Record) -> list[str]:
-    """The rows that a new record speaks against, for its `Contests` trailers."""
+    """The rows and outcome sets that a new record speaks against, for its `Contests` trailers."""
     if not isinstance(record, Run | Rejudgement):
         return []
     dossier = state.dossier(record.subject)
@@ -166,13 +178,16 @@ def contested_by(state: State, record: Record) -> list[str]:
         run = None if record.run in dossier.aside else dossier.get(Run, record.run)
     if run is None or not can_dissent(run):
         return []
+    claims = {key: (row.masks, [row.outcome]) for key, row in dossier.live_rows.items()}
+    for key, one in dossier.live_sets.items():
+        claims[key] = (one.masks, [member.outcome for member in one.members])
     return sorted(
         key
-        for key, row in dossier.live_rows.items()
-        if run.end == "failed" or (row.masks == record.masks and row.outcome != record.outcome)
+        for key, (masks, outcomes) in claims.items()
+        if run.end == "failed" or (masks == record.masks and record.outcome not in outcomes)
     )
 
 
-def _trusted(dossier: Dossier, run_id: str) -> bool:
+def is_trusted(dossier: Dossier, run_id: str) -> bool:
     signer = dossier.runs[run_id].signer
     return run_id not in dossier.aside and not dossier.state.policy.revoked(signer)

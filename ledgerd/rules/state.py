@@ -12,6 +12,8 @@ from ledgerd.records.model import (
     FOLDERS,
     Entry,
     Filed,
+    Finding,
+    OutcomeSet,
     Policy,
     Record,
     Rejudgement,
@@ -137,6 +139,14 @@ class Dossier:
         return self._all(Row)
 
     @cached_property
+    def outcome_sets(self) -> dict[str, OutcomeSet]:
+        return self._all(OutcomeSet)
+
+    @cached_property
+    def findings(self) -> dict[str, Finding]:
+        return self._all(Finding)
+
+    @cached_property
     def rejudgements(self) -> dict[str, Rejudgement]:
         return self._all(Rejudgement)
 
@@ -156,6 +166,10 @@ class Dossier:
     @cached_property
     def live_rows(self) -> dict[str, Row]:
         return {key: row for key, row in self.rows.items() if key not in self.withdrawn}
+
+    @cached_property
+    def live_sets(self) -> dict[str, OutcomeSet]:
+        return {key: one for key, one in self.outcome_sets.items() if key not in self.withdrawn}
 
     @cached_property
     def aside(self) -> dict[str, str]:

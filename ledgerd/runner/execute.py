@@ -86,6 +86,11 @@ class _Attempt:
         self.procedure = procedure = plan.procedure
         self.words = environment.command_line(procedure, "run", procedure.run, space.values)
         self.env = environment.environment(procedure, space.values, space.home)
+        self.timeout = procedure.timeout
+        if rig := plan.rig:
+            self.words = rig.command_line(procedure, space.values, self.words)
+            self.env |= rig.environment(space.values)
+            self.timeout = min(filter(None, (self.timeout, rig.timeout)), default=None)
         self.logs = {name: space.scratch / name for name in ("stdout", "stderr")}
         self.present = set(os.listdir(space.folder))
         try:
@@ -130,10 +135,11 @@ class _Attempt:
             self.env,
             stdin,
             self.logs,
-            self.procedure.timeout,
+            self.timeout,
             stop,
             self.progress.output,
-            self.space.scratch if self.procedure.workdir == "fresh" else None,
+            self.space.scratch if self.space.is_private else None,
+            self.plan.rig.prepare if self.plan.rig else (),
         )
 
     def _observe(self, result: Result) -> None:
@@ -159,7 +165,7 @@ class _Attempt:
     def _failure(self, ending: Ending, result: Result) -> str | None:
         wanted = self.procedure.exit
         if ending.timed_out:
-            return f"timed out after {self.procedure.timeout} s"
+            return f"timed out after {self.timeout} s"
         if wanted != "any" and ending.status != wanted:
             how = "exit" if ending.status >= 0 else "killed by"
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")

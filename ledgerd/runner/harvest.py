@@ -36,6 +36,7 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
         definition=plan.subject,
         sources=plan.origins,
         conditions=conditions,
+        instrument=plan.rig.record() if plan.rig else None,
         extra={"job": job} if job else {},
     )
     return ended(run, "void", "ledgerd was killed during the run")

@@ -6,9 +6,10 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -75,6 +76,7 @@ def launch(
     stop: Stop,
     on_output: Callable[[bytes], None],
     litter: Path | None,
+    prepare: Sequence[Callable[[], object]] = (),
 ) -> Ending:
     """Raises OSError if the command cannot start. `litter` is removed if ledgerd is killed."""
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
@@ -105,8 +107,7 @@ def launch(
                 stdout=pipe,
                 stderr=pipe,
                 start_new_session=True,
-                # From the child itself, or ledgerd could be killed before the guard had heard.
-                preexec_fn=lambda: os.write(to_guard, b"%d\n" % os.getpid()),
+                preexec_fn=partial(_in_the_child, to_guard, prepare),
             )
         )
         assert child.stdout and child.stderr
@@ -123,6 +124,13 @@ def launch(
         time.sleep(0 if stop.signal else 2 * _TICK)
         ending.stopped_by = stop.signal
     return ending
+
+
+def _in_the_child(to_guard: int, prepare: Sequence[Callable[[], object]]) -> None:
+    # From here, or ledgerd could be killed before the guard had heard.
+    os.write(to_guard, b"%d\n" % os.getpid())
+    for step in prepare:
+        step()
 
 
 def _dismiss(to_guard: int) -> None:

@@ -13,7 +13,7 @@ from ledgerd.errors import Problem
 from ledgerd.records.model import Process
 from ledgerd.records.text import clip
 
-_NO_RANDOMIZE = 0x0040000
+NO_RANDOMIZE = 0x0040000
 _FORKED_WITHOUT_EXEC = 0x40
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
@@ -107,7 +107,7 @@ def machine() -> dict[str, str]:
     cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", _read("/proc/cpuinfo"), re.MULTILINE)
     cards = "".join(map(_read, sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))))
     aslr = _read("/proc/sys/kernel/randomize_va_space").strip()
-    if int(_read("/proc/self/personality") or "0", 16) & _NO_RANDOMIZE:
+    if int(_read("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
         aslr = "0"
     found = {
         "host": system.nodename,

@@ -22,13 +22,20 @@ def parse(words: Sequence[str]) -> dict[str, list[str]]:
     return dict(given)
 
 
+def names_in(procedure: Procedure) -> set[str]:
+    return {match[1] for match in _placeholders(procedure)} - {"root"}
+
+
+def _placeholders(procedure: Procedure) -> list[re.Match[str]]:
+    return [match for _, text in _texts(procedure) for match in PLACEHOLDER.finditer(text)]
+
+
 def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
     """The value of each parameter that the procedure uses."""
     if procedure.ad_hoc:
         return {}
-    found = [m for _, text in _texts(procedure) for m in PLACEHOLDER.finditer(text)]
-    used = {match[1] for match in found} - {"root"}
-    lists = {match[1] for match in found if match[2]}
+    used = names_in(procedure)
+    lists = {match[1] for match in _placeholders(procedure) if match[2]}
     for name in given.keys() - used:
         hint = did_you_mean(name, used, "parameters")
         raise procedure.problem(None, f"it has no parameter {name!r}; {hint}")

@@ -17,6 +17,7 @@ from ledgerd.runner import environment, files, params, placeholders, sources, un
 from ledgerd.runner.files import BadFile, Skip
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.procedure import InputSpec, Procedure, Value
+from ledgerd.runner.rig import Rig
 
 # The other half of a record is left for what the run finds.
 _MAX_DEFINITION = MAX_RECORD // 2
@@ -34,6 +35,7 @@ class Plan:
     """With their parameters filled in, and every path a glob."""
     subject: Subject
     stdin: str
+    rig: Rig | None = None
 
     @cached_property
     def mask_set(self) -> MaskSet:
@@ -82,6 +84,7 @@ def make_plan(
         versions=environment.versions(procedure, values),
         exit=procedure.exit,
         workdir=procedure.workdir,
+        pinned_to=procedure.pinned_to,
     )
     origins = {bounded(name): bounded(text, 200) for name, text in resolver.origins.items()}
     plan = Plan(
@@ -166,6 +169,7 @@ def _check_size(plan: Plan) -> None:
     """A run must never end with a record that is too large to admit."""
     procedure = plan.procedure
     parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.reasons), plan.origins]
+    parts += procedure.instruments.values()
     size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
     size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))
     if size > _MAX_DEFINITION:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ledgerd.errors import Problem
 from ledgerd.outputs import decoders
-from ledgerd.records.model import Against, Command, Mask, MaskSet, OutputSpec, Workdir
+from ledgerd.records.model import Against, Command, Instrument, Mask, MaskSet, OutputSpec, Workdir
 from ledgerd.runner.table import Table
 
 Value = str | list[str]
@@ -53,6 +53,9 @@ class Procedure:
     decoders: dict[str, int] | None = None
     """Set for masks that come from a record, which keep that record's versions."""
     relabel: Relabel = field(default_factory=Relabel)
+    instruments: dict[str, Instrument] = field(default_factory=dict)
+    pinned_to: str | None = None
+    """As typed, until a session has looked up the whole ID of the run."""
     not_kept: frozenset[str] = frozenset()
     facts: dict[str, str] = field(default_factory=dict)
     require_facts: list[str] = field(default_factory=list)

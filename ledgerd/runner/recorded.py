@@ -57,6 +57,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         commands=mask_set.commands,
         against=mask_set.against,
         decoders=mask_set.decoders,
+        pinned_to=subject.pinned_to,
         recorded=True,
     )
     with suppress(Problem):

@@ -29,6 +29,8 @@ class Workspace:
     values: dict[str, Value]
     watched: list[Source]
     """The inputs that the run reads where they are."""
+    is_private: bool
+    """No other run will ever have this path."""
 
     @property
     def home(self) -> Path:
@@ -46,24 +48,26 @@ def scratch_root() -> Path:
 
 @contextmanager
 def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
-    mode, root = plan.procedure.workdir, plan.procedure.root
+    rig, root = plan.rig, plan.procedure.root
+    mode = "fixed" if rig and rig.is_fixed else plan.procedure.workdir
+    parent = (rig and rig.scratch) or scratch_root()
     with ExitStack() as stack:
         if mode == "fresh":
-            scratch = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=scratch_root()))
+            scratch = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
         elif mode == "fixed":
             # One path for every subject, or a comparison of two would measure the path as well.
-            scratch = stack.enter_context(_claim(scratch_root() / "ledgerd-fixed", on_wait))
+            scratch = stack.enter_context(_claim(parent / "ledgerd-fixed", on_wait))
         else:
             stack.enter_context(disk.locked(root, _FOLDER, on_wait))
             name = f"ledgerd-in-place-{sha256(os.fsencode(root))[:12]}"
-            scratch = stack.enter_context(_claim(scratch_root() / name, on_wait))
+            scratch = stack.enter_context(_claim(parent / name, on_wait))
         stack.callback(remove, scratch)
         # Only root's programs can drop to another user, who must still reach the run's folder.
         scratch.chmod(0o711 if os.geteuid() == 0 else 0o700)
-        staged = scratch / "work"
+        staged = scratch / (rig.folder_name if rig else "work")
         for folder in (staged, scratch / "home"):
             folder.mkdir()
-        yield _stage(plan, scratch, staged)
+        yield _stage(plan, scratch, staged, mode == "fresh")
 
 
 def remove(path: Path) -> None:
@@ -102,17 +106,18 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
                 raise Problem(f"{path} holds files of an earlier run that cannot be removed")
 
 
-def _stage(plan: Plan, scratch: Path, staged: Path) -> Workspace:
+def _stage(plan: Plan, scratch: Path, staged: Path, is_private: bool) -> Workspace:
     in_place = plan.procedure.workdir == "in-place"
     values, watched = dict(plan.values), []
     folders: dict[Path, Path] = {}
-    for source in plan.sources:
+    step = -1 if plan.rig and plan.rig.backwards else 1
+    for source in plan.sources[::step]:
         if changed := source.changed():
             raise _changed(changed)
         if source.link or (in_place and not source.param):
             watched.append(source)
         if source.param or not in_place:
-            folders |= _link(source, staged) if source.link else _copy(source, staged)
+            folders |= _link(source, staged) if source.link else _copy(source, staged, step)
     # Deepest first and last of all, since filling a folder changes its time and needs its mode.
     for target in sorted(folders, reverse=True):
         shutil.copystat(folders[target], target)
@@ -120,7 +125,9 @@ def _stage(plan: Plan, scratch: Path, staged: Path) -> Workspace:
         value = values[param]
         paths = [str(staged / name) for name in ([value] if isinstance(value, str) else value)]
         values[param] = paths[0] if isinstance(value, str) else paths
-    return Workspace(scratch, plan.procedure.root if in_place else staged, staged, values, watched)
+    return Workspace(
+        scratch, plan.procedure.root if in_place else staged, staged, values, watched, is_private
+    )
 
 
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
@@ -141,9 +148,9 @@ def _link(source: Source, staged: Path) -> dict[Path, Path]:
     return folders
 
 
-def _copy(source: Source, staged: Path) -> dict[Path, Path]:
+def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
     folders: dict[Path, Path] = {}
-    for name, found in source.found.items():
+    for name, found in list(source.found.items())[::step]:
         if name == "." or os.path.lexists(target := staged / name):
             continue
         folders |= _parents(staged, name, found.path)

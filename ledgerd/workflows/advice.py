@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.records.model import Policy, Record, Row
+from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row
 from ledgerd.records.text import short
 from ledgerd.rules.standing import Verdict
 from ledgerd.workflows.session import Session
@@ -42,4 +42,8 @@ def after_refusal_at_hub(session: Session, record: Record, refusal: Refusal) -> 
         return f"`{show}` shows that run, and certifying {record.procedure} again says what to do"
     if isinstance(record, Row):
         return f"certify {record.procedure} again: its runs are recorded, and still count"
+    if isinstance(record, OutcomeSet):
+        return f"run `ledgerd outcomes` on {record.procedure} again: its runs still count"
+    if isinstance(record, Finding):
+        return "a row that it cites did not land; `ledgerd compare --reuse` cites those that did"
     return "what it names has changed or is gone; make it again if it is still wanted"

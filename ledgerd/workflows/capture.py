@@ -34,7 +34,12 @@ class Begun:
 
 
 def begin(
-    session: Session, words: list[str], folder: Path, process: str | None, poll: bool
+    session: Session,
+    words: list[str],
+    folder: Path,
+    process: str | None,
+    poll: bool,
+    instrument: str | None,
 ) -> Begun:
     procedure, folder = session.procedure(words[0]), folder.resolve()
     if not procedure.steps:
@@ -53,7 +58,7 @@ def begin(
                 )
         capture = Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
-            with session.plan(procedure, words[1:], capture.path) as plan:
+            with session.plan(procedure, words[1:], capture.path, instrument) as plan:
                 harvest.keep_inputs(plan, session.home.kept)
                 opening = harvest.opening_record(
                     plan, signer, conditions(procedure, plan.values, os.environ, "")

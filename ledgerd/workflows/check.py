@@ -1,11 +1,14 @@
 """Does it repeat? Needs no ledger, and certifies nothing."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
+from ledgerd import stamps
 from ledgerd.errors import Refusal, Rule
 from ledgerd.outputs.diff.groups import Group
 from ledgerd.records.model import Workdir
@@ -24,8 +27,11 @@ from ledgerd.runner.workdir import scratch_root
 from ledgerd.workflows import advice, init
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.rejudge import rejudge_for_plan
-from ledgerd.workflows.runs import Recording, series
+from ledgerd.workflows.runs import Recording, Series, series
 from ledgerd.workflows.session import Session
+
+if TYPE_CHECKING:
+    from ledgerd.vary.search import Varied
 
 
 @dataclass
@@ -39,6 +45,9 @@ class Checked:
     hints: dict[str, str] = field(default_factory=dict)
     refusal: Refusal | None = None
     """Why runs that agreed do not make a yes."""
+    varied: "Varied | None" = None
+    effects: dict[str, list[Group]] = field(default_factory=dict)
+    """What each factor changed."""
 
 
 def typed_procedure(
@@ -82,25 +91,62 @@ def adjusted(
 
 
 def check(
-    session: Session, procedure: Procedure, params: list[str], number: int, gap: float
+    session: Session,
+    procedure: Procedure,
+    params: list[str],
+    number: int,
+    gap: float,
+    factors: Sequence[str] = (),
 ) -> Checked:
     recorded = not procedure.ad_hoc and home.search(session.ledger) is not None
-    with session.plan(procedure, params) as plan:
-        if recorded:
-            done = Checked(plan, Recording(session).runs(plan, number, gap), recorded)
-            limit = session.writer.state().policy.max_masked_percent
-            _conclude(done, session.home.kept, limit)
-            if done.repeats:
-                _ask_the_ledger(session, done, [procedure.name, *params])
-            return done
-        with tempfile.TemporaryDirectory(prefix="ledgerd-", dir=scratch_root()) as folder:
-            kept, progress = Kept(Path(folder) / "kept"), session.progress
-            runs = series(
-                plan, number, lambda: execute(plan, "check", kept, None, progress), progress, gap
-            )
-            done = Checked(plan, runs, recorded)
-            _conclude(done, kept, init.first_thresholds()["max_masked_percent"])
-            return done
+    with (
+        session.plan(procedure, params) as plan,
+        tempfile.TemporaryDirectory(prefix="ledgerd-", dir=scratch_root()) as folder,
+    ):
+        kept, progress = (
+            session.home.kept if recorded else Kept(Path(folder) / "kept"),
+            session.progress,
+        )
+
+        def unrecorded(plan: Plan, number: int, gap: float) -> list[Result]:
+            make = partial(execute, plan, "check", kept, None, progress)
+            return series(plan, number, make, progress, gap)
+
+        make_runs: Series = Recording(session).runs if recorded else unrecorded
+        done = Checked(plan, make_runs(plan, number, gap), recorded)
+        _judge(session, done, kept, params)
+        if factors and done.repeats is not None and all(result.run.outcome for result in done.runs):
+            os.chmod(folder, 0o711)  # A program that root runs may drop to another user.
+            _provoke(done, kept, Path(folder), factors, make_runs, gap)
+            if done.varied and done.varied.controls:
+                done.runs += [more for more in done.varied.controls if more.run.end != "void"]
+                _judge(session, done, kept, params)
+            if recorded:
+                rejudge_for_plan(session, plan)
+        return done
+
+
+def _judge(session: Session, done: Checked, kept: Kept, params: list[str]) -> None:
+    if not done.recorded:
+        _conclude(done, kept, init.first_thresholds()["max_masked_percent"])
+        return
+    _conclude(done, kept, session.writer.state().policy.max_masked_percent)
+    if done.repeats:
+        _ask_the_ledger(session, done, [done.plan.procedure.name, *params])
+
+
+def _provoke(
+    done: Checked, kept: Kept, folder: Path, factors: Sequence[str], make_runs: Series, gap: float
+) -> None:
+    from ledgerd.vary.search import Search
+    from ledgerd.vary.setting import Setting
+
+    first = done.runs[0].run
+    seconds = stamps.seconds_between(first.at, first.ended or first.at)
+    search = Search(Setting(done.plan, folder, seconds), factors, make_runs, gap)
+    done.varied = search.from_agreeing(first) if done.repeats else search.from_noise()
+    for factor, (steady, other) in done.varied.sensitive.items():
+        done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept, None)
 
 
 def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ledgerd import stamps
 from ledgerd.errors import Problem, Refusal
 from ledgerd.records import codec, messages
-from ledgerd.records.model import MAX_REASON, Entry, Row, Run, SetAside, Withdrawal
+from ledgerd.records.model import MAX_REASON, WITHDRAWABLE, Entry, Run, SetAside, Withdrawal
 from ledgerd.records.text import is_unicode
 from ledgerd.repo.batch import Batch
 from ledgerd.workflows import lookup
@@ -28,7 +28,7 @@ def set_aside(session: Session, runs: Sequence[str], why: str) -> list[Correctio
 
 
 def withdraw(session: Session, target: str, why: str) -> list[Correction]:
-    return _correct(session, [target], [Row, SetAside], why)
+    return _correct(session, [target], list(WITHDRAWABLE.values()), why)
 
 
 def rows_touched(session: Session, corrections: list[Correction]) -> list[RowStatus]:
@@ -37,11 +37,15 @@ def rows_touched(session: Session, corrections: list[Correction]) -> list[RowSta
     return [row for subject in subjects for row in rows_of(state.dossier(subject))]
 
 
+def require_reason(why: str) -> None:
+    if not why.strip() or len(why) > MAX_REASON or not is_unicode(why):
+        raise Problem(f"--why needs a reason of 1 to {MAX_REASON} characters, in UTF-8")
+
+
 def _correct(
     session: Session, texts: Sequence[str], kinds: list[type[Entry]], why: str
 ) -> list[Correction]:
-    if not why.strip() or len(why) > MAX_REASON or not is_unicode(why):
-        raise Problem(f"--why needs a reason of 1 to {MAX_REASON} characters, in UTF-8")
+    require_reason(why)
 
     def build(batch: Batch) -> list[Correction]:
         targets = dict(lookup.find(batch.state, text, kinds) for text in texts)
@@ -67,7 +71,7 @@ def _add(batch: Batch, signer: str, key: str, target: Entry, why: str) -> Correc
             **heading,
             why=why,
             target=key,
-            target_kind="row" if isinstance(target, Row) else "set-aside",
+            target_kind=next(n for n, kind in WITHDRAWABLE.items() if isinstance(target, kind)),
         )
     made = batch.add(codec.dump(messages.summarised(record)))
     return Correction(made, key, target.subject, is_new=True)

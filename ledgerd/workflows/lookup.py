@@ -22,6 +22,12 @@ def commit_prefix(option: str, text: str) -> str:
     return text.lower()
 
 
+def subject(state: State, text: str) -> str | None:
+    """It takes 8 digits, so that a record's short ID is not mistaken for one."""
+    found = [d.subject for d in state.dossiers() if d.subject.startswith(text.lower())]
+    return found[0] if len(found) == 1 and len(text) >= 8 else None
+
+
 def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[str, Entry]:
     """The one record with this ID, or the record of the commit with this ID."""
     if not looks_like_id(text):

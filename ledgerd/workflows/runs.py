@@ -15,6 +15,9 @@ from ledgerd.workflows.session import Session
 
 DEFAULT_GAP = 2.0
 
+Series = Callable[[Plan, int, float], list[Result]]
+"""Makes up to N runs of a plan, with this gap."""
+
 
 def series(
     plan: Plan,

@@ -4,17 +4,19 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerd.daemon import presence
+from ledgerd.errors import Problem
 from ledgerd.progress import Progress
 from ledgerd.repo import home
 from ledgerd.repo.home import Home
+from ledgerd.rules import pins
 from ledgerd.rules.state import State
-from ledgerd.runner import config, params, workdir
+from ledgerd.runner import config, params, rig, workdir
 from ledgerd.runner.plan import Plan, make_plan
 from ledgerd.runner.procedure import Procedure
 from ledgerd.workflows import kept_outputs
@@ -59,7 +61,11 @@ class Session:
 
     @contextmanager
     def plan(
-        self, procedure: Procedure, words: list[str], lasting: Path | None = None
+        self,
+        procedure: Procedure,
+        words: list[str],
+        lasting: Path | None = None,
+        instrument: str | None = None,
     ) -> Iterator[Plan]:
         """Kept outputs that parameters name last as long as the plan, or stay in `lasting`."""
         folders: list[Path] = []
@@ -69,6 +75,8 @@ class Session:
             folders.append(Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent)))
             return kept_outputs.copy_out(self.state(), self.home.kept, reference, folders[-1])
 
+        rigged = rig.declared(procedure, instrument) if instrument is not None else None
+        procedure = replace(procedure, pinned_to=self._natural_run(procedure))
         try:
             with self.progress.working("hashing the inputs"):
                 plan = make_plan(procedure, params.parse(words), lookup, self.own_files())
@@ -76,7 +84,7 @@ class Session:
                 self.progress.note(
                     f"{{{name}}} stays as it is; if it is a parameter, add {name}=VALUE"
                 )
-            yield plan
+            yield replace(plan, rig=rigged)
         finally:
             for folder in [] if lasting else folders:
                 workdir.remove(folder)
@@ -86,6 +94,18 @@ class Session:
         options = {"--ledger": self.ledger, "--config": self.config, "--key": self.key}
         flags = [word for flag, path in options.items() if path for word in (flag, str(path))]
         return shlex.join(["ledgerd", *flags, *words])
+
+    def _natural_run(self, procedure: Procedure) -> str | None:
+        if not procedure.pinned_to:
+            return None
+        try:
+            named = kept_outputs.named_run(state := self.state(), procedure.pinned_to)
+        except Problem as error:
+            raise procedure.problem("pinned_to", str(error)) from error
+        if named.run.end != "complete" or named.run.definition.pinned_to:
+            cause = pins.natural_fault(state.dossier(named.run.subject), named.id)
+            raise procedure.problem("pinned_to", str(cause))
+        return named.id
 
     def own_files(self) -> list[Path]:
         logs = [Path(f"/proc/self/fd/{number}") for number in (1, 2)]

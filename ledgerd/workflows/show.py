@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.diff.groups import Group
 from ledgerd.outputs.pieces import NotKept
-from ledgerd.records.model import Entry, Row, Run
+from ledgerd.records.model import Entry, OutcomeSet, Row, Run
 from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier, State
-from ledgerd.workflows import lookup, splits
+from ledgerd.workflows import claims, lookup, splits
+from ledgerd.workflows.claims import FindingStatus
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.splits import Split
-from ledgerd.workflows.status import Status, row_status, rows_of, with_spool
+from ledgerd.workflows.status import Status, rows_of, status_of, with_spool
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Shown:
     groups: list[Group] = field(default_factory=list)
     compared_with: list[str] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
+    cited_by: list[FindingStatus] = field(default_factory=list)
     stderr: Blob | None = None
     unrepeated: dict[str, Run] = field(default_factory=dict)
     """Other subjects of the same procedure name that did not repeat, each with one of its runs."""
@@ -34,21 +36,29 @@ class Shown:
 
 def show(session: Session, text: str) -> Shown:
     state = session.state()
-    subjects = [d for d in state.dossiers() if d.subject.startswith(text.lower())]
-    if len(subjects) == 1 and len(text) >= 8:
-        (dossier,) = subjects
+    if subject := lookup.subject(state, text):
+        dossier = state.dossier(subject)
         status = with_spool(session, state, rows_of(dossier))
+        status.sets = claims.sets_of(dossier)
+        status.findings = claims.findings_about(state, {dossier.subject})
         return Shown(dossier.subject, None, dossier, status, splits=splits.of_subject(dossier))
     key, record = lookup.find(state, text)
     dossier, kept = state.dossier(record.subject), session.home.kept
-    rows = [row_status(dossier, key)] if isinstance(record, Row) else rows_of(dossier)
-    shown = Shown(key, record, dossier, with_spool(session, state, rows))
+    shown = Shown(key, record, dossier, status_of(session, state, key, record))
+    rows = shown.status.rows
     if isinstance(record, Row):
         shown.compared_with = rows[0].found.dissent
         dissenters = (dossier.runs[run] for run in shown.compared_with)
         shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept, dossier)
         shown.splits = splits.splits(dossier, record.masks, record.outcome)
         shown.unrepeated = _unrepeated(state, record)
+        about = claims.findings_about(state, {record.subject})
+        shown.cited_by = [one for one in about if key in (one.record.base, one.record.other.row)]
+    elif isinstance(record, OutcomeSet):
+        first, *rest = (dossier.runs[member.evidence[0]] for member in record.members)
+        shown.compared_with = [member.evidence[0] for member in record.members[1:]]
+        shown.groups = explain(first, rest, record.mask_set, kept, dossier)
+        shown.splits = splits.splits(dossier, record.masks, record.members[0].outcome)
     elif isinstance(record, Run) and record.outcome:
         said = standing.verdicts(dossier, record.masks, record.outcome)
         shown.compared_with = [run for run in said if said[run] is standing.Verdict.DIFFERS]

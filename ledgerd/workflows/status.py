@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 
 from ledgerd import stamps
 from ledgerd.errors import Problem
-from ledgerd.records.model import Policy, Row, Run
-from ledgerd.rules import standing
+from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run
+from ledgerd.rules import findings, standing
 from ledgerd.rules.standing import Assessment, Standing, Verdict
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import config
 from ledgerd.runner.plan import Plan
-from ledgerd.workflows import lookup
+from ledgerd.workflows import claims, lookup
 from ledgerd.workflows.backlog import Backlog, backlog
+from ledgerd.workflows.claims import FindingStatus, SetStatus
 from ledgerd.workflows.session import Session
 
 STAGGER = 20.0
@@ -28,6 +29,12 @@ class RowStatus:
     @property
     def in_doubt(self) -> bool:
         return self.found.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN)
+
+    @property
+    def agreeing_processes(self) -> int:
+        able = standing.supporters(self.dossier, self.row.route, self.row.masks)
+        said = self.found.verdicts
+        return standing.strength(self.dossier, (k for k in able if said[k] is Verdict.AGREES))[0]
 
     @property
     def evidence(self) -> list[Run]:
@@ -51,6 +58,7 @@ class RowStatus:
         """
         verdicts = self.found.verdicts
         runs = [self.dossier.runs[key] for key in verdicts if verdicts[key] is Verdict.AGREES]
+        runs = [run for run in runs if not run.instrument]
         ends = sorted(run.ended or run.at for run in runs)
         apart = stamps.seconds_between(ends[0], runs[-1].at)
         if (starts := stamps.seconds_between(runs[0].at, runs[-1].at)) < STAGGER:
@@ -71,6 +79,8 @@ class Status:
     """Set when the question was whether a procedure is certified for today's inputs."""
     other_rows: list[RowStatus] = field(default_factory=list)
     runs: int = 0
+    sets: list[SetStatus] = field(default_factory=list)
+    findings: list[FindingStatus] = field(default_factory=list)
 
     @property
     def pending(self) -> int:
@@ -81,7 +91,16 @@ class Status:
     def ok(self) -> bool:
         if self.plan:
             return any(row.found.standing is Standing.CERTIFIED for row in self.rows)
-        return not any(row.in_doubt for row in self.rows)
+        return self.first_in_doubt is None
+
+    @property
+    def first_in_doubt(self) -> str | None:
+        every: list[RowStatus | SetStatus | FindingStatus] = [
+            *self.rows,
+            *self.sets,
+            *self.findings,
+        ]
+        return next((one.id for one in every if one.in_doubt), None)
 
     @property
     def code(self) -> int:
@@ -115,6 +134,21 @@ def with_spool(session: Session, state: State, rows: list[RowStatus]) -> Status:
     )
 
 
+def status_of(session: Session, state: State, key: str, record: Entry) -> Status:
+    """Of one claim. For any other record, of all the claims on its subject."""
+    dossier, found = state.dossier(record.subject), with_spool(session, state, [])
+    if isinstance(record, Row):
+        found.rows = [row_status(dossier, key)]
+    elif isinstance(record, OutcomeSet):
+        found.sets = [claims.set_status(dossier, key)]
+    elif isinstance(record, Finding):
+        found.rows = [row_status(*side) for side in findings.sides(dossier, record)]
+        found.findings = [claims.finding_status(dossier, key)]
+    else:
+        found.rows, found.sets = rows_of(dossier), claims.sets_of(dossier)
+    return found
+
+
 def status(session: Session, words: list[str]) -> Status:
     state = session.state()
     if not words:
@@ -122,15 +156,16 @@ def status(session: Session, words: list[str]) -> Status:
         rows = [row for dossier in dossiers for row in rows_of(dossier)]
         found = with_spool(session, state, sorted(rows, key=lambda row: (row.row.at, row.id)))
         found.runs = sum(len(dossier.ids(Run)) for dossier in dossiers)
+        found.sets = [one for dossier in dossiers for one in claims.sets_of(dossier)]
+        found.findings = claims.findings_about(state)
         return found
     name, *params = words
     if not params and lookup.looks_like_id(name) and not _is_procedure(session, name):
-        key, record = lookup.find(state, name, [Row])
-        return with_spool(session, state, [row_status(state.dossier(record.subject), key)])
+        return status_of(session, state, *lookup.find(state, name, [Row, OutcomeSet, Finding]))
     with session.plan(session.procedure(name), params) as plan:
         dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
     found = with_spool(session, state, [])
-    found.plan, found.runs = plan, len(dossier.runs)
+    found.plan, found.runs, found.sets = plan, len(dossier.runs), claims.sets_of(dossier)
     for row in rows_of(dossier):
         (found.rows if (row.row.route, row.row.masks) == claim else found.other_rows).append(row)
     return found

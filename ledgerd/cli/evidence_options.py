@@ -1,0 +1,66 @@
+"""The options of `certify` and `outcomes`, which say what runs to make and where."""
+
+import re
+import shlex
+from collections.abc import Callable, Sequence
+
+import click
+
+from ledgerd.cli import options
+from ledgerd.cli.options import F
+from ledgerd.workflows.evidence import Request
+from ledgerd.workflows.runs import DEFAULT_GAP
+
+
+class Command(click.Command):
+    """Takes --slurm=OPTIONS too. An optional value would swallow the procedure's name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub("^--slurm=", "--sbatch=", word) for word in args])
+
+
+def declare(about_number: str) -> Callable[[F], F]:
+    every: list[Callable[[F], F]] = [
+        options.procedure_argument,
+        options.params_argument,
+        click.option("-n", "number", type=click.IntRange(1), metavar="N", help=about_number),
+        click.option("--again", is_flag=True, help="Make N more runs, however many there are."),
+        click.option("--no-run", is_flag=True, help="Use the recorded runs only."),
+        options.gap_option(DEFAULT_GAP),
+        options.fact_option,
+        click.option("--slurm", is_flag=True, help="Make the runs as a Slurm job array."),
+        click.option(
+            "--sbatch",
+            multiple=True,
+            metavar="OPTIONS",
+            help="Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm.",
+        ),
+    ]
+
+    def decorate(function: F) -> F:
+        for option in reversed(every):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def request(
+    procedure: str,
+    params: Sequence[str],
+    number: int | None,
+    again: bool,
+    no_run: bool,
+    gap: float,
+    facts: Sequence[str],
+    slurm: bool,
+    sbatch: Sequence[str],
+) -> Request:
+    if again and no_run:
+        raise click.UsageError("--again makes runs and --no-run forbids them; choose one.")
+    try:
+        words = [word for text in sbatch for word in shlex.split(text)]
+    except ValueError as error:
+        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
+    where = words if slurm or sbatch else None
+    return Request([procedure, *params], number, again, no_run, gap, facts, where)

@@ -1,0 +1,86 @@
+"""A finding compares two rows, and is worth no more than they are."""
+
+from ledgerd.errors import Refusal, Rule
+from ledgerd.records.model import Finding, MaskSet, Row, Run
+from ledgerd.records.text import listed, short
+from ledgerd.rules import rows, standing
+from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier
+
+_REBUILD = "drop this commit; `ledgerd compare` runs both controls, and builds the finding"
+
+
+def judges_alike(a: MaskSet, b: MaskSet) -> bool:
+    """Whether equal outputs get equal digests. `fail_on` and `against` change no digest."""
+    views = [(m.masks, m.decode, m.commands, m.decodes and m.decoders) for m in (a, b)]
+    return views[0] == views[1]
+
+
+def contrast(base: Run, other: Run) -> tuple[list[str], list[str]]:
+    """The outputs that both have, and those of them that differ, in the baseline's order."""
+    shared = [name for name in base.outputs if name in other.outputs]
+    seen = [{n: (out.type, out.digest) for n, out in run.outputs.items()} for run in (base, other)]
+    return shared, [name for name in shared if seen[0][name] != seen[1][name]]
+
+
+def sides(dossier: Dossier, finding: Finding) -> list[tuple[Dossier, str]]:
+    there = dossier.state.dossier(finding.other.subject)
+    return [(dossier, finding.base), (there, finding.other.row)]
+
+
+def assess(dossier: Dossier, key: str, finding: Finding) -> Standing:
+    found = {standing.assess(d, row, d.rows[row]).standing for d, row in sides(dossier, finding)}
+    is_weak = bool(found - {Standing.CERTIFIED, Standing.UNRESOLVED})
+    return standing.precedence(dossier, key, finding, False, is_weak, Standing.UNRESOLVED in found)
+
+
+def recorded_finding(dossier: Dossier, base: str, other: str) -> str | None:
+    for key, old in dossier.findings.items():
+        same_rows = (old.base, old.other.row) == (base, other)
+        if same_rows and assess(dossier, key, old) is Standing.RECORDED:
+            return key
+    return None
+
+
+def check_finding(dossier: Dossier, finding: Finding) -> None:
+    if finding.subject == finding.other.subject:
+        raise _unfounded("both sides are the same subject, so nothing was changed")
+    (base, first), (other, second) = (_certified(*side) for side in sides(dossier, finding))
+    if (finding.procedure, finding.other_procedure) != (base.procedure, other.procedure):
+        raise _unfounded(f"its rows are of {base.procedure!r} and {other.procedure!r}")
+    if not judges_alike(base.mask_set, other.mask_set):
+        message = f"the rows have masks {base.masks} and {other.masks}, which hide other things"
+        raise Refusal(Rule.MASKS, message, _REBUILD)
+    shared, differing = contrast(first, second)
+    if not differing:
+        limit = dossier.state.policy.max_masked_percent
+        rows.check_substance({name: first.outputs[name] for name in shared}, limit, "both sides")
+    verdict = "effect" if differing else "no-effect"
+    stated = (finding.verdict, sorted(finding.compared), sorted(finding.differing))
+    if stated != (verdict, sorted(shared), sorted(differing)):
+        raise _unfounded(
+            f"it says {finding.verdict} in [{listed(finding.differing)}] of "
+            f"[{listed(finding.compared)}], and its rows show {verdict} in "
+            f"[{listed(differing)}] of [{listed(shared)}]"
+        )
+    if finding.leaves and not differing:
+        raise _unfounded("it lists leaves that differ, and no output does")
+    if existing := recorded_finding(dossier, finding.base, finding.other.row):
+        message = f"finding {existing} already compares these rows"
+        raise Refusal(Rule.DUPLICATE, message, "drop this commit; nothing more is needed")
+
+
+def _certified(dossier: Dossier, key: str) -> tuple[Row, Run]:
+    if (row := dossier.get(Row, key)) is None:
+        raise _unfounded(f"row {key} is not in the ledger under subject {dossier.subject}")
+    found = standing.assess(dossier, key, row)
+    if found.standing is not Standing.CERTIFIED:
+        message = f"row {short(key)} is {found.standing}, so a comparison with it is unreadable"
+        raise Refusal(
+            Rule.EVIDENCE, message, f"`ledgerd show {short(key)}` says why", found.dissent
+        )
+    return row, dossier.runs[row.evidence[0]]
+
+
+def _unfounded(message: str) -> Refusal:
+    return Refusal(Rule.EVIDENCE, message, _REBUILD)

@@ -1,0 +1,55 @@
+"""The examples' own READMEs, run as they are written."""
+
+import re
+import shutil
+
+import pytest
+from box import PROJECT, need
+
+
+def follow(box, name):
+    """What each of its blocks printed. A line that starts with ! must fail."""
+    if not (box.path / name).exists():
+        shutil.copytree(PROJECT / "examples", box.path, dirs_exist_ok=True)
+    blocks = re.findall("```sh\n(.*?)```", (box.path / name / "README.md").read_text(), re.DOTALL)
+    script = re.sub("(?m)^! (.*)", r"if \1; then exit 9; fi", "echo =====\n".join(blocks))
+    return box.sh("bash", "-ec", script, cwd=box.path / name).stdout.split("=====\n")
+
+
+def test_the_guests_apparent_finding_is_refused(empty):
+    need("cc")
+    racing, lockstep = follow(empty, "guest")
+    assert "unreadable: runs of the baseline disagree (reach: 192 against 193), so every" in racing
+    assert "effect: reach: 192 against 210, fault: 0xa0 against 0x148" in lockstep
+    found = empty.json("status", cwd=empty.path / "guest")["findings"]
+    assert [one["verdict"] for one in found] == ["no-effect", "effect"]
+
+
+def test_order_tracing_and_two_planted_faults(empty):
+    need("faketime")
+    order, tracing, planted = follow(empty, "memory")
+    assert "input deposit-1.txt" in order
+    assert "it agrees with its controls" in tracing
+    assert "instrument trace is not neutral here" in tracing
+    assert re.findall("sensitive to: (.*)", planted) == ["clock", "hash-seed"]
+
+
+def test_resumed_training_parts_from_continuous(empty):
+    (said,) = follow(empty, "training")
+    assert "continuation and load first part at losses" in said
+
+
+@pytest.mark.xdist_group("first-since-it-is-long")
+def test_the_table_of_certified_pairs_and_ledgerds_reports_on_it(empty):
+    need("cc", "faketime")
+    _, routes, further, rest = follow(empty, "campaign")
+    assert "continuation and load first part at final" in routes
+    assert re.search(
+        r"certified, 3 \+ 1 instrumented.*\n└─ between .*\n.* via load: certified", routes
+    )
+    assert "via load: not certified, 1 run" in further
+    for text in ("2 outcomes, seen", "modulo 1970↔1986", "(add 5): advances", "research = mining"):
+        assert text in rest
+    (own,) = follow(empty, "self")
+    assert "none changes the outcome" in own
+    assert all(re.search(f"{name} +no change", own) for name in ("clock", "hash-seed", "timezone"))
