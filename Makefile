@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
 
 test: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -n auto $(ARGS)
+	"$(BIN)/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+import warm
 
 PROJECT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -73,17 +74,21 @@ class Box:
         return other
 
     def sh(self, *words, code=0, cwd=None, env=None, input=None):
-        done = subprocess.run(
-            words,
-            cwd=cwd or self.path,
-            env=self.env | (env or {}),
-            input=input or "",
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=600,
-            check=False,
-        )
+        cwd, env, input = cwd or self.path, env or {}, input or ""
+        if words[0] == LEDGERD and warm.suits(env):
+            done = warm.run(words, cwd, self.env | env, input)
+        else:
+            done = subprocess.run(
+                words,
+                cwd=cwd,
+                env=self.env | env,
+                input=input,
+                capture_output=True,
+                encoding="utf-8",
+                errors="surrogateescape",
+                timeout=600,
+                check=False,
+            )
         done.text = done.stdout + done.stderr
         assert "Traceback" not in done.text, done.text
         assert code is None or done.returncode == code, f"exit {done.returncode}: {done.text}"

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import warm
 from box import Box, wait_for
 from lab import Lab
 
@@ -12,12 +13,17 @@ from ledgerd.runner.workdir import remove
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
+    parser.addoption("--cold", action="store_true", help="Start a new Python for every command.")
     parser.addoption("--histories", type=int, default=60, help="Random histories for the rules.")
     parser.addoption("--spooled", type=int, default=2500, help="Files that arrive at once.")
     parser.addoption("--fuzz", type=int, default=1500, help="Inputs for each fuzzed parser.")
     parser.addoption("--hosts", type=int, default=3, help="Hosts that sync at once.")
     parser.addoption("--host-runs", type=int, default=6, help="Runs that each of them records.")
     parser.addoption("--kills", type=int, default=6, help="Times that the daemon is killed.")
+
+
+def pytest_configure(config):
+    warm.is_on = not config.getoption("--cold")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,10 +4,11 @@ import pytest
 from memory import SUBJECT, SUBJECT_ID, Memory, outputs
 from msgspec import structs
 
+from ledgerd import odds
 from ledgerd.errors import Refusal
 from ledgerd.records import ids
 from ledgerd.records.model import Cited, Finding, Instrument, Leaves, OutcomeSet, Pin, SetMember
-from ledgerd.rules import findings, instruments, odds, outcome_sets, standing
+from ledgerd.rules import findings, instruments, outcome_sets, standing
 
 A, B, C = (outputs(name, name) for name in "abc")
 

@@ -14,6 +14,7 @@ from ledgerd.outputs.decoders import CHOICES
 from ledgerd.outputs.diff.causes import Cause
 from ledgerd.outputs.patterns import NAMED
 from ledgerd.runner import config
+from ledgerd.vary import FACTORS
 
 
 def blocks(path, language="sh"):
@@ -29,6 +30,13 @@ def test_the_readme_and_the_auditing_page(empty):
     signatures, audit = blocks(PROJECT / "docs/auditing.md")
     assert {line[0] for line in empty.sh("bash", "-ec", signatures).stdout.splitlines()} == {"G"}
     assert "every rule holds in 7 commits" in empty.sh("bash", "-ec", audit).stdout
+
+
+def test_the_pages_on_hubs_and_signers(box):
+    (spare,), (hosts,) = (blocks(PROJECT / "docs" / page) for page in ("signers.md", "hub.md"))
+    said = box.sh("bash", "-ec", spare + hosts).stdout
+    assert "every rule holds in 2 commits" in said
+    assert "ledgerd signer add lab-2 'ssh-ed25519 " in said
 
 
 def test_the_demo(empty):
@@ -102,6 +110,7 @@ def test_every_rule_command_and_key_is_documented():
     assert all(f"`{name}`" in (PROJECT / "docs/decoders.md").read_text() for name in CHOICES[1:])
     assert all(f"| `{{{name}}}` |" in (PROJECT / "docs/masks.md").read_text() for name in NAMED)
     assert all(f"| {cause} |" in (PROJECT / "docs/diff.md").read_text() for cause in Cause)
+    assert first_column("vary.md") == set(FACTORS)
 
 
 def test_the_toml_examples_are_valid(tmp_path):

@@ -3,7 +3,6 @@
 import re
 import shutil
 
-import pytest
 from box import PROJECT, need
 
 
@@ -39,7 +38,6 @@ def test_resumed_training_parts_from_continuous(empty):
     assert "continuation and load first part at losses" in said
 
 
-@pytest.mark.xdist_group("first-since-it-is-long")
 def test_the_table_of_certified_pairs_and_ledgerds_reports_on_it(empty):
     need("cc", "faketime")
     _, routes, further, rest = follow(empty, "campaign")

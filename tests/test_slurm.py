@@ -18,7 +18,8 @@ def cluster(shared):
 @pytest.fixture
 def login(box, cluster):
     box.env |= cluster
-    return box
+    yield box
+    box.sh("scancel", "--partition=all")
 
 
 def when_both_run(box):

@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
+from ledgerd import odds
 from ledgerd.cli import evidence_options, options
 from ledgerd.report.lines import Reply
 from ledgerd.report.verdicts import certification_reply
-from ledgerd.rules import odds
 from ledgerd.workflows.certify import certify
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ledgerd import odds
 from ledgerd.records.text import count, listed, short
-from ledgerd.rules import instruments, odds
+from ledgerd.rules import instruments
 from ledgerd.rules.instruments import Reading
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier

@@ -50,8 +50,8 @@ def runs(
     )
     folder = session.home.path / "slurm" / order.nonce[:12]
     job = _submit(folder, order, plan, options)
-    session.progress.note(f"{count(number, 'run')} went out as Slurm job {job.number}")
     try:
+        session.progress.note(f"{count(number, 'run')} went out as Slurm job {job.number}")
         _wait(session, job)
     except KeyboardInterrupt:
         job.cancel()
