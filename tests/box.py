@@ -74,14 +74,14 @@ class Box:
         return other
 
     def sh(self, *words, code=0, cwd=None, env=None, input=None):
-        cwd, env, input = cwd or self.path, env or {}, input or ""
+        cwd, env, input = cwd or self.path, self.env | (env or {}), input or ""
         if words[0] == LEDGERD and warm.suits(env):
-            done = warm.run(words, cwd, self.env | env, input)
+            done = warm.run(words, cwd, env, input)
         else:
             done = subprocess.run(
                 words,
                 cwd=cwd,
-                env=self.env | env,
+                env=env,
                 input=input,
                 capture_output=True,
                 encoding="utf-8",

@@ -262,7 +262,7 @@ def test_the_daemon_syncs_by_itself_through_an_outage(lab):
     metrics = carol.outside / "metrics"
     carol.daemon("--sync-every", "0.5", "--metrics-file", metrics)
     run = carol.run()["id"]
-    wait_for(lambda: "sync_blocked 1" in metrics.read_text(), "the outage to be noticed")
+    wait_for(lambda: "\nledgerd_sync_blocked 1" in metrics.read_text(), "the outage to be noticed")
     away.rename(lab.hub)
     lab.alice.sh("sh", "-c", carol.cloned["enrol"])
     theirs = lab.alice.run()["id"]

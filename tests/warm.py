@@ -1,7 +1,8 @@
 """Runs the real command in a fork of a process that has already imported it.
 
-Imports are most of what a short command costs, and the tests run thousands. `--cold` turns this off.
-Daemons, hooks, scripts, and whatever a test starts by itself, always start cold.
+Imports are most of what a short command costs, and the tests run thousands.
+`--cold` turns this off. Daemons, hooks, scripts, and whatever a test starts by itself,
+always start cold.
 """
 
 import atexit
@@ -23,9 +24,10 @@ _AT_START = ("PYTHON", "LD_", "LC_", "LANG", "FAKETIME")
 _server = None
 
 
-def suits(overrides):
+def suits(env):
     is_main = threading.current_thread() is threading.main_thread()
-    return is_on and is_main and not any(name.startswith(_AT_START) for name in overrides)
+    at_start = {name: value for name, value in env.items() if name.startswith(_AT_START)}
+    return is_on and is_main and at_start == {"LANG": "C.UTF-8"}
 
 
 def run(words, cwd, env, text):
