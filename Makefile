@@ -24,9 +24,10 @@ HOSTS ?= 16
 load: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -s tests/test_load.py --hosts $(HOSTS) --host-runs 100
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-dev
 	"$(BIN)/python" benchmarks/daemon.py
 	"$(BIN)/python" benchmarks/outputs.py
+	"$(BIN)/python" benchmarks/report.py
 
 $(VENV)/.installed: pyproject.toml
 	"$(PYTHON)" -m venv "$(VENV)"

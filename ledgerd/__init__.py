@@ -1,6 +1,46 @@
-"""ledgerd certifies that a run repeats.
+"""A Git-native ledger that certifies that a run repeats.
 
-The public interface is the `ledgerd` command. Every module in this package is private.
+The names in `__all__` are the public Python interface. Every module is private.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ledgerd.api import Ledger, check
+    from ledgerd.errors import Problem, Refusal
+    from ledgerd.results import (
+        Certification,
+        Check,
+        Comparison,
+        Difference,
+        Result,
+        Row,
+        Run,
+        Status,
+    )
+
 __version__ = "0.1.0"
+__all__ = [
+    "Certification",
+    "Check",
+    "Comparison",
+    "Difference",
+    "Ledger",
+    "Problem",
+    "Refusal",
+    "Result",
+    "Row",
+    "Run",
+    "Status",
+    "check",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Lazily, since every command and hook imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module 'ledgerd' has no attribute {name!r}")
+        from ledgerd import api, errors
+
+        return getattr(errors if name == "Refusal" else api, name)

@@ -1,8 +1,10 @@
-"""Durable writes and locks."""
+"""Files: durable writes, locks, and text as people save it."""
 
+import codecs
 import errno
 import fcntl
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +14,28 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def as_text(data: bytes) -> str:
+    """A text file as any editor saves it, with plain line ends. Other bytes become escapes."""
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if utf16 else "utf-8-sig", "backslashreplace")
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def unsafe_mount_option(path: Path, mounts: Path = Path("/proc/mounts")) -> str | None:
+    """One with which another machine's locks or writes go unseen."""
+    table = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
+    above = [f for f in table if path.resolve().is_relative_to(f[1].replace("\\040", " "))]
+    options = max(reversed(above), key=lambda fields: len(fields[1]))[3].split(",") if above else []
+    unsafe = ("nolock", "local_lock=all", "local_lock=flock", "localflock", "nocto")
+    return next(filter(unsafe.__contains__, options), None)
 
 
 def listing(folder: Path) -> list[Path]:
@@ -55,6 +73,15 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool =
             os.fsync(file.fileno())
         (os.replace if replace else os.link)(temporary, path)
     sync_folder(path.parent)
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """For a path that the user named, which may be a link or a device."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+    else:
+        make_folder((real := Path(os.path.realpath(path))).parent)
+        write_atomically(real, data)
 
 
 # flock itself, because folders and files that get renamed are locked too, which lock-file

@@ -201,7 +201,7 @@ def test_overlapping_captures_of_one_process_count_once(box):
 def test_a_process_that_started_after_the_write_did_not_write_it(box):
     begin(box)
     (box.saves / "auto.sav").write_text("state")
-    box.cli("status")
+    time.sleep(0.2)  # Past the slack that is allowed between a file's clock and a process's.
     with Game(box, box.game):
         assert end(box)["grade"] == "attested"
 

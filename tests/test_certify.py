@@ -1,9 +1,12 @@
 import re
 import shlex
 import shutil
+import signal
+import time
 from datetime import datetime
 
 import pytest
+from box import wait_for
 
 RANDOM = "$(od -An -N8 -tx8 /dev/urandom | tr -d ' ')"
 
@@ -395,3 +398,17 @@ def test_the_printed_masks_can_be_pasted(box, command, output):
     box.cli("rejudge", "my build")
     outcomes = box.git("log", "-3", "--grep=^Kind: rejudge", "--format=%(trailers:key=Outcome)")
     assert len(set(outcomes.split("\n")) - {""}) == 1
+
+
+def test_time_spent_suspended_is_not_the_commands(box):
+    started, go = box.outside / "started", box.outside / "go"
+    box.declare(
+        f"touch {started}; until [ -e {go} ]; do sleep 0.02; done; sleep 0.2; echo hi", timeout=3
+    )
+    running = box.start("run", "p")
+    wait_for(started.exists, "the run to start")
+    running.send_signal(signal.SIGSTOP)
+    time.sleep(3.1)
+    go.touch()
+    running.send_signal(signal.SIGCONT)
+    assert (running.communicate()[1], running.returncode) == ("", 0)

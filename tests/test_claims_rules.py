@@ -164,7 +164,7 @@ def test_rows_under_other_masks_are_not_compared(ledger):
 
 def test_a_pin_is_readable_only_once_it_has_reproduced_its_natural_run(ledger):
     natural = ledger.add(ledger.run(out=A))
-    pinned, changed = (elsewhere(run=run, pinned_to=natural) for run in ("pin", "pin, changed"))
+    pinned, changed = (elsewhere(run="pin", params={"x": x}, pinned_to=natural) for x in "01")
     own = Pin(subject=SUBJECT_ID)
     assert refused(ledger, row_of(ledger, B, pin=own, **changed)) == "evidence"
     assert refused(ledger, row_of(ledger, A, **pinned)) == "evidence"
@@ -177,6 +177,12 @@ def test_a_pin_is_readable_only_once_it_has_reproduced_its_natural_run(ledger):
 
     control = Cited(subject=pinned["subject"], row=ledger.add(row_of(ledger, A, pin=own, **pinned)))
     row = ledger.add(row_of(ledger, B, pin=structs.replace(own, reproduced_by=control), **changed))
+
+    edited = elsewhere(run="another pin", pinned_to=natural)
+    vouched = structs.replace(own, reproduced_by=control)
+    assert refused(ledger, row_of(ledger, B, pin=vouched, **edited)) == "evidence"
+    traced = ledger.add(ledger.run(out=B, instrument=Instrument(name="t")))
+    assert refused(ledger, row_of(ledger, B, pin=own, **elsewhere(pinned_to=traced))) == "evidence"
 
     def stands():
         return standing.is_certified(ledger.state.dossier(changed["subject"]), row)

@@ -27,7 +27,9 @@ def test_the_readme_and_the_auditing_page(empty):
     _, first_row, daily = blocks(PROJECT / "README.md")
     assert "certified sorted via fresh" in empty.sh("bash", "-ec", first_row).stdout
     assert "2 + 3" in empty.sh("bash", "-ec", daily).stdout
-    signatures, audit = blocks(PROJECT / "docs/auditing.md")
+    signatures, recipes, audit = blocks(PROJECT / "docs/auditing.md")
+    assert recipes == blocks(PROJECT / "ledger/README.md")[2]
+    assert "certified sorted" in empty.sh("sh", "-ec", recipes, cwd=empty.ledger).stdout
     assert {line[0] for line in empty.sh("bash", "-ec", signatures).stdout.splitlines()} == {"G"}
     assert "every rule holds in 7 commits" in empty.sh("bash", "-ec", audit).stdout
 
@@ -64,8 +66,11 @@ def test_a_ledgers_readme_audits_it_with_stock_git(auditor):
     assert "+alice namespaces" in audit(auditor, 0)
     assert audit(auditor, 1) == ""
     story = audit(auditor, 2)
-    assert story.count("certified p via fresh") == story.count('"bad RAM"') == 3
+    assert story.count("certified p via fresh") == story.count('"bad RAM"') == 2
     assert "Contests: " in story
+    *_, several, stated, computed = story.splitlines()
+    assert several.startswith("several outcomes: ")
+    assert stated == computed == auditor.box.json("status")["rows"][0]["id"]
 
 
 def by_a_stranger(clone):

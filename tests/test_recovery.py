@@ -106,6 +106,10 @@ def test_another_signers_lost_dissent_still_blocks_and_can_be_adopted(lab):
     said = carol.sync("--accept", lab.tip(), code=1)
     assert [one["id"] for one in said["held"]] == [dissent]
     assert "may contest" in carol.cli("status", code=2).stdout
+    assert "an admin retires it" in carol.cli("flush", "--adopt", "bob", code=1).stdout
+    lab.alice.cli("signer", "retire", "bob")
+    lab.alice.sync()
+    carol.sync(code=1)
     adopted = carol.json("flush", "--adopt", "bob")["renamed"][dissent]
     assert carol.record(adopted)["grade"] == "attested"
     carol.sync()
@@ -120,16 +124,21 @@ def test_a_lost_admin_key_is_replaced_through_the_spare(lab):
     row = alice.certify()["row"]
     alice.sync()
     waiting = alice.run()["id"]
+    alice.declare("echo other", "q")
+    unsent = alice.certify("q")["row"]
     alice.key.unlink()
+    lab.bob.run()
+    lab.bob.sync()
 
     old = alice.ledger.rename(alice.path / "old")
     line = alice.json("clone", lab.hub, "--name", "alice-2", "--salvage", old)["enrol"]
     alice.sh("sh", "-c", f"{line} --role run --role certify --role admin --key {spare}")
     alice.cli("signer", "retire", "alice", "--why", "key lost")
     adopted = alice.json("flush", "--adopt", "alice")["renamed"][waiting]
-    alice.sync()
+    assert [one["id"] for one in alice.sync("--key", spare, code=1)["refused"]] == [unsent]
     lab.assert_level([row, adopted])
-    assert alice.standings() == ["certified"]
+    alice.certify("q")
+    assert alice.standings() == ["certified", "certified"]
 
 
 def test_a_damaged_ledger_is_cloned_again_and_its_unsent_records_saved(lab):
@@ -150,11 +159,38 @@ def test_a_damaged_ledger_is_cloned_again_and_its_unsent_records_saved(lab):
     assert (said["name"], said["enrolled"]) == ("bob", True)
     saved = said["salvaged"]
     assert (saved["records"], saved["unsigned"], len(saved["lost"])) == (2, 1, 1)
+    assert done["row"] in [one["id"] for one in bob.sync(code=1)["held"]]
     (parked,) = bob.ledger.glob(f"spool/parked/*{headless}.toml")
     parked.rename(bob.ledger / "spool/ready" / parked.name)
-    assert bob.sync()["pushed"] == 3
+    assert bob.sync()["pushed"] == 2
     lab.assert_level([sent, headless, done["row"], done["runs"][0]["id"]])
     assert bob.cli("get", f"{sent}:stdout").stdout == "one"
+
+
+def test_a_salvage_keeps_policies_in_order_and_brings_back_nothing_that_was_dropped(lab):
+    alice, bob = lab.alice, lab.bob
+    alice.declare("exit 1")
+    failed = alice.run(code=1)["id"]
+    alice.sync()
+    bob.sync()
+    asides = [host.json("set-aside", failed, "--why", "x")["ids"][0] for host in (bob, alice)]
+    bob.sync()
+    assert [one["id"] for one in alice.sync()["duplicates"]] == asides[1:]
+    bob.cli("withdraw", asides[0], "--why", "it is real")
+    bob.sync()
+    for number in range(3, 8):
+        alice.cli("policy", "set", f"min_processes={number}")
+    alice.cli("clone", lab.hub, "--salvage", alice.ledger.rename(alice.path / "old"))
+    assert alice.sync()["pushed"] == 5
+    assert (alice.json("policy")["min_processes"], asides[1] in lab.records()) == (7, False)
+
+
+def test_accept_takes_a_hub_that_has_gone_on_from_the_head_that_was_shown(lab):
+    dissent, _, advice = rewritten(lab)
+    lab.alice.run()
+    lab.alice.sync()
+    lab.bob.sync("--accept", re.search(r"--accept (\w+)", advice)[1])
+    lab.assert_level([dissent])
 
 
 def test_records_cut_from_a_hosts_own_main_are_still_noticed(lab):

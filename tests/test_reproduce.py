@@ -37,7 +37,7 @@ def test_it_finds_inputs_by_hash_and_adds_to_the_count(lab):
     ]
     assert (said["runs"], "t20.sav" in bob.cli("reproduce", row, code=2).stdout) == ([], True)
 
-    bob.write("old/renamed.sh", script, 0o755)
+    bob.write("old/renamed.sh", script)
     bob.write("deep/down/other-rules/a", "rules/a")
     bob.write("maps/1.map", "maps/1.map")
     elsewhere = bob.write(bob.outside / "download", "t20.sav")
@@ -73,7 +73,7 @@ def test_it_contests_and_show_says_where_outcomes_split(lab):
     alice.declare("{root}/tool", tools=["{root}/tool"])
     alice.write("tool", "#!/bin/sh\necho one\n", 0o755)
     row = certified(lab)
-    assert "has not got" in bob.cli("reproduce", row, "--yes", code=2).stderr
+    assert "has not got" in bob.cli("reproduce", row, "-y", "--anyway", code=2).stderr
     bob.write("tool", "#!/bin/sh\necho two\n", 0o755)
     said = bob.json("reproduce", row, "--yes", code=1)
     assert (said["agrees"], said["rows"][0]["standing"]) == (False, "contested")
@@ -87,6 +87,44 @@ def test_it_contests_and_show_says_where_outcomes_split(lab):
     assert [s["factor"] for s in bob.json("show", said["subject"])["splits"]] == [
         "tool {root}/tool"
     ]
+
+
+def test_inputs_are_staged_as_they_were(lab):
+    alice, bob = lab.alice, lab.bob
+    alice.declare(
+        "cat {save}; echo {to}; find big | wc -l",
+        inputs=["{save}", {"path": "big", "link": True}],
+        versions=[["sh", "-c", "echo 1 > /dev/stdout; true"]],
+    )
+    alice.declare("cat {save}; echo {to}", "q", inputs=["{save}"], workdir="in-place")
+    for host in (alice, bob):
+        host.write("in.txt", "real")
+        host.write("big/one", "1")
+    bob.write("save.txt", "another file")
+    for name in "pq":
+        row = certified(lab, name, "save=in.txt", "to=save.txt")
+        assert bob.json("reproduce", row, "--yes")["agrees"]
+
+
+@pytest.mark.parametrize(
+    ("command", "keys", "complaint"),
+    [
+        ("cat {root}/helper", {}, "helper, which is not there"),
+        ("echo $SEED", {"pass_env": ["SEED"]}, "SEED was set"),
+        ("pwd", {"workdir": "fixed"}, "set LEDGERD_SCRATCH="),
+        ("only-here", {}, "could not be run on this host"),
+    ],
+    ids=["root", "pass_env", "fixed", "program"],
+)
+def test_what_this_host_lacks_does_not_contest_the_row(lab, command, keys, complaint):
+    alice = lab.alice
+    alice.write("helper", "help")
+    program = alice.write(alice.outside / "only-here", "#!/bin/sh\necho hi\n", 0o755)
+    alice.env |= {"SEED": "7", "PATH": f"{alice.env['PATH']}:{program.parent}"}
+    alice.declare(command, **keys)
+    row = certified(lab)
+    assert complaint in lab.bob.cli("reproduce", row, "--yes", code=2).text
+    assert lab.bob.standings() == ["certified"]
 
 
 def test_a_split_by_cpu(box):

@@ -5,6 +5,7 @@ from forge import new_key
 from servers import ssh_agent
 from terminal import at_a_terminal
 
+from ledgerd import disk
 from ledgerd.records.codec import Malformed
 from ledgerd.repo import public_keys
 
@@ -39,7 +40,8 @@ def test_a_revoked_keys_dissent_stays_and_no_date_gets_it_back_in(lab):
     alice.cli("signer", "revoke", "bob")
     alice.sync()
     said = bob.sync(code=1)
-    assert (said["pushed"], said["pending"], said["fetched"]) == (0, 3, 1)
+    assert (said["pushed"], said["pending"], said["fetched"]) == (0, 2, 1)
+    assert [one["rule"] for one in said["refused"]] == ["signature"]
     assert "revoked" in bob.cli("run", "p", code=2).stderr
     assert alice.certify(code=1)["refusal"]["runs"] == [dissent]
     assert bob.sync(code=1)["tip"] == lab.tip()
@@ -88,7 +90,7 @@ def test_a_public_key_is_read_as_people_pass_it_on(empty):
     exported = empty.sh("ssh-keygen", "-e", "-f", file).stdout
     for text in (line, f"# mine\n\n{line}", f'from="10.0.0.1" {line}', exported, line + line):
         for data in (text.encode(), text.replace("\n", "\r\n").encode("utf-16")):
-            assert public_keys.parse(public_keys.decode(data)) == key
+            assert public_keys.parse(disk.as_text(data)) == key
     other = empty.sh("cat", f"{new_key(empty, 'other')}.pub").stdout
     for text in ("", line[:50], line + other):
         with pytest.raises(Malformed):

@@ -100,9 +100,16 @@ def test_outcomes_over_the_nodes(login):
     assert "only node n2 differs" in login.cli("show", said["id"]).stdout
 
 
+def test_a_fixed_folder_is_the_same_on_a_node_that_inherits_nothing(login):
+    login.declare("pwd; umask", workdir="fixed")
+    login.run()
+    exported = f"--sbatch=--export=SLURM_CONF={login.env['SLURM_CONF']}"
+    assert login.certify("p", exported)["processes"] == 2
+
+
 def test_plain_sbatch_on_a_shared_folder(login):
-    login.declare(when_both_run(login))
-    login.sh("sbatch", "--array=1-2", "--output=/dev/null", "--wrap", "ledgerd run p -n 4")
+    login.declare(when_both_run(login), inputs=["."])  # Slurm writes its logs there.
+    login.sh("sbatch", "--array=1-2", "--wrap", "ledgerd run p -n 4")
     wait_for(lambda: not login.sh("squeue", "--noheader").stdout, "the jobs to end")
     assert login.certify("p", "--no-run")["processes"] == 8
     login.assert_sound()

@@ -1,9 +1,11 @@
 """Hosts that write at the same time end with one history, and lose nothing."""
 
+import fcntl
 import itertools
 import shutil
 
 import pytest
+import tomli_w
 from box import CRASH, wait_for
 from forge import Clone, new_key
 from servers import Sshd, https
@@ -141,6 +143,72 @@ def test_no_row_goes_ahead_of_a_run_that_needs_another_key(lab):
     said = alice.sync("--key", bob.key, code=1)
     assert (said["pushed"], said["pending"], refusals(said)) == (1, 0, [("row", "dissent")])
     lab.assert_level([dissent])
+
+
+def test_a_revocation_that_needs_the_spare_key_holds_back_every_yes(lab):
+    alice, bob, spare = lab.alice, lab.bob, new_key(lab.alice, "spare")
+    alice.cli("signer", "add", "spare", f"{spare}.pub", "--role", "admin")
+    alice.sync()
+    row = bob.certify()["row"]
+    bob.sync()
+    alice.sync()
+    alice.declare("echo other", "q")
+    unsent = alice.certify("q")["row"]
+    assert "--key" in alice.cli("signer", "revoke", "bob", "--key", spare).stdout
+    bob.run()
+    bob.sync()
+    assert len(alice.sync(code=1)["held"]) == 2
+    assert unsent not in lab.records()
+    for words in (["status", row], ["certify", "p"], ["policy", "set", "min_signers=2"]):
+        assert "revoke bob" in alice.cli(*words, code=2).text
+    assert "NOT in force" in alice.json("signer", "list")["warnings"][0]
+    assert alice.sync("--key", spare)["pushed"] == 2
+    assert alice.standings() == ["unsupported", "certified"]
+
+
+def test_a_row_waits_for_a_held_run_even_if_the_hub_has_not_moved(lab):
+    alice, bob = lab.alice, lab.bob
+    row = alice.certify()["row"]
+    bob.write("answer", "two")
+    record = bob.record(run := bob.run()["id"])
+    alice.write(alice.ledger / f"spool/ready/0-{run}.toml", tomli_w.dumps(record))
+    assert alice.sync(code=1)["pushed"] == 2
+    assert row not in lab.records()
+
+
+def test_a_key_that_is_away_keeps_no_fetched_dissent_from_counting(lab):
+    alice, bob = lab.alice, lab.bob
+    alice.certify()
+    alice.sync()
+    bob.sync()
+    own = bob.run()["id"]
+    alice.write("answer", "two")
+    alice.run()
+    alice.sync()
+    away = bob.key.rename(bob.outside / "key")
+    assert "cannot use key" in bob.sync(code=1)["held"][0]["why"]
+    assert bob.standings() == ["contested"]
+    away.rename(bob.key)
+    bob.sync()
+    lab.assert_level([own])
+
+
+def test_another_hosts_copy_is_not_taken_for_a_hub(lab):
+    lab.bob.run()
+    assert "a hub of its own" in lab.alice.cli("sync", lab.bob.ledger, code=2).text
+    assert "a hub of its own" in lab.alice.another("c").cli("clone", lab.bob.ledger, code=2).text
+    assert (lab.alice.tip(), lab.alice.sync()["url"]) == (lab.tip(), str(lab.hub))
+
+
+def test_a_sync_that_waited_its_turn_uses_the_new_address(lab):
+    alice, moved = lab.alice, shutil.copytree(lab.hub, lab.hub.with_name("moved.git"))
+    with (alice.ledger / "sync.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = alice.start("sync")
+        assert "waiting for another sync" in waiting.stderr.readline()
+        alice.git("config", "ledgerd.hub", moved)
+    assert str(moved) in waiting.communicate()[0]
+    assert alice.git("config", "ledgerd.hub") == str(moved)
 
 
 def test_a_sync_that_is_killed_at_any_step_loses_nothing(lab):

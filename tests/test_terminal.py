@@ -1,8 +1,11 @@
 import re
 
+import click
 from box import need, wait_for
+from terminal import at_a_terminal
 
-from ledgerd.cli.main import COMMANDS
+from ledgerd import __version__
+from ledgerd.cli.main import COMMANDS, cli
 
 
 def test_a_terminal_shows_live_progress_and_then_only_the_result(box):
@@ -35,9 +38,48 @@ def test_piped_output_is_plain(box):
     assert not re.search("[\x1b\r]", done.stdout + box.cli("status").stdout)
 
 
-def test_every_command_has_help_and_takes_json(empty):
+def test_every_command_has_help_with_an_example_and_takes_json(empty):
     listing = empty.cli("--help").stdout
+    assert "Example: ledgerd" in listing
     for name in COMMANDS:
         assert f"  {name} " in listing
-        words = [name, "install"] if name in ("hooks", "service") else [name]
-        assert "--json" in empty.cli(*words, "--help").stdout
+        inner = getattr(cli.get_command(click.Context(cli), name), "commands", {})
+        for words in [[name], *([name, sub] for sub in inner if not inner[sub].hidden)]:
+            said = " ".join(empty.cli(*words, "--help").stdout.split())
+            assert ("--json" in said, f"Example: ledgerd {' '.join(words)}" in said) == (
+                True,
+                True,
+            ), words
+
+
+def test_version(empty):
+    assert empty.cli("--version").stdout == f"ledgerd {__version__}\n"
+    assert empty.json("--version") == {"version": __version__}
+
+
+def test_no_color(box):
+    box.declare("echo hello")
+    box.certify()
+    box.env["TERM"] = "xterm"
+    assert "\x1b[32m" in at_a_terminal(box, ["status"], "certified", "")[0]
+    box.env["NO_COLOR"] = "1"
+    assert "\x1b" not in at_a_terminal(box, ["status"], "certified", "")[0]
+
+
+def test_bash_completes_commands_options_procedures_and_ids(box):
+    box.declare("echo hello", "one-turn")
+    box.declare("echo hello", "one;reboot")
+    row = box.certify("one-turn")["row"]
+    script = box.cli("completion", "bash").stdout
+
+    def offered(line):
+        words = f"COMP_WORDS=(ledgerd {line}); COMP_CWORD={len(line.split())}"
+        ask = f'{script}\n{words}; _ledgerd_completion ledgerd; echo "${{COMPREPLY[@]}}"'
+        return box.sh("bash", "-c", ask).text.split()
+
+    assert offered("cer") == ["certify"]
+    assert offered("certify one") == ["one-turn"]
+    assert offered("certify --ru") == ["--rule-out"]
+    assert offered(f"show {row[:5]}") == [row[:12]]
+    assert offered("nonsense x") == []
+    assert all("ledgerd" in box.cli("completion", shell).stdout for shell in ("zsh", "fish"))

@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from box import need
+from box import PROJECT, need
 
 from ledgerd.vary import FACTORS
 
@@ -69,6 +69,55 @@ def test_noise_is_traced_to_the_pin_that_cures_it(project, factors, script):
 def test_noise_that_no_pin_cures_blames_no_factor(project):
     said = vary(project, "echo $$", code=1)
     assert (said["sensitive_to"], said["cured_by"], said["varied"]) == ([], [], [])
+
+
+def test_a_pin_that_only_moves_the_heap_is_not_named(project):
+    project.sh("cc", "-O1", "-o", "fleets", PROJECT / "examples/fleets/fleets.c")
+    # Twelve times over, so that chance cannot hide the split.
+    said = vary(project, "for n in 1 2 3 4 5 6 7 8 9 10 11 12; do ./fleets; done", code=1)
+    assert (said["sensitive_to"], said["cured_by"]) == (["aslr"], ["aslr"])
+
+
+@pytest.mark.parametrize("period", [9, 14, 23])
+def test_rare_noise_blames_no_factor(project, period):
+    count = project.outside / "count"
+    said = vary(project, f"echo >> {count}; echo $(($(wc -l < {count}) % {period} == 2))", code=1)
+    assert (said["sensitive_to"], said["cured_by"]) == ([], [])
+
+
+def test_a_failure_now_and_then_is_traced_too(project):
+    first = project.outside / "first"
+    script = f'test ! -e {first} -o "$PYTHONHASHSEED" = 0 && touch {first} && echo passed'
+    assert vary(project, script, "--factor", "hash-seed", code=1)["cured_by"] == ["hash-seed"]
+
+
+def test_another_file_system_is_not_taken_for_another_order(project):
+    project.init()
+    project.declare("pwd", inputs=["a", "B"], workdir="fixed")
+    row = project.certify()["row"]
+    words = ["check", "p", "--gap", "0", "--factor", "folder", "--factor", "file-order"]
+    assert project.json(*words, code=1)["sensitive_to"] == ["folder"]
+    shown = project.json("show", row)
+    assert (shown["sensitive_to"], shown["varied"]) == (["folder"], ["folder", "file-order"])
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["env -i date +%Y", "echo 'int main() {}' | cc -static -xc - && ./a.out && echo done"],
+    ids=["empty-environment", "built-static"],
+)
+def test_a_clock_that_may_not_have_reached_the_program_is_not_passed(project, script):
+    assert (
+        "cannot reach" in vary(project, script, "--factor", "clock", code=2)["not_tested"]["clock"]
+    )
+
+
+def test_a_row_warns_of_a_varied_run_that_nothing_explains(project):
+    project.init()
+    count = project.outside / "count"
+    project.declare(f"echo >> {count}; echo $(($(wc -l < {count}) == 3))")
+    project.cli("check", "p", "--gap", "0", "--factor", "umask", code=1)
+    assert "no factor explains that" in project.cli("certify", "p").stdout
 
 
 def test_a_lucky_pair_does_not_blame_the_next_factor(project):

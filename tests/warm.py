@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import pkgutil
+import re
 import socket
 import subprocess
 import sys
@@ -46,10 +47,14 @@ def run(words, cwd, env, text):
         line = _connection()
         socket.send_fds(line, [b"!"], [file.fileno() for file in files])
         status = int(line.recv(16))
-        said = [
-            (file.seek(0), file.read())[1].decode(errors="surrogateescape") for file in files[1:3]
-        ]
+        said = [_text_of(file) for file in files[1:3]]
     return subprocess.CompletedProcess(words, status, *said)
+
+
+def _text_of(file):
+    """As subprocess reads text."""
+    file.seek(0)
+    return re.sub(r"\r\n?", "\n", file.read().decode(errors="surrogateescape"))
 
 
 def _connection():

@@ -1,6 +1,6 @@
 import click
 
-from ledgerd.cli import options
+from ledgerd.cli import completing, options
 from ledgerd.report.checked import check_reply
 from ledgerd.report.lines import Reply
 from ledgerd.runner.config_keys import WORKDIRS
@@ -19,7 +19,12 @@ class _Check(click.Command):
 
 
 @click.command("check", _Check)
-@click.argument("words", nargs=-1, metavar="(PROCEDURE [NAME=VALUE]... | -- COMMAND...)")
+@click.argument(
+    "words",
+    nargs=-1,
+    metavar="(PROCEDURE [NAME=VALUE]... | -- COMMAND...)",
+    shell_complete=completing.procedures,
+)
 @click.option(
     "-i",
     "--input",

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ledgerd.cli import options
+from ledgerd.cli import completing, options
 from ledgerd.report.experiments import comparison_reply
 from ledgerd.report.lines import Reply
 from ledgerd.workflows.compare import Question, compare
@@ -10,8 +10,10 @@ from ledgerd.workflows.runs import DEFAULT_GAP
 
 
 @click.command("compare")
-@click.argument("base")
-@click.argument("rest", nargs=-1, metavar="[OTHER] [NAME=VALUE]...")
+@click.argument("base", shell_complete=completing.procedures)
+@click.argument(
+    "rest", nargs=-1, metavar="[OTHER] [NAME=VALUE]...", shell_complete=completing.procedures
+)
 @click.option(
     "--set",
     "changes",

@@ -19,6 +19,8 @@ def command(adopt: tuple[str, ...]) -> Reply:
 
     Every command that writes does this first, as after a crash or a full disk.
     Exits 1 if a run still waits.
+
+    Example: ledgerd flush
     """
     session = options.session()
     writer = session.writer

@@ -9,7 +9,10 @@ from ledgerd.report.lines import Reply
 @click.group("hooks")
 @options.shared_options
 def command() -> None:
-    """Put the enforcing Git hooks in a clone."""
+    """Put the enforcing Git hooks in a clone.
+
+    Example: ledgerd hooks install
+    """
 
 
 @command.command()

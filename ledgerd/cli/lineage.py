@@ -7,7 +7,7 @@ from ledgerd.workflows.lineage import lineage
 
 
 @click.command("lineage")
-@click.argument("identifier", metavar="ID")
+@options.id_argument("ID")
 @options.shared_options
 def command(identifier: str) -> Reply:
     """Show the steps whose outputs led to this one, and those that used its own.

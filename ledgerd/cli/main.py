@@ -4,6 +4,7 @@ import gc
 import importlib
 import io
 import json
+import keyword
 import os
 import signal
 import sys
@@ -25,7 +26,8 @@ COMMANDS = (
     *("diff", "suggest-masks", "get", "gc", "store"),
     *("set-aside", "withdraw", "rejudge", "begin", "end", "abort"),
     *("hub", "clone", "sync", "signer", "policy", "reproduce"),
-    *("daemon", "submit", "queue", "service", "flush", "hooks"),
+    *("table", "report", "which", "import", "export"),
+    *("daemon", "submit", "queue", "service", "flush", "hooks", "doctor", "completion"),
 )
 
 
@@ -35,12 +37,15 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # The shell is only asking what could follow.
+                return None
             ctx.fail(
                 f"there is no command {cmd_name!r}; {did_you_mean(cmd_name, COMMANDS, 'commands')}"
             )
-        module = importlib.import_module(f"ledgerd.cli.{cmd_name.replace('-', '_')}")
+        name = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
+        module = importlib.import_module(f"ledgerd.cli.{name}")
         command: click.Command = module.command
         return command
 
@@ -52,6 +57,8 @@ def cli() -> None:
     """Certify that a run repeats, in a ledger that stock Git can audit.
 
     Exit 0 means yes, 1 means no, and 2 means that ledgerd could not tell.
+
+    Example: ledgerd check -- make
     """
 
 
@@ -86,6 +93,8 @@ def main() -> NoReturn:
 
 
 def _answer(words: list[str]) -> tuple[Reply, bool]:
+    if sorted(words) == ["--json", "--version"]:
+        return Reply(0, {"version": __version__}, []), False
     try:
         result = cli.main(words, "ledgerd", standalone_mode=False, obj={})
         if isinstance(result, Reply):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ledgerd.cli import completing
+
 if TYPE_CHECKING:
     from ledgerd.workflows.session import Session
 
@@ -69,11 +71,15 @@ def seconds_option(flag: str, default: float, text: str) -> Callable[[F], F]:
     )
 
 
+def id_argument(metavar: str) -> Callable[[F], F]:
+    return click.argument("identifier", metavar=metavar, shell_complete=completing.claims)
+
+
 def gap_option(default: float) -> Callable[[F], F]:
     return seconds_option("--gap", default, "Start the last run this long after the first ended.")
 
 
-procedure_argument = click.argument("procedure")
+procedure_argument = click.argument("procedure", shell_complete=completing.procedures)
 params_argument = click.argument("params", nargs=-1, metavar="[NAME=VALUE]...")
 fact_option = click.option(
     "--fact", "facts", multiple=True, metavar="NAME=VALUE", help="Put this on the row."
@@ -81,6 +87,7 @@ fact_option = click.option(
 instrument_option = click.option(
     "--instrument", metavar="NAME", help="One of the procedure's. The run is then no control."
 )
+at_option = click.option("--at", metavar="COMMIT", help="As the ledger stood at this commit.")
 name_option = click.option("--name", help="Whom this host signs as. Default: user@host.")
 optional_why = click.option("--why", help="A reason, for the commit's title.")
 why_option = click.option("--why", required=True, help="The reason, which is signed and shown.")

@@ -14,7 +14,7 @@ def command(context: click.Context) -> Reply | None:
 
     Example: ledgerd policy set min_signers=2
     """
-    return None if context.invoked_subcommand else listing_reply(options.session().state())
+    return None if context.invoked_subcommand else listing_reply(options.session())
 
 
 @command.command("set")

@@ -36,6 +36,8 @@ def cancel(numbers: tuple[int, ...]) -> Reply:
     """Cancel jobs. A run in progress becomes void, and finished runs stay.
 
     Exits 1 if a job had already ended in another way.
+
+    Example: ledgerd queue cancel 7
     """
     ended = jobs.cancel(options.session(), numbers)
     too_late = any(job.state != "cancelled" for job in ended)

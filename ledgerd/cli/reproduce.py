@@ -9,7 +9,7 @@ from ledgerd.workflows.reproduce import carry_out, prepared
 
 
 @click.command("reproduce")
-@click.argument("identifier", metavar="ROW")
+@options.id_argument("ROW")
 @click.option("--yes", "-y", is_flag=True, help="Run it without asking.")
 @click.option(
     "--search",
@@ -20,11 +20,19 @@ from ledgerd.workflows.reproduce import carry_out, prepared
 )
 @click.option("-n", "number", type=click.IntRange(1), default=1, metavar="N", help="How many runs.")
 @click.option(
-    "--timeout", type=click.IntRange(1), metavar="SECONDS", help="Fail a run that takes longer."
+    "--timeout", type=click.IntRange(1), metavar="SECONDS", help="Give up after this long."
+)
+@click.option(
+    "--anyway", is_flag=True, help="Run it although this host lacks a file or a variable."
 )
 @options.shared_options
 def command(
-    identifier: str, yes: bool, places: tuple[Path, ...], number: int, timeout: int | None
+    identifier: str,
+    yes: bool,
+    anyway: bool,
+    places: tuple[Path, ...],
+    number: int,
+    timeout: int | None,
 ) -> Reply:
     """Run a row's procedure here, to add to its count or contest it.
 
@@ -36,6 +44,7 @@ def command(
     session = options.session()
     with prepared(session, identifier, places, timeout) as done:
         emit(preview_lines(done), err=True)
-        if not done.rebuilt.missing and (yes or session.progress.confirm("Run it?")):
+        is_ready = not done.rebuilt.missing and (anyway or not done.obstacles)
+        if is_ready and (yes or session.progress.confirm("Run it?")):
             carry_out(session, done, number)
     return reproduction_reply(session, done)

@@ -12,7 +12,10 @@ from ledgerd.report.lines import Reply
 @click.group("service")
 @options.shared_options
 def command() -> None:
-    """Run the daemon under systemd."""
+    """Run the daemon under systemd.
+
+    Example: ledgerd service install
+    """
 
 
 @command.command()

@@ -1,13 +1,13 @@
 import click
 
-from ledgerd.cli import options
+from ledgerd.cli import completing, options
 from ledgerd.report.corrections import corrections_reply
 from ledgerd.report.lines import Reply
 from ledgerd.workflows.corrections import rows_touched, set_aside
 
 
 @click.command("set-aside")
-@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...", shell_complete=completing.claims)
 @options.why_option
 @options.shared_options
 def command(runs: tuple[str, ...], why: str) -> Reply:

@@ -8,7 +8,7 @@ from ledgerd.workflows.show import show
 
 
 @click.command("show")
-@click.argument("identifier", metavar="ID")
+@options.id_argument("ID")
 @options.shared_options
 def command(identifier: str) -> Reply:
     """Show a row, an outcome set, a finding, a run, a correction or a subject.

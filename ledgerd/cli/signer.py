@@ -79,4 +79,4 @@ def listing() -> Reply:
 
     Example: ledgerd signer list
     """
-    return listing_reply(options.session().state())
+    return listing_reply(options.session())

@@ -1,21 +1,15 @@
-from collections import Counter
-from collections.abc import Iterator
-
 import click
 
-from ledgerd.cli import options
-from ledgerd.records.text import count, short
-from ledgerd.report import claims, rows
-from ledgerd.report.background import background
-from ledgerd.report.lines import Line, Reply, Styled
-from ledgerd.report.signers import warning_lines
-from ledgerd.workflows import signers
-from ledgerd.workflows.session import Session
-from ledgerd.workflows.status import Status, status
+from ledgerd.cli import completing, options
+from ledgerd.report.lines import Reply
+from ledgerd.report.standings import status_reply
+from ledgerd.workflows.status import status
 
 
 @click.command("status")
-@click.argument("words", nargs=-1, metavar="[ROW | PROCEDURE [NAME=VALUE]...]")
+@click.argument(
+    "words", nargs=-1, metavar="[ROW | PROCEDURE [NAME=VALUE]...]", shell_complete=completing.either
+)
 @options.shared_options
 def command(words: tuple[str, ...]) -> Reply:
     """List rows and their standing.
@@ -26,46 +20,4 @@ def command(words: tuple[str, ...]) -> Reply:
     Example: ledgerd status one-turn save=t20.sav.xz
     """
     session = options.session()
-    found = status(session, list(words))
-    data = rows.status_json(found)
-    if found.plan:
-        others = [rows.row_json(row) for row in found.other_rows]
-        data |= {
-            "certified": found.code == 0,
-            "subject": found.plan.subject_id,
-            "other_rows": others,
-        }
-    host, host_lines = background(session, found.spooled)
-    host["warnings"] = signers.warnings(found.policy)
-    host_lines += warning_lines(found.policy)
-    lines = [
-        *_lines(session, found, words),
-        *([] if words or session.git.work_tree else host_lines),
-    ]
-    return Reply(found.code, data | host, lines)
-
-
-def _lines(session: Session, found: Status, words: tuple[str, ...]) -> Iterator[Line]:
-    yield from rows.table_lines(found.rows + found.other_rows)
-    yield from claims.set_table(found.sets)
-    yield from claims.finding_table(found.findings)
-    if found.code == 2:
-        yield Styled("cannot tell: a run in the spool may contest a row", "yellow")
-    elif found.plan and found.ok:
-        yield Styled(f"{words[0]} is certified for today's inputs", "green")
-    elif found.plan:
-        known = f"subject {short(found.plan.subject_id)} has {count(found.runs, 'run')}"
-        yield Styled(
-            f"{words[0]} is not certified for today's inputs, route and masks: {known}", "red"
-        )
-    elif not words:
-        tally = Counter(row.found.standing for row in found.rows)
-        parts = [f"{number} {standing}" for standing, number in tally.items()] or ["no rows"]
-        yield f"{', '.join(parts)}; {count(found.runs, 'run')} recorded"
-    if not found.ok and (doubted := found.first_in_doubt):
-        show = session.command("show", short(doubted))
-        withdraw = session.command("withdraw", short(doubted), "--why", "the cause")
-        yield f"next: `{show}` says why; `{withdraw}` ends it"
-    elif not (found.ok or found.sets):
-        yield f"next: `{session.command('certify', *words)}`"
-    yield from rows.waiting_lines(session, found)
+    return status_reply(session, status(session, list(words)), words)

@@ -39,6 +39,9 @@ def command(root: str | None, extends: str | None, deep: bool) -> Reply:
         f"  tip:  {done.tip}",
         f"  rows: {', '.join(f'{n} {standing}' for standing, n in tally.items()) or 'none'}",
     ]
+    for noun, found in done.others.items():
+        parts = [f"{number} {standing}" for standing, number in Counter(found).items()]
+        lines += [f"  {noun}: {', '.join(parts)}"] * bool(parts)
     if deep:
         recomputed = count(done.recomputed, "outcome")
         lines.append(

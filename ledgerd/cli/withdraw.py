@@ -7,7 +7,7 @@ from ledgerd.workflows.corrections import rows_touched, withdraw
 
 
 @click.command("withdraw")
-@click.argument("identifier", metavar="ID")
+@options.id_argument("ID")
 @options.why_option
 @options.shared_options
 def command(identifier: str, why: str) -> Reply:

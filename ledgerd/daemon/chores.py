@@ -36,6 +36,7 @@ class Reviewed(Struct):
 class Exchanged(Struct):
     pending: int = 0
     trouble: str | None = None
+    held: str | None = None
 
 
 def _stamps(paths: list[Path]) -> list[object]:
@@ -122,11 +123,13 @@ class Syncer(_Chore):
         return children.spawn("syncing", self._session)
 
     def _finished(self, child: Child) -> float:
-        before = self.last.trouble
+        before, held = self.last.trouble, self.last.held
         try:
             self.last = stored.decode(children.reap(child), Exchanged)
         except ValueError:
             self.last = Exchanged(trouble=f"it ended with status {child.returncode}")
+        if self.last.held and self.last.held != held:
+            self._on_error(self.last.held)
         # With jitter, or hosts that started together would always arrive together.
         jitter = random.uniform(0.5, 1.5)
         if not self.last.trouble:

@@ -16,6 +16,7 @@ from ledgerd.records.text import clip, short
 from ledgerd.rules.standing import Standing
 from ledgerd.runner import environment
 from ledgerd.runner.launch import deferred_stop, launch
+from ledgerd.workflows.claims import sets_of
 from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, rows_of
@@ -58,9 +59,14 @@ def _raise_alarms(
     """Once each time that a row becomes contested, and again if a crash leaves that in doubt."""
     folder = disk.make_folder(session.home.path / "daemon" / "contested")
     contested = {row.id: row for row in rows if row.found.standing is Standing.CONTESTED}
+    every = (one for dossier in session.state().dossiers() for one in sets_of(dossier))
+    sets = {one.id: one for one in every if one.found.standing is Standing.CONTESTED}
     for marker in disk.listing(folder):
-        if not contested.pop(marker.name, None):
+        if not (contested.pop(marker.name, None) or sets.pop(marker.name, None)):
             marker.unlink()
+    for key, one in sets.items():
+        log.warning("outcome set %s is contested by run %s", key, one.found.dissent[0])
+        disk.write_atomically(folder / key, b"")
     for key, row in contested.items():
         log.warning(
             "row %s of %s is contested by run %s", key, row.row.procedure, row.found.dissent[0]

@@ -24,8 +24,11 @@ def main(session: Session, _: list[str]) -> None:
         for one in done.refused:
             log.error("parked %s: refused (%s). Next: %s", one.id, one.refusal, one.refusal.advice)
         refusal = done.refusal and f"{done.refusal.message}. `ledgerd sync` says what to do"
+        held = next((f"a record waits: {why}" for why in done.held.values()), None)
         trouble = done.problem or refusal
-        told = Exchanged(pending=done.pending, trouble=clip(trouble, 1000) if trouble else None)
+        told = Exchanged(
+            done.pending, *(clip(text, 1000) if text else None for text in (trouble, held))
+        )
     sys.stdout.buffer.write(stored.encode(told))
 
 

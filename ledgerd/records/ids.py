@@ -8,11 +8,12 @@ from typing import Any
 import rfc8785
 from msgspec import NODEFAULT, Struct, structs
 
-from ledgerd.records.model import FOLDERS, Filed, MaskSet, Output, Run, Subject
+from ledgerd.records.model import FOLDERS, Filed, MaskSet, Observation, Output, Record, Run, Subject
 
 POLICY_FILE = "policy.toml"
 SIGNERS_FILE = "allowed_signers"
 README_FILE = "README.md"
+OBSERVATIONS = "observations"
 TOP_FILES = (README_FILE, SIGNERS_FILE, POLICY_FILE)
 
 
@@ -44,6 +45,16 @@ def subject_folder(subject: str) -> tuple[str, ...]:
 def record_path(kind: type[Filed], subject: str, record_id: str) -> tuple[str, ...]:
     fan_out = (record_id[:2],) if kind is Run else ()
     return (*subject_folder(subject), FOLDERS[kind], *fan_out, f"{record_id}.toml")
+
+
+def observation_path(record_id: str) -> tuple[str, ...]:
+    return (OBSERVATIONS, record_id[:2], f"{record_id}.toml")
+
+
+def path_of(record: Record, record_id: str) -> tuple[str, ...]:
+    if isinstance(record, Filed):
+        return record_path(type(record), record.subject, record_id)
+    return observation_path(record_id) if isinstance(record, Observation) else (POLICY_FILE,)
 
 
 def plain(value: Any, numbers_as_text: bool = False) -> Any:

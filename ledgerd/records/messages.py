@@ -8,10 +8,12 @@ from msgspec import structs
 
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import (
+    Claim,
     Entry,
     Filed,
     Finding,
     Judged,
+    Observation,
     OutcomeSet,
     Record,
     Rejudgement,
@@ -24,7 +26,7 @@ from ledgerd.records.model import (
 )
 from ledgerd.records.text import clip, count, short
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=Entry | Observation)
 
 POLICY_PREFIX = "policy: "
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_.+/-]{1,24}")
@@ -34,7 +36,9 @@ def summarised(record: E) -> E:
     return structs.replace(record, summary=summary_of(record))
 
 
-def summary_of(record: Entry) -> str:
+def summary_of(record: Entry | Observation) -> str:
+    if isinstance(record, Observation):
+        return f"observed {count(len(record.hashes), 'hash')} in {clip(record.source, 80)}"
     if isinstance(record, Run):
         traced = f" under {clip(record.instrument.name, 40)}" if record.instrument else ""
         return f"run {claim_of(record)}{traced}: {_ending(record)}"
@@ -65,7 +69,7 @@ def seen(counts: Iterable[int]) -> str:
     return f"{count(len(rest) + 1, 'outcome')}, seen {times} times"
 
 
-def claim_of(record: Run | Row | OutcomeSet) -> str:
+def claim_of(record: Run | Claim) -> str:
     """'one-turn save=#1a2b3c4d via load'."""
     words = [clip(record.procedure, 60), params_of(record.definition)]
     return " ".join([*filter(None, words), "via", clip(record.route, 40)])

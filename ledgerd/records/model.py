@@ -157,6 +157,14 @@ class Process(Part, frozen=True, kw_only=True):
     start: Count
 
 
+class Staged(Part, frozen=True, kw_only=True):
+    """How an input got into the run's folder. Not in the subject, but `reproduce` needs it."""
+
+    param: Label | None = None
+    executable: bool = False
+    link: bool = False
+
+
 class Instrument(Part, frozen=True, kw_only=True):
     """What was added to a run: a command in place of its own, variables, or a varied factor."""
 
@@ -227,6 +235,18 @@ class Policy(Signed, frozen=True, kw_only=True, tag="policy"):
         return name not in self.signers or self.signers[name].state == "revoked"
 
 
+class Observed(Part, frozen=True, kw_only=True):
+    sha256: Id
+    name: str
+
+
+class Observation(Signed, frozen=True, kw_only=True, tag="observation"):
+    """Hashes with no procedure. It has no time or nonce, so importing them again adds nothing."""
+
+    source: str
+    hashes: Annotated[list[Observed], Meta(min_length=1)]
+
+
 class Filed(Signed, frozen=True, kw_only=True):
     """A record that is filed under a subject."""
 
@@ -254,6 +274,8 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
     exit: Label | None = None
     definition: Subject
     sources: dict[str, str] = {}
+    staged: dict[str, Staged] = {}
+    version_words: dict[str, list[str]] = {}
     instrument: Instrument | None = None
     process: Process | None = None
     outputs: dict[Label, Output] = {}
@@ -263,30 +285,27 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
     conditions: dict[str, str | dict[str, str]] = {}
 
 
-class Row(Judged, frozen=True, kw_only=True, tag="row"):
+class Claim(Judged, frozen=True, kw_only=True):
+    """What a row and an outcome set have in common."""
+
     route: Label
+    set_aside: list[Id] = []
+    min_processes: Count
+    min_signers: Count
+    definition: Subject
+    facts: dict[Label, str | dict[str, str]] = {}
+    fact_sources: dict[Label, str] = {}
+    pin: Pin | None = None
+
+
+class Row(Claim, frozen=True, kw_only=True, tag="row"):
     outcome: Id
     processes: Count
     evidence: list[Id]
-    set_aside: list[Id] = []
-    min_processes: Count
-    min_signers: Count
-    definition: Subject
-    facts: dict[Label, str | dict[str, str]] = {}
-    fact_sources: dict[Label, str] = {}
-    pin: Pin | None = None
 
 
-class OutcomeSet(Judged, frozen=True, kw_only=True, tag="outcome-set"):
-    route: Label
+class OutcomeSet(Claim, frozen=True, kw_only=True, tag="outcome-set"):
     members: Annotated[list[SetMember], Meta(min_length=2, max_length=MAX_MEMBERS)]
-    set_aside: list[Id] = []
-    min_processes: Count
-    min_signers: Count
-    definition: Subject
-    facts: dict[Label, str | dict[str, str]] = {}
-    fact_sources: dict[Label, str] = {}
-    pin: Pin | None = None
     why: Reason | None = None
     one_state: bool | None = None
     relabellings: dict[Id, dict[str, str]] = {}
@@ -324,7 +343,7 @@ class Withdrawal(Filed, frozen=True, kw_only=True, tag="withdraw"):
 
 
 Entry = Run | Row | OutcomeSet | Finding | Rejudgement | SetAside | Withdrawal
-Record = Policy | Entry
+Record = Policy | Observation | Entry
 
 KINDS: tuple[type[Entry], ...] = (Run, Row, OutcomeSet, Finding, Rejudgement, SetAside, Withdrawal)
 FOLDERS: dict[type[Filed], str] = {
@@ -350,10 +369,12 @@ def subjects_of(record: Record) -> set[str]:
     """Its own, and those that it cites. A policy has the empty one."""
     if isinstance(record, Policy):
         return {""}
+    if isinstance(record, Observation):
+        return set()
     found = {record.subject}
     if isinstance(record, Finding):
         found.add(record.other.subject)
-    elif isinstance(record, Row | OutcomeSet) and (pin := record.pin):
+    elif isinstance(record, Claim) and (pin := record.pin):
         found |= {pin.subject, pin.reproduced_by.subject if pin.reproduced_by else pin.subject}
     return found
 

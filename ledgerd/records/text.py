@@ -54,7 +54,7 @@ def short(identifier: str) -> str:
 
 def count(number: int, noun: str) -> str:
     """'1 run', '2 runs'."""
-    plural = {"process": "processes", "leaf": "leaves"}.get(noun, noun + "s")
+    plural = {"process": "processes", "leaf": "leaves", "hash": "hashes"}.get(noun, noun + "s")
     return f"{number} {noun if number == 1 else plural}"
 
 

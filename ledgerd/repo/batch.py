@@ -37,7 +37,7 @@ class Batch:
         if isinstance(record, Policy):
             self._add_policy(record, data, {})
         else:
-            path = ids.record_path(type(record), record.subject, record_id)
+            path = ids.path_of(record, record_id)
             message = messages.message_of(record, record_id, contested_by(self.state, record))
             self._commit(path[:-1], {path[-1]: data}, record.signer, message)
         return record_id

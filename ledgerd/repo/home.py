@@ -89,8 +89,17 @@ def search(named: Path | None) -> Home | None:
         if found := _at(folder, named=True):
             return found
         raise Problem(f"there is no ledger at {folder}. `ledgerd init` makes one.")
-    here = Path.cwd()
+    return _above(Path.cwd())
+
+
+def _above(here: Path) -> Home | None:
     return next(filter(None, (_at(folder, False) for folder in (here, *here.parents))), None)
+
+
+def nearest(folder: Path) -> Home:
+    if folder.is_dir() and (found := _above(folder)):
+        return found
+    raise Problem(f"there is no ledger at or above {folder}. `ledgerd init` makes one.")
 
 
 def find(named: Path | None) -> Home:

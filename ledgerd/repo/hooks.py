@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ledgerd import disk
 from ledgerd.errors import Problem
 from ledgerd.repo import shipped
 from ledgerd.repo.git import Git
+from ledgerd.repo.packs import plain_environment
+from ledgerd.rules.history import MAIN
 
 NAMES = ("pre-receive", "pre-push")
 _MARK = b"\n# ledgerd hook:"
@@ -50,6 +53,28 @@ def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
         disk.write_atomically(path, os.fsencode(script), 0o777)
     git.configure("core.hooksPath", wanted)
     return paths, notes
+
+
+def faults(git: Git) -> list[str]:
+    """Why a push might not be judged. Each hook must refuse a deletion of main."""
+    found, folder = [], git.path / "hooks"
+    if git.setting("core.hooksPath") not in ("hooks", str(folder)):
+        found.append("core.hooksPath does not name the ledger's own hooks")
+    gone, tip = "0" * 40, "1" * 40
+    pushes = {"pre-receive": f"{tip} {gone} {MAIN}", "pre-push": f"(delete) {gone} {MAIN} {tip}"}
+    for name, push in pushes.items():
+        if _is_foreign(path := folder / name):
+            found.append(f"{name} is someone else's")
+        elif not os.access(path, os.X_OK):
+            found.append(f"{name} is {'not executable' if path.exists() else 'missing'}")
+        else:
+            env = plain_environment() | {"GIT_DIR": str(git.path)}
+            done = subprocess.run(
+                [path], input=f"{push}\n".encode(), env=env, capture_output=True, check=False
+            )
+            if not (done.returncode and b"refused (history)" in done.stderr):
+                found.append(f"{name} cannot run ledgerd, as after its Python has moved")
+    return found
 
 
 def _is_foreign(path: Path) -> bool:

@@ -61,12 +61,20 @@ class Identity:
     def cannot_sign(self, run: Run, policy: Policy, adopt: Collection[str]) -> str | None:
         if self.waits:
             return self.not_enrolled
-        if run.signer in (self.name, *adopt):
+        if run.signer == self.name:
+            return None
+        signer = policy.signers.get(run.signer)
+        # Its own host may yet send it, and then one run would be there twice.
+        if signer and signer.state == "active" and run.signer != self._hoped_for:
+            return (
+                f"it needs the key of {run.signer}. If that is lost, an admin retires it, and "
+                f"then `ledgerd flush --adopt {run.signer}` commits the run"
+            )
+        if run.signer in adopt:
             return None
         # The admin enrolled this host's key under another name than the one that it asked for.
         if run.signer == self._hoped_for and run.signer not in policy.signers:
             return None
-        signer = policy.signers.get(run.signer)
         state = f", which is {signer.state}" if signer and signer.state != "active" else ""
         return (
             f"it needs the key of {run.signer}{state}. "

@@ -57,7 +57,7 @@ def believe(git: Git, own: str, seen: str | None, accept: str | None, track: Tra
     assert seen is not None
     if known and fork.ours:
         kept = upstream.keep(known), upstream.keep(seen)
-        if not (accept and seen.startswith(accept)):
+        if not (accept and any(oid.startswith(accept) for oid in fork.theirs)):
             raise _diverged(git, fork, kept)
     return seen
 

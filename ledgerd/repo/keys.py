@@ -22,7 +22,7 @@ Ask = Callable[[str], str | None]
 
 _TRIES = 3
 _LARGEST = 1 << 16
-_unlocked: dict[bytes, sshsig.Key] = {}
+_unlocked: dict[bytes, sshsig.PrivateKey] = {}
 
 
 def default_key(name: str) -> Path:
@@ -45,19 +45,32 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.Key:
     """A key with a passphrase, or a .pub file, signs through ssh-agent if that holds it."""
     data = _read(path)
     try:
-        key = _unlocked.get(data) or _open(data, None)
-        if key:
-            return key
+        if private := _unlocked.get(data) or _open(data, None):
+            return sshsig.Key.of(private)
         if (public := _stated_public(path, data)) and agent.holds(public):
             return sshsig.Key(public, partial(agent.sign, public))
         if b"PRIVATE KEY-----" not in data:
             raise Malformed(
                 "ssh-agent does not hold its private half. Add that, or name it, without .pub"
             )
-        key = _unlocked[data] = _unlock(path, data, ask)
+        return sshsig.Key.of(
+            _unlock(path, data, ask, f"Run `ssh-add {shlex.quote(str(path))}` first")
+        )
     except Malformed as error:
         raise Problem(f"cannot use key {path}: {error}") from error
-    return key
+
+
+def load_private(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey, str]:
+    """With its public line. For a signature that is not in SSH's format, which an agent's is."""
+    data = _read(path)
+    try:
+        if b"PRIVATE KEY-----" not in data:
+            raise Malformed("this needs the private key's own file, and not ssh-agent")
+        advice = "Run this at a terminal, or set SSH_ASKPASS"
+        private = _unlocked.get(data) or _open(data, None) or _unlock(path, data, ask, advice)
+    except Malformed as error:
+        raise Problem(f"cannot use key {path}: {error}") from error
+    return private, sshsig.public_line(private.public_key())
 
 
 def public_of(path: Path, ask: Ask | None = None) -> str:
@@ -71,7 +84,7 @@ def public_of(path: Path, ask: Ask | None = None) -> str:
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return public_keys.decode(file.read(_LARGEST)).encode()
+            return disk.as_text(file.read(_LARGEST)).encode()
     except OSError as error:
         raise Problem(
             f"cannot use key {path}: {error.strerror}. "
@@ -88,11 +101,11 @@ def _stated_public(path: Path, data: bytes) -> str | None:
         sshsig.load_public(public)
         return public
     with suppress(OSError):  # A PEM file hides its public half too.
-        return public_keys.parse(public_keys.decode(Path(f"{path}.pub").read_bytes()))
+        return public_keys.parse(disk.as_text(Path(f"{path}.pub").read_bytes()))
     return None
 
 
-def _open(data: bytes, passphrase: bytes | None) -> sshsig.Key | None:
+def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
     """None if it needs another passphrase, or is only a public key."""
     if b"PRIVATE KEY-----" not in data:
         return None
@@ -113,15 +126,14 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.Key | None:
         return None
     if not isinstance(private, sshsig.PrivateKey):
         raise Malformed("it is not an Ed25519, ECDSA or RSA key")
-    sshsig.load_public((key := sshsig.Key.of(private)).public)
-    return key
+    sshsig.load_public(sshsig.public_line(private.public_key()))
+    return private
 
 
-def _unlock(path: Path, data: bytes, ask: Ask | None) -> sshsig.Key:
+def _unlock(path: Path, data: bytes, ask: Ask | None, advice: str) -> sshsig.PrivateKey:
     for _ in range(_TRIES):
         if not (typed := ask and ask(f"Passphrase for {path}: ")):
-            add = shlex.join(["ssh-add", str(path)])
-            raise Malformed(f"it has a passphrase, and none was given. Run `{add}` first")
+            raise Malformed(f"it has a passphrase, and none was given. {advice}")
         if key := _open(data, typed.encode(errors="surrogateescape")):
-            return key
+            return _unlocked.setdefault(data, key)
     raise Malformed("the passphrase is wrong")

@@ -1,7 +1,6 @@
 """Reads a public key in the forms in which people pass one on."""
 
 import base64
-import codecs
 import re
 from contextlib import suppress
 
@@ -12,12 +11,6 @@ _LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]+=*)")
 _EXPORTED = re.compile(r"---- BEGIN SSH2 PUBLIC KEY ----\n(.*?)---- END", re.DOTALL)
 _PRIVATE = re.compile(rb"-----BEGIN OPENSSH PRIVATE KEY-----(.*?)-----END", re.DOTALL)
 _PRIVATE_MAGIC = b"openssh-key-v1\0"
-
-
-def decode(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def looks_like_one(text: str) -> bool:

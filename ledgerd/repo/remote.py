@@ -11,18 +11,25 @@ from pathlib import Path
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import clip, is_unicode, visible
 from ledgerd.repo.git import Git
-from ledgerd.repo.upstream import OWN_REFS, without_password
+from ledgerd.repo.upstream import OWN_REFS, TIP, without_password
 from ledgerd.rules.history import MAIN
 
 _FETCHED = f"{OWN_REFS}fetched"
 # Only for the daemon: a person can see a stall, and may be typing a password.
 _UNATTENDED_SECONDS = 900
+_GLANCE_SECONDS = 20
 # A hook that calls ledgerd passes these on, and they would name its repository and not ours.
 _LOCATING = re.compile(
     "GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|NAMESPACE|QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE"
     "|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
 )
-_SETTINGS = ("core.fsync=all", "fetch.unpackLimit=1", "gc.auto=0", "maintenance.auto=false")
+_SETTINGS = (
+    "core.fsync=all",
+    "fetch.unpackLimit=1",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "push.pushOption=",
+)
 _REFUSED = re.compile(r"ledgerd: refused \(([a-z-]+)\): (.*)\n(?:.*commit: (\w+)\n)?.*next: (.*)")
 
 
@@ -58,6 +65,18 @@ class Remote:
             raise Unreachable(f"cannot fetch from {self.shown}: {_brief(said)}")
         return tip
 
+    def look(self) -> None:
+        """Raises Problem unless it answers, and can be a hub. It changes nothing."""
+        status, said = self._run("ls-remote", "--", self._url, TIP, seconds=_GLANCE_SECONDS)
+        if status:
+            raise Unreachable(f"cannot fetch from {self.shown}: {_brief(said)}")
+        # Its unsent commits will be made again, which would look like a rewritten history.
+        if f"\t{TIP}" in said:
+            raise Problem(
+                f"{self.shown} is a host's copy, which has a hub of its own. Name that hub: "
+                f"`ledgerd status` there shows it. If this is a backup, delete its ref {TIP}."
+            )
+
     def push(self, oid: str) -> None:
         # No pre-push hook: each of these commits has passed the rules here already.
         options = ["--porcelain", "--no-verify", "--no-signed", "--no-follow-tags"]
@@ -73,7 +92,7 @@ class Remote:
         kind = Problem if "hook declined" in said else Unreachable
         raise kind(f"cannot push to {self.shown}: {_brief(said)}")
 
-    def _run(self, *words: str) -> tuple[int, str]:
+    def _run(self, *words: str, seconds: int = _UNATTENDED_SECONDS) -> tuple[int, str]:
         env = {key: value for key, value in os.environ.items() if not _LOCATING.fullmatch(key)}
         env |= {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1"}
         env |= {} if self._attended else {"GIT_TERMINAL_PROMPT": "0"}
@@ -93,9 +112,9 @@ class Remote:
             except FileNotFoundError as error:
                 raise Problem("there is no `git` on PATH. Install Git.") from error
             try:
-                child.wait(None if self._attended else _UNATTENDED_SECONDS)
+                child.wait(None if self._attended else seconds)
             except subprocess.TimeoutExpired:
-                return 1, f"no answer in {_UNATTENDED_SECONDS} s"
+                return 1, f"no answer in {seconds} s"
             finally:
                 self._end(child)
             log.seek(0)
@@ -114,4 +133,4 @@ def _brief(said: str) -> str:
     noise = re.compile(r"hint:|To |Done$|Please make sure|and the repository exists|$")
     # The cause comes last, after any banner.
     lines = [line.strip() for line in said.splitlines() if not noise.match(line)]
-    return "; ".join(clip(line, 300) for line in lines[-5:])
+    return "; ".join(clip(line.expandtabs(1), 300) for line in lines[-5:])

@@ -11,7 +11,7 @@ from pathlib import Path
 from ledgerd.errors import Problem
 from ledgerd.records import codec, gitobjects, ids, sshsig
 from ledgerd.records.codec import Malformed
-from ledgerd.records.model import Policy, Record, Run
+from ledgerd.records.model import Filed, Policy, Record, Run
 from ledgerd.repo import git
 from ledgerd.repo.home import DEFAULT_NAME, Home, Host
 from ledgerd.rules import ancestry
@@ -64,12 +64,16 @@ class Wreck:
         parked = {
             ids.sha256(path.read_bytes()) for path in home.spool.parked_files() if path.is_file()
         }
-        for key, (data, record) in sorted(records.items(), key=lambda item: _order(item[1][1])):
-            if (record.signer, key) in titles and key not in parked:
+        for key, (data, record) in sorted(
+            records.items(), key=lambda item: _order(item[1][1], records)
+        ):
+            if key in parked or (home.spool.dropped / key).exists():
+                continue
+            if (record.signer, key) in titles:
                 home.spool.put(data, isinstance(record, Run))
                 done.records += 1
             elif isinstance(record, Run):
-                why = "salvaged with no signed commit. If it is a real run, move it to spool/ready"
+                why = "salvaged with no signed commit. If it is real, move it to spool/ready"
                 home.spool.park(home.spool.put(data, is_run=True), why)
                 done.unsigned += 1
         done.lost = sorted(title for (_, key), title in titles.items() if key not in records)
@@ -110,8 +114,11 @@ def _is_by(commit: gitobjects.Commit, keys: dict[str, str]) -> bool:
     return sshsig.verify(commit.signature or b"", commit.signed_bytes) == keys.get(commit.committer)
 
 
-def _order(record: Record) -> str:
-    return "" if isinstance(record, Policy) else record.at
+def _order(record: Record, found: dict[str, tuple[bytes, Record]]) -> tuple[str, int]:
+    """Policies have no time, and each follows the one that it replaces."""
+    if isinstance(record, Policy) and record.replaces in found:
+        return "", _order(found[record.replaces][1], found)[1] + 1
+    return record.at if isinstance(record, Filed) else "", 0
 
 
 def _link(source: str, target: str) -> None:

@@ -3,6 +3,7 @@
     started/<host>.<nonce>   a void record, locked by its launcher while the run lasts
     ready/<time>-<id>.toml   a finished record, until it is in the ledger
     held/<time>-<id>.toml    another kind of record, which `sync` cannot yet commit again
+    dropped/<id>             a mark for each other record that `sync` took out of the history
     parked/                  what cannot be committed, each file with a .why beside it
 
 A finished record replaces its note in one rename and moves on in another. Wherever a crash falls,
@@ -48,6 +49,7 @@ class Spool:
         self.started = folder / "started"
         self.ready = folder / "ready"
         self.held = folder / "held"
+        self.dropped = folder / "dropped"
         self.parked = folder / "parked"
 
     @contextmanager
@@ -110,12 +112,6 @@ class Spool:
 
     def waiting(self) -> list[Path]:
         return disk.listing(self.ready)
-
-    def waiting_runs(self) -> Iterator[tuple[Path, Run]]:
-        """The pending runs that can be read."""
-        for path in self.pending():
-            with suppress(OSError, Malformed):
-                yield path, read_run(path)[1]
 
     def pending(self) -> list[Path]:
         return [*self.waiting(), *(path for path, _ in self._abandoned(this_host()))]

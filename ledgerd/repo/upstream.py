@@ -9,7 +9,7 @@ from msgspec import Struct
 from ledgerd import stamps, stored
 from ledgerd.errors import Problem
 from ledgerd.records import ids
-from ledgerd.records.model import KINDS, Run
+from ledgerd.records.model import KINDS
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import Objects, State
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ledgerd.repo.git import Git
 
 OWN_REFS = "refs/ledgerd/"
-_TIP = f"{OWN_REFS}hub"
+TIP = f"{OWN_REFS}hub"
 _TRAILER = re.compile(r"^(Kind|Record|Subject): (.*)$", re.MULTILINE)
 _KINDS = {kind.__struct_config__.tag: kind for kind in KINDS}
 
@@ -42,17 +42,18 @@ class Logged:
         self.id: str = trailers["Record"]
         self.subject: str = trailers.get("Subject", "")
         self.signer = commit.committer
-        self._kind = _KINDS.get(trailers["Kind"])
+        self.kind: str = trailers["Kind"]
         self._state = State(objects, oid, commit.tree)
 
     @property
     def is_run(self) -> bool:
-        return self._kind is Run
+        return self.kind == "run"
 
     def read(self) -> bytes:
-        if self._kind is None:
-            return self._state.read([ids.POLICY_FILE])
-        return self._state.read(ids.record_path(self._kind, self.subject, self.id))
+        if kind := _KINDS.get(self.kind):
+            return self._state.read(ids.record_path(kind, self.subject, self.id))
+        is_policy = self.kind == "policy"
+        return self._state.read([ids.POLICY_FILE] if is_policy else ids.observation_path(self.id))
 
 
 def only_ours(objects: Objects, fork: ancestry.Fork) -> list[Logged]:
@@ -94,22 +95,17 @@ class Upstream:
     @property
     def tip(self) -> str | None:
         """The last that was verified. Stock Git never moves it."""
-        return self._git.target(_TIP)
+        return self._git.target(TIP)
 
     @tip.setter
     def tip(self, oid: str) -> None:
         if oid != self.tip:
-            self._git.point(_TIP, oid)
+            self._git.point(TIP, oid)
 
     def keep(self, oid: str) -> str:
         """Holds on to a head that main will not have, and returns the ref that does."""
         self._git.point(ref := f"{OWN_REFS}kept/{oid[:12]}", oid)
         return ref
-
-    def unpushed(self, tip: str) -> list[Logged]:
-        if not self.url:
-            return []
-        return only_ours(self._git.objects, ancestry.fork(self._git.objects, tip, self.tip))
 
     def contact(self) -> Contact:
         with suppress(Problem):  # Only news, which the next `sync` writes again.

@@ -10,11 +10,15 @@ from ledgerd.report.lines import Grid, Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json
 from ledgerd.workflows.check import Checked
 
+_NO_CONTROL = (
+    "Nothing was varied, since there is no control to read. If it fails only now and then, make "
+    """its status an output: exit = "any", or sh -c 'COMMAND; echo $?'."""
+)
 _CURES = {
     "clock": "keep the time out of the outputs, set SOURCE_DATE_EPOCH in env, or mask it",
     "hash-seed": 'sort what is iterated, or set env = { PYTHONHASHSEED = "0" }',
     "aslr": "stop ordering or printing by address, or start it with `setarch -R`",
-    "folder": 'keep the path out of the outputs (-ffile-prefix-map), or set workdir = "fixed"',
+    "folder": "keep the path out of the outputs (-ffile-prefix-map), or run at one fixed path",
     "timezone": "write times in UTC, or set TZ in env",
     "locale": "set LC_ALL in env",
     "umask": "set the modes that it writes, or start the command with `umask 022`",
@@ -83,13 +87,15 @@ def _varied_json(done: Checked, asked: Sequence[str]) -> dict[str, Any]:
 
 def _varied_lines(done: Checked, asked: Sequence[str]) -> Iterator[Line]:
     if not (found := done.varied):
-        yield from ["Nothing was varied, since there is no control to read."] * bool(asked)
+        yield from [_NO_CONTROL] * bool(asked)
         return
     table: list[list[str | Styled]] = []
     for factor in asked:
         if factor in found.sensitive:
-            groups, other = done.effects[factor], found.sensitive[factor][1]
-            what = differences.brief(groups, done.plan.outputs, 1) or runs.ending(other)
+            groups, pair = done.effects[factor], found.sensitive[factor]
+            what = differences.brief(groups, done.plan.outputs, 1) or " against ".join(
+                map(runs.ending, pair)
+            )
             table.append([factor, Styled("changes it", "red"), what])
         elif factor in found.unaffected:
             table.append([factor, Styled("no change", "green"), ""])
@@ -101,7 +107,10 @@ def _varied_lines(done: Checked, asked: Sequence[str]) -> Iterator[Line]:
     if found.cured_by:
         yield Styled(f"it repeats once this is pinned: {', '.join(found.cured_by)}", "yellow")
     elif found.was_pinned:
-        yield "No pin cures it. Look for a random seed, a process ID, a race or a hidden input."
+        yield (
+            "No pin was shown to cure it. Look for a random seed, a process ID, a race, the times "
+            "of files (zip -X), or an input that is not declared."
+        )
     if found.sensitive:
         yield Styled(f"sensitive to: {', '.join(found.sensitive)}", "red")
         yield from (f"  {factor}: {_CURES[factor]}" for factor in found.sensitive)

@@ -135,7 +135,7 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
         yield "outcome", row.outcome
         yield "processes", rows.processes_of(status)
         if not status.in_doubt:
-            yield "strength", instruments.strength(status.agreeing_processes)
+            yield "strength", instruments.strength_of(status)
         varied = instruments.variation(status.dossier, status.found.verdicts)
         yield "varied", ", ".join(varied["varied"])
         yield "not varied", ", ".join(varied["not_varied"])

@@ -6,7 +6,7 @@ from typing import Any
 from ledgerd.errors import Rule
 from ledgerd.outputs.diff.causes import Cause
 from ledgerd.records import messages
-from ledgerd.records.text import listed, short
+from ledgerd.records.text import clip, listed, short
 from ledgerd.report import claims, differences, hub, instruments, paste, rows, runs
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json
@@ -27,6 +27,7 @@ def comparison_reply(session: Session, done: Comparison, expect: str | None) -> 
     last, finding = done.other or done.base, done.finding
     sides = [side for side in (done.base, done.other) if side]
     warnings = list(dict.fromkeys(w for s in sides if s.row for w in certification_warnings(s)))
+    warnings += _unseen(done)
     lines = list(_finding_lines(done, finding) if finding else _unreadable_lines(done))
     headline = lines[0].text if isinstance(lines[0], Styled) else ""
     data = {
@@ -64,10 +65,25 @@ def _side_json(side: Certification) -> dict[str, Any]:
     }
 
 
+def _with_value(done: Comparison, name: str) -> str:
+    assert done.base.row
+    out = done.base.row.evidence[0].outputs[name]
+    value = "absent" if out.type == "absent" else clip(out.value, 40)
+    return f"{name} ({value})" if value else name
+
+
+def _unseen(done: Comparison) -> Iterator[str]:
+    sides = [side.row.evidence[0].outputs for side in (done.base, done.other) if side and side.row]
+    for name in done.compared if done.finding else ():
+        if all(outputs[name].type == "absent" for outputs in sides):
+            yield f"{name} is absent on both sides, so it measured nothing: is its pattern right?"
+
+
 def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
     (base, other), first = finding.rows, claims.first_to_part(finding)
     if not first:
-        yield Styled(f"no-effect: both sides repeat, and agree in {listed(done.compared)}", "green")
+        same = listed([_with_value(done, name) for name in done.compared])
+        yield Styled(f"no-effect: both sides repeat, and agree in {same}", "green")
     elif base.route != other.route:
         parting = f"{base.route} and {other.route} first part at {first}"
         yield Styled(f"effect: {parting}; each repeats, and both rows stand", "green")
@@ -83,7 +99,8 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
     yield from (f"  {text}" for text in claims.changes(base.definition, other.definition)[:8])
     for side, names in zip(("baseline", "changed side"), done.only, strict=True):
         yield from [f"  not compared, since only the {side} has it: {listed(names)}"] * bool(names)
-    yield f"  on each side, {instruments.strength(min(s.agreeing_processes for s in statuses))}"
+    weakest = min(statuses, key=lambda status: status.agreeing_processes)
+    yield f"  on each side, {instruments.strength_of(weakest)}"
     yield f"  finding {short(finding.id)}" + ("" if done.is_new else ", which was already recorded")
     yield from differences.group_lines(done.groups, is_noise=False)
 

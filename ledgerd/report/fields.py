@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from ledgerd.records.model import (
+    Claim,
     Judged,
-    OutcomeSet,
     Output,
-    Row,
     Run,
     Subject,
 )
@@ -75,7 +74,7 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
     yield "fail_on", mask_set.fail_on
 
 
-def of_facts(claim: Row | OutcomeSet) -> Pairs:
+def of_facts(claim: Claim) -> Pairs:
     for name, value in claim.facts.items():
         values = [value] if isinstance(value, str) else [f"{k} = {v}" for k, v in value.items()]
         source = f"read from {claim.fact_sources[name]}" if name in claim.fact_sources else "stated"

@@ -17,7 +17,13 @@ def sync_next(session: Session, until_then: str) -> list[Line]:
         return []
     if (contact := upstream.contact()).stopped:
         return [_stopped(session, contact.trouble)]
-    if (daemon := presence.read(session.home)) and daemon.syncs and not contact.trouble:
+    # The daemon has no other key than its own, to sign the record again with.
+    if (
+        not session.key
+        and (daemon := presence.read(session.home))
+        and daemon.syncs
+        and not contact.trouble
+    ):
         return [f"the daemon sends it to the hub; until then, {until_then}"]
     return [f"next: `{session.command('sync')}`; until then, {until_then}"]
 

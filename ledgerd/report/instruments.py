@@ -9,7 +9,8 @@ from ledgerd.rules import instruments
 from ledgerd.rules.instruments import Reading
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier
-from ledgerd.vary import FACTORS
+from ledgerd.vary import FACTORS, FORWARDS
+from ledgerd.workflows.status import RowStatus
 
 Said = Mapping[str, Verdict]
 
@@ -35,30 +36,49 @@ def tallies_json(dossier: Dossier, said: Said) -> list[dict[str, Any]]:
 
 
 def variation(dossier: Dossier, said: Said) -> dict[str, list[str]]:
-    """What `check --vary` has recorded. A difference counts once it has been seen twice."""
-    changed: dict[str, bool] = {}
-    unclear = set()
-    for tally in (
-        instruments.tallies(dossier, said) if instruments.controls_agree(dossier, said) else ()
-    ):
-        causes = (dossier.runs[key].cause or "" for key in tally.differing)
-        differing = sum(not cause.startswith("timed out") for cause in causes)
-        if factor := tally.instrument.varies:
-            changed[factor] = changed.get(factor, False) or (differing > 1 and not tally.agreeing)
-            unclear |= {factor} if tally.differing else set()
-    changed = {factor: yes for factor, yes in changed.items() if yes or factor not in unclear}
+    """What `check --vary` has recorded."""
+    changed, unclear = _variations(dossier, said)
+    shown = {factor: yes for factor, yes in changed.items() if yes or factor not in unclear}
     return {
-        "varied": [factor for factor in FACTORS if factor in changed],
-        "sensitive_to": [factor for factor in FACTORS if changed.get(factor)],
-        "not_varied": [factor for factor in FACTORS if factor not in changed],
+        "varied": [factor for factor in FACTORS if factor in shown],
+        "sensitive_to": [factor for factor in FACTORS if shown.get(factor)],
+        "not_varied": [factor for factor in FACTORS if factor not in shown],
     }
+
+
+def _variations(dossier: Dossier, said: Said) -> tuple[dict[str, bool], dict[str, list[str]]]:
+    """Whether each factor changed the outcome, and its runs that differed but not every time."""
+    changed: dict[str, bool] = {}
+    unclear: dict[str, list[str]] = {}
+    every = instruments.tallies(dossier, said) if instruments.controls_agree(dossier, said) else []
+    moved = [
+        key for t in every if t.instrument.name == FORWARDS for key in t.agreeing + t.differing
+    ]
+    for used, agreeing, differing in every:
+        if not (factor := used.varies):
+            continue
+        if factor == "file-order" and moved:
+            usual, keys = {dossier.runs[key].outcome for key in moved}, agreeing + differing
+            differing = [key for key in keys if dossier.runs[key].outcome not in usual]
+            agreeing = [key for key in keys if key not in differing]
+        answered = [
+            k for k in differing if not (dossier.runs[k].cause or "").startswith("timed out")
+        ]
+        is_sensitive = len(answered) > 1 and not agreeing
+        changed[factor] = changed.get(factor, False) or is_sensitive
+        if differing and not is_sensitive:
+            unclear.setdefault(factor, []).extend(answered)
+    return changed, unclear
 
 
 def remarks(dossier: Dossier, said: Said) -> Iterator[str]:
     if not instruments.controls_agree(dossier, said):
         return
-    if sensitive := variation(dossier, said)["sensitive_to"]:
+    changed, unclear = _variations(dossier, said)
+    if sensitive := [factor for factor in FACTORS if changed.get(factor)]:
         yield f"its outcome changes with {', '.join(sensitive)}"
+    if stray := [short(key) for keys in unclear.values() for key in keys]:
+        yield f"warning: under --vary, run {listed(stray, 3)} differed, and no factor explains that"
     for tally in instruments.tallies(dossier, said):
         if tally.differing and not tally.instrument.name.startswith(("vary:", "pin:")):
             runs = listed([short(key) for key in tally.differing], 3)
@@ -77,6 +97,13 @@ def strength_json(processes: int) -> dict[str, Any]:
         "misses_even_split": round(min(1, odds.missed(0.5, processes)), 9),
         "rules_out": odds.ruled_out(processes),
     }
+
+
+def strength_of(status: RowStatus) -> str:
+    text = strength(status.agreeing_processes)
+    if excused := status.found.excused:
+        return f"{text}, but that leaves out {count(len(excused), 'run')} set aside as dissent"
+    return text
 
 
 def strength(processes: int) -> str:

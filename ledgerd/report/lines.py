@@ -1,10 +1,11 @@
 """What a command has to say. Nothing reaches a terminal except through `emit`."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import click
 
@@ -50,14 +51,25 @@ def emit_raw(blob: Blob) -> None:
 def emit(lines: Iterable[Line], err: bool = False) -> None:
     for line in lines:
         if isinstance(line, Grid):
-            _emit_grid(line, err)
+            click.echo("\n".join(_grid_lines(line, sys.stderr if err else sys.stdout)), err=err)
         elif isinstance(line, Styled) and not os.environ.get("NO_COLOR"):
             click.secho(visible(line.text), fg=line.colour, bold=True, err=err)
         else:
             click.echo(visible(line if isinstance(line, str) else line.text), err=err)
 
 
-def _emit_grid(grid: Grid, err: bool) -> None:
+def as_text(lines: Iterable[Line]) -> str:
+    """The same without colour, for a caller that prints it or not."""
+    texts: list[str] = []
+    for line in lines:
+        if isinstance(line, Grid):
+            texts += _grid_lines(line, io.StringIO())
+        else:
+            texts.append(visible(line if isinstance(line, str) else line.text))
+    return "\n".join(texts)
+
+
+def _grid_lines(grid: Grid, stream: TextIO) -> list[str]:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -66,9 +78,9 @@ def _emit_grid(grid: Grid, err: bool) -> None:
     for row in grid.rows:
         cells = (cell if isinstance(cell, Styled) else Styled(cell, "") for cell in row)
         table.add_row(*(Text(visible(cell.text), cell.colour) for cell in cells))
+    is_plain = bool(os.environ.get("NO_COLOR")) or not stream.isatty()
     # Never cut or folded to the window: an ID or a path must survive a copy and a grep.
-    console = Console(file=sys.stderr if err else sys.stdout, width=100_000)
+    console = Console(file=stream, width=100_000, color_system=None if is_plain else "auto")
     with console.capture() as captured:
         console.print(table)
-    for text in captured.get().splitlines():
-        click.echo(" " * grid.indent + text.rstrip(), err=err)
+    return [" " * grid.indent + text.rstrip() for text in captured.get().splitlines()]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ledgerd.records import messages
 from ledgerd.records.ids import plain
+from ledgerd.records.model import Row
 from ledgerd.records.text import count, short
 from ledgerd.report import differences, hub, rows, runs, splits
 from ledgerd.report.lines import Grid, Line, Reply, Styled
@@ -26,12 +27,15 @@ def preview_lines(done: Reproduction) -> Iterator[Line]:
     table += [["env", f"{k}={placeholders.fill(v, plan.values)}"] for k, v in procedure.env.items()]
     for name in procedure.pass_env:
         table.append(["pass_env", f"{name} ({'your value' if name in os.environ else 'NOT SET'})"])
-    table += [["input", f"{name}  from {path}"] for name, path in done.rebuilt.found_at.items()]
+    for name, path in done.rebuilt.found_at.items():
+        place = "the kept bytes" if name in done.kept_inputs else path
+        table.append(["stdin" if name == plan.stdin else "input", f"{name}  from {place}"])
     in_place = procedure.workdir == "in-place"
     table.append(["folder", f"{procedure.root}, in place" if in_place else procedure.workdir])
     yield f"{messages.claim_of(first)}, as {first.signer} recorded it:"
     # Not a Grid, whose cells end at some width.
     yield from (f"  {name:8}  {text}" for name, text in table)
+    yield from (Styled(f"warning: {text}", "yellow") for _, text in done.differences)
     yield "It runs as you, with no sandbox. If it fails or differs here, it contests the row."
 
 
@@ -46,6 +50,7 @@ def reproduction_reply(session: Session, done: Reproduction) -> Reply:
         "agrees": done.agrees,
         "subject": plan.subject_id,
         "command": _command(plan, plan.procedure.run),
+        "warnings": [text for _, text in done.differences],
         "missing": plain(done.rebuilt.missing),
         "inputs": {name: str(path) for name, path in done.rebuilt.found_at.items()},
         "runs": [runs.run_json(result.id, result.run) for result in done.runs],
@@ -53,7 +58,8 @@ def reproduction_reply(session: Session, done: Reproduction) -> Reply:
         "groups": differences.groups_json(done.groups),
         "splits": splits.splits_json(done.splits),
     }
-    code = {True: 0, False: 1, None: 2}[done.agrees]
+    is_in_doubt = isinstance(done.named.record, Row) and any(row.in_doubt for row in done.rows)
+    code = {True: int(is_in_doubt), False: 1, None: 2}[done.agrees]
     return Reply(code, data, _lines(session, done))
 
 
@@ -66,13 +72,16 @@ def _lines(session: Session, done: Reproduction) -> Iterator[Line]:
             for i in missing
         ]
         yield Grid(table, ["input", "type", "size", "sha256", "its name there"], indent=2)
-        yield (
-            f"next: get them from {first.signer} and put them in {plan.procedure.root}, "
-            "or say where they are with --search PATH"
-        )
+        how = ", or say where they are with --search PATH"
+        if plan.procedure.workdir == "in-place":
+            how = " under these names, since it runs in place"
+        yield f"next: get them from {first.signer} and put them in {plan.procedure.root}{how}"
         return
     if not done.runs:
-        yield Styled("nothing was run. To run it without being asked, add --yes.", "yellow")
+        advice = "To run it without being asked, add --yes."
+        if done.obstacles:
+            advice = "Mend what the warnings name, or add --anyway (and --yes, not to be asked)."
+        yield Styled(f"nothing was run. {advice}", "yellow")
         return
     yield from runs.trouble_lines(plan, done.runs)
     if done.agrees:

@@ -36,8 +36,9 @@ def warning_lines(policy: Policy) -> Iterator[Line]:
     return (Styled(f"warning: {text}", "yellow") for text in signers.warnings(policy))
 
 
-def listing_reply(state: State) -> Reply:
-    data = policy_json(state)
+def listing_reply(session: Session) -> Reply:
+    data = policy_json(state := session.state())
+    data["warnings"] += signers.held_changes(session, state)
     table: list[list[str | Styled]] = [
         [
             s["name"],
@@ -50,7 +51,7 @@ def listing_reply(state: State) -> Reply:
     lines: list[Line] = [
         Grid(table, ["signer", "state", "roles", "key"]),
         "  ".join(f"{key}={data[key]}" for key in THRESHOLDS),
-        *warning_lines(state.policy),
+        *(Styled(f"warning: {text}", "yellow") for text in data["warnings"]),
     ]
     return Reply(0, data, lines)
 

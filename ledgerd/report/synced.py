@@ -8,12 +8,12 @@ from ledgerd.records.model import kind_of
 from ledgerd.records.text import count, short
 from ledgerd.repo.identity import enrol_line
 from ledgerd.repo.salvage import Salvaged
-from ledgerd.report import hub, rows
+from ledgerd.report import claims, hub, rows
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.report.refusals import refusal_json, refusal_lines
 from ledgerd.workflows.clone import Cloned
+from ledgerd.workflows.exchange import Synced
 from ledgerd.workflows.session import Session
-from ledgerd.workflows.sync import Synced
 
 
 def sync_reply(done: Synced) -> Reply:
@@ -36,6 +36,7 @@ def sync_reply(done: Synced) -> Reply:
         "held": [{"id": key, "why": why} for key, why in done.held.items()],
         "renamed": done.renamed,
         "rows": [rows.row_json(row) for row in done.doubted],
+        "outcome_sets": [claims.set_json(one) for one in done.doubted_sets],
         **{key: getattr(done, key) for key in ("url", "tip", "pushes", "batches")},
         "refusal": refusal_json(done.refusal),
         "error": done.problem and {"message": done.problem},
@@ -54,6 +55,7 @@ def _sync_lines(done: Synced) -> Iterator[Line]:
     yield from hub.renamed_lines(done.renamed)
     yield from hub.held_lines(done.held)
     yield from rows.table_lines(done.doubted)
+    yield from claims.set_table(done.doubted_sets)
     if done.restored:
         lost = count(done.restored, "commit")
         yield Styled(f"the hub had lost {lost}, which went back as they were", "yellow")

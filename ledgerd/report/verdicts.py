@@ -67,7 +67,7 @@ def _certification_lines(done: Certification, warnings: list[str]) -> Iterator[L
             f"  row {short(status.id)}  outcome {short(status.row.outcome)}  "
             f"{rows.processes_of(status)} processes ({new})"
         )
-        yield f"  {instruments.strength(status.agreeing_processes)}"
+        yield f"  {instruments.strength_of(status)}"
         yield from (f"  {remark}" for remark in rows.remarks(status, warn=False))
     elif done.refusal:
         first, advice = refusal_lines(done.refusal)

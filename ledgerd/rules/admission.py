@@ -15,7 +15,7 @@ from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records import consistency, ids, messages, sshsig
 from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.gitobjects import FILE_MODE, Commit
-from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row, Run
+from ledgerd.records.model import Finding, Observation, OutcomeSet, Policy, Record, Row, Run
 from ledgerd.records.text import clip, listed
 from ledgerd.rules import policy as policies
 from ledgerd.rules.changes import Change, changes
@@ -80,7 +80,7 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
         check_set(_after_root(parent).dossier(record.subject), record_id, record)
     elif isinstance(record, Finding):
         check_finding(_after_root(parent).dossier(record.subject), record)
-    elif not isinstance(record, Run):
+    elif not isinstance(record, Run | Observation):
         check_correction(_after_root(parent).dossier(record.subject), record)
     # Last, so that a false count or route is refused under the rule that explains it.
     _check_summary(record)
@@ -136,7 +136,7 @@ def _record_file(changed: list[Change]) -> tuple[tuple[str, ...], str]:
 
 
 def _parse(objects: Objects, path: tuple[str, ...], blob: str) -> tuple[str, Record]:
-    if path != (ids.POLICY_FILE,) and path[0] != "subjects":
+    if path != (ids.POLICY_FILE,) and path[0] not in ("subjects", ids.OBSERVATIONS):
         raise Refusal(Rule.APPEND_ONLY, f"no record belongs at {'/'.join(path)}", _REDO)
     try:
         return objects.record(blob)
@@ -148,10 +148,7 @@ def _parse(objects: Objects, path: tuple[str, ...], blob: str) -> tuple[str, Rec
 
 
 def _check_path(path: tuple[str, ...], record_id: str, record: Record) -> None:
-    expected: tuple[str, ...] = (ids.POLICY_FILE,)
-    if not isinstance(record, Policy):
-        expected = ids.record_path(type(record), record.subject, record_id)
-    if path != expected:
+    if path != (expected := ids.path_of(record, record_id)):
         message = f"the record is at {'/'.join(path)}, and its content gives {'/'.join(expected)}"
         raise Refusal(Rule.APPEND_ONLY, message, _REDO)
 

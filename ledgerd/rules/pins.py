@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
+from msgspec import structs
+
 from ledgerd.records.ids import raw_digest
-from ledgerd.records.model import OutcomeSet, Output, Row, Run
+from ledgerd.records.model import Claim, Output, Row, Run, Subject
 from ledgerd.records.text import listed, short
 from ledgerd.rules.state import Dossier
 
@@ -22,6 +24,20 @@ def unmatched(natural: Run, outputs: Mapping[str, Output]) -> list[str]:
     ]
 
 
+def apparatus(subject: Subject) -> Subject:
+    """All but its parameters and the files that they name. An edit of the rest is another pin."""
+    values = subject.params.values()
+    given = {name for value in values for name in ([value] if isinstance(value, str) else value)}
+    inputs = [item for item in subject.inputs if item.name not in given]
+    return structs.replace(subject, params={}, inputs=inputs, stdin="")
+
+
+def is_control_for(row: Row, subject: Subject) -> bool:
+    """Whether the row reproduced the natural run itself, with this subject's pin."""
+    is_own = row.pin is not None and not row.pin.reproduced_by
+    return is_own and apparatus(row.definition) == apparatus(subject)
+
+
 def natural_fault(home: Dossier, key: str) -> str | None:
     """Why this run of that subject cannot be what a pin reproduces."""
     run, name = home.get(Run, key), f"its natural run {short(key)}"
@@ -29,14 +45,14 @@ def natural_fault(home: Dossier, key: str) -> str | None:
         return f"{name} is not in the ledger under subject {home.subject}"
     if run.end != "complete" or not any(out.leaves > out.hidden for out in run.outputs.values()):
         return f"{name} has no outputs to reproduce"
-    if run.definition.pinned_to:
-        return f"{name} is itself pinned"
+    if run.definition.pinned_to or run.instrument:
+        return f"{name} is itself pinned or instrumented"
     if key in home.aside or home.state.policy.revoked(run.signer):
         return f"{name} was set aside, or its key revoked"
     return None
 
 
-def fault(dossier: Dossier, claim: Row | OutcomeSet, is_certified: IsCertified) -> str | None:
+def fault(dossier: Dossier, claim: Claim, is_certified: IsCertified) -> str | None:
     """Why the claim is not readable. A row's evidence must be in the dossier."""
     wanted, pin = claim.definition.pinned_to, claim.pin
     if not (wanted and pin):
@@ -47,10 +63,7 @@ def fault(dossier: Dossier, claim: Row | OutcomeSet, is_certified: IsCertified) 
     if cited := pin.reproduced_by:
         there = dossier.state.dossier(cited.subject)
         row = there.get(Row, cited.row)
-        is_control = (
-            row and row.definition.pinned_to == wanted and row.pin and not row.pin.reproduced_by
-        )
-        if is_control and is_certified(there, cited.row):
+        if row and is_control_for(row, claim.definition) and is_certified(there, cited.row):
             return None
         return f"row {short(cited.row)} does not stand as a reproduction of run {short(wanted)}"
     natural = home.get(Run, wanted)

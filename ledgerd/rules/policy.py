@@ -3,7 +3,16 @@
 from ledgerd.errors import Refusal, Rule
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
-from ledgerd.records.model import Policy, Record, Rejudgement, Role, Run, SetAside, kind_of
+from ledgerd.records.model import (
+    Observation,
+    Policy,
+    Record,
+    Rejudgement,
+    Role,
+    Run,
+    SetAside,
+    kind_of,
+)
 from ledgerd.rules.state import State
 
 
@@ -41,7 +50,7 @@ def check_authority(parent: State | None, policy: Policy, name: str, record: Rec
 def _roles_for(parent: State | None, record: Record) -> list[Role]:
     if parent is None or isinstance(record, Policy):
         return ["admin"]
-    if isinstance(record, Run):
+    if isinstance(record, Run | Observation):
         return ["run"]
     if isinstance(record, SetAside | Rejudgement):
         run = parent.dossier(record.subject).get(Run, record.run)

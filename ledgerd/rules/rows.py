@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 
 from ledgerd.errors import Refusal, Rule
-from ledgerd.records.model import OutcomeSet, Output, Row, Run
+from ledgerd.records.model import Claim, Output, Row, Run
 from ledgerd.records.text import count, listed, short
 from ledgerd.rules import pins, standing
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier
-
-Claim = Row | OutcomeSet
 
 _REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
 
@@ -37,7 +35,8 @@ def check_citations(dossier: Dossier, claim: Claim, evidence: Mapping[str, list[
         raise Refusal(Rule.EVIDENCE, message, _REBUILD)
     if fault := pins.fault(dossier, claim, standing.is_certified):
         advice = (
-            "certify the pin on the natural run's own inputs first, and mend it until it agrees"
+            "certify this procedure with the natural run's own parameters, "
+            "and mend its pin until it agrees"
         )
         raise Refusal(Rule.EVIDENCE, fault, advice)
 

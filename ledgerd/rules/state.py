@@ -13,6 +13,7 @@ from ledgerd.records.model import (
     Entry,
     Filed,
     Finding,
+    Observation,
     OutcomeSet,
     Policy,
     Record,
@@ -75,7 +76,7 @@ class State:
         """A policy is held only while it is in force."""
         if isinstance(record, Policy):
             return record_id == self.policy_id
-        return self.entry(ids.record_path(type(record), record.subject, record_id)) is not None
+        return self.entry(ids.path_of(record, record_id)) is not None
 
     def names(self, *path: str) -> list[str]:
         found = self.entry(path)
@@ -103,6 +104,11 @@ class State:
     def dossiers(self) -> Iterator["Dossier"]:
         for fan in self.names("subjects"):
             yield from map(self.dossier, self.names("subjects", fan))
+
+    def observations(self) -> Iterator[tuple[str, Observation]]:
+        for fan in self.names(ids.OBSERVATIONS):
+            for name in self.names(ids.OBSERVATIONS, fan):
+                yield self.load(Observation, (ids.OBSERVATIONS, fan, name))
 
     def _damaged(self, path: Sequence[str], cause: str) -> Problem:
         return Problem(

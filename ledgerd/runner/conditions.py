@@ -31,6 +31,7 @@ def conditions(
         "ledgerd": __version__,
         "executable": executable,
         "tools": tools,
+        "passed": bounded(" ".join(n for n in procedure.pass_env if n in os.environ), 2000),
         "env": {bounded(name, 200): bounded(value, 200) for name, value in noted.items()},
     }
     return {key: value for key, value in found.items() if value}

@@ -36,9 +36,11 @@ def load(name: str, named_file: Path | None = None) -> Procedure:
 
 
 def locate(named_file: Path | None) -> Path | None:
-    here = Path.cwd()
-    nearest = (f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists())
-    return named_file.absolute() if named_file else next(nearest, None)
+    return named_file.absolute() if named_file else nearest(Path.cwd())
+
+
+def nearest(here: Path) -> Path | None:
+    return next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists()), None)
 
 
 def procedures(wanted: str, named_file: Path | None) -> Table:

@@ -13,6 +13,7 @@ from ledgerd.outputs.logs import first_failure
 from ledgerd.progress import Progress
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Run
+from ledgerd.records.text import bounded
 from ledgerd.repo.kept import Kept
 from ledgerd.repo.spool import Spool
 from ledgerd.runner import environment, harvest, linux, scheduler
@@ -102,7 +103,10 @@ class _Attempt:
 
     def conditions(self) -> Conditions:
         executable = hash_program(self.words[0], self.space.folder, self.env)
-        return conditions(self.procedure, self.space.values, self.env, executable)
+        found = conditions(self.procedure, self.space.values, self.env, executable)
+        if self.procedure.workdir == "fixed":
+            found["scratch"] = bounded(str(self.space.scratch.parent), 500)
+        return found
 
     def make(self, result: Result, stop: Stop, kept: Kept) -> Run:
         try:
@@ -114,6 +118,8 @@ class _Attempt:
             result.run, ended=stamps.now(), process=ending.process, exit=ending.exit
         )
         self._observe(result)
+        if self.plan.rig and self.plan.rig.inspect:
+            self.plan.rig.inspect(self.space.folder)
         if ending.strays:
             self.progress.note("the command left processes running, which were killed")
             run = structs.replace(run, conditions=run.conditions | {"strays": "killed"})
@@ -153,8 +159,13 @@ class _Attempt:
         if ending.stopped_by:
             who = "scheduler" if scheduler.job() else "operator"
             return f"stopped by the {who} with {ending.stopped_by}"
-        if ending.status and not ending.timed_out and scheduler.is_ending():
+        if scheduler.is_ending():
             return "stopped by the scheduler"
+        # On a host that was never set up for the procedure, these say nothing of the row.
+        if self.procedure.recorded and ending.timed_out:
+            return f"stopped after this host's limit of {self.timeout} s"
+        if self.procedure.recorded and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
+            return f"exit {ending.exit}: a program could not be run on this host"
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"
         # A new file in the project is the run's own doing, and must not void a run that dissents.

@@ -32,7 +32,7 @@ class Finder:
         yield from self._places
         sizes = self._sizes[wanted.type == "folder"]
         yield from (path for path, size in sizes.items() if size == wanted.size)
-        # Last, since kept bytes have lost their mode.
+        # Last, since kept bytes have lost their times.
         if kept := self._from_store(wanted):
             yield kept
 

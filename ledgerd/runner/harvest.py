@@ -35,6 +35,8 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
         grade="attested" if plan.procedure.steps else "launched",
         definition=plan.subject,
         sources=plan.origins,
+        staged=plan.staged,
+        version_words=plan.version_words,
         conditions=conditions,
         instrument=plan.rig.record() if plan.rig else None,
         extra={"job": job} if job else {},

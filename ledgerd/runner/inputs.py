@@ -28,6 +28,8 @@ class Source:
         self.found = {found.name: found for found in scan()}
         self.shape: Shape = "files" if is_glob else "folder" if self.top.is_folder else "file"
         self.members = {key: self._member(found) for key, found in self.found.items()}
+        self.is_program = self.shape == "file" and self.members[name].kind == "exec"
+        """What its copy is to be. One file's mode is not in its hash, as a folder's modes are."""
 
     @classmethod
     def of_path(cls, path: Path, name: str, skip: Skip) -> "Source":

@@ -16,7 +16,7 @@ from typing import IO
 from ledgerd.records.model import Process
 from ledgerd.runner import linux, scheduler
 
-_TICK = 0.05
+_TICK, _LONGEST_STEP = 0.05, 0.5
 # How long the command's children get to finish, once it has exited.
 _GRACE = 2.0
 # Kills the group if ledgerd dies, even by SIGKILL: its pipe then closes without a second line.
@@ -146,7 +146,7 @@ def _pump(
     stop: Stop,
     on_output: Callable[[bytes], None],
 ) -> None:
-    began, exited, nap = time.monotonic(), None, 0.0002
+    last, exited, nap, elapsed = time.monotonic(), None, 0.0002, 0.0
     with selectors.DefaultSelector() as selector:
         for pipe, log in copies.items():
             selector.register(pipe, selectors.EVENT_READ, log)
@@ -166,12 +166,14 @@ def _pump(
                     ending.trouble = error
                     return
             now = time.monotonic()
+            # A longer step is a job that was suspended, which is not the command's slowness.
+            last, elapsed = now, elapsed + min(now - last, _LONGEST_STEP)
             if exited is None:
                 # Read first: a command that ends after the signal may have ended because of it.
                 ending.stopped_by = stop.signal
                 exited = None if child.poll() is None else now
             if exited is None:
-                ending.timed_out = timeout is not None and now - began > timeout
+                ending.timed_out = timeout is not None and elapsed > timeout
             else:
                 ending.strays = now - exited > _GRACE
             if ending.stopped_by or ending.timed_out or ending.strays:

@@ -11,7 +11,7 @@ from msgspec import structs
 from ledgerd.errors import did_you_mean
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
-from ledgerd.records.model import MaskSet, OutputSpec, Subject
+from ledgerd.records.model import MaskSet, OutputSpec, Staged, Subject
 from ledgerd.records.text import bounded
 from ledgerd.runner import environment, files, params, placeholders, sources, unignored
 from ledgerd.runner.files import BadFile, Skip
@@ -40,6 +40,20 @@ class Plan:
     @cached_property
     def mask_set(self) -> MaskSet:
         return self.procedure.mask_set
+
+    @cached_property
+    def staged(self) -> dict[str, Staged]:
+        every = {
+            bounded(one.name): Staged(param=one.param, executable=one.is_program, link=one.link)
+            for one in self.sources
+        }
+        return {name: how for name, how in every.items() if how != Staged()}
+
+    @cached_property
+    def version_words(self) -> dict[str, list[str]]:
+        """A subject names a list of words by joining them, which a shell may read otherwise."""
+        lists = (command for command in self.procedure.versions if isinstance(command, list))
+        return {bounded(" ".join(words)): [*map(bounded, words)] for words in lists}
 
     @cached_property
     def subject_id(self) -> str:
@@ -169,7 +183,7 @@ def _check_size(plan: Plan) -> None:
     """A run must never end with a record that is too large to admit."""
     procedure = plan.procedure
     parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.reasons), plan.origins]
-    parts += procedure.instruments.values()
+    parts += [plan.staged, plan.version_words, *procedure.instruments.values()]
     size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
     size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))
     if size > _MAX_DEFINITION:

@@ -1,22 +1,19 @@
 """A plan from a record instead of from ledgerd.toml. Nothing here runs before it is asked to."""
 
+import posixpath
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ledgerd.errors import Problem
-from ledgerd.records.model import Input, Run
-from ledgerd.records.text import bounded, clip, is_digest, listed
+from ledgerd.records.model import Input, Run, Staged
+from ledgerd.records.text import bounded, is_digest
 from ledgerd.runner import (
     config,
-    decode_commands,
-    environment,
     files,
     finder,
-    placeholders,
     sources,
 )
-from ledgerd.runner.conditions import hash_program
 from ledgerd.runner.files import BadFile
 from ledgerd.runner.finder import Finder
 from ledgerd.runner.plan import Plan, filled_outputs, left_out_of
@@ -27,7 +24,7 @@ from ledgerd.runner.table import Table
 @dataclass(frozen=True)
 class Rebuilt:
     plan: Plan
-    """It may be run only if nothing is missing, and both `require_` checks have passed."""
+    """It may be run only if nothing is missing, and the checks of readiness.py have passed."""
     missing: list[Input]
     found_at: dict[str, Path]
 
@@ -36,7 +33,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
     subject, mask_set = run.definition, run.mask_set
     file = config.locate(named_file) or Path.cwd() / config.FILE_NAME
     _require_whole(run)
-    noted = run.conditions.get("tools")
+    given = {item.name for item in subject.inputs}
     procedure = Procedure(
         name=run.procedure,
         root=file.parent.resolve(),
@@ -46,8 +43,9 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         outputs=subject.outputs,
         env=subject.env,
         pass_env=subject.pass_env,
-        versions=list(subject.versions),
-        tools=[] if not isinstance(noted, dict) else [t for t in noted if not is_digest(t)],
+        versions=[run.version_words.get(name, name) for name in subject.versions],
+        # A tool that is an input is found as one, and need not be in the project.
+        tools=[t for t in tools_of(run) if not (is_digest(t) or posixpath.normpath(t) in given)],
         exit=subject.exit,
         workdir=subject.workdir,
         fail_on=mask_set.fail_on,
@@ -66,14 +64,14 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
     return procedure
 
 
+def tools_of(run: Run) -> dict[str, str]:
+    return noted if isinstance(noted := run.conditions.get("tools"), dict) else {}
+
+
 def _with_own_settings(procedure: Procedure, own: Procedure) -> Procedure:
     """What a subject does not hold. A record's `note_env` would publish our values."""
-    # A subject names a list of words by joining them, which a shell may read differently.
-    spelt = {c if isinstance(c, str) else " ".join(c): c for c in own.versions}
     return replace(
         procedure,
-        inputs=own.inputs,
-        versions=[spelt.get(str(name), name) for name in procedure.versions],
         note_env=own.note_env,
         timeout=own.timeout,
         not_kept=own.not_kept & procedure.outputs.keys(),
@@ -89,6 +87,7 @@ def _require_whole(run: Run) -> None:
         )
     values: list[Value] = [subject.run, *subject.params.values(), [*subject.env.values()]]
     values += [[item.name for item in subject.inputs], [*subject.versions], subject.stdin]
+    values += run.version_words.values()
     texts = [text for value in values for text in ([value] if isinstance(value, str) else value)]
     if any(map(is_digest, texts)):
         raise Problem(
@@ -113,17 +112,11 @@ def rebuild(procedure: Procedure, run: Run, search: Finder, own: list[Path]) -> 
     subject = run.definition
     outputs = filled_outputs(procedure, subject.params)
     left_out = left_out_of(procedure, outputs, own)
-    params = {
-        name: param
-        for param, value in subject.params.items()
-        for name in ([value] if isinstance(value, str) else value)
-        if name in run.sources
-    }
-    linked = {spec.path for spec in procedure.inputs if spec.link}
     found, missing, found_at = [], [], {}
     origins: dict[str, str] = {}
     for item in subject.inputs:
-        param = params.get(item.name)
+        how = run.staged.get(item.name, Staged())
+        param = how.param if how.param in subject.params else None
         skip = sources.is_private if param else left_out(InputSpec(item.name))
         if procedure.workdir == "in-place" and not param:  # It is read where it is.
             place = procedure.root / ("." if item.type == "files" else item.name)
@@ -133,39 +126,16 @@ def rebuild(procedure: Procedure, run: Run, search: Finder, own: list[Path]) -> 
         if source is None:
             missing.append(item)
             continue
-        source.param = param
-        source.link = bool(linked & {item.name, f"{{{param}}}", f"{{{param}...}}"})
+        is_copied = not how.link and (param or procedure.workdir != "in-place")
+        if how.executable and not (is_copied or source.is_program):
+            raise Problem(f"input {item.name!r} was executable. Run chmod +x on {source.top.path}.")
+        source.param, source.link, source.is_program = param, how.link, how.executable
         found.append(source)
-        found_at[item.name] = next(iter(source.found.values())).path
+        first = next(iter(source.found.values()))
+        found_at[item.name] = (
+            first.path.parents[first.name.count("/")] if item.type == "files" else first.path
+        )
         origins |= {item.name: bounded(source.top.path.name, 200)} if param else {}
     values = {**subject.params, "root": str(procedure.root)}
     plan = Plan(procedure, values, found, origins, outputs, subject, subject.stdin)
     return Rebuilt(plan, missing, found_at)
-
-
-def require_programs(plan: Plan) -> None:
-    """A run that fails only for want of a program would contest a good row."""
-    procedure = plan.procedure
-    env = environment.environment(procedure, plan.values, procedure.root)
-    tools = [placeholders.fill(tool, plan.values) for tool in procedure.tools]
-    if absent := [tool for tool in tools if not hash_program(tool, procedure.root, env)]:
-        raise Problem(f"this host has not got {listed(absent)}, which the procedure uses")
-    for name, command in procedure.commands.items():
-        with suppress(BadFile):
-            if decode_commands.pin(command.run, procedure.root) == command:
-                continue
-        raise Problem(
-            f"output {name!r} is decoded by {listed(list(command.files))}, "
-            f"and {procedure.root} has not got those same files"
-        )
-
-
-def require_same_versions(plan: Plan) -> None:
-    """This runs the record's `versions` commands."""
-    here = environment.versions(plan.procedure, plan.values)
-    for name, recorded in plan.subject.versions.items():
-        if here.get(name) != recorded:
-            raise Problem(
-                f"`{name}` prints {clip(here.get(name, ''), 200)!r} here, and the record has "
-                f"{clip(recorded, 200)!r}. That would be another subject: install that version."
-            )

@@ -20,6 +20,8 @@ class Rig:
     env: dict[str, str] = field(default_factory=dict)
     prepare: Sequence[Callable[[], object]] = ()
     """Called in the child, just before the command starts."""
+    inspect: Callable[[Path], None] | None = None
+    """Called with the run's folder, once the command has ended."""
     is_fixed: bool = False
     folder_name: str = "work"
     scratch: Path | None = None

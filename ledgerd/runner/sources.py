@@ -13,6 +13,7 @@ from ledgerd.runner.procedure import InputSpec, Procedure, Value
 _SUFFIX = re.compile(
     r"(?<=.)(\.[A-Za-z][A-Za-z0-9]{0,11})?\.(?:gz|xz|bz2|zst|lz4)$|(?<=.)\.[A-Za-z0-9]{1,12}$"
 )
+_PRIVATE = re.compile(r"\.git|\.ledger|__pycache__|slurm-[0-9]+(_[0-9]+)?\.out")
 
 Lookup = Callable[[str], Path]
 """'ID:name' to a copy of that kept output, under the file name that it was written with."""
@@ -103,5 +104,5 @@ class Resolver:
 
 
 def is_private(name: str) -> bool:
-    """Folders that change by themselves. A subject that held one would lose its dissent."""
-    return name.rpartition("/")[2] in (".git", ".ledger", "__pycache__")
+    """What changes by itself. A subject that held one would lose its dissent."""
+    return _PRIVATE.fullmatch(name.rpartition("/")[2]) is not None

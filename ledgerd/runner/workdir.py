@@ -17,6 +17,8 @@ from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import Value
 
+FIXED = "ledgerd-fixed"
+
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -56,7 +58,7 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
             scratch = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
         elif mode == "fixed":
             # One path for every subject, or a comparison of two would measure the path as well.
-            scratch = stack.enter_context(_claim(parent / "ledgerd-fixed", on_wait))
+            scratch = stack.enter_context(_claim(parent / FIXED, on_wait))
         else:
             stack.enter_context(disk.locked(root, _FOLDER, on_wait))
             name = f"ledgerd-in-place-{sha256(os.fsencode(root))[:12]}"
@@ -163,6 +165,8 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
             if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
                 raise _changed(name)
         shutil.copystat(found.path, target)
+        if source.shape == "file" and source.is_program != (source.members[name].kind == "exec"):
+            target.chmod(0o755 if source.is_program else 0o644)
     return folders
 
 

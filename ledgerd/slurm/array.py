@@ -47,6 +47,7 @@ def runs(
         tasks=number,
         gap=gap,
         first_ended=first_ended,
+        scratch=str(workdir.scratch_root()) if plan.procedure.workdir == "fixed" else None,
     )
     folder = session.home.path / "slurm" / order.nonce[:12]
     job = _submit(folder, order, plan, options)

@@ -12,7 +12,7 @@ from ledgerd.errors import Problem
 from ledgerd.records.text import clip
 
 # Each would change which tasks there are, or what they run.
-_OURS = re.compile(r"--(array|wrap|requeue|test-only|wait)(=|$)|-[aW]")
+_OURS = re.compile(r"--(array|wrap|requeue|test-only|wait|quiet)(=|$)|-[aWQ]")
 
 
 class Job(NamedTuple):
@@ -38,7 +38,7 @@ class Job(NamedTuple):
 
 def check_options(options: Sequence[str]) -> None:
     if taken := next(filter(_OURS.match, options), None):
-        raise Problem(f"sbatch option {taken}: ledgerd makes the array itself, of -n tasks")
+        raise Problem(f"sbatch option {taken}: ledgerd makes and follows the array itself")
 
 
 def submit(script: Path, name: str, array: str, options: Sequence[str]) -> Job:
@@ -48,7 +48,7 @@ def submit(script: Path, name: str, array: str, options: Sequence[str]) -> Job:
     fixed = ["--parsable", "--no-requeue", f"--array={array}"]
     done = _run("sbatch", *ours, *options, *fixed, str(script))
     if done.returncode or not (found := re.search(r"^(\d+)(?:;(.+))?$", done.stdout, re.MULTILINE)):
-        said = clip((done.stderr or done.stdout).strip(), 600)
+        said = clip("; ".join((done.stderr or done.stdout).splitlines()), 600)
         raise Problem(f"sbatch did not take the job, so nothing was run: {said}")
     return Job(found[1], found[2] or "")
 

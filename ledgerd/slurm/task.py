@@ -29,6 +29,8 @@ class Order(Struct, kw_only=True):
     tasks: int
     gap: float
     first_ended: str | None = None
+    scratch: str | None = None
+    """Set where the run's path must be the submitter's."""
 
 
 class Told(Struct, kw_only=True):
@@ -56,7 +58,11 @@ def main(folder: Path) -> Result:
     procedure = session.procedure(called.words[0])
     os.chdir(called.cwd)
     invocations.require_passed(called.passed)
-    os.environ["PATH"] = (called.env or {}).get("PATH", os.defpath)
+    # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
+    os.environ.update({k: v for k, v in (called.env or {}).items() if k != "TMPDIR"})
+    os.environ.update({"LEDGERD_SCRATCH": order.scratch} if order.scratch else {})
+    if called.umask is not None:
+        os.umask(called.umask)
     with session.plan(procedure, called.words[1:]) as plan:
         if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
             raise Problem(

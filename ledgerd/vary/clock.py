@@ -9,7 +9,7 @@ import stat
 import struct
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +22,9 @@ REAL_MONOTONIC = {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
 _PLACES = ("/usr/lib/*", "/usr/lib", "/usr/lib64", "/usr/local/lib")
 _INTERPRETER = 3
+_ESCAPES = re.compile(
+    r"\benv (-i|-|--ignore-environment)(?= )|(?<![\w./-])(docker|podman|ssh)(?= )"
+)
 
 
 def preload(setting: Setting) -> dict[str, str]:
@@ -41,6 +44,23 @@ def preload(setting: Setting) -> dict[str, str]:
     raise NotApplicable(
         "libfaketime does not work here" if found else "libfaketime is not installed (faketime)"
     )
+
+
+def doubts(setting: Setting) -> tuple[list[str], Callable[[Path], None]]:
+    """Why the library may have missed a program, and what adds to that from a run's folder."""
+    run, found = setting.plan.procedure.run, []
+    if escape := _ESCAPES.search(run if isinstance(run, str) else " ".join(run)):
+        found.append(f"`{escape[0]}` starts a program that libfaketime cannot reach")
+
+    def inspect(folder: Path) -> None:
+        given = {name for source in setting.plan.sources for name in source.found}
+        made = (path for path in folder.rglob("*") if str(path.relative_to(folder)) not in given)
+        if deaf := next(filter(_ignores_preload, made), None):
+            found.append(
+                f"it has a static or Go program, {deaf.name}, that libfaketime cannot reach"
+            )
+
+    return found, inspect
 
 
 def stopped_at(seconds: float) -> dict[str, str]:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ledgerd.runner import linux
 from ledgerd.runner.rig import Rig
-from ledgerd.vary import clock
+from ledgerd.vary import FORWARDS, SHAM, clock
 from ledgerd.vary.setting import NotApplicable, Setting, unlisted, varied
 
 # Each try of a two-way choice has an even chance to show the other way.
@@ -27,19 +27,21 @@ class Trial(NamedTuple):
     rigs: list[Rig]
     shams: list[Rig] | None = None
     """If the apparatus can itself change a run: for each rig, the same with nothing varied."""
-    too_weak: str | None = None
+    reference: Rig | None = None
+    """What the rigs are held against, where that cannot be the control."""
+    doubts: Sequence[str] = ()
     """Why agreement would not be a pass."""
-    is_fragile: bool = False
-    """A failure may be the apparatus's own."""
 
 
 class Pinning(NamedTuple):
     ways: list[Rig]
-    """To be tried in turn, until one lets the run complete."""
-    releases: list[Rig]
-    """Each takes the pin's place, to see whether the outcome moves."""
+    """To be tried in turn, until one does not break the run."""
+    others: Sequence[Rig] = ()
+    """The pin at other values. Each goes on top of it."""
+    loose: Rig | None = None
+    """The factor left to itself, so that runs may differ from each other."""
     keeps_pin: bool = False
-    """A release goes on top of the pin instead."""
+    """`loose` goes on top of the pin too, and not in its place."""
 
 
 def _clock(setting: Setting) -> Trial:
@@ -47,13 +49,12 @@ def _clock(setting: Setting) -> Trial:
     loads = clock.preload(setting) | {"NO_FAKE_STAT": "1"}
     # Python's sleep fails with the first, and its timed waits hang with the second.
     modes = {"": loads | clock.REAL_MONOTONIC, "monotonic": loads}
-    timeout = clock.patience(setting)
+    timeout, (doubts, inspect) = clock.patience(setting), clock.doubts(setting)
+    later, now = clock.moved_by(clock.SHIFT), clock.moved_by(0)
     return Trial(
-        [
-            varied("clock", k, env=v | clock.moved_by(clock.SHIFT), timeout=timeout)
-            for k, v in modes.items()
-        ],
-        [unlisted("vary:sham", env=v | clock.moved_by(0), timeout=timeout) for v in modes.values()],
+        [varied("clock", name, env=env | later, timeout=timeout) for name, env in modes.items()],
+        [unlisted(SHAM, env=e | now, timeout=timeout, inspect=inspect) for e in modes.values()],
+        doubts=doubts,
     )
 
 
@@ -61,9 +62,12 @@ def _pin_clock(setting: Setting) -> Pinning:
     now = time.time()
     stopped = clock.preload(setting) | clock.stopped_at(now)
     envs = (stopped, stopped | clock.REAL_MONOTONIC)
-    ways = [unlisted("pin", env=env, timeout=clock.patience(setting)) for env in envs]
-    later = (clock.stopped_at(now + clock.SHIFT), clock.moved_by(0))
-    return Pinning(ways, [unlisted("pin", env=env) for env in later], keeps_pin=True)
+    return Pinning(
+        [unlisted("pin", env=env, timeout=clock.patience(setting)) for env in envs],
+        [unlisted("pin", env=clock.stopped_at(now + clock.SHIFT))],
+        unlisted("pin", env=clock.moved_by(0)),
+        keeps_pin=True,
+    )
 
 
 def _seeded(setting: Setting) -> list[Rig]:
@@ -127,7 +131,7 @@ def _locale(setting: Setting) -> Trial:
             subprocess.run(words, capture_output=True, check=False)
     if not _has_locale(name, env):
         plain = unlisted("vary:locale:C", env={"LANG": "C", "LC_ALL": "C"})
-        return Trial([plain], too_weak=f"{name} is not installed, and cannot be built (locales)")
+        return Trial([plain], doubts=[f"{name} is not installed, and cannot be built (locales)"])
     if setting.env.get("LC_ALL", setting.env.get("LANG", "")).startswith("de"):
         name, env = "C.UTF-8", {}
     language = name.partition("_")[0] if "_" in name else ""
@@ -169,11 +173,8 @@ def _file_order(setting: Setting) -> Trial:
             and shutil.disk_usage(_IN_MEMORY).free > 2 * size
             and _lists_by_creation(_IN_MEMORY)
         ):
-            ways = {"forwards": False, "backwards": True}
-            rigs = [
-                varied("file-order", k, scratch=_IN_MEMORY, backwards=v) for k, v in ways.items()
-            ]
-            return Trial(rigs, is_fragile=True)
+            backwards = varied("file-order", "backwards", scratch=_IN_MEMORY, backwards=True)
+            return Trial([backwards], reference=unlisted(FORWARDS, scratch=_IN_MEMORY))
     raise NotApplicable(
         "no file system here lists files by creation; set LEDGERD_SCRATCH to a tmpfs"
     )
@@ -188,10 +189,6 @@ def _lists_by_creation(parent: Path) -> bool:
                 Path(folder, name).touch()
             listings.append(os.listdir(folder))
     return listings[0] == listings[1][::-1]
-
-
-def _unpinned() -> list[Rig]:
-    return [unlisted("pin")] * _TRIES
 
 
 TRIALS: dict[str, Callable[[Setting], Trial]] = {
@@ -209,7 +206,7 @@ TRIALS: dict[str, Callable[[Setting], Trial]] = {
 PINS: dict[str, Callable[[Setting], Pinning]] = {
     "clock": _pin_clock,
     "hash-seed": lambda setting: Pinning(_seeded(setting)[:1], _seeded(setting)[1:]),
-    "aslr": lambda _: Pinning([_without_aslr()], _unpinned()),
+    "aslr": lambda _: Pinning([_without_aslr()], loose=unlisted("pin")),
     "folder": _pin_folder,
-    "cpus": lambda _: Pinning([_on_one_cpu()], _unpinned()),
+    "cpus": lambda _: Pinning([_on_one_cpu()], loose=unlisted("pin")),
 }

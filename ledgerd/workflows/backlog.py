@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ledgerd import disk
 from ledgerd.records.codec import Malformed
 from ledgerd.repo.spool import id_in, read_record
-from ledgerd.repo.upstream import Contact, Upstream
+from ledgerd.repo.upstream import Contact, Upstream, only_ours
+from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.workflows.session import Session
 
@@ -18,14 +19,18 @@ class Backlog:
     unpushed: set[str]
     """The records in main that the hub has not got."""
     held: dict[str, str]
+    is_behind: bool
+    """A sync was cut short after it had fetched."""
 
 
 def backlog(session: Session, state: State) -> Backlog | None:
     """None for a ledger with no hub."""
     if not (upstream := Upstream(session.git)).url:
         return None
-    unpushed = {one.id for one in upstream.unpushed(state.commit)}
-    return Backlog(upstream.shown, upstream.contact(), unpushed, held_records(session))
+    fork = ancestry.fork(state.objects, state.commit, upstream.tip)
+    unpushed = {one.id for one in only_ours(state.objects, fork)}
+    held = held_records(session)
+    return Backlog(upstream.shown, upstream.contact(), unpushed, held, bool(fork.theirs))
 
 
 def held_records(session: Session) -> dict[str, str]:
@@ -36,7 +41,8 @@ def held_records(session: Session) -> dict[str, str]:
         with suppress(OSError, Malformed):
             record = read_record(path)[1]
             found[id_in(path)] = (
-                f"it ({record.summary}) needs `sync --key` with the key of {record.signer}, and no "
-                f"earlier record of its subject may be waiting. To give it up, delete {path}"
+                f"it ({record.summary}) is NOT in force. It needs the key of {record.signer} "
+                "(`sync --key FILE`), and waits for any other record that could overturn it. "
+                f"To give it up, delete {path}"
             )
     return found

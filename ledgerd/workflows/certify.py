@@ -9,7 +9,7 @@ from ledgerd.daemon import invocations
 from ledgerd.errors import Refusal, Rule
 from ledgerd.outputs.diff.groups import Group
 from ledgerd.records import codec, messages
-from ledgerd.records.model import Cited, Row
+from ledgerd.records.model import Row
 from ledgerd.records.text import count, listed, short
 from ledgerd.repo.batch import Batch
 from ledgerd.rules import standing
@@ -51,10 +51,7 @@ def certify(session: Session, request: Request) -> Certification:
         return certify_plan(session, plan, request)
 
 
-def certify_plan(
-    session: Session, plan: Plan, request: Request, baseline: Cited | None = None
-) -> Certification:
-    """`baseline` is a row that has shown this plan's pin to be sound."""
+def certify_plan(session: Session, plan: Plan, request: Request) -> Certification:
     facts, writer = row_facts.gather(plan, list(request.facts)), session.writer
     target = request.number or writer.state().policy.min_processes
     runs = evidence.make_missing(session, plan, request, target)
@@ -65,9 +62,7 @@ def certify_plan(
     done.hints = mask_hints((result.run for result in runs), session.home.kept)
     done.parked = session.home.spool.parked_runs()
     try:
-        row, done.is_new = writer.append(
-            lambda batch: _offer(session, batch, plan, target, facts, baseline)
-        )
+        row, done.is_new = writer.append(lambda batch: _offer(session, batch, plan, target, facts))
     except Refusal as refusal:
         refusal.commit = None  # It was never written, so there is nothing to look at.
         done.refusal = refusal
@@ -94,7 +89,6 @@ def _offer(
     plan: Plan,
     target: int,
     facts: row_facts.Facts,
-    baseline: Cited | None,
 ) -> tuple[str, bool]:
     evidence.require_nothing_withheld(session, plan)
     dossier = batch.state.dossier(plan.subject_id)
@@ -102,10 +96,10 @@ def _offer(
         raise evidence.nothing_to_cite(dossier, plan)
     existing = standing.certified_row(dossier, plan.procedure.route, plan.masks_id)
     row = existing or batch.add(
-        codec.dump(_row(dossier, plan, agreeing, session.writer.name, facts, baseline))
+        codec.dump(_row(dossier, plan, agreeing, session.writer.name, facts))
     )
     if (processes := standing.strength(dossier, agreeing)[0]) < target:
-        message = f"the evidence comes from {count(processes, 'process')}, and -n asks for {target}"
+        message = f"the evidence comes from {count(processes, 'process')}, and {target} are wanted"
         raise Refusal(Rule.PROCESSES, message, "", agreeing)
     return row, existing is None
 
@@ -116,7 +110,6 @@ def _row(
     agreeing: list[str],
     signer: str,
     facts: row_facts.Facts,
-    baseline: Cited | None,
 ) -> Row:
     cited, first = evidence.cite(dossier, agreeing), dossier.runs[agreeing[0]]
     row = Row(
@@ -124,7 +117,7 @@ def _row(
         outcome=first.outcome or "",
         processes=standing.strength(dossier, cited)[0],
         evidence=cited,
-        pin=pinning.pin_for(dossier.state, plan.subject, first.outputs, baseline),
+        pin=pinning.pin_for(dossier.state, plan.subject, first.outputs),
     )
     excused = standing.assess(dossier, "", row).excused
     return messages.summarised(structs.replace(row, set_aside=excused))

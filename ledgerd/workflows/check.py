@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, cast
 from ledgerd import stamps
 from ledgerd.errors import Refusal, Rule
 from ledgerd.outputs.diff.groups import Group
-from ledgerd.records.model import Workdir
+from ledgerd.records.model import Run, Workdir
 from ledgerd.records.text import listed
 from ledgerd.repo import home
 from ledgerd.repo.kept import Kept
+from ledgerd.repo.withheld import withheld
 from ledgerd.rules import standing
 from ledgerd.rules.rows import check_substance, describe_dissent
 from ledgerd.rules.standing import Verdict
@@ -24,7 +25,7 @@ from ledgerd.runner.plan import Plan
 from ledgerd.runner.procedure import InputSpec, Procedure
 from ledgerd.runner.table import Table
 from ledgerd.runner.workdir import scratch_root
-from ledgerd.workflows import advice, init
+from ledgerd.workflows import advice, init, pinning
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.rejudge import rejudge_for_plan
 from ledgerd.workflows.runs import Recording, Series, series
@@ -51,9 +52,12 @@ class Checked:
 
 
 def typed_procedure(
-    command: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
+    command: Sequence[str],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    folder: Path | None = None,
 ) -> Procedure:
-    root, table = Path.cwd().resolve(), Table({}, "the command line")
+    root, table = (folder or Path.cwd()).resolve(), Table({}, "the command line")
 
     def relative(path: str) -> str:
         return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
@@ -115,7 +119,9 @@ def check(
         make_runs: Series = Recording(session).runs if recorded else unrecorded
         done = Checked(plan, make_runs(plan, number, gap), recorded)
         _judge(session, done, kept, params)
-        if factors and done.repeats is not None and all(result.run.outcome for result in done.runs):
+        if recorded and (fault := pinning.why_unreadable(session.writer.state(), done.runs[0].run)):
+            progress.note(f"what it measures is unreadable: {fault}")
+        if factors and done.repeats is not None and done.runs[0].run.outcome:
             os.chmod(folder, 0o711)  # A program that root runs may drop to another user.
             _provoke(done, kept, Path(folder), factors, make_runs, gap)
             if done.varied and done.varied.controls:
@@ -144,7 +150,8 @@ def _provoke(
     first = done.runs[0].run
     seconds = stamps.seconds_between(first.at, first.ended or first.at)
     search = Search(Setting(done.plan, folder, seconds), factors, make_runs, gap)
-    done.varied = search.from_agreeing(first) if done.repeats else search.from_noise()
+    failure = done.runs[-1].run.cause
+    done.varied = search.from_agreeing(first) if done.repeats else search.from_noise(failure)
     for factor, (steady, other) in done.varied.sensitive.items():
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept, None)
 
@@ -174,9 +181,10 @@ def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
 
 def _ask_the_spool(session: Session, done: Checked) -> None:
     first = done.runs[0].run
-    for _, run in session.home.spool.waiting_runs():
-        is_other = (run.masks, run.outcome) != (first.masks, first.outcome)
-        if run.subject == first.subject and standing.can_dissent(run) and is_other:
+    for _, run in withheld(session.home.spool, session.writer.state()):
+        if not (isinstance(run, Run) and run.subject == first.subject):
+            continue
+        if (run.masks, run.outcome) != (first.masks, first.outcome):
             message = f"these runs agree, but one in the spool may not ({run.summary})"
             done.repeats = None
             done.refusal = Refusal(

@@ -39,7 +39,7 @@ def clone(
     former = old.host() if old and not (name or session.key) else None
     wanted = former.name if former else founding.signer_name(name)
     with founding.new_repository(path) as git:
-        remote = Remote(git, url)
+        (remote := Remote(git, url)).look()
         if not (tip := remote.fetch()):
             raise Problem(
                 f"{remote.shown} has no branch main yet. "

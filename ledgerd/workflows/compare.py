@@ -70,6 +70,9 @@ def compare(session: Session, question: Question) -> Comparison:
             f"{first.name} has the outputs {listed(ours)}, and {second.name} has {listed(theirs)}. "
             "Only outputs with the same name are compared."
         )
+    for name in first.outputs.keys() & second.outputs.keys():
+        if bool(first.outputs[name].pattern) != bool(second.outputs[name].pattern):
+            raise Problem(f"output {name!r} is a signal on one side only. Give one another name.")
     only = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
     before, after = _words(question, first, second)
     session.writer.require_role("certify")
@@ -89,8 +92,7 @@ def compare(session: Session, question: Question) -> Comparison:
         if changed is None:
             after = [word.replace(f"={_FROM_BASE}", f"=@{row.id}:", 1) for word in after]
             _require_a_change(plan, changed := stack.enter_context(session.plan(second, after)))
-        cited = Cited(subject=plan.subject_id, row=row.id)
-        done.other = certify_plan(session, changed, _request(question, changed, after), cited)
+        done.other = certify_plan(session, changed, _request(question, changed, after))
     if done.other.row:
         _conclude(session, done, row, done.other.row)
     return done

@@ -10,6 +10,7 @@ from ledgerd import stamps
 from ledgerd.capture.state import open_captures
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import listed, short
+from ledgerd.repo.withheld import EVERY_SUBJECT, withheld
 from ledgerd.rules import standing
 from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Verdict
@@ -116,6 +117,16 @@ def require_nothing_withheld(session: Session, plan: Plan) -> None:
     for key, (subject, reason) in session.writer.held.items():
         if subject in (None, plan.subject_id):
             raise Problem(f"run {short(key)} may dissent, and cannot leave the spool: {reason}")
+    spool = session.home.spool
+    for one in withheld(spool, session.writer.state()):
+        if one.subject in (EVERY_SUBJECT, plan.subject_id) and one.path.parent in (
+            spool.held,
+            spool.parked,
+        ):
+            raise Problem(
+                f"a record that is not in force may overturn this ({one.record.summary}). "
+                f"`{session.command('status')}` says why it waits; to give it up, delete {one.path}"
+            )
     for capture in open_captures(session.home.path):
         if capture.setup.subject == plan.subject_id and capture.has_outputs():
             end = session.command("end", capture.id[:8])

@@ -65,16 +65,16 @@ class Lineage:
 def lineage(state: State, text: str) -> Lineage:
     start = lookup.subject(state, text) or lookup.find(state, text)[1].subject
     dossiers = sorted(state.dossiers(), key=lambda d: next(iter(d.runs.values())).at)
-    every = _links(dossiers)
+    every = links(dossiers)
     reached = _reach(start, every, 0) | _reach(start, every, 1)
     steps = {
         d.subject: Step(d, rows_of(d), claims.sets_of(d)) for d in dossiers if d.subject in reached
     }
-    links = [link for link in every if link.source in reached and link.target in reached]
-    return Lineage(start, steps, links, claims.findings_about(state, reached))
+    inside = [link for link in every if link.source in reached and link.target in reached]
+    return Lineage(start, steps, inside, claims.findings_about(state, reached))
 
 
-def _links(dossiers: list[Dossier]) -> list[Link]:
+def links(dossiers: list[Dossier]) -> list[Link]:
     made: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
     for dossier in dossiers:
         for key, run in dossier.runs.items():
@@ -91,10 +91,10 @@ def _links(dossiers: list[Dossier]) -> list[Link]:
     ]
 
 
-def _reach(start: str, links: list[Link], side: int) -> set[str]:
+def _reach(start: str, every: list[Link], side: int) -> set[str]:
     """Downstream from side 0, and upstream from side 1."""
     onward = defaultdict(list)
-    for link in links:
+    for link in every:
         ends = (link.source, link.target)
         onward[ends[side]].append(ends[1 - side])
     reached, waiting = {start}, [start]

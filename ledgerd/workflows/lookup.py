@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ledgerd.errors import Problem
-from ledgerd.records.model import KINDS, Entry, kind_of
-from ledgerd.records.text import listed
+from ledgerd.records.model import KINDS, Entry, OutcomeSet, kind_of
+from ledgerd.records.text import listed, short
 from ledgerd.rules.state import State
 
 _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
@@ -42,8 +42,18 @@ def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[st
         )
     if found:
         wanted = " or a ".join(str(kind.__struct_config__.tag) for kind in kinds)
+        record = found.popitem()[1]
+        members = record.members if isinstance(record, OutcomeSet) else []
+        runs = listed([short(member.evidence[0]) for member in members])
+        hint = f". A run of each member: {runs}" * bool(members)
         raise Problem(
-            f"{text} is a {kind_of(found.popitem()[1])} record, and this takes a {wanted}"
+            f"{text} is a record of kind {kind_of(record)}, and this takes a {wanted}{hint}"
+        )
+    if seen := next(
+        (one for key, one in state.observations() if key.startswith(text.lower())), None
+    ):
+        raise Problem(
+            f"{text} only lists hashes ({seen.summary}). `ledgerd which FILE` looks one up."
         )
     raise Problem(f"no record in the ledger has an ID that starts with {text}")
 

@@ -14,7 +14,7 @@ from ledgerd.outputs.diff.groups import Group
 from ledgerd.outputs.pieces import NotKept
 from ledgerd.records.model import Input, Row
 from ledgerd.repo.kept import Kept
-from ledgerd.runner import recorded, workdir
+from ledgerd.runner import readiness, recorded, workdir
 from ledgerd.runner.collect import unmasked
 from ledgerd.runner.execute import Result
 from ledgerd.runner.finder import Finder
@@ -33,10 +33,16 @@ from ledgerd.workflows.status import RowStatus, rows_of
 class Reproduction:
     named: Named
     rebuilt: Rebuilt
+    differences: list[tuple[bool, str]]
+    kept_inputs: list[str]
     runs: list[Result] = field(default_factory=list)
     rows: list[RowStatus] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
+
+    @property
+    def obstacles(self) -> list[str]:
+        return [text for is_grave, text in self.differences if is_grave]
 
     @property
     def agrees(self) -> bool | None:
@@ -49,7 +55,13 @@ def prepared(
     session: Session, text: str, places: Sequence[Path], timeout: float | None
 ) -> Iterator[Reproduction]:
     """Finds the inputs, and runs nothing."""
-    named = kept_outputs.named_run(session.state(), text)
+    try:
+        named = kept_outputs.named_run(session.state(), text)
+    except Problem as error:
+        hint = f". If it is new, run `{session.command('sync')}`" * str(error).startswith(
+            "no record"
+        )
+        raise Problem(f"{error}{hint}") from error
     if named.run.end != "complete" or named.run.instrument:
         raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
     procedure = recorded.procedure_of(named.run, session.config)
@@ -60,7 +72,13 @@ def prepared(
         search = Finder(searched, partial(_from_store, session.home.kept, folder))
         with session.progress.working("looking for the inputs"):
             rebuilt = recorded.rebuild(procedure, named.run, search, session.own_files())
-        yield Reproduction(named, rebuilt)
+        found = list(readiness.differences(rebuilt.plan, named.run))
+        if isinstance(named.record, Row):
+            rows = rows_of(session.state().dossier(named.record.subject))
+            standing = next(row.found.standing for row in rows if row.row == named.record)
+            found += [(False, f"the row is {standing} already")] * (standing != "certified")
+        kept = [name for name, path in rebuilt.found_at.items() if path.is_relative_to(folder)]
+        yield Reproduction(named, rebuilt, found, kept)
     finally:
         workdir.remove(folder)
 
@@ -68,8 +86,8 @@ def prepared(
 def carry_out(session: Session, done: Reproduction, number: int) -> None:
     plan, kept = done.rebuilt.plan, session.home.kept
     assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
-    recorded.require_programs(plan)
-    recorded.require_same_versions(plan)
+    readiness.require_programs(plan)
+    readiness.require_same_versions(plan)
     done.runs = Recording(session).runs(plan, number)
     session.writer.flush()
     rejudge_for_rows(session, plan.subject_id, {result.id: result.run for result in done.runs})
@@ -86,9 +104,7 @@ def carry_out(session: Session, done: Reproduction, number: int) -> None:
 def _from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
     path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
     with suppress(NotKept, ValueError):
-        # A file's mode is not in its hash, and a program must be able to start.
-        is_program = kept.fetch(wanted.sha256).read(0, 4).startswith((b"#!", b"\x7fELF"))
         output = unmasked(wanted.type, wanted.sha256, wanted.size)
-        kept_outputs.write(kept, structs.replace(output, executable=is_program), path)
+        kept_outputs.write(kept, structs.replace(output, executable=True), path)
         return path
     return None

@@ -102,7 +102,7 @@ class Session:
             named = kept_outputs.named_run(state := self.state(), procedure.pinned_to)
         except Problem as error:
             raise procedure.problem("pinned_to", str(error)) from error
-        if named.run.end != "complete" or named.run.definition.pinned_to:
+        if named.run.end != "complete" or named.run.definition.pinned_to or named.run.instrument:
             cause = pins.natural_fault(state.dossier(named.run.subject), named.id)
             raise procedure.problem("pinned_to", str(cause))
         return named.id

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import structs
 
+from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, did_you_mean
 from ledgerd.records import messages
 from ledgerd.records.codec import Malformed
@@ -17,6 +18,7 @@ from ledgerd.records.text import clip, count
 from ledgerd.repo import public_keys
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.identity import name_of
+from ledgerd.repo.withheld import withheld
 from ledgerd.rules.state import State
 from ledgerd.workflows import founding
 from ledgerd.workflows.session import Session
@@ -105,6 +107,16 @@ def warnings(policy: Policy) -> list[str]:
     return found
 
 
+def held_changes(session: Session, state: State) -> list[str]:
+    """One made now would overtake them, and they would then be refused."""
+    return [
+        f"an earlier change ({record.summary}) is NOT in force: it needs `ledgerd sync --key` with "
+        f"the key of {record.signer}. To give it up, delete {path}"
+        for path, record in withheld(session.home.spool, state)
+        if isinstance(record, Policy)
+    ]
+
+
 def _public_key(word: str) -> str:
     """A file, `-` for standard input, or the key itself."""
     try:
@@ -115,7 +127,7 @@ def _public_key(word: str) -> str:
         else:
             with Path(source := word).open("rb") as file:
                 data = file.read(_LARGEST_KEY_FILE)
-        return public_keys.parse(public_keys.decode(data))
+        return public_keys.parse(disk.as_text(data))
     except Malformed as error:
         raise Problem(f"cannot enrol {source}: {error}") from error
 
@@ -127,6 +139,8 @@ def _amend(
 
     def build(batch: Batch) -> tuple[State, str, bool]:
         before = batch.state
+        if waiting := held_changes(session, before):
+            raise Problem(waiting[0])
         new, said = change(before.policy)
         if is_new := new != before.policy:
             reason = f': "{clip(why.strip(), 500)}"' if why and why.strip() else ""

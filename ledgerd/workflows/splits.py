@@ -8,7 +8,7 @@ from ledgerd.rules import standing
 from ledgerd.rules.standing import Verdict
 from ledgerd.rules.state import Dossier
 
-_MACHINE = ("node", "host", "cpu", "gpu", "kernel", "aslr", "executable")
+_MACHINE = ("node", "host", "cpu", "gpu", "kernel", "aslr", "executable", "scratch")
 
 
 class Split(NamedTuple):

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from ledgerd import stamps
 from ledgerd.errors import Problem
-from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run
+from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Record, Row, Run
+from ledgerd.repo.withheld import Withheld, withheld
 from ledgerd.rules import findings, standing
 from ledgerd.rules.standing import Assessment, Standing, Verdict
 from ledgerd.rules.state import Dossier, State
@@ -70,8 +71,7 @@ class RowStatus:
 class Status:
     rows: list[RowStatus]
     spooled: int
-    waiting: list[Run]
-    """The pending runs that can be read."""
+    waiting: list[Withheld]
     parked: list[str]
     hub: Backlog | None
     policy: Policy
@@ -104,16 +104,27 @@ class Status:
 
     @property
     def code(self) -> int:
-        """A yes is withheld while a run that could overturn it is not yet in the ledger."""
-        open_question = any(
-            standing.can_dissent(run)
-            and run.subject == status.row.subject
-            and (run.masks, run.outcome) != (status.row.masks, status.row.outcome)
-            for status in self.rows
-            for run in self.waiting
-            if status.found.standing is Standing.CERTIFIED
-        )
-        return 1 if not self.ok else 2 if open_question else 0
+        """A yes is withheld while a record that could overturn it is not yet in the ledger."""
+        return 1 if not self.ok else 2 if self.open_question else 0
+
+    @property
+    def open_question(self) -> str | None:
+        holding: list[Row | OutcomeSet] = [
+            s.row for s in self.rows if s.found.standing is Standing.CERTIFIED
+        ]
+        holding += [s.record for s in self.sets if s.found.standing is Standing.RECORDED]
+        if holding and self.hub and self.hub.is_behind:
+            return "records that were fetched are not counted yet, and may contest a row: sync"
+        for one in self.waiting:
+            if any(one.threatens(claim) and not _agrees(one.record, claim) for claim in holding):
+                what = "a run" if isinstance(one.record, Run) else "a record"
+                return f"{what} in the spool may contest a row: {one.path}"
+        return None
+
+
+def _agrees(record: Record, claim: Row | OutcomeSet) -> bool:
+    outcomes = [claim.outcome] if isinstance(claim, Row) else [m.outcome for m in claim.members]
+    return isinstance(record, Run) and record.masks == claim.masks and record.outcome in outcomes
 
 
 def row_status(dossier: Dossier, key: str) -> RowStatus:
@@ -127,7 +138,7 @@ def rows_of(dossier: Dossier) -> list[RowStatus]:
 
 def with_spool(session: Session, state: State, rows: list[RowStatus]) -> Status:
     spool = session.home.spool
-    waiting = [run for _, run in spool.waiting_runs()]
+    waiting = list(withheld(spool, state))
     parked = [str(path) for path in spool.parked_files()]
     return Status(
         rows, len(spool.pending()), waiting, parked, backlog(session, state), state.policy

@@ -17,7 +17,7 @@ from ledgerd.repo.kept import Kept
 from ledgerd.repo.upstream import OWN_REFS, Upstream
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
-from ledgerd.workflows import lookup
+from ledgerd.workflows import claims, lookup
 from ledgerd.workflows.rejudge import recompute
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, rows_of
@@ -31,6 +31,8 @@ class Verified:
     """How many passed."""
     refusal: Refusal | None = None
     rows: list[RowStatus] = field(default_factory=list)
+    others: dict[str, list[str]] = field(default_factory=dict)
+    """The standings of the outcome sets and of the findings."""
     recomputed: int = 0
     not_kept: int = 0
 
@@ -57,6 +59,9 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
         done.refusal = refusal
         return done
     done.rows = [row for dossier in state.dossiers() for row in rows_of(dossier)]
+    sets = [one for dossier in state.dossiers() for one in claims.sets_of(dossier)]
+    done.others["outcome sets"] = [str(one.found.standing) for one in sets]
+    done.others["findings"] = [str(one.standing) for one in claims.findings_about(state)]
     if not git.work_tree and (
         others := [r for r in git.refs() if r != MAIN and not r.startswith(OWN_REFS)]
     ):

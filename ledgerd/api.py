@@ -1,0 +1,187 @@
+"""The Python API: the command's own workflows, with their answers as objects."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from ledgerd.errors import Problem
+from ledgerd.repo import home
+from ledgerd.report import checked, experiments, matched, recorded, rows, runs, standings, verdicts
+from ledgerd.report.lines import Reply, as_text
+from ledgerd.results import Certification, Check, Comparison, Difference, Result, Row, Run, Status
+from ledgerd.runner import config as configs
+from ledgerd.vary import FACTORS
+from ledgerd.workflows import certify, compare, init, matching, status
+from ledgerd.workflows import check as checking
+from ledgerd.workflows.evidence import Request
+from ledgerd.workflows.runs import DEFAULT_GAP, Recording
+from ledgerd.workflows.session import Session
+
+T = TypeVar("T")
+
+AnyPath = str | os.PathLike[str]
+Params = Mapping[str, AnyPath | int | Sequence[AnyPath | int]]
+
+
+class Ledger:
+    """The ledger at or above `path`. `config` defaults to the nearest ledgerd.toml."""
+
+    def __init__(
+        self, path: AnyPath = ".", *, config: AnyPath | None = None, key: AnyPath | None = None
+    ) -> None:
+        start = Path(path).resolve()
+        self._path = home.nearest(start).path
+        self._config = Path(config).absolute() if config else configs.nearest(start)
+        self._key = Path(key).absolute() if key else None
+
+    @classmethod
+    def init(
+        cls, path: AnyPath = ".", *, name: str | None = None, key: AnyPath | None = None
+    ) -> "Ledger":
+        """Starts a ledger in this folder."""
+        init.init(Session(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None), name)
+        return cls(path)
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"Ledger({str(self._path)!r})"
+
+    def run(
+        self,
+        procedure: str,
+        params: Params | None = None,
+        *,
+        n: int = 1,
+        instrument: str | None = None,
+    ) -> Result:
+        _require(n, 1)
+        session = self._session()
+        with session.plan(
+            session.procedure(procedure), _words(params), instrument=instrument
+        ) as plan:
+            recording = Recording(session)
+            made = recording.runs(plan, n)
+        lines = [*(runs.run_line(one.id, one.run) for one in made), *runs.trouble_lines(plan, made)]
+        return Result(**_common(recorded.recorded_reply(made, recording, lines)))
+
+    def certify(
+        self,
+        procedure: str,
+        params: Params | None = None,
+        *,
+        n: int | None = None,
+        again: bool = False,
+        gap: float = DEFAULT_GAP,
+        facts: Mapping[str, str] | None = None,
+    ) -> Certification:
+        _require(n, 1, gap)
+        session, words = self._session(), [procedure, *_words(params)]
+        done = certify.certify(session, Request(words, n, again, False, gap, _words(facts)))
+        return Certification(
+            **_common(verdicts.certification_reply(session, done)),
+            row=_picked(Row, rows.row_json(done.row)) if done.row else None,
+            refused_by=str(done.refusal.rule) if done.refusal else None,
+        )
+
+    def compare(
+        self,
+        base: str,
+        other: str | None = None,
+        *,
+        params: Params | None = None,
+        changes: Params | None = None,
+        expect: Literal["effect", "no-effect"] | None = None,
+        n: int | None = None,
+        reuse: bool = False,
+        gap: float = DEFAULT_GAP,
+        masks: Sequence[str] = (),
+    ) -> Comparison:
+        _require(n, 2, gap)
+        if expect not in (None, "effect", "no-effect"):
+            raise Problem(f'expect is "effect" or "no-effect", not {expect!r}')
+        session, words = self._session(), (_words(params), _words(changes))
+        question = compare.Question(base, other, *words, n, gap, reuse, (), _texts(masks), (), ())
+        done = compare.compare(session, question)
+        reply = experiments.comparison_reply(session, done, expect)
+        made = [
+            run for side in ("base", "other") for run in (reply.data[side] or {}).get("runs", ())
+        ]
+        return Comparison(
+            **_common(reply, made), verdict=done.verdict, finding=reply.data["finding"]
+        )
+
+    def matches(
+        self, procedure: str, params: Params | None = None, *, row: str | None = None
+    ) -> Result:
+        """Records one more run, and says whether it gives what a certified row says."""
+        done = matching.match(self._session(), [procedure, *_words(params)], row)
+        return Result(**_common(matched.matched_reply(done)))
+
+    def status(self, what: str | None = None, params: Params | None = None) -> Status:
+        """Of every row, of the row with this ID, or of this procedure with today's inputs."""
+        session, words = self._session(), [what, *_words(params)] if what else []
+        reply = standings.status_reply(session, status.status(session, words), words)
+        return Status(**_common(reply), rows=tuple(_picked(Row, row) for row in reply.data["rows"]))
+
+    def _session(self) -> Session:
+        """A new one for each call, so that it sees what others have written since."""
+        nearest = self._config or configs.nearest(self._path.parent)
+        return Session(self._path, nearest or self._path.parent / configs.FILE_NAME, self._key)
+
+
+def check(
+    command: str | Sequence[AnyPath],
+    *,
+    cwd: AnyPath = ".",
+    inputs: Sequence[AnyPath] = (),
+    outputs: Sequence[AnyPath] = (),
+    masks: Sequence[str] = (),
+    vary: bool = False,
+    n: int = 2,
+    gap: float = DEFAULT_GAP,
+) -> Check:
+    """Says whether a command repeats. It needs no ledger. A string goes to the shell."""
+    _require(n, 2, gap)
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else _texts(command)
+    typed = checking.typed_procedure(words, _texts(inputs), _texts(outputs), Path(cwd))
+    procedure, factors = checking.adjusted(typed, _texts(masks), (), (), None), FACTORS * vary
+    reply = checked.check_reply(checking.check(Session(), procedure, [], n, gap, factors), factors)
+    found = reply.data
+    return Check(**_common(reply), repeats=found["repeats"], sensitive_to=(*found["sensitive_to"],))
+
+
+def _require(n: int | None, least: int, gap: float = 0) -> None:
+    if n is not None and n < least:
+        raise Problem(f"n must be {least} or more, not {n}")
+    if not (math.isfinite(gap) and gap >= 0):
+        raise Problem(f"gap must be a number of seconds, not {gap}")
+
+
+def _texts(values: object) -> list[str]:
+    """One value stands for a list of one, or a string would be taken letter by letter."""
+    every = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+    return [os.fspath(one) if isinstance(one, os.PathLike) else str(one) for one in every]
+
+
+def _words(params: Params | None) -> list[str]:
+    return [f"{name}={text}" for name, value in (params or {}).items() for text in _texts(value)]
+
+
+def _picked(kind: type[T], data: Mapping[str, Any]) -> T:
+    return kind(**{name: data[name] for name in kind.__annotations__})
+
+
+def _common(reply: Reply, made: list[dict[str, Any]] | None = None) -> dict[str, Any]:
+    groups = (g | {"values": tuple(g["example"]["values"])} for g in reply.data.get("groups", ()))
+    return {
+        "ok": reply.code == 0,
+        "runs": tuple(_picked(Run, run) for run in made or reply.data.get("runs", ())),
+        "differences": tuple(_picked(Difference, group) for group in groups),
+        "text": as_text(reply.lines),
+        "data": reply.data,
+    }

@@ -1,0 +1,19 @@
+import click
+
+from ledgerd.cli import options
+from ledgerd.report.lines import Reply
+from ledgerd.report.traced import traced_reply
+from ledgerd.workflows.which import which
+
+
+@click.command("which")
+@click.argument("file", type=click.Path())
+@options.shared_options
+def command(file: str) -> Reply:
+    """Say which runs made these bytes, and which rows used them.
+
+    FILE may be a folder, or a SHA-256. Exits 1 if the ledger does not know it.
+
+    Example: ledgerd which autosave.sav
+    """
+    return traced_reply(which(options.session(), file))

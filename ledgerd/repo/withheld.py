@@ -1,0 +1,43 @@
+"""Records that this host has outside its history, and that could overturn what is inside."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ledgerd import disk
+from ledgerd.records import ids
+from ledgerd.records.codec import Malformed
+from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Run, Withdrawal, subjects_of
+from ledgerd.repo.spool import Spool, read_record
+from ledgerd.rules import standing
+from ledgerd.rules.state import State
+
+EVERY_SUBJECT = ""
+
+
+class Withheld(NamedTuple):
+    path: Path
+    record: Record
+
+    @property
+    def subject(self) -> str:
+        return self.record.subject if isinstance(self.record, Filed) else EVERY_SUBJECT
+
+    def threatens(self, claim: Record) -> bool:
+        return self.subject in (EVERY_SUBJECT, *subjects_of(claim))
+
+
+def may_overturn(record: Record) -> bool:
+    if isinstance(record, Run):
+        return standing.can_dissent(record)
+    return isinstance(record, Policy | Withdrawal | Rejudgement)
+
+
+def withheld(spool: Spool, state: State) -> Iterator[Withheld]:
+    for path in (*spool.pending(), *disk.listing(spool.held), *spool.parked_runs()):
+        with suppress(OSError, Malformed):
+            data, record = read_record(path)
+            is_stray = path.parent != spool.held and not isinstance(record, Run)
+            if may_overturn(record) and not (is_stray or state.holds(ids.sha256(data), record)):
+                yield Withheld(path, record)

@@ -1,0 +1,1 @@
+"""`report`: a static site that works from a file, with no network."""

@@ -1,0 +1,150 @@
+"""Writes the pages. Each value goes through the templates' escaping, and none is marked safe."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ledgerd import disk
+from ledgerd.errors import Problem
+from ledgerd.progress import Progress
+from ledgerd.records import messages
+from ledgerd.records.model import Run
+from ledgerd.records.text import clip, count, short, visible
+from ledgerd.repo.kept import Kept
+from ledgerd.report import entries, table
+from ledgerd.report.site import pictures, signers, subject
+from ledgerd.rules.standing import Standing
+from ledgerd.workflows import lineage
+from ledgerd.workflows.survey import Item, Survey, tally
+
+_FILES = Path(__file__).parent / "files"
+_MARK = ".ledgerd-report"
+_FOLDERS = {"subjects": "*.html", "badges": "*.svg"}
+
+
+def write_site(found: Survey, folder: Path, kept: Kept | None, progress: Progress) -> int:
+    """Returns how many files it wrote. Of an earlier report, only its own are replaced."""
+    if (taken := disk.listing(folder)) and not (folder / _MARK).exists():
+        raise Problem(f"{folder} holds {taken[0].name}, and is not a report. Name an empty folder.")
+    for name in _FOLDERS:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
+    # Until the last page is written, nothing says that the ones here belong together.
+    (folder / "index.html").unlink(missing_ok=True)
+    written = set()
+    with progress.working("writing the report"):
+        for name, text in _Site(found, kept).files():
+            (folder / name).write_text(text, "utf-8", newline="")
+            written.add(folder / name)
+    for name, pattern in _FOLDERS.items():
+        for stale in set((folder / name).glob(pattern)) - written:
+            stale.unlink()
+    return len(written)
+
+
+class _Site:
+    def __init__(self, found: Survey, kept: Kept | None) -> None:
+        self._found, self._kept = found, kept
+        self._jinja = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(_FILES),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=lambda value: visible(value) if type(value) is str else value,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._jinja.filters |= {"short": short, "count": count, "facts": entries.fact_texts}
+        self._jinja.filters["outputs"] = lambda one: entries.output_texts(one, 12)
+        self._jinja.globals |= {"root": found.root, "tip": found.tip, "at": found.state.commit}
+        self._table = entries.table_json(found)
+        self._by_subject: dict[str, list[Item]] = defaultdict(list)
+        for item in found.items:
+            self._by_subject[item.record.subject].append(item)
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        for name in ("style.css", "search.js"):
+            yield name, (_FILES / name).read_text("utf-8")
+        for form in ("md", "csv", "json"):
+            yield f"table.{form}", "\ufeff" * (form == "csv") + table.render(self._table, form)
+        dossiers = list(self._found.state.dossiers())
+        firsts = {d.subject: next(iter(d.runs.values())) for d in dossiers}
+        graph = pictures.Graph(lineage.links(dossiers))
+        for dossier in dossiers:
+            picture = graph.around(dossier.subject)
+            steps = {key: self._step(key, firsts[key]) for key in (picture or {}).get("boxes", ())}
+            about = subject.page(dossier, self._by_subject.get(dossier.subject, []), self._kept)
+            extra = {"picture": picture, "steps": steps, "box": pictures.BOX, "up": "../"}
+            findings = self._findings.get(dossier.subject, [])
+            page = self._render("subject.html", **about, **extra, findings=findings)
+            yield f"subjects/{dossier.subject}.html", page
+        by_name: dict[str, list[Item]] = {run.procedure: [] for run in firsts.values()}
+        for item in self._found.items:
+            by_name.setdefault(item.record.procedure, []).append(item)
+        badges = {pictures.badge_name(n): pictures.badge(n, by_name[n]) for n in sorted(by_name)}
+        for name, badge in badges.items():
+            yield f"badges/{name}", self._render("badge.svg", **badge)
+        yield "signers.html", self._render("signers.html", up="", **signers.page(self._found))
+        unclaimed = [run for key, run in firsts.items() if key not in self._by_subject]
+        yield "rows.js", f"window.ledgerRows = {json.dumps(self._index_rows(unclaimed))};\n"
+        counts = tally(self._found.items) | ({"unclaimed": len(unclaimed)} if unclaimed else {})
+        every = {one["id"]: one for each in self._findings.values() for one in each}
+        about = {"counts": counts, "badges": badges, "findings": list(every.values())}
+        yield (
+            "index.html",
+            self._render("index.html", up="", commits=len(self._found.line), **about),
+        )
+
+    def _render(self, name: str, **values: Any) -> str:
+        return self._jinja.get_template(name).render(values) + "\n"
+
+    @cached_property
+    def _findings(self) -> dict[str, list[dict[str, Any]]]:
+        found = defaultdict(list)
+        for status, shown in zip(self._found.findings, self._table["findings"], strict=True):
+            for row in status.rows:
+                found[row.subject].append(shown | {"subjects": [r.subject for r in status.rows]})
+        return found
+
+    def _step(self, key: str, first: Run) -> dict[str, str]:
+        live = [one for one in self._by_subject.get(key, []) if one.standing != Standing.WITHDRAWN]
+        best = next(
+            (one for one in live if one.standing == Standing.CERTIFIED), live[-1] if live else None
+        )
+        record = best.record if best else first
+        name = f"{record.procedure} {messages.params_of(record.definition)}"
+        standing = best.standing if best else "unclaimed"
+        return {"name": clip(name, 28), "route": clip(record.route, 24), "standing": standing}
+
+    def _index_rows(self, unclaimed: list[Run]) -> list[dict[str, Any]]:
+        """What is in doubt comes first, and then the newest."""
+        every = [*reversed(self._table["not_certified"]), *reversed(self._table["rows"])]
+        every.sort(key=lambda one: one["standing"] == Standing.WITHDRAWN)
+        rows = [
+            {
+                **{key: one[key] for key in ("id", "subject", "standing", "route", "counted")},
+                "procedure": entries.procedure_text(one),
+                "inputs": entries.input_texts(one, 12),
+                "outputs": entries.output_texts(one, 12),
+                "signers": list(one["signers"]),
+                "masks": [account["key"] for account in one["masks"]],
+                "note": one["cause"] or "; ".join(one["notes"]),
+                "facts": entries.fact_texts(one),
+            }
+            for one in every
+        ]
+        rows += [
+            {"id": run.subject, "subject": run.subject, "standing": "unclaimed", "route": run.route}
+            | {"procedure": f"{run.procedure} {messages.params_of(run.definition)}"}
+            for run in unclaimed
+        ]
+        return [{key: _visible(value) for key, value in row.items()} for row in rows]
+
+
+def _visible(value: str | list[str]) -> str | list[str]:
+    return visible(value) if isinstance(value, str) else [visible(text) for text in value]

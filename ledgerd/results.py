@@ -1,0 +1,80 @@
+"""What the Python API returns. docs/python.md describes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Standing = Literal["certified", "contested", "unsupported", "unresolved", "withdrawn"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    id: str | None
+    """None for a run that was not recorded."""
+    end: Literal["complete", "failed", "void"]
+    outcome: str | None
+    cause: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    id: str
+    procedure: str
+    route: str
+    standing: Standing
+    processes: int
+    outcome: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """The leaves that differ at one path, and the two values of the first."""
+
+    output: str
+    path: str
+    count: int
+    cause: str
+    values: tuple[str | None, str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """True where the command would exit 0, so that `assert result` can fail."""
+
+    ok: bool
+    runs: tuple[Run, ...]
+    differences: tuple[Difference, ...]
+    text: str = field(repr=False)
+    """What the command prints."""
+    data: Mapping[str, Any] = field(repr=False)
+    """What it prints with --json."""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certification(Result):
+    row: Row | None
+    refused_by: str | None
+    """The name of the rule."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Result):
+    verdict: Literal["effect", "no-effect", "unreadable"]
+    finding: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Result):
+    repeats: bool | None
+    sensitive_to: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(Result):
+    rows: tuple[Row, ...]

@@ -1,0 +1,128 @@
+"""All that a verified ledger says, as `table` and `report` show it. It reads nothing else."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ledgerd.errors import Problem
+from ledgerd.records.model import Claim, Run
+from ledgerd.records.text import count
+from ledgerd.repo import audit
+from ledgerd.rules import ancestry, standing
+from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier, State
+from ledgerd.workflows import claims, lookup
+from ledgerd.workflows.claims import FindingStatus, SetStatus
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import RowStatus, rows_of
+
+UNREPEATED = "did-not-repeat"
+STANDINGS = (*map(str, Standing), UNREPEATED)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A row, an outcome set, or a subject that did not repeat and has neither."""
+
+    id: str
+    standing: str
+    record: Claim | Run
+    dossier: Dossier
+    runs: list[str]
+    """Those that it cites, or else the controls."""
+    status: RowStatus | SetStatus | None = None
+
+
+@dataclass(frozen=True)
+class Filter:
+    procedures: Sequence[str] = ()
+    routes: Sequence[str] = ()
+    standings: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+
+    def takes(self, item: Item) -> bool:
+        runs = item.dossier.runs.values() if self.hosts else ()
+        names = {
+            str(n) for run in runs for n in (run.signer, *map(run.conditions.get, ("host", "node")))
+        }
+        return all(
+            not wanted or found & set(wanted)
+            for wanted, found in [
+                (self.procedures, {item.record.procedure}),
+                (self.routes, {item.record.route}),
+                (self.standings, {item.standing}),
+                (self.hosts, names),
+            ]
+        )
+
+
+@dataclass
+class Survey:
+    state: State
+    root: str
+    tip: str
+    """What was verified. The state may be an earlier one."""
+    line: list[str]
+    items: list[Item] = field(default_factory=list)
+    findings: list[FindingStatus] = field(default_factory=list)
+    wanted: Filter = field(default_factory=Filter)
+
+
+def survey(session: Session, at: str | None = None, wanted: Filter | None = None) -> Survey:
+    audit.check_no_replacements(session.git)
+    state = session.state()
+    line = ancestry.commits_since(state.objects, None, tip := state.commit) or []
+    if at is not None:
+        line = line[: _place(session, line, at) + 1]
+        state = State(state.objects, line[-1])
+    elif waiting := len(session.home.spool.pending()):
+        session.progress.note(f"{count(waiting, 'run')} in the spool is not counted here")
+    done = Survey(state, line[0], tip, line, wanted=wanted or Filter())
+    every = (item for dossier in state.dossiers() for item in items_of(dossier))
+    done.items = sorted(
+        filter(done.wanted.takes, every), key=lambda item: (item.record.at, item.id)
+    )
+    shown = {item.id for item in done.items}
+    done.findings = [
+        one
+        for one in claims.findings_about(state)
+        if shown & {one.record.base, one.record.other.row}
+    ]
+    return done
+
+
+def _place(session: Session, line: list[str], at: str) -> int:
+    wanted = at.lower() if lookup.looks_like_id(at) else session.git.resolve(at)
+    found = [index for index, oid in enumerate(line) if wanted and oid.startswith(wanted)]
+    if len(found) != 1:
+        raise Problem(f"--at {at!r} is not one commit of main. `git log --oneline` lists them.")
+    return found[0]
+
+
+def items_of(dossier: Dossier) -> Iterator[Item]:
+    for row in rows_of(dossier):
+        yield Item(row.id, str(row.found.standing), row.row, dossier, row.row.evidence, row)
+    for one in claims.sets_of(dossier):
+        cited = [run for member in one.record.members for run in member.evidence]
+        yield Item(one.id, str(one.found.standing), one.record, dossier, cited, one)
+    if not (dossier.live_rows or dossier.live_sets) and (runs := _disagreeing(dossier)):
+        yield Item(dossier.subject, UNREPEATED, dossier.runs[runs[0]], dossier, runs)
+
+
+def _disagreeing(dossier: Dossier) -> list[str]:
+    """Its controls, if one failed or two differ under any masks."""
+    runs = {
+        k: r for k, r in dossier.runs.items() if standing.can_dissent(r) and k not in dossier.aside
+    }
+    outcomes = defaultdict(set)
+    for run in runs.values():
+        outcomes[run.masks].add(run.outcome)
+    for record in dossier.rejudgements.values():
+        if record.run in runs:
+            outcomes[record.masks].add(record.outcome)
+    return list(runs) if any(len(seen) > 1 or None in seen for seen in outcomes.values()) else []
+
+
+def tally(items: Sequence[Item]) -> dict[str, int]:
+    counted = Counter(item.standing for item in items)
+    return {name: counted[name] for name in (Standing.CERTIFIED, *STANDINGS) if counted[name]}

@@ -1,0 +1,77 @@
+"""The Python API and the pytest plugin, as another project uses them."""
+
+import re
+import sys
+
+from box import BIN, PROJECT
+
+import ledgerd
+
+PAGE = (PROJECT / "docs/python.md").read_text()
+
+
+def example(number):
+    return re.findall("```python\n(.*?)```", PAGE, re.DOTALL)[number]
+
+
+def test_the_public_names_are_few_and_documented():
+    assert all(getattr(ledgerd, name) and f"`{name}" in PAGE for name in ledgerd.__all__)
+    assert not hasattr(ledgerd, "Session")
+
+
+def test_the_documented_program_runs_and_is_typed(box):
+    box.declare("echo {seed}", "train", params={"seed": "0"})
+    box.write("use.py", example(0))
+    assert box.sh(sys.executable, "use.py").stdout == "certified 2\neffect\n"
+    box.write("misuse.py", "import ledgerd\nnumber: int = ledgerd.Ledger().certify('p').row\n")
+    words = [
+        BIN / "mypy",
+        "--strict",
+        "--cache-dir",
+        PROJECT / ".mypy_cache",
+        "use.py",
+        "misuse.py",
+    ]
+    assert re.findall(r"(\w+).py:\d+: error", box.sh(*words, code=1).stdout) == ["misuse"]
+
+
+def test_a_no_is_false_and_says_why_from_any_folder(empty):
+    empty.declare("cat {files...}; echo $$", inputs=["{files...}"])
+    script = f"""
+import pathlib, pytest, ledgerd
+with pytest.raises(ledgerd.Problem, match="no ledger"):
+    ledgerd.Ledger({str(empty.path)!r})
+ledger = ledgerd.Ledger.init({str(empty.path)!r}, name="alice")
+(file := pathlib.Path("a b")).write_text("x\\n")
+done = ledger.certify("p", {{"files": [file, file]}}, gap=0)
+assert (bool(done), done.row, done.refused_by, len(done.runs)) == (False, None, "dissent", 2)
+assert [(one.output, one.count) for one in done.differences] == [("stdout", 1)]
+assert "refused (dissent)" in str(done)
+assert not ledger.status("p", {{"files": [file, file]}})
+assert ledger.run("p", {{"files": file}}, n=2).runs[1].end == "complete"
+with pytest.raises(ledgerd.Problem, match="2 or more"):
+    ledgerd.check("true", n=1)
+"""
+    assert empty.sh(sys.executable, "-c", script, cwd=empty.outside).text == ""
+
+
+def test_the_plugin_shows_the_leaves(box):
+    program = 'import json; print(json.dumps({"gold": 5, "turn": 1}))'
+    box.write("build.py", program)
+    box.declare("python3 build.py {seed}", "build", inputs=["build.py"])
+    box.certify("build", "seed=7")
+    box.write("test_it.py", example(1).replace("gap=2", "gap=0"))
+
+    def failures():
+        said = box.sh(BIN / "pytest", "-q", "-p", "no:cacheprovider", code=None).stdout
+        return re.findall(r"^FAILED \S+::(\w+)", said, re.MULTILINE), said
+
+    assert "2 passed" in failures()[1]
+    box.write("build.py", program.replace("5", "6"))
+    failed, said = failures()
+    assert failed == ["test_it_still_matches"]
+    assert re.search("/gold .* 5 against 6", said)
+    assert "since then, input build.py" in said
+    box.write("build.py", "import os; " + program.replace("5", "os.getpid()"))
+    failed, said = failures()
+    assert (len(failed), "does not repeat" in said) == (2, True)

@@ -1,0 +1,223 @@
+"""`table` and `report`, the second in a real browser."""
+
+import csv
+import io
+import json
+import shutil
+import tomllib
+from xml.etree import ElementTree
+
+import busy
+import pytest
+from box import need
+from busy import HOSTILE
+from forge import Clone
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+pytestmark = pytest.mark.xdist_group("reports")
+
+
+@pytest.fixture(scope="module")
+def full(shared):
+    shared.ids = busy.fill(shared)
+    shared.cli("report", "site")
+    return shared
+
+
+def test_the_table_has_what_is_certified_and_why_the_rest_is_not(full):
+    table, ids = full.json("table"), full.ids
+    assert table["tip"] == full.tip()
+    good = table["rows"][0]
+    assert (good["id"], good["route"], good["processes"]) == (ids["good"], "load", 2)
+    assert (good["inputs"][0]["from"], good["facts"]) == ("start.json", {"goal": "iron"})
+    assert [(mask["key"], mask["why"]) for mask in good["masks"]] == [("/pid", "a process ID")]
+    causes = {one["id"]: one["cause"] for one in table["not_certified"]}
+    assert list(causes) == [ids[name] for name in ("contested", "set", "noisy", "broken")]
+    for name, cause in {
+        "contested": "only host bob differs",
+        "set": "2 outcomes, seen 2 and 2 times; heap order",
+        "noisy": "runs differ in stdout",
+        "broken": "1 run failed: exit 3",
+    }.items():
+        assert cause in causes[ids[name]]
+    assert [one["id"] for one in table["findings"]] == [ids["finding"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        (["--procedure", "good", "--procedure", "noisy"], ["good", "noisy"]),
+        (["--route", "load"], ["good"]),
+        (["--standing", "did-not-repeat"], ["noisy", "broken"]),
+        (["--host", "bob"], ["contested"]),
+        (["--host", "bob", "--route", "load"], []),
+        (["--at", "early"], ["good"]),
+    ],
+)
+def test_filters_and_the_past(full, words, names):
+    table = full.json("table", *(full.ids["early"][:9] if w == "early" else w for w in words))
+    found = [one["id"] for one in table["rows"] + table["not_certified"]]
+    assert (found, table["tip"]) == ([full.ids[name] for name in names], full.tip())
+
+
+def test_another_clone_with_no_bytes_gives_the_same_bytes(full):
+    clone = Clone(full, "auditor")
+    elsewhere = {"TZ": "Asia/Tokyo", "PYTHONHASHSEED": "3", "COLUMNS": "20"}
+    for form in ("markdown", "csv", "json"):
+        theirs = full.cli("table", "--format", form, cwd=clone.path, env=elsewhere).stdout
+        assert theirs == full.cli("table", "--format", form).stdout
+    full.cli("report", full.outside / "theirs", cwd=clone.path, env=elsewhere)
+    full.cli("report", full.outside / "ours", "--no-bytes")
+    full.sh("diff", "-r", full.outside / "theirs", full.outside / "ours")
+    assert "not one commit of main" in full.cli("table", "--at", "0000000", code=2).stderr
+
+
+def test_text_stays_text_in_markdown_and_in_a_spreadsheet(full):
+    text = full.cli("table").stdout
+    assert "\x1b" not in text
+    page = ElementTree.fromstring(f"<a>{MarkdownIt('js-default', {'html': True}).render(text)}</a>")
+    cells = list(page.iter("td"))
+    assert not [child for cell in cells for child in cell]
+    assert [cell.text for cell in cells].count(HOSTILE) == 2
+    full.cli("table", "-o", "table.csv")
+    saved = (full.path / "table.csv").read_bytes().decode("utf-8-sig")
+    lines = list(csv.DictReader(io.StringIO(saved, newline="")))
+    assert not [cell for line in lines for cell in line.values() if cell[:1] in tuple("=+-@")]
+    assert [line["route"] for line in lines].count(f"'{HOSTILE}") == 1
+    assert len(lines) == 8
+
+
+def test_nothing_is_written_for_a_ledger_that_does_not_verify(full):
+    clone = Clone(full, "forged")
+    record = full.record(full.ids["good"]) | {"nonce": "0" * 32}
+    bad = clone.add(record, sign="--no-gpg-sign")
+    for words in (["table", "-o", "out"], ["report", "out"], ["table", "--at", "main~1"]):
+        said = full.cli(*words, cwd=clone.path, code=1)
+        assert (said.stdout, bad in said.stderr, (clone.path / "out").exists()) == ("", True, False)
+
+
+def test_a_report_replaces_only_its_own_files(full):
+    site = shutil.copytree(full.path / "site", full.outside / "again")
+    (site / "CNAME").write_text("mine")
+    full.cli("report", site, "--at", full.ids["early"])
+    assert (len(list(site.glob("subjects/*"))), (site / "CNAME").exists()) == (1, True)
+    assert "This is the past" in (site / "index.html").read_text()
+    assert "is not a report" in full.cli("report", ".", code=2).stderr
+    assert tomllib.loads((full.path / "ledgerd.toml").read_text())["procedures"]
+
+
+def test_a_badge_for_each_procedure(full):
+    labels = {}
+    for file in (full.path / "site/badges").iterdir():
+        labels[file.name] = ElementTree.parse(file).getroot().get("aria-label")
+    assert len(labels) == 7
+    assert labels["good.svg"] == "good: 1 certified"
+    assert (labels["next.svg"], labels["noisy.svg"]) == (
+        "next: 1 contested",
+        "noisy: 1 did not repeat",
+    )
+
+
+@pytest.fixture(scope="module")
+def browser(full):
+    need("chromium")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), env=full.env
+        )
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visit(full, browser):
+    contexts, trouble = [], []
+
+    def opened(name="index.html", site=full.path / "site", **settings):
+        contexts.append(browser.new_context(offline=True, **settings))
+        page = contexts[-1].new_page()
+        page.on("request", lambda asked: asked.url.startswith("file:") or trouble.append(asked.url))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.goto((site / name).as_uri())
+        return page
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert trouble == []
+
+
+def test_an_auditor_finds_the_dissent_and_its_diff(full, visit):
+    page = visit()
+    assert full.tip() in page.inner_text("header")
+    assert page.locator("#rows tr").count() == 8
+    page.click("button[data-standing=contested]")
+    page.fill("#search", "ALICE next")
+    assert page.inner_text("#found") == "1 of 8"
+    page.click("#rows a")
+    assert page.locator(".strip .mark").all_inner_texts() == ["A", "A", "B"]
+    colours = page.locator(".strip .mark").evaluate_all(
+        "marks => marks.map(mark => getComputedStyle(mark).backgroundColor)"
+    )
+    assert colours[0] == colours[1] != colours[2]
+    assert "gold 5 against gold 6" in page.inner_text(".diff")
+    assert "via load" in page.text_content(".lineage")
+    page.click(".lineage a.certified")
+    assert "a process ID\t1\t\n/pid = " in page.inner_text(".claim")
+    page.click("text=Signers")
+    assert "bob is retired" in page.inner_text("main")
+
+
+def test_text_stays_text_in_the_browser(full, visit):
+    page = visit()
+    page.fill("#search", "onerror")
+    for link in ("#rows a", "text=Signers", "text=Rows"):
+        assert HOSTILE in page.inner_text("main")
+        assert (
+            page.evaluate("[window.hacked, document.querySelector('img[onerror]')]") == [None] * 2
+        )
+        page.click(link)
+
+
+CONTRAST = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((v) => v / 255)
+    .map((v) => (v < 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const behind = (e) => {
+    const colour = getComputedStyle(e).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : colour;
+  };
+  return Math.min(...[...document.querySelectorAll("body :not(svg *)")].map((e) => {
+    const [a, b] = [light(getComputedStyle(e).color), light(behind(e))];
+    return Math.max(a / b, b / a);
+  }));
+}"""
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
+def test_every_page_is_readable_and_fits(full, visit, scheme, width):
+    page = visit(color_scheme=scheme, viewport={"width": width, "height": 700})
+    for file in (full.path / "site").rglob("*.html"):
+        page.goto(file.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, file
+        assert page.evaluate(CONTRAST) >= 4.5, file
+    is_white = (
+        page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    )
+    assert is_white == (scheme == "light")
+
+
+def test_of_ten_thousand_rows_only_a_page_is_drawn(full, visit):
+    site = shutil.copytree(full.path / "site", full.outside / "large")
+    prefix, _, rows = (site / "rows.js").read_text().partition(" = ")
+    first = json.loads(rows.removesuffix(";\n"))[0]
+    many = [first | {"procedure": f"case-{number}."} for number in range(10_000)]
+    (site / "rows.js").write_text(f"{prefix} = {json.dumps(many)};")
+    page = visit(site=site)
+    assert page.locator("#rows tr").count() == 100
+    page.click("#more")
+    assert page.locator("#rows tr").count() == 200
+    page.fill("#search", "case-9999.")
+    assert page.locator("#rows a").all_inner_texts() == ["case-9999."]
