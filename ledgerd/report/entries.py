@@ -1,5 +1,6 @@
 """One line of the table for each row, outcome set, and subject that did not repeat."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -127,7 +128,11 @@ def _where(runs: list[Run]) -> Iterator[str]:
 
 
 def input_texts(one: Entry, width: int) -> list[str]:
-    return [f"{item['from'] or item['name']} {item['sha256'][:width]}" for item in one["inputs"]]
+    """One that was another run's output is named `@ID:OUTPUT`, and that ID is cut too."""
+    names = (
+        re.sub(rf"^(@\w{{{width}}})\w+:", r"\1:", i["from"] or i["name"]) for i in one["inputs"]
+    )
+    return [f"{name} {i['sha256'][:width]}" for name, i in zip(names, one["inputs"], strict=True)]
 
 
 def output_texts(one: Entry, width: int) -> list[str]:
