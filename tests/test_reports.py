@@ -92,6 +92,8 @@ def test_nothing_is_written_for_a_ledger_that_does_not_verify(full):
     clone = Clone(full, "forged")
     record = full.record(full.ids["good"]) | {"nonce": "0" * 32}
     bad = clone.add(record, sign="--no-gpg-sign")
+    theirs = (full.ledger / "verified").read_text()
+    (clone.path / ".git/verified").write_text(theirs.replace(full.tip(), bad))
     for words in (["table", "-o", "out"], ["report", "out"], ["table", "--at", "main~1"]):
         said = full.cli(*words, cwd=clone.path, code=1)
         assert (said.stdout, bad in said.stderr, (clone.path / "out").exists()) == ("", True, False)

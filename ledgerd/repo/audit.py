@@ -24,7 +24,8 @@ def verified_state(git: Git, track: Track = iter) -> State:
     git.require_whole_history()
     known = None
     with suppress(OSError, ValueError):
-        known = (git.path / _CHECKPOINT).read_text().strip()
+        commit, place = (git.path / _CHECKPOINT).read_text().split()
+        known = commit if place == _place(git) else None
     # Read second, so that a writer at work cannot make the checkpoint the newer of the two.
     tip = git.tip()
     if known == tip:
@@ -40,7 +41,12 @@ def verified_state(git: Git, track: Track = iter) -> State:
 def remember(git: Git, tip: str) -> None:
     # Only a saving of time, so a read-only or full disk does no harm.
     with suppress(OSError):
-        disk.write_atomically(git.path / _CHECKPOINT, f"{tip}\n".encode())
+        disk.write_atomically(git.path / _CHECKPOINT, f"{tip} {_place(git)}\n".encode())
+
+
+def _place(git: Git) -> str:
+    """A checkpoint that came with a copied folder is somebody else's word."""
+    return str(git.path.stat().st_ino)
 
 
 def line_of(git: Git, tip: str | None) -> list[str]:
