@@ -83,7 +83,7 @@ def test_it_contests_and_show_says_where_outcomes_split(lab):
 
     # Once bob has had both outcomes, the host no longer explains them, and the tool still does.
     bob.write("tool", "#!/bin/sh\necho one\n")
-    bob.cli("reproduce", row, "--yes")
+    assert bob.json("reproduce", row, "--yes", code=1)["agrees"]
     assert [s["factor"] for s in bob.json("show", said["subject"])["splits"]] == [
         "tool {root}/tool"
     ]

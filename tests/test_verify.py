@@ -59,7 +59,7 @@ def test_a_forced_commit_stops_every_command_until_main_is_mended(box, row):
 
 def test_verify_does_not_trust_the_checkpoint(box, row):
     clone = Clone(box)
-    (box.ledger / "verified").write_text(clone.commit("nothing"))
+    (box.ledger / "verified").write_text(f"{clone.commit('nothing')} {box.ledger.stat().st_ino}")
     clone.force_past_the_hook()
     assert not box.json("verify", code=1)["ok"]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ledgerd.errors import Problem
 from ledgerd.outputs import paths
+from ledgerd.outputs.diff.outputs import NOT_KEPT
 from ledgerd.outputs.node import Undecodable
 from ledgerd.outputs.pieces import NotKept
 from ledgerd.outputs.select import select_in
@@ -112,6 +113,7 @@ def _diffs(item: Item, kept: Kept | None) -> Iterator[dict[str, Any]]:
         if kept and first:
             with suppress(Problem):
                 groups = explain(first, [runs[key]], item.record.mask_set, kept, item.dossier)
+        groups = [group for group in groups if group.example.note != NOT_KEPT]
         yield {
             "id": key,
             "run": runs[key],
