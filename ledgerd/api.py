@@ -22,7 +22,7 @@ from ledgerd.workflows.session import Session
 T = TypeVar("T")
 
 AnyPath = str | os.PathLike[str]
-Params = Mapping[str, AnyPath | int | Sequence[AnyPath | int]]
+Params = Mapping[str, AnyPath | float | Sequence[AnyPath | float]]
 
 
 class Ledger:
@@ -124,7 +124,9 @@ class Ledger:
 
     def status(self, what: str | None = None, params: Params | None = None) -> Status:
         """Of every row, of the row with this ID, or of this procedure with today's inputs."""
-        session, words = self._session(), [what, *_words(params)] if what else []
+        if what is None and params:
+            raise Problem("parameters go with the name of a procedure")
+        session, words = self._session(), [] if what is None else [what, *_words(params)]
         reply = standings.status_reply(session, status.status(session, words), words)
         return Status(**_common(reply), rows=tuple(_picked(Row, row) for row in reply.data["rows"]))
 
@@ -147,6 +149,8 @@ def check(
 ) -> Check:
     """Says whether a command repeats. It needs no ledger. A string goes to the shell."""
     _require(n, 2, gap)
+    if not Path(cwd).is_dir():
+        raise Problem(f"cwd: there is no folder {cwd}")
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else _texts(command)
     typed = checking.typed_procedure(words, _texts(inputs), _texts(outputs), Path(cwd))
     procedure, factors = checking.adjusted(typed, _texts(masks), (), (), None), FACTORS * vary
@@ -165,6 +169,9 @@ def _require(n: int | None, least: int, gap: float = 0) -> None:
 def _texts(values: object) -> list[str]:
     """One value stands for a list of one, or a string would be taken letter by letter."""
     every = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+    for one in every:
+        if not isinstance(one, str | int | float | os.PathLike) or "\0" in str(one):
+            raise Problem(f"{one!r} is not a text, a number or a path that a command can be given")
     return [os.fspath(one) if isinstance(one, os.PathLike) else str(one) for one in every]
 
 

@@ -1,5 +1,6 @@
 """Two fixtures. pytest loads this in every project, so it imports nothing until one is used."""
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ def _asserting(call: Callable[..., "Result"]) -> Callable[..., "Result"]:
             raise AssertionError(f"ledgerd cannot tell: {error}") from None
         if not result:
             raise AssertionError(result.text)
+        for text in result.data.get("warnings", ()):  # pytest shows nothing else of a pass.
+            warnings.warn(f"ledgerd: {text.replace('only -o', 'only outputs=')}", stacklevel=2)
         return result
 
     return asserted

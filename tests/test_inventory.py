@@ -44,6 +44,11 @@ def test_a_bad_line_is_named(line, complaint):
         parse("sums", f"{HASH}  a\n\n{line}\n".encode())
 
 
+def test_lists_that_end_lines_with_nul_or_were_joined():
+    assert pairs(f"{HASH}  a\0{HASH}  b\0".encode()) == [(HASH, "a"), (HASH, "b")]
+    assert len(pairs(b"".join(f"{HASH}  {name}\n".encode("utf-8-sig") for name in "ab"))) == 2
+
+
 def test_a_large_inventory_goes_in_whole_or_not_at_all_and_reaches_other_hosts(lab):
     alice = lab.alice
     text = "".join(f"{number:064x}  {'n' * 100}{number}\n" for number in range(3000))

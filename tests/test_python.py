@@ -49,16 +49,34 @@ assert [(one.output, one.count) for one in done.differences] == [("stdout", 1)]
 assert "refused (dissent)" in str(done)
 assert not ledger.status("p", {{"files": [file, file]}})
 assert ledger.run("p", {{"files": file}}, n=2).runs[1].end == "complete"
-with pytest.raises(ledgerd.Problem, match="2 or more"):
-    ledgerd.check("true", n=1)
+for slip in (
+    lambda: ledgerd.check("true", n=1),
+    lambda: ledgerd.check("true", cwd="nowhere"),
+    lambda: ledger.run("p", {{"files": None}}),
+    lambda: ledger.status(None, {{"files": file}}),
+    lambda: ledger.status(""),
+):
+    pytest.raises(ledgerd.Problem, slip)
 """
     assert empty.sh(sys.executable, "-c", script, cwd=empty.outside).text == ""
 
 
+def test_a_lucky_run_does_not_match_after_an_edit_made_it_vary(box):
+    box.write("p.sh", "echo one")
+    box.declare("sh p.sh", inputs=["p.sh"])
+    box.certify()
+    box.write("p.sh", box.steer("two\n"))
+    other = box.run()["id"]
+    box.steer("one\n")
+    script = "import ledgerd; done = ledgerd.Ledger().matches('p'); print(bool(done), done)"
+    said = box.sh(sys.executable, "-c", script).stdout
+    assert (said.split()[0], other[:12] in said) == ("False", True)
+
+
 def test_the_plugin_shows_the_leaves(box):
-    program = 'import json; print(json.dumps({"gold": 5, "turn": 1}))'
+    program = 'import json; json.dump({"gold": 5, "turn": 1}, open("out.json", "w"))'
     box.write("build.py", program)
-    box.declare("python3 build.py {seed}", "build", inputs=["build.py"])
+    box.declare("python3 build.py {seed}", "build", inputs=["build.py"], outputs=["out.json"])
     box.certify("build", "seed=7")
     box.write("test_it.py", example(1).replace("gap=2", "gap=0"))
 

@@ -99,11 +99,55 @@ def test_nothing_is_written_for_a_ledger_that_does_not_verify(full):
         assert (said.stdout, bad in said.stderr, (clone.path / "out").exists()) == ("", True, False)
 
 
+def test_a_clone_that_saw_dissent_cut_off_reports_nothing(box):
+    box.declare(box.steer("one"))
+    box.certify()
+    clone, before = Clone(box), box.tip()
+    box.cli("table", cwd=clone.path)
+    box.steer("two")
+    box.run()
+    clone.git("fetch")
+    box.git("update-ref", "refs/heads/main", before)
+    clone.git("fetch")
+    for command in ("table", "status", "doctor"):
+        assert "main was rewritten" in box.cli(command, cwd=clone.path, code=1).text
+
+
+def test_another_name_or_other_masks_hide_no_subject_that_did_not_repeat(box):
+    box.declare("echo $$", "draft")
+    box.declare("echo $$", "final", route="load")
+    subject = box.run("draft")["subject"]
+    box.run("final")
+    box.declare(box.steer('{"a": 1, "t": 0}'))
+    box.run()
+    box.declare(box.steer('{"a": 2, "t": 0}'), masks={"/t": "a clock"})
+    box.run()
+    assert box.json("table", "--route", "load")["not_certified"][0]["id"] == subject
+    assert "not judged" in box.json("table", "--procedure", "p")["not_certified"][0]["cause"]
+    assert "None match the filter" in box.cli("table", "--standing", "certified").stdout
+    box.cli("report", "site")
+    assert "did not repeat" in (box.path / "site/badges/final.svg").read_text()
+
+
+def test_runs_from_before_a_mask_are_not_shown_as_dissent(box):
+    box.declare(command := """echo '{"pid": '$$', "gold": 5}'""")
+    box.certify(code=1)
+    box.declare(command, masks={"/pid": "a process ID"})
+    subject = box.certify()["subject"]
+    box.cli("report", "site")
+    page = (box.path / f"site/subjects/{subject}.html").read_text()
+    assert ("mark o1" in page, page.count("agrees under these")) == (False, 2)
+
+
 def test_a_report_replaces_only_its_own_files(full):
     site = shutil.copytree(full.path / "site", full.outside / "again")
-    (site / "CNAME").write_text("mine")
+    for name in ("CNAME", "badges/coverage.svg"):
+        (site / name).write_text("mine")
+    (site / "table.md").unlink()
+    (site / "table.md").symlink_to("CNAME")
     full.cli("report", site, "--at", full.ids["early"])
-    assert (len(list(site.glob("subjects/*"))), (site / "CNAME").exists()) == (1, True)
+    assert (len(list(site.glob("subjects/*"))), (site / "CNAME").read_text()) == (1, "mine")
+    assert sorted(file.name for file in site.glob("badges/*")) == ["coverage.svg", "good.svg"]
     assert "This is the past" in (site / "index.html").read_text()
     assert "is not a report" in full.cli("report", ".", code=2).stderr
     assert tomllib.loads((full.path / "ledgerd.toml").read_text())["procedures"]

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ledgerd import disk
-from ledgerd.cli import options
+from ledgerd.cli import completing, options
 from ledgerd.outputs.blob import Blob
 from ledgerd.report.entries import table_json
 from ledgerd.report.lines import Reply
@@ -21,7 +21,14 @@ _FORMATS = {"markdown": "md", "md": "md", "csv": "csv", "json": "json"}
     help="Default: by the ending of -o, or else markdown.",
 )
 @click.option("-o", "--output", type=click.Path(path_type=Path, dir_okay=False), help="Write here.")
-@click.option("--procedure", "procedures", multiple=True, metavar="NAME", help="Only this one.")
+@click.option(
+    "--procedure",
+    "procedures",
+    multiple=True,
+    shell_complete=completing.procedures,
+    metavar="NAME",
+    help="Only this one.",
+)
 @click.option("--route", "routes", multiple=True, metavar="ROUTE", help="Only this one.")
 @click.option(
     "--standing", "standings", multiple=True, type=click.Choice(STANDINGS), help="Only this one."

@@ -54,16 +54,26 @@ def line_of(git: Git, tip: str | None) -> list[str]:
 
 
 def replay_all(git: Git, track: Track = iter) -> State:
-    former = git.former_tips()
     line = line_of(git, git.tip())
-    state = _replay(git, None, track(line))
-    # A rewritten history is valid in itself. Only a memory of the old one gives it away.
-    # The reflog is read again, in case a `sync` came between.
-    if dropped := (former - set(line)) & git.former_tips():
-        for old in sorted(dropped - set(line_of(git, git.resolve(git.shared_main)))):
-            with suppress(Problem):  # Pruned since, so there is nothing left to compare.
-                _check_nothing_lost(git, state, set(line), old)
+    try:
+        state = _replay(git, None, track(line))
+        check_not_rewritten(git, state, line)
+    except Refusal:
+        with suppress(OSError):  # Or other commands would go on believing it.
+            (git.path / _CHECKPOINT).unlink()
+        raise
     return state
+
+
+def check_not_rewritten(git: Git, state: State, line: list[str] | None = None) -> None:
+    """A rewritten history is valid in itself. Only a memory of the old one gives it away."""
+    kept = set(line or line_of(git, state.commit))
+    if dropped := git.former_tips() - kept:
+        # Both are read again, in case a writer or a `sync` came between.
+        later = line_of(git, git.resolve(git.shared_main))
+        for old in sorted((dropped - set(later)) & git.former_tips()):
+            with suppress(Problem):  # Pruned since, so there is nothing left to compare.
+                _check_nothing_lost(git, state, kept, old)
 
 
 def check_no_replacements(git: Git) -> None:

@@ -13,7 +13,7 @@ from ledgerd.rules.standing import Standing
 from ledgerd.workflows import splits as splitting
 from ledgerd.workflows.claims import SetStatus
 from ledgerd.workflows.status import RowStatus
-from ledgerd.workflows.survey import Item, Survey, tally
+from ledgerd.workflows.survey import Item, Survey, tally, unjudged
 
 Entry = dict[str, Any]
 
@@ -101,6 +101,8 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         if len(seen := _outcomes(item, runs)) > 1:
             yield messages.seen(seen.values())
         yield from _where(runs)
+        if unknown := unjudged(dossier, item.runs):
+            yield f"{count(len(unknown), 'run')} under other masks had other bytes: not judged"
         failures = Counter(clip(run.cause, 120) for run in runs if run.cause)
         yield from (f"{count(n, 'run')} failed: {why}" for why, n in failures.most_common(3))
         if failed := [

@@ -24,6 +24,7 @@ def _lines(done: Matched) -> Iterator[Line]:
     verb = "matches" if run.outcome == row.outcome else "no longer matches"
     yield f"{messages.claim_of(run)} {verb} row {short(done.row.id)} ({done.row.found.standing})"
     yield f"  run {short(done.result.id)}  {runs.ending(run)}; the row has {short(row.outcome)}"
+    yield from [f"  but {done.doubt}"] * bool(done.doubt and run.outcome == row.outcome)
     if run.subject != row.subject:
         yield from (
             f"  since then, {text}" for text in claims.changes(row.definition, run.definition)

@@ -107,6 +107,7 @@ def _markdown(table: Table) -> Iterator[str]:
         chosen = (f"{key} {', '.join(values)}" for key, values in table["filters"].items())
         yield f"Only {_escaped('; '.join(chosen))}."
     yield from ("", "A row says that its runs agreed, and that no recorded run says otherwise.")
+    none = "None match the filter." * bool(table["filters"])
     shared = ("input", "procedure", "route", "outputs", "processes")
     lines = [
         [
@@ -115,7 +116,9 @@ def _markdown(table: Table) -> Iterator[str]:
         ]
         for one in certified
     ]
-    yield from _section("Certified", ("row", *shared, "evidence"), lines, "Nothing is certified.")
+    yield from _section(
+        "Certified", ("row", *shared, "evidence"), lines, none or "Nothing is certified."
+    )
     notes = [[short(one["id"]), note] for one in certified for note in one["notes"]]
     yield from _section("Notes", ("row", "note"), notes)
     yield from _section("Masks", ("mask", "rows"), _mask_lines(certified + others))
@@ -125,7 +128,9 @@ def _markdown(table: Table) -> Iterator[str]:
     yield from _section("Facts", ("row", "fact"), facts)
     lines = [[*_columns(one), _standing(one), one["cause"]] for one in others]
     header = ("id", *shared, "standing", "cause")
-    yield from _section("Not certified", header, lines, "Nothing else has failed to repeat.")
+    yield from _section(
+        "Not certified", header, lines, none or "Nothing else has failed to repeat."
+    )
     findings = [
         [short(one["id"]), one["verdict"], *one["sides"], one["differing"], one["standing"]]
         for one in table["findings"]

@@ -14,7 +14,7 @@ from ledgerd.daemon import presence
 from ledgerd.errors import Problem, Refusal
 from ledgerd.records import sshsig
 from ledgerd.records.text import clip, count
-from ledgerd.repo import audit, hooks, keys
+from ledgerd.repo import hooks, keys
 from ledgerd.repo.identity import enrol_line, name_of
 from ledgerd.repo.remote import Remote
 from ledgerd.repo.upstream import Upstream
@@ -85,8 +85,7 @@ def _ledger(session: Session) -> Results:
     if _is_empty_hub(session):
         yield Result("warning", "this hub is empty", "run `ledgerd sync URL` on a host")
         return
-    audit.check_no_replacements(session.git)
-    state = session.state()
+    state = session.audited_state()
     yield Result("ok", f"{session.home.path} holds every rule up to {state.commit[:12]}")
     for text in signers.warnings(state.policy):
         yield Result("warning", text)
@@ -104,7 +103,13 @@ def _hooks(session: Session) -> Results:
 
 def _key(session: Session) -> Results:
     if not (session.key or (session.home.path / "host.toml").exists()):
-        yield Result("ok", "none: this copy is a hub, or is only read")
+        if session.git.work_tree or (Upstream(session.git).root and not Upstream(session.git).url):
+            yield Result("ok", "none: this copy is a hub, or is only read")
+        else:
+            fix = (
+                f"to record here, write a `name` and a `key` path in {session.home.path}/host.toml"
+            )
+            yield Result("warning", "this copy has no key", fix)
         return
     file = session.key or session.home.host().key
     public, policy = keys.public_of(file), session.state().policy

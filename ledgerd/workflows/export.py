@@ -9,7 +9,7 @@ from securesystemslib.signer import CryptoSigner  # type: ignore[attr-defined]
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.model import Row
 from ledgerd.records.text import short
-from ledgerd.repo import audit, keys
+from ledgerd.repo import keys
 from ledgerd.repo.identity import name_of
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows import lookup
@@ -20,8 +20,7 @@ _RULES = {Standing.CONTESTED: Rule.DISSENT, Standing.UNRESOLVED: Rule.DISSENT}
 
 
 def certified(session: Session, text: str) -> RowStatus:
-    audit.check_no_replacements(session.git)
-    state = session.state()
+    state = session.audited_state()
     found = status_of(session, state, *lookup.find(state, text, [Row]))
     (row,) = found.rows
     name, standing = f"row {short(row.id)}", row.found.standing

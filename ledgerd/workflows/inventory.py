@@ -62,8 +62,9 @@ def import_inventory(session: Session, source: str, data: bytes) -> Imported:
 
 def parse(source: str, data: bytes) -> list[Observed]:
     found, faults = [], []
-    for number, line in enumerate(disk.as_text(data).split("\n"), 1):
-        if (line := line.lstrip()) and not line.startswith(("#", ";")):
+    for number, line in enumerate(re.split("[\n\0]", disk.as_text(data)), 1):
+        # Lists that were joined have a byte-order mark in the middle.
+        if (line := line.lstrip("\ufeff").lstrip()) and not line.startswith(("#", ";")):
             try:
                 found.append(_entry(line))
             except ValueError as fault:

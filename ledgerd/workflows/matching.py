@@ -4,17 +4,21 @@ from dataclasses import dataclass, field
 
 from ledgerd.errors import Problem
 from ledgerd.outputs.diff.groups import Group
-from ledgerd.records.model import Row
+from ledgerd.records.model import Row, Run
 from ledgerd.records.text import short
+from ledgerd.repo.withheld import withheld
+from ledgerd.rules import standing
+from ledgerd.rules.rows import describe_dissent
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows import lookup
 from ledgerd.workflows.explain import explain
+from ledgerd.workflows.rejudge import rejudge_for_plan
 from ledgerd.workflows.runs import Recording
 from ledgerd.workflows.session import Session
-from ledgerd.workflows.status import RowStatus, row_status, rows_of
+from ledgerd.workflows.status import RowStatus, row_status, rows_of, status_of
 
 
 @dataclass
@@ -23,11 +27,13 @@ class Matched:
     row: RowStatus
     result: Result
     groups: list[Group] = field(default_factory=list)
+    doubt: str | None = None
+    """Why an equal outcome is not enough."""
 
     @property
     def holds(self) -> bool:
         is_certified = self.row.found.standing is Standing.CERTIFIED
-        return is_certified and self.result.run.outcome == self.row.row.outcome
+        return is_certified and not self.doubt and self.result.run.outcome == self.row.row.outcome
 
 
 def match(session: Session, words: list[str], row_id: str | None) -> Matched:
@@ -36,12 +42,30 @@ def match(session: Session, words: list[str], row_id: str | None) -> Matched:
         key, row = _reference(session, session.state(), plan, words, row_id)
         (result,) = Recording(session).runs(plan, 1)
     session.writer.flush()
-    done = Matched(plan, row_status(session.state().dossier(row.subject), key), result)
+    state = session.state()
+    done = Matched(plan, row_status(state.dossier(row.subject), key), result)
+    done.doubt = status_of(session, state, key, row).open_question
+    if plan.subject_id != row.subject:
+        done.doubt = done.doubt or _dissent(session, plan, row)
     if result.run.outcome not in (None, row.outcome):
         done.groups = explain(
             done.row.evidence[0], [result.run], row.mask_set, session.home.kept, None
         )
     return done
+
+
+def _dissent(session: Session, plan: Plan, row: Row) -> str | None:
+    """An edit starts a new subject, whose earlier runs the old row knows nothing of."""
+    rejudge_for_plan(session, plan)
+    dossier = (state := session.state()).dossier(plan.subject_id)
+    for key, verdict in standing.verdicts(dossier, row.masks, row.outcome).items():
+        counts = standing.can_dissent(dossier.runs[key]) and key not in dossier.aside
+        if counts and verdict is not standing.Verdict.AGREES:
+            return f"with today's inputs, {describe_dissent(dossier, key, verdict, row.masks)}"
+    for path, run in withheld(session.home.spool, state):
+        if isinstance(run, Run) and run.subject == plan.subject_id and run.outcome != row.outcome:
+            return f"a run in the spool differs: {path}"
+    return None
 
 
 def _reference(

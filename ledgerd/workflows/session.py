@@ -54,7 +54,18 @@ class Session:
         from ledgerd.repo import audit
 
         presence.let_it_catch_up(self.home)
-        return audit.verified_state(self.git)
+        state = audit.verified_state(self.git)
+        if self.git.work_tree:  # Stock Git moves a clone, back as readily as forward.
+            audit.check_not_rewritten(self.git, state)
+        return state
+
+    def audited_state(self) -> State:
+        """For what is shown to others, with the checks that take a walk of the whole history."""
+        from ledgerd.repo import audit
+
+        audit.check_no_replacements(self.git)
+        audit.check_not_rewritten(self.git, state := self.state())
+        return state
 
     def procedure(self, name: str) -> Procedure:
         return config.load(name, self.config)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from ledgerd.errors import Problem
 from ledgerd.records.model import Claim, Run
 from ledgerd.records.text import count
-from ledgerd.repo import audit
+from ledgerd.repo.withheld import withheld
 from ledgerd.rules import ancestry, standing
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.workflows import claims, lookup
+from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.claims import FindingStatus, SetStatus
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, rows_of
@@ -32,6 +33,13 @@ class Item:
     """Those that it cites, or else the controls."""
     status: RowStatus | SetStatus | None = None
 
+    @property
+    def labels(self) -> list[Claim | Run]:
+        """A row speaks under its own name. What did not repeat does so under each that it had."""
+        if self.standing == Standing.CERTIFIED:
+            return [self.record]
+        return [self.record, *self.dossier.runs.values()]
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -48,8 +56,8 @@ class Filter:
         return all(
             not wanted or found & set(wanted)
             for wanted, found in [
-                (self.procedures, {item.record.procedure}),
-                (self.routes, {item.record.route}),
+                (self.procedures, {one.procedure for one in item.labels}),
+                (self.routes, {one.route for one in item.labels}),
                 (self.standings, {item.standing}),
                 (self.hosts, names),
             ]
@@ -69,14 +77,13 @@ class Survey:
 
 
 def survey(session: Session, at: str | None = None, wanted: Filter | None = None) -> Survey:
-    audit.check_no_replacements(session.git)
-    state = session.state()
+    state = session.audited_state()
     line = ancestry.commits_since(state.objects, None, tip := state.commit) or []
     if at is not None:
         line = line[: _place(session, line, at) + 1]
         state = State(state.objects, line[-1])
-    elif waiting := len(session.home.spool.pending()):
-        session.progress.note(f"{count(waiting, 'run')} in the spool is not counted here")
+    else:
+        _note_what_is_left_out(session, state)
     done = Survey(state, line[0], tip, line, wanted=wanted or Filter())
     every = (item for dossier in state.dossiers() for item in items_of(dossier))
     done.items = sorted(
@@ -89,6 +96,16 @@ def survey(session: Session, at: str | None = None, wanted: Filter | None = None
         if shown & {one.record.base, one.record.other.row}
     ]
     return done
+
+
+def _note_what_is_left_out(session: Session, state: State) -> None:
+    status = session.command("status")
+    if waiting := len(list(withheld(session.home.spool, state))):
+        session.progress.note(
+            f"this leaves out {count(waiting, 'record')} in the spool: see `{status}`"
+        )
+    if (hub := backlog(session, state)) and (hub.unpushed or hub.is_behind or hub.contact.stopped):
+        session.progress.note(f"this copy is not level with its hub: see `{status}`")
 
 
 def _place(session: Session, line: list[str], at: str) -> int:
@@ -120,7 +137,15 @@ def _disagreeing(dossier: Dossier) -> list[str]:
     for record in dossier.rejudgements.values():
         if record.run in runs:
             outcomes[record.masks].add(record.outcome)
-    return list(runs) if any(len(seen) > 1 or None in seen for seen in outcomes.values()) else []
+    is_split = any(len(seen) > 1 or None in seen for seen in outcomes.values())
+    return list(runs) if is_split or unjudged(dossier, list(runs)) else []
+
+
+def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:
+    """The runs with other bytes than the latest, which nobody has judged under its masks."""
+    latest = next((dossier.runs[key] for key in reversed(keys) if dossier.runs[key].outcome), None)
+    said = standing.verdicts(dossier, latest.masks, latest.outcome or "") if latest else {}
+    return [key for key in keys if said.get(key) is standing.Verdict.UNJUDGED]
 
 
 def tally(items: Sequence[Item]) -> dict[str, int]:

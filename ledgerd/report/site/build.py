@@ -1,6 +1,7 @@
 """Writes the pages. Each value goes through the templates' escaping, and none is marked safe."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -24,26 +25,29 @@ from ledgerd.workflows.survey import Item, Survey, tally
 
 _FILES = Path(__file__).parent / "files"
 _MARK = ".ledgerd-report"
-_FOLDERS = {"subjects": "*.html", "badges": "*.svg"}
+_OWN_NAME = re.compile(r"(subjects|badges)/[\w.-]+\.(html|svg)")
 
 
 def write_site(found: Survey, folder: Path, kept: Kept | None, progress: Progress) -> int:
-    """Returns how many files it wrote. Of an earlier report, only its own are replaced."""
-    if (taken := disk.listing(folder)) and not (folder / _MARK).exists():
+    """Returns how many files it wrote. The mark lists them, so that no other is ever removed."""
+    mark = folder / _MARK
+    if (taken := disk.listing(folder)) and not mark.exists():
         raise Problem(f"{folder} holds {taken[0].name}, and is not a report. Name an empty folder.")
-    for name in _FOLDERS:
+    for name in ("subjects", "badges"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
     # Until the last page is written, nothing says that the ones here belong together.
     (folder / "index.html").unlink(missing_ok=True)
-    written = set()
-    with progress.working("writing the report"):
+    written = []
+    with progress.working("writing the report"), mark.open("a+") as listing:
         for name, text in _Site(found, kept).files():
+            print(name, file=listing, flush=True)
+            (folder / name).unlink(missing_ok=True)  # It may be a link to something else.
             (folder / name).write_text(text, "utf-8", newline="")
-            written.add(folder / name)
-    for name, pattern in _FOLDERS.items():
-        for stale in set((folder / name).glob(pattern)) - written:
-            stale.unlink()
+            written.append(name)
+        listing.seek(0)
+        for stale in filter(_OWN_NAME.fullmatch, set(listing.read().split()) - set(written)):
+            (folder / stale).unlink(missing_ok=True)
+    disk.write_atomically(mark, "".join(f"{name}\n" for name in written).encode())
     return len(written)
 
 
@@ -85,7 +89,8 @@ class _Site:
             yield f"subjects/{dossier.subject}.html", page
         by_name: dict[str, list[Item]] = {run.procedure: [] for run in firsts.values()}
         for item in self._found.items:
-            by_name.setdefault(item.record.procedure, []).append(item)
+            for name in {one.procedure for one in item.labels}:
+                by_name.setdefault(name, []).append(item)
         badges = {pictures.badge_name(n): pictures.badge(n, by_name[n]) for n in sorted(by_name)}
         for name, badge in badges.items():
             yield f"badges/{name}", self._render("badge.svg", **badge)
@@ -132,7 +137,8 @@ class _Site:
                 "inputs": entries.input_texts(one, 12),
                 "outputs": entries.output_texts(one, 12),
                 "signers": list(one["signers"]),
-                "masks": [account["key"] for account in one["masks"]],
+                "masks": [f"{account['key']} {account['why']}" for account in one["masks"]],
+                "ids": [*map(short, [*one["outcomes"], *one["evidence"][:20]])],
                 "note": one["cause"] or "; ".join(one["notes"]),
                 "facts": entries.fact_texts(one),
             }

@@ -16,7 +16,9 @@ from ledgerd.records.model import Run
 from ledgerd.records.text import clip
 from ledgerd.repo.kept import Kept
 from ledgerd.report import differences, entries, fields, instruments
+from ledgerd.rules.standing import Standing, Verdict
 from ledgerd.rules.state import Dossier
+from ledgerd.workflows.claims import SetStatus
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.status import RowStatus
 from ledgerd.workflows.survey import Item
@@ -29,10 +31,11 @@ _LARGEST_SAMPLED = 4 << 20
 
 def page(dossier: Dossier, items: list[Item], kept: Kept | None) -> dict[str, Any]:
     first = next(iter(dossier.runs.values()))
-    outcomes = Counter(run.outcome for run in dossier.runs.values() if run.outcome)
+    judged = _outcomes(dossier, items)
+    outcomes = Counter(filter(None, judged.values()))
     ranks = {outcome: rank for rank, (outcome, _) in enumerate(outcomes.most_common())}
     cited = {key for item in items if item.status for key in item.runs}
-    runs = [_run(dossier, key, ranks, key in cited) for key in dossier.runs]
+    runs = [_run(dossier, key, judged[key], ranks, key in cited) for key in dossier.runs]
     # However many there are, no run that is out of the ordinary is left off.
     odd = [run for run in runs if run["mark"] != "A"][:_MOST_RUNS]
     shown = {run["id"] for run in odd + runs[-(_MOST_RUNS - len(odd)) :][: _MOST_RUNS - len(odd)]}
@@ -51,15 +54,31 @@ def page(dossier: Dossier, items: list[Item], kept: Kept | None) -> dict[str, An
     }
 
 
+def _outcomes(dossier: Dossier, items: list[Item]) -> dict[str, str | None]:
+    """A run from before the masks has its own outcome, which would look like dissent."""
+    found = {key: run.outcome for key, run in dossier.runs.items()}
+    live = [item.status for item in items if item.standing != Standing.WITHDRAWN and item.status]
+    for status in live[-1:]:
+        if isinstance(status, SetStatus):
+            found |= status.found.member_of
+        else:
+            said = status.found.verdicts
+            found |= {key: status.row.outcome for key in said if said[key] is Verdict.AGREES}
+    return found
+
+
 def _look(rank: int) -> dict[str, str]:
     """A letter as well as a colour, for readers who cannot tell the colours apart."""
     return {"mark": chr(ord("A") + rank) if rank < 26 else "+", "tone": f"o{min(rank, _COLOURS)}"}
 
 
-def _run(dossier: Dossier, key: str, ranks: dict[str, int], is_cited: bool) -> dict[str, Any]:
+def _run(
+    dossier: Dossier, key: str, outcome: str | None, ranks: dict[str, int], is_cited: bool
+) -> dict[str, Any]:
     run = dossier.runs[key]
     notes = ["evidence"] * is_cited + ["attested"] * (run.grade == "attested")
     notes += [f"under {run.instrument.name}"] if run.instrument else []
+    notes += ["made under other masks, and agrees under these"] * (outcome != run.outcome)
     if aside := dossier.set_asides.get(dossier.aside.get(key, "")):
         notes.append(f"set aside by {aside.signer}: {aside.why}")
     look = {"mark": "!" if run.end == "failed" else "-", "tone": run.end}
@@ -69,7 +88,7 @@ def _run(dossier: Dossier, key: str, ranks: dict[str, int], is_cited: bool) -> d
         "host": run.conditions.get("node") or run.conditions.get("host", ""),
         "notes": notes,
         "is_apart": bool(run.instrument or aside),
-        **(_look(ranks[run.outcome]) if run.outcome else look),
+        **(_look(ranks[outcome]) if outcome else look),
     }
 
 
