@@ -134,7 +134,7 @@ def test_a_process_that_had_exited_did_not_write_it(box, mode):
 def test_a_save_that_was_copied_in_to_be_loaded_does_not_spoil_the_grade(box):
     begin(box)
     (box.saves / "load-me.sav").write_text("input")
-    box.cli("status")
+    time.sleep(0.2)  # So that the two fall in different ticks of the file system's clock.
     with Game(box, box.game) as game:
         game.save()
         assert end(box)["grade"] == "observed"
@@ -169,7 +169,7 @@ def test_an_input_that_changes_after_the_outputs_hides_no_dissent(box, change):
     config = box.write("mod.cfg", "one")
     begin(box)
     (box.saves / "auto.sav").write_text("state")
-    box.cli("status")
+    time.sleep(0.2)  # So that the two fall in different ticks of the file system's clock.
     change(config)
     run = end(box)
     assert (run["end"], run["grade"]) == ("complete", "attested")

@@ -193,6 +193,21 @@ def test_a_key_that_is_away_keeps_no_fetched_dissent_from_counting(lab):
     lab.assert_level([own])
 
 
+def test_a_sync_cut_short_after_its_fetch_leaves_no_yes(lab):
+    alice, bob = lab.alice, lab.bob
+    row = alice.certify()["row"]
+    alice.sync()
+    bob.sync()
+    bob.write("answer", "two")
+    bob.run()
+    bob.sync()
+    alice.git("fetch", lab.hub, "main:refs/ledgerd/hub")
+    for words in (["status", "p"], ["certify", "p"], ["export", row]):
+        alice.cli(*words, code=2)
+    alice.sync()
+    assert alice.standings() == ["contested"]
+
+
 def test_another_hosts_copy_is_not_taken_for_a_hub(lab):
     lab.bob.run()
     assert "a hub of its own" in lab.alice.cli("sync", lab.bob.ledger, code=2).text

@@ -19,6 +19,7 @@ from ledgerd.runner import facts as row_facts
 from ledgerd.runner import harvest
 from ledgerd.runner.execute import Result
 from ledgerd.runner.plan import Plan
+from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.runs import DEFAULT_GAP, Recording
 from ledgerd.workflows.session import Session
 
@@ -117,8 +118,11 @@ def require_nothing_withheld(session: Session, plan: Plan) -> None:
     for key, (subject, reason) in session.writer.held.items():
         if subject in (None, plan.subject_id):
             raise Problem(f"run {short(key)} may dissent, and cannot leave the spool: {reason}")
-    spool = session.home.spool
-    for one in withheld(spool, session.writer.state()):
+    spool, state = session.home.spool, session.writer.state()
+    if (hub := backlog(session, state)) and hub.is_behind:
+        sync = session.command("sync")
+        raise Problem(f"records that were fetched are not counted yet, and may dissent: `{sync}`")
+    for one in withheld(spool, state):
         if one.subject in (EVERY_SUBJECT, plan.subject_id) and one.path.parent in (
             spool.held,
             spool.parked,
