@@ -11,6 +11,7 @@ from msgspec import structs
 from ledgerd.errors import Problem, Refusal
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.model import Instrument, Signer
+from ledgerd.records.trees import Tree
 from ledgerd.rules.admission import admit
 from ledgerd.rules.state import Objects
 
@@ -39,7 +40,7 @@ def with_subject(**changes):
 def test_the_core_imports_nothing_that_could_read_the_world():
     allowed = {"base64", "collections", "cryptography", "dataclasses", "enum", "functools"}
     allowed |= {"hashlib", "itertools", "json", "msgspec", "re", "rfc8785", "tomli_w", "tomllib"}
-    allowed |= {"typing", "ledgerd.errors", "ledgerd.records", "ledgerd.rules"}
+    allowed |= {"bisect", "contextlib", "typing", "ledgerd.errors", "ledgerd.records", "ledgerd.rules"}
     files = [*PROJECT.glob("ledgerd/rules/*.py"), *PROJECT.glob("ledgerd/records/*.py")]
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
@@ -265,10 +266,10 @@ def test_a_signature_cut_or_changed_anywhere_is_refused_cleanly():
 
 def test_a_tree_with_repeated_or_unsorted_names_is_malformed():
     a, b = (b"100644 %b\0%b" % (name, bytes(20)) for name in (b"a", b"b"))
-    assert list(gitobjects.parse_tree(a + b)) == ["a", "b"]
+    assert list(Tree(a + b)) == ["a", "b"]
     for data in (a + a, b + a, a + b"x"):
         with pytest.raises(codec.Malformed):
-            gitobjects.parse_tree(data)
+            Tree(data)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def command(root: str | None, extends: str | None, deep: bool) -> Reply:
     Example: ledgerd verify --ledger audit-clone --root 1f0c2d9
     """
     done = verify(options.session(), root, extends, deep)
-    tally = Counter(str(row.found.standing) for row in done.rows)
+    tally = Counter(done.standings.pop("rows", []))
     data = {
         "ok": done.refusal is None,
         "commits": done.commits,
@@ -39,7 +39,7 @@ def command(root: str | None, extends: str | None, deep: bool) -> Reply:
         f"  tip:  {done.tip}",
         f"  rows: {', '.join(f'{n} {standing}' for standing, n in tally.items()) or 'none'}",
     ]
-    for noun, found in done.others.items():
+    for noun, found in done.standings.items():
         parts = [f"{number} {standing}" for standing, number in Counter(found).items()]
         lines += [f"  {noun}: {', '.join(parts)}"] * bool(parts)
     if deep:

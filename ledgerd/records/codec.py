@@ -3,10 +3,12 @@
 import json
 import re
 import tomllib
+from typing import Any
 
 import msgspec
 import tomli_w
 
+from ledgerd.records import plain_toml
 from ledgerd.records.ids import plain
 from ledgerd.records.model import FORMAT, Record
 from ledgerd.records.text import CONTROL, clip
@@ -42,13 +44,7 @@ def dump(record: Record) -> bytes:
 def parse(data: bytes) -> Record:
     if len(data) > MAX_RECORD:
         raise Malformed(f"it has {len(data)} bytes, and the limit is {MAX_RECORD}")
-    try:
-        text = data.decode()
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Malformed(f"it is not TOML: {clip(str(error), 200)}") from error
-    if uses_toml_1_1(text):
-        raise Malformed("it uses TOML 1.1 syntax, and records are TOML 1.0")
+    table = _table_in(data)
     if type(version := table.get("format")) is int and version > FORMAT:
         raise TooNew(f"it is of format {version}, and this ledgerd reads format {FORMAT}")
     try:
@@ -58,6 +54,18 @@ def parse(data: bytes) -> Record:
     if record.extra and len(json.dumps(record.extra)) > MAX_EXTRA:
         raise Malformed(f"its [extra] table is over {MAX_EXTRA} bytes")
     return record
+
+
+def _table_in(data: bytes) -> dict[str, Any]:
+    try:
+        if table := plain_toml.loads(text := data.decode()):
+            return table
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"it is not TOML: {clip(str(error), 200)}") from error
+    if uses_toml_1_1(text):
+        raise Malformed("it uses TOML 1.1 syntax, and records are TOML 1.0")
+    return table
 
 
 def uses_toml_1_1(text: str) -> bool:

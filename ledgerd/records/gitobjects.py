@@ -1,4 +1,4 @@
-"""Git's commit and tree formats, read strictly.
+"""Git's commits, read strictly.
 
 The rules read raw objects, so grafts, replace refs and a library's leniency cannot change a
 verdict, and whatever they accept reads the same in stock Git.
@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from ledgerd.records.codec import Malformed
 
-FILE_MODE, TREE_MODE = b"100644", b"40000"
-
 _IDENT = rb"([^<>\n\0]+) <[^<>\n\0]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
 _COMMIT = re.compile(
     rb"(tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)author %b" % _IDENT
@@ -19,7 +17,6 @@ _COMMIT = re.compile(
     re.DOTALL,
 )
 _SIGNATURE = re.compile(rb"gpgsig ([^\n]*\n(?: [^\n]*\n)*)")
-_ENTRY = re.compile(rb"([0-7]{5,6}) ([^\0/]+)\0(.{20})", re.DOTALL)
 
 
 class Commit(NamedTuple):
@@ -30,14 +27,6 @@ class Commit(NamedTuple):
     signature: bytes | None
     other_headers: bytes
     signed_bytes: bytes
-
-
-class TreeEntry(NamedTuple):
-    mode: bytes
-    oid: str
-
-
-Tree = dict[str, TreeEntry]
 
 
 def object_id(kind: str, data: bytes) -> str:
@@ -71,22 +60,3 @@ def format_commit(
     if signature:
         lines.append("gpgsig " + signature.replace("\n", "\n "))
     return "\n".join([*lines, "", message]).encode()
-
-
-def parse_tree(data: bytes) -> Tree:
-    # Latin-1 keeps every byte, and keeps Git's bytewise order.
-    tree = {
-        name.decode("latin-1"): TreeEntry(mode, oid.hex())
-        for mode, name, oid in _ENTRY.findall(data)
-    }
-    if format_tree(tree) != data:
-        raise Malformed("a tree has damaged, repeated or unsorted entries")
-    return tree
-
-
-def format_tree(tree: Tree) -> bytes:
-    names = sorted(tree, key=lambda name: name + "/" if tree[name].mode == TREE_MODE else name)
-    return b"".join(
-        b"%b %b\0%b" % (tree[name].mode, name.encode("latin-1"), bytes.fromhex(tree[name].oid))
-        for name in names
-    )

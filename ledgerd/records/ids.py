@@ -1,11 +1,11 @@
 """IDs and ledger paths. Nothing here may change while format 1 is read."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-import rfc8785
 from msgspec import NODEFAULT, Struct, structs
 
 from ledgerd.records.model import FOLDERS, Filed, MaskSet, Observation, Output, Record, Run, Subject
@@ -15,6 +15,8 @@ SIGNERS_FILE = "allowed_signers"
 README_FILE = "README.md"
 OBSERVATIONS = "observations"
 TOP_FILES = (README_FILE, SIGNERS_FILE, POLICY_FILE)
+
+_sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
 def sha256(data: bytes) -> str:
@@ -59,6 +61,8 @@ def path_of(record: Record, record_id: str) -> tuple[str, ...]:
 
 def plain(value: Any, numbers_as_text: bool = False) -> Any:
     """Dicts and lists for a record or a part of one, without the fields at their defaults."""
+    if type(value) is str:
+        return value
     if isinstance(value, Struct):
         tag = value.__struct_config__.tag
         fields = {"kind": tag} if tag else {}
@@ -83,4 +87,13 @@ def _defaults(kind: type[Struct]) -> list[tuple[str, object]]:
 
 
 def _identify(what: str, value: object) -> str:
-    return sha256(f"ledgerd {what} 1\n".encode() + rfc8785.dumps(plain(value, True)))
+    return sha256(f"ledgerd {what} 1\n".encode() + canonical(plain(value, True)))
+
+
+def canonical(value: Any) -> bytes:
+    """RFC 8785. For ASCII with no numbers, that is plain sorted JSON, which is far quicker."""
+    if (text := _sorted_json(value)).isascii():
+        return text.encode()
+    import rfc8785
+
+    return rfc8785.dumps(value)

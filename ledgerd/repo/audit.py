@@ -1,22 +1,21 @@
 """Replays the rules over a repository: all of it for `verify`, and what is new for the rest."""
 
 import shlex
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import listed
+from ledgerd.records.trees import EMPTY_TREE
 from ledgerd.repo.git import Git
+from ledgerd.repo.index import Indexed
+from ledgerd.repo.replay import Track, replay_line
 from ledgerd.rules import ancestry, history
 from ledgerd.rules.admission import admit
 from ledgerd.rules.changes import changes
 from ledgerd.rules.state import State
 
 _CHECKPOINT = "verified"
-
-Track = Callable[[list[str]], Iterable[str]]
-"""Wraps the list of commits, to show progress."""
 
 
 def verified_state(git: Git, track: Track = iter) -> State:
@@ -25,28 +24,23 @@ def verified_state(git: Git, track: Track = iter) -> State:
     known = None
     with suppress(OSError, ValueError):
         commit, place = (git.path / _CHECKPOINT).read_text().split()
-        known = commit if place == _place(git) else None
+        known = commit if place == git.place else None
     # Read second, so that a writer at work cannot make the checkpoint the newer of the two.
     tip = git.tip()
     if known == tip:
-        return State(git.objects, tip)
+        return Indexed(git, tip)
     if known and (line := ancestry.commits_since(git.objects, known, tip)):
-        state = _replay(git, State(git.objects, known), track(line))
+        state = _replay(git, known, line, track)
     else:
         state = replay_all(git, track)
     remember(git, state.commit)
-    return state
+    return Indexed(git, state.commit)
 
 
 def remember(git: Git, tip: str) -> None:
     # Only a saving of time, so a read-only or full disk does no harm.
     with suppress(OSError):
-        disk.write_atomically(git.path / _CHECKPOINT, f"{tip} {_place(git)}\n".encode())
-
-
-def _place(git: Git) -> str:
-    """A checkpoint that came with a copied folder is somebody else's word."""
-    return str(git.path.stat().st_ino)
+        disk.write_atomically(git.path / _CHECKPOINT, f"{tip} {git.place}\n".encode())
 
 
 def line_of(git: Git, tip: str | None) -> list[str]:
@@ -56,7 +50,7 @@ def line_of(git: Git, tip: str | None) -> list[str]:
 def replay_all(git: Git, track: Track = iter) -> State:
     line = line_of(git, git.tip())
     try:
-        state = _replay(git, None, track(line))
+        state = _replay(git, None, line, track)
         check_not_rewritten(git, state, line)
     except Refusal:
         with suppress(OSError):  # Or other commands would go on believing it.
@@ -67,8 +61,13 @@ def replay_all(git: Git, track: Track = iter) -> State:
 
 def check_not_rewritten(git: Git, state: State, line: list[str] | None = None) -> None:
     """A rewritten history is valid in itself. Only a memory of the old one gives it away."""
-    kept = set(line or line_of(git, state.commit))
-    if dropped := git.former_tips() - kept:
+    dropped, kept = git.former_tips(), set()
+    for oid in line or (oid for oid, _ in ancestry.back_from(git.objects, state.commit)):
+        kept.add(oid)
+        dropped.discard(oid)
+        if not dropped:
+            break
+    if dropped:
         # Both are read again, in case a writer or a `sync` came between.
         later = line_of(git, git.resolve(git.shared_main))
         for old in sorted((dropped - set(later)) & git.former_tips()):
@@ -89,21 +88,17 @@ def _update_ref(git: Git) -> str:
     return f"git -C {shlex.quote(str(git.path))} update-ref"
 
 
-def _replay(git: Git, state: State | None, line: Iterable[str]) -> State:
-    for oid in line:
-        try:
-            state = admit(git.objects, state, oid)
-        except Refusal as refusal:
-            refusal.advice = (
-                "trust nothing from this commit on. To mend the ledger, move main back with "
-                f"`{_update_ref(git)} {history.MAIN} {state.commit}`, "
-                "then commit the good records after it again"
-                if state
-                else "check that this repository is the ledger that you mean"
-            )
-            raise
-    assert state is not None
-    return state
+def _replay(git: Git, base: str | None, line: list[str], track: Track) -> State:
+    def advise(last_good: str | None) -> str:
+        if not last_good:
+            return "check that this repository is the ledger that you mean"
+        return (
+            "trust nothing from this commit on. To mend the ledger, move main back with "
+            f"`{_update_ref(git)} {history.MAIN} {last_good}`, "
+            "then commit the good records after it again"
+        )
+
+    return replay_line(git.objects, base, line, track, advise)
 
 
 def _check_nothing_lost(git: Git, state: State, line: set[str], former: str) -> None:
@@ -112,7 +107,7 @@ def _check_nothing_lost(git: Git, state: State, line: set[str], former: str) -> 
         if oid in line:
             parent = State(objects, oid)
             continue
-        before = objects.tree(parent.tree) if parent else {}
+        before = objects.tree(parent.tree) if parent else EMPTY_TREE
         try:
             parent = admit(objects, parent, oid)
         except Refusal:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
-from ledgerd.records.gitobjects import FILE_MODE, TREE_MODE, TreeEntry
 from ledgerd.records.model import Policy
+from ledgerd.records.trees import EMPTY_TREE, FILE_MODE, TREE_MODE, TreeEntry
 from ledgerd.rules import policy as policies
 from ledgerd.rules.admission import admit
 from ledgerd.rules.standing import contested_by
@@ -63,13 +63,15 @@ class Batch:
         self.new_objects |= self._draft
 
     def _insert(self, tree: str | None, folder: Sequence[str], files: Mapping[str, bytes]) -> str:
-        entries = dict(self._objects.tree(tree)) if tree else {}
+        old = self._objects.tree(tree) if tree else EMPTY_TREE
         if folder:
-            below = entries[folder[0]].oid if folder[0] in entries else None
-            entries[folder[0]] = TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))
+            below = old[folder[0]].oid if folder[0] in old else None
+            entries = {folder[0]: TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))}
         else:
-            entries |= {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}
-        return self._store("tree", gitobjects.format_tree(entries))
+            entries = {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}
+        for name, entry in entries.items():
+            old = old.with_entry(name, entry)
+        return self._store("tree", old.data)
 
     def _store(self, kind: str, data: bytes) -> str:
         oid = gitobjects.object_id(kind, data)

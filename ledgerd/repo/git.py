@@ -18,6 +18,7 @@ from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import Objects
 
 _TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
+_TROUBLE = (pygit2.GitError, KeyError, OSError)
 _WORTH_A_PACK = 40
 _MAX_OBJECT = 64 * MAX_RECORD
 # Git holds a ref's lock for milliseconds. One that lasts this long belongs to a killed process.
@@ -34,6 +35,7 @@ class Git:
         self.path = path
         with self._trouble("open"):
             self._repo = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH)
+            self._odb = self._repo.odb
         self.objects = Objects(self.read)
 
     @classmethod
@@ -52,6 +54,11 @@ class Git:
     def work_tree(self) -> Path | None:
         return None if self._repo.is_bare else Path(self._repo.workdir)
 
+    @property
+    def place(self) -> str:
+        """Marks what is remembered here. What came with a copied folder is somebody else's word."""
+        return str(self.path.stat().st_ino)
+
     def require_whole_history(self) -> None:
         if self._repo.is_shallow:
             raise Problem(
@@ -62,14 +69,16 @@ class Git:
             raise Problem(f"{grafts} makes `git log` show another history. Remove it.")
 
     def see_also(self, objects_folder: str) -> None:
-        self._repo.odb.add_disk_alternate(objects_folder)
+        self._odb.add_disk_alternate(objects_folder)
 
     def read(self, kind: str, oid: str) -> bytes:
-        with self._trouble(f"read object {oid} of"):
-            found, size = self._repo.odb.read_header(oid)
+        try:
+            found, size = self._odb.read_header(oid)
             if found != _TYPES[kind] or size > _MAX_OBJECT:
                 raise Malformed(f"object {oid} is not a {kind} of a size that a ledger holds")
-            return self._repo.odb.read(oid)[1]
+            return self._odb.read(oid)[1]
+        except _TROUBLE as error:
+            raise self._problem(f"read object {oid} of", error) from error
 
     def write(self, objects: Collection[tuple[str, bytes]]) -> None:
         if len(objects) >= _WORTH_A_PACK and packs.write_pack(self.path, objects):
@@ -77,10 +86,10 @@ class Git:
         with self._trouble("write to"):
             for kind, data in objects:
                 try:
-                    self._repo.odb.write(_TYPES[kind], data)
+                    self._odb.write(_TYPES[kind], data)
                 except (pygit2.GitError, OSError):
                     # A repack removes folders as they empty, perhaps this object's own.
-                    self._repo.odb.write(_TYPES[kind], data)
+                    self._odb.write(_TYPES[kind], data)
 
     def tip(self) -> str:
         with self._trouble("read main in"):
@@ -174,20 +183,23 @@ class Git:
     def _trouble(self, doing: str) -> Iterator[None]:
         try:
             yield
-        except (pygit2.GitError, KeyError, OSError) as error:
-            if "object format" in str(error):
-                raise Problem(
-                    f"{self.path} is a SHA-256 Git repository, and a ledger uses Git's default "
-                    "object format, SHA-1. Make it with `ledgerd init` or `git clone`."
-                ) from error
-            cause = "it is missing" if isinstance(error, KeyError) else error
-            raise Problem(f"cannot {doing} {self.path}: {cause}") from error
+        except _TROUBLE as error:
+            raise self._problem(doing, error) from error
+
+    def _problem(self, doing: str, error: Exception) -> Problem:
+        if "object format" in str(error):
+            return Problem(
+                f"{self.path} is a SHA-256 Git repository, and a ledger uses Git's default "
+                "object format, SHA-1. Make it with `ledgerd init` or `git clone`."
+            )
+        cause = "it is missing" if isinstance(error, KeyError) else error
+        return Problem(f"cannot {doing} {self.path}: {cause}")
 
 
 def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:
     """Of a repository that may not open at all. None for an object or a pack that is damaged."""
     kinds = {number: kind for kind, number in _TYPES.items()}
-    trouble = (pygit2.GitError, KeyError, OSError, ValueError)
+    trouble = (*_TROUBLE, ValueError)
     # Each part by itself, so that one that is damaged hides no other.
     for index in [None, *sorted(folder.glob("pack/*.idx"))]:
         with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:

@@ -4,32 +4,30 @@ import shlex
 
 from ledgerd.errors import Refusal, Rule
 from ledgerd.records.text import count
-from ledgerd.repo.audit import Track
 from ledgerd.repo.git import Git
+from ledgerd.repo.replay import Track, replay_line
 from ledgerd.repo.upstream import Upstream
 from ledgerd.rules import ancestry, history
-from ledgerd.rules.admission import admit
 from ledgerd.rules.state import State
 
 
 def replay(git: Git, base: str | None, line: list[str], track: Track = iter) -> State:
     """Judges the hub's commits after `base`, which this copy has verified."""
-    state = State(git.objects, base) if base else None
-    for oid in track(line):
-        try:
-            state = admit(git.objects, state, oid)
-        except Refusal as refusal:
-            refusal.message = f"the hub holds a commit that breaks the rules: {refusal.message}"
-            refusal.advice = (
-                "its hook was bypassed, or it has none. Nothing was taken from it. On the hub, run "
-                f"`git update-ref {history.MAIN} {state.commit}` and `ledgerd hooks install`; "
-                "then sync each host"
-                if state
-                else "check that this URL is a ledger's hub"
-            )
-            raise
-    assert state is not None
-    return state
+
+    def advise(last_good: str | None) -> str:
+        if not last_good:
+            return "check that this URL is a ledger's hub"
+        return (
+            "its hook was bypassed, or it has none. Nothing was taken from it. On the hub, run "
+            f"`git update-ref {history.MAIN} {last_good}` and `ledgerd hooks install`; "
+            "then sync each host"
+        )
+
+    try:
+        return replay_line(git.objects, base, line, track, advise)
+    except Refusal as refusal:
+        refusal.message = f"the hub holds a commit that breaks the rules: {refusal.message}"
+        raise
 
 
 def believe(git: Git, own: str, seen: str | None, accept: str | None, track: Track) -> str | None:

@@ -1,31 +1,45 @@
 """Walks along first parents. It judges nothing."""
 
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
 from ledgerd.records.codec import Malformed
 from ledgerd.rules.state import Objects
 
+_FIRST_PARENT = re.compile(rb"tree [0-9a-f]{40}\nparent ([0-9a-f]{40})\n")
+
+
+def back_from(objects: Objects, tip: str) -> Iterator[tuple[str, bytes]]:
+    """Each commit and its bytes, newest first. It ends at one that names no parent."""
+    at: str | None = tip
+    while at:
+        try:
+            data = objects.read("commit", at)
+        except Malformed:
+            data = b""  # `admit` refuses it, and names it.
+        yield at, data
+        at = found[1].decode() if (found := _FIRST_PARENT.match(data)) else None
+
 
 def commits_since(objects: Objects, old: str | None, new: str) -> list[str] | None:
     """The first-parent line after `old` up to `new`, oldest first. None if `old` is not on it."""
     line: list[str] = []
-    at: str | None = new
-    while at != old:
-        if at is None:
+    for oid, _ in back_from(objects, new):
+        if oid == old:
+            return line[::-1]
+        line.append(oid)
+    with suppress(Malformed):
+        if old and not objects.commit(line[-1]).parents:
             return None
-        line.append(at)
-        try:
-            at = next(iter(objects.commit(at).parents), None)
-        except Malformed:
-            break  # `admit` refuses it, and names it.
     return line[::-1]
 
 
 def first_commit(objects: Objects, tip: str) -> str:
-    while parents := objects.commit(tip).parents:
-        tip = parents[0]
-    return tip
+    return deque(back_from(objects, tip), 1)[0][0]
 
 
 class Fork(NamedTuple):

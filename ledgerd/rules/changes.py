@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ledgerd.records.gitobjects import TREE_MODE, Tree, TreeEntry
+from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
 from ledgerd.rules.state import Objects
 
 _DEEPEST_RECORD = 6
@@ -20,11 +20,11 @@ class Change(NamedTuple):
 
 
 def changes(objects: Objects, before: Tree, after: Tree, *above: str) -> Iterator[Change]:
-    for name in sorted({name for name, _ in before.items() ^ after.items()}):
+    for name in before.differing(after):
         old, new, path = before.get(name), after.get(name), (*above, name)
         folders = all(side is None or side.mode == TREE_MODE for side in (old, new))
         if folders and len(path) < _DEEPEST_RECORD:
-            was, now = (objects.tree(side.oid) if side else {} for side in (old, new))
+            was, now = (objects.tree(side.oid) if side else EMPTY_TREE for side in (old, new))
             # An empty folder has no files to report, yet adding one is a change.
             if was or now:
                 yield from changes(objects, was, now, *path)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ledgerd.errors import Problem
 from ledgerd.records import codec, gitobjects, ids
 from ledgerd.records.codec import Malformed
-from ledgerd.records.gitobjects import TREE_MODE, Commit, Tree, TreeEntry
+from ledgerd.records.gitobjects import Commit
 from ledgerd.records.model import (
     FOLDERS,
     Entry,
@@ -23,9 +23,12 @@ from ledgerd.records.model import (
     SetAside,
     Withdrawal,
 )
+from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
 
 E = TypeVar("E", bound=Entry)
 R = TypeVar("R", bound=Record)
+
+_FEW_FANS = 128
 
 Reader = Callable[[str, str], bytes]
 """(object type, object ID) to content. Raises Malformed for an object of another type."""
@@ -36,14 +39,14 @@ class Objects:
 
     def __init__(self, read: Reader) -> None:
         self.read = read
-        self.tree: Callable[[str], Tree] = lru_cache(64)(self._tree)
+        self.tree: Callable[[str], Tree] = lru_cache(1024)(self._tree)
         self.record: Callable[[str], tuple[str, Record]] = lru_cache(8192)(self._record)
 
     def commit(self, oid: str) -> Commit:
         return gitobjects.parse_commit(self.read("commit", oid))
 
     def _tree(self, oid: str) -> Tree:
-        return gitobjects.parse_tree(self.read("tree", oid))
+        return Tree(self.read("tree", oid))
 
     def _record(self, oid: str) -> tuple[str, Record]:
         data = self.read("blob", oid)
@@ -87,8 +90,10 @@ class State:
             raise self._damaged(path, "it is missing")
         return self.objects.read("blob", found.oid)
 
-    def load(self, kind: type[R], path: Sequence[str]) -> tuple[str, R]:
-        if not (found := self.entry(path)):
+    def load(
+        self, kind: type[R], path: Sequence[str], found: TreeEntry | None = None
+    ) -> tuple[str, R]:
+        if not (found := found or self.entry(path)):
             raise self._damaged(path, "it is missing")
         try:
             record_id, record = self.objects.record(found.oid)
@@ -101,9 +106,22 @@ class State:
     def dossier(self, subject: str) -> "Dossier":
         return Dossier(self, subject)
 
-    def dossiers(self) -> Iterator["Dossier"]:
+    def subjects(self, prefix: str = "") -> Iterator[str]:
         for fan in self.names("subjects"):
-            yield from map(self.dossier, self.names("subjects", fan))
+            if fan.startswith(prefix[:2]):
+                yield from (name for name in self.names("subjects", fan) if name.startswith(prefix))
+
+    def dossiers(self, prefix: str = "") -> Iterator["Dossier"]:
+        return map(self.dossier, self.subjects(prefix))
+
+    def shares(self) -> list[str]:
+        """Prefixes that divide the subjects, for work on several cores. One, if they are few."""
+        fans = self.names("subjects")
+        return fans if len(fans) > _FEW_FANS else [""]
+
+    def dossiers_with(self, prefix: str) -> Iterator["Dossier"]:
+        """At least those that have a record whose ID starts so."""
+        return self.dossiers()
 
     def observations(self) -> Iterator[tuple[str, Observation]]:
         for fan in self.names(ids.OBSERVATIONS):
@@ -125,16 +143,11 @@ class Dossier:
         self.subject = subject
 
     def ids(self, kind: type[Filed], prefix: str = "") -> list[str]:
-        folder = (*ids.subject_folder(self.subject), FOLDERS[kind])
-        names = self.state.names(*folder)
-        if kind is Run:
-            fans = [fan for fan in names if fan.startswith(prefix[:2])]
-            names = [name for fan in fans for name in self.state.names(*folder, fan)]
-        return [name.removesuffix(".toml") for name in names if name.startswith(prefix)]
+        return [key for key, _ in self._files(kind, prefix)]
 
     def get(self, kind: type[E], record_id: str) -> E | None:
         path = ids.record_path(kind, self.subject, record_id)
-        return self.state.load(kind, path)[1] if self.state.entry(path) else None
+        return self.state.load(kind, path, found)[1] if (found := self.state.entry(path)) else None
 
     @cached_property
     def runs(self) -> dict[str, Run]:
@@ -187,6 +200,27 @@ class Dossier:
         }
 
     def _all(self, kind: type[E]) -> dict[str, E]:
-        paths = (ids.record_path(kind, self.subject, key) for key in self.ids(kind))
-        loaded = [self.state.load(kind, path) for path in paths]
+        loaded = [
+            self.state.load(kind, ids.record_path(kind, self.subject, key), found)
+            for key, found in self._files(kind)
+        ]
         return dict(sorted(loaded, key=lambda pair: (pair[1].at, pair[0])))
+
+    @cached_property
+    def _folder(self) -> Tree:
+        found = self.state.entry(ids.subject_folder(self.subject))
+        return self.state.objects.tree(found.oid) if found else EMPTY_TREE
+
+    def _files(self, kind: type[Filed], prefix: str = "") -> list[tuple[str, TreeEntry]]:
+        if FOLDERS[kind] not in self._folder:
+            return []
+        tree = self.state.objects.tree
+        folders = [top := tree(self._folder[FOLDERS[kind]].oid)]
+        if kind is Run:
+            folders = [tree(top[fan].oid) for fan in top if fan.startswith(prefix[:2])]
+        return [
+            (name.removesuffix(".toml"), folder[name])
+            for folder in folders
+            for name in folder
+            if name.startswith(prefix)
+        ]

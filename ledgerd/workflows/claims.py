@@ -60,6 +60,10 @@ def sets_of(dossier: Dossier) -> list[SetStatus]:
     return [set_status(dossier, key) for key in dossier.outcome_sets]
 
 
+def findings_of(dossier: Dossier) -> list[FindingStatus]:
+    return [finding_status(dossier, key) for key in dossier.findings]
+
+
 def findings_about(state: State, subjects: set[str] | None = None) -> list[FindingStatus]:
     """Those with either side among the subjects, or all."""
     found = [

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ledgerd.errors import Problem
 from ledgerd.records.model import KINDS, Entry, OutcomeSet, kind_of
 from ledgerd.records.text import listed, short
+from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 
 _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
@@ -24,7 +25,7 @@ def commit_prefix(option: str, text: str) -> str:
 
 def subject(state: State, text: str) -> str | None:
     """It takes 8 digits, so that a record's short ID is not mistaken for one."""
-    found = [d.subject for d in state.dossiers() if d.subject.startswith(text.lower())]
+    found = list(state.subjects(text.lower()))
     return found[0] if len(found) == 1 and len(text) >= 8 else None
 
 
@@ -61,7 +62,7 @@ def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[st
 def _matching(state: State, prefix: str) -> dict[str, Entry]:
     return {
         key: record
-        for dossier in state.dossiers()
+        for dossier in state.dossiers_with(prefix)
         for kind in KINDS
         for key in dossier.ids(kind, prefix)
         if (record := dossier.get(kind, key))
@@ -70,10 +71,7 @@ def _matching(state: State, prefix: str) -> dict[str, Entry]:
 
 def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
     """`git log --oneline` shows commits' IDs, so those are what people copy."""
-    line = [state.commit] if len(prefix) >= 7 else []
-    while line:
-        commit = state.objects.commit(oid := line[0])
-        if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", commit.message)):
+    for oid, data in ancestry.back_from(state.objects, state.commit) if len(prefix) >= 7 else ():
+        if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", data)):
             return _matching(state, named[1].decode())
-        line = commit.parents
     return {}

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import structs
 
+from ledgerd import cores
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.outputs.patterns import TIMED_OUT
 from ledgerd.outputs.pieces import NotKept
@@ -20,7 +22,7 @@ from ledgerd.rules.state import State
 from ledgerd.workflows import claims, lookup
 from ledgerd.workflows.rejudge import recompute
 from ledgerd.workflows.session import Session
-from ledgerd.workflows.status import RowStatus, rows_of
+from ledgerd.workflows.status import rows_of
 
 
 @dataclass
@@ -30,9 +32,8 @@ class Verified:
     commits: int = 0
     """How many passed."""
     refusal: Refusal | None = None
-    rows: list[RowStatus] = field(default_factory=list)
-    others: dict[str, list[str]] = field(default_factory=dict)
-    """The standings of the outcome sets and of the findings."""
+    standings: dict[str, list[str]] = field(default_factory=dict)
+    """Of the rows, of the outcome sets and of the findings."""
     recomputed: int = 0
     not_kept: int = 0
 
@@ -58,15 +59,27 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
     except Refusal as refusal:
         done.refusal = refusal
         return done
-    done.rows = [row for dossier in state.dossiers() for row in rows_of(dossier)]
-    sets = [one for dossier in state.dossiers() for one in claims.sets_of(dossier)]
-    done.others["outcome sets"] = [str(one.found.standing) for one in sets]
-    done.others["findings"] = [str(one.standing) for one in claims.findings_about(state)]
+    with cores.spread(partial(_standings, state), state.shares()) as found:
+        parts = list(found)
+    done.standings = {
+        "rows": [standing for part in parts for standing in part[0]],
+        "outcome sets": [standing for part in parts for standing in part[1]],
+        "findings": [one[2] for one in sorted(one for part in parts for one in part[2])],
+    }
     if not git.work_tree and (
         others := [r for r in git.refs() if r != MAIN and not r.startswith(OWN_REFS)]
     ):
         session.progress.note(f"only main is the ledger; these are not: {', '.join(others[:5])}")
     return done
+
+
+def _standings(state: State, share: str) -> tuple[list[str], list[str], list[tuple[str, str, str]]]:
+    rows, sets, findings = list[str](), list[str](), list[tuple[str, str, str]]()
+    for dossier in state.dossiers(share):
+        rows += [str(row.found.standing) for row in rows_of(dossier)]
+        sets += [str(one.found.standing) for one in claims.sets_of(dossier)]
+        findings += [(f.record.at, f.id, str(f.standing)) for f in claims.findings_of(dossier)]
+    return rows, sets, findings
 
 
 def _check_pins(git: Git, line: list[str], root: str | None, extends: str | None) -> None:
