@@ -1,6 +1,5 @@
 """The two ways to end without a yes. Any other exception is a bug."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
@@ -40,6 +39,8 @@ class Problem(Exception):
 
 def did_you_mean(word: str, choices: Iterable[str], noun: str) -> str:
     """The end of a message about an unknown name: the nearest choice, or else all of them."""
+    import difflib
+
     known = sorted(choices)
     if near := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {near[0]!r}?"

@@ -8,7 +8,7 @@ import tomli_w
 from box import PROJECT, need
 from forge import Clone, new_key
 
-from ledgerd.cli.main import COMMANDS
+from ledgerd.cli.group import COMMANDS
 from ledgerd.errors import Rule
 from ledgerd.outputs.decoders import CHOICES
 from ledgerd.outputs.diff.causes import Cause

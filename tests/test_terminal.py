@@ -5,7 +5,7 @@ from box import need, wait_for
 from terminal import at_a_terminal
 
 from ledgerd import __version__
-from ledgerd.cli.main import COMMANDS, cli
+from ledgerd.cli.group import COMMANDS, cli
 
 
 def test_a_terminal_shows_live_progress_and_then_only_the_result(box):

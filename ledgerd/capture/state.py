@@ -16,8 +16,9 @@ from ledgerd.capture.lookout import Sighting, Start
 from ledgerd.errors import Problem
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import OutputSpec
-from ledgerd.runner.collect import Before, Collector
+from ledgerd.runner.collect import Collector
 from ledgerd.runner.files import Found
+from ledgerd.runner.novelty import Before
 
 
 class Setup(Struct, frozen=True, kw_only=True):

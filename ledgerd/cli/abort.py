@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import click
+from msgspec import structs
 
 from ledgerd.cli import options
 from ledgerd.report.lines import Reply
@@ -18,4 +17,4 @@ def command(capture: str | None, wait: float) -> Reply:
 
     Example: ledgerd abort
     """
-    return replace(captured_reply(*close(options.session(), capture, True, wait)), code=0)
+    return structs.replace(captured_reply(*close(options.session(), capture, True, wait)), code=0)

@@ -4,7 +4,7 @@ import click
 
 from ledgerd.cli import options
 from ledgerd.errors import Problem
-from ledgerd.outputs.pieces import TREES
+from ledgerd.outputs.parts import TREES
 from ledgerd.records.text import count, short
 from ledgerd.report.lines import Reply
 from ledgerd.workflows.get import get

@@ -2,9 +2,7 @@ import click
 
 from ledgerd.cli import options
 from ledgerd.report.lines import Reply
-from ledgerd.report.recorded import recorded_reply
-from ledgerd.report.runs import trouble_lines
-from ledgerd.workflows.runs import Recording
+from ledgerd.report.recorded import run_reply
 
 
 @click.command("run")
@@ -20,8 +18,4 @@ def command(procedure: str, params: tuple[str, ...], number: int, instrument: st
 
     Example: ledgerd run one-turn save=t20.sav.xz -n 3
     """
-    session = options.session()
-    with session.plan(session.procedure(procedure), list(params), instrument=instrument) as plan:
-        recording = Recording(session)
-        results = recording.runs(plan, number)
-    return recorded_reply(results, recording, trouble_lines(plan, results))
+    return run_reply(options.session(), procedure, list(params), number, instrument)

@@ -8,8 +8,9 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from ledgerd import disk, hints, stamps
 from ledgerd.daemon import children, presence
@@ -37,7 +38,9 @@ _LAST_COMMITS_SECONDS = 3
 def serve(session: Session, settings: Settings) -> Report:
     """Returns after SIGTERM, SIGINT or SIGHUP."""
     key = session.key and session.key.absolute()
-    session = replace(session, ledger=session.home.path, config=project_file(session), key=key)
+    session = structs.replace(
+        session, ledger=session.home.path, config=project_file(session), key=key
+    )
     home, notifier = session.home, Notifier()
     report = Report(
         pid=os.getpid(),

@@ -1,8 +1,9 @@
 """Carries out one job. If it is stopped, the job stays open, and goes on where it left off."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from ledgerd import disk, stored
 from ledgerd.daemon import children, invocations
@@ -43,7 +44,7 @@ def main(daemon: Session, words: list[str]) -> None:
             if job is None or job.state not in ("queued", "running"):
                 return
             job.state = "running"
-        session = replace(
+        session = structs.replace(
             daemon, config=Path(job.invocation.config), progress=_Tally(queue, number)
         )
         try:

@@ -15,7 +15,7 @@ from ledgerd.outputs.diff.walk import MOST, Enough, Walker
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.masking import Spec
 from ledgerd.outputs.numbers import as_float, is_doubtful, number
-from ledgerd.outputs.pieces import Fetch
+from ledgerd.outputs.parts import Fetch
 from ledgerd.records.model import Against, Change, MaskSet, Output, Subject, change_key
 from ledgerd.records.text import clip, count
 

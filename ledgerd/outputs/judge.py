@@ -2,24 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from msgspec import structs
 
 from ledgerd.outputs import decoders, manifest
-from ledgerd.outputs.decoders import compression
 from ledgerd.outputs.digest import tree_digest
-from ledgerd.outputs.limits import Budget
 from ledgerd.outputs.masking import Masks, Spec, Tally, specs_of
 from ledgerd.outputs.node import Undecodable
+from ledgerd.outputs.parts import TREES, Fetch, as_bytes, is_empty
 from ledgerd.outputs.patterns import TIMED_OUT
-from ledgerd.outputs.pieces import TREES, Fetch, NotKept, Piece, pieces
+from ledgerd.outputs.pieces import Piece, pieces
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.records.text import clip
-
-# Blank lines or a compressed empty file are no larger, even with a file name in a header.
-_MAYBE_EMPTY = 512
 
 
 class Judge:
@@ -38,8 +33,8 @@ class Judge:
 
     def output(self, name: str, raw: Output) -> Output:
         """`raw` with the digest and leaf counts that these masks give it."""
-        if not raw.has_bytes:
-            return raw
+        if not (raw.has_bytes and self.mask_set.decodes):
+            return as_bytes(raw, self.fetch)
         tally, listing = Tally(), []
         with self.masks.watch.watching():
             for piece in self.pieces(name, raw):
@@ -48,9 +43,7 @@ class Judge:
                     tally.hide(numbers, 1, int(member.kind != "dir"))
                 else:
                     listing.append(member._replace(sha256=self._digest(piece, tally), size=0))
-        if not self.mask_set.decodes:
-            digest = ids.raw_digest(raw.raw, raw.sidecars)
-        elif raw.type in TREES or not listing:
+        if raw.type in TREES or not listing:
             digest = ids.sha256(manifest.dump(listing))
         else:
             digest = listing[0].sha256
@@ -79,15 +72,5 @@ class Judge:
                     digest = ids.raw_digest(digest, piece.part.sidecars)
                 tally.add(own)
                 return digest
-        tally.leaves += not self._is_empty(piece)
+        tally.leaves += not is_empty(piece.part.member, self.fetch)
         return piece.part.raw
-
-    def _is_empty(self, piece: Piece) -> bool:
-        member = piece.part.member
-        if member.kind == "link":
-            return True  # It names data, and holds none.
-        if 0 < member.size <= _MAYBE_EMPTY:
-            with suppress(Undecodable, NotKept):
-                blob = compression.unwrap(self.fetch(member.sha256), Budget(member.size))[0]
-                return not any(chunk.strip() for chunk in blob.chunks())
-        return member.size == 0

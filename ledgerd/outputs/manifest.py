@@ -1,6 +1,7 @@
 """The listing that stands for a folder, or for a glob's matches, wherever one hash is needed."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -8,6 +9,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from ledgerd.records.ids import sha256
 
 _HEADER = "ledgerd manifest 1\n"
+_PLAIN = re.compile("[A-Za-z0-9_.~/-]*")
 EMPTY = sha256(b"")
 
 
@@ -22,15 +24,19 @@ class Member(NamedTuple):
 
 def dump(members: Iterable[Member]) -> bytes:
     ordered = sorted(members, key=lambda member: os.fsencode(member.path))
-    lines = (
-        f"{m.sha256} {m.kind} {m.size} {quote_from_bytes(os.fsencode(m.path))}\n" for m in ordered
-    )
+    lines = [f"{digest} {kind} {size} {_quoted(path)}\n" for path, kind, digest, size in ordered]
     return (_HEADER + "".join(lines)).encode()
+
+
+def _quoted(path: str) -> str:
+    return path if _PLAIN.fullmatch(path) else quote_from_bytes(os.fsencode(path))
 
 
 def parse(data: bytes) -> list[Member]:
     rows = (line.split(" ") for line in data.decode().removeprefix(_HEADER).splitlines())
     return [
-        Member(os.fsdecode(unquote_to_bytes(path)), kind, digest, int(size))
+        Member(
+            os.fsdecode(unquote_to_bytes(path)) if "%" in path else path, kind, digest, int(size)
+        )
         for digest, kind, size, path in rows
     ]

@@ -11,7 +11,8 @@ from ledgerd.outputs import paths
 from ledgerd.outputs.files import Closed
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.node import Node, Undecodable, is_index
-from ledgerd.outputs.pieces import Fetch, NotKept, Piece
+from ledgerd.outputs.parts import Fetch, NotKept
+from ledgerd.outputs.pieces import Piece
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.records.text import listed
 

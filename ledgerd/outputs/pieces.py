@@ -1,44 +1,17 @@
-"""The files that make up an output, each with the masks that apply to it."""
+"""The parts of an output, each with the masks that apply to it."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ledgerd.outputs import decoders, manifest
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.files import File
-from ledgerd.outputs.manifest import Member
 from ledgerd.outputs.masking import Masks
 from ledgerd.outputs.node import Undecodable
-from ledgerd.records import ids
+from ledgerd.outputs.parts import Fetch, Part, parts
 from ledgerd.records.model import MaskSet, Output
-
-TREES = ("folder", "files")
-SIDECARS = ("-wal", "-journal", "-shm")
-"""SQLite keeps these beside a database. The first two hold some of its rows."""
-
-
-class NotKept(Exception):
-    """The bytes with this hash are not on this host."""
-
-
-Fetch = Callable[[str], Blob]
-"""A SHA-256 to its bytes. Raises NotKept."""
-
-
-class Part(NamedTuple):
-    member: Member
-    sidecars: Mapping[str, str] = {}
-
-    @property
-    def raw(self) -> str:
-        return ids.raw_digest(self.member.sha256, self.sidecars)
-
-    @property
-    def is_regular(self) -> bool:
-        return self.member.kind in ("file", "exec")
 
 
 class Piece(NamedTuple):
@@ -48,23 +21,6 @@ class Piece(NamedTuple):
     prefix: tuple[str, ...]
     part: Part
     file: File
-
-
-def is_database(blob: Blob) -> bool:
-    return blob.read(0, 16) in decoders.BINARY["sqlite"][1]
-
-
-def parts(output: Output, fetch: Fetch) -> list[Part]:
-    if output.type not in TREES:
-        return [Part(Member("", "file", output.raw, output.size), output.sidecars)]
-    members = {member.path: Part(member) for member in manifest.parse(fetch(output.raw).read())}
-    for path in [path for path in members if path.endswith(SIDECARS)]:
-        owner = members.get(name := path.rpartition("-")[0])
-        is_pair = owner and owner.is_regular and members[path].is_regular
-        if owner and is_pair and is_database(fetch(owner.member.sha256)):
-            sidecar = {path[len(name) :]: members.pop(path).member.sha256}
-            members[name] = Part(owner.member, {**owner.sidecars, **sidecar})
-    return list(members.values())
 
 
 def pieces(

@@ -2,27 +2,21 @@
 
 import json
 import re
-import tomllib
 from typing import Any
 
 import msgspec
 import tomli_w
 
-from ledgerd.records import plain_toml
 from ledgerd.records.ids import plain
-from ledgerd.records.model import FORMAT, Record
+from ledgerd.records.model import FORMAT, KINDS, Record
 from ledgerd.records.text import CONTROL, clip
 
 MAX_RECORD = 1 << 20
 MAX_EXTRA = 4096
 
+_BY_KIND: dict[object, Any] = {kind.__struct_config__.tag: kind for kind in KINDS}
 # tomli-w escapes ASCII controls only, and `git show` would hand the others to the terminal.
-_UNESCAPED = re.compile(rf"(?![\t\n])[{CONTROL}]")
-_TOKEN = re.compile(
-    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
-    r"|'''.*?'{3,5}|'[^']*'|#[^\n]*|,[ \t]*\}|[][{}\n]",
-    re.DOTALL,
-)
+_UNESCAPED = rf"(?![\t\n])[{CONTROL}]"
 
 
 class Malformed(Exception):
@@ -34,7 +28,9 @@ class TooNew(Malformed):
 
 
 def to_toml(table: dict[str, object]) -> str:
-    return _UNESCAPED.sub(lambda m: f"\\u{ord(m[0]):04x}", tomli_w.dumps(table))
+    if (text := tomli_w.dumps(table)).isascii():
+        return text
+    return re.sub(_UNESCAPED, lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
 def dump(record: Record) -> bytes:
@@ -44,43 +40,19 @@ def dump(record: Record) -> bytes:
 def parse(data: bytes) -> Record:
     if len(data) > MAX_RECORD:
         raise Malformed(f"it has {len(data)} bytes, and the limit is {MAX_RECORD}")
-    table = _table_in(data)
+    from ledgerd.records.reading import table_in  # A run that a daemon commits only writes.
+
+    try:
+        table = table_in(data)
+    except ValueError as error:
+        raise Malformed(str(error)) from error
     if type(version := table.get("format")) is int and version > FORMAT:
         raise TooNew(f"it is of format {version}, and this ledgerd reads format {FORMAT}")
     try:
-        record: Record = msgspec.convert(table, Record)
+        # Given the union, msgspec would work it out anew for each record.
+        record: Record = msgspec.convert(table, _BY_KIND.get(str(table.get("kind")), Record))
     except msgspec.ValidationError as error:
         raise Malformed(clip(str(error), 300)) from error
     if record.extra and len(json.dumps(record.extra)) > MAX_EXTRA:
         raise Malformed(f"its [extra] table is over {MAX_EXTRA} bytes")
     return record
-
-
-def _table_in(data: bytes) -> dict[str, Any]:
-    try:
-        if table := plain_toml.loads(text := data.decode()):
-            return table
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Malformed(f"it is not TOML: {clip(str(error), 200)}") from error
-    if uses_toml_1_1(text):
-        raise Malformed("it uses TOML 1.1 syntax, and records are TOML 1.0")
-    return table
-
-
-def uses_toml_1_1(text: str) -> bool:
-    """Whether parsed text needs TOML 1.1, which some Pythons accept and others refuse.
-
-    Times without seconds need no check, since no field of a record takes a TOML time.
-    """
-    brackets: list[str] = []
-    for token in _TOKEN.findall(text):
-        if token in ("[", "{"):
-            brackets.append(token)
-        elif token in ("]", "}"):
-            brackets.pop()
-        new_table_form = token[0] == "," or (token == "\n" and brackets[-1:] == ["{"])
-        new_escape = token[0] == '"' and re.search(r"\\[ex]", token.replace("\\\\", ""))
-        if new_table_form or new_escape:
-            return True
-    return False

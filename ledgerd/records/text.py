@@ -11,8 +11,8 @@ MAX_VALUE = 8192
 UNCHECKED = "may hide real state"
 """In the reason of a drafted mask that nobody has yet thought about."""
 
-_CONTROL = re.compile(f"[{CONTROL}]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# Slow to compile, and ASCII needs neither.
+_CONTROL, _SURROGATE = f"[{CONTROL}]", r"[\ud800-\udfff]"
 _DIGEST_MARK = "text-sha256:"
 
 
@@ -22,12 +22,14 @@ def is_label(text: str) -> bool:
 
 def is_unicode(text: str) -> bool:
     """False for an argument or file name whose bytes are not UTF-8."""
-    return _SURROGATE.search(text) is None
+    return text.isascii() or re.search(_SURROGATE, text) is None
 
 
 def visible(text: str) -> str:
     """One line, with each control character written as its escape."""
-    return _CONTROL.sub(lambda m: "\\n" if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)
+    if text.isascii() and text.isprintable():
+        return text
+    return re.sub(_CONTROL, lambda m: "\\n" if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)
 
 
 def clip(text: str, limit: int) -> str:

@@ -5,11 +5,13 @@ checking its names is shared among the trees that have the same ones.
 """
 
 import re
-from bisect import bisect
-from collections.abc import Iterator, Mapping
+from bisect import bisect, bisect_left
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ledgerd.records.codec import Malformed
 
@@ -21,7 +23,7 @@ _HEAD = re.compile(r"([0-7]{5,6} [^\0/]++\0).{20}", re.DOTALL)
 _BYTES = "latin-1"
 
 
-class TreeEntry(NamedTuple):
+class TreeEntry(Struct, frozen=True, gc=False):
     mode: bytes
     oid: str
 
@@ -34,49 +36,51 @@ class _Layout(NamedTuple):
     """Of each entry, and last the length of the whole."""
 
 
-class Tree(Mapping[str, TreeEntry]):
-    def __init__(self, data: bytes) -> None:
+class Tree:
+    __slots__ = ("_layout", "data")
+
+    def __init__(self, data: bytes, layout: _Layout | None = None) -> None:
         self.data = data
-        self._layout = _layout_of(tuple(_HEAD.findall(data.decode(_BYTES))))
+        self._layout = layout or _layout_of(tuple(_HEAD.findall(data.decode(_BYTES))))
         if self._layout.starts[-1] != len(data):
             raise _damaged()
-
-    def __getitem__(self, name: str) -> TreeEntry:
-        _, places, starts = self._layout
-        start, end = starts[place := places[name]], starts[place + 1]
-        data = self.data
-        return TreeEntry(data[start : data.index(32, start)], data[end - _ID : end].hex())
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._layout.places
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._layout.places)
 
-    def __len__(self) -> int:
-        return len(self._layout.heads)
+    def get(self, name: str) -> TreeEntry | None:
+        _, places, starts = self._layout
+        if (place := places.get(name)) is None:
+            return None
+        data, start, end = self.data, starts[place], starts[place + 1]
+        return TreeEntry(data[start : data.index(32, start)], data[end - _ID : end].hex())
 
-    def differing(self, other: "Tree") -> list[str]:
-        """The names whose entries are not the same in both, sorted."""
-        at = _common_start(self.data, other.data)
-        place = bisect(self._layout.starts, at) - 1
-        if place < len(other):
-            # Usually one entry is new or changed, and what follows it is as it was.
-            name, rest = _name_in(other._layout.heads[place]), other._after(place)
-            is_replaced = self._layout.places.get(name) == place
-            if rest == self._after(place - (not is_replaced)):
-                return [name]
-        return sorted({name for name, _ in self.items() ^ other.items()})
+    def entries(self, prefix: str = "") -> list[tuple[str, TreeEntry]]:
+        return [(n, entry) for n in self if n.startswith(prefix) and (entry := self.get(n))]
+
+    def compare(self, data: bytes) -> tuple["Tree", list[str]]:
+        """The tree with those bytes, and the sorted names whose entries differ from this one's."""
+        old, (heads, _, starts) = self.data, self._layout
+        place = bisect_left(starts, True, 1, key=lambda end: not data.startswith(old[:end])) - 1
+        # Usually one entry has another ID, or is new, and what follows it is as it was.
+        if len(data) == len(old) and place < len(heads):
+            end = starts[place + 1]
+            if data.startswith(old[: end - _ID]) and data.endswith(old[end:]):
+                return Tree(data, self._layout), [_name_in(heads[place])]
+        new = Tree(data)
+        if len((after := new._layout).heads) == len(heads) + 1 and (
+            data[after.starts[place + 1] :] == old[starts[place] :]
+        ):
+            return new, [_name_in(after.heads[place])]
+        return new, sorted(name for name in {*self, *new} if self.get(name) != new.get(name))
 
     def with_entry(self, name: str, entry: TreeEntry) -> "Tree":
         heads, places, starts = self._layout
         head = f"{entry.mode.decode()} {name}\0"
         first = places[name] if name in places else bisect(heads, _order(head), key=_order)
         before, after = self.data[: starts[first]], self.data[starts[first + (name in places)] :]
-        return Tree(before + head.encode(_BYTES) + bytes.fromhex(entry.oid) + after)
-
-    def _after(self, place: int) -> bytes:
-        return self.data[self._layout.starts[place + 1] :]
+        data = before + head.encode(_BYTES) + bytes.fromhex(entry.oid) + after
+        return Tree(data, self._layout if heads[first : first + 1] == (head,) else None)
 
 
 @lru_cache(1024)
@@ -94,12 +98,6 @@ def _name_in(head: str) -> str:
 
 def _order(head: str) -> str:
     return head[6:-1] + "/" if head.startswith("40000 ") else _name_in(head)
-
-
-def _common_start(one: bytes, other: bytes) -> int:
-    size = min(len(one), len(other))
-    difference = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
-    return size - (difference.bit_length() + 7) // 8
 
 
 def _damaged() -> Malformed:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from ledgerd import disk
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import listed
-from ledgerd.records.trees import EMPTY_TREE
 from ledgerd.repo.git import Git
 from ledgerd.repo.index import Indexed
 from ledgerd.repo.replay import Track, replay_line
@@ -107,12 +106,12 @@ def _check_nothing_lost(git: Git, state: State, line: set[str], former: str) -> 
         if oid in line:
             parent = State(objects, oid)
             continue
-        before = objects.tree(parent.tree) if parent else EMPTY_TREE
+        before = parent.tree if parent else None
         try:
             parent = admit(objects, parent, oid)
         except Refusal:
             return  # Dropping a bad commit is how a ledger is mended.
-        for change in changes(objects, before, objects.tree(parent.tree)):
+        for change in changes(objects, before, parent.tree):
             if state.entry(change.path) != change.new:
                 refusal = Refusal(
                     Rule.HISTORY,

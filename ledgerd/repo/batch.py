@@ -65,7 +65,7 @@ class Batch:
     def _insert(self, tree: str | None, folder: Sequence[str], files: Mapping[str, bytes]) -> str:
         old = self._objects.tree(tree) if tree else EMPTY_TREE
         if folder:
-            below = old[folder[0]].oid if folder[0] in old else None
+            below = found.oid if (found := old.get(folder[0])) else None
             entries = {folder[0]: TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))}
         else:
             entries = {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}

@@ -2,8 +2,9 @@
 
 import os
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ledgerd import disk
 from ledgerd.errors import Problem
@@ -15,16 +16,14 @@ from ledgerd.repo.spool import Spool
 DEFAULT_NAME = ".ledger"
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True):
     """Whom this host signs as."""
 
     name: str
     key: Path
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(Struct, frozen=True):
     path: Path
     """The Git directory."""
 

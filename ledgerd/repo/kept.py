@@ -2,13 +2,15 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ledgerd import disk
 from ledgerd.outputs.blob import Blob
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.hashing import hash_file
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records.ids import sha256
 
 _MANY = 256
@@ -22,7 +24,7 @@ class Kept:
 
     def __init__(self, own: Path, shared: Path | None = None) -> None:
         self.own, self.shared = own, shared
-        self._added: dict[str, Path] = {}
+        self._added: dict[str, str] = {}
 
     def fetch(self, digest: str) -> Blob:
         if found := self._find(digest):
@@ -32,22 +34,15 @@ class Kept:
     def has(self, digest: str) -> bool:
         return self._find(digest) is not None
 
-    def add(self, digest: str, source: Path | bytes) -> None:
+    def add(self, digest: str, source: str | Path | bytes) -> None:
         """Durable only after `sync`, which is far cheaper once all of a run's files are written."""
-        if (found := self._find(digest)) and (found[0].is_relative_to(self._folders()[0])):
-            with suppress(OSError):
-                os.utime(found[0])  # `gc` leaves what a run in progress has touched.
-            self._added[digest] = found[0]
-            return
         for folder in self._folders():
-            target = _path(folder, digest)
+            target = f"{folder}/{digest[:2]}/{digest}"
             try:
-                target.parent.mkdir(parents=folder == self.own, exist_ok=True)
-                with disk.temporary_name(target.parent) as temporary:
-                    Blob.of(source).save(temporary)
-                    os.replace(temporary, target)
+                if not _touch(target, digest):
+                    _copy(source, target, make_parents=folder is self.own)
             except OSError:
-                if folder == self.own:
+                if folder is self.own:
                     raise
             else:
                 self._added[digest] = target
@@ -63,9 +58,9 @@ class Kept:
             os.sync()  # One flush of everything beats one for each of thousands of files.
             return
         for file in files:
-            with file.open("rb") as opened:
+            with open(file, "rb") as opened:
                 os.fsync(opened.fileno())
-        for folder in {folder for file in files for folder in file.parents[:3]}:
+        for folder in {folder for file in files for folder in Path(file).parents[:3]}:
             disk.sync_folder(folder)
 
     def files(self) -> Iterator[Path]:
@@ -83,6 +78,34 @@ class Kept:
                 if (blob := Blob.of(path := _path(folder, digest))).sha256 == digest:
                     return path, blob
         return None
+
+
+def _touch(path: str, digest: str) -> bool:
+    """Whether it is there already, and whole."""
+    try:
+        is_whole = hash_file(path).sha256 == digest
+    except OSError:
+        return False
+    with suppress(OSError):
+        os.utime(path)  # `gc` leaves what a run in progress has touched.
+    return is_whole
+
+
+def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
+    if not os.path.isdir(folder := target.rpartition("/")[0]):
+        Path(folder).mkdir(parents=make_parents, exist_ok=True)
+    temporary = f"{folder}/.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(temporary, "xb") as copy:
+            if isinstance(source, bytes):
+                copy.write(source)
+            else:
+                with open(source, "rb", buffering=0) as original:
+                    shutil.copyfileobj(original, copy)
+        os.replace(temporary, target)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
 
 
 def _path(folder: Path, digest: str) -> Path:

@@ -11,7 +11,6 @@ each run therefore has exactly one record.
 """
 
 import os
-import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -174,4 +173,4 @@ def read_record(path: Path, record_id: str | None = None) -> tuple[bytes, Record
 
 
 def this_host() -> str:
-    return sha256(os.fsencode(socket.gethostname()))[:12]
+    return sha256(os.fsencode(os.uname().nodename))[:12]

@@ -4,10 +4,9 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
-import click
+from msgspec import Struct
 
 from ledgerd.outputs.blob import Blob
 from ledgerd.records.text import visible
@@ -29,8 +28,7 @@ class Grid(NamedTuple):
 Line = str | Styled | Grid
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     code: int
     data: dict[str, Any]
     lines: Iterable[Line]
@@ -49,13 +47,17 @@ def emit_raw(blob: Blob) -> None:
 
 
 def emit(lines: Iterable[Line], err: bool = False) -> None:
-    for line in lines:
+    stream = sys.stderr if err else sys.stdout
+    for line in lines if stream else ():
         if isinstance(line, Grid):
-            click.echo("\n".join(_grid_lines(line, sys.stderr if err else sys.stdout)), err=err)
-        elif isinstance(line, Styled) and not os.environ.get("NO_COLOR"):
-            click.secho(visible(line.text), fg=line.colour, bold=True, err=err)
+            text = "\n".join(_grid_lines(line, stream))
+        elif isinstance(line, Styled) and stream.isatty() and not os.environ.get("NO_COLOR"):
+            import click
+
+            text = click.style(visible(line.text), fg=line.colour, bold=True)
         else:
-            click.echo(visible(line if isinstance(line, str) else line.text), err=err)
+            text = visible(line if isinstance(line, str) else line.text)
+        print(text + "\n", end="", file=stream, flush=True)
 
 
 def as_text(lines: Iterable[Line]) -> str:

@@ -4,10 +4,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
-
-import click
 
 from ledgerd.progress import Progress
 from ledgerd.records.model import Run
@@ -16,37 +14,38 @@ from ledgerd.report.lines import Line, Styled, emit
 from ledgerd.report.runs import run_line
 
 if TYPE_CHECKING:
-    import rich.progress
+    from ledgerd.report.live import Live
 
 
 class Watcher(Progress):
     def __init__(self, runs_to_stderr: bool) -> None:
         self._runs_to_stderr = runs_to_stderr
-        self._live: rich.progress.Progress | None = None
+        self._live: Live | None = None
 
     @contextmanager
     def working(self, what: str, total: int | None = None) -> Iterator[None]:
         if self._live or not sys.stderr.isatty():
             yield
             return
-        self._live = _display(total is not None)
-        self._live.add_task(visible(what), total=total, said="")
+        from ledgerd.report.live import Live
+
+        self._live = Live(visible(what), total)
         try:
-            with self._live:
-                yield
+            yield
         finally:
+            self._live.close()
             self._live = None
 
     def track(self, commits: list[str]) -> Iterable[str]:
         with self.working("verifying", len(commits)):
-            for commit in commits:
+            for done, commit in enumerate(commits, 1):
                 yield commit
                 if self._live:
-                    self._live.advance(self._live.task_ids[0])
+                    self._live.update(completed=done)
 
     def output(self, chunk: bytes) -> None:
         if self._live and (lines := chunk[-400:].decode(errors="replace").strip().splitlines()):
-            self._live.update(self._live.task_ids[0], said=clip(lines[-1], 200))
+            self._live.update(said=clip(lines[-1], 200))
 
     def recorded(self, run_id: str | None, run: Run) -> None:
         self._say(run_line(run_id, run), err=self._runs_to_stderr)
@@ -71,6 +70,8 @@ class Watcher(Progress):
             return getpass(visible(prompt))
 
     def confirm(self, question: str) -> bool:
+        import click
+
         with self._paused():
             return sys.stdin.isatty() and click.confirm(question, err=True)
 
@@ -79,30 +80,5 @@ class Watcher(Progress):
         with suppress(OSError), self._paused():
             emit([line], err)
 
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        if self._live:
-            self._live.stop()
-        yield
-        if self._live:
-            self._live.start()
-
-
-def _display(counted: bool) -> "rich.progress.Progress":
-    from rich import progress
-    from rich.console import Console
-    from rich.table import Column
-
-    tail = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-    return progress.Progress(
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        *([progress.BarColumn(), progress.MofNCompleteColumn()] if counted else []),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[said]}", "dim", markup=False, table_column=tail),
-        console=Console(stderr=True),
-        transient=True,
-        expand=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
+    def _paused(self) -> AbstractContextManager[None]:
+        return self._live.paused() if self._live else nullcontext()

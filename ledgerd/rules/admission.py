@@ -17,7 +17,7 @@ from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.gitobjects import Commit
 from ledgerd.records.model import Finding, Observation, OutcomeSet, Policy, Record, Row, Run
 from ledgerd.records.text import clip, listed
-from ledgerd.records.trees import EMPTY_TREE, FILE_MODE
+from ledgerd.records.trees import FILE_MODE
 from ledgerd.rules import policy as policies
 from ledgerd.rules.changes import Change, changes
 from ledgerd.rules.corrections import check_correction
@@ -56,8 +56,7 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
             "main is one line without merges: make each commit again on top of its tip",
         )
     key = _signing_key(commit)
-    before = objects.tree(parent.tree) if parent else EMPTY_TREE
-    changed = list(islice(changes(objects, before, objects.tree(commit.tree)), 8))
+    changed = list(islice(changes(objects, parent.tree if parent else None, commit.tree), 8))
     policy = parent.policy if parent else _first_policy(objects, changed)
     name = policies.signer_of(policy, key)
     if commit.committer != name:

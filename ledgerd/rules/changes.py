@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
+from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, TreeEntry
 from ledgerd.rules.state import Objects
 
 _DEEPEST_RECORD = 6
@@ -19,14 +19,23 @@ class Change(NamedTuple):
         return f"{verb} {'/'.join(self.path)}"
 
 
-def changes(objects: Objects, before: Tree, after: Tree, *above: str) -> Iterator[Change]:
-    for name in before.differing(after):
-        old, new, path = before.get(name), after.get(name), (*above, name)
-        folders = all(side is None or side.mode == TREE_MODE for side in (old, new))
-        if folders and len(path) < _DEEPEST_RECORD:
-            was, now = (objects.tree(side.oid) if side else EMPTY_TREE for side in (old, new))
-            # An empty folder has no files to report, yet adding one is a change.
-            if was or now:
-                yield from changes(objects, was, now, *path)
-                continue
-        yield Change(path, old, new)
+def changes(
+    objects: Objects, before: str | None, after: str | None, *above: str
+) -> Iterator[Change]:
+    """Between the trees with these IDs."""
+    was = objects.tree(before) if before else EMPTY_TREE
+    now, names = objects.compare(was, after) if after else was.compare(b"")
+    # An empty folder has no files to report, yet adding one is a change.
+    if above and not (was.data or now.data):
+        yield Change(
+            above, *(TreeEntry(TREE_MODE, oid) if oid else None for oid in (before, after))
+        )
+    for name in names:
+        old, new = was.get(name), now.get(name)
+        are_folders = (not old or old.mode == TREE_MODE) and (not new or new.mode == TREE_MODE)
+        if are_folders and len(above) + 1 < _DEEPEST_RECORD:
+            yield from changes(
+                objects, old.oid if old else None, new.oid if new else None, *above, name
+            )
+        else:
+            yield Change((*above, name), old, new)

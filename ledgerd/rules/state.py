@@ -28,7 +28,7 @@ from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
 E = TypeVar("E", bound=Entry)
 R = TypeVar("R", bound=Record)
 
-_FEW_FANS = 128
+_FEW_FANS, _MOST_TREES = 128, 8192
 
 Reader = Callable[[str, str], bytes]
 """(object type, object ID) to content. Raises Malformed for an object of another type."""
@@ -39,14 +39,26 @@ class Objects:
 
     def __init__(self, read: Reader) -> None:
         self.read = read
-        self.tree: Callable[[str], Tree] = lru_cache(1024)(self._tree)
+        self._trees: dict[str, Tree] = {}
         self.record: Callable[[str], tuple[str, Record]] = lru_cache(8192)(self._record)
 
     def commit(self, oid: str) -> Commit:
         return gitobjects.parse_commit(self.read("commit", oid))
 
-    def _tree(self, oid: str) -> Tree:
-        return Tree(self.read("tree", oid))
+    def tree(self, oid: str) -> Tree:
+        return self._trees.get(oid) or self._remember(oid, Tree(self.read("tree", oid)))
+
+    def compare(self, before: Tree, oid: str) -> tuple[Tree, list[str]]:
+        """That tree, and the names at which it differs from `before`."""
+        known = self._trees.get(oid)
+        after, names = before.compare(known.data if known else self.read("tree", oid))
+        return self._remember(oid, after), names
+
+    def _remember(self, oid: str, tree: Tree) -> Tree:
+        if len(self._trees) >= _MOST_TREES:
+            self._trees.clear()
+        self._trees[oid] = tree
+        return tree
 
     def _record(self, oid: str) -> tuple[str, Record]:
         data = self.read("blob", oid)
@@ -70,9 +82,9 @@ class State:
     def entry(self, path: Sequence[str]) -> TreeEntry | None:
         found = TreeEntry(TREE_MODE, self.tree)
         for name in path:
-            if found.mode != TREE_MODE or name not in (tree := self.objects.tree(found.oid)):
+            if found.mode != TREE_MODE or not (below := self.objects.tree(found.oid).get(name)):
                 return None
-            found = tree[name]
+            found = below
         return found
 
     def holds(self, record_id: str, record: Record) -> bool:
@@ -212,15 +224,9 @@ class Dossier:
         return self.state.objects.tree(found.oid) if found else EMPTY_TREE
 
     def _files(self, kind: type[Filed], prefix: str = "") -> list[tuple[str, TreeEntry]]:
-        if FOLDERS[kind] not in self._folder:
+        if not (top := self._folder.get(FOLDERS[kind])):
             return []
         tree = self.state.objects.tree
-        folders = [top := tree(self._folder[FOLDERS[kind]].oid)]
-        if kind is Run:
-            folders = [tree(top[fan].oid) for fan in top if fan.startswith(prefix[:2])]
-        return [
-            (name.removesuffix(".toml"), folder[name])
-            for folder in folders
-            for name in folder
-            if name.startswith(prefix)
-        ]
+        folders = [fan for _, fan in tree(top.oid).entries(prefix[:2])] if kind is Run else [top]
+        files = (file for folder in folders for file in tree(folder.oid).entries(prefix))
+        return [(name.removesuffix(".toml"), entry) for name, entry in files]

@@ -2,54 +2,35 @@
 
 import os
 import stat
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ledgerd.outputs import manifest
 from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.hashing import Hashed
 from ledgerd.outputs.manifest import EMPTY, Member
+from ledgerd.outputs.parts import MAYBE_EMPTY
 from ledgerd.outputs.patterns import TooSlow
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.records.text import bounded, listed
 from ledgerd.runner import files, signals
 from ledgerd.runner.files import BadFile, Found
+from ledgerd.runner.novelty import Before
 
 _MAX_NOTED = 200
-_SECOND = 10**9
-# The steps of file times: at worst, and on Linux's own file systems.
-_COARSEST, _TICK = 2 * _SECOND, 10**7
 
-Blobs = dict[str, Path | bytes]
-
-
-class Before(Struct, frozen=True):
-    """What was already there, where the outputs will be."""
-
-    stamps: dict[str, tuple[int, int, int]] = {}
-    logs: dict[str, Member] = {}
-    """The files that signals are read from."""
-    since_ns: int = 0
-    """Set for a capture, whose folder is full of older files. Those are passed over."""
+Blobs = dict[str, str | bytes]
 
 
 def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
     old = Collector(folder, specs, set(), Before()).present()
     stamps = {found.name: found.written for _, top in old for found in _walk(top)}
     return Before(stamps, {top.name: files.member(top, "") for spec, top in old if spec.pattern})
-
-
-def snapshot_for_capture(folder: Path, specs: Mapping[str, OutputSpec], own_clock: bool) -> Before:
-    before, now = snapshot(folder, specs), time.time_ns()
-    # Where times are whole seconds, a rewrite this soon after the last write would not show.
-    coarse = [mtime for _, mtime, _ in before.stamps.values() if mtime % _SECOND == 0]
-    if any(abs(now - mtime) < _COARSEST for mtime in coarse):
-        time.sleep(_COARSEST / _SECOND)
-    return structs.replace(before, since_ns=time.time_ns() if own_clock else 1)
 
 
 class Collector:
@@ -65,7 +46,8 @@ class Collector:
         """The files that were read."""
         self._specs = specs
         self._inputs = inputs
-        self._before = before
+        self._before, self._is_new = before, before.is_new
+        self._large: dict[str, Hashed] = {}
 
     def present(self) -> list[tuple[OutputSpec, Found]]:
         return [(spec, top) for spec in self._specs.values() for top in self._tops(spec, True)]
@@ -81,7 +63,9 @@ class Collector:
     def fetch(self, digest: str) -> Blob | None:
         for blobs in (self.always_kept, *self.blobs.values()):
             if digest in blobs:
-                if (blob := Blob.of(blobs[digest])).sha256 != digest:
+                if isinstance(source := blobs[digest], bytes):
+                    return Blob.of(source)
+                if (blob := Blob.of(Path(source))).sha256 != digest:
                     raise BadFile("an output was still being written after the run had ended")
                 return blob
         return None
@@ -90,6 +74,12 @@ class Collector:
         """Bytes that are kept if this output is."""
         self.blobs[name][digest := sha256(data)] = data
         return digest
+
+    def hash_large_outputs(self) -> None:
+        """All at once, before `collect` takes them in turn. That reports any trouble."""
+        with suppress(BadFile):
+            tops = (top for spec, top in self.present() if not spec.pattern and self._is_new(top))
+            self._large = files.hash_large(tops)
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
@@ -152,18 +142,6 @@ class Collector:
             return sorted(written, key=lambda top: top.stat.st_mtime_ns)[-1:]
         return tops if spec.globs else written
 
-    def _is_new(self, found: Found) -> bool:
-        stamps, since = self._before.stamps, self._before.since_ns
-        if found.is_folder:
-            return found.name not in stamps and not since
-        if not since:
-            return stamps.get(found.name) != found.written
-        mtime, ctime = found.stat.st_mtime_ns, found.stat.st_ctime_ns
-        since -= _COARSEST if mtime % _SECOND == 0 else _TICK
-        # An old file that was moved or copied in has an old mtime and a new ctime. If both are
-        # old, it is the clock that is behind.
-        return stamps.get(found.name) != found.written and not mtime < since <= ctime
-
     def _contents(self, tops: list[Found]) -> list[Found]:
         """Inputs that the run left alone are compared too, so that it shows which it deleted."""
         every = [found for top in tops for found in _walk(top)]
@@ -194,18 +172,22 @@ class Collector:
         return [top.path for spec in whole for top in self._tops(spec)]
 
     def _keep(self, name: str, found: Found, path: str) -> Member:
-        member = files.member(found, path)
         self.chosen.append(found)
-        if not found.is_folder:
-            is_link = stat.S_ISLNK(found.stat.st_mode)
-            self.blobs[name][member.sha256] = files.link_text(found.path) if is_link else found.path
-        return member
+        if found.is_folder:
+            return files.member(found, path)
+        hashed = self._large.get(found.where) or files.hashed(found)
+        # These would be read again at once, to see whether they are blank.
+        is_held = hashed.size <= MAYBE_EMPTY or stat.S_ISLNK(found.stat.st_mode)
+        content = hashed.content if is_held else None
+        self.blobs[name][hashed.sha256] = found.where if content is None else content
+        return files.member(found, path, hashed)
 
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
+        self._large |= files.hash_large(f for f in found.values() if f.where not in self._large)
         members = [self._keep(name, item, key) for key, item in found.items()]
         listing = manifest.dump(members)
-        self.always_kept[sha256(listing)] = listing
-        return unmasked(kind, sha256(listing), sum(member.size for member in members), path)
+        self.always_kept[digest := sha256(listing)] = listing
+        return unmasked(kind, digest, sum(member.size for member in members), path)
 
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
         if source.is_folder:
@@ -246,5 +228,5 @@ def _is_repository(name: str) -> bool:
     return name in (".git", ".ledger")
 
 
-def _walk(top: Found) -> list[Found]:
-    return list(files.walk(top, False, lambda _: False))
+def _walk(top: Found) -> Iterator[Found]:
+    return files.walk(top, False, lambda _: False)

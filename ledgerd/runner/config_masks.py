@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from ledgerd.errors import did_you_mean
-from ledgerd.outputs import byte_masks, paths, patterns
+from ledgerd.outputs import paths, patterns
 from ledgerd.records.model import MAX_REASON, Against, Change, Mask, OutputSpec, change_key
 from ledgerd.records.text import is_unicode
 from ledgerd.runner.procedure import Relabel
@@ -23,12 +23,14 @@ def read_masks(table: Table, outputs: Outputs) -> tuple[dict[str, Mask], dict[st
     _check_number(table)
     masks, reasons = {}, {}
     for key in table.values:
+        from ledgerd.outputs.byte_masks import span_of  # Only masks need all that this imports.
+
         _check_output_name(table, key, check_pointer(table, key, key), outputs)
         entry, reasons[key] = _explained(table, key, "pattern", "unordered")
         pattern, is_unordered = _pattern(entry), entry.get("unordered", False)
         if "unordered" in entry.values and (pattern or not is_unordered):
             raise entry.problem("unordered", "can only be true, and does not go with a pattern")
-        if (span := byte_masks.span_of(key.rpartition("/bytes/")[2])) and span[0] >= span[1]:
+        if (span := span_of(key.rpartition("/bytes/")[2])) and span[0] >= span[1]:
             raise table.problem(key, "the range ends before it starts")
         masks[key] = Mask(
             action="pattern" if pattern else "unordered" if is_unordered else "ignore",

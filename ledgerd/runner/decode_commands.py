@@ -14,7 +14,7 @@ from msgspec import structs
 
 from ledgerd.outputs import limits
 from ledgerd.outputs.blob import Blob
-from ledgerd.outputs.pieces import Fetch, Part, parts
+from ledgerd.outputs.parts import Fetch, Part, parts
 from ledgerd.records.model import Command, Output
 from ledgerd.records.text import clip
 from ledgerd.runner import files

@@ -2,10 +2,9 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
 from functools import partial
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ledgerd import stamps
 from ledgerd.outputs.blob import Blob
@@ -29,8 +28,7 @@ _TAIL_BYTES = 8192
 _NOT_RUN = (126, 127)
 
 
-@dataclass
-class Result:
+class Result(Struct):
     """A run's record, and what is said of the run on this terminal only."""
 
     run: Run
@@ -39,7 +37,7 @@ class Result:
     stderr_tail: bytes = b""
     stderr_size: int = 0
     failing_line: str = ""
-    also_wrote: list[str] = field(default_factory=list)
+    also_wrote: list[str] = []
 
     @property
     def id(self) -> str:

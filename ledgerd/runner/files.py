@@ -1,19 +1,19 @@
 """Finds and hashes files. Paths are relative to a base folder, and sorted bytewise."""
 
 import errno
-import hashlib
 import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.hashing import LARGE, Hashed, hash_file, hash_together
 from ledgerd.outputs.manifest import Member
-from ledgerd.outputs.pieces import SIDECARS, is_database
+from ledgerd.outputs.parts import SIDECARS, is_database
 from ledgerd.records.ids import sha256
 
 Skip = Callable[[str], bool]
@@ -27,8 +27,12 @@ class BadFile(Exception):
 
 class Found(NamedTuple):
     name: str
-    path: Path
+    where: str
     stat: os.stat_result
+
+    @property
+    def path(self) -> Path:
+        return Path(self.where)
 
     @property
     def is_folder(self) -> bool:
@@ -52,9 +56,9 @@ def inside(path: str) -> str:
     return plain
 
 
-def look(path: Path, name: str, follow: bool = True) -> Found:
+def look(path: str | Path, name: str, follow: bool = True) -> Found:
     try:
-        found = path.stat() if follow else path.lstat()
+        found = os.stat(path) if follow else os.lstat(path)
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
         if error.errno == errno.ELOOP:
@@ -65,7 +69,7 @@ def look(path: Path, name: str, follow: bool = True) -> Found:
     if stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
         kind = "a FIFO" if stat.S_ISFIFO(found.st_mode) else "a socket or device"
         raise BadFile(f"{name!r} is {kind}, not a file or folder")
-    return Found(name, path, found)
+    return Found(name, str(path), found)
 
 
 def walk(top: Found, follow: bool, skip: Skip, *above: Found) -> Iterator[Found]:
@@ -73,8 +77,12 @@ def walk(top: Found, follow: bool, skip: Skip, *above: Found) -> Iterator[Found]
     _check_no_loop(top, above)
     yield top
     for name, path in _children(top):
-        if not skip(name):
-            yield from walk(look(path, name, follow), follow, skip, *above, top)
+        if skip(name):
+            continue
+        if (found := look(path, name, follow)).is_folder or len(above) == _MAX_DEPTH:
+            yield from walk(found, follow, skip, *above, top)
+        else:
+            yield found
 
 
 def expand(base: Path, pattern: str, is_input: bool, skip: Skip) -> list[str]:
@@ -90,7 +98,8 @@ def expand(base: Path, pattern: str, is_input: bool, skip: Skip) -> list[str]:
         if segment == "**":
             _check_no_loop(here, above)
             yield from descend(here, rest or ["*"])
-        for name, path in _children(here):
+        for name, where in _children(here):
+            path = Path(where)
             hidden = is_input and path.name.startswith(".") and not segment.startswith(".")
             if hidden or not _fits(path.name, segment) or (has_wildcard(segment) and skip(name)):
                 continue
@@ -117,23 +126,33 @@ def matches(name: str, pattern: str) -> bool:
     return fit(name.split("/"), pattern.split("/"))
 
 
-def member(found: Found, path: str) -> Member:
-    if found.is_folder:
-        return Member(path, "dir")
+def hash_large(every: Iterable[Found]) -> dict[str, Hashed]:
+    """A start on the hashing, by `where`."""
+    large = (f for f in every if f.stat.st_size >= LARGE and stat.S_ISREG(f.stat.st_mode))
+    return hash_together([found.where for found in large])
+
+
+def hashed(found: Found) -> Hashed:
     if stat.S_ISLNK(found.stat.st_mode):
         target = link_text(found.path)
-        return Member(path, "link", sha256(target), len(target))
+        return Hashed(sha256(target), len(target), target)
     try:
-        with found.path.open("rb") as file:
-            digest, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+        return hash_file(found.where)
     except OSError as error:
         raise BadFile(f"{found.name!r} cannot be read: {error.strerror}") from error
-    return Member(path, "exec" if found.stat.st_mode & stat.S_IXUSR else "file", digest, size)
+
+
+def member(found: Found, path: str, known: Hashed | None = None) -> Member:
+    if stat.S_ISDIR(mode := found.stat.st_mode):
+        return Member(path, "dir")
+    digest, size, _ = known or hashed(found)
+    kind = "link" if stat.S_ISLNK(mode) else "exec" if mode & stat.S_IXUSR else "file"
+    return Member(path, kind, digest, size)
 
 
 def sidecars(found: Found) -> dict[str, Found]:
     """The WAL or journal of an SQLite database, by suffix. Some of its rows may be only there."""
-    paths = {suffix: Path(f"{found.path}{suffix}") for suffix in SIDECARS[:2]}
+    paths = {suffix: found.where + suffix for suffix in SIDECARS[:2]}
     present = {s: p for s, p in paths.items() if os.path.isfile(p) and os.path.getsize(p)}
     if not (present and stat.S_ISREG(found.stat.st_mode) and is_database(Blob.of(found.path))):
         return {}
@@ -160,10 +179,10 @@ def _check_no_loop(folder: Found, above: tuple[Found, ...]) -> None:
         raise BadFile(f"{folder.name!r} is a link loop: it leads back to a folder that holds it")
 
 
-def _children(folder: Found) -> list[tuple[str, Path]]:
+def _children(folder: Found) -> list[tuple[str, str]]:
     try:
-        names = sorted(os.listdir(folder.path), key=os.fsencode) if folder.is_folder else []
+        names = sorted(os.listdir(folder.where), key=os.fsencode) if folder.is_folder else []
     except OSError as error:
         raise BadFile(f"{folder.name!r} cannot be read: {error.strerror}") from error
     prefix = "" if folder.name == "." else folder.name + "/"
-    return [(prefix + name, folder.path / name) for name in names]
+    return [(prefix + name, f"{folder.where}/{name}") for name in names]

@@ -86,6 +86,7 @@ def judged(
                 return failed(cause)
         except TooSlow as error:
             cause = f"fail_on: {error}"
+        collector.hash_large_outputs()
         for name in run.definition.outputs:
             raw[name] = collector.collect(name, logs)
         if cause:
@@ -121,7 +122,7 @@ def keep(
     try:
         for name, path in logs.items():
             hashes[name] = files.member(files.look(path, name), name).sha256
-            blobs |= {} if name in dropped else {hashes[name]: path}
+            blobs |= {} if name in dropped else {hashes[name]: str(path)}
         for digest, source in blobs.items():
             kept.add(digest, source)
         kept.sync()

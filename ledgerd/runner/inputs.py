@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ledgerd.outputs import manifest
+from ledgerd.outputs.hashing import Hashed
 from ledgerd.outputs.manifest import Member
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Input, Shape
@@ -27,7 +28,8 @@ class Source:
         self._hashed_at = time.time_ns()
         self.found = {found.name: found for found in scan()}
         self.shape: Shape = "files" if is_glob else "folder" if self.top.is_folder else "file"
-        self.members = {key: self._member(found) for key, found in self.found.items()}
+        large = files.hash_large(self.found.values())
+        self.members = {key: self._member(f, large.get(f.where)) for key, f in self.found.items()}
         self.is_program = self.shape == "file" and self.members[name].kind == "exec"
         """What its copy is to be. One file's mode is not in its hash, as a folder's modes are."""
 
@@ -83,9 +85,8 @@ class Source:
             return True
         return self._member(found) == self.members[found.name]
 
-    def _member(self, found: Found) -> Member:
+    def _member(self, found: Found, known: Hashed | None = None) -> Member:
         if self.shape == "files":
-            return files.member(found, found.name)
-        return files.member(
-            found, "" if found.name == self.name else files.below(found.name, self.name)
-        )
+            return files.member(found, found.name, known)
+        path = "" if found.name == self.name else files.below(found.name, self.name)
+        return files.member(found, path, known)

@@ -1,24 +1,24 @@
 """From a run's raw outputs to its outcome, the same way when it ends and when it is rejudged."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
+
+from ledgerd.outputs import decoders
 from ledgerd.outputs.changes import input_named
-from ledgerd.outputs.judge import Judge
-from ledgerd.outputs.pieces import Fetch
+from ledgerd.outputs.parts import Fetch, as_bytes
 from ledgerd.records.model import MaskSet, Output, Subject
 from ledgerd.records.text import clip
 from ledgerd.runner import decode_commands
 
 
-@dataclass
-class Judgement:
+class Judgement(Struct):
     outputs: dict[str, Output]
     cause: str | None = None
     """Why the run fails under these masks."""
-    hits: dict[str, int] = field(default_factory=dict)
+    hits: dict[str, int] = {}
 
 
 def with_decoded(
@@ -47,6 +47,11 @@ def with_decoded(
 def judge(
     raw: Mapping[str, Output], mask_set: MaskSet, subject: Subject, fetch: Fetch
 ) -> Judgement:
+    if not (mask_set.decodes or mask_set.against):
+        decoders.require_known(mask_set.decoders)
+        return Judgement({name: as_bytes(output, fetch) for name, output in raw.items()})
+    from ledgerd.outputs.judge import Judge
+
     judged = Judge(mask_set, fetch)
     outputs = {name: judged.output(name, output) for name, output in raw.items()}
     if not mask_set.against:

@@ -8,10 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
+
+from msgspec import Struct
 
 from ledgerd.records.model import Process
 from ledgerd.runner import linux, scheduler
@@ -29,15 +30,13 @@ kill -s KILL -- "-$group"
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-@dataclass
-class Stop:
+class Stop(Struct):
     """Set when the operator asks to stop."""
 
     signal: str | None = None
 
 
-@dataclass
-class Ending:
+class Ending(Struct):
     process: Process
     status: int = 0
     timed_out: bool = False

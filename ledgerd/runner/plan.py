@@ -2,11 +2,10 @@
 
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ledgerd.errors import did_you_mean
 from ledgerd.records import ids
@@ -24,8 +23,7 @@ _MAX_DEFINITION = MAX_RECORD // 2
 _MAX_CONDITION = 2500
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True, dict=True):
     procedure: Procedure
     values: dict[str, Value]
     """The parameters and `root`. A file parameter's value is its staged name."""

@@ -1,9 +1,10 @@
 """A procedure as the user declared it, before its parameters are filled in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from ledgerd.errors import Problem
 from ledgerd.outputs import decoders
@@ -23,42 +24,41 @@ class Relabel(NamedTuple):
     unordered: Sequence[str] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Procedure:
+class Procedure(Struct, frozen=True, kw_only=True):
     name: str
     root: Path
     origin: Table
     run: Value
     route: str
     outputs: dict[str, OutputSpec]
-    steps: list[str] = field(default_factory=list)
-    inputs: list[InputSpec] = field(default_factory=list)
+    steps: list[str] = []
+    inputs: list[InputSpec] = []
     stdin: str = ""
-    params: dict[str, Value] = field(default_factory=dict)
-    require_params: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    pass_env: list[str] = field(default_factory=list)
-    note_env: list[str] = field(default_factory=list)
-    versions: list[Value] = field(default_factory=list)
-    tools: list[str] = field(default_factory=list)
+    params: dict[str, Value] = {}
+    require_params: list[str] = []
+    env: dict[str, str] = {}
+    pass_env: list[str] = []
+    note_env: list[str] = []
+    versions: list[Value] = []
+    tools: list[str] = []
     exit: int | Literal["any"] = 0
     workdir: Workdir = "fresh"
     timeout: float | None = None
     fail_on: str = ""
-    masks: dict[str, Mask] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    decode: dict[str, str] = field(default_factory=dict)
-    commands: dict[str, Command] = field(default_factory=dict)
-    against: dict[str, Against] = field(default_factory=dict)
+    masks: dict[str, Mask] = {}
+    reasons: dict[str, str] = {}
+    decode: dict[str, str] = {}
+    commands: dict[str, Command] = {}
+    against: dict[str, Against] = {}
     decoders: dict[str, int] | None = None
     """Set for masks that come from a record, which keep that record's versions."""
-    relabel: Relabel = field(default_factory=Relabel)
-    instruments: dict[str, Instrument] = field(default_factory=dict)
+    relabel: Relabel = Relabel()
+    instruments: dict[str, Instrument] = {}
     pinned_to: str | None = None
     """As typed, until a session has looked up the whole ID of the run."""
     not_kept: frozenset[str] = frozenset()
-    facts: dict[str, str] = field(default_factory=dict)
-    require_facts: list[str] = field(default_factory=list)
+    facts: dict[str, str] = {}
+    require_facts: list[str] = []
     reverify: float | None = None
     """In seconds."""
     on_contested: Value = ""

@@ -2,8 +2,10 @@
 
 import posixpath
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import structs
 
 from ledgerd.errors import Problem
 from ledgerd.records.model import Input, Run, Staged
@@ -70,7 +72,7 @@ def tools_of(run: Run) -> dict[str, str]:
 
 def _with_own_settings(procedure: Procedure, own: Procedure) -> Procedure:
     """What a subject does not hold. A record's `note_env` would publish our values."""
-    return replace(
+    return structs.replace(
         procedure,
         note_env=own.note_env,
         timeout=own.timeout,

@@ -1,10 +1,9 @@
 """How one run departs from its procedure. A run with a rig is never a control."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ledgerd.errors import did_you_mean
 from ledgerd.records.model import Instrument
@@ -14,10 +13,9 @@ from ledgerd.runner.placeholders import Values
 from ledgerd.runner.procedure import Procedure
 
 
-@dataclass(frozen=True)
-class Rig:
+class Rig(Struct, frozen=True):
     instrument: Instrument
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}
     prepare: Sequence[Callable[[], object]] = ()
     """Called in the child, just before the command starts."""
     inspect: Callable[[Path], None] | None = None

@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ledgerd import disk
 from ledgerd.errors import Problem
@@ -22,8 +23,7 @@ FIXED = "ledgerd-fixed"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-@dataclass(frozen=True)
-class Workspace:
+class Workspace(Struct, frozen=True):
     scratch: Path
     folder: Path
     staged: Path

@@ -7,7 +7,7 @@ on one differing run, and noise is traced from a run in which everything is pinn
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from msgspec import structs
 
@@ -72,7 +72,7 @@ class Search:
             raise NotApplicable(f"the run gave no answer on another file system: {base.cause}")
         for rig in rigs:
             if trial.doubts:  # The row must not show it as varied.
-                rig = replace(rig, instrument=structs.replace(rig.instrument, varies=None))
+                rig = structs.replace(rig, instrument=structs.replace(rig.instrument, varies=None))
             if _said(run := self._answer(rig)) == base.outcome:
                 continue
             self._require_steady(control)
@@ -198,7 +198,7 @@ class Search:
         return run
 
     def _one(self, rig: Rig) -> Run:
-        (result,) = self._series(replace(self._setting.plan, rig=rig), 1, 0)
+        (result,) = self._series(structs.replace(self._setting.plan, rig=rig), 1, 0)
         self.found.runs.append(result)
         if "FAKETIME" in rig.env and result.run.process:
             clock.tidy_up(result.run.process.pid)

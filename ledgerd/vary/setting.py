@@ -1,9 +1,11 @@
 """What the factors work from, and how their rigs are named and joined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import structs
 
 from ledgerd.records.model import Instrument
 from ledgerd.runner import environment
@@ -50,7 +52,7 @@ def unlisted(name: str, **fields: Any) -> Rig:
 def joined(name: str, rigs: Sequence[Rig]) -> Rig:
     whole = unlisted(name)
     for rig in rigs:
-        whole = replace(
+        whole = structs.replace(
             whole,
             env=whole.env | rig.env,
             prepare=[*whole.prepare, *rig.prepare],

@@ -16,7 +16,7 @@ from ledgerd.records import codec
 from ledgerd.records.text import listed
 from ledgerd.repo.spool import this_host
 from ledgerd.runner import harvest, placeholders, workdir
-from ledgerd.runner.collect import snapshot_for_capture
+from ledgerd.runner.collect import snapshot
 from ledgerd.runner.conditions import conditions
 from ledgerd.runner.execute import Result
 from ledgerd.runner.files import BadFile
@@ -116,7 +116,7 @@ def _pick(session: Session, which: str | None) -> Capture:
 
 def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> Setup:
     try:
-        before = snapshot_for_capture(folder, plan.outputs, own_clock=not poll)
+        before = snapshot(folder, plan.outputs).for_capture(own_clock=not poll)
     except BadFile as error:
         raise plan.procedure.problem("outputs", f"output {error}") from error
     return Setup(

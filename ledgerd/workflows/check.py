@@ -3,10 +3,12 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
+
+from msgspec import structs
 
 from ledgerd import stamps
 from ledgerd.errors import Refusal, Rule
@@ -86,7 +88,7 @@ def adjusted(
 ) -> Procedure:
     """The procedure with the masks and the workdir of a command line."""
     extra, reasons = config_masks.typed_masks(masks, patterns, unordered, procedure.outputs)
-    return replace(
+    return structs.replace(
         procedure,
         masks=procedure.masks | extra,
         reasons=procedure.reasons | reasons,

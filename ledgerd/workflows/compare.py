@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
+
+from msgspec import structs
 
 from ledgerd import stamps
 from ledgerd.errors import Problem, Refusal, did_you_mean
@@ -107,7 +109,9 @@ def _procedures(session: Session, question: Question) -> list[Procedure]:
         commands = _merged(a.commands, b.commands, "output")
         reasons = {key: (b.reasons | a.reasons)[key] for key in masks}
         a, b = (
-            replace(p, masks=masks, decode=decode, commands=commands, reasons=reasons | p.reasons)
+            structs.replace(
+                p, masks=masks, decode=decode, commands=commands, reasons=reasons | p.reasons
+            )
             for p in (a, b)
         )
     typed = (question.masks, question.patterns, question.unordered)

@@ -15,7 +15,7 @@ from ledgerd.outputs.diff.outputs import NOT_KEPT, compare, is_raw_equal
 from ledgerd.outputs.diff.relabel import relabel
 from ledgerd.outputs.diff.walk import MOST, Walker
 from ledgerd.outputs.judge import Judge
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records import ids
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
 from ledgerd.records.text import count, listed

@@ -9,7 +9,7 @@ from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs import manifest
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.changes import input_named
-from ledgerd.outputs.pieces import SIDECARS, TREES, NotKept
+from ledgerd.outputs.parts import SIDECARS, TREES, NotKept
 from ledgerd.records.model import Output, Run
 from ledgerd.records.text import short
 from ledgerd.repo.kept import Kept

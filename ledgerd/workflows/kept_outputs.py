@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs import manifest
 from ledgerd.outputs.manifest import Member
-from ledgerd.outputs.pieces import TREES, NotKept
+from ledgerd.outputs.parts import TREES, NotKept
 from ledgerd.records.model import Output, Row, Run
 from ledgerd.records.text import short
 from ledgerd.repo.kept import Kept

@@ -11,7 +11,7 @@ from msgspec import structs
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs import manifest
 from ledgerd.outputs.blob import CHUNK, Blob
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, Row, Run
 from ledgerd.records.text import short

@@ -7,7 +7,7 @@ from msgspec import structs
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.outputs.diff.groups import Group
 from ledgerd.outputs.diff.relabel import relabel
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records import codec, messages
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember
 from ledgerd.records.text import bounded, count, short

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ledgerd.errors import Problem, did_you_mean
 from ledgerd.outputs.changes import input_named
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.records.text import listed
 from ledgerd.runner import config, files

@@ -8,8 +8,8 @@ from ledgerd import stamps
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.logs import first_failure
+from ledgerd.outputs.parts import NotKept
 from ledgerd.outputs.patterns import TooSlow
-from ledgerd.outputs.pieces import NotKept
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import Claim, MaskSet, Output, Rejudgement, Run
 from ledgerd.records.text import short

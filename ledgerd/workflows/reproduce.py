@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ledgerd.errors import Problem
 from ledgerd.outputs.diff.groups import Group
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records.model import Input, Row
 from ledgerd.repo.kept import Kept
 from ledgerd.runner import readiness, recorded, workdir
@@ -65,7 +65,7 @@ def prepared(
     if named.run.end != "complete" or named.run.instrument:
         raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
     procedure = recorded.procedure_of(named.run, session.config)
-    procedure = replace(procedure, timeout=timeout or procedure.timeout)
+    procedure = structs.replace(procedure, timeout=timeout or procedure.timeout)
     folder = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=workdir.scratch_root()))
     try:
         searched = [*(place.resolve() for place in places), procedure.root]

@@ -4,31 +4,29 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field, structs
 
 from ledgerd.daemon import presence
 from ledgerd.errors import Problem
 from ledgerd.progress import Progress
 from ledgerd.repo import home
 from ledgerd.repo.home import Home
-from ledgerd.rules import pins
-from ledgerd.rules.state import State
 from ledgerd.runner import config, params, rig, workdir
 from ledgerd.runner.plan import Plan, make_plan
 from ledgerd.runner.procedure import Procedure
-from ledgerd.workflows import kept_outputs
 
 # Git is imported only when it is needed, which for a run that a daemon commits is never.
 if TYPE_CHECKING:
     from ledgerd.repo.git import Git
     from ledgerd.repo.writer import Writer
+    from ledgerd.rules.state import State
 
 
-@dataclass
-class Session:
+class Session(Struct, dict=True):
     ledger: Path | None = None
     config: Path | None = None
     key: Path | None = None
@@ -50,7 +48,7 @@ class Session:
 
         return Writer(self.home, self.key, self.progress.secret)
 
-    def state(self) -> State:
+    def state(self) -> "State":
         from ledgerd.repo import audit
 
         presence.let_it_catch_up(self.home)
@@ -59,7 +57,7 @@ class Session:
             audit.check_not_rewritten(self.git, state)
         return state
 
-    def audited_state(self) -> State:
+    def audited_state(self) -> "State":
         """For what is shown to others, with the checks that take a walk of the whole history."""
         from ledgerd.repo import audit
 
@@ -82,12 +80,14 @@ class Session:
         folders: list[Path] = []
 
         def lookup(reference: str) -> Path:
+            from ledgerd.workflows import kept_outputs
+
             parent = lasting or workdir.scratch_root()
             folders.append(Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent)))
             return kept_outputs.copy_out(self.state(), self.home.kept, reference, folders[-1])
 
         rigged = rig.declared(procedure, instrument) if instrument is not None else None
-        procedure = replace(procedure, pinned_to=self._natural_run(procedure))
+        procedure = structs.replace(procedure, pinned_to=self._natural_run(procedure))
         try:
             with self.progress.working("hashing the inputs"):
                 plan = make_plan(procedure, params.parse(words), lookup, self.own_files())
@@ -95,7 +95,7 @@ class Session:
                 self.progress.note(
                     f"{{{name}}} stays as it is; if it is a parameter, add {name}=VALUE"
                 )
-            yield replace(plan, rig=rigged)
+            yield structs.replace(plan, rig=rigged)
         finally:
             for folder in [] if lasting else folders:
                 workdir.remove(folder)
@@ -109,6 +109,9 @@ class Session:
     def _natural_run(self, procedure: Procedure) -> str | None:
         if not procedure.pinned_to:
             return None
+        from ledgerd.rules import pins
+        from ledgerd.workflows import kept_outputs
+
         try:
             named = kept_outputs.named_run(state := self.state(), procedure.pinned_to)
         except Problem as error:

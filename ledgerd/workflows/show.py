@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.diff.groups import Group
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.records.model import Entry, OutcomeSet, Row, Run
 from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier, State

@@ -201,3 +201,15 @@ def rows_in_doubt(session: Session, subject: str, runs: list[str]) -> list[RowSt
         if any((run.masks, run.outcome) != (row.masks, row.outcome) for run in made)
     ]
     return [row for row in suspects if {*row.found.dissent, *row.found.unjudged} & set(runs)]
+
+
+def sets_in_doubt(session: Session, subject: str, runs: list[str]) -> list[SetStatus]:
+    """The outcome sets that these new runs contest."""
+    dossier = session.writer.state().dossier(subject)
+    made = [run for key in runs if (run := dossier.get(Run, key))]
+    suspects = [
+        claims.set_status(dossier, key)
+        for key, record in dossier.outcome_sets.items()
+        if not all(_agrees(run, record) for run in made)
+    ]
+    return [one for one in suspects if set(one.found.dissent) & set(runs)]

@@ -12,7 +12,8 @@ from ledgerd import disk
 from ledgerd.capture.state import open_captures
 from ledgerd.errors import Problem
 from ledgerd.outputs import manifest
-from ledgerd.outputs.pieces import TREES, NotKept, printed_index
+from ledgerd.outputs.parts import TREES, NotKept
+from ledgerd.outputs.pieces import printed_index
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Output, Run
 from ledgerd.repo.home import Home

@@ -13,7 +13,7 @@ from ledgerd.outputs.diff.outputs import compare
 from ledgerd.outputs.diff.suggestions import Suggestion, suggestions
 from ledgerd.outputs.diff.walk import MOST
 from ledgerd.outputs.judge import Judge
-from ledgerd.outputs.pieces import NotKept, parts
+from ledgerd.outputs.parts import NotKept, parts
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.records.text import count

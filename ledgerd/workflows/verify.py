@@ -8,8 +8,8 @@ from msgspec import structs
 
 from ledgerd import cores
 from ledgerd.errors import Problem, Refusal, Rule
+from ledgerd.outputs.parts import NotKept
 from ledgerd.outputs.patterns import TIMED_OUT
-from ledgerd.outputs.pieces import NotKept
 from ledgerd.records import ids
 from ledgerd.records.model import Rejudgement, Run
 from ledgerd.records.text import short

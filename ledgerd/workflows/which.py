@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ledgerd.errors import Problem
 from ledgerd.outputs import manifest
-from ledgerd.outputs.pieces import TREES, NotKept
+from ledgerd.outputs.parts import TREES, NotKept
 from ledgerd.records.model import Observation, Run
 from ledgerd.repo.kept import Kept
 from ledgerd.workflows.operands import Operands

@@ -7,7 +7,7 @@ from typing import Any
 from ledgerd.outputs import limits
 from ledgerd.outputs.decoders.encoding import Reading, Text
 from ledgerd.outputs.node import Node, Undecodable, extended, indexed
-from ledgerd.records.codec import uses_toml_1_1
+from ledgerd.records.reading import uses_toml_1_1
 
 GUESSED_BYTES = 16 * limits.MIB
 

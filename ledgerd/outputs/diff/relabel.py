@@ -13,7 +13,7 @@ from ledgerd.outputs.files import Closed, File
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.masking import Spec
 from ledgerd.outputs.node import Node, Undecodable
-from ledgerd.outputs.pieces import Fetch
+from ledgerd.outputs.parts import Fetch
 from ledgerd.records.model import MaskSet
 
 

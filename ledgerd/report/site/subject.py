@@ -9,7 +9,7 @@ from ledgerd.errors import Problem
 from ledgerd.outputs import paths
 from ledgerd.outputs.diff.outputs import NOT_KEPT
 from ledgerd.outputs.node import Undecodable
-from ledgerd.outputs.pieces import NotKept
+from ledgerd.outputs.parts import NotKept
 from ledgerd.outputs.select import select_in
 from ledgerd.records import messages
 from ledgerd.records.model import Run

@@ -1,0 +1,81 @@
+"""The files that make up an output. Nothing here decodes, so a run with no masks starts sooner."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import structs
+
+from ledgerd.outputs import decoders, manifest
+from ledgerd.outputs.blob import Blob
+from ledgerd.outputs.decoders import compression
+from ledgerd.outputs.limits import Budget
+from ledgerd.outputs.manifest import Member
+from ledgerd.outputs.node import Undecodable
+from ledgerd.records import ids
+from ledgerd.records.model import Output
+
+MAYBE_EMPTY = 512
+"""Blank lines or a compressed empty file are no larger, even with a file name in a header."""
+TREES = ("folder", "files")
+SIDECARS = ("-wal", "-journal", "-shm")
+"""SQLite keeps these beside a database. The first two hold some of its rows."""
+
+
+class NotKept(Exception):
+    """The bytes with this hash are not on this host."""
+
+
+Fetch = Callable[[str], Blob]
+"""A SHA-256 to its bytes. Raises NotKept."""
+
+
+class Part(NamedTuple):
+    member: Member
+    sidecars: Mapping[str, str] = {}
+
+    @property
+    def raw(self) -> str:
+        return ids.raw_digest(self.member.sha256, self.sidecars)
+
+    @property
+    def is_regular(self) -> bool:
+        return self.member.kind in ("file", "exec")
+
+
+def is_database(blob: Blob) -> bool:
+    return blob.read(0, 16) in decoders.BINARY["sqlite"][1]
+
+
+def parts(output: Output, fetch: Fetch) -> list[Part]:
+    if output.type not in TREES:
+        return [Part(Member("", "file", output.raw, output.size), output.sidecars)]
+    members = {member.path: Part(member) for member in manifest.parse(fetch(output.raw).read())}
+    for path in [path for path in members if path.endswith(SIDECARS)]:
+        owner = members.get(name := path.rpartition("-")[0])
+        is_pair = owner and owner.is_regular and members[path].is_regular
+        if owner and is_pair and is_database(fetch(owner.member.sha256)):
+            sidecar = {path[len(name) :]: members.pop(path).member.sha256}
+            members[name] = Part(owner.member, {**owner.sidecars, **sidecar})
+    return list(members.values())
+
+
+def is_empty(member: Member, fetch: Fetch) -> bool:
+    if member.kind == "link":
+        return True  # It names data, and holds none.
+    if 0 < member.size <= MAYBE_EMPTY:
+        with suppress(Undecodable, NotKept):
+            if not compression.format_of(blob := fetch(member.sha256)):
+                return not blob.read().strip()
+            blob = compression.unwrap(blob, Budget(member.size))[0]
+            return not any(chunk.strip() for chunk in blob.chunks())
+    return member.size == 0
+
+
+def as_bytes(raw: Output, fetch: Fetch) -> Output:
+    """`raw` with the digest and leaf count that it has when nothing is decoded."""
+    if not raw.has_bytes:
+        return raw
+    leaves = sum(not is_empty(part.member, fetch) for part in parts(raw, fetch))
+    digest = ids.raw_digest(raw.raw, raw.sidecars)
+    return structs.replace(raw, digest=digest, leaves=leaves * bool(raw.size), hidden=0, decoder="")
