@@ -38,12 +38,16 @@ def unsafe_mount_option(path: Path, mounts: Path = Path("/proc/mounts")) -> str 
     return next(filter(unsafe.__contains__, options), None)
 
 
-def listing(folder: Path) -> list[Path]:
-    """By name, without the hidden files that are still being written."""
+def names(folder: Path) -> list[str]:
+    """Sorted, without the hidden files that are still being written."""
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except FileNotFoundError:
         return []
+
+
+def listing(folder: Path) -> list[Path]:
+    return [folder / name for name in names(folder)]
 
 
 def make_folder(path: Path) -> Path:

@@ -27,5 +27,5 @@ def command(folder: Path, no_bytes: bool, at: str | None) -> Reply:
     files = write_site(found, folder, None if no_bytes else session.home.kept, session.progress)
     index = (folder / "index.html").absolute()
     data = {"index": str(index), "files": files, "root": found.root, "tip": found.tip}
-    data |= {"at": found.state.commit, "standings": tally(found.items)}
+    data |= {"at": found.state.commit, "standings": tally(item.standing for item in found.items)}
     return Reply(0, data, [f"verified up to {found.tip}", f"open {index.as_uri()}"])

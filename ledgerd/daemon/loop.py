@@ -140,7 +140,7 @@ class _Daemon:
         spool, report = self.home.spool, self.report
         if report.trouble and time.monotonic() < self._retry_at:
             raise Problem(report.trouble)
-        is_due = bool(spool.pending())
+        is_due = bool(spool.backlog() or spool.pending())
         try:
             committed, more = self._commit_some() if is_due else (0, False)
         except Busy:
@@ -169,7 +169,7 @@ class _Daemon:
             key, (_, why) = next(reversed(writer.held.items()))
             self.error(f"run {key} stays in the spool: {why}")
         self.report.held = len(writer.held)
-        return committed, len(self.home.spool.waiting()) > len(writer.held)
+        return committed, self.home.spool.backlog() > len(writer.held)
 
     def _keep_alive(self, commits: list[str]) -> Iterator[str]:
         for commit in commits:
@@ -190,7 +190,7 @@ class _Daemon:
                     "errors_total": self._errors,
                     "event_overflows_total": events.overflows,
                     "repacks_total": self.repacker.repacks,
-                    "spool_pending": len(self.home.spool.waiting()),
+                    "spool_pending": self.home.spool.backlog(),
                     "spool_parked": self._parked,
                     "spool_blocked": int(bool(self.report.trouble)),
                     "sync_pending": self.syncer.last.pending,

@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from ledgerd import disk, stored
@@ -27,10 +28,16 @@ _ALARM_SECONDS = 300
 def main(session: Session, _: list[str]) -> None:
     done, registry = Reviewed(), Registry(session)
     try:
-        rows = _rows(session)
-        done.standings = dict(Counter(str(row.found.standing) for row in rows))
-        registered = {row.id: found for row in rows if (found := registry.find(row))}
-        _raise_alarms(session, rows, registered, done.errors)
+        standings, contested, registered = Counter[str](), [], {}
+        # Only these are held on to, since each holds every record of its subject.
+        for row in _rows(session):
+            standings[str(row.found.standing)] += 1
+            is_contested = row.found.standing is Standing.CONTESTED
+            contested += [row] if is_contested else []
+            if (found := registry.find(row)) and (is_contested or found.procedure.reverify):
+                registered[row.id] = found
+        done.standings = dict(standings)
+        _raise_alarms(session, contested, registered, done.errors)
         done.next_due = enqueue_due(session, registered.values())
         done.is_complete = True
     except (Problem, Refusal, OSError) as error:
@@ -40,17 +47,15 @@ def main(session: Session, _: list[str]) -> None:
     sys.stdout.buffer.write(stored.encode(done))
 
 
-def _rows(session: Session) -> list[RowStatus]:
+def _rows(session: Session) -> Iterator[RowStatus]:
     """A run that the daemon committed has not yet been judged under other rows' masks."""
-    rows = []
     for dossier in session.state().dossiers():
         found = rows_of(dossier)
         live = [row for row in found if row.id in dossier.live_rows]
         unjudged = {key: dossier.runs[key] for row in live for key in row.found.unjudged}
         if unjudged and rejudge_for_rows(session, dossier.subject, unjudged).made:
             found = rows_of(session.state().dossier(dossier.subject))
-        rows += found
-    return rows
+        yield from found
 
 
 def _raise_alarms(
@@ -58,7 +63,7 @@ def _raise_alarms(
 ) -> None:
     """Once each time that a row becomes contested, and again if a crash leaves that in doubt."""
     folder = disk.make_folder(session.home.path / "daemon" / "contested")
-    contested = {row.id: row for row in rows if row.found.standing is Standing.CONTESTED}
+    contested = {row.id: row for row in rows}
     every = (one for dossier in session.state().dossiers() for one in sets_of(dossier))
     sets = {one.id: one for one in every if one.found.standing is Standing.CONTESTED}
     for marker in disk.listing(folder):

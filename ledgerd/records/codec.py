@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -37,6 +38,7 @@ def dump(record: Record) -> bytes:
     return to_toml(plain(record)).encode()
 
 
+@lru_cache(2)  # On its way in, a record is read by the spool, the batch and the rules in turn.
 def parse(data: bytes) -> Record:
     if len(data) > MAX_RECORD:
         raise Malformed(f"it has {len(data)} bytes, and the limit is {MAX_RECORD}")

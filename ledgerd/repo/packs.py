@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledgerd import disk
+from ledgerd.progress import Progress
 
 _MOST_LOOSE, _MOST_PACKS = 1000, 16
 _TYPE_NUMBERS = {"commit": 1, "tree": 2, "blob": 3}
@@ -23,7 +24,7 @@ def write_pack(repository: Path, objects: Collection[tuple[str, bytes]]) -> bool
             pack.append(byte | 128)
             byte, size = size & 127, size >> 7
         pack.append(byte)
-        pack += zlib.compress(data, 1)
+        pack += zlib.compress(data, 0 if kind == "tree" else 1)  # A tree is mostly hashes.
     pack += hashlib.sha1(pack).digest()
     words = ["git", f"--git-dir={repository}", "-c", "core.fsync=all", "index-pack", "--stdin"]
     try:
@@ -52,6 +53,19 @@ def repack_command(repository: Path) -> list[str] | None:
     git = ["git", f"--git-dir={repository}", "-c", "core.fsync=all", "-c", "pack.threads=1"]
     # Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
     return [*git, "repack", "-d", "-f", "-q", "--geometric=2", "--no-write-bitmap-index"]
+
+
+def seems_untidy(repository: Path) -> bool:
+    """From one folder in 256, so that it costs a run nothing."""
+    return len(disk.names(repository / "objects/17")) > _MOST_LOOSE // 256
+
+
+def repack(repository: Path, progress: Progress) -> None:
+    """If it is needed and nobody else is at it. The ledger is sound without this."""
+    with suppress(OSError), (repository / "repack.lock").open("ab") as lock:
+        if disk.try_lock(lock.fileno()) and (words := repack_command(repository)):
+            with progress.working("packing the ledger"):
+                subprocess.run(words, env=plain_environment(), capture_output=True, check=False)
 
 
 def plain_environment() -> dict[str, str]:

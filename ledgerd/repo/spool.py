@@ -112,6 +112,9 @@ class Spool:
     def waiting(self) -> list[Path]:
         return disk.listing(self.ready)
 
+    def backlog(self) -> int:
+        return len(disk.names(self.ready))
+
     def pending(self) -> list[Path]:
         return [*self.waiting(), *(path for path, _ in self._abandoned(this_host()))]
 

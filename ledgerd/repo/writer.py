@@ -107,9 +107,10 @@ class Writer:
     def _drain(self, in_passing: bool = False, adopt: Collection[str] = ()) -> int:
         self.home.spool.recover()
         self.held = {}
-        waiting, committed = self.home.spool.waiting(), 0
+        waiting, committed = disk.names(ready := self.home.spool.ready), 0
         for start in range(0, len(waiting), _BATCH):
-            offer = partial(self._offer_all, waiting[start : start + _BATCH], in_passing, adopt)
+            paths = [ready / name for name in waiting[start : start + _BATCH]]
+            offer = partial(self._offer_all, paths, in_passing, adopt)
             for path in self._transact(offer):
                 path.unlink(missing_ok=True)
                 committed += 1

@@ -3,37 +3,60 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
+from ledgerd import cores
 from ledgerd.records import messages
 from ledgerd.records.model import Claim, Run
 from ledgerd.records.text import clip, count, listed
 from ledgerd.report import claims, instruments, masks, rows, splits
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows import splits as splitting
-from ledgerd.workflows.claims import SetStatus
+from ledgerd.workflows.claims import SetStatus, findings_of
 from ledgerd.workflows.status import RowStatus
 from ledgerd.workflows.survey import Item, Survey, tally, unjudged
 
 Entry = dict[str, Any]
 
 
+class _Finding(NamedTuple):
+    at: str
+    id: str
+    rows: tuple[str, str]
+    entry: Entry
+
+
 def table_json(found: Survey) -> dict[str, Any]:
-    every = [entry(item) for item in found.items]
+    with cores.spread(partial(_of_share, found), found.state.shares()) as made:
+        shares = list(made)
+    every = sorted((one for share, _ in shares for one in share), key=itemgetter("at", "id"))
+    shown = {one["id"] for one in every}
+    findings = sorted(one for _, share in shares for one in share)
     return {
         "root": found.root,
         "tip": found.tip,
         "at": found.state.commit,
         "commits": len(found.line),
         "filters": {key: list(values) for key, values in vars(found.wanted).items() if values},
-        "standings": {str(name): number for name, number in tally(found.items).items()},
+        "standings": tally(one["standing"] for one in every),
         "rows": [one for one in every if one["standing"] == Standing.CERTIFIED],
         "not_certified": [one for one in every if one["standing"] != Standing.CERTIFIED],
-        "findings": [
-            claims.finding_json(one) | {"sides": [*map(messages.claim_of, one.rows)]}
-            for one in found.findings
-        ],
+        "findings": [one.entry for one in findings if shown.intersection(one.rows)],
     }
+
+
+def _of_share(found: Survey, share: str) -> tuple[list[Entry], list[_Finding]]:
+    """One subject at a time, so that its records need not stay in memory."""
+    every, findings = list[Entry](), list[_Finding]()
+    for dossier in found.state.dossiers(share):
+        every += map(entry, found.items_of(dossier))
+        for one in findings_of(dossier):
+            said = claims.finding_json(one) | {"sides": [*map(messages.claim_of, one.rows)]}
+            cited = (one.record.base, one.record.other.row)
+            findings.append(_Finding(one.record.at, one.id, cited, said))
+    return every, findings
 
 
 def entry(item: Item) -> Entry:

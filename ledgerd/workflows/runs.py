@@ -9,6 +9,8 @@ from ledgerd.errors import Problem, Refusal
 from ledgerd.progress import Progress
 from ledgerd.records.model import Run
 from ledgerd.records.text import short
+from ledgerd.repo import packs
+from ledgerd.runner import scheduler
 from ledgerd.runner.execute import Result, execute
 from ledgerd.runner.plan import Plan
 from ledgerd.workflows.session import Session
@@ -78,7 +80,11 @@ class Recording:
             )
             return result
 
-        return series(plan, number, make, progress, gap, first_ended)
+        results = series(plan, number, make, progress, gap, first_ended)
+        # In a job, other nodes may be reading the packs that this would remove.
+        if not (self.daemon or scheduler.job()) and packs.seems_untidy(home.path):
+            packs.repack(home.path, progress)
+        return results
 
     def deliver(self, result: Result) -> None:
         session = self.session

@@ -1,8 +1,9 @@
 """All that a verified ledger says, as `table` and `report` show it. It reads nothing else."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from ledgerd.errors import Problem
 from ledgerd.records.model import Claim, Run
@@ -13,7 +14,7 @@ from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.workflows import claims, lookup
 from ledgerd.workflows.backlog import backlog
-from ledgerd.workflows.claims import FindingStatus, SetStatus
+from ledgerd.workflows.claims import SetStatus
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.status import RowStatus, rows_of
 
@@ -71,9 +72,16 @@ class Survey:
     tip: str
     """What was verified. The state may be an earlier one."""
     line: list[str]
-    items: list[Item] = field(default_factory=list)
-    findings: list[FindingStatus] = field(default_factory=list)
-    wanted: Filter = field(default_factory=Filter)
+    wanted: Filter
+
+    def items_of(self, dossier: Dossier) -> Iterator[Item]:
+        return filter(self.wanted.takes, items_of(dossier))
+
+    @cached_property
+    def items(self) -> list[Item]:
+        """With every record behind them, which in a large ledger takes much memory."""
+        every = (item for dossier in self.state.dossiers() for item in self.items_of(dossier))
+        return sorted(every, key=lambda item: (item.record.at, item.id))
 
 
 def survey(session: Session, at: str | None = None, wanted: Filter | None = None) -> Survey:
@@ -84,18 +92,7 @@ def survey(session: Session, at: str | None = None, wanted: Filter | None = None
         state = State(state.objects, line[-1])
     else:
         _note_what_is_left_out(session, state)
-    done = Survey(state, line[0], tip, line, wanted=wanted or Filter())
-    every = (item for dossier in state.dossiers() for item in items_of(dossier))
-    done.items = sorted(
-        filter(done.wanted.takes, every), key=lambda item: (item.record.at, item.id)
-    )
-    shown = {item.id for item in done.items}
-    done.findings = [
-        one
-        for one in claims.findings_about(state)
-        if shown & {one.record.base, one.record.other.row}
-    ]
-    return done
+    return Survey(state, line[0], tip, line, wanted or Filter())
 
 
 def _note_what_is_left_out(session: Session, state: State) -> None:
@@ -148,6 +145,6 @@ def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:
     return [key for key in keys if said.get(key) is standing.Verdict.UNJUDGED]
 
 
-def tally(items: Sequence[Item]) -> dict[str, int]:
-    counted = Counter(item.standing for item in items)
-    return {name: counted[name] for name in (Standing.CERTIFIED, *STANDINGS) if counted[name]}
+def tally(standings: Iterable[str]) -> dict[str, int]:
+    counted = Counter(standings)
+    return {str(name): counted[name] for name in (Standing.CERTIFIED, *STANDINGS) if counted[name]}

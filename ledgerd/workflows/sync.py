@@ -1,9 +1,7 @@
 """`sync`: one exchange with the hub at a time, and the upkeep after it."""
 
 import os
-import subprocess
 import time
-from contextlib import suppress
 from functools import partial
 
 from ledgerd import disk
@@ -40,7 +38,6 @@ def sync(
         except Problem as error:
             done.problem = str(error)
         exchange.conclude()
-    if not presence.read(session.home) and (words := packs.repack_command(session.home.path)):
-        with suppress(OSError):  # Each fetch adds a pack. The ledger is sound without this.
-            subprocess.run(words, env=packs.plain_environment(), capture_output=True, check=False)
+    if not presence.read(session.home):
+        packs.repack(session.home.path, session.progress)  # Each fetch adds a pack.
     return done

@@ -21,7 +21,8 @@ from ledgerd.report import entries, table
 from ledgerd.report.site import pictures, signers, subject
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows import lineage
-from ledgerd.workflows.survey import Item, Survey, tally
+from ledgerd.workflows.claims import findings_about
+from ledgerd.workflows.survey import Item, Survey
 
 _FILES = Path(__file__).parent / "files"
 _MARK = ".ledgerd-report"
@@ -97,7 +98,7 @@ class _Site:
         yield "signers.html", self._render("signers.html", up="", **signers.page(self._found))
         unclaimed = [run for key, run in firsts.items() if key not in self._by_subject]
         yield "rows.js", f"window.ledgerRows = {json.dumps(self._index_rows(unclaimed))};\n"
-        counts = tally(self._found.items) | ({"unclaimed": len(unclaimed)} if unclaimed else {})
+        counts = self._table["standings"] | ({"unclaimed": len(unclaimed)} if unclaimed else {})
         every = {one["id"]: one for each in self._findings.values() for one in each}
         about = {"counts": counts, "badges": badges, "findings": list(every.values())}
         yield (
@@ -111,9 +112,11 @@ class _Site:
     @cached_property
     def _findings(self) -> dict[str, list[dict[str, Any]]]:
         found = defaultdict(list)
-        for status, shown in zip(self._found.findings, self._table["findings"], strict=True):
-            for row in status.rows:
-                found[row.subject].append(shown | {"subjects": [r.subject for r in status.rows]})
+        shown = {one["id"]: one for one in self._table["findings"]}
+        for status in findings_about(self._found.state):
+            subjects = [row.subject for row in status.rows]
+            for key in subjects:
+                found[key].append(shown[status.id] | {"subjects": subjects})
         return found
 
     def _step(self, key: str, first: Run) -> dict[str, str]:

@@ -88,7 +88,7 @@ def badge_name(procedure: str) -> str:
 
 def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     """Green only if all that is known of the procedure is certified."""
-    counts = {name: n for name, n in tally(items).items() if name != Standing.WITHDRAWN}
+    counts = tally(item.standing for item in items if item.standing != Standing.WITHDRAWN)
     words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat"}
     text = ", ".join(f"{n} {words.get(name, name)}" for name, n in counts.items())
     if counts.keys() & {Standing.CONTESTED, UNREPEATED}:
