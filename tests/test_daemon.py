@@ -44,7 +44,7 @@ def test_run_imports_neither_git_nor_a_key_when_a_daemon_is_up(box):
 
     assert "pygit2" in imported()
     box.daemon()
-    assert not re.search("pygit2|cryptography|watchdog|rich", imported())
+    assert not re.search("pygit2|cryptography|watchdog|rich|click|\\.rules", imported())
 
 
 def test_a_second_daemon_says_who_holds_the_lock(box):
