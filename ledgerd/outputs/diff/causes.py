@@ -76,17 +76,21 @@ def key_of(found: Difference) -> str:
 
 def is_like(cause: Cause, key: str, text: str) -> bool:
     """Whether a value that has not varied yet is of the kind that does."""
-    return _of_values(key, text, text) is cause
+    # A whole number too short for a Unix time is told by its key alone.
+    is_count = len(text) < 10 and text.isascii() and text.isdigit()
+    return (_of_count(key) if is_count else _of_values(key, text, text)) is cause
+
+
+@lru_cache(4096)
+def _of_count(key: str) -> Cause:
+    return _of_values(key, "0", "0")
 
 
 def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
     def both(name: str) -> bool:
         return fields.is_named(name, a + unit) and fields.is_named(name, b + unit)
 
-    words = _WORDS.findall(key)[-2:]
-    # `start_time` and `time_ns` are clocks, and `time_steps` is not.
-    words = words[:-1] if words[-1:] in (["s"], ["ns"], ["us"], ["at"], ["sec"], ["utc"]) else words
-    hint = _BY_WORD.get(words[-1].lower()) if words else None
+    hint = _hint(key)
     if _is_folder(a, b) or (hint is Cause.FOLDER and a[:1] == b[:1] == "/"):
         return Cause.FOLDER
     if _is_time(a, b, hint is Cause.CLOCK) or both("duration"):
@@ -102,6 +106,14 @@ def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
     return Cause.FLOAT if _is_float_noise(a, b) else Cause.REAL
 
 
+@lru_cache(4096)
+def _hint(key: str) -> Cause | None:
+    words = _WORDS.findall(key)[-2:]
+    # `start_time` and `time_ns` are clocks, and `time_steps` is not.
+    words = words[:-1] if words[-1:] in (["s"], ["ns"], ["us"], ["at"], ["sec"], ["utc"]) else words
+    return _BY_WORD.get(words[-1].lower()) if words else None
+
+
 def _is_folder(a: str, b: str) -> bool:
     if "/" not in a:
         return False
@@ -110,7 +122,7 @@ def _is_folder(a: str, b: str) -> bool:
 
 
 def _is_time(a: str, b: str, is_hinted: bool) -> bool:
-    if fields.is_named("time", a) and fields.is_named("time", b):
+    if fields.is_named("time", a) and (a == b or fields.is_named("time", b)):
         return True
     x, y = number(a), number(b)
     if x is None or y is None:

@@ -1,20 +1,20 @@
 """Drafts the narrowest masks that would hide each group, and checks what else they would hide."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cache, partial
-from itertools import accumulate, islice
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from functools import cache
+from itertools import chain, islice
 
 from ledgerd.outputs import patterns
 from ledgerd.outputs.diff import causes, fields, ranges
 from ledgerd.outputs.diff.causes import Cause
-from ledgerd.outputs.diff.difference import Difference
+from ledgerd.outputs.diff.difference import Difference, Origin
 from ledgerd.outputs.diff.groups import Draft, Group
 from ledgerd.outputs.files import File
 from ledgerd.outputs.masking import shown_text
-from ledgerd.outputs.node import Node, Undecodable
+from ledgerd.outputs.node import ARCHIVES, Node, Undecodable
 from ledgerd.outputs.select import select
 from ledgerd.records.text import is_unicode
 
@@ -34,28 +34,53 @@ def add_drafts(groups: Iterable[Group], everything: Iterable[Difference]) -> Non
 
     for found in groups:
         if is_unicode(found.path + found.output):
-            _draft(found, cache(partial(_agreeing, found, differing, tree_of)))
+            origin = found.example.origin
+            with origin.file.masks.watch.watching() if origin else nullcontext():
+                _draft(found, _Agreeing(found, differing, tree_of))
 
 
-def _agreeing(
-    found: Group, differing: set[tuple[str, str]], tree_of: Callable[[File], Node]
-) -> list[str]:
-    """The leaves that the group's path also matches, in the example's file."""
-    if not (origin := found.example.origin):
-        return []
-    prefix = "".join("/" + segment.text for segment in found.example.path[: origin.depth])
-    inner = "".join("/" + segment for segment in found.path.split("/")[1 + origin.depth :])
-    same: list[str] = []
-    with suppress(Undecodable), origin.file.masks.watch.watching():
-        for at, leaf in islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING):
-            # A row may be numbered otherwise on this side, or differ as a whole.
-            starts = accumulate(at.split("/"), "{}/{}".format)
-            if not any((found.output, prefix + start) in differing for start in starts):
-                same.append(shown_text(leaf))
-    return same
+class _Agreeing:
+    """The leaves that the group's path also matches, in the example's file.
+
+    They are read only as far as a question needs, and the first often settles it.
+    """
+
+    def __init__(
+        self, found: Group, differing: set[tuple[str, str]], tree_of: Callable[[File], Node]
+    ) -> None:
+        self._found, self._differing = found, differing
+        origin = found.example.origin
+        outer = found.example.path[: origin.depth if origin else 0]
+        self._prefix = "".join("/" + segment.text for segment in outer)
+        self._is_archive = bool(origin and origin.format in ARCHIVES)
+        self._seen: list[tuple[str, str]] = []
+        self._rest = self._read(origin, tree_of) if origin else iter(())
+
+    def where(self, test: Callable[[str], object]) -> Iterator[str]:
+        """The places of those whose text passes."""
+        if self._is_archive:  # What its members spend of its budget must not vary with the test.
+            deque(self._rest, 0)
+        every = chain(self._seen, self._rest)
+        return (at for at, text in every if test(text) and not self._differs(at))
+
+    def _read(self, origin: Origin, tree_of: Callable[[File], Node]) -> Iterator[tuple[str, str]]:
+        inner = "".join("/" + part for part in self._found.path.split("/")[1 + origin.depth :])
+        with suppress(Undecodable):
+            leaves = islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING)
+            for at, leaf in leaves:
+                self._seen.append(pair := (at, shown_text(leaf)))
+                yield pair
+
+    def _differs(self, at: str) -> bool:
+        # A row may be numbered otherwise on this side, or differ as a whole.
+        while (self._found.output, self._prefix + at) not in self._differing:
+            if not at:
+                return False
+            at = at.rpartition("/")[0]
+        return True
 
 
-def _draft(found: Group, agreeing: Callable[[], list[str]]) -> None:
+def _draft(found: Group, agreeing: _Agreeing) -> None:
     first = found.example
     if first.form == "order":
         is_leaf = found.path.endswith("/#order")
@@ -82,18 +107,18 @@ def _is_prose(found: Group) -> bool:
     )
 
 
-def _ignore(found: Group, agreeing: Callable[[], list[str]]) -> None:
+def _ignore(found: Group, agreeing: _Agreeing) -> None:
     places = list(dict.fromkeys(member.pointer for member in found.members))
     found.drafts = [Draft(found.path)]
     if places == [found.path]:
         return
     key = causes.key_of(found.example)
     is_noise = found.cause is not Cause.REAL
-    others = sum(not (is_noise and causes.is_like(found.cause, key, text)) for text in agreeing())
-    if others and len(places) <= _MOST_DRAFTS:
+    others = agreeing.where(lambda text: not (is_noise and causes.is_like(found.cause, key, text)))
+    if len(places) > _MOST_DRAFTS:
+        found.also_hides = sum(1 for _ in others)
+    elif next(others, None) is not None:
         found.drafts = [Draft(place) for place in places]
-    else:
-        found.also_hides = others
 
 
 def _byte_draft(found: Difference) -> Draft:
@@ -103,13 +128,13 @@ def _byte_draft(found: Difference) -> Draft:
     return Draft(found.pointer)
 
 
-def _pattern_drafts(found: Group, agreeing: Callable[[], list[str]]) -> list[Draft] | None:
+def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:
     """Hides the fields that vary, or else single leaves."""
     drafts: dict[str, dict[str, None]] = defaultdict(dict)
 
     @cache
     def is_too_wide(pattern: str) -> bool:
-        return any(map(re.compile(patterns.expand(pattern)).search, agreeing()))
+        return next(agreeing.where(re.compile(patterns.expand(pattern)).search), None) is not None
 
     for member in found.members[:_MOST_MEMBERS]:
         texts = member.texts
