@@ -61,6 +61,7 @@ class File:
             {suffix: sidecar() for suffix, sidecar in self.sidecars.items()},
             self._rank,
             lambda reading: self._has_byte_masks() and not self._hits(reading),
+            tally is None and self._masks_items_alike(),
         )
         tree, blob, name = chooser.decode(blob, request)
         if tree is None:
@@ -88,6 +89,14 @@ class File:
             except Undecodable as error:
                 tally.decoders.add(f"a member as bytes ({error})")
         return byte_masks.leaf(blob, [], tally)
+
+    def _masks_items_alike(self) -> bool:
+        """A mask unfolds what it reaches into, and a folded item never equals an unfolded one."""
+        return not any(
+            self.masks.specs[number].action == "unordered"
+            or any(_UNNAMED.fullmatch(segment) and segment not in ("*", "**") for segment in rest)
+            for number, rest in self.position.ahead
+        )
 
     def _has_byte_masks(self) -> bool:
         return bool(byte_masks.live(self.masks, self.position))

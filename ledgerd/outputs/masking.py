@@ -16,6 +16,7 @@ from ledgerd.outputs.node import (
     Child,
     Node,
     Packed,
+    Rows,
     Stream,
     census,
     is_index,
@@ -130,6 +131,8 @@ class Masker:
             and not (self.for_digest or effects.unordered)
         ):
             return node._replace(children=tuple(self._numbered(node, position)))
+        if isinstance(children, Rows) and not (position.is_alive or self.for_digest):
+            return node
         if isinstance(children, Stream):
             kept = Node(node.kind, node.text, Stream(lambda: self._children(node, position)))
         elif position.is_alive:

@@ -91,6 +91,8 @@ class Position:
             rest[0].partition("[")[0] for _, rest in self.ahead if rest and "[" in rest[0]
         }
         """The names that a path tells apart by number here."""
+        self.only = _literal(self.ahead[0][1]) if len(pairs) == 1 else None
+        """The one key under which anything is alive, where that is plain to see."""
         self._by_key: dict[str, Position] = {}
         self._by_passed: dict[tuple[tuple[int, int], ...], Position] = {}
 
@@ -117,6 +119,10 @@ class Position:
         if node.base == "element":
             return ((key, child, self.step(key, name)) for key, name, child in numbered(node))
         return ((key, child, self.step(key)) for key, child in node.children)
+
+
+def _literal(rest: list[str]) -> str | None:
+    return rest[0] if rest and "*" not in rest[0] and "~" not in rest[0] else None
 
 
 def numbered(element: Node) -> Iterator[tuple[str, str, Node]]:

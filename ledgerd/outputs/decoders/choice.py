@@ -5,7 +5,7 @@ kinds of text the reading in which the most masks find a leaf wins.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Request:
     rank: Callable[[Reading], tuple[int, ...]]
     """The first reading with the highest rank is taken."""
     prefers_bytes: Callable[[Reading], bool]
+    may_fold: bool = False
 
 
 def decode(blob: Blob, request: Request) -> Decoded:
@@ -60,7 +61,7 @@ def _binary_format(blob: Blob, choice: str) -> str | None:
 
 def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
     try:
-        text = encoding.read(blob, request.budget)
+        text = replace(encoding.read(blob, request.budget), may_fold=request.may_fold)
     except encoding.Binary as error:
         return None, f"bytes ({error})"
     failures: list[str] = []

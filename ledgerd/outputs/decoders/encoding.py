@@ -44,6 +44,8 @@ class Text:
     blob: Blob
     """UTF-8, with no byte order mark."""
     layout: list[Child]
+    may_fold: bool = False
+    """Whether its tree may have `Folded` and `Items`."""
 
     @cached_property
     def head(self) -> str:

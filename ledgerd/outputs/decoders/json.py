@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ledgerd.outputs import limits
+from ledgerd.outputs.decoders import folded_json
 from ledgerd.outputs.decoders.encoding import HEAD, Reading, Text
 from ledgerd.outputs.node import Node, TooMuch, Undecodable, new_node
 
@@ -28,14 +29,17 @@ def read(text: Text, choice: str) -> list[Reading]:
         return []
     if text.blob.size > HEAD:
         _check_start(text.head)
-    root = parse(text.whole("JSON"))
+    text.check_fits("JSON")
+    # The plain reader is the one that refuses a file for its depth.
+    may_fold = text.may_fold and folded_json.is_shallow(text.blob.read())
+    root = parse(text.whole("JSON"), may_fold)
     return [Reading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))]
 
 
-def parse(text: str) -> Node:
+def parse(text: str, may_fold: bool = False) -> Node:
     limits.check_leaves(text.count(","))
     try:
-        return _node(_DECODER.decode(text), 0)
+        return folded_json.parse(text) if may_fold else _node(_DECODER.decode(text), 0)
     except json.JSONDecodeError as error:
         raise _not_json(error) from error
     except RecursionError as error:

@@ -4,23 +4,40 @@ A copy is opened, because opening a database folds its WAL in and removes it. No
 computed column or virtual table is ever evaluated.
 """
 
+import marshal
 import shutil
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from ledgerd.outputs.blob import Blob
 from ledgerd.outputs.decoders.choice import Request
-from ledgerd.outputs.node import HASH, LAYOUT, META, Child, Node, Stream, Undecodable, bytes_leaf
+from ledgerd.outputs.node import (
+    HASH,
+    LAYOUT,
+    META,
+    Items,
+    Node,
+    Rows,
+    Stream,
+    Undecodable,
+    bytes_leaf,
+    new_node,
+)
 from ledgerd.records.ids import sha256
 
 _COMPUTED = 2
+_ROWID = "#rowid"
 _SHORT_BLOB = 64
+_SHORT_ROW = 2048
+_NULL = Node("literal", "NULL")
 
 
 def decode(blob: Blob, request: Request) -> Node:
@@ -35,7 +52,7 @@ def decode(blob: Blob, request: Request) -> Node:
             if (value := next(database.ask(f"PRAGMA {name}"))[0])
         ]
     children = [
-        (name, Node("table", "", Stream(partial(database.rows, name))))
+        (name, _Table(database, name).node())
         for name, kind, _, page in schema
         if kind == "table" and page
     ]
@@ -83,32 +100,92 @@ class _Copy:
     def ask(self, sql: str) -> Iterator[Any]:
         return self._connection.execute(sql)
 
-    def rows(self, table: str) -> Iterator[Child]:
-        with _reading():
-            columns = list(self.ask(f"PRAGMA table_xinfo({_quoted(table)})"))
-            names = [column[1] for column in columns if column[6] != _COMPUTED]
-            rowid = self._own_rowid(table, columns)
-            wanted = ", ".join([*map(_quoted, names), rowid or "0"])
-            last = 0
-            found = self.ask(f"SELECT {wanted} FROM {_quoted(table)} NOT INDEXED")
-            for number, (*values, this) in enumerate(found):
-                leaves = map(_own_cell if table.startswith("sqlite_") else _cell, values)
-                cells = list(zip(names, leaves, strict=True))
-                if rowid and this != last + 1:
-                    cells.append(("#rowid", Node(LAYOUT, str(this))))
-                last = this
-                yield str(number), Node("row", "", tuple(cells))
 
-    def _own_rowid(self, table: str, columns: list[Any]) -> str | None:
-        """A name for the row's number, unless it has none or a column already holds it."""
-        keys = [column[2].upper() for column in columns if column[5]]
-        taken = {column[1].lower() for column in columns}
-        name = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
-        try:
-            self.ask(f"SELECT {name} FROM {_quoted(table)} LIMIT 0")
-        except sqlite3.OperationalError:
+class _Table:
+    def __init__(self, database: _Copy, name: str) -> None:
+        self._database, self._name = database, _quoted(name)
+        self._cell = _own_cell if name.startswith("sqlite_") else _cell
+        self._is_sound = False
+        """Whether every row was read once. One column alone would not meet damage in another."""
+
+    def node(self) -> Node:
+        return Node("table", "", Rows(self._items, self._column))
+
+    def _items(self) -> Items:
+        names, rowid = self._shape.names, self._shape.own_rowid
+        row = _Row(names, bool(rowid), self._cell)
+        return Items(self._tokens(", ".join([*map(_quoted, names), rowid or "0"]), row), row)
+
+    def _tokens(self, wanted: str, row: "_Row") -> Iterator[bytes | Node]:
+        """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
+        last, has_rowid = 0, row.has_rowid
+        with _reading():
+            for values in self._select(wanted):
+                if has_rowid:
+                    follows, last = values[-1] == last + 1, values[-1]
+                    values = values[:-1] if follows else values
+                token = marshal.dumps(values, 2)
+                # A window of tokens is held in memory, and a node has only a long blob's hash.
+                yield token if len(token) <= _SHORT_ROW else row.of(values)
+        self._is_sound = True
+
+    def _column(self, key: str) -> Iterator[tuple[int, Node]] | None:
+        # In a table with no rowid, SQLite may take one column from an index, in that one's order.
+        if not (self._is_sound and self._shape.has_rowid) or _ROWID in self._shape.names:
             return None
-        return None if keys == ["INTEGER"] else name
+        return self._cells(key)
+
+    def _cells(self, key: str) -> Iterator[tuple[int, Node]]:
+        with _reading():
+            if key in self._shape.names:
+                yield from enumerate(self._cell(value) for (value,) in self._select(_quoted(key)))
+            elif key == _ROWID and (rowid := self._shape.own_rowid):
+                last = 0
+                for number, (this,) in enumerate(self._select(rowid)):
+                    if this != last + 1:
+                        yield number, Node(LAYOUT, str(this))
+                    last = this
+
+    def _select(self, wanted: str) -> Iterator[Any]:
+        return self._database.ask(f"SELECT {wanted} FROM {self._name} NOT INDEXED")
+
+    @cached_property
+    def _shape(self) -> "_Shape":
+        with _reading():
+            columns = list(self._database.ask(f"PRAGMA table_xinfo({self._name})"))
+            taken = {column[1].lower() for column in columns}
+            rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+            try:
+                self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0")
+            except sqlite3.OperationalError:
+                rowid = None
+        keys = [column[2].upper() for column in columns if column[5]]
+        names = tuple(column[1] for column in columns if column[6] != _COMPUTED)
+        return _Shape(names, bool(rowid), None if keys == ["INTEGER"] else rowid)
+
+
+class _Shape(NamedTuple):
+    names: tuple[str, ...]
+    has_rowid: bool
+    own_rowid: str | None
+    """A name for the row's number, unless it has none or a column already holds it."""
+
+
+class _Row(Struct, frozen=True):
+    """Makes a row's node from its token. A rowid is there only if it is not the next one."""
+
+    names: tuple[str, ...]
+    has_rowid: bool
+    cell: Callable[[object], Node]
+
+    def __call__(self, token: bytes | Node) -> Node:
+        return self.of(marshal.loads(token)) if isinstance(token, bytes) else token
+
+    def of(self, values: tuple[object, ...]) -> Node:
+        cells = tuple(zip(self.names, map(self.cell, values), strict=False))
+        if self.has_rowid and len(values) > len(self.names):
+            cells += ((_ROWID, Node(LAYOUT, str(values[-1]))),)
+        return new_node(("row", "", cells))
 
 
 def _quoted(name: str) -> str:
@@ -122,8 +199,8 @@ def _own_cell(value: object) -> Node:
 
 
 def _cell(value: object) -> Node:
+    if isinstance(value, str):
+        return new_node(("string", value, ()))
     if isinstance(value, bytes):
         return Node("blob", value.hex()) if len(value) <= _SHORT_BLOB else Node(HASH, sha256(value))
-    if isinstance(value, str):
-        return Node("string", value)
-    return Node("literal", "NULL") if value is None else Node("number", repr(value))
+    return _NULL if value is None else new_node(("number", repr(value), ()))

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ledgerd.outputs.node import Node
+from ledgerd.outputs.node import Items, Node, Stream
 
 WINDOW = 10_000
 _DIGITS = re.compile(r"\w*\d\w*")
@@ -22,27 +22,57 @@ Pair = tuple[Item | None, Item | None]
 Aligner = Callable[[Iterable[Item], Iterable[Item]], Iterator[Pair]]
 
 
+class _Window:
+    """The next items of one side. With `node`, the source gives tokens in place of items."""
+
+    def __init__(self, source: Iterable[Any], node: Callable[[Any], Node] | None = None) -> None:
+        self._source, self._node = iter(source), node
+        self._held: list[Any] = []
+        self._start = 0
+
+    def advance(self, used: int) -> list[Hashable]:
+        """Returns the tokens that it then holds."""
+        del self._held[:used]
+        self._start += used
+        self._held += islice(self._source, WINDOW - len(self._held))
+        return self._held if self._node else [item.token for item in self._held]
+
+    def __getitem__(self, at: int) -> Item:
+        if self._node:
+            return Item(("", self._node(self._held[at])), str(self._start + at))
+        item: Item = self._held[at]
+        return item
+
+
 def closest(first: Iterable[Item], second: Iterable[Item]) -> Iterator[Pair]:
     """The pairs that differ, after the fewest edits. Holds one window of each in memory."""
-    sources = iter(first), iter(second)
-    a: list[Item] = []
-    b: list[Item] = []
+    return _closest(_Window(first), _Window(second))
+
+
+def closest_tokens(first: Items, second: Items) -> Iterator[Pair]:
+    """The same, with nodes made only for what differs. Both have the same `node`."""
+    return _closest(_Window(first.tokens, first.node), _Window(second.tokens, second.node))
+
+
+def _closest(a: _Window, b: _Window) -> Iterator[Pair]:
+    used = [0, 0]
     while True:
-        a += islice(sources[0], WINDOW - len(a))
-        b += islice(sources[1], WINDOW - len(b))
-        is_last = max(len(a), len(b)) < WINDOW
+        ours, theirs = a.advance(used[0]), b.advance(used[1])
+        is_last = max(len(ours), len(theirs)) < WINDOW
+        # Near its end a window is aligned with too little of what follows.
+        most = WINDOW if is_last else WINDOW * 3 // 4
         used = [0, 0]
-        for pair in _window(a, b):
-            # Near its end a window is aligned with too little of what follows.
-            if not is_last and max(used) >= WINDOW * 3 // 4:
+        for step in [len(ours)] if ours == theirs else _steps(a, b, *_numbers([ours, theirs])):
+            if (room := most - max(used)) <= 0:
                 break
-            used[0] += pair[0] is not None
-            used[1] += pair[1] is not None
-            if not _is_same(pair):
-                yield pair
+            if isinstance(step, int):
+                used = [each + min(step, room) for each in used]
+            else:
+                used[0] += step[0] is not None
+                used[1] += step[1] is not None
+                yield step
         if is_last:
             return
-        del a[: used[0]], b[: used[1]]
 
 
 def plain(first: Iterable[Item], second: Iterable[Item]) -> Iterator[Pair]:
@@ -74,23 +104,40 @@ def _is_same(pair: Pair) -> bool:
     return bool(pair[0] and pair[1] and pair[0].token == pair[1].token)
 
 
-def _window(a: list[Item], b: list[Item]) -> Iterator[Pair]:
-    ours, theirs = _numbers([[item.token for item in side] for side in (a, b)])
-    blocks = _blocks(ours, theirs) if ours != theirs else []
-    if len(a) == len(b):
-        edits = sum(max(s.stop - s.start, t.stop - t.start) for same, s, t in blocks if not same)
+def _steps(a: _Window, b: _Window, ours: list[int], theirs: list[int]) -> Iterator[Pair | int]:
+    """Each pair that differs, and how many equal pairs come between."""
+    for left, right in _stretches(a, b, ours, theirs):
+        equal = 0
+        for i, j in zip_longest(left, right):
+            if i is not None and j is not None and ours[i] == theirs[j]:
+                equal += 1
+                continue
+            if equal:
+                yield equal
+                equal = 0
+            yield from _by_place([] if i is None else [a[i]], [] if j is None else [b[j]])
+        yield equal
+
+
+def _stretches(
+    a: _Window, b: _Window, ours: list[int], theirs: list[int]
+) -> Iterator[tuple[range, range]]:
+    """Within each, items are paired by place."""
+    blocks = _blocks(ours, theirs)
+    if len(ours) == len(theirs):
+        edits = sum(max(len(left), len(right)) for same, left, right in blocks if not same)
         # Two changed values are likelier than a row lost here and a row gained there.
         if sum(map(int.__ne__, ours, theirs)) <= edits + (edits > 2) * edits // 2:
-            yield from _by_place(a, b)
+            yield range(len(ours)), range(len(theirs))
             return
-    for is_same, left, right in blocks:
-        if is_same or len(a[left]) == len(b[right]):
-            yield from _by_place(a[left], b[right])
+    for _, left, right in blocks:
+        if len(left) == len(right) or not (left and right):
+            yield left, right
             continue
         # Each row may have a new time in it, and still be the same row.
-        x, y = a[left], b[right]
-        for _, here, there in _blocks(*_numbers([list(map(_outline, side)) for side in (x, y)])):
-            yield from _by_place(x[here], y[there])
+        outlines = [[_outline(a[i]) for i in left], [_outline(b[j]) for j in right]]
+        for _, here, there in _blocks(*_numbers(outlines)):
+            yield left[here.start : here.stop], right[there.start : there.stop]
 
 
 def _by_place(a: Sequence[Item], b: Sequence[Item]) -> Iterator[Pair]:
@@ -106,23 +153,23 @@ def _numbers(sides: Sequence[Sequence[Hashable]]) -> list[list[int]]:
     return [[known.setdefault(token, len(known)) for token in side] for side in sides]
 
 
-def _blocks(a: list[int], b: list[int]) -> list[tuple[bool, slice, slice]]:
+def _blocks(a: list[int], b: list[int]) -> list[tuple[bool, range, range]]:
     """Runs of equal items, and what lies between them."""
     from rapidfuzz.distance import Levenshtein
 
     blocks, i, j = [], 0, 0
     for same in Levenshtein.editops(a, b).as_matching_blocks():
-        blocks.append((False, slice(i, same.a), slice(j, same.b)))
+        blocks.append((False, range(i, same.a), range(j, same.b)))
         i, j = same.a + same.size, same.b + same.size
-        blocks.append((True, slice(same.a, i), slice(same.b, j)))
+        blocks.append((True, range(same.a, i), range(same.b, j)))
     return blocks
 
 
 def _outline(item: Item) -> str:
     def words(node: Node, depth: int) -> str:
-        if not isinstance(node.children, tuple) or depth > 2:
+        if isinstance(node.children, Stream) or depth > 2:
             return node.kind
-        below = (words(child, depth + 1) for _, child in node.children[:20])
+        below = (words(child, depth + 1) for _, child in islice(node.children, 20))
         return "\0".join([_DIGITS.sub("", node.text[:200]), *below])
 
     return item.token[0] + words(item.token[1], 0)

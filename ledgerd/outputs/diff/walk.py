@@ -12,7 +12,7 @@ from ledgerd.outputs.diff.align import Aligner, Item
 from ledgerd.outputs.diff.difference import Difference, Form, Origin, Path, Segment, brief, said
 from ledgerd.outputs.files import Closed, File, Opened
 from ledgerd.outputs.masking import PARTLY_HIDDEN, UNORDERED
-from ledgerd.outputs.node import ARCHIVES, INDEXED, ORDER, Node, Undecodable
+from ledgerd.outputs.node import ARCHIVES, INDEXED, ORDER, Node, Undecodable, as_items
 from ledgerd.outputs.select import own_keys
 from ledgerd.records.text import count, short
 
@@ -163,9 +163,8 @@ class Walker:
 
     def _sequences(self, path: Path, a: Node, b: Node) -> None:
         before, is_loose = len(self.found), UNORDERED in a.kind + b.kind
-        sides = align.without_common(_items(a), _items(b)) if is_loose else (_items(a), _items(b))
         balance: Counter[tuple[str, Node]] = Counter()
-        for left, right in self._align(*sides):
+        for left, right in self._pairs(a, b, is_loose):
             item = left or right
             assert item is not None
             if left:
@@ -188,6 +187,15 @@ class Walker:
             note = f"the same items in another order, first at {example.pointer}"
             other = said("another item")
             self.add(path, example.a or other, example.b or other, "order", note)
+
+    def _pairs(self, a: Node, b: Node, is_loose: bool) -> Iterator[align.Pair]:
+        if is_loose:
+            return self._align(*align.without_common(_items(a), _items(b)))
+        if self._align is align.closest:
+            ours, theirs = as_items(a), as_items(b)
+            if ours and theirs and ours.node == theirs.node:
+                return align.closest_tokens(ours, theirs)
+        return self._align(_items(a), _items(b))
 
 
 def _items(node: Node) -> Iterator[Item]:
