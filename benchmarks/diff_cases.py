@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 import sqlite3
+import textwrap
 import zipfile
 from collections.abc import Callable
 from contextlib import closing
@@ -112,20 +113,23 @@ def databases(folder: Path) -> tuple[Path, Path]:
 
 
 def documents(folder: Path) -> tuple[Path, Path]:
-    """An export of nested records, in which six leaves are changed and one record is inserted."""
+    """An export of nested records, in which six leaves are changed and one record is inserted.
+
+    It is indented, since a tool that compares lines could do nothing with one line of 50 MB.
+    """
     rng, a, b = random.Random(3), folder / "a.json", folder / "b.json"
     records, size = [], 0
     while size < JSON_BYTES:
         records.append(_record(rng, len(records)))
-        size += len(json.dumps(records[-1])) + 2
-    a.write_text(json.dumps({"exported": _time(START), "orders": records}))
+        size += len(textwrap.indent(json.dumps(records[-1], indent=2), "    ")) + 2
+    a.write_text(json.dumps({"exported": _time(START), "orders": records}, indent=2))
     first, second, third, fourth = rng.sample(records, 4)
     first |= {"status": "lost", "modified": _time(LATER)}
     second["customer"]["address"]["city"] = "Quito"
     third["items"][0]["quantity"] += 1
     fourth["items"][-1]["price"] += 1
     records.insert(len(records) // 3, _record(rng, len(records)))
-    b.write_text(json.dumps({"exported": _time(LATER), "orders": records}))
+    b.write_text(json.dumps({"exported": _time(LATER), "orders": records}, indent=2))
     return a, b
 
 
