@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import compress, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,11 +95,18 @@ class _Copy:
         with _reading():
             self._connection = sqlite3.connect(folder / "db")
             weakref.finalize(self, self._connection.close)
-            self._connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
-            self.ask("PRAGMA trusted_schema = OFF")
+            self._connection.execute("PRAGMA trusted_schema = OFF")
 
     def ask(self, sql: str) -> Iterator[Any]:
-        return self._connection.execute(sql)
+        """Text is decoded the quick way until some is not UTF-8. Then the query starts again."""
+        numbers = count(1)
+        try:
+            yield from compress(self._connection.execute(sql), numbers)
+        except sqlite3.OperationalError as error:
+            if hasattr(error, "sqlite_errorcode"):  # From SQLite itself, and not from decoding.
+                raise
+            self._connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+            yield from islice(self._connection.execute(sql), next(numbers) - 1, None)
 
 
 class _Table:
@@ -156,7 +164,7 @@ class _Table:
             taken = {column[1].lower() for column in columns}
             rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
             try:
-                self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0")
+                list(self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0"))
             except sqlite3.OperationalError:
                 rowid = None
         keys = [column[2].upper() for column in columns if column[5]]
