@@ -5,7 +5,17 @@ import random
 from itertools import product
 
 import pytest
-from judging import UNORDERED, database, differences, groups, pattern
+from judging import (
+    UNORDERED,
+    database,
+    differences,
+    fetcher,
+    groups,
+    judged,
+    mask_set,
+    pattern,
+    raw,
+)
 
 from ledgerd.outputs import limits
 from ledgerd.outputs.blob import Blob
@@ -13,6 +23,7 @@ from ledgerd.outputs.decoders import folded_json
 from ledgerd.outputs.decoders import json as plain_json
 from ledgerd.outputs.diff import align, causes, walk
 from ledgerd.outputs.diff.causes import Cause
+from ledgerd.outputs.diff.judges import judges
 from ledgerd.outputs.files import File
 from ledgerd.outputs.masking import Masks
 from ledgerd.outputs.node import Folded, Items, Node, TooMuch, as_items
@@ -111,6 +122,20 @@ def test_json_differs_as_it_does_unfolded(small, monkeypatch, seed, masks):
     a, b = (f"[{','.join(side)}]".encode() for side in (items, edited(rng, items, VALUES)))
     quick, plain = both_ways(monkeypatch, a, b, masks)
     assert quick == plain != []
+
+
+def test_a_mask_on_one_item_does_not_set_it_apart_from_its_equal():
+    (found,) = differences(b'[{"x":1},{"x":2}]', b'[{"x":2},{"x":1}]', ["/0/absent"])
+    assert found.form == "order"
+
+
+@pytest.mark.parametrize(("masks", "is_shared"), [(["/t"], True), ({"/t": pattern("1")}, False)])
+def test_steps_share_digests_unless_a_pattern_could_time_out(masks, is_shared):
+    sides = b'{"t":1,"v":1}', b'{"t":1,"v":2}'
+    judge = judges(mask_set(masks), fetcher(*sides))
+    first, again = ([judge().output("o", raw(side)) for side in sides] for _ in range(2))
+    assert first == again == [judged(side, masks)[0] for side in sides]
+    assert (first[0] is again[0]) == is_shared
 
 
 def test_rows_have_equal_tokens_exactly_where_their_nodes_are_equal():

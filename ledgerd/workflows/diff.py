@@ -11,6 +11,7 @@ from ledgerd.outputs import against, decoders, misses
 from ledgerd.outputs.against import Checked
 from ledgerd.outputs.diff.difference import said
 from ledgerd.outputs.diff.groups import Group
+from ledgerd.outputs.diff.judges import judges
 from ledgerd.outputs.diff.outputs import NOT_KEPT, compare, is_raw_equal
 from ledgerd.outputs.diff.relabel import relabel
 from ledgerd.outputs.diff.walk import MOST, Walker
@@ -81,17 +82,18 @@ def diff(session: Session, request: Request) -> Diffed:
     )
     if a.run and b.run and not procedure and a.run.masks != b.run.masks:
         done.notes.append(f"their masks differ; these are those of {a.label}")
+    judge = judges(mask_set, operands.fetch)
     with session.progress.working("comparing"):
         if request.relabel or request.ids:
             declared = _declared_ids(session, request, procedure, run)
             walker = _relabelled(done, operands, declared, first, second)
         else:
             still_open = unsettled(first, a.run, b.run, mask_set) if a.run and b.run else first
-            walker = compare(Judge(mask_set, operands.fetch), still_open, second)
+            walker = compare(judge(), still_open, second)
         _conclude(done, walker, a, b)
-        done.notes += _idle_masks(request, mask_set, operands, first, second)
+        done.notes += _idle_masks(request, judge(), first, second)
         if done.identical and mask_set.masks and not done.same_bytes:
-            done.notes += _mostly_hidden(mask_set, operands, first)
+            done.notes += _mostly_hidden(judge(), first)
         if request.to_input and (name := done.outputs[0]) in mask_set.against:
             with suppress(NotKept):
                 done.against = against.check(
@@ -165,10 +167,8 @@ def _typed_masks(request: Request) -> dict[str, Mask]:
     )[0]
 
 
-def _idle_masks(
-    request: Request, mask_set: MaskSet, operands: Operands, *sides: dict[str, Output]
-) -> list[str]:
-    judge, idle, read = Judge(mask_set, operands.fetch), list(_typed_masks(request)), set()
+def _idle_masks(request: Request, judge: Judge, *sides: dict[str, Output]) -> list[str]:
+    idle, read = list(_typed_masks(request)), set()
     try:
         for name, output in (pair for side in sides for pair in side.items()):
             if idle:
@@ -177,12 +177,12 @@ def _idle_masks(
     except NotKept:
         return []
     how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
-    hints = {k: f"; {v}" for k, v in misses.hints(idle, mask_set, sides[0], operands.fetch).items()}
+    nearest = misses.hints(idle, judge.mask_set, sides[0], judge.fetch)
+    hints = {key: f"; {hint}" for key, hint in nearest.items()}
     return [f"mask {key} matched nothing{how}{hints.get(key, '')}" for key in idle]
 
 
-def _mostly_hidden(mask_set: MaskSet, operands: Operands, side: dict[str, Output]) -> list[str]:
-    judge = Judge(mask_set, operands.fetch)
+def _mostly_hidden(judge: Judge, side: dict[str, Output]) -> list[str]:
     try:
         judged = {name: judge.output(name, output) for name, output in side.items()}
     except NotKept:
