@@ -75,7 +75,8 @@ def test_any_text_is_read_back_and_has_its_rfc_8785_form(rounds):
         table = {"k": text(), text(): [text(), text()], "t": {text(): True, text(): {}}}
         assert ids.canonical(table) == rfc8785.dumps(table)
         quick += is_read_alike(tomli_w.dumps(table))
-    assert quick > len(rounds) // 20
+        quick += is_read_alike(tomli_w.dumps({"a": text(), "b": [text(), text()]}))
+    assert quick > len(rounds) // 4
 
 
 def test_a_table_that_two_records_share_is_not_changed_by_either():
