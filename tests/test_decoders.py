@@ -409,3 +409,10 @@ def test_a_log_is_not_taken_for_a_table(log):
 def test_an_unknown_decoder_version_is_not_guessed_at():
     with pytest.raises(Problem, match="Upgrade"):
         Judge(MaskSet(decoders={"text": 2}), None)
+
+
+@pytest.mark.parametrize("key", ["a PRIMARY KEY", "a INTEGER PRIMARY KEY", "a UNIQUE PRIMARY KEY"])
+def test_a_table_without_rowid_is_read_in_its_own_order_whatever_indexes_it_has(key):
+    script = f"CREATE TABLE t ({key}, b) WITHOUT ROWID; INSERT INTO t VALUES (1, 9), (2, 8)"
+    found = leaves(database(f"{script}; CREATE INDEX i ON t (b)"))
+    assert [found[f"/t/{row}/a"] for row in (0, 1)] == ["1", "2"]

@@ -176,7 +176,7 @@ def test_a_column_has_the_leaves_that_its_rows_have(shape, key):
         for name, cell in row.children
         if name == key
     ]
-    assert (rows.column(key) is not None) == (shape in TABLES[:2])
+    assert (rows.column(key) is not None) == (shape in TABLES[:2] or "WITHOUT ROWID" in shape)
     assert list(select(tree, f"/t/*/{key}")) == wanted
 
 

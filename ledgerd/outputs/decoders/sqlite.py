@@ -138,8 +138,7 @@ class _Table:
         self._is_sound = True
 
     def _column(self, key: str) -> Iterator[tuple[int, Node]] | None:
-        # In a table with no rowid, SQLite may take one column from an index, in that one's order.
-        if not (self._is_sound and self._shape.has_rowid) or _ROWID in self._shape.names:
+        if not self._is_sound or _ROWID in self._shape.names:
             return None
         return self._cells(key)
 
@@ -155,7 +154,16 @@ class _Table:
                     last = this
 
     def _select(self, wanted: str) -> Iterator[Any]:
-        return self._database.ask(f"SELECT {wanted} FROM {self._name} NOT INDEXED")
+        return self._database.ask(f"SELECT {wanted} FROM {self._name} {self._shape.scan}")
+
+    def _own_index(self) -> str:
+        """NOT INDEXED does not bind a table WITHOUT ROWID. Only its own index has no entry."""
+        ask = self._database.ask
+        listed = {name for (name,) in ask("SELECT name FROM sqlite_master WHERE type = 'index'")}
+        own = [
+            index[1] for index in ask(f"PRAGMA index_list({self._name})") if index[1] not in listed
+        ]
+        return f"INDEXED BY {_quoted(own[0])}" if own else "NOT INDEXED"
 
     @cached_property
     def _shape(self) -> "_Shape":
@@ -167,14 +175,16 @@ class _Table:
                 list(self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0"))
             except sqlite3.OperationalError:
                 rowid = None
+            scan = "NOT INDEXED" if rowid else self._own_index()
         keys = [column[2].upper() for column in columns if column[5]]
         names = tuple(column[1] for column in columns if column[6] != _COMPUTED)
-        return _Shape(names, bool(rowid), None if keys == ["INTEGER"] else rowid)
+        return _Shape(names, scan, None if keys == ["INTEGER"] else rowid)
 
 
 class _Shape(NamedTuple):
     names: tuple[str, ...]
-    has_rowid: bool
+    scan: str
+    """Keeps SQLite from reading the rows out of another index, in that one's order."""
     own_rowid: str | None
     """A name for the row's number, unless it has none or a column already holds it."""
 
