@@ -1,12 +1,14 @@
 """Spreads pure work over the machine's cores, in forks of this process."""
 
 import os
-import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,51 +25,70 @@ def spread(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
     """Yields what `map` would. Only a result comes back from a fork, so `work` must change nothing.
 
     What a fork fails to deliver is done here, so errors are raised as and when `map` raises them.
-    Not multiprocessing, whose workers outlive a parent that is killed.
+    Not a multiprocessing pool, whose workers outlive a parent that is killed.
     """
     # A fork could inherit a lock that another thread holds.
     ways = min(available(), len(items)) if threading.active_count() == 1 else 1
-    pipes: dict[int, BinaryIO] = {}
-
-    def results() -> Iterator[R]:
-        for index, item in enumerate(items):
-            if pipe := pipes.get(index % ways):
-                try:
-                    delivered = pickle.load(pipe)
-                except (EOFError, pickle.UnpicklingError):
-                    del pipes[index % ways]
-                else:
-                    yield delivered
-                    continue
-            yield work(item)
-
+    if ways < 2:
+        yield map(work, items)
+        return
     with ExitStack() as stack:
-        for way in range(ways if ways > 1 else 0):
+        lines: list[Connection] = []
+        for _ in range(ways):
             with suppress(OSError):
-                pipes[way] = stack.enter_context(_forked(work, items[way::ways]))
-        yield results()
+                lines.append(stack.enter_context(_forked(lambda n: work(items[n]), lines)))
+        yield _gather(work, items, lines)
+
+
+def _gather(work: Callable[[T], R], items: Sequence[T], lines: list["Connection"]) -> Iterator[R]:
+    """Each fork gets the next item as it delivers one, since cores are seldom equally free."""
+    from multiprocessing.connection import wait
+
+    numbers = iter(range(len(items)))
+    busy: dict[Any, int] = {}
+    done: dict[int, R] = {}
+
+    def employ(line: Any) -> None:
+        with suppress(OSError, StopIteration):
+            line.send(number := next(numbers))
+            busy[line] = number
+
+    for line in lines:
+        employ(line)
+    for number, item in enumerate(items):
+        while number in busy.values():
+            ready: Any = wait(list(busy))[0]
+            delivered = busy.pop(ready)
+            with suppress(EOFError, OSError):
+                done[delivered] = ready.recv()
+                employ(ready)
+        yield done.pop(number) if number in done else work(item)
 
 
 @contextmanager
-def _forked(work: Callable[[T], R], items: Sequence[T]) -> Iterator[BinaryIO]:
-    reading, writing = os.pipe()
-    with open(reading, "rb") as pipe:
-        with open(writing, "wb") as theirs:
+def _forked(work: Callable[[int], object], others: list["Connection"]) -> Iterator["Connection"]:
+    from multiprocessing.connection import Pipe
+
+    ours, theirs = Pipe()
+    with ours:
+        with theirs:
             if not (pid := os.fork()):
-                _deliver(work, items, reading, theirs)
+                _serve(work, theirs, [ours, *others])
         try:
-            yield pipe
+            yield ours
         finally:
             with suppress(ProcessLookupError, ChildProcessError):  # If SIGCHLD is ignored.
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 
 
-def _deliver(work: Callable[[T], R], items: Sequence[T], reading: int, pipe: BinaryIO) -> NoReturn:
+def _serve(
+    work: Callable[[int], object], line: "Connection", parents: list["Connection"]
+) -> NoReturn:
     try:
-        os.close(reading)  # So that a write fails once the parent is gone.
-        for item in items:
-            pipe.write(pickle.dumps(work(item)))
-            pipe.flush()
+        for end in parents:
+            end.close()  # So that each line ends when the parent does.
+        while True:
+            line.send(work(line.recv()))
     finally:
         os._exit(0)

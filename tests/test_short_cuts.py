@@ -170,7 +170,7 @@ except ZeroDivisionError:
 
 def test_work_that_a_fork_does_not_deliver_is_done_by_its_parent(empty):
     lines = empty.sh(sys.executable, "-c", SPREAD).stdout.splitlines()
-    assert lines == [*(f"{60 // (9 - n)} {n in (4, 7)}" for n in range(9)), "raised"]
+    assert lines == [*(f"{60 // (9 - n)} {n == 4}" for n in range(9)), "raised"]
     assert not empty.processes()
 
 

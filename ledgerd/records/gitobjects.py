@@ -13,7 +13,7 @@ from ledgerd.records.codec import Malformed
 _IDENT = rb"([^<>\n\0]+) <[^<>\n\0]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
 _COMMIT = re.compile(
     rb"(tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)author %b" % _IDENT
-    + rb"committer %b)((?:[^\n]+\n)*)\n(.*)" % _IDENT,
+    + rb"committer %b)((?:[^\n]++\n)*+)\n(.*)" % _IDENT,
     re.DOTALL,
 )
 _SIGNATURE = re.compile(rb"gpgsig ([^\n]*\n(?: [^\n]*\n)*)")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from msgspec import NODEFAULT, Struct, structs
+from msgspec import NODEFAULT, Struct, msgpack, structs
 
 from ledgerd.records.model import FOLDERS, Filed, MaskSet, Observation, Output, Record, Run, Subject
 
@@ -16,6 +16,8 @@ README_FILE = "README.md"
 OBSERVATIONS = "observations"
 TOP_FILES = (README_FILE, SIGNERS_FILE, POLICY_FILE)
 
+_MOST_KNOWN = 4096
+_known: dict[tuple[str, bytes], str] = {}
 _sorted_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
@@ -87,7 +89,13 @@ def _defaults(kind: type[Struct]) -> list[tuple[str, object]]:
 
 
 def _identify(what: str, value: object) -> str:
-    return sha256(f"ledgerd {what} 1\n".encode() + canonical(plain(value, True)))
+    """Remembered, since a subject's records repeat its IDs. msgspec's form is quick to make."""
+    if found := _known.get(key := (what, msgpack.encode(value))):
+        return found
+    if len(_known) >= _MOST_KNOWN or len(key[1]) > _MOST_KNOWN:
+        _known.clear()
+    found = _known[key] = sha256(f"ledgerd {what} 1\n".encode() + canonical(plain(value, True)))
+    return found
 
 
 def canonical(value: Any) -> bytes:

@@ -20,7 +20,7 @@ _MAGIC = b"SSHSIG"
 _HEAD = _MAGIC + (1).to_bytes(4)
 _NAMESPACE = b"git"
 _BEGIN, _END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
-_ARMOUR = re.compile(rf"{_BEGIN}\n((?:[A-Za-z0-9+/=]+\n)+){_END}\n?".encode())
+_ARMOUR = re.compile(rf"{_BEGIN}\n((?:[A-Za-z0-9+/=]++\n)++){_END}\n?".encode())
 _CURVE_HASH = {256: hashes.SHA256(), 384: hashes.SHA384(), 521: hashes.SHA512()}
 _RSA_HASH = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
 

@@ -9,7 +9,6 @@ from bisect import bisect, bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -28,9 +27,11 @@ class TreeEntry(Struct, frozen=True, gc=False):
     oid: str
 
 
-class _Layout(NamedTuple):
+class _Layout(Struct, frozen=True):
     heads: tuple[str, ...]
     """Each entry's mode and name, as they are written."""
+    modes: list[bytes]
+    names: list[str]
     places: dict[str, int]
     starts: list[int]
     """Of each entry, and last the length of the whole."""
@@ -49,33 +50,34 @@ class Tree:
         return iter(self._layout.places)
 
     def get(self, name: str) -> TreeEntry | None:
-        _, places, starts = self._layout
-        if (place := places.get(name)) is None:
+        if (place := (layout := self._layout).places.get(name)) is None:
             return None
-        data, start, end = self.data, starts[place], starts[place + 1]
-        return TreeEntry(data[start : data.index(32, start)], data[end - _ID : end].hex())
+        end = layout.starts[place + 1]
+        return TreeEntry(layout.modes[place], self.data[end - _ID : end].hex())
 
     def entries(self, prefix: str = "") -> list[tuple[str, TreeEntry]]:
         return [(n, entry) for n in self if n.startswith(prefix) and (entry := self.get(n))]
 
     def compare(self, data: bytes) -> tuple["Tree", list[str]]:
         """The tree with those bytes, and the sorted names whose entries differ from this one's."""
-        old, (heads, _, starts) = self.data, self._layout
+        old, names, starts = self.data, self._layout.names, self._layout.starts
+        if not old:
+            return (new := Tree(data)), sorted(new._layout.names)
         place = bisect_left(starts, True, 1, key=lambda end: not data.startswith(old[:end])) - 1
         # Usually one entry has another ID, or is new, and what follows it is as it was.
-        if len(data) == len(old) and place < len(heads):
+        if len(data) == len(old) and place < len(names):
             end = starts[place + 1]
             if data.startswith(old[: end - _ID]) and data.endswith(old[end:]):
-                return Tree(data, self._layout), [_name_in(heads[place])]
+                return Tree(data, self._layout), [names[place]]
         new = Tree(data)
-        if len((after := new._layout).heads) == len(heads) + 1 and (
+        if len((after := new._layout).names) == len(names) + 1 and (
             data[after.starts[place + 1] :] == old[starts[place] :]
         ):
-            return new, [_name_in(after.heads[place])]
+            return new, [after.names[place]]
         return new, sorted(name for name in {*self, *new} if self.get(name) != new.get(name))
 
     def with_entry(self, name: str, entry: TreeEntry) -> "Tree":
-        heads, places, starts = self._layout
+        heads, places, starts = self._layout.heads, self._layout.places, self._layout.starts
         head = f"{entry.mode.decode()} {name}\0"
         first = places[name] if name in places else bisect(heads, _order(head), key=_order)
         before, after = self.data[: starts[first]], self.data[starts[first + (name in places)] :]
@@ -85,19 +87,17 @@ class Tree:
 
 @lru_cache(1024)
 def _layout_of(heads: tuple[str, ...]) -> _Layout:
-    places = {_name_in(head): place for place, head in enumerate(heads)}
-    order = [*map(_order, heads)]
-    if len(places) != len(heads) or order != sorted(order):
+    modes = [head[: head.index(" ")].encode() for head in heads]
+    names = [head[head.index(" ") + 1 : -1] for head in heads]
+    places = dict(zip(names, range(len(names)), strict=True))
+    if len(names) > 1 and (len(places) != len(names) or heads != tuple(sorted(heads, key=_order))):
         raise _damaged()
-    return _Layout(heads, places, [0, *accumulate(len(head) + _ID for head in heads)])
-
-
-def _name_in(head: str) -> str:
-    return head[head.index(" ") + 1 : -1]
+    starts = [0, *accumulate([len(head) + _ID for head in heads])]
+    return _Layout(heads, modes, names, places, starts)
 
 
 def _order(head: str) -> str:
-    return head[6:-1] + "/" if head.startswith("40000 ") else _name_in(head)
+    return head[6:-1] + "/" if head.startswith("40000 ") else head[head.index(" ") + 1 : -1]
 
 
 def _damaged() -> Malformed:

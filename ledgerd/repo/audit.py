@@ -8,7 +8,7 @@ from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.records.text import listed
 from ledgerd.repo.git import Git
 from ledgerd.repo.index import Indexed
-from ledgerd.repo.replay import Track, replay_line
+from ledgerd.repo.replay import Study, Track, replay_line
 from ledgerd.rules import ancestry, history
 from ledgerd.rules.admission import admit
 from ledgerd.rules.changes import changes
@@ -46,10 +46,10 @@ def line_of(git: Git, tip: str | None) -> list[str]:
     return (tip and ancestry.commits_since(git.objects, None, tip)) or []
 
 
-def replay_all(git: Git, track: Track = iter) -> State:
+def replay_all(git: Git, track: Track = iter, study: Study | None = None) -> State:
     line = line_of(git, git.tip())
     try:
-        state = _replay(git, None, line, track)
+        state = _replay(git, None, line, track, study)
         check_not_rewritten(git, state, line)
     except Refusal:
         with suppress(OSError):  # Or other commands would go on believing it.
@@ -87,7 +87,9 @@ def _update_ref(git: Git) -> str:
     return f"git -C {shlex.quote(str(git.path))} update-ref"
 
 
-def _replay(git: Git, base: str | None, line: list[str], track: Track) -> State:
+def _replay(
+    git: Git, base: str | None, line: list[str], track: Track, study: Study | None = None
+) -> State:
     def advise(last_good: str | None) -> str:
         if not last_good:
             return "check that this repository is the ledger that you mean"
@@ -97,7 +99,7 @@ def _replay(git: Git, base: str | None, line: list[str], track: Track) -> State:
             "then commit the good records after it again"
         )
 
-    return replay_line(git.objects, base, line, track, advise)
+    return replay_line(git.objects, base, line, track, advise, study)
 
 
 def _check_nothing_lost(git: Git, state: State, line: set[str], former: str) -> None:

@@ -20,22 +20,24 @@ class Change(NamedTuple):
 
 
 def changes(
-    objects: Objects, before: str | None, after: str | None, *above: str
+    objects: Objects,
+    before: str | None,
+    after: str | None,
+    *above: str,
+    depth: int = _DEEPEST_RECORD,
 ) -> Iterator[Change]:
     """Between the trees with these IDs."""
     was = objects.tree(before) if before else EMPTY_TREE
     now, names = objects.compare(was, after) if after else was.compare(b"")
     # An empty folder has no files to report, yet adding one is a change.
     if above and not (was.data or now.data):
-        yield Change(
-            above, *(TreeEntry(TREE_MODE, oid) if oid else None for oid in (before, after))
-        )
+        sides = (TreeEntry(TREE_MODE, oid) if oid else None for oid in (before, after))
+        yield Change(above, *sides)
     for name in names:
         old, new = was.get(name), now.get(name)
         are_folders = (not old or old.mode == TREE_MODE) and (not new or new.mode == TREE_MODE)
-        if are_folders and len(above) + 1 < _DEEPEST_RECORD:
-            yield from changes(
-                objects, old.oid if old else None, new.oid if new else None, *above, name
-            )
+        if are_folders and len(above) + 1 < depth:
+            below = (old.oid if old else None, new.oid if new else None)
+            yield from changes(objects, *below, *above, name, depth=depth)
         else:
             yield Change((*above, name), old, new)

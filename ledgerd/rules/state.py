@@ -202,6 +202,10 @@ class Dossier:
     def live_sets(self) -> dict[str, OutcomeSet]:
         return {key: one for key, one in self.outcome_sets.items() if key not in self.withdrawn}
 
+    @property
+    def live_claims(self) -> dict[str, Row | OutcomeSet]:
+        return {**self.live_rows, **self.live_sets}
+
     @cached_property
     def aside(self) -> dict[str, str]:
         """Run to the set-aside that is in force for it."""

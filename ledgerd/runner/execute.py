@@ -2,7 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 
 from msgspec import Struct, structs
 
@@ -28,7 +28,7 @@ _TAIL_BYTES = 8192
 _NOT_RUN = (126, 127)
 
 
-class Result(Struct):
+class Result(Struct, dict=True):
     """A run's record, and what is said of the run on this terminal only."""
 
     run: Run
@@ -39,8 +39,9 @@ class Result(Struct):
     failing_line: str = ""
     also_wrote: list[str] = []
 
-    @property
+    @cached_property
     def id(self) -> str:
+        """Only once the run has ended."""
         return ids.sha256(codec.dump(self.run))
 
 

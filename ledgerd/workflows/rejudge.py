@@ -11,7 +11,7 @@ from ledgerd.outputs.logs import first_failure
 from ledgerd.outputs.parts import NotKept
 from ledgerd.outputs.patterns import TooSlow
 from ledgerd.records import codec, ids, messages
-from ledgerd.records.model import Claim, MaskSet, Output, Rejudgement, Run
+from ledgerd.records.model import MaskSet, Output, Rejudgement, Run
 from ledgerd.records.text import short
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.kept import Kept
@@ -89,8 +89,7 @@ def rejudge_for_rows(
 ) -> Rejudged:
     writer, done = session.writer, Rejudged()
     dossier = writer.state().dossier(subject)
-    claims: list[Claim] = [*dossier.live_rows.values(), *dossier.live_sets.values()]
-    wanted = {claim.masks: (claim.mask_set, claim.reasons) for claim in claims}
+    wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
     wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.reasons)} if plan else {}
     drafts, kept = [], session.home.kept
     for masks, (mask_set, reasons) in wanted.items():

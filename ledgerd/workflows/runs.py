@@ -90,8 +90,6 @@ class Recording:
         session = self.session
         if self.daemon and presence.read(session.home):
             return
-        from ledgerd.workflows.rejudge import rejudge_for_rows
-
         try:
             session.writer.flush()
             if session.writer.who.waits:
@@ -106,8 +104,11 @@ class Recording:
         subject = result.run.subject
         if result.id in session.writer.renamed:
             return
-        if not session.writer.state().dossier(subject).get(Run, result.id):
+        if not (dossier := session.writer.state().dossier(subject)).get(Run, result.id):
             raise Problem(
                 f"run {short(result.id)} was parked; see why in {session.home.spool.parked}"
             )
-        rejudge_for_rows(session, subject, {result.id: result.run})
+        if any(claim.masks != result.run.masks for claim in dossier.live_claims.values()):
+            from ledgerd.workflows.rejudge import rejudge_for_rows
+
+            rejudge_for_rows(session, subject, {result.id: result.run})

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from typing import NamedTuple
 
 from msgspec import structs
 
-from ledgerd import cores
 from ledgerd.errors import Problem, Refusal, Rule
 from ledgerd.outputs.parts import NotKept
 from ledgerd.outputs.patterns import TIMED_OUT
@@ -16,9 +15,10 @@ from ledgerd.records.text import short
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.kept import Kept
+from ledgerd.repo.replay import Study
 from ledgerd.repo.upstream import OWN_REFS, Upstream
 from ledgerd.rules.history import MAIN
-from ledgerd.rules.state import State
+from ledgerd.rules.state import Dossier, State
 from ledgerd.workflows import claims, lookup
 from ledgerd.workflows.rejudge import recompute
 from ledgerd.workflows.session import Session
@@ -52,19 +52,18 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
 
     try:
         audit.check_no_replacements(git)
-        state = audit.replay_all(git, track)
+        state = audit.replay_all(git, track, study := Study(_standings))
         if deep:
             with session.progress.working("recomputing outcomes from kept bytes"):
                 _check_kept(done, state, session.home.kept)
     except Refusal as refusal:
         done.refusal = refusal
         return done
-    with cores.spread(partial(_standings, state), state.shares()) as found:
-        parts = list(found)
+    parts: list[_Standings] = [study.of(dossier) for dossier in state.dossiers()]
     done.standings = {
-        "rows": [standing for part in parts for standing in part[0]],
-        "outcome sets": [standing for part in parts for standing in part[1]],
-        "findings": [one[2] for one in sorted(one for part in parts for one in part[2])],
+        "rows": [standing for part in parts for standing in part.rows],
+        "outcome sets": [standing for part in parts for standing in part.sets],
+        "findings": [one[2] for one in sorted(one for part in parts for one in part.findings)],
     }
     if not git.work_tree and (
         others := [r for r in git.refs() if r != MAIN and not r.startswith(OWN_REFS)]
@@ -73,13 +72,19 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
     return done
 
 
-def _standings(state: State, share: str) -> tuple[list[str], list[str], list[tuple[str, str, str]]]:
-    rows, sets, findings = list[str](), list[str](), list[tuple[str, str, str]]()
-    for dossier in state.dossiers(share):
-        rows += [str(row.found.standing) for row in rows_of(dossier)]
-        sets += [str(one.found.standing) for one in claims.sets_of(dossier)]
-        findings += [(f.record.at, f.id, str(f.standing)) for f in claims.findings_of(dossier)]
-    return rows, sets, findings
+class _Standings(NamedTuple):
+    rows: list[str]
+    sets: list[str]
+    findings: list[tuple[str, str, str]]
+    """Each after its time and its ID, which order them."""
+
+
+def _standings(dossier: Dossier) -> _Standings:
+    return _Standings(
+        [str(row.found.standing) for row in rows_of(dossier)],
+        [str(one.found.standing) for one in claims.sets_of(dossier)],
+        [(one.record.at, one.id, str(one.standing)) for one in claims.findings_of(dossier)],
+    )
 
 
 def _check_pins(git: Git, line: list[str], root: str | None, extends: str | None) -> None:

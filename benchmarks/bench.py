@@ -1,0 +1,59 @@
+"""Measures ledgerd beside its peers, and prints the table in docs/speed.md."""
+
+import os
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import click
+import recording
+import scaling
+from projects import LEDGERD, sh
+from timing import Task, heading, interleave, speedup
+
+
+def diff(top: Path) -> None:
+    from diff_cases import CASES
+
+    for number, (name, make) in enumerate(CASES.items()):
+        (folder := top / str(number)).mkdir()
+        pair = make(folder)
+        commands = ([LEDGERD, "diff"], ["diffoscope", "--text", "-"])
+        tasks = (Task(partial(sh, folder, *words, *pair, codes=(1,))) for words in commands)
+        ours, theirs = interleave(3, *tasks)
+        speedup(f"`diff` of {name}", ours, "diffoscope", theirs, 1, 5)
+
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        *(recording.trivial, recording.large, recording.folder),
+        *(scaling.disk, scaling.verify, scaling.flat, scaling.linear),
+        *(scaling.crowded, scaling.drain, diff),
+    )
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--peers", type=Path, required=True, help="The environment that has peers.txt.")
+@click.option("--keep", type=Path, help="Keep the large ledgers here, and use them next time.")
+def main(parts: tuple[str, ...], peers: Path, keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory(prefix="bench-") as temporary:
+        top = (keep or Path(temporary)).absolute()
+        (home := top / "home").mkdir(parents=True, exist_ok=True)
+        (home / ".gitconfig").write_text("[user]\nname = bench\nemail = bench@localhost\n")
+        path = f"{peers.absolute()}/bin:{os.environ['PATH']}"
+        os.environ.clear()
+        os.environ.update(PATH=path, HOME=str(home), LANG="C.UTF-8", DVC_NO_ANALYTICS="1")
+        os.environ["LEDGERD_SCRATCH"] = str(top / "scratch")
+        heading()
+        for name in parts or PARTS:
+            folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=top))
+            PARTS[name](folder)
+            shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""Large ledgers: beside stock Git, and beside smaller ones."""
+
+import os
+import shutil
+import subprocess
+import time
+from functools import cache, partial
+from pathlib import Path
+
+from ledgers import Grower, signed_as
+from projects import LEDGERD, is_drained, sh, signing_repository, wait_until
+from timing import Task, interleave, peak_megabytes, share, size, speedup
+
+from ledgerd.records import ids
+
+_SIZES = (1000, 10_000, 100_000)
+_SAMPLE = 500
+_LOOP = """
+for record in ../records/*; do
+    mv "$record" .
+    git add "${record##*/}"
+    git commit --quiet -S -m run
+done
+"""
+
+
+@cache
+def _ledgers(top: Path) -> list[Path]:
+    """One history, as it stood at each size."""
+    projects = [top.parent / f"commits-{commits}" for commits in _SIZES]
+    if not projects[-1].exists():
+        grower = Grower(top / "growing")
+        for commits, project in zip(_SIZES, projects, strict=True):
+            grower.grow(commits)
+            shutil.copytree(grower.project, project)
+            sh(project, LEDGERD, "status", "turn", "n=0")  # A copy verifies itself once.
+        os.sync()
+    return projects
+
+
+def _git(project: Path, *words: object) -> str:
+    return sh(project / ".ledger", "git", *words).strip()
+
+
+def _commits(project: Path) -> int:
+    return int(_git(project, "rev-list", "--count", "main"))
+
+
+def _command(project: Path, *words: str) -> Task:
+    return Task(partial(sh, project, LEDGERD, *words))
+
+
+def disk(top: Path) -> None:
+    project = _ledgers(top)[-1]
+    used = sum(path.lstat().st_blocks * 512 for path in (project / ".ledger").rglob("*"))
+    size("a ledger of 100,000 commits, on disk", used / _commits(project) / 1000, "kB each", 2, 1)
+
+
+def verify(top: Path) -> None:
+    project = _ledgers(top)[1]
+
+    def check_signatures() -> None:
+        words = ["-c", "gpg.ssh.allowedSignersFile=allowed_signers", "log", "--format=%G?"]
+        assert _git(project, *words, f"-{_SAMPLE}").split() == ["G"] * _SAMPLE
+
+    ours, theirs = interleave(5, _command(project, "verify"), Task(check_signatures))
+    scaled = [seconds * _commits(project) / _SAMPLE for seconds in theirs]
+    speedup("`verify`, 10,000 commits", ours, "`git log --format=%G?`", scaled, 25, 60)
+
+
+def linear(top: Path) -> None:
+    _, middle, large = _ledgers(top)
+    for name in ("verify", "table"):
+        ours, theirs = interleave(3, _command(large, name), _command(middle, name), warm_up=False)
+        share(work := f"`{name}`, 100,000 commits", ours, "itself at 10,000", theirs, 12, 10)
+        size(f"{work}, memory", peak_megabytes([LEDGERD, name], large), "MB", 500)
+
+
+def _hook(project: Path, commit: str) -> Task:
+    """As Git calls it for a push of that one commit."""
+    update = f"{_git(project, 'rev-parse', commit + '~')} {commit} refs/heads/main\n"
+    return Task(partial(sh, project / ".ledger", "hooks/pre-receive", text=update))
+
+
+def flat(top: Path) -> None:
+    def tasks(project: Path) -> dict[str, Task]:
+        sh(project, LEDGERD, "certify", "turn", f"n={time.time_ns()}", "--gap=0")
+        row_commit, run_commit = _git(project, "rev-list", "-2", "main").split()
+        row = _git(project, "log", "-1", "--format=%(trailers:key=Record,valueonly)")
+        return {
+            "the hook on a run": _hook(project, run_commit),
+            "the hook on a row": _hook(project, row_commit),
+            "`run`": _command(project, "run", "turn", "n=0"),
+            "`status ROW`": _command(project, "status", row[:12]),
+        }
+
+    small, _, large = map(tasks, _ledgers(top))
+    for work in large:
+        ours, theirs = interleave(30, large[work], small[work])
+        share(f"{work}, 100,000 commits", ours, "itself at 1,000", theirs, 1.3, 1.1)
+
+
+def crowded(top: Path) -> None:
+    def adding_a_run(runs: int) -> Task:
+        grower = Grower(top / f"runs-{runs}")
+        run = next(run for run, _ in grower.models if run.procedure == "turn")
+        grower.grow(grower.commits + runs - 2, partial(grower.add_run, run=run))
+        return _command(grower.project, "run", "turn", "n=0")
+
+    ours, theirs = interleave(30, adding_a_run(10_000), adding_a_run(100))
+    share("`run` on a subject with 10,000 runs", ours, "itself at 100", theirs, 1.5, 1.1)
+
+
+def drain(top: Path) -> None:
+    grower, plain = Grower(top / "project"), signing_repository(top / "plain")
+    project, waiting = grower.project, top / "records"
+    ready = project / ".ledger/spool/ready"
+
+    def write_records(number: int) -> None:
+        """Four runs of each subject."""
+        waiting.mkdir(exist_ok=True)
+        for run in (grower.new_subject()[0] for _ in range(number // 4)):
+            for data in (signed_as(grower.new_process(run), "bench") for _ in range(4)):
+                (waiting / f"{time.time_ns():020}-{ids.sha256(data)}.toml").write_bytes(data)
+        os.sync()
+
+    def fill_spool() -> None:
+        write_records(10_000)
+        waiting.replace(ready)
+
+    def start_and_drain() -> None:
+        serving.append(
+            subprocess.Popen([LEDGERD, "daemon"], cwd=project, stderr=subprocess.DEVNULL)
+        )
+        wait_until(lambda: is_drained(project), 0.02)
+
+    def stop() -> None:
+        serving[-1].terminate()
+        serving[-1].wait()
+        assert _commits(project) == grower.commits + 10_000 * len(serving)
+
+    serving: list[subprocess.Popen[bytes]] = []
+    loop = Task(partial(sh, plain, "sh", "-ec", _LOOP), partial(write_records, _SAMPLE))
+    ours, theirs = interleave(3, Task(start_and_drain, fill_spool, stop), loop, warm_up=False)
+    scaled = [seconds * 10_000 / _SAMPLE for seconds in theirs]
+    speedup("the daemon draining 10,000 records", ours, "a `git commit -S` loop", scaled, 10, 30)
