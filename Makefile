@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint stress load bench
+.PHONY: demo test lint stress load bench costs
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -24,14 +24,23 @@ HOSTS ?= 16
 load: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -s tests/test_load.py --hosts $(HOSTS) --host-runs 100
 
-bench: $(VENV)/.installed-dev
+# Not in the tests' environment, whose other packages would slow each start.
+bench: $(VENV)/plain/.installed $(VENV)/peers/.installed
+	"$(VENV)/plain/bin/python" benchmarks/bench.py --peers "$(VENV)/peers" $(ARGS)
+
+costs: $(VENV)/.installed-dev
 	"$(BIN)/python" benchmarks/daemon.py
 	"$(BIN)/python" benchmarks/outputs.py
 	"$(BIN)/python" benchmarks/report.py
 
-$(VENV)/.installed: pyproject.toml
-	"$(PYTHON)" -m venv "$(VENV)"
-	"$(BIN)/pip" install --quiet --editable .
+$(VENV)/.installed $(VENV)/plain/.installed: pyproject.toml
+	"$(PYTHON)" -m venv "$(@D)"
+	"$(@D)/bin/pip" install --quiet --editable .
+	touch "$@"
+
+$(VENV)/peers/.installed: benchmarks/peers.txt
+	"$(PYTHON)" -m venv "$(@D)"
+	"$(@D)/bin/pip" install --quiet --requirement "$<"
 	touch "$@"
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -9,19 +9,20 @@ from pathlib import Path
 import click
 import recording
 import scaling
+from diff_cases import CASES
 from projects import LEDGERD, sh
 from timing import Task, heading, interleave, speedup
 
+_PROGRAMS = ("git-annex", "openssl", "pgrep", "sqlite3", "ssh-keygen", "xxd", "zipinfo")
+
 
 def diff(top: Path) -> None:
-    from diff_cases import CASES
-
     for number, (name, make) in enumerate(CASES.items()):
         (folder := top / str(number)).mkdir()
         pair = make(folder)
-        commands = ([LEDGERD, "diff"], ["diffoscope", "--text", "-"])
+        commands = ([LEDGERD, "diff"], ["diffoscope"])
         tasks = (Task(partial(sh, folder, *words, *pair, codes=(1,))) for words in commands)
-        ours, theirs = interleave(3, *tasks)
+        ours, theirs = interleave(5, *tasks)
         speedup(f"`diff` of {name}", ours, "diffoscope", theirs, 1, 5)
 
 
@@ -40,6 +41,8 @@ PARTS = {
 @click.option("--peers", type=Path, required=True, help="The environment that has peers.txt.")
 @click.option("--keep", type=Path, help="Keep the large ledgers here, and use them next time.")
 def main(parts: tuple[str, ...], peers: Path, keep: Path | None) -> None:
+    if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
+        raise click.ClickException(f"The peers need {', '.join(missing)}. Install them first.")
     with tempfile.TemporaryDirectory(prefix="bench-") as temporary:
         top = (keep or Path(temporary)).absolute()
         (home := top / "home").mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Measures the daemon's latency, throughput, memory and idle CPU. Run it with `make bench`."""
+"""Measures the daemon's latency, throughput, memory and idle CPU. Run it with `make costs`."""
 
 import hashlib
 import os

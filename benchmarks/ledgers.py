@@ -1,7 +1,6 @@
 """Large ledgers. Each record is a real run's, with another case's hashes, and passes the rules."""
 
 import random
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec import structs
 from projects import LEDGERD, new_project, sh
 
 from ledgerd import stamps
+from ledgerd.progress import Progress
 from ledgerd.records import codec, ids, messages, model
 from ledgerd.records.model import Entry, Row, Run
 from ledgerd.repo import keys, packs
@@ -68,8 +68,7 @@ class Grower:
 
         while self.commits < commits:
             self._writer.append(fill)
-            if words := packs.repack_command(self.project / ".ledger"):
-                subprocess.run(words, check=True)
+            packs.repack(self.project / ".ledger", Progress())
 
     def _something(self, batch: Batch) -> None:
         odds = {

@@ -11,7 +11,7 @@ from pathlib import Path
 import tomli_w
 from timing import family
 
-LEDGERD = str(Path(sys.executable).with_name("ledgerd"))
+LEDGERD = str(Path(sys.executable).absolute().with_name("ledgerd"))
 
 
 def sh(cwd: Path, *words: object, codes: tuple[int, ...] = (0,), text: str = "") -> str:

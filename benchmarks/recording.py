@@ -52,6 +52,8 @@ def trivial(top: Path) -> None:
     with daemon(served) as settle:
         with_daemon = Task(_run(served).action, after=settle)
         up, down, *theirs = interleave(30, with_daemon, _run(alone), *peers.values())
+    for project in (served, alone):
+        assert sh(project / ".ledger", "git", "log", "--format=%s").count("run p") == len(up) + 1
     for work, ours, goals in [("daemon up", up, (0.33, 0.15)), ("no daemon", down, (0.75, 0.5))]:
         for place, (name, seconds) in enumerate(zip(peers, theirs, strict=True)):
             share(f"trivial `run`, {work}", ours, name, seconds, *(() if place else goals))

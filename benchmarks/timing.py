@@ -81,7 +81,11 @@ def speedup(work: str, ours: list[float], peer: str, theirs: list[float], *goals
 
 
 def size(work: str, value: float, unit: str, *goals: float) -> None:
-    _line([work, "", "", f"{value:.3g} {unit}"], goals, [value < goal for goal in goals])
+    _line(
+        [work, "", "", f"{value:.{2 * (value < 100)}f} {unit}"],
+        goals,
+        [value < goal for goal in goals],
+    )
 
 
 def _line(cells: list[str], goals: tuple[float, ...], met: list[bool]) -> None:

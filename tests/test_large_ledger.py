@@ -46,7 +46,7 @@ def test_cores_change_no_answer(large):
         assert table.count(f'"row","{standing}"') == number
 
 
-@pytest.mark.parametrize("place", [367, 368, 1099])
+@pytest.mark.parametrize("place", [399, 400, 1099])
 def test_a_bad_commit_is_found_in_any_stretch_and_no_later_one_is_blamed(large, grown, place):
     """Those after it are signed again, so that each passes by itself, but for the last."""
     git = Git(large.ledger)
@@ -122,4 +122,5 @@ def test_a_run_with_no_daemon_packs_the_ledger_unless_it_is_a_job(box):
     assert packs.repack_command(box.ledger)
     box.run()
     assert not packs.repack_command(box.ledger)
+    assert [log.name for log in (box.ledger / "logs").rglob("*") if log.is_file()] == ["main"]
     box.assert_sound()

@@ -14,7 +14,7 @@ from ledgerd import stored
 from ledgerd.daemon import children
 from ledgerd.daemon.children import Child
 from ledgerd.daemon.logs import log
-from ledgerd.repo.packs import plain_environment, repack_command
+from ledgerd.repo.packs import drop_spare_log, plain_environment, repack_command
 from ledgerd.repo.upstream import Upstream
 from ledgerd.workflows.session import Session
 
@@ -165,6 +165,7 @@ class Repacker(_Chore):
         if child.returncode:
             self._on_error(f"git repack failed: {said}")
             return _RETRY_SECONDS
+        drop_spare_log(self._session.home.path)
         self.repacks += 1
         log.info("repacked in %.1f s", time.monotonic() - self._began)
         return float("inf")

@@ -30,7 +30,6 @@ class TreeEntry(Struct, frozen=True, gc=False):
 class _Layout(Struct, frozen=True):
     heads: tuple[str, ...]
     """Each entry's mode and name, as they are written."""
-    modes: list[bytes]
     names: list[str]
     places: dict[str, int]
     starts: list[int]
@@ -52,8 +51,8 @@ class Tree:
     def get(self, name: str) -> TreeEntry | None:
         if (place := (layout := self._layout).places.get(name)) is None:
             return None
-        end = layout.starts[place + 1]
-        return TreeEntry(layout.modes[place], self.data[end - _ID : end].hex())
+        data, start, end = self.data, layout.starts[place], layout.starts[place + 1]
+        return TreeEntry(data[start : end - _ID - len(name) - 2], data[end - _ID : end].hex())
 
     def entries(self, prefix: str = "") -> list[tuple[str, TreeEntry]]:
         return [(n, entry) for n in self if n.startswith(prefix) and (entry := self.get(n))]
@@ -85,15 +84,14 @@ class Tree:
         return Tree(data, self._layout if heads[first : first + 1] == (head,) else None)
 
 
-@lru_cache(1024)
+@lru_cache(512)
 def _layout_of(heads: tuple[str, ...]) -> _Layout:
-    modes = [head[: head.index(" ")].encode() for head in heads]
-    names = [head[head.index(" ") + 1 : -1] for head in heads]
-    places = dict(zip(names, range(len(names)), strict=True))
-    if len(names) > 1 and (len(places) != len(names) or heads != tuple(sorted(heads, key=_order))):
+    parts = [head[:-1].split(" ", 1) for head in heads]
+    places = {name: place for place, (_, name) in enumerate(parts)}
+    order = [name + "/" if mode == "40000" else name for mode, name in parts]
+    if len(places) != len(heads) or order != sorted(order):
         raise _damaged()
-    starts = [0, *accumulate([len(head) + _ID for head in heads])]
-    return _Layout(heads, modes, names, places, starts)
+    return _Layout(heads, [*places], places, [0, *accumulate([len(head) + _ID for head in heads])])
 
 
 def _order(head: str) -> str:

@@ -28,6 +28,8 @@ SYNCED = "ledgerd sync"
 """The reason in the reflog when `sync` has made the pending commits again."""
 
 pygit2.settings.enable_fsync_gitdir(True)
+# `Objects` keeps what is worth keeping, and libgit2 would hold 256 MB more.
+pygit2.settings.enable_caching(False)
 
 
 class Git:

@@ -66,6 +66,12 @@ def repack(repository: Path, progress: Progress) -> None:
         if disk.try_lock(lock.fileno()) and (words := repack_command(repository)):
             with progress.working("packing the ledger"):
                 subprocess.run(words, env=plain_environment(), capture_output=True, check=False)
+            drop_spare_log(repository)
+
+
+def drop_spare_log(repository: Path) -> None:
+    """HEAD's reflog repeats main's, line for line, and libgit2 cannot be told to keep just one."""
+    (repository / "logs/HEAD").unlink(missing_ok=True)
 
 
 def plain_environment() -> dict[str, str]:

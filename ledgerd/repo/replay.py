@@ -17,7 +17,7 @@ from ledgerd.rules.state import Dossier, Objects, State
 Track = Callable[[list[str]], Iterable[str]]
 """Wraps the list of commits, to show progress."""
 
-_SHORTEST, _LONGEST = 200, 500
+_SHORTEST, _LONGEST = 200, 2500
 
 
 class Study:
@@ -41,7 +41,7 @@ def replay_line(
 ) -> State:
     """The state after `line`, which follows `base`. `advise` is given the last good commit."""
     parents = [base, *line]
-    length = max(_SHORTEST, min(_LONGEST, -(-len(line) // cores.available())))
+    length = max(_SHORTEST, min(_LONGEST, len(line) // (8 * cores.available())))
 
     def state_before(place: int) -> State | None:
         return State(objects, parent) if (parent := parents[place]) else None

@@ -7,7 +7,7 @@ from ledgerd.records import messages
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject
 from ledgerd.records.text import clip, listed, short
-from ledgerd.report import differences, instruments
+from ledgerd.report import instruments
 from ledgerd.report.lines import Grid, Line, Styled
 from ledgerd.rules import findings, standing
 from ledgerd.rules.rows import describe_dissent
@@ -54,7 +54,9 @@ def one_state(answer: bool | None, relabellings: Mapping[str, Mapping[str, str]]
     if answer is False:
         yield "the members are not one state: no renaming of the IDs makes them equal"
     elif answer:
-        each = [listed(differences.renamings(names)) for names in relabellings.values()]
+        from ledgerd.report.differences import renamings  # It imports every decoder.
+
+        each = [listed(renamings(names)) for names in relabellings.values()]
         yield f"the members are one state, modulo {'; '.join(each[:3])}" + "; ..." * (len(each) > 3)
 
 

@@ -1,6 +1,7 @@
 """The answers of `diff` and `suggest-masks`."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ledgerd.outputs.diff.causes import Cause
 from ledgerd.outputs.diff.suggestions import doubt_about
@@ -9,7 +10,9 @@ from ledgerd.records.text import count, listed
 from ledgerd.report import differences, paste
 from ledgerd.report.lines import Line, Reply, Styled
 from ledgerd.workflows.diff import Diffed
-from ledgerd.workflows.suggest import Suggested
+
+if TYPE_CHECKING:  # It signs, and `diff` should not wait for those imports.
+    from ledgerd.workflows.suggest import Suggested
 
 _MOST_GROUPS = 50
 _MOST_NAMES = 12
@@ -73,7 +76,7 @@ def _identical_lines(done: Diffed, between: str) -> Iterator[Line]:
         yield 'Their data agrees and their bytes do not. In a run, that takes decode = "auto".'
 
 
-def suggestion_reply(done: Suggested) -> Reply:
+def suggestion_reply(done: "Suggested") -> Reply:
     data = {
         "masks": [
             {
@@ -97,7 +100,7 @@ def suggestion_reply(done: Suggested) -> Reply:
     return Reply(0, data, _suggestion_lines(done))
 
 
-def _suggestion_lines(done: Suggested) -> Iterator[Line]:
+def _suggestion_lines(done: "Suggested") -> Iterator[Line]:
     """All of it is TOML."""
     missing = f" ({done.not_kept} more are not kept here)" * bool(done.not_kept)
     read = f"{count(done.runs, 'run')} of {done.procedure.name}{missing}"

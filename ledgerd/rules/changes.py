@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, TreeEntry
+from ledgerd.records.trees import TREE_MODE, TreeEntry
 from ledgerd.rules.state import Objects
 
 _DEEPEST_RECORD = 6
@@ -27,8 +27,7 @@ def changes(
     depth: int = _DEEPEST_RECORD,
 ) -> Iterator[Change]:
     """Between the trees with these IDs."""
-    was = objects.tree(before) if before else EMPTY_TREE
-    now, names = objects.compare(was, after) if after else was.compare(b"")
+    was, now, names = objects.compare(before, after)
     # An empty folder has no files to report, yet adding one is a change.
     if above and not (was.data or now.data):
         sides = (TreeEntry(TREE_MODE, oid) if oid else None for oid in (before, after))

@@ -1,5 +1,6 @@
 """The ledger as it stands at one commit. The tree is the index, and is read only as needed."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeVar
@@ -28,7 +29,8 @@ from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
 E = TypeVar("E", bound=Entry)
 R = TypeVar("R", bound=Record)
 
-_FEW_FANS, _MOST_TREES = 128, 8192
+_FEW_FANS = 128
+_MOST_TREES, _LATELY = 8192, 32
 
 Reader = Callable[[str, str], bytes]
 """(object type, object ID) to content. Raises Malformed for an object of another type."""
@@ -40,7 +42,8 @@ class Objects:
     def __init__(self, read: Reader) -> None:
         self.read = read
         self._trees: dict[str, Tree] = {}
-        self.record: Callable[[str], tuple[str, Record]] = lru_cache(8192)(self._record)
+        self._replaced: deque[str] = deque()
+        self.record: Callable[[str], tuple[str, Record]] = lru_cache(4096)(self._record)
 
     def commit(self, oid: str) -> Commit:
         return gitobjects.parse_commit(self.read("commit", oid))
@@ -48,11 +51,18 @@ class Objects:
     def tree(self, oid: str) -> Tree:
         return self._trees.get(oid) or self._remember(oid, Tree(self.read("tree", oid)))
 
-    def compare(self, before: Tree, oid: str) -> tuple[Tree, list[str]]:
-        """That tree, and the names at which it differs from `before`."""
-        known = self._trees.get(oid)
-        after, names = before.compare(known.data if known else self.read("tree", oid))
-        return self._remember(oid, after), names
+    def compare(self, old: str | None, new: str | None) -> tuple[Tree, Tree, list[str]]:
+        """Both trees, and the names at which they differ."""
+        before = self.tree(old) if old else EMPTY_TREE
+        if not new:
+            return before, *before.compare(b"")
+        known = self._trees.get(new)
+        after, names = before.compare(known.data if known else self.read("tree", new))
+        # The rules soon stop asking for a tree that was replaced, and it may be large.
+        self._replaced.append(old or "")
+        if len(self._replaced) > _LATELY:
+            self._trees.pop(self._replaced.popleft(), None)
+        return before, self._remember(new, after), names
 
     def _remember(self, oid: str, tree: Tree) -> Tree:
         if len(self._trees) >= _MOST_TREES:

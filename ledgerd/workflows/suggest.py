@@ -22,6 +22,7 @@ from ledgerd.rules import standing
 from ledgerd.rules.rows import check_substance
 from ledgerd.runner.procedure import Procedure
 from ledgerd.workflows.explain import grouped
+from ledgerd.workflows.rejudge import decoded_today
 from ledgerd.workflows.session import Session
 
 _MOST_DRAFTED = 400
@@ -74,9 +75,6 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
 
 
 def _at_hand(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output] | None:
-    # Here, since `diff` imports this module too, and has no use for the signing that this brings.
-    from ledgerd.workflows.rejudge import decoded_today
-
     with suppress(NotKept):
         stored = [out for out in run.outputs.values() if out.has_bytes]
         members = [part.member for out in stored for part in parts(out, kept.fetch)]
