@@ -30,7 +30,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(recording.trivial, recording.large, recording.folder),
-        *(scaling.disk, scaling.verify, scaling.flat, scaling.linear),
+        *(scaling.disk, scaling.repack, scaling.verify, scaling.flat, scaling.linear),
         *(scaling.crowded, scaling.drain, diff),
     )
 }
@@ -51,6 +51,9 @@ def main(parts: tuple[str, ...], peers: Path, keep: Path | None) -> None:
         os.environ.clear()
         os.environ.update(PATH=path, HOME=str(home), LANG="C.UTF-8", DVC_NO_ANALYTICS="1")
         os.environ["LEDGERD_SCRATCH"] = str(top / "scratch")
+        listed = sh(top, peers.absolute() / "bin/pip", "freeze").lower().split()
+        wanted = ("datalad==", "diffoscope==", "dvc==", "in-toto==", "in_toto==")
+        print(*(line for line in listed if line.startswith(wanted)), sh(top, "git", "--version"))
         heading()
         for name in parts or PARTS:
             folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=top))

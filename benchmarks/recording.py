@@ -104,10 +104,15 @@ def folder(top: Path) -> None:
             settle()
             (project / "out").rename(project / "waiting")
 
+        def forget() -> None:
+            settle()
+            shutil.rmtree(project / ".ledger/kept")
+            os.sync()
+
         tasks = [
             Task(_run(project).action, after=move_back),
             Task(_in_toto(project, ["out"], "mv waiting out").action, after=move_back),
-            Task(_run(project, "kept").action, after=settle),
+            Task(_run(project, "kept").action, after=forget),
             Task(_in_toto(top, ["out"], copy).action, after=lambda: shutil.rmtree(top / "out")),
         ]
         ours, theirs, kept, copied = interleave(5, *tasks)

@@ -56,6 +56,14 @@ def disk(top: Path) -> None:
     size("a ledger of 100,000 commits, on disk", used / _commits(project) / 1000, "kB each", 2, 1)
 
 
+def repack(top: Path) -> None:
+    """The longest that upkeep can take: every pack is made again."""
+    ledger = shutil.copytree(_ledgers(top)[-1] / ".ledger", top / "copy")
+    began = time.perf_counter()
+    sh(ledger, "git", "-c", "pack.threads=1", "repack", "-adfq", "--no-write-bitmap-index")
+    size("packing all of it again", time.perf_counter() - began, "s")
+
+
 def verify(top: Path) -> None:
     project = _ledgers(top)[1]
 
@@ -65,7 +73,14 @@ def verify(top: Path) -> None:
 
     ours, theirs = interleave(5, _command(project, "verify"), Task(check_signatures))
     scaled = [seconds * _commits(project) / _SAMPLE for seconds in theirs]
-    speedup("`verify`, 10,000 commits", ours, "`git log --format=%G?`", scaled, 25, 60)
+    speedup(
+        "`verify`, 10,000 commits",
+        ours,
+        f"`git log --format=%G?`, scaled from {_SAMPLE}",
+        scaled,
+        25,
+        60,
+    )
 
 
 def linear(top: Path) -> None:
@@ -143,4 +158,11 @@ def drain(top: Path) -> None:
     loop = Task(partial(sh, plain, "sh", "-ec", _LOOP), partial(write_records, _SAMPLE))
     ours, theirs = interleave(3, Task(start_and_drain, fill_spool, stop), loop, warm_up=False)
     scaled = [seconds * 10_000 / _SAMPLE for seconds in theirs]
-    speedup("the daemon draining 10,000 records", ours, "a `git commit -S` loop", scaled, 10, 30)
+    speedup(
+        "the daemon draining 10,000 records",
+        ours,
+        f"a `git commit -S` loop, scaled from {_SAMPLE}",
+        scaled,
+        10,
+        30,
+    )
