@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 from box import wait_for
 
+from ledgerd import stored
+from ledgerd.daemon.queue import Queue
+from ledgerd.repo.home import Home
+
 
 def gated(box):
     """Each run notes that it has started, then waits until `go` exists."""
@@ -134,3 +138,17 @@ def test_a_damaged_job_or_another_accounts_is_not_run(box):
     assert box.ended_jobs()[-1]["state"] == "done"
     assert started() == ["c"]
     assert "another account" in box.log()
+
+
+def test_a_job_that_ends_while_the_queue_is_read_is_still_listed(box, monkeypatch):
+    box.declare("echo hello")
+    box.cli("submit", "p")
+    load, once = stored.load, iter([True])
+
+    def end_it_first(*arguments):
+        if next(once, False):
+            box.cli("queue", "cancel", "1")
+        return load(*arguments)
+
+    monkeypatch.setattr(stored, "load", end_it_first)
+    assert [job.state for job in Queue(Home(box.ledger)).jobs()] == ["cancelled"]

@@ -5,6 +5,9 @@ from forge import Clone
 
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import Output
+from ledgerd.workflows import lookup
+from ledgerd.workflows.session import Session
+from ledgerd.workflows.status import status_of
 
 
 @pytest.fixture
@@ -117,3 +120,12 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box):
     assert box.json("verify")["ok"]
     assert "kept bytes give" in box.json("verify", "--deep", code=1)["refusal"]["message"]
     assert box.json("verify", "--deep", cwd=clone.path)["deep"] == {"recomputed": 0, "not_kept": 4}
+
+
+@pytest.mark.parametrize(("printed", "code"), [("one\n", 0), ("two\n", 2)])
+def test_dissent_that_is_committed_while_status_reads_withholds_its_yes(box, row, printed, code):
+    session = Session(box.ledger)
+    state = session.state()
+    box.steer(printed)
+    box.run()
+    assert status_of(session, state, *lookup.find(state, row)).code == code

@@ -80,7 +80,7 @@ class Queue:
     def jobs(self) -> list[Job]:
         found = {}
         # Open ones first, so that a job that ends meanwhile is seen twice rather than never.
-        for file in [*disk.listing(self.open), *disk.listing(self._ended)]:
+        for file in (file for folder in (self.open, self._ended) for file in disk.listing(folder)):
             with suppress(Problem, OSError):
                 if file.suffix == ".json" and (job := stored.load(file, Job)):
                     found[job.id] = job

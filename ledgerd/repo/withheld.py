@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from ledgerd import disk
 from ledgerd.records import ids
-from ledgerd.records.codec import Malformed
+from ledgerd.records.codec import Malformed, parse
 from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Run, Withdrawal, subjects_of
+from ledgerd.repo import audit
+from ledgerd.repo.git import Git
 from ledgerd.repo.spool import Spool, read_record
-from ledgerd.rules import standing
+from ledgerd.repo.upstream import Logged
+from ledgerd.rules import ancestry, standing
 from ledgerd.rules.state import State
 
 EVERY_SUBJECT = ""
@@ -41,3 +44,15 @@ def withheld(spool: Spool, state: State) -> Iterator[Withheld]:
             is_stray = path.parent != spool.held and not isinstance(record, Run)
             if may_overturn(record) and not (is_stray or state.holds(ids.sha256(data), record)):
                 yield Withheld(path, record)
+
+
+def committed_since(git: Git, spool: Spool, state: State) -> Iterator[Withheld]:
+    """What left the spool after `state` was read, and so was seen in neither."""
+    if git.tip() != state.commit:
+        for oid in ancestry.fork(
+            git.objects, state.commit, audit.verified_state(git).commit
+        ).theirs:
+            if (one := Logged(git.objects, oid)).is_run and may_overturn(
+                record := parse(one.read())
+            ):
+                yield Withheld(spool.ready, record)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ledgerd import stamps
 from ledgerd.errors import Problem
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Record, Row, Run
-from ledgerd.repo.withheld import Withheld, withheld
+from ledgerd.repo.withheld import Withheld, committed_since, withheld
 from ledgerd.rules import findings, standing
 from ledgerd.rules.standing import Assessment, Standing, Verdict
 from ledgerd.rules.state import Dossier, State
@@ -138,7 +138,7 @@ def rows_of(dossier: Dossier) -> list[RowStatus]:
 
 def with_spool(session: Session, state: State, rows: list[RowStatus]) -> Status:
     spool = session.home.spool
-    waiting = list(withheld(spool, state))
+    waiting = [*withheld(spool, state), *committed_since(session.git, spool, state)]
     parked = [str(path) for path in spool.parked_files()]
     return Status(
         rows, len(spool.pending()), waiting, parked, backlog(session, state), state.policy
