@@ -84,7 +84,7 @@ def test_runs_wait_while_the_ledger_is_broken(box):
 
 def test_it_repacks_by_itself(box):
     box.declare("echo hello")
-    made = [run["id"] for run in box.json("run", "p", "-n", "130")["runs"]]
+    made = [run["id"] for run in box.json("run", "p", "-n130", env={"SLURM_JOB_ID": "1"})["runs"]]
 
     def loose():
         return int(box.git("count-objects").split()[0])

@@ -1,6 +1,7 @@
 """Each quick way gives what the plain way gives. `--fuzz N` makes it longer."""
 
 import hashlib
+import json
 import os
 import random
 import re
@@ -11,6 +12,7 @@ import tomllib
 import pytest
 import rfc8785
 import tomli_w
+from box import wait_for
 from memory import Memory
 from test_fuzz import mutated
 
@@ -18,8 +20,12 @@ from ledgerd import cores
 from ledgerd.outputs import hashing
 from ledgerd.records import codec, ids, plain_toml
 from ledgerd.records.codec import Malformed
+from ledgerd.records.model import OutputSpec
 from ledgerd.records.reading import uses_toml_1_1
 from ledgerd.records.trees import EMPTY_TREE, Tree, TreeEntry
+from ledgerd.runner.collect import Collector
+from ledgerd.runner.files import BadFile
+from ledgerd.runner.novelty import Before
 
 
 @pytest.fixture
@@ -131,8 +137,7 @@ def test_files_of_any_size_are_hashed_whole(tmp_path, size):
     (tmp_path / "file").write_bytes(data := random.Random(5).randbytes(size))
     path = str(tmp_path / "file")
     (found,) = hashing.hash_together([path, path + "-missing"]).values()
-    assert found[:2] == (hashlib.sha256(data).hexdigest(), size)
-    assert found.content == (data if size <= 32768 else None)
+    assert found == (hashlib.sha256(data).hexdigest(), size)
 
 
 def test_large_outputs_and_inputs_get_their_own_hashes(box):
@@ -197,3 +202,70 @@ def test_a_plain_run_answers_as_one_that_click_parses(box, words):
     said = [re.sub(r'(run |"id": ")[0-9a-f]+', "", done.text) for done in (quick, parsed)]
     assert (quick.returncode, said[0]) == (parsed.returncode, said[1])
     assert (quick.returncode == 0) == words[-1].startswith("x=")
+
+
+def test_a_run_is_judged_the_same_where_no_thread_can_start(box):
+    box.declare("truncate -s 5M a b", outputs=["a", "b"])
+    limits = "ulimit -v 1500000; ulimit -s 2000000;"
+    thread = f"{limits} python -c 'import threading; threading.Thread().start()' 2>&1 | tail -1"
+    assert "can't start new thread" in box.sh("bash", "-c", thread).stdout
+    assert box.run()["outcome"][:12] in box.sh("bash", "-c", f"{limits} ledgerd run p").stdout
+
+
+def test_a_stop_does_not_wait_for_large_inputs_to_be_hashed(box):
+    (box.path / "in").mkdir()
+    box.sh("truncate", "-s", "2T", "in/a", "in/b")
+    box.declare("true", inputs=["in"])
+    with box.start("run", "p") as client:
+        try:
+            wait_for(lambda: len(os.listdir(f"/proc/{client.pid}/task")) > 1, "the hashing")
+            client.terminate()
+            assert "stopped" in client.communicate(timeout=60)[1]
+        finally:
+            client.kill()
+
+
+def test_a_small_output_that_is_written_again_while_it_is_judged_is_noticed(tmp_path):
+    collector = Collector(tmp_path, {"out": OutputSpec(path="out")}, set(), Before())
+    (tmp_path / "out").write_text("half")
+    raw = collector.collect("out", {}).raw
+    assert collector.fetch(raw).read() == b"half"
+    (tmp_path / "out").write_text("whole")
+    with pytest.raises(BadFile, match="still being written"):
+        collector.fetch(raw)
+
+
+@pytest.mark.parametrize("large", ["", "x" * 70_000], ids=["folded", "too large to fold"])
+def test_nested_json_is_relabelled(empty, large):
+    for name in ("a1", "b2"):
+        rest = {"meta": {"x": {"y": 1}, "z": [{"k": {"q": 2}}]}, "large": large}
+        empty.write(name, json.dumps({"id": name, **rest}))
+    assert "identical modulo a1→b2" in empty.cli("diff", "a1", "b2", "--id", "/id").stdout
+
+
+DROPPED = """
+import time
+from ledgerd import interrupts
+interrupts.never_drop()
+class Interrupted:
+    def __del__(self):
+        raise KeyboardInterrupt
+import signal
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+try:
+    Interrupted()
+    time.sleep(60)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+def test_an_interrupt_that_lands_in_a_finalizer_still_stops(empty):
+    assert empty.sh(sys.executable, "-c", DROPPED).text == "stopped\n"
+
+
+def test_a_closed_or_ascii_stdout_changes_no_answer(box):
+    box.declare("echo é", outputs={"word": {"from": "stdout", "pattern": ".+"}})
+    box.sh("sh", "-ec", "ledgerd run p >&-; ledgerd status >&- 2>&-")
+    assert "word=é" in box.cli("run", "p", env={"PYTHONIOENCODING": "ascii"}).stdout
+    box.assert_sound()

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from ledgerd import __version__, disk
+from ledgerd import __version__, disk, interrupts
 from ledgerd.cli import shortcut
 from ledgerd.errors import Problem, Refusal
 from ledgerd.report.lines import Reply, Styled, emit, emit_raw
@@ -17,12 +17,16 @@ from ledgerd.report.refusals import refusal_json, refusal_lines
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # It was closed, which is no verdict.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            encoding = "utf-8" if stream.encoding == "ascii" else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # Ends as Ctrl-C does, with an answer.
             signal.signal(number, signal.default_int_handler)
+    interrupts.never_drop()
     # A decoded output is millions of objects with no cycles, which the default rescans often.
     gc.set_threshold(50_000, 100, 100)
     words = sys.argv[1:]

@@ -4,48 +4,57 @@ import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from threading import Event
 from typing import NamedTuple
 
 LARGE = 4 << 20
 """Worth a thread."""
 
-_FIRST, _BUFFER, _MOST_THREADS = 1 << 15, 1 << 18, 8
+SMALL = 1 << 15
+
+_BUFFER, _MOST_THREADS = 1 << 18, 8
 
 
 class Hashed(NamedTuple):
     sha256: str
     size: int
-    content: bytes | None
-    """Of a small file."""
 
 
-def hash_file(path: str | os.PathLike[str]) -> Hashed:
+def hash_file(path: str | os.PathLike[str], give_up: Event | None = None) -> Hashed:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        digest = hashlib.sha256(first := os.read(descriptor, _FIRST))
+        digest = hashlib.sha256(first := os.read(descriptor, SMALL))
         if not (more := os.read(descriptor, 1)):
-            return Hashed(digest.hexdigest(), len(first), first)
+            return Hashed(digest.hexdigest(), len(first))
         digest.update(more)
         size, buffer = len(first) + 1, memoryview(bytearray(_BUFFER))
         while length := os.readv(descriptor, [buffer]):
+            if give_up and give_up.is_set():
+                raise InterruptedError
             digest.update(buffer[:length])
             size += length
-        return Hashed(digest.hexdigest(), size, None)
+        return Hashed(digest.hexdigest(), size)
     finally:
         os.close(descriptor)
 
 
 def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
-    """On several threads. A file that cannot be read, or is alone, is left to the caller."""
+    """On several threads. What is missing from the answer, for any cause, is left to the caller."""
     done: dict[str, Hashed] = {}
+    give_up = Event()
 
     def work(path: str) -> None:
-        with suppress(OSError):
-            done[path] = hash_file(path)
+        with suppress(OSError, MemoryError):
+            done[path] = hash_file(path, give_up)
 
     if len(paths) > 1:
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
-            list(pool.map(work, paths))
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        try:
+            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
+                list(pool.map(work, paths))
+        finally:
+            give_up.set()
+            pool.shutdown(cancel_futures=True)
     return done

@@ -4,7 +4,8 @@ Children are a tuple, or a Stream that is read again each time. Whatever holds a
 packed file is a Stream itself, so a tuple is always wholly in memory.
 
 A tree that is for a comparison, and never one for a digest, may also have `Folded` and `Items`.
-They stand for a tuple whose nodes are made only if they are looked at.
+They stand for a tuple whose nodes are made anew each time that they are looked at, and they may
+lie below a real one.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator

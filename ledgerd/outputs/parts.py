@@ -15,8 +15,9 @@ from ledgerd.outputs.node import Undecodable
 from ledgerd.records import ids
 from ledgerd.records.model import Output
 
-MAYBE_EMPTY = 512
-"""Blank lines or a compressed empty file are no larger, even with a file name in a header."""
+# Blank lines or a compressed empty file are no larger, even with a file name in a header.
+_MAYBE_EMPTY = 512
+
 TREES = ("folder", "files")
 SIDECARS = ("-wal", "-journal", "-shm")
 """SQLite keeps these beside a database. The first two hold some of its rows."""
@@ -63,7 +64,7 @@ def parts(output: Output, fetch: Fetch) -> list[Part]:
 def is_empty(member: Member, fetch: Fetch) -> bool:
     if member.kind == "link":
         return True  # It names data, and holds none.
-    if 0 < member.size <= MAYBE_EMPTY:
+    if 0 < member.size <= _MAYBE_EMPTY:
         with suppress(Undecodable, NotKept):
             if not compression.format_of(blob := fetch(member.sha256)):
                 return not blob.read().strip()

@@ -48,7 +48,7 @@ def emit_raw(blob: Blob) -> None:
 
 def emit(lines: Iterable[Line], err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
-    for line in lines if stream else ():
+    for line in lines:
         if isinstance(line, Grid):
             text = "\n".join(_grid_lines(line, stream))
         elif isinstance(line, Styled) and stream.isatty() and not os.environ.get("NO_COLOR"):

@@ -11,9 +11,8 @@ from msgspec import structs
 
 from ledgerd.outputs import manifest
 from ledgerd.outputs.blob import Blob
-from ledgerd.outputs.hashing import Hashed
+from ledgerd.outputs.hashing import SMALL, Hashed
 from ledgerd.outputs.manifest import EMPTY, Member
-from ledgerd.outputs.parts import MAYBE_EMPTY
 from ledgerd.outputs.patterns import TooSlow
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
@@ -63,9 +62,7 @@ class Collector:
     def fetch(self, digest: str) -> Blob | None:
         for blobs in (self.always_kept, *self.blobs.values()):
             if digest in blobs:
-                if isinstance(source := blobs[digest], bytes):
-                    return Blob.of(source)
-                if (blob := Blob.of(Path(source))).sha256 != digest:
+                if (blob := _opened(blobs[digest])).sha256 != digest:
                     raise BadFile("an output was still being written after the run had ended")
                 return blob
         return None
@@ -176,10 +173,8 @@ class Collector:
         if found.is_folder:
             return files.member(found, path)
         hashed = self._large.get(found.where) or files.hashed(found)
-        # These would be read again at once, to see whether they are blank.
-        is_held = hashed.size <= MAYBE_EMPTY or stat.S_ISLNK(found.stat.st_mode)
-        content = hashed.content if is_held else None
-        self.blobs[name][hashed.sha256] = found.where if content is None else content
+        is_link = stat.S_ISLNK(found.stat.st_mode)
+        self.blobs[name][hashed.sha256] = files.link_text(found.path) if is_link else found.where
         return files.member(found, path, hashed)
 
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
@@ -218,6 +213,15 @@ def unmasked(
         executable=executable,
         value=bounded(value, _MAX_NOTED),
     )
+
+
+def _opened(source: str | bytes) -> Blob:
+    """A small file is read once, and not once for each look at it."""
+    if isinstance(source, bytes):
+        return Blob.of(source)
+    with open(source, "rb", buffering=0) as file:
+        is_small = os.fstat(file.fileno()).st_size <= SMALL
+        return Blob.of(file.readall() if is_small else Path(source))
 
 
 def _stale(found: Found) -> BadFile:

@@ -135,7 +135,7 @@ def hash_large(every: Iterable[Found]) -> dict[str, Hashed]:
 def hashed(found: Found) -> Hashed:
     if stat.S_ISLNK(found.stat.st_mode):
         target = link_text(found.path)
-        return Hashed(sha256(target), len(target), target)
+        return Hashed(sha256(target), len(target))
     try:
         return hash_file(found.where)
     except OSError as error:
@@ -145,7 +145,7 @@ def hashed(found: Found) -> Hashed:
 def member(found: Found, path: str, known: Hashed | None = None) -> Member:
     if stat.S_ISDIR(mode := found.stat.st_mode):
         return Member(path, "dir")
-    digest, size, _ = known or hashed(found)
+    digest, size = known or hashed(found)
     kind = "link" if stat.S_ISLNK(mode) else "exec" if mode & stat.S_IXUSR else "file"
     return Member(path, kind, digest, size)
 

@@ -82,7 +82,8 @@ class Recording:
 
         results = series(plan, number, make, progress, gap, first_ended)
         # In a job, other nodes may be reading the packs that this would remove.
-        if not (self.daemon or scheduler.job()) and packs.seems_untidy(home.path):
+        is_free = not (scheduler.job() or any(result.stopped for result in results))
+        if is_free and packs.seems_untidy(home.path) and not presence.read(home):
             packs.repack(home.path, progress)
         return results
 

@@ -73,7 +73,7 @@ def _file(file: File) -> Node:
 
 
 def _in_memory(node: Node) -> Node:
-    if isinstance(node.children, tuple):
+    if not node.children:
         return node
     if isinstance(node.children, Closed):
         return _file(node.children.file)
