@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ledgerd.base.errors import Problem, Refusal, Rule
@@ -14,10 +14,18 @@ from ledgerd.repo.upstream import Upstream
 from ledgerd.report.refusals import refusal_lines
 from ledgerd.rules import history
 
+Update = tuple[str, str | None, str | None]
+"""A ref, where it was, and where it is to be."""
 
-def main(hook: str) -> int:
+
+def main(hook: str, is_source: bool = False) -> int:
     try:
-        _judge(hook, os.fsdecode(sys.stdin.buffer.read()).splitlines())
+        updates = _updates(hook, os.fsdecode(sys.stdin.buffer.read()).split("\n"))
+        if is_source and not _gate(updates):
+            print("refused")
+            return 1
+        if not is_source:
+            _judge(hook, updates)
     except Refusal as refusal:
         lines = refusal_lines(refusal)
     except (Problem, OSError) as error:
@@ -30,7 +38,35 @@ def main(hook: str) -> int:
     return 1
 
 
-def _judge(hook: str, lines: Iterable[str]) -> None:
+def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
+    for line in filter(None, lines):
+        if hook == "pre-receive":
+            old, new, ref = line.split(" ")
+        else:
+            _, new, ref, old = line.rsplit(" ", 3)
+        yield ref, _commit(old), _commit(new)
+
+
+def _gate(updates: Iterable[Update]) -> bool:
+    from ledgerd.project.gate_settings import Needs
+    from ledgerd.project.repository import Repository
+    from ledgerd.report.lines import emit
+    from ledgerd.report.publish.gate import gate_reply
+    from ledgerd.workflows.inspecting.gate.commit import Gate
+    from ledgerd.workflows.session import Session
+
+    gate, codes = Gate(Session(), Repository.around(Path.cwd(), as_hook=True)), []
+    if not gate.settings.refs:
+        raise Problem("no ref has a procedure. Run `ledgerd hooks install --source`")
+    for ref, old, new in updates:
+        if new and gate.settings.needs(ref).procedures:
+            reply = gate_reply(gate.judge(new, Needs(), ref, old), f"ledgerd: {ref}")
+            emit(reply.lines, err=True)
+            codes.append(reply.code)
+    return not any(codes)
+
+
+def _judge(hook: str, updates: Iterable[Update]) -> None:
     # Git runs a hook in the repository's top folder, or says where the repository is.
     folder = Path(os.environ.get("GIT_DIR", ".")).absolute()
     git = Git.open(home.repository_at(folder) or folder)
@@ -45,12 +81,8 @@ def _judge(hook: str, lines: Iterable[str]) -> None:
             f"send your records there: `ledgerd sync {shlex.quote(upstream.shown)}`",
         )
     root = upstream.root if hook == "pre-receive" else None
-    for line in lines:
-        if hook == "pre-receive":
-            old, new, ref = line.split(" ")
-        else:
-            _, new, ref, old = line.rsplit(" ", 3)
-        history.check_update(git.objects, ref, _commit(old), _commit(new), root)
+    for ref, old, new in updates:
+        history.check_update(git.objects, ref, old, new, root)
     if hook == "pre-receive":
         git.outwait_ref_locks()
 
@@ -60,4 +92,4 @@ def _commit(oid: str) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(sys.argv[-1], "--source" in sys.argv))

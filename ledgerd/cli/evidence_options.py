@@ -22,12 +22,12 @@ class Command(click.Command):
 def declare(about_number: str) -> options.Decorator:
     sbatch = "Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm."
     return options.stacked(
-        options.procedure_arguments,
         options.number(1, about_number),
         options.flag("--again", "Make N more runs, however many there are."),
         options.flag("--no-run", "Use the recorded runs only."),
         options.gap_option(DEFAULT_GAP),
         options.fact_option,
+        options.rev_option,
         options.flag("--slurm", "Make the runs as a Slurm job array."),
         options.repeated("--sbatch OPTIONS", sbatch),
     )

@@ -13,10 +13,10 @@ from ledgerd.report.reply import Reply
 
 SECTIONS = {
     "Start here": ("start", "add check certify status diff init"),
-    "Run and record": ("record", "run compare outcomes reproduce begin end abort"),
+    "Run and record": ("record", "run compare bisect outcomes reproduce begin end abort"),
     "Look and explain": ("explain", "show get suggest-masks which lineage verify"),
     "Correct the record": ("correct", "rejudge set-aside withdraw"),
-    "Publish": ("publish", "table report export import"),
+    "Publish": ("publish", "gate table report export import"),
     "Share with a team": ("team", "hub clone sync signer policy"),
     "Work in the background": ("background", "daemon submit queue flush service"),
     "Look after this host": ("upkeep", "doctor mend hooks store gc completion"),

@@ -19,6 +19,7 @@ PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 
+_REV = "ledgerd.rev"
 _PATHS = {
     "ledger": "The ledger, or a clone of it. Default: the nearest .ledger.",
     "config": "The procedures. Default: the nearest ledgerd.toml.",
@@ -40,13 +41,14 @@ def shared_options() -> list[click.Parameter]:
     return [*paths, option(["--json"], is_flag=True, help="Print one JSON object.")]
 
 
-def session(runs_to_stderr: bool = False) -> "Session":
+def session(runs_to_stderr: bool = False, runs_shown: bool = True) -> "Session":
     from ledgerd.report.progress import TerminalProgress
     from ledgerd.workflows.session import Session
 
-    chosen = click.get_current_context().obj
-    paths = {name: chosen.get(name) for name in _PATHS}
-    return Session(**paths, progress=TerminalProgress(runs_to_stderr or wants_json()))
+    ctx = click.get_current_context()
+    paths = {name: ctx.obj.get(name) for name in _PATHS}
+    made = Session(**paths, progress=TerminalProgress(runs_to_stderr or wants_json(), runs_shown))
+    return ctx.with_resource(made.at(ctx.meta.get(_REV)))
 
 
 def wants_json() -> bool:
@@ -96,10 +98,40 @@ def gap_option(default: float) -> Decorator:
     return seconds_option("--gap", default, "Start the last run this long after the first ended.")
 
 
+def _swept(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> dict[str, list[str]]:
+    from ledgerd.project import params
+
+    found = {}
+    for name, texts in params.parse(words).items():
+        values = [value.strip() for text in texts for value in text.split(",")]
+        if not all(values):
+            raise click.BadParameter(f"{name} has an empty value. Write {name}=1,2,3")
+        found[name] = list(dict.fromkeys(values))
+    return found
+
+
+sweep_options = stacked(
+    flag("--all", "Every procedure, or those named and all that they need.", to="every"),
+    repeated("--each NAME=A,B", "One subject for each of these values.", callback=_swept),
+)
 procedure_arguments = stacked(
     click.argument("procedure", shell_complete=completing.procedures),
     words("params", "[NAME=VALUE]..."),
 )
+rev_option = value(
+    "--rev REV",
+    "Take the project from this commit, and leave the checkout alone.",
+    expose_value=False,
+    callback=lambda ctx, _, rev: ctx.meta.update({_REV: rev}),
+)
+search_option = repeated(
+    "--search",
+    "A file or folder to look for inputs in, besides the project and the kept bytes.",
+    click.Path(path_type=Path, exists=True),
+    to="places",
+)
+summary_option = value("--summary", "Also append the answer to this file, as Markdown.", FILE)
+offline_option = flag("--offline", "Do not ask the hub for records that this copy lacks.")
 fact_option = repeated("--fact NAME=VALUE", "Put this on the row.", to="facts")
 _INSTRUMENT = "One of the procedure's. The run is then no control."
 instrument_option = value("--instrument NAME", _INSTRUMENT)

@@ -44,6 +44,8 @@ def of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
 
 def remember(home: Home, row: str, procedure: Procedure, words: Sequence[str], ran: bool) -> None:
     """Only a command that made agreeing runs has shown that its environment is the right one."""
+    if procedure.export:  # The daemon repeats only what is in a checkout.
+        return
     called = of_caller(procedure, words)
     if not ran:
         called = structs.replace(called, passed=procedure.pass_env)

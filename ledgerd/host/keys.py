@@ -58,17 +58,10 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.Key:
         raise Problem(f"cannot use key {path}: {error}") from error
 
 
-def load_private(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey, str]:
-    """With its public line. For a signature that is not in SSH's format, which an agent's is."""
-    data = _read(path)
-    try:
-        if b"PRIVATE KEY-----" not in data:
-            raise Malformed("this needs the private key's own file, and not ssh-agent")
-        advice = "Run this at a terminal, or set SSH_ASKPASS"
-        private = _unlocked.get(data) or _open(data, None) or _unlock(path, data, ask, advice)
-    except Malformed as error:
-        raise Problem(f"cannot use key {path}: {error}") from error
-    return private, sshsig.public_line(private.public_key())
+def private_or_agent(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey | None, str]:
+    """With its public line. None if it is ssh-agent that signs."""
+    public, data = load(path, ask).public, _read(path)
+    return _unlocked.get(data) or _open(data, None), public
 
 
 def public_of(path: Path, ask: Ask | None = None) -> str:

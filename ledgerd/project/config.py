@@ -3,11 +3,13 @@
 import codecs
 import re
 import tomllib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project.config_keys import KEYS, Declaration, read_command, read_procedure
+from ledgerd.project.config_outputs import Pin
 from ledgerd.project.placeholders import NAME
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.table import Table
@@ -18,25 +20,39 @@ _MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
 
 
 def load(name: str, named_file: Path | None = None) -> Procedure:
-    top = _top(name, named_file)
+    top = read(name, named_file)
+    return procedure_in(top, name, Path(top.file).parent.resolve())
+
+
+def procedure_in(top: Table, name: str, root: Path, pin: Pin | None = None) -> Procedure:
+    return read_procedure(name, Declaration(_keys(top, name), root, pin))
+
+
+def names_in(top: Table) -> list[str]:
+    """Without those that have no command, and are only there to be extended."""
+    every = top.table("procedures")
+    bases = {every.table(name).get("extends", "") for name in every.values}
+    return [n for n in every.values if n not in bases or {"run", "steps"} & {*_merged(every, n)}]
+
+
+def _keys(top: Table, name: str) -> Table:
     every = top.table("procedures")
     if name not in every.values:
         hint = did_you_mean(name, every.values, "procedures")
         raise Problem(f"{every.file}: there is no procedure {name!r}; {hint}")
     every.label(name, name)
-    root = Path(every.file).parent.resolve()
     shared = {key: read_command(top, key) for key in top.values.keys() & {"on_contested"}}
-    return read_procedure(name, Declaration(every.child(name, shared | _merged(every, name)), root))
+    return every.child(name, shared | _merged(every, name))
 
 
 def is_declared_in(data: bytes, procedure: Procedure) -> bool:
     """Whether another version of its file gives the procedure the very same keys."""
     try:
-        file = Path(procedure.origin.file)
-        there = Table(_parse_bytes(data, file), file).table("procedures")
-        return _merged(there, procedure.name) == _merged(procedures("", file), procedure.name)
+        there = _keys(parse(data, FILE_NAME), procedure.name)
     except Problem:
         return False
+    alarm = {"on_contested": ""}
+    return there.values | alarm == procedure.origin.values | alarm
 
 
 def locate(named_file: Path | None) -> Path | None:
@@ -48,10 +64,10 @@ def nearest(here: Path) -> Path | None:
 
 
 def procedures(wanted: str, named_file: Path | None) -> Table:
-    return _top(wanted, named_file).table("procedures")
+    return read(wanted, named_file).table("procedures")
 
 
-def _top(wanted: str, named_file: Path | None) -> Table:
+def read(wanted: str, named_file: Path | None) -> Table:
     if (file := locate(named_file)) is None:
         raise Problem(
             f"there is no {FILE_NAME} here or above. `ledgerd add NAME -- COMMAND` writes one. "
@@ -59,18 +75,19 @@ def _top(wanted: str, named_file: Path | None) -> Table:
             f"[procedures.{wanted if re.fullmatch(NAME, wanted) else 'mine'}]\n"
             'run = "your command"\nroute = "fresh"'
         )
-    top = Table(_parse(file), file)
+    if not file.is_file():
+        raise Problem(f"{file}: there is no such regular file")
+    return parse(file.read_bytes(), file)
+
+
+@lru_cache(maxsize=8)
+def parse(data: bytes, file: Path | str) -> Table:
+    top = Table(_parse_bytes(data, file), file)
     top.allow(["procedures", "on_contested"])
     return top
 
 
-def _parse(file: Path) -> dict[str, Any]:
-    if not file.is_file():
-        raise Problem(f"{file}: there is no such regular file")
-    return _parse_bytes(file.read_bytes(), file)
-
-
-def _parse_bytes(data: bytes, file: Path) -> dict[str, Any]:
+def _parse_bytes(data: bytes, file: Path | str) -> dict[str, Any]:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -78,9 +95,20 @@ def _parse_bytes(data: bytes, file: Path) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise Problem(f"{file}: line {line} is not UTF-8. Save the file as UTF-8.") from error
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return _with_sweeps_as_spelt(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (ValueError, RecursionError) as error:
         raise Problem(f"{file}: {error}{_syntax_hint(text, str(error))}") from error
+
+
+def _with_sweeps_as_spelt(text: str) -> dict[str, Any]:
+    """A sweep is often over numbers, and version 3.10 is not 3.1."""
+    top = tomllib.loads(text)
+    every = top["procedures"] if isinstance(top.get("procedures"), dict) else {}
+    if swept := [name for name, keys in every.items() if isinstance(keys, dict) and "each" in keys]:
+        spelt = tomllib.loads(text, parse_float=str)["procedures"]
+        for name in swept:
+            every[name]["each"] = spelt[name]["each"]
+    return top
 
 
 def _syntax_hint(text: str, error: str) -> str:

@@ -4,17 +4,18 @@ import math
 import posixpath
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ledgerd.outputs import decode_commands
 from ledgerd.outputs.decoders.sets import SET_1
 from ledgerd.project.config_masks import check_pointer, read_against, read_masks, read_relabel
-from ledgerd.project.config_outputs import Declared, read_outputs
+from ledgerd.project.config_outputs import Declared, Pin, read_outputs
 from ledgerd.project.placeholders import NAME
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.project.table import Table
-from ledgerd.records.model import Instrument
+from ledgerd.records.model import Instrument, as_list
 
 WORKDIRS = ("fresh", "fixed", "in-place")
 
@@ -24,13 +25,14 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 class Declaration(Table):
     """A procedure's table, with what the readers of several keys need."""
 
-    def __init__(self, table: Table, root: Path) -> None:
+    def __init__(self, table: Table, root: Path, pin: Pin | None = None) -> None:
         super().__init__(table.values, table.file, table.keys)
         self.root, self.decoders = root, SET_1
+        self._pin = pin or partial(decode_commands.pin, root=root)
 
     @cached_property
     def declared(self) -> Declared:
-        return read_outputs(self, self.root, self.decoders)
+        return read_outputs(self, self._pin, self.decoders)
 
 
 class Key(NamedTuple):
@@ -126,6 +128,13 @@ def _params(procedure: Table, name: str) -> dict[str, Value]:
     }
 
 
+def _each(procedure: Table, name: str) -> dict[str, list[str]]:
+    found = {key: [*dict.fromkeys(as_list(v))] for key, v in _params(procedure, name).items()}
+    for key in (key for key, values in found.items() if not values):
+        raise procedure.table(name).problem(key, "has no values")
+    return found
+
+
 def _variables(table: Table, key: str, names: Iterable[str] | None = None) -> list[str]:
     for name in (names := table.strings(key) if names is None else names):
         if not re.fullmatch(r"[^=\s\0]+", name):
@@ -205,6 +214,7 @@ KEYS = {
     "inputs": Key(_inputs),
     "stdin": Key(lambda t, key: t.get(key, ""), needs_launch=True),
     "params": Key(_params),
+    "each": Key(_each),
     "require_params": Key(Table.strings),
     "env": Key(_env, needs_launch=True),
     "pass_env": Key(_pass_env, needs_launch=True),

@@ -1,9 +1,8 @@
 """Reads a procedure's `outputs`."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Literal, NamedTuple, cast
 
-from ledgerd.outputs import decode_commands
 from ledgerd.outputs.decoders.sets import DecoderSet
 from ledgerd.project.table import Table
 from ledgerd.records.model import EXIT_OUTPUT, Command, OutputSpec
@@ -11,6 +10,10 @@ from ledgerd.system.files import BadFile, has_wildcard
 
 MAX_OUTPUTS = 100
 DEFAULT_OUTPUTS = {"stdout": OutputSpec(stream="stdout")}
+
+
+Pin = Callable[[list[str]], Command]
+"""Gives a `decode` command the hashes of its files. Raises BadFile."""
 
 
 class Declared(NamedTuple):
@@ -26,7 +29,7 @@ def from_globs(table: Table, globs: list[str]) -> dict[str, OutputSpec]:
     return {n: OutputSpec(globs=[n]) if has_wildcard(n) else OutputSpec(path=n) for n in names}
 
 
-def read_outputs(procedure: Table, root: Path, decoders: DecoderSet) -> Declared:
+def read_outputs(procedure: Table, pin: Pin, decoders: DecoderSet) -> Declared:
     declared = procedure.one_of("outputs", dict, list, str)
     if declared is None:
         return Declared(DEFAULT_OUTPUTS, {}, {}, frozenset())
@@ -38,7 +41,7 @@ def read_outputs(procedure: Table, root: Path, decoders: DecoderSet) -> Declared
             entry = table.child(name, value if isinstance(value, dict) else {"path": value})
             outputs[name] = _output(entry)
             if isinstance(entry.one_of("decode", str, list), list):
-                commands[name] = _command(entry, root)
+                commands[name] = _command(entry, pin)
             elif "decode" in entry.values:
                 decode[name] = entry.choice("decode", decoders.choices)
             if not entry.get("keep", True):
@@ -53,11 +56,11 @@ def read_outputs(procedure: Table, root: Path, decoders: DecoderSet) -> Declared
     return Declared(outputs, decode, commands, frozenset(not_kept))
 
 
-def _command(entry: Table, root: Path) -> Command:
+def _command(entry: Table, pin: Pin) -> Command:
     if not (words := entry.strings("decode")) or not words[0]:
         raise entry.problem("decode", 'is empty; write a command such as ["./dump", "{}"]')
     try:
-        return decode_commands.pin(words, root)
+        return pin(words)
     except BadFile as error:
         raise entry.problem("decode", str(error)) from error
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
+from ledgerd.system.git_environment import git_environment
 
 _LIST = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
 
@@ -25,6 +26,8 @@ def ignored(folder: Path) -> set[str]:
 
 def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
     try:
-        return subprocess.run(["git", *words], cwd=folder, capture_output=True)
+        return subprocess.run(
+            ["git", *words], cwd=folder, env=git_environment(), capture_output=True
+        )
     except FileNotFoundError:
         raise Problem("git is not installed, so name the inputs with -i") from None

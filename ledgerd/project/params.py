@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project.placeholders import NAME, PLACEHOLDER
@@ -23,6 +23,24 @@ def parse(words: Sequence[str]) -> dict[str, list[str]]:
     return dict(given)
 
 
+def as_words(given: Mapping[str, Value]) -> list[str]:
+    return [f"{name}={text}" for name, value in given.items() for text in as_list(value)]
+
+
+def file_params(procedure: Procedure) -> list[str]:
+    """Those that are a whole entry of `inputs`, or are `stdin`."""
+    paths = [] if procedure.ad_hoc else [*(spec.path for spec in procedure.inputs), procedure.stdin]
+    found = (match[1] for match in map(PLACEHOLDER.fullmatch, paths) if match)
+    return [name for name in dict.fromkeys(found) if name != "root"]
+
+
+def lacking(procedure: Procedure, given: Mapping[str, object]) -> list[str]:
+    """The parameters that need a value, or look as if they do, and have none."""
+    valued = dict.fromkeys([*procedure.params, *given], "")
+    needed = {name for _, name in _required(procedure)} - valued.keys()
+    return sorted(needed | {*unfilled(procedure, valued)})
+
+
 def names_in(procedure: Procedure) -> set[str]:
     return {match[1] for match in _placeholders(procedure)} - {"root"}
 
@@ -40,6 +58,9 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
     for name in given.keys() - used:
         hint = did_you_mean(name, used, "parameters")
         raise procedure.problem(None, f"it has no parameter {name!r}; {hint}")
+    for name in sorted((procedure.each.keys() & used) - given.keys() - procedure.params.keys()):
+        cure = f"add {name}={procedure.each[name][0]}, or another of its values"
+        raise procedure.problem("each", f"only `certify` and `status` take a whole sweep: {cure}")
     for key, name in _required(procedure):
         if name not in given and name not in procedure.params:
             raise procedure.problem(key, f"parameter {name!r} has no value; add {name}=VALUE")
@@ -59,7 +80,7 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
     return values
 
 
-def unfilled(procedure: Procedure, values: dict[str, Value]) -> list[str]:
+def unfilled(procedure: Procedure, values: Mapping[str, Value]) -> list[str]:
     """Names in braces that look like parameters, yet stay as they are for want of a value."""
     texts = [] if procedure.ad_hoc else [text for _, text in _texts(procedure)]
     names = {match[1] for text in texts for match in _LOOKS_MEANT.finditer(text)}

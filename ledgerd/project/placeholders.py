@@ -1,10 +1,11 @@
 """Fills in `{name}`, `{name...}` and `{root}`. A value is never code, nor a placeholder."""
 
 import glob
+import posixpath
 import re
 from collections.abc import Mapping
 
-from ledgerd.project.procedure import Value
+from ledgerd.project.procedure import Procedure, Value
 from ledgerd.project.shell import Script, Unsafe, script_position
 from ledgerd.records.model import as_list
 
@@ -66,6 +67,18 @@ def _script(text: str, values: Values) -> str:
     return "".join(script.assignments) + filled
 
 
+def loose_words(command: Value) -> list[str]:
+    """Whatever in a command could be a path, also inside a shell's text."""
+    return [word for text in as_list(command) for word in re.findall(r"""[^\s'";|&()<>=]+""", text)]
+
+
 def named_at_root(text: str) -> list[str]:
     """The plain paths that follow `{root}/`."""
     return re.findall(r"\{root\}/([\w./+-]+)(?![{*?$])", text)
+
+
+def paths_at_root(procedure: Procedure, values: Values) -> list[str]:
+    """Those that its command and its variables name."""
+    others = {name: value for name, value in values.items() if name != "root"}
+    texts = (fill(text, others) for text in (*as_list(procedure.run), *procedure.env.values()))
+    return [posixpath.normpath(name) for text in texts for name in named_at_root(text)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,6 +11,9 @@ from ledgerd.outputs.decoders.sets import SET_1, DecoderSet
 from ledgerd.project.table import Table
 from ledgerd.records.model import Against, Command, Instrument, Mask, MaskSet, OutputSpec, Workdir
 from ledgerd.records.text import bounded
+
+if TYPE_CHECKING:
+    from ledgerd.project.export import Export
 
 Value = str | list[str]
 
@@ -40,6 +43,7 @@ class Procedure(Struct, frozen=True, kw_only=True):
     inputs: list[InputSpec] = []
     stdin: str = ""
     params: dict[str, Value] = {}
+    each: dict[str, list[str]] = {}
     require_params: list[str] = []
     env: dict[str, str] = {}
     pass_env: list[str] = []
@@ -80,6 +84,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     """What `check` does with the files that a run writes and does not declare."""
     recorded: bool = False
     """Read from a record, so that no file is at fault for it."""
+    export: "Export | None" = None
+    """The commit that its root is in, if that is not the checkout."""
 
     @property
     def mask_set(self) -> MaskSet:

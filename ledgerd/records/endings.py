@@ -14,6 +14,7 @@ class Why(StrEnum):
     OUTPUT = "output"
     AGAINST = "against"
     SHADOWED = "shadowed"
+    EXPORT = "the export"
     UNTRACED = "could not be traced"
 
 

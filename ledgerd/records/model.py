@@ -20,6 +20,7 @@ MAX_REASON = 2000
 MAX_MEMBERS = 64
 MAX_LEAVES = 100
 MAX_LISTED = 100
+MAX_SOURCE_FILES = 500
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Nonce = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -211,11 +212,16 @@ class Trace(Part, frozen=True, kw_only=True):
     network: Names = []
     programs: Names = []
     packages: dict[str, str] = {}
+    source_files: Annotated[dict[str, Id], Meta(max_length=MAX_SOURCE_FILES)] = {}
     omitted: Count = 0
 
     @property
     def complete(self) -> bool:
         return bool(self.listing) and not self.gaps
+
+    @property
+    def has_every_source_file(self) -> bool:
+        return len(self.source_files) < MAX_SOURCE_FILES
 
 
 class Cited(Part, frozen=True, kw_only=True):

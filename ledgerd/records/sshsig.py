@@ -76,8 +76,8 @@ def sign(key: PrivateKey, message: bytes) -> str:
         raw = key.sign(data, padding.PKCS1v15(), _RSA_HASH[name])
     else:
         der = key.sign(data, ec.ECDSA(_CURVE_HASH[key.curve.key_size]))
-        raw = _pack(*map(_mpint, utils.decode_dss_signature(der)))
-    body = _HEAD + _pack(base64.b64decode(blob), _NAMESPACE, b"", b"sha512", _pack(name, raw))
+        raw = pack(*map(_mpint, utils.decode_dss_signature(der)))
+    body = _HEAD + pack(base64.b64decode(blob), _NAMESPACE, b"", b"sha512", pack(name, raw))
     lines = re.findall(".{1,70}", base64.b64encode(body).decode())
     return "\n".join([_BEGIN, *lines, _END])
 
@@ -93,12 +93,12 @@ def verify(armoured: bytes, message: bytes) -> str:
         raise Malformed("its base64 is damaged") from error
     if not body.startswith(_HEAD) or base64.b64encode(body) != text:
         raise Malformed("it is not SSHSIG version 1")
-    blob, namespace, reserved, hash_name, signature = _unpack(body[len(_HEAD) :], 5)
+    blob, namespace, reserved, hash_name, signature = unpack(body[len(_HEAD) :], 5)
     if namespace != _NAMESPACE or reserved or hash_name not in (b"sha256", b"sha512"):
         raise Malformed("it was not made for a Git commit")
     key_type = blob[4 : 4 + int.from_bytes(blob[:4])]
     line = f"{key_type.decode('ascii', 'replace')} {base64.b64encode(blob).decode()}"
-    name, raw = _unpack(signature, 2)
+    name, raw = unpack(signature, 2)
     try:
         _check(load_public(line), key_type, name, raw, _signed_data(hash_name, message))
     except InvalidSignature as error:
@@ -116,8 +116,8 @@ def _check(key: PublicKey, key_type: bytes, name: bytes, raw: bytes, data: bytes
     elif isinstance(key, ed25519.Ed25519PublicKey):
         key.verify(raw, data)
     else:
-        r, s = (int.from_bytes(part) for part in _unpack(raw, 2))
-        if raw != _pack(_mpint(r), _mpint(s)):
+        r, s = (int.from_bytes(part) for part in unpack(raw, 2))
+        if raw != pack(_mpint(r), _mpint(s)):
             raise Malformed("its numbers are not in OpenSSH's form")
         algorithm = ec.ECDSA(_CURVE_HASH[key.curve.key_size])
         key.verify(utils.encode_dss_signature(r, s), data, algorithm)
@@ -125,18 +125,18 @@ def _check(key: PublicKey, key_type: bytes, name: bytes, raw: bytes, data: bytes
 
 def _signed_data(hash_name: bytes, message: bytes) -> bytes:
     digest = hashlib.new(hash_name.decode(), message).digest()
-    return _MAGIC + _pack(_NAMESPACE, b"", hash_name, digest)
+    return _MAGIC + pack(_NAMESPACE, b"", hash_name, digest)
 
 
 def _mpint(number: int) -> bytes:
     return number.to_bytes(number.bit_length() // 8 + 1)
 
 
-def _pack(*strings: bytes) -> bytes:
+def pack(*strings: bytes) -> bytes:
     return b"".join(len(string).to_bytes(4) + string for string in strings)
 
 
-def _unpack(data: bytes, number: int) -> list[bytes]:
+def unpack(data: bytes, number: int) -> list[bytes]:
     strings, at = [], 0
     for _ in range(number):
         end = at + 4 + int.from_bytes(data[at : at + 4])

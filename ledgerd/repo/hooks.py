@@ -15,6 +15,7 @@ from ledgerd.rules.history import MAIN
 from ledgerd.system import disk
 
 NAMES = ("pre-receive", "pre-push")
+SOURCE = "source"
 _MARK = b"\n# ledgerd hook:"
 _KEPT = ".before-ledgerd"
 
@@ -34,14 +35,22 @@ def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
     if inherited and inherited != wanted:
         notes.append(f"the hooks in {inherited} (core.hooksPath) do not run in this repository")
 
-    paths = [folder / name for name in NAMES]
+    paths = write_shims(folder, {name: name for name in NAMES}, force, notes)
+    git.configure("core.hooksPath", wanted)
+    return paths, notes
+
+
+def write_shims(folder: Path, shims: dict[str, str], force: bool, notes: list[str]) -> list[Path]:
+    """`shims` names the shipped file for each hook."""
+    paths = [folder / name for name in shims]
     foreign = {path: path.with_name(path.name + _KEPT) for path in paths if _is_foreign(path)}
     for path, kept in foreign.items():
         if os.path.lexists(kept):
             raise Problem(f"neither {path} nor {kept} is ledgerd's. Merge them into the second.")
         if not force:
+            again = "ledgerd hooks install" + " --source" * (SOURCE in shims.values())
             raise Problem(
-                f"{path} is someone else's hook. `ledgerd hooks install --force` keeps it as "
+                f"{path} is someone else's hook. `{again} --force` keeps it as "
                 f"{kept.name}, and runs it after ledgerd's."
             )
     for path, kept in foreign.items():
@@ -51,12 +60,11 @@ def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
     disk.make_folder(folder)
     python = f"\npython={shlex.quote(sys.executable)}\n"
     for path in paths:
-        script = shipped.read(f"hooks/{path.name}").replace("\npython=\n", python)
+        script = shipped.read(f"hooks/{shims[path.name]}").replace("\npython=\n", python)
         disk.write_atomically(path, os.fsencode(script), 0o777)
-    git.configure("core.hooksPath", wanted)
     if not all(os.access(path, os.X_OK) for path in paths):
         notes.append(f"Git will pass them over, since {NOT_EXECUTABLE}")
-    return paths, notes
+    return paths
 
 
 class Fault(NamedTuple):

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 class TerminalProgress(RunProgress):
-    def __init__(self, runs_to_stderr: bool) -> None:
-        self._runs_to_stderr = runs_to_stderr
+    def __init__(self, runs_to_stderr: bool, runs_shown: bool = True) -> None:
+        self._runs_to_stderr, self._runs_shown = runs_to_stderr, runs_shown
         self._live: Live | None = None
 
     @contextmanager
@@ -48,7 +48,11 @@ class TerminalProgress(RunProgress):
             self._live.update(said=clip(lines[-1], 200))
 
     def recorded(self, run_id: str | None, run: Run) -> None:
-        self._say(run_line(run_id, run), err=self._runs_to_stderr)
+        if self._runs_shown:
+            self._say(run_line(run_id, run), err=self._runs_to_stderr)
+
+    def step(self, text: str) -> None:
+        self._say(text, err=True)
 
     def note(self, text: str) -> None:
         self._say(yellow(f"note: {text}"), err=True)

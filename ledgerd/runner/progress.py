@@ -11,5 +11,8 @@ class RunProgress(Progress):
     def quote(self, text: str) -> None:
         """Lines of a file that was written."""
 
+    def step(self, text: str) -> None:
+        """One of many steps has begun or ended."""
+
     def recorded(self, run_id: str | None, run: Run) -> None:
         """A run has ended. If it has an ID, its record is durable."""

@@ -46,10 +46,45 @@ class Found(NamedTuple):
         return self.stat.st_ino, self.stat.st_mtime_ns, self.stat.st_size
 
 
+class FileSystem:
+    """This host's. A commit can stand in for it, so that its files need not be written out."""
+
+    def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
+        return os.stat(path, follow_symlinks=follow)
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(folder)
+
+    def hash_some(self, every: Iterable[Found]) -> dict[str, Hashed]:
+        """A start on the hashing, by `where`."""
+        large = (f for f in every if f.stat.st_size >= LARGE and stat.S_ISREG(f.stat.st_mode))
+        return hash_together([found.where for found in large])
+
+    def mode(self, path: str | Path, follow: bool = True) -> int:
+        """0 if there is nothing."""
+        try:
+            return self.stat(path, follow).st_mode
+        except (OSError, ValueError):
+            return 0
+
+
+DISK = FileSystem()
+STEADY_TIME = 946_684_800
+"""For a file that has no time of its own, since a program may read it. Zip needs 1980 or later."""
+
+
 def above(name: str) -> list[str]:
     """From its top folder down to itself."""
     parts = name.split("/")
     return ["/".join(parts[: n + 1]) for n in range(len(parts))]
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return folder in (path, ".") or path.startswith(folder.rstrip("/") + "/")
+
+
+def overlap(a: str, b: str) -> bool:
+    return is_inside(a, b) or is_inside(b, a)
 
 
 def has_wildcard(pattern: str) -> bool:
@@ -64,9 +99,9 @@ def inside(path: str) -> str:
     return plain
 
 
-def look(path: str | Path, name: str, follow: bool = True) -> Found:
+def look(path: str | Path, name: str, follow: bool = True, on: FileSystem = DISK) -> Found:
     try:
-        found = os.stat(path) if follow else os.lstat(path)
+        found = on.stat(path, follow)
     except OSError as error:
         raise _unreadable(name, path, error) from error
     if stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
@@ -75,15 +110,17 @@ def look(path: str | Path, name: str, follow: bool = True) -> Found:
     return Found(name, str(path), found)
 
 
-def walk(top: Found, follow: bool, skip: Skip, *above: Found) -> Iterator[Found]:
+def walk(
+    top: Found, follow: bool, skip: Skip, *above: Found, on: FileSystem = DISK
+) -> Iterator[Found]:
     """`top`, then everything in it."""
     _check_no_loop(top, above)
     yield top
-    for name, path in _children(top):
+    for name, path in _children(top, on):
         if skip(name):
             continue
-        if (found := look(path, name, follow)).is_folder or len(above) == _MAX_DEPTH:
-            yield from walk(found, follow, skip, *above, top)
+        if (found := look(path, name, follow, on)).is_folder or len(above) == _MAX_DEPTH:
+            yield from walk(found, follow, skip, *above, top, on=on)
         else:
             yield found
 
@@ -101,12 +138,14 @@ def unusable(top: Found, skip: Skip, *above: Found) -> Iterator[BadFile]:
             yield BadFile(str(error), name)
 
 
-def expand(base: Path, pattern: str, is_input: bool, skip: Skip) -> list[str]:
+def expand(
+    base: Path, pattern: str, is_input: bool, skip: Skip, on: FileSystem = DISK
+) -> list[str]:
     """What a pattern matches. A name that exists is taken literally.
 
     For an input, `**` follows links and wildcards pass over dot files. For an output, neither.
     """
-    if os.path.lexists(base / pattern):
+    if on.mode(base / pattern, follow=False):
         return [pattern]
 
     def descend(here: Found, segments: list[str], *above: Found) -> Iterator[str]:
@@ -114,18 +153,18 @@ def expand(base: Path, pattern: str, is_input: bool, skip: Skip) -> list[str]:
         if segment == "**":
             _check_no_loop(here, above)
             yield from descend(here, rest or ["*"])
-        for name, where in _children(here):
-            path = Path(where)
-            hidden = is_input and path.name.startswith(".") and not segment.startswith(".")
-            if hidden or not _fits(path.name, segment) or (has_wildcard(segment) and skip(name)):
+        for name, where in _children(here, on):
+            last = name.rpartition("/")[2]
+            hidden = is_input and last.startswith(".") and not segment.startswith(".")
+            if hidden or not _fits(last, segment) or (has_wildcard(segment) and skip(name)):
                 continue
             if not rest and segment != "**":
                 yield name
-            elif os.path.isdir(path) and (is_input or segment != "**" or not path.is_symlink()):
+            elif stat.S_ISDIR(on.mode(where, follow=is_input or segment != "**")):
                 onward = segments if segment == "**" else rest
-                yield from descend(look(path, name), onward, *above, here)
+                yield from descend(look(where, name, on=on), onward, *above, here)
 
-    return sorted(set(descend(look(base, "."), pattern.split("/"))), key=os.fsencode)
+    return sorted(set(descend(look(base, ".", on=on), pattern.split("/"))), key=os.fsencode)
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -140,12 +179,6 @@ def matches(name: str, pattern: str) -> bool:
         return here and fit(names[1:], segments[1:])
 
     return fit(name.split("/"), pattern.split("/"))
-
-
-def hash_large(every: Iterable[Found]) -> dict[str, Hashed]:
-    """A start on the hashing, by `where`."""
-    large = (f for f in every if f.stat.st_size >= LARGE and stat.S_ISREG(f.stat.st_mode))
-    return hash_together([found.where for found in large])
 
 
 def hashed(found: Found) -> Hashed:
@@ -190,9 +223,9 @@ def _check_no_loop(folder: Found, above: tuple[Found, ...]) -> None:
         raise BadFile(f"{folder.name!r} {cause}", folder.name)
 
 
-def _children(folder: Found) -> list[tuple[str, str]]:
+def _children(folder: Found, on: FileSystem = DISK) -> list[tuple[str, str]]:
     try:
-        names = sorted(os.listdir(folder.where), key=os.fsencode) if folder.is_folder else []
+        names = sorted(on.names(folder.where), key=os.fsencode) if folder.is_folder else []
     except OSError as error:
         raise _unreadable(folder.name, folder.where, error) from error
     utf8.require(names)

@@ -3,6 +3,8 @@
 import os
 import re
 
+NO_GIT = "there is no `git` on PATH. Install Git."
+
 # A hook that calls ledgerd passes these on, and they would name its repository and not ours.
 _LOCATING = re.compile(
     "GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|NAMESPACE|QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE"

@@ -12,9 +12,7 @@ from ledgerd.records.model import Output, Row, Run
 from ledgerd.repo.queries import lookup
 from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept
-
-# Kept bytes have no time of their own, and a program may read its input's. Zip needs 1980 or later.
-_FILE_TIME = 946_684_800
+from ledgerd.system.files import STEADY_TIME
 
 
 class Named(NamedTuple):
@@ -33,32 +31,48 @@ def named_run(state: State, text: str) -> Named:
     return Named(key, run, record)
 
 
+class NotHere(Problem):
+    """An output's bytes are not kept on this host."""
+
+
 def copy_out(state: State, kept: Kept, reference: str, folder: Path) -> Path:
-    key, colon, name = reference.partition(":")
+    """`reference` is '@ID:OUTPUT'."""
+    key, colon, _ = reference[1:].partition(":")
     if not (colon and lookup.looks_like_id(key)):
-        raise Problem(f"@{reference}: write @ID:OUTPUT, or ./@{reference} for a file of that name")
+        unknown = f"there is no procedure {key!r}. Write" if colon else "write"
+        forms = f"@ID:OUTPUT, @PROCEDURE:OUTPUT, or ./{reference} for a file of that name"
+        raise Problem(f"{reference}: {unknown} {forms}")
     key, run, _ = named_run(state, key)
+    return copy_of(kept, key, run, reference, folder)
+
+
+def name_of(output: Output) -> str:
+    """Only the ending matters, and a name from a ledger is not trusted as a path."""
+    return "kept" + "".join(PurePosixPath(output.path).suffixes[-2:]).replace("\0", "")
+
+
+def copy_of(kept: Kept, key: str, run: Run, reference: str, folder: Path) -> Path:
+    name = reference.partition(":")[2]
     if run.end != "complete":
-        raise Problem(f"@{reference}: run {short(key)} is {run.end}, so it has no outputs")
+        raise Problem(f"{reference}: run {short(key)} is {run.end}, so it has no outputs")
     if (output := run.outputs.get(name)) is None or not output.has_bytes:
         hint = did_you_mean(name, run.outputs.keys() - {name}, "outputs")
-        raise Problem(f"@{reference}: run {short(key)} has no output {name!r} with bytes; {hint}")
+        raise Problem(f"{reference}: run {short(key)} has no output {name!r} with bytes; {hint}")
     if output.sidecars:
         raise Problem(
-            f"@{reference}: some of this database's rows are in a WAL or journal beside it. "
-            f"Run `ledgerd get {reference} -o FILE`, open and close that, and name the file."
+            f"{reference}: some of this database's rows are in a WAL or journal beside it. "
+            f"Run `ledgerd get {short(key)}:{name} -o FILE`, open and close it, and name that."
         )
-    # Only the ending of the name matters, and a name from a ledger is not trusted as a path.
-    top = folder / ("kept" + "".join(PurePosixPath(output.path).suffixes[-2:]).replace("\0", ""))
+    top = folder / name_of(output)
     try:
         write(kept, output, top)
     except NotKept:
-        raise Problem(
-            f"@{reference}: its bytes are not kept on this host. Run {run.procedure} here "
+        raise NotHere(
+            f"{reference}: its bytes are not kept on this host. Run {run.procedure} here "
             "with keep = true, or name the file itself."
         ) from None
     for path in folder.rglob("*"):
-        os.utime(path, (_FILE_TIME, _FILE_TIME), follow_symlinks=False)
+        os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
     return top
 
 

@@ -17,14 +17,21 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import FORMAT, Format
 from ledgerd.runner.plan import variants
 from ledgerd.runner.plan.plan import Plan, make_plan
+from ledgerd.runner.plan.sources import Fetched
 from ledgerd.runner.progress import RunProgress
 from ledgerd.system import scratch
 
 # Git is imported only when it is needed, which for a run that a daemon commits is never.
 if TYPE_CHECKING:
+    from ledgerd.project.export import Export
+    from ledgerd.project.pipeline import Pipeline, Step
+    from ledgerd.project.repository import Commit
     from ledgerd.repo.git import Git
     from ledgerd.repo.writer import Writer
     from ledgerd.rules.state import State
+    from ledgerd.workflows.inspecting.status import Status
+
+_TAKE_REV = ("run", "certify", "status", "check", "outcomes", "rejudge", "suggest-masks")
 
 
 class Session(Struct, dict=True):
@@ -32,6 +39,8 @@ class Session(Struct, dict=True):
     config: Path | None = None
     key: Path | None = None
     progress: RunProgress = field(default_factory=RunProgress)
+    export: "Export | None" = None
+    """The commit that stands in for the checkout."""
 
     @cached_property
     def home(self) -> home.Home:
@@ -75,8 +84,61 @@ class Session(Struct, dict=True):
                 return [*named, own]
         return named
 
+    @contextmanager
+    def at(self, rev: "str | Commit | None") -> Iterator["Session"]:
+        """The same session, with the project as that commit has it."""
+        if rev is None:
+            yield self
+            return
+        from ledgerd.project import at_commit, export
+
+        commit = at_commit.repository_of(self.config).commit(rev) if isinstance(rev, str) else rev
+        with ExitStack() as stack:
+            with self.progress.working(f"exporting {commit}"):
+                folder = at_commit.project_folder(commit, self.config)
+                made = stack.enter_context(export.exported(commit, folder))
+            yield structs.replace(self, export=made)
+
     def procedure(self, name: str) -> Procedure:
-        return config.load(name, self.config)
+        if not self.export:
+            return config.load(name, self.config)
+        from ledgerd.project import at_commit
+
+        return at_commit.load(self.export, name, self.config)
+
+    def procedure_names(self) -> list[str]:
+        if not self.export:
+            return config.names_in(config.read("", self.config))
+        from ledgerd.project import at_commit
+
+        return config.names_in(at_commit.declarations(self.export, "", self.config))
+
+    @cached_property
+    def pipeline(self) -> "Pipeline":
+        from ledgerd.project.pipeline import Pipeline
+
+        return Pipeline(self.procedure, self._is_procedure)
+
+    @cached_property
+    def certified(self) -> "dict[Step, Status]":
+        """The steps that have been found certified so far."""
+        return {}
+
+    @cached_property
+    def remade(self) -> "set[Step]":
+        """Those that were run once more, for their bytes."""
+        return set()
+
+    def _is_procedure(self, text: str) -> bool:
+        """An ID wins over a name that looks like it."""
+        from ledgerd.repo.queries import lookup
+
+        if lookup.looks_like_id(text) and lookup.is_known(self.state(), text):
+            return False
+        known = self.procedure_names()
+        if self.export and text not in known:
+            known = config.names_in(config.read(text, self.config))
+        return text in known
 
     @contextmanager
     def plan(
@@ -85,28 +147,50 @@ class Session(Struct, dict=True):
         words: list[str],
         lasting: Path | None = None,
         instrument: str | None = None,
+        will_run: bool = True,
     ) -> Iterator[Plan]:
         """Kept outputs that parameters name last as long as the plan, or stay in `lasting`."""
         stack = ExitStack()
 
-        def lookup(reference: str) -> Path:
-            from ledgerd.workflows import kept_outputs
-
+        def folder() -> Path:
             parent = lasting or stack.enter_context(scratch.folder())
-            folder = Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
-            return kept_outputs.copy_out(self.state(), self.home.kept, reference, folder)
+            return Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
+
+        def lookup(reference: str) -> Fetched:
+            from ledgerd.workflows import kept_outputs, upstream
+
+            if step := needed.get(reference):
+                return upstream.fetch(self, step, reference, folder, will_run)
+            copy = kept_outputs.copy_out(self.state(), self.home.kept, reference, folder())
+            return Fetched(copy, reference)
 
         variant = variants.declared(procedure, instrument) if instrument is not None else None
         if not procedure.ad_hoc:
             self.require_format(procedure.later_key and f"`{procedure.later_key}`")
-        procedure = structs.replace(procedure, pinned_to=self._natural_run(procedure))
+        if self.export and will_run:
+            self.require_format("the trace that a run of another commit starts with")
+        procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
+        given, needed = self._with_upstream(procedure, params.parse(words))
         with stack:
             with self.progress.working("hashing the inputs"):
-                plan = make_plan(procedure, params.parse(words), lookup, self.own_files())
+                plan = make_plan(procedure, given, lookup, self.own_files())
             for name in params.unfilled(procedure, plan.values):
                 hint = f"if it is a parameter, add {name}=VALUE"
                 self.progress.note(f"{{{name}}} stays as it is; {hint}")
             yield self.for_this_ledger(structs.replace(plan, variant=variant))
+
+    def _with_upstream(
+        self, procedure: Procedure, given: dict[str, list[str]]
+    ) -> "tuple[dict[str, list[str]], dict[str, Step]]":
+        """Its own parameters, and the certified steps whose outputs they name."""
+        if not any("=@" in word for word in params.as_words({**procedure.params, **given})):
+            return given, {}
+        from ledgerd.project.pipeline import Step
+        from ledgerd.workflows import upstream
+
+        needed = self.pipeline.upstream(procedure, given)
+        upstream.require_certified(self, Step.of(procedure.name, given), list(needed.values()))
+        return self.pipeline.own(procedure, given), needed
 
     def for_this_ledger(self, plan: Plan) -> Plan:
         if plan.procedure.ad_hoc or not home.search(self.ledger):
@@ -131,9 +215,11 @@ class Session(Struct, dict=True):
         """A command line that reaches the same ledger, for the user to paste."""
         options = {"--ledger": self.ledger, "--config": self.config, "--key": self.key}
         flags = [word for flag, path in options.items() if path for word in (flag, str(path))]
-        return shlex.join(["ledgerd", *flags, *words])
+        is_at_commit = self.export and words[0] in _TAKE_REV and words[1:]
+        rev = ["--rev", str(self.export.commit)] if self.export and is_at_commit else []
+        return shlex.join(["ledgerd", *flags, *words, *rev])
 
-    def _natural_run(self, procedure: Procedure) -> str | None:
+    def natural_run(self, procedure: Procedure) -> str | None:
         if not procedure.pinned_to:
             return None
         from ledgerd.rules import pins

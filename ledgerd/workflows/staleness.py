@@ -14,7 +14,7 @@ from ledgerd.runner.launch.conditions import hash_program
 from ledgerd.runner.plan import environment
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.recorded import tools_of
-from ledgerd.runner.trace import listing, places
+from ledgerd.runner.trace import listing, places, source_files
 from ledgerd.runner.trace.stale import GONE, Stale, changes_since
 from ledgerd.store.kept import NotKept
 from ledgerd.workflows.session import Session
@@ -36,14 +36,19 @@ def own_traces(session: Session, dossier: Dossier) -> dict[str, Run]:
 
 def stale(session: Session, plan: Plan, dossier: Dossier, agreeing: list[str]) -> list[Stale]:
     """`agreeing` are the runs that gave the outcome in question."""
-    env = environment.environment(plan.procedure, plan.values, plan.procedure.root)
+    procedure = plan.procedure
+    env = environment.environment(procedure, plan.values, procedure.root)
     found = _tools(plan, env, [dossier.runs[key] for key in agreeing])
     traces = own_traces(session, dossier)
-    newest = [run.trace for key, run in traces.items() if key in agreeing][-1:]
-    for trace in filter(None, newest):
+    own = [run for key, run in traces.items() if key in agreeing] or list(traces.values())
+    # One that was made of another commit must not speak for this one.
+    fitting = [run for run in own if run.trace and not source_files.changed(run.trace, procedure)]
+    for trace in filter(None, (run.trace for run in (fitting or own)[-1:])):
         with suppress(NotKept):
             whole = listing.parse(session.home.kept.fetch(trace.listing or "").read())
-            found += changes_since(whole, places.Places(plan.procedure.root), env["PATH"])
+            found += changes_since(
+                whole, places.Places(procedure.root, procedure.export), env["PATH"]
+            )
     return found
 
 

@@ -38,7 +38,14 @@ def test_order_tracing_and_two_planted_faults(empty):
 
 
 def test_resumed_training_parts_from_continuous(empty):
-    (said,) = follow(empty, "training")
+    said, table, packed, reviewed = follow(empty, "training")
+    assert "7 of 7 certified" in table
+    assert (
+        len(re.findall(r"\| fit \| 0.0?1 \| 3 values \| 0.\d+ ± 0.\d+ \| certified \| 3 \|", table))
+        == 2
+    )
+    assert ("prepare.py" in packed, "leaves out" in packed) == (True, False)
+    assert "in 2 steps" in reviewed
     assert "continuation and load first part at losses" in said
 
 

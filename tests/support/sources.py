@@ -36,3 +36,18 @@ class Venv:
 
     def install_editable(self, folder):
         self.box.write(self.site / "editable.pth", f"{folder}\n")
+
+
+def change(box, files, **options):
+    """Commits these files, and removes those that are None."""
+    for name, content in files.items():
+        (box.path / name).unlink() if content is None else box.write(name, content, **options)
+    return commit(box)
+
+
+def snapshot(box):
+    """All of the checkout, its index and its refs, with each file's time."""
+    every = (path for path in box.path.rglob("*") if not path.is_relative_to(box.ledger))
+    return {
+        p: (p.lstat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in every if not p.is_dir()
+    }

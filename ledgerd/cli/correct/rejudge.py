@@ -15,6 +15,7 @@ class RejudgeJson(Json):
 
 
 @options.procedure_arguments
+@options.rev_option
 def command(procedure: str, params: tuple[str, ...]) -> Reply:
     """Judge earlier runs under today's masks, from their kept bytes.
 

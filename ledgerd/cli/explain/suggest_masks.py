@@ -5,6 +5,7 @@ from ledgerd.workflows.inspecting.suggest_masks import suggest
 
 
 @options.procedure_arguments
+@options.rev_option
 def command(procedure: str, params: tuple[str, ...]) -> Reply:
     """Print, as TOML, the narrowest masks under which the kept runs agree.
 

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import click
 from msgspec import field
 
 from ledgerd.cli import options
@@ -22,15 +23,34 @@ class ExportJson(Json):
 
 @options.id_argument("ROW")
 @options.value("-o --output", "Write here.", options.FILE)
-def command(identifier: str, output: Path | None) -> Reply:
-    """Write a certified row as an in-toto attestation.
+@options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
+@options.flag("--dry-run", "With --bundle: only list what it would hold.")
+@options.repeated("--leave-out NAME", "With --bundle: an input or output not to pack.")
+@options.search_option
+def command(
+    identifier: str,
+    output: Path | None,
+    bundle: Path | None,
+    dry_run: bool,
+    leave_out: tuple[str, ...],
+    places: tuple[Path, ...],
+) -> Reply:
+    """Write a certified row as an attestation, or as a bundle.
 
-    It is a Statement v1 in a DSSE envelope, signed with this host's key.
+    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
 
     Example: ledgerd export 3f9a1c -o row.intoto.json
     """
+    if output if bundle else dry_run or leave_out or places:
+        raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
     session = options.session()
     row = certified(session, identifier)
+    if bundle:
+        from ledgerd.report.publish.bundle import packed_reply, page
+        from ledgerd.workflows.sharing.bundle import pack
+
+        file = None if dry_run else bundle
+        return packed_reply(pack(session, row, file, places, leave_out, page), file)
     tip = row.dossier.state.commit
     said = statement(row, ancestry.first_commit(session.git.objects, tip))
     envelope, key = sealed(session, row, said)

@@ -1,3 +1,6 @@
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -6,12 +9,12 @@ import click
 from ledgerd.cli import completing, options
 from ledgerd.report.publish.entries import table_json
 from ledgerd.report.publish.table import render
-from ledgerd.report.reply import Reply
+from ledgerd.report.reply import Json, Reply
 from ledgerd.store.blob import Blob
 from ledgerd.system import disk
-from ledgerd.workflows.inspecting.survey import STANDINGS, Filter, survey
+from ledgerd.workflows.inspecting.survey import STANDINGS, Filter, Survey, survey
 
-_FORMATS = {"markdown": "md", "md": "md", "csv": "csv", "json": "json"}
+_FORMATS = {"markdown": "md", "md": "md", "csv": "csv", "json": "json", "latex": "latex"}
 _FORMAT = click.Choice(list(_FORMATS))
 
 
@@ -24,19 +27,50 @@ _FORMAT = click.Choice(list(_FORMATS))
 @options.repeated("--standing", "Only this one.", click.Choice(STANDINGS), to="standings")
 @options.repeated("--host NAME", "Only what this signer or host ran.", to="hosts")
 @options.at_option
-def command(form: str | None, output: Path | None, at: str | None, **wanted: Any) -> Reply:
+@options.flag("--columns", "One line for each subject, and a column for each parameter and output.")
+@options.repeated("--over COLUMN", "Give the mean and spread over this one. Implies --columns.")
+def command(
+    form: str | None,
+    output: Path | None,
+    at: str | None,
+    columns: bool,
+    over: tuple[str, ...],
+    **wanted: Any,
+) -> Reply:
     """Write the table of what is certified, and of what is not.
 
     It verifies first. The same ledger gives the same bytes. Each filter may be repeated.
 
     Example: ledgerd table --route load -o certified.md
     """
-    table = table_json(survey(options.session(), at, Filter(**wanted)))
-    chosen = _FORMATS.get(form or (output.suffix[1:].lower() if output else ""), "md")
+    found = survey(options.session(), at, Filter(**wanted))
+    ending = output.suffix[1:].lower() if output else ""
+    chosen = _FORMATS.get(form or ending, "latex" if ending == "tex" else "md")
+    data, text = (
+        _by_columns(found, chosen, over)
+        if columns or over or chosen == "latex"
+        else _whole(found, chosen)
+    )
     if output:
         # Without the mark, a spreadsheet reads the file in its own code page.
         encoding = "utf-8-sig" if chosen == "csv" else "utf-8"
-        disk.write_output(output, render(table, chosen).encode(encoding))
-        return Reply(0, table, [f"wrote {output}, verified up to {table.tip}"])
-    raw = None if options.wants_json() else Blob.of(render(table, chosen).encode())
-    return Reply(0, table, [], raw)
+        disk.write_output(output, text().encode(encoding))
+        return Reply(0, data, [f"wrote {output}, verified up to {found.tip}"])
+    return Reply(0, data, [], None if options.wants_json() else Blob.of(text().encode()))
+
+
+def _whole(found: Survey, form: str) -> tuple[list[Json], Callable[[], str]]:
+    return [table := table_json(found)], partial(render, table, form)
+
+
+def _by_columns(
+    found: Survey, form: str, over: Sequence[str]
+) -> tuple[list[Json], Callable[[], str]]:
+    from ledgerd.report.publish import columns, columns_text
+    from ledgerd.workflows.inspecting import dimensions
+
+    table = columns.columns_json(dimensions.cases(found), over)
+    data: list[Json] = [columns.OriginJson(found.root, found.tip, found.state.commit), table]
+    if form == "json":
+        return data, lambda: json.dumps(Reply(0, data, []).json(), indent=2) + "\n"
+    return data, partial(columns_text.render, table, form, found.state.commit)

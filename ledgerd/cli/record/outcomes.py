@@ -9,6 +9,7 @@ from ledgerd.workflows.running.outcomes import DEFAULT_RUNS, outcomes
 
 
 @click.command("outcomes", evidence_options.Command)
+@options.procedure_arguments
 @evidence_options.declare(f"Processes wanted, in all. Default: {DEFAULT_RUNS}.")
 @options.value("--why", "The cause of the split, if you know it.")
 def command(why: str | None, **given: Any) -> Reply:

@@ -3,7 +3,9 @@ from typing import Any
 
 import click
 
+from ledgerd.base.errors import Problem
 from ledgerd.cli import options
+from ledgerd.repo.queries.lookup import looks_like_id
 from ledgerd.report.lines import emit
 from ledgerd.report.record.reproduce import preview_lines, reproduction_reply
 from ledgerd.report.reply import Reply
@@ -12,27 +14,46 @@ from ledgerd.workflows.running.reproduce import carry_out, prepared
 
 @options.id_argument("ROW")
 @options.flag("--yes -y", "Run it without asking.")
-@options.repeated(
-    "--search",
-    "A file or folder to look for inputs in, besides the project and the kept bytes.",
-    click.Path(path_type=Path, exists=True),
-    to="places",
-)
+@options.search_option
 @options.number(1, "How many runs.", 1)
 @options.value("--timeout SECONDS", "Give up after this long.", click.IntRange(1))
 @options.flag("--anyway", "Run it although this host lacks a file or a variable.")
-def command(identifier: str, yes: bool, anyway: bool, number: int, **given: Any) -> Reply:
+@options.value("--root COMMIT", "For a bundle: the first commit that its ledger must have.")
+def command(
+    identifier: str, yes: bool, anyway: bool, number: int, root: str | None, **given: Any
+) -> Reply:
     """Run a row's procedure here, to add to its count or contest it.
 
     The command comes from the ledger, so it is shown first, and runs only if you agree. Inputs are
-    found by their hashes. A run's ID works too.
+    found by their hashes. A run's ID works too. So does a bundle's file, which needs no ledger
+    and no key: it is verified, its lineage is run, and nothing is recorded.
 
     Example: ledgerd reproduce 3f9a1c --search ~/saves
     """
     session = options.session()
+
+    def may_run(is_whole: bool, obstacles: list[str]) -> bool:
+        return (
+            is_whole and (anyway or not obstacles) and (yes or session.progress.confirm("Run it?"))
+        )
+
+    if not looks_like_id(identifier):
+        from ledgerd.report.record import from_bundle as shown
+        from ledgerd.workflows.running import from_bundle
+
+        if not (file := Path(identifier)).is_file():
+            raise Problem(
+                f"{identifier!r} is not an ID of 4 or more hex digits, nor a bundle's file"
+            )
+        with from_bundle.unpacked(session, file, root=root, **given) as bundle:
+            emit(shown.preview_lines(bundle), err=True)
+            if may_run(not bundle.missing, bundle.obstacles):
+                from_bundle.carry_out(session, bundle, number)
+            return shown.bundle_reply(bundle)
+    if root:
+        raise click.UsageError("--root goes with a bundle.")
     with prepared(session, identifier, **given) as done:
         emit(preview_lines(done), err=True)
-        is_ready = not done.rebuilt.missing and (anyway or not done.obstacles)
-        if is_ready and (yes or session.progress.confirm("Run it?")):
+        if may_run(not done.rebuilt.missing, done.obstacles):
             carry_out(session, done, number)
     return reproduction_reply(session, done)

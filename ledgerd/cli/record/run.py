@@ -6,6 +6,7 @@ from ledgerd.report.reply import Reply
 @options.procedure_arguments
 @options.number(1, "How many runs.", 1)
 @options.instrument_option
+@options.rev_option
 def command(procedure: str, params: tuple[str, ...], number: int, instrument: str | None) -> Reply:
     """Run a procedure, and record each run as a signed commit.
 

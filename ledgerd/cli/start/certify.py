@@ -3,10 +3,11 @@ from typing import Any
 
 import click
 
-from ledgerd.cli import evidence_options, options
+from ledgerd.cli import completing, evidence_options, options
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.certify import certification_reply
 from ledgerd.rules import odds
+from ledgerd.workflows.inspecting import steps
 from ledgerd.workflows.running.certify import certify
 
 
@@ -20,6 +21,10 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 
 
 @click.command("certify", evidence_options.Command)
+@click.argument(
+    "procedure", required=False, metavar="PROCEDURE", shell_complete=completing.procedures
+)
+@options.words("params", "[NAME=VALUE]...")
 @evidence_options.declare("Processes wanted. Default: the policy's, 2.")
 @options.value(
     "--rule-out SHARE",
@@ -27,13 +32,26 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     callback=_share,
 )
 @options.flag("--trace", "First see what one run reads, writes and runs outside its folder.")
-def command(rule_out: float | None, **given: Any) -> Reply:
+@options.sweep_options
+@options.value(
+    "-j --jobs N", "Certify this many subjects at a time.", click.IntRange(1, 1024), default=1
+)
+def command(
+    rule_out: float | None, every: bool, each: dict[str, list[str]], jobs: int, **given: Any
+) -> Reply:
     """Make the missing runs, then certify that they agree.
 
     Example: ledgerd certify one-turn save=t20.sav.xz
     """
+    if not (every or given["procedure"]):
+        raise click.UsageError("name a procedure, or add --all.")
     session = options.session()
     if rule_out:
         given["number"] = max(given["number"] or 0, odds.runs_to_rule_out(rule_out))
         session.progress.note(f"ruling out {rule_out * 100:g}% takes {given['number']} processes")
-    return certification_reply(certify(session, evidence_options.request(**given)))
+    request = evidence_options.request(**given)
+    if selection := steps.select(session, [*filter(None, request.words)], each, every):
+        from ledgerd.report.start.steps import certify_all_reply
+
+        return certify_all_reply(session, selection, request, jobs)
+    return certification_reply(certify(session, request))

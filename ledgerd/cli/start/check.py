@@ -1,11 +1,15 @@
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import click
 from msgspec import structs
 
+from ledgerd.base.errors import Problem
 from ledgerd.cli import completing, options
 from ledgerd.project.config_keys import WORKDIRS
+from ledgerd.project.procedure import Procedure
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.check import check_reply
 from ledgerd.runner.launch.series import DEFAULT_GAP
@@ -54,6 +58,7 @@ class _Check(click.Command):
 @options.flag("--vary", "Also vary the conditions, and name those that matter.")
 @options.repeated("--factor", _ABOUT_FACTOR, click.Choice(FACTORS), to="factors")
 @options.gap_option(DEFAULT_GAP)
+@options.rev_option
 def command(
     words: tuple[str, ...],
     typed: list[str],
@@ -83,11 +88,7 @@ def command(
             "-i, --also and -o go with `-- COMMAND`; a procedure declares its own."
         )
     session = options.session()
-    base = (
-        session.procedure(words[0])
-        if words
-        else typed_procedure(typed, inputs, outputs, None, also)
-    )
+    base = session.procedure(words[0]) if words else _typed(session, typed, inputs, outputs, also)
     base = comparing_written(base) if written else base
     base = base if status is None else expecting(base, status)
     procedure = adjusted(structs.replace(base, trace=base.trace or trace), **changes)
@@ -98,7 +99,23 @@ def command(
     )
 
 
+def _typed(
+    session: Session,
+    words: list[str],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    also: Sequence[str],
+) -> Procedure:
+    if not (export := session.export):
+        return typed_procedure(words, inputs, outputs, None, also)
+    if not (folder := export.top / (export.name_of(Path.cwd()) or "")).is_dir():
+        raise Problem(f"commit {export.commit} has not got this folder")
+    # With no -i, its inputs are the commit's files, and nothing that Git ignores.
+    made = typed_procedure(words, inputs, outputs, folder, also)
+    return structs.replace(made, export=export, left_out=frozenset())
+
+
 def _again(session: Session, words: list[str], *more: str) -> str:
     """The same command line with more options, which win by coming last."""
     cut = words.index("--") if "--" in words else len(words)
-    return session.command("check", *words[:cut], *more, *words[cut:])
+    return structs.replace(session, export=None).command("check", *words[:cut], *more, *words[cut:])

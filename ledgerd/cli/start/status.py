@@ -1,11 +1,18 @@
+import click
+
 from ledgerd.cli import completing, options
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.status import status_reply
-from ledgerd.workflows.inspecting.status import status
+from ledgerd.report.start.steps import status_all_reply
+from ledgerd.workflows.inspecting import steps
+from ledgerd.workflows.inspecting.status import names_procedure, status
+from ledgerd.workflows.upstream import NotReady
 
 
 @options.words("words", "[ROW | PROCEDURE [NAME=VALUE]...]", completing.either)
-def command(words: tuple[str, ...]) -> Reply:
+@options.sweep_options
+@options.rev_option
+def command(words: tuple[str, ...], every: bool, each: dict[str, list[str]]) -> Reply:
     """List rows and their standing.
 
     Exits 1 if a row, outcome set or finding is contested, unsupported or unresolved. With a
@@ -14,4 +21,14 @@ def command(words: tuple[str, ...]) -> Reply:
     Example: ledgerd status one-turn save=t20.sav.xz
     """
     session = options.session()
-    return status_reply(session, status(session, list(words)), words)
+    if not (every or (words and names_procedure(session, words))):
+        if each or session.export:
+            raise click.UsageError("--rev and --each go with a procedure, or with --all.")
+    elif selection := steps.select(session, words, each, every):
+        return status_all_reply(session, selection, words)
+    try:
+        return status_reply(session, status(session, list(words)), words)
+    except NotReady:
+        selection = steps.select(session, words, each, every=True)
+        assert selection
+        return status_all_reply(session, selection, words)

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -13,6 +14,11 @@ class HooksJson(Json):
     notes: list[str]
 
 
+class SourceJson(Json):
+    refs: dict[str, list[str]]
+    ledger: Path | None
+
+
 @click.group("hooks")
 def command() -> None:
     """Put the enforcing Git hooks in a clone.
@@ -23,20 +29,48 @@ def command() -> None:
 
 @command.command()
 @options.flag("--force", "Keep another's hook beside ledgerd's, and run both.")
-def install(force: bool) -> Reply:
+@options.flag("--source", "Install `gate` in the project's own repository.")
+@options.repeated(
+    "--ref PATTERN", "With --source: gate these. Default: tags, main, master.", to="refs"
+)
+@options.repeated(
+    "--procedure 'NAME K=V'", "With --source: they need this. Default: all.", to="procedures"
+)
+@options.flag("--pin", "With --source: refuse any other definition than HEAD's.")
+def install(
+    force: bool, source: bool, refs: tuple[str, ...], procedures: tuple[str, ...], pin: bool
+) -> Reply:
     """Install pre-receive and pre-push in a ledger or a clone of one.
 
-    Run it again after ledgerd's Python moves.
+    With --source, they go in the project's own repository, and run `gate`. Run it again after
+    ledgerd's Python moves.
 
     Example: ledgerd hooks install --ledger audit-clone
     """
-    paths, notes = hooks.install(options.session().git, force)
+    if not source:
+        if refs or procedures or pin:
+            raise click.UsageError("--ref, --procedure and --pin go with --source.")
+        return _installed(*hooks.install(options.session().git, force))
+    from ledgerd.workflows.admin import source_hooks
+
+    done = source_hooks.install(options.session(), refs, procedures, pin, force)
+    reply, rules = _installed(done.hooks, done.notes), done.settings.refs
+    needs = {ref: [*map(shlex.join, one.procedures)] for ref, one in rules.items()}
+    lines = [
+        f"{ref} needs {', '.join(needs[ref])}{', as pinned' * bool(rules[ref].pins)}"
+        for ref in rules
+    ]
+    return Reply(0, [*reply.parts, SourceJson(needs, done.settings.ledger)], [*reply.lines, *lines])
+
+
+def _installed(paths: list[Path], notes: list[str]) -> Reply:
     lines = [*(f"installed {path}" for path in paths), *(f"note: {note}" for note in notes)]
     return Reply(0, HooksJson(paths, notes), lines)
 
 
 @command.command(hidden=True)
 @click.argument("name", type=click.Choice(hooks.NAMES))
-def run(name: str) -> int:
+@options.flag("--source", "As the gate of the project's own repository.")
+def run(name: str, source: bool) -> int:
     """What a shim calls if it was copied by hand, and so names no Python."""
-    return hook.main(name)
+    return hook.main(name, source)

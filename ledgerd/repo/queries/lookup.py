@@ -6,7 +6,7 @@ from itertools import islice
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
-from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, kind_of
+from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Subject, kind_of
 from ledgerd.repo.index import Indexed
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
@@ -65,11 +65,24 @@ def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[st
     raise UnknownId(f"no record in the ledger has an ID that starts with {text}")
 
 
-def last_row(state: State, procedure: str) -> tuple[str, Row] | None:
-    """Among the newest commits only, so that the time does not grow with the ledger."""
+def is_known(state: State, text: str) -> bool:
+    return bool(_matching(state, text.lower()) or _in_its_place(state, text.lower()))
+
+
+def recent_rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
+    """Newest first, from recent commits only, so that the time does not grow with the ledger."""
     for subject, key in _recent(state, "row", procedure, _RECENT):
-        return key, state.dossier(subject).rows[key]
-    return None
+        yield key, state.dossier(subject).rows[key]
+
+
+def last_row(state: State, procedure: str, like: Subject) -> tuple[str, Row] | None:
+    """The newest with the same parameters, or else the newest."""
+    newest = None
+    for key, row in recent_rows(state, procedure):
+        if row.definition.params == like.params:
+            return key, row
+        newest = newest or (key, row)
+    return newest
 
 
 def recent_subjects(state: State, procedure: str) -> dict[str, str]:

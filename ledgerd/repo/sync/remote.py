@@ -11,12 +11,11 @@ from typing import Any
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, visible
 from ledgerd.records.text import is_unicode
-from ledgerd.repo import stock_git
 from ledgerd.repo.git import SHA_256, Git
 from ledgerd.repo.upstream import OWN_REFS, TIP, without_password
 from ledgerd.rules import ancestry
 from ledgerd.rules.history import MAIN
-from ledgerd.system.git_environment import git_environment
+from ledgerd.system.git_environment import NO_GIT, git_environment
 
 FETCHED = f"{OWN_REFS}fetched"
 # Only for the daemon: a person can see a stall, and may be typing a password.
@@ -121,7 +120,7 @@ class Remote:
             try:
                 child = Popen(line, stdin=DEVNULL, stdout=log, stderr=log, **how)
             except FileNotFoundError as error:
-                raise Problem(stock_git.NO_GIT) from error
+                raise Problem(NO_GIT) from error
             try:
                 child.wait(None if self._attended else seconds)
             except TimeoutExpired:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ledgerd.base.text import count, short
 from ledgerd.repo.queries.claims import RowStatus
-from ledgerd.report.lines import Line
+from ledgerd.report.lines import Line, green, red, yellow
+from ledgerd.report.parts import rows
 from ledgerd.report.parts.fields import first_rows
 from ledgerd.report.parts.names import claim_of
 from ledgerd.report.reply import Json, Reply
@@ -53,6 +54,11 @@ class WhichJson(Json):
     observed: list[ObservedJson]
 
 
+class CertifiedJson(Json):
+    certified: bool
+    rows: list[rows.RowJson]
+
+
 def which_reply(done: Whereabouts) -> Reply:
     def roles(one: Made) -> list[RowRoleJson]:
         return [RowRoleJson(row.id, row.standing, _role(one, row)) for row in one.rows]
@@ -74,14 +80,14 @@ def _role(one: Made, row: RowStatus) -> str:
 
 def _made_cells(one: Made) -> list[str]:
     output = f"{one.output}/{one.member}" if one.member else one.output
-    rows = ", ".join(f"{_role(one, r)}: {r.standing} row {short(r.id)}" for r in one.rows)
+    roles = ", ".join(f"{_role(one, r)}: {r.standing} row {short(r.id)}" for r in one.rows)
     rowless = "no row" if one.run.outcome else one.run.end
-    return [f"run {short(one.id)}", claim_of(one.run), output, rows or rowless]
+    return [f"run {short(one.id)}", claim_of(one.run), output, roles or rowless]
 
 
 def _used_cells(one: Used) -> list[str]:
-    rows = ", ".join(f"{r.standing} row {short(r.id)}" for r in one.rows)
-    return [claim_of(one.run), f"as {one.input}", rows or f"{count(one.runs, 'run')}, no row"]
+    named = ", ".join(f"{r.standing} row {short(r.id)}" for r in one.rows)
+    return [claim_of(one.run), f"as {one.input}", named or f"{count(one.runs, 'run')}, no row"]
 
 
 def _lines(done: Whereabouts) -> Iterator[Line]:
@@ -93,3 +99,20 @@ def _lines(done: Whereabouts) -> Iterator[Line]:
             yield from (f"{title}:", *first_rows(table))
     if not (made or used or seen):
         yield "No recorded run made or used these bytes."
+
+
+def certified_reply(done: Whereabouts) -> Reply:
+    found, standing = which_reply(done), done.rows
+    code = 1 if not standing else 2 if done.doubt else 0
+    if code == 2:
+        verdict = yellow(f"cannot tell: {done.doubt}")
+    elif standing:
+        verdict = green(f"certified: the evidence of row {short(standing[0].id)} made these bytes")
+    else:
+        verdict = red("not certified: the evidence of no certified row made these bytes")
+    lines = [*found.lines, verdict]
+    agreeing = [(one, r) for one in done.made for r in one.rows if one.id in r.member_of]
+    for _, row in [pair for pair in agreeing if code == 1 and pair[1].standing.holds][:1]:
+        get = f"ledgerd get {short(row.id)}:{agreeing[0][0].output} -o FILE"
+        lines.append(f"They agree with that row only under its masks. `{get}` writes its own.")
+    return Reply(code, [*found.parts, CertifiedJson(code == 0, rows.rows_json(standing))], lines)

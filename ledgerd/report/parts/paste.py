@@ -31,6 +31,8 @@ def paste_lines(
         return
     yield f"{_ADVICE} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
     yield from paragraph(*table_lines(procedure, list(widest.values()), []))
+    if procedure.export:
+        yield from paragraph("With --rev, add `--config ledgerd.toml` to use your own file.")
 
 
 def table_lines(

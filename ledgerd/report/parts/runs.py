@@ -15,6 +15,14 @@ from ledgerd.runner.plan.plan import Plan
 
 _TAIL_LINES = 12
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
+_CURES: dict[Why | None, str] = {
+    Why.INPUT: "Run it again once the inputs are still. If the command itself writes that file, "
+    "make it an output, or let the command work on a copy: a fresh folder, and no link.",
+    Why.EXPORT: "An export is a temporary folder, with the commit's files and the ignored ones "
+    "that the procedure names. Commit what the run needs, or name it in `inputs` or `reads`. Keep "
+    "the root's path out of the outputs.",
+    Why.UNTRACED: "A run of another commit needs the tracer. `ledgerd doctor` says how to get it.",
+}
 NO_VERDICT = yellow("no verdict: a void run counts neither for nor against")
 
 
@@ -111,11 +119,10 @@ def trouble_lines(plan: Plan, results: list[Result]) -> Iterator[Line]:
     if last.run.trace and last.run.trace.shadowed:
         yield from _shadow_lines(plan, last.run.trace.shadowed)
         return
-    if why_ended(last.run) is Why.INPUT:
-        yield (
-            "Run it again once the inputs are still. If the command itself writes that file, make "
-            "it an output, or let the command work on a copy: a fresh folder, and no link."
-        )
+    if cure := _CURES.get(why := why_ended(last.run)):
+        if why is Why.EXPORT and last.stderr_size:
+            yield from stderr_lines(last.stderr_tail, last.stderr_size)
+        yield cure
         return
     if last.failing_line:
         yield f"The line that fail_on matched: {clip(last.failing_line, 300)}"
@@ -135,7 +142,12 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
     yield f"It ran other bytes than its inputs: {listed(paths, 3)}."
     names = (name for source in plan.sources for name in source.found)
     name = max((name for name in names if paths[0].endswith(f"/{name}")), key=len, default="")
-    if name.endswith(".py"):
+    if plan.procedure.export and not name:
+        yield (
+            f"That is the checkout's file, and commit {plan.procedure.export.commit} has another. "
+            "Make it an input, or reach it through {root}, and not by its own path or by PATH."
+        )
+    elif name.endswith(".py"):
         folder = "src" if name.startswith("src/") else "."
         yield (
             f'An editable install does that. Add env = {{ PYTHONPATH = "{folder}" }} to the '
@@ -143,6 +155,8 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
         )
     else:
         yield "Make the command use the copy in its own folder, by a relative path."
+    if export := plan.procedure.export:
+        yield f"With `--config ledgerd.toml`, {export.commit} is run by your own file."
 
 
 def _withheld(plan: Plan) -> Iterator[Line]:
@@ -155,6 +169,8 @@ def _withheld(plan: Plan) -> Iterator[Line]:
             withheld.append(f"all of the project's files{but} ({how})")
         elif procedure.ad_hoc:
             withheld.append("ignored files and .git (--also, or --workdir in-place)")
+    if procedure.export:
+        withheld.append("what is not committed, and .git")
     if not procedure.ad_hoc:
         passed = {*_ALWAYS_SET, *procedure.pass_env, *procedure.env}
         variables = count(len(os.environ.keys() - passed), "environment variable")

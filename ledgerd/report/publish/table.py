@@ -57,28 +57,30 @@ def _csv_line(one: entries.Entry, table: entries.TableJson) -> list[str]:
     cells = structs.asdict(one) | {key: "; ".join(texts) for key, texts in lists.items()}
     cells |= {"procedure": entries.procedure_text(one), "processes": one.counted}
     cells |= {"at_commit": table.at, "tip": table.tip}
-    return [_no_formula(cells[key] or "") for key in _CSV_COLUMNS]
+    return [no_formula(cells[key] or "") for key in _CSV_COLUMNS]
 
 
-def _no_formula(text: str) -> str:
+def no_formula(text: str) -> str:
     """A spreadsheet runs a cell that starts with one of these, quoted or not."""
     shown = visible(text)
     return f"'{shown}" if _FORMULA.match(shown) else shown
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", visible(text))
 
 
 def _section(title: str, header: Sequence[str], lines: list[Any], empty: str = "") -> Iterator[str]:
-    if lines:
-        yield from ("", f"## {title}", "", f"| {' | '.join(header)} |")
-        yield "| --- " * len(header) + "|"
-    elif empty:
-        yield from ("", f"## {title}", "", empty)
+    if lines or empty:
+        yield from ("", f"## {title}", "", *(markdown_table(header, lines) if lines else [empty]))
+
+
+def markdown_table(header: Sequence[str], lines: Sequence[Any]) -> Iterator[str]:
+    yield f"| {' | '.join(map(escaped, header))} |"
+    yield "| --- " * len(header) + "|"
     for line in lines:
         cells = (cell if isinstance(cell, str) else listed(cell, _MOST_IN_A_CELL) for cell in line)
-        yield f"| {' | '.join(map(_escaped, cells))} |"
+        yield f"| {' | '.join(map(escaped, cells))} |"
 
 
 def _columns(one: entries.Entry) -> list[str | list[str]]:
@@ -99,7 +101,7 @@ def _markdown(table: entries.TableJson) -> Iterator[str]:
         yield f"**This is the past**, at `{table.at}`. Later records may overturn any of it."
     if table.filters:
         chosen = (f"{key} {', '.join(values)}" for key, values in table.filters.items())
-        yield f"Only {_escaped('; '.join(chosen))}."
+        yield f"Only {escaped('; '.join(chosen))}."
     yield from ("", "A row says that its runs agreed, and that no recorded run says otherwise.")
     none = "None match the filter." if table.filters else ""
     shared = ("input", "procedure", "route", "outputs", "processes")

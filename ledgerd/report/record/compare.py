@@ -56,7 +56,9 @@ def comparison_reply(done: Comparison, expect: str | None) -> Reply:
     sides = [side for side in (done.base, done.other) if side]
     warnings = list(dict.fromkeys(w for s in sides if s.row for w in certification_warnings(s)))
     warnings += _unseen(done)
-    lines = list(_finding_lines(done, finding) if finding else _unreadable_lines(done))
+    is_read = done.verdict != "unreadable"
+    otherwise = _unchanged_lines if done.is_unchanged else _unreadable_lines
+    lines = list(_finding_lines(done, finding) if finding else otherwise(done))
     data = CompareJson.of(
         done,
         finding=finding and finding.id,
@@ -73,11 +75,11 @@ def comparison_reply(done: Comparison, expect: str | None) -> Reply:
         warnings=warnings,
     )
     lines += warning_lines(warnings)
-    is_unexpected = bool(finding and expect and expect != done.verdict)
+    is_unexpected = bool(is_read and expect and expect != done.verdict)
     if is_unexpected:
         lines.append(red(f"expected {expect}, and the verdict is {done.verdict}"))
     lines += hub.sync_next(done.delivery, "runs of other hosts may still refuse it")
-    return Reply(int(is_unexpected) if finding else 2, data, lines)
+    return Reply(int(is_unexpected) if is_read else 2, data, lines)
 
 
 def _side_json(side: Certification) -> SideJson:
@@ -110,19 +112,31 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
         yield green(f"effect: {parting}; each repeats, and both rows stand")
     else:
         yield green(f"effect: {differences.brief(done.groups, base.definition.outputs) or first}")
-    statuses = [side.row for side in (done.base, done.other) if side and side.row]
-    for word, status in zip(("baseline", "changed "), statuses, strict=True):
+    sides = (done.base, done.other)
+    statuses = [side.row for side in sides if side and side.row]
+    for word, side, status in zip(("baseline", "changed "), sides, statuses, strict=True):
         counted = f"{rows.processes_of(status)} processes"
-        yield f"  {word}  row {short(status.id)}  {claim_of(status.record)}  {counted}"
+        at = f"  at {export.commit}" if side and (export := side.plan.procedure.export) else ""
+        yield f"  {word}  row {short(status.id)}  {claim_of(status.record)}  {counted}{at}"
         yield from (f"    {remark}" for remark in rows.remarks(status, warn=False))
     yield from (f"  {text}" for text in claims.changes(base.definition, other.definition)[:8])
-    for side, names in zip(("baseline", "changed side"), done.only, strict=True):
+    for which, names in zip(("baseline", "changed side"), done.only, strict=True):
         if names:
-            yield f"  not compared, since only the {side} has it: {listed(names)}"
+            yield f"  not compared, since only the {which} has it: {listed(names)}"
     weakest = min(statuses, key=lambda status: status.agreeing_processes)
     yield f"  on each side, {instruments.strength_of(weakest)}"
     yield f"  finding {short(finding.id)}" + ("" if done.is_new else ", which was already recorded")
     yield from differences.group_lines(done.groups, is_noise=False)
+
+
+def _unchanged_lines(done: Comparison) -> Iterator[Line]:
+    row = done.base.row
+    assert row
+    yield green(
+        "no-effect: it repeats, and nothing that it declares or was seen to read has changed"
+    )
+    yield f"  row {short(row.id)}  {claim_of(row.record)}  {rows.processes_of(row)} processes"
+    yield "  Both sides are one subject, so there is no finding to record."
 
 
 def _unreadable_lines(done: Comparison) -> Iterator[Line]:

@@ -37,7 +37,7 @@ class ReproduceJson(Json):
     splits: list[SplitJson]
 
 
-def preview_lines(done: Reproduction) -> Iterator[Line]:
+def preview_lines(done: Reproduction, is_recorded: bool = True) -> Iterator[Line]:
     """All that would run, and never cut short: the part left out could be the harm."""
     plan, first = done.rebuilt.plan, done.named.run
     procedure = plan.procedure
@@ -48,7 +48,7 @@ def preview_lines(done: Reproduction) -> Iterator[Line]:
     for name in procedure.pass_env:
         table.append(["pass_env", f"{name} ({'your value' if name in os.environ else 'NOT SET'})"])
     for name, path in done.rebuilt.found_at.items():
-        place = "the kept bytes" if name in done.kept_inputs else path
+        place = done.whence.get(name, path)
         table.append(["stdin" if name == plan.stdin else "input", f"{name}  from {place}"])
     in_place = procedure.workdir == "in-place"
     table.append(["folder", f"{procedure.root}, in place" if in_place else procedure.workdir])
@@ -59,7 +59,10 @@ def preview_lines(done: Reproduction) -> Iterator[Line]:
     yield from (f"  {name:8}  {text}" for name, text in table)
     yield from warning_lines(text for _, text in done.differences)
     how = "in a sandbox" if first.definition.sandbox else "with no sandbox"
-    yield f"It runs as you, {how}. If it fails or differs here, it contests the row."
+    yield (
+        f"It runs as you, {how}."
+        + " If it fails or differs here, it contests the row." * is_recorded
+    )
 
 
 def _command(plan: Plan, command: Value) -> str:
@@ -68,8 +71,14 @@ def _command(plan: Plan, command: Value) -> str:
 
 
 def reproduction_reply(session: Session, done: Reproduction) -> Reply:
+    is_in_doubt = isinstance(done.named.record, Row) and any(row.in_doubt for row in done.rows)
+    code = {True: int(is_in_doubt), False: 1, None: 2}[done.agrees]
+    return Reply(code, reproduction_json(done), _lines(session, done))
+
+
+def reproduction_json(done: Reproduction) -> ReproduceJson:
     plan = done.rebuilt.plan
-    data = ReproduceJson(
+    return ReproduceJson(
         agrees=done.agrees,
         subject=plan.subject_id,
         command=_command(plan, plan.procedure.run),
@@ -81,9 +90,13 @@ def reproduction_reply(session: Session, done: Reproduction) -> Reply:
         groups=differences.groups_json(done.groups),
         splits=[*map(SplitJson.of, done.splits)],
     )
-    is_in_doubt = isinstance(done.named.record, Row) and any(row.in_doubt for row in done.rows)
-    code = {True: int(is_in_doubt), False: 1, None: 2}[done.agrees]
-    return Reply(code, data, _lines(session, done))
+
+
+def nothing_run(has_obstacles: bool) -> Line:
+    advice = "To run it without being asked, add --yes."
+    if has_obstacles:
+        advice = "Mend what the warnings name, or add --anyway (and --yes, not to be asked)."
+    return yellow(f"nothing was run. {advice}")
 
 
 def _lines(session: Session, done: Reproduction) -> Iterator[Line]:
@@ -101,10 +114,7 @@ def _lines(session: Session, done: Reproduction) -> Iterator[Line]:
         yield f"next: get them from {first.signer} and put them in {plan.procedure.root}{how}"
         return
     if not done.runs:
-        advice = "To run it without being asked, add --yes."
-        if done.obstacles:
-            advice = "Mend what the warnings name, or add --anyway (and --yes, not to be asked)."
-        yield yellow(f"nothing was run. {advice}")
+        yield nothing_run(bool(done.obstacles))
         return
     yield from runs.trouble_lines(plan, done.runs)
     if done.agrees:

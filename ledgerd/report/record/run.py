@@ -39,7 +39,12 @@ def run_reply(
     with session.plan(session.procedure(name), params, instrument=instrument) as plan:
         recording = Recording(session)
         try:
-            results = recording.runs(plan, number)
+            void = None
+            if session.export:
+                from ledgerd.workflows.running.tracing import void_at_commit
+
+                void = void_at_commit(session, plan)
+            results = [void] if void else recording.runs(plan, number)
         except Unjudged as error:
             results = error.results
     return recorded_reply(results, recording, runs.trouble_lines(plan, results))

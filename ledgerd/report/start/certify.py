@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ledgerd.base.text import count, short
-from ledgerd.report.lines import Line, green, indented, red, warning_lines
+from ledgerd.base.text import clip, count, listed, short
+from ledgerd.report.lines import Line, green, indented, red, warning_lines, yellow
 from ledgerd.report.parts import (
     differences,
     hub,
@@ -44,6 +44,11 @@ def certification_warnings(done: Certification) -> list[str]:
     return warnings
 
 
+class DiffersJson(Json):
+    row: str
+    outputs: list[str]
+
+
 class CertifyJson(Json):
     row: str | None
     processes: int
@@ -62,6 +67,7 @@ class CertifyJson(Json):
     warnings: list[str]
     trace: TraceJson | None
     stale: list[provenance.StaleJson]
+    differs_from: DiffersJson | None
 
 
 def certification_reply(done: Certification) -> Reply:
@@ -72,6 +78,7 @@ def certification_reply(done: Certification) -> Reply:
         trace=provenance.row_trace_json(row) if row else last,
         stale=[*map(provenance.StaleJson.of, done.stale)],
         row=row and row.id,
+        differs_from=(last_row := done.differs_from) and DiffersJson.of(last_row),
         later_processes=row.later_processes if row else 0,
         splits=[*map(SplitJson.of, done.splits)],
         strength=row and instruments.strength_json(row.agreeing_processes),
@@ -85,6 +92,20 @@ def certification_reply(done: Certification) -> Reply:
         warnings=certification_warnings(done),
     )
     return Reply(0 if row else 1 if done.refusal else 2, data, _lines(done, data.warnings))
+
+
+def change_lines(done: Certification) -> Iterator[str]:
+    if not (change := done.differs_from):
+        return
+
+    def described(name: str) -> str:
+        was, now = (clip(run.outputs[name].value, 40) for run in (change.before, change.after))
+        return f"{name} ({was or 'absent'} \u2192 {now or 'absent'})" if was or now else name
+
+    assert done.row
+    last, where = short(change.row), listed([*map(described, change.outputs)], 4)
+    yield f"the result has changed: it differs from row {last}, the last one, in {where}"
+    yield f"  `ledgerd diff {last} {short(done.row.id)}` shows how"
 
 
 def _lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
@@ -105,6 +126,7 @@ def _lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
         if (more := len(accounts) - _MOST_MASKS) > 0:
             yield f"  and {count(more, 'more mask')}: `ledgerd show {short(status.id)}`"
         yield from indented(rows.remarks(status, warn=False))
+        yield from map(yellow, change_lines(done))
     elif done.refusal:
         first, advice = refusal_lines(done.refusal)
         yield red(first)

@@ -12,7 +12,6 @@ from ledgerd.report.parts import claims, provenance, rows
 from ledgerd.report.parts.names import call_of, tally_text
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.capture.state import open_captures
-from ledgerd.runner.plan import subject_changes
 from ledgerd.workflows import staleness
 from ledgerd.workflows.admin import signers
 from ledgerd.workflows.inspecting.status import Status
@@ -77,7 +76,7 @@ def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply
     data: list[Json] = [rows.status_json(found), NotCertifiedJson(others)]
     if found.plan:
         other_rows = rows.rows_json(found.other_rows)
-        stale, changed = [*map(provenance.StaleJson.of, found.stale)], list(dict(_changes(found)))
+        stale, changed = [*map(provenance.StaleJson.of, found.stale)], list(dict(found.changes))
         data.append(
             ProcedureJson(found.code == 0, found.plan.subject_id, other_rows, stale, changed)
         )
@@ -85,12 +84,6 @@ def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply
     if not (words or session.git.work_tree):
         lines += _host_lines(host, found.spooled)
     return Reply(found.code, [*data, host], lines)
-
-
-def _changes(found: Status) -> list[tuple[str, str]]:
-    if not (found.plan and found.earlier):
-        return []
-    return list(subject_changes.between(found.earlier[1].definition, found.plan.subject))
 
 
 def _stale_lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Line]:
@@ -152,7 +145,7 @@ def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Li
     elif found.plan:
         known = f"subject {short(found.plan.subject_id)} has {count(found.runs, 'run')}"
         yield red(f"{words[0]} is not certified for today's inputs, route and masks: {known}")
-        if found.earlier and (changes := [text for _, text in _changes(found)]):
+        if found.earlier and (changes := [text for _, text in found.changes]):
             yield f"  changed since row {short(found.earlier[0])}: {listed(changes)}"
     elif not words:
         tally = Counter(row.standing for row in found.rows)

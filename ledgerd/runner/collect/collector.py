@@ -80,7 +80,7 @@ class Collector:
         """All at once, before `collect` takes them in turn. That reports any trouble."""
         with suppress(BadFile):
             tops = (top for spec, top in self.present() if not spec.pattern and self._is_new(top))
-            self._large = files.hash_large(tops)
+            self._large = files.DISK.hash_some(tops)
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
@@ -182,7 +182,7 @@ class Collector:
         return manifest.member_for(found, path, hashed)
 
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
-        self._large |= files.hash_large(f for f in found.values() if f.where not in self._large)
+        self._large |= files.DISK.hash_some(f for f in found.values() if f.where not in self._large)
         members = [self._keep(name, item, key) for key, item in found.items()]
         listing = manifest.dump(members)
         self.always_kept[digest := sha256(listing)] = listing

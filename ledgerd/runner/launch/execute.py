@@ -214,11 +214,32 @@ class _Attempt:
         if put_back:
             cause = f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
             return run_record.ended(run, "void", cause)
-        run = conclusion.of(run, partial(self._failure, ending, result))
+        if void := self._missed_in_export(ending, result):
+            return run_record.ended(run, "void", void)
+        concluded = conclusion.of(run, partial(self._failure, ending, result))
+        if void := self._leaked_export(concluded):
+            return run_record.ended(run, "void", void)
+        run = concluded
         if run.outcome and not self.plan.variant:
             with suppress(*trouble.TROUBLE), conclusion.stop.cutting_short():
                 result.others = {one.name: files.hashed(one).sha256 for one in self._others()}
         return run
+
+    def _missed_in_export(self, ending: Ending, result: Result) -> str | None:
+        if not ((export := self.procedure.export) and result.seen and ending.status):
+            return None
+        from ledgerd.runner.launch.export_faults import missed_file
+        from ledgerd.system.tracing.events import Kind
+
+        is_expected = self.procedure.exit in (ending.status, "any")
+        return None if is_expected else missed_file(export, result.seen[Kind.MISS])
+
+    def _leaked_export(self, run: Run) -> str | None:
+        if not ((export := self.procedure.export) and run.trace):
+            return None
+        from ledgerd.runner.launch.export_faults import leaked_path
+
+        return leaked_path(export, run, self.collector)
 
     def _with_trace(self, result: Result, kept: Kept) -> Run:
         if not (account := self.process.account()):
@@ -245,7 +266,8 @@ class _Attempt:
         # On a host that was never set up for the procedure, these say nothing of the row.
         if self.procedure.recorded and ending.timed_out:
             return f"{Why.STOPPED} after this host's limit of {self.timeout} s"
-        if self.procedure.recorded and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
+        is_untried = self.procedure.recorded or (self.procedure.export and self.process.seen)
+        if is_untried and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
             return f"{Why.EXIT} {ending.exit}: a program could not be run on this host"
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"

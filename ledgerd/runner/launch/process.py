@@ -56,7 +56,8 @@ class RunProcess:
         inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
         everything = self._plan.variant.trace == "everything"
         self._started_ns = time.time_ns()
-        order = Order(f"{self._private}/", inputs, everything, bool(self.sandbox))
+        misses = everything or bool(self._plan.procedure.export)
+        order = Order(f"{self._private}/", inputs, everything, bool(self.sandbox), misses)
         with tracing(order) as tracer:
             ending = go(tracer)
             self.seen = tracer.finish()
@@ -120,7 +121,8 @@ class RunProcess:
         from ledgerd.runner.trace.places import Places, is_volatile
         from ledgerd.system.tracing.events import Kind
 
-        root, places = self._plan.procedure.root, Places(self._plan.procedure.root)
+        root = self._plan.procedure.root
+        places = Places(root, self._plan.procedure.export)
         searched = set(self._env.get("PATH", "").split(os.pathsep))
         missed = [Path(path) for path in self.seen[Kind.MISS] if not is_volatile(path)]
         paths = [

@@ -55,17 +55,18 @@ def require_programs(plan: Plan) -> None:
 
 
 def require_same_versions(plan: Plan) -> None:
+    for cause in other_versions(plan):
+        raise Problem(f"{cause}. That would be another subject: install that version.")
+
+
+def other_versions(plan: Plan) -> Iterator[str]:
     """This runs the record's `versions` commands."""
     here = environment.versions(plan.procedure, plan.values)
     for name, recorded in plan.subject.versions.items():
         if here.get(name) != recorded:
             how = subject_changes.of_text(recorded, here.get(name, ""))
-            raise Problem(
-                f"`{name}` prints otherwise here than in the record: {how}. "
-                "That would be another subject: install that version."
-            )
+            yield f"`{name}` prints otherwise here than in the record: {how}"
     installed = package_versions(plan.procedure, plan.values)
     for name, recorded in plan.subject.packages.items():
         if installed[name] != recorded:
-            cause = f"{name} is {installed[name]} here, and {recorded} in the record"
-            raise Problem(f"{cause}. That would be another subject: install that version.")
+            yield f"{name} is {installed[name]} here, and {recorded} in the record"

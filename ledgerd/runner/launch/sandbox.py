@@ -14,12 +14,12 @@ from ledgerd.base.text import clip
 from ledgerd.runner.collect.trouble import NotStarted
 from ledgerd.runner.plan import interpreter
 from ledgerd.runner.plan.plan import Plan
+from ledgerd.system.files import STEADY_TIME
 from ledgerd.system.process_group import GRACE, Ending
 from ledgerd.system.tracing import START
 
 TOP = Path("/ledgerd")
 WORK, HOME = TOP / "work", TOP / "home"
-INPUT_TIME = 946684800  # 2000-01-01, which a zip can hold.
 UMASK = 0o022
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "opt", "sys")
@@ -68,7 +68,7 @@ def normalise(folder: Path) -> None:
                 os.chmod(
                     path, 0o755 if os.path.isdir(path) or os.stat(path).st_mode & 0o100 else 0o644
                 )
-            os.utime(path, (INPUT_TIME, INPUT_TIME), follow_symlinks=False)
+            os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
 
 
 class Started(NamedTuple):

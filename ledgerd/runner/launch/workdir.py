@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import posixpath
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -121,9 +120,9 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
 
 def _is_named_at_root(plan: Plan, source: Source) -> bool:
     """Whether the command reaches past its copy, to the file in the project."""
-    texts = [*model.as_list(plan.procedure.run), *plan.procedure.env.values()]
-    named = (name for text in texts for name in placeholders.named_at_root(text))
-    return any(posixpath.normpath(name) in source.found for name in named)
+    return not source.found.keys().isdisjoint(
+        placeholders.paths_at_root(plan.procedure, plan.values)
+    )
 
 
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:

@@ -8,7 +8,7 @@ from ledgerd.outputs import manifest
 from ledgerd.records import ids, text
 from ledgerd.records.model import Input, Shape
 from ledgerd.system import files
-from ledgerd.system.files import BadFile, Found, Skip
+from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Skip
 from ledgerd.system.hashing import Hashed
 
 # A file written this shortly before it was hashed could change again within one tick of its clock.
@@ -18,33 +18,45 @@ _RACY_NS = 2 * 10**9
 class Source:
     """`found` and `members` are keyed by the names that the files get in the run's folder."""
 
-    def __init__(self, name: str, scan: Callable[[], list[Found]], is_glob: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        scan: Callable[[], list[Found]],
+        is_glob: bool = False,
+        on: FileSystem = DISK,
+    ) -> None:
         self.name = name
         self.link = False
         self.param: str | None = None
+        self.is_clean: Callable[[], bool] | None = None
+        """For another procedure's output: whether that one's source is."""
         self._scan = scan
         self._hashed_at = time.time_ns()
         self.found = {found.name: found for found in scan()}
         self.shape: Shape = "files" if is_glob else "folder" if self.top.is_folder else "file"
-        large = files.hash_large(self.found.values())
+        large = on.hash_some(self.found.values())
         self.members = {key: self._member(f, large.get(f.where)) for key, f in self.found.items()}
         self.is_program = self.shape == "file" and self.members[name].kind == "exec"
         """What its copy is to be. One file's mode is not in its hash, as a folder's modes are."""
 
     @classmethod
-    def of_path(cls, path: Path, name: str, skip: Skip) -> "Source":
-        return cls(name, lambda: list(files.walk(files.look(path, name), True, skip)))
+    def of_path(cls, path: Path, name: str, skip: Skip, on: FileSystem = DISK) -> "Source":
+        def scan() -> list[Found]:
+            return list(files.walk(files.look(path, name, on=on), True, skip, on=on))
+
+        return cls(name, scan, on=on)
 
     @classmethod
-    def of_glob(cls, root: Path, pattern: str, skip: Skip) -> "Source":
+    def of_glob(cls, root: Path, pattern: str, skip: Skip, on: FileSystem = DISK) -> "Source":
         def scan() -> list[Found]:
-            tops = [files.look(root / n, n) for n in files.expand(root, pattern, True, skip)]
-            every = [found for top in tops for found in files.walk(top, True, skip)]
+            names = files.expand(root, pattern, True, skip, on)
+            tops = [files.look(f"{root}/{name}", name, on=on) for name in names]
+            every = [found for top in tops for found in files.walk(top, True, skip, on=on)]
             if regular := [found for found in every if not found.is_folder]:
                 return regular
             raise BadFile(f"{pattern!r} matches no file")
 
-        return cls(pattern, scan, is_glob=True)
+        return cls(pattern, scan, is_glob=True, on=on)
 
     @property
     def top(self) -> Found:
@@ -83,3 +95,14 @@ class Source:
             return manifest.member_for(found, found.name, known)
         path = "" if found.name == self.name else files.below(found.name, self.name)
         return manifest.member_for(found, path, known)
+
+
+class Promised(Source):
+    """An input that is known by its record alone. A plan that has one cannot be run."""
+
+    def __init__(self, item: Input) -> None:
+        super().__init__(item.name, list, is_glob=True)
+        self.shape, self._item = item.type, item
+
+    def record(self) -> Input:
+        return self._item

@@ -28,9 +28,9 @@ print(json.dumps([next((d.version for d in m.distributions(name=n)), "") for n i
 
 def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Iterator[Path]:
     """The command's first word, and each word that names a Python, as they are found today."""
-    first, *rest = as_list(procedure.run)
-    words = [first, *rest] if os.sep in first and isinstance(procedure.run, list) else []
-    words += [w for text in (first, *rest) for w in re.findall(r"""[^\s'";|&()<>=]+""", text)]
+    words = as_list(procedure.run)
+    words = words if os.sep in words[0] and isinstance(procedure.run, list) else []
+    words = [*words, *placeholders.loose_words(procedure.run)]
     for place, word in enumerate(words):
         if not place or _PYTHON.fullmatch(os.path.basename(word)):
             filled = placeholders.fill(word, values)

@@ -13,7 +13,7 @@ from ledgerd.project import params, placeholders
 from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
-from ledgerd.records.model import Format, MaskSet, OutputSpec, Revision, Staged, Subject
+from ledgerd.records.model import Format, MaskSet, OutputSpec, Revision, Staged, Subject, as_list
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan import environment, sources
 from ledgerd.runner.plan.inputs import Source
@@ -60,6 +60,14 @@ class Plan(Struct, frozen=True, dict=True):
             found.append(Path(os.path.normpath(path)))
         return found
 
+    @property
+    def reaches_root(self) -> bool:
+        """Whether its procedure lets a run at files of the project that are not inputs."""
+        procedure = self.procedure
+        texts = [*as_list(procedure.run), *procedure.env.values()]
+        is_named = any("{root}" in text for text in texts) or bool(procedure.reads)
+        return is_named or procedure.workdir == "in-place"
+
     @cached_property
     def mask_set(self) -> MaskSet:
         return self.procedure.mask_set
@@ -92,7 +100,29 @@ def make_plan(
 ) -> Plan:
     """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
     utf8.require(spec.path for spec in procedure.inputs)
-    resolver = sources.Resolver(procedure, params.bind(procedure, given), set(given), lookup)
+    bound = params.bind(procedure, given)
+    if export := procedure.export:
+        from ledgerd.runner.plan import borrowing
+
+        borrowing.borrow(
+            export, procedure, bound, borrowing.input_names(procedure, bound, {*given})
+        )
+    plan = outline(sources.Resolver(procedure, bound, set(given), lookup), own)
+    if export:
+        borrowing.require_content(export, plan.sources)
+    environment.command_line(procedure, "run", procedure.run, plan.values)
+    versions = environment.versions(procedure, plan.values)
+    packages = package_versions(procedure, plan.values)
+    subject = structs.replace(plan.subject, versions=versions, packages=packages)
+    plan = structs.replace(plan, subject=subject)
+    _check_size(plan)
+    _check_against(plan)
+    return plan
+
+
+def outline(resolver: sources.Resolver, own: list[Path]) -> Plan:
+    """All that is known without running anything, so its subject has no versions or packages."""
+    procedure = resolver.procedure
     # File parameters first: outputs may name them, and the other inputs must leave outputs out.
     for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
         if not procedure.ad_hoc and (m := placeholders.whole(spec.path)) and m[1] != "root":
@@ -108,7 +138,6 @@ def make_plan(
     unique = [resolver.sources[name] for name in dict.fromkeys(s.name for s in ordered + stdin)]
 
     values = {} if procedure.ad_hoc else {**resolver.values, "root": str(procedure.root)}
-    environment.command_line(procedure, "run", procedure.run, values)
     stdin_name = stdin[0].name if stdin else ""
     subject = Subject(
         run=bounded_value(procedure.run),
@@ -120,19 +149,14 @@ def make_plan(
         stdin=bounded(stdin_name),
         env={name: bounded(text) for name, text in procedure.env.items()},
         pass_env=procedure.pass_env,
-        versions=environment.versions(procedure, values),
         exit=procedure.exit,
         workdir=procedure.workdir,
         pinned_to=procedure.pinned_to,
         sandbox=procedure.sandbox,
         reads=procedure.reads,
-        packages=package_versions(procedure, values),
     )
     origins = {bounded(name): bounded(text, 200) for name, text in resolver.origins.items()}
-    plan = Plan(procedure, values, unique, origins, outputs, subject, stdin_name)
-    _check_size(plan)
-    _check_against(plan)
-    return plan
+    return Plan(procedure, values, unique, origins, outputs, subject, stdin_name)
 
 
 def package_versions(procedure: Procedure, values: dict[str, Value]) -> dict[str, str]:
@@ -175,7 +199,7 @@ def left_out_of(
 
     Each of these would start a new subject when it changed, and so escape the old one's dissent.
     """
-    root = procedure.root
+    root = procedure.export.project if procedure.export else procedure.root
     names = {str(path.relative_to(root)) for path in own if path.is_relative_to(root)}
     if not procedure.ad_hoc:
         names.add(Path(procedure.origin.file).name)

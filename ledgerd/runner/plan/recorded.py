@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.outputs.decoders.sets import named_by
-from ledgerd.project import config
+from ledgerd.project import config, placeholders
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.project.table import Table
 from ledgerd.records.model import Input, Run, Staged, as_list
@@ -98,11 +98,13 @@ def rebuild(procedure: Procedure, run: Run, search: finder.Finder, own: list[Pat
     left_out = left_out_of(procedure, outputs, own)
     found, missing, found_at = [], [], {}
     origins: dict[str, str] = {}
+    at_root = placeholders.paths_at_root(procedure, subject.params)
     for item in subject.inputs:
         how = run.staged.get(item.name, Staged())
         param = how.param if how.param in subject.params else None
         skip = sources.is_private if param else left_out(InputSpec(item.name))
-        if procedure.workdir == "in-place" and not param:  # It is read where it is.
+        is_named = any(files.overlap(item.name, name) for name in at_root if name != ".")
+        if (procedure.workdir == "in-place" or is_named) and not param:  # It is read where it is.
             place = procedure.root / ("." if item.type == "files" else item.name)
             source = finder.match(item, place, skip)
         else:

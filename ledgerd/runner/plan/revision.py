@@ -3,6 +3,9 @@
 import os
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from ledgerd.project import config
 from ledgerd.project.checkout import Checkout
@@ -12,9 +15,43 @@ from ledgerd.records.text import bounded
 from ledgerd.runner.plan.inputs import Source
 from ledgerd.system import files
 
+if TYPE_CHECKING:
+    from ledgerd.project.export import Export
+
 
 def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
     """None outside a checkout."""
+    derived = [source.is_clean for source in sources if source.is_clean]
+    own = [source for source in sources if not source.is_clean]
+    export = procedure.export
+    found = _of_export(export, procedure, own) if export else _of_checkout(procedure, own)
+    return found and structs.replace(found, clean=found.clean and all(one() for one in derived))
+
+
+def _of_export(export: "Export", procedure: Procedure, sources: list[Source]) -> Revision:
+    file = export.root / Path(procedure.origin.file).name
+    is_clean, ignored = file.is_file() and config.is_declared_in(file.read_bytes(), procedure), []
+    for source in sources:
+        regular = {key: one.where for key, one in source.found.items() if not one.is_folder}
+        real = {key: os.path.realpath(path) for key, path in regular.items()}
+        names = {key: export.name_of(os.path.abspath(path)) for key, path in regular.items()}
+        theirs = {
+            key for key, path in regular.items() if not files.is_inside(path, str(export.top))
+        }
+        known = export.checkout.ignored(filter(None, map(names.get, theirs)))
+        own = [
+            k for k, name in names.items() if name and (name in known or export.is_borrowed(name))
+        ]
+        ignored += _named(source, own, len(regular))
+        is_clean &= all(files.is_inside(real[key], str(export.top)) for key in real.keys() - own)
+    return _revision(export.commit.id, export.root.relative_to(export.top), is_clean, ignored)
+
+
+def _named(source: Source, ignored: list[str], among: int) -> list[str]:
+    return [source.name] if ignored and len(ignored) == among else ignored
+
+
+def _of_checkout(procedure: Procedure, sources: list[Source]) -> Revision | None:
     checkout = Checkout.around(procedure.root)
     if not (checkout and checkout.is_readable):
         return None
@@ -26,11 +63,14 @@ def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
         strays = {k: way[0] for k, way in ways.items() if not all(map(checkout.is_committed, way))}
         known = checkout.ignored({path for path in strays.values() if not path.startswith("../")})
         own = [key for key, path in strays.items() if path in known]
-        ignored += [source.name] if own and len(own) == len(regular) else own
+        ignored += _named(source, own, len(regular))
         is_clean &= len(own) == len(strays) and not _lacks_a_file(checkout, procedure, source)
-    folder = procedure.root.relative_to(checkout.top)
+    return _revision(checkout.commit, procedure.root.relative_to(checkout.top), is_clean, ignored)
+
+
+def _revision(commit: str | None, folder: Path, is_clean: bool, ignored: list[str]) -> Revision:
     return Revision(
-        commit=checkout.commit,
+        commit=commit,
         folder=bounded(str(folder), 500) if folder.parts else "",
         clean=is_clean,
         ignored=[bounded(name, 200) for name in ignored[:MAX_LISTED]],

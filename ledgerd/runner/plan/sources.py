@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import placeholders
 from ledgerd.project.procedure import InputSpec, Procedure, Value
-from ledgerd.records.model import as_list
-from ledgerd.runner.plan.inputs import Source
+from ledgerd.records.model import Input, as_list
+from ledgerd.runner.plan.inputs import Promised, Source
 from ledgerd.system import files
 
 _SUFFIX = re.compile(
@@ -17,21 +20,39 @@ _SUFFIX = re.compile(
 )
 _PRIVATE = re.compile(r"\.git|\.ledger|__pycache__|slurm-[0-9]+(_[0-9]+)?\.out")
 
-Lookup = Callable[[str], Path]
-"""'ID:name' to a copy of that kept output, under the file name that it was written with."""
+
+class Fetched(NamedTuple):
+    """An output of another run, as an input."""
+
+    path: Path
+    """A copy, under the file name that it was written with."""
+    origin: str
+    promised: Input | None = None
+    """Its record, if no copy was made."""
+    is_clean: Callable[[], bool] | None = None
+
+
+Lookup = Callable[[str], Fetched]
+"""Takes '@ID:OUTPUT' or '@PROCEDURE:OUTPUT'."""
 
 
 class Resolver:
     """Afterwards `values` holds staged names for file parameters, and `origins` what was typed."""
 
     def __init__(
-        self, procedure: Procedure, values: dict[str, Value], typed: set[str], lookup: Lookup
+        self,
+        procedure: Procedure,
+        values: dict[str, Value],
+        typed: set[str],
+        lookup: Lookup,
+        on: files.FileSystem = files.DISK,
     ) -> None:
         self.procedure = procedure
         self.values = dict(values)
         self.origins: dict[str, str] = {}
         self.sources: dict[str, Source] = {}
         self._given, self._typed, self._lookup = values, typed, lookup
+        self._on = on
 
     def add(self, key: str, spec: InputSpec, skip: files.Skip) -> list[Source]:
         param = None if self.procedure.ad_hoc else placeholders.whole(spec.path)
@@ -80,30 +101,70 @@ class Resolver:
             except files.BadFile as error:
                 advice = ". Pass a file from elsewhere as a parameter"
                 raise files.BadFile(f"{error}{'' if self.procedure.ad_hoc else advice}") from error
-            if files.has_wildcard(template) and not (root / name).exists():
-                sources.append(Source.of_glob(root, files.inside(glob), skip))
+            if files.has_wildcard(template) and not self._on.mode(root / name):
+                sources.append(self.of_glob(files.inside(glob), skip))
             else:
-                sources.append(Source.of_path(root / name, name, skip))
+                sources.append(self.of_path(root / name, name, skip))
         return sources
+
+    def of_glob(self, pattern: str, skip: files.Skip) -> Source:
+        return Source.of_glob(self.procedure.root, pattern, skip, self._on)
+
+    def of_path(self, path: Path, name: str, skip: files.Skip) -> Source:
+        return Source.of_path(path, name, skip, self._on)
+
+    def of_argument(self, path: Path, text: str, stem: str) -> Source:
+        is_folder = files.look(path, text, on=self._on).is_folder
+        return self.of_path(path, _staged_name(stem, path, is_folder), is_private)
+
+    def _of_output(self, fetched: Fetched, stem: str) -> Source:
+        if item := fetched.promised:
+            name = _staged_name(stem, fetched.path, item.type != "file")
+            source: Source = Promised(structs.replace(item, name=name))
+        else:
+            source = self.of_argument(fetched.path, fetched.origin, stem)
+        source.is_clean = fetched.is_clean
+        return source
+
+    def _place(self, param: str, text: str) -> Path:
+        """A value from ledgerd.toml starts at the root, and a typed one at the current folder."""
+        procedure, export = self.procedure, self.procedure.export
+        swept = procedure.origin.table("each").values.get(param)
+        is_swept = text in (swept if isinstance(swept, list) else [swept])
+        if param not in self._typed:
+            return procedure.root / text
+        if not export:
+            return (procedure.root if is_swept else Path.cwd()) / text
+        path = os.path.normpath((export.project if is_swept else Path.cwd()) / text)
+        export.require(Path(path))
+        return Path(export.in_export(path))
 
     def _of_param(self, param: str) -> list[Source]:
         value = self._given[param]
         texts = as_list(value)
-        base = Path.cwd() if param in self._typed else self.procedure.root
         sources = []
         for number, text in enumerate(texts, 1):
             if not text:
                 raise Problem(f"parameter {param!r} must name a file, and is empty")
-            path = self._lookup(text[1:]) if text.startswith("@") else base / text
-            suffix = None if files.look(path, text).is_folder else _SUFFIX.search(path.name)
             stem = param if isinstance(value, str) else f"{param}-{number}"
-            source = Source.of_path(path, stem + (suffix[0] if suffix else ""), is_private)
-            source.param = param
-            self.origins[source.name] = text if text.startswith("@") else path.name
+            if text.startswith("@"):
+                fetched = self._lookup(text)
+                source, origin = self._of_output(fetched, stem), fetched.origin
+            else:
+                source = self.of_argument(path := self._place(param, text), text, stem)
+                # The builds of one program often have one name, each in its own folder.
+                is_label = param in self.procedure.each and not text.startswith(("/", ".."))
+                origin = text if is_label else path.name
+            source.param, self.origins[source.name] = param, origin
             sources.append(source)
         names = [source.name for source in sources]
         self.values[param] = names[0] if isinstance(value, str) else names
         return sources
+
+
+def _staged_name(stem: str, path: Path, is_folder: bool) -> str:
+    suffix = None if is_folder else _SUFFIX.search(path.name)
+    return stem + (suffix[0] if suffix else "")
 
 
 def is_private(name: str) -> bool:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 from ledgerd.project.checkout import Checkout
 from ledgerd.project.config import FILE_NAME
 from ledgerd.records import ids
-from ledgerd.records.model import MAX_LISTED, Trace
+from ledgerd.records.model import MAX_LISTED, MAX_SOURCE_FILES, Trace
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.trace import listing, owners
+from ledgerd.runner.trace import listing, owners, source_files
 from ledgerd.runner.trace.listing import Listing, Package, Watched
-from ledgerd.runner.trace.places import Places, is_inside, is_volatile
+from ledgerd.runner.trace.places import Places, is_volatile
+from ledgerd.system.files import is_inside
 from ledgerd.system.hashing import hash_file
 from ledgerd.system.tracing.events import Kind
 from ledgerd.system.tracing.tracer import Seen
@@ -41,7 +42,10 @@ class View(NamedTuple):
 class Account:
     def __init__(self, plan: Plan, view: View, seen: Seen) -> None:
         self._plan, self._view, self._seen = plan, view, seen
-        self._places, self._gaps = Places(plan.procedure.root), list(seen[Kind.GAP])
+        self._places, self._gaps = (
+            Places(plan.procedure.root, plan.procedure.export),
+            list(seen[Kind.GAP]),
+        )
         self._inputs = {
             name: (os.path.realpath(source.found[name].where), member.sha256)
             for source in plan.sources
@@ -74,6 +78,9 @@ class Account:
         hashes = dict(self._hashed(own))
         strays = {p: one.sha256 for p, one in hashes.items() if p not in owned and p not in system}
         shadowed, declared = self._hold_against_inputs(strays)
+        procedure = self._plan.procedure
+        if procedure.export:
+            shadowed = sorted({*shadowed, *source_files.of_another_commit(procedure.export, files)})
         reads = [os.path.realpath(path) for path in self._plan.reads]
         undeclared = [
             p for p in strays if p not in declared and not any(is_inside(p, r) for r in reads)
@@ -96,6 +103,8 @@ class Account:
                 n: Package(o.version, self._portable([o.site])[0]) for n, o in packages.items()
             },
         ).dump()
+        beside = {p: h for p, h in strays.items() if p not in declared and p not in self._written}
+        of_source = list(source_files.among(procedure, beside).items())
         lasting = [path for path in wrote if self._is_lasting(path)]
         lists = [undeclared, shadowed, lasting, network]
         trace = Trace(
@@ -110,6 +119,7 @@ class Account:
                 bounded(name, 100): bounded(one.version, 100)
                 for name, one in list(packages.items())[:_MOST_PACKAGES]
             },
+            source_files={bounded(p, 200): h for p, h in of_source[:MAX_SOURCE_FILES]},
             omitted=sum(len(every[MAX_LISTED:]) for every in lists),
         )
         return trace, whole
@@ -156,8 +166,8 @@ class Account:
         return shadowed, declared | set(shadowed)
 
     def _is_a_copy_of_the_project(self, top: Path) -> bool:
-        root = self._plan.procedure.root
-        if top == root or (top / FILE_NAME).exists():
+        root = Path(self._places.root)
+        if top in (root, self._plan.procedure.root) or (top / FILE_NAME).exists():
             return True
         ours, theirs = Checkout.around(root), Checkout.around(top)
         if not (ours and theirs) or root.relative_to(ours.top) != top.relative_to(theirs.top):

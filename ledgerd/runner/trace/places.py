@@ -5,6 +5,12 @@ import pwd
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ledgerd.system.files import is_inside
+
+if TYPE_CHECKING:
+    from ledgerd.project.export import Export
 
 ROOT = "{root}"
 _SYSTEM = re.compile(
@@ -14,8 +20,9 @@ _VOLATILE = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 
 
 class Places:
-    def __init__(self, root: Path) -> None:
-        self.root = str(root)
+    def __init__(self, root: Path, export: "Export | None" = None) -> None:
+        """An export's paths are named as the checkout's, so that a trace holds for both."""
+        self.root, self._export = export.in_checkout(str(root)) if export else str(root), export
         homes = [os.environ.get("HOME", "")]
         with suppress(KeyError):
             homes.append(pwd.getpwuid(os.getuid()).pw_dir)
@@ -24,6 +31,7 @@ class Places:
 
     def portable(self, path: str) -> str:
         """From which `actual` finds the file again, also once the project has moved."""
+        path = self._export.in_checkout(path) if self._export else path
         for top, name in ((self.root, ROOT), *((home, "~") for home in self._homes[:1])):
             if is_inside(path, top):
                 return name + path[len(top) :]
@@ -32,8 +40,9 @@ class Places:
     def actual(self, portable: str) -> str:
         for name, top in ((ROOT, self.root), *(("~", home) for home in self._homes[:1])):
             if is_inside(portable, name):
-                return top + portable[len(name) :]
-        return portable
+                portable = top + portable[len(name) :]
+                break
+        return self._export.in_export(portable) if self._export else portable
 
     def shown(self, path: str) -> str:
         """For a record."""
@@ -48,7 +57,3 @@ class Places:
 
 def is_volatile(path: str) -> bool:
     return bool(_VOLATILE.match(path))
-
-
-def is_inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -35,6 +35,8 @@ class Order(NamedTuple):
     inputs: list[str]
     everything: bool
     waits_for_start: bool
+    misses: bool = False
+    """Whether to note what it only looks at, and what it does not find."""
 
 
 class Entered(NamedTuple):
@@ -65,7 +67,7 @@ class Events:
     def leave(self, pid: int, entered: Entered, result: int) -> None:
         call, arguments, paths = entered
         if result < 0:
-            if -result in _DENIED and self._order.everything and call.paths:
+            if -result in _DENIED and self._order.misses and call.paths:
                 for path in (paths or _paths(pid, call, arguments))[:1]:
                     self.note(Kind.MISS, path)
         elif call.action.startswith("open"):

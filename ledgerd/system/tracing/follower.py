@@ -89,7 +89,7 @@ def main(order_file: str, events_file: str) -> None:
     with open(events_file, "wb") as out:
         events = Events(order, out)
         try:
-            _Follower(events, order.everything).follow()
+            _Follower(events, order.misses).follow()
         except SystemExit:
             events.note(Kind.GAP, "a process outlived the run, and was killed")
         signal.signal(FINISH, signal.SIG_IGN)

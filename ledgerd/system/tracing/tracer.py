@@ -85,7 +85,7 @@ def tracing(order: Order) -> Iterator[Tracer]:
         with subprocess.Popen(
             words, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True
         ) as process:
-            tracer = Tracer(process, folder, order.everything)
+            tracer = Tracer(process, folder, order.misses)
             try:
                 yield tracer
             except subprocess.SubprocessError as error:

@@ -1,15 +1,17 @@
 """Rows and their standing. Reads the ledger and never writes to it."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
-from ledgerd.project import config
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run, subjects_of
 from ledgerd.repo.queries import claims, kin, lookup
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, uncommitted
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
+from ledgerd.runner.plan import subject_changes
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.trace.stale import Stale
 from ledgerd.workflows import staleness
@@ -37,6 +39,13 @@ class Status(Struct):
     """Where today's subject has no row, the procedure's last row."""
     stale: list[Stale] = []
     unrepeated_kin: list[str] = []
+
+    @property
+    def changes(self) -> list[tuple[str, str]]:
+        """The name of each input, key or package that is not as in that row, and how."""
+        if not (self.plan and self.earlier):
+            return []
+        return list(subject_changes.between(self.earlier[1].definition, self.plan.subject))
 
     @property
     def pending(self) -> int:
@@ -110,26 +119,38 @@ def status(session: Session, words: list[str]) -> Status:
         )
         return found
     name, *params = words
-    if not params and lookup.looks_like_id(name) and not _is_procedure(session, name):
+    if not names_procedure(session, words):
         return status_of(session, state, *lookup.find(state, name, [Row, OutcomeSet, Finding]))
-    with session.plan(session.procedure(name), params) as plan:
-        dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
+    with session.plan(session.procedure(name), params, will_run=False) as plan:
+        return of_plan(session, plan)
+
+
+def of_plan(session: Session, plan: Plan, is_brief: bool = False) -> Status:
+    """A brief one leaves out the warnings that take a search of the history."""
+    state = session.state()
+    dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
     found = with_spool(session, state, [])
     found.plan, found.runs, found.sets = plan, len(dossier.runs), claims.sets_of(dossier)
     for row in claims.rows_of(dossier):
         is_todays = (row.record.route, row.record.masks) == claim
         (found.rows if is_todays else found.other_rows).append(row)
     found.unclaimed = list(filter(None, [unclaimed(dossier)]))
-    found.earlier = None if dossier.rows else lookup.last_row(state, plan.procedure.name)
+    found.earlier = (
+        None if dossier.rows else lookup.last_row(state, plan.procedure.name, plan.subject)
+    )
     for row in [row for row in found.rows if row.id in dossier.live_rows][-1:]:
         found.stale = staleness.stale(session, plan, dossier, list(row.member_of))
-        found.unrepeated_kin = kin.unrepeated(state, row.record)
+        found.unrepeated_kin = [] if is_brief else kin.unrepeated(state, row.record)
     return found
 
 
-def _is_procedure(session: Session, name: str) -> bool:
-    """A name such as `beef` could be either."""
+def names_procedure(session: Session, words: Sequence[str]) -> bool:
+    """A name such as `beef` could be an ID too."""
     try:
-        return name in config.procedures(name, session.config).values
+        return (
+            bool(words[1:])
+            or not lookup.looks_like_id(words[0])
+            or words[0] in session.procedure_names()
+        )
     except Problem:
         return False

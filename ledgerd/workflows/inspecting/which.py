@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.outputs import manifest
 from ledgerd.outputs.parts import TREES
 from ledgerd.records.model import Observation, Run
 from ledgerd.repo.queries.claims import RowStatus, rows_of
+from ledgerd.rules.dissent import is_trusted
+from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept
+from ledgerd.workflows import latest
 from ledgerd.workflows.inspecting.operands import Operands
 from ledgerd.workflows.session import Session
 
@@ -42,10 +45,34 @@ class Whereabouts(Struct):
     used: list[Used] = []
     observed: list[tuple[str, Observation, str]] = []
     """Each observation's ID, its record, and the name that it gives."""
+    doubt: str | None = None
+
+    @property
+    def rows(self) -> list[RowStatus]:
+        """The certified rows whose evidence wrote these bytes. A signal was never a file."""
+        written = (one for one in self.made if one.run.files[one.output].type != "signal")
+        pairs = ((one.id, row) for one in written for row in one.rows if row.standing.holds)
+        found = (r for key, r in pairs if key in r.record.evidence and is_trusted(r.dossier, key))
+        return list({row.id: row for row in found}.values())
 
 
-def which(session: Session, text: str) -> Whereabouts:
-    state, kept = session.state(), session.home.kept
+def certified(session: Session, text: str, offline: bool) -> Whereabouts:
+    """With the hub's records too, since an upload cannot be called back."""
+    newest = latest.latest(session, offline)
+    done = which(session, text, newest.state)
+    for note in newest.notes:
+        session.progress.note(note)
+    for row in done.rows:
+        claim = [row.record.subject], row.record.masks, row.record.cited
+        doubts = [one for one in newest.waiting if one.could_overturn(*claim)]
+        if not doubts:
+            return structs.replace(done, doubt=None)
+        done.doubt = latest.why_unsure(session, doubts[0])
+    return done
+
+
+def which(session: Session, text: str, state: State | None = None) -> Whereabouts:
+    state, kept = state or session.state(), session.home.kept
     done = Whereabouts(_digest(session, text))
     inside: dict[str, list[str]] = {}
     for dossier in state.dossiers():

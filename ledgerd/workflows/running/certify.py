@@ -14,7 +14,7 @@ from ledgerd.host import invocations
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.records.model import Row
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import kin, pinning
+from ledgerd.repo.queries import history, kin, pinning
 from ledgerd.repo.queries.claims import RowStatus, row_status
 from ledgerd.repo.queries.splits import Split
 from ledgerd.rules import standing
@@ -50,6 +50,11 @@ class Certification(Struct):
     traces: list[Result] = []
     stale: list[Stale] = []
     unrepeated_kin: list[str] = []
+    differs_from: history.Change | None = None
+
+    @property
+    def was_stopped(self) -> bool:
+        return any(result.stopped for result in (*self.traces, *self.new_runs))
 
 
 def certify(session: Session, request: evidence.Request) -> Certification:
@@ -73,7 +78,9 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
         return done
 
     # 2. Each run is spooled and committed as it ends, whatever it gives. A traced one comes first.
-    tracing.first(done.stale)
+    writer.flush()
+    due = evidence.missing(writer.dossier(plan.subject_id), plan, request, target, writer.name)
+    tracing.first(done.stale, due)
     if tracing.is_void:
         return done
     runs = done.new_runs = evidence.make_missing(session, plan, request, target)
@@ -101,6 +108,7 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
     done.processes = done.row.record.processes
     done.stale = tracing.stale() if runs or tracing.made else done.stale
     done.unrepeated_kin = kin.unrepeated(done.row.dossier.state, done.row.record)
+    done.differs_from = history.change_since_last(done.row) if done.is_new else None
     if hub := backlog(session, done.row.dossier.state):
         done.on_hub = row not in hub.unpushed
         done.delivery = None if done.on_hub else delivery(session)

@@ -12,7 +12,6 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.host import home, stamps
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
-from ledgerd.records.endings import Why, why_ended
 from ledgerd.repo.queries import pinning
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
@@ -28,6 +27,7 @@ from ledgerd.workflows import advice, new_ledger, rejudge
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.running import typed
 from ledgerd.workflows.running.runs import Recording
+from ledgerd.workflows.running.tracing import bars_controls
 from ledgerd.workflows.session import Session
 
 if TYPE_CHECKING:
@@ -123,9 +123,9 @@ def _check(
 
         make_runs: Series = Recording(session).runs if recorded else apart
         traced = None
-        if procedure.trace:
+        if procedure.trace or procedure.export:
             (traced,) = make_runs(structs.replace(plan, variant=TRACED), 1, 0)
-            if traced.run.end == "void" and why_ended(traced.run) is not Why.UNTRACED:
+            if bars_controls(plan, traced.run):
                 return Checked(plan, [traced], recorded, traced=traced)
         done = Checked(plan, make_runs(plan, number, gap), recorded, traced=traced)
         _judge(session, done, kept, params)

@@ -22,6 +22,7 @@ from ledgerd.runner.plan import facts
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain
+from ledgerd.workflows.running import across_commits
 from ledgerd.workflows.running.certify import Certification, certify_plan
 from ledgerd.workflows.running.evidence import Request
 from ledgerd.workflows.running.typed import adjusted
@@ -44,6 +45,7 @@ class Question(Struct, frozen=True):
     masks: Sequence[str]
     patterns: Sequence[tuple[str, str]]
     unordered: Sequence[str]
+    base_rev: str | None = None
 
 
 class Comparison(Struct):
@@ -60,12 +62,25 @@ class Comparison(Struct):
     """Of the finding itself."""
 
     @property
+    def is_unchanged(self) -> bool:
+        """Whether both commits have one subject, which leaves nothing to record."""
+        return self.other is self.base
+
+    @property
     def verdict(self) -> Literal["effect", "no-effect", "unreadable"]:
+        if self.is_unchanged:
+            return "no-effect"
         return self.finding.record.verdict if self.finding else "unreadable"
 
 
 def compare(session: Session, question: Question) -> Comparison:
-    first, second = _procedures(session, question)
+    """`session` has the changed side, and the baseline too unless that is of another commit."""
+    with session.at(question.base_rev) as earlier:
+        return _compare(earlier, session, question)
+
+
+def _compare(earlier: Session, session: Session, question: Question) -> Comparison:
+    first, second = _procedures(earlier, session, question)
     ours, theirs = (_outputs(side) for side in (first, second))
     if not (shared := [name for name in ours if name in theirs]):
         raise Problem(
@@ -76,34 +91,44 @@ def compare(session: Session, question: Question) -> Comparison:
         if bool(first.outputs[name].pattern) != bool(second.outputs[name].pattern):
             raise Problem(f"output {name!r} is a signal on one side only. Give one another name.")
     only = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
-    before, after = _words(question, first, second)
+    before, after = _words(question, earlier.pipeline.takes(first), session.pipeline.takes(second))
     session.writer.require_role("certify")
     with ExitStack() as stack:
-        plan = stack.enter_context(session.plan(first, before))
-        changed = None
-        if not any(word.partition("=")[2].startswith(_FROM_BASE) for word in after):
+
+        def planned(own: Session, procedure: Procedure, words: list[str]) -> Plan:
+            if not question.base_rev:
+                return stack.enter_context(own.plan(procedure, words))
+            request = Request((), question.number, gap=question.gap)
+            return stack.enter_context(across_commits.planned(own, procedure, words, request))
+
+        plan, changed = planned(earlier, first, before), None
+        uses_base = any(word.partition("=")[2].startswith(_FROM_BASE) for word in after)
+        if not (uses_base or question.base_rev):
             # Before anything runs, so that a slip costs no baseline.
-            changed = stack.enter_context(session.plan(second, after))
-            _require_a_change(plan, changed)
+            _require_a_change(plan, changed := planned(session, second, after))
             facts.gather(changed, _facts_for(question, second))
-        base = certify_plan(session, plan, _request(question, plan, before))
+        base = certify_plan(earlier, plan, _request(question, plan, before))
         done = Comparison(base, shared, only)
         if not (row := done.base.row):
             return done
         if changed is None:
             after = [word.replace(f"={_FROM_BASE}", f"=@{row.id}:", 1) for word in after]
-            _require_a_change(plan, changed := stack.enter_context(session.plan(second, after)))
+            changed = planned(session, second, after)
+            if question.base_rev and changed.subject_id == plan.subject_id:
+                return structs.replace(done, other=base)
+            _require_a_change(plan, changed)
         done.other = certify_plan(session, changed, _request(question, changed, after))
     if done.other.row:
-        _conclude(session, done, row, done.other.row)
+        conclude(session, done, row, done.other.row)
     return done
 
 
-def _procedures(session: Session, question: Question) -> list[Procedure]:
+def _procedures(earlier: Session, session: Session, question: Question) -> list[Procedure]:
     """Both under the same masks, or their digests would say nothing of each other."""
-    a, b = (session.procedure(name) for name in (question.base, question.other or question.base))
+    a, b = earlier.procedure(question.base), session.procedure(question.other or question.base)
     if not findings.judges_alike(a.mask_set, b.mask_set):
-        session.progress.note(f"both sides are judged under the masks of {a.name} and of {b.name}")
+        whose = "both commits" if a.name == b.name else f"{a.name} and of {b.name}"
+        session.progress.note(f"both sides are judged under the masks of {whose}")
         masks, decode = _merged(a.masks, b.masks, "mask"), _merged(a.decode, b.decode, "output")
         commands = _merged(a.commands, b.commands, "output")
         reasons = {key: (b.reasons | a.reasons)[key] for key in masks}
@@ -124,17 +149,15 @@ def _outputs(procedure: Procedure) -> list[str]:
     return [*procedure.outputs, *([EXIT_OUTPUT] if procedure.exit == "any" else [])]
 
 
-def _words(question: Question, first: Procedure, second: Procedure) -> tuple[list[str], list[str]]:
+def _words(question: Question, *used: set[str]) -> tuple[list[str], list[str]]:
     """Each side takes the parameters that it has. `--set` is for the changed side alone."""
     given, changes = params.parse(question.words), params.parse(question.changes)
-    used = params.names_in(first), params.names_in(second)
     for name in given.keys() - used[0] - used[1]:
         hint = did_you_mean(name, used[0] | used[1], "parameters")
         raise Problem(f"neither side has a parameter {name!r}; {hint}")
     before = {name: values for name, values in given.items() if name in used[0]}
     after = {name: values for name, values in given.items() if name in used[1]} | changes
-    words = [[f"{k}={v}" for k, values in side.items() for v in values] for side in (before, after)]
-    return words[0], words[1]
+    return params.as_words(before), params.as_words(after)
 
 
 def _require_a_change(plan: Plan, changed: Plan) -> None:
@@ -155,7 +178,7 @@ def _request(question: Question, plan: Plan, words: list[str]) -> Request:
     return Request(words, question.number, again=not question.reuse, gap=question.gap, facts=stated)
 
 
-def _conclude(session: Session, done: Comparison, base: RowStatus, other: RowStatus) -> None:
+def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStatus) -> None:
     assert done.other
     first, second = _specimen(done.base, base), _specimen(done.other, other)
     shared, differing = findings.contrast(first, second)

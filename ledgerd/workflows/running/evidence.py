@@ -55,10 +55,9 @@ def make_missing(session: Session, plan: Plan, request: Request, target: int) ->
     writer.flush()
     writer.who.require_enrolled()
     dossier = writer.dossier(plan.subject_id)
-    earlier = _supporters(dossier, plan)
-    number = 0 if plan.procedure.steps else _missing(dossier, earlier, request, target, writer.name)
-    if number <= 0:
+    if not (number := missing(dossier, plan, request, target, writer.name)):
         return []
+    earlier = _supporters(dossier, plan)
     after = dossier.runs[earlier[0]].ended if earlier else None
     return make(session, plan, request, number, request.gap, after)
 
@@ -102,9 +101,13 @@ def unmet_requirement(
     return None
 
 
-def _missing(dossier: Dossier, have: list[str], request: Request, target: int, signer: str) -> int:
-    if request.no_run or request.again:
-        return 0 if request.no_run else target
+def missing(dossier: Dossier, plan: Plan, request: Request, target: int, signer: str) -> int:
+    """How many controls are still to be made."""
+    if request.no_run or plan.procedure.steps:
+        return 0
+    if request.again:
+        return target
+    have = _supporters(dossier, plan)
     processes, signers = standing.strength(dossier, have)
     is_wanted = signers < dossier.state.policy.min_signers
     must_sign = is_wanted and all(dossier.runs[key].signer != signer for key in have)

@@ -23,6 +23,7 @@ from ledgerd.workflows.admin import corrections
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain, grouped, readable
 from ledgerd.workflows.running import evidence
+from ledgerd.workflows.running.tracing import void_at_commit
 from ledgerd.workflows.session import Session
 
 DEFAULT_RUNS = 10
@@ -52,6 +53,8 @@ def outcomes(session: Session, request: evidence.Request, why: str | None) -> Ou
     target = request.number or DEFAULT_RUNS
     with session.plan(session.procedure(name), params) as plan:
         facts = row_facts.gather(plan, list(request.facts))
+        if not request.no_run and (void := void_at_commit(session, plan)):
+            return Outcomes(plan, [void])
         done = Outcomes(plan, evidence.make_missing(session, plan, request, target))
     if done.new_runs and done.new_runs[-1].run.end == "void":
         return done

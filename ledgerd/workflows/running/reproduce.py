@@ -1,17 +1,15 @@
 """Runs a recorded procedure again, on this host, once its owner has seen what that means."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
+from ledgerd.base.text import listed
 from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.parts import unmasked
-from ledgerd.records.model import Input, Row
+from ledgerd.records.model import Row
 from ledgerd.repo.queries import splits
 from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.repo.queries.lookup import UnknownId
@@ -19,13 +17,11 @@ from ledgerd.repo.queries.splits import Split
 from ledgerd.runner.launch import readiness
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan import recorded
-from ledgerd.runner.plan.finder import Finder
-from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import scratch
-from ledgerd.workflows import kept_outputs
+from ledgerd.workflows import kept_outputs, recorded_inputs
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.running.runs import Recording
+from ledgerd.workflows.running.tracing import void_at_commit
 from ledgerd.workflows.session import Session
 
 
@@ -33,7 +29,7 @@ class Reproduction(Struct):
     named: kept_outputs.Named
     rebuilt: recorded.Rebuilt
     differences: list[tuple[bool, str]]
-    kept_inputs: list[str]
+    whence: dict[str, str]
     runs: list[Result] = []
     rows: list[RowStatus] = []
     groups: list[Group] = []
@@ -60,22 +56,19 @@ def prepared(
         raise Problem(f"{error}. If it is new, run `{session.command('sync')}`") from error
     if named.run.end != "complete" or named.run.instrument:
         raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
-    procedure = recorded.procedure_of(named.run, session.config)
-    procedure = structs.replace(procedure, timeout=timeout or procedure.timeout)
-    with scratch.folder() as folder:
-        searched = [*(place.resolve() for place in places), procedure.root]
-        search = Finder(searched, partial(_from_store, session.home.kept, folder))
-        with session.progress.working("looking for the inputs"):
-            rebuilt = recorded.rebuild(procedure, named.run, search, session.own_files())
-        rebuilt = structs.replace(rebuilt, plan=session.for_this_ledger(rebuilt.plan))
+    with recorded_inputs.located(session, named.run, places, timeout) as inputs:
+        rebuilt = structs.replace(inputs.rebuilt, plan=session.for_this_ledger(inputs.rebuilt.plan))
         found = list(readiness.differences(rebuilt.plan, named.run))
+        if inputs.changed:
+            found.append(
+                (True, f"it read {listed(inputs.changed, 3)}, undeclared, and not as it is here")
+            )
         if isinstance(named.record, Row):
             rows = rows_of(session.state().dossier(named.record.subject))
             standing = next(row.standing for row in rows if row.record == named.record)
             if not standing.holds:
                 found.append((False, f"the row is {standing} already"))
-        kept = [name for name, path in rebuilt.found_at.items() if path.is_relative_to(folder)]
-        yield Reproduction(named, rebuilt, found, kept)
+        yield Reproduction(named, rebuilt, found, inputs.whence)
 
 
 def carry_out(session: Session, done: Reproduction, number: int) -> None:
@@ -83,7 +76,8 @@ def carry_out(session: Session, done: Reproduction, number: int) -> None:
     assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
     readiness.require_programs(plan)
     readiness.require_same_versions(plan)
-    done.runs = Recording(session).runs(plan, number)
+    void = void_at_commit(session, plan) if plan.format > 1 else None
+    done.runs = [void] if void else Recording(session).runs(plan, number)
     session.writer.flush()
     rejudge_for_rows(session, plan.subject_id, {result.id: result.run for result in done.runs})
     dossier = session.writer.dossier(plan.subject_id)
@@ -94,12 +88,3 @@ def carry_out(session: Session, done: Reproduction, number: int) -> None:
     if differing := [r.run for r in done.runs if r.run.outcome not in (None, first.outcome)]:
         done.groups = explain(first, differing, plan.mask_set, kept, dossier)
     done.splits = splits.splits(dossier, plan.masks_id, first.outcome or "")
-
-
-def _from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
-    path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
-    with suppress(NotKept, ValueError):
-        output = unmasked(wanted.type, wanted.sha256, wanted.size)
-        kept_outputs.write(kept, structs.replace(output, executable=True), path)
-        return path
-    return None

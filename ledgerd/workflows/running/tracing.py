@@ -1,9 +1,12 @@
 """The traced runs that go with a certification: one before the controls, and one if it differs."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.model import Run
 from ledgerd.repo.queries import traces
 from ledgerd.rules import requirements
 from ledgerd.rules.dissent import Objections
@@ -11,10 +14,33 @@ from ledgerd.rules.state import Dossier
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.variants import TRACED
+from ledgerd.runner.trace import source_files
 from ledgerd.runner.trace.stale import Stale
 from ledgerd.workflows import staleness
 from ledgerd.workflows.running import evidence
+from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
+
+
+def bars_controls(plan: Plan, traced: Run) -> bool:
+    """Whether they would be in vain. In the checkout, a tracer that cannot start is no bar."""
+    is_excused = why_ended(traced) is Why.UNTRACED and not plan.procedure.export
+    return traced.end == "void" and not is_excused
+
+
+def void_at_commit(session: Session, plan: Plan) -> Result | None:
+    """For a command that otherwise makes no trace: the traced run, if it bars the others."""
+    if not plan.procedure.export:
+        return None
+    (traced,) = Recording(session).runs(structs.replace(plan, variant=TRACED), 1)
+    return traced if bars_controls(plan, traced.run) else None
+
+
+def fitting_traces(dossier: Dossier, plan: Plan, among: Iterable[str]) -> list[str]:
+    """The traced runs that saw the project's undeclared files as they are for this plan."""
+    traced = ((key, dossier.runs[key].trace) for key in among if key not in dossier.aside)
+    whole = ((key, trace) for key, trace in traced if trace and trace.has_every_source_file)
+    return [key for key, trace in whole if not source_files.changed(trace, plan.procedure)]
 
 
 class Tracing(Struct):
@@ -27,14 +53,12 @@ class Tracing(Struct):
     @property
     def is_wanted(self) -> bool:
         required = "traced" in self.session.writer.state().policy.require
-        asked = self.request.trace or self.plan.procedure.trace
+        asked = self.request.trace or self.plan.procedure.trace or bool(self.plan.procedure.export)
         return asked or (required and not self.plan.procedure.steps)
 
     @property
     def is_void(self) -> bool:
-        """Whether controls would be in vain. A tracer that cannot start is no bar to them."""
-        runs = (result.run for result in self.made)
-        return any(run.end == "void" and why_ended(run) is not Why.UNTRACED for run in runs)
+        return any(bars_controls(self.plan, result.run) for result in self.made)
 
     def stale(self) -> list[Stale]:
         dossier = self._dossier
@@ -55,12 +79,19 @@ class Tracing(Struct):
             staleness.ways_on(stale, again),
         )
 
-    def first(self, stale: list[Stale]) -> None:
-        """Unless this host has a trace of the subject that is not stale."""
+    def first(self, stale: list[Stale], controls: int = 0) -> None:
+        """Unless this host has a trace of the subject that is not stale.
+
+        Only a trace shows that a run of another commit is not running the checkout's files, so
+        one comes before any such controls.
+        """
         dossier = self._dossier
         own = staleness.own_traces(self.session, dossier)
         is_short = "traced" in dossier.state.policy.require and not self.citable(dossier)
         is_due = not own or stale or self.request.again or is_short
+        if self.plan.procedure.export:
+            fitting = fitting_traces(dossier, self.plan, self._said(dossier).member_of)
+            is_due = bool(controls or stale or is_short or not fitting)
         is_renewal = own and stale and self.request.again
         if not self.request.no_run and ((self.is_wanted and is_due) or is_renewal):
             self._trace()

@@ -5,6 +5,7 @@ import signal
 import pytest
 from box import wait_for
 from servers import slurm
+from sources import change
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -141,3 +142,16 @@ def test_plain_sbatch_on_a_shared_folder(login):
     wait_for(lambda: not login.sh("squeue", "--noheader").stdout, "the jobs to end")
     assert login.certify("p", "--no-run")["processes"] == 8
     login.assert_sound()
+
+
+def test_each_node_exports_the_commit_for_a_pipeline(login):
+    login.declare("cat in", "up", inputs=["in"])
+    login.declare("cat {f}", inputs=["{f}"], params={"f": "@up:stdout"})
+    first = change(login, {"in": "old"})
+    change(login, {"in": "new"})
+    login.certify("--all", "--slurm", "--rev", first)
+    runs = [one for one in map(login.record, login.records()[1:]) if one["kind"] == "run"]
+    assert {(run["source"]["commit"], "slurm_job" in run["conditions"]) for run in runs} == {
+        (first, True)
+    }
+    assert login.kept(runs[-1]) == "old"

@@ -13,6 +13,7 @@ from in_toto_attestation.v1.statement import Statement
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
+from servers import ssh_agent
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "ecdsa -b 384", "ecdsa -b 521", "rsa"])
@@ -59,3 +60,18 @@ def test_only_a_row_that_stands_at_the_hub_is_exported(lab):
     alice.run()
     assert alice.json("export", row, "-o", "row.json", code=1)["refusal"]["rule"] == "dissent"
     assert not (alice.path / "row.json").exists()
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "ecdsa -b 521", "rsa"])
+def test_an_agent_signs_it(empty, kind):
+    private = new_key(empty, "key", "-t", *kind.split())
+    with ssh_agent(empty) as agent:
+        empty.env |= agent
+        empty.sh("ssh-add", private)
+        private.unlink()
+        empty.cli("init", "--name", "alice", "--key", f"{private}.pub")
+        empty.declare("echo a")
+        said = empty.json("export", empty.certify()["row"], "-o", "row.json")
+    public = load_ssh_public_key(private.with_suffix(".pub").read_bytes())
+    key = SSlibKey.from_crypto(public, scheme=said["key"]["scheme"])
+    assert Envelope.from_dict(json.loads((empty.path / "row.json").read_text())).verify([key], 1)

@@ -19,10 +19,9 @@ from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.sources import is_private
 from ledgerd.runner.plan.variants import TRACED
 from ledgerd.runner.trace.account import source_of
-from ledgerd.runner.trace.places import is_inside
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
-from ledgerd.system.files import above
+from ledgerd.system.files import above, is_inside
 from ledgerd.system.tracing.events import Kind
 from ledgerd.workflows.running import typed
 from ledgerd.workflows.session import Session

@@ -50,6 +50,8 @@ def runs(
         tasks=number,
         is_traced=plan.variant is TRACED,
         gap=gap,
+        rev=session.export.commit.id if session.export else None,
+        named_config=str(session.config.absolute()) if session.config else None,
         first_ended=first_ended,
         scratch=str(scratch.root()) if plan.procedure.workdir == "fixed" else None,
     )

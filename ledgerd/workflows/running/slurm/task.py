@@ -28,6 +28,9 @@ class Order(Struct, kw_only=True):
     gap: float
     first_ended: str | None = None
     is_traced: bool = False
+    rev: str | None = None
+    """Each node exports this commit for itself."""
+    named_config: str | None = None
     scratch: str | None = None
     """Set where the run's path must be the submitter's."""
 
@@ -54,8 +57,8 @@ def carry_out(folder: Path) -> Result:
     if order is None:
         raise Problem(f"this node cannot see {folder}: the ledger must be in a shared folder")
     called = order.invocation
-    session = Session(Path(order.ledger), Path(called.config))
-    procedure = session.procedure(called.words[0])
+    config = order.named_config if order.rev else called.config
+    own = Session(Path(order.ledger), Path(config) if config else None)
     os.chdir(called.cwd)
     invocations.require_passed(called.passed)
     # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
@@ -63,7 +66,8 @@ def carry_out(folder: Path) -> Result:
     os.environ.update({"LEDGERD_SCRATCH": order.scratch} if order.scratch else {})
     if called.umask is not None:
         os.umask(called.umask)
-    with session.plan(procedure, called.words[1:]) as plan:
+    name, *params = called.words
+    with own.at(order.rev) as session, session.plan(session.procedure(name), params) as plan:
         if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")

@@ -1,0 +1,62 @@
+"""The commits between two others, and which one to try next when halving them."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection
+from itertools import pairwise
+
+from ledgerd.project.repository import Repository
+
+
+class Span:
+    """The descendants of `good` up to `bad`. Only those can be held against `good`."""
+
+    def __init__(self, repository: Repository, good: str, bad: str) -> None:
+        order = ["--reverse", "--topo-order", "--parents", "--ancestry-path"]
+        listing = repository.must("rev-list", *order, bad, f"^{good}", "--").decode()
+        self.parents = {line[0]: line[1:] for line in map(str.split, listing.splitlines())}
+        self.suspects = list(self.parents)
+        """Parents first, so the last is the earliest that is known to be bad."""
+
+    def clear(self, commit: str) -> None:
+        """It is good, and so its ancestors are no suspects."""
+        cleared = self._ancestors(commit)
+        self.suspects = [one for one in self.suspects if one not in cleared]
+
+    def blame(self, commit: str) -> None:
+        kept = self._ancestors(commit)
+        self.suspects = [one for one in self.suspects if one in kept]
+
+    def middle(self, skipped: Collection[str]) -> str | None:
+        """The one that tells most. Commits that cannot be judged tend to come in a row."""
+        weights = self._weights()
+        if not (untried := [one for one in self.suspects[:-1] if one not in skipped]):
+            return None
+        walls = sorted({0, len(weights), *(weights[one] for one in skipped if one in weights)})
+
+        def merit(commit: str) -> tuple[int, int]:
+            weight = weights[commit]
+            low, high = gaps[bisect_left(walls, weight) - 1]
+            return min(weight - low, high - weight), min(weight, len(weights) - weight)
+
+        gaps = list(pairwise(walls))
+        return max(untried, key=merit)
+
+    def _ancestors(self, commit: str) -> set[str]:
+        found = {commit}
+        for one in reversed(self.suspects):
+            found.update(self.parents[one] if one in found else ())
+        return found
+
+    def _weights(self) -> dict[str, int]:
+        """How many suspects each one holds, with itself. A set of them is the bits of a number."""
+        children = Counter(parent for one in self.suspects for parent in self.parents[one])
+        sets: dict[str, int] = {}
+        weights = {}
+        for number, commit in enumerate(self.suspects):
+            sets[commit] = 1 << number
+            for parent in self.parents[commit]:
+                children[parent] -= 1
+                sets[commit] |= sets.get(parent, 0) if children[parent] else sets.pop(parent, 0)
+            weights[commit] = sets[commit].bit_count()
+        return weights

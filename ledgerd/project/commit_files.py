@@ -1,0 +1,151 @@
+"""A commit's files as a checkout would have them, with nothing written out and nothing run."""
+
+import errno
+import hashlib
+import os
+import posixpath
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ledgerd.base.errors import Problem
+from ledgerd.project.repository import FOLDER, LFS_POINTER, LINK, PROGRAM, SUBMODULE, Commit
+from ledgerd.system import scratch
+from ledgerd.system.files import FileSystem, Found
+from ledgerd.system.hashing import Hashed, hash_file
+
+TOP = Path("/commit")
+"""Where its files seem to be."""
+
+_MODES = {FOLDER: stat.S_IFDIR, SUBMODULE: stat.S_IFDIR, LINK: stat.S_IFLNK}
+_MODES[PROGRAM] = stat.S_IFREG | stat.S_IXUSR
+_MOST_LINKS = 40
+_LARGEST_READ = 4 << 20
+_POINTER = re.compile(re.escape(LFS_POINTER) + rb".*\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
+
+
+class _Node(NamedTuple):
+    commit: Commit
+    """A submodule's files are of its own commit."""
+    path: str
+    mode: str
+    oid: str
+    number: int
+
+
+class CommitFiles(FileSystem):
+    def __init__(self, commit: Commit) -> None:
+        self.commit = commit
+        self.filtered: dict[str, str] = {}
+        """The files that were hashed as they are stored, and the filter that was not run."""
+        self._nodes = {str(TOP): _Node(commit, "", FOLDER, "", 0)}
+        self._names: dict[str, list[str]] = defaultdict(list)
+        self._hashes: dict[_Node, Hashed] = {}
+        self._mount(str(TOP), commit)
+
+    def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
+        node = self._nodes[self._real(str(path), follow)]
+        return os.stat_result((_MODES.get(node.mode, stat.S_IFREG), node.number, *(0,) * 8))
+
+    def names(self, folder: str) -> list[str]:
+        self._enter(real := self._real(folder))
+        return self._names[real]
+
+    def hash_some(self, every: Iterable[Found]) -> dict[str, Hashed]:
+        """All of them."""
+        nodes = {f.where: self._nodes[self._real(f.where)] for f in every if not f.is_folder}
+        missing = defaultdict(list)
+        for node in dict.fromkeys(nodes.values()):
+            if node not in self._hashes:
+                missing[node.commit].append(node)
+        for commit, some in missing.items():
+            self._hashes.update(self._hashed(commit, some))
+        return {where: self._hashes[node] for where, node in nodes.items()}
+
+    def hashes(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """Of those that are regular files."""
+        there = (path for path in paths if stat.S_ISREG(self.mode(path)))
+        found = self.hash_some(Found("", str(path), self.stat(path)) for path in there)
+        return {Path(where): one.sha256 for where, one in found.items()}
+
+    def read(self, path: Path) -> bytes:
+        return self._bytes_of(self._nodes[self._real(str(path))])
+
+    def _bytes_of(self, node: _Node) -> bytes:
+        for size, chunks in node.commit.repository.blobs([node.oid]):
+            if size <= _LARGEST_READ:
+                return b"".join(chunks)
+        raise Problem(f"{node.commit}:{node.path} is larger than {_LARGEST_READ >> 20} MiB")
+
+    def _mount(self, top: str, commit: Commit) -> None:
+        for number, (path, entry) in enumerate(commit.entries.items(), len(self._nodes)):
+            self._nodes[where := f"{top}/{path}"] = _Node(commit, path, *entry, number)
+            folder, _, name = where.rpartition("/")
+            self._names[folder].append(name)
+
+    def _enter(self, folder: str) -> None:
+        if (node := self._nodes[folder]).mode == SUBMODULE:
+            if not (inner := node.commit.submodule(node.path)):
+                raise Problem(node.commit.lacks_submodule(node.path))
+            self._nodes[folder] = node._replace(mode=FOLDER)
+            self._mount(folder, inner)
+
+    def _real(self, path: str, follow: bool = True) -> str:
+        """Raises OSError as a disk would. A link that leaves the commit leads to nothing."""
+        if (node := self._nodes.get(path)) and not (follow and node.mode == LINK):
+            return path
+        real, links, rest = str(TOP), 0, path.removeprefix(str(TOP)).split("/")[::-1]
+        while rest:
+            self._enter(real)
+            real = posixpath.normpath(f"{real}/{rest.pop()}")
+            if not (node := self._nodes.get(real)):
+                raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+            if node.mode == LINK and (follow or rest):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                if (target := os.fsdecode(self._bytes_of(node))).startswith("/"):
+                    raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+                real, rest = posixpath.dirname(real), [*rest, *target.split("/")[::-1]]
+        return real
+
+    def _hashed(self, commit: Commit, nodes: list[_Node]) -> Iterator[tuple[_Node, Hashed]]:
+        filters, converted = _conversions(commit, [node.path for node in nodes])
+        self.filtered |= {path: name for path, name in filters.items() if name != "lfs"}
+        yield from ((node, converted[node.path]) for node in nodes if node.path in converted)
+        stored = [node for node in nodes if node.path not in converted]
+        blobs = commit.repository.blobs(node.oid for node in stored)
+        for node, (size, chunks) in zip(stored, blobs, strict=True):
+            digest = hashlib.sha256(first := next(chunks, b""))
+            for chunk in chunks:
+                digest.update(chunk)
+            if filters.get(node.path) == "lfs" and (pointer := _POINTER.fullmatch(first)):
+                yield node, Hashed(pointer[1].decode(), int(pointer[2]))
+            else:
+                yield node, Hashed(digest.hexdigest(), size)
+
+
+def _conversions(commit: Commit, paths: list[str]) -> tuple[dict[str, str], dict[str, Hashed]]:
+    """Each file's filter, and the hashes of those that Git itself changes as it checks them out.
+
+    No filter is run, since its command may name a script in the commit.
+    """
+    if not any(path.endswith(".gitattributes") for path in commit.entries):
+        return {}, {}
+    with scratch.folder() as private:
+        (folder := private / "files").mkdir()
+        with commit.index(folder) as index:
+            said = index.git("check-attr", "--cached", "--all", "--stdin", "-z", paths=paths)
+            words = iter(os.fsdecode(said).split("\0")[:-1])
+            given = [one for one in zip(words, words, words, strict=True) if one[2] != "unset"]
+            filters = {path: value for path, name, value in given if name == "filter"}
+            changing = {
+                path
+                for path, name, value in given
+                if name in ("ident", "working-tree-encoding") or (name, value) == ("eol", "crlf")
+            }
+            wanted = [p for p in paths if p in changing and p not in filters]
+            index.git("checkout-index", "--stdin", "-z", paths=wanted)
+        return filters, {path: hash_file(folder / path) for path in wanted}

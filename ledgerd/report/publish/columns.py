@@ -1,0 +1,124 @@
+"""The table with a column for each parameter and output, and its means over a sweep."""
+
+import math
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ledgerd.base.errors import Problem, did_you_mean
+from ledgerd.base.text import count, short
+from ledgerd.report.reply import Json
+from ledgerd.rules.standing import Standing
+from ledgerd.workflows.inspecting.dimensions import Case
+
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+class SpreadJson(Json):
+    mean: float
+    sd: float | None
+    """Of the sample. One value has none."""
+    min: float
+    max: float
+
+
+class LineJson(Json):
+    procedure: str
+    dimensions: dict[str, str]
+    outputs: dict[str, str | SpreadJson]
+    rows: list[str]
+    """The certified rows that its outputs are from."""
+    subjects: int
+    standing: str
+
+
+class OriginJson(Json):
+    root: str
+    tip: str
+    at: str
+
+
+class ColumnsJson(Json):
+    dimensions: list[str]
+    outputs: list[str]
+    over: list[str]
+    lines: list[LineJson]
+
+
+def columns_json(every: list[Case], over: Sequence[str]) -> ColumnsJson:
+    by_procedure = defaultdict(list)
+    for case in every:
+        by_procedure[case.item.record.procedure].append(case)
+    lines = [line for name, cases in by_procedure.items() for line in _lines(name, cases)]
+    known = {name for line in lines for name in line.dimensions}
+    for name in (name for name in over if name not in known):
+        raise Problem(f"--over {name!r} is not a column; {did_you_mean(name, known, 'columns')}")
+    if over:
+        lines = _gathered([one for one in lines if one.dimensions.keys() & {*over}], over)
+    dimensions = list(dict.fromkeys(name for line in lines for name in line.dimensions))
+    outputs = list(dict.fromkeys(name for line in lines for name in line.outputs))
+    return ColumnsJson(dimensions, outputs, list(over), lines)
+
+
+def _lines(procedure: str, cases: list[Case]) -> list[LineJson]:
+    """Its own parameters are always shown, and anything else if it varies."""
+    seen = defaultdict(list)
+    for name, value in (pair for case in cases for pair in case.values.items()):
+        seen[name].append(value)
+    own = {name for case in cases for name in case.own}
+    shown = [n for n, values in seen.items() if n in own or len({*values}) > 1]
+    shown.sort(key=lambda name: not seen[name][0].is_param)
+    unclear = {n for n in shown if len({*seen[n]}) > len({value.text for value in seen[n]})}
+    lines = []
+    for item, values, _ in cases:
+        texts = {n: f"{v.text} {v.digest}" if n in unclear else v.text for n, v in values.items()}
+        is_certified = item.standing == Standing.CERTIFIED
+        outputs = item.dossier.runs[item.runs[0]].outputs if is_certified else {}
+        said: dict[str, str | SpreadJson] = {
+            name: out.value or ("absent" if out.type == "absent" else f"#{short(out.digest)}")
+            for name, out in outputs.items()
+        }
+        dimensions = {name: texts[name] for name in shown if name in texts}
+        lines.append(
+            LineJson(procedure, dimensions, said, [item.id] * is_certified, 1, item.standing)
+        )
+    return sorted(lines, key=lambda line: [_order(line.dimensions.get(n, "")) for n in shown])
+
+
+def _order(text: str) -> tuple[float, list[str]]:
+    """Numbers by their values, and 1.9 before 1.10 in any other text."""
+    parts = [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", text)]
+    return (float(text) if NUMBER.fullmatch(text) else math.inf), parts
+
+
+def _gathered(lines: list[LineJson], over: Sequence[str]) -> list[LineJson]:
+    groups = defaultdict(list)
+    for line in lines:
+        kept = tuple(pair for pair in line.dimensions.items() if pair[0] not in over)
+        groups[line.procedure, kept].append(line)
+    found = []
+    for (procedure, kept), group in groups.items():
+        # One seed must not count twice because some input of its own has changed.
+        if len({tuple(map(one.dimensions.get, over)) for one in group}) < len(group):
+            raise Problem(
+                f"{procedure} has two subjects with the same {', '.join(over)}, and no column "
+                "tells them apart. Withdraw the row that is out of date, or add --route."
+            )
+        good = [one for one in group if one.rows]
+        names = dict.fromkeys(name for one in good for name in one.outputs)
+        outputs = {
+            n: _summed_up([str(one.outputs.get(n, "absent")) for one in good]) for n in names
+        }
+        standing = "certified" if good == group else f"{len(group) - len(good)} not certified"
+        rows = [key for one in good for key in one.rows]
+        found.append(LineJson(procedure, dict(kept), outputs, rows, len(group), standing))
+    return found
+
+
+def _summed_up(texts: list[str]) -> str | SpreadJson:
+    values = [float(text) for text in texts if NUMBER.fullmatch(text)]
+    if len(values) == len(texts) and all(abs(value) < 1e150 for value in values):
+        spread = statistics.stdev(values) if values[1:] else None
+        return SpreadJson(statistics.mean(values), spread, min(values), max(values))
+    return texts[0] if len({*texts}) == 1 else count(len({*texts}), "value")

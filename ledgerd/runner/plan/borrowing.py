@@ -1,0 +1,85 @@
+"""Gives an export the paths that a procedure names and Git ignores."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ledgerd.base.errors import Problem
+from ledgerd.project import placeholders
+from ledgerd.project.export import Export
+from ledgerd.project.placeholders import Values
+from ledgerd.project.procedure import Procedure
+from ledgerd.project.repository import LFS_POINTER
+from ledgerd.records.model import as_list
+from ledgerd.runner.plan.inputs import Source
+from ledgerd.runner.plan.sources import is_private
+from ledgerd.system import files
+
+_POINTER_SIZES = range(100, 1024)
+
+
+def borrow(export: Export, procedure: Procedure, values: Values, inputs: Iterable[str]) -> None:
+    """`inputs` are paths and globs from the root. Raises Problem if a submodule is missing."""
+    specs = procedure.outputs.values()
+    written = [text for spec in specs for text in (spec.path, *spec.globs) if text]
+    written = [placeholders.fill(text, {**values, "root": "."}) for text in written]
+    root, theirs = procedure.root, Path(export.in_checkout(str(procedure.root)))
+    in_place = procedure.workdir == "in-place"
+
+    def skip(path: Path) -> bool:
+        name = os.path.relpath(path, root)
+        return is_private(name) or any(files.matches(name, os.path.normpath(p)) for p in written)
+
+    def take(name: str, whole: bool = False) -> None:
+        path = root / name
+        is_written = any(files.overlap(*map(os.path.normpath, (name, p))) for p in written)
+        if not (in_place and is_written and not os.path.lexists(path)):
+            export.borrow(path, skip, whole, copy=in_place or procedure.sandbox)
+
+    for name in _beside_the_inputs(export, procedure, values):
+        export.require(root / name)
+        take(name, whole=True)
+    for command in procedure.versions:
+        export.borrow_programs(
+            placeholders.fill(w, values) for w in placeholders.loose_words(command)
+        )
+    for name in inputs:
+        export.require(root / re.sub(r"[^/]*[*?[].*", "", name))
+        is_glob = files.has_wildcard(name) and not name.startswith("/")
+        for one in files.expand(theirs, name, True, is_private) if is_glob else [name]:
+            if not (is_glob and skip(root / one)):
+                take(one)
+
+
+def _beside_the_inputs(export: Export, procedure: Procedure, values: Values) -> Iterator[str]:
+    yield from placeholders.paths_at_root(procedure, values)
+    for text in (*procedure.reads, *procedure.tools):
+        yield placeholders.fill(text, {**values, "root": "."})
+    # In place, any other word may name what the command is about to write.
+    for word in placeholders.loose_words(procedure.run) if procedure.workdir == "in-place" else ():
+        if any(os.path.exists(export.project / top / "pyvenv.cfg") for top in files.above(word)):
+            yield word
+
+
+def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterator[str]:
+    """A file that was typed on the command line is taken from where it is."""
+    if procedure.ad_hoc:
+        yield from (os.path.normpath(spec.path) for spec in procedure.inputs if spec.path != ".")
+        return
+    for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
+        if not (param := placeholders.whole(text)) or param[1] == "root":
+            yield from map(os.path.normpath, placeholders.fill_each(text, {**values, "root": "."}))
+        elif param[1] not in typed:
+            yield from as_list(values[param[1]])
+
+
+def require_content(export: Export, sources: list[Source]) -> None:
+    for found in (found for source in sources for found in source.found.values()):
+        if found.stat.st_size in _POINTER_SIZES and not found.is_folder:
+            name = export.name_of(found.where)
+            if name and found.path.read_bytes().startswith(LFS_POINTER):
+                raise Problem(
+                    f"input {name!r} is in Git LFS, and only its pointer is here. Run "
+                    f"`git lfs install` and `git lfs fetch origin {export.commit}`."
+                )

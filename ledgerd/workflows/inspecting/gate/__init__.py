@@ -1,0 +1,1 @@
+"""Whether a commit may ship. Nothing from the commit is executed."""

@@ -1,0 +1,222 @@
+"""All the procedures that a commit needs, each held against the ledger."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import listed, short
+from ledgerd.project import at_commit, config, gate_settings, params
+from ledgerd.project.committed import Committed
+from ledgerd.project.gate_settings import Needs, Settings
+from ledgerd.project.pipeline import Pipeline, Step
+from ledgerd.project.procedure import Procedure
+from ledgerd.project.repository import Commit, Repository
+from ledgerd.records.model import Input, Run
+from ledgerd.repo.queries import lookup
+from ledgerd.repo.queries.claims import RowStatus
+from ledgerd.workflows import kept_outputs, latest, upstream
+from ledgerd.workflows.inspecting.gate import fitting, verdict
+from ledgerd.workflows.session import Session
+
+
+class Passage(Struct):
+    step: Step
+    code: int = 1
+    rows: list[RowStatus] = []
+    cause: str | None = None
+    next: str | None = None
+    definition: str | None = None
+    changed: list[str] = []
+    """The keys of its definition that are not as in the earlier commit."""
+    as_recorded: list[str] = []
+    warnings: list[str] = []
+
+
+class Gated(Struct):
+    commit: Commit
+    since: Commit | None
+    passages: list[Passage]
+    notes: list[str]
+
+    @property
+    def code(self) -> int:
+        codes = {one.code for one in self.passages}
+        return 1 if 1 in codes else max(codes, default=0)
+
+
+class Gate:
+    """It asks the hub once, however many commits it judges."""
+
+    def __init__(self, session: Session, repository: Repository, offline: bool = False) -> None:
+        self.repository, self.settings = repository, gate_settings.read(repository)
+        self.session = structs.replace(session, ledger=session.ledger or self.settings.ledger)
+        self._offline = offline
+
+    @cached_property
+    def latest(self) -> latest.Latest:
+        return latest.latest(self.session, self._offline)
+
+    @cached_property
+    def subjects(self) -> dict[str, list[str]]:
+        return fitting.subjects_by_outline(self.latest.state)
+
+    def judge(
+        self, rev: str, asked: Needs, ref: str | None = None, since: str | None = None
+    ) -> Gated:
+        """`ref` is where it is being pushed, and `since` what was there before."""
+        commit = self.repository.commit(rev)
+        named = ref or self.repository.ask(
+            "rev-parse", "--symbolic-full-name", "--verify", "-q", rev
+        )
+        needs = self.settings.needs(named)
+        if ref and self.settings.refs and not (needs.procedures or asked.procedures):
+            return Gated(commit, None, [], [f"the settings ask for no procedure at {ref}"])
+        needs = needs if needs.procedures else self.settings.needs(None)
+        file = file_in(commit, self.settings, self.session.config)
+        before = (self.repository.find(since) if since else None) or self._before(commit, named)
+        one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
+        passages = one.passages(asked.procedures or needs.procedures)
+        return Gated(commit, before, passages, [*self.latest.notes, *one.notes])
+
+    def _before(self, commit: Commit, ref: str | None) -> Commit | None:
+        """A tag follows the last tag. Anything else follows its parent."""
+        parent = self.repository.find(f"{commit.id}^")
+        if parent and ref and ref.startswith("refs/tags/"):
+            tag = self.repository.ask("describe", "--tags", "--abbrev=0", parent.id)
+            return (self.repository.find(f"refs/tags/{tag}") if tag else None) or parent
+        return parent
+
+
+def file_in(commit: Commit, settings: Settings, named: Path | None) -> str:
+    """Where ledgerd.toml is in a commit. A named file says only where, and is not read."""
+    if not (top := commit.repository.top):
+        return os.path.normpath(named or settings.file or config.FILE_NAME)
+    if settings.file and not named:
+        return settings.file
+    folder = at_commit.project_folder(commit, named)
+    return str((folder / (named.name if named else config.FILE_NAME)).relative_to(top))
+
+
+class _AtCommit:
+    def __init__(
+        self, gate: Gate, at: Committed, before: Commit | None, pins: list[tuple[str, str]]
+    ) -> None:
+        self._gate, self._at, self._pins, self._session = gate, at, pins, gate.session
+        self._before = Committed(before, at.file) if before else None
+        self._state = gate.latest.state
+        self._pipeline = Pipeline(at.procedure, self._is_procedure)
+        self._done: dict[Step, Passage] = {}
+        self.notes: list[str] = []
+
+    def passages(self, wanted: Sequence[Sequence[str]]) -> list[Passage]:
+        for step in [Step.of(w[0], params.parse(w[1:])) for w in wanted] or self._declared():
+            try:
+                every = self._pipeline.ordered(self._pipeline.cases(step), self._done)
+            except Problem as error:
+                self._done[step], every = Passage(step, cause=str(error)), []
+            for one in every:
+                self._done[one] = passage = Passage(one)
+                try:
+                    self._judge(passage)
+                except Problem as error:
+                    passage.code, passage.cause = 1, str(error)
+        return list(self._done.values())
+
+    def _declared(self) -> list[Step]:
+        names = config.names_in(self._at.declarations)
+        if not (steps := [Step(n) for n in names if not self._pipeline.lacking(Step(n))]):
+            raise Problem(f"{self._at.declarations.file} has no procedure that needs no parameter")
+        self.notes.append("no setting names the procedures, so the commit's own file chose them")
+        return steps
+
+    def _is_procedure(self, text: str) -> bool:
+        is_id = lookup.looks_like_id(text) and lookup.is_known(self._state, text)
+        return not is_id and text in self._at.declarations.table("procedures").values
+
+    def _judge(self, done: Passage) -> None:
+        step, session = done.step, self._session
+        procedure = self._pipeline.load(step.name)
+        done.definition, done.changed = gate_settings.digest(procedure), self._changed(procedure)
+        pinned = [digest for name, digest in self._pins if name == step.name]
+        if pinned and done.definition not in pinned:
+            done.cause = f"its definition is not the pinned one, {listed(pinned, 2)}"
+            done.next = "if the change is meant, the gate's owner pins the new definition"
+            return
+        needed = self._pipeline.needs(step)
+        if unmet := [one for one in needed.values() if self._done[one].code]:
+            done.code, done.cause = self._done[unmet[0]].code, f"it needs {unmet[0]}"
+            return
+
+        def made(reference: str, item: Input, run: Run) -> bool:
+            rows = self._done[needed[reference]].rows if reference in needed else []
+            return self._is_output(reference, rows, item, run)
+
+        procedure = structs.replace(procedure, pinned_to=session.natural_run(procedure))
+        given = self._pipeline.own(procedure, step.given)
+        expected = fitting.Expected(self._at, procedure, given, made)
+        near = map(
+            self._state.dossier, self._gate.subjects[fitting.outline_id(expected.plan.subject)]
+        )
+        dossiers = [one for one in near if any(map(expected.fits, one.runs.values()))]
+        said = verdict.judge(expected, dossiers)
+        if said.rows:
+            self._admit(done, expected, said.rows, {one.subject for one in dossiers})
+            return
+        done.cause = said.cause
+        again = ["--again"] * said.is_near
+        words = ["certify", *(["--all"] if needed else []), *step.line, *again]
+        at = ["--rev", str(self._at.commit)] if self._state.policy.format > 1 else []
+        own = Session(progress=session.progress) if self._gate.settings.ledger else session
+        done.next = f"`{own.command(*words, *at)}`" + (
+            "" if at else ", in a checkout of that commit"
+        )
+        if said.at_fault:
+            done.next = f"`{own.command('show', short(said.at_fault))}` says why"
+        filtered = self._at.files.filtered
+        done.warnings = [
+            f"{path} goes through the filter {name!r}, which the gate does not run"
+            for path, name in list(filtered.items())[:3]
+        ]
+
+    def _admit(
+        self, done: Passage, expected: fitting.Expected, rows: list[RowStatus], subjects: set[str]
+    ) -> None:
+        row = rows[-1]
+        done.code, done.rows = 0, rows
+        done.as_recorded = verdict.taken_as_recorded(expected, row)
+        for one in self._gate.latest.waiting:
+            fits = isinstance(one.record, Run) and expected.fits(one.record)
+            about = subjects | {one.subject} if fits else subjects
+            if one.could_overturn(about, row.record.masks, row.record.cited):
+                done.code, done.cause = 2, latest.why_unsure(self._session, one)
+        traces = [trace for key in row.member_of if (trace := row.dossier.runs[key].trace)]
+        if not any(trace.complete for trace in traces):
+            how = "only in part" if traces else "not"
+            done.warnings.append(
+                f"it is {how} traced, so a file that it does not declare may differ"
+            )
+        if row.id in self._gate.latest.unpushed:
+            done.warnings.append("its row is not on the hub yet")
+
+    def _is_output(self, reference: str, rows: list[RowStatus], item: Input, run: Run) -> bool:
+        key, _, name = reference[1:].partition(":")
+        makers = {k: one for row in rows for k, one in upstream.vouched_runs(row).items()}
+        makers = makers or {key: kept_outputs.named_run(self._state, key).run}
+        outputs = {k: one.outputs[name] for k, one in makers.items() if name in one.outputs}
+        # A folder's hash as an input is not always its hash as an output.
+        cited = outputs.get(run.sources.get(item.name, "").removesuffix(f":{name}")[1:])
+        is_copy = cited is not None and cited.type in ("folder", "files")
+        return is_copy or any(output.raw == item.sha256 for output in outputs.values())
+
+    def _changed(self, procedure: Procedure) -> list[str]:
+        now, then = gate_settings.definition(procedure), {}
+        if not self._before:
+            return []
+        with suppress(Problem):
+            then = gate_settings.definition(self._before.procedure(procedure.name))
+        return sorted(key for key in now | then if now.get(key) != then.get(key))

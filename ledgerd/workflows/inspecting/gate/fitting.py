@@ -1,0 +1,163 @@
+"""Which subjects are a commit's: those that differ from it only in what no commit can hold."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.project import params
+from ledgerd.project.commit_files import TOP
+from ledgerd.project.committed import Committed
+from ledgerd.project.pipeline import Given
+from ledgerd.project.procedure import Procedure
+from ledgerd.records import ids
+from ledgerd.records.model import Input, MaskSet, Run, Subject, as_list
+from ledgerd.records.text import bounded
+from ledgerd.rules.state import State
+from ledgerd.runner.plan import sources
+from ledgerd.runner.plan.inputs import Promised, Source
+from ledgerd.runner.plan.plan import Plan, outline
+from ledgerd.system import cores, files
+
+Made = Callable[[str, Input, Run], bool]
+"""Whether a run's input is what '@NAME:OUTPUT' stands for at this commit."""
+
+_UNKNOWN = Input(name="", type="file", sha256="", size=0)
+
+
+class _Resolver(sources.Resolver):
+    """What the commit has not got is left open, for a record to fill."""
+
+    def of_glob(self, pattern: str, skip: files.Skip) -> Source:
+        if files.expand(self.procedure.root, pattern, True, skip, self._on):
+            return super().of_glob(pattern, skip)
+        return Promised(structs.replace(_UNKNOWN, name=pattern))
+
+    def of_path(self, path: Path, name: str, skip: files.Skip) -> Source:
+        if self._has(path):
+            return super().of_path(path, name, skip)
+        return Promised(structs.replace(_UNKNOWN, name=name))
+
+    def of_argument(self, path: Path, text: str, stem: str) -> Source:
+        if self._has(path):
+            return super().of_argument(path, text, stem)
+        return Promised(structs.replace(_UNKNOWN, name=stem))
+
+    def _has(self, path: Path) -> bool:
+        return path.is_relative_to(TOP) and bool(self._on.mode(path))
+
+
+class Expected:
+    """What a commit says of one step's subject."""
+
+    def __init__(self, at: Committed, procedure: Procedure, given: Given, made: Made) -> None:
+        self.at, self._given, self._made = at, given, made
+        self.plan = _outline(at, procedure, given)
+        self.inputs = {item.name: item for item in self.plan.subject.inputs}
+        commands = (c if isinstance(c, str) else " ".join(c) for c in procedure.versions)
+        self._asked = {*map(bounded, commands)}, set(procedure.packages)
+        self._is_as_at = cache(self._is_as_at_commit)
+
+    @property
+    def absent(self) -> list[str]:
+        """The inputs that are neither in the commit nor another step's outputs."""
+        return [n for n, item in self.inputs.items() if not (item.sha256 or self._reference(n))]
+
+    def fits(self, run: Run) -> bool:
+        """By what this run says of its subject and of its source."""
+        theirs, ours = run.definition, self.plan.subject
+        is_like = outline_id(theirs) == outline_id(ours) and len(theirs.inputs) == len(ours.inputs)
+        if not is_like or ({*theirs.versions}, {*theirs.packages}) != self._asked:
+            return False
+        names = {a.name: b.name for a, b in zip(theirs.inputs, ours.inputs, strict=True)}
+        renamed = {
+            key: names.get(value, value)
+            if isinstance(value, str)
+            else [names.get(v, v) for v in value]
+            for key, value in theirs.params.items()
+        }
+        if (renamed, names.get(theirs.stdin, "")) != (ours.params, ours.stdin):
+            return False
+        pairs = sorted(
+            zip(ours.inputs, theirs.inputs, strict=True), key=lambda p: p[0].type != "file"
+        )
+        return all(self._fits_input(wanted, item, run) for wanted, item in pairs)
+
+    def has_masks(self, mask_set: MaskSet) -> bool:
+        """A decoder that is not in the commit must be a program of the host's."""
+        commands = {
+            name: structs.replace(
+                one, files={w: h for w, h in one.files.items() if _is_ours(w, one.run)}
+            )
+            for name, one in mask_set.commands.items()
+        }
+        return ids.masks_id(structs.replace(mask_set, commands=commands)) == self.plan.masks_id
+
+    def _reference(self, name: str) -> str | None:
+        return text if (text := self.plan.origins.get(name, "")).startswith("@") else None
+
+    def _fits_input(self, wanted: Input, item: Input, run: Run) -> bool:
+        if wanted == item:
+            return True
+        # The ending of a file parameter's name is its file's, which is not here.
+        is_open_param = not wanted.sha256 and wanted.name in self.plan.origins
+        if wanted.name != (item.name.partition(".")[0] if is_open_param else item.name):
+            return False
+        if reference := self._reference(wanted.name):
+            return self._made(reference, item, run)
+        if not (source := run.source):
+            return False
+        if not wanted.sha256:
+            return bounded(item.name, 200) in source.ignored
+        # A folder that has ignored files too: its hash says nothing, and its source's commit does.
+        is_mixed = item.type == wanted.type != "file" and source.ignored and source.clean
+        return bool(is_mixed and self._is_as_at(source.commit or "", source.folder, wanted))
+
+    def _is_as_at_commit(self, oid: str, folder: str, wanted: Input) -> bool:
+        repository, file = self.at.commit.repository, self.at.file
+        changed = repository.ask("diff-tree", "-r", "--name-only", "-z", oid, self.at.commit.id)
+        if changed is None or folder != os.path.dirname(file):
+            return False
+        names = (os.path.relpath(p, folder or ".") for p in changed.split("\0")[:-1] if p != file)
+        source = next(one for one in self.plan.sources if bounded(one.name) == wanted.name)
+        if any(name in source.found for name in names):
+            return False
+        then = Committed(repository.commit(oid), file)
+        return wanted in _outline(then, self.plan.procedure, self._given).subject.inputs
+
+
+def _outline(at: Committed, procedure: Procedure, given: Given) -> Plan:
+    def lookup(reference: str) -> sources.Fetched:
+        return sources.Fetched(Path(), reference, _UNKNOWN)
+
+    values = params.bind(procedure, dict(given))
+    return outline(_Resolver(procedure, values, set(), lookup, at.files), [])
+
+
+def _is_ours(word: str, words: list[str]) -> bool:
+    return not (word.startswith("/") or (word == words[0] and "/" not in word))
+
+
+def outline_id(subject: Subject) -> str:
+    """The same for all subjects that differ only in files, versions and packages."""
+    staged = {item.name for item in subject.inputs}
+    plain = {key: v for key, v in subject.params.items() if staged.isdisjoint(as_list(v))}
+    bare = structs.replace(subject, inputs=[], stdin="", versions={}, packages={}, params=plain)
+    return ids.subject_id(bare)
+
+
+def subjects_by_outline(state: State) -> dict[str, list[str]]:
+    """All of them, under any name, since a new name must not be a way out of dissent."""
+
+    def of_share(share: str) -> list[tuple[str, str]]:
+        runs = (dossier.get(Run, dossier.ids(Run)[0]) for dossier in state.dossiers(share))
+        return [(outline_id(run.definition), run.subject) for run in runs if run]
+
+    found = defaultdict(list)
+    with cores.spread(of_share, state.shares()) as shares:
+        for key, subject in (pair for share in shares for pair in share):
+            found[key].append(subject)
+    return found

@@ -1,0 +1,146 @@
+"""Whether one step has a row that stands for a commit."""
+
+import stat
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ledgerd.base.errors import Refusal
+from ledgerd.base.text import count, listed, short
+from ledgerd.project import placeholders
+from ledgerd.project.committed import Committed
+from ledgerd.records.model import Rejudgement, Row, Run, Staged
+from ledgerd.records.text import bounded
+from ledgerd.repo.queries.claims import RowStatus, rows_of
+from ledgerd.rules import standing
+from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
+from ledgerd.rules.rows import check_substance
+from ledgerd.rules.state import Dossier
+from ledgerd.runner.plan.recorded import tools_of
+from ledgerd.workflows.inspecting.gate.fitting import Expected
+
+
+class Verdict(Struct):
+    rows: list[RowStatus] = []
+    """Those that stand for the commit, the newest last."""
+    cause: str | None = None
+    at_fault: str | None = None
+    """A record that shows why."""
+    is_near: bool = False
+    """Whether `certify` would find a row, and so need --again."""
+
+
+def judge(expected: Expected, dossiers: list[Dossier]) -> Verdict:
+    """`dossiers` are all the subjects that fit."""
+    for dossier in dossiers:
+        if doubt := _dissent(expected, dossier):
+            return doubt
+    route = expected.plan.procedure.route
+    live = [row for one in dossiers for row in rows_of(one) if row.id in one.live_rows]
+    live.sort(key=lambda row: row.record.at)
+    same = [r for r in live if r.record.route == route and expected.has_masks(r.record.mask_set)]
+    faults = {row.id: next(_faults(expected, row), None) for row in same}
+    if good := [row for row in same if not faults[row.id]]:
+        return Verdict(good)
+    if same:
+        return Verdict([], f"row {short(same[-1].id)} {faults[same[-1].id]}", is_near=True)
+    if live:
+        return Verdict([], f"row {short(live[-1].id)} has other masks or another route")
+    if absent := expected.absent:
+        lacked = f"the commit has not got {listed(absent, 3)}"
+        return Verdict(
+            [], f"{lacked}, and no row for its other files says that Git ignores it", is_near=True
+        )
+    return Verdict([], "no row is for this commit's files and definition")
+
+
+def _dissent(expected: Expected, dossier: Dossier) -> Verdict | None:
+    """Under the commit's masks if anything was judged under them, since masks are a fair cure."""
+    counted = counted_runs(dossier)
+    judged: list[Row | Run | Rejudgement] = [run for run in counted.values() if run.outcome]
+    judged += [one for one in dossier.rejudgements.values() if one.outcome and one.run in counted]
+    claims: list[Row | Run | Rejudgement] = [
+        row for row in dossier.live_rows.values() if expected.has_masks(row.mask_set)
+    ]
+    ours = claims or [one for one in judged if expected.has_masks(one.mask_set)] or judged[-1:]
+    said = Objections(dossier, *((ours[0].masks, [ours[0].outcome or ""]) if ours else ("", [""])))
+    if not said.against:
+        return None
+    whose = "its row is contested" if claims and said.dissent else "it has dissent"
+    return Verdict([], f"{whose}: {said.described(2)}", said.against[0])
+
+
+def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
+    dossier, record = row.dossier, row.record
+    if not row.standing.holds:
+        yield f"is {row.standing}"
+    yield from _short_of_policy(row)
+    agreeing = [dossier.runs[key] for key in row.member_of if is_trusted(dossier, key)]
+    if not (runs := [run for run in agreeing if expected.fits(run)]):
+        yield "has no run whose source was like this commit"
+    for source in (source for source in expected.plan.sources if source.found):
+        modes = {run.staged.get(bounded(source.name), Staged()).executable for run in runs}
+        if modes == {True} and not source.is_program:
+            yield f"ran {source.name} as a program, and the commit's is not executable"
+    tools = {t: placeholders.fill(t, expected.plan.values) for t in expected.plan.procedure.tools}
+    hashes = expected.at.hashes([name for name in tools.values() if "/" in name])
+    for tool, name in tools.items():
+        known = {tools_of(run).get(bounded(tool, 200)) for run in runs} - {None}
+        if known and hashes.get(name, next(iter(known))) not in known:
+            yield f"ran another {name} than the commit has"
+    if traced := [run for run in agreeing if run.trace]:
+        if all(causes := [_trace_fault(expected.at, run) for run in traced]):
+            yield causes[-1]
+    elif record.format > 1:
+        yield from _untraced_faults(expected, runs)
+
+
+def _short_of_policy(row: RowStatus) -> Iterator[str]:
+    dossier, record = row.dossier, row.record
+    policy = dossier.state.policy
+    if lacking := [name for name in policy.require if name not in record.require]:
+        yield f"was made before the policy required {listed([*lacking])}"
+    able = standing.supporters(dossier, record.route, record.masks)
+    processes, signers = standing.strength(dossier, (key for key in able if key in row.member_of))
+    if processes < policy.min_processes or signers < policy.min_signers:
+        has = f"{count(processes, 'process')} and {count(signers, 'signer')}"
+        yield f"has {has}, and today's policy needs {policy.min_processes} and {policy.min_signers}"
+    try:
+        for run in row.evidence:
+            check_substance(run.outputs, policy.max_masked_percent, "its runs")
+    except Refusal as refusal:
+        yield f"is short of today's policy: {refusal.message}"
+
+
+def _trace_fault(at: Committed, run: Run) -> str:
+    assert run.trace
+    seen = run.trace.source_files
+    if not run.trace.has_every_source_file:
+        return "read too many undeclared files of the source to check. Name them in `inputs`"
+    now = at.hashes(list(seen))
+    if other := [name for name, digest in seen.items() if now.get(name) != digest]:
+        how = "has with other bytes" if other[0] in now else "has not got"
+        return f"read {listed(other, 3)}, undeclared, which the commit {how}"
+    return ""
+
+
+def _untraced_faults(expected: Expected, runs: list[Run]) -> Iterator[str]:
+    """With no trace, only a run's commit can speak for a file that its command names."""
+    plan, at = expected.plan, expected.at
+    declared = {name for source in plan.sources for name in source.found}
+    named = (
+        n for n in placeholders.paths_at_root(plan.procedure, plan.values) if n not in declared
+    )
+    commits = {run.source.commit for run in runs if run.source and run.source.commit}
+    for name in (name for name in named if stat.S_ISREG(at.files.mode(at.path(name)))):
+        then = (Committed(c, at.file) for c in map(at.commit.repository.find, commits) if c)
+        if not any(one.hashes([name]) == at.hashes([name]) for one in then):
+            yield f"is not traced, and ran at a commit with another {name}, which is not an input"
+
+
+def taken_as_recorded(expected: Expected, row: RowStatus) -> list[str]:
+    subject = row.record.definition
+    runs = (run for run in row.dossier.runs.values() if run.source and expected.fits(run))
+    ignored = next((run.source.ignored for run in runs if run.source), [])
+    versions = [f"what `{name}` prints" for name in subject.versions]
+    return [*ignored, *versions, *(" ".join(pair) for pair in subject.packages.items())]

@@ -1,0 +1,63 @@
+"""Plans whose subjects tell two commits apart, as `compare` and `bisect` need."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import listed
+from ledgerd.project.procedure import InputSpec, Procedure
+from ledgerd.project.table import Table
+from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.trace import source_files
+from ledgerd.workflows.running import sweep, tracing
+from ledgerd.workflows.running.evidence import Request
+from ledgerd.workflows.session import Session
+
+
+@contextmanager
+def planned(
+    session: Session, procedure: Procedure, words: Sequence[str], request: Request
+) -> Iterator[Plan]:
+    """What is upstream is certified first.
+
+    Two commits that differ in an undeclared file have one subject, so a change would look like
+    dissent. Such a file is made an input.
+    """
+    sweep.certify_upstream(session, procedure, words, request)
+    while True:
+        with session.plan(procedure, list(words)) as plan:
+            if not (changed := _undeclared_changes(session, plan)):
+                yield plan
+                return
+        session.progress.note(f"it reads {listed(changed, 3)}, undeclared; that is now an input")
+        procedure = _declaring(procedure, changed)
+
+
+def _undeclared_changes(session: Session, plan: Plan) -> list[str]:
+    session.writer.flush()
+    dossier = session.writer.dossier(plan.subject_id)
+    runs = {k: r for k, r in dossier.runs.items() if r.end != "void" and k not in dossier.aside}
+    traces = [run.trace for run in runs.values() if run.trace]
+    if not traces or tracing.fitting_traces(dossier, plan, runs):
+        return []
+    if not traces[-1].has_every_source_file:
+        raise Problem(
+            "it reads too many undeclared files to follow. Name their folders in `inputs`."
+        )
+    return source_files.changed(traces[-1], plan.procedure)
+
+
+def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
+    for name in names:
+        is_there = not name.startswith("../") and (procedure.root / name).is_file()
+        if not is_there or InputSpec(name) in procedure.inputs:
+            raise Problem(
+                f"it reads {name}, which is not an input, and has changed or gone. Put it in the "
+                'subject, as versions = ["sha256sum FILE"] does, and name that file with --config.'
+            )
+    old = procedure.origin
+    origin = Table(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
+    inputs = [*procedure.inputs, *map(InputSpec, names)]
+    return structs.replace(procedure, inputs=inputs, origin=origin)

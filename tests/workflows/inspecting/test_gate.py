@@ -1,0 +1,398 @@
+"""`gate` and its hooks, with real pushes, and `which --certified`."""
+
+import random
+import shutil
+
+import pytest
+import yaml
+from box import BIN, PROJECT
+from sources import change, commit, git
+from tools import use_git_3_defaults
+
+from ledgerd.project.commit_files import TOP, CommitFiles
+from ledgerd.project.repository import Repository
+from ledgerd.runner.plan.inputs import Source
+from ledgerd.runner.plan.sources import is_private
+from ledgerd.system.files import BadFile
+
+BUILD = {"inputs": ["main.sh", "data"], "trace": True}
+RUN = "sh main.sh; sh {root}/helper.sh"
+
+
+class Pushing:
+    def __init__(self, box, hook):
+        self.box, self.remote = box, box.top / "source.git"
+        box.declare(RUN, **BUILD)
+        change(box, {"main.sh": "cat data", "data": "1\n2\n3\n", "helper.sh": "echo help"})
+        git(box, "branch", "-M", "main")
+        git(box, "clone", "-q", "--bare", ".", self.remote)
+        self.where = box.path if hook == "pre-push" else self.remote
+        self.install()
+        box.certify()
+        self.tags = 0
+
+    def install(self, *words):
+        env = {"GIT_DIR": str(self.remote)} if self.where == self.remote else {}
+        words = ("hooks", "install", "--source", "--ledger", self.box.ledger, *words)
+        return self.box.json(*words, cwd=self.where, env=env)
+
+    def ship(self, code):
+        self.tags += 1
+        git(self.box, "tag", "-a", "-m", "release", tag := f"v{self.tags}")
+        done = self.box.sh("git", "push", self.remote, tag, code=code)
+        assert bool(git(self.box, "ls-remote", self.remote, tag)) == (not code)
+        return done.text
+
+    def follow(self, said):
+        self.box.sh("sh", "-c", said.split("next: `")[1].split("`")[0] + " --gap 0")
+
+
+@pytest.fixture(params=["pre-push", "pre-receive"])
+def source(box, request):
+    return Pushing(box, request.param)
+
+
+def test_an_uncommitted_fix(source):
+    box = source.box
+    assert "refs/tags/v1" in source.ship(0)
+    change(box, {"main.sh": "cat data; if"})
+    box.write("main.sh", "cat data; echo mended")
+    box.certify()
+    assert "no row is for this commit's files" in source.ship(1)
+    commit(box)
+    box.write("main.sh", "the checkout does not matter")
+    source.ship(0)
+
+
+def test_an_undeclared_tracked_file(source):
+    box = source.box
+    change(box, {"helper.sh": "echo help # tidied"})
+    box.write("helper.sh", "echo help")
+    said = source.ship(1)
+    assert "helper.sh, undeclared, which the commit has with other bytes" in said
+    source.follow(said)
+    source.ship(0)
+    git(box, "rm", "-qf", "--cached", "helper.sh")
+    git(box, "commit", "-qm", "forgotten")
+    assert "which the commit has not got" in source.ship(1)
+
+
+def test_a_procedure_rewritten_or_dropped(source):
+    box = source.box
+    source.ship(0)
+    box.declare("echo ok")
+    commit(box)
+    source.follow(source.ship(1))
+    git(box, "tag", "-d", "v2")
+    commit(box)
+    assert "its definition changed since" in source.ship(0)
+    source.install("--pin")
+    box.declare("echo okay")
+    box.certify()
+    commit(box)
+    assert "is not the pinned one" in source.ship(1)
+    change(box, {"ledgerd.toml": "[procedures.other]\nrun='echo okay'\nroute='fresh'\n"})
+    assert "there is no procedure 'p'" in source.ship(1)
+    change(box, {"ledgerd.toml": None})
+    assert "has no ledgerd.toml" in source.ship(1)
+
+
+def test_wider_masks(source):
+    box = source.box
+    source.install("--ref", "v2*", "--pin")
+    box.declare(RUN, masks={"/0": "it is in the way"}, **BUILD)
+    commit(box)
+    assert "has other masks" in source.ship(1)
+    box.certify()
+    assert "is not the pinned one" in source.ship(1)
+    git(box, "tag", "-d", "v1", "v2")
+    assert "changed since" in (said := source.ship(0)) and ": masks" in said
+
+
+def test_a_deleted_input_and_one_that_git_ignores(source):
+    box = source.box
+    box.write(".gitignore", "data\n")
+    git(box, "rm", "-q", "--cached", "data")
+    commit(box)
+    said = source.ship(1)
+    assert "the commit has not got data" in said
+    source.follow(said)
+    assert "taken as the row recorded them: data" in source.ship(0)
+
+
+def test_a_contested_row(source):
+    box = source.box
+    box.write("helper.sh", "echo other")
+    run = box.run()["id"]
+    assert f"its row is contested: run {run[:12]}" in source.ship(1)
+    box.cli("set-aside", run, "--why", "an edited helper")
+    source.ship(0)
+
+
+def test_a_ledger_that_is_behind_its_hub(source):
+    box, hub, bob = source.box, source.box.top / "hub.git", source.box.another("bob")
+    box.cli("hub", hub)
+    box.sync(hub)
+    box.sh("sh", "-c", bob.json("clone", hub, "--name", "bob")["enrol"])
+    box.sync()
+    bob.sync()
+    for name in ("ledgerd.toml", "main.sh", "data", "helper.sh"):
+        shutil.copy(box.path / name, bob.path)
+    bob.run()
+    bob.sync()
+    assert "1 record behind its hub" in source.ship(0)
+    bob.write("helper.sh", "echo other")
+    bob.run()
+    bob.sync()
+    tip = box.tip()
+    assert "its row is contested" in source.ship(1)
+    made = box.write("made", "1\n2\n3\nhelp\n")
+    box.cli("which", made, "--certified", code=1)
+    assert box.tip() == tip
+    box.run()
+    assert "a record at the hub may overturn it" in source.ship(1)
+    box.cli("which", made, "--certified", code=2)
+    hub.rename(hub.with_name("away"))
+    assert "the hub may have dissent" in source.ship(1)
+    assert "was not asked" in box.cli("gate", "HEAD", "--offline").text
+
+
+def test_settings_say_which_refs_need_what(source):
+    box = source.box
+    box.declare("echo {n}", "other")
+    change(box, {"main.sh": "uncertified"})
+    git(box, "push", source.remote, "HEAD:refs/heads/topic")
+    git(box, "push", source.remote, "HEAD:main", "HEAD:refs/heads/both", code=1)
+    refs = source.install("--ref", "release/*", "--procedure", "other n=1")["refs"]
+    assert (refs["release/*"], refs["refs/tags/*"]) == (["other n=1"], ["p"])
+    git(box, "push", source.remote, "HEAD:refs/heads/release/1", code=1)
+    box.certify("other", "n=1")
+    git(box, "push", source.remote, "HEAD:refs/heads/release/1")
+    git(box, "push", source.remote, ":refs/heads/release/1")
+    config = source.where / ("config" if source.where == source.remote else ".git/config")
+    config.write_text(config.read_text().replace("procedure =", "procedures =", 1))
+    assert (
+        "did you mean 'procedure'"
+        in box.sh("git", "push", source.remote, "HEAD:refs/heads/x", code=1).text
+    )
+
+
+def test_under_gits_next_defaults(box):
+    use_git_3_defaults(box)
+    source = Pushing(box, "pre-receive")
+    source.ship(0)
+    change(box, {"data": "other"})
+    source.ship(1)
+
+
+def test_another_hook_is_kept_and_a_shared_folder_is_refused(box):
+    box.declare("echo a")
+    commit(box)
+    box.write(".git/hooks/pre-push", f"#!/bin/sh\ncat > {box.outside}/ran\n", 0o755)
+    assert "--source --force" in box.cli("hooks", "install", "--source", code=2).text
+    box.cli("hooks", "install", "--source", "--force")
+    box.certify()
+    git(box, "init", "-q", "--bare", box.outside / "remote")
+    shutil.copytree(box.path, moved := box.top / "moved", symlinks=True)
+    shutil.rmtree(box.ledger)
+    git(box, "push", box.outside / "remote", "HEAD:refs/heads/main", cwd=moved)
+    assert "refs/heads/main" in (box.outside / "ran").read_text()
+    git(box, "config", "core.hooksPath", ".husky", cwd=moved)
+    assert (
+        "core.hooksPath is .husky"
+        in box.cli("hooks", "install", "--source", cwd=moved, code=2).text
+    )
+
+
+def test_the_hook_for_the_pre_commit_framework(box):
+    manifest, tool = PROJECT / ".pre-commit-hooks.yaml", str(BIN / "pre-commit")
+    box.sh(tool, "validate-manifest", manifest)
+    # As it is shipped, but for the environment, which pip would have to build.
+    hook = yaml.safe_load(manifest.read_text())[0] | {"language": "system", "args": ["p"]}
+    box.write(".pre-commit-config.yaml", yaml.dump({"repos": [{"repo": "local", "hooks": [hook]}]}))
+    box.declare("cat in", inputs=["in"])
+    change(box, {"in": "1"})
+    git(box, "init", "-q", "--bare", remote := box.outside / "remote")
+    box.sh(tool, "install", "--hook-type", "pre-push")
+    for text in "12":
+        change(box, {"in": text})
+        assert "is refused" in box.sh("git", "push", remote, "HEAD:refs/heads/main", code=1).text
+        box.certify()
+        git(box, "push", remote, "HEAD:refs/heads/main")
+
+
+def cause(box, *words, code=1):
+    return box.json("gate", "HEAD", *words, code=code)["procedures"][0]["cause"]
+
+
+def test_it_executes_nothing_from_the_commit(box):
+    mark = box.outside / "ran"
+    box.write("spy", f'#!/bin/sh\ntouch {mark}\n[ "$1" = filter ] && exec cat; echo [1]\n', 0o755)
+    outputs = {"o": {"from": "stdout", "decode": ["./spy", "{}"]}}
+    box.declare(
+        "./spy", inputs=["spy", "in"], versions=["./spy"], outputs=outputs, on_contested="./spy"
+    )
+    change(box, {"in": "x", ".gitattributes": "in filter=spy eol=crlf\n"})
+    box.certify()
+    git(box, "config", "filter.spy.smudge", "./spy filter")
+    mark.unlink()
+    assert box.json("gate", "HEAD")["procedures"][0]["as_recorded"] == ["what `./spy` prints"]
+    assert not mark.exists()
+
+
+def test_another_decoder_is_other_masks(box):
+    outputs = {"o": {"from": "stdout", "decode": ["sh", "dump"]}}
+    box.declare("echo [1]", outputs=outputs)
+    change(box, {"dump": "cat"})
+    box.certify()
+    cause(box, code=0)
+    for content in ("echo [0]", None):
+        change(box, {"dump": content})
+        assert "other masks" in cause(box)
+
+
+def test_dissent_in_any_subject_that_fits_is_a_no(box):
+    version = box.steer("1")
+    box.declare("cat in; cat ../../../outside/noise", inputs=["in"], versions=[version])
+    box.write(box.outside / "noise", "a")
+    change(box, {"in": "x"})
+    box.certify()
+    box.steer("2")
+    box.run()
+    cause(box, code=0)
+    box.write(box.outside / "noise", "b")
+    box.declare("cat in; cat ../../../outside/noise", "renamed", inputs=["in"], versions=[version])
+    box.run("renamed")
+    assert "it has dissent" in cause(box)
+    change(box, {"in": "y"})
+    box.certify()
+    cause(box, "p", code=0)
+
+
+def test_todays_policy_counts(box):
+    box.declare("echo a")
+    commit(box)
+    box.certify()
+    box.cli("policy", "set", "min_processes=3")
+    assert "today's policy needs 3" in cause(box)
+    box.certify()
+    cause(box, code=0)
+    box.cli("policy", "set", "require=traced")
+    assert "before the policy required traced" in cause(box)
+    row = box.certify()["row"]
+    cause(box, code=0)
+    box.cli("withdraw", row, "--why", "doubt")
+    cause(box)
+
+
+def test_a_run_in_the_spool_withholds_the_yes(box):
+    box.declare(box.steer("a"))
+    commit(box)
+    box.certify()
+    box.steer("b")
+    box.cli("set-aside", run := box.run()["id"], "--why", "only a model for the next")
+    cause(box, code=0)
+    box.spool_copies(run, 1)
+    assert "in the spool" in cause(box, code=2)
+
+
+def test_a_folder_with_ignored_files_in_it(box):
+    box.declare("cat src/*", inputs=["src"])
+    box.write("src/a.o", "object")
+    change(box, {".gitignore": "*.o\n", "src/a.c": "1", "src/b.c": "2"})
+    box.certify()
+    change(box, {"README": ""})
+    assert box.json("gate", "HEAD")["procedures"][0]["as_recorded"] == ["src/a.o"]
+    for files in ({"src/a.c": "3"}, {"src/b.c": None}, {"src/c.c": ""}):
+        change(box, files)
+        cause(box)
+        git(box, "reset", "-q", "--hard", "HEAD~1")
+    box.write("src/a.c", "uncommitted")
+    box.certify()
+    change(box, {"src/a.c": "3"})
+    cause(box)
+
+
+def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
+    box.write(".gitignore", "saves\n")
+    box.write("saves/t1.sav.xz", "save")
+    box.write("tool", "1")
+    box.write("go", "#!/bin/sh\ncat $1\n", 0o755)
+    box.declare("./go {s}; cat {root}/extra", inputs=["go", "{s}"], tools=["./tool"])
+    change(box, {"extra": "1"})
+    box.certify("p", words := "s=saves/t1.sav.xz")
+    found = box.json("gate", "HEAD", "p", words)["procedures"][0]
+    assert (found["as_recorded"], "not traced" in found["warnings"][0]) == (["s.sav.xz"], True)
+    (box.path / "go").chmod(0o644)
+    for files, said in [
+        ({}, "not executable"),
+        ({"tool": "2"}, "another ./tool"),
+        ({"extra": "2"}, "another extra"),
+    ]:
+        change(box, files)
+        assert said in cause(box, "p", words)
+        git(box, "reset", "-q", "--hard", "HEAD~1")
+    assert "no procedure that needs no parameter" in box.cli("gate", "HEAD", code=2).text
+
+
+def test_a_format_1_ledger_and_a_pin_on_the_command_line(empty):
+    empty.cli("init", "--format=1")
+    empty.declare("cat in", inputs=["in"])
+    change(empty, {"in": "x"})
+    assert "in a checkout of that commit" in empty.cli("gate", "HEAD", code=1).text
+    empty.certify()
+    digest = empty.json("gate", "HEAD")["procedures"][0]["definition"]
+    cause(empty, "--pin", f"p={digest}", code=0)
+    assert "pinned" in cause(empty, "--pin", f"p={'0' * 32}")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_commit_reads_as_its_checkout_does(empty, seed):
+    chance, names = random.Random(seed), ["a", "b.c", ".h", "d e", "é", "__pycache__", "z.txt"]
+    for _ in range(40):
+        path = empty.path.joinpath(*chance.choices(names, k=chance.randint(1, 3)))
+        above = [one for one in (path, *path.parents) if one.is_symlink() or one.is_file()]
+        if above or path.exists():
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if chance.random() < 0.1:
+            path.symlink_to(chance.choice(["a", "../a", "b.c", "../z.txt", "."]))
+        else:
+            empty.write(path, chance.choice(["", "x\n", "$Id$\n"]), chance.choice([0o644, 0o755]))
+    change(empty, {".gitattributes": chance.choice(["", "*.txt eol=crlf\n", "*.c ident\n"])})
+    git(empty, "clone", "-q", ".", clone := empty.outside / "clone")
+    files = CommitFiles(Repository.around(clone).commit("HEAD"))
+
+    def record(read, *words):
+        try:
+            return read(*words).record()
+        except BadFile:
+            return None
+
+    seen = []
+    for name in [".", *names, *(f"{a}/{b}" for a in names for b in names)]:
+        seen.append(record(Source.of_path, clone / name, name, is_private))
+        assert record(Source.of_path, TOP / name, name, is_private, files) == seen[-1], name
+    for glob in ("*", "**/*.c", "*/a", "a/**", "**/.h", "*/*.txt"):
+        there = record(Source.of_glob, clone, glob, is_private)
+        assert record(Source.of_glob, TOP, glob, is_private, files) == there, glob
+    assert any(seen)
+
+
+def test_which_certified_asks_about_the_very_bytes(box):
+    run = f"mkdir dist; {box.steer('same')} > dist/app; (echo $$; seq 3) > log; echo 7"
+    outputs = {"dist": "dist", "log": "log", "n": {"from": "stdout", "pattern": r"\d"}}
+    box.declare(run, outputs=outputs, masks={"log:/0": "a process ID"})
+    box.run()
+    app = box.write("app", "same")
+    assert box.json("which", app, "--certified", code=1)["rows"] == []
+    made = box.certify()
+    assert [row["id"] for row in box.json("which", app, "--certified")["rows"]] == [made["row"]]
+    box.cli("which", box.write("cited", box.kept(made["runs"][0], "log")), "--certified")
+    later = box.write("later", box.kept(box.run(), "log"))
+    assert "only under its masks" in box.cli("which", later, "--certified", code=1).text
+    box.cli("which", box.write("signal", "7"), "--certified", code=1)
+    box.steer("other")
+    box.run()
+    box.cli("which", app)
+    box.cli("which", app, "--certified", code=1)
