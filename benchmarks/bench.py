@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import recording
 import scaling
+import source_history
 import what_ran
 from diff_cases import CASES
 from projects import LEDGERD, sh
@@ -34,6 +35,7 @@ PARTS = {
         *(scaling.disk, scaling.repack, scaling.verify, scaling.flat, scaling.linear),
         *(scaling.crowded, scaling.drain, diff),
         *(what_ran.tracer, what_ran.sandbox, what_ran.stale, what_ran.source, what_ran.million),
+        *(source_history.pipeline, source_history.gate, source_history.bisect),
     )
 }
 

@@ -80,11 +80,11 @@ def speedup(work: str, ours: list[float], peer: str, theirs: list[float], *goals
     _line(cells, goals, [median(ratios) >= goal for goal in goals])
 
 
-def size(work: str, value: float, unit: str, *goals: float) -> None:
+def size(work: str, value: float, unit: str, *goals: float, at_most: bool = False) -> None:
     _line(
-        [work, "", "", f"{value:.{2 * (value < 100)}f} {unit}"],
+        [work, "", "", f"{value:.{2 * (value < 100 and not at_most)}f} {unit}"],
         goals,
-        [value < goal for goal in goals],
+        [value <= goal if at_most else value < goal for goal in goals],
     )
 
 

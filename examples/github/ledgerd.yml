@@ -6,6 +6,7 @@ on:
   pull_request:
   push:
     branches: [main]
+    tags: ["v*"]
 
 permissions:
   contents: read
@@ -17,20 +18,29 @@ env:
   LEDGERD_SOURCE: git+https://example.org/ledgerd.git@COMMIT
 
 jobs:
-  # A pull request gets no key, and records nothing.
+  # A pull request gets no key, and its ledger is thrown away.
   check:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
+        with:
+          # The checkout is a merge, whose first parent is the base.
+          fetch-depth: 2
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - name: Install ledgerd
         run: pip install "$LEDGERD_SOURCE"
-      - name: Check that it repeats
+      - name: Check that it repeats, and say whether the change alters the result
         run: |
-          for procedure in $PROCEDURES; do ledgerd check "$procedure"; done
+          export LEDGERD_LEDGER="$RUNNER_TEMP/ledger"
+          ledgerd init
+          status=0
+          for procedure in $PROCEDURES; do
+            ledgerd compare "$procedure" --base-rev HEAD^ --summary "$GITHUB_STEP_SUMMARY" || status=1
+          done
+          exit "$status"
 
   certify:
     if: github.event_name == 'push'
@@ -42,6 +52,8 @@ jobs:
       LEDGER_AUDITED: ${{ vars.LEDGER_AUDITED }}
     steps:
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
@@ -77,9 +89,8 @@ jobs:
           if [ -f "$RUNNER_TEMP/tip" ]; then ledgerd verify --extends "$(cat "$RUNNER_TEMP/tip")"; fi
       - name: Certify
         run: |
-          status=0
-          for procedure in $PROCEDURES; do ledgerd certify "$procedure" || status=1; done
-          exit "$status"
+          read -ra names <<< "$PROCEDURES"
+          ledgerd certify --all "${names[@]}"
       # Also after a refusal: the runs that disagreed are the ones that must not be lost.
       - name: Sync
         id: sync
@@ -101,6 +112,9 @@ jobs:
         with:
           path: ${{ runner.temp }}/tip
           key: ledger-${{ vars.LEDGER_ROOT }}-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Require that the rows stand, with every host's runs counted
+      - name: Require that this commit's rows stand, with every host's runs counted
+        id: gate
+        if: always() && steps.sync.outcome == 'success'
         run: |
-          for procedure in $PROCEDURES; do ledgerd status "$procedure"; done
+          read -ra names <<< "$PROCEDURES"
+          ledgerd gate HEAD "${names[@]}" --summary "$GITHUB_STEP_SUMMARY"

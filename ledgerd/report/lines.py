@@ -3,8 +3,9 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple, TextIO
 
 from ledgerd.base.text import visible
@@ -65,27 +66,30 @@ def as_text(lines: Iterable[Line]) -> str:
 def _rendered(line: Line, stream: TextIO) -> str:
     if isinstance(line, str):
         return visible(line)
-    is_plain = bool(os.environ.get("NO_COLOR")) or not stream.isatty()
     if isinstance(line, Grid):
-        return "\n".join(_grid_lines(line, stream, is_plain))
-    if is_plain:
+        return "\n".join(_grid_lines(line, stream))
+    if not line.colour or os.environ.get("NO_COLOR") or not stream.isatty():
         return visible(line.text)
     import click
 
     return click.style(visible(line.text), fg=line.colour, bold=True)
 
 
-def _grid_lines(grid: Grid, stream: TextIO, is_plain: bool) -> list[str]:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def _grid_lines(grid: Grid, stream: TextIO) -> Iterator[str]:
+    """Never cut or folded to the window: an ID or a path must survive a copy and a grep."""
+    header = [[Styled(name, "reset") for name in grid.header]] if grid.header else []
+    rows = [*header, *grid.rows]
+    sizes = [[_width(cell if isinstance(cell, str) else cell.text) for cell in row] for row in rows]
+    widths = [max(column) for column in zip_longest(*sizes, fillvalue=0)]
+    for row, own in zip(rows, sizes, strict=True):
+        cells = zip(row, own, widths, strict=False)
+        padded = (_rendered(cell, stream) + " " * (width - size) for cell, size, width in cells)
+        yield (" " * grid.indent + "  ".join(padded)).rstrip()
 
-    table = Table(*grid.header, box=None, show_header=bool(grid.header), pad_edge=False)
-    for row in grid.rows:
-        cells = (cell if isinstance(cell, Styled) else Styled(cell, "") for cell in row)
-        table.add_row(*(Text(visible(cell.text), cell.colour) for cell in cells))
-    # Never cut or folded to the window: an ID or a path must survive a copy and a grep.
-    console = Console(file=stream, width=100_000, color_system=None if is_plain else "auto")
-    with console.capture() as captured:
-        console.print(table)
-    return [" " * grid.indent + text.rstrip() for text in captured.get().splitlines()]
+
+def _width(text: str) -> int:
+    if (shown := visible(text)).isascii():
+        return len(shown)
+    from rich.cells import cell_len
+
+    return cell_len(shown)

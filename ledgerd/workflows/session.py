@@ -135,10 +135,14 @@ class Session(Struct, dict=True):
 
         if lookup.looks_like_id(text) and lookup.is_known(self.state(), text):
             return False
-        known = self.procedure_names()
-        if self.export and text not in known:
-            known = config.names_in(config.read(text, self.config))
-        return text in known
+        if text in self._known_names:
+            return True
+        is_own = self.export and (self.export.project / config.FILE_NAME).exists()
+        return bool(is_own and text in config.names_in(config.read(text, self.config)))
+
+    @cached_property
+    def _known_names(self) -> set[str]:
+        return set(self.procedure_names())
 
     @contextmanager
     def plan(

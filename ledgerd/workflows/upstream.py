@@ -10,6 +10,7 @@ from ledgerd.records.model import Input, Run
 from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import State
 from ledgerd.runner.plan.sources import Fetched
 from ledgerd.workflows import kept_outputs
 from ledgerd.workflows.inspecting import status
@@ -24,12 +25,12 @@ class NotReady(Problem):
         self.step, self.lacks_bytes = step, lacks_bytes
 
 
-def status_of(session: Session, step: Step) -> status.Status:
+def status_of(session: Session, step: Step, state: State | None = None) -> status.Status:
     """Raises NotReady. A yes is remembered, since every step downstream asks again."""
     if not (found := session.certified.get(step)):
         procedure = session.pipeline.load(step.name)
         with session.plan(procedure, list(step.words), will_run=False) as plan:
-            found = status.of_plan(session, plan, is_brief=True)
+            found = status.of_plan(session, plan, state or session.state(), is_brief=True)
         if not found.code:
             session.certified[step] = found
     return found

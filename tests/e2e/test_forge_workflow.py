@@ -7,6 +7,7 @@ import yaml
 from box import PROJECT
 from forge import new_key
 from servers import Sshd
+from sources import commit
 from tools import newest
 
 WORKFLOW = PROJECT / "examples/github/ledgerd.yml"
@@ -43,6 +44,7 @@ def run_job(host, name, settings, cache):
         elif "run" in step and not step["run"].startswith("pip install"):
             env = filled(workflow["env"] | job.get("env", {}) | step.get("env", {}))
             env |= {"RUNNER_TEMP": str(temporary), "GITHUB_ENV": str(exported)}
+            env |= {"GITHUB_STEP_SUMMARY": str(temporary / "summary")}
             env |= dict(line.split("=", 1) for line in exported.read_text().splitlines())
             failed = host.sh("bash", "-ec", step["run"], env=env, code=None).returncode
             outcomes[step.get("id", step["name"])] = "failure" if failed else "success"
@@ -79,19 +81,30 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         "secrets.LEDGER_DEPLOY_KEY": (alice.top / "login-key").read_text(),
     }
     job = (settings, runner.outside / "cache")
-    runner.declare("echo steady", "build")
+    summary = runner.outside / "runner/summary"
+
+    def push(command):
+        runner.declare(command, "build")
+        commit(runner)
+
+    push("echo earlier")
+    push("echo steady")
     sshd.start()
     try:
         assert run_job(runner, "check", *job) == []
+        assert "**effect: stdout/0: earlier against steady**" in summary.read_text()
         assert run_job(runner, "certify", *job) == []
-        runner.declare("echo $$", "build")
-        assert run_job(runner, "certify", *job) == ["Certify"]
+        assert "passes**" in summary.read_text()
+        push("echo $$")
+        assert len(run_job(runner, "check", *job)) == 1
+        assert run_job(runner, "certify", *job) == ["Certify", "gate"]
+        assert "it has dissent" in summary.read_text()
         alice.sync()
         assert alice.kinds()[-5:] == ["run", "run", "row", "run", "run"]
 
         # The hub refuses the next job's push, so its records are brought in from the artifact.
         refusing = alice.write(forge / "hooks/pre-receive", "#!/bin/sh\nexit 1\n", 0o755)
-        runner.declare("echo later", "build")
+        push("echo later")
         assert run_job(runner, "certify", *job) == ["sync"]
         refusing.unlink()
         rescuer = alice.another("rescuer")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import listed, short
-from ledgerd.report.lines import Line, green, red, yellow
+from ledgerd.report.lines import Line, Styled, green, red, yellow
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.inspecting.gate.commit import Gated, Passage
 
@@ -47,14 +47,22 @@ def _lines(done: Gated, name: str) -> Iterator[Line]:
     yield [green(f"{what} passes"), red(f"{what} is refused"), yellow(f"cannot tell of {what}")][
         done.code
     ]
+    shown: set[tuple[str, str | Styled]] = set()
     for one in done.passages:
         said = one.cause or f"row {short(one.rows[-1].id)}, definition {one.definition}"
         yield f"  {one.step}: {said}"
-        if one.changed:
-            yield yellow(f"    its definition changed since {done.since}: {listed(one.changed)}")
-        if one.as_recorded:
-            yield f"    taken as the row recorded them: {listed(one.as_recorded)}"
-        yield from (yellow(f"    warning: {text}") for text in one.warnings)
+        # The cases of a sweep would all say the same.
+        remarks = [(one.step.name, line) for line in _remarks(done, one)]
+        yield from (pair[1] for pair in remarks if pair not in shown)
+        shown.update(remarks)
         if one.next:
             yield f"    next: {one.next}"
     yield from (f"note: {text}" for text in done.notes)
+
+
+def _remarks(done: Gated, one: Passage) -> Iterator[str | Styled]:
+    if one.changed:
+        yield yellow(f"    its definition changed since {done.since}: {listed(one.changed)}")
+    if one.as_recorded:
+        yield f"    taken as the row recorded them: {listed(one.as_recorded)}"
+    yield from (yellow(f"    warning: {text}") for text in one.warnings)

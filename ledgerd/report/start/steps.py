@@ -40,8 +40,8 @@ class StepsJson(Json):
 
 
 def status_all_reply(session: Session, selection: Selection, words: Sequence[str]) -> Reply:
-    session.state()
-    every = [steps.look(session, step) for step in selection.steps]
+    state = session.state()
+    every = [steps.look(session, step, state) for step in selection.steps]
     each = [f"--each={name}={','.join(values)}" for name, values in selection.each.items()]
     command = session.command("certify", "--all", *words, *each)
     after = [f"next: `{command}`"] if any(one.code == 1 for one in every) else []

@@ -78,11 +78,12 @@ class Resolver:
         return found
 
     def check_no_overlap(self) -> None:
-        staged: dict[str, Path] = {}
+        staged: dict[str, str] = {}
         linked = [s.name for s in self.sources.values() if s.link and s.shape == "folder"]
         for source in self.sources.values():
             for name, found in source.found.items():
-                if staged.setdefault(name, found.path) != found.path:
+                first = staged.setdefault(name, found.where)
+                if first != found.where and Path(first) != found.path:
                     cause = f"{staged[name]} and {found.path} would both be staged as {name!r}"
                     raise self.procedure.problem("inputs", cause)
                 for folder in linked:

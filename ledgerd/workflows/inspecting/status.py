@@ -122,12 +122,11 @@ def status(session: Session, words: list[str]) -> Status:
     if not names_procedure(session, words):
         return status_of(session, state, *lookup.find(state, name, [Row, OutcomeSet, Finding]))
     with session.plan(session.procedure(name), params, will_run=False) as plan:
-        return of_plan(session, plan)
+        return of_plan(session, plan, state)
 
 
-def of_plan(session: Session, plan: Plan, is_brief: bool = False) -> Status:
+def of_plan(session: Session, plan: Plan, state: State, is_brief: bool = False) -> Status:
     """A brief one leaves out the warnings that take a search of the history."""
-    state = session.state()
     dossier, claim = state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
     found = with_spool(session, state, [])
     found.plan, found.runs, found.sets = plan, len(dossier.runs), claims.sets_of(dossier)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.base.text import count, listed, short
+from ledgerd.base.text import listed, short
 from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Procedure, Value
+from ledgerd.rules.state import State
 from ledgerd.runner.trace.stale import Stale
 from ledgerd.workflows import staleness, upstream
 from ledgerd.workflows.inspecting.status import Status
@@ -79,9 +80,9 @@ def blank(session: Session, step: Step) -> StepStatus:
     return StepStatus(step, values | {k: v[0] if len(v) == 1 else v for k, v in step.given.items()})
 
 
-def look(session: Session, step: Step) -> StepStatus:
+def look(session: Session, step: Step, state: State | None = None) -> StepStatus:
     try:
-        return summary(session, step, upstream.status_of(session, step))
+        return summary(session, step, upstream.status_of(session, step, state))
     except upstream.NotReady as error:
         return waiting(session, step, error.step)
     except Problem as error:
@@ -101,7 +102,9 @@ def summary(session: Session, step: Step, found: Status) -> StepStatus:
     live = [row for row in found.rows if row.id in row.dossier.live_rows]
     row = next((one for one in live if one.standing.holds), live[-1] if live else None)
     done.row = row.id if row else None
-    changes = found.changes
+    # Another value of a parameter is another case, and no change.
+    is_same = found.earlier and found.earlier[1].definition.params == found.plan.subject.params
+    changes = found.changes if is_same else []
     done.changed = list(dict(changes))
     if found.code == 2:
         done.cause = found.open_question
@@ -114,5 +117,5 @@ def summary(session: Session, step: Step, found: Status) -> StepStatus:
     elif changes:
         done.cause = f"changed: {listed([text for _, text in changes], 3)}"
     else:
-        done.cause = "its masks or route changed" if found.other_rows else count(found.runs, "run")
+        done.cause = "its masks or route changed" if found.other_rows else "it has no row"
     return done

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count
 from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.project import at_commit
+from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit, Repository
@@ -49,6 +49,8 @@ def bisect(session: Session, request: Request, good: str, bad: str, repeats: boo
     for commit in ends:
         with session.at(commit) as there:
             judges.append(there.procedure(request.words[0]))
+            given = there.pipeline.own(judges[-1], params.parse(request.words[1:]))
+    params.bind(judges[-1], given)  # A slip in the words is no commit's fault.
     search = _Search(session, repository, request, judges, repeats)
     done = search.between(*map(search.trial, ends))
     if done.ending in ("found", "ambiguous"):

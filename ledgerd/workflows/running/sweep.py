@@ -80,7 +80,8 @@ class Sweep(Struct, Generic[T]):
         try:
             try:
                 with session.plan(procedure, list(step.words)) as plan:
-                    before = steps.summary(session, step, status.of_plan(session, plan, True))
+                    found = status.of_plan(session, plan, session.state(), is_brief=True)
+                    before = steps.summary(session, step, found)
                     done = certify_plan(session, plan, request)
             except upstream.NotReady as error:
                 if not error.lacks_bytes:
