@@ -71,6 +71,9 @@ class CommitFiles(FileSystem):
         found = self.hash_some(Found("", str(path), self.stat(path)) for path in there)
         return {Path(where): one.sha256 for where, one in found.items()}
 
+    def is_through_link(self, path: Path) -> bool:
+        return self._real(str(path)) != str(path)
+
     def read(self, path: Path) -> bytes:
         return self._bytes_of(self._nodes[self._real(str(path))])
 

@@ -67,20 +67,18 @@ class Export:
             if name and files.overlap(name, place):
                 raise Problem(cause)
 
-    def borrow(
-        self, path: Path, skip: Callable[[Path], bool], whole: bool = False, copy: bool = False
-    ) -> None:
+    def borrow(self, path: Path, skip: Callable[[Path], bool], copy: bool = False) -> None:
         """Links what Git ignores at or below a path of the export.
 
-        With `whole`, it links all of the ignored folder that holds the path, as a virtual
-        environment needs. With `copy`, only such a folder is a link, so that a write stays here.
+        Nothing beside it is linked, or a build would write to the checkout's folder of objects. But
+        an environment works only as a whole. With `copy`, only a named folder is a link.
         """
         if not (name := self.name_of(os.path.normpath(path))):
             return
         if holder := next((one for one in files.above(name) if one in self._ignored), None):
-            below = files.above(name)[holder.count("/") :] if whole else [name]
-            for first in [one for one in below if not os.path.lexists(self.top / one)][:1]:
-                self._take(first, copy and not (self.checkout.top / first).is_dir())
+            inner = files.above(name)[holder.count("/") :]
+            name = next((one for one in inner if is_environment(self.checkout.top / one)), name)
+            self._take(name, copy and not (self.checkout.top / name).is_dir())
         elif (self.checkout.top / name).is_dir():
             for one in sorted(one for one in self._ignored if files.is_inside(one, name)):
                 if not any(skip(self.top / part) for part in files.above(one)[name.count("/") :]):
@@ -90,7 +88,7 @@ class Export:
         """For a command that is run in the root, before any run."""
         for word in words:
             if os.path.isfile(self.project / (name := word.removeprefix("{root}/"))):
-                self.borrow(self.root / name, lambda _: False, whole=True)
+                self.borrow(self.root / name, lambda _: False)
 
     @cached_property
     def _ignored(self) -> set[str]:
@@ -104,15 +102,16 @@ class Export:
             return
         with suppress(FileExistsError):  # Another job has just made it.
             ours.parent.mkdir(parents=True, exist_ok=True)
-            if not copy:
+            if not copy or is_environment(theirs):
                 ours.symlink_to(theirs)
             elif theirs.is_dir():
                 shutil.copytree(theirs, ours, symlinks=True)
             else:
                 shutil.copy2(theirs, ours)
         self.borrowed.add(name)
-        inner = (Path(top, one) for top, _, names in os.walk(theirs) for one in names)
-        self._stamp(max(path.lstat().st_mtime for path in (theirs, *inner)) + 1)
+        if not is_environment(theirs):
+            inner = (Path(top, one) for top, _, names in os.walk(theirs) for one in names)
+            self._stamp(max(path.lstat().st_mtime for path in (theirs, *inner)) + 1)
 
     def _write(self, commit: Commit, prefix: str) -> None:
         (folder := self.top / prefix).mkdir(exist_ok=True)
@@ -142,6 +141,11 @@ class Export:
             for path in self._untimed:
                 with suppress(FileNotFoundError):
                     os.utime(path, (time, time), follow_symlinks=False)
+
+
+def is_environment(folder: Path) -> bool:
+    marks = (folder / "pyvenv.cfg", folder / "conda-meta")
+    return folder.name == "node_modules" or any(map(os.path.exists, marks))
 
 
 def _is_alike(ours: str, theirs: str) -> bool:

@@ -60,7 +60,7 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
         raise procedure.problem(None, f"it has no parameter {name!r}; {hint}")
     for name in sorted((procedure.each.keys() & used) - given.keys() - procedure.params.keys()):
         cure = f"add {name}={procedure.each[name][0]}, or another of its values"
-        raise procedure.problem("each", f"only `certify` and `status` take a whole sweep: {cure}")
+        raise procedure.problem("each", f"{name} is swept, and this takes one subject: {cure}")
     for key, name in _required(procedure):
         if name not in given and name not in procedure.params:
             raise procedure.problem(key, f"parameter {name!r} has no value; add {name}=VALUE")

@@ -171,7 +171,7 @@ class Session(Struct, dict=True):
         variant = variants.declared(procedure, instrument) if instrument is not None else None
         if not procedure.ad_hoc:
             self.require_format(procedure.later_key and f"`{procedure.later_key}`")
-        if self.export and will_run:
+        if self.export and will_run and not procedure.ad_hoc:
             self.require_format("the trace that a run of another commit starts with")
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
         given, needed = self._with_upstream(procedure, params.parse(words))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import placeholders
-from ledgerd.project.export import Export
+from ledgerd.project.export import Export, is_environment
 from ledgerd.project.placeholders import Values
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import LFS_POINTER
@@ -31,15 +31,15 @@ def borrow(export: Export, procedure: Procedure, values: Values, inputs: Iterabl
         name = os.path.relpath(path, root)
         return is_private(name) or any(files.matches(name, os.path.normpath(p)) for p in written)
 
-    def take(name: str, whole: bool = False) -> None:
+    def take(name: str) -> None:
         path = root / name
         is_written = any(files.overlap(*map(os.path.normpath, (name, p))) for p in written)
         if not (in_place and is_written and not os.path.lexists(path)):
-            export.borrow(path, skip, whole, copy=in_place or procedure.sandbox)
+            export.borrow(path, skip, copy=in_place or procedure.sandbox)
 
     for name in _beside_the_inputs(export, procedure, values):
         export.require(root / name)
-        take(name, whole=True)
+        take(name)
     for command in procedure.versions:
         export.borrow_programs(
             placeholders.fill(w, values) for w in placeholders.loose_words(command)
@@ -53,12 +53,16 @@ def borrow(export: Export, procedure: Procedure, values: Values, inputs: Iterabl
 
 
 def _beside_the_inputs(export: Export, procedure: Procedure, values: Values) -> Iterator[str]:
-    yield from placeholders.paths_at_root(procedure, values)
-    for text in (*procedure.reads, *procedure.tools):
-        yield placeholders.fill(text, {**values, "root": "."})
+    named = (
+        placeholders.fill(t, {**values, "root": "."}) for t in (*procedure.reads, *procedure.tools)
+    )
+    # A folder before what is in it, so that it can be one link.
+    yield from sorted(
+        [*map(os.path.normpath, named), *placeholders.paths_at_root(procedure, values)]
+    )
     # In place, any other word may name what the command is about to write.
     for word in placeholders.loose_words(procedure.run) if procedure.workdir == "in-place" else ():
-        if any(os.path.exists(export.project / top / "pyvenv.cfg") for top in files.above(word)):
+        if any(is_environment(export.project / top) for top in files.above(word)):
             yield word
 
 

@@ -42,7 +42,10 @@ def install(
     for pattern in refs or old.refs or USUAL_REFS:
         was = old.refs.get(pattern, Needs())
         rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
-    notes: list[str] = []
+    unknown = [
+        words[0] for words in named if at and words[0] not in config.names_in(at.declarations)
+    ]
+    notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
     shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
     paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
     gate_settings.write(repository, Settings(ledger, file, rules))

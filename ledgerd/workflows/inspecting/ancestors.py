@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
@@ -33,12 +34,15 @@ def ancestors(row: RowStatus) -> list[Ancestor]:
     for one in every:
         for item in one.run.definition.inputs:
             maker = _maker(state, one.run, item, feeding[one.run.subject, item.name])
-            # Bytes that were made later are not where this run got them, and could form a cycle.
-            if maker and maker[0].run.at < one.run.at:
+            if maker:
                 one.made[item.name] = maker[0].run.subject, maker[1]
                 every += [] if maker[0].run.subject in seen else [maker[0]]
                 seen.add(maker[0].run.subject)
-    return [*sorted(every[1:], key=lambda one: one.run.at), every[0]]
+    by_subject = {one.run.subject: one for one in sorted(every[1:], key=lambda one: one.run.at)}
+    needs = {key: by_subject.keys() & dict(one.made.values()) for key, one in by_subject.items()}
+    with suppress(CycleError):  # Steps can undo each other. Time then gives the order.
+        by_subject = {key: by_subject[key] for key in TopologicalSorter(needs).static_order()}
+    return [*by_subject.values(), every[0]]
 
 
 def _maker(
@@ -49,11 +53,12 @@ def _maker(
         text, _, output = origin[1:].partition(":")
         with suppress(Problem):
             key, named, _ = kept_outputs.named_run(state, text)
-            if output in named.outputs:
+            if output in named.outputs and named.subject != run.subject:
                 return _with_row(state, key, named), output
     for link in links:
         found = _with_row(state, link.run, state.dossier(link.source).runs[link.run])
-        if found.row and found.row.standing.holds:
+        # Bytes that were made later are not where this run got them.
+        if found.row and found.row.standing.holds and found.run.at < run.at:
             return found, link.output
     return None
 

@@ -91,7 +91,9 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
         if bool(first.outputs[name].pattern) != bool(second.outputs[name].pattern):
             raise Problem(f"output {name!r} is a signal on one side only. Give one another name.")
     only = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
-    before, after = _words(question, earlier.pipeline.takes(first), session.pipeline.takes(second))
+    typed = params.parse(question.words)
+    taken = earlier.pipeline.takes(first, typed), session.pipeline.takes(second, typed)
+    before, after = _words(question, *taken)
     session.writer.require_role("certify")
     with ExitStack() as stack:
 

@@ -20,7 +20,7 @@ def submit(
 ) -> Job:
     procedure, queue = session.procedure(words[0]), Queue(session.home)
     require_launched(procedure)
-    _look_over(procedure, words[1:])
+    _look_over(procedure, session.pipeline.own(procedure, params.parse(words[1:])))
     if certify:
         stated_facts(procedure, facts)
     job = new_job(invocations.of_caller(procedure, words))
@@ -37,9 +37,8 @@ def cancel(session: Session, numbers: Sequence[int]) -> list[Job]:
     return [queue.end(number, "cancelled") or known[number] for number in numbers]
 
 
-def _look_over(procedure: Procedure, words: list[str]) -> None:
+def _look_over(procedure: Procedure, given: dict[str, list[str]]) -> None:
     """Catch a slip now, without hashing anything: that could take as long as the job."""
-    given = params.parse(words)
     values = params.bind(procedure, given)
     for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
         param = placeholders.whole(text)

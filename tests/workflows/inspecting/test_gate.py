@@ -318,7 +318,7 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     box.write("saves/t1.sav.xz", "save")
     box.write("tool", "1")
     box.write("go", "#!/bin/sh\ncat $1\n", 0o755)
-    box.declare("./go {s}; cat {root}/extra", inputs=["go", "{s}"], tools=["./tool"])
+    box.declare("./go {s}; cat {root}/extra", inputs=["go", "{s}", "extra"], tools=["./tool"])
     change(box, {"extra": "1"})
     box.certify("p", words := "s=saves/t1.sav.xz")
     found = box.json("gate", "HEAD", "p", words)["procedures"][0]
@@ -327,12 +327,27 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     for files, said in [
         ({}, "not executable"),
         ({"tool": "2"}, "another ./tool"),
-        ({"extra": "2"}, "another extra"),
     ]:
         change(box, files)
         assert said in cause(box, "p", words)
         git(box, "reset", "-q", "--hard", "HEAD~1")
     assert "no procedure that needs no parameter" in box.cli("gate", "HEAD", code=2).text
+
+
+def test_a_file_that_only_the_command_names(box):
+    box.declare("cat {root}/current")
+    (box.path / "current").symlink_to("a")
+    change(box, {"a": "broken", "b": "other"})
+    box.write("a", "an uncommitted fix")
+    box.certify()
+    assert "is not traced, and its command names current" in cause(box)
+    commit(box)
+    box.certify("p", "--rev=HEAD")
+    cause(box, code=0)
+    (box.path / "current").unlink()
+    (box.path / "current").symlink_to("b")
+    commit(box)
+    assert "the link current leads to" in cause(box)
 
 
 def test_a_format_1_ledger_and_a_pin_on_the_command_line(empty):

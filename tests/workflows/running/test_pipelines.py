@@ -182,6 +182,14 @@ def test_all_at_another_commit(chain):
     )
 
 
+def test_the_daemon_takes_one_case_of_a_pipeline(chain):
+    chain.certify("train")
+    chain.daemon()
+    chain.cli("submit", "score", "seed=2", "--certify", "--gap=0")
+    assert [job["state"] for job in chain.ended_jobs()] == ["done"]
+    chain.cli("status", "score", "seed=2")
+
+
 def test_jobs_really_run_side_by_side(box):
     meet = f"cd {box.outside}; touch {{n}}; until [ -e 1 -a -e 2 ]; do sleep 0.05; done"
     box.declare(meet + "; echo {n}", each={"n": [1, 2]}, timeout=120)

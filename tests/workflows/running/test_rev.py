@@ -193,6 +193,21 @@ def test_in_place_it_builds_afresh_and_writes_nothing_in_the_checkout(box):
     assert snapshot(box) == before
 
 
+def test_a_build_through_root_leaves_the_checkouts_objects_alone(box):
+    need("make", "cc")
+    rules = "build/app: build/a.o\n\t$(CC) -o $@ $<\n"
+    rules += "build/a.o: a.c\n\tmkdir -p build; $(CC) -c -o $@ $<\n"
+    box.declare("make -sC {root} && {root}/build/app; echo $?", inputs=["a.c", "Makefile"])
+    first = change(
+        box, {".gitignore": "build\n", "Makefile": rules, "a.c": "int main() { return 3; }"}
+    )
+    change(box, {"a.c": "int main() { return 4; }"})
+    box.sh("make")
+    before = snapshot(box)
+    assert printed(box, "p", "--rev", first) == "3\n"
+    assert snapshot(box) == before
+
+
 def test_a_stale_object_among_the_inputs_is_not_trusted(box):
     need("make")
     box.write(".gitignore", "*.o\n")

@@ -168,20 +168,25 @@ class _AtCommit:
             self._admit(done, expected, said.rows, {one.subject for one in dossiers})
             return
         done.cause = said.cause
-        again = ["--again"] * said.is_near
-        words = ["certify", *(["--all"] if needed else []), *step.line, *again]
-        at = ["--rev", str(self._at.commit)] if self._state.policy.format > 1 else []
-        own = Session(progress=session.progress) if self._gate.settings.ledger else session
-        done.next = f"`{own.command(*words, *at)}`" + (
-            "" if at else ", in a checkout of that commit"
-        )
-        if said.at_fault:
-            done.next = f"`{own.command('show', short(said.at_fault))}` says why"
+        done.next = self._next_step(step, said, bool(needed))
         filtered = self._at.files.filtered
         done.warnings = [
             f"{path} goes through the filter {name!r}, which the gate does not run"
             for path, name in list(filtered.items())[:3]
         ]
+
+    def _next_step(self, step: Step, said: verdict.Verdict, has_upstream: bool) -> str:
+        # A path from the settings may be a server's, and mean nothing to whoever pushed.
+        session = Session() if self._gate.settings.ledger else self._session
+        if said.at_fault:
+            return f"`{session.command('show', short(said.at_fault))}` says why"
+        if (said.cause or "").endswith(verdict.DECLARE):
+            return "commit that, and certify it"
+        words = ["certify", *["--all"] * has_upstream, *step.line, *["--again"] * said.is_near]
+        sync = "" if self._gate.repository.top else ", and sync the ledger"
+        if self._state.policy.format < 2:
+            return f"`{session.command(*words)}`, in a checkout of that commit{sync}"
+        return f"`{session.command(*words, '--rev', str(self._at.commit))}`{sync}"
 
     def _admit(
         self, done: Passage, expected: fitting.Expected, rows: list[RowStatus], subjects: set[str]

@@ -1,6 +1,5 @@
 """Whether one step has a row that stands for a commit."""
 
-import stat
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -8,8 +7,8 @@ from msgspec import Struct
 from ledgerd.base.errors import Refusal
 from ledgerd.base.text import count, listed, short
 from ledgerd.project import placeholders
-from ledgerd.project.committed import Committed
-from ledgerd.records.model import Rejudgement, Row, Run, Staged
+from ledgerd.project.commit_files import TOP
+from ledgerd.records.model import Rejudgement, Row, Run, Staged, Trace
 from ledgerd.records.text import bounded
 from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.rules import standing
@@ -18,6 +17,8 @@ from ledgerd.rules.rows import check_substance
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.plan.recorded import tools_of
 from ledgerd.workflows.inspecting.gate.fitting import Expected
+
+DECLARE = "Name such files in `inputs`"
 
 
 class Verdict(Struct):
@@ -71,7 +72,7 @@ def _dissent(expected: Expected, dossier: Dossier) -> Verdict | None:
 
 
 def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
-    dossier, record = row.dossier, row.record
+    dossier = row.dossier
     if not row.standing.holds:
         yield f"is {row.standing}"
     yield from _short_of_policy(row)
@@ -88,11 +89,11 @@ def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
         known = {tools_of(run).get(bounded(tool, 200)) for run in runs} - {None}
         if known and hashes.get(name, next(iter(known))) not in known:
             yield f"ran another {name} than the commit has"
-    if traced := [run for run in agreeing if run.trace]:
-        if all(causes := [_trace_fault(expected.at, run) for run in traced]):
+    if traced := [run.trace for run in agreeing if run.trace]:
+        if all(causes := [_trace_fault(expected, trace) for trace in traced]):
             yield causes[-1]
-    elif record.format > 1:
-        yield from _untraced_faults(expected, runs)
+    elif named := _undeclared_at_root(expected):
+        yield f"is not traced, and its command names {listed(named, 3)}. {DECLARE}"
 
 
 def _short_of_policy(row: RowStatus) -> Iterator[str]:
@@ -112,30 +113,31 @@ def _short_of_policy(row: RowStatus) -> Iterator[str]:
         yield f"is short of today's policy: {refusal.message}"
 
 
-def _trace_fault(at: Committed, run: Run) -> str:
-    assert run.trace
-    seen = run.trace.source_files
-    if not run.trace.has_every_source_file:
-        return "read too many undeclared files of the source to check. Name them in `inputs`"
+def _trace_fault(expected: Expected, trace: Trace) -> str:
+    at, seen = expected.at, trace.source_files
+    if not trace.has_every_source_file:
+        return f"read too many undeclared files of the source to check. {DECLARE}"
     now = at.hashes(list(seen))
     if other := [name for name, digest in seen.items() if now.get(name) != digest]:
         how = "has with other bytes" if other[0] in now else "has not got"
         return f"read {listed(other, 3)}, undeclared, which the commit {how}"
+    # A trace has the file that a link led to, and the commit's link may lead to another.
+    inputs = (one.sha256 for source in expected.plan.sources for one in source.members.values())
+    known = {*seen.values(), *inputs}
+    for name, digest in at.hashes(_undeclared_at_root(expected)).items():
+        if digest not in known and at.files.is_through_link(at.path(name)):
+            return f"did not read the file that the link {name} leads to in the commit. {DECLARE}"
     return ""
 
 
-def _untraced_faults(expected: Expected, runs: list[Run]) -> Iterator[str]:
-    """With no trace, only a run's commit can speak for a file that its command names."""
+def _undeclared_at_root(expected: Expected) -> list[str]:
+    """The commit's files and folders that the command names, and that are not inputs."""
     plan, at = expected.plan, expected.at
-    declared = {name for source in plan.sources for name in source.found}
+    declared = {".", *(name for source in plan.sources for name in source.found)}
     named = (
         n for n in placeholders.paths_at_root(plan.procedure, plan.values) if n not in declared
     )
-    commits = {run.source.commit for run in runs if run.source and run.source.commit}
-    for name in (name for name in named if stat.S_ISREG(at.files.mode(at.path(name)))):
-        then = (Committed(c, at.file) for c in map(at.commit.repository.find, commits) if c)
-        if not any(one.hashes([name]) == at.hashes([name]) for one in then):
-            yield f"is not traced, and ran at a commit with another {name}, which is not an input"
+    return [n for n in named if at.path(n).is_relative_to(TOP) and at.files.mode(at.path(n))]
 
 
 def taken_as_recorded(expected: Expected, row: RowStatus) -> list[str]:
