@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from copy import copy
+from functools import lru_cache
+from itertools import islice, tee
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
@@ -71,8 +73,20 @@ def is_known(state: State, text: str) -> bool:
 
 def recent_rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
     """Newest first, from recent commits only, so that the time does not grow with the ledger."""
-    for subject, key in _recent(state, "row", procedure, _RECENT):
-        yield key, state.dossier(subject).rows[key]
+    return copy(_rows(state, procedure))
+
+
+# Each step of a sweep asks again. A copy of a tee replays what was read, and then reads on.
+@lru_cache(maxsize=1)
+def _rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
+    named = _recent(state, "row", procedure, _RECENT)
+    return tee(((key, state.dossier(subject).rows[key]) for subject, key in named), 1)[0]
+
+
+@lru_cache(maxsize=1)
+def _trailers(state: State) -> Iterator[re.Match[bytes] | None]:
+    commits = ancestry.back_from(state.objects, state.commit)
+    return tee((_TRAILERS.search(data) for _, data in commits), 1)[0]
 
 
 def last_row(state: State, procedure: str, like: Subject) -> tuple[str, Row] | None:
@@ -92,8 +106,7 @@ def recent_subjects(state: State, procedure: str) -> dict[str, str]:
 
 def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[tuple[str, str]]:
     """The subject and ID of each such record, newest first, from the trailers alone."""
-    for _, data in islice(ancestry.back_from(state.objects, state.commit), commits):
-        found = _TRAILERS.search(data)
+    for found in islice(copy(_trailers(state)), commits):
         if found and (found[1], found[4]) == (kind.encode(), procedure.encode()):
             yield found[3].decode(), found[2].decode()
 
