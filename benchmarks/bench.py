@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import arrays
 import click
 import recording
 import scaling
@@ -34,6 +35,7 @@ PARTS = {
         *(recording.trivial, recording.large, recording.folder),
         *(scaling.disk, scaling.repack, scaling.verify, scaling.flat, scaling.linear),
         *(scaling.crowded, scaling.drain, diff),
+        *(arrays.checkpoints, arrays.small_arrays),
         *(what_ran.tracer, what_ran.sandbox, what_ran.stale, what_ran.source, what_ran.million),
         *(source_history.pipeline, source_history.gate, source_history.bisect),
     )

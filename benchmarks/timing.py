@@ -35,14 +35,14 @@ def interleave(rounds: int, *tasks: Task, warm_up: bool = True) -> list[list[flo
     return seconds
 
 
-def peak_megabytes(words: list[str], cwd: Path) -> float:
+def peak_megabytes(words: list[str], cwd: Path, code: int = 0) -> float:
     """Of a command and its children together. Pages that they share count once."""
     peak = 0
     with subprocess.Popen(words, cwd=cwd, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             peak = max(peak, sum(map(_kibibytes, family(child.pid))))
             time.sleep(0.05)
-    assert child.returncode == 0, words
+    assert child.returncode == code, words
     return peak * 1024 / 1e6
 
 

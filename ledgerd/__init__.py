@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from ledgerd.api import Ledger, check
     from ledgerd.base.errors import Problem, Refusal
     from ledgerd.results import (
+        Case,
         Certification,
         Check,
         Comparison,
+        Conformance,
         Difference,
         Result,
         Row,
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Case",
     "Certification",
     "Check",
     "Comparison",
+    "Conformance",
     "Difference",
     "Ledger",
     "Problem",

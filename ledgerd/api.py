@@ -19,6 +19,7 @@ from ledgerd.records.model import FORMAT
 from ledgerd.report.lines import as_text
 from ledgerd.report.parts import rows, runs
 from ledgerd.report.record.compare import comparison_reply
+from ledgerd.report.record.conform import case_name, conform_reply
 from ledgerd.report.record.matches import matched_reply
 from ledgerd.report.record.run import recorded_reply
 from ledgerd.report.reply import Reply
@@ -26,7 +27,18 @@ from ledgerd.report.start.add import added_reply
 from ledgerd.report.start.certify import certification_reply
 from ledgerd.report.start.check import check_reply
 from ledgerd.report.start.status import status_reply
-from ledgerd.results import Certification, Check, Comparison, Difference, Result, Row, Run, Status
+from ledgerd.results import (
+    Case,
+    Certification,
+    Check,
+    Comparison,
+    Conformance,
+    Difference,
+    Result,
+    Row,
+    Run,
+    Status,
+)
 from ledgerd.runner.launch.series import DEFAULT_GAP
 from ledgerd.runner.vary import FACTORS
 from ledgerd.workflows.admin import init
@@ -34,6 +46,7 @@ from ledgerd.workflows.inspecting import status
 from ledgerd.workflows.running import add as adding
 from ledgerd.workflows.running import certify, compare, matches, typed
 from ledgerd.workflows.running import check as checking
+from ledgerd.workflows.running import conform as conforming
 from ledgerd.workflows.running.evidence import Request
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
@@ -152,6 +165,8 @@ class Ledger:
         reuse: bool = False,
         gap: float = DEFAULT_GAP,
         masks: Sequence[str] = (),
+        rtol: float = 0,
+        atol: float = 0,
     ) -> Comparison:
         """Certifies `base`, then `other` or `base` with `changes`, and records whether they differ.
 
@@ -162,7 +177,9 @@ class Ledger:
         if expect not in (None, "effect", "no-effect"):
             raise Problem(f'expect is "effect" or "no-effect", not {expect!r}')
         session, words = self._session(), (_words(params), _words(changes))
-        question = compare.Question(base, other, *words, n, gap, reuse, (), _texts(masks), (), ())
+        question = compare.Question(
+            base, other, *words, n, gap, reuse, (), _texts(masks), (), (), None, rtol, atol
+        )
         done = compare.compare(session, question)
         reply = comparison_reply(done, expect)
         data = reply.json()
@@ -178,6 +195,26 @@ class Ledger:
         """
         done = matches.match(self._session(), [procedure, *_words(params)], row)
         return Result(**_common(matched_reply(done)))
+
+    def conform(
+        self, oracle: str, procedure: str, *, search: Sequence[AnyPath] = ()
+    ) -> Conformance:
+        """Runs `procedure` on each case of `oracle`. The result is true if all match.
+
+        `oracle` is a procedure's name, or one ID. `search` names more places to look for inputs.
+        Raises Problem if there is no case.
+        """
+        done = conforming.conform(self._session(), oracle, procedure, [*map(Path, _texts(search))])
+        reply = conform_reply(done)
+        cases = (
+            c | {"first": c["first"] and "{output}:{path}".format(**c["first"])}
+            for c in reply.json()["cases"]
+        )
+        return Conformance(**_common(reply), cases=tuple(_picked(Case, case) for case in cases))
+
+    def oracles(self, oracle: str) -> dict[str, str]:
+        """The ID of each case that `conform` would run, with its name. Raises Problem if none."""
+        return {one.id: case_name(one) for one in conforming.oracles(self._session(), oracle)[0]}
 
     def status(self, what: str | None = None, params: Params | None = None) -> Status:
         """How every row stands, or only the row or the procedure that `what` names.
@@ -210,6 +247,8 @@ def check(
     vary: bool = False,
     n: int = 2,
     gap: float = DEFAULT_GAP,
+    rtol: float = 0,
+    atol: float = 0,
 ) -> Check:
     """Runs a command `n` times in fresh copies of `cwd`. The result is true if the outputs agree.
 
@@ -226,7 +265,7 @@ def check(
     base = typed.typed_procedure(_command(command), _texts(inputs), _texts(outputs), Path(cwd))
     base = structs.replace(base, trace=trace)
     base = typed.expecting(typed.comparing_written(base) if written else base, exit)
-    procedure = typed.adjusted(base, _texts(masks), (), (), None)
+    procedure = typed.adjusted(base, _texts(masks), (), (), None, rtol, atol)
     factors = FACTORS if vary else ()
     reply = check_reply(checking.check(Session(), procedure, [], n, gap, factors), factors)
     found = reply.json()

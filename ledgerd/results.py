@@ -28,6 +28,8 @@ class Row:
     standing: Standing
     processes: int
     outcome: str
+    exact: bool = True
+    """False if its runs agree only within a tolerance."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,27 @@ class Comparison(Result):
 
     verdict: Literal["effect", "no-effect", "unreadable"]
     finding: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One oracle, by its ID, and how many of its leaves the procedure's run matched."""
+
+    oracle: str
+    name: str
+    matches: bool | None
+    """None if it could not be scored."""
+    leaves: int
+    matched: int
+    first: str | None
+    """The output and the path of the first leaf that differs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conformance(Result):
+    """True if every case matches."""
+
+    cases: tuple[Case, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,3 +58,11 @@ def change(before: str, after: str) -> str:
     gone, come = ([*filterfalse(set(b).__contains__, a)] for a, b in ((old, new), (new, old)))
     pairs = zip_longest(gone, come, fillvalue="(nothing)") if gone or come else [(before, after)]
     return listed([" -> ".join(excerpts(a, b, 80)) for a, b in pairs], 4)
+
+
+def by_number(name: str) -> list[tuple[int, str]]:
+    """A key that sorts save2 before save10."""
+    parts = enumerate(re.split("([0-9]+)", name))
+    return [
+        (len(part.lstrip("0")), part.lstrip("0")) if at % 2 else (0, part) for at, part in parts
+    ] + [(-1, name)]

@@ -13,7 +13,7 @@ from ledgerd.report.reply import Reply
 
 SECTIONS = {
     "Start here": ("start", "add check certify status diff init"),
-    "Run and record": ("record", "run compare bisect outcomes reproduce begin end abort"),
+    "Run and record": ("record", "run compare conform bisect outcomes reproduce begin end abort"),
     "Look and explain": ("explain", "show get suggest-masks which lineage verify"),
     "Correct the record": ("correct", "rejudge set-aside withdraw"),
     "Publish": ("publish", "gate table report export import"),

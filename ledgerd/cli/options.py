@@ -146,6 +146,8 @@ mask_options = stacked(
     repeated("--mask PATH", "Ignore these leaves.", to="masks"),
     repeated("--mask-pattern PATH REGEX", _PATTERN, to="patterns", nargs=2),
     repeated("--unordered PATH", "Ignore the order of what is at PATH."),
+    value("--rtol X", "Let every float be off by this share of its value.", float, default=0),
+    value("--atol X", "Let every float be off by this much more.", float, default=0),
 )
 
 

@@ -17,6 +17,7 @@ from ledgerd.store.kept import Kept
 from ledgerd.system import disk
 
 DEFAULT_NAME = ".ledger"
+_BEGAN = "began-at-format-2"
 _FORMATS = {b"%d\n" % number: number for number in get_args(Format)}
 
 
@@ -67,6 +68,15 @@ class Home(Struct, frozen=True):
     def note_format(self, format: Format) -> None:
         if self.noted_format() != format:
             disk.write_atomically(self.path / "format", b"%d\n" % format)
+
+    @property
+    def began_at_format_2(self) -> bool:
+        """Such a ledger has no claim of decoder set 1 that a run would have to look for."""
+        return (self.path / _BEGAN).exists()
+
+    def note_beginning(self, format: Format) -> None:
+        if format > 1:
+            (self.path / _BEGAN).touch()
 
     def host(self) -> Host:
         file = self.path / "host.toml"

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 
-from ledgerd.outputs.node import Child, Node
+from ledgerd.outputs.node import Bulk, Child, Node
 
 # The NUL and the 0xFF keep this apart from the raw hash of any sensible file.
 _PREFIX = b"\xffledgerd tree 1\0"
@@ -32,6 +32,9 @@ def unordered_digest(children: Iterable[Child]) -> str:
 def _write(node: Node, out: Callable[[str], None]) -> None:
     if isinstance(node.children, tuple):
         out(compact(node))
+        return
+    if isinstance(node.children, Bulk):
+        out(compact([node.kind, node.text, node.children.sha256()]))
         return
     out(compact(node[:2])[:-1] + ",[")
     batch: list[Child] = []

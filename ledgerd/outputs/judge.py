@@ -1,7 +1,10 @@
 """Turns an output's bytes into the digest that is compared, under one mask set."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -11,16 +14,28 @@ from ledgerd.outputs.digest import tree_digest
 from ledgerd.outputs.masks.masking import Masks, Spec, Tally, specs_of
 from ledgerd.outputs.masks.patterns import TIMED_OUT
 from ledgerd.outputs.masks.pieces import Piece, pieces
-from ledgerd.outputs.node import Undecodable
+from ledgerd.outputs.node import Node, Undecodable
 from ledgerd.outputs.parts import TREES, as_bytes, is_empty
-from ledgerd.records import ids
+from ledgerd.outputs.tolerance.bounds import Seen
+from ledgerd.outputs.tolerance.snapping import NOTHING, snap
+from ledgerd.records import ids, references
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.records.text import one_line
 from ledgerd.store.kept import Fetch
 
+_EXACT = {"absolute": "0", "relative": "0"}
+
+
+def _bytes_of(output: Output) -> tuple[object, ...]:
+    return output.type, output.raw, output.sidecars, output.decoded
+
 
 class Judge:
-    def __init__(self, mask_set: MaskSet, fetch: Fetch, more: Sequence[Spec] = ()) -> None:
+    def __init__(
+        self, mask_set: MaskSet, fetch: Fetch, more: Sequence[Spec] = (), rereads: bool = False
+    ) -> None:
+        """With `rereads`, it does not take the mask set's word for the reference's own digests."""
+        self._rereads = rereads
         self.mask_set = mask_set
         self.fetch = fetch
         self.masks = Masks([*specs_of(mask_set), *more], named_by(mask_set.decoders))
@@ -36,14 +51,21 @@ class Judge:
         """`raw` with the digest and leaf counts that these masks give it."""
         if not (raw.has_bytes and self.mask_set.decodes):
             return as_bytes(raw, self.fetch)
-        tally, listing = Tally(), []
+        reference = self.mask_set.reference.get(name)
+        if reference and not self._rereads and _bytes_of(reference) == _bytes_of(raw):
+            counts = {key: getattr(reference, key) for key in ("digest", "leaves", "hidden")}
+            return structs.replace(raw, **counts, **_EXACT, decoder=references.SAME_BYTES)
+        tally, listing, seen = Tally(), [], Seen()
+        theirs = cache(partial(self._reference_files, name, reference))
         with self.masks.watch.watching():
             for piece in self.pieces(name, raw):
                 member = piece.part.member
                 if numbers := self.hides(piece):
                     tally.hide(numbers, 1, int(member.kind != "dir"))
                 else:
-                    listing.append(member._replace(sha256=self._digest(piece, tally), size=0))
+                    listing.append(
+                        member._replace(sha256=self._digest(piece, tally, theirs, seen), size=0)
+                    )
         if raw.type in TREES or not listing:
             digest = ids.sha256(manifest.dump(listing))
         else:
@@ -56,14 +78,39 @@ class Judge:
             tally.decoders, key=lambda text: (TIMED_OUT not in text, "(" not in text, text)
         )
         decoder = one_line(", ".join(used), 300)
-        return structs.replace(raw, digest=digest, leaves=leaves, hidden=hidden, decoder=decoder)
+        absolute, relative = (
+            references.spelt(Decimal(f"{min(gap, 1e308):.2e}"))
+            for gap in (seen.absolute, seen.relative)
+        )
+        counts = {"digest": digest, "leaves": leaves, "hidden": hidden, "decoder": decoder}
+        return structs.replace(raw, **counts, absolute=absolute, relative=relative)
 
-    def _digest(self, piece: Piece, tally: Tally) -> str:
+    def has_tolerance(self, piece: Piece) -> bool:
+        ahead = piece.file.position.ahead
+        return any(self.masks.specs[number].action == "tolerance" for number, _ in ahead)
+
+    def _reference_files(self, name: str, reference: Output | None) -> dict[str, Piece]:
+        every = self.pieces(name, reference) if reference and reference.has_bytes else ()
+        return {piece.part.member.path: piece for piece in every if piece.part.is_regular}
+
+    def _snapped(self, tree: Node, ours: Piece, theirs: Piece | None, seen: Seen) -> Node:
+        reference = NOTHING
+        with suppress(Undecodable):
+            if theirs and theirs.part != ours.part:
+                reference = theirs.file.open(Tally()).tree
+        return snap(tree, reference, seen)
+
+    def _digest(
+        self, piece: Piece, tally: Tally, theirs: Callable[[], dict[str, Piece]], seen: Seen
+    ) -> str:
         if piece.part.is_regular and piece.file.is_judged:
-            own = Tally()
+            own, near = Tally(), Seen()
             try:
                 opened = piece.file.open(own)
-                digest = tree_digest(opened.tree)
+                tree = opened.tree
+                if self.has_tolerance(piece):
+                    tree = self._snapped(tree, piece, theirs().get(piece.part.member.path), near)
+                digest = tree_digest(tree)
             except Undecodable as error:
                 tally.decoders.add(f"bytes ({error})")
             else:
@@ -71,6 +118,9 @@ class Judge:
                 # Rows in a WAL count even when the database is not read as one.
                 if piece.file.sidecars and opened.tree.base != "sqlite":
                     digest = ids.raw_digest(digest, piece.part.sidecars)
+                own.leaves += near.more_leaves
+                own.hidden = min(own.hidden + near.hidden, own.leaves)
+                seen.note(near.absolute, near.relative)
                 tally.add(own)
                 return digest
         tally.leaves += not is_empty(piece.part.member, self.fetch)

@@ -4,20 +4,24 @@ Children are a tuple, or a Stream that is read again each time. Whatever holds a
 packed file is a Stream itself, so a tuple is always wholly in memory.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from ledgerd.base.errors import Problem
 from ledgerd.store.blob import Blob
 
 INDEXED = frozenset(
     {"array", "table", "text", "comments", "csv", "jsonl", "documents"},
 )
-ARCHIVES = ("zip", "tar")
+ARCHIVES = ("zip", "tar", "ar", "cpio")
 LAYOUT, META, HASH = "layout", "meta", "hash"
 """Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
 layout or a hash."""
 ORDER = f"{LAYOUT} order"
+ROWIDS = "rowids "
+"""The start of the text of a table whose rowids have gaps."""
 
 
 class Node(NamedTuple):
@@ -55,12 +59,29 @@ class Packed(Stream):
         self.blob, self.choice = blob, choice
 
 
+class Bulk(Stream, ABC):
+    """Numbered children that are hashed whole, unless a mask tells some of them apart."""
+
+    may_hold_files = False
+    count: int
+    """Of its leaves."""
+    axes = 1
+    """How many numbers lead to a leaf."""
+
+    @abstractmethod
+    def sha256(self) -> str: ...
+
+
 class Undecodable(Exception):
     """The data is not in this decoder's format. The message says where it stops being so."""
 
 
 class TooMuch(Undecodable):
     """The data is past one of the limits."""
+
+
+class MissingExtra(Problem):
+    """This host lacks a decoder's library. That is never a reason for another digest."""
 
 
 def indexed(nodes: Iterable[Node]) -> tuple[Child, ...]:
@@ -84,6 +105,11 @@ def bytes_leaf(key: str, blob: Blob) -> list[Child]:
     return [(key, Node(LAYOUT, f"{blob.size} bytes {blob.sha256}"))] if blob.size else []
 
 
+def packed_bytes(data: Blob) -> Node:
+    """Bytes in which a comparison finds ranges, and a mask can hide some."""
+    return Node("file", "", Packed(lambda: data, "bytes"))
+
+
 def weight(leaf: Node) -> int:
     """What does not count must not dilute the share that is hidden."""
     if leaf.kind.startswith(("line", "text", "value")):
@@ -95,6 +121,8 @@ def census(node: Node) -> tuple[int, int]:
     """How many leaves it has, and how many of them count."""
     if not node.children or isinstance(node.children, Packed):
         return 1, weight(node)
+    if isinstance(node.children, Bulk):
+        return node.children.count, node.children.count
     every = counted = 0
     for _, child in node.children:
         below = census(child) if child.children else (1, weight(child))

@@ -44,14 +44,18 @@ def with_decoded(
 
 
 def judge(
-    raw: Mapping[str, Output], mask_set: MaskSet, subject: Subject, fetch: Fetch
+    raw: Mapping[str, Output],
+    mask_set: MaskSet,
+    subject: Subject,
+    fetch: Fetch,
+    rereads: bool = False,
 ) -> Judgement:
     if not (mask_set.decodes or mask_set.against):
         named_by(mask_set.decoders)  # A set that is not known here is refused all the same.
         return Judgement({name: parts.as_bytes(output, fetch) for name, output in raw.items()})
     from ledgerd.outputs.judge import Judge
 
-    judged = Judge(mask_set, fetch)
+    judged = Judge(mask_set, fetch, rereads=rereads)
     outputs = {name: judged.output(name, output) for name, output in raw.items()}
     if not mask_set.against:
         return Judgement(outputs, None, dict(judged.hits))

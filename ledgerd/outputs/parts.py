@@ -76,7 +76,15 @@ def as_bytes(raw: Output, fetch: Fetch) -> Output:
         return raw
     leaves = sum(not is_empty(part.member, fetch) for part in parts(raw, fetch))
     digest = ids.raw_digest(raw.raw, raw.sidecars)
-    return structs.replace(raw, digest=digest, leaves=leaves * bool(raw.size), hidden=0, decoder="")
+    return structs.replace(
+        raw,
+        digest=digest,
+        leaves=leaves * bool(raw.size),
+        hidden=0,
+        decoder="",
+        absolute="0",
+        relative="0",
+    )
 
 
 def sidecars_of(found: files.Found) -> dict[str, files.Found]:

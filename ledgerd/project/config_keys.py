@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ledgerd.outputs import decode_commands
-from ledgerd.outputs.decoders.sets import SET_1
-from ledgerd.project.config_masks import check_pointer, read_against, read_masks, read_relabel
+from ledgerd.outputs.decoders.sets import SETS
+from ledgerd.project.config_masks import (
+    check_pointer,
+    check_tolerances,
+    read_against,
+    read_masks,
+    read_relabel,
+)
 from ledgerd.project.config_outputs import Declared, Pin, read_outputs
 from ledgerd.project.placeholders import NAME
 from ledgerd.project.procedure import InputSpec, Procedure, Value
@@ -27,7 +33,7 @@ class Declaration(Table):
 
     def __init__(self, table: Table, root: Path, pin: Pin | None = None) -> None:
         super().__init__(table.values, table.file, table.keys)
-        self.root, self.decoders = root, SET_1
+        self.root, self.decoders = root, SETS[-1]
         self._pin = pin or partial(decode_commands.pin, root=root)
 
     @cached_property
@@ -53,7 +59,13 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     fields |= {k: read(table, k) for k, (read, _) in KEYS.items() if read and k in table.values}
     fields["masks"], reasons = fields.get("masks", ({}, {}))
     fields["against"], more = fields.get("against", ({}, {}))
-    return Procedure(name=name, root=table.root, origin=table, reasons=reasons | more, **fields)
+    made = Procedure(name=name, root=table.root, origin=table, reasons=reasons | more, **fields)
+    if "decoders" in table.values:
+        if not 1 <= (number := table.get("decoders", 1)) <= len(SETS):
+            raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
+        made = made.read_with(SETS[number - 1])
+    check_tolerances(made)
+    return made
 
 
 def read_command(table: Table, key: str) -> Value:
@@ -205,6 +217,7 @@ def package_name(kind: str, name: str) -> str:
 KEYS = {
     "extends": Key(None),
     "outputs": Key(None),
+    "decoders": Key(None),
     "masks": Key(lambda t, key: read_masks(t.table(key), t.declared.outputs, t.decoders)),
     "against": Key(lambda t, key: read_against(t.table(key), t.declared.outputs)),
     "relabel": Key(lambda t, key: read_relabel(t.table(key), t.declared.outputs)),

@@ -9,12 +9,14 @@ from decimal import Decimal
 from ledgerd.base.errors import did_you_mean
 from ledgerd.outputs.decoders.sets import DecoderSet
 from ledgerd.outputs.masks import paths, patterns
-from ledgerd.project.procedure import Relabel
+from ledgerd.project.procedure import Procedure, Relabel
 from ledgerd.project.table import Table
+from ledgerd.records import references
 from ledgerd.records.model import MAX_REASON, Against, Change, Mask, OutputSpec, change_key
 from ledgerd.records.text import is_unicode
 
 MAX_MASKS = 500
+_TYPED = "given on the command line"
 
 Outputs = Mapping[str, OutputSpec]
 MasksAndReasons = tuple[dict[str, Mask], dict[str, str]]
@@ -29,7 +31,10 @@ def read_masks(table: Table, outputs: Outputs, decoders: DecoderSet) -> MasksAnd
         from ledgerd.outputs.masks.byte_masks import span_of
 
         _check_output_name(table, key, check_pointer(table, key, key), outputs)
-        entry, reasons[key] = _explained(table, key, "pattern", "unordered")
+        entry, reasons[key] = _explained(table, key, "pattern", "unordered", "rtol", "atol")
+        if entry.values.keys() & {"rtol", "atol"}:
+            masks[key] = _tolerance(entry)
+            continue
         pattern, is_unordered = _pattern(entry, decoders.patterns), entry.get("unordered", False)
         if "unordered" in entry.values and (pattern or not is_unordered):
             raise entry.problem("unordered", "can only be true, and does not go with a pattern")
@@ -42,6 +47,36 @@ def read_masks(table: Table, outputs: Outputs, decoders: DecoderSet) -> MasksAnd
     return masks, reasons
 
 
+def _tolerance(entry: Table) -> Mask:
+    for key in entry.values.keys() & {"pattern", "unordered"}:
+        raise entry.problem(key, 'does not go with a tolerance; give one of them the path "*:PATH"')
+    bounds = {key: entry.one_of(key, int, float) or 0 for key in ("rtol", "atol")}
+    for key, bound in bounds.items():
+        if not 0 <= bound < 2**53:
+            raise entry.problem(key, f"must be a number such as 1e-6, not {bound}")
+    if not any(bounds.values()):
+        raise entry.problem(None, "a tolerance needs an rtol or an atol above 0")
+    rtol, atol = (references.spelt(Decimal(repr(bound))) for bound in bounds.values())
+    return Mask(action="tolerance", rtol=rtol, atol=atol)
+
+
+def check_tolerances(procedure: Procedure) -> None:
+    if procedure.names_its_set and procedure.decoder_set.number < 2 and procedure.key_of_set_2:
+        raise procedure.problem("decoders", f"`{procedure.key_of_set_2}` needs decoder set 2")
+    if procedure.not_kept and procedure.mask_set.tolerances:
+        cause = f"{min(procedure.not_kept)!r} has keep = false"
+        why = "and a tolerance needs the bytes of its reference. Take one of the two out"
+        raise procedure.problem("outputs", f"{cause}, {why}")
+
+
+def typed_tolerance(rtol: float, atol: float, taken: Mapping[str, Mask]) -> MasksAndReasons:
+    """For every float. It replaces a declared tolerance of the same path."""
+    if not (rtol or atol):
+        return {}, {}
+    key = "/**" if "/**" not in taken or taken["/**"].action == "tolerance" else "*:/**"
+    return {key: _tolerance(Table({"rtol": rtol, "atol": atol}, "the command line"))}, {key: _TYPED}
+
+
 def typed_masks(
     ignored: Sequence[str],
     partial: Sequence[tuple[str, str]],
@@ -50,7 +85,7 @@ def typed_masks(
     decoders: DecoderSet,
 ) -> MasksAndReasons:
     """The same for those of a command line."""
-    why = "given on the command line"
+    why = _TYPED
     joined = {path: "|".join(text for key, text in partial if key == path) for path, _ in partial}
     typed: dict[str, object] = {path: {"pattern": one, "why": why} for path, one in joined.items()}
     table = Table(typed, "the command line", ["--mask"])

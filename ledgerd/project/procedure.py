@@ -4,12 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.outputs.decoders.sets import SET_1, DecoderSet
 from ledgerd.project.table import Table
-from ledgerd.records.model import Against, Command, Instrument, Mask, MaskSet, OutputSpec, Workdir
+from ledgerd.records.model import (
+    Against,
+    Command,
+    Instrument,
+    Mask,
+    MaskSet,
+    Output,
+    OutputSpec,
+    Workdir,
+)
 from ledgerd.records.text import bounded
 
 if TYPE_CHECKING:
@@ -64,8 +73,12 @@ class Procedure(Struct, frozen=True, kw_only=True):
     commands: dict[str, Command] = {}
     against: dict[str, Against] = {}
     decoder_set: DecoderSet = SET_1
+    names_its_set: bool = False
+    """Otherwise the ledger decides which decoder set its runs get."""
     decoders: dict[str, int] | None = None
     """Set for masks that come from a record, which keep that record's very words for its set."""
+    reference: dict[str, Output] = {}
+    """Likewise from a record."""
     relabel: Relabel = Relabel()
     instruments: dict[str, Instrument] = {}
     pinned_to: str | None = None
@@ -98,14 +111,27 @@ class Procedure(Struct, frozen=True, kw_only=True):
             commands=self.commands,
             against=self.against,
             decoders=current if self.decoders is None else self.decoders,
+            reference=self.reference,
         )
 
     @property
     def later_key(self) -> str | None:
         """The first of its keys that format 1 cannot hold."""
-        return next(
-            (k for k in ("sandbox", "reads", "packages", "trace") if getattr(self, k)), None
-        )
+        keys = (k for k in ("sandbox", "reads", "packages", "trace") if getattr(self, k))
+        return next(keys, self.key_of_set_2)
+
+    @property
+    def key_of_set_2(self) -> str | None:
+        """The first that decoder set 1 cannot serve."""
+        if any(mask.action == "tolerance" for mask in self.masks.values()):
+            return "rtol` or `atol"
+        new = (f'decode = "{how}"' for how in self.decode.values() if how not in SET_1.choices)
+        number = self.decoder_set.number
+        return next(new, f"decoders = {number}" if self.names_its_set and number > 1 else None)
+
+    def read_with(self, decoders: DecoderSet) -> "Procedure":
+        """For the side that is held against a baseline."""
+        return structs.replace(self, decoder_set=decoders, names_its_set=True)
 
     def problem(self, key: str | None, cause: str) -> Problem:
         return Problem(cause) if self.ad_hoc or self.recorded else self.origin.problem(key, cause)

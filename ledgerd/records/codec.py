@@ -68,7 +68,11 @@ def _keys_of_format_2(table: dict[str, Any]) -> Iterator[str]:
     yield from table.keys() & {"require", "trace", *(("source",) * (table["kind"] == "run"))}
     yield from table.get("definition", {}).keys() & {"sandbox", "reads", "packages"}
     for output in (*table.get("outputs", {}).values(), *table.get("written", {}).values()):
-        yield from output.keys() & {"members"}
+        yield from output.keys() & {"members", "absolute", "relative"}
+    yield from table.keys() & {"rejudgements"}
+    yield from (mask_set := table.get("mask_set", {})).keys() & {"reference"}
+    for mask in mask_set.get("masks", {}).values():
+        yield from {*mask, mask["action"]} & {"rtol", "atol", "tolerance"}
 
 
 def _table_in(data: bytes) -> dict[str, Any]:

@@ -74,6 +74,15 @@ def _check_masks(record: Judged) -> None:
         all((mask.action == "pattern") == bool(mask.pattern) for mask in masks.values()),
         "a pattern mask must have a pattern, and any other mask none",
     )
+    bounds = (
+        (mask.action == "tolerance", {mask.rtol, mask.atol} != {"0"}) for mask in masks.values()
+    )
+    _require(all(a == b for a, b in bounds), "a tolerance needs a bound, and any other mask none")
+    has_tolerance = bool(record.mask_set.tolerances)
+    _require(has_tolerance or not record.mask_set.reference, "it has a reference but no tolerance")
+    _require(not (has_tolerance and isinstance(record, OutcomeSet)), "a set takes no tolerance")
+    is_judged = not isinstance(record, Run) or record.end == "complete"
+    _require(not (is_judged and record.mask_set.lacks_reference), "a tolerance needs a reference")
 
 
 def _check_ending(record: Run | Rejudgement) -> None:

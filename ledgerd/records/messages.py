@@ -48,7 +48,8 @@ def summary_of(record: Entry | Observation) -> str:
     if isinstance(record, Row):
         masks = _count(len(record.mask_set.masks), "mask")
         counts = f"{_count(record.processes, 'process')}, {masks}"
-        return f"certified {_claim_of(record)}: outcome {record.outcome[:12]}, {counts}"
+        how = " within tolerance" if record.mask_set.tolerances else ""
+        return f"certified {_claim_of(record)}{how}: outcome {record.outcome[:12]}, {counts}"
     if isinstance(record, OutcomeSet):
         return f"not certified {_claim_of(record)}: {_seen(m.processes for m in record.members)}"
     name = one_line(record.procedure, 60)

@@ -33,6 +33,7 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Sidecar = Annotated[str, Meta(pattern=r"\A-(wal|journal)\Z")]
 Commit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Names = Annotated[list[str], Meta(max_length=MAX_LISTED)]
+Bound = Annotated[str, Meta(pattern=r"\A(0|[1-9](\.[0-9]{1,20})?e(0|-?[1-9][0-9]{0,2}))\Z")]
 Scalar = str | int | float | bool
 Conditions = dict[str, str | dict[str, str]]
 
@@ -88,8 +89,10 @@ class Subject(Part, frozen=True, kw_only=True):
 
 
 class Mask(Part, frozen=True, kw_only=True):
-    action: Literal["ignore", "pattern", "unordered"]
+    action: Literal["ignore", "pattern", "unordered", "tolerance"]
     pattern: str = ""
+    rtol: Bound = "0"
+    atol: Bound = "0"
 
 
 class Change(Part, frozen=True, kw_only=True):
@@ -125,6 +128,17 @@ class MaskSet(Part, frozen=True, kw_only=True):
     commands: dict[Label, Command] = {}
     against: dict[Label, Against] = {}
     decoders: dict[Label, Count] = {}
+    reference: "dict[Label, Output]" = {}
+    """What the tolerances are held against: the outputs of one control, as it judged them."""
+
+    @property
+    def tolerances(self) -> dict[str, Mask]:
+        return {key: mask for key, mask in self.masks.items() if mask.action == "tolerance"}
+
+    @property
+    def lacks_reference(self) -> bool:
+        """The next control will then be it."""
+        return not self.reference and bool(self.tolerances)
 
     @property
     def decodes(self) -> bool:
@@ -161,6 +175,9 @@ class Output(Part, frozen=True, kw_only=True):
     sidecars: dict[Sidecar, Id] = {}
     decoded: Id | None = None
     members: Annotated[dict[str, Id], Meta(max_length=MAX_LISTED)] = {}
+    absolute: Bound = "0"
+    relative: Bound = "0"
+    """The largest differences of its floats from the reference's."""
 
     @property
     def has_bytes(self) -> bool:
@@ -401,6 +418,8 @@ class Finding(Filed, frozen=True, kw_only=True, tag="finding"):
     compared: list[Label]
     differing: list[Label] = []
     leaves: Annotated[list[Leaves], Meta(max_length=MAX_LEAVES)] = []
+    rejudgements: list[Id] = []
+    """Under a tolerance: the other row's evidence, held against the baseline's reference."""
 
 
 class Rejudgement(Judged, frozen=True, kw_only=True, tag="rejudge"):

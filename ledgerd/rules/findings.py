@@ -2,7 +2,7 @@
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import listed, short
-from ledgerd.records.model import Finding, MaskSet, Row, Run
+from ledgerd.records.model import Finding, MaskSet, Rejudgement, Row, Run
 from ledgerd.rules import rows, standing
 from ledgerd.rules.standing import Assessment, Standing
 from ledgerd.rules.state import Dossier
@@ -16,7 +16,7 @@ def judges_alike(a: MaskSet, b: MaskSet) -> bool:
     return views[0] == views[1]
 
 
-def contrast(base: Run, other: Run) -> tuple[list[str], list[str]]:
+def contrast(base: Run, other: Run | Rejudgement) -> tuple[list[str], list[str]]:
     """The outputs that both have, and those of them that differ, in the baseline's order."""
     shared = [name for name in base.outputs if name in other.outputs]
     seen = [{n: (out.type, out.digest) for n, out in run.outputs.items()} for run in (base, other)]
@@ -33,6 +33,9 @@ def assess(dossier: Dossier, key: str, finding: Finding) -> Standing:
     """A finding is recorded for as long as both of its rows are certified."""
     found = {Assessment(d, row, d.rows[row]).standing for d, row in sides(dossier, finding)}
     is_weak = bool(found - {Standing.CERTIFIED, Standing.UNRESOLVED})
+    if finding.rejudgements:
+        cited = sides(dossier, finding)[1][0].rejudgements
+        is_weak |= any(dossier.state.policy.revoked(cited[k].signer) for k in finding.rejudgements)
     return standing.precedence(dossier, key, finding, False, is_weak, Standing.UNRESOLVED in found)
 
 
@@ -55,7 +58,10 @@ def check_finding(dossier: Dossier, _: str, finding: Finding) -> None:
     if not judges_alike(base.mask_set, other.mask_set):
         message = f"the rows have masks {base.masks} and {other.masks}, which hide other things"
         raise Refusal(Rule.MASKS, message, _REBUILD)
-    shared, differing = contrast(first, second)
+    judged = _against_the_reference(dossier, finding, base, other) or [second]
+    shared, differing = contrast(first, judged[0])
+    if any(bool(contrast(first, one)[1]) != bool(differing) for one in judged):
+        raise _unfounded("the other row's runs disagree on whether they are within tolerance")
     if not differing:
         limit = dossier.state.policy.max_masked_percent
         rows.check_substance({name: first.outputs[name] for name in shared}, limit, "both sides")
@@ -72,6 +78,28 @@ def check_finding(dossier: Dossier, _: str, finding: Finding) -> None:
     if existing := recorded_finding(dossier, finding.base, finding.other.row):
         message = f"finding {existing} already compares these rows"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; nothing more is needed")
+
+
+def _against_the_reference(
+    dossier: Dossier, finding: Finding, base: Row, other: Row
+) -> list[Run | Rejudgement]:
+    """The other row's evidence under the baseline's masks, where each has its own reference."""
+    if not base.mask_set.tolerances or base.masks == other.masks:
+        if finding.rejudgements:
+            raise _unfounded("it cites rejudgements, and both rows are judged alike without them")
+        return []
+    there = dossier.state.dossier(other.subject)
+    cited = [there.rejudgements.get(key) for key in finding.rejudgements]
+    usable = [one for one in cited if one and one.outcome and one.masks == base.masks]
+    usable = [one for one in usable if not dossier.state.policy.revoked(one.signer)]
+    if len(usable) != len(cited) or [one.run for one in usable] != other.evidence:
+        raise _unfounded(
+            "it must cite each run of the other row, rejudged under the baseline's masks"
+        )
+    others = (
+        r for r in there.rejudgements.values() if r.masks == base.masks and r.run in other.evidence
+    )
+    return [*usable, *(one for one in others if one.outcome)]
 
 
 def _certified(dossier: Dossier, key: str) -> tuple[Row, Run]:

@@ -23,6 +23,14 @@ def unmatched(natural: Run, outputs: Mapping[str, Output]) -> list[str]:
     return [name for name, out in wanted if name not in outputs or not same(out, outputs[name])]
 
 
+def as_natural(dossier: Dossier, run_id: str, natural: Run) -> Mapping[str, Output]:
+    """A run's outputs. Under a tolerance, as they were held against the natural run's reference."""
+    again = dossier.rejudgements.values() if natural.mask_set.tolerances else ()
+    usable = (r for r in again if r.outcome and not dossier.state.policy.revoked(r.signer))
+    judged = (r for r in usable if (r.run, r.masks) == (run_id, natural.masks))
+    return next(judged, dossier.runs[run_id]).outputs
+
+
 def apparatus(subject: Subject) -> Subject:
     """All but its parameters and the files that they name. An edit of the rest is another pin."""
     values = subject.params.values()
@@ -67,8 +75,8 @@ def fault(dossier: Dossier, claim: Claim, is_certified: IsCertified) -> str | No
         return f"row {short(cited.row)} does not stand as a reproduction of run {short(wanted)}"
     natural = home.get(Run, wanted)
     assert natural is not None
-    runs = [dossier.runs[key] for key in claim.evidence] if isinstance(claim, Row) else []
-    names = [name for run in runs for name in unmatched(natural, run.outputs)]
+    runs = claim.evidence if isinstance(claim, Row) else []
+    names = [name for key in runs for name in unmatched(natural, as_natural(dossier, key, natural))]
     if runs and not names:
         return None
     where = f": they differ in {listed(list(dict.fromkeys(names)))}" if names else ""

@@ -11,6 +11,10 @@ NOT_SANDBOXED = (
     "the policy requires a sandbox, and this subject has none",
     "add `sandbox = true` to the procedure",
 )
+NOT_EXACT = (
+    "the policy requires exact rows, and these masks have a tolerance",
+    "take the tolerance out, and cure the noise at its source",
+)
 
 
 def check_row(dossier: Dossier, _: str, row: Row) -> None:
@@ -29,6 +33,8 @@ def check_row(dossier: Dossier, _: str, row: Row) -> None:
         raise Refusal(Rule.REQUIRED, message, advice if traces else "certify it with --trace")
     if "sandboxed" in wanted and not row.definition.sandbox:
         raise Refusal(Rule.REQUIRED, *NOT_SANDBOXED)
+    if "exact" in wanted and row.mask_set.tolerances:
+        raise Refusal(Rule.REQUIRED, *NOT_EXACT)
     if dirty := [key for key in row.evidence if not can_be_cited(dossier, key)]:
         message = (
             f"the policy requires clean source, and run {listed([*map(short, dirty)])} has none"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count, listed, short
+from ledgerd.records import references
 from ledgerd.records.model import Claim, OutcomeSet, Output, Row, Run
 from ledgerd.rules import pins, standing
 from ledgerd.rules.state import Dossier
@@ -18,6 +19,7 @@ class EmptyOutputs(Refusal):
 def check_row(dossier: Dossier, row_id: str, row: Row) -> None:
     """Raises Refusal unless enough fresh processes support the row, and no run dissents."""
     check_citations(dossier, row)
+    _reference(dossier, row)
     _dissent(dossier, row_id, row)
     check_processes(dossier, row, row.evidence, row.processes)
     if existing := standing.holder(dossier, Row, row.route, row.masks):
@@ -57,6 +59,24 @@ def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str)
         message = f"the compared outputs of {whose} ({listed(list(outputs))}) are all empty"
         advice = "name what the command really writes as its outputs"
         raise EmptyOutputs(Rule.MASKS, message, advice)
+
+
+def _reference(dossier: Dossier, row: Row) -> None:
+    """So that it is a run like any other, and not a point that was chosen between them."""
+    first = row.evidence[0]
+    if row.mask_set.tolerances and not is_reference(dossier, first):
+        message = (
+            f"run {first}, the first evidence, is not the control that is the masks' reference"
+        )
+        raise Refusal(Rule.MASKS, message, REBUILD, [first])
+
+
+def is_reference(dossier: Dossier, run_id: str) -> bool:
+    run = dossier.runs[run_id]
+    return (
+        standing.can_support(dossier, run_id)
+        and references.of(run.outputs) == run.mask_set.reference
+    )
 
 
 def _route(row: Claim, cited: dict[str, Run]) -> None:

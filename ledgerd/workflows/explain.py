@@ -5,13 +5,14 @@ from itertools import islice
 
 from msgspec import structs
 
+from ledgerd.outputs.decoders.sets import SET_1, SETS
 from ledgerd.outputs.diagnosis import drafts, idle_masks
 from ledgerd.outputs.diagnosis.groups import Group, group
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.outputs import Outputs, compare, is_raw_equal
 from ledgerd.outputs.judge import Judge
-from ledgerd.records import ids
-from ledgerd.records.model import MaskSet, Output, Run
+from ledgerd.records import ids, references
+from ledgerd.records.model import Format, MaskSet, Output, Run
 from ledgerd.rules.dissent import raw_outputs
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept
@@ -28,7 +29,7 @@ def explain(
     kept: Kept,
     dossier: Dossier | None = None,
 ) -> list[Group]:
-    judge = Judge(mask_set, kept.fetch)
+    judge = Judge(with_decoders(mask_set, reference.format), kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
     found: list[Difference] = []
     for other in islice(distinct.values(), _MOST_COMPARED):
@@ -37,9 +38,15 @@ def explain(
     return grouped(found)
 
 
+def with_decoders(mask_set: MaskSet, format: Format) -> MaskSet:
+    """With the set that a mask would get, so that drafts have its paths."""
+    decoders = mask_set.decoders or (SETS[-1] if format > 1 else SET_1).versions
+    return structs.replace(mask_set, decoders=decoders)
+
+
 def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     """For the masks that matched nothing in any of these runs."""
-    if not (complete := [run for run in runs if run.outcome]):
+    if not (complete := [run for run in runs if run.outcome and references.was_decoded(run)]):
         return {}
     first = complete[0]
     idle = [key for key in first.mask_set.masks if not any(r.mask_hits.get(key) for r in complete)]

@@ -58,7 +58,7 @@ def located(
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:
-            search = Finder(searched, partial(_from_store, session.home.kept, folder))
+            search = Finder(searched, partial(from_store, session.home.kept, folder))
             rebuilt = recorded.rebuild(procedure, run, search, session.own_files())
             found = rebuilt.found_at.items()
             whence = {
@@ -122,7 +122,7 @@ def _has(commit: Commit, root: Path, item: Input, skip: files.Skip) -> bool:
     return False
 
 
-def _from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
+def from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
     path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
     with suppress(NotKept, ValueError):
         output = unmasked(wanted.type, wanted.sha256, wanted.size)

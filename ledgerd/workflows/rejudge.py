@@ -13,8 +13,9 @@ from ledgerd.outputs.masks.patterns import TooSlow
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids, messages
-from ledgerd.records.model import MaskSet, Output, Rejudgement, Run
+from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.batch import Batch
+from ledgerd.repo.queries import pinning
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.collect import run_record, trouble
 from ledgerd.runner.plan.plan import Plan
@@ -30,7 +31,9 @@ class Rejudged(Struct):
     """The runs that could not be rejudged here, and why."""
 
 
-def recompute(run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept) -> Judgement:
+def recompute(
+    run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept, rereads: bool = False
+) -> Judgement:
     """How a complete run fares under these masks. It runs no command."""
 
     def log(name: str) -> Blob:
@@ -41,7 +44,7 @@ def recompute(run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept
         fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
         if failure := logs.first_failure(fail_on, log):
             return Judgement({}, failure[0])
-        done = outcome.judge(raw, mask_set, run.definition, kept.fetch)
+        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
     except (re.error, TooSlow) as error:
         raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
     return Judgement({}, done.cause) if done.cause else done
@@ -77,11 +80,33 @@ def rejudge_for_plan(session: Session, plan: Plan) -> Rejudged:
 def rejudge_for_rows(
     session: Session, subject: str, runs: Mapping[str, Run], plan: Plan | None = None
 ) -> Rejudged:
-    writer, done = session.writer, Rejudged()
-    dossier = writer.dossier(subject)
+    dossier = session.writer.dossier(subject)
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
     wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.reasons)} if plan else {}
-    drafts, kept = [], session.home.kept
+    pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
+    if (
+        natural := pinned and pinning.natural_run(dossier.state, pinned)
+    ) and natural.mask_set.reference:
+        wanted[natural.masks] = natural.mask_set, natural.reasons
+    wanted = {masks: pair for masks, pair in wanted.items() if not pair[0].lacks_reference}
+    return _rejudge(session, dossier, runs, wanted, plan)
+
+
+def rejudge_against(session: Session, row: Row, baseline: Row) -> Rejudged:
+    """Holds a row's evidence against the reference of another subject's row."""
+    dossier = session.writer.dossier(row.subject)
+    runs = {key: dossier.runs[key] for key in row.evidence}
+    return _rejudge(session, dossier, runs, {baseline.masks: (baseline.mask_set, baseline.reasons)})
+
+
+def _rejudge(
+    session: Session,
+    dossier: Dossier,
+    runs: Mapping[str, Run],
+    wanted: Mapping[str, tuple[MaskSet, dict[str, str]]],
+    plan: Plan | None = None,
+) -> Rejudged:
+    writer, done, drafts, kept = session.writer, Rejudged(), [], session.home.kept
     for masks, (mask_set, reasons) in wanted.items():
         for key, run in _unjudged(dossier, runs, masks).items():
             try:
@@ -93,6 +118,8 @@ def rejudge_for_rows(
                     judged = recompute(run, raw, mask_set, kept)
             except NotKept:
                 done.left[key] = "its bytes are not kept on this host"
+                if mask_set.reference:
+                    done.left[key] = "its bytes, or the reference's, are not kept on this host"
                 if mask_set.commands:
                     done.left[key] += ", or these masks' decode command has not read them"
                 continue
@@ -100,7 +127,9 @@ def rejudge_for_rows(
                 done.left[key] = trouble.described(error)
                 continue
             draft = Rejudgement(
-                **stamps.heading(writer.name, run.procedure, subject),
+                **stamps.heading(
+                    writer.name, run.procedure, run.subject, 2 if mask_set.reference else 1
+                ),
                 masks=masks,
                 mask_set=mask_set,
                 reasons=reasons,

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field, structs
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import home, presence
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import FORMAT, Format
@@ -152,6 +153,7 @@ class Session(Struct, dict=True):
         lasting: Path | None = None,
         instrument: str | None = None,
         will_run: bool = True,
+        is_plain_run: bool = False,
     ) -> Iterator[Plan]:
         """Kept outputs that parameters name last as long as the plan, or stay in `lasting`."""
         stack = ExitStack()
@@ -181,7 +183,25 @@ class Session(Struct, dict=True):
             for name in params.unfilled(procedure, plan.values):
                 hint = f"if it is a parameter, add {name}=VALUE"
                 self.progress.note(f"{{{name}}} stays as it is; {hint}")
-            yield self.for_this_ledger(structs.replace(plan, variant=variant))
+            plan = self.for_this_ledger(structs.replace(plan, variant=variant))
+            yield self._with_judging(plan, is_plain_run)
+
+    def _with_judging(self, plan: Plan, is_plain_run: bool) -> Plan:
+        procedure = plan.procedure
+        if plan.format > 1 and not procedure.names_its_set:
+            plan = structs.replace(plan, procedure=structs.replace(procedure, decoder_set=SETS[-1]))
+        is_open = plan.format > 1 and plan.mask_set.decoders
+        if not is_open or procedure.ad_hoc or not home.search(self.ledger):
+            return plan
+        is_served = is_plain_run and presence.read(self.home)
+        if is_served and self.home.began_at_format_2 and not plan.mask_set.tolerances:
+            return plan
+        from ledgerd.workflows.judging import as_the_ledger_has_it
+
+        # A run is spooled whatever the ledger's state, and can be rejudged.
+        with suppress(*(Problem, Refusal) if is_served else ()):
+            return as_the_ledger_has_it(plan, self.state())
+        return plan
 
     def _with_upstream(
         self, procedure: Procedure, given: dict[str, list[str]]

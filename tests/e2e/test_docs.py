@@ -12,7 +12,7 @@ from tools import use_git_3_defaults
 from ledgerd.base.errors import Rule
 from ledgerd.cli.group import COMMANDS, SECTIONS
 from ledgerd.outputs.decoders.named_patterns import NAMED
-from ledgerd.outputs.decoders.sets import SET_1
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.project import config
 from ledgerd.runner.vary import FACTORS
@@ -136,7 +136,9 @@ def test_every_rule_command_and_key_is_documented():
     assert first_column("rules.md") >= set(Rule)
     assert first_column("commands.md") >= set(COMMANDS)
     assert first_column("procedures.md") >= set(config.KEYS)
-    assert all(f"`{name}`" in (REFERENCE / "decoders.md").read_text() for name in SET_1.choices[1:])
+    assert all(
+        f"`{name}`" in (REFERENCE / "decoders.md").read_text() for name in SETS[-1].choices[1:]
+    )
     assert all(f"| `{{{name}}}` |" in (REFERENCE / "masks.md").read_text() for name in NAMED)
     assert all(f"| {cause} |" in (REFERENCE / "diff.md").read_text() for cause in Cause)
     assert first_column("vary.md") == set(FACTORS)

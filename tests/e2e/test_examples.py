@@ -1,11 +1,13 @@
 """The examples' own READMEs, run as they are written."""
 
+import os
 import re
 import shutil
 import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 from box import PROJECT, need
 from sources import Venv
 
@@ -101,3 +103,13 @@ def test_a_c_build_in_the_sandbox_from_two_checkouts(empty):
     assert "already certified" in second
     (row,) = empty.json("status", cwd=empty.path / "make")["rows"]
     assert (row["later_processes"], row["source"]["clean"], row["sandbox"]) == (2, True, True)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="BLAS takes one thread for each core")
+def test_two_threads_certify_within_a_tolerance_and_a_fault_contests_it(empty):
+    certified, contested = follow(empty, "threads")
+    assert "certified within tolerance" in certified
+    assert "contested" in contested
+    (row,) = empty.json("status", cwd=empty.path / "threads", code=1)["rows"]
+    assert 0 < row["tolerance"]["relative"] < 1e-12
+    assert "/data/5" in empty.cli("show", row["id"], cwd=empty.path / "threads", code=1).stdout

@@ -246,3 +246,19 @@ def test_its_rulesets_are_reported_as_their_debian_package(game):
     trace = box.certify("continuation", "--trace")["trace"]
     assert {"deb:freeciv-data", "deb:freeciv-server"} <= {one["name"] for one in trace["packages"]}
     assert (trace["complete"], trace["undeclared"]) == (True, [])
+
+
+def test_a_port_is_scored_against_certified_saves(box):
+    need("/usr/games/freeciv-server")
+    shutil.copytree(PROJECT / "examples/freeciv", box.path, dirs_exist_ok=True)
+    for name in ("t20-input", "t20-resave"):
+        box.certify("load", f"save={PROJECT}/tests/samples/{name}.sav.xz")
+    whole = (box.path / "port.py").read_text()
+    box.write("port.py", re.sub(r"(?m)^save = advance.*", "", whole))
+    before = box.json("conform", "load", "port", code=1)["cases"]
+    box.write("port.py", whole)
+    after = box.json("conform", "load", "port", code=1)["cases"]
+    assert [case["change"] for case in after] == ["better", "better"]
+    for old, new in zip(before, after, strict=True):
+        assert new["leaves"] / 2 < new["matched"] == old["matched"] + 10 < new["leaves"]
+        assert new["first"]["output"] == "final"

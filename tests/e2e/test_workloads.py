@@ -96,7 +96,7 @@ def test_gcc_writes_its_folder_and_a_build_id(empty):
     check = ["check", "--gap=0", "-o", "a"]
     command = ["--", "gcc", "-g", "-Wl,--build-id", "a.c", "-o", "a"]
     found = {g["cause"]: g for g in empty.json(*check, *command, code=1)["groups"]}
-    assert "build ID" in found["IDs only"]["note"]
+    assert found["IDs only"]["path"] == "/.note.gnu.build-id/build-id"
     assert "-ffile-prefix-map" in found["folder"]["cures"][0]
     assert empty.json(*check, "--workdir=fixed", *command)["repeats"]
     assert empty.json(*check, "--", "sh", "-c", "gcc -g -ffile-prefix-map=$PWD=. a.c -o a")[

@@ -5,8 +5,11 @@ import gzip
 import hashlib
 import json
 import lzma
+import struct
 
+import judging
 import pytest
+import set_2
 from judging import UNORDERED, database, judged, npy, pattern, tarred, zipped, zstd
 
 from ledgerd.outputs.decoders.named_patterns import NAMED
@@ -50,12 +53,13 @@ def test_the_masks_id_names_each_decoder(box):
     box.write("in", '{"t": 1, "a": "x"}')
     masks = {"/t": "x", "/a": {"pattern": r"pid=\d", "why": "x"}}
     against = {"stdout": {"input": "in", "/t": {"add": 5.0, "count": 0, "why": "x"}}}
-    box.declare("cat in", inputs=["in"], masks=masks, against=against)
-    assert box.run()["masks"] == sha(
-        'ledgerd masks 1\n{"against":{"stdout":{"changes":{"/t":{"add":"5","count":"0"}},'
-        f'"input":"in"}}}},"decoders":{{{DECODERS}}},"masks":'
-        r'{"/a":{"action":"pattern","pattern":"pid=\\d"},"/t":{"action":"ignore"}}}'
-    )
+    for number, decoders in ((1, DECODERS), (2, '"set":"2"')):
+        box.declare("cat in", inputs=["in"], masks=masks, against=against, decoders=number)
+        assert box.run()["masks"] == sha(
+            'ledgerd masks 1\n{"against":{"stdout":{"changes":{"/t":{"add":"5","count":"0"}},'
+            f'"input":"in"}}}},"decoders":{{{decoders}}},"masks":'
+            r'{"/a":{"action":"pattern","pattern":"pid=\\d"},"/t":{"action":"ignore"}}}'
+        )
 
 
 def node(kind, text="", *children, **more):
@@ -264,3 +268,16 @@ def test_an_unordered_stream_is_a_sum():
     assert judged(b"a\nb\n", {"/": UNORDERED})[0].digest == tree_digest(
         f'["text unordered","",[["#",{leaf}]]]'
     )
+
+
+def test_set_2_hashes_an_array_and_a_block_of_lines_whole():
+    def digest(tree):
+        return hashlib.sha256(b"\xffledgerd tree 1\0" + compact(tree).encode()).hexdigest()
+
+    data = struct.pack("<2f", 1.5, -2)
+    header = b'{"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]}}'
+    array = ["array float32 1x2", "", hashlib.sha256(data).hexdigest()]
+    found = set_2.judged(struct.pack("<Q", len(header)) + header + data).digest
+    assert found == digest(node("safetensors", w=array))
+    found = set_2.judged(b"a pid=1\nb\n", {"/*": judging.pattern("pid=.")}).digest
+    assert found == digest(node("text", "", "0", node("hash", sha("a \0\nb\n"))))

@@ -43,6 +43,7 @@ def test_the_core_imports_nothing_that_could_read_the_world():
     allowed |= {
         "bisect",
         "contextlib",
+        "decimal",
         "typing",
         "math",
         "ledgerd.base",

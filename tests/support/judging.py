@@ -121,6 +121,6 @@ def npy(values, **options):
 
 
 def zstd(data):
-    from ledgerd.outputs.decoders.compression import _zstd
+    from ledgerd.outputs.decoders.compression import zstd_module
 
-    return _zstd().compress(data)
+    return zstd_module().compress(data)

@@ -76,7 +76,8 @@ def _serve():
     import ledgerd
 
     for module in pkgutil.walk_packages(ledgerd.__path__, "ledgerd."):
-        if module.name != "ledgerd.__main__":
+        # numpy and pyarrow start threads, which a fork would lose.
+        if not re.search(r"__main__|\.readers\.|\.(floats|measure|npy_2|numpy_data)$", module.name):
             importlib.import_module(module.name)
     gc.freeze()
     line = socket.socket(fileno=os.dup(0))

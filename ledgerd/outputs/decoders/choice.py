@@ -4,12 +4,12 @@ Magic numbers, JSON and XML leave no doubt. But a log can pass for CSV or YAML, 
 kinds of text the reading in which the most masks find a leaf wins.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import NamedTuple
 
-from ledgerd.outputs.decoders import compression
 from ledgerd.outputs.decoders.limits import Budget
 from ledgerd.outputs.decoders.sets import DecoderSet
 from ledgerd.outputs.decoders.textual import encoding
@@ -37,15 +37,21 @@ class Request:
     rank: Callable[[encoding.Reading], tuple[int, ...]]
     """The first reading with the highest rank is taken."""
     prefers_bytes: Callable[[encoding.Reading], bool]
+    ahead: Sequence[Sequence[str]] = ()
+    """What is left of each mask's path."""
+    format: str = ""
+    """The one that was chosen, for a module that reads several."""
 
 
 def decode(blob: Blob, request: Request) -> Decoded:
     if request.choice == "bytes":
         return Decoded(None, blob, 'bytes (it has decode = "bytes")')
-    blob, layers = compression.unwrap(blob, request.budget)
+    blob, layers = import_module(request.decoders.compression).unwrap(blob, request.budget)
     tree: Node | None
     if name := _binary_format(blob, request):
-        tree = import_module(request.decoders.binary[name].module).decode(blob, request)
+        module = import_module(request.decoders.binary[name].module)
+        tree = module.decode(blob, replace(request, format=name))
+        name = "pt" if tree and tree.base == "checkpoint" else name
     else:
         tree, name = _textual(blob, request)
     return Decoded(tree, blob, "+".join([*layers, name]))
@@ -53,15 +59,21 @@ def decode(blob: Blob, request: Request) -> Decoded:
 
 def _binary_format(blob: Blob, request: Request) -> str | None:
     head, choice = blob.read(0, 512), request.choice
-    for name, (_, magic, at) in request.decoders.binary.items():
-        if choice == name or (choice == "auto" and head.startswith(magic, at)):
+    wants_bytes = any(rest[:1] == ["bytes"] for rest in request.ahead)
+    for name, one in request.decoders.binary.items():
+        fits = head.startswith(one.magic, one.magic_at) and not (
+            wants_bytes and one.yields_to_bytes
+        )
+        if choice == name or (
+            choice == "auto" and fits and re.match(one.test.encode(), head, re.S)
+        ):
             return name
     return None
 
 
 def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
     try:
-        text = encoding.read(blob, request.budget)
+        text = import_module(request.decoders.encoding).read(blob, request.budget)
     except encoding.Binary as error:
         return None, f"bytes ({error})"
     failures: list[str] = []
@@ -75,8 +87,18 @@ def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
         return None, "bytes"
     notes = [*(leaf.text for _, leaf in text.layout), reading.note]
     notes += failures[:1] if name == "text" else []
+    if request.decoders.number > 1 and request.choice == "auto":
+        notes += _doubt(name, ranks)
     remarks = "; ".join(filter(None, notes))
     return extended(reading.tree, text.layout), f"{name} ({remarks})" if remarks else name
+
+
+def _doubt(chosen: str, ranks: dict[tuple[str, int], tuple[int, ...]]) -> list[str]:
+    """Where the masks find leaves in two formats alike, and the file is clearly in neither."""
+    best = max(ranks.values(), default=(0,))
+    rivals = [name for (name, _), rank in ranks.items() if rank == best and name != chosen]
+    is_open = rivals and best[0] and not best[-1]
+    return [f'it could be {rivals[0]} too: say which, with decode = "{chosen}"'] if is_open else []
 
 
 def _readings(

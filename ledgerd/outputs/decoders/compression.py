@@ -5,7 +5,7 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -17,22 +17,22 @@ _READ = 1 << 15
 _XZ_MEMORY = 1 << 30
 
 
-def _zstd() -> Any:
+def zstd_module() -> Any:
     return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
-_MAGIC = {
+MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "xz": re.compile(rb"\xfd7zXZ\0"),
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
 }
-_STREAMS: dict[str, Callable[[], Any]] = {
+STREAMS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(31),
     "deflate": lambda: zlib.decompressobj(-15),
     "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY),
     "bzip2": bz2.BZ2Decompressor,
-    "zstd": lambda: _zstd().ZstdDecompressor(),
+    "zstd": lambda: zstd_module().ZstdDecompressor(),
 }
 
 
@@ -42,7 +42,7 @@ class CutShort(Undecodable):
 
 def format_of(blob: Blob) -> str | None:
     head = blob.read(0, 16)
-    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+    return next((name for name, magic in MAGIC.items() if magic.match(head)), None)
 
 
 def is_cut_short(blob: Blob) -> bool:
@@ -72,23 +72,30 @@ def inflate(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
     while at < blob.size:
         if at and format_of(blob.part(at)) != name:
             raise Undecodable(f"other bytes follow its {name} stream")
-        stream, is_hungry = _STREAMS[name](), True
-        while not stream.eof:
-            if is_hungry:
-                if not (data := blob.read(at, _READ)):
-                    raise CutShort(f"its {name} stream is cut short")
-                at += len(data)
-            else:
-                data = getattr(stream, "unconsumed_tail", b"")
-            chunk = _decompress(name, stream, data)
-            is_hungry = getattr(stream, "needs_input", len(chunk) < CHUNK)
-            budget.unpack(len(chunk))
-            yield chunk
-        at -= len(stream.unused_data)
+        at = yield from one_stream(name, STREAMS[name](), blob, at, budget)
+
+
+def one_stream(
+    name: str, stream: Any, blob: Blob, at: int, budget: Budget
+) -> Generator[bytes, None, int]:
+    """Returns where it ends."""
+    is_hungry = True
+    while not stream.eof:
+        if is_hungry:
+            if not (data := blob.read(at, _READ)):
+                raise CutShort(f"its {name} stream is cut short")
+            at += len(data)
+        else:
+            data = getattr(stream, "unconsumed_tail", b"")
+        chunk = _decompress(name, stream, data)
+        is_hungry = getattr(stream, "needs_input", len(chunk) < CHUNK)
+        budget.unpack(len(chunk))
+        yield chunk
+    return at - len(stream.unused_data)
 
 
 def _decompress(name: str, stream: Any, data: bytes) -> bytes:
-    damage = _zstd().ZstdError if name == "zstd" else (zlib.error, lzma.LZMAError, OSError)
+    damage = zstd_module().ZstdError if name == "zstd" else (zlib.error, lzma.LZMAError, OSError)
     try:
         chunk: bytes = stream.decompress(data, CHUNK)
     except damage as error:

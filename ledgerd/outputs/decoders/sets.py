@@ -20,6 +20,10 @@ class BinaryFormat(NamedTuple):
     """Its `decode(blob, request)` returns a tree."""
     magic: tuple[bytes, ...]
     magic_at: int = 0
+    test: str = ""
+    """Where the magic is too short to tell: a pattern that the start of the file must match."""
+    yields_to_bytes: bool = False
+    """A mask for `/bytes` is from before there was this decoder, and still gets bytes."""
 
 
 class DecoderSet(Struct, frozen=True, kw_only=True):
@@ -32,6 +36,14 @@ class DecoderSet(Struct, frozen=True, kw_only=True):
     binary: dict[str, BinaryFormat]
     patterns: dict[str, str]
     limits: Limits
+    compression: str
+    """The module whose `unwrap(blob, budget)` decompresses."""
+    encoding: str
+    """The module whose `read(blob, budget)` gives text."""
+
+    @property
+    def number(self) -> int:
+        return self.versions.get("set", 1)
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -62,8 +74,40 @@ SET_1 = DecoderSet(
     binary=_BINARY,
     patterns=NAMED,
     limits=Limits(),
+    compression=f"{_HERE}.compression",
+    encoding=f"{_HERE}.textual.encoding",
 )
-SETS = [SET_1]
+
+
+def _new(module: str, *magic: bytes, at: int = 0, test: str = "") -> BinaryFormat:
+    return BinaryFormat(f"{_HERE}.binary.{module}", magic, at, test, yields_to_bytes=True)
+
+
+_CHANGED = {"zip": "zip_2", "sqlite": "sqlite_2", "npy": "npy_2", "tar": "tar_2"}
+SET_2 = structs.replace(
+    SET_1,
+    versions={"set": 2},
+    textual=SET_1.textual
+    | {name: f"{_HERE}.textual.{name}_2" for name in ("xml", "toml", "yaml")}
+    | {"text": f"{_HERE}.textual.lines"},
+    binary={
+        **{n: f._replace(module=f"{_HERE}.binary.{_CHANGED[n]}") for n, f in _BINARY.items()},
+        "pt": _new("torch"),
+        "safetensors": _new("safetensors", b"\0\0\0\0{", at=4),
+        "parquet": _new("foreign", b"PAR1\x15"),
+        "arrow": _new("foreign", b"ARROW1\0\0", b"\xff" * 4, test=r"ARROW1|.{6}\0\0\x10\0\0\0"),
+        "hdf5": _new("foreign", b"\x89HDF\r\n\x1a\n"),
+        "ar": _new("ar", b"!<arch>\n"),
+        "cpio": _new("cpio", b"07070", test="07070[12][0-9A-Fa-f]{104}|070707[0-7]{70}"),
+        "rpm": _new("rpm", b"\xed\xab\xee\xdb"),
+        "elf": _new("elf", b"\x7fELF"),
+        "pyc": _new("pyc", b"\r\n", at=2, test=r".[\x0d\x0e]\r\n[\0\1\3]\0\0\0.{8}[c\xe3]"),
+        "png": _new("png", b"\x89PNG\r\n\x1a\n"),
+    },
+    compression=f"{_HERE}.streams",
+    encoding=f"{_HERE}.textual.unicode",
+)
+SETS = [SET_1, SET_2]
 """Oldest first."""
 
 

@@ -4,6 +4,7 @@ import re
 from enum import StrEnum
 from functools import lru_cache
 
+from ledgerd.outputs.decoders.binary.elf import BUILD_ID
 from ledgerd.outputs.diagnosis import fields
 from ledgerd.outputs.diff import ranges
 from ledgerd.outputs.diff.difference import Difference
@@ -45,6 +46,10 @@ _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
 def causes_of(found: Difference) -> set[Cause]:
     if found.form in ("order", "layout"):
         return {Cause.ORDER if found.form == "order" else Cause.LAYOUT}
+    if (spread := found.spread) and (spread.element.is_float or found.leaves > 1):
+        if spread.is_noise:
+            return {Cause.FLOAT}
+        return {Cause.CLOCK if _hint(key_of(found)) is Cause.CLOCK else Cause.REAL}
     if all(side is None or side.base == LAYOUT for side in (found.a, found.b)):
         return {Cause.LAYOUT}
     if not (found.texts and found.a and found.b) or found.a.base != found.b.base:
@@ -54,7 +59,7 @@ def causes_of(found: Difference) -> set[Cause]:
         return {Cause.LAYOUT if found.a.base == "line" else Cause.REAL}
     if found.a.base == "hex":
         by_note = {ranges.BUILD_ID: Cause.IDS, ranges.MOVED: Cause.FOLDER}
-        return {by_note.get(found.note, Cause.REAL)}
+        return {Cause.IDS if key == BUILD_ID else by_note.get(found.note, Cause.REAL)}
     if (whole := _of_values(key, a, b)) is not Cause.REAL:
         return {whole}
     if found.form == "bytes" and _PATH.fullmatch(a) and _PATH.fullmatch(b):

@@ -16,8 +16,11 @@ _GENERAL = {
 # By cause, words that must all be in the format, path and value, and the cure. The first fits.
 _KNOWN = {
     Cause.CLOCK: {
+        "<ar> /mtime": "ar -D; for dpkg-deb, set SOURCE_DATE_EPOCH",
         "tar /mtime": "tar --mtime=@$SOURCE_DATE_EPOCH; setuptools' sdist does not heed it",
         "zip /mtime": "set SOURCE_DATE_EPOCH for a wheel; else touch -d the files, zip -X",
+        "pyc /source/mtime": "set SOURCE_DATE_EPOCH, and Python writes the source's hash instead",
+        "<rpm>": "set SOURCE_DATE_EPOCH, and use_source_date_epoch_as_buildtime to 1",
         "CreationDate": "set SOURCE_DATE_EPOCH, which matplotlib and pdfTeX heed",
         "xml /svg/": "set SOURCE_DATE_EPOCH, which matplotlib heeds",
         "json /cells/ /execution/": "execute the notebook with record_timing=False",
@@ -25,6 +28,7 @@ _KNOWN = {
     Cause.IDS: {
         "xml /svg/": "in matplotlib, set rcParams['svg.hashsalt']",
         "json /cells/ /id": "give the notebook's cells IDs of their own",
+        "<elf>": "a build ID follows the other bytes, so cure those",
         "bytes /bytes/": "a build ID follows the other bytes, so cure those",
     },
     Cause.ORDER: {
@@ -32,6 +36,7 @@ _KNOWN = {
         "zip /#order": "add the members in sorted order",
     },
     Cause.FOLDER: {
+        "<elf>": 'compile with -ffile-prefix-map=$PWD=., or set workdir = "fixed"',
         "bytes /bytes/": 'compile with -ffile-prefix-map=$PWD=., or set workdir = "fixed"',
     },
 }
@@ -40,7 +45,7 @@ _KNOWN = {
 def cure_for(cause: Cause, example: Difference) -> str | None:
     form = example.origin.format if example.origin else ""
     value = example.a.text[:300] if example.a else ""
-    about = f"{form} {example.pointer} {value}"
+    about = f"<{form}> {example.pointer} {value}"
     for words, cure in _KNOWN.get(cause, {}).items():
         if all(word in about for word in words.split()):
             return cure

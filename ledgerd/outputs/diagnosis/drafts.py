@@ -87,6 +87,9 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
         found.drafts = [Draft(found.path or "/", is_unordered=not is_leaf)]
     elif first.form == "bytes" and first.note != ranges.MOVED:
         found.drafts = [_byte_draft(first)]
+    elif first.spread and any(member.leaves > 1 for member in found.members):
+        found.drafts = [Draft(found.path)]
+        found.also_hides = first.spread.total - max(member.leaves for member in found.members)
     elif first.form == "changed":
         is_line = bool(first.a and first.b and first.a.base == "line")
         parts = _pattern_drafts(found, agreeing) if is_line or _is_prose(found) else None

@@ -72,7 +72,7 @@ class Group:
         if self.example.form != "changed" or is_noise:
             return None
         for member in self.members:
-            for x, y in _numbers(member):
+            for x, y in numbers_in(member):
                 is_numeric = True
                 absolute, relative = max(absolute, abs(x)), max(relative, y)
         return Size(absolute, relative) if is_numeric else None
@@ -89,6 +89,7 @@ def group(differences: Iterable[Difference]) -> list[Group]:
         shape = [_wild(found.path, at) or _unnumbered(s.key) for at, s in enumerate(found.path)]
         key: _Key = (found.output, tuple(shape), found.form, found.a is None, found.b is None)
         key += (found.note,) if found.form != "order" else ()
+        key += (found.pointer.rsplit("/", len(found.spread.shape))[0],) if found.spread else ()
         # The lines of a log have little in common, so they are told apart by cause.
         is_line = bool(found.a and found.a.base == "line")
         causes = set()
@@ -99,6 +100,9 @@ def group(differences: Iterable[Difference]) -> list[Group]:
             causes = causes_of(found)
         buckets[key].append(found)
         diagnosed[key] |= causes
+    for each in buckets.values():
+        if each[0].spread:  # Of several pairs of runs, the worst is the example.
+            each.sort(key=lambda found: -found.spread.absolute if found.spread else 0)
     groups = [
         Group(each[0].output, _common_path(each), each, _ranked(diagnosed[key], each))
         for key, each in buckets.items()
@@ -147,7 +151,11 @@ def _common_path(members: list[Difference]) -> str:
     return path
 
 
-def _numbers(found: Difference) -> Iterable[tuple[float, float]]:
+def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
+    """The difference between each pair, and its share of the larger."""
+    if spread := found.spread:
+        yield from [(spread.absolute, spread.relative)] if spread.scale else []
+        return
     if not (found.texts and found.a):
         return
     changed = fields.changed(*found.texts) if found.a.base == "line" else None

@@ -25,7 +25,10 @@ def hints(
 ) -> dict[str, str]:
     """The end of a warning, for each key that has one."""
     found = {}
-    judge = Judge(MaskSet(decode=mask_set.decode, commands=mask_set.commands), fetch)
+    judge = Judge(
+        MaskSet(decode=mask_set.decode, commands=mask_set.commands, decoders=mask_set.decoders),
+        fetch,
+    )
     known: list[tuple[set[str], str]] | None = None
     for key in keys:
         known = list(islice(_known(judge, outputs), _NODES)) if known is None else known
@@ -45,7 +48,7 @@ def _hint(path: str, known: list[str], action: str) -> str | None:
             position = position.step(segment.replace("~1", "/").replace("~0", "~"))
         if position.matched:
             hint = "its path is there, and its pattern does not match"
-            return hint if action == "pattern" else None
+            return {"pattern": hint, "tolerance": "its path is there, and has no float"}.get(action)
     if f"{_IN_FIRST_ROW}/{_last(path)}" in known:
         return "that name is in the row below the line that was taken for the header"
     known = [each for each in known if each.startswith("/")]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from ledgerd.outputs.diagnosis import noise
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Draft, Group
 from ledgerd.outputs.diff.difference import Difference
@@ -28,14 +29,19 @@ class Suggestion(NamedTuple):
     path: str
     mask: Mask
     groups: list[Group]
+    widens: bool = False
 
     @property
     def why(self) -> str:
+        if self.mask.action == "tolerance":
+            return _REASONS[Cause.FLOAT]
         reasons = dict.fromkeys(_REASONS[c] for found in self.groups for c in found.causes)
         return "; ".join([*reasons, UNCHECKED] if self.doubt else reasons)
 
     @property
     def doubt(self) -> str | None:
+        if self.mask.action == "tolerance":
+            return "it widens a tolerance, which may let a real change in" if self.widens else None
         return next(filter(None, map(doubt_about, self.groups)), None)
 
 
@@ -57,6 +63,37 @@ def doubt_about(found: Group) -> str | None:
 def _is_short(found: Difference) -> bool:
     """Such an ID was counted out, and not drawn at random."""
     return any(len(text) < 8 for text in found.texts or ())
+
+
+def tolerances(
+    groups: Iterable[Group], old: Mapping[str, Mask], outputs: Collection[str]
+) -> list[Suggestion]:
+    """One for each output with float noise. The files of a glob share one."""
+    noisy, made = noise.by_output(groups), []
+    is_shared = len(outputs) == 1 or bool(noisy.keys() - set(outputs))
+    each = {"": [one for some in noisy.values() for one in some]} if is_shared and noisy else noisy
+    for output, found in each.items():
+        path, name = "/**", f"{output}:" if output else ""
+        while name + path in old and old[name + path].action != "tolerance":
+            path += "/**"
+        widens = any(
+            mask.action == "tolerance" and key.partition("/")[0] in ("", name)
+            for key, mask in old.items()
+        )
+        made.append(
+            Suggestion(
+                name + path, path, noise.covering(found, old.get(name + path)), found, widens
+            )
+        )
+    return made
+
+
+def with_tolerances(
+    groups: list[Group], old: Mapping[str, Mask], outputs: Collection[str]
+) -> list[Suggestion]:
+    """In place of the masks that would hide floats."""
+    rest = [one for one in groups if one.cause is not Cause.FLOAT and not noise.is_too_large(one)]
+    return tolerances(groups, old, outputs) + suggestions(rest, old, outputs)
 
 
 def suggestions(

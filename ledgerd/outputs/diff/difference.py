@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from ledgerd.base.text import clip, short
+from ledgerd.outputs.arrays.spread import Spread
 from ledgerd.outputs.masks import masking, paths
 from ledgerd.outputs.masks.masked_file import File
 from ledgerd.outputs.node import HASH, INDEXED, ORDER, Node
@@ -55,6 +56,8 @@ class Difference(NamedTuple):
     note: str = ""
     origin: Origin | None = None
     leaves: int = 1
+    spread: Spread | None = None
+    """Of the whole array, if the leaf is in one."""
 
     @property
     def pointer(self) -> str:

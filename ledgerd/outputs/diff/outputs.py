@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ledgerd.base.text import short
+from ledgerd.base.text import by_number, short
 from ledgerd.outputs.diff.difference import Segment, said
 from ledgerd.outputs.diff.walk import Enough, Walker
 from ledgerd.outputs.judge import Judge
@@ -42,13 +42,16 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     try:
         _pieces(judge, walker, a, b)
         walker.output = name
-        if len(walker.found) > before or walker.rename:
+        # With no reference, the first side has stood for one.
+        if len(walker.found) > before or walker.rename or judge.mask_set.lacks_reference:
             return
         # The digests have the last word, so that "identical" and a verdict never part.
         ours, theirs = judge.output(name, a), judge.output(name, b)
         if ours.digest != theirs.digest:
             read = " and ".join(dict.fromkeys([ours.decoder, theirs.decoder]))
             note = f"they are judged as {read or 'bytes'}"
+            if judge.mask_set.reference:
+                note = "they are near each other, and one is out of tolerance of the reference"
             walker.add((), _whole(a), _whole(b), "layout" if is_raw_equal(a, b) else "whole", note)
     except NotKept:
         walker.output = name
@@ -64,7 +67,7 @@ def _whole(output: Output) -> Node | None:
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name = walker.output
     ours, theirs = ({p.part.member.path: p for p in judge.pieces(name, side)} for side in (a, b))
-    for key, piece in sorted((theirs | ours).items()):
+    for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0])):
         left, right = ours.get(key), theirs.get(key)
         if judge.hides(piece):
             continue

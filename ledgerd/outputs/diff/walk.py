@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from ledgerd.base.text import count, short
+from ledgerd.base.text import clip, count, short
+from ledgerd.outputs.arrays.array import Array
+from ledgerd.outputs.arrays.spread import Spread
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diff import align, ranges
 from ledgerd.outputs.diff.align import Aligner, Item
 from ledgerd.outputs.diff.difference import Difference, Form, Origin, Path, Segment, brief, said
@@ -13,11 +16,23 @@ from ledgerd.outputs.masks import byte_masks, paths
 from ledgerd.outputs.masks.masked_file import Closed, File, Opened
 from ledgerd.outputs.masks.masking import PARTLY_HIDDEN, UNORDERED
 from ledgerd.outputs.masks.select import own_keys
-from ledgerd.outputs.node import ARCHIVES, INDEXED, ORDER, Node, Undecodable
+from ledgerd.outputs.node import (
+    ARCHIVES,
+    INDEXED,
+    ORDER,
+    ROWIDS,
+    Bulk,
+    MissingExtra,
+    Node,
+    Undecodable,
+)
 from ledgerd.outputs.short_cuts import as_items
+from ledgerd.outputs.tolerance.bounds import Near, Seen, snapped
 from ledgerd.store.blob import Blob
 
 MOST = 250_000
+_MOST_ALIGNED = 100_000
+"""Elements of arrays that have other shapes."""
 SAME_DATA = (
     "same data, other bytes (a gzip header, spacing, page layout): cure it at the source, as with "
     '`gzip -n`, or give the output decode = "auto"'
@@ -34,6 +49,8 @@ class Walker:
         self.notes: dict[str, None] = {}
         """How files were read, where that may surprise."""
         self.output = ""
+        self.unlike: list[tuple[str, Path]] = []
+        """The files whose two sides are of different formats."""
         self.rename: Callable[[Node], Node] | None = None
         """Applied to the first side's trees."""
         self._align = aligner
@@ -48,17 +65,26 @@ class Walker:
         form: Form,
         note: str = "",
         leaves: int = 1,
+        spread: Spread | None = None,
     ) -> None:
         if len(self.found) >= MOST:
             raise Enough
+        self.note_sides(path, a, b)
         sides = brief(a), brief(b)
-        self.found.append(Difference(self.output, path, *sides, form, note, self._origin, leaves))
+        self.found.append(
+            Difference(self.output, path, *sides, form, note, self._origin, leaves, spread)
+        )
+
+    def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
+        """For a subclass that needs more of them than a difference keeps."""
 
     def files(self, path: Path, a: File, b: File, hashes: tuple[str, str]) -> None:
         before, outer = len(self.found), self._origin
         try:
             self._opened(path, a, b)
-        except Undecodable as error:
+        except (Undecodable, MissingExtra) as error:
+            if a.is_judged and isinstance(error, MissingExtra):
+                raise
             del self.found[before:]
             if hashes[0] != hashes[1]:
                 self.add(path, *_hashes(hashes), "whole", f"compared by bytes: {error}")
@@ -72,6 +98,7 @@ class Walker:
         a, b = (file.open() for file in files)
         if _format(a) != _format(b) and files[0].choice in (None, "auto"):
             self.notes[f"one side reads as {a.decoder}, and the other as {b.decoder}"] = None
+            self.unlike.append((self.output, path))
             if files[0].position.is_alive:
                 note = "they are read differently: give the output a `decode`"
                 self.add(path, said(a.decoder), said(b.decoder), "layout", note)
@@ -117,15 +144,58 @@ class Walker:
         elif isinstance(a.children, Closed) and isinstance(b.children, Closed):
             self._members(path, a.children.file, b.children.file)
         else:
-            if _traits(a) != _traits(b) or a.text != b.text:
-                ours, theirs = (said(f"{n.kind} {n.text!r}".removesuffix(" ''")) for n in (a, b))
-                self.add(path, ours, theirs, "layout", "the layout differs")
-            if a.base in INDEXED or a.base == "element":
-                self._sequences(path, a, b)
-            else:
-                self._keyed(path, a, b)
+            self._containers(path, a, b)
+
+    def _containers(self, path: Path, a: Node, b: Node) -> None:
+        before, is_alike = len(self.found), _traits(a) == _traits(b)
+        ours, theirs = a.children, b.children
+        if not is_alike or a.text != b.text:
+            sides = [said(f"{n.kind} {n.text!r}".removesuffix(" ''")) for n in (a, b)]
+            note = "the layout differs"
+            if a.base == "table" and ROWIDS in a.text + b.text:
+                sides = [said(clip(n.text, 32) or "rowids from 1") for n in (a, b)]
+                note = "a mask on /TABLE/*/#rowid hides them"
+            self.add(path, sides[0], sides[1], "layout", note)
+        if isinstance(ours, Bulk) and isinstance(theirs, Bulk) and self._align is align.closest:
+            if isinstance(ours, Array) and isinstance(theirs, Array) and is_alike:
+                return self._arrays(path, ours, theirs)
+            if isinstance(ours, Array) and ours.count > _MOST_ALIGNED:
+                return self.note_sides(path, a, b)
+            if ours.sha256() == theirs.sha256():
+                return None
+        if a.base in INDEXED or a.base == "element":
+            self._sequences(path, a, b)
+        else:
+            self._keyed(path, a, b)
+        # A row that comes or goes takes its rowid along.
+        if a.base == "table" and is_alike and a.text != b.text:
+            rest = self.found[before + 1 :]
+            if any(found.form in ("inserted", "removed") for found in rest):
+                del self.found[before]
+        return None
+
+    def _arrays(self, path: Path, a: Array, b: Array) -> None:
+        """One difference stands for all, unless they are few enough to be masked one by one."""
+        from ledgerd.outputs.arrays.measure import measure
+
+        is_image = bool(self._origin and self._origin.format == "png")
+        spread = measure(a, b, with_region=is_image)
+        is_few = spread.count == len(spread.places)
+        for place in spread.places if is_few else spread.places[:1]:
+            here = (*path, *(Segment(str(n), "*") for n in spread.index(place)))
+            self.add(
+                here,
+                a.leaf(place),
+                b.leaf(place),
+                "changed",
+                "",
+                1 if is_few else spread.count,
+                spread,
+            )
 
     def _leaves(self, path: Path, a: Node | None, b: Node | None) -> None:
+        if isinstance(a, Near) and isinstance(b, Near):
+            b = snapped(b, a, Seen())
         if a == b:
             return
         if ORDER in (a and a.kind, b and b.kind):
@@ -172,7 +242,7 @@ class Walker:
                 is_named = key[:1] in ("#", "@")
                 form: Form = "changed" if is_named else "removed" if left else "inserted"
                 self.add(here, left and left.token[1], right and right.token[1], form)
-        if balance and not any(balance.values()):
+        if balance and not any(balance.values()) and len(self.found) > before:
             example = self.found[before]
             del self.found[before:]
             note = f"the same items in another order, first at {example.pointer}"
@@ -183,6 +253,10 @@ class Walker:
         if is_loose:
             return self._align(*align.without_common(_items(a), _items(b)))
         if self._align is align.closest:
+            # A linker orders strings by their hashes, so one new string moves the others.
+            is_linked = self._origin and self._origin.format == "elf"
+            if is_linked and any(new := align.without_common(_items(a), _items(b))):
+                return align.plain(*new)
             ours, theirs = as_items(a), as_items(b)
             if ours and theirs and ours.node == theirs.node:
                 return align.closest_tokens(ours, theirs)
@@ -220,7 +294,7 @@ def _format(opened: Opened) -> str:
 
 
 def _are_text(*sides: Opened) -> bool:
-    return not any(_format(s) in ("bytes", "npy", "sqlite", *ARCHIVES) for s in sides)
+    return not any(_format(s) in ("bytes", *SETS[-1].binary) for s in sides)
 
 
 def _hashes(hashes: tuple[str, str]) -> tuple[Node, Node]:

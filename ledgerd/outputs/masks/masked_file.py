@@ -63,13 +63,15 @@ class File:
             {suffix: sidecar() for suffix, sidecar in self.sidecars.items()},
             self._rank,
             lambda reading: self._has_byte_masks() and not self._hits(reading),
+            [rest for _, rest in self.position.ahead],
         )
         tree, blob, name = import_module(decoders.chooser).decode(blob, request)
         if tree is None:
             spans = byte_masks.hidden_spans(blob, self.masks, self.position, counts)
             name = name.partition(" (")[0] if spans else name
             return Opened(byte_masks.leaf(blob, spans, counts), name, blob, tuple(spans))
-        masker = Masker(self.masks, counts, partial(self._member, budget, tally), tally is not None)
+        unpack = partial(self._member, budget, tally)
+        masker = Masker(self.masks, counts, unpack, tally is not None, tree.base == "csv")
         return Opened(masker.prune(tree, self.position) or Node("hidden"), name)
 
     def _member(
@@ -107,7 +109,7 @@ class File:
         if not self.position.is_alive:
             return set()
         tree, tally = reading.tree, Tally()
-        masker = Masker(self.masks, tally, lambda *_: tree, False)
+        masker = Masker(self.masks, tally, lambda *_: tree, False, tree.base == "csv")
         if isinstance(tree.children, Stream):
             rows = takewhile(lambda _: tally.leaves < _TRIED_LEAVES, tree.children)
             tree = tree._replace(children=Stream(lambda: islice(rows, _TRIED_ROWS)))

@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import methodcaller
 from typing import Literal, NamedTuple
 
 from ledgerd.outputs import digest
+from ledgerd.outputs.arrays.array import Array
 from ledgerd.outputs.decoders.sets import DecoderSet
+from ledgerd.outputs.decoders.textual.lines import Lines
+from ledgerd.outputs.decoders.textual.text import line
 from ledgerd.outputs.masks import paths, patterns
 from ledgerd.outputs.node import (
     ARCHIVES,
     HASH,
     LAYOUT,
     ORDER,
+    Bulk,
     Child,
     Node,
     Packed,
@@ -24,24 +29,29 @@ from ledgerd.outputs.node import (
     new_node,
     weight,
 )
+from ledgerd.outputs.tolerance.bounds import Near, Tolerance, marked
+from ledgerd.records.ids import sha256
 from ledgerd.records.model import MaskSet
 
 PARTLY_HIDDEN, UNORDERED, ID = " ~", " unordered", " id"
 """Traits that are added to a node's kind."""
 
 _GAP, _NUL = "\0*", "\0_"
+_WITHOUT_SPACE, _WITHOUT_CR = methodcaller("strip", " \t\r"), methodcaller("removesuffix", "\r")
 
 
 class Spec(NamedTuple):
     """A mask, or a path that hides nothing: `id` marks leaves, and `look` only asks for them."""
 
     key: str
-    action: Literal["ignore", "pattern", "unordered", "id", "look"]
+    action: Literal["ignore", "pattern", "unordered", "tolerance", "id", "look"]
     pattern: str = ""
+    tolerance: Tolerance = Tolerance("0", "0")
 
 
 def specs_of(mask_set: MaskSet) -> list[Spec]:
-    return [Spec(key, mask.action, mask.pattern) for key, mask in sorted(mask_set.masks.items())]
+    every = sorted(mask_set.masks.items())
+    return [Spec(key, m.action, m.pattern, Tolerance(m.rtol, m.atol)) for key, m in every]
 
 
 class Effects(NamedTuple):
@@ -50,6 +60,7 @@ class Effects(NamedTuple):
     ignore: list[int]
     pattern: list[int]
     unordered: list[int]
+    tolerance: list[int]
     id: list[int]
     look: list[int]
 
@@ -114,6 +125,8 @@ class Masker:
     tally: Tally
     unpack: Callable[[Packed, paths.Position], Node]
     for_digest: bool
+    has_cells: bool = False
+    """Whether the tree is of a CSV file."""
 
     def prune(self, node: Node, position: paths.Position) -> Node | None:
         """What is left to compare. An ignored node leaves no trace, so it may also be absent."""
@@ -122,9 +135,17 @@ class Masker:
             self.tally.hide(effects.ignore, *census(node))
             return None
         if not children:
-            return self._leaf(node, effects)
+            leaf = self._leaf(node, effects)
+            if effects.tolerance:
+                leaf = marked(leaf, self._tolerances(effects), self.has_cells and weight(leaf) > 0)
+                self.tally.hits.update(effects.tolerance if isinstance(leaf, Near) else ())
+            return leaf
         if isinstance(children, Packed):
             return self.unpack(children, position)
+        if isinstance(children, Bulk) and (whole := self._bulk(node, children, position)):
+            return whole
+        if isinstance(children, Lines) and self.for_digest and not effects.unordered:
+            return Node(node.kind, node.text, Stream(lambda: self._blocks(children, position)))
         if (
             position.numbered
             and node.base == "element"
@@ -141,6 +162,63 @@ class Masker:
             self.tally.leaves += census(node)[1] if self.for_digest else 0
             return node
         return self._unordered(kept, effects.unordered) if effects.unordered else kept
+
+    def _bulk(self, node: Node, children: Bulk, position: paths.Position) -> Node | None:
+        """None if the masks treat its leaves in several ways, or must read each as text."""
+        for _ in range(children.axes):
+            if position.indices != set() or self.masks.at(position).unordered:
+                return None
+            position = position.any_index
+        effects, is_array = self.masks.at(position), isinstance(children, Array)
+        # A pattern that is meant for all the text of an output must not spell out a model.
+        patterns = [
+            n for n in effects.pattern if not (is_array and "**" in self.masks.specs[n].key)
+        ]
+        if patterns or effects.id:
+            return None
+        if effects.ignore:
+            self.tally.hide(effects.ignore, children.count, children.count)
+            return Node(node.kind, node.text)
+        self.tally.leaves += children.count
+        self.tally.hits.update(dict.fromkeys(effects.look, children.count))
+        if not (effects.tolerance and isinstance(children, Array) and children.element.is_float):
+            return node
+        self.tally.hits.update(dict.fromkeys(effects.tolerance, children.count))
+        return Node(node.kind, node.text, children.within(self._tolerances(effects)))
+
+    def _blocks(self, lines: Lines, position: paths.Position) -> Iterator[Child]:
+        """A block whose lines are all masked alike is one leaf, in which they are text again."""
+        effects, apart, start = self.masks.at(position.any_index), position.indices, 0
+        is_plain = not (effects.ignore or effects.tolerance or effects.id or effects.look)
+        for block in lines.blocks():
+            numbers = range(start, start := start + len(block))
+            if is_plain and apart is not None and not any(map(numbers.__contains__, apart)):
+                yield str(numbers[0]), Node(HASH, self._masked_block(block, effects))
+            else:
+                children = tuple(zip(map(str, numbers), map(line, block), strict=True))
+                yield from self._children(Node("text", "", children), position)
+        yield from self._children(Node("text", "", tuple(lines.rest)), position)
+
+    def _masked_block(self, block: list[str], effects: Effects) -> str:
+        """Text has no NUL, so that marks what a pattern hid."""
+        self.tally.leaves += len(block) - [*map(_WITHOUT_SPACE, block)].count("")
+        found: dict[int, list[tuple[int, int]]] = {}
+        bare = [*map(_WITHOUT_CR, block)] if effects.pattern else []
+        for number in effects.pattern:
+            for at, spans in self.masks.watch.spans_in_each(self.masks.patterns[number], bare):
+                self.tally.hits[number] += 1
+                found[at] = found[at] + spans if at in found else spans
+        for at, spans in found.items():
+            text = block[at]
+            if len(spans) == 1:
+                block[at] = left = f"{text[: spans[0][0]]}\0{text[spans[0][1] :]}"
+            else:
+                block[at] = left = "\0".join(text[a:b] for a, b in gaps(spans, len(text)))
+            self.tally.hidden += not left.strip(" \t\r\0") and bool(_WITHOUT_SPACE(text))
+        return sha256("\n".join([*block, ""]).encode(errors="surrogateescape"))
+
+    def _tolerances(self, effects: Effects) -> list[Tolerance]:
+        return [self.masks.specs[number].tolerance for number in effects.tolerance]
 
     def _children(self, node: Node, position: paths.Position) -> Iterator[Child]:
         for key, child, below in position.below(node):

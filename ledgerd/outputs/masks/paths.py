@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from ledgerd.outputs.node import Node
 
@@ -95,6 +96,19 @@ class Position:
         """The one key under which anything is alive, where that is plain to see."""
         self._by_key: dict[str, Position] = {}
         self._by_passed: dict[tuple[tuple[int, int], ...], Position] = {}
+
+    @cached_property
+    def indices(self) -> set[int] | None:
+        """The numbers that a path tells apart from the others here, or None if they have no end."""
+        ahead = (rest[0] for _, rest in self.ahead if rest and rest[0] not in ("*", "**"))
+        digits = [segment for segment in ahead if re.fullmatch("[0-9*]+", segment)]
+        is_endless = any("*" in segment or len(segment) > 18 for segment in digits)
+        return None if is_endless else {*map(int, digits)}
+
+    @cached_property
+    def any_index(self) -> "Position":
+        """Where every other number leads."""
+        return self._matcher.position(self._always)
 
     def step(self, key: str, alias: str | None = None) -> "Position":
         name = key if self._tests else ""

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import compress, count
 
 from ledgerd.outputs.decoders.unicode_14 import for_search
 from ledgerd.outputs.node import TooMuch
@@ -60,6 +61,21 @@ class Watch:
             return [match.span() for match in pattern.finditer(text) if match[0]]
         finally:
             self._running = None
+
+    def spans_in_each(
+        self, pattern: re.Pattern[str], lines: list[str]
+    ) -> list[tuple[int, list[tuple[int, int]]]]:
+        """The same for many lines at once, each with its number. Those with none are left out."""
+        if not (whole := "".join(lines)).isascii():
+            every = [(at, self.spans(pattern, line)) for at, line in enumerate(lines)]
+            return [pair for pair in every if pair[1]]
+        self._start(pattern, whole)
+        try:
+            hit = compress(count(), map(pattern.search, lines))
+            every = [(at, [m.span() for m in pattern.finditer(lines[at]) if m[0]]) for at in hit]
+        finally:
+            self._running = None
+        return [pair for pair in every if pair[1]]
 
     def find(self, pattern: re.Pattern[str], text: str, last: bool) -> re.Match[str] | None:
         """Only its places are to be read, and not its text."""

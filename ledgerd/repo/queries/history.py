@@ -26,6 +26,7 @@ def change_since_last(new: RowStatus) -> Change | None:
         before = dossier.get(Run, row.evidence[0])
         if before and key in dossier.live_rows and _given_files(before) == _given_files(after):
             is_alike = findings.judges_alike(row.mask_set, new.record.mask_set)
+            is_alike &= not row.mask_set.tolerances  # Each has a reference of its own.
             differing = findings.contrast(before, after)[1] if is_alike else []
             return Change(key, before, after, differing) if differing else None
     return None

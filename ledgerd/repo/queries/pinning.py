@@ -6,7 +6,7 @@ from ledgerd.base.text import listed
 from ledgerd.records.model import Cited, Output, Pin, Run, Subject
 from ledgerd.repo.queries import lookup
 from ledgerd.rules import pins, standing
-from ledgerd.rules.state import State
+from ledgerd.rules.state import Dossier, State
 
 
 def natural_run(state: State, subject: Subject) -> Run | None:
@@ -17,10 +17,11 @@ def natural_run(state: State, subject: Subject) -> Run | None:
     return run
 
 
-def pin_for(state: State, subject: Subject, outputs: Mapping[str, Output]) -> Pin | None:
+def pin_for(dossier: Dossier, subject: Subject, run_id: str | None) -> Pin | None:
     """The best that there is, which the rules may still refuse."""
-    if (natural := natural_run(state, subject)) is None:
+    if (natural := natural_run(state := dossier.state, subject)) is None:
         return None
+    outputs = pins.as_natural(dossier, run_id, natural) if run_id else {}
     cited = _control_of(state, subject) if pins.unmatched(natural, outputs) else None
     return Pin(subject=natural.subject, reproduced_by=cited)
 
@@ -28,7 +29,12 @@ def pin_for(state: State, subject: Subject, outputs: Mapping[str, Output]) -> Pi
 def why_unreadable(state: State, run: Run) -> str | None:
     """None unless the run is under a pin that has yet to reproduce its natural run."""
     natural = natural_run(state, run.definition)
-    if not (natural and (names := pins.unmatched(natural, run.outputs))):
+    outputs: Mapping[str, Output] = run.outputs
+    if natural and natural.mask_set.tolerances:
+        dossier = state.dossier(run.subject)
+        key = next((key for key, one in dossier.runs.items() if one.nonce == run.nonce), None)
+        outputs = pins.as_natural(dossier, key, natural) if key else outputs
+    if not (natural and (names := pins.unmatched(natural, outputs))):
         return None
     if _control_of(state, run.definition):
         return None

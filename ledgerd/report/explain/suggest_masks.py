@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ledgerd.base.text import count
 from ledgerd.outputs.diagnosis.causes import Cause
+from ledgerd.outputs.diagnosis.noise import is_too_large
 from ledgerd.outputs.diagnosis.suggestions import Suggestion
 from ledgerd.report.lines import Line
 from ledgerd.report.parts import differences, paste
@@ -20,6 +21,8 @@ class SuggestionJson(Json):
     count: int
     real_state: bool
     doubt: str | None
+    rtol: float
+    atol: float
 
 
 class SuggestedJson(Json):
@@ -34,7 +37,15 @@ class SuggestedJson(Json):
 def _suggestion_json(one: Suggestion) -> SuggestionJson:
     pattern, leaves = one.mask.pattern or None, sum(group.count for group in one.groups)
     is_real = any(group.cause is Cause.REAL for group in one.groups)
-    return SuggestionJson.of(one, one.mask, pattern=pattern, count=leaves, real_state=is_real)
+    return SuggestionJson.of(
+        one,
+        one.mask,
+        pattern=pattern,
+        count=leaves,
+        real_state=is_real,
+        rtol=float(one.mask.rtol),
+        atol=float(one.mask.atol),
+    )
 
 
 def suggestion_reply(done: Suggested) -> Reply:
@@ -56,11 +67,19 @@ def _suggestion_lines(done: Suggested) -> Iterator[Line]:
     for found in done.groups[: differences.MOST_IN_A_DIFF]:
         where = f"{found.output}:{found.path or '(all)'}"
         yield f"#   {where}  {found.count}  {', '.join(found.causes)}"
-        unmasked = "" if found.drafts else "; no mask is offered"
+        unmasked = (
+            ""
+            if (found.drafts or found.cause is Cause.FLOAT) and not is_too_large(found)
+            else "; no mask is offered"
+        )
         yield f"#     {differences.example(found)}{unmasked}"
     if cures := differences.cure_lines(done.groups):
         yield "# A cure at the source makes a stronger row:"
         yield from (f"#   {text}" for text in cures)
+    if any(found.cause is Cause.FLOAT for found in done.groups) and not any(
+        one.mask.action == "tolerance" for one in done.masks
+    ):
+        yield "# A tolerance would hide less. It needs decoder set 2, and kept bytes."
     if done.masks:
         safe = [found for found in done.masks if not found.doubt]
         doubted = [found for found in done.masks if found.doubt]

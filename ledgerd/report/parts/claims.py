@@ -65,6 +65,7 @@ class FindingJson(Json):
     differing: list[str]
     first: str | None
     leaves: list[dict[str, Any]]
+    exact: bool
 
 
 def coloured(found: str, text: str | None = None) -> Styled:
@@ -129,14 +130,21 @@ def finding_json(status: FindingStatus) -> FindingJson:
     record = status.record
     changed, first = changes(*(row.definition for row in status.rows)), first_to_part(status)
     other, leaves = record.other.row, plain(record.leaves)
-    return FindingJson.of(status, record, other=other, changed=changed, first=first, leaves=leaves)
+    return FindingJson.of(
+        status,
+        record,
+        exact=not status.rows[0].mask_set.tolerances,
+        other=other,
+        changed=changed,
+        first=first,
+        leaves=leaves,
+    )
 
 
 def first_to_part(status: FindingStatus) -> str | None:
     """In the order that the baseline declares its outputs."""
-    sides = findings.sides(status.dossier, status.record)
-    runs = (there.runs[there.rows[key].evidence[0]] for there, key in sides)
-    return next(iter(findings.contrast(*runs)[1]), None)
+    base = status.dossier.runs[status.rows[0].evidence[0]]
+    return next((name for name in base.outputs if name in status.record.differing), None)
 
 
 def changes(a: Subject, b: Subject) -> list[str]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from ledgerd.base.text import clip, count, excerpts, listed
+from ledgerd.outputs.arrays.spread import Spread
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.outputs.diagnosis.noise import TOO_LARGE, is_too_large
 from ledgerd.records.model import OutputSpec
 from ledgerd.report.lines import Grid, Line, Styled, indented, paragraph
 from ledgerd.report.reply import Json
@@ -30,6 +32,14 @@ class DraftJson(Json):
     unordered: bool
 
 
+class ArrayJson(Json):
+    type: str
+    shape: list[int]
+    elements: int
+    ulps: int | None
+    region: list[tuple[int, int]] | None
+
+
 class GroupJson(Json):
     output: str
     path: str
@@ -42,6 +52,7 @@ class GroupJson(Json):
     example: ExampleJson
     note: str | None
     masks: list[DraftJson]
+    array: ArrayJson | None
 
 
 def groups_json(groups: list[Group]) -> list[GroupJson]:
@@ -52,7 +63,13 @@ def _group_json(one: Group) -> GroupJson:
     size, note = one.size and SizeJson(*one.size), one.example.note or None
     first = ExampleJson(one.example.pointer, _excerpts(one, 300))
     masks = [DraftJson(d.path, "|".join(d.patterns) or None, d.is_unordered) for d in one.drafts]
-    return GroupJson.of(one, change=_change(one), size=size, example=first, note=note, masks=masks)
+    array = None
+    if spread := one.example.spread:
+        described = spread.element.name, [*spread.shape], spread.total
+        array = ArrayJson(*described, _ulps(one), spread.region or None)
+    return GroupJson.of(
+        one, array=array, change=_change(one), size=size, example=first, note=note, masks=masks
+    )
 
 
 def group_lines(
@@ -101,13 +118,36 @@ def example(found: Group) -> str:
     if first.form in ("inserted", "removed"):
         return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
     remarks = [first.note] if first.note else []
-    if (size := found.size) and not size.absolute:
+    if first.spread:
+        remarks += _of_array(found, first.spread)
+    elif (size := found.size) and not size.absolute:
         remarks.append("the same number, in another type or spelling")
     elif size and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
         share = f", or {size.relative:.2g} of the value" if found.cause is Cause.FLOAT else ""
         by = "by up to" if len(found.members) > 1 else "by"
         remarks.append(f"{by} {size.absolute:.6g}{share}")
     return f"{where}{a} against {b}" + (f" ({'; '.join(remarks)})" if remarks else "")
+
+
+def _ulps(found: Group) -> int | None:
+    spreads = filter(None, (member.spread for member in found.members))
+    return max((one.ulps for one in spreads if one.element.is_float), default=None)
+
+
+def _of_array(found: Group, spread: Spread) -> Iterator[str]:
+    yield f"{spread.count:,} of {spread.total:,} {spread.element.name}"
+    if spread.region:
+        (top, bottom), (left, right) = spread.region[:2]
+        yield f"in x {left}-{right}, y {top}-{bottom}"
+    if (size := found.size) and (ulps := _ulps(found)) is not None:
+        steps = f"{ulps:,} ULP{'s' * (ulps != 1)}"
+        yield f"by up to {size.absolute:.3g}, or {size.relative:.2g} of the value, or {steps}"
+    elif size:
+        yield f"by up to {size.absolute:.6g}"
+    if spread.not_finite:
+        yield f"{spread.not_finite:,} NaN or infinite"
+    elif is_too_large(found):
+        yield TOO_LARGE
 
 
 def renamings(names: Mapping[str, str]) -> list[str]:

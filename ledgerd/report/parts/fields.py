@@ -72,6 +72,8 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
     yield from many("against", against)
     commands = {name: shlex.join(command.run) for name, command in mask_set.commands.items()}
     yield from many("decode", [f"{k}: {v}" for k, v in (mask_set.decode | commands).items()])
+    if record.format > 1 and (number := masks.decoder_set(record)):
+        yield "decoders", f"set {number}"
     yield "fail_on", mask_set.fail_on
 
 

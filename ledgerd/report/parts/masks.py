@@ -7,7 +7,8 @@ from msgspec import structs
 
 from ledgerd.base.text import count, listed
 from ledgerd.outputs.changes import describe
-from ledgerd.records.model import UNCHECKED, Judged, Row, Run
+from ledgerd.records import references
+from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
 from ledgerd.report.reply import Json
 
 
@@ -23,6 +24,7 @@ def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskJson]:
     """Each mask and declared change, with its reason and the most leaves that it met in a run."""
     rules: dict[str, tuple[str, str]]
     rules = {key: (mask.action, mask.pattern) for key, mask in record.mask_set.masks.items()}
+    rules |= {key: ("tolerance", bounds_text(m)) for key, m in record.mask_set.tolerances.items()}
     rules |= {key: ("against", describe(c)) for key, c in record.mask_set.changes.items()}
     met = {key: max((run.mask_hits.get(key, 0) for run in runs), default=None) for key in rules}
     return [
@@ -34,9 +36,20 @@ def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskJson]:
 def account_line(account: MaskJson) -> str:
     key, action, rule, why, leaves = structs.astuple(account)
     how = {"pattern": f" matching {rule}", "unordered": " in any order", "against": f" ({rule})"}
+    how["tolerance"] = f" within {rule}"
     noun = "item" if action == "unordered" else "byte" if "/bytes" in key else "leaf"
     met = "" if leaves is None else f" ({count(leaves, noun) if leaves else 'matched nothing'})"
     return f"{key}{how.get(action, '')}: {why}{met}"
+
+
+def bounds_text(mask: Mask) -> str:
+    named = (("rtol", mask.rtol), ("atol", mask.atol))
+    return ", ".join(f"{name} {bound.removesuffix('e0')}" for name, bound in named if bound != "0")
+
+
+def decoder_set(record: Judged) -> int | None:
+    """None if nothing is decoded."""
+    return record.mask_set.decoders.get("set", 1) if record.mask_set.decoders else None
 
 
 def unchecked(row: Row) -> Iterator[str]:
@@ -49,10 +62,11 @@ def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Ite
     """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
     if not (complete := [run for run in runs if run.outcome]):
         return
+    is_counted = any(map(references.was_decoded, complete))
     outputs = (pair for run in complete for pair in run.outputs.items())
     read = {f"{name} as {out.decoder}": None for name, out in outputs if out.decoder}
     for key in complete[0].mask_set.masks:
-        if not any(run.mask_hits.get(key) for run in complete):
+        if is_counted and not any(run.mask_hits.get(key) for run in complete):
             how = f" (read {listed(list(read), 3)})" if read else ""
             hint = f"; {hints[key]}" if hints and key in hints else ""
             yield f"mask {key} matched nothing{how}{hint}"

@@ -6,8 +6,10 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from ledgerd.base.text import visible
+from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions
+from ledgerd.outputs.diagnosis.noise import covering
+from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions, with_tolerances
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Mask
 from ledgerd.report.lines import Line, paragraph, yellow
@@ -20,16 +22,28 @@ def paste_lines(
     groups: list[Group], procedure: Procedure | None, outputs: Collection[str]
 ) -> Iterator[Line]:
     old = procedure.masks if procedure else {}
-    if not (drafts := suggestions(groups[:MOST_SHOWN], old, outputs)):
+    if procedure is None or (procedure.decoder_set.number > 1 and not procedure.not_kept):
+        shown = [
+            one for at, one in enumerate(groups) if at < MOST_SHOWN or one.cause is Cause.FLOAT
+        ]
+        drafts = with_tolerances(shown, old, outputs)
+    else:
+        drafts = suggestions(groups[:MOST_SHOWN], old, outputs)
+    if not drafts:
         return
     widest = {found.key: found for found in drafts}
+    is_noise = all(found.mask.action == "tolerance" for found in drafts)
+    advice = "A tolerance allows float noise, and makes a weaker claim." if is_noise else _ADVICE
     yield ""
     if procedure is None or procedure.ad_hoc or procedure.written == "compared":
         yield from (yellow(f"{k}: {s.doubt}") for k, s in widest.items() if s.doubt)
-        yield f"{_ADVICE} To do so, add:"
-        yield from (f"  {shlex.join(_flag(found))}" for found in widest.values())
+        yield f"{advice} To do so, add:"
+        near = [one for found in drafts if found.mask.action == "tolerance" for one in found.groups]
+        every = {"": Suggestion("", "", covering(near), near)} if near else {}
+        every |= {key: one for key, one in widest.items() if one.mask.action != "tolerance"}
+        yield from (f"  {shlex.join(_flag(found))}" for found in every.values())
         return
-    yield f"{_ADVICE} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
+    yield f"{advice} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
     yield from paragraph(*table_lines(procedure, list(widest.values()), []))
     if procedure.export:
         yield from paragraph("With --rev, add `--config ledgerd.toml` to use your own file.")
@@ -55,14 +69,22 @@ def table_lines(
 
 def _entry(key: str, mask: Mask, why: str) -> str:
     how = f"pattern = {_string(mask.pattern, literal=True)}" if mask.pattern else "unordered = true"
+    if mask.action == "tolerance":
+        how = ", ".join(f"{name} = {bound}" for name, bound in _bounds(mask))
     value = _string(why) if mask.action == "ignore" else f"{{ {how}, why = {_string(why)} }}"
     return f"{_string(key)} = {value}"
 
 
 def _flag(found: Suggestion) -> list[str]:
+    if found.mask.action == "tolerance":
+        return [word for name, bound in _bounds(found.mask) for word in (f"--{name}", bound)]
     if found.mask.pattern:
         return ["--mask-pattern", found.key, found.mask.pattern]
     return ["--mask" if found.mask.action == "ignore" else "--unordered", found.key]
+
+
+def _bounds(mask: Mask) -> list[tuple[str, str]]:
+    return [pair for pair in (("rtol", mask.rtol), ("atol", mask.atol)) if pair[1] != "0"]
 
 
 def _string(text: str, literal: bool = False) -> str:

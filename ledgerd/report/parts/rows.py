@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from ledgerd.base.text import count, listed, short
 from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.lines import Line, yellow
-from ledgerd.report.parts import claims, hub, instruments, masks, names, provenance
+from ledgerd.report.parts import claims, hub, instruments, masks, names, provenance, tolerances
 from ledgerd.report.parts.hub import HubJson
 from ledgerd.report.parts.runs import SourceJson, TraceJson
 from ledgerd.report.reply import Json
@@ -33,6 +33,9 @@ class RowJson(claims.ClaimJson):
     trace: TraceJson | None
     require: list[str]
     sandbox: bool
+    exact: bool
+    tolerance: tolerances.ToleranceJson | None
+    decoders: int | None
 
 
 class ListedRowJson(RowJson):
@@ -58,6 +61,9 @@ def row_json(status: RowStatus) -> RowJson:
         instruments.variation(status.dossier, status.verdicts),
         mask_list=masks.accounts(row, status.evidence),
         warnings=warnings(status),
+        exact=not row.mask_set.tolerances,
+        tolerance=tolerances.tolerance_json(status),
+        decoders=masks.decoder_set(row),
         source=next(iter(provenance.sources_of(status)), None),
         trace=provenance.row_trace_json(status),
         set_aside=set_aside_runs(status),
@@ -119,6 +125,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         return
     if status.against:
         yield status.described(3)
+    yield from tolerances.remarks(status)
     if status.standing is Standing.UNSUPPORTED:
         signers = {status.record.signer, *(run.signer for run in status.evidence)}
         if revoked := sorted(filter(dossier.state.policy.revoked, signers)):

@@ -31,6 +31,7 @@ class LineJson(Json):
     """The certified rows that its outputs are from."""
     subjects: int
     standing: str
+    exact: bool
 
 
 class OriginJson(Json):
@@ -81,7 +82,15 @@ def _lines(procedure: str, cases: list[Case]) -> list[LineJson]:
         }
         dimensions = {name: texts[name] for name in shown if name in texts}
         lines.append(
-            LineJson(procedure, dimensions, said, [item.id] * is_certified, 1, item.standing)
+            LineJson(
+                procedure,
+                dimensions,
+                said,
+                [item.id] * is_certified,
+                1,
+                item.standing,
+                not item.record.mask_set.tolerances,
+            )
         )
     return sorted(lines, key=lambda line: [_order(line.dimensions.get(n, "")) for n in shown])
 
@@ -112,7 +121,17 @@ def _gathered(lines: list[LineJson], over: Sequence[str]) -> list[LineJson]:
         }
         standing = "certified" if good == group else f"{len(group) - len(good)} not certified"
         rows = [key for one in good for key in one.rows]
-        found.append(LineJson(procedure, dict(kept), outputs, rows, len(group), standing))
+        found.append(
+            LineJson(
+                procedure,
+                dict(kept),
+                outputs,
+                rows,
+                len(group),
+                standing,
+                all(one.exact for one in group),
+            )
+        )
     return found
 
 

@@ -44,7 +44,7 @@ def _cells(table: ColumnsJson, line: LineJson) -> list[str]:
     made = len(line.rows)
     counted = str(made) if made == line.subjects else f"{made} of {line.subjects}"
     last = counted if table.over else listed([*map(short, line.rows)])
-    return [*_start(table, line), *outputs, line.standing, last]
+    return [*_start(table, line), *outputs, _standing(line), last]
 
 
 def _rounded(one: SpreadJson) -> str:
@@ -74,7 +74,7 @@ def _csv(table: ColumnsJson) -> str:
     for line in table.lines:
         cells = [_figure(line.outputs.get(name, ""), figure) for name, figure in columns]
         last = str(len(line.rows)) if table.over else "".join(line.rows)
-        lines.append([*_start(table, line), *cells, line.standing, last])
+        lines.append([*_start(table, line), *cells, _standing(line), last])
     safe = ([c if NUMBER.fullmatch(c) else no_formula(c) for c in line] for line in lines)
     csv.writer(text).writerows(safe)
     return text.getvalue()
@@ -84,3 +84,7 @@ def _figure(value: str | SpreadJson, name: str) -> str:
     if isinstance(value, str):
         return value if name in ("", "mean") else ""
     return "" if (figure := getattr(value, name)) is None else repr(figure)
+
+
+def _standing(line: LineJson) -> str:
+    return line.standing + " within tolerance" * (not line.exact and bool(line.rows))

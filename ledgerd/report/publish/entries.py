@@ -13,7 +13,7 @@ from ledgerd.records.model import Claim, Run, as_list
 from ledgerd.repo.queries import splits as splitting
 from ledgerd.repo.queries import traces
 from ledgerd.repo.queries.claims import RowStatus, SetStatus, findings_of
-from ledgerd.report.parts import claims, instruments, masks, provenance, rows, splits
+from ledgerd.report.parts import claims, instruments, masks, provenance, rows, splits, tolerances
 from ledgerd.report.parts.masks import MaskJson
 from ledgerd.report.parts.names import claim_of, outcomes_seen
 from ledgerd.report.parts.runs import SourceJson, TraceJson
@@ -60,6 +60,8 @@ class Entry(Json):
     source: SourceJson | None
     trace: TraceJson | None
     ran: list[str]
+    exact: bool
+    tolerance: tolerances.ToleranceJson | None
 
 
 class FindingEntry(claims.FindingJson):
@@ -136,6 +138,8 @@ def entry(item: Item) -> Entry:
         source=next(iter(provenance.sources_of(row) if row else traces.sources(runs)), None),
         trace=row and provenance.row_trace_json(row),
         ran=list(provenance.summary(row)) if row else [],
+        exact=not record.mask_set.tolerances,
+        tolerance=row and tolerances.tolerance_json(row),
         notes=said if is_certified else [],
         cause=None if is_certified else "; ".join(said),
     )

@@ -8,7 +8,7 @@ import msgspec
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Output
 from ledgerd.repo.queries.claims import RowStatus
-from ledgerd.report.parts import instruments, masks, provenance, rows
+from ledgerd.report.parts import instruments, masks, provenance, rows, tolerances
 
 PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"
 
@@ -50,8 +50,10 @@ def statement(status: RowStatus, root: str) -> dict[str, Any]:
         "source": [plain(one) | {"clean": one.clean} for one in provenance.sources_of(status)],
         "trace": msgspec.to_builtins(provenance.row_trace_json(status)),
         "require": row.require,
+        "tolerance": msgspec.to_builtins(tolerances.tolerance_json(status)),
     }
     predicate |= {key: value for key, value in ran.items() if value}
+    predicate |= {"exact": not row.mask_set.tolerances} if row.format > 1 else {}
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [

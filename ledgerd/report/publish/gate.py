@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ledgerd.base.text import listed, short
 from ledgerd.report.lines import Line, Styled, green, red, yellow
+from ledgerd.report.parts import tolerances
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.inspecting.gate.commit import Gated, Passage
 
@@ -13,6 +14,7 @@ class PassageJson(Json):
     params: dict[str, str | list[str]]
     ok: bool
     certified: bool
+    exact: bool
     row: str | None
     cause: str | None
     next: str | None
@@ -39,7 +41,15 @@ def gate_reply(done: Gated, name: str) -> Reply:
 def _json(one: Passage) -> PassageJson:
     given = {name: v[0] if len(v) == 1 else v for name, v in one.step.given.items()}
     row, ok = one.rows[-1].id if one.rows else None, not one.code
-    return PassageJson.of(one, name=one.step.name, params=given, ok=ok, certified=ok, row=row)
+    return PassageJson.of(
+        one,
+        name=one.step.name,
+        params=given,
+        ok=ok,
+        certified=ok,
+        row=row,
+        exact=not any(each.record.mask_set.tolerances for each in one.rows),
+    )
 
 
 def _lines(done: Gated, name: str) -> Iterator[Line]:
@@ -63,6 +73,7 @@ def _lines(done: Gated, name: str) -> Iterator[Line]:
 def _remarks(done: Gated, one: Passage) -> Iterator[str | Styled]:
     if one.changed:
         yield yellow(f"    its definition changed since {done.since}: {listed(one.changed)}")
+    yield from (f"    {text}" for row in one.rows[-1:] for text in tolerances.remarks(row))
     if one.as_recorded:
         yield f"    taken as the row recorded them: {listed(one.as_recorded)}"
     yield from (yellow(f"    warning: {text}") for text in one.warnings)

@@ -36,6 +36,7 @@ class SideJson(Json):
 
 class CompareJson(Json):
     verdict: str
+    exact: bool
     finding: str | None
     message: str
     expected: str | None
@@ -64,6 +65,7 @@ def comparison_reply(done: Comparison, expect: str | None) -> Reply:
         finding=finding and finding.id,
         message=lines[0].text if isinstance(lines[0], Styled) else "",
         expected=expect,
+        exact=not done.base.plan.mask_set.tolerances,
         base=_side_json(done.base),
         other=done.other and _side_json(done.other),
         changed=claims.finding_json(finding).changed if finding else [],
@@ -106,7 +108,8 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
     (base, other), first = finding.rows, claims.first_to_part(finding)
     if not first:
         same = listed([_with_value(done, name) for name in done.compared])
-        yield green(f"no-effect: both sides repeat, and agree in {same}")
+        how = " within tolerance" * bool(base.mask_set.tolerances)
+        yield green(f"no-effect: both sides repeat, and agree{how} in {same}")
     elif base.route != other.route:
         parting = f"{base.route} and {other.route} first part at {first}"
         yield green(f"effect: {parting}; each repeats, and both rows stand")

@@ -36,7 +36,9 @@ class GradeJson(Json):
 def run_reply(
     session: Session, name: str, params: list[str], number: int = 1, instrument: str | None = None
 ) -> Reply:
-    with session.plan(session.procedure(name), params, instrument=instrument) as plan:
+    with session.plan(
+        session.procedure(name), params, instrument=instrument, is_plain_run=True
+    ) as plan:
         recording = Recording(session)
         try:
             void = None

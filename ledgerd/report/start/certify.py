@@ -14,6 +14,7 @@ from ledgerd.report.parts import (
     rows,
     runs,
     splits,
+    tolerances,
 )
 from ledgerd.report.parts.names import claim_of
 from ledgerd.report.parts.runs import RunJson, TraceJson
@@ -33,6 +34,7 @@ def certification_warnings(done: Certification) -> list[str]:
     warnings = list(masks.warnings(judged, done.hints))
     warnings += masks.unchecked(row.record) if row else []
     warnings += provenance.row_warnings(row) if row else []
+    warnings += [done.not_checked] if row and done.not_checked else []
     warnings += provenance.kin_warnings(done.unrepeated_kin)
     warnings += [f"since it ran: {staleness.described(done.stale)}"] if row and done.stale else []
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
@@ -68,6 +70,8 @@ class CertifyJson(Json):
     trace: TraceJson | None
     stale: list[provenance.StaleJson]
     differs_from: DiffersJson | None
+    exact: bool
+    tolerance: tolerances.ToleranceJson | None
 
 
 def certification_reply(done: Certification) -> Reply:
@@ -82,6 +86,8 @@ def certification_reply(done: Certification) -> Reply:
         later_processes=row.later_processes if row else 0,
         splits=[*map(SplitJson.of, done.splits)],
         strength=row and instruments.strength_json(row.agreeing_processes),
+        exact=not done.plan.mask_set.tolerances,
+        tolerance=row and tolerances.tolerance_json(row),
         new_row=done.is_new,
         new_runs=len(done.new_runs),
         runs=runs.runs_json(done.new_runs),
@@ -116,6 +122,7 @@ def _lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
     new = count(len(done.new_runs), "new run")
     if status := done.row:
         word = "certified" if done.is_new else "already certified"
+        word += " within tolerance" * bool(status.record.mask_set.tolerances)
         yield green(f"{word}: {claim_of(status.record)}")
         ids = f"row {short(status.id)}  outcome {short(status.record.outcome)}"
         yield f"  {ids}  {rows.processes_of(status)} processes ({new})"

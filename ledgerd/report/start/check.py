@@ -41,6 +41,7 @@ Again = Callable[..., str]
 class CheckJson(Json):
     repeats: bool | None
     fails: bool
+    exact: bool
     compared: list[str]
     not_compared: list[str]
     not_compared_differ: list[str]
@@ -78,6 +79,7 @@ def check_reply(
         trace=traced and runs.trace_json(traced.id if traced.spooled else None, traced.run),
         not_compared=list(others),
         not_compared_differ=[name for name, differs in others.items() if differs],
+        exact=not done.plan.mask_set.tolerances,
         groups=groups,
         runs=runs.runs_json(done.runs),
         warnings=warnings,
@@ -96,7 +98,8 @@ def _trace_warnings(done: Checked) -> Iterator[str]:
     if not (done.traced and (run := done.traced.run).trace):
         return
     yield from provenance.trace_warnings(run.trace)
-    if done.repeats and run.end != "void" and run.outcome != done.runs[0].run.outcome:
+    outcome = done.traced_outcome or run.outcome
+    if done.repeats and run.end != "void" and outcome != done.runs[0].run.outcome:
         yield "the traced run does not agree: the tracer is not neutral here, or it does not repeat"
 
 
@@ -109,7 +112,8 @@ def _verdict(done: Checked) -> Line:
     if done.repeats and any(done.not_compared.values()):
         return yellow(f"repeats: {made} in fresh processes agree, but only in what was compared")
     if done.repeats:
-        return green(f"repeats: {made} in fresh processes gave one outcome")
+        how = " within tolerance" * bool(done.plan.mask_set.tolerances)
+        return green(f"repeats{how}: {made} in fresh processes gave one outcome")
     if done.fails:
         return red(f"fails: {last.cause}, so no two runs were compared")
     why = f"{made} gave {len({result.run.outcome for result in done.runs})} outcomes"

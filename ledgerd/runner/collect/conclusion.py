@@ -13,7 +13,7 @@ from msgspec import Struct, field, structs
 from ledgerd.base.progress import Progress
 from ledgerd.outputs import manifest, outcome, parts
 from ledgerd.outputs.masks.patterns import TooSlow
-from ledgerd.records import ids, messages
+from ledgerd.records import ids, messages, references
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LISTED, MaskSet, Output, Run
 from ledgerd.records.text import bounded
 from ledgerd.runner.collect import trouble
@@ -113,6 +113,9 @@ class Conclusion(Struct, kw_only=True):
             done = outcome.judge(self._raw, *judging, self._fetch)
         except files.BadFile as error:
             return self._failed(run, str(error))
+        if run.mask_set.lacks_reference and not done.cause:
+            own = structs.replace(run.mask_set, reference=references.of(done.outputs))
+            run = structs.replace(run, mask_set=own, masks=ids.masks_id(own))
         return self._failed(run, done.cause) if done.cause else _complete(run, done)
 
     def _failed(self, run: Run, cause: str) -> Run:

@@ -4,12 +4,14 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from ledgerd.base.errors import Problem
 from ledgerd.host import stamps
+from ledgerd.outputs.parts import parts
 from ledgerd.records import messages
 from ledgerd.records.model import Conditions, End, Run, Trace
 from ledgerd.records.text import one_line
 from ledgerd.runner.plan.plan import Plan
-from ledgerd.store.kept import Kept
+from ledgerd.store.kept import Kept, NotKept
 
 _SMALL_INPUT = 16 << 20
 
@@ -39,6 +41,20 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
 
 def ended(run: Run, end: End, cause: str) -> Run:
     return messages.summarised(structs.replace(run, end=end, cause=one_line(cause, 300)))
+
+
+def require_reference(plan: Plan, kept: Kept) -> None:
+    """Without its bytes, a run could not be judged."""
+    for name, output in plan.mask_set.reference.items():
+        with suppress(NotKept):
+            files = parts(output, kept.fetch) if output.has_bytes else []
+            if all(kept.has(part.member.sha256) for part in files if part.is_regular):
+                continue
+        raise Problem(
+            f"its tolerance is held against a reference whose output {name!r} is not kept on this "
+            "host. Share the kept bytes with `ledgerd store FOLDER` on both hosts, or run it from "
+            "the row's bundle (`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
+        )
 
 
 def keep_inputs(plan: Plan, kept: Kept) -> None:

@@ -84,6 +84,7 @@ def execute(
     require_launched(plan.procedure)
     processes.boot_and_namespace()
     _ = plan.reads
+    run_record.require_reference(plan, kept)
     run_record.keep_inputs(plan, kept)
     on_wait = partial(progress.note, "waiting for another run to leave the folder")
     # On NFS, the lock of a folder holds on one node only, and that of a file on all.
@@ -100,6 +101,7 @@ def execute(
             if note:
                 note.finish(codec.dump(result.run))
         result.stopped = stop.signal is not None
+    plan.take_reference(result.run)
     return result
 
 

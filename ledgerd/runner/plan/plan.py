@@ -9,11 +9,22 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import did_you_mean
+from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.project import params, placeholders
 from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
-from ledgerd.records.model import Format, MaskSet, OutputSpec, Revision, Staged, Subject, as_list
+from ledgerd.records.model import (
+    Format,
+    MaskSet,
+    Output,
+    OutputSpec,
+    Revision,
+    Run,
+    Staged,
+    Subject,
+    as_list,
+)
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan import environment, sources
 from ledgerd.runner.plan.inputs import Source
@@ -40,6 +51,8 @@ class Plan(Struct, frozen=True, dict=True):
     """Of the ledger that its runs go to."""
     secrets: list[Path] = []
     """The ledger and the keys, which a sandbox covers over."""
+    reference: dict[str, Output] = {}
+    """For its tolerances. If there is none yet, its first control fills this in, for every copy."""
 
     @cached_property
     def revision(self) -> Revision | None:
@@ -68,9 +81,28 @@ class Plan(Struct, frozen=True, dict=True):
         is_named = any("{root}" in text for text in texts) or bool(procedure.reads)
         return is_named or procedure.workdir == "in-place"
 
-    @cached_property
+    @property
     def mask_set(self) -> MaskSet:
-        return self.procedure.mask_set
+        declared = self.procedure.mask_set
+        return (
+            structs.replace(declared, reference={**self.reference}) if self.reference else declared
+        )
+
+    def take_reference(self, run: Run) -> None:
+        if self.mask_set.lacks_reference and run.outcome and not run.instrument:
+            self.reference.update(run.mask_set.reference)
+
+    def held_to(self, mask_set: MaskSet) -> "Plan":
+        """With the decoder set and the reference of a baseline that has the same masks."""
+        procedure = self.procedure.read_with(named_by(mask_set.decoders))
+        return structs.replace(self, procedure=procedure, reference={**mask_set.reference})
+
+    def declares(self, mask_set: MaskSet) -> bool:
+        """Whether these are its masks, but for what the ledger decides."""
+        ours = self.procedure.mask_set
+        decoders = mask_set.decoders if self.procedure.names_its_set else ours.decoders
+        theirs = structs.replace(mask_set, decoders=decoders, reference=ours.reference)
+        return ids.masks_id(theirs) == ids.masks_id(ours)
 
     @cached_property
     def staged(self) -> dict[str, Staged]:
@@ -90,7 +122,7 @@ class Plan(Struct, frozen=True, dict=True):
     def subject_id(self) -> str:
         return ids.subject_id(self.subject)
 
-    @cached_property
+    @property
     def masks_id(self) -> str:
         return ids.masks_id(self.mask_set)
 

@@ -47,6 +47,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         **structs.asdict(mask_set),
         reasons=run.reasons,
         decoder_set=named_by(mask_set.decoders),
+        names_its_set=True,
         pinned_to=subject.pinned_to,
         sandbox=subject.sandbox,
         reads=subject.reads,
@@ -57,7 +58,8 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         if (own := config.load(run.procedure, file)).run == subject.run:
             # What a subject does not hold. A record's `note_env` would publish our values.
             procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
-            return structs.replace(procedure, not_kept=own.not_kept & procedure.outputs.keys())
+            not_kept = frozenset() if mask_set.tolerances else own.not_kept
+            return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
     return procedure
 
 

@@ -42,4 +42,5 @@ def init(session: Session, name: str | None, format: int | None = None) -> NewLe
         git.swap_main(None, batch.state.commit, "ledgerd init")
         signers_file.publish(git, batch.state, path)
         Home(git.path).set_host(host)
+        Home(git.path).note_beginning(policy.format)
     return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))

@@ -136,12 +136,15 @@ def _runs_in(paths: Iterable[Path]) -> Iterator[Run]:
 
 
 def _protected(dossier: Dossier) -> set[str]:
-    """Dissent, what it dissents from, unjudged and rejudged runs, each row's first evidence, and
+    """Dissent, what it dissents from, unjudged and rejudged runs, each row's first evidence,
+    each reference, and
     each signer's last trace."""
     runs = dossier.runs
     keys = {key for key, run in runs.items() if run.end == "failed" or why_unjudged(run)}
     keys |= {record.run for record in dossier.rejudgements.values()}
     keys |= {row.evidence[0] for row in dossier.rows.values()}
+    near = {run.masks: key for key, run in reversed(runs.items()) if run.mask_set.reference}
+    keys.update(near.values())
     keys.update(
         {run.signer: key for key, run in runs.items() if run.trace and run.outcome}.values()
     )

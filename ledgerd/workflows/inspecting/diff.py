@@ -9,7 +9,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed
 from ledgerd.outputs import against, outcome
 from ledgerd.outputs.against import Checked
-from ledgerd.outputs.decoders.sets import SETS, named_by
+from ledgerd.outputs.decoders.sets import SETS, DecoderSet, named_by
 from ledgerd.outputs.diagnosis import idle_masks
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.outputs.diff.difference import said
@@ -21,10 +21,10 @@ from ledgerd.outputs.judge import Judge
 from ledgerd.project import config, config_masks
 from ledgerd.project.procedure import Procedure, Relabel
 from ledgerd.project.table import Table
-from ledgerd.records import ids
+from ledgerd.records import ids, references
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
 from ledgerd.store.kept import NotKept
-from ledgerd.workflows.explain import grouped, readable, unsettled
+from ledgerd.workflows.explain import grouped, readable, unsettled, with_decoders
 from ledgerd.workflows.inspecting import pairing, shapes
 from ledgerd.workflows.inspecting.operands import Operand, Operands
 from ledgerd.workflows.session import Session
@@ -47,6 +47,8 @@ class Request(Struct, frozen=True):
     decode: str | None = None
     relabel: bool = False
     ids: Sequence[str] = ()
+    rtol: float = 0
+    atol: float = 0
 
 
 class Diffed(Struct):
@@ -68,24 +70,29 @@ class Diffed(Struct):
 def diff(session: Session, request: Request) -> Diffed:
     operands = Operands(session)
     procedure = session.procedure(request.procedure) if request.procedure else None
-    sides = [operands.read(text) for text in request.operands]
+    sides = operands.read_all(request.operands)
     run = next((side.run for side in sides if side.run), None)
+    decoders = _decoder_set(run, procedure)
+    procedure = procedure and procedure.read_with(decoders)
     base = procedure.mask_set if procedure else run.mask_set if run else MaskSet()
     if request.to_input:
         sides = pairing.with_input(operands, sides[0], base, request.input_name, request.output)
     a, b = pairing.named_alike(sides, procedure, request.output)
     a, b = (a, b) if request.to_input else shapes.shaped_alike(operands, a, b)
-    decoders = named_by(base.decoders) if base.decoders else SETS[-1]
     given = (request.masks, request.patterns, request.unordered)
     typed = config_masks.typed_masks(*given, _ANY_OUTPUT, decoders)[0]
-    mask_set = _mask_set(base, request, typed, list(a.outputs), by_leaves=not (a.run and b.run))
+    mask_set = _mask_set(
+        base, request, typed, list(a.outputs), decoders, by_leaves=not (a.run and b.run)
+    )
     done = Diffed([a.label, b.label], list(a.outputs), mask_set, procedure)
     first, second = (_decoded(operands, side, mask_set, procedure) for side in (a, b))
     same_names = first.keys() == second.keys()
     done.same_bytes = same_names and all(is_raw_equal(first[name], second[name]) for name in first)
     if a.run and b.run and not procedure and a.run.masks != b.run.masks:
         done.notes.append(f"their masks differ; these are those of {a.label}")
-    judge = judges(mask_set, operands.fetch)
+    judge = judges(
+        structs.replace(mask_set, decoders=mask_set.decoders or decoders.versions), operands.fetch
+    )
     with session.progress.working("comparing"):
         if request.relabel or request.ids:
             declared = _declared_ids(session, request, procedure, run)
@@ -95,13 +102,20 @@ def diff(session: Session, request: Request) -> Diffed:
             walker = compare(judge(), still_open, second)
         _conclude(done, walker, a, b)
         done.notes += _idle_masks(list(typed), judge(), first, second)
-        if done.identical and mask_set.masks and not done.same_bytes:
+        if done.identical and mask_set.masks != mask_set.tolerances and not done.same_bytes:
             done.notes += _mostly_hidden(judge(), first)
         if request.to_input and (name := done.outputs[0]) in mask_set.against:
             with suppress(NotKept):
                 pair = first[name], second[name]
                 done.against = against.check(mask_set, name, *pair, operands.fetch)
     return done
+
+
+def _decoder_set(run: Run | None, procedure: Procedure | None) -> DecoderSet:
+    """A run is read as its ledger reads it, so that the paths are those that its masks take."""
+    if procedure and (procedure.names_its_set or procedure.key_of_set_2):
+        return procedure.decoder_set if procedure.names_its_set else SETS[-1]
+    return named_by(with_decoders(run.mask_set, run.format).decoders) if run else SETS[-1]
 
 
 def _conclude(done: Diffed, walker: Walker, a: Operand, b: Operand) -> None:
@@ -145,16 +159,26 @@ def _declared_ids(
 
 
 def _mask_set(
-    base: MaskSet, request: Request, typed: dict[str, Mask], names: list[str], by_leaves: bool
+    base: MaskSet,
+    request: Request,
+    typed: dict[str, Mask],
+    names: list[str],
+    decoders: DecoderSet,
+    by_leaves: bool,
 ) -> MaskSet:
     if request.no_masks:
-        base = structs.replace(base, masks={})
+        base = structs.replace(base, masks={}, reference={})
     decode = {name: "auto" for name in names if by_leaves} | base.decode
     decode |= dict.fromkeys(names, request.decode) if request.decode else {}
     changed = structs.replace(base, masks=base.masks | typed, decode=decode)
     if request.decode:
         changed = structs.replace(changed, commands={})
-    versions = base.decoders or SETS[-1].versions
+    if near := config_masks.typed_tolerance(request.rtol, request.atol, changed.masks)[0]:
+        changed, decoders = structs.replace(changed, masks=changed.masks | near), SETS[-1]
+    if changed != base:  # The reference was judged under other masks, so the first side is it.
+        changed = references.without(changed)
+    is_newer = near or (request.decode and request.decode not in decoders.choices)
+    versions = SETS[-1].versions if is_newer else base.decoders or decoders.versions
     return structs.replace(changed, decoders=versions) if changed.decodes else changed
 
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,15 @@ class Operands:
     def keep(self, data: bytes) -> str:
         self.sources[digest := sha256(data)] = Blob.gather([data])
         return digest
+
+    def read_all(self, texts: Sequence[str]) -> list[Operand]:
+        """Large files are hashed side by side."""
+        if not all(os.path.isfile(text) and os.path.getsize(text) > 16 * CHUNK for text in texts):
+            return [*map(self.read, texts)]
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as pool:
+            return [*pool.map(self.read, texts)]
 
     def read(self, text: str) -> Operand:
         key, _, name = text.removeprefix("@").partition(":")

@@ -60,7 +60,7 @@ def _judged(run: Run, record: Run | Rejudgement, kept: Kept) -> Judgement:
         raise NotKept
     decoded = {name: out.decoded for name, out in record.outputs.items()}
     raw = {n: structs.replace(out, decoded=decoded.get(n)) for n, out in run.outputs.items()}
-    return recompute(run, raw, record.mask_set, kept)
+    return recompute(run, raw, record.mask_set, kept, rereads=True)
 
 
 def _shows(judged: Judgement, record: Run | Rejudgement, meanings: _Meanings) -> bool:
@@ -70,7 +70,7 @@ def _shows(judged: Judgement, record: Run | Rejudgement, meanings: _Meanings) ->
         here = judged.outputs[name]
         if signed.type != here.type:
             return False
-        if (signed.digest, signed.hidden) == (here.digest, here.hidden):
+        if _said(signed) == _said(here):
             continue
         if _timed_out(signed) and signed.type == "file":  # It is then compared as bytes.
             fits = (signed.digest, signed.hidden) == (ids.raw_digest(here.raw, here.sidecars), 0)
@@ -87,6 +87,10 @@ def _shows(judged: Judgement, record: Run | Rejudgement, meanings: _Meanings) ->
         if not fits:
             return False
     return True
+
+
+def _said(output: Output) -> tuple[object, ...]:
+    return output.digest, output.hidden, output.absolute, output.relative
 
 
 def _timed_out(output: Output) -> bool:

@@ -6,23 +6,27 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions
+from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.outputs.diagnosis import noise
+from ledgerd.outputs.diagnosis.groups import Group, group
+from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions, tolerances
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.outputs import compare
 from ledgerd.outputs.diff.walk import MOST
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.parts import parts
 from ledgerd.project.procedure import Procedure
-from ledgerd.records import ids
-from ledgerd.records.model import Output, Run
+from ledgerd.records import ids, references
+from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules import dissent, rows
+from ledgerd.runner.plan.plan import Plan
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.workflows.explain import grouped
+from ledgerd.workflows.explain import grouped, with_decoders
 from ledgerd.workflows.rejudge import decoded_today
 from ledgerd.workflows.session import Session
 
 _MOST_DRAFTED = 400
+_MOST_PAIRED = 8
 
 
 class Suggested(Struct):
@@ -55,13 +59,35 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
             )
         done = Suggested(procedure, usable, len(runs) - usable)
         every = list(read.values())
-        done.groups = grouped(_differences(Judge(plan.mask_set, kept.fetch), every), _MOST_DRAFTED)
-        done.masks = suggestions(done.groups, procedure.masks, plan.outputs)
+        declared = with_decoders(references.without(plan.mask_set), plan.format)
+        if plan.procedure.names_its_set:
+            declared = structs.replace(declared, decoders=plan.procedure.decoder_set.versions)
+        _draft(done, plan, declared, every, kept)
         safe = {found.key: found.mask for found in done.masks if not found.doubt}
-        masks, decoders = procedure.masks | safe, procedure.decoder_set.versions
-        tried = structs.replace(plan.mask_set, masks=masks, decoders=decoders)
-        _try(done, Judge(tried, kept.fetch), every, state.policy.max_masked_percent)
+        tried = structs.replace(declared, masks=procedure.masks | safe)
+        _try(done, tried, every, kept, state.policy.max_masked_percent)
     return done
+
+
+def _draft(
+    done: Suggested, plan: Plan, declared: MaskSet, runs: list[dict[str, Output]], kept: Kept
+) -> None:
+    old, judge = declared.masks, Judge(declared, kept.fetch)
+    found = _differences(judge, runs)
+    done.groups = rest = grouped(found, _MOST_DRAFTED)
+    if named_by(declared.decoders).number < 2 or done.procedure.not_kept:
+        done.masks = suggestions(rest, old, plan.outputs)
+        return
+    if noise.by_output(done.groups):
+        # Any of them could be the reference, so each is held against each.
+        for at in range(1, min(len(runs), _MOST_PAIRED) - 1):
+            found += _differences(judge, runs[at:_MOST_PAIRED])
+        done.masks = tolerances(group(found), old, plan.outputs)
+        near = structs.replace(declared, masks=old | {one.key: one.mask for one in done.masks})
+        rest = grouped(_differences(Judge(near, kept.fetch), runs), _MOST_DRAFTED)
+    done.masks += suggestions(
+        [one for one in rest if not noise.is_too_large(one)], old, plan.outputs
+    )
 
 
 def _at_hand(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output] | None:
@@ -85,8 +111,10 @@ def _differences(judge: Judge, runs: list[dict[str, Output]]) -> list[Difference
     return found
 
 
-def _try(done: Suggested, judge: Judge, runs: list[dict[str, Output]], limit: int) -> None:
-    outcomes = set()
+def _try(
+    done: Suggested, tried: MaskSet, runs: list[dict[str, Output]], kept: Kept, limit: int
+) -> None:
+    outcomes, judge = set(), Judge(tried, kept.fetch)
 
     def judged(name: str, output: Output) -> Output:
         try:
@@ -97,6 +125,8 @@ def _try(done: Suggested, judge: Judge, runs: list[dict[str, Output]], limit: in
     for raw in runs:
         outputs = {name: judged(name, output) for name, output in raw.items()}
         outcomes.add(ids.outcome_id(outputs))
+        if judge.mask_set.lacks_reference:
+            judge = Judge(structs.replace(tried, reference=references.of(outputs)), kept.fetch)
         try:
             rows.check_substance(outputs, limit, "a run")
         except Refusal as refusal:

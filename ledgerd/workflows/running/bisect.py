@@ -9,13 +9,17 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count
+from ledgerd.outputs.decoders.sets import DecoderSet, named_by
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit, Repository
+from ledgerd.records.model import Run
 from ledgerd.rules import findings
+from ledgerd.store.kept import NotKept
 from ledgerd.workflows.explain import explain
+from ledgerd.workflows.rejudge import recompute
 from ledgerd.workflows.running import compare
 from ledgerd.workflows.running.commit_trial import Trial, try_commit
 from ledgerd.workflows.running.evidence import Request
@@ -69,12 +73,17 @@ class _Search(Struct):
     judges: list[Procedure]
     repeats: bool
     tried: dict[str, tuple[Verdict, Trial]] = {}
+    decoders: DecoderSet | None = None
+    """The good commit's, for all."""
 
     def trial(self, commit: Commit) -> Trial:
         if commit.id in self.tried:
             return self.tried[commit.id][1]
         with self.session.progress.working(f"trying {commit} {commit.title}"):
-            return try_commit(self.session, commit, self.request, self.judges)
+            trial = try_commit(self.session, commit, self.request, self.judges, self.decoders)
+        if trial.run and not self.decoders and trial.run.mask_set.decoders:
+            self.decoders = named_by(trial.run.mask_set.decoders)
+        return trial
 
     def between(self, good: Trial, bad: Trial) -> Bisection:
         if self._judge(good, good) != "same":
@@ -122,7 +131,7 @@ class _Search(Struct):
     def _judge(self, good: Trial, trial: Trial, left: int = 0) -> Verdict:
         verdict: Verdict = "skipped" if trial.state == "unusable" else "noisy"
         if trial.state == "repeats":
-            verdict = "same" if self.repeats else _held_against(good, trial)
+            verdict = "same" if self.repeats else _held_against(good, trial, self.session)
         words = {
             "same": "repeats" if self.repeats or trial is good else "the same result",
             "differs": "another result",
@@ -138,16 +147,37 @@ class _Search(Struct):
         return verdict
 
 
-def _held_against(good: Trial, trial: Trial) -> Verdict:
+def _held_against(good: Trial, trial: Trial, session: Session) -> Verdict:
     assert good.run and trial.run
     shared, differing = findings.contrast(good.run, trial.run)
     if not findings.judges_alike(good.run.mask_set, trial.run.mask_set):
         trial.cause = "its `decode` command is another, so its digests cannot be compared"
     elif not shared:
         trial.cause = "it has no output with the same name. Use one definition, with --config"
-    else:
+    elif not (differing and good.run.mask_set.tolerances):
         return "differs" if differing else "same"
+    else:
+        return _within_tolerance(good.run, trial, session)
     return "skipped"
+
+
+def _within_tolerance(good: Run, trial: Trial, session: Session) -> Verdict:
+    """Each commit has a reference of its own, so its runs are held against the good one's."""
+    assert trial.run
+    mask_set, said = structs.replace(good.mask_set, against={}), set()
+    for run in trial.row.evidence if trial.row else [trial.run]:
+        try:
+            outputs = recompute(run, run.outputs, mask_set, session.home.kept).outputs
+        except NotKept:
+            trial.cause = "its bytes, or those of the good commit's reference, are not kept here"
+            return "skipped"
+        said.add(
+            not outputs or bool(findings.contrast(good, structs.replace(run, outputs=outputs))[1])
+        )
+    if len(said) > 1:
+        trial.cause = "only some of its runs are within tolerance of the good commit"
+        return "skipped"
+    return "differs" if said.pop() else "same"
 
 
 def _explain(session: Session, done: Bisection, repeats: bool) -> None:

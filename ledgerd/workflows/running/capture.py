@@ -57,6 +57,7 @@ def begin(
         capture = state.Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
             with session.plan(procedure, words[1:], capture.path, instrument) as plan:
+                run_record.require_reference(plan, session.home.kept)
                 run_record.keep_inputs(plan, session.home.kept)
                 noted = conditions(procedure, plan.values, os.environ, "")
                 opening = run_record.opening_record(plan, signer, noted)

@@ -27,7 +27,7 @@ from ledgerd.runner.trace.stale import Stale
 from ledgerd.workflows.backlog import Delivery, backlog, delivery
 from ledgerd.workflows.explain import mask_hints
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
-from ledgerd.workflows.running import certify_advice, evidence
+from ledgerd.workflows.running import certify_advice, evidence, second_opinion
 from ledgerd.workflows.running.tracing import Tracing
 from ledgerd.workflows.session import Session
 
@@ -51,6 +51,7 @@ class Certification(Struct):
     stale: list[Stale] = []
     unrepeated_kin: list[str] = []
     differs_from: history.Change | None = None
+    not_checked: str | None = None
 
     @property
     def was_stopped(self) -> bool:
@@ -85,6 +86,8 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
         return done
     runs = done.new_runs = evidence.make_missing(session, plan, request, target)
     if not runs or runs[-1].run.end == "complete":
+        if plan.mask_set.tolerances and tracing.made:  # The trace came before the reference.
+            rejudge_for_plan(session, plan)
         runs += tracing.settle()
     if tracing.is_void or (runs and runs[-1].run.end == "void"):
         return done
@@ -96,7 +99,11 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
 
     # 4. Under the ledger's lock, the rules admit the row or refuse it.
     try:
+        done.not_checked = second_opinion.ask(session, plan)
         row, done.is_new = writer.append(partial(_offer, tracing, target, facts))
+    except second_opinion.ToldApart as refusal:
+        done.refusal, done.groups = refusal, refusal.groups
+        return done
     except Refusal as refusal:
         done.refusal = refusal
         explained = certify_advice.explain_refusal(session, plan, request, target, refusal)
@@ -135,7 +142,7 @@ def _offer(tracing: Tracing, goal: int, facts: Facts, batch: Batch) -> tuple[str
             processes=standing.strength(dossier, cited)[0],
             evidence=cited,
             set_aside=Objections(dossier, plan.masks_id, [first.outcome or ""]).excused,
-            pin=pinning.pin_for(dossier.state, plan.subject, first.outputs),
+            pin=pinning.pin_for(dossier, plan.subject, agreeing[0]),
             require=dossier.state.policy.require,
             trace=tracing.citable(dossier),
         )

@@ -12,6 +12,7 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.host import home, stamps
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
+from ledgerd.records import ids
 from ledgerd.repo.queries import pinning
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
@@ -51,6 +52,8 @@ class Checked(Struct):
     effects: dict[str, list[Group]] = {}
     """What each factor changed."""
     traced: Result | None = None
+    traced_outcome: str | None = None
+    """Against the reference, which the traced run came before."""
 
     @property
     def fails(self) -> bool:
@@ -116,6 +119,8 @@ def _check(
     ):
         kept = session.home.kept if recorded else Kept(folder / "kept")
         progress = session.progress
+        if not recorded:
+            plan.reference.clear()
 
         def apart(plan: Plan, number: int, gap: float) -> list[Result]:
             make = partial(execute, plan, "check", kept, None, progress)
@@ -128,6 +133,9 @@ def _check(
             if bars_controls(plan, traced.run):
                 return Checked(plan, [traced], recorded, traced=traced)
         done = Checked(plan, make_runs(plan, number, gap), recorded, traced=traced)
+        if traced and traced.run.outcome and plan.mask_set.reference:
+            again = rejudge.recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
+            done.traced_outcome = ids.outcome_id(again.outputs)
         _judge(session, done, kept, params)
         if recorded and (fault := pinning.why_unreadable(session.writer.state(), done.runs[0].run)):
             progress.note(f"what it measures is unreadable: {fault}")

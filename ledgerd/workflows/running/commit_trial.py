@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Rule
+from ledgerd.outputs.decoders.sets import DecoderSet
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit
@@ -46,13 +47,18 @@ class Trial(Struct):
 
 
 def try_commit(
-    session: Session, commit: Commit, request: Request, judges: Sequence[Procedure]
+    session: Session,
+    commit: Commit,
+    request: Request,
+    judges: Sequence[Procedure],
+    decoders: DecoderSet | None,
 ) -> Trial:
     """It is judged under the masks of the `judges`, so that its digests can be compared."""
     name, *words = request.words
     with session.at(commit) as there:
         try:
             procedure = _under_masks(there.procedure(name), judges)
+            procedure = procedure.read_with(decoders) if decoders else procedure
             with across_commits.planned(there, procedure, words, request) as plan:
                 return _try(there, commit, plan, request)
         except Unjudged:

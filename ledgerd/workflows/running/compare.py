@@ -6,13 +6,13 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem, Refusal, did_you_mean
-from ledgerd.base.text import listed
+from ledgerd.base.errors import Problem, Refusal, Rule, did_you_mean
+from ledgerd.base.text import listed, short
 from ledgerd.host import stamps
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
-from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Run
+from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Rejudgement, Run
 from ledgerd.records.text import bounded, one_line
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.queries import claims
@@ -22,6 +22,7 @@ from ledgerd.runner.plan import facts
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain
+from ledgerd.workflows.rejudge import rejudge_against
 from ledgerd.workflows.running import across_commits
 from ledgerd.workflows.running.certify import Certification, certify_plan
 from ledgerd.workflows.running.evidence import Request
@@ -46,6 +47,8 @@ class Question(Struct, frozen=True):
     patterns: Sequence[tuple[str, str]]
     unordered: Sequence[str]
     base_rev: str | None = None
+    rtol: float = 0
+    atol: float = 0
 
 
 class Comparison(Struct):
@@ -104,6 +107,7 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
             return stack.enter_context(across_commits.planned(own, procedure, words, request))
 
         plan, changed = planned(earlier, first, before), None
+        second = second.read_with(plan.procedure.decoder_set)
         uses_base = any(word.partition("=")[2].startswith(_FROM_BASE) for word in after)
         if not (uses_base or question.base_rev):
             # Before anything runs, so that a slip costs no baseline.
@@ -128,7 +132,7 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
 def _procedures(earlier: Session, session: Session, question: Question) -> list[Procedure]:
     """Both under the same masks, or their digests would say nothing of each other."""
     a, b = earlier.procedure(question.base), session.procedure(question.other or question.base)
-    if not findings.judges_alike(a.mask_set, b.mask_set):
+    if not findings.judges_alike(a.mask_set, b.read_with(a.decoder_set).mask_set):
         whose = "both commits" if a.name == b.name else f"{a.name} and of {b.name}"
         session.progress.note(f"both sides are judged under the masks of {whose}")
         masks, decode = _merged(a.masks, b.masks, "mask"), _merged(a.decode, b.decode, "output")
@@ -137,7 +141,7 @@ def _procedures(earlier: Session, session: Session, question: Question) -> list[
         merged = {"masks": masks, "decode": decode, "commands": commands}
         a, b = (structs.replace(p, **merged, reasons=reasons | p.reasons) for p in (a, b))
     typed = (question.masks, question.patterns, question.unordered)
-    return [adjusted(side, *typed, None) for side in (a, b)]
+    return [adjusted(side, *typed, None, question.rtol, question.atol) for side in (a, b)]
 
 
 def _merged(a: Mapping[str, T], b: Mapping[str, T], noun: str) -> dict[str, T]:
@@ -183,11 +187,22 @@ def _request(question: Question, plan: Plan, words: list[str]) -> Request:
 def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStatus) -> None:
     assert done.other
     first, second = _specimen(done.base, base), _specimen(done.other, other)
-    shared, differing = findings.contrast(first, second)
+    cited: dict[str, Rejudgement] = {}
+    if base.record.mask_set.tolerances:
+        first = base.evidence[0]
+        try:
+            cited = _against_the_reference(session, base, other)
+        except Refusal as refusal:
+            done.refusal = refusal
+            return
+    shared, differing = findings.contrast(first, next(iter(cited.values()), second))
     if differing:
         done.groups = explain(first, [second], base.record.mask_set, session.home.kept)
     record = Finding(
-        **stamps.heading(session.writer.name, base.record.procedure, base.record.subject),
+        **stamps.heading(
+            session.writer.name, base.record.procedure, base.record.subject, 2 if cited else 1
+        ),
+        rejudgements=[*cited],
         verdict="effect" if differing else "no-effect",
         base=base.id,
         other=Cited(subject=other.record.subject, row=other.id),
@@ -208,6 +223,35 @@ def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStat
     else:
         done.delivery = delivery(session) if done.is_new else None
         done.finding = claims.finding_status(session.writer.dossier(record.subject), key)
+
+
+def _against_the_reference(
+    session: Session, base: RowStatus, other: RowStatus
+) -> dict[str, Rejudgement]:
+    """The other row's evidence, in its order. Raises Refusal if that gives no one answer."""
+    if base.record.masks == other.record.masks:
+        return {}
+    left = rejudge_against(session, other.record, base.record).left
+    dossier = session.writer.dossier(other.record.subject)
+    usable = (
+        pair
+        for pair in dossier.rejudgements.items()
+        if not dossier.state.policy.revoked(pair[1].signer)
+    )
+    of_run = {one.run: (key, one) for key, one in usable if one.masks == base.record.masks}
+    for run in other.record.evidence:
+        if cause := of_run[run][1].cause if run in of_run else left.get(run, "it was not rejudged"):
+            message = f"run {short(run)} cannot be held against the baseline's reference: {cause}"
+            raise Refusal(Rule.EVIDENCE, message, "mend that, and compare again", [run])
+    cited = dict(of_run[run] for run in other.record.evidence)
+    if len({bool(findings.contrast(base.evidence[0], one)[1]) for one in cited.values()}) > 1:
+        message = "some runs of the changed side are within tolerance of the baseline, and some not"
+        raise Refusal(
+            Rule.EVIDENCE,
+            message,
+            "the effect is no larger than the noise: make it larger, or the noise smaller",
+        )
+    return cited
 
 
 def _specimen(side: Certification, row: RowStatus) -> Run:

@@ -11,7 +11,7 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.host import stamps
 from ledgerd.repo.uncommitted import uncommitted
-from ledgerd.rules import requirements, standing
+from ledgerd.rules import requirements, rows, standing
 from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.capture.state import open_captures
@@ -75,11 +75,22 @@ def make(
         return Recording(session).runs(plan, number, gap, after)
     from ledgerd.workflows.running.slurm import array
 
-    return array.runs(session, plan, request.words, number, request.sbatch, gap, after)
+    first: list[Result] = []
+    if plan.mask_set.lacks_reference and number > 1:  # The others are held against it.
+        first = make(session, plan, request, 1)
+        if plan.mask_set.lacks_reference:
+            return first
+        number, after = number - 1, after or first[0].run.ended
+    made = array.runs(session, plan, request.words, number, request.sbatch, gap, after)
+    for result in made:
+        plan.take_reference(result.run)
+    return first + made
 
 
 def _supporters(dossier: Dossier, plan: Plan) -> list[str]:
     able = standing.supporters(dossier, plan.procedure.route, plan.masks_id)
+    if plan.mask_set.tolerances:
+        able.sort(key=lambda key: not rows.is_reference(dossier, key))
     return [key for key in able if requirements.can_be_cited(dossier, key)]
 
 
@@ -90,6 +101,8 @@ def unmet_requirement(
     required = dossier.state.policy.require
     if "sandboxed" in required and not plan.subject.sandbox:
         return Refusal(Rule.REQUIRED, *requirements.NOT_SANDBOXED)
+    if "exact" in required and plan.mask_set.tolerances:
+        return Refusal(Rule.REQUIRED, *requirements.NOT_EXACT)
     if "committed" not in required:
         return None
     is_short = request.again or standing.strength(dossier, _supporters(dossier, plan))[0] < target
@@ -119,6 +132,8 @@ def by_outcome(dossier: Dossier, plan: Plan) -> dict[str, list[str]]:
     found = defaultdict(list)
     for key in _supporters(dossier, plan):
         found[dossier.runs[key].outcome or ""].append(key)
+    if plan.mask_set.tolerances:  # The reference's outcome is first, however rare.
+        return dict(found)
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 

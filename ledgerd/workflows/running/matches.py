@@ -40,6 +40,7 @@ def match(session: Session, words: list[str], row_id: str | None) -> Matched:
     with session.plan(session.procedure(words[0]), words[1:]) as plan:
         session.writer.flush()
         key, row = _reference(session, plan, words, row_id)
+        plan = plan.held_to(row.mask_set)
         tracing = Tracing(session, plan, Request(words))
         tracing.first(tracing.stale())
         if tracing.is_void:
@@ -79,16 +80,19 @@ def _reference(session: Session, plan: Plan, words: list[str], text: str | None)
         if not every:
             cause = f"{words[0]} has no row with these parameters, route and masks"
             raise Problem(f"{cause}. {certify}")
+        every = (
+            [row for row in every if row.record.masks == plan.masks_id] or every if own else every
+        )
         newest = max(every, key=lambda status: status.record.at)
         key, row = newest.id, newest.record
-    if row.masks != plan.masks_id:
+    if not plan.declares(row.mask_set):
         raise Problem(f"the masks have changed since row {short(key)}. {certify}")
     return key, row
 
 
 def _fits(status: RowStatus, plan: Plan) -> bool:
     row, is_live = status.record, status.id in status.dossier.live_rows
-    return is_live and (row.route, row.masks) == (plan.procedure.route, plan.masks_id)
+    return is_live and row.route == plan.procedure.route and plan.declares(row.mask_set)
 
 
 def _is_same_case(status: RowStatus, plan: Plan) -> bool:

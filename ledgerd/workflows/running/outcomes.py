@@ -52,6 +52,9 @@ def outcomes(session: Session, request: evidence.Request, why: str | None) -> Ou
         corrections.require_reason(why)
     target = request.number or DEFAULT_RUNS
     with session.plan(session.procedure(name), params) as plan:
+        if plan.mask_set.tolerances:
+            cause = "outcomes are counted exactly, and a tolerance has only one reference"
+            raise plan.procedure.problem("masks", f"{cause}. Take it out, or use `certify`")
         facts = row_facts.gather(plan, list(request.facts))
         if not request.no_run and (void := void_at_commit(session, plan)):
             return Outcomes(plan, [void])
@@ -128,7 +131,7 @@ def _offer(
     record = OutcomeSet(
         **evidence.claim_fields(dossier, plan, cited, session.writer.name, facts),
         members=members,
-        pin=pinning.pin_for(dossier.state, plan.subject, {}),
+        pin=pinning.pin_for(dossier, plan.subject, None),
         why=why,
         one_state=done.one_state,
         relabellings=done.relabellings,

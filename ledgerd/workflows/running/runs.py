@@ -69,7 +69,10 @@ class Recording:
             raise Problem(f"run {short(result.id)} was parked; see why in {parked}")
         if why_unjudged(result.run) or result.stopped:
             return
-        if any(claim.masks != result.run.masks for claim in dossier.live_claims.values()):
+        is_held = result.run.definition.pinned_to and result.run.mask_set.tolerances
+        if is_held or any(
+            claim.masks != result.run.masks for claim in dossier.live_claims.values()
+        ):
             from ledgerd.workflows.rejudge import rejudge_for_rows
 
             rejudge_for_rows(session, subject, {result.id: result.run})

@@ -84,6 +84,8 @@ def adjusted(
     patterns: Sequence[tuple[str, str]],
     unordered: Sequence[str],
     workdir: str | None,
+    rtol: float = 0,
+    atol: float = 0,
 ) -> Procedure:
     """The procedure with the masks and the workdir of a command line."""
     outputs = procedure.outputs
@@ -94,4 +96,7 @@ def adjusted(
     )
     mode = cast(Workdir, workdir or procedure.workdir)
     every, reasons = procedure.masks | extra, procedure.reasons | reasons
-    return structs.replace(procedure, masks=every, reasons=reasons, workdir=mode)
+    near, why = config_masks.typed_tolerance(rtol, atol, every)
+    made = structs.replace(procedure, masks=every | near, reasons=reasons | why, workdir=mode)
+    config_masks.check_tolerances(made)
+    return made

@@ -40,9 +40,11 @@ _SHORT_ROW = 2048
 _NULL = Node("literal", "NULL")
 
 
-def decode(blob: Blob, request: Request) -> Node:
-    database = _Copy(blob, request)
-    with _reading():
+def decode(
+    blob: Blob, request: Request, table: "Callable[[Copy, str], Node] | None" = None
+) -> Node:
+    database = Copy(blob, request)
+    with reading():
         schema = list(
             database.ask("SELECT name, type, sql, rootpage FROM sqlite_master ORDER BY 1, 2")
         )
@@ -52,7 +54,7 @@ def decode(blob: Blob, request: Request) -> Node:
             if (value := next(database.ask(f"PRAGMA {name}"))[0])
         ]
     children = [
-        (name, Node("table", "", _Table(database, name)))
+        (name, table(database, name) if table else Node("table", "", Table(database, name)))
         for name, kind, _, page in schema
         if kind == "table" and page
     ]
@@ -68,7 +70,7 @@ def decode(blob: Blob, request: Request) -> Node:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading() -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, UnicodeError) as error:
@@ -77,7 +79,7 @@ def _reading() -> Iterator[None]:
         raise Undecodable(f"SQLite cannot read it: {error}") from error
 
 
-class _Copy:
+class Copy:
     def __init__(self, blob: Blob, request: Request) -> None:
         weakref.finalize(self, (stack := ExitStack()).close)
         folder = stack.enter_context(scratch.folder())
@@ -88,7 +90,7 @@ class _Copy:
         journal = request.sidecars.get("-journal")
         if journal and journal.read(max(0, journal.size - 8)) == bytes.fromhex("d9d505f920a163d7"):
             raise Undecodable("its journal belongs to a transaction over several databases")
-        with _reading():
+        with reading():
             self._connection = sqlite3.connect(folder / "db")
             weakref.finalize(self, self._connection.close)
             self._connection.execute("PRAGMA trusted_schema = OFF")
@@ -105,8 +107,8 @@ class _Copy:
             yield from islice(self._connection.execute(sql), next(numbers) - 1, None)
 
 
-class _Table(Rows):
-    def __init__(self, database: _Copy, name: str) -> None:
+class Table(Rows):
+    def __init__(self, database: Copy, name: str) -> None:
         self._database, self._name = database, _quoted(name)
         self._cell = _own_cell if name.startswith("sqlite_") else _cell
         self._is_sound = False
@@ -124,7 +126,7 @@ class _Table(Rows):
 
     def _values(self) -> Iterator[tuple[object, ...]]:
         names, rowid, last = self._shape.names, self._shape.own_rowid, 0
-        with _reading():
+        with reading():
             for values in self._select(", ".join([*map(_quoted, names), rowid or "0"])):
                 if rowid:
                     follows, last = values[-1] == last + 1, values[-1]
@@ -138,7 +140,7 @@ class _Table(Rows):
         return self._cells(key)
 
     def _cells(self, key: str) -> Iterator[tuple[int, Node]]:
-        with _reading():
+        with reading():
             if key in self._shape.names:
                 yield from enumerate(self._cell(value) for (value,) in self._select(_quoted(key)))
             elif key == _ROWID and (rowid := self._shape.own_rowid):
@@ -161,8 +163,11 @@ class _Table(Rows):
         return f"INDEXED BY {_quoted(own[0])}" if own else "NOT INDEXED"
 
     @cached_property
-    def _shape(self) -> "_Shape":
-        with _reading():
+    def _shape(self) -> "Shape":
+        return self._read_shape()
+
+    def _read_shape(self) -> "Shape":
+        with reading():
             columns = list(self._database.ask(f"PRAGMA table_xinfo({self._name})"))
             taken = {column[1].lower() for column in columns}
             rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
@@ -173,10 +178,10 @@ class _Table(Rows):
             scan = "NOT INDEXED" if rowid else self._own_index()
         keys = [column[2].upper() for column in columns if column[5]]
         names = tuple(column[1] for column in columns if column[6] != _COMPUTED)
-        return _Shape(names, scan, None if keys == ["INTEGER"] else rowid)
+        return Shape(names, scan, None if keys == ["INTEGER"] else rowid)
 
 
-class _Shape(NamedTuple):
+class Shape(NamedTuple):
     names: tuple[str, ...]
     scan: str
     """Keeps SQLite from reading the rows out of another index, in that one's order."""

@@ -15,7 +15,7 @@ _DEVICES = (b"3", b"4", b"6")
 _MERGED = ("path", "linkpath", "size", "mtime", "uid", "gid", "uname", "gname")
 
 
-def decode(blob: Blob, request: Request) -> Node:
+def decode(blob: Blob, request: Request, follows_sparse: bool = False) -> Node:
     infos: list[Header] = []
     try:
         for info in (reader := Reader(blob)):
@@ -34,7 +34,8 @@ def decode(blob: Blob, request: Request) -> Node:
     def make(number: int) -> Node:
         info = infos[number]
         if target := targets.get(number):  # Or a mask on the target would hide this one too.
-            return archive.member(_metadata(info), partial(_linked, blob, target, request.budget))
+            read = _sparse if follows_sparse and target.sparse is not None else _linked
+            return archive.member(_metadata(info), partial(read, blob, target, request.budget))
         if info.sparse is not None:
             return archive.member(_metadata(info), partial(_sparse, blob, info, request.budget))
         has_data = info.size and info.has_data

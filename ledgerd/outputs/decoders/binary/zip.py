@@ -23,14 +23,14 @@ def decode(blob: Blob, request: Request) -> Node:
     try:
         directory, infos, comment = zip_directory.read(blob)
         request.budget.limits.check_members(len(infos))
-        starts = [_data_start(blob, info) for info in infos]
+        starts = [data_start(blob, info) for info in infos]
     except (ValueError, struct.error) as error:
         raise Undecodable("it is a damaged zip") from error
 
     def make(number: int) -> Node:
         info = infos[number]
         stored = blob.part(starts[number], info.stored_size)
-        data = partial(_data, stored, info, request.budget) if info.stored_size else None
+        data = partial(data_of, stored, info, request.budget) if info.stored_size else None
         return archive.member(_metadata(info), data)
 
     rest = [("#comment", Node(META, comment.decode("latin-1")))] if comment else []
@@ -41,7 +41,7 @@ def decode(blob: Blob, request: Request) -> Node:
     return archive.archive("zip", [info.name for info in infos], make, rest)
 
 
-def _data_start(blob: Blob, info: Entry) -> int:
+def data_start(blob: Blob, info: Entry) -> int:
     header = blob.read(max(0, info.header_at), 30)
     magic, name, extra = struct.unpack("<4s22xHH", header)
     named = blob.read(info.header_at + 30, name)
@@ -82,7 +82,7 @@ def _metadata(info: Entry) -> dict[str, str]:
     }
 
 
-def _data(stored: Blob, info: Entry, budget: Budget) -> Blob:
+def data_of(stored: Blob, info: Entry, budget: Budget) -> Blob:
     method = _METHODS.get(info.method)
     if method is None or info.flags & _ENCRYPTED:
         return stored

@@ -12,7 +12,7 @@ from ledgerd.store.blob import Blob
 
 HEAD = 1 << 16
 
-_MARKS = {
+MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32-LE",
     codecs.BOM_UTF32_BE: "UTF-32-BE",
     codecs.BOM_UTF16_LE: "UTF-16-LE",
@@ -44,6 +44,8 @@ class Text:
     """UTF-8, with no byte order mark."""
     layout: list[Child]
     limits: Limits
+    errors: str = "strict"
+    """Set 2 keeps a byte that is not UTF-8 as it is."""
 
     @cached_property
     def head(self) -> str:
@@ -59,7 +61,7 @@ class Text:
 
     def whole(self, name: str) -> str:
         self.check_fits(name)
-        return self.blob.read().decode()
+        return self.blob.read().decode(errors=self.errors)
 
     def lines(self) -> Iterator[str]:
         """Without their line feeds."""
@@ -67,13 +69,13 @@ class Text:
         for chunk in self.blob.chunks():
             before, feed, after = chunk.rpartition(b"\n")
             if feed:
-                yield from (rest + before).decode().split("\n")
+                yield from (rest + before).decode(errors=self.errors).split("\n")
                 rest.clear()
             rest += after
             if len(rest) > self.limits.LINE_BYTES:
                 raise TooMuch(f"it has a line of over {self.limits.LINE_BYTES >> 20} MiB")
         if rest:
-            yield rest.decode()
+            yield rest.decode(errors=self.errors)
 
     def ending(self) -> list[Child]:
         is_unfinished = self.blob.size and self.blob.read(self.blob.size - 1) != b"\n"
@@ -82,14 +84,14 @@ class Text:
 
 def read(blob: Blob, budget: Budget) -> Text:
     start, saved = blob.read(0, 4), []
-    if mark := next(filter(start.startswith, _MARKS), None):
-        saved.append(f"{_MARKS[mark]} with a BOM")
+    if mark := next(filter(start.startswith, MARKS), None):
+        saved.append(f"{MARKS[mark]} with a BOM")
         blob = blob.part(len(mark))
         if mark != codecs.BOM_UTF8:
-            blob = _from_wide(blob, _MARKS[mark])
+            blob = from_wide(blob, MARKS[mark])
     elif wide := _unmarked_utf16(blob.read(0, 256)):
         saved.append(wide)
-        blob = _from_wide(blob, wide)
+        blob = from_wide(blob, wide)
     is_utf8, ends_in_cr = _scan(blob, budget)
     if not is_utf8:
         saved.append("Latin-1")
@@ -110,7 +112,7 @@ def _unmarked_utf16(head: bytes) -> str | None:
     return None
 
 
-def _from_wide(blob: Blob, name: str) -> Blob:
+def from_wide(blob: Blob, name: str) -> Blob:
     try:
         return Blob.gather(text.encode() for text in codecs.iterdecode(blob.chunks(), name))
     except UnicodeError as error:

@@ -42,7 +42,7 @@ def read(text: Text, choice: str) -> list[Reading]:
 
 def folded_tree(text: str, limits: Limits) -> Node:
     # The plain reader is the one that refuses a file for its depth.
-    if not is_shallow(text.encode(), limits):
+    if not is_shallow(text.encode(errors="surrogateescape"), limits):
         return plain.plain_tree(text, limits)
     return _node(_DECODER.decode(text))
 

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from types import ModuleType
 from typing import Any
 
 from ledgerd.outputs.decoders.limits import MIB, Limits
@@ -25,7 +26,7 @@ _TOKEN = re.compile(
 )
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]:
     if choice == "auto" and not (
         _START.match(as_in_14(text.head)) and text.blob.size <= GUESSED_BYTES
     ):
@@ -34,7 +35,7 @@ def read(text: Text, choice: str) -> list[Reading]:
     # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
     is_likely = bool(_SPACED.match(whole) or _OWN_SYNTAX.search(as_in_14(whole)))
     try:
-        return [Reading(_parse(whole, text.limits), is_likely)]
+        return [Reading(_parse(whole, text.limits, parser), is_likely)]
     except ValueError as error:
         if choice == "auto" and not is_likely:
             return []
@@ -42,7 +43,7 @@ def read(text: Text, choice: str) -> list[Reading]:
         raise Undecodable("it is not TOML" + (f" at {line[0]}" if line else "")) from error
 
 
-def _parse(text: str, limits: Limits) -> Node:
+def _parse(text: str, limits: Limits, parser: ModuleType) -> Node:
     """tomllib forgets spelling, so each bare value is swapped for a float that stands for it."""
     spelled: list[str] = []
     comments: list[Node] = []
@@ -73,13 +74,13 @@ def _parse(text: str, limits: Limits) -> Node:
     limits.check_depth(max((key.count(".") for key in _KEY.findall(as_in_14(text))), default=0))
     limits.check_leaves(text.count(",") + text.count("="))
     try:
-        tomllib.loads(text)
+        parser.loads(text)
     except RecursionError:
         limits.check_depth(limits.DEPTH + 1)
     swapped = _TOKEN.sub(swap, text)
-    if uses_toml_1_1(text) or any(map(_NO_SECONDS.match, spelled)):
+    if parser is tomllib and (uses_toml_1_1(text) or any(map(_NO_SECONDS.match, spelled))):
         raise ValueError
-    table = tomllib.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))
+    table = parser.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))
     notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
     return extended(_node(table, 0, limits), notes)
 

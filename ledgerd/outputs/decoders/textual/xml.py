@@ -17,12 +17,13 @@ _MOST_EXPANDED = 4 * MIB
 _REFERENCE = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> list[Reading]:
+    """In what `unparsed` matches, an ampersand is not taken for an entity."""
     if choice == "auto" and not _START.match(as_in_14(text.head)):
         return []
     text.check_fits("XML")
     try:
-        return [Reading(_Builder(text).build())]
+        return [Reading(_Builder(text, unparsed).build())]
     except ExpatError as error:
         if error.code == errors.codes[errors.XML_ERROR_NO_MEMORY]:
             raise MemoryError from error
@@ -34,7 +35,8 @@ def _undeclared(*_: object) -> None:
 
 
 class _Builder:
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, unparsed: re.Pattern[bytes] | None) -> None:
+        self._unparsed = unparsed
         self._blob, self._limits = text.blob, text.limits
         self._open: list[list[Child]] = [[]]
         self._text: list[str] = []
@@ -91,6 +93,7 @@ class _Builder:
     def _doctype(self, name: str, system: str | None, public: str | None, inner: int) -> None:
         # Expat drops, without a word, an entity that a DTD elsewhere might have declared.
         data = self._blob.read()
+        data = self._unparsed.sub(rb"\1", data) if self._unparsed else data
         declared = set(re.findall(rb"<!ENTITY\s+([^\s%]+)", data))
         used = [data[m.end() : m.end() + 200].partition(b";")[0] for m in _REFERENCE.finditer(data)]
         self._references = len(used)

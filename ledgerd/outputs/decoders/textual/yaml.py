@@ -12,14 +12,14 @@ from ledgerd.outputs.decoders.unicode_14 import as_in_14
 from ledgerd.outputs.digest import tree_digest
 from ledgerd.outputs.node import Child, Node, Undecodable, extended, indexed
 
-_START = re.compile(r"(\s*+#.*)*+\s*+(%YAML|---\s|- |[^\s:{[<][^:\n]*:\s)")
-_NAME = re.compile(r"[^\W\d][\w./-]*")
+START = re.compile(r"(\s*+#.*)*+\s*+(%YAML|---\s|- |[^\s:{[<][^:\n]*:\s)")
+NAME = re.compile(r"[^\W\d][\w./-]*")
 _LITERALS = ("", "~", "null", "true", "false")
 _ENDS = ("MappingEndEvent", "SequenceEndEvent", "DocumentEndEvent", "StreamEndEvent")
 
 
 def read(text: Text, choice: str) -> list[Reading]:
-    if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
+    if choice == "auto" and not (START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     import yaml
 
@@ -101,7 +101,7 @@ class _Builder:
         self.has_structure = True
         if not depth:
             self.is_tidy &= len(keys) == len(children) and all(
-                map(_NAME.fullmatch, map(as_in_14, keys))
+                map(NAME.fullmatch, map(as_in_14, keys))
             )
         return Node("object" + traits, "", tuple(children))
 

@@ -18,6 +18,7 @@ from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.parts import differences, fields, instruments, names
 from ledgerd.report.parts.masks import MaskJson
 from ledgerd.report.publish import entries
+from ledgerd.report.publish.site import figures
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept, NotKept
@@ -131,4 +132,12 @@ def _diffs(item: Item, kept: Kept | None) -> Iterator[dict[str, Any]]:
                 groups = explain(first, [runs[key]], item.record.mask_set, kept, item.dossier)
         groups = [group for group in groups if group.example.note != NOT_KEPT]
         shown = [*map(differences.cells, groups[: differences.MOST_SHOWN])]
-        yield {"id": key, "run": runs[key], "groups": shown, "more": len(groups) - len(shown)}
+        images = [*figures.images(first, runs[key], groups, kept)] if kept and first else []
+        drawn = {"plot": figures.plot(groups), "images": images}
+        yield {
+            "id": key,
+            "run": runs[key],
+            "groups": shown,
+            "more": len(groups) - len(shown),
+            **drawn,
+        }

@@ -94,7 +94,7 @@ class Expected:
             )
             for name, one in mask_set.commands.items()
         }
-        return ids.masks_id(structs.replace(mask_set, commands=commands)) == self.plan.masks_id
+        return self.plan.declares(structs.replace(mask_set, commands=commands))
 
     def _reference(self, name: str) -> str | None:
         return text if (text := self.plan.origins.get(name, "")).startswith("@") else None

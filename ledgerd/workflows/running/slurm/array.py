@@ -12,6 +12,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.host import invocations, stamps, state_files
 from ledgerd.records.endings import Why, why_ended
+from ledgerd.runner.collect.run_record import require_reference
 from ledgerd.runner.collect.trouble import why_unjudged
 from ledgerd.runner.launch.execute import Result, require_launched
 from ledgerd.runner.launch.series import Unjudged
@@ -39,6 +40,7 @@ def runs(
     """Complete runs come first, then void ones, then failed ones. A task may make none."""
     require_launched(plan.procedure)
     commands.check_options(options)
+    require_reference(plan, session.home.kept)
     session.writer.require_role("run")
     order = task.Order(
         ledger=str(session.home.path),
@@ -47,6 +49,7 @@ def runs(
         nonce=stamps.new_nonce(),
         subject=plan.subject_id,
         masks=plan.masks_id,
+        mask_set=plan.mask_set,
         tasks=number,
         is_traced=plan.variant is TRACED,
         gap=gap,

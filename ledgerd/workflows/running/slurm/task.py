@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import invocations, stamps, state_files
+from ledgerd.records.model import MaskSet
 from ledgerd.repo.queries.claims import STAGGER
 from ledgerd.runner.launch.execute import Result, execute
 from ledgerd.runner.plan.variants import TRACED
@@ -28,6 +29,8 @@ class Order(Struct, kw_only=True):
     gap: float
     first_ended: str | None = None
     is_traced: bool = False
+    mask_set: MaskSet | None = None
+    """For the decoder set and the reference that the submitter found."""
     rev: str | None = None
     """Each node exports this commit for itself."""
     named_config: str | None = None
@@ -68,6 +71,7 @@ def carry_out(folder: Path) -> Result:
         os.umask(called.umask)
     name, *params = called.words
     with own.at(order.rev) as session, session.plan(session.procedure(name), params) as plan:
+        plan = plan.held_to(order.mask_set) if order.mask_set else plan
         if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")

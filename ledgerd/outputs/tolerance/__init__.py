@@ -1,0 +1,1 @@
+"""Floats that are near enough to those of one reference."""
