@@ -416,3 +416,18 @@ def test_blocks_of_lines_hide_what_single_lines_would(seed):
     assert counts(a, text(at, "a pid=1 no"), masks) == {"/*": 1}
     assert not agree(a, text(at, "a  okpid=1"), masks)
     assert not agree(a, text(at, "a pid=1 ok\r"), masks)
+
+
+@pytest.mark.parametrize(
+    ("codec", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\n"), ("utf-8", "\r")]
+)
+def test_text_as_it_is_saved_has_the_same_leaves(codec, end):
+    a, b = (f"step;durée\n1;{n}\n2;7\n".replace("\n", end).encode(codec) for n in (1, 2))
+    assert agree(a, b, ["/0/durée"])
+    assert not agree(a, b)
+
+
+def test_text_that_is_not_utf_8_says_so():
+    a, b = (f"step,durée\n1,{n}\n2,7\n".encode("cp1252") for n in (1, 2))
+    assert "it is not UTF-8" in judged(a, ["/0/durée"]).decoder
+    assert agree(a, b, ["/0/dur*e"])

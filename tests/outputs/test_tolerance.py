@@ -175,3 +175,12 @@ def test_the_drafted_tolerance_covers_the_noise_and_a_tenth_of_it_does_not(seed)
     assert is_within(a, b, rtol, atol)
     assert is_within(b, a, rtol, atol)
     assert not is_within(a, b, rtol / 10.01, atol / 10.01)
+
+
+def test_what_an_atol_covers_does_not_widen_the_rtol():
+    def saved(*arrays):
+        return tarred({f"{n}.npy": npy(values, dtype="f4") for n, values in enumerate(arrays)})
+
+    found = groups(saved([1e-9], [1e-4], [1]), saved([-2e-9], [1.00005e-4], [1.0000005]))
+    assert {one.cause for one in found} == {"float noise"}
+    assert covering(found) == tolerance(1e-6, 1e-8)

@@ -38,7 +38,10 @@ class Spread:
 
     @property
     def is_noise(self) -> bool:
-        is_small = self.absolute <= self.noise * self.scale
+        # A gradient that should be zero is nothing but noise.
+        is_small = self.absolute <= max(
+            self.noise * self.scale, 1e-15 if self.element.size == 8 else 1e-7
+        )
         return self.element.is_float and is_small and not self.not_finite
 
     def index(self, place: int) -> list[int]:

@@ -85,7 +85,7 @@ def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
     reading = found[name, number]
     if name not in _CERTAIN and request.choice == "auto" and request.prefers_bytes(reading):
         return None, "bytes"
-    notes = [*(leaf.text for _, leaf in text.layout), reading.note]
+    notes = [*(leaf.text for _, leaf in text.layout), text.note, reading.note]
     notes += failures[:1] if name == "text" else []
     if request.decoders.number > 1 and request.choice == "auto":
         notes += _doubt(name, ranks)

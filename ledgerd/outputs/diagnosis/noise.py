@@ -29,13 +29,15 @@ def by_output(groups: Iterable[Group]) -> dict[str, list[Group]]:
 def covering(groups: Iterable[Group], old: Mask | None = None) -> Mask:
     """Near zero, noise is a large share of a value. That takes `atol`, and the rest `rtol`."""
     rtol, atol = (float(old.rtol), float(old.atol)) if old else (0.0, 0.0)
-    for member in (member for found in groups for member in found.members):
-        noise = member.spread.noise if member.spread else _NOISE_IN_TEXT
-        for gap, share in numbers_in(member):
-            if share <= noise and share < 1:
-                rtol = max(rtol, _round(share / (1 - share)))  # Either may be the reference.
-            else:
-                atol = max(atol, _round(abs(gap)))
+    gaps = [
+        (abs(gap), share, share > (one.spread.noise if one.spread else _NOISE_IN_TEXT))
+        for found in groups
+        for one in found.members
+        for gap, share in numbers_in(one)
+    ]
+    atol = max(atol, _round(max((gap for gap, _, is_near_zero in gaps if is_near_zero), default=0)))
+    share = max((share for gap, share, _ in gaps if gap > atol), default=0)
+    rtol = max(rtol, _round(share / (1 - share)))  # Either side may be the reference.
     if not (rtol or atol):  # Zeros of other signs.
         rtol = 1e-16
     spelt = [references.spelt(Decimal(repr(bound))) for bound in (rtol, atol)]

@@ -155,3 +155,14 @@ def test_each_node_exports_the_commit_for_a_pipeline(login):
         (first, True)
     }
     assert login.kept(runs[-1]) == "old"
+
+
+def test_the_reference_of_a_tolerance_is_made_alone_and_first(login):
+    login.declare("echo 1.000000000$$", masks={"/**": {"rtol": 1e-6, "why": "noise"}})
+    done = login.certify("p", "--slurm", "-n", "3")
+    jobs = [
+        login.record(run["id"])["conditions"]["slurm_job"].split("_")[0] for run in done["runs"]
+    ]
+    assert jobs[0] != jobs[1] == jobs[2]
+    assert (done["processes"], done["tolerance"]["reference"]) == (3, done["runs"][0]["id"])
+    login.assert_sound()

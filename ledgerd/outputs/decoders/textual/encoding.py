@@ -46,6 +46,7 @@ class Text:
     limits: Limits
     errors: str = "strict"
     """Set 2 keeps a byte that is not UTF-8 as it is."""
+    note: str = ""
 
     @cached_property
     def head(self) -> str:
@@ -92,7 +93,7 @@ def read(blob: Blob, budget: Budget) -> Text:
     elif wide := _unmarked_utf16(blob.read(0, 256)):
         saved.append(wide)
         blob = from_wide(blob, wide)
-    is_utf8, ends_in_cr = _scan(blob, budget)
+    is_utf8, ends_in_cr = scan(blob, budget)
     if not is_utf8:
         saved.append("Latin-1")
         blob = _converted(blob, lambda c: c.decode("latin-1").translate(_WESTERN).encode())
@@ -123,7 +124,7 @@ def _converted(blob: Blob, convert: Callable[[bytes], bytes]) -> Blob:
     return Blob.gather(map(convert, blob.chunks()))
 
 
-def _scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
+def scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
     """Whether it is UTF-8, and whether its lines end in CR alone."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     is_utf8, has_lf, has_cr, seen, separators = True, False, False, 0, 0
