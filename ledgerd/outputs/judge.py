@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import cache, partial
 
 from msgspec import structs
@@ -16,14 +15,12 @@ from ledgerd.outputs.masks.patterns import TIMED_OUT
 from ledgerd.outputs.masks.pieces import Piece, pieces
 from ledgerd.outputs.node import Node, Undecodable
 from ledgerd.outputs.parts import TREES, as_bytes, is_empty
-from ledgerd.outputs.tolerance.bounds import Seen
+from ledgerd.outputs.tolerance.bounds import Near, Seen, marked, snapped
 from ledgerd.outputs.tolerance.snapping import NOTHING, snap
 from ledgerd.records import ids, references
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.records.text import one_line
 from ledgerd.store.kept import Fetch
-
-_EXACT = {"absolute": "0", "relative": "0"}
 
 
 def _bytes_of(output: Output) -> tuple[object, ...]:
@@ -49,12 +46,16 @@ class Judge:
 
     def output(self, name: str, raw: Output) -> Output:
         """`raw` with the digest and leaf counts that these masks give it."""
+        if raw.type == "signal" and self.mask_set.tolerances:
+            return self.signal(name, raw, self.mask_set.reference.get(name, raw))
         if not (raw.has_bytes and self.mask_set.decodes):
             return as_bytes(raw, self.fetch)
         reference = self.mask_set.reference.get(name)
         if reference and not self._rereads and _bytes_of(reference) == _bytes_of(raw):
             counts = {key: getattr(reference, key) for key in ("digest", "leaves", "hidden")}
-            return structs.replace(raw, **counts, **_EXACT, decoder=references.SAME_BYTES)
+            return structs.replace(
+                raw, **counts, **Seen().recorded(), decoder=references.SAME_BYTES
+            )
         tally, listing, seen = Tally(), [], Seen()
         theirs = cache(partial(self._reference_files, name, reference))
         with self.masks.watch.watching():
@@ -78,12 +79,21 @@ class Judge:
             tally.decoders, key=lambda text: (TIMED_OUT not in text, "(" not in text, text)
         )
         decoder = one_line(", ".join(used), 300)
-        absolute, relative = (
-            references.spelt(Decimal(f"{min(gap, 1e308):.2e}"))
-            for gap in (seen.absolute, seen.relative)
-        )
         counts = {"digest": digest, "leaves": leaves, "hidden": hidden, "decoder": decoder}
-        return structs.replace(raw, **counts, absolute=absolute, relative=relative)
+        return structs.replace(raw, **counts, **seen.recorded())
+
+    def signal(self, name: str, raw: Output, reference: Output) -> Output:
+        """Only a tolerance reaches a signal, whose value is then a line of text."""
+        numbers, seen = self.masks.at(self.masks.start(name)).tolerance, Seen()
+        tolerances = [self.masks.specs[number].tolerance for number in numbers]
+        ours, theirs = (marked(Node("line", side.value), tolerances) for side in (raw, reference))
+        digest = raw.raw
+        # A value that is too long is recorded as its hash.
+        if numbers and isinstance(ours, Near) and ids.sha256(raw.value.encode()) == raw.raw:
+            digest = ids.sha256(snapped(ours, theirs, seen).text.encode())
+            self.hits.update(self.masks.specs[number].key for number in numbers)
+        hidden = int(seen.hidden > seen.more_leaves)
+        return structs.replace(raw, digest=digest, hidden=hidden, **seen.recorded())
 
     def has_tolerance(self, piece: Piece) -> bool:
         ahead = piece.file.position.ahead

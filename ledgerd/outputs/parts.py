@@ -72,6 +72,8 @@ def is_empty(member: manifest.Member, fetch: Fetch) -> bool:
 
 def as_bytes(raw: Output, fetch: Fetch) -> Output:
     """`raw` with the digest and leaf count that it has when nothing is decoded."""
+    if raw.type == "signal":  # A tolerance may have given it the reference's digest.
+        return structs.replace(raw, digest=raw.raw, hidden=0, absolute="0", relative="0")
     if not raw.has_bytes:
         return raw
     leaves = sum(not is_empty(part.member, fetch) for part in parts(raw, fetch))

@@ -18,7 +18,7 @@ def spelt(number: Decimal) -> str:
 
 def of(outputs: Mapping[str, Output]) -> dict[str, Output]:
     """Without what only describes them."""
-    plain = {"path": "", "value": "", "executable": False, "members": {}, "decoder": ""}
+    plain = {"path": "", "executable": False, "members": {}, "decoder": ""}
     return {name: structs.replace(output, **plain) for name, output in outputs.items()}
 
 

@@ -190,7 +190,8 @@ class Session(Struct, dict=True):
         procedure = plan.procedure
         if plan.format > 1 and not procedure.names_its_set:
             plan = structs.replace(plan, procedure=structs.replace(procedure, decoder_set=SETS[-1]))
-        is_open = plan.format > 1 and plan.mask_set.decoders
+        is_settled = procedure.names_its_set and not plan.mask_set.lacks_reference
+        is_open = plan.format > 1 and plan.mask_set.decoders and not is_settled
         if not is_open or procedure.ad_hoc or not home.search(self.ledger):
             return plan
         is_served = is_plain_run and presence.read(self.home)

@@ -235,6 +235,7 @@ MIXED = {
     "at": pa.array([1, 2, None] * 4000, pa.timestamp("ms", "UTC")),
     "sum": pa.array([1, 2, None] * 4000, pa.decimal128(9, 2)),
     "none": [None] * 12000,
+    "id": pa.array([bytes(16)] * 12000, pa.uuid()),
 }
 
 

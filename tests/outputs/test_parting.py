@@ -42,8 +42,8 @@ def test_each_array_is_one_line(empty):
     np.savez(empty.path / "a.npz", layer1=ones, layer2=ones * 1e-45, layer3=ones)
     np.savez(empty.path / "b.npz", layer1=ones + 3 * 2.0**-23, layer2=ones * -1e-45, layer3=ones)
     found = empty.json("diff", "a.npz", "b.npz", code=1)["groups"]
-    assert [(one["count"], one["array"]["ulps"]) for one in found] == [(120_000, 2), (120_000, 3)]
-    assert found[1]["size"] == pytest.approx({"absolute": 3 * 2.0**-23, "relative": 3 * 2.0**-23})
+    assert [(one["count"], one["array"]["ulps"]) for one in found] == [(120_000, 3), (120_000, 2)]
+    assert found[0]["size"] == pytest.approx({"absolute": 3 * 2.0**-23, "relative": 3 * 2.0**-23})
     text = empty.cli("diff", "a.npz", "b.npz", code=1).stdout
     assert len(re.findall(r"120,000 of 120,000 float32; .* ULPs", text)) == 2
 

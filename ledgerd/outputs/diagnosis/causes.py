@@ -52,6 +52,8 @@ def causes_of(found: Difference) -> set[Cause]:
         return {Cause.CLOCK if _hint(key_of(found)) is Cause.CLOCK else Cause.REAL}
     if all(side is None or side.base == LAYOUT for side in (found.a, found.b)):
         return {Cause.LAYOUT}
+    if not found.texts and found.values and _is_float_noise(*found.values):
+        return {Cause.FLOAT}
     if not (found.texts and found.a and found.b) or found.a.base != found.b.base:
         return {Cause.REAL}
     (a, b), key = found.texts, key_of(found)

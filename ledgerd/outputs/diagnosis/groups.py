@@ -156,12 +156,12 @@ def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
     if spread := found.spread:
         yield from [(spread.absolute, spread.relative)] if spread.scale else []
         return
-    if not (found.texts and found.a):
+    if not (found.values and found.a):
         return
-    changed = fields.changed(*found.texts) if found.a.base == "line" else None
+    changed = fields.changed(*found.values) if found.a.base == "line" else None
     # Not the clock or the process ID that the same line may have.
     state = [(f.a, f.b) for f in changed or () if cause_of_field(f) in (Cause.REAL, Cause.FLOAT)]
-    for a, b in state if changed else [found.texts]:
+    for a, b in state if changed else [found.values]:
         x, y = number(a), number(b)
         if x is not None and y is not None:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))

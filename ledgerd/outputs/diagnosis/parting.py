@@ -33,7 +33,9 @@ class Parting(NamedTuple):
 
     @property
     def has_numbers(self) -> bool:
-        return any(point.absolute for point in self.points)
+        """Whether the size of the differences says more than their count. Pixels saturate."""
+        sizes, counts = ({getattr(p, key) for p in self.points} for key in ("absolute", "leaves"))
+        return any(sizes) and (len(sizes) > 1 or len(counts) == 1)
 
 
 def parting(groups: Iterable[Group]) -> Parting | None:

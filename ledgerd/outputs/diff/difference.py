@@ -12,6 +12,7 @@ from ledgerd.outputs.masks.masked_file import File
 from ledgerd.outputs.node import HASH, INDEXED, ORDER, Node
 
 SUMMARY = "summary"
+AS_A_WHOLE = "compared as a whole"
 _EMPTY = {"object", "section", "element", *INDEXED}
 _PREVIEW = 8
 
@@ -69,6 +70,12 @@ class Difference(NamedTuple):
         if self.a and self.b and SUMMARY not in (self.a.kind, self.b.kind):
             return masking.shown_text(self.a), masking.shown_text(self.b)
         return None
+
+    @property
+    def values(self) -> tuple[str, str] | None:
+        """The same, or those of a signal."""
+        is_signal = self.note == AS_A_WHOLE
+        return (self.a.text, self.b.text) if self.a and self.b and is_signal else self.texts
 
     def shown(self) -> list[str | None]:
         sides = self.a, self.b

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ledgerd.base.text import by_number, short
-from ledgerd.outputs.diff.difference import Segment, said
+from ledgerd.outputs.diff.difference import AS_A_WHOLE, Segment, said
 from ledgerd.outputs.diff.walk import Enough, Walker
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.masks.pieces import Piece
@@ -36,8 +36,14 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name, before = walker.output, len(walker.found)
     if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and a.has_bytes):
         return
+    if (
+        a.type == b.type == "signal"
+        and judge.mask_set.tolerances
+        and judge.signal(name, b, a).digest == a.raw
+    ):
+        return
     if a.type != b.type or not a.has_bytes:
-        walker.add((), _whole(a), _whole(b), "whole", "compared as a whole")
+        walker.add((), _whole(a), _whole(b), "whole", AS_A_WHOLE)
         return
     try:
         _pieces(judge, walker, a, b)

@@ -155,7 +155,9 @@ class Walker:
             if a.base == "table" and ROWIDS in a.text + b.text:
                 sides = [said(clip(n.text, 32) or "rowids from 1") for n in (a, b)]
                 note = "a mask on /TABLE/*/#rowid hides them"
-            self.add(path, sides[0], sides[1], "layout", note)
+            is_array = isinstance(ours, Bulk) or isinstance(theirs, Bulk)
+            note = "the shape, the type or the nulls differ" if is_array else note
+            self.add(path, sides[0], sides[1], "whole" if is_array else "layout", note)
         if isinstance(ours, Bulk) and isinstance(theirs, Bulk) and self._align is align.closest:
             if isinstance(ours, Array) and isinstance(theirs, Array) and is_alike:
                 return self._arrays(path, ours, theirs)
@@ -183,15 +185,8 @@ class Walker:
         is_few = spread.count == len(spread.places)
         for place in spread.places if is_few else spread.places[:1]:
             here = (*path, *(Segment(str(n), "*") for n in spread.index(place)))
-            self.add(
-                here,
-                a.leaf(place),
-                b.leaf(place),
-                "changed",
-                "",
-                1 if is_few else spread.count,
-                spread,
-            )
+            leaves = 1 if is_few else spread.count
+            self.add(here, a.leaf(place), b.leaf(place), "changed", "", leaves, spread)
 
     def _leaves(self, path: Path, a: Node | None, b: Node | None) -> None:
         if isinstance(a, Near) and isinstance(b, Near):

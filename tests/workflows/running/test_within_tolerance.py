@@ -312,3 +312,29 @@ def test_runs_that_a_daemon_commits_share_the_reference(box):
     box.daemon()
     assert len({box.run()["outcome"] for _ in range(3)}) == 1
     assert box.certify("p", "--no-run")["processes"] == 3
+
+
+def test_a_signal_has_a_tolerance_too(box):
+    command = queue(box, 1.0000001, 1.0000005, 1.0000002, 1.0000004, 1.0000003, 1.00001)
+    outputs = {"loss": {"from": "stdout", "pattern": r"loss (\S+)"}}
+    box.declare(command, outputs=outputs)
+    assert '"/**" = { rtol = 1e-6,' in box.cli("certify", "p", "--gap", "0", code=1).stdout
+    box.declare(command, outputs=outputs, masks=NEAR)
+    done = box.certify()
+    assert (done["tolerance"]["absolute"], done["warnings"][:-1]) == (3e-7, [])
+    box.run()
+    assert box.standings() == ["certified"]
+    box.run()
+    assert box.standings() == ["contested"]
+    box.assert_sound()
+
+
+def test_runs_that_agreed_within_tolerance_dissent_once_it_is_gone(box):
+    command = queue(box, 1.0000001, 1.0000005)
+    outputs = {"loss": {"from": "stdout", "pattern": r"loss (\S+)"}}
+    box.declare(command, outputs=outputs, masks=NEAR)
+    box.certify()
+    queue(box, 1.0000001)
+    box.declare(command, outputs=outputs)
+    assert box.certify(code=1)["refusal"]["rule"] == "dissent"
+    box.assert_sound()

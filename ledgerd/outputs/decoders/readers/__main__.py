@@ -1,5 +1,6 @@
 """Takes a format and a limit in bytes, and the file on standard input."""
 
+import errno
 import os
 import resource
 import sys
@@ -9,6 +10,13 @@ from ledgerd.outputs.decoders.readers.spill import Entry, Spill
 from ledgerd.outputs.node import TooMuch, Undecodable
 
 _SECONDS, _BYTES_A_SECOND = 60, 1 << 20
+
+
+def _is_this_hosts(error: Exception) -> bool:
+    """Such trouble must not become a digest. A seek to a wild place is EINVAL, and the file's."""
+    is_lacking = any(words in str(error) for words in ("allocation failed", "not built"))
+    is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)
+    return isinstance(error, MemoryError | ImportError) or is_lacking or is_system
 
 
 def main(name: str, most: int) -> None:
@@ -25,8 +33,7 @@ def main(name: str, most: int) -> None:
     except Undecodable as error:
         index = {"error": str(error), "is_limit": isinstance(error, TooMuch)}
     except Exception as error:
-        # This host's trouble is not the file's. A seek to a wild place is EINVAL.
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, 22):
+        if _is_this_hosts(error):
             raise
         index = {"error": f"it is damaged {name}", "is_limit": False}
     spill.finish(index)

@@ -41,7 +41,7 @@ def read(name: str, file: IO[bytes], spill: Spill) -> Entry:
 
 
 def _parquet(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
-    opened = pq.ParquetFile(file, page_checksum_verification=True)
+    opened = pq.ParquetFile(file, page_checksum_verification=True, arrow_extensions_enabled=False)
     groups = map(opened.metadata.row_group, range(opened.num_row_groups))
     chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
     spill.expect(sum(max(one.total_uncompressed_size, one.num_values) for one in chunks))

@@ -38,9 +38,13 @@ def plot(groups: list[Group]) -> dict[str, Any] | None:
     return {
         "points": [place(point.number, size) for point, size in sized],
         "items": [clip(first.item, 30), clip(last.item, 30)],
-        "sizes": [f"{low:.2g}" if span else "", f"{high:.2g}"],
+        "sizes": [_label(low) if span else "", _label(high)],
         "caption": " ".join(parting_lines(found, named=True)),
     }
+
+
+def _label(size: float) -> str:
+    return f"{size:,.0f}" if 100 <= size < 1e6 else f"{size:.2g}"
 
 
 def images(first: Run, other: Run, groups: list[Group], kept: Kept) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,8 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import invocations, stamps, state_files
+from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import MaskSet
 from ledgerd.repo.queries.claims import STAGGER
 from ledgerd.runner.launch.execute import Result, execute
@@ -70,7 +72,10 @@ def carry_out(folder: Path) -> Result:
     if called.umask is not None:
         os.umask(called.umask)
     name, *params = called.words
-    with own.at(order.rev) as session, session.plan(session.procedure(name), params) as plan:
+    with (
+        own.at(order.rev) as session,
+        session.plan(_as_submitted(session.procedure(name), order), params) as plan,
+    ):
         plan = plan.held_to(order.mask_set) if order.mask_set else plan
         if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
@@ -84,6 +89,14 @@ def carry_out(folder: Path) -> Result:
     told = Told(id=result.id, ended=result.run.ended, **extras)
     state_files.save(folder / f"{result.id}.told", told)
     return result
+
+
+def _as_submitted(procedure: Procedure, order: Order) -> Procedure:
+    """So that a node need not read the ledger."""
+    if not order.mask_set:
+        return procedure
+    procedure = procedure.read_with(named_by(order.mask_set.decoders))
+    return structs.replace(procedure, reference=order.mask_set.reference)
 
 
 def _arrive(folder: Path) -> int:
