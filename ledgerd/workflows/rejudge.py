@@ -67,6 +67,11 @@ def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[R
     with session.plan(session.procedure(name), params) as plan:
         run_record.keep_inputs(plan, session.home.kept)
         done = rejudge_for_plan(session, plan)
+        if plan.mask_set.lacks_reference:
+            certify = session.command("certify", name, *params)
+            session.progress.note(
+                f"its tolerance has no reference yet: `{certify}` makes one, and rejudges"
+            )
     return done, session.writer.dossier(plan.subject_id)
 
 

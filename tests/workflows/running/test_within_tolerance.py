@@ -338,3 +338,11 @@ def test_runs_that_agreed_within_tolerance_dissent_once_it_is_gone(box):
     box.declare(command, outputs=outputs)
     assert box.certify(code=1)["refusal"]["rule"] == "dissent"
     box.assert_sound()
+
+
+def test_rejudge_says_that_there_is_no_reference_yet(box):
+    box.declare("echo 1.5")
+    box.run()
+    box.declare("echo 1.5", masks=NEAR)
+    assert "no reference yet: `ledgerd certify p`" in box.cli("rejudge", "p").text
+    assert len(box.certify()["rejudged"]) == 1
