@@ -95,7 +95,7 @@ class Judge:
         hidden = int(seen.hidden > seen.more_leaves)
         return structs.replace(raw, digest=digest, hidden=hidden, **seen.recorded())
 
-    def has_tolerance(self, piece: Piece) -> bool:
+    def _has_tolerance(self, piece: Piece) -> bool:
         ahead = piece.file.position.ahead
         return any(self.masks.specs[number].action == "tolerance" for number, _ in ahead)
 
@@ -118,7 +118,7 @@ class Judge:
             try:
                 opened = piece.file.open(own)
                 tree = opened.tree
-                if self.has_tolerance(piece):
+                if self._has_tolerance(piece):
                     tree = self._snapped(tree, piece, theirs().get(piece.part.member.path), near)
                 digest = tree_digest(tree)
             except Undecodable as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.decoders.sets import SET_1, DecoderSet
+from ledgerd.outputs.decoders.sets import SET_1, DecoderSet, named_by
 from ledgerd.project.table import Table
 from ledgerd.records.model import (
     Against,
@@ -132,6 +132,11 @@ class Procedure(Struct, frozen=True, kw_only=True):
     def read_with(self, decoders: DecoderSet) -> "Procedure":
         """For the side that is held against a baseline."""
         return structs.replace(self, decoder_set=decoders, names_its_set=True)
+
+    def held_to(self, mask_set: MaskSet) -> "Procedure":
+        """With the decoder set and the reference of a record that has the same masks."""
+        read = self.read_with(named_by(mask_set.decoders))
+        return structs.replace(read, reference=mask_set.reference)
 
     def problem(self, key: str | None, cause: str) -> Problem:
         return Problem(cause) if self.ad_hoc or self.recorded else self.origin.problem(key, cause)

@@ -12,11 +12,11 @@ from ledgerd.runner.plan.plan import Plan
 
 
 def as_the_ledger_has_it(plan: Plan, state: State) -> Plan:
-    """`plan` has the newest set, or the one that its procedure names."""
+    """`plan` has the newest set."""
     dossier, procedure = state.dossier(plan.subject_id), plan.procedure
     if plan.mask_set.tolerances:
         return structs.replace(plan, reference=_reference(dossier, plan))
-    if procedure.names_its_set or procedure.key_of_set_2:
+    if procedure.key_of_set_2:
         return plan
     claimed = [claim.mask_set for claim in dossier.live_claims.values()]
     if natural := pinning.natural_run(state, plan.subject):
@@ -29,11 +29,10 @@ def as_the_ledger_has_it(plan: Plan, state: State) -> Plan:
 def _reference(dossier: Dossier, plan: Plan) -> dict[str, Output]:
     """That of the oldest live row, or else of the oldest control that could be a row's first."""
     oldest = sorted(dossier.live_rows.values(), key=lambda row: row.at)
+    wanted = plan.procedure.route, plan.mask_set
     for key in (*(row.evidence[0] for row in oldest), *dossier.runs):
         run = dossier.runs[key]
-        fits = (
-            run.route == plan.procedure.route and references.without(run.mask_set) == plan.mask_set
-        )
+        fits = (run.route, references.without(run.mask_set)) == wanted
         if fits and rows.is_reference(dossier, key) and requirements.can_be_cited(dossier, key):
             return {**run.mask_set.reference}
     return {}

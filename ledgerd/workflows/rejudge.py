@@ -89,9 +89,8 @@ def rejudge_for_rows(
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
     wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.reasons)} if plan else {}
     pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
-    if (
-        natural := pinned and pinning.natural_run(dossier.state, pinned)
-    ) and natural.mask_set.reference:
+    natural = pinning.natural_run(dossier.state, pinned) if pinned else None
+    if natural and natural.mask_set.reference:
         wanted[natural.masks] = natural.mask_set, natural.reasons
     wanted = {masks: pair for masks, pair in wanted.items() if not pair[0].lacks_reference}
     return _rejudge(session, dossier, runs, wanted, plan)

@@ -73,7 +73,3 @@ _EVERY = [
     Element("float8_e5m2", 1, "", 2),
 ]
 ELEMENTS = {element.name: element for element in _EVERY}
-
-
-def named(name: str) -> Element:
-    return ELEMENTS.get(name) or raw(int(name.removeprefix("raw")))

@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import did_you_mean
-from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.project import params, placeholders
 from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
 from ledgerd.records import ids
@@ -93,9 +92,7 @@ class Plan(Struct, frozen=True, dict=True):
             self.reference.update(run.mask_set.reference)
 
     def held_to(self, mask_set: MaskSet) -> "Plan":
-        """With the decoder set and the reference of a baseline that has the same masks."""
-        procedure = self.procedure.read_with(named_by(mask_set.decoders))
-        return structs.replace(self, procedure=procedure, reference={**mask_set.reference})
+        return structs.replace(self, procedure=self.procedure.held_to(mask_set), reference={})
 
     def declares(self, mask_set: MaskSet) -> bool:
         """Whether these are its masks, but for what the ledger decides."""

@@ -137,8 +137,7 @@ def _runs_in(paths: Iterable[Path]) -> Iterator[Run]:
 
 def _protected(dossier: Dossier) -> set[str]:
     """Dissent, what it dissents from, unjudged and rejudged runs, each row's first evidence,
-    each reference, and
-    each signer's last trace."""
+    each reference, and each signer's last trace."""
     runs = dossier.runs
     keys = {key for key, run in runs.items() if run.end == "failed" or why_unjudged(run)}
     keys |= {record.run for record in dossier.rejudgements.values()}

@@ -80,9 +80,7 @@ def _reference(session: Session, plan: Plan, words: list[str], text: str | None)
         if not every:
             cause = f"{words[0]} has no row with these parameters, route and masks"
             raise Problem(f"{cause}. {certify}")
-        every = (
-            [row for row in every if row.record.masks == plan.masks_id] or every if own else every
-        )
+        every = [row for row in own if row.record.masks == plan.masks_id] or every
         newest = max(every, key=lambda status: status.record.at)
         key, row = newest.id, newest.record
     if not plan.declares(row.mask_set):

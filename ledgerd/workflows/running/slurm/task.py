@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import invocations, stamps, state_files
-from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import MaskSet
 from ledgerd.repo.queries.claims import STAGGER
@@ -76,6 +75,7 @@ def carry_out(folder: Path) -> Result:
         own.at(order.rev) as session,
         session.plan(_as_submitted(session.procedure(name), order), params) as plan,
     ):
+        # An order with no reference is for the first, even if the ledger has got one since.
         plan = plan.held_to(order.mask_set) if order.mask_set else plan
         if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
@@ -93,10 +93,7 @@ def carry_out(folder: Path) -> Result:
 
 def _as_submitted(procedure: Procedure, order: Order) -> Procedure:
     """So that a node need not read the ledger."""
-    if not order.mask_set:
-        return procedure
-    procedure = procedure.read_with(named_by(order.mask_set.decoders))
-    return structs.replace(procedure, reference=order.mask_set.reference)
+    return procedure.held_to(order.mask_set) if order.mask_set else procedure
 
 
 def _arrive(folder: Path) -> int:
