@@ -22,12 +22,12 @@ def pattern(text):
     return Mask(action="pattern", pattern=text)
 
 
-def mask_set(masks=(), decode="auto", **more):
+def mask_set(masks=(), decode="auto", decoders=SET_1, **more):
     """A path alone is an ignore mask."""
     if not isinstance(masks, dict):
         masks = {key: Mask(action="ignore") for key in masks}
     chosen = {"o": decode} if decode else {}
-    return MaskSet(masks=masks, decode=chosen, decoders=SET_1.versions, **more)
+    return MaskSet(masks=masks, decode=chosen, decoders=decoders.versions, **more)
 
 
 def fetcher(*datas):
@@ -38,32 +38,33 @@ def raw(data):
     return unmasked("file", sha256(data), len(data))
 
 
-def judged(data, masks=(), decode="auto"):
+def judged(data, masks=(), decode="auto", decoders=SET_1):
     """The output, and each mask's hits."""
-    judge = Judge(mask_set(masks, decode), fetcher(data))
+    judge = Judge(mask_set(masks, decode, decoders), fetcher(data))
     return judge.output("o", raw(data)), dict(judge.hits)
 
 
-def differences(a, b, masks=(), decode="auto"):
-    judge = Judge(mask_set(masks, decode), fetcher(a, b))
+def differences(a, b, masks=(), decode="auto", decoders=SET_1):
+    judge = Judge(mask_set(masks, decode, decoders), fetcher(a, b))
     return compare(judge, {"o": raw(a)}, {"o": raw(b)}, Walker()).found
 
 
-def agree(a, b, masks=(), decode="auto"):
+def agree(a, b, masks=(), decode="auto", decoders=SET_1):
     """Also checks that a difference is always put down to a leaf, and an agreement never."""
-    same = judged(a, masks, decode)[0].digest == judged(b, masks, decode)[0].digest
-    found = differences(a, b, masks, decode)
+    how = masks, decode, decoders
+    same = judged(a, *how)[0].digest == judged(b, *how)[0].digest
+    found = differences(a, b, *how)
     assert same != bool(found), found
     assert not any(each.note.startswith("they are judged") for each in found)
     return same
 
 
-def groups(a, b, masks=()):
-    return grouped(differences(a, b, masks))
+def groups(a, b, masks=(), decoders=SET_1):
+    return grouped(differences(a, b, masks, decoders=decoders))
 
 
-def counts(a, b, masks=()):
-    return {found.path: found.count for found in groups(a, b, masks)}
+def counts(a, b, masks=(), decoders=SET_1):
+    return {found.path: found.count for found in groups(a, b, masks, decoders)}
 
 
 def drafted(found):
@@ -78,8 +79,8 @@ def drafted(found):
     }
 
 
-def leaves(data, path="/**"):
-    return {at: leaf.text for at, leaf in select_in(Blob.of(data), path, SET_1)[0]}
+def leaves(data, path="/**", decoders=SET_1):
+    return {at: leaf.text for at, leaf in select_in(Blob.of(data), path, decoders)[0]}
 
 
 def zipped(members, second=0, method=zipfile.ZIP_DEFLATED, mode=0o644, comment=b""):

@@ -9,11 +9,12 @@ import pytest
 from msgspec import structs
 
 from ledgerd.base.errors import Refusal
+from ledgerd.host import stamps
 from ledgerd.records import codec, consistency, ids, references
-from ledgerd.records.model import Finding
+from ledgerd.records.model import Cited, Finding
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
-from ledgerd.rules import findings, rows
+from ledgerd.rules import findings, requirements, rows
 
 NEAR = {"/**": {"rtol": 1e-6, "why": "the order of sums"}}
 
@@ -190,6 +191,38 @@ def test_compare_finds_an_effect(box):
 def test_an_effect_at_the_edge_of_the_tolerance_is_unreadable(box):
     done = compared(box, 1.0, 1.0, 1.0000008, 1.0000012, code=2)
     assert (done["verdict"], done["finding"]) == ("unreadable", None)
+
+
+def test_the_rules_refuse_a_finding_at_the_edge_of_the_tolerance(box):
+    done = compared(box, 1.0, 1.0, 1.0000008, 1.0000012, code=2)
+    ledger, (base, other) = state(box), (done["base"], done["other"])
+    there = ledger.dossier(other["subject"])
+    of_run = {one.run: key for key, one in there.rejudgements.items()}
+    forged = Finding(
+        **stamps.heading("alice", "p", base["subject"], 2),
+        verdict="no-effect",
+        base=base["row"],
+        other=Cited(subject=other["subject"], row=other["row"]),
+        other_procedure="p",
+        compared=["stdout"],
+        rejudgements=[of_run[run] for run in there.rows[other["row"]].evidence],
+    )
+    with pytest.raises(Refusal, match="disagree on whether they are within tolerance"):
+        findings.check_finding(ledger.dossier(base["subject"]), "", forged)
+
+
+def test_the_rules_refuse_a_tolerance_where_exact_rows_are_required(near):
+    near.cli("policy", "set", "require=exact")
+    dossier = state(near).dossier(near.done["subject"])
+    row = structs.replace(dossier.rows[near.done["row"]], require=["exact"])
+    with pytest.raises(Refusal, match="requires exact rows"):
+        requirements.check_row(dossier, "", row)
+
+
+def test_a_record_of_format_1_cannot_hold_a_tolerance(near):
+    row = state(near).dossier(near.done["subject"]).rows[near.done["row"]]
+    with pytest.raises(codec.Malformed, match="format 1 has no key"):
+        codec.parse(codec.dump(structs.replace(row, format=1)))
 
 
 def test_a_pin_is_held_against_its_natural_runs_reference(near):
