@@ -40,7 +40,7 @@ from ledgerd.results import (
     Status,
 )
 from ledgerd.runner.launch.series import DEFAULT_GAP
-from ledgerd.runner.vary import FACTORS
+from ledgerd.runner.vary import asked_for
 from ledgerd.workflows.admin import init
 from ledgerd.workflows.inspecting import status
 from ledgerd.workflows.running import add as adding
@@ -245,6 +245,8 @@ def check(
     trace: bool = False,
     exit: int | Literal["any"] = 0,
     vary: bool = False,
+    vary_all: bool = False,
+    locate: bool = False,
     n: int = 2,
     gap: float = DEFAULT_GAP,
     rtol: float = 0,
@@ -254,7 +256,8 @@ def check(
 
     It needs no ledger. A string goes to the shell. `inputs` defaults to the files that Git does not
     ignore, and `outputs` to standard output. `written` adds every file that it writes, and `exit`
-    is the status to expect. `vary` also changes the clock, the locale and more.
+    is the status to expect. `vary` also changes the clock, the locale and more, `vary_all` counts
+    every factor, and `locate` finds the lines that read those that matter.
     Raises Problem if an input or an argument is bad.
     """
     _require(n, 2, gap)
@@ -266,10 +269,16 @@ def check(
     base = structs.replace(base, trace=trace)
     base = typed.expecting(typed.comparing_written(base) if written else base, exit)
     procedure = typed.adjusted(base, _texts(masks), (), (), None, rtol, atol)
-    factors = FACTORS if vary else ()
-    reply = check_reply(checking.check(Session(), procedure, [], n, gap, factors), factors)
+    asked = asked_for(vary, vary_all, (), locate)
+    reply = check_reply(checking.check(Session(), procedure, [], n, gap, asked), asked)
     found = reply.json()
-    return Check(**_common(reply), repeats=found["repeats"], sensitive_to=(*found["sensitive_to"],))
+    return Check(
+        **_common(reply),
+        repeats=found["repeats"],
+        sensitive_to=(*found["sensitive_to"],),
+        also_sensitive_to=(*found["also_sensitive_to"],),
+        sites=tuple((site["factor"], site["file"], site["line"]) for site in found["sites"]),
+    )
 
 
 def _require(n: int | None, least: int, gap: float = 0) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import structs
 
 from ledgerd.outputs.decoders.sets import SET_1, SETS
-from ledgerd.outputs.diagnosis import drafts, idle_masks
+from ledgerd.outputs.diagnosis import context, drafts, idle_masks
 from ledgerd.outputs.diagnosis.groups import Group, group
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.outputs import Outputs, compare, is_raw_equal
@@ -54,7 +54,7 @@ def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
 
 
 def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
-    groups = group(found)
+    groups = context.in_context(group(found))
     drafts.add_drafts(groups[:most], found)
     return groups
 

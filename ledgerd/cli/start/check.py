@@ -13,7 +13,7 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.check import check_reply
 from ledgerd.runner.launch.series import DEFAULT_GAP
-from ledgerd.runner.vary import FACTORS
+from ledgerd.runner.vary import FACTORS, asked_for
 from ledgerd.workflows.running.check import check
 from ledgerd.workflows.running.typed import adjusted, comparing_written, expecting, typed_procedure
 from ledgerd.workflows.session import Session
@@ -56,6 +56,8 @@ class _Check(click.Command):
 @options.value("--workdir", "Where it runs. Default: fresh.", click.Choice(WORKDIRS))
 @options.number(2, "How many runs.", 2)
 @options.flag("--vary", "Also vary the conditions, and name those that matter.")
+@options.flag("--vary-all", "As --vary, and each factor counts for the exit status.")
+@options.flag("--locate", "Also say where it reads what matters. Implies --vary.")
 @options.repeated("--factor", _ABOUT_FACTOR, click.Choice(FACTORS), to="factors")
 @options.gap_option(DEFAULT_GAP)
 @options.rev_option
@@ -70,6 +72,8 @@ def command(
     status: int | Literal["any"] | None,
     number: int,
     vary: bool,
+    vary_all: bool,
+    locate: bool,
     factors: tuple[str, ...],
     gap: float,
     **changes: Any,
@@ -92,7 +96,7 @@ def command(
     base = comparing_written(base) if written else base
     base = base if status is None else expecting(base, status)
     procedure = adjusted(structs.replace(base, trace=base.trace or trace), **changes)
-    chosen = [factor for factor in FACTORS if factor in factors or (vary and not factors)]
+    chosen = asked_for(vary, vary_all, factors, locate)
     done = check(session, procedure, list(words[1:]), number, gap, chosen)
     return check_reply(
         done, chosen, partial(_again, session, click.get_current_context().meta[_WORDS])

@@ -38,10 +38,9 @@ class Spread:
 
     @property
     def is_noise(self) -> bool:
-        # A gradient that should be zero is nothing but noise.
-        is_small = self.absolute <= max(
-            self.noise * self.scale, 1e-15 if self.element.size == 8 else 1e-7
-        )
+        # A gradient that should be zero is nothing but noise, but a few tiny values may be data.
+        floor = (1e-15 if self.element.size == 8 else 1e-7) * (self.count > MOST_PLACES)
+        is_small = self.absolute <= max(self.noise * self.scale, floor)
         return self.element.is_float and is_small and not self.not_finite
 
     def index(self, place: int) -> list[int]:

@@ -1,14 +1,19 @@
-"""Guesses why a leaf differs. When in doubt it looks like real state, the safer mistake."""
+"""Guesses why a leaf differs.
+
+When in doubt it looks like real state, the safer mistake. Of bytes that were not read, or that mean
+nothing to ledgerd, it makes no guess.
+"""
 
 import re
 from enum import StrEnum
 from functools import lru_cache
+from unicodedata import normalize
 
 from ledgerd.outputs.decoders.binary.elf import BUILD_ID
-from ledgerd.outputs.diagnosis import fields
+from ledgerd.outputs.diagnosis import fields, moments, names
 from ledgerd.outputs.diff import ranges
 from ledgerd.outputs.diff.difference import Difference
-from ledgerd.outputs.node import LAYOUT
+from ledgerd.outputs.node import ARCHIVES, LAYOUT
 from ledgerd.outputs.numbers import number
 
 
@@ -16,14 +21,38 @@ class Cause(StrEnum):
     """From the one that most needs a look."""
 
     REAL = "looks like real state"
+    UNKNOWN = "unknown"
     FLOAT = "float noise"
     IDS = "IDs only"
     ORDER = "order only"
+    UNICODE = "Unicode form"
+    HOST = "host name"
+    USER = "user name"
+    TEMPORARY = "temporary name"
     FOLDER = "folder"
     ADDRESS = "address"
     PID = "PID"
     CLOCK = "clock"
     LAYOUT = "layout"
+
+    @property
+    def may_be_state(self) -> bool:
+        return self in (Cause.REAL, Cause.UNKNOWN)
+
+
+FACTORS_OF = {
+    Cause.REAL: ("entropy",),
+    Cause.FLOAT: ("cpus", "hash-seed"),
+    Cause.IDS: ("entropy",),
+    Cause.ORDER: ("hash-seed", "entropy", "readdir", "file-order", "aslr", "cpus", "locale"),
+    Cause.HOST: ("hostname",),
+    Cause.USER: ("user",),
+    Cause.TEMPORARY: ("entropy", "clock", "aslr"),
+    Cause.FOLDER: ("folder",),
+    Cause.ADDRESS: ("aslr",),
+    Cause.CLOCK: ("clock", "file-times", "timezone"),
+}
+"""The factors of `check --vary` that are apt to be behind each."""
 
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -34,13 +63,16 @@ _HINTS = {
     Cause.ADDRESS: "addr address ptr pointer",
     Cause.IDS: "id ids uuid guid href",
     Cause.FOLDER: "cwd pwd tmpdir workdir",
+    Cause.HOST: "host hostname nodename buildhost fqdn",
+    Cause.USER: "username logname whoami",
 }
 _BY_WORD = {word: cause for cause, words in _HINTS.items() for word in words.split()}
 _TIME, _EPOCH = fields.COMPILED["time"], fields.COMPILED["epoch"]
-_TEMPORARY = re.compile(r"/(tmp[a-z0-9_]{8}|tmp\.\w{10}|pytest-\d+)\b")
+
 _REFERENCE = re.compile(r"url\(#[\w-]+\)|#[a-z][0-9a-f]{10}")
 _PATH = re.compile(r"(/[\w.+@-]+){2,}")
 _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
+_OWNERS = ("uid", "gid", "uname", "gname")
 
 
 def causes_of(found: Difference) -> set[Cause]:
@@ -52,23 +84,33 @@ def causes_of(found: Difference) -> set[Cause]:
         return {Cause.CLOCK if _hint(key_of(found)) is Cause.CLOCK else Cause.REAL}
     if all(side is None or side.base == LAYOUT for side in (found.a, found.b)):
         return {Cause.LAYOUT}
+    if found.is_opaque:
+        by_note = {ranges.BUILD_ID: Cause.IDS, ranges.MOVED: Cause.FOLDER, ranges.TIME: Cause.CLOCK}
+        return {Cause.IDS if key_of(found) == BUILD_ID else by_note.get(found.note, Cause.UNKNOWN)}
     if not found.texts and found.values and _is_float_noise(*found.values):
         return {Cause.FLOAT}
     if not (found.texts and found.a and found.b) or found.a.base != found.b.base:
         return {Cause.REAL}
-    (a, b), key = found.texts, key_of(found)
-    if a == b:
+    if found.texts[0] == found.texts[1]:
         return {Cause.LAYOUT if found.a.base == "line" else Cause.REAL}
-    if found.a.base == "hex":
-        by_note = {ranges.BUILD_ID: Cause.IDS, ranges.MOVED: Cause.FOLDER}
-        return {Cause.IDS if key == BUILD_ID else by_note.get(found.note, Cause.REAL)}
+    return _of_texts(found, *found.texts)
+
+
+def _of_texts(found: Difference, a: str, b: str) -> set[Cause]:
+    key = key_of(found)
+    if normalize("NFC", a) == normalize("NFC", b):
+        return {Cause.UNICODE}
+    if key in _OWNERS and found.origin and found.origin.format in ARCHIVES:
+        return {Cause.USER}
     if (whole := _of_values(key, a, b)) is not Cause.REAL:
         return {whole}
     if found.form == "bytes" and _PATH.fullmatch(a) and _PATH.fullmatch(b):
         return {Cause.FOLDER}
     if sorted(ours := fields.words(a)) == sorted(theirs := fields.words(b)) and ours != theirs:
         return {Cause.ORDER}
-    return set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
+    unread = Cause.UNKNOWN if found.form == "bytes" else Cause.REAL
+    of_fields = set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
+    return {unread if cause is Cause.REAL else cause for cause in of_fields}
 
 
 @lru_cache(4096)
@@ -99,8 +141,12 @@ def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
         return fields.is_named(name, a + unit) and fields.is_named(name, b + unit)
 
     hint = _hint(key)
-    if _is_folder(a, b) or (hint is Cause.FOLDER and a[:1] == b[:1] == "/"):
+    if moved := _of_paths(a, b):
+        return moved
+    if hint is Cause.FOLDER and a[:1] == b[:1] == "/":
         return Cause.FOLDER
+    if name := _of_names(key, hint, a, b):
+        return name
     if _is_time(a, b, hint is Cause.CLOCK) or both("duration"):
         return Cause.CLOCK
     if both("uuid") or (_REFERENCE.fullmatch(a) and _REFERENCE.fullmatch(b)):
@@ -122,15 +168,35 @@ def _hint(key: str) -> Cause | None:
     return _BY_WORD.get(words[-1].lower()) if words else None
 
 
-def _is_folder(a: str, b: str) -> bool:
-    if "/" not in a:
-        return False
-    left, right = (_TEMPORARY.sub("", fields.COMPILED["folder"].sub("", text)) for text in (a, b))
-    return left == right and left != a and len(fields.words(a)) == 1
+def _of_paths(a: str, b: str) -> Cause | None:
+    if len(a) < 8 or len(fields.words(a[:300])) != 1:
+        return None
+    left, right = (fields.COMPILED["folder"].sub("", text) for text in (a, b))
+    if left == right and left != a:
+        return Cause.FOLDER
+    if not (parts := names.around_temporary(left, right)):
+        return None
+    is_file = "/" not in left or ("." in parts[1] and "/" not in parts[1])
+    return Cause.TEMPORARY if is_file else Cause.FOLDER
+
+
+def _of_names(key: str, hint: Cause | None, a: str, b: str) -> Cause | None:
+    if not (names.NAME.fullmatch(a) and names.NAME.fullmatch(b)):
+        return Cause.USER if names.differ_in_home(a, b) else None
+    if hint in (Cause.HOST, Cause.USER):
+        return hint
+    (user, _, host), (other_user, _, other_host) = (text.rpartition("@") for text in (a, b))
+    if host != other_host and names.hosts() & {host, other_host}:
+        return Cause.HOST
+    if user != other_user and names.users() & {user, other_user}:
+        return Cause.USER
+    # Many users are named for a common word, such as root.
+    is_person = names.BEFORE_USER.search(key) and names.users() & {a, b}
+    return Cause.USER if is_person else None
 
 
 def _is_time(a: str, b: str, is_hinted: bool) -> bool:
-    if fields.is_named("time", a) and (a == b or fields.is_named("time", b)):
+    if moments.is_moment(a) and (a == b or moments.is_moment(b)):
         return True
     x, y = number(a), number(b)
     if x is None or y is None:
@@ -149,4 +215,8 @@ def _is_float_noise(a: str, b: str) -> bool:
     gap = abs(x - y)
     # Money has few places, however large the sum.
     is_money = all(re.fullmatch(r"-?\d+[.,]\d\d?", text) for text in (a, b))
-    return digits >= 6 and not is_money and (gap * 10**5 <= abs(x) or gap * 10**7 <= 1)
+    # Near zero, noise is a larger share of a value. But no rounding turns 1e-12 into 1e-8.
+    least, most = sorted((abs(x), abs(y)))
+    is_residue = most * 10**15 <= 1 and most <= 100 * least
+    is_small = gap * 10**7 <= 1 and (gap * 100 <= most or is_residue)
+    return digits >= 6 and not is_money and (gap * 10**5 <= abs(x) or is_small)

@@ -82,6 +82,11 @@ class _Agreeing:
 
 def _draft(found: Group, agreeing: _Agreeing) -> None:
     first = found.example
+    # Neither would last: the extent of such a field is unknown, and a longer path moves the rest.
+    if found.follows or (first.form == "bytes" and found.cause is Cause.UNKNOWN):
+        return
+    if found.cause is Cause.UNICODE:
+        return
     if first.form == "order":
         is_leaf = found.path.endswith("/#order")
         found.drafts = [Draft(found.path or "/", is_unordered=not is_leaf)]
@@ -103,7 +108,11 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
 def _is_prose(found: Group) -> bool:
     """A message that holds a time or a path, and more."""
     texts = found.example.texts
-    if not texts or found.cause in (Cause.REAL, Cause.ORDER) or found.path.endswith("/mtime"):
+    if (
+        not texts
+        or found.cause in (Cause.REAL, Cause.UNKNOWN, Cause.ORDER)
+        or found.path.endswith("/mtime")
+    ):
         return False
     if len(fields.words(texts[0])) > 1 + (found.cause is Cause.IDS):
         return True
@@ -116,7 +125,7 @@ def _ignore(found: Group, agreeing: _Agreeing) -> None:
     if places == [found.path]:
         return
     key = causes.key_of(found.example)
-    is_noise = found.cause is not Cause.REAL
+    is_noise = not found.cause.may_be_state
     others = agreeing.where(lambda text: not (is_noise and causes.is_like(found.cause, key, text)))
     if len(places) > _MOST_DRAFTS:
         found.also_hides = sum(1 for _ in others)

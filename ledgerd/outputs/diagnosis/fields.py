@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from ledgerd.outputs.decoders.named_patterns import NAMED
+from ledgerd.outputs.diagnosis import moments, names
 from ledgerd.outputs.masks.patterns import expand
 from ledgerd.records.text import is_unicode
 
@@ -11,8 +12,9 @@ LONGEST = 20_000
 
 # A date with its time is one field, since the day that agreed today will not tomorrow.
 _WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
-_FIELD = re.compile(rf"({NAMED['time']}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
-_SAFE_ALONE = ("time", "uuid", "address")
+_FIELD = re.compile(rf"({moments.MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
+_NUMBER, _DURATION = r"\d[\d.]*(?:e-?\d+)?", r"(?:\d[\d.]*[nuµm]?[smh])+"
+_SAFE_ALONE = ("uuid", "address")
 """Shapes that say what they are, and need no word before them."""
 COMPILED = {name: re.compile(text) for name, text in NAMED.items()}
 
@@ -64,8 +66,8 @@ def patterns_for(a: str, b: str) -> list[str] | None:
         elif ours[at - 2] != theirs[at - 2] and patterns[-1] != "{folder}":
             patterns[-1] += field
         elif ours[at - 2] == theirs[at - 2] and re.search(r"[^\W\d]", ours[at - 2]):
-            patterns.append(_literal(ours[at - 2]) + field)
-        elif shape[1:-1] in _SAFE_ALONE:
+            patterns.append(_anchor(ours[at - 2]) + field)
+        elif shape[1:-1] in _SAFE_ALONE or moments.is_moment(ours[at]):
             patterns.append(shape)
         else:
             return []
@@ -88,7 +90,7 @@ def _label(parts: list[str], at: int) -> str:
         return ""
     is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:")
     is_bracketed = parts[at - 1].endswith("[") and parts[at + 1].startswith("]")
-    follows_time = len(parts[at]) > 2 and is_named("time", parts[at - 2])
+    follows_time = len(parts[at]) > 2 and moments.is_moment(parts[at - 2])
     return "pid" if is_syslog or (is_bracketed and follows_time) else parts[at - 2]
 
 
@@ -101,17 +103,40 @@ def _literal(text: str) -> str:
     return re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", text)
 
 
+def _anchor(word: str) -> str:
+    """The word before a field, as it will be on another day or host."""
+    if moments.is_moment(word):
+        return moments.shape(word)
+    return r"[\w.-]+" if word in names.hosts() else _literal(word)
+
+
 def _spaced(gap: str) -> str:
     return r"\s+".join(map(_literal, re.split(r"\s+", gap)))
 
 
 def _shape(a: str, b: str) -> str:
-    """Matches both fields. Every number is let go: a minute that agreed today will not later."""
+    """Matches both fields, and what they will be on another day or host."""
+    if moments.is_moment(a) and moments.is_moment(b):
+        return moments.shape(a)
+    # A duration gains or loses digits, and changes its unit, on another host.
+    for lasting in (_DURATION, _NUMBER)[: 1 + ("." in a + b)]:
+        if re.fullmatch(lasting, a) and re.fullmatch(lasting, b):
+            return lasting
     for name in _SAFE_ALONE:
         if is_named(name, a) and is_named(name, b):
             return f"{{{name}}}"
     if COMPILED["folder"].sub("\0", a) == COMPILED["folder"].sub("\0", b):
         return "{folder}"
+    if around := names.around_temporary(a, b):
+        start = _literal(around[0].rpartition("/")[2])
+        return r"[\w./+@~-]*/" * ("/" in around[0]) + rf"{start}\w+{_literal(around[1])}"
+    if names.NAME.fullmatch(a) and {a, b} & (names.hosts() | names.users()):
+        return _WORD
+    return _shape_of_tokens(a, b)
+
+
+def _shape_of_tokens(a: str, b: str) -> str:
+    """Every number is let go: a minute that agreed today will not later."""
     ours, theirs = (re.findall(r"\w+|\W", field) for field in (a, b))
     if len(ours) != len(theirs):
         return _WORD

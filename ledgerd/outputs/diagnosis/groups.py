@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ledgerd.outputs.diagnosis import fields
-from ledgerd.outputs.diagnosis.causes import Cause, cause_of_field, causes_of
+from ledgerd.outputs.diagnosis import fields, names
+from ledgerd.outputs.diagnosis.causes import FACTORS_OF, Cause, cause_of_field, causes_of
 from ledgerd.outputs.diagnosis.cures import cure_for
 from ledgerd.outputs.diff.difference import Difference, Segment
 from ledgerd.outputs.masks import paths
@@ -44,6 +44,19 @@ class Group:
     drafts: list[Draft] = field(default_factory=list)
     also_hides: int = 0
     """How many leaves that agreed, and seem to be of another kind, the drafts hide."""
+    tool: str = ""
+    shown_by: list[str] = field(default_factory=list)
+    """The factors that were seen to change it."""
+    follows: bool = False
+    """It is in a compiled file that has a path in it, whose length moves all that comes after."""
+
+    @property
+    def basis(self) -> Literal["shown", "guessed", "unknown"]:
+        return "shown" if self.shown_by else "unknown" if self.cause is Cause.UNKNOWN else "guessed"
+
+    @property
+    def likely_factors(self) -> list[str]:
+        return [factor for cause in self.causes for factor in FACTORS_OF.get(cause, ())]
 
     @property
     def example(self) -> Difference:
@@ -60,7 +73,10 @@ class Group:
 
     @property
     def cures(self) -> list[str]:
-        cures = ((cause, cure_for(cause, self.example)) for cause in self.causes)
+        texts = self.example.texts
+        pairs = [texts, *((one.a, one.b) for one in fields.changed(*texts) or ())] if texts else []
+        is_temporary = any(names.around_temporary(*pair) for pair in pairs)
+        cures = ((cause, cure_for(cause, self.tool, is_temporary)) for cause in self.causes)
         return [f"{cause}: {cure}" for cause, cure in cures if cure]
 
     @cached_property
@@ -69,7 +85,7 @@ class Group:
         is_numeric = False
         is_line = self.example.a and self.example.a.base == "line"
         is_noise = is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
-        if self.example.form != "changed" or is_noise:
+        if self.example.form != "changed" or is_noise or self.example.is_opaque:
             return None
         for member in self.members:
             for x, y in numbers_in(member):

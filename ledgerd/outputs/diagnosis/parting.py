@@ -11,6 +11,7 @@ from ledgerd.outputs.diagnosis.groups import Group, numbers_in
 from ledgerd.outputs.diff.difference import Difference
 
 _MOST_POINTS = 200
+_STATE = (Cause.REAL, Cause.UNKNOWN, Cause.FLOAT)
 _NUMBER = re.compile("[0-9]{1,18}")
 _NO_ORDER = ("safetensors", "pt", "png", "elf", "pyc", "bytes")
 """An index in these is a place, and not a time."""
@@ -43,7 +44,7 @@ def parting(groups: Iterable[Group]) -> Parting | None:
 
     Clocks and the like differ from the start, and say nothing of where the state parts.
     """
-    members = [m for one in groups if one.cause in (Cause.REAL, Cause.FLOAT) for m in one.members]
+    members = [m for one in groups if one.cause in _STATE for m in one.members]
     files: dict[tuple[str, str], list[Point]] = defaultdict(list)
     items: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for found in members:

@@ -13,6 +13,11 @@ from ledgerd.records.model import UNCHECKED, Mask
 # Each is true even if it is signed as it stands.
 _REASONS = {
     Cause.REAL: "varies",
+    Cause.UNKNOWN: "varies",
+    Cause.UNICODE: "its Unicode form varies",
+    Cause.HOST: "looks like the host's name",
+    Cause.USER: "looks like the user's name",
+    Cause.TEMPORARY: "looks like a temporary name",
     Cause.FLOAT: "varies in its last digits",
     Cause.IDS: "looks like a generated ID",
     Cause.ORDER: "its order varies",
@@ -49,6 +54,10 @@ def doubt_about(found: Group) -> str | None:
     """Why its drafts should not be taken without thought."""
     if found.cause is Cause.REAL:
         return str(Cause.REAL)
+    if found.cause is Cause.UNKNOWN:
+        return "ledgerd cannot read these bytes, which may be state"
+    if "entropy" in found.shown_by and found.cause is Cause.CLOCK:
+        return "it only looks like a clock, and is random"
     if found.cause is Cause.FLOAT:
         return "float noise, but a mask would hide the whole number"
     if Cause.ORDER in found.causes and found.example.form == "changed":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
+from unicodedata import normalize
 
 from ledgerd.base.text import clip, short
 from ledgerd.outputs.arrays.spread import Spread
@@ -13,8 +14,11 @@ from ledgerd.outputs.node import HASH, INDEXED, ORDER, Node
 
 SUMMARY = "summary"
 AS_A_WHOLE = "compared as a whole"
+UNREAD = "unread"
+"""The kind of a summary that stands for bytes of which nothing is known."""
 _EMPTY = {"object", "section", "element", *INDEXED}
 _PREVIEW = 8
+
 
 Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
 """`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
@@ -67,7 +71,7 @@ class Difference(NamedTuple):
     @property
     def texts(self) -> tuple[str, str] | None:
         """If both sides are leaves."""
-        if self.a and self.b and SUMMARY not in (self.a.kind, self.b.kind):
+        if self.a and self.b and not {SUMMARY, UNREAD} & {self.a.kind, self.b.kind}:
             return masking.shown_text(self.a), masking.shown_text(self.b)
         return None
 
@@ -77,9 +81,17 @@ class Difference(NamedTuple):
         is_signal = self.note == AS_A_WHOLE
         return (self.a.text, self.b.text) if self.a and self.b and is_signal else self.texts
 
+    @property
+    def is_opaque(self) -> bool:
+        """Its bytes were not seen, or no decoder gave them a meaning."""
+        return bool(self.a and self.b and _is_opaque(self.a) and _is_opaque(self.b))
+
     def shown(self) -> list[str | None]:
         sides = self.a, self.b
         texts = [side and _shown(side) for side in sides]
+        a, b = (text or "" for text in texts)
+        if a != b and normalize("NFC", a) == normalize("NFC", b):  # They would look the same.
+            return [text.encode("ascii", "backslashreplace").decode() for text in (a, b)]
         if texts[0] != texts[1] or not self.texts:
             return texts
         return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
@@ -87,6 +99,14 @@ class Difference(NamedTuple):
 
 def said(text: str) -> Node:
     return Node(SUMMARY, text)
+
+
+def unread(text: str) -> Node:
+    return Node(UNREAD, text)
+
+
+def _is_opaque(leaf: Node) -> bool:
+    return leaf.base in (UNREAD, HASH, "hex")
 
 
 def brief(node: Node | None) -> Node | None:
@@ -110,6 +130,7 @@ def _shown(leaf: Node) -> str:
     text = masking.shown_text(leaf)
     if leaf.kind == ORDER:
         return text.replace("\0", ", ")
+
     if leaf.base == HASH:
         return f"sha256 {short(text)}"
     return f'"{text}"' if leaf.base == "string" else text

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ledgerd.base.text import by_number, short
-from ledgerd.outputs.diff.difference import AS_A_WHOLE, Segment, said
+from ledgerd.outputs.diff.difference import AS_A_WHOLE, Segment, said, unread
 from ledgerd.outputs.diff.walk import Enough, Walker
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.masks.pieces import Piece
@@ -67,7 +67,7 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
 def _whole(output: Output) -> Node | None:
     if output.type == "absent":
         return None
-    return said(output.value or f"{output.type} {short(output.raw)}")
+    return said(output.value) if output.value else unread(f"{output.type} {short(output.raw)}")
 
 
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:

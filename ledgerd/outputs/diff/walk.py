@@ -1,5 +1,6 @@
 """Walks two masked trees side by side."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,7 +12,16 @@ from ledgerd.outputs.arrays.spread import Spread
 from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diff import align, ranges
 from ledgerd.outputs.diff.align import Aligner, Item
-from ledgerd.outputs.diff.difference import Difference, Form, Origin, Path, Segment, brief, said
+from ledgerd.outputs.diff.difference import (
+    Difference,
+    Form,
+    Origin,
+    Path,
+    Segment,
+    brief,
+    said,
+    unread,
+)
 from ledgerd.outputs.masks import byte_masks, paths
 from ledgerd.outputs.masks.masked_file import Closed, File, Opened
 from ledgerd.outputs.masks.masking import PARTLY_HIDDEN, UNORDERED
@@ -33,6 +43,8 @@ from ledgerd.store.blob import Blob
 MOST = 250_000
 _MOST_ALIGNED = 100_000
 """Elements of arrays that have other shapes."""
+_CONTROL = rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
+_NOT_YAML = re.compile(r"text \(it is not YAML[^;]*\)")
 SAME_DATA = (
     "same data, other bytes (a gzip header, spacing, page layout): cure it at the source, as with "
     '`gzip -n`, or give the output decode = "auto"'
@@ -92,7 +104,9 @@ class Walker:
             self._origin = outer
         is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
         if is_unexplained and not (a.is_judged or self.rename):
+            self._origin = Origin(a, len(path), "", None)
             self.add(path, *_hashes(hashes), "layout", SAME_DATA)
+            self._origin = outer
 
     def _opened(self, path: Path, *files: File) -> None:
         a, b = (file.open() for file in files)
@@ -106,8 +120,13 @@ class Walker:
             if both:
                 files = tuple(replace(file, choice=both) for file in files)
                 a, b = (file.open() for file in files)
+        elif not files[0].is_judged and a.decoder[:6] == "text (" and all(map(_is_binary, files)):
+            a, b = (replace(file, choice="bytes").open() for file in files)
         elif not path:
             odd = [side.decoder for side in (a, b) if "(" in side.decoder and not side.blob]
+            # Any prose with a colon in it looks a little like YAML.
+            is_meant = self.output.lower().endswith((".yaml", ".yml"))
+            odd = [decoder for decoder in odd if is_meant or not _NOT_YAML.fullmatch(decoder)]
             self.notes |= dict.fromkeys(f"read as {decoder}" for decoder in odd)
         if self._latest:
             self._latest.tree = None
@@ -121,16 +140,19 @@ class Walker:
     def _bytes(self, path: Path, a: Blob, b: Blob, hidden: list[byte_masks.Span]) -> None:
         before, every = len(self.found), ranges.differing(a, b, hidden)
         here = (*path, Segment(byte_masks.KEY))
-        for found in islice(every, ranges.MOST if a.size == b.size else 1):
-            note = ranges.BUILD_ID if (whole := ranges.build_id(a, found)) else ""
-            found = whole or found
+        end = 0
+        for moved in islice(every, ranges.MOST if a.size == b.size else 1):
+            if moved.end <= end:  # In the field before.
+                continue
+            found, note = ranges.whole_field(a, b, moved)
+            end = found.end
             key = f"{found.start}-{found.end - 1}"
             ours, theirs = ranges.leaves(a, b, found)
             if ours.kind == "hex" and (folders := ranges.folders(a, b, found)):
                 (ours, theirs), note = folders, ranges.MOVED
             self.add((*here, Segment(key, key)), ours, theirs, "bytes", note, found.differing)
         if a.size != b.size:
-            ours, theirs = (said(count(side.size, "byte")) for side in (a, b))
+            ours, theirs = (unread(count(side.size, "byte")) for side in (a, b))
             self.add(here, ours, theirs, "whole", "the sizes differ, so later bytes may be shifted")
         elif (rest := next(every, None)) or len(self.found) == before:
             note = "the masks hide other places"
@@ -241,8 +263,9 @@ class Walker:
             example = self.found[before]
             del self.found[before:]
             note = f"the same items in another order, first at {example.pointer}"
-            other = said("another item")
-            self.add(path, example.a or other, example.b or other, "order", note)
+            pairs = zip(_items(a), _items(b), strict=False)
+            unlike = ((x.token[1], y.token[1]) for x, y in pairs if x.token != y.token)
+            self.add(path, *next(unlike, (a, b)), "order", note)
 
     def _pairs(self, a: Node, b: Node, is_loose: bool) -> Iterator[align.Pair]:
         if is_loose:
@@ -292,5 +315,12 @@ def _are_text(*sides: Opened) -> bool:
     return not any(_format(s) in ("bytes", *SETS[-1].binary) for s in sides)
 
 
+def _is_binary(file: File) -> bool:
+    """A short binary file may well have no NUL, and so pass for text."""
+    head = file.blob().read(0, 512)
+    controls, high = (len(re.findall(kind, head)) for kind in (_CONTROL, rb"[\x80-\xff]"))
+    return b"\0" not in head and 32 * controls > len(head) < 5 * high
+
+
 def _hashes(hashes: tuple[str, str]) -> tuple[Node, Node]:
-    return said(f"sha256 {short(hashes[0])}"), said(f"sha256 {short(hashes[1])}")
+    return unread(f"sha256 {short(hashes[0])}"), unread(f"sha256 {short(hashes[1])}")

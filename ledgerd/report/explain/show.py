@@ -142,7 +142,7 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
             yield "strength", instruments.strength_of(status)
         varied = instruments.variation(status.dossier, status.verdicts)
         yield "varied", ", ".join(varied.varied)
-        yield "not varied", ", ".join(varied.not_varied)
+        yield "not varied", ", ".join(varied.not_varied + varied.also_not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"
         yield "subject", row.subject
         yield from fields.of_subject(row.definition, first.sources)

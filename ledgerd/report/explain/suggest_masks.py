@@ -36,7 +36,7 @@ class SuggestedJson(Json):
 
 def _suggestion_json(one: Suggestion) -> SuggestionJson:
     pattern, leaves = one.mask.pattern or None, sum(group.count for group in one.groups)
-    is_real = any(group.cause is Cause.REAL for group in one.groups)
+    is_real = any(group.cause.may_be_state for group in one.groups)
     return SuggestionJson.of(
         one,
         one.mask,
@@ -66,7 +66,7 @@ def _suggestion_lines(done: Suggested) -> Iterator[Line]:
     yield f"# Drafted from {read}. Nothing was applied."
     for found in done.groups[: differences.MOST_IN_A_DIFF]:
         where = f"{found.output}:{found.path or '(all)'}"
-        yield f"#   {where}  {found.count}  {', '.join(found.causes)}"
+        yield f"#   {where}  {found.count}  {differences.cause_text(found)}"
         unmasked = (
             ""
             if (found.drafts or found.cause is Cause.FLOAT) and not is_too_large(found)

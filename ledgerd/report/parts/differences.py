@@ -47,6 +47,8 @@ class GroupJson(Json):
     change: str
     cause: str
     causes: list[str]
+    basis: str
+    shown_by: list[str]
     cures: list[str]
     size: SizeJson | None
     example: ExampleJson
@@ -80,13 +82,20 @@ def group_lines(
         yield from paragraph(Grid(rows, header[skip:], indent=2))
     if rest := groups[most:]:
         yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
-    if is_noise and (cures := cure_lines(groups[:most])):
+    if is_noise and (cures := cure_lines([one for one in groups[:most] if not one.shown_by])):
         yield from paragraph("To cure it at the source:", *indented(cures))
 
 
 def cells(found: Group) -> tuple[str, str, str, Styled, str]:
-    causes = Styled(", ".join(found.causes), "red" if found.cause is Cause.REAL else "")
+    causes = Styled(cause_text(found), "red" if found.cause.may_be_state else "")
     return found.output, found.path or "(all)", str(found.count), causes, example(found)
+
+
+def cause_text(found: Group) -> str:
+    """With how it is known, which "unknown" and "looks like" say already."""
+    causes = ", ".join(found.shown_by or found.causes)
+    is_plain = not found.shown_by and all(cause.may_be_state for cause in found.causes)
+    return causes if is_plain else f"{causes} ({'shown' if found.shown_by else 'guessed'})"
 
 
 def brief(

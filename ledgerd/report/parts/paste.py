@@ -15,6 +15,7 @@ from ledgerd.records.model import Mask
 from ledgerd.report.lines import Line, paragraph, yellow
 from ledgerd.report.parts.differences import MOST_SHOWN
 
+_MOST_OFFERED = 10
 _ADVICE = "Mask only what is not state, such as a clock or a process ID."
 
 
@@ -32,6 +33,9 @@ def paste_lines(
     if not drafts:
         return
     widest = {found.key: found for found in drafts}
+    if len(widest) > _MOST_OFFERED:
+        yield from ("", f"It would take {len(widest)} masks, so cure it. --json lists them.")
+        return
     is_noise = all(found.mask.action == "tolerance" for found in drafts)
     advice = "A tolerance allows float noise, and makes a weaker claim." if is_noise else _ADVICE
     yield ""

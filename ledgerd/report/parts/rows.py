@@ -28,6 +28,8 @@ class RowJson(claims.ClaimJson):
     varied: list[str]
     sensitive_to: list[str]
     not_varied: list[str]
+    also_sensitive_to: list[str]
+    also_not_varied: list[str]
     pinned_to: str | None
     source: SourceJson | None
     trace: TraceJson | None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ledgerd.base.errors import Rule
 from ledgerd.base.text import clip, listed, short
-from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.repo.queries.claims import FindingStatus
 from ledgerd.report.lines import Line, Styled, green, red, warning_lines
@@ -158,7 +157,7 @@ def _unreadable_lines(done: Comparison) -> Iterator[Line]:
     yield from differences.group_lines(side.groups)
     # A mask on what is being measured would only turn the noise into a false "no-effect".
     if not side.is_pin_unproven:
-        noise = [group for group in side.groups if group.cause is not Cause.REAL]
+        noise = [group for group in side.groups if not group.cause.may_be_state]
         yield from paste.paste_lines(noise, side.plan.procedure, side.plan.outputs)
     if side.groups and all(group.output in done.only[bool(done.other)] for group in side.groups):
         yield "That output is not compared, but a row covers them all: mask it, or leave it out."

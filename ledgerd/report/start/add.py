@@ -8,6 +8,7 @@ from ledgerd.report.parts import runs
 from ledgerd.report.reply import Json, Reply
 from ledgerd.report.start.certify import certification_reply
 from ledgerd.report.start.check import check_reply
+from ledgerd.runner.vary import Asked
 from ledgerd.workflows.running.add import Added
 
 
@@ -37,7 +38,7 @@ def added_reply(done: Added) -> Reply:
         reply = certification_reply(done.certification)
         return Reply(reply.code, [data, *reply.parts], [*lines, *reply.lines])
     if done.checked:
-        reply = check_reply(done.checked, (), is_trial=True)
+        reply = check_reply(done.checked, Asked(), is_trial=True)
         after = f"next: mend that or {done.file.name}, then run `{done.next_step}`"
         return Reply(reply.code, [data, NoRowJson(), *reply.parts], [*reply.lines, after])
     plan, result = done.trial.plan, done.trial.result

@@ -2,37 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 from ledgerd.base.text import count, listed
 from ledgerd.project.procedure import WRITTEN
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.model import as_list
-from ledgerd.report.lines import Grid, Line, Styled, green, red, warning_lines, yellow
+from ledgerd.report.lines import Line, green, red, warning_lines, yellow
 from ledgerd.report.parts import differences, masks, paste, provenance, runs
 from ledgerd.report.parts.runs import RunJson, TraceJson
 from ledgerd.report.refusals import RefusalJson
 from ledgerd.report.reply import Json, Reply
+from ledgerd.report.start import varied
+from ledgerd.runner.vary import Asked
 from ledgerd.system import files
 from ledgerd.workflows.running.check import Checked
-
-_NO_CONTROL = (
-    "Nothing was varied, since there is no control to read. If it fails only now and then, make "
-    "its status an output, with --exit any."
-)
-_CURES = {
-    "clock": "keep the time out of the outputs, set SOURCE_DATE_EPOCH in env, or mask it",
-    "hash-seed": 'sort what is iterated, or set env = { PYTHONHASHSEED = "0" }',
-    "aslr": "stop ordering or printing by address, or start it with `setarch -R`",
-    "folder": "keep the path out of the outputs (-ffile-prefix-map), or run at one fixed path",
-    "timezone": "write times in UTC, or set TZ in env",
-    "locale": "set LC_ALL in env",
-    "umask": "set the modes that it writes, or start the command with `umask 022`",
-    "cpus": 'fix the number of threads, as with env = { OMP_NUM_THREADS = "1" }',
-    "file-order": "sort each listing of a folder (tar --sort=name)",
-}
-
 
 Again = Callable[..., str]
 """More options, to the command line that was typed with those added."""
@@ -53,21 +38,13 @@ class CheckJson(Json):
     warnings: list[str]
 
 
-class VariedJson(Json):
-    varied: list[str]
-    sensitive_to: list[str]
-    not_tested: dict[str, str]
-    cured_by: list[str]
-    effects: dict[str, list[differences.GroupJson]]
-    instrumented: list[RunJson]
-
-
 def check_reply(
-    done: Checked, asked: Sequence[str], again: Again | None = None, is_trial: bool = False
+    done: Checked, asked: Asked, again: Again | None = None, is_trial: bool = False
 ) -> Reply:
     warnings = list(masks.warnings([result.run for result in done.runs], done.hints))
     traced = done.traced
     warnings += _trace_warnings(done)
+    warnings += done.varied.warnings if done.varied else []
     others, wrote, shown = done.not_compared, done.runs[0].also_wrote, list(warnings)
     if wrote and all(spec.stream for spec in done.plan.outputs.values()):
         how = "-o" if done.plan.procedure.ad_hoc else "outputs"
@@ -86,12 +63,13 @@ def check_reply(
     )
     code = {True: 0, False: 1, None: 2}[done.repeats]
     if done.repeats and (found := done.varied):
-        code = 1 if found.sensitive or found.is_unsteady else 0 if found.unaffected else 2
-    lines = [*_check_lines(done, shown, again or _only_options), *_varied_lines(done, asked)]
+        code = varied.exit_status(found, asked)
+    again = again or _only_options
+    lines = [*_check_lines(done, shown, again), *varied.varied_lines(done, asked, again)]
     procedure = done.plan.procedure
     if not (done.recorded or is_trial or procedure.ad_hoc or procedure.written == "compared"):
         lines += ["There is no ledger, so these runs are not recorded. `ledgerd init` makes one."]
-    return Reply(code, [data, _varied_json(done, asked)], lines)
+    return Reply(code, [data, varied.varied_json(done, asked)], lines)
 
 
 def _trace_warnings(done: Checked) -> Iterator[str]:
@@ -183,51 +161,3 @@ def _check_lines(done: Checked, warnings: list[str], again: Again) -> Iterator[L
     yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
     if done.refusal:
         yield f"next: {done.refusal.advice}"
-
-
-def _varied_json(done: Checked, asked: Sequence[str]) -> VariedJson:
-    found = done.varied
-    sensitive = list(found.sensitive) if found else []
-    tested = [*sensitive, *(found.unaffected if found else ())]
-    reasons = found.not_tested if found else dict.fromkeys(asked, "there is no control to read")
-    return VariedJson(
-        varied=[factor for factor in asked if factor in tested],
-        sensitive_to=sensitive,
-        not_tested={factor: reasons[factor] for factor in asked if factor in reasons},
-        cured_by=found.cured_by if found else [],
-        effects={factor: differences.groups_json(each) for factor, each in done.effects.items()},
-        instrumented=runs.runs_json(found.runs if found else ()),
-    )
-
-
-def _varied_lines(done: Checked, asked: Sequence[str]) -> Iterator[Line]:
-    if not (found := done.varied):
-        if asked:
-            yield _NO_CONTROL
-        return
-    table: list[list[str | Styled]] = []
-    for factor in asked:
-        if factor in found.sensitive:
-            endings = " against ".join(map(runs.ending, found.sensitive[factor]))
-            what = differences.brief(done.effects[factor], done.plan.outputs, 1) or endings
-            table.append([factor, red("changes it"), what])
-        elif factor in found.unaffected:
-            table.append([factor, green("no change"), ""])
-        else:
-            table.append([factor, yellow("not tested"), found.not_tested[factor]])
-    yield from ("", Grid(table, indent=2), "")
-    if found.cured_by:
-        yield yellow(f"it repeats once this is pinned: {', '.join(found.cured_by)}")
-    elif found.was_pinned:
-        yield (
-            "No pin was shown to cure it. Look for a random seed, a process ID, a race, the times "
-            "of files (zip -X), or an input that is not declared."
-        )
-    if found.sensitive:
-        yield red(f"sensitive to: {', '.join(found.sensitive)}")
-        yield from (f"  {factor}: {_CURES[factor]}" for factor in found.sensitive)
-    elif found.is_unsteady:
-        yield red("two runs under the same conditions differed: try a larger -n")
-    elif not found.was_pinned:
-        tested = f"{len(found.unaffected)} of {count(len(asked), 'factor')} tested"
-        yield (green if found.unaffected else yellow)(f"none changes the outcome: {tested}")

@@ -36,7 +36,8 @@ from ledgerd.system.signals import Stop, deferred_stop
 from ledgerd.system.tracing import Untraceable
 
 if TYPE_CHECKING:
-    from ledgerd.system.tracing.tracer import Seen
+    from ledgerd.system.steering.order import Observed
+    from ledgerd.system.tracing.events import Seen
 
 _TAIL_BYTES = 8192
 _NOT_RUN = (126, 127)
@@ -56,6 +57,7 @@ class Result(Struct, dict=True):
     denied: list[str] = []
     """What its sandbox kept from it."""
     seen: "Seen | None" = None
+    observed: "Observed | None" = None
     folder: Path | None = None
     """As the tracer's paths have it."""
     others: dict[str, str] = {}
@@ -115,9 +117,9 @@ class _Attempt:
         if variant := plan.variant:
             self.words = variant.command_line(procedure, space.values, self.words)
             self.env |= variant.environment(space.values)
-            self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
-            if variant.trace and self.timeout:
+            if (variant.trace or variant.steering) and self.timeout:
                 self.timeout *= 2  # The tracer's own slowness must not become dissent.
+            self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
         utf8.require(f"{name}={text}" for name, text in procedure.env.items())
         utf8.require(text for spec in plan.outputs.values() for text in (spec.path, *spec.globs))
         self.process = RunProcess(plan, space, self.env, progress.output)
@@ -155,7 +157,9 @@ class _Attempt:
                 try:
                     ending = self.process.run(self.words, self.timeout, stop)
                 except Untraceable as error:
-                    run = structs.replace(result.run, trace=Trace(gaps=[str(error)]))
+                    is_traced = self.plan.variant and self.plan.variant.trace
+                    gaps = Trace(gaps=[str(error)]) if is_traced else None
+                    run = structs.replace(result.run, trace=gaps)
                     return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
                 except OSError as error:
                     cause = f"could not start {self.words[0]!r}: {error.strerror}"
@@ -203,8 +207,9 @@ class _Attempt:
         with conclusion.stop.cutting_short():
             result.run = run = self._with_trace(result, conclusion.kept)
         self._observe(result)
-        if self.plan.variant and self.plan.variant.inspect:
-            self.plan.variant.inspect(self.space.folder)
+        if variant := self.plan.variant:
+            result.observed, result.folder = self.process.observed, self.process.folder
+            run = structs.replace(run, instrument=variant.after(self.space.folder, result.observed))
         if ending.strays:
             self.progress.note("the command left processes running, which were killed")
             run = structs.replace(run, conditions=run.conditions | {"strays": "killed"})

@@ -18,7 +18,9 @@ from ledgerd.system.signals import Stop
 # A plain run imports neither.
 if TYPE_CHECKING:
     from ledgerd.runner.launch.sandbox import Sandbox
-    from ledgerd.system.tracing.tracer import Seen, Tracer
+    from ledgerd.system.steering.order import Observed, Steering
+    from ledgerd.system.tracing.events import Seen
+    from ledgerd.system.tracing.tracer import Tracer
 
 
 class RunProcess:
@@ -35,6 +37,7 @@ class RunProcess:
         self.folder, self._private = space.folder, space.scratch
         """As the command sees it."""
         self.seen: Seen | None = None
+        self.observed: Observed | None = None
         self.sandbox: Sandbox | None = None
         self._started_ns = 0
         if plan.procedure.sandbox:
@@ -48,9 +51,11 @@ class RunProcess:
     def run(self, words: list[str], timeout: float | None, stop: Stop) -> Ending:
         """Raises OSError if the command cannot start, and Untraceable."""
         go = partial(self._run, words, timeout, stop)
+        if self._plan.variant and self._plan.variant.steering:
+            return self._steered(go, self._plan.variant.steering)
         if not (self._plan.variant and self._plan.variant.trace):
             return go(None)
-        from ledgerd.system.tracing.events import Order
+        from ledgerd.system.tracing.events import Order, seen_in
         from ledgerd.system.tracing.tracer import tracing
 
         inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
@@ -60,7 +65,18 @@ class RunProcess:
         order = Order(f"{self._private}/", inputs, everything, bool(self.sandbox), misses)
         with tracing(order) as tracer:
             ending = go(tracer)
-            self.seen = tracer.finish()
+            self.seen = seen_in(tracer.finish())
+        return ending
+
+    def _steered(self, go: Callable[["Tracer"], Ending], order: "Steering") -> Ending:
+        import pickle
+
+        from ledgerd.system.tracing.tracer import tracing
+
+        order = order._replace(folder=str(self.folder), waits_for_start=bool(self.sandbox))
+        with tracing(order) as tracer:
+            ending = go(tracer)
+            self.observed = pickle.loads(tracer.finish())
         return ending
 
     def _run(

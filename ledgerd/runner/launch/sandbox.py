@@ -148,6 +148,8 @@ class Sandbox:
             yield from ("--tmpfs", root)
         for path in self.visible:
             yield from ("--ro-bind", path, path)
+        if (variant := self._plan.variant) and variant.steering:
+            yield from ("--bind", variant.steering.scratch, variant.steering.scratch)
         for name, text in _OWN_FILES.items():
             if Path("/etc", name).is_file():
                 (top / name).write_text(text)

@@ -110,6 +110,8 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     # Deepest first and last of all, since filling a folder changes its time and needs its mode.
     for target in sorted(folders, reverse=True):
         shutil.copystat(folders[target], target)
+    if plan.variant and plan.variant.restage:
+        plan.variant.restage(staged)
     for param in {source.param for source in plan.sources if in_place and source.param}:
         value = values[param]
         paths = [str(staged / name) for name in model.as_list(value)]

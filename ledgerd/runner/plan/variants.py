@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, structs
 
@@ -14,14 +14,20 @@ from ledgerd.records.model import Instrument
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan import environment
 
+if TYPE_CHECKING:
+    from ledgerd.system.steering.order import Observed, Steering
+
 
 class Variant(Struct, frozen=True):
     instrument: Instrument
     env: dict[str, str] = {}
     prepare: Sequence[Callable[[], object]] = ()
     """Called in the child, just before the command starts."""
-    inspect: Callable[[Path], None] | None = None
-    """Called with the run's folder, once the command has ended."""
+    restage: Callable[[Path], None] | None = None
+    """Called with the folder of the staged inputs."""
+    escape: "Callable[[Path, Observed | None], str | None] | None" = None
+    """Called with the run's folder once the command has ended. Says what the factor missed."""
+    steering: "Steering | None" = None
     is_fixed: bool = False
     folder_name: str = "work"
     scratch: Path | None = None
@@ -42,6 +48,13 @@ class Variant(Struct, frozen=True):
     def record(self) -> Instrument:
         env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
         return structs.replace(self.instrument, run=bounded_value(self.instrument.run), env=env)
+
+    def after(self, folder: Path, observed: "Observed | None") -> Instrument:
+        """A row must not show a factor as varied, if it did not reach the program."""
+        record = self.record()
+        if self.escape and self.escape(folder, observed) and record.varies:
+            return structs.replace(record, name=f"{record.name}:in-part", varies=None)
+        return record
 
 
 TRACED = Variant(Instrument(name="trace"), trace="outside")

@@ -20,8 +20,7 @@ from ledgerd.runner.trace.listing import Listing, Package, Watched
 from ledgerd.runner.trace.places import Places, is_volatile
 from ledgerd.system.files import is_inside
 from ledgerd.system.hashing import hash_file
-from ledgerd.system.tracing.events import Kind
-from ledgerd.system.tracing.tracer import Seen
+from ledgerd.system.tracing.events import Kind, Seen
 
 _MOST_PACKAGES = 300
 _BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+?)\.[^./]+(?:\.opt-\d)?\.pyc")

@@ -1,6 +1,6 @@
 """What the factors work from, and how their variants are named and joined."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,13 @@ from ledgerd.records.model import Instrument
 from ledgerd.runner.plan import environment
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.variants import Variant
+from ledgerd.system.steering.order import Observed, Steering
+
+# A little over a year, so that every field of a date and a time changes, and the weekday too.
+SHIFT = ((397 * 24 + 3) * 60 + 7) * 60 + 11
+NANO = 10**9
+# A sandbox fixes these, or has not got the files that they need.
+_KEPT_OUT = ("locale", "folder", "file-order", "hostname", "user", "file-times", "file-modes")
 
 
 class NotApplicable(Exception):
@@ -21,7 +28,33 @@ class Setting(Struct, frozen=True):
     scratch: Path
     """A folder that lasts as long as the check."""
     seconds: float
-    """How long a control took."""
+    """How long a run takes."""
+    since: int
+    """When the search began."""
+    observed: Observed | None = None
+    """What the tracer saw of a run that it left alone."""
+    blind: dict[str, str] = {}
+    """Why the tracer cannot be used, by factor."""
+
+    @property
+    def patience(self) -> float:
+        """Under another clock, some programs wait for ever."""
+        return round(10 + 5 * self.seconds)
+
+    def reads(self, factor: str) -> bool:
+        return self.observed is None or self.observed.reads[factor] > 0
+
+    def steering(self, values: Mapping[str, object]) -> Steering:
+        for why in filter(None, map(self.blind.get, values)):
+            raise NotApplicable(why)
+        return Steering(values, str(self.folder("steering")), self.since)
+
+    def if_traceable(self, factor: str, value: object) -> Steering | None:
+        return None if factor in self.blind else self.steering({factor: value})
+
+    def replacing(self, value: str, *names: str) -> dict[str, str]:
+        """For those variables that a run inherits."""
+        return dict.fromkeys((self.env.keys() - self.plan.procedure.env) & {*names}, value)
 
     @property
     def env(self) -> dict[str, str]:
@@ -32,8 +65,17 @@ class Setting(Struct, frozen=True):
         for name in filter(self.plan.procedure.env.__contains__, names):
             raise NotApplicable(f"the procedure sets {name}")
 
+    def require_reach(self, factor: str) -> None:
+        if self.plan.procedure.sandbox and factor in _KEPT_OUT:
+            raise NotApplicable("it cannot be varied in a sandbox")
+
+    def require_staged(self) -> None:
+        if self.plan.procedure.workdir == "in-place":
+            raise NotApplicable("the procedure runs in place")
+
     def folder(self, name: str) -> Path:
         (path := self.scratch / name).mkdir(exist_ok=True)
+        path.chmod(0o755)
         return path
 
 
@@ -48,12 +90,19 @@ def unlisted(name: str, **fields: Any) -> Variant:
 
 
 def joined(name: str, variants: Sequence[Variant]) -> Variant:
+    """Where they conflict, the last wins."""
     whole = unlisted(name)
     for variant in variants:
+        steering = variant.steering or whole.steering
+        if steering and whole.steering:
+            steering = steering._replace(values={**whole.steering.values, **steering.values})
         whole = structs.replace(
-            whole,
+            variant,
+            instrument=whole.instrument,
             env=whole.env | variant.env,
             prepare=[*whole.prepare, *variant.prepare],
+            restage=variant.restage or whole.restage,
+            steering=steering,
             is_fixed=whole.is_fixed or variant.is_fixed,
             scratch=variant.scratch or whole.scratch,
             timeout=variant.timeout or whole.timeout,

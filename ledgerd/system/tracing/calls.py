@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -13,11 +14,13 @@ class Call(NamedTuple):
     """For each path, the places of its folder's descriptor and of its text among the arguments."""
     detail: int | str | None = None
     """The place of the flags or of the address, or what the call hides from the tracer."""
+    needs: int | None = None
+    """The place of an argument that must not be zero, for the call to be stopped at."""
 
 
 _FIRST, _SECOND, _AT, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
 _MOUNTS = "it changed its view of the file system"
-_ALWAYS = {
+ALWAYS = {
     "open": Call("open", 2, None, (_FIRST,), 1),
     "creat": Call("write", 85, None, (_FIRST,)),
     "openat": Call("open", 257, 56, (_AT,), 2),
@@ -69,15 +72,22 @@ _LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _TRACE = 0x7FFF0000, 0x7FF00000
 
 
-def by_number(with_looks: bool) -> dict[int, Call]:
-    every = [*_ALWAYS.values(), *(_LOOKING.values() if with_looks else ())]
+def by_number(every: Iterable[Call]) -> dict[int, Call]:
     return {number: call for call in every if (number := getattr(call, MACHINE)) is not None}
 
 
-def seccomp_filter(with_looks: bool) -> bytes:
-    """Classic BPF, over the call's architecture at offset 4 and its number at offset 0."""
-    count = len(numbers := list(by_number(with_looks)))
-    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 0, count + 1, ARCH), (_LOAD, 0, 0, 0)]
-    steps += [(_IF_EQUAL, count - place, 0, number) for place, number in enumerate(numbers)]
-    steps += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)]
-    return b"".join(struct.pack("HBBI", *step) for step in steps)
+def of_files(with_looks: bool) -> dict[int, Call]:
+    return by_number([*ALWAYS.values(), *(_LOOKING.values() if with_looks else ())])
+
+
+def seccomp_filter(calls: dict[int, Call]) -> bytes:
+    """Classic BPF, over the call's number at offset 0, architecture at 4 and arguments at 16."""
+    allow, trace = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)
+    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, ARCH or 0), allow, (_LOAD, 0, 0, 0)]
+    for number, call in calls.items():
+        then = [trace]
+        if call.needs is not None:
+            low, high = ((_LOAD, 0, 0, start + 8 * call.needs) for start in (16, 20))
+            then = [low, (_IF_EQUAL, 0, 3, 0), high, (_IF_EQUAL, 0, 1, 0), allow, trace]
+        steps += [(_IF_EQUAL, 0, len(then), number), *then]
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])

@@ -1,23 +1,19 @@
 """Starts the tracer, attaches a child to it, and reads back what it saw."""
 
 import ctypes
-import json
 import os
+import pickle
 import struct
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ledgerd.system import scratch
 from ledgerd.system.tracing import Untraceable, calls
-from ledgerd.system.tracing.events import Kind, Order
-from ledgerd.system.tracing.follower import FINISH
-
-Seen = dict[Kind, list[str]]
-"""The paths or texts of each kind, in the order of their first use."""
+from ledgerd.system.tracing.events import Kind, Order, seen_in
+from ledgerd.system.tracing.follower import FINISH, AnyOrder
 
 _SET_PTRACER, _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER = 0x59616D61, 38, 22, 2
 _LEAST_LINUX = (5, 3)
@@ -29,9 +25,9 @@ _START = (
 
 
 class Tracer:
-    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, with_looks: bool) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, order: AnyOrder) -> None:
         self._process, self._folder = process, folder
-        self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(with_looks))
+        self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(order.calls()))
         self._program = struct.pack("HP", len(steps) // 8, ctypes.addressof(self._filter))
         self._libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,36 +52,33 @@ class Tracer:
             return (self._folder / "refused").read_text()
         return "its process did not start"
 
-    def finish(self) -> Seen:
-        """Once the command has ended. Raises Untraceable."""
+    def finish(self) -> bytes:
+        """What the handler wrote, once the command has ended. Raises Untraceable."""
         try:
             self._process.wait(_LAST_PROCESSES_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.send_signal(FINISH)
         if status := self._process.wait():
             raise Untraceable(f"the tracer ended early, with status {status}")
-        seen: Seen = defaultdict(list)
-        for event in os.fsdecode((self._folder / "events").read_bytes()).split("\0")[:-1]:
-            seen[Kind(event[0])].append(event[1:])
-        return seen
+        return (self._folder / "events").read_bytes()
 
 
 @contextmanager
-def tracing(order: Order) -> Iterator[Tracer]:
+def tracing(order: AnyOrder) -> Iterator[Tracer]:
     """Raises Untraceable, also in place of a failure to attach."""
     if calls.ARCH is None:
         raise Untraceable(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
     if tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2])) < _LEAST_LINUX:
         raise Untraceable("it needs Linux 5.3 or later")
     with scratch.folder() as folder:
-        (folder / "order").write_text(json.dumps(order))
+        (folder / "order").write_bytes(pickle.dumps(order))
         words = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START.format(__package__)]
         words += map(str, [Path(__file__).parents[3], folder / "order", folder / "events"])
         pipe = subprocess.PIPE
         with subprocess.Popen(
             words, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True
         ) as process:
-            tracer = Tracer(process, folder, order.misses)
+            tracer = Tracer(process, folder, order)
             try:
                 yield tracer
             except subprocess.SubprocessError as error:
@@ -98,6 +91,6 @@ def why_unavailable() -> str | None:
     try:
         with tracing(Order("/nowhere/", [], False, False)) as tracer:
             subprocess.run(["/bin/sh", "-c", ":"], preexec_fn=tracer.attach)
-            return None if tracer.finish()[Kind.PROGRAM] else "it saw no program start"
+            return None if seen_in(tracer.finish())[Kind.PROGRAM] else "it saw no program start"
     except Untraceable as error:
         return str(error)

@@ -1,7 +1,7 @@
 """Does it repeat? Needs no ledger, and certifies nothing."""
 
 import os
-from collections.abc import Sequence
+import time
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.host import home, stamps
+from ledgerd.outputs.diagnosis.context import credit
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
@@ -22,6 +23,8 @@ from ledgerd.runner.launch.series import Series, series
 from ledgerd.runner.launch.workdir import InputChanged
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.variants import TRACED
+from ledgerd.runner.progress import RunProgress
+from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
 from ledgerd.workflows import advice, new_ledger, rejudge
@@ -32,10 +35,11 @@ from ledgerd.workflows.running.tracing import bars_controls
 from ledgerd.workflows.session import Session
 
 if TYPE_CHECKING:
-    from ledgerd.runner.vary.search import Varied
+    from ledgerd.runner.vary.bench import Bench, Varied
 
 
 _MOST_RESTARTS = 5
+_NOTHING = Asked()
 
 
 class Checked(Struct):
@@ -74,16 +78,16 @@ def check(
     params: list[str],
     number: int,
     gap: float,
-    factors: Sequence[str] = (),
+    asked: Asked = _NOTHING,
 ) -> Checked:
     if procedure.written == "ignored":
         procedure = structs.replace(procedure, written="hashed")
     if not procedure.ad_hoc:
-        return _check(session, procedure, params, number, gap, factors)
+        return _check(session, procedure, params, number, gap, asked)
     procedure = typed.without_unusable(procedure, session.progress.note)
     for _ in range(_MOST_RESTARTS):
         try:
-            return _check(session, procedure, params, number, gap, factors)
+            return _check(session, procedure, params, number, gap, asked)
         except InputChanged as changed:
             # As a log that another program is writing does. One that was named must be still.
             is_named = any(Path(spec.path) == Path(changed.name) for spec in procedure.inputs)
@@ -93,12 +97,12 @@ def check(
                 f"{changed.name!r} is changing, so the runs start again without it"
             )
             procedure = structs.replace(procedure, left_out=procedure.left_out | {changed.name})
-    return _check(session, procedure, params, number, gap, factors)
+    return _check(session, procedure, params, number, gap, asked)
 
 
 def unrecorded(session: Session, procedure: Procedure, gap: float) -> Checked:
     """Two runs, which no ledger hears of."""
-    return _check(session, procedure, [], 2, gap, (), may_record=False)
+    return _check(session, procedure, [], 2, gap, _NOTHING, may_record=False)
 
 
 def _check(
@@ -107,7 +111,7 @@ def _check(
     params: list[str],
     number: int,
     gap: float,
-    factors: Sequence[str],
+    asked: Asked,
     may_record: bool = True,
 ) -> Checked:
     # No ledgerd.toml can say "all that it wrote", so such a subject could never be run again.
@@ -139,12 +143,13 @@ def _check(
         _judge(session, done, kept, params)
         if recorded and (fault := pinning.why_unreadable(session.writer.state(), done.runs[0].run)):
             progress.note(f"what it measures is unreadable: {fault}")
-        if factors and done.repeats is not None and done.runs[0].run.outcome:
+        if asked.factors and done.repeats is not None and done.runs[0].run.outcome:
             os.chmod(folder, 0o711)  # A program that root runs may drop to another user.
-            _provoke(done, kept, folder, factors, make_runs, gap)
+            _provoke(done, kept, asked, _bench(done, folder, make_runs, apart, progress, gap))
             if done.varied and done.varied.controls:
                 done.runs += [more for more in done.varied.controls if more.run.end != "void"]
                 _judge(session, done, kept, params)
+            credit(done.groups, done.effects, done.varied.cured_by if done.varied else [])
             if recorded:
                 rejudge.rejudge_for_plan(session, plan)
         return done
@@ -159,17 +164,24 @@ def _judge(session: Session, done: Checked, kept: Kept, params: list[str]) -> No
         _ask_the_ledger(session, done, [done.plan.procedure.name, *params])
 
 
-def _provoke(
-    done: Checked, kept: Kept, folder: Path, factors: Sequence[str], make_runs: Series, gap: float
-) -> None:
-    from ledgerd.runner.vary.search import Search
+def _bench(
+    done: Checked, folder: Path, make: Series, apart: Series, progress: RunProgress, gap: float
+) -> "Bench":
+    from ledgerd.runner.vary.bench import Bench, Varied
     from ledgerd.runner.vary.setting import Setting
 
     first = done.runs[0].run
     seconds = stamps.seconds_between(first.at, first.ended or first.at)
-    search = Search(Setting(done.plan, folder, seconds), factors, make_runs, gap)
-    failure = done.runs[-1].run.cause
-    done.varied = search.from_agreeing(first) if done.repeats else search.from_noise(failure)
+    setting = Setting(done.plan, folder, seconds, int(time.time()))
+    return Bench(setting, make, apart, progress, gap, Varied())
+
+
+def _provoke(done: Checked, kept: Kept, asked: Asked, bench: "Bench") -> None:
+    from ledgerd.runner.vary.search import search
+
+    likely = [factor for found in done.groups for factor in found.likely_factors]
+    controls = [result.run for result in done.runs]
+    done.varied = search(bench, asked, controls, bool(done.repeats), likely)
     for factor, (steady, other) in done.varied.sensitive.items():
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
 

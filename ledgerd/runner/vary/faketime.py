@@ -1,4 +1,4 @@
-"""Moves or stops a run's clock, through libfaketime."""
+"""Moves or stops a run's clock, through libfaketime, where the tracer cannot."""
 
 import glob
 import mmap
@@ -9,16 +9,14 @@ import stat
 import struct
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ledgerd.project import placeholders
 from ledgerd.runner.plan import environment
-from ledgerd.runner.vary.setting import NotApplicable, Setting
+from ledgerd.runner.vary.setting import SHIFT, NotApplicable, Setting
 
-# A little over a year, so that every field of a date and a time changes, and the weekday too.
-SHIFT = ((397 * 24 + 3) * 60 + 7) * 60 + 11
 REAL_MONOTONIC = {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
 _PLACES = ("/usr/lib/*", "/usr/lib", "/usr/lib64", "/usr/local/lib")
@@ -31,6 +29,8 @@ _ESCAPES = re.compile(
 def preload(setting: Setting) -> dict[str, str]:
     """The variables that load the library, once it has been seen to work."""
     setting.require_undeclared("FAKETIME")
+    if setting.plan.procedure.sandbox:
+        raise NotApplicable(setting.blind["clock"])
     env = setting.env
     # Beside the faketime command first, as in a conda environment.
     own = shutil.which("faketime", path=env.get("PATH"))
@@ -46,20 +46,16 @@ def preload(setting: Setting) -> dict[str, str]:
     raise NotApplicable(f"libfaketime {why}")
 
 
-def doubts(setting: Setting) -> tuple[list[str], Callable[[Path], None]]:
-    """Why the library may have missed a program, and what adds to that from a run's folder."""
-    run, found = setting.plan.procedure.run, []
-    if escape := _ESCAPES.search(run if isinstance(run, str) else " ".join(run)):
-        found.append(f"`{escape[0]}` starts a program that libfaketime cannot reach")
-
-    def inspect(folder: Path) -> None:
-        given = {name for source in setting.plan.sources for name in source.found}
-        made = (path for path in folder.rglob("*") if str(path.relative_to(folder)) not in given)
-        if deaf := next(filter(_ignores_preload, made), None):
-            what = f"a static or Go program, {deaf.name}"
-            found.append(f"it has {what}, that libfaketime cannot reach")
-
-    return found, inspect
+def escape(setting: Setting, folder: Path) -> str | None:
+    """Why the library may have missed a program, judged from the command and a run's folder."""
+    run = setting.plan.procedure.run
+    if found := _ESCAPES.search(run if isinstance(run, str) else " ".join(run)):
+        return f"`{found[0]}` starts a program that libfaketime cannot reach"
+    given = {name for source in setting.plan.sources for name in source.found}
+    made = (path for path in folder.rglob("*") if str(path.relative_to(folder)) not in given)
+    for deaf in filter(_ignores_preload, made):
+        return f"it has a static or Go program, {deaf.name}, that libfaketime cannot reach"
+    return None
 
 
 def stopped_at(seconds: float) -> dict[str, str]:
@@ -69,11 +65,6 @@ def stopped_at(seconds: float) -> dict[str, str]:
 def moved_by(seconds: int) -> dict[str, str]:
     """As long as a date, since the size of the environment moves the stack."""
     return {"FAKETIME": f"{seconds:+019}"}
-
-
-def patience(setting: Setting) -> float:
-    """The library makes some timed waits hang."""
-    return round(10 + 5 * setting.seconds)
 
 
 def tidy_up(pid: int) -> None:

@@ -1,26 +1,33 @@
-"""How each factor is varied, and how those that change by themselves are pinned."""
+"""How each factor is varied."""
 
 import ctypes
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ledgerd.runner.plan.variants import Variant
-from ledgerd.runner.vary import FORWARDS, SHAM, clock
-from ledgerd.runner.vary.setting import NotApplicable, Setting, unlisted, varied
+from ledgerd.runner.vary import FORWARDS, SHAM, faketime
+from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, Setting, unlisted, varied
 from ledgerd.system import machine
+from ledgerd.system.steering.order import Clock, FileTimes, User
+from ledgerd.system.steering.python_hook import OTHER_HOST, OTHER_ID, OTHER_USER
 
 # Each try of a two-way choice has an even chance to show the other way.
 _TRIES = 6
 _SEEDS = ("PYTHONHASHSEED", "PERL_HASH_SEED")
 _IN_MEMORY = Path("/dev/shm")
+_THREADS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+STRANGER = User(OTHER_USER, OTHER_ID)
 
 
 class Trial(NamedTuple):
@@ -31,47 +38,37 @@ class Trial(NamedTuple):
     """What the variants are held against, where that cannot be the control."""
     doubts: Sequence[str] = ()
     """Why agreement would not be a pass."""
-
-
-class Pinning(NamedTuple):
-    ways: list[Variant]
-    """To be tried in turn, until one does not break the run."""
-    others: Sequence[Variant] = ()
-    """The pin at other values. Each goes on top of it."""
-    loose: Variant | None = None
-    """The factor left to itself, so that runs may differ from each other."""
-    keeps_pin: bool = False
-    """`loose` goes on top of the pin too, and not in its place."""
+    may_break: bool = False
+    """A run that fails may only have found the disguise out."""
 
 
 def _clock(setting: Setting) -> Trial:
+    timeout = setting.patience
+    if steering := setting.if_traceable("clock", Clock(ahead=SHIFT * NANO)):
+        return Trial([varied("clock", steering=steering, timeout=timeout)])
     # Inputs keep their times, which would otherwise seem to have moved too.
-    loads = clock.preload(setting) | {"NO_FAKE_STAT": "1"}
+    loads = faketime.preload(setting) | {"NO_FAKE_STAT": "1"}
     # Python's sleep fails with the first, and its timed waits hang with the second.
-    modes = {"": loads | clock.REAL_MONOTONIC, "monotonic": loads}
-    timeout, (doubts, inspect) = clock.patience(setting), clock.doubts(setting)
-    later, now = clock.moved_by(clock.SHIFT), clock.moved_by(0)
+    modes = {"": loads | faketime.REAL_MONOTONIC, "monotonic": loads}
+    later, now = faketime.moved_by(SHIFT), faketime.moved_by(0)
     variants = [varied("clock", name, env=e | later, timeout=timeout) for name, e in modes.items()]
-    shams = [unlisted(SHAM, env=e | now, timeout=timeout, inspect=inspect) for e in modes.values()]
-    return Trial(variants, shams, doubts=doubts)
+    return Trial(variants, [unlisted(SHAM, env=e | now, timeout=timeout) for e in modes.values()])
 
 
-def _pin_clock(setting: Setting) -> Pinning:
-    now = time.time()
-    stopped = clock.preload(setting) | clock.stopped_at(now)
-    envs = (stopped, stopped | clock.REAL_MONOTONIC)
-    ways = [unlisted("pin", env=env, timeout=clock.patience(setting)) for env in envs]
-    later = unlisted("pin", env=clock.stopped_at(now + clock.SHIFT))
-    return Pinning(ways, [later], loose=unlisted("pin", env=clock.moved_by(0)), keeps_pin=True)
-
-
-def _seeded(setting: Setting) -> list[Variant]:
+def seeded(setting: Setting) -> list[Variant]:
     setting.require_undeclared(*_SEEDS)
-    seeds = map(str, range(_TRIES + 1))
-    return [varied("hash-seed", seed, env=dict.fromkeys(_SEEDS, seed)) for seed in seeds]
+    return [
+        varied(
+            "hash-seed",
+            str(seed),
+            env=dict.fromkeys(_SEEDS, str(seed)),
+            steering=setting.if_traceable("hash-seed", seed),
+        )
+        for seed in range(_TRIES + 1)
+    ]
 
 
-def _without_aslr() -> Variant:
+def without_aslr() -> Variant:
     if machine.describe().get("aslr") != "on":
         raise NotApplicable("it is off here, and cannot be turned on for one run")
     switch_off = partial(ctypes.CDLL(None).personality, machine.NO_RANDOMIZE)
@@ -83,23 +80,10 @@ def _without_aslr() -> Variant:
     return varied("aslr", prepare=[switch_off])
 
 
-def _require_staged(setting: Setting) -> None:
-    if setting.plan.procedure.workdir == "in-place":
-        raise NotApplicable("the procedure runs in place")
-
-
 def _folder(setting: Setting) -> Trial:
-    _require_staged(setting)
+    setting.require_staged()
     scratch = setting.folder("further-down")
     return Trial([varied("folder", scratch=scratch, folder_name="elsewhere")])
-
-
-def _pin_folder(setting: Setting) -> Pinning:
-    if setting.plan.procedure.workdir != "fresh":
-        raise NotApplicable("it is the same for every run already")
-    # Paths of one length, which would otherwise move the stack.
-    here, there = (unlisted("pin", is_fixed=True, scratch=setting.folder(name)) for name in "ab")
-    return Pinning([here], [there])
 
 
 def _timezone(setting: Setting) -> Trial:
@@ -140,14 +124,34 @@ def _umask(_: Setting) -> Trial:
     return Trial([varied("umask", prepare=[partial(os.umask, 0o022 if now == 0o002 else 0o002)])])
 
 
-def _on_one_cpu(**env: str) -> Variant:
+def _threads(setting: Setting, number: int) -> dict[str, str]:
+    """Libraries prefer their own variable, so one that is set would overrule the procedure's."""
+    is_declared = setting.plan.procedure.env.keys() & set(_THREADS)
+    return {} if is_declared else dict.fromkeys(_THREADS, str(number))
+
+
+def on_one_cpu(setting: Setting) -> Variant:
     if len(cpus := os.sched_getaffinity(0)) < 2:
         raise NotApplicable("there is only one CPU here")
-    return varied("cpus", env=env, prepare=[partial(os.sched_setaffinity, 0, {min(cpus)})])
+    return varied(
+        "cpus",
+        env=_threads(setting, 1) | {"PYTHON_CPU_COUNT": "1"},
+        prepare=[partial(os.sched_setaffinity, 0, {min(cpus)})],
+        steering=setting.if_traceable("cpus", min(cpus)),
+    )
+
+
+def _cpus(setting: Setting) -> Trial:
+    env = _threads(setting, 2 if len(os.sched_getaffinity(0)) > 3 else 5)
+    more = [varied("cpus", "threads", env=env)] if env else []
+    try:
+        return Trial([on_one_cpu(setting), *more])
+    except NotApplicable as why:
+        return Trial(more, doubts=[str(why)])
 
 
 def _file_order(setting: Setting) -> Trial:
-    _require_staged(setting)
+    setting.require_staged()
     copied = [s for s in setting.plan.sources if not (s.link and s.shape == "folder")]
     names = {PurePosixPath(name) for source in copied for name in source.found}
     entries = {entry for name in names for entry in (name, *name.parents)} - {PurePosixPath()}
@@ -177,22 +181,69 @@ def _lists_by_creation(parent: Path) -> bool:
     return listings[0] == listings[1][::-1]
 
 
+def told(setting: Setting, factor: str, value: object, how: str = "", **fields: Any) -> Variant:
+    return varied(factor, how, steering=setting.steering({factor: value}), **fields)
+
+
+def _entropy(setting: Setting) -> Trial:
+    """Every other run draws afresh, so one more draw is enough."""
+    reference = unlisted("pin:entropy", steering=setting.steering({"entropy": 0}))
+    return Trial([told(setting, "entropy", 1)], reference=reference)
+
+
+def _readdir(setting: Setting) -> Trial:
+    orders = ("descending", "sorted")[: 1 + setting.reads("readdir")]
+    return Trial([told(setting, "readdir", order, order) for order in orders])
+
+
+def _hostname(setting: Setting) -> Trial:
+    env = setting.replacing(OTHER_HOST, "HOSTNAME", "HOST")
+    return Trial([told(setting, "hostname", OTHER_HOST, env=env)], may_break=True)
+
+
+def _user(setting: Setting) -> Trial:
+    env = setting.replacing(OTHER_USER, "USER", "LOGNAME", "USERNAME")
+    return Trial([told(setting, "user", STRANGER, env=env)], may_break=True)
+
+
+def _to_each_input(change: Callable[[Path, os.stat_result], None], folder: Path) -> None:
+    for path in [*folder.rglob("*"), folder]:
+        if not path.is_symlink():
+            change(path, path.stat())
+
+
+def _make_older(path: Path, now: os.stat_result) -> None:
+    os.utime(path, ns=(now.st_atime_ns, max(0, now.st_mtime_ns - SHIFT * NANO)))
+
+
+def a_year_older(setting: Setting) -> Variant:
+    """Old files and new ones move together, so that `make` still builds the same."""
+    setting.require_staged()
+    new = FileTimes(setting.since - SHIFT + 2)
+    return told(setting, "file-times", new, restage=partial(_to_each_input, _make_older))
+
+
+def _file_modes(setting: Setting) -> Trial:
+    """As a checkout under another umask has them."""
+    setting.require_staged()
+    toggle = partial(_to_each_input, lambda path, now: path.chmod(now.st_mode ^ stat.S_IWGRP))
+    return Trial([varied("file-modes", restage=toggle)], may_break=True)
+
+
 TRIALS: dict[str, Callable[[Setting], Trial]] = {
     "clock": _clock,
-    "hash-seed": lambda setting: Trial(_seeded(setting)[:_TRIES]),
-    "aslr": lambda _: Trial([_without_aslr()]),
+    "hash-seed": lambda one: Trial(seeded(one)[: _TRIES if one.reads("hash-seed") else 1]),
+    "aslr": lambda _: Trial([without_aslr()]),
     "folder": _folder,
     "timezone": _timezone,
     "locale": _locale,
     "umask": _umask,
-    "cpus": lambda _: Trial([_on_one_cpu(PYTHON_CPU_COUNT="1")]),
+    "cpus": _cpus,
     "file-order": _file_order,
-}
-
-PINS: dict[str, Callable[[Setting], Pinning]] = {
-    "clock": _pin_clock,
-    "hash-seed": lambda setting: Pinning(_seeded(setting)[:1], _seeded(setting)[1:]),
-    "aslr": lambda _: Pinning([_without_aslr()], loose=unlisted("pin")),
-    "folder": _pin_folder,
-    "cpus": lambda _: Pinning([_on_one_cpu()], loose=unlisted("pin")),
+    "entropy": _entropy,
+    "readdir": _readdir,
+    "hostname": _hostname,
+    "user": _user,
+    "file-times": lambda setting: Trial([a_year_older(setting)]),
+    "file-modes": _file_modes,
 }

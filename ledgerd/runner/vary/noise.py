@@ -1,0 +1,218 @@
+"""Traces noise to its factors: pins them all, and lets one go at a time, the likeliest first."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+
+from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.model import Run
+from ledgerd.runner.plan.variants import Variant
+from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, said
+from ledgerd.runner.vary.escapes import watched
+from ledgerd.runner.vary.pins import PINS, Pinning
+from ledgerd.runner.vary.setting import NotApplicable, joined
+
+_LOOSE_TRIES, _FURTHER_TRIES = 8, 14
+_COMMONEST = ("entropy", "clock", "hash-seed", "file-times", "folder", "aslr", "cpus", "readdir")
+_USUAL_COST = 20
+_Pair = tuple[Run, Run]
+
+
+class NoiseSearch:
+    def __init__(
+        self, bench: Bench, factors: Sequence[str], failure: str | None, likely: Sequence[str]
+    ) -> None:
+        """`failure` is how a control failed, which is then one of the program's own outcomes."""
+        self._bench, self._found, self._failure = bench, bench.found, failure
+        self._factors, self._likely = factors, likely
+        self._pinnings: dict[str, Pinning] = {}
+        self._doubts: dict[str, list[str]] = {factor: [] for factor in factors}
+        self._agreeing = 1
+        """How many runs have agreed with everything pinned."""
+        self._enough = TO_BE_SURE + 1
+        self._suspects: dict[str, _Pair] = {}
+
+    def run(self) -> tuple[Run, Variant] | None:
+        """The pins that cure it, after a run under them."""
+        bench, found = self._bench, self._found
+        found.was_pinned = True
+        if self._factors:
+            more = f" for one cause, and up to {3 * _USUAL_COST} if no pin cures it"
+            bench.announce("tracing the noise", _USUAL_COST, more)
+        try:
+            self._steady = self._pin_all()
+            time.sleep(bench.gap)
+            self._require_steady(2)
+            bench.pins = {factor: pinning.pin for factor, pinning in self._pinnings.items()}
+            if cured := self._release_in_turn():
+                self._try_the_rest()
+            else:  # Something else varies too, and these runs did not show what.
+                self._require_steady(self._enough)
+                found.unaffected.clear()
+                bench.give_up([*self._pinnings], "the runs were inconclusive")
+        except Noisy:
+            found.sensitive, found.unaffected, found.cured_by = {}, [], []
+            bench.give_up([*self._pinnings], "pinned, with the others, it still differs")
+            return None
+        return cured
+
+    def _under(self, factors: Sequence[str]) -> Variant:
+        names = [factor for factor in self._factors if factor in factors]
+        return joined("pin:" + "+".join(names), [self._pinnings[name].pin for name in names])
+
+    def _pin_all(self) -> Run:
+        ways = {}
+        for factor in self._factors:
+            try:
+                self._bench.setting.require_reach(factor)
+                ways[factor] = PINS[factor](self._bench.setting)
+            except NotApplicable as why:
+                self._found.not_tested[factor] = str(why)
+        self._pinnings = {factor: each[0] for factor, each in ways.items()}
+        if not ways:
+            raise Noisy
+        self._bench.step("pinning " + ", ".join(ways))
+        if self._is_usable(run := self._bench.run(self._under([*ways]))):
+            return run
+        hung = why_ended(run) is Why.TIMEOUT
+        for factor, each in ways.items():
+            # A hang is nearly always the stopped clock's, and each costs a wait.
+            self._choose_way(factor, each[2:] if hung and len(each) > 2 else each)
+        if self._pinnings and self._is_usable(
+            run := self._bench.run(self._under([*self._pinnings]))
+        ):
+            return run
+        self._bench.give_up(
+            [*self._pinnings], f"under the pins the run gave no answer: {run.cause}"
+        )
+        raise Noisy
+
+    def _choose_way(self, factor: str, ways: list[Pinning]) -> None:
+        for way in ways:
+            self._pinnings[factor] = way
+            if self._is_usable(run := self._bench.run(self._under([factor]))):
+                return
+        del self._pinnings[factor]
+        self._found.not_tested[factor] = f"under its pin the run gave no answer: {run.cause}"
+
+    def _is_usable(self, run: Run) -> bool:
+        return bool(run.outcome) or run.cause == self._failure
+
+    def _require_steady(self, runs: int) -> None:
+        while self._agreeing < runs:
+            if said(self._bench.run(self._under([*self._pinnings]))) != said(self._steady):
+                raise Noisy
+            self._agreeing += 1
+
+    def _likelihood(self, factor: str) -> tuple[bool, bool, int]:
+        reads = self._bench.setting.reads
+        is_read = factor in ("aslr", "folder") or reads("threads" if factor == "cpus" else factor)
+        return not is_read, factor not in self._likely, _COMMONEST.index(factor)
+
+    def _release_in_turn(self) -> tuple[Run, Variant] | None:
+        """Each factor gets one try before any gets its second."""
+        order = sorted(self._pinnings, key=self._likelihood)
+        queue = deque((factor, self._tries(factor)) for factor in order)
+        while queue:
+            factor, tries = queue.popleft()
+            try:
+                pair = next(tries)
+            except StopIteration:
+                continue
+            except NotApplicable as why:
+                self._found.not_tested[factor] = str(why)
+                continue
+            if not pair:
+                queue.append((factor, tries))
+                continue
+            self._suspects[factor] = pair
+            for cure in dict.fromkeys([(factor,), (*self._suspects,)]):
+                if run := self._cures(cure):
+                    self._found.cured_by = [one for one in self._factors if one in cure]
+                    self._name_the_suspects()
+                    return run, self._under(cure)
+            # Noise that no pin touches would show as often with all of them on.
+            self._require_steady(self._enough)
+            self._name_the_suspects()
+        return None
+
+    def _name_the_suspects(self) -> None:
+        cure = self._found.cured_by
+        # Whatever changes how much memory is taken moves an address too.
+        named = cure if "aslr" in cure else self._suspects
+        self._found.sensitive = {f: self._suspects[f] for f in self._factors if f in named}
+
+    def _cures(self, factors: Sequence[str]) -> Run | None:
+        self._bench.step(f"does pinning {' and '.join(factors)} cure it?")
+        first = self._bench.run(variant := self._under(factors))
+        time.sleep(self._bench.gap)
+        again = (said(self._bench.run(variant)) == said(first) for _ in range(self._enough - 1))
+        return first if self._is_usable(first) and all(again) else None
+
+    def _with(self, factor: str, other: Variant, held: Sequence[str]) -> Variant:
+        other = watched(self._bench.setting, factor, other, self._doubts[factor])
+        return joined(f"pin:all-but:{factor}", [self._under(held), other])
+
+    def _tries(self, factor: str) -> Iterator[_Pair | None]:
+        """Yields after each try, and two runs that differ in this factor alone once it has them."""
+        pinning = self._pinnings[factor]
+        self._bench.step(f"releasing {factor}")
+        for other in pinning.others:
+            yield self._differs(self._with(factor, other, [*self._pinnings]))
+        if pinning.loose:
+            held = [one for one in self._pinnings if one != factor or pinning.keeps_pin]
+            yield from self._wanders(self._with(factor, pinning.loose, held))
+
+    def _differs(self, variant: Variant) -> _Pair | None:
+        if said(run := self._bench.answer(variant)) == said(self._steady):
+            return None
+        # All is pinned, so a real effect is the same each time.
+        if any(said(self._bench.run(variant)) != said(run) for _ in range(SIGHTINGS - 1)):
+            raise Noisy
+        return self._steady, run
+
+    def _wanders(self, variant: Variant) -> Iterator[_Pair | None]:
+        """Loose runs are held against each other, since the pin itself may move the heap."""
+        runs = [self._bench.answer(variant) for _ in range(2)]
+        while said(runs[-1]) == said(runs[0]):
+            if len(runs) == _LOOSE_TRIES:
+                return
+            yield None
+            runs.append(self._bench.answer(variant))
+        pair = runs[0], runs[-1]
+        for _ in range(_FURTHER_TRIES):
+            runs.append(self._bench.answer(variant))
+            if len(runs) - max(Counter(map(said, runs)).values()) >= SIGHTINGS:
+                self._enough = max(
+                    self._enough, len(runs) + TO_BE_SURE * (len(runs) > _LOOSE_TRIES)
+                )
+                yield pair
+                return
+        raise NotApplicable("its runs differed too seldom to tell")
+
+    def _try_the_rest(self) -> None:
+        """The cure's runs left these loose. They may still matter at a value further off."""
+        bench, found = self._bench, self._found
+        rest = [factor for factor in self._pinnings if not bench.is_decided(factor)]
+        others = {f: self._pinnings[f].others[0] for f in rest if self._pinnings[f].others}
+        bench.step("the other factors")
+        together = joined("pin:all-moved", [self._under([*self._pinnings]), *others.values()])
+        is_same = not others or said(bench.run(together)) == said(self._steady)
+        observed = bench.setting.observed
+        for factor in rest:
+            try:
+                pair = None
+                if not is_same and factor in others:
+                    pair = self._differs(self._with(factor, others[factor], [*self._pinnings]))
+                if pair and "aslr" in found.cured_by:
+                    raise NotApplicable("it may only move the addresses")
+                if pair:
+                    found.sensitive[factor] = pair
+                elif why := next(iter(self._doubts[factor]), observed and observed.gap):
+                    raise NotApplicable(why)
+                else:
+                    found.unaffected.append(factor)
+            except NotApplicable as why:
+                found.not_tested[factor] = str(why)
+            except Noisy:
+                found.not_tested[factor] = "the runs were inconclusive"

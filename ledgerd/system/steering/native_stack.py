@@ -1,0 +1,102 @@
+"""Unwinds a stopped thread with elfutils' libdw. Without it, only one frame is known."""
+
+import ctypes
+import os
+from contextlib import suppress
+from ctypes import byref, c_bool, c_char_p, c_int, c_uint64, c_void_p
+
+from ledgerd.system.steering.order import Frame
+from ledgerd.system.tracing import tracee
+
+LIBRARY = "libdw.so.1"
+_MOST_OPEN = 16
+_OnFrame = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
+# No separate debug files: looking for them can mean asking a debuginfod server.
+_NO_DEBUG_FILE = ctypes.CFUNCTYPE(c_int)(lambda: -1)
+_SIGNATURES: dict[str, list[type]] = {
+    "dwfl_begin": [c_void_p, c_void_p],
+    "dwfl_end": [c_int, c_void_p],
+    "dwfl_report_begin": [c_int, c_void_p],
+    "dwfl_linux_proc_report": [c_int, c_void_p, c_int],
+    "dwfl_report_end": [c_int, c_void_p, c_void_p, c_void_p],
+    "dwfl_linux_proc_attach": [c_int, c_void_p, c_int, c_bool],
+    "dwfl_getthread_frames": [c_int, c_void_p, c_int, _OnFrame, c_void_p],
+    "dwfl_frame_pc": [c_bool, c_void_p, c_void_p, c_void_p],
+    "dwfl_addrmodule": [c_void_p, c_void_p, c_uint64],
+    "dwfl_module_info": [c_char_p, *[c_void_p] * 8],
+    "dwfl_module_addrname": [c_char_p, c_void_p, c_uint64],
+    "dwfl_module_getsrc": [c_void_p, c_void_p, c_uint64],
+    "dwfl_lineinfo": [c_char_p, *[c_void_p] * 6],
+}
+
+
+def load() -> ctypes.CDLL | None:
+    with suppress(OSError):
+        library = ctypes.CDLL(LIBRARY)
+        for name, (result, *arguments) in _SIGNATURES.items():
+            getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
+        return library
+    return None
+
+
+class NativeStacks:
+    def __init__(self) -> None:
+        self._dw = load()
+        self._sessions: dict[int, int] = {}
+        if self._dw:
+            finders = self._dw.dwfl_linux_proc_find_elf, _NO_DEBUG_FILE
+            self._callbacks = (c_void_p * 4)(*(ctypes.cast(one, c_void_p) for one in finders))
+
+    def forget(self, process: int) -> None:
+        if self._dw and (session := self._sessions.pop(process, None)):
+            self._dw.dwfl_end(session)
+
+    def frames(self, process: int, pid: int, most: int) -> list[Frame]:
+        if not (dw := self._dw):
+            return _innermost(pid)
+        if is_new := process not in self._sessions:
+            if len(self._sessions) >= _MOST_OPEN:
+                self.forget(next(iter(self._sessions)))
+            self._sessions[process] = dw.dwfl_begin(self._callbacks)
+        session, places = self._sessions[process], list[int]()
+        dw.dwfl_report_begin(session)  # Each time, since libraries come and go.
+        dw.dwfl_linux_proc_report(session, process)
+        dw.dwfl_report_end(session, None, None)
+        if is_new:
+            dw.dwfl_linux_proc_attach(session, process, True)
+
+        def take(frame: int, _: int) -> bool:
+            if is_known := dw.dwfl_frame_pc(frame, byref(place := c_uint64()), None):
+                places.append(place.value - 1)  # In the call, and not after it.
+            return not is_known or len(places) >= most
+
+        dw.dwfl_getthread_frames(session, pid, _OnFrame(take), None)
+        found = (_frame(dw, session, place) for place in places)
+        return [frame for frame in found if frame] or _innermost(pid)
+
+
+def _frame(dw: ctypes.CDLL, session: int, place: int) -> Frame | None:
+    if not (module := dw.dwfl_addrmodule(session, place)):
+        return None
+    library = dw.dwfl_module_info(module, None, byref(start := c_uint64()), *[None] * 5)
+    function, file, line = dw.dwfl_module_addrname(module, place), None, c_int()
+    if source := dw.dwfl_module_getsrc(module, place):
+        file = dw.dwfl_lineinfo(source, None, byref(line), None, None, None)
+    return Frame(
+        os.fsdecode(file) if file and line.value else None,
+        line.value or None,
+        os.fsdecode(function or b"").partition("@")[0],
+        os.path.basename(os.fsdecode(library)),
+        place - start.value,
+    )
+
+
+def _innermost(pid: int) -> list[Frame]:
+    place = tracee.register(pid, tracee.COUNTER)
+    with open(f"/proc/{pid}/maps", "rb") as maps:
+        for line in maps:
+            start, end = (int(edge, 16) for edge in line.split()[0].split(b"-"))
+            if start <= place < end:
+                library = os.path.basename(os.fsdecode(line.split(None, 5)[-1].strip()))
+                return [Frame(None, None, "", library, place - start)]
+    return []

@@ -1,0 +1,118 @@
+"""What the tracer is to steer in one run, and what it then reports."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+if TYPE_CHECKING:
+    from ledgerd.system.steering.steerer import Steerer
+    from ledgerd.system.tracing.calls import Call
+
+
+class Clock(NamedTuple):
+    """In nanoseconds."""
+
+    starts_at: int | None = None
+    """None is the real time."""
+    ahead: int = 0
+    tick: int = 0
+    """How far each read moves a stopped clock, for a program that divides by a duration."""
+    runs: bool = False
+    only_dates: bool = False
+    """The clocks that measure durations are left alone."""
+
+
+class FileTimes(NamedTuple):
+    new: int
+    """The time, in seconds, of every file that was made or changed since the check began."""
+    earlier: int = 0
+    """How far to move the other times of files in the run's folder."""
+
+
+class User(NamedTuple):
+    name: str
+    number: int
+
+
+class Release(NamedTuple):
+    """Gives one factor another value, but only at some sites."""
+
+    factor: str
+    value: Any
+    sites: frozenset[str] | None
+    """None is all of them."""
+
+
+class Steering(NamedTuple):
+    values: Mapping[str, Any]
+    """By factor. With None, its reads are only counted."""
+    scratch: str = ""
+    """Where files that stand in for the system's go."""
+    since: int = 0
+    variables: tuple[str, ...] = ()
+    """Each program that starts without one of these is noted."""
+    watched: frozenset[str] = frozenset()
+    """So is each that opens one of these."""
+    release: Release | None = None
+    folder: str = ""
+    waits_for_start: bool = False
+
+    @property
+    def factors(self) -> set[str]:
+        return {*self.values, *([self.release.factor] if self.release else ())}
+
+    def calls(self) -> "dict[int, Call]":
+        from ledgerd.system.steering.calls import needed_by
+
+        return needed_by(self.factors, bool(self.release))
+
+    def handler(self, out: BinaryIO) -> "Steerer":
+        from ledgerd.system.steering.steerer import Steerer
+
+        return Steerer(self, out)
+
+
+class Frame(NamedTuple):
+    file: str | None
+    line: int | None
+    function: str
+    library: str = ""
+    """The file of machine code. Python's frames have none."""
+    offset: int = 0
+
+
+class Site(NamedTuple):
+    """A place that reads a factor."""
+
+    program: str
+    command: str
+    call: str
+    stack: list[Frame]
+    """From the innermost."""
+    own: Frame | None
+    """The innermost frame of the user's own code."""
+
+    def within(self, folder: str) -> "Site":
+        """With the paths that its files have in the project."""
+
+        def moved(frame: Frame) -> Frame:
+            return frame._replace(file=frame.file and frame.file.removeprefix(f"{folder}/"))
+
+        stack, own = [*map(moved, self.stack)], self.own and moved(self.own)
+        return self._replace(stack=stack, own=own, command=self.command.replace(f"{folder}/", ""))
+
+
+class Observed:
+    def __init__(self) -> None:
+        self.reads: Counter[str] = Counter()
+        self.started_without: dict[str, list[str]] = {}
+        """For each variable, the programs."""
+        self.opened: dict[str, str] = {}
+        """For each watched file, the first program."""
+        self.escapes: dict[str, str] = {}
+        """By factor, how a program got away from it."""
+        self.gap = ""
+        """Why not every process was steered."""
+        self.server = ""
+        """A connection to a process that is no part of the run."""
+        self.sites: dict[str, Site] = {}

@@ -1,0 +1,168 @@
+"""Sends each stop of a steered run to what answers it, and notes how programs get away."""
+
+import os
+import pickle
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from errno import EINPROGRESS
+from typing import BinaryIO
+
+from ledgerd.system.steering import answers, clocks, stand_ins, stats
+from ledgerd.system.steering.order import Steering
+from ledgerd.system.steering.sites import program_of
+from ledgerd.system.steering.stop import Run, Steps, Stop, Thread
+from ledgerd.system.tracing import tracee
+from ledgerd.system.tracing.calls import Call
+
+_IGNORED, _RANDOM, _VDSO = 1, 25, 33
+"""Keys of the auxiliary vector, which the kernel puts on a new program's stack."""
+_NO_RANDOMIZE = 0x40000
+_MOST_NAMED = 50
+# These answer questions, and do none of a run's work.
+_SERVICES = ("/nscd/", "/run/systemd/", "/dev/log", "/dbus/", "/sss/", "/run/avahi-daemon/")
+_NAME_SERVER = 53
+
+
+def _bind(stop: Stop) -> Steps:
+    if not (yield) and (found := tracee.address(stop.pid, stop.arguments[1])):
+        stop.run.bound.add(found[0] if found[1] is None else found[1])
+
+
+def _connect(stop: Stop) -> Steps:
+    if not (found := tracee.address(stop.pid, stop.arguments[1])):
+        return
+    (where, port), bound = found, stop.run.bound
+    if "/nscd/" in where and (stop.steers("user") or stop.steers("hostname")):
+        stop.substitute(2, 0)  # Its cache has the real names.
+    if (yield) not in (0, -EINPROGRESS) or any(name in where for name in _SERVICES):
+        return
+    is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
+    if not is_own and port not in (0, _NAME_SERVER) and _is_stream(stop):
+        server = where if port is None else f"{where}:{port}"
+        stop.run.observed.server = f"{stop.thread.program} connected to {server}"
+
+
+def _is_loopback(host: str) -> bool:
+    return host.removeprefix("[::ffff:").startswith(("127.", "[::1]"))
+
+
+def _is_stream(stop: Stop) -> bool:
+    """A datagram socket is connected just to learn this host's own address."""
+    name = os.getxattr(f"/proc/{stop.pid}/fd/{stop.arguments[0]}", "system.sockprotoname")
+    return not name.startswith(b"UDP")
+
+
+def _refuse_io_uring(stop: Stop) -> Steps:
+    """It would open and stat files unseen. Programs do without it, as on older kernels."""
+    stop.substitute(0, 0)
+    yield
+
+
+_ANSWERS: dict[str, Callable[[Stop], Steps]] = {
+    **dict.fromkeys(("open", "open2"), stand_ins.open_file),
+    **dict.fromkeys(("stat", "statx"), stats.status),
+    **dict.fromkeys(("getuid", "geteuid", "getgid", "getegid"), answers.get_id),
+    **dict.fromkeys(("getresuid", "getresgid"), answers.get_ids),
+    "take_ids": answers.take_ids,
+    "getrandom": answers.getrandom,
+    "getdents64": answers.getdents64,
+    "uname": answers.uname,
+    "getcwd": answers.getcwd,
+    "sched_getaffinity": answers.sched_getaffinity,
+    "sched_setaffinity": answers.sched_setaffinity,
+    "clock_gettime": clocks.clock_gettime,
+    "gettimeofday": clocks.gettimeofday,
+    "time": clocks.whole_seconds,
+    "futex": clocks.futex,
+    "clock_nanosleep": clocks.clock_nanosleep,
+    "timerfd_settime": clocks.timerfd_settime,
+    "bind": _bind,
+    "connect": _connect,
+    "io_uring_setup": _refuse_io_uring,
+}
+
+
+class Steerer:
+    needs_parents = True
+
+    def __init__(self, order: Steering, out: BinaryIO) -> None:
+        self._run, self._out = Run(order), out
+        self._threads: dict[int, Thread] = {}
+        self._has_started = not order.waits_for_start
+        if order.release and order.release.factor == "folder":
+            with suppress(FileNotFoundError):
+                os.unlink(order.release.value)
+            os.symlink(order.folder, order.release.value)
+
+    def _thread(self, pid: int) -> Thread:
+        return self._threads.get(pid) or self._threads.setdefault(pid, Thread("", ""))
+
+    def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> tuple[Stop, Steps] | None:
+        stop = Stop(self._run, self._thread(pid), pid, call, arguments)
+        if not self._has_started:
+            self._has_started = stand_ins.is_start(stop)
+        elif answer := _ANSWERS.get(call.action):
+            with suppress(StopIteration):
+                next(steps := answer(stop))
+                return stop, steps
+        return None
+
+    def leave(self, pid: int, entered: tuple[Stop, Steps], result: int) -> None:
+        stop, steps = entered
+        for undo in stop.undo:
+            undo()
+        with suppress(StopIteration):
+            steps.send(result)
+
+    def forked(self, parent: int, child: int) -> None:
+        thread = self._thread(parent)
+        self._threads[child] = Thread(f"{thread.lineage}.{thread.next('child')}", thread.program)
+        self._run.observed.reads["threads"] += os.path.exists(f"/proc/{parent}/task/{child}")
+
+    def executed(self, pid: int, entered: object) -> None:
+        self._run.sites.forget(pid)
+        if not self._has_started:
+            return
+        thread, observed = self._thread(pid), self._run.observed
+        thread.program = program_of(pid)
+        observed.reads["hash-seed"] += thread.program.startswith(("python", "perl"))
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            entries = file.read().split(b"\0")
+        given = {os.fsdecode(entry.partition(b"=")[0]) for entry in entries}
+        for name in set(self._run.order.variables) - given:
+            programs = observed.started_without.setdefault(name, [])
+            if thread.program not in programs and len(programs) < _MOST_NAMED:
+                programs.append(thread.program)
+        if "aslr" in self._run.factors:
+            with open(f"/proc/{pid}/personality") as flags:
+                if not int(flags.read(), 16) & _NO_RANDOMIZE:
+                    observed.escapes["aslr"] = f"{thread.program} was started with ASLR on again"
+        if not observed.gap:
+            self._edit_vector(Stop(self._run, thread, pid, Call("execve", None, None)))
+
+    def _edit_vector(self, stop: Stop) -> None:
+        pid = stop.pid
+        at = tracee.register(pid, tracee.STACK)
+        at += 8 * (tracee.word(pid, at) + 2)  # Past the count and the arguments.
+        while tracee.word(pid, at):
+            at += 8
+        vector = tracee.read(pid, at := at + 8, 1024)
+        for offset in range(0, len(vector) - 15, 16):
+            key, value = struct.unpack_from("QQ", vector, offset)
+            if not key:
+                return
+            if key == _VDSO and "clock" in self._run.factors:
+                # Without the vDSO, a program asks the kernel for the time.
+                tracee.write(pid, at + offset, struct.pack("Q", _IGNORED))
+            elif key == _RANDOM and stop.steers("entropy"):
+                # Go seeds its maps from these bytes.
+                seed = stop.asks("entropy", "AT_RANDOM", counts=False)
+                if seed is not None:
+                    tracee.write(pid, value, answers.drawn(stop, seed, 16))
+
+    def gap(self, why: str) -> None:
+        self._run.observed.gap = why
+
+    def close(self) -> None:
+        pickle.dump(self._run.observed, self._out)
