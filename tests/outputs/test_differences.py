@@ -1,6 +1,8 @@
 """Groups, alignment, causes and drafted masks."""
 
+import getpass
 import json
+import os
 import random
 
 import pytest
@@ -19,6 +21,8 @@ from judging import (
 
 from ledgerd.outputs.diff import align, walk
 from ledgerd.records.model import Mask
+
+HOST, USER = os.uname().nodename, getpass.getuser()
 
 
 def js(value):
@@ -109,6 +113,24 @@ def test_the_size_of_numeric_differences():
         ("unit_id", 1970, 1986, "IDs only"),
         ("x", 0.30000000000000004, 0.3, "float noise"),
         ("x", 0.00012345678, 0.00012351678, "float noise"),
+        ("p_value", 1.234567e-12, 8.765432e-08, "looks like real state"),
+        ("residual", 1.234567e-17, 3.456789e-17, "float noise"),
+        ("x", "/tmp/pip-unpacked-wheel-k3j9x0qa/m", "/tmp/pip-unpacked-wheel-7bqw1mzp/m", "folder"),
+        ("x", "/tmp/job_x81kq0zt/m.py", "/tmp/job_0pq7wwn3/m.py", "folder"),
+        ("x", "/tmp/go-build1837465/b001", "/tmp/go-build99120374/b001", "folder"),
+        ("x", "ccbPZYBO.o", "ccX1k9aa.o", "temporary name"),
+        ("x", "in /tmp/ccbPZYBO.s", "in /tmp/ccX1k9aa.s", "temporary name"),
+        ("x", "/tmp/results/a", "/tmp/baseline/a", "looks like real state"),
+        ("x", "/tmp/run-000001/a", "/tmp/run-000002/a", "looks like real state"),
+        ("x", "ccmain.c", "ccmake.h", "looks like real state"),
+        ("hostname", "node17", "login2", "host name"),
+        ("x", f"built on {HOST}", "built on elsewhere", "host name"),
+        ("x", f"built by {USER}", "built by someone", "user name"),
+        ("x", f"{USER}@box", "someone@box", "user name"),
+        ("x", "/home/one/lib", "/home/two/lib", "user name"),
+        ("node", USER, "leaf", "looks like real state"),
+        ("x", "caf\u00e9", "cafe\u0301", "Unicode form"),
+        ("x", "Tuesday, May 5, 2026 9:00:01 PM", "Tuesday, May 5, 2026 9:00:03 PM", "clock"),
         ("gold", 14, 16, "looks like real state"),
         ("time_steps", 14, 16, "looks like real state"),
         ("seed", 1598185615, 1798185617, "looks like real state"),
@@ -147,7 +169,8 @@ def test_byte_ranges():
     a = bytes(200_000)
     b = a[:65534] + b"\1\1\0\1" + a[65538:-1] + b"\1"
     assert counts(a, b) == {"/bytes/65534-65537": 3, "/bytes/199999-199999": 1}
-    assert agree(a, b, drafted(groups(a, b)))
+    assert agree(a, b, {found.path: Mask(action="ignore") for found in groups(a, b)})
+    assert not drafted(groups(a, b))
     assert "sizes differ" in differences(a, a + b"\0")[0].note
 
 

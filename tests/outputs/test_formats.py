@@ -340,7 +340,7 @@ def test_elf_names_the_symbol_and_the_build_id(tmp_path):
 
     found = {one.path.partition("/bytes")[0]: one.cause for one in groups(built(41), built(42))}
     assert found == {
-        "/.data/answer": "looks like real state",
+        "/.data/answer": "unknown",
         "/.note.gnu.build-id/build-id": "IDs only",
     }
 

@@ -130,5 +130,11 @@ def test_it_is_required_before_any_run_and_reproduced(box):
 
 def test_a_factor_that_cannot_reach_it_is_not_tested(box):
     box.declare("umask", sandbox=True)
-    done = box.json("check", "p", "--gap=0", "--factor=umask", "--factor=clock", code=1)
-    assert (done["sensitive_to"], list(done["not_tested"])) == (["umask"], ["clock"])
+    done = box.json("check", "p", "--gap=0", "--factor=umask", "--factor=user", code=1)
+    assert (done["sensitive_to"], list(done["not_tested"])) == (["umask"], ["user"])
+
+
+def test_the_clock_and_entropy_reach_into_it(box):
+    box.declare("date +%Y; od -N8 /dev/urandom", sandbox=True)
+    done = box.json("check", "p", "--gap=0", "--factor=entropy", "--factor=clock", code=1)
+    assert (done["sensitive_to"], done["cured_by"]) == (["clock", "entropy"], ["entropy"])

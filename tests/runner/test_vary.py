@@ -1,10 +1,14 @@
 """`check --vary` names each planted cause, and only that."""
 
+import json
 import os
+import re
+import signal
+import socket
 import sys
 
 import pytest
-from box import PROJECT, need
+from box import PROJECT, need, wait_for
 
 from ledgerd.runner.vary import FACTORS
 
@@ -42,12 +46,42 @@ def test_a_steady_command_passes_every_factor(project):
         ("umask", "touch new; stat -c %a new"),
         ("cpus", "nproc"),
         ("file-order", "ls -U"),
+        ("clock", "env -i date -u +%Y"),
+        ("cpus", "echo $OPENBLAS_NUM_THREADS"),
+        ("cpus", "getconf _NPROCESSORS_ONLN"),
+        ("cpus", "grep -c ^processor /proc/cpuinfo"),
     ],
 )
 def test_what_repeats_today_is_provoked(project, factor, script):
     said = vary(project, script, code=1)
     assert (said["repeats"], said["sensitive_to"]) == (True, [factor])
-    assert said["effects"][factor]
+    assert {(one["basis"], *one["shown_by"]) for one in said["effects"][factor]} == {
+        ("shown", factor)
+    }
+
+
+@pytest.mark.parametrize(
+    ("factor", "script"),
+    [
+        ("hostname", "uname -n"),
+        ("hostname", "cat /proc/sys/kernel/hostname"),
+        ("user", "id -un"),
+        ("user", "stat -c %u a"),
+        ("file-times", "stat -c %Y a"),
+        ("file-modes", "stat -c %a a"),
+        ("readdir", "mkdir d; touch d/1 d/2 d/3; ls -U d"),
+    ],
+)
+def test_the_extra_factors_count_only_if_they_are_asked_for(project, factor, script):
+    said = vary(project, script)
+    assert (said["sensitive_to"], said["also_sensitive_to"]) == ([], [factor])
+    assert vary(project, script, "--factor", factor, code=1)["sensitive_to"] == [factor]
+
+
+def test_vary_all_counts_them_and_goes_on_past_noise(project):
+    assert vary(project, "uname -n", "--vary-all", code=1)["sensitive_to"] == ["hostname"]
+    said = vary(project, "uname -n; od -N8 /dev/urandom", "--vary-all", code=1)
+    assert (said["sensitive_to"], said["cured_by"]) == (["entropy", "hostname"], ["entropy"])
 
 
 @pytest.mark.parametrize(
@@ -57,12 +91,19 @@ def test_what_repeats_today_is_provoked(project, factor, script):
         (["hash-seed"], f"{PYTHON} 'print(hash(\"a\"))'"),
         (["aslr"], ADDRESS),
         (["folder"], "pwd"),
+        (["hash-seed"], f"{sys.executable} -I -S -c 'print(hash(\"a\"))'"),
+        (["entropy"], "cat /proc/sys/kernel/random/uuid"),
+        (["entropy"], "shuf -i 1-50"),
+        (["file-times"], "touch new; stat -c %y new"),
         (["clock", "aslr"], f"date +%N; {ADDRESS}"),
     ],
 )
 def test_noise_is_traced_to_the_pin_that_cures_it(project, factors, script):
     said = vary(project, script, code=1)
-    assert (said["repeats"], said["sensitive_to"], said["cured_by"]) == (False, factors, factors)
+    named = said["sensitive_to"] + said["also_sensitive_to"]
+    assert (said["repeats"], named, said["cured_by"]) == (False, factors, factors)
+    assert said["cost"] <= 30 * len(factors)
+    assert {one["basis"] for one in said["groups"]} == {"shown"}
     assert "timezone" in said["not_tested"]
 
 
@@ -102,20 +143,81 @@ def test_another_file_system_is_not_taken_for_another_order(project):
 
 
 @pytest.mark.parametrize(
-    "script",
-    ["env -i date +%Y", "echo 'int main() {}' | cc -static -xc - && ./a.out && echo done"],
-    ids=["empty-environment", "built-static"],
+    ("factor", "script", "why"),
+    [
+        ("timezone", "env -i date -d @0", "date read /etc/localtime"),
+        ("locale", "env -i sort a", "sort was started without"),
+        ("hash-seed", "env -i perl -e 'print 1'", "perl was started without"),
+        ("aslr", "setarch $(uname -m) cat a", "cat was started with ASLR on"),
+        ("cpus", "taskset ffff cat a", "taskset chose its own CPUs"),
+        ("file-times", "cat PROJECT/a", "which was not varied"),
+        ("folder", "cd PROJECT; cat a", "which was not varied"),
+        ("clock", "cat /proc/driver/rtc /dev/rtc > /dev/null; cat a", "cat read /proc/driver/rtc"),
+    ],
 )
-def test_a_clock_that_may_not_have_reached_the_program_is_not_passed(project, script):
-    assert (
-        "cannot reach" in vary(project, script, "--factor", "clock", code=2)["not_tested"]["clock"]
-    )
+def test_a_factor_that_the_program_got_away_from_is_not_passed(project, factor, script, why):
+    said = vary(project, script.replace("PROJECT", str(project.path)), "--factor", factor, code=2)
+    assert why in said["not_tested"][factor]
+    assert said["varied"] == []
+
+
+def test_a_program_that_sets_a_factor_for_itself_passes(project):
+    words = ["--factor", "timezone", "--factor", "locale"]
+    assert len(vary(project, "TZ=UTC date -d @0 +%H; LC_ALL=C sort a", *words)["varied"]) == 2
+
+
+def test_work_that_a_server_does_is_not_passed(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        script = f"bash -c ': <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}'; cat a"
+        assert (
+            "connected to 127.0.0.1" in vary(project, script, "--factor=user")["not_tested"]["user"]
+        )
+
+
+def test_a_row_does_not_list_a_factor_that_got_away(project):
+    project.init()
+    project.declare("env -i date -d @0")
+    row = project.certify()["row"]
+    project.cli("check", "p", "--gap=0", "--factor=timezone", "--factor=hostname")
+    shown = project.json("show", row)
+    assert (shown["varied"], len(shown["also_not_varied"])) == (["hostname"], 5)
+
+
+def test_where_the_tracer_cannot_be_used_it_says_so(project):
+    script = "grep -q 'TracerPid:.0' /proc/self/status && date -u +%Y"
+    said = vary(project, script, code=1)
+    assert said["sensitive_to"] == ["clock"]
+    assert "the tracer changes the run" in said["not_tested"]["entropy"]
+    assert "may go unseen" in said["warnings"][0]
+
+
+@pytest.mark.parametrize("wait", ["threading.Event().wait(0.05)", "while time.time() < end: pass"])
+def test_a_program_that_waits_ends_under_a_pinned_clock(project, wait):
+    code = f"import threading, time\nend = time.time() + 0.05\n{wait}\nprint(end)"
+    said = vary(project, f"{PYTHON} '{code}'", "--factor", "clock", code=1)
+    assert said["cured_by"] == ["clock"]
+
+
+def test_the_search_says_its_cost_and_can_be_stopped(project):
+    waits = project.outside / "waits"
+    script = f'date -u +%Y; test "$(umask)" != 0002 || {{ touch {waits}; sleep 600; }}'
+    words = ["--json", "check", "--gap=0", "--vary", "--", "sh", "-c", script]
+    usual = os.umask(0o022)
+    running = project.start(*words)
+    os.umask(usual)
+    wait_for(waits.exists, "the run under another umask")
+    running.send_signal(signal.SIGINT)
+    out, err = running.communicate(timeout=60)
+    said = json.loads(out)
+    assert (running.returncode, said["stopped"], said["sensitive_to"]) == (1, True, ["clock"])
+    assert said["not_tested"]["umask"] == said["not_tested"]["user"] == "the search was stopped"
+    assert re.search(r"varying 15 factors: about \d+ runs", err)
 
 
 def test_a_row_warns_of_a_varied_run_that_nothing_explains(project):
     project.init()
     count = project.outside / "count"
-    project.declare(f"echo >> {count}; echo $(($(wc -l < {count}) == 3))")
+    project.declare(f"echo >> {count}; echo $(($(wc -l < {count}) == 4))")
     project.cli("check", "p", "--gap", "0", "--factor", "umask", code=1)
     assert "no factor explains that" in project.cli("certify", "p").stdout
 
@@ -135,13 +237,13 @@ def test_what_could_not_be_applied_is_not_passed(project):
         "./still", inputs=["still"], env={"TZ": "UTC", "PYTHONHASHSEED": "0"}, workdir="in-place"
     )
     said = project.json("check", "p", "--gap", "0", "--vary")
-    assert list(said["not_tested"]) == ["clock", "hash-seed", "folder", "timezone", "file-order"]
-    assert "static" in said["not_tested"]["clock"]
+    kept = ["hash-seed", "folder", "timezone", "file-order", "file-times", "file-modes"]
+    assert list(said["not_tested"]) == kept
     assert not set(said["not_tested"]) & set(said["varied"])
-    project.cli("check", "p", "--gap", "0", "--factor", "clock", code=2)
+    project.cli("check", "p", "--gap", "0", "--factor", "folder", code=2)
 
 
-def test_a_sleep_that_libfaketime_breaks_is_not_taken_for_the_clock(project):
+def test_a_sleep_is_not_taken_for_the_clock(project):
     said = vary(project, f"{PYTHON} 'import time; time.sleep(0.01); print(1)'", "--factor", "clock")
     assert (said["varied"], said["sensitive_to"]) == (["clock"], [])
 

@@ -38,8 +38,10 @@ class Spread:
 
     @property
     def is_noise(self) -> bool:
-        # A gradient that should be zero is nothing but noise, but a few tiny values may be data.
-        floor = (1e-15 if self.element.size == 8 else 1e-7) * (self.count > MOST_PLACES)
+        # A gradient that should be zero is nothing but noise. But a few tiny values may be data,
+        # and one that is a hundred times another differs from it by nearly all of itself.
+        is_data = self.count <= MOST_PLACES and abs(self.relative - 1) < 0.01
+        floor = 0 if is_data else 1e-15 if self.element.size == 8 else 1e-7
         is_small = self.absolute <= max(self.noise * self.scale, floor)
         return self.element.is_float and is_small and not self.not_finite
 

@@ -7,6 +7,7 @@ from unicodedata import normalize
 from ledgerd.outputs.diagnosis import tools
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.outputs.diff.difference import Difference, Path
 
 _MOST_WITH_TOOLS = 100
 
@@ -40,7 +41,7 @@ def _with_offsets_merged(groups: list[Group]) -> list[Group]:
         and (origin := one.example.origin)
         and origin.format == "elf"
     }
-    kept, offsets = [], defaultdict(list)
+    kept, offsets = [], defaultdict[tuple[str, Path], list[Difference]](list)
     for one in groups:
         path = one.example.path
         files = ((one.output, path[:depth]) for depth in range(len(path)))

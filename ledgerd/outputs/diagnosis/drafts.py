@@ -91,7 +91,7 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
         is_leaf = found.path.endswith("/#order")
         found.drafts = [Draft(found.path or "/", is_unordered=not is_leaf)]
     elif first.form == "bytes" and first.note != ranges.MOVED:
-        found.drafts = [_byte_draft(first)]
+        found.drafts = _byte_drafts(first)
     elif first.spread and any(member.leaves > 1 for member in found.members):
         found.drafts = [Draft(found.path)]
         found.also_hides = first.spread.total - max(member.leaves for member in found.members)
@@ -133,11 +133,13 @@ def _ignore(found: Group, agreeing: _Agreeing) -> None:
         found.drafts = [Draft(place) for place in places]
 
 
-def _byte_draft(found: Difference) -> Draft:
-    shapes = fields.patterns_for(*found.texts) if found.texts and found.a else None
-    if shapes and found.a and found.a.base == "line" and not any(s[0] == "^" for s in shapes):
-        return Draft(found.pointer.rpartition("/")[0], tuple(shapes))
-    return Draft(found.pointer)
+def _byte_drafts(found: Difference) -> list[Draft]:
+    if found.is_opaque:
+        return [Draft(found.pointer)]
+    # A range would cover only what moved this time, and a string is found by what it says.
+    shapes = fields.patterns_for(*found.texts) if found.texts else None
+    anchored = tuple(re.sub(r"^\^", "(?<![ -~])", shape) for shape in shapes or ())
+    return [Draft(found.pointer.rpartition("/")[0], anchored)] if anchored else []
 
 
 def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:

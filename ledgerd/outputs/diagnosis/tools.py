@@ -32,6 +32,8 @@ def tool_of(found: Difference, known: dict[int, str]) -> str:
     """`known` remembers it for each file."""
     if not (origin := found.origin):
         return ""
+    if origin.outer and origin.outer.format == "elf":  # A section.
+        origin = origin.outer
     outer = [segment.key for segment in found.path[: origin.depth]]
     if origin.format == "tar" and any(k.startswith(("control.tar", "data.tar")) for k in outer):
         return "dpkg-deb"

@@ -48,6 +48,7 @@ class Origin:
     format: str
     tree: Node | None
     """Dropped when the next file is opened, or a folder's would fill the memory."""
+    outer: "Origin | None" = None
 
 
 class Difference(NamedTuple):

@@ -110,6 +110,8 @@ class Walker:
 
     def _opened(self, path: Path, *files: File) -> None:
         a, b = (file.open() for file in files)
+        is_binary = a.decoder.startswith("text (") and all(map(_is_binary, files))
+        before = len(self.found)
         if _format(a) != _format(b) and files[0].choice in (None, "auto"):
             self.notes[f"one side reads as {a.decoder}, and the other as {b.decoder}"] = None
             self.unlike.append((self.output, path))
@@ -120,9 +122,7 @@ class Walker:
             if both:
                 files = tuple(replace(file, choice=both) for file in files)
                 a, b = (file.open() for file in files)
-        elif not files[0].is_judged and a.decoder[:6] == "text (" and all(map(_is_binary, files)):
-            a, b = (replace(file, choice="bytes").open() for file in files)
-        elif not path:
+        elif not path and not is_binary:
             odd = [side.decoder for side in (a, b) if "(" in side.decoder and not side.blob]
             # Any prose with a colon in it looks a little like YAML.
             is_meant = self.output.lower().endswith((".yaml", ".yml"))
@@ -130,12 +130,15 @@ class Walker:
             self.notes |= dict.fromkeys(f"read as {decoder}" for decoder in odd)
         if self._latest:
             self._latest.tree = None
-        self._origin = self._latest = Origin(files[0], len(path), _format(a), a.tree)
+        self._origin = self._latest = Origin(files[0], len(path), _format(a), a.tree, self._origin)
         if a.blob and b.blob:
             if a.tree != b.tree:
                 self._bytes(path, a.blob, b.blob, list(set(a.hidden) & set(b.hidden)))
         else:
             self.nodes(path, self.rename(a.tree) if self.rename else a.tree, b.tree)
+            if is_binary and len(self.found) > before:
+                del self.found[before:]
+                self._bytes(path, files[0].blob(), files[1].blob(), [])
 
     def _bytes(self, path: Path, a: Blob, b: Blob, hidden: list[byte_masks.Span]) -> None:
         before, every = len(self.found), ranges.differing(a, b, hidden)
@@ -317,6 +320,8 @@ def _are_text(*sides: Opened) -> bool:
 
 def _is_binary(file: File) -> bool:
     """A short binary file may well have no NUL, and so pass for text."""
+    if file.position.is_alive or file.choice not in (None, "auto"):
+        return False
     head = file.blob().read(0, 512)
     controls, high = (len(re.findall(kind, head)) for kind in (_CONTROL, rb"[\x80-\xff]"))
     return b"\0" not in head and 32 * controls > len(head) < 5 * high

@@ -42,6 +42,7 @@ class SiteJson(Json):
     library: str | None
     call: str
     command: str
+    basis: str
     stack: list[FrameJson]
 
 
@@ -103,7 +104,10 @@ def _site_json(factor: str, site: "Site") -> SiteJson:
     stack = [FrameJson(f.file, f.line, f.function or None, f.library or None) for f in frames if f]
     file, line = site.own[:2] if site.own else (None, None)
     library = next((frame.library for frame in site.stack), "") or None
-    return SiteJson(factor, file, line, site.program, library, site.call, site.command, stack)
+    basis = "shown" if site.is_shown else "guessed"
+    return SiteJson(
+        factor, file, line, site.program, library, site.call, site.command, basis, stack
+    )
 
 
 def _site_text(site: "Site") -> str:
@@ -111,9 +115,12 @@ def _site_text(site: "Site") -> str:
         inner = next((frame for frame in site.stack if frame.file or frame.library), None)
         where = f" in {inner.library or _place(inner)}" if inner else ""
         return f"{site.program} calls {site.call}{where}, as `{clip(site.command, 60)}`"
+    if site.call == "line":
+        place = _place(site.own)
+        return f"read at {place}" if site.is_shown else f"two runs first part at {place} (guessed)"
     below = site.stack[: site.stack.index(site.own)]
     through = f", through {_callee(below[-1])}" if below else ""
-    return f"{_place(site.own)}{through} ({site.call})"
+    return f"read at {_place(site.own)}{through} ({site.call})"
 
 
 def _callee(frame: "Frame") -> str:
@@ -172,6 +179,6 @@ def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
 def _advice(found: "Varied", said: VariedJson, factors: list[str]) -> Iterator[Line]:
     for factor in factors:
         yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
-        yield from (f"    read at {_site_text(site)}" for site in found.sites.get(factor, ()))
+        yield from (f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
         if why := found.not_located.get(factor):
             yield f"    not located: {why}"

@@ -1,22 +1,25 @@
 """Finds the places whose reads of a factor matter, by giving only some of them another value."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from msgspec import structs
 
+from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import Bench, answered, said
 from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, joined, unlisted
-from ledgerd.runner.vary.trials import STRANGER
-from ledgerd.system.steering import python_hook
-from ledgerd.system.steering.order import Clock, FileTimes, Release, Site
+from ledgerd.runner.vary.trials import STRANGER, TRIALS, other_umask, seeded
+from ledgerd.system.steering import python_hook, python_lines
+from ledgerd.system.steering.order import Clock, FileTimes, Frame, Release, Site
 
-MOST_SITES, _MOST_RUNS, _USUAL_COST = 5, 40, 8
-_READ_AS = {"file-order": "readdir"}
-_HELD = {"entropy": 0}
+_MOST_SITES, _MOST_RUNS, _USUAL_COST = 5, 40, 8
+_BY_LINE = ("timezone", "locale", "umask")
+_NO_CALL = "it takes no system call to read it, and no line of Python was found"
 
 
 def locate(bench: Bench) -> None:
@@ -27,83 +30,129 @@ def locate(bench: Bench) -> None:
     for factor in found.sensitive:
         bench.step(f"where it reads {factor}")
         try:
-            found.sites[factor] = _Locator(bench, _READ_AS.get(factor, factor)).sites()
+            is_fixed_at_start = factor in ("hash-seed", "aslr")
+            found.sites[factor] = (_first_parting if is_fixed_at_start else _released)(
+                bench, factor
+            )
         except NotApplicable as why:
             found.not_located[factor] = str(why)
 
 
-class _Locator:
-    def __init__(self, bench: Bench, factor: str) -> None:
-        self._bench, self._factor, self._runs = bench, factor, 0
+def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:
+    """Everything stays pinned that was, and each Python loads the hook."""
+    setting, folder = bench.setting, bench.setting.folder("steering")
+    steering = setting.steering({factor: None})._replace(values={})
+    shutil.copyfile(python_hook.__file__, folder / "sitecustomize.py")
+    shutil.copyfile(python_lines.__file__, folder / f"{python_hook.LINES_MODULE}.py")
+    (folder / python_hook.STACK_FILE).touch()
+    env = {
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(folder), setting.env.get("PYTHONPATH"))))
+    }
+    env |= {} if lines is None else {python_hook.LINES: json.dumps(lines)}
+    # Taking a stack at each read is slow.
+    hook = unlisted("locate", steering=steering, env=env, timeout=10 * setting.patience)
+    pins = [pin for name, pin in bench.pins.items() if (name, factor) != ("aslr", "aslr")]
+    return joined("locate", [*pins, hook])
+
+
+def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
+    """To be made in turn, until one changes the outcome."""
+    setting, everywhere = bench.setting, None
+    if factor in _BY_LINE:
+        umask = {"umask": other_umask()} if factor == "umask" else {}
+        orders = [{"env": one.env, **umask} for one in TRIALS[factor](setting).variants]
+        return [(_hooked(bench, factor, one), Release("line", True, everywhere)) for one in orders]
+    base, factor = _hooked(bench, factor), "readdir" if factor == "file-order" else factor
+    assert base.steering
+    held: dict[str, Any] = {factor: 0} if factor == "entropy" else {}
+    held |= base.steering.values
+    base = structs.replace(base, steering=base.steering._replace(values=held))
+    clock = held.get("clock", Clock())._replace(ahead=SHIFT * NANO)
+    values: dict[str, Sequence[object]] = {
+        "clock": [clock, clock._replace(tick=1_234_567_891)],
+        "entropy": range(1, 7),
+        "readdir": ["descending", "sorted"],
+        "hostname": [python_hook.OTHER_HOST],
+        "user": [STRANGER],
+        "file-times": [FileTimes(setting.since - SHIFT, SHIFT)],
+        "file-modes": [True],
+        "cpus": [min(os.sched_getaffinity(0))],
+        "folder": [str(setting.folder("link") / "elsewhere")],
+    }
+    return [(base, Release(factor, value, everywhere)) for value in values[factor]]
+
+
+def _released(bench: Bench, factor: str) -> list[Site]:
+    for base, release in _tries(bench, factor):
+        halving = _Halving(bench, base, release)
+        if halving.matters(None):
+            return halving.sites()
+    raise NotApplicable(_NO_CALL if factor in _BY_LINE else "none of its calls for it matters")
+
+
+def _within(bench: Bench, result: Result, site: Site) -> Site:
+    return site.within(str(result.folder), str(bench.setting.plan.procedure.root))
+
+
+class _Halving:
+    def __init__(self, bench: Bench, base: Variant, release: Release) -> None:
+        self._bench, self._base, self._release, self._runs = bench, base, release, 0
         self._seen: dict[str, Site] = {}
-        self._base = joined("locate", [*bench.pins.values(), self._hooked()])
+        self._steady = self._outcome([])
 
-    def _hooked(self) -> Variant:
-        setting = self._bench.setting
-        held = {} if self._factor in self._bench.pins else {self._factor: _HELD.get(self._factor)}
-        steering = setting.steering({self._factor: None})._replace(values=held)
-        shutil.copyfile(python_hook.__file__, f"{steering.scratch}/sitecustomize.py")
-        (setting.folder("steering") / python_hook.STACK_FILE).touch()
-        path = os.pathsep.join(filter(None, (steering.scratch, setting.env.get("PYTHONPATH"))))
-        env = {"PYTHONPATH": path}
-        # Taking a stack at each read is slow.
-        return unlisted("locate", steering=steering, env=env, timeout=10 * setting.patience)
-
-    def _values(self) -> Sequence[object]:
-        """To be tried in turn, until one changes the outcome."""
-        setting = self._bench.setting
-        assert self._base.steering
-        clock = (self._base.steering.values.get("clock") or Clock())._replace(ahead=SHIFT * NANO)
-        values: dict[str, Sequence[object]] = {
-            "clock": [clock, clock._replace(tick=1_234_567_891)],
-            "entropy": range(1, 7),
-            "readdir": ["descending", "sorted"],
-            "hostname": [python_hook.OTHER_HOST],
-            "user": [STRANGER],
-            "file-times": [FileTimes(setting.since - SHIFT, SHIFT)],
-            "file-modes": [True],
-            "cpus": [min(os.sched_getaffinity(0))],
-            "folder": [str(setting.folder("steering") / "elsewhere")],
-        }
-        return values.get(self._factor, ())
+    def matters(self, keys: list[str] | None) -> bool:
+        return self._outcome(keys) != self._steady
 
     def sites(self) -> list[Site]:
-        if not (values := self._values()):
-            raise NotApplicable("a program gets it as it starts, and makes no call for it")
-        self._value = values[0]
-        self._steady = self._outcome([])
-        for value in values:
-            self._value = value
-            if self._outcome(None) != self._steady:
-                break
-        else:
-            raise NotApplicable("none of the calls that ask for it changes the outcome")
         own = [key for key, site in self._seen.items() if site.own]
-        keys = self._among(own) or self._among([key for key in self._seen if key not in own])
-        if self._outcome([]) != self._steady:
+        for some in (own, [key for key in self._seen if key not in own]):
+            if keys := [*islice(self._among(some), _MOST_SITES)]:
+                break
+        if self.matters([]):
             raise NotApplicable("the runs differ while stacks are taken")
         if not keys:
             raise NotApplicable("no one place that reads it changes the outcome by itself")
         return [self._seen[key] for key in keys]
 
-    def _among(self, keys: list[str]) -> list[str]:
-        return [*islice(self._halving(keys), MOST_SITES)]
-
-    def _halving(self, keys: list[str]) -> Iterator[str]:
-        if not keys or self._runs >= _MOST_RUNS - 2 or self._outcome(keys) == self._steady:
+    def _among(self, keys: list[str]) -> Iterator[str]:
+        if not keys or self._runs >= _MOST_RUNS - 2 or not self.matters(keys):
             return
         if len(keys) > 1:
-            yield from self._halving(keys[: len(keys) // 2])
-            yield from self._halving(keys[len(keys) // 2 :])
-        elif self._outcome(keys) != self._steady:
+            yield from self._among(keys[: len(keys) // 2])
+            yield from self._among(keys[len(keys) // 2 :])
+        elif self.matters(keys):
             yield keys[0]
 
     def _outcome(self, keys: list[str] | None) -> str | None:
         assert self._base.steering
-        release = Release(self._factor, self._value, None if keys is None else frozenset(keys))
+        release = self._release._replace(sites=None if keys is None else frozenset(keys))
         steering = self._base.steering._replace(release=release)
         result = self._bench.apart(structs.replace(self._base, steering=steering))
         self._runs += 1
         for key, site in (result.observed.sites if result.observed else {}).items():
-            self._seen.setdefault(key, site.within(str(result.folder)))
+            self._seen.setdefault(key, _within(self._bench, result, site))
         return said(answered(result.run))
+
+
+def _first_parting(bench: Bench, factor: str) -> list[Site]:
+    """A process gets these as it starts, so no line can have a value of its own."""
+    if factor not in bench.pins:
+        raise NotApplicable(_NO_CALL)
+    base, trail = _hooked(bench, factor, {}), bench.setting.folder("steering")
+    trail /= python_lines.TRAIL_FILE
+
+    def walk(variant: Variant) -> tuple[Result, list[tuple[str, int, int]]]:
+        trail.write_text("")
+        result = bench.apart(variant)
+        return result, [
+            step for line in trail.read_text().splitlines() for step in json.loads(line)
+        ]
+
+    first, ours = walk(base)
+    seeds = seeded(bench.setting)[1:] if factor == "hash-seed" else [base] * 6
+    for other, theirs in (walk(joined("locate", [base, seed])) for seed in seeds if ours):
+        if said(other.run) != said(first.run):
+            for file, line, _ in (a for a, b in zip(ours, theirs, strict=False) if a != b):
+                frame = Frame(file, line, "")
+                return [_within(bench, first, Site("python", "", "line", [frame], frame, False))]
+    raise NotApplicable(_NO_CALL)

@@ -119,9 +119,13 @@ def _has_locale(name: str, env: dict[str, str]) -> bool:
     return False
 
 
-def _umask(_: Setting) -> Trial:
+def other_umask() -> int:
     os.umask(now := os.umask(0o077))
-    return Trial([varied("umask", prepare=[partial(os.umask, 0o022 if now == 0o002 else 0o002)])])
+    return 0o022 if now == 0o002 else 0o002
+
+
+def _umask(_: Setting) -> Trial:
+    return Trial([varied("umask", prepare=[partial(os.umask, other_umask())])])
 
 
 def _threads(setting: Setting, number: int) -> dict[str, str]:

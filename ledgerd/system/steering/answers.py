@@ -5,6 +5,7 @@ import os
 import struct
 
 from ledgerd.system.steering.order import User
+from ledgerd.system.steering.python_lines import ASKING
 from ledgerd.system.steering.stop import Steps, Stop
 from ledgerd.system.tracing import tracee
 
@@ -110,3 +111,10 @@ def getcwd(stop: Stop) -> Steps:
         if alias and len(told) <= stop.arguments[1]:
             stop.write(0, told)
             stop.answer(len(told))
+
+
+def is_line_released(stop: Stop) -> Steps:
+    if stop.arguments[0] == ASKING:
+        yield
+        if stop.asks("line", "line"):
+            stop.answer(1)

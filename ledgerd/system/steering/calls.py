@@ -52,6 +52,7 @@ _BY_FACTOR = {
     "file-modes": _STATS,
     "cpus": [Call("sched_getaffinity", 204, 123), Call("sched_setaffinity", 203, 122)],
     "folder": [Call("getcwd", 79, 17)],
+    "line": [Call("getpriority", 140, 141)],
 }
 
 

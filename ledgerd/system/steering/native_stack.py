@@ -43,6 +43,8 @@ class NativeStacks:
     def __init__(self) -> None:
         self._dw = load()
         self._sessions: dict[int, int] = {}
+        self._mapped: dict[int, list[bytes]] = {}
+        self._frames: dict[tuple[bytes, int], Frame] = {}
         if self._dw:
             finders = self._dw.dwfl_linux_proc_find_elf, _NO_DEBUG_FILE
             self._callbacks = (c_void_p * 4)(*(ctypes.cast(one, c_void_p) for one in finders))
@@ -59,9 +61,13 @@ class NativeStacks:
                 self.forget(next(iter(self._sessions)))
             self._sessions[process] = dw.dwfl_begin(self._callbacks)
         session, places = self._sessions[process], list[int]()
-        dw.dwfl_report_begin(session)  # Each time, since libraries come and go.
-        dw.dwfl_linux_proc_report(session, process)
-        dw.dwfl_report_end(session, None, None)
+        with open(f"/proc/{process}/maps", "rb") as maps:
+            code = [line for line in maps if b"xp " in line and b"/" in line]
+        if is_new or code != self._mapped[process]:  # Libraries come and go.
+            self._mapped[process] = code
+            dw.dwfl_report_begin(session)
+            dw.dwfl_linux_proc_report(session, process)
+            dw.dwfl_report_end(session, None, None)
         if is_new:
             dw.dwfl_linux_proc_attach(session, process, True)
 
@@ -71,14 +77,20 @@ class NativeStacks:
             return not is_known or len(places) >= most
 
         dw.dwfl_getthread_frames(session, pid, _OnFrame(take), None)
-        found = (_frame(dw, session, place) for place in places)
+        found = (self._frame(dw, session, place) for place in places)
         return [frame for frame in found if frame] or _innermost(pid)
 
+    def _frame(self, dw: ctypes.CDLL, session: int, place: int) -> Frame | None:
+        if not (module := dw.dwfl_addrmodule(session, place)):
+            return None
+        library = dw.dwfl_module_info(module, None, byref(start := c_uint64()), *[None] * 5)
+        if (key := (library, place - start.value)) not in self._frames:
+            self._frames[key] = _looked_up(dw, module, place, *key)
+        return self._frames[key]
 
-def _frame(dw: ctypes.CDLL, session: int, place: int) -> Frame | None:
-    if not (module := dw.dwfl_addrmodule(session, place)):
-        return None
-    library = dw.dwfl_module_info(module, None, byref(start := c_uint64()), *[None] * 5)
+
+def _looked_up(dw: ctypes.CDLL, module: int, place: int, library: bytes, offset: int) -> Frame:
+
     function, file, line = dw.dwfl_module_addrname(module, place), None, c_int()
     if source := dw.dwfl_module_getsrc(module, place):
         file = dw.dwfl_lineinfo(source, None, byref(line), None, None, None)
@@ -87,7 +99,7 @@ def _frame(dw: ctypes.CDLL, session: int, place: int) -> Frame | None:
         line.value or None,
         os.fsdecode(function or b"").partition("@")[0],
         os.path.basename(os.fsdecode(library)),
-        place - start.value,
+        offset,
     )
 
 

@@ -1,5 +1,6 @@
 """What the tracer is to steer in one run, and what it then reports."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -91,15 +92,20 @@ class Site(NamedTuple):
     """From the innermost."""
     own: Frame | None
     """The innermost frame of the user's own code."""
+    is_shown: bool = True
+    """Or else it is only where two runs first part."""
 
-    def within(self, folder: str) -> "Site":
+    def within(self, *folders: str) -> "Site":
         """With the paths that its files have in the project."""
 
+        def inside(text: str) -> str:
+            return re.sub("|".join(re.escape(f"{folder}/") for folder in folders), "", text)
+
         def moved(frame: Frame) -> Frame:
-            return frame._replace(file=frame.file and frame.file.removeprefix(f"{folder}/"))
+            return frame._replace(file=frame.file and inside(frame.file))
 
         stack, own = [*map(moved, self.stack)], self.own and moved(self.own)
-        return self._replace(stack=stack, own=own, command=self.command.replace(f"{folder}/", ""))
+        return self._replace(stack=stack, own=own, command=inside(self.command))
 
 
 class Observed:

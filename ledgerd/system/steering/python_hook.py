@@ -9,6 +9,7 @@ import sys
 STACK_FILE, STACK_DESCRIPTOR, STACK_SIGNAL = "stack", 250, 61
 OTHER_HOST, OTHER_USER, OTHER_ID = "another-host.invalid", "another-user", 54321
 
+LINES, LINES_MODULE = "LEDGERD_LINES", "ledgerd_lines"
 _HERE = os.path.dirname(__file__)
 _GENERATORS = {"random": ("_inst", "Random"), "numpy.random": ("mtrand._rand", "RandomState")}
 _SEEDING = ("seed", "setstate", "set_state")
@@ -100,6 +101,8 @@ def _start() -> None:
     sys.meta_path.insert(0, _AfterImport)
     if "random" in sys.modules:
         _seed_at_each_line(sys.modules["random"])
+    if LINES in os.environ:
+        __import__(LINES_MODULE).start(__import__("json").loads(os.environ[LINES]))
     sys.path.remove(_HERE)
     hook = sys.modules.pop(__name__)
     try:

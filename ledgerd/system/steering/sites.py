@@ -46,7 +46,7 @@ class Sites:
             stack = self._python_stack(process, pid)
         if not stack and call != "AT_RANDOM":
             stack = self._native.frames(process, pid, _MOST_FRAMES)
-        own = next((f for f in stack if f.file and not self._is_borrowed(f.file)), None)
+        own = next((f for f in stack if self._is_own(f)), None)
         program = program_of(pid)
         # The run's folder has another name each time.
         key = repr((program, call, own[:2]) if own else (program, call, lineage, stack[:8]))
@@ -57,9 +57,11 @@ class Sites:
             self._found[key] = Site(program, command, call, stack, own)
         return key
 
-    def _is_borrowed(self, file: str) -> bool:
-        inside = file.removeprefix(self._order.folder + "/")
-        return bool(_BORROWED.search(inside if inside == file else f"./{inside}"))
+    def _is_own(self, frame: Frame) -> bool:
+        if not frame.file or frame.library.startswith(("python", "libpython")):
+            return False
+        inside = frame.file.removeprefix(self._order.folder + "/")
+        return not _BORROWED.search(inside if inside == frame.file else f"./{inside}")
 
     def _python_stack(self, process: int, pid: int) -> list[Frame]:
         """From faulthandler, which needs no lock and costs the program nothing in between."""
@@ -68,9 +70,16 @@ class Sites:
         with open(self._dump, errors="replace") as file:
             found = _PYTHON_FRAME.findall(file.read())
         frames = (
-            Frame(_unescaped(path), int(line), _unescaped(name)) for path, line, name in found
+            Frame(self._real(_unescaped(path)), int(line), _unescaped(name))
+            for path, line, name in found
         )
         return [one for one in frames if not (one.file or "").startswith(self._order.scratch)]
+
+    def _real(self, path: str) -> str:
+        """A program that was told of another folder finds its own source there."""
+        release = self._order.release
+        is_told = release and release.factor == "folder"
+        return path.replace(release.value, self._order.folder) if release and is_told else path
 
 
 def _unescaped(text: str) -> str:

@@ -69,6 +69,7 @@ _ANSWERS: dict[str, Callable[[Stop], Steps]] = {
     "getdents64": answers.getdents64,
     "uname": answers.uname,
     "getcwd": answers.getcwd,
+    "getpriority": answers.is_line_released,
     "sched_getaffinity": answers.sched_getaffinity,
     "sched_setaffinity": answers.sched_setaffinity,
     "clock_gettime": clocks.clock_gettime,
