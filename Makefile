@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint tools least released stress load bench costs
+.PHONY: demo test lint tools least released stress load bench costs causes cures
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -45,6 +45,21 @@ costs: $(VENV)/.installed-dev
 	"$(BIN)/python" benchmarks/daemon.py
 	"$(BIN)/python" benchmarks/outputs.py
 	"$(BIN)/python" benchmarks/report.py
+
+# These two need a JDK and Rust, and `causes` also Node.js, Ruby and disorderfs.
+causes: $(VENV)/.installed-dev .venv/tools/.installed
+	$(MAKE) PYTHON=.venv/tools/bin/python $(VENV)/peers/reprotest/.installed
+	PATH="$$PATH:$(abspath .venv/tools/bin)" "$(BIN)/python" benchmarks/causes/score.py \
+		--reprotest "$(VENV)/peers/reprotest/bin/reprotest" $(ARGS)
+
+cures: $(VENV)/torch/.installed .venv/tools/.installed
+	"$(VENV)/torch/bin/pytest" -n auto --no-skips tests/causes/heavy_cures.py $(ARGS)
+
+TORCH ?= torch
+$(VENV)/torch/.installed: pyproject.toml
+	"$(PYTHON)" -m venv "$(@D)"
+	"$(@D)/bin/pip" install --quiet --editable '.[dev]' '$(TORCH)'
+	touch "$@"
 
 $(VENV)/.installed $(VENV)/plain/.installed: pyproject.toml
 	"$(PYTHON)" -m venv "$(@D)"

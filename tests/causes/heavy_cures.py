@@ -1,7 +1,7 @@
 """The cures for tools that are slow or large. Run by `make cures`."""
 
 import pytest
-from curing import Case, assert_cured
+from curing import EPOCH, Case, assert_cured
 
 TORCH = (
     'python -c "import torch; %s; x = torch.nn.Linear(400000, 1).weight.detach(); '
@@ -14,7 +14,21 @@ RUST = {
 }
 REMAP = '--remap-path-prefix="$PWD"=.'
 DATE = "--date=2020-01-01T00:00:00Z"
+WHEEL = {"pyproject.toml": '[project]\nname = "m"\nversion = "1"', "src/m.py": ""}
+PLOT = (
+    'MPLCONFIGDIR=$HOME python -c "from matplotlib import figure, rcParams; %s; '
+    "it = figure.Figure(); it.add_subplot().plot([1]); it.savefig('out', format='%s')\""
+)
+SALT = "rcParams['svg.hashsalt'] = 'x'"
 CASES = {
+    "wheel": Case(
+        "clock file-times",
+        f"{{|{EPOCH}}} python -c \"from setuptools import build_meta as b; b.build_wheel('.')\"",
+        "m-1-py3-none-any.whl",
+        WHEEL,
+    ),
+    "matplotlib-date": Case("clock", f"{{|{EPOCH}}} {PLOT % ('1', 'pdf')}"),
+    "matplotlib-ids": Case("entropy", f"{EPOCH} {PLOT % ('{1|' + SALT + '}', 'svg')}"),
     "jar-times": Case("clock timezone file-times", f"jar --create {{|{DATE}}} --file out d/a"),
     "jar-order": Case(
         "readdir",

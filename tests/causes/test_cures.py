@@ -10,12 +10,6 @@ DEB = {
     "Maintainer: A <a@example.invalid>\n",
     "p/file": "hi",
 }
-WHEEL = {"pyproject.toml": '[project]\nname = "m"\nversion = "1"', "src/m.py": ""}
-PLOT = (
-    'MPLCONFIGDIR=$HOME python -c "from matplotlib import figure, rcParams; %s; '
-    "it = figure.Figure(); it.add_subplot().plot([1]); it.savefig('out', format='%s')\""
-)
-SALT = "rcParams['svg.hashsalt'] = 'x'"
 DRAW = "python -c \"import numpy as np; %s; np.save('out.npy', r.normal(size=9))\""
 CASES = {
     "tar-times": Case(TIME, "touch d/a; tar cf out {--format=pax|--mtime=@0 --format=gnu} d"),
@@ -38,12 +32,6 @@ CASES = {
     "deb-user": Case(
         "user", f"chmod -R 755 p; {EPOCH} dpkg-deb {{|--root-owner-group}} -b p out", files=DEB
     ),
-    "wheel": Case(
-        "file-times",
-        f"{{|{EPOCH}}} python -c \"from setuptools import build_meta as b; b.build_wheel('.')\"",
-        "m-1-py3-none-any.whl",
-        WHEEL,
-    ),
     "pyc-times": Case(TIME, f"{{|{EPOCH}}} python -m compileall -b m.py", "m.pyc", {"m.py": "1"}),
     "pyc-folder": Case(
         "folder", 'python -m compileall {|-s "$PWD"} -b "$PWD/m.py"', "m.pyc", {"m.py": "1"}
@@ -63,8 +51,6 @@ CASES = {
         "{|gcc -c s.S; }gcc -nostdlib -static -o out {s.S|s.o}",
         files={"s.S": ".text\n.globl _start\n_start: nop\nhere: nop\n"},
     ),
-    "matplotlib-date": Case("clock", f"{{|{EPOCH}}} {PLOT % ('1', 'pdf')}"),
-    "matplotlib-ids": Case("entropy", f"{EPOCH} {PLOT % ('{1|' + SALT + '}', 'svg')}"),
     "numpy": Case("entropy", DRAW % "r = {np.random|np.random.default_rng(0)}", "out.npy"),
 }
 

@@ -8,7 +8,7 @@ def test_bytes_that_are_not_here_have_no_cause(box):
     box.declare("date +%N")
     runs = [run["id"] for run in box.certify(code=1)["runs"]]
     box.sh("git", "clone", "-q", box.ledger, audit := box.outside / "audit")
-    (found,) = box.json("diff", *runs, code=2, env={"LEDGERD_LEDGER": str(audit)})["groups"]
+    (found,) = box.json("diff", *runs, code=1, env={"LEDGERD_LEDGER": str(audit)})["groups"]
     assert (found["cause"], found["basis"], found["cures"]) == ("unknown", "unknown", [])
     assert box.json("diff", *runs, code=1)["groups"][0]["basis"] == "guessed"
 

@@ -64,7 +64,8 @@ def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
         return [(_hooked(bench, factor, one), Release("line", True, everywhere)) for one in orders]
     base, factor = _hooked(bench, factor), "readdir" if factor == "file-order" else factor
     assert base.steering
-    held: dict[str, Any] = {factor: 0} if factor == "entropy" else {}
+    still = {"entropy": 0, "clock": Clock(setting.since * NANO, only_dates=True)}
+    held: dict[str, Any] = {factor: still.get(factor)}
     held |= base.steering.values
     base = structs.replace(base, steering=base.steering._replace(values=held))
     clock = held.get("clock", Clock())._replace(ahead=SHIFT * NANO)

@@ -77,7 +77,7 @@ class NoiseSearch:
         hung = why_ended(run) is Why.TIMEOUT
         for factor, each in ways.items():
             # A hang is nearly always the stopped clock's, and each costs a wait.
-            self._choose_way(factor, each[2:] if hung and len(each) > 2 else each)
+            self._choose_way(factor, each[:0:-1] if hung and len(each) > 1 else each)
         if self._pinnings and self._is_usable(
             run := self._bench.run(self._under([*self._pinnings]))
         ):

@@ -91,7 +91,8 @@ class _Trail:
     def at(self, frame: "FrameType", event: str, value: object) -> None:
         self._visits[self._last] += 1
         if self._last and self._visits[self._last] <= _VISITS:
-            state = [_outline(one) for one in (value, *islice(frame.f_locals.values(), 500))]
+            named = (one for name, one in frame.f_locals.items() if not name.startswith("__"))
+            state = [_outline(one) for one in (value, *islice(named, 500))]
             text = ascii((frame.f_lineno, state, self._printed))
             self._steps.append((*self._last, zlib.crc32(text.encode())))
         self._printed = ""
