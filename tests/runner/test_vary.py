@@ -107,6 +107,12 @@ def test_noise_is_traced_to_the_pin_that_cures_it(project, factors, script):
     assert "timezone" in said["not_tested"]
 
 
+def test_an_address_that_is_only_mixed_into_a_seed_is_not_named(project):
+    said = vary(project, f"{{ {ADDRESS}; od -N8 /dev/urandom; }} | cksum", code=1)
+    assert (said["sensitive_to"], said["also_sensitive_to"]) == ([], ["entropy"])
+    assert said["cured_by"] == ["aslr", "entropy"]
+
+
 def test_noise_that_no_pin_cures_blames_no_factor(project):
     said = vary(project, "echo $$", code=1)
     assert (said["sensitive_to"], said["cured_by"], said["varied"]) == ([], [], [])

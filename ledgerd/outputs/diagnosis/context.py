@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from unicodedata import normalize
 
-from ledgerd.outputs.diagnosis import tools
+from ledgerd.outputs.diagnosis import fields, tools
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.outputs.diff.difference import Difference, Path
 
 _MOST_WITH_TOOLS = 100
+_RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
 
 
 def in_context(groups: list[Group]) -> list[Group]:
@@ -60,11 +61,34 @@ def _with_offsets_merged(groups: list[Group]) -> list[Group]:
     return kept
 
 
+def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
+    """The factors that change just what entropy does, and leave no address or time there.
+
+    OpenSSL, for one, mixes both into its seed. A program that seeds itself is rid of all three.
+    """
+
+    def changed(factor: str) -> set[object]:
+        return {
+            (one.output, found.pointer, one.cause, *(field.label for field in _fields(found)))
+            for one in effects.get(factor, ())
+            for found in one.members[:100]
+        }
+
+    is_plain = all(one.cause in _RANDOM_LOOKING for one in effects.get("entropy", ()))
+    random = changed("entropy") if is_plain else None
+    return [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
+
+
+def _fields(found: Difference) -> list[fields.Field]:
+    return (fields.changed(*found.texts) if found.texts else None) or []
+
+
 def credit(groups: list[Group], effects: Mapping[str, list[Group]], cure: Sequence[str]) -> None:
     """`effects` is what each factor changed. Pinning those in `cure` made all of `groups` go."""
     for factor, each in effects.items():
         for one in each:
             one.shown_by = [factor]
+    cure = [factor for factor in cure if factor in effects]
     places = {factor: {(one.output, one.path) for one in effects[factor]} for factor in cure}
     for one in groups:
         one.shown_by = [f for f in cure if (one.output, one.path) in places[f]] or [*cure]

@@ -74,10 +74,13 @@ class NoiseSearch:
         self._bench.step("pinning " + ", ".join(ways))
         if self._is_usable(run := self._bench.run(self._under([*ways]))):
             return run
-        hung = why_ended(run) is Why.TIMEOUT
+        # The stopped clock is the usual trouble. What hangs under it seldom ends with slow ticks.
+        for way in ways.get("clock", [])[1:][:: -1 if why_ended(run) is Why.TIMEOUT else 1]:
+            self._pinnings["clock"] = way
+            if self._is_usable(run := self._bench.run(self._under([*ways]))):
+                return run
         for factor, each in ways.items():
-            # A hang is nearly always the stopped clock's, and each costs a wait.
-            self._choose_way(factor, each[:0:-1] if hung and len(each) > 1 else each)
+            self._choose_way(factor, each)
         if self._pinnings and self._is_usable(
             run := self._bench.run(self._under([*self._pinnings]))
         ):

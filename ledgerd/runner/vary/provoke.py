@@ -10,7 +10,7 @@ from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, said
 from ledgerd.runner.vary.escapes import watched
 from ledgerd.runner.vary.setting import NotApplicable, joined
-from ledgerd.runner.vary.trials import TRIALS, Trial
+from ledgerd.runner.vary.trials import TRIALS, Trial, draws_seeds
 
 
 def provoke(
@@ -24,6 +24,13 @@ def provoke(
             trials[factor] = TRIALS[factor](bench.setting)
         except NotApplicable as why:
             bench.found.not_tested[factor] = str(why)
+    # The runs for the other factors each draw a seed of their own.
+    if (
+        len(trials) > TO_BE_SURE
+        and (seeds := trials.get("hash-seed"))
+        and draws_seeds(bench.setting)
+    ):
+        trials["hash-seed"] = seeds._replace(variants=seeds.variants[:1])
     runs = sum(len(trial.variants) + bool(trial.reference) for trial in trials.values())
     more = f", and {SIGHTINGS - 1 + TO_BE_SURE * (not cure)} more if one matters"
     if trials:

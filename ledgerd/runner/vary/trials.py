@@ -68,6 +68,10 @@ def seeded(setting: Setting) -> list[Variant]:
     ]
 
 
+def draws_seeds(setting: Setting) -> bool:
+    return not setting.env.keys() & set(_SEEDS)
+
+
 def without_aslr() -> Variant:
     if machine.describe().get("aslr") != "on":
         raise NotApplicable("it is off here, and cannot be turned on for one run")

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_bool, c_char_p, c_int, c_uint64, c_void_p
+from itertools import islice
 
 from ledgerd.system.steering.order import Frame
 from ledgerd.system.tracing import tracee
@@ -77,6 +79,10 @@ class NativeStacks:
             return not is_known or len(places) >= most
 
         dw.dwfl_getthread_frames(session, pid, _OnFrame(take), None)
+        first = self._frame(dw, session, places[0]) if places else None
+        if first and first.function.startswith(("runtime.", "time.")):
+            # Go changes stacks to read the clock, and only its frame pointers lead back.
+            places[1:] = islice(_by_frame_pointers(pid), most)
         found = (self._frame(dw, session, place) for place in places)
         return [frame for frame in found if frame] or _innermost(pid)
 
@@ -101,6 +107,13 @@ def _looked_up(dw: ctypes.CDLL, module: int, place: int, library: bytes, offset:
         os.path.basename(os.fsdecode(library)),
         offset,
     )
+
+
+def _by_frame_pointers(pid: int) -> Iterator[int]:
+    frame = tracee.register(pid, tracee.FRAME)
+    while frame and (place := tracee.word(pid, frame + 8)):
+        yield place - 1
+        frame = tracee.word(pid, frame)
 
 
 def _innermost(pid: int) -> list[Frame]:

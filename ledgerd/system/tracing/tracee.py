@@ -15,6 +15,7 @@ AT_CWD = -100
 
 _GET_REGISTERS, _SET_REGISTERS, _GET_MASK, _SET_MASK = 0x4204, 0x4205, 0x420A, 0x420B
 _ALL_THREADS = 0x40000000
+FRAME = 4 if MACHINE == "x86_64" else 29
 # Places in the kernel's user_regs_struct.
 RESULT, STACK, COUNTER, ARGUMENTS, _REGISTERS = (
     (10, 19, 16, (14, 13, 12, 7, 9, 8), 27) if MACHINE == "x86_64" else (0, 31, 32, range(6), 34)

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.host import home, stamps
-from ledgerd.outputs.diagnosis.context import credit
+from ledgerd.outputs.diagnosis.context import credit, stirred_in
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
@@ -184,6 +184,13 @@ def _provoke(done: Checked, kept: Kept, asked: Asked, bench: "Bench") -> None:
     done.varied = search(bench, asked, controls, bool(done.repeats), likely)
     for factor, (steady, other) in done.varied.sensitive.items():
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
+    for factor in stirred_in(done.effects):
+        del done.effects[factor], done.varied.sensitive[factor]
+        done.varied.sites.pop(factor, None)
+        done.varied.not_located.pop(factor, None)
+        done.varied.not_tested[factor] = (
+            "it changes only what entropy does, as if a part of the seed"
+        )
 
 
 def _ask_the_ledger(session: Session, done: Checked, words: list[str]) -> None:
