@@ -30,10 +30,6 @@ CASES = {
     "matplotlib-date": Case("clock", f"{{|{EPOCH}}} {PLOT % ('1', 'pdf')}"),
     "matplotlib-ids": Case("entropy", f"{EPOCH} {PLOT % ('{1|' + SALT + '}', 'svg')}"),
     "jar-times": Case("clock timezone file-times", f"jar --create {{|{DATE}}} --file out d/a"),
-    "jar-order": Case(
-        "readdir",
-        f"cd d; jar --create {DATE} --file ../out {{.|$(find . -type f | LC_ALL=C sort)}}",
-    ),
     "rustc": Case("folder", f"rustc -g {{|{REMAP}}} -o out src/main.rs", files=RUST),
     "cargo": Case(
         "folder", f"{{|RUSTFLAGS={REMAP}}} cargo build --offline", "target/debug/m", RUST

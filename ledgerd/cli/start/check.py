@@ -81,7 +81,7 @@ def command(
     """Say whether a command repeats. Needs no ledger.
 
     The runs of a named procedure are recorded if there is a ledger. With --vary, it also exits 1
-    if a factor changes the outcome.
+    if one of the nine core factors changes the outcome.
 
     Example: ledgerd check -o site.tgz -- tar czf site.tgz docs
     """

@@ -57,7 +57,6 @@ _OF_TOOL = {
     "gzip": {f"{_TIME} layout": "use `gzip -n`, or in Python give GzipFile mtime=0"},
     "jar": {
         f"{_TIME} timezone": "give jar `--date=2020-01-01T00:00:00Z`, from JDK 17.0.3 on",
-        _ORDER: f"give jar the files that {_SORTED} prints",
     },
     "ar": {f"{_TIME} user umask file-modes": "give ar the modifier D, as in `ar rcD`"},
     "dpkg-deb": {

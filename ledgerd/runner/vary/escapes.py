@@ -59,7 +59,11 @@ def _why(factor: str, seen: _Seen) -> str | None:
     for path, program in observed.opened.items():
         return f"{program} read {path}, which was not varied"
     own = observed.escapes.get(factor) or (factor in _OWN and _OWN[factor](seen))
-    return own or observed.gap or (observed.server + ELSEWHERE if observed.server else None)
+    return own or from_every_factor(observed)
+
+
+def from_every_factor(observed: Observed) -> str | None:
+    return observed.gap or (observed.server + ELSEWHERE if observed.server else None)
 
 
 def _clock(seen: _Seen) -> str | None:

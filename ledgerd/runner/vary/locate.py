@@ -14,7 +14,7 @@ from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import Bench, answered, said
 from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, joined, unlisted
 from ledgerd.runner.vary.trials import STRANGER, TRIALS, other_umask, seeded
-from ledgerd.system.steering import python_hook, python_lines
+from ledgerd.system.steering import native_stack, python_hook, python_lines
 from ledgerd.system.steering.order import Clock, FileTimes, Frame, Release, Site
 
 _MOST_SITES, _MOST_RUNS, _USUAL_COST = 5, 40, 8
@@ -36,6 +36,9 @@ def locate(bench: Bench) -> None:
             )
         except NotApplicable as why:
             found.not_located[factor] = str(why)
+    is_bare = any(not site.own for sites in found.sites.values() for site in sites)
+    if is_bare and not native_stack.load():
+        found.warnings.append(f"the lines of native code need elfutils ({native_stack.LIBRARY})")
 
 
 def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:

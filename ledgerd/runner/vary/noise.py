@@ -1,14 +1,17 @@
 """Traces noise to its factors: pins them all, and lets one go at a time, the likeliest first."""
 
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+
+from msgspec import structs
 
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, said
-from ledgerd.runner.vary.escapes import watched
+from ledgerd.runner.vary.escapes import from_every_factor, watched
 from ledgerd.runner.vary.pins import PINS, Pinning
 from ledgerd.runner.vary.setting import NotApplicable, joined
 
@@ -58,7 +61,10 @@ class NoiseSearch:
 
     def _under(self, factors: Sequence[str]) -> Variant:
         names = [factor for factor in self._factors if factor in factors]
-        return joined("pin:" + "+".join(names), [self._pinnings[name].pin for name in names])
+        whole = joined("pin:" + "+".join(names), [self._pinnings[name].pin for name in names])
+        # On one CPU, a run may take as many times longer as it had CPUs.
+        slower = self._bench.setting.seconds * len(os.sched_getaffinity(0)) * ("cpus" in names)
+        return structs.replace(whole, timeout=whole.timeout and whole.timeout + round(slower))
 
     def _pin_all(self) -> Run:
         ways = {}
@@ -211,7 +217,9 @@ class NoiseSearch:
                     raise NotApplicable("it may only move the addresses")
                 if pair:
                     found.sensitive[factor] = pair
-                elif why := next(iter(self._doubts[factor]), observed and observed.gap):
+                elif why := next(
+                    iter(self._doubts[factor]), observed and from_every_factor(observed)
+                ):
                     raise NotApplicable(why)
                 else:
                     found.unaffected.append(factor)

@@ -105,6 +105,6 @@ def joined(name: str, variants: Sequence[Variant]) -> Variant:
             steering=steering,
             is_fixed=whole.is_fixed or variant.is_fixed,
             scratch=variant.scratch or whole.scratch,
-            timeout=variant.timeout or whole.timeout,
+            timeout=max(variant.timeout or 0, whole.timeout or 0) or None,
         )
     return whole

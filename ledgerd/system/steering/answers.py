@@ -97,7 +97,9 @@ def sched_getaffinity(stop: Stop) -> Steps:
 
 
 def sched_setaffinity(stop: Stop) -> Steps:
-    if not (yield) and int.from_bytes(stop.read(2, min(stop.arguments[1], 512))).bit_count() > 1:
+    if (yield) or not stop.steers("cpus"):
+        return
+    if int.from_bytes(stop.read(2, min(stop.arguments[1], 512))).bit_count() > 1:
         stop.run.observed.escapes["cpus"] = f"{stop.thread.program} chose its own CPUs"
 
 

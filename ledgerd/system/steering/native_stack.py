@@ -27,8 +27,11 @@ _SIGNATURES: dict[str, list[type]] = {
     "dwfl_addrmodule": [c_void_p, c_void_p, c_uint64],
     "dwfl_module_info": [c_char_p, *[c_void_p] * 8],
     "dwfl_module_addrname": [c_char_p, c_void_p, c_uint64],
-    "dwfl_module_getsrc": [c_void_p, c_void_p, c_uint64],
-    "dwfl_lineinfo": [c_char_p, *[c_void_p] * 6],
+    "dwfl_module_nextcu": [c_void_p, c_void_p, c_void_p, c_void_p],
+    "dwarf_haspc": [c_int, c_void_p, c_uint64],
+    "dwarf_getsrc_die": [c_void_p, c_void_p, c_uint64],
+    "dwarf_linesrc": [c_char_p, c_void_p, c_void_p, c_void_p],
+    "dwarf_lineno": [c_int, c_void_p, c_void_p],
 }
 
 
@@ -98,8 +101,13 @@ class NativeStacks:
 def _looked_up(dw: ctypes.CDLL, module: int, place: int, library: bytes, offset: int) -> Frame:
 
     function, file, line = dw.dwfl_module_addrname(module, place), None, c_int()
-    if source := dw.dwfl_module_getsrc(module, place):
-        file = dw.dwfl_lineinfo(source, None, byref(line), None, None, None)
+    # Unit by unit, since Go and Clang write no index of their addresses.
+    unit, bias = None, c_uint64()
+    while not file and (unit := dw.dwfl_module_nextcu(module, unit, byref(bias))):
+        at = place - bias.value
+        if dw.dwarf_haspc(unit, at) > 0 and (source := dw.dwarf_getsrc_die(unit, at)):
+            file = dw.dwarf_linesrc(source, None, None)
+            dw.dwarf_lineno(source, byref(line))
     return Frame(
         os.fsdecode(file) if file and line.value else None,
         line.value or None,

@@ -61,6 +61,8 @@ class Sites:
         if not frame.file or frame.library.startswith(("python", "libpython")):
             return False
         inside = frame.file.removeprefix(self._order.folder + "/")
+        if re.match(r"(runtime|time|os|syscall|internal|crypto|math)[./]", frame.function):  # Go's.
+            return False
         return not _BORROWED.search(inside if inside == frame.file else f"./{inside}")
 
     def _python_stack(self, process: int, pid: int) -> list[Frame]:
