@@ -43,7 +43,7 @@ _SORTED = "`find . -type f | LC_ALL=C sort`"
 # By tool, the factors or the cause, and the cure. tests/causes applies each to the real tool.
 _OF_TOOL = {
     "tar": {
-        _TIME: "give tar `--mtime=@0 --format=gnu`; setuptools' sdist has no such setting",
+        _TIME: "give tar `--mtime=@0 --format=gnu`",
         _ORDER: "give tar `--sort=name`",
         "user": "give tar `--owner=0 --group=0 --numeric-owner`",
         "umask file-modes": "give tar `--mode=u=rwX,go=rX`",

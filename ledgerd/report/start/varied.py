@@ -179,6 +179,6 @@ def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
 def _advice(found: "Varied", said: VariedJson, factors: list[str]) -> Iterator[Line]:
     for factor in factors:
         yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
-        yield from (f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
+        yield from dict.fromkeys(f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
         if why := found.not_located.get(factor):
             yield f"    not located: {why}"

@@ -35,7 +35,7 @@ def _hostname(_: Stop, path: str, name: str | None) -> bytes:
     if not name:
         return _real(path)
     if path == "/etc/hosts":  # So that the new name resolves, and no name server is asked.
-        return _real(path) + f"\n127.0.0.1 {name}\n".encode()
+        return _real(path) + f"\n127.0.1.7 {name}\n".encode()
     return f"{name}\n".encode()
 
 
