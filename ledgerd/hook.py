@@ -56,10 +56,12 @@ def _gate(updates: Iterable[Update]) -> bool:
     from ledgerd.workflows.session import Session
 
     gate, codes = Gate(Session(), Repository.around(Path.cwd(), as_hook=True)), []
-    if not gate.settings.refs:
+    if not (gate.settings.refs or gate.guest):
         raise Problem("no ref has a procedure. Run `ledgerd hooks install --source`")
     for ref, old, new in updates:
-        if new and gate.settings.needs(ref).procedures:
+        if gate.guest and ref == gate.guest.ref:
+            gate.guest.check_push(old, new)
+        elif new and gate.settings.needs(ref).procedures:
             reply = gate_reply(gate.judge(new, Needs(), ref, old), f"ledgerd: {ref}")
             emit(reply.lines, err=True)
             codes.append(reply.code)
@@ -74,11 +76,11 @@ def _judge(hook: str, updates: Iterable[Update]) -> None:
     if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
         git.see_also(quarantine)
     upstream = Upstream(git)
-    if hook == "pre-receive" and upstream.url:
+    if hook == "pre-receive" and (hub := upstream.address):
         raise Refusal(
             Rule.HISTORY,
             "this ledger has a hub, so it takes no pushes",
-            f"send your records there: `ledgerd sync {shlex.quote(upstream.shown)}`",
+            f"send your records there: `ledgerd sync {shlex.join(hub.words)}`",
         )
     root = upstream.root if hook == "pre-receive" else None
     for ref, old, new in updates:

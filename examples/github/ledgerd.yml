@@ -48,6 +48,7 @@ jobs:
     # No `concurrency`: it cancels a job that waits, and `sync` copes with jobs that overlap.
     env:
       LEDGER_URL: ${{ vars.LEDGER_URL }}
+      LEDGER_BRANCH: ${{ vars.LEDGER_BRANCH }}
       LEDGER_ROOT: ${{ vars.LEDGER_ROOT }}
       LEDGER_AUDITED: ${{ vars.LEDGER_AUDITED }}
     steps:
@@ -84,7 +85,8 @@ jobs:
       - name: Clone and verify the ledger
         id: clone
         run: |
-          ledgerd clone "$LEDGER_URL" --root "$LEDGER_ROOT" --key "$RUNNER_TEMP/signing-key"
+          ledgerd clone "$LEDGER_URL" --branch "${LEDGER_BRANCH:-main}" --root "$LEDGER_ROOT" \
+            --key "$RUNNER_TEMP/signing-key"
           ledgerd verify --extends "${LEDGER_AUDITED:-$LEDGER_ROOT}"
           if [ -f "$RUNNER_TEMP/tip" ]; then ledgerd verify --extends "$(cat "$RUNNER_TEMP/tip")"; fi
       - name: Certify

@@ -135,6 +135,7 @@ offline_option = flag("--offline", "Do not ask the hub for records that this cop
 fact_option = repeated("--fact NAME=VALUE", "Put this on the row.", to="facts")
 _INSTRUMENT = "One of the procedure's. The run is then no control."
 instrument_option = value("--instrument NAME", _INSTRUMENT)
+branch_option = value("--branch NAME", "The ledger is this branch there. Default: main.")
 at_option = value("--at COMMIT", "As the ledger stood at this commit.")
 name_option = value("--name", "Whom this host signs as. Default: user@host.")
 optional_why = value("--why", "A reason, for the commit's title.")

@@ -30,6 +30,10 @@ class Settings(Struct):
     file: str | None = None
     """The path of ledgerd.toml in a commit."""
     refs: dict[str, Needs] = {}
+    branch: str | None = None
+    """The branch of this repository that holds the ledger."""
+    root: str | None = None
+    """That ledger's first commit."""
 
     def needs(self, ref: str | None) -> Needs:
         """With no ref, all that any ref needs."""
@@ -75,13 +79,13 @@ def read(repository: Repository) -> Settings:
     found = Settings()
     for key, value in repository.settings(rf"^{SECTION}\."):
         pattern, _, name = key.removeprefix(f"{SECTION}.").rpartition(".")
-        if name not in (known := _KEYS if pattern else ("ledger", "file")):
+        if name not in (known := _KEYS if pattern else ("ledger", "file", "branch", "root")):
             hint = did_you_mean(name, known, "keys")
             raise Problem(f"{repository.common_dir}/config: {key} is an unknown key; {hint}")
         if name == "ledger":
             found.ledger = Path(os.path.normpath(repository.common_dir / os.path.expanduser(value)))
-        elif name == "file":
-            found.file = value
+        elif not pattern:
+            setattr(found, name, value)
         elif name == "pin":
             found.refs.setdefault(pattern, Needs()).pins.append(parse_pin(value))
         else:
@@ -95,8 +99,8 @@ def write(repository: Repository, settings: Settings) -> None:
         for value in values:
             repository.must("config", "--local", "--add", f"{SECTION}.{key}", value)
 
-    put("ledger", [str(settings.ledger)])
-    put("file", [str(settings.file)])
+    for key in ("ledger", "file", "branch", "root"):
+        put(key, [str(value)] if (value := getattr(settings, key)) else [])
     for pattern, needs in settings.refs.items():
         put(f"{pattern}.procedure", [*map(shlex.join, needs.procedures)])
         put(f"{pattern}.pin", ["=".join(pin) for pin in needs.pins])

@@ -28,6 +28,11 @@ class Commit(NamedTuple):
     other_headers: bytes
     signed_bytes: bytes
 
+    @property
+    def time(self) -> int:
+        """In seconds, by the committer's clock."""
+        return int(self.signed_bytes.split(b"\ncommitter ", 1)[1].split(b"\n", 1)[0].split()[-2])
+
 
 def object_id(kind: str, data: bytes) -> str:
     return hashlib.sha1(b"%b %d\0%b" % (kind.encode(), len(data), data)).hexdigest()

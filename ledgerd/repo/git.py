@@ -190,7 +190,8 @@ class Git:
         if (self.path / "host.toml").exists() or (self.path / "logs" / MAIN).exists():
             raise Damaged(f"{self.path} has lost its branch main")
         cause = f"{self.path} has no branch main, so it is not a ledger"
-        raise Problem(f"{cause}. In a clone, `git branch main origin/main` makes it.")
+        cure = "`git branch main origin/NAME` makes it, where NAME is the ledger's branch"
+        raise Problem(f"{cause}. In a clone, {cure}.")
 
     def resolve(self, name: str) -> str | None:
         try:
@@ -266,9 +267,9 @@ class Git:
     def _ref_lock(self) -> Path:
         return self.path / f"{MAIN}.lock"
 
-    def outwait_ref_locks(self) -> None:
-        """A push locks HEAD as well, and one that is killed leaves both locks."""
-        for lock in (self._ref_lock, self.path / "HEAD.lock"):
+    def outwait_ref_locks(self, refs: Iterable[str] = (MAIN, "HEAD")) -> None:
+        """A push to main locks HEAD as well, and one that is killed leaves both locks."""
+        for lock in (self.path / f"{ref}.lock" for ref in refs):
             with suppress(FileNotFoundError):
                 first, since = lock.stat(), time.monotonic()
                 while _is_same_file(first, now := lock.stat()):
@@ -291,6 +292,11 @@ class Git:
         # libgit2 gives only the words of the system's error.
         is_sound = any(os.strerror(number) in cause for number in _NOT_DAMAGE)
         return (Problem if is_sound else kind)(f"cannot {doing} {self.path}: {cause}")
+
+
+def is_branch_name(name: str) -> bool:
+    is_usual = name not in ("HEAD", "@") and not name.startswith("-")
+    return is_usual and pygit2.reference_is_valid_name(f"refs/heads/{name}")
 
 
 def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:

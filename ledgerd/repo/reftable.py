@@ -3,6 +3,7 @@
 That is enough to audit a clone, and for a hook to judge a push.
 """
 
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
@@ -57,7 +58,7 @@ class ReftableGit(Git):
         if self._ask("config", "--local", key, value) is None:
             raise Problem(f"cannot set {key} in {self.path}/config")
 
-    def outwait_ref_locks(self) -> None:
+    def outwait_ref_locks(self, refs: Iterable[str] = ()) -> None:
         """It has none of those files."""
 
     def _ask(self, *words: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -21,6 +21,29 @@ OWN_REFS = "refs/ledgerd/"
 TIP = f"{OWN_REFS}hub"
 _TRAILER = re.compile(r"^(Kind|Record|Subject): (.*)$", re.MULTILINE)
 _KINDS = {kind.__struct_config__.tag: kind for kind in KINDS}
+
+
+class Address(NamedTuple):
+    """Where a hub is. Any branch but main is a guest in a repository that holds other things."""
+
+    url: str
+    branch: str = "main"
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+    @property
+    def is_guest(self) -> bool:
+        return self.branch != "main"
+
+    @property
+    def words(self) -> list[str]:
+        """For a command line that is shown."""
+        return [without_password(self.url), *["--branch", self.branch] * self.is_guest]
+
+    def __str__(self) -> str:
+        return without_password(self.url) + f" (branch {self.branch})" * self.is_guest
 
 
 class Contact(Struct, kw_only=True):
@@ -76,13 +99,15 @@ class Upstream:
     def url(self) -> str | None:
         return self._git.setting("ledgerd.hub")
 
-    @url.setter
-    def url(self, value: str) -> None:
-        self._git.configure("ledgerd.hub", value)
-
     @property
-    def shown(self) -> str:
-        return without_password(self.url or "")
+    def address(self) -> Address | None:
+        url = self.url
+        return Address(url, self._git.setting("ledgerd.branch") or "main") if url else None
+
+    def remember(self, address: Address) -> None:
+        if address.is_guest or self._git.setting("ledgerd.branch"):
+            self._git.configure("ledgerd.branch", address.branch)
+        self._git.configure("ledgerd.hub", address.url)
 
     @property
     def root(self) -> str | None:

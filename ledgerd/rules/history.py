@@ -24,11 +24,19 @@ def check_update(
     if ref != MAIN:
         message = f"a ledger has only {MAIN}, and this push changes {ref}"
         raise Refusal(Rule.HISTORY, message, "push main alone: `git push origin HEAD:main`")
+    check_branch(objects, "main", old, new, root)
+
+
+def check_branch(
+    objects: Objects, name: str, old: str | None, new: str | None, root: str | None
+) -> None:
+    """The same, for the branch that is known to hold the ledger."""
     if new is None:
-        raise Refusal(Rule.HISTORY, "this push deletes main", "a ledger is never deleted by a push")
+        advice = "a ledger is never deleted by a push"
+        raise Refusal(Rule.HISTORY, f"this push deletes {name}", advice)
     if (line := ancestry.commits_since(objects, old, new)) is None:
-        message = f"main is at {old}, and {new} does not extend it"
-        steps = "`ledgerd sync`, or `git fetch` and make your commits again on top of main"
+        message = f"{name} is at {old}, and {new} does not extend it"
+        steps = f"`ledgerd sync`, or `git fetch` and make your commits again on top of {name}"
         refusal = Refusal(Rule.HISTORY, message, f"history is never rewritten: {steps}")
         refusal.commit = new
         raise refusal

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ledgerd.host import presence, spool
 from ledgerd.records.codec import Malformed
-from ledgerd.repo.upstream import Contact, Upstream, only_ours
+from ledgerd.repo.upstream import Address, Contact, Upstream, only_ours
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.system import disk
@@ -15,7 +15,7 @@ from ledgerd.workflows.session import Session
 
 
 class Backlog(Struct, frozen=True):
-    url: str
+    address: Address
     contact: Contact
     unpushed: set[str]
     """The records in main that the hub has not got."""
@@ -26,12 +26,12 @@ class Backlog(Struct, frozen=True):
 
 def backlog(session: Session, state: State) -> Backlog | None:
     """None for a ledger with no hub."""
-    if not (upstream := Upstream(session.git)).url:
+    if not (address := (upstream := Upstream(session.git)).address):
         return None
     fork = ancestry.fork(state.objects, state.commit, upstream.tip)
     unpushed = {one.id for one in only_ours(state.objects, fork)}
     held = held_records(session)
-    return Backlog(upstream.shown, upstream.contact(), unpushed, held, bool(fork.theirs))
+    return Backlog(address, upstream.contact(), unpushed, held, bool(fork.theirs))
 
 
 def held_records(session: Session) -> dict[str, str]:

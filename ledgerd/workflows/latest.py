@@ -9,7 +9,7 @@ from ledgerd.base.text import count
 from ledgerd.records.codec import parse
 from ledgerd.repo.index import Indexed
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, may_overturn, uncommitted
-from ledgerd.repo.upstream import Upstream, only_ours
+from ledgerd.repo.upstream import Address, Upstream, only_ours
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.system import disk
@@ -28,8 +28,8 @@ def latest(session: Session, offline: bool = False) -> Latest:
     """It needs no key, and leaves main where it is. Raises Problem if the hub does not answer."""
     state, git, spool = session.state(), session.git, session.home.spool
     found = Latest(state, [])
-    if (upstream := Upstream(git)).url:
-        tip = upstream.tip if offline else _hubs_tip(session, upstream, state)
+    if hub := (upstream := Upstream(git)).address:
+        tip = upstream.tip if offline else _hubs_tip(session, hub, state)
         fork = ancestry.fork(git.objects, state.commit, tip)
         found.unpushed = {one.id for one in only_ours(git.objects, fork)}
         theirs = only_ours(git.objects, fork._replace(ours=fork.theirs, theirs=fork.ours))
@@ -53,7 +53,7 @@ def why_unsure(session: Session, one: Uncommitted) -> str:
     return f"a record {place} may overturn it ({one.record.summary}). Run `{session.command(cure)}`"
 
 
-def _hubs_tip(session: Session, upstream: Upstream, state: State) -> str | None:
+def _hubs_tip(session: Session, hub: Address, state: State) -> str | None:
     from ledgerd.repo.sync import incoming
     from ledgerd.repo.sync.remote import Remote
 
@@ -61,8 +61,8 @@ def _hubs_tip(session: Session, upstream: Upstream, state: State) -> str | None:
     with disk.locked(session.home.path / "sync.lock", on_wait):
         try:
             with session.progress.working("asking the hub"):
-                seen = Remote(session.git, upstream.url or "").fetch()
+                seen = Remote(session.git, hub).fetch()
         except Problem as error:
             cure = "Try again later, or add --offline to judge by this copy alone"
             raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
-        return incoming.believe(session.git, state.commit, seen, None, session.progress.track)
+        return incoming.believe(session.git, hub, state.commit, seen, None, session.progress.track)

@@ -244,14 +244,14 @@ class Session(Struct, dict=True):
         rev = ["--rev", str(self.export.commit)] if self.export and is_at_commit else []
         return shlex.join(["ledgerd", *flags, *words, *rev])
 
-    def natural_run(self, procedure: Procedure) -> str | None:
+    def natural_run(self, procedure: Procedure, state: "State | None" = None) -> str | None:
         if not procedure.pinned_to:
             return None
         from ledgerd.rules import pins
         from ledgerd.workflows import kept_outputs
 
         try:
-            named = kept_outputs.named_run(state := self.state(), procedure.pinned_to)
+            named = kept_outputs.named_run(state := state or self.state(), procedure.pinned_to)
         except Problem as error:
             raise procedure.problem("pinned_to", str(error)) from error
         if named.run.end != "complete" or named.run.definition.pinned_to or named.run.instrument:

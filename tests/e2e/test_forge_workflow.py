@@ -76,6 +76,7 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         "vars.LEDGER_URL": f"ssh://127.0.0.1:{sshd.port}{forge}",
         "vars.LEDGER_ROOT": lab.root,
         "vars.LEDGER_AUDITED": "",
+        "vars.LEDGER_BRANCH": "",
         "vars.LEDGER_KNOWN_HOSTS": known,
         "secrets.LEDGERD_SIGNING_KEY": key.read_text().strip(),
         "secrets.LEDGER_DEPLOY_KEY": (alice.top / "login-key").read_text(),

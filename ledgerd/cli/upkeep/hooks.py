@@ -17,6 +17,7 @@ class HooksJson(Json):
 class SourceJson(Json):
     refs: dict[str, list[str]]
     ledger: Path | None
+    branch: str | None
 
 
 @click.group("hooks")
@@ -37,8 +38,16 @@ def command() -> None:
     "--procedure 'NAME K=V'", "With --source: they need this. Default: all.", to="procedures"
 )
 @options.flag("--pin", "With --source: refuse any other definition than HEAD's.")
+@options.value("--branch NAME", "With --source: this branch holds the ledger. Guard it.")
+@options.value("--root COMMIT", "With --branch: accept only this ledger.")
 def install(
-    force: bool, source: bool, refs: tuple[str, ...], procedures: tuple[str, ...], pin: bool
+    force: bool,
+    source: bool,
+    refs: tuple[str, ...],
+    procedures: tuple[str, ...],
+    pin: bool,
+    branch: str | None,
+    root: str | None,
 ) -> Reply:
     """Install pre-receive and pre-push in a ledger or a clone of one.
 
@@ -48,19 +57,23 @@ def install(
     Example: ledgerd hooks install --ledger audit-clone
     """
     if not source:
-        if refs or procedures or pin:
-            raise click.UsageError("--ref, --procedure and --pin go with --source.")
+        if refs or procedures or pin or branch or root:
+            raise click.UsageError(
+                "--ref, --procedure, --pin, --branch and --root go with --source."
+            )
         return _installed(*hooks.install(options.session().git, force))
     from ledgerd.workflows.admin import source_hooks
 
-    done = source_hooks.install(options.session(), refs, procedures, pin, force)
+    done = source_hooks.install(options.session(), refs, procedures, pin, force, branch, root)
     reply, rules = _installed(done.hooks, done.notes), done.settings.refs
     needs = {ref: [*map(shlex.join, one.procedures)] for ref, one in rules.items()}
     lines = [
         f"{ref} needs {', '.join(needs[ref])}{', as pinned' * bool(rules[ref].pins)}"
         for ref in rules
     ]
-    return Reply(0, [*reply.parts, SourceJson(needs, done.settings.ledger)], [*reply.lines, *lines])
+    ledger, guarded = done.settings.ledger, done.settings.branch
+    lines += [f"refs/heads/{guarded} takes only what passes the ledger's rules"] * bool(guarded)
+    return Reply(0, [*reply.parts, SourceJson(needs, ledger, guarded)], [*reply.lines, *lines])
 
 
 def _installed(paths: list[Path], notes: list[str]) -> Reply:

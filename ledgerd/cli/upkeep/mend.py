@@ -17,8 +17,9 @@ class MendJson(Json):
 @options.value(
     "--from URL", "A backup or another copy to take from. Default: the hub.", to="source"
 )
+@options.branch_option
 @options.flag("--accept-loss", "Go on without the records that no copy has.")
-def command(source: str | None, accept_loss: bool) -> Reply:
+def command(source: str | None, branch: str | None, accept_loss: bool) -> Reply:
     """Repair a damaged ledger, and get back what main has lost.
 
     Damaged files go to the ledger's damaged/ folder. Exits 1 if a tip that this host has seen
@@ -27,7 +28,7 @@ def command(source: str | None, accept_loss: bool) -> Reply:
     Example: ledgerd mend --from /backup/ledger.git
     """
     session = options.session()
-    done = mend(session, source, accept_loss)
+    done = mend(session, source, branch, accept_loss)
     lines: list[Line] = list(done.steps)
     if saved := done.salvaged:
         lines.append(f"offered the rules {count(saved.records, 'record')} that main had lost")

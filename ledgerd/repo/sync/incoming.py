@@ -1,27 +1,31 @@
 """Decides whether what a hub shows may be believed."""
 
+import shlex
+
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count
 from ledgerd.repo import stock_git
 from ledgerd.repo.git import Git
 from ledgerd.repo.replay import Track, replay_line
-from ledgerd.repo.upstream import Upstream
-from ledgerd.rules import ancestry, history
+from ledgerd.repo.upstream import Address, Upstream
+from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 
-_ON_THE_HUB = f"git --git-dir=. update-ref {history.MAIN}"
+
+def _reset(hub: Address, commit: str) -> str:
+    return shlex.join(["git", "--git-dir=.", "update-ref", hub.ref, commit])
 
 
-def replay(git: Git, base: str | None, line: list[str], track: Track = iter) -> State:
+def replay(git: Git, hub: Address, base: str | None, line: list[str], track: Track = iter) -> State:
     """Judges the hub's commits after `base`, which this copy has verified."""
 
     def advise(last_good: str | None) -> str:
         if not last_good:
-            return "check that this URL is a ledger's hub"
+            return "check that this URL is a ledger's hub, or name its branch with --branch"
+        install = ["ledgerd", "hooks", "install", *["--source", *hub.words[1:]] * hub.is_guest]
         return (
             "its hook was bypassed, or it has none. Nothing was taken from it. On the hub, run "
-            f"`{_ON_THE_HUB} {last_good}` and `ledgerd hooks install`; "
-            "then sync each host"
+            f"`{_reset(hub, last_good)}` and `{shlex.join(install)}`; then sync each host"
         )
 
     try:
@@ -31,7 +35,9 @@ def replay(git: Git, base: str | None, line: list[str], track: Track = iter) -> 
         raise
 
 
-def believe(git: Git, own: str, seen: str | None, accept: str | None, track: Track) -> str | None:
+def believe(
+    git: Git, hub: Address, own: str, seen: str | None, accept: str | None, track: Track
+) -> str | None:
     """The tip to build on: the hub's, or the remembered one if the hub has fallen behind it.
 
     `own` is this copy's verified main, and `seen` what the hub shows.
@@ -42,7 +48,7 @@ def believe(git: Git, own: str, seen: str | None, accept: str | None, track: Tra
         return known
     fork = ancestry.fork(git.objects, known or own, seen)
     if not fork.base:
-        replay(git, None, fork.theirs[:1])
+        replay(git, hub, None, fork.theirs[:1])
         raise Refusal(
             Rule.HISTORY,
             f"the hub holds another ledger: its first commit is {fork.theirs[0]}, "
@@ -52,16 +58,16 @@ def believe(git: Git, own: str, seen: str | None, accept: str | None, track: Tra
     if known and not fork.theirs:
         return known
     if fork.theirs:
-        replay(git, fork.base, fork.theirs, track)
+        replay(git, hub, fork.base, fork.theirs, track)
     assert seen is not None
     if known and fork.ours:
         kept = upstream.keep(known), upstream.keep(seen)
         if not (accept and any(oid.startswith(accept) for oid in fork.theirs)):
-            raise _diverged(git, fork, kept)
+            raise _diverged(git, hub, fork, kept)
     return seen
 
 
-def _diverged(git: Git, fork: ancestry.Fork, kept: tuple[str, str]) -> Refusal:
+def _diverged(git: Git, hub: Address, fork: ancestry.Fork, kept: tuple[str, str]) -> Refusal:
     log = stock_git.command(git.path, "log", "--left-right", "--oneline", "...".join(kept))
     return Refusal(
         Rule.HISTORY,
@@ -69,6 +75,6 @@ def _diverged(git: Git, fork: ancestry.Fork, kept: tuple[str, str]) -> Refusal:
         f"{fork.theirs[-1]}. They part after {fork.base}; the hub has lost "
         f"{count(len(fork.ours), 'commit')} and gained {len(fork.theirs)}",
         f"both heads are kept, and `{log}` shows them. To restore the old one, run "
-        f"`{_ON_THE_HUB} {fork.base}` on the hub and sync again. To go on from the "
+        f"`{_reset(hub, str(fork.base))}` on the hub and sync again. To go on from the "
         f"new one, run `ledgerd sync --accept {fork.theirs[-1][:12]}`, which loses no record",
     )

@@ -10,11 +10,13 @@ from typing import Any
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, visible
+from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE
 from ledgerd.records.text import is_unicode
-from ledgerd.repo.git import SHA_256, Git
-from ledgerd.repo.upstream import OWN_REFS, TIP, without_password
+from ledgerd.repo.git import SHA_256, Git, is_branch_name
+from ledgerd.repo.upstream import OWN_REFS, TIP, Address, without_password
 from ledgerd.rules import ancestry
 from ledgerd.rules.history import MAIN
+from ledgerd.system import scratch
 from ledgerd.system.git_environment import NO_GIT, git_environment
 
 FETCHED = f"{OWN_REFS}fetched"
@@ -30,6 +32,14 @@ _SETTINGS = (
     "maintenance.auto=false",
     "push.pushOption=",
 )
+_OWN_BRANCH = "Name a branch that nothing else uses, such as `--branch ledger`"
+_CANNOT_HOLD = {
+    "exists; cannot create|refname conflict": (
+        f"Git cannot have both a branch NAME and a branch NAME/MORE. {_OWN_BRANCH}"
+    ),
+    "currently checked out": f"That branch is checked out there. {_OWN_BRANCH}",
+    "hidden ref|protected branch|rule violations": f"Its settings forbid it. {_OWN_BRANCH}",
+}
 _REFUSED = re.compile(r"ledgerd: refused \(([a-z-]+)\): (.*)\n(?:.*commit: (\w+)\n)?.*next: (.*)")
 
 
@@ -49,16 +59,24 @@ def located(url: str) -> str:
     return url if is_remote else os.path.abspath(os.path.expanduser(url))
 
 
-class Remote:
-    def __init__(self, git: Git, url: str, attended: bool = True) -> None:
-        self._git, self._url, self._attended = git, url, attended
-        self.shown = without_password(url)
+def branch_named(text: str) -> str:
+    name = text.removeprefix("refs/heads/")
+    if visible(name) != name or not (is_unicode(name) and is_branch_name(name)):
+        raise Problem(f"{text!r} cannot be the name of a branch. {_OWN_BRANCH}.")
+    return name
 
-    def fetch(self) -> str | None:
-        """The hub's main, not yet verified. None if it has none."""
+
+class Remote:
+    def __init__(self, git: Git, address: Address, attended: bool = True) -> None:
+        self._git, self.address, self._attended = git, address, attended
+        self._url, self._ref, self.shown = address.url, address.ref, str(address)
+
+    def fetch(self, *more: str) -> str | None:
+        """The hub's tip, not yet verified. None if it has none."""
         self._git.point(FETCHED, None)
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
-        status, said = self._run("fetch", *options, "--", self._url, f"+{MAIN}:{FETCHED}")
+        refspec = f"+{self._ref}:{FETCHED}"
+        status, said = self._run("fetch", *options, *more, "--", self._url, refspec)
         if status and "couldn't find remote ref" in said:
             return None
         if status or not (tip := self._git.target(FETCHED)):
@@ -67,7 +85,8 @@ class Remote:
 
     def look(self) -> None:
         """Raises Problem unless it answers, and can be a hub. It changes nothing."""
-        status, said = self._run("ls-remote", "--", self._url, TIP, seconds=_GLANCE_SECONDS)
+        asked = ["--", self._url, TIP, self._ref, "HEAD"]
+        status, said = self._run("ls-remote", *asked, seconds=_GLANCE_SECONDS)
         if status:
             raise self._failed("fetch from", said)
         # Its unsent commits will be made again, which would look like a rewritten history.
@@ -77,18 +96,42 @@ class Remote:
                 f"`ledgerd status` there shows it. If this is a backup, delete its ref {TIP}."
             )
 
+        if re.search(r"(?m)^[0-9a-f]{64}\t", said):
+            raise self._of_another_hash()
+        tip = re.search(rf"(?m)^(\w+)\t{re.escape(self._ref)}$", said)
+        may_be_source = self.address.is_guest or self._git.target(MAIN)
+        if tip and may_be_source and not self._git.resolve(tip[1]) and self._holds_other_files():
+            cause = f"branch {self.address.branch} of {without_password(self._url)} holds no ledger"
+            advice = "check the URL. A ledger beside a project needs a --branch of its own"
+            raise Refusal(Rule.HISTORY, cause, advice)
+
+    def _holds_other_files(self) -> bool:
+        """From its newest commit alone, so that a slip does not fetch a project's history."""
+        # Some servers cannot send so little, and then the rules decide.
+        with scratch.folder() as folder, suppress(Problem):
+            trial = Remote(Git.create(folder / "tip"), self.address, self._attended)
+            if tip := trial.fetch("--depth=1", "--filter=blob:none"):
+                names = trial._run("ls-tree", "--name-only", tip, POLICY_FILE, SIGNERS_FILE)[1]
+                return not {POLICY_FILE, SIGNERS_FILE} & set(names.split())
+        return False
+
     def push(self, oid: str) -> None:
         # No pre-push hook: each of these commits has passed the rules here already.
         options = ["--porcelain", "--no-verify", "--no-signed", "--no-follow-tags"]
         options += ["--recurse-submodules=no"]
-        status, said = self._run("push", *options, "--", self._url, f"{oid}:{MAIN}")
+        status, said = self._run("push", *options, "--", self._url, f"{oid}:{self._ref}")
         if not status:
             self._confirm(oid)
             return
         if (found := _REFUSED.search(said)) and found[1] in list(Rule):
             refusal = Refusal(Rule(found[1]), f"the hub says: {found[2]}", found[4])
             refusal.commit = found[3]
+            if self.address.is_guest and "a ledger has only" in found[2]:
+                refusal.advice = "that hub is for a ledger alone: sync with it without --branch"
             raise refusal
+        for sign, reason in _CANNOT_HOLD.items():
+            if re.search(sign, said, re.IGNORECASE):
+                raise Problem(f"{self.shown} cannot hold the ledger: {_brief(said)}. {reason}.")
         if re.search(r"\[rejected\]|cannot lock ref|incorrect old value", said):
             raise Outrun
         raise self._failed("push to", said)
@@ -100,12 +143,19 @@ class Remote:
             raise Problem(
                 f"Git says that it pushed, but {self.shown} has not got {oid[:12]}. See whether "
                 "`git config --show-origin --get-regexp 'pushinsteadof|pushurl'` sends pushes "
-                "elsewhere, or a hook on the hub moves main"
+                f"elsewhere, or a hook on the hub moves {self.address.branch}"
             )
+
+    def _of_another_hash(self) -> Problem:
+        cause = f"{self.shown} is a SHA-256 Git repository, and a ledger uses SHA-1"
+        cure = "Give the ledger a repository of its own, with `ledgerd hub PATH`"
+        return Problem(
+            f"{cause}. {cure}." if self.address.is_guest else f"{self.shown} is {SHA_256}"
+        )
 
     def _failed(self, doing: str, said: str) -> Problem:
         if re.search("hash algorithm|mismatched algorithms", said):
-            return Problem(f"{self.shown} is {SHA_256}")
+            return self._of_another_hash()
         kind = Problem if "hook declined" in said else Unreachable
         return kind(f"cannot {doing} {self.shown}: {_brief(said)}")
 

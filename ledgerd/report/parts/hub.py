@@ -25,11 +25,13 @@ class HubJson(Json):
     held: list[str]
     trouble: str | None
     stopped: bool
+    branch: str
 
 
 def backlog_json(found: Backlog) -> HubJson:
     last, unpushed = found.contact, len(found.unpushed)
-    return HubJson(found.url, last.at, unpushed, [*found.held], last.trouble, last.stopped)
+    url, branch = found.address.words[0], found.address.branch
+    return HubJson(url, last.at, unpushed, [*found.held], last.trouble, last.stopped, branch)
 
 
 def backlog_lines(session: Session, found: Backlog | None) -> Iterator[Line]:
@@ -39,9 +41,9 @@ def backlog_lines(session: Session, found: Backlog | None) -> Iterator[Line]:
     seen = f"last seen at {contact.at[:19]}Z" if contact.at else "not seen yet"
     if found.unpushed:
         waiting = count(len(found.unpushed), "record")
-        yield yellow(f"hub: {found.url}, {seen}; {waiting} not on it yet: `{sync}`")
+        yield yellow(f"hub: {found.address}, {seen}; {waiting} not on it yet: `{sync}`")
     else:
-        yield f"hub: {found.url}, {seen}"
+        yield f"hub: {found.address}, {seen}"
     if contact.stopped:
         yield _stopped(sync, contact.trouble)
     elif contact.trouble:

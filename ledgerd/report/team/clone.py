@@ -26,6 +26,7 @@ class CloneJson(Json):
     commits: int
     ledger: Path
     url: str
+    branch: str
     name: str
     key: Path
     public_key: str
@@ -39,6 +40,7 @@ def clone_reply(session: Session, done: Cloned, was_pinned: bool) -> Reply:
     name = done.host.name
     enrol = None if name in done.policy.signers else enrol_line(name, done.public)
     key = {"public_key": done.public, "fingerprint": sshsig.fingerprint(done.public)}
+    key |= {"url": done.address.words[0], "branch": done.address.branch}
     data = CloneJson.of(done, done.host, ledger=done.path, enrolled=not enrol, enrol=enrol, **key)
     check = "" if was_pinned else " (check it with the ledger's owner)"
     lines: list[Line] = [

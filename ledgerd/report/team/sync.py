@@ -43,6 +43,7 @@ class SyncJson(Json):
     rows: list[RowJson]
     outcome_sets: list[claims.SetJson]
     url: str
+    branch: str
     tip: str
     pushes: int
     batches: int
@@ -55,6 +56,8 @@ def sync_reply(done: Synced) -> Reply:
     data = SyncJson.of(
         done,
         ok=code == 0,
+        url=done.address.words[0],
+        branch=done.address.branch,
         refused=[
             RefusedJson.of(refusal, record, id=key, kind=kind_of(record), parked=file)
             for key, record, refusal, file in done.refused
@@ -90,4 +93,4 @@ def _sync_lines(done: Synced) -> Iterator[Line]:
         yield red(done.problem)
         yield f"not synced: {tally}. Nothing is lost, and the next sync sends what waits."
     else:
-        yield Styled(f"synced with {done.url}: {tally}", "yellow" if done.pending else "green")
+        yield Styled(f"synced with {done.address}: {tally}", "yellow" if done.pending else "green")

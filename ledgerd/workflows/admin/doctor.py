@@ -159,17 +159,18 @@ def _hub(session: Session) -> Results:
     if Upstream(session.git).tip and not Upstream(session.git).url:
         yield Result("failed", "its address is lost", f"run `{session.command('sync', 'URL')}`")
         return
-    if not (url := Upstream(session.git).url) or not (found := backlog(session, session.state())):
+    if not (Upstream(session.git).url and (found := backlog(session, session.state()))):
         yield Result("ok", "none")
         return
     sync = f"run `{session.command('sync')}`"
     try:
-        Remote(session.git, url, attended=False).look()
-    except Problem as error:
-        fix = f"see that `git ls-remote {shlex.quote(found.url)}` works without a prompt"
+        Remote(session.git, found.address, attended=False).look()
+    except (Problem, Refusal) as error:
+        url = shlex.quote(found.address.words[0])
+        fix = f"see that `git ls-remote {url}` works without a prompt"
         yield Result("failed", str(error), f"{fix}; if it has moved, run `ledgerd sync NEW-URL`")
     else:
-        yield Result("ok", f"{found.url} answers")
+        yield Result("ok", f"{found.address} answers")
     if found.contact.stopped:
         fix = f"{sync} for the steps"
         yield Result("failed", f"syncing has stopped: {found.contact.trouble}", fix)

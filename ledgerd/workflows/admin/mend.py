@@ -20,13 +20,14 @@ from ledgerd.repo.mend.files import Files
 from ledgerd.repo.mend.history import History, Reach
 from ledgerd.repo.sync import rebase, salvage
 from ledgerd.repo.sync.readmission import Keyring
-from ledgerd.repo.sync.remote import FETCHED, Remote, located
-from ledgerd.repo.upstream import OWN_REFS, TIP, Upstream
+from ledgerd.repo.sync.remote import FETCHED, Remote
+from ledgerd.repo.upstream import OWN_REFS, TIP, Address, Upstream
 from ledgerd.rules import ancestry
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
 from ledgerd.system import disk, scratch
 from ledgerd.workflows import advice
+from ledgerd.workflows.addresses import hub_address
 from ledgerd.workflows.session import Session
 
 
@@ -40,7 +41,7 @@ class Mended(Struct):
     needs_hub: bool = False
 
 
-def mend(session: Session, source: str | None, accept_loss: bool) -> Mended:
+def mend(session: Session, source: str | None, branch: str | None, accept_loss: bool) -> Mended:
     home, done = session.home, Mended()
     if home.path.name == ".git" or (home.path / "reftable").exists():
         raise Problem(f"{home.path} is a clone that ledgerd only reads. Clone it again.")
@@ -49,8 +50,8 @@ def mend(session: Session, source: str | None, accept_loss: bool) -> Mended:
         with writer.lock(home), session.progress.working("mending the ledger"):
             done.steps += Files(home.path, aside).repair()
             git = writer.open_for_writing(home)
-            url = Upstream(git).url if source is None else located(source)
-            donor = cache(partial(_fetched, session, url, spare / "donor"))
+            hub = hub_address(Upstream(git), source, branch)
+            donor = cache(partial(_fetched, session, hub, spare / "donor"))
             _Mending(session, git, done, donor).restore_main(accept_loss)
             _restore_settings(git, done)
         if done.salvaged:
@@ -60,10 +61,10 @@ def mend(session: Session, source: str | None, accept_loss: bool) -> Mended:
     return done
 
 
-def _fetched(session: Session, url: str | None, place: Path) -> Git | None:
+def _fetched(session: Session, hub: Address | None, place: Path) -> Git | None:
     """Into a repository of its own, since Git asks only for what the refs here do not claim."""
     try:
-        return copy if url and Remote(copy := Git.create(place), url).fetch() else None
+        return copy if hub and Remote(copy := Git.create(place), hub).fetch() else None
     except Problem as error:
         session.progress.note(str(error))
         return None

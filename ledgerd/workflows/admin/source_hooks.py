@@ -13,6 +13,9 @@ from ledgerd.project.gate_settings import Needs, Settings
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.repository import Repository
 from ledgerd.repo import hooks
+from ledgerd.repo.guest import Guest
+from ledgerd.repo.queries import lookup
+from ledgerd.repo.sync.remote import branch_named
 from ledgerd.workflows.inspecting.gate.commit import file_in
 from ledgerd.workflows.session import Session
 
@@ -26,12 +29,24 @@ class Installed(Struct):
 
 
 def install(
-    session: Session, refs: Sequence[str], procedures: Sequence[str], pin: bool, force: bool
+    session: Session,
+    refs: Sequence[str],
+    procedures: Sequence[str],
+    pin: bool,
+    force: bool,
+    branch: str | None,
+    root: str | None,
 ) -> Installed:
     """The settings of other refs stay, and so do these refs' procedures unless some are named."""
     repository = Repository.around(Path.cwd(), as_hook=True)
     old = gate_settings.read(repository)
-    ledger = _ledger(structs.replace(session, ledger=session.ledger or old.ledger), repository)
+    branch = old.branch if branch is None else _guest_branch(branch, repository)
+    root = old.root if root is None else lookup.commit_prefix("--root", root)
+    if root and not branch:
+        raise Problem("--root goes with --branch")
+    session = structs.replace(session, ledger=session.ledger or old.ledger)
+    is_own = branch and not (session.ledger or repository.top)
+    ledger = None if is_own else _ledger(session, repository)
     head = repository.find("HEAD")
     file = (
         file_in(head, old, session.config) if head else _file_before_any_commit(repository, session)
@@ -39,23 +54,34 @@ def install(
     at = Committed(head, file) if head and file in head.entries else None
     named = [*map(gate_settings.parse_procedure, procedures)]
     rules = {}
-    for pattern in refs or old.refs or USUAL_REFS:
+    only_guards = bool(branch) and not (at or named or pin or refs or old.refs)
+    for pattern in () if only_guards else refs or old.refs or USUAL_REFS:
         was = old.refs.get(pattern, Needs())
         rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
     unknown = [
         words[0] for words in named if at and words[0] not in config.names_in(at.declarations)
     ]
     notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
+    notes += [f"HEAD has no {file}, so no other ref is gated"] * only_guards
+    if branch:
+        Guest(repository.common_dir, branch, root).adopt()
     shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
     paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
-    gate_settings.write(repository, Settings(ledger, file, rules))
+    gate_settings.write(repository, Settings(ledger, file, rules, branch, root))
     return Installed(paths, notes, gate_settings.read(repository))
+
+
+def _guest_branch(text: str, repository: Repository) -> str:
+    name = branch_named(text)
+    if name == "main" or repository.ask("symbolic-ref", "-q", "HEAD") == f"refs/heads/{name}":
+        raise Problem(f"{name} is the project's own branch. Name the ledger's: `--branch ledger`.")
+    return name
 
 
 def _ledger(session: Session, repository: Repository) -> Path:
     path = session.home.path.resolve()
     if path == repository.git_dir.resolve():
-        cure = "Run this in the source's repository, and name the ledger with --ledger"
+        cure = "Run this in the source's repository, with --ledger PATH or --branch NAME"
         raise Problem(f"the ledger and the source are one repository here. {cure}.")
     session.state()
     # Relative if it is in the checkout, so that they can move together.

@@ -1,5 +1,6 @@
 """Makes this host's copy of a ledger, once all of its history has passed the rules."""
 
+import shlex
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,16 +13,17 @@ from ledgerd.records.model import Policy
 from ledgerd.repo import audit, identity, signers_file
 from ledgerd.repo.queries import lookup
 from ledgerd.repo.sync import incoming, salvage
-from ledgerd.repo.sync.remote import Remote, located
-from ledgerd.repo.upstream import Upstream
+from ledgerd.repo.sync.remote import Remote
+from ledgerd.repo.upstream import Address, Upstream
 from ledgerd.rules import history
 from ledgerd.workflows import new_ledger
+from ledgerd.workflows.addresses import typed_address
 from ledgerd.workflows.session import Session
 
 
 class Cloned(Struct, frozen=True):
     path: Path
-    url: str
+    address: Address
     root: str
     tip: str
     commits: int
@@ -32,23 +34,29 @@ class Cloned(Struct, frozen=True):
 
 
 def clone(
-    session: Session, url: str, root: str | None, name: str | None, damaged: Path | None
+    session: Session,
+    url: str,
+    branch: str | None,
+    root: str | None,
+    name: str | None,
+    damaged: Path | None,
 ) -> Cloned:
-    path, url = new_ledger.free_place(session.ledger), located(url)
+    path, hub = new_ledger.free_place(session.ledger), typed_address(url, branch)
     root = None if root is None else lookup.commit_prefix("--root", root)
     old = damaged and salvage.Wreck(damaged)
     former = old.host() if old and not (name or session.key) else None
     wanted = former.name if former else new_ledger.signer_name(name)
     with new_ledger.new_repository(path) as git:
-        (remote := Remote(git, url)).look()
+        (remote := Remote(git, hub)).look()
         if not (tip := remote.fetch()):
-            advice = "Run `ledgerd sync URL` on the host that has the ledger, then clone again."
-            raise Problem(f"{remote.shown} has no branch main yet. {advice}")
+            there = shlex.join(["ledgerd", "sync", "URL", *hub.words[1:]])
+            advice = f"Run `{there}` on the host that has the ledger, then clone again"
+            raise Problem(f"{hub.words[0]} has no branch {hub.branch} yet. {advice}.")
         line = audit.line_of(git, tip)
         if pinned := root or (old and old.root()):
             history.check_root(line[0], pinned, "this is another ledger: check the URL")
         try:
-            state = incoming.replay(git, None, line, session.progress.track)
+            state = incoming.replay(git, hub, None, line, session.progress.track)
         except Refusal as refusal:
             refusal.advice += "; no clone was made"
             raise
@@ -66,11 +74,12 @@ def clone(
         audit.note_checked(git, tip)
         signers_file.publish(git, state, path)
         upstream, home = Upstream(git), Home(git.path)
-        upstream.url, upstream.root, upstream.tip = url, line[0], tip
+        upstream.remember(hub)
+        upstream.root, upstream.tip = line[0], tip
         upstream.note_contact(None)
         home.set_host(host)
         saved = old.salvage(home, state, host.name, public) if old else None
-    return Cloned(path, remote.shown, line[0], tip, len(line), host, public, state.policy, saved)
+    return Cloned(path, hub, line[0], tip, len(line), host, public, state.policy, saved)
 
 
 def _name_for(session: Session, policy: Policy, wanted: str, public: str, was_typed: bool) -> str:

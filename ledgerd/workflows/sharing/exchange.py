@@ -15,23 +15,25 @@ from ledgerd.repo import audit
 from ledgerd.repo.queries.claims import RowStatus, SetStatus, rows_of, sets_of
 from ledgerd.repo.sync import incoming, rebase
 from ledgerd.repo.sync.readmission import Keyring
-from ledgerd.repo.sync.remote import Outrun, Remote, Unreachable, located
-from ledgerd.repo.upstream import Logged, Upstream, only_ours
+from ledgerd.repo.sync.remote import Outrun, Remote, Unreachable
+from ledgerd.repo.sync.turns import Turns
+from ledgerd.repo.upstream import Address, Logged, Upstream, only_ours
 from ledgerd.repo.writer import Writer, open_for_writing
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.workflows import advice, backlog
+from ledgerd.workflows.addresses import hub_address
 from ledgerd.workflows.session import Session
 
 _MOST_FAILURES = 3
-_LONGEST_PAUSE = 30.0
+_LONGEST_PAUSE = 10.0
 # Signing this many runs takes about as long as a push, so smaller batches would win no more often.
 _LEAST_SLICE = 100
 _LOSSES_BEFORE_SLICING = 2
 
 
 class Synced(Struct):
-    url: str
+    address: Address
     tip: str = ""
     fetched: int = 0
     pushed: int = 0
@@ -54,18 +56,24 @@ class Synced(Struct):
 
 class Exchange:
     def __init__(
-        self, session: Session, url: str | None, accept: str | None, attended: bool
+        self,
+        session: Session,
+        url: str | None,
+        branch: str | None,
+        accept: str | None,
+        attended: bool,
     ) -> None:
         self.session, self.home = session, session.home
         self.git = open_for_writing(self.home)
         self.upstream = Upstream(self.git)
-        self._url = located(url) if url is not None else self.upstream.url or ""
-        if not self._url:
+        if not (address := hub_address(self.upstream, url, branch)):
             steps = f"`ledgerd hub PATH`, then run `{session.command('sync', 'URL')}`"
             raise Problem(f"this ledger has no hub yet. Make one with {steps}.")
-        if Path(self._url).resolve() in (self.home.path.resolve(), self.home.path.resolve().parent):
-            raise Problem(f"{self._url} is this ledger itself. `ledgerd hub PATH` makes a hub.")
-        self._remote = Remote(self.git, self._url, attended)
+        own = self.home.path.resolve()
+        if Path(address.url).resolve() in (own, *[own.parent] * (not address.is_guest)):
+            raise Problem(f"{address.url} is this ledger itself. `ledgerd hub PATH` makes a hub.")
+        self._address, self._remote = address, Remote(self.git, address, attended)
+        self._turns = Turns(self.git.objects)
         self._accept = accept
         self._key_files = session.key_files()
         self._keyring = Keyring(self._key_files, session.progress.secret)
@@ -75,7 +83,7 @@ class Exchange:
         self._news: set[str] = set()
         self._reasons: dict[str, str] = {}
         self._was_reached = False
-        self.done = Synced(self._remote.shown)
+        self.done = Synced(address)
 
     def repeat(self, deadline: float) -> None:
         self._flush()
@@ -83,18 +91,22 @@ class Exchange:
         known = self.upstream.tip
         if known and ancestry.fork(self.git.objects, self.git.tip(), known).theirs:
             self._rebase(known)
-        if self._url != self.upstream.url:
+        if self._address != self.upstream.address:
             self._remote.look()
         losses = failures = 0
+        # Courtesy must never be why a sync fails.
+        patient_until = (time.monotonic() + deadline) / 2
         while True:
             began = time.monotonic()
             try:
-                if self._round(losses):
+                if self._round(losses, patient_until):
                     return
                 losses = failures = 0
                 continue
             except Outrun:
                 losses += 1
+                enrolled = State(self.git.objects, self.git.tip()).policy.active("run")
+                pause = self._turns.after_losing(losses, len(enrolled))
             except Unreachable:
                 if self.git.heal():  # Stock Git missed what a prune had taken.
                     continue
@@ -102,17 +114,30 @@ class Exchange:
                 # At first contact it is offline or a wrong password, and a retry would only nag.
                 if failures >= _MOST_FAILURES or not self._was_reached:
                     raise
-            now = time.monotonic()
-            if now >= deadline:
+                pause = random.uniform(
+                    0, min((time.monotonic() - began) * 4**failures, _LONGEST_PAUSE)
+                )
+            if (left := deadline - time.monotonic()) <= 0:
                 raise Problem("the hub stayed busy. Sync again, or give a longer --wait")
-            # In units of what a try costs here, so that it suits a slow link and a fast one.
-            window = min((now - began) * 4 ** min(losses + failures, 5), _LONGEST_PAUSE)
-            with self.session.progress.working("the hub is busy; waiting to try again"):
-                time.sleep(min(random.uniform(0, window), deadline - now))
+            self._wait(min(pause, left))
 
-    def _round(self, losses: int) -> bool:
+    def _wait(self, seconds: float) -> None:
+        with self.session.progress.working("the hub is busy; waiting for a turn"):
+            time.sleep(seconds)
+
+    def _in_turn(self, until: float) -> tuple[str | None, str | None]:
+        """Fetches until this host may push."""
+        while True:
+            seen, base = self._fetch()
+            fork = ancestry.fork(self.git.objects, self.git.tip(), base)
+            signers = {one.signer for one in only_ours(self.git.objects, fork)}
+            if (pause := min(self._turns.before_pushing(signers), until - time.monotonic())) <= 0:
+                return seen, base
+            self._wait(pause)
+
+    def _round(self, losses: int, patient_until: float) -> bool:
         """True once the hub has all that can be sent."""
-        seen, base = self._fetch()
+        seen, base = self._in_turn(patient_until)
         head = self._slice(base, losses)
         is_whole = head is None
         head = head or self._catch_up(base)
@@ -127,6 +152,7 @@ class Exchange:
         if base and seen != base:
             self.done.restored = len(ancestry.fork(self.git.objects, base, seen).ours)
         self._remember(head)
+        self._turns.landed(head)
         self._most = self._most and self._most * 2
         return is_whole
 
@@ -137,10 +163,13 @@ class Exchange:
             seen, known = self._remote.fetch(), self.upstream.tip
             self._was_reached, fetched = True, time.monotonic()
             own = audit.verified_state(self.git).commit
-            base = incoming.believe(self.git, own, seen, self._accept, self.session.progress.track)
+            base = incoming.believe(
+                self.git, self._address, own, seen, self._accept, self.session.progress.track
+            )
             if base and seen:
                 self._count(own, known, base)
                 self._remember(base)
+                self._turns.saw(base, fetched - began)
             # After a long check, the hub has probably moved again.
             if time.monotonic() - fetched < 2 * (fetched - began):
                 break
@@ -158,7 +187,7 @@ class Exchange:
 
     def _remember(self, tip: str) -> None:
         self.upstream.tip = tip
-        self.upstream.url = self._url
+        self.upstream.remember(self._address)
 
     def _slice(self, base: str | None, losses: int) -> str | None:
         """A long backlog takes so long to sign that a busy hub has always moved on."""
@@ -222,6 +251,6 @@ class Exchange:
         every = list(news)
         done.doubted_sets = [one for dossier in every for one in sets_of(dossier) if one.in_doubt]
         done.doubted = [row for dossier in every for row in rows_of(dossier) if row.in_doubt]
-        if self.upstream.url == self._url:
+        if self.upstream.address == self._address:
             trouble = done.problem or (done.refusal and done.refusal.message)
             self.upstream.note_contact(trouble or None, stopped=bool(done.refusal))

@@ -17,6 +17,7 @@ DEFAULT_WAIT = 300.0
 def sync(
     session: Session,
     url: str | None = None,
+    branch: str | None = None,
     accept: str | None = None,
     wait: float = DEFAULT_WAIT,
     attended: bool = True,
@@ -26,7 +27,7 @@ def sync(
     on_wait = partial(session.progress.note, "waiting for another sync to end")
     with disk.locked(session.home.path / "sync.lock", on_wait):
         # Only now, since the sync before may have changed the hub's address.
-        exchange = Exchange(session, url, accept, attended)
+        exchange = Exchange(session, url, branch, accept, attended)
         audit.verified_state(exchange.git, session.progress.track)
         done = exchange.done
         try:

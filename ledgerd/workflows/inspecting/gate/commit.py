@@ -17,6 +17,7 @@ from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit, Repository
 from ledgerd.records.model import Input, Run
+from ledgerd.repo.guest import Guest
 from ledgerd.repo.queries import lookup
 from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.workflows import kept_outputs, latest, upstream
@@ -59,7 +60,14 @@ class Gate:
 
     @cached_property
     def latest(self) -> latest.Latest:
+        if self.guest and not (self.session.ledger or self.repository.top):
+            return latest.Latest(self.guest.state(), [])
         return latest.latest(self.session, self._offline)
+
+    @cached_property
+    def guest(self) -> Guest | None:
+        branch, root = self.settings.branch, self.settings.root
+        return Guest(self.repository.common_dir, branch, root) if branch else None
 
     @cached_property
     def subjects(self) -> dict[str, list[str]]:
@@ -74,6 +82,8 @@ class Gate:
             "rev-parse", "--symbolic-full-name", "--verify", "-q", rev
         )
         needs = self.settings.needs(named)
+        if self.guest and named == self.guest.ref:
+            return Gated(commit, None, [], [f"{named} holds the ledger, which needs no rows"])
         if ref and self.settings.refs and not (needs.procedures or asked.procedures):
             return Gated(commit, None, [], [f"the settings ask for no procedure at {ref}"])
         needs = needs if needs.procedures else self.settings.needs(None)
@@ -156,7 +166,9 @@ class _AtCommit:
             rows = self._done[needed[reference]].rows if reference in needed else []
             return self._is_output(reference, rows, item, run)
 
-        procedure = structs.replace(procedure, pinned_to=session.natural_run(procedure))
+        procedure = structs.replace(
+            procedure, pinned_to=session.natural_run(procedure, self._state)
+        )
         given = self._pipeline.own(procedure, step.given)
         expected = fitting.Expected(self._at, procedure, given, made)
         near = map(
