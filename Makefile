@@ -16,7 +16,7 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
 
-# The newest Git, Python and Go, for the tests that need them, and actionlint, which Debian lacks.
+# The newest Git, Python and Go, for the tests that need them, and two that Debian lacks.
 tools: .venv/tools/.installed
 
 least: $(VENV)/least/.installed
@@ -69,7 +69,7 @@ $(VENV)/.installed $(VENV)/plain/.installed: pyproject.toml
 .venv/tools/.installed: pyproject.toml
 	rm -rf "$(@D)"
 	micromamba create --yes --quiet --prefix "$(abspath $(@D))" --channel conda-forge \
-		actionlint 'git>=2.51' go-nocgo pip 'python>=3.15'
+		actionlint 'git>=2.51' go-nocgo pip 'python>=3.15' seaweedfs
 	"$(@D)/bin/python" -m pip install --quiet --editable .
 	touch "$@"
 

@@ -67,7 +67,18 @@ def by_ledgerd(case, folder, env):
 def by_reprotest(program, case, folder, env):
     tally = folder.with_name("tally")
     run = f"echo >> {shlex.quote(str(tally))}; {case['run']}"
-    words = [program, "--auto-build", "--no-diffoscope", "--min-cpus=1", "-c", run]
+    # Under its libfaketime, rustc never ends.
+    words = [
+        "timeout",
+        "--signal=KILL",
+        "120",
+        program,
+        "--auto-build",
+        "--no-diffoscope",
+        "--min-cpus=1",
+        "-c",
+        run,
+    ]
     # That one needs sudo, and a second account.
     words += ["--vary=-user_group", ".", case.get("output", "out")]
     env = env | {"PATH": f"{env['PATH']}:{Path(program).parent}"}

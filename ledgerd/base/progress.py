@@ -1,6 +1,6 @@
 """How long work says what it is doing. This one tells nobody."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -11,6 +11,10 @@ class Progress:
 
     def track(self, commits: list[str]) -> Iterable[str]:
         return commits
+
+    def transfer(self, what: str, size: int) -> Callable[[int], None]:
+        """Call the result, from any thread, with each further number of bytes."""
+        return lambda _: None
 
     def secret(self, prompt: str) -> str | None:
         """A passphrase, if there is somebody to ask."""

@@ -1,4 +1,4 @@
-"""Decides when to sync, to review the rows and to repack. A child does each."""
+"""Decides when to sync, to upload, to review the rows and to repack. A child does each."""
 
 import random
 import time
@@ -107,6 +107,7 @@ class Reviewer(_Chore):
 
 class Syncer(_Chore):
     last = Exchanged()
+    _NOUN, _DOING = "sync", "syncing"
 
     def __init__(self, session: Session, on_error: Callable[[str], None], every: float) -> None:
         super().__init__(session, on_error)
@@ -132,15 +133,32 @@ class Syncer(_Chore):
         jitter = random.uniform(0.5, 1.5)
         if not self.last.trouble:
             if before:
-                logs.log.info("syncing works again")
+                logs.log.info("%s works again", self._DOING)
             self._failures = 0
             return self._every * jitter
         if self.last.trouble != before:
-            self._on_error(f"sync failed: {self.last.trouble}")
+            self._on_error(f"{self._NOUN} failed: {self.last.trouble}")
         self._failures += 1
         pause = min(2 ** min(self._failures, 10), 5 * self._every, _LONGEST_OUTAGE_PAUSE) * jitter
         self._rest_until = time.monotonic() + pause  # New commits do not cut this short.
         return pause
+
+
+class Uploader(Syncer):
+    """It backs off from an outage as a sync does, and otherwise waits for a new record."""
+
+    _NOUN, _DOING = "upload", "uploading"
+
+    def _depends_on(self) -> list[Path]:
+        return [self._main, self._session.home.bucket_file]
+
+    def _start(self) -> children.Child | None:
+        is_wanted = self._session.home.bucket_file.exists()
+        return children.spawn("uploading", self._session) if is_wanted else None
+
+    def _finished(self, child: children.Child) -> float:
+        pause = super()._finished(child)
+        return pause if self.last.trouble else float("inf")
 
 
 class Repacker(_Chore):

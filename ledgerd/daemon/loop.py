@@ -15,7 +15,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count
 from ledgerd.daemon import children, logs
-from ledgerd.daemon.chores import Repacker, Reviewer, Syncer
+from ledgerd.daemon.chores import Repacker, Reviewer, Syncer, Uploader
 from ledgerd.daemon.dispatch import Dispatcher
 from ledgerd.daemon.settings import Settings, project_file
 from ledgerd.host import presence, stamps
@@ -77,6 +77,7 @@ class _Daemon:
         self.dispatcher = Dispatcher(session, settings.jobs, self.error)
         self.reviewer = Reviewer(session, self.error)
         self.syncer = Syncer(session, self.error, settings.sync_every)
+        self.uploader = Uploader(session, self.error, Settings.sync_every)
         self.repacker = Repacker(session, self.error)
         self.metrics: Metrics | None = None
         self._stopping = False
@@ -106,6 +107,7 @@ class _Daemon:
                     self._attempt("starting jobs", self.dispatcher.step),
                     self._attempt("reviewing the rows", self.reviewer.step),
                     self._attempt("syncing", self.syncer.step),
+                    self._attempt("uploading", self.uploader.step),
                     self._attempt("repacking", self.repacker.step),
                 ]
                 self._publish(events)
@@ -208,7 +210,7 @@ class _Daemon:
 
     def _shut_down(self, events: folder_events.Events) -> None:
         self.notifier.say("STOPPING=1")
-        chores = (self.syncer, self.reviewer, self.repacker)
+        chores = (self.syncer, self.uploader, self.reviewer, self.repacker)
         every = [*self.dispatcher.workers.values(), *(chore.child for chore in chores)]
         children.stop(filter(None, every), self.notifier.still_alive)
         self.dispatcher.workers.clear()

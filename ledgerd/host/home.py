@@ -11,7 +11,7 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.host.spool import Spool
 from ledgerd.records.codec import to_toml
-from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE
+from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE, sha256
 from ledgerd.records.model import Format
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
@@ -38,7 +38,22 @@ class Home(Struct, frozen=True):
 
     @property
     def kept(self) -> Kept:
-        return Kept(self.path / "kept", self.shared_store())
+        """Without any bucket."""
+        return self.kept_in(self.shared_store())
+
+    def kept_in(self, shared: Path | None) -> Kept:
+        return Kept(self.path / "kept", shared, shared and shared / "held" / self._copy_name())
+
+    def _copy_name(self) -> str:
+        """Hosts often have their ledgers at one path, but not under one name."""
+        name = ""
+        with suppress(Problem):
+            name = self.host().name
+        return sha256(os.fsencode(f"{name} {self.path.resolve()}"))[:16]
+
+    @property
+    def bucket_file(self) -> Path:
+        return self.path / "bucket" / "place.json"
 
     def shared_store(self) -> Path | None:
         file = self.path / "store.toml"

@@ -91,6 +91,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     on_contested: Value = ""
     ad_hoc: bool = False
     """Typed after `check --`: it inherits the environment, and its braces are only braces."""
+    withheld: frozenset[str] = frozenset()
+    """Secrets that a typed command does not inherit, and a recorded one gets only if told."""
     left_out: frozenset[str] = frozenset()
     """What an input folder of a typed command is copied without."""
     written: Literal["ignored", "hashed", "compared"] = "ignored"

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,21 @@ class TerminalProgress(RunProgress):
                 yield commit
                 if self._live:
                     self._live.update(completed=done)
+
+    def transfer(self, what: str, size: int) -> Callable[[int], None]:
+        done, lock = 0, threading.Lock()
+
+        def advance(more: int) -> None:
+            nonlocal done
+            with lock:
+                before, done = done, done + more
+                said = f"{what}: {done / 1e6:.0f} of {size / 1e6:.0f} MB"
+                if self._live:
+                    self._live.update(said=said)
+                elif 4 * done // size > 4 * before // size:
+                    self.step(said)
+
+        return advance
 
     def output(self, chunk: bytes) -> None:
         if self._live and (lines := chunk[-400:].decode(errors="replace").strip().splitlines()):

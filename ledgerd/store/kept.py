@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,11 +26,15 @@ Fetch = Callable[[str], Blob]
 class Kept:
     """Every read is checked against its hash, so a damaged file counts as not kept.
 
-    With a `shared` folder, bytes go there. While that is away they go to the ledger's own.
+    With a `shared` folder, bytes go there. While that is away they go to the ledger's own. The file
+    `hold` there lists what this copy of the ledger has added, so that no other's `gc` removes it.
     """
 
-    def __init__(self, own: Path, shared: Path | None = None) -> None:
-        self.own, self.shared = own, shared
+    trouble: str | None = None
+    """Why bytes that are elsewhere could not be had."""
+
+    def __init__(self, own: Path, shared: Path | None = None, hold: Path | None = None) -> None:
+        self.own, self.shared, self.hold = own, shared, hold
         self._added: dict[str, str] = {}
 
     def fetch(self, digest: str) -> Blob:
@@ -41,11 +45,27 @@ class Kept:
     def has(self, digest: str) -> bool:
         return self._find(digest) is not None
 
+    def path_of(self, digest: str) -> Path | None:
+        """Where this host has a file of that name. Its bytes are not checked."""
+        paths = (folder / digest[:2] / digest for folder in self._folders() if is_name(digest))
+        return next(filter(os.path.isfile, paths), None)
+
+    def prefetch(self, digests: Iterable[str]) -> None:
+        """These will all be read soon."""
+
+    def note_held(self, digests: Iterable[str]) -> None:
+        if self.hold:
+            self.hold.parent.mkdir(exist_ok=True)
+            with self.hold.open("a") as file:
+                file.writelines(f"{digest}\n" for digest in digests)
+
     def add(self, digest: str, source: str | Path | bytes) -> None:
         """Durable only after `sync`, which is far cheaper once all of a run's files are written."""
         for folder in self._folders():
             target = f"{folder}/{digest[:2]}/{digest}"
             try:
+                if folder is self.shared:
+                    self.note_held([digest])
                 if not _touch(target, digest):
                     _copy(source, target, make_parents=folder is self.own)
             except OSError:
@@ -72,7 +92,7 @@ class Kept:
 
     def files(self) -> Iterator[Path]:
         for folder in self._folders():
-            yield from (p for p in folder.glob("??/*") if re.fullmatch("[0-9a-f]{64}", p.name))
+            yield from (p for p in folder.glob("??/*") if is_name(p.name))
 
     def drafts(self) -> Iterator[Path]:
         """Copies that are being written, or whose writer was killed."""
@@ -83,11 +103,15 @@ class Kept:
         return [self.shared, self.own] if self.shared else [self.own]
 
     def _find(self, digest: str) -> Blob | None:
-        for folder in self._folders() if re.fullmatch("[0-9a-f]{64}", digest) else ():
+        for folder in self._folders() if is_name(digest) else ():
             with suppress(*_NOT_THERE):
                 if (blob := Blob.of(folder / digest[:2] / digest)).sha256 == digest:
                     return blob
         return None
+
+
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", text))
 
 
 def _touch(path: str, digest: str) -> bool:

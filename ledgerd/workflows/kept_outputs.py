@@ -82,6 +82,7 @@ def write(kept: Kept, output: Output, top: Path) -> None:
         members = [manifest.Member("", "dir"), *manifest.parse(kept.fetch(output.raw).read())]
     else:
         members = [manifest.Member("", "exec" if output.executable else "file", output.raw)]
+    kept.prefetch(member.sha256 for member in members if member.kind != "dir")
     for member in members:
         path = top / member.path
         if not Path(os.path.realpath(path)).is_relative_to(top):

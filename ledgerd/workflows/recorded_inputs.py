@@ -58,7 +58,7 @@ def located(
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:
-            search = Finder(searched, partial(from_store, session.home.kept, folder))
+            search = Finder(searched, partial(from_store, session.kept, folder))
             rebuilt = recorded.rebuild(procedure, run, search, session.own_files())
             found = rebuilt.found_at.items()
             whence = {

@@ -65,7 +65,7 @@ def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Outpu
 
 def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[Rejudged, Dossier]:
     with session.plan(session.procedure(name), params) as plan:
-        run_record.keep_inputs(plan, session.home.kept)
+        run_record.keep_inputs(plan, session.kept)
         done = rejudge_for_plan(session, plan)
         if plan.mask_set.lacks_reference:
             certify = session.command("certify", name, *params)
@@ -110,7 +110,7 @@ def _rejudge(
     wanted: Mapping[str, tuple[MaskSet, dict[str, str]]],
     plan: Plan | None = None,
 ) -> Rejudged:
-    writer, done, drafts, kept = session.writer, Rejudged(), [], session.home.kept
+    writer, done, drafts, kept = session.writer, Rejudged(), [], session.kept
     for masks, (mask_set, reasons) in wanted.items():
         for key, run in _unjudged(dossier, runs, masks).items():
             try:

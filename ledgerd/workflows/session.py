@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field, structs
 
+from ledgerd.base import credentials
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.host import home, presence
+from ledgerd.host import home, presence, state_files
 from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure
@@ -20,6 +21,7 @@ from ledgerd.runner.plan import variants
 from ledgerd.runner.plan.plan import Plan, make_plan
 from ledgerd.runner.plan.sources import Fetched
 from ledgerd.runner.progress import RunProgress
+from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
 
 # Git is imported only when it is needed, which for a run that a daemon commits is never.
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from ledgerd.repo.git import Git
     from ledgerd.repo.writer import Writer
     from ledgerd.rules.state import State
+    from ledgerd.store.bucket import Bucket
     from ledgerd.workflows.inspecting.status import Status
 
 _TAKE_REV = ("run", "certify", "status", "check", "outcomes", "rejudge", "suggest-masks")
@@ -52,6 +55,28 @@ class Session(Struct, dict=True):
         from ledgerd.repo.git import Git
 
         return Git.open(self.home.path)
+
+    @cached_property
+    def bucket(self) -> "Bucket | None":
+        if not self.home.bucket_file.exists():
+            return None
+        from ledgerd.store.bucket import Bucket, Place
+
+        try:
+            place = state_files.load(self.home.bucket_file, Place)
+        except Problem as error:  # No run is stopped for it.
+            self.progress.note(f"{error}. `ledgerd store s3://BUCKET/PREFIX` writes it again")
+            return None
+        return Bucket(place, self.progress) if place else None
+
+    @cached_property
+    def kept(self) -> Kept:
+        """It fetches what this host lacks, which `home.kept` does not."""
+        if not self.bucket:
+            return self.home.kept
+        from ledgerd.store.fetching import Fetching
+
+        return Fetching(self.home.kept, self.bucket)
 
     @cached_property
     def writer(self) -> "Writer":
@@ -167,7 +192,7 @@ class Session(Struct, dict=True):
 
             if step := needed.get(reference):
                 return upstream.fetch(self, step, reference, folder, will_run)
-            copy = kept_outputs.copy_out(self.state(), self.home.kept, reference, folder())
+            copy = kept_outputs.copy_out(self.state(), self.kept, reference, folder())
             return Fetched(copy, reference)
 
         variant = variants.declared(procedure, instrument) if instrument is not None else None
@@ -176,6 +201,8 @@ class Session(Struct, dict=True):
         if self.export and will_run and not procedure.ad_hoc:
             self.require_format("the trace that a run of another commit starts with")
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
+        if procedure.ad_hoc and (found := home.search(self.ledger)) and found.bucket_file.exists():
+            procedure = structs.replace(procedure, withheld=credentials.NAMES)
         given, needed = self._with_upstream(procedure, params.parse(words))
         with stack:
             with self.progress.working("hashing the inputs"):

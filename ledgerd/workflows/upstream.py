@@ -53,7 +53,7 @@ def require_certified(session: Session, wanted: Step, needed: list[Step]) -> Non
 def fetch(
     session: Session, step: Step, reference: str, folder: Callable[[], Path], will_run: bool
 ) -> Fetched:
-    found, name, kept = session.certified[step], reference.partition(":")[2], session.home.kept
+    found, name, kept = session.certified[step], reference.partition(":")[2], session.kept
     row = next(row for row in found.rows if row.standing is Standing.CERTIFIED)
     runs = vouched_runs(row)
     # Under masks, runs that agree have other bytes, and only some may be on this host.

@@ -1,19 +1,22 @@
-"""Real servers on loopback: OpenSSH's sshd and agent, Git over HTTPS, and a two-node Slurm."""
+"""Real servers on loopback: OpenSSH's sshd and agent, Git over HTTPS, S3 and a two-node Slurm."""
 
 import getpass
+import http.client
 import http.server
+import json
 import os
 import shutil
 import socket
 import ssl
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from box import need, wait_for
 from forge import new_key
+from tools import newest
 
 
 def free_port():
@@ -196,3 +199,119 @@ def slurm(box):
         finally:
             box.sh("scancel", "--partition=all", env=env)
             wait_for(idle, "the jobs to end")
+
+
+class S3:
+    """SeaweedFS, with the bucket `lab`. One account may do all, and another only read."""
+
+    def __init__(self, top):
+        self._top, self._program, self._process = top, newest("weed"), None
+        kinds = ("master", "volume", "filer", "s3")
+        with ExitStack() as stack:
+            probes = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(8))
+            ports = [probe.getsockname()[1] for probe in probes]
+        names = [f"{kind}.port{grpc}" for kind in kinds for grpc in ("", ".grpc")]
+        self._ports = dict(zip(names, ports, strict=True))
+        self.env = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._ports['s3.port']}",
+            "AWS_ACCESS_KEY_ID": "WRITER7Q2",
+            "AWS_SECRET_ACCESS_KEY": "writer-secret-91x",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        self.reader = {"AWS_ACCESS_KEY_ID": "READER4Z8", "AWS_SECRET_ACCESS_KEY": "reader-secret"}
+        accounts = [
+            {
+                "name": name,
+                "actions": actions,
+                "credentials": [
+                    {"accessKey": e["AWS_ACCESS_KEY_ID"], "secretKey": e["AWS_SECRET_ACCESS_KEY"]}
+                ],
+            }
+            for name, actions, e in [
+                ("writer", ["Admin", "Read", "Write", "List"], self.env),
+                ("reader", ["Read", "List"], self.reader),
+            ]
+        ]
+        accounts.append({"name": "anonymous", "actions": ["Read:public", "List:public"]})
+        (top / "s3.json").write_text(json.dumps({"identities": accounts}))
+
+    def __enter__(self):
+        import boto3
+
+        words = [self._program, "server", f"-dir={self._top}", "-s3", "-s3.config=s3.json"]
+        words += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"]
+        words += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.raftHashicorp"]
+        words += ["-master.electionTimeout=200ms", "-master.heartbeatInterval=100ms"]
+        words += ["-master.volumeSizeLimitMB=100", "-volume.max=100", "-volume.minFreeSpace=10MiB"]
+        words += [f"-{name}={port}" for name, port in self._ports.items()]
+        with (self._top / "log").open("a") as log:
+            env = {"HOME": str(self._top)}
+            self._process = subprocess.Popen(words, cwd=self._top, env=env, stdout=log, stderr=log)
+        try:
+            wait_for(lambda: answers(self._ports["s3.port"]), "SeaweedFS to listen")
+            keys = (self.env["AWS_ACCESS_KEY_ID"], self.env["AWS_SECRET_ACCESS_KEY"])
+            session = boto3.Session(*keys, region_name="us-east-1")
+            self.client = session.client("s3", endpoint_url=self.env["AWS_ENDPOINT_URL"])
+            for bucket in ("lab", "public"):
+                self.client.create_bucket(Bucket=bucket)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        for path in Path("/tmp").glob("seaweedfs-*.sock"):
+            if path.stem.rpartition("-")[2] in map(str, self._ports.values()):
+                path.unlink(missing_ok=True)
+
+    def objects(self, url):
+        bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        return {o["Key"].rpartition("/")[2]: o for page in pages for o in page.get("Contents", ())}
+
+
+@contextmanager
+def in_front_of(endpoint):
+    """A proxy that lists each request in `seen`, and first sends the statuses in `faults`."""
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.seen.append(f"{self.command} {self.path}")
+            if server.faults:
+                status, code = server.faults.pop(0)
+                said = f"<Code>{code}</Code><Message>{self.headers['Authorization']}</Message>"
+                body = f"<Error>{said}</Error>".encode()
+                headers = [("Content-Length", len(body))]
+            else:
+                with closing(http.client.HTTPConnection(endpoint.removeprefix("http://"))) as line:
+                    line.request(self.command, self.path, sent, dict(self.headers))
+                    answer = line.getresponse()
+                    status, headers, body = answer.status, answer.getheaders(), answer.read()
+                if self.command != "HEAD":
+                    framing = ("content-length", "transfer-encoding")
+                    headers = [pair for pair in headers if pair[0].lower() not in framing]
+                    headers.append(("Content-Length", len(body)))
+            self.send_response_only(status)
+            for pair in headers:
+                self.send_header(*pair)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        server.seen, server.faults = [], []
+        server.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

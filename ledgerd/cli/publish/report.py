@@ -29,7 +29,7 @@ def command(folder: Path, no_bytes: bool, at: str | None) -> Reply:
     """
     session = options.session()
     found = survey(session, at)
-    files = write_site(found, folder, None if no_bytes else session.home.kept, session.progress)
+    files = write_site(found, folder, None if no_bytes else session.kept, session.progress)
     index = (folder / "index.html").absolute()
     standings = tally(item.standing for item in found.items)
     data = ReportJson(index, files, found.root, found.tip, found.state.commit, standings)

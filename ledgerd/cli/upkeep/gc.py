@@ -57,7 +57,7 @@ def command(max_size: int | None, dry_run: bool) -> Reply:
     if done.litter:
         lines += [f"{verb} {decimal(done.litter)} that killed commands had left"]
     if done.foreign:
-        lines += [f"{decimal(done.foreign)} is of runs that this copy of the ledger does not have"]
+        lines += [f"{decimal(done.foreign)} is in the shared folder, and another host may need it"]
     if max_size is None:
         lines += ["No kept bytes were removed. --max-size SIZE removes the oldest of the rest."]
     elif is_over:

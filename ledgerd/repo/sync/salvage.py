@@ -19,7 +19,16 @@ from ledgerd.repo.journal import Journal, Written
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 
-_BESIDE_THE_HISTORY = ("spool", "kept", "store.toml", "queue", "captures", "invocations", "daemon")
+_BESIDE_THE_HISTORY = (
+    "spool",
+    "kept",
+    "store.toml",
+    "bucket",
+    "queue",
+    "captures",
+    "invocations",
+    "daemon",
+)
 _RECORD = re.compile(rb"\nRecord: ([0-9a-f]{64})\n")
 
 

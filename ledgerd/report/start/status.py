@@ -8,11 +8,11 @@ from ledgerd.host import presence
 from ledgerd.host.home import Home
 from ledgerd.host.queue import listing
 from ledgerd.report.lines import Grid, Line, Styled, green, red, warning_lines, yellow
-from ledgerd.report.parts import claims, provenance, rows
+from ledgerd.report.parts import bucket, claims, provenance, rows
 from ledgerd.report.parts.names import call_of, tally_text
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.capture.state import open_captures
-from ledgerd.workflows import staleness
+from ledgerd.workflows import staleness, uploads
 from ledgerd.workflows.admin import signers
 from ledgerd.workflows.inspecting.status import Status
 from ledgerd.workflows.inspecting.survey import FAILED
@@ -83,6 +83,7 @@ def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply
     host, lines = _host(session.home, found), list(_lines(session, found, words))
     if not (words or session.git.work_tree):
         lines += _host_lines(host, found.spooled)
+        lines += bucket.unsent_lines(uploads.last(session.home))
     return Reply(found.code, [*data, host], lines)
 
 

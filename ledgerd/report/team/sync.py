@@ -6,7 +6,7 @@ from pathlib import Path
 from ledgerd.base.text import count, short
 from ledgerd.records.model import kind_of
 from ledgerd.report.lines import Line, Styled, red, yellow
-from ledgerd.report.parts import claims, hub, rows
+from ledgerd.report.parts import bucket, claims, hub, rows
 from ledgerd.report.parts.rows import RowJson
 from ledgerd.report.refusals import ErrorJson, RefusalJson, coloured_refusal, refusal_lines
 from ledgerd.report.reply import Json, Reply
@@ -49,6 +49,7 @@ class SyncJson(Json):
     batches: int
     refusal: RefusalJson | None
     error: ErrorJson | None
+    upload: bucket.UploadJson | None
 
 
 def sync_reply(done: Synced) -> Reply:
@@ -66,6 +67,7 @@ def sync_reply(done: Synced) -> Reply:
         held=[HeldJson(*pair) for pair in done.held.items()],
         rows=rows.rows_json(done.doubted),
         outcome_sets=[*map(claims.set_json, done.doubted_sets)],
+        upload=bucket.upload_json(done.upload),
         error=ErrorJson(done.problem) if done.problem else None,
     )
     return Reply(code, data, _sync_lines(done))
@@ -86,6 +88,7 @@ def _sync_lines(done: Synced) -> Iterator[Line]:
     if done.restored:
         lost = count(done.restored, "commit")
         yield yellow(f"the hub had lost {lost}, which went back as they were")
+    yield from bucket.upload_lines(done.upload)
     tally = f"pushed {done.pushed}, fetched {done.fetched}, pending {done.pending}"
     if done.refusal:
         yield from [*coloured_refusal(done.refusal), f"sync stopped: {tally}"]

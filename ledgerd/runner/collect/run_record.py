@@ -48,11 +48,14 @@ def require_reference(plan: Plan, kept: Kept) -> None:
     for name, output in plan.mask_set.reference.items():
         with suppress(NotKept):
             files = parts(output, kept.fetch) if output.has_bytes else []
+            kept.prefetch(part.member.sha256 for part in files if part.is_regular)
             if all(kept.has(part.member.sha256) for part in files if part.is_regular):
                 continue
+        if kept.trouble:  # An outage stops no run. It is recorded, and judged later.
+            return
         raise Problem(
             f"its tolerance is held against a reference whose output {name!r} is not kept on this "
-            "host. Share the kept bytes with `ledgerd store FOLDER` on both hosts, or run it from "
+            "host. Share the kept bytes with `ledgerd store` on both hosts, or run it from "
             "the row's bundle (`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
         )
 

@@ -5,6 +5,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.records.model import Run
 from ledgerd.records.text import one_line
+from ledgerd.store.kept import NotKept
 from ledgerd.system.signals import CutShort
 
 TROUBLE = (Exception, CutShort)
@@ -18,6 +19,8 @@ class NotStarted(Problem):
 def described(error: BaseException) -> str:
     if isinstance(error, CutShort):
         return "ledgerd was stopped"
+    if isinstance(error, NotKept):
+        return "the bytes that it is held against could not be had"
     if isinstance(error, MemoryError):
         return "ledgerd ran out of memory"
     if isinstance(error, OSError) and error.strerror:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from ledgerd.base import __version__
+from ledgerd.base import __version__, credentials
 from ledgerd.outputs import manifest
 from ledgerd.project import placeholders
 from ledgerd.project.procedure import Procedure
@@ -25,6 +25,7 @@ def conditions(
             raise procedure.problem("tools", f"{name!r} is not a file that can be read")
         tools[bounded(tool, 200)] = digest
     noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
+    noted |= {name: "set" for name in credentials.NAMES if noted.get(name)}
     found: Conditions = {
         **{key: one_line(value, 300) for key, value in machine.describe().items()},
         **slurm_job.conditions(),

@@ -28,6 +28,8 @@ def differences(plan: Plan, run: Run) -> Iterator[tuple[bool, str]]:
     for name in str(run.conditions.get("passed", "")).split():
         if name in procedure.pass_env and name not in os.environ:
             yield True, f"{name} was set for the recorded run, and is not set here"
+    for name in sorted(procedure.withheld & {*procedure.pass_env} & os.environ.keys()):
+        yield True, f"the record asks for your {name}, which your ledgerd.toml does not pass to it"
     if (there := run.conditions.get("scratch")) and there != bounded(str(scratch.root()), 500):
         yield True, f"its folder is fixed, and was elsewhere: set LEDGERD_SCRATCH={there}"
     env = environment.environment(procedure, plan.values, procedure.root)

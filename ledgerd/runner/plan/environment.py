@@ -18,7 +18,8 @@ _VERSION_SECONDS = 120
 
 def environment(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
     if procedure.ad_hoc:
-        return {name: value for name, value in os.environ.items() if name != "PWD"}
+        withheld = {"PWD", *procedure.withheld}
+        return {name: value for name, value in os.environ.items() if name not in withheld}
     return {
         "PATH": os.environ.get("PATH", os.defpath),
         "HOME": str(home),

@@ -25,6 +25,7 @@ from ledgerd.rules import ancestry
 from ledgerd.runner.launch import sandbox
 from ledgerd.system import disk, scratch
 from ledgerd.system.tracing import tracer
+from ledgerd.workflows import uploads
 from ledgerd.workflows.admin import signers
 from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.session import Session
@@ -53,6 +54,7 @@ def examine(session: Session) -> list[tuple[str, Result]]:
         "daemon": _daemon,
         "spool": _spool,
         "disk": _disk,
+        "bucket": _bucket,
         "procedures": _procedures,
         "trace": _tracer,
         "sandbox": _sandbox,
@@ -204,6 +206,16 @@ def _spool(session: Session) -> Results:
         yield Result("warning", f"{count(len(parked), 'file')} parked", fix)
     if not (waiting or parked):
         yield Result("ok", "empty")
+
+
+def _bucket(session: Session) -> Results:
+    if not session.bucket:
+        return
+    found, fix = uploads.standing(session), f"`{session.command('store', '--upload')}`"
+    if trouble := found.trouble or (found.unsent and uploads.last(session.home).trouble):
+        yield Result("warning", trouble, f"runs go on without it. Once it is mended, run {fix}")
+    else:
+        yield Result("ok", f"{session.bucket.place} answers")
 
 
 def _disk(session: Session) -> Results:

@@ -7,22 +7,20 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
+from ledgerd.host import state_files
 from ledgerd.host.home import Home
 from ledgerd.host.spool import read_run
-from ledgerd.outputs import manifest
-from ledgerd.outputs.masks.pieces import printed_index
-from ledgerd.outputs.parts import TREES
 from ledgerd.records.codec import Malformed
-from ledgerd.records.model import Output, Run
-from ledgerd.rules import ancestry, dissent
-from ledgerd.rules.state import Dossier
+from ledgerd.records.model import Run
+from ledgerd.rules import ancestry
 from ledgerd.runner.capture.state import folder_of, open_captures
-from ledgerd.runner.collect.trouble import why_unjudged
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store import bucket, holds
+from ledgerd.store.kept import Kept
 from ledgerd.system import disk
+from ledgerd.workflows import needed_bytes, uploads
 from ledgerd.workflows.admin import litter
 from ledgerd.workflows.session import Session
 
@@ -34,7 +32,7 @@ class Swept(Struct):
     protected: int = 0
     """In bytes, as the others are."""
     foreign: int = 0
-    """In a shared store, and of no run that this host knows."""
+    """In a shared folder, and perhaps needed by another host."""
 
     litter: int = 0
     """What killed commands had left, which is no part of the store."""
@@ -53,19 +51,41 @@ def share(session: Session, folder: Path | None) -> int:
         target = disk.make_folder(folder.resolve() / root[:16])
         if not os.access(target, os.W_OK | os.X_OK):
             raise Problem(f"{target} cannot be written to by this account")
-    old, new = home.kept, Kept(target or home.kept.own)
+    old, new = home.kept, Kept(home.kept.own) if not target else home.kept_in(target)
     if old.shared and not old.shared.is_dir():
         session.progress.note(f"{old.shared} is not there, so nothing was copied from it")
-    moving = [path for path in old.files() if not path.is_relative_to(new.own)]
+    moving = [path for path in old.files() if not path.is_relative_to(target or new.own)]
     with session.progress.working("copying kept bytes"):
         for path in moving:
             new.add(path.name, path)
         new.sync()
     home.set_shared_store(target)
+    if old.hold and old.hold != new.hold:
+        old.hold.unlink(missing_ok=True)
     for path in moving:
-        if path.is_relative_to(old.own) and new.has(path.name):
+        if path.is_relative_to(old.own) and Kept(target or new.own).has(path.name):
             path.unlink()
     return len(moving)
+
+
+def use_bucket(session: Session, url: str | None, share: bucket.Share | None) -> None:
+    """With no URL, only what is shared changes. Nothing changes unless the bucket answers."""
+    home, old = session.home, session.bucket and session.bucket.place
+    share = share or (old.share if old else "needed")
+    if url:
+        root = ancestry.first_commit(session.git.objects, session.state().commit)
+        bucket.Bucket(place := bucket.place_at(url, root, share), session.progress).look()
+    elif old:
+        place = structs.replace(old, share=share)
+    else:
+        raise Problem("--share is for a bucket. Name one: `ledgerd store s3://BUCKET/PREFIX`.")
+    uploads.forget(home)
+    state_files.save(home.bucket_file, place)
+
+
+def leave_bucket(session: Session) -> None:
+    uploads.forget(session.home)
+    session.home.bucket_file.unlink(missing_ok=True)
 
 
 def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
@@ -78,22 +98,19 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
     # File times are coarser than the clock.
     starts = [datetime.fromisoformat(run.at).timestamp() - 2 for run in going]
     since = min([started, *starts])
-    known, needed = set(), {digest for run in unfinished for digest in _digests(run, kept)}
-    for dossier in session.state().dossiers():
-        protected = _protected(dossier)
-        for key, run in dossier.runs.items():
-            known |= (digests := set(_digests(run, kept)))
-            needed |= digests if key in protected else set()
-        for record in dossier.rejudgements.values():
-            needed |= set(_of_outputs(record.outputs.values(), kept))
+    known, needed, wanted_elsewhere = _weighed(session, unfinished)
+    held, let_go = holds.of_others(kept), set()
     done, spare = Swept(litter=litter.sweep(home, dry_run)), []
     for path, size, touched in _stored(kept):
         done.before += size
         # A run keeps its bytes before its record says that they are its own.
         if path.name in needed or touched >= since:
             done.protected += size
-        elif path.name not in known and not path.is_relative_to(kept.own):
+        elif path.is_relative_to(kept.own):
+            spare.append((path.name in known, touched, path, size))
+        elif path.name not in known or path.name in held or path.name in wanted_elsewhere:
             done.foreign += size
+            let_go |= {path.name} & known
         else:
             spare.append((path.name in known, touched, path, size))
     for _, touched, path, size in sorted(spare):
@@ -105,7 +122,28 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
                     path.unlink()
                 done.removed.append(path)
                 done.freed += size
+    if most is not None and done.before > most and not dry_run:
+        holds.release(kept, let_go | {path.name for path in done.removed})
     return done
+
+
+def _weighed(session: Session, unfinished: list[Run]) -> tuple[set[str], set[str], set[str]]:
+    """The bytes of every known run, those that this host needs, and those that another may."""
+    kept, state = session.home.kept, session.state()
+    needed = {digest for run in unfinished for digest in needed_bytes.of_run(run, kept)}
+    if session.bucket:
+        needed |= {path.name for paths in uploads.owed(session, state).values() for path in paths}
+    known, elsewhere = set[str](), set[str]()
+    for dossier in state.dossiers():
+        protected = needed_bytes.worth_keeping(dossier)
+        firsts = needed_bytes.may_be_cited_first(dossier)
+        for key, run in dossier.runs.items():
+            known |= (digests := set(needed_bytes.of_run(run, kept)))
+            needed |= digests if key in protected else set()
+            elsewhere |= digests if key in firsts else set()
+        for record in dossier.rejudgements.values():
+            needed |= set(needed_bytes.of_outputs(record.outputs.values(), kept))
+    return known, needed, elsewhere
 
 
 def _stored(kept: Kept) -> Iterator[tuple[Path, int, float]]:
@@ -133,42 +171,3 @@ def _runs_in(paths: Iterable[Path]) -> Iterator[Run]:
     for path in paths:
         with suppress(OSError, Malformed):
             yield read_run(path)[1]
-
-
-def _protected(dossier: Dossier) -> set[str]:
-    """Dissent, what it dissents from, unjudged and rejudged runs, each row's first evidence,
-    each reference, and each signer's last trace."""
-    runs = dossier.runs
-    keys = {key for key, run in runs.items() if run.end == "failed" or why_unjudged(run)}
-    keys |= {record.run for record in dossier.rejudgements.values()}
-    keys |= {row.evidence[0] for row in dossier.rows.values()}
-    near = {run.masks: key for key, run in reversed(runs.items()) if run.mask_set.reference}
-    keys.update(near.values())
-    keys.update(
-        {run.signer: key for key, run in runs.items() if run.trace and run.outcome}.values()
-    )
-    for row in dossier.rows.values():
-        said = dissent.verdicts(dossier, row.masks, row.outcome)
-        keys |= {key for key in said if said[key] is not dissent.Verdict.AGREES}
-    complete = {key: (run.masks, run.outcome) for key, run in runs.items() if run.outcome}
-    if not dossier.live_rows and len(set(complete.values())) > 1:
-        keys |= complete.keys()
-    return keys
-
-
-def _digests(run: Run, kept: Kept) -> Iterator[str]:
-    yield from run.logs.values()
-    yield from filter(None, [run.trace and run.trace.listing])
-    yield from (item.sha256 for item in run.definition.inputs)
-    yield from _of_outputs(run.files.values(), kept)
-
-
-def _of_outputs(outputs: Iterable[Output], kept: Kept) -> Iterator[str]:
-    for output in outputs:
-        yield from (output.raw, *output.sidecars.values(), output.decoded or "")
-        with suppress(NotKept):
-            if output.type in TREES:
-                yield from (m.sha256 for m in manifest.parse(kept.fetch(output.raw).read()))
-        with suppress(NotKept):
-            if output.decoded:
-                yield from (e.get("json", "") for e in printed_index(output, kept.fetch).values())

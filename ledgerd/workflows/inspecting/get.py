@@ -27,14 +27,14 @@ class Got(NamedTuple):
 def get(session: Session, reference: str, target: Path | None, force: bool) -> Got:
     text, _, name = reference.removeprefix("@").partition(":")
     key, run, _ = kept_outputs.named_run(session.state(), text)
-    kept, outputs = session.home.kept, run.files
+    kept, outputs = session.kept, run.files
     if not name and len(outputs) == 1:
         name = next(iter(outputs))
     try:
         output = _named(run, name, kept)
         if output is None or output.type == "absent":
             known = [n for n, out in outputs.items() if out.type != "absent"]
-            known += [item.name for item in run.definition.inputs if kept.has(item.sha256)]
+            known += [item.name for item in run.definition.inputs if kept.path_of(item.sha256)]
             hint = did_you_mean(name, {*known, *run.logs}, "names")
             what = f"nothing called {name!r}" if name else "several outputs, so write ID:NAME"
             raise Problem(f"run {short(key)} has {what}; {hint}")
@@ -44,9 +44,11 @@ def get(session: Session, reference: str, target: Path | None, force: bool) -> G
         if target:
             _save(kept, output, target, force)
     except NotKept:
+        if kept.trouble:
+            raise Problem(f"{name} of run {short(key)} is not here, and {kept.trouble}") from None
         raise Problem(
             f"{name} of run {short(key)} is not kept here: it has keep = false, `gc` removed it, "
-            f"or it is on the host of {run.signer}. `ledgerd store` shares a store among hosts."
+            f"or it is on the host of {run.signer}. `ledgerd store` shares bytes among hosts."
         ) from None
     return Got(key, name, output, blob)
 

@@ -55,7 +55,7 @@ class Operands:
             return Blob.of(source)
         if source is None and not self.has_ledger:
             raise NotKept(digest)
-        return source or self.session.home.kept.fetch(digest)
+        return source or self.session.kept.fetch(digest)
 
     def keep(self, data: bytes) -> str:
         self.sources[digest := sha256(data)] = Blob.gather([data])

@@ -42,7 +42,7 @@ def show(session: Session, text: str) -> Shown:
         status.findings = claims.findings_about(state, {dossier.subject})
         return Shown(dossier.subject, None, dossier, status, splits=splits.of_subject(dossier))
     key, record = lookup.find(state, text)
-    dossier, kept = state.dossier(record.subject), session.home.kept
+    dossier, kept = state.dossier(record.subject), session.kept
     shown = Shown(key, record, dossier, status_of(session, state, key, record))
     rows = shown.status.rows
     if isinstance(record, Row):

@@ -44,7 +44,7 @@ class Suggested(Struct):
 def suggest(session: Session, name: str, params: list[str]) -> Suggested:
     with session.plan(procedure := session.procedure(name), params) as plan:
         state = session.state()
-    dossier, kept = state.dossier(plan.subject_id), session.home.kept
+    dossier, kept = state.dossier(plan.subject_id), session.kept
     runs = [run for run in dissent.counted_runs(dossier).values() if run.end == "complete"]
     with session.progress.working(f"reading {count(len(runs), 'run')}"):
         distinct = {dissent.raw_outputs(run): run for run in runs}

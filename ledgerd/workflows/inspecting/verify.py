@@ -45,7 +45,7 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
         state = audit.replay_all(git, track, study := Study(_standings))
         if deep:
             with session.progress.working("recomputing outcomes from kept bytes"):
-                done.deep = recomputing.check_kept(state, session.home.kept)
+                done.deep = recomputing.check_kept(state, session.kept)
     except Refusal as refusal:
         done.refusal = refusal
         return done

@@ -167,7 +167,7 @@ def _within_tolerance(good: Run, trial: Trial, session: Session) -> Verdict:
     mask_set, said = structs.replace(good.mask_set, against={}), set()
     for run in trial.row.evidence if trial.row else [trial.run]:
         try:
-            outputs = recompute(run, run.outputs, mask_set, session.home.kept).outputs
+            outputs = recompute(run, run.outputs, mask_set, session.kept).outputs
         except NotKept:
             trial.cause = "its bytes, or those of the good commit's reference, are not kept here"
             return "skipped"
@@ -189,4 +189,4 @@ def _explain(session: Session, done: Bisection, repeats: bool) -> None:
         compare.conclude(session, both, before.row, last.row)
         done.groups, done.finding = both.groups, both.finding.id if both.finding else None
     else:
-        done.groups = explain(before.run, [last.run], before.run.mask_set, session.home.kept)
+        done.groups = explain(before.run, [last.run], before.run.mask_set, session.kept)

@@ -57,8 +57,8 @@ def begin(
         capture = state.Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
             with session.plan(procedure, words[1:], capture.path, instrument) as plan:
-                run_record.require_reference(plan, session.home.kept)
-                run_record.keep_inputs(plan, session.home.kept)
+                run_record.require_reference(plan, session.kept)
+                run_record.keep_inputs(plan, session.kept)
                 noted = conditions(procedure, plan.values, os.environ, "")
                 opening = run_record.opening_record(plan, signer, noted)
                 state_files.save(capture.path / "setup.json", _setup(plan, folder, process, poll))
@@ -77,7 +77,7 @@ def close(
     with _locked(session):
         capture = _pick(session, which)
         with session.progress.working("waiting for the outputs to be whole"):
-            run = finish(capture, aborted, patience, home.kept, session.progress)
+            run = finish(capture, aborted, patience, session.kept, session.progress)
         with signals.deferred_stop():
             # One rename both closes the capture and spools the run.
             disk.write_atomically(capture.record_file, data := codec.dump(run))

@@ -94,7 +94,7 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
 
     # 3. Runs made under other masks count too, so they are judged under today's.
     done.rejudged = rejudge_for_plan(session, plan)
-    done.hints = mask_hints((result.run for result in runs), session.home.kept)
+    done.hints = mask_hints((result.run for result in runs), session.kept)
     done.parked = session.home.spool.parked_runs()
 
     # 4. Under the ledger's lock, the rules admit the row or refuse it.

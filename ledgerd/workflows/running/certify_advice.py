@@ -55,7 +55,7 @@ def explain_refusal(
         refusal.advice = f"sync; on another signer's host, {there}; then sync here and run {again}"
     elif refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
         if natural := pinning.natural_run(dossier.state, plan.subject):
-            groups = explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, session.home.kept)
+            groups = explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, session.kept)
             return Explained(processes, groups, [], is_pin_unproven=True)
     elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         return Explained(processes, *_dissent(session, plan, request, dossier, refusal, again))
@@ -74,7 +74,7 @@ def _dissent(
         return [], []
     differing = [key for key in refusal.runs if said.verdicts[key] is Verdict.DIFFERS]
     first, *others = (dossier.runs[key] for key in (agreeing[0], *differing))
-    groups = explain(first, others, plan.mask_set, session.home.kept, dossier)
+    groups = explain(first, others, plan.mask_set, session.kept, dossier)
     if where := list(dict.fromkeys(found.path or found.output for found in groups)):
         refusal.message += f"; they differ at {listed(where, 3)}"
     if differing and plan.procedure.relabel.ids:

@@ -121,7 +121,7 @@ def _check(
         session.plan(procedure, params) as plan,
         scratch.folder() as folder,
     ):
-        kept = session.home.kept if recorded else Kept(folder / "kept")
+        kept = session.kept if recorded else Kept(folder / "kept")
         progress = session.progress
         if not recorded:
             plan.reference.clear()

@@ -118,5 +118,5 @@ def _trouble(session: Session, commit: Commit, plan: Plan, dossier: Dossier) -> 
     said = Objections(dossier, plan.masks_id, [first.outcome or ""])
     if not said.dissent:
         return None
-    groups = explain(first, said.differing, plan.mask_set, session.home.kept, dossier)
+    groups = explain(first, said.differing, plan.mask_set, session.kept, dossier)
     return Trial(commit, "noisy", said.described(1, said.dissent[:1]), first, groups=groups)

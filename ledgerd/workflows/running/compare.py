@@ -197,7 +197,7 @@ def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStat
             return
     shared, differing = findings.contrast(first, next(iter(cited.values()), second))
     if differing:
-        done.groups = explain(first, [second], base.record.mask_set, session.home.kept)
+        done.groups = explain(first, [second], base.record.mask_set, session.kept)
     record = Finding(
         **stamps.heading(
             session.writer.name, base.record.procedure, base.record.subject, 2 if cited else 1

@@ -104,7 +104,7 @@ def conform(session: Session, oracle: str, name: str, places: Sequence[Path] = (
         last = state_files.load(file, dict[str, Mark]) or {}
     with scratch.folder() as folder:
         searched = [*(place.resolve() for place in places), procedure.root]
-        finder = Finder(searched, partial(from_store, session.home.kept, folder))
+        finder = Finder(searched, partial(from_store, session.kept, folder))
         for number, one in enumerate(standing, 1):
             done.cases.append(case := Case(one, before=last.get(one.id)))
             with session.progress.working(f"case {number} of {len(standing)}"):
@@ -184,14 +184,14 @@ def _read(session: Session, run: Run, oracle: Oracle, procedure: Procedure) -> d
         return readable(run, mask_set)
     with suppress(Problem):
         if (own := session.procedure(oracle.record.procedure)).commands == mask_set.commands:
-            return decoded_today(run, own, session.home.kept)
+            return decoded_today(run, own, session.kept)
     raise _Untold(f"its masks have a decode command. Give {procedure.name} the same one")
 
 
 def _scored(
     session: Session, oracle: Oracle, member: Run, ours: dict[str, Output]
 ) -> tuple[bool, Score]:
-    judge = Judge(with_decoders(oracle.record.mask_set, member.format), session.home.kept.fetch)
+    judge = Judge(with_decoders(oracle.record.mask_set, member.format), session.kept.fetch)
     agreeing = set()
     for name in member.outputs.keys() & ours.keys():
         wanted, found = member.outputs[name], ours[name]

@@ -50,7 +50,7 @@ class Request(Struct, frozen=True):
 
 
 def make_missing(session: Session, plan: Plan, request: Request, target: int) -> list[Result]:
-    run_record.keep_inputs(plan, session.home.kept)
+    run_record.keep_inputs(plan, session.kept)
     writer = session.writer
     writer.flush()
     writer.who.require_enrolled()

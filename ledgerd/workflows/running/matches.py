@@ -53,7 +53,7 @@ def match(session: Session, words: list[str], row_id: str | None) -> Matched:
     if plan.subject_id != row.subject:
         done.doubt = done.doubt or _dissent(session, plan, row)
     if result.run.outcome not in (None, row.outcome):
-        done.groups = explain(done.row.evidence[0], [result.run], row.mask_set, session.home.kept)
+        done.groups = explain(done.row.evidence[0], [result.run], row.mask_set, session.kept)
     return done
 
 

@@ -86,7 +86,7 @@ def _members(dossier: Dossier, plan: Plan) -> list[SetMember]:
 
 
 def _survey(session: Session, done: Outcomes, dossier: Dossier) -> None:
-    plan, kept = done.plan, session.home.kept
+    plan, kept = done.plan, session.kept
     done.members = _members(dossier, plan)
     done.instrumented = {k: r for k, r in dossier.runs.items() if r.instrument and r.end != "void"}
     if len(done.members) < 2:

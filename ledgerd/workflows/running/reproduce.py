@@ -72,7 +72,7 @@ def prepared(
 
 
 def carry_out(session: Session, done: Reproduction, number: int) -> None:
-    plan, kept = done.rebuilt.plan, session.home.kept
+    plan, kept = done.rebuilt.plan, session.kept
     assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
     readiness.require_programs(plan)
     readiness.require_same_versions(plan)

@@ -35,7 +35,7 @@ class Recording:
         home, progress = self.session.home, self.session.progress
 
         def make() -> Result:
-            result = execute(plan, self.signer, home.kept, home.spool, progress, self._job)
+            result = execute(plan, self.signer, self.session.kept, home.spool, progress, self._job)
             self.deliver(result)
             return result
 

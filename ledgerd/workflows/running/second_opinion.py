@@ -31,7 +31,7 @@ def ask(session: Session, plan: Plan) -> str | None:
     """Raises ToldApart, or says why it could not check."""
     if not plan.mask_set.decodes or named_by(plan.mask_set.decoders) is not SET_1:
         return None
-    dossier, kept = session.writer.dossier(plan.subject_id), session.home.kept
+    dossier, kept = session.writer.dossier(plan.subject_id), session.kept
     agreeing = evidence.commonest(dossier, plan)
     if not agreeing or standing.holder(dossier, Row, plan.procedure.route, plan.masks_id):
         return None

@@ -88,7 +88,7 @@ def pack(
 
 class _Packer:
     def __init__(self, session: Session, leave_out: Sequence[str], parts: list[Part]) -> None:
-        self._kept, self._leave_out, self._parts = session.home.kept, leave_out, parts
+        self._kept, self._leave_out, self._parts = session.kept, leave_out, parts
         self._all: dict[str, Blob] = {}
         self._withheld: set[str] = set()
         self.used: set[str] = set()

@@ -24,6 +24,7 @@ from ledgerd.rules.state import State
 from ledgerd.workflows import advice, backlog
 from ledgerd.workflows.addresses import hub_address
 from ledgerd.workflows.session import Session
+from ledgerd.workflows.uploads import Uploaded
 
 _MOST_FAILURES = 3
 _LONGEST_PAUSE = 10.0
@@ -52,6 +53,7 @@ class Synced(Struct):
     doubted_sets: list[SetStatus] = []
     refusal: Refusal | None = None
     problem: str | None = None
+    upload: Uploaded | None = None
 
 
 class Exchange:

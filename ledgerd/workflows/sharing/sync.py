@@ -8,6 +8,7 @@ from ledgerd.host import presence
 from ledgerd.repo import audit, packs, writer
 from ledgerd.repo.queries import lookup
 from ledgerd.system import disk
+from ledgerd.workflows import uploads
 from ledgerd.workflows.session import Session
 from ledgerd.workflows.sharing.exchange import Exchange, Synced
 
@@ -37,6 +38,8 @@ def sync(
         except Problem as error:
             done.problem = str(error)
         exchange.conclude()
+    if attended:  # The daemon has a chore for it, so that a long upload holds up no record.
+        done.upload = uploads.upload(session)
     if not presence.read(session.home):
         packs.repack(session.home.path, session.progress)  # Each fetch adds a pack.
     return done

@@ -102,7 +102,7 @@ def test_two_copies_of_a_ledger_share_a_store(box):
 
     box.declare("echo only here", "q")
     unknown = box.run("q")
-    assert box.json("gc", "--max-size", "0", "--ledger", str(behind), code=1)["foreign"] == 10
+    assert box.json("gc", "--max-size", "0", "--ledger", str(behind), code=1)["removed"] == 0
     assert box.cli("get", unknown["id"]).stdout == "only here\n"
 
     (box.outside / "store").rename(box.outside / "away")
@@ -114,3 +114,21 @@ def test_two_copies_of_a_ledger_share_a_store(box):
     shutil.rmtree(box.outside / "store")
     for run in (unknown, offline):
         assert box.cli("get", run["id"]).stdout
+
+
+def test_gc_leaves_what_an_unsynced_host_has_put_in_a_shared_folder(lab):
+    alice, bob = lab.alice, lab.bob
+    for host in (alice, bob):
+        host.cli("store", alice.top / "shared")
+    # Only the logs differ, so alice's second run is one that nothing needs.
+    alice.declare("cat {root}/answer >&2; echo same")
+    alice.certify()
+    alice.write("answer", "two")
+    spare = alice.run()
+    bob.write("answer", "two")
+    row = bob.certify()["row"]
+    assert alice.json("gc", "--max-size", "0", code=1)["foreign"] == 3
+    assert bob.cli("get", row).stdout == "two"
+    bob.cli("store", "--local")
+    assert alice.json("gc", "--max-size", "0", code=1)["freed"] == 3
+    alice.cli("get", f"{spare['id']}:stderr", code=2)

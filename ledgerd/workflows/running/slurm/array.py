@@ -40,7 +40,7 @@ def runs(
     """Complete runs come first, then void ones, then failed ones. A task may make none."""
     require_launched(plan.procedure)
     commands.check_options(options)
-    require_reference(plan, session.home.kept)
+    require_reference(plan, session.kept)
     session.writer.require_role("run")
     order = task.Order(
         ledger=str(session.home.path),

@@ -84,7 +84,9 @@ def carry_out(folder: Path) -> Result:
         if _arrive(folder) == order.tasks:
             _let_clocks_move_on(folder, order)
         home = session.home
-        result = execute(plan, order.signer, home.kept, home.spool, session.progress, order.nonce)
+        result = execute(
+            plan, order.signer, session.kept, home.spool, session.progress, order.nonce
+        )
     extras = {name: getattr(result, name) for name in Told.__struct_fields__[2:]}
     told = Told(id=result.id, ended=result.run.ended, **extras)
     state_files.save(folder / f"{result.id}.told", told)

@@ -1,0 +1,171 @@
+"""Kept bytes in an S3 bucket, each under its SHA-256. Nothing here ever deletes one."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from ledgerd.base.credentials import scrubbed
+from ledgerd.base.errors import Problem
+from ledgerd.base.progress import Progress
+from ledgerd.base.text import clip
+
+Share = Literal["needed", "all"]
+
+PART = 8 << 20
+AT_ONCE = 8
+_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9._-]{1,61}[a-z0-9])(?:/([^\0-\x1f?#]{0,800}))?")
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_RIGHTS = "It takes credentials with s3:ListBucket and s3:GetObject, and s3:PutObject to send"
+
+
+class Place(Struct, frozen=True):
+    """It holds no secret. The endpoint and profile serve a daemon, which has no login shell."""
+
+    bucket: str
+    prefix: str
+    share: Share = "needed"
+    endpoint: str | None = None
+    profile: str | None = None
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}"
+
+
+class BucketTrouble(Problem):
+    """The bucket did not answer, or refused, after the client's own retries."""
+
+    def __init__(self, text: str, status: int | None = None) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith("s3:")
+
+
+def place_at(url: str, root: str, share: Share) -> Place:
+    """Each ledger has its own part, which is named for its first commit."""
+    if not (found := _URL.fullmatch(url.strip())):
+        # Not quoted, since the usual slip is a secret in it.
+        raise Problem(
+            "a bucket's address is s3://BUCKET/PREFIX, with the bucket's name in lower case. "
+            "A server goes in AWS_ENDPOINT_URL, and credentials where the AWS tools look for them."
+        )
+    folders = [name for name in (found[2] or "").split("/") if name]
+    if {".", ".."} & set(folders):
+        raise Problem("a prefix with . or .. in it means different things to different servers")
+    prefix = "/".join(folders if folders[-1:] == [root[:16]] else [*folders, root[:16]])
+    return Place(found[1], prefix, share, _named_endpoint(), os.environ.get("AWS_PROFILE"))
+
+
+def _named_endpoint() -> str | None:
+    endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS)), None)
+    if endpoint and "@" in urlsplit(endpoint).netloc:
+        raise Problem("AWS_ENDPOINT_URL holds a password. Put it in AWS_SECRET_ACCESS_KEY instead")
+    return endpoint
+
+
+class Bucket:
+    def __init__(self, place: Place, progress: Progress) -> None:
+        self.place, self.progress = place, progress
+        self._clients: dict[int, Any] = {}
+        self._secrets: list[str | None] = []
+
+    def connect(self) -> Any:
+        """A forked process must not share its parent's connections."""
+        if (pid := os.getpid()) not in self._clients:
+            with self._talking("use"):
+                self._clients[pid] = self._new_client()
+        return self._clients[pid]
+
+    def download(self, digest: str, file: BinaryIO) -> bool:
+        """False if it is not there. What was written is still to be checked."""
+        if (size := self.size(digest)) is None:
+            return False
+        with self._talking("read from"):
+            counter = self._counter(f"fetching {digest[:12]}", size)
+            self.connect().download_fileobj(*self._address(digest), file, Callback=counter)
+        return True
+
+    def upload(self, path: Path) -> None:
+        """Past PART it goes in parts, and shows only once all of them have arrived."""
+        with self._talking("write to"), path.open("rb") as file:
+            counter = self._counter(f"sending {path.name[:12]}", path.stat().st_size)
+            self.connect().upload_fileobj(file, *self._address(path.name), Callback=counter)
+
+    def size(self, digest: str) -> int | None:
+        bucket, key = self._address(digest)
+        try:
+            with self._talking("read from"):
+                return int(self.connect().head_object(Bucket=bucket, Key=key)["ContentLength"])
+        except BucketTrouble as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def sizes(self) -> dict[str, int]:
+        """Of all that it holds. A server sends at most 1,000 names at a time."""
+        with self._talking("list"):
+            pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
+            found = (item for page in pages for item in page.get("Contents", ()))
+            return {item["Key"].rpartition("/")[2]: item["Size"] for item in found}
+
+    def look(self) -> None:
+        """Raises BucketTrouble unless it answers."""
+        with self._talking("list"):
+            self.connect().list_objects_v2(**self._scope, MaxKeys=1)
+
+    @property
+    def _scope(self) -> dict[str, str]:
+        return {"Bucket": self.place.bucket, "Prefix": f"{self.place.prefix}/"}
+
+    def _address(self, digest: str) -> tuple[str, str]:
+        return self.place.bucket, f"{self.place.prefix}/{digest[:2]}/{digest}"
+
+    def _counter(self, what: str, size: int) -> Callable[[int], None] | None:
+        return self.progress.transfer(what, size) if size >= PART else None
+
+    def _new_client(self) -> Any:
+        import boto3
+        from botocore import UNSIGNED
+        from botocore.config import Config
+
+        is_told = {"AWS_PROFILE", "AWS_ACCESS_KEY_ID"} & os.environ.keys()
+        session = boto3.Session(profile_name=None if is_told else self.place.profile)
+        found = session.get_credentials()
+        self._secrets = [*found.get_frozen_credentials()[:3]] if found else []
+        config = Config(
+            connect_timeout=5,
+            read_timeout=30,
+            retries={"mode": "standard"},
+            # Anyone may read a public bucket.
+            signature_version=None if found else UNSIGNED,
+        )
+        endpoint = _named_endpoint() or self.place.endpoint
+        return session.client("s3", endpoint_url=endpoint, config=config)
+
+    @contextmanager
+    def _talking(self, doing: str) -> Iterator[None]:
+        try:
+            from boto3.exceptions import Boto3Error
+            from botocore.exceptions import BotoCoreError, ClientError
+            from s3transfer.exceptions import RetriesExceededError
+        except ImportError:
+            cause = "a bucket needs the extra `s3`: `pip install '.[s3]'` in ledgerd's source"
+            raise BucketTrouble(cause) from None
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error, RetriesExceededError, ValueError) as error:
+            answer = error.response if isinstance(error, ClientError) else {}
+            status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            said = ": ".join(filter(None, map(answer.get("Error", {}).get, ("Code", "Message"))))
+            said = clip(scrubbed(said or str(error), *self._secrets), 300).rstrip(".")
+            if status == 403:
+                said += f". {_RIGHTS}" + ", and none were found" * (not self._secrets)
+            raise BucketTrouble(f"cannot {doing} {self.place}: {said}", status) from None

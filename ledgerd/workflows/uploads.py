@@ -1,0 +1,139 @@
+"""Sends the bucket what this host owes it. That follows from the ledger, so none is forgotten."""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from ledgerd.base.errors import Problem
+from ledgerd.host import stamps, state_files
+from ledgerd.host.home import Home
+from ledgerd.records.ids import sha256
+from ledgerd.rules.changes import changes
+from ledgerd.rules.state import Dossier, State
+from ledgerd.runner.collect.trouble import why_unjudged
+from ledgerd.store.bucket import AT_ONCE, PART, Bucket, BucketTrouble
+from ledgerd.system import disk
+from ledgerd.workflows import needed_bytes
+from ledgerd.workflows.session import Session
+
+
+class Uploaded(Struct):
+    """How the last try went."""
+
+    files: int = 0
+    size: int = 0
+    unsent: int = 0
+    trouble: str | None = None
+    at: str | None = None
+    tree: str | None = None
+    """Nothing is owed for the ledger as it was with this tree."""
+
+
+def last(home: Home) -> Uploaded:
+    with suppress(Problem):  # Only a short cut: without it, all is looked at again.
+        return state_files.load(_folder(home) / "last.json", Uploaded) or Uploaded()
+    return Uploaded()
+
+
+def forget(home: Home) -> None:
+    shutil.rmtree(_folder(home), ignore_errors=True)
+
+
+def owed(session: Session, state: State, is_thorough: bool = False) -> dict[Path, list[Path]]:
+    """Each run's files, by the mark that says that they were sent."""
+    found, kept = {}, session.home.kept
+    shares_all = session.bucket and session.bucket.place.share == "all"
+    for dossier in _changed(state, None if is_thorough else last(session.home).tree):
+        rejudged = {record.run for record in dossier.rejudgements.values()}
+        for key in dossier.runs if shares_all else needed_bytes.worth_sharing(dossier):
+            # Until it is judged, a run keeps even the outputs that have `keep = false`.
+            if why_unjudged(run := dossier.runs[key]) and key not in rejudged:
+                continue
+            digests = sorted(set(needed_bytes.for_others(run, kept)))
+            paths = [path for digest in digests if (path := kept.path_of(digest))]
+            name = sha256("".join(path.name for path in paths).encode())
+            mark = _folder(session.home) / name[:2] / name[2:32]
+            if paths and (is_thorough or not mark.exists()):
+                found[mark] = paths
+    return found
+
+
+def standing(session: Session) -> Uploaded:
+    """Whether the bucket answers, and how much it is owed. Nothing is sent."""
+    marks = owed(session, session.state())
+    found = Uploaded(unsent=len({path for paths in marks.values() for path in paths}))
+    try:
+        if session.bucket:
+            session.bucket.look()
+    except BucketTrouble as error:
+        found.trouble = str(error)
+    return found
+
+
+def upload(session: Session, is_thorough: bool = False) -> Uploaded | None:
+    """A thorough one believes only the bucket's own listing. Trouble is reported, not raised."""
+    if not (bucket := session.bucket):
+        return None
+    home, on_wait = session.home, partial(session.progress.note, "waiting for an upload to end")
+    with disk.locked(home.bucket_file.with_name("lock"), on_wait):
+        state, done = session.state(), Uploaded(at=stamps.now(), tree=last(home).tree)
+        marks = owed(session, state, is_thorough)
+        try:
+            with session.progress.working(f"sharing bytes with {bucket.place}"):
+                sizes = bucket.sizes() if is_thorough else None
+                for mark, paths in list(marks.items()):
+                    _send(session, bucket, paths, sizes, done)
+                    disk.make_folder(mark.parent)
+                    mark.touch()
+                    del marks[mark]
+            done.tree = state.tree
+        except (BucketTrouble, OSError) as error:
+            done.trouble = str(error)
+            done.unsent = len({path for paths in marks.values() for path in paths})
+        with suppress(OSError):
+            state_files.save(_folder(home) / "last.json", done)
+    return done
+
+
+def _send(
+    session: Session,
+    bucket: Bucket,
+    paths: list[Path],
+    sizes: dict[str, int] | None,
+    done: Uploaded,
+) -> None:
+    kept = session.home.kept
+
+    def send(path: Path) -> int | None:
+        there = bucket.size(path.name) if sizes is None else sizes.get(path.name)
+        if there == (size := path.stat().st_size) or not kept.has(path.name):
+            return None
+        bucket.upload(path)
+        if sizes is not None:
+            sizes[path.name] = size
+        return size
+
+    bucket.connect()
+    # The first alone, so that an outage is met once. Large ones too, so that Ctrl-C stops them.
+    small = [path for path in paths[1:] if path.stat().st_size < PART]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for each, some in ((map, sorted(set(paths) - set(small))), (pool.map, small)):
+            for size in each(send, some):
+                done.files, done.size = done.files + (size is not None), done.size + (size or 0)
+
+
+def _changed(state: State, since: str | None) -> Iterator[Dossier]:
+    with suppress(Problem):  # That tree may have been pruned.
+        if since:
+            every = changes(state.objects, since, state.tree, depth=3)
+            return map(state.dossier, [one.path[2] for one in every if one.path[0] == "subjects"])
+    return state.dossiers()
+
+
+def _folder(home: Home) -> Path:
+    return home.bucket_file.with_name("sent")
