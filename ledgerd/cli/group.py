@@ -17,7 +17,7 @@ SECTIONS = {
     "Look and explain": ("explain", "show get suggest-masks which lineage verify"),
     "Correct the record": ("correct", "rejudge set-aside withdraw"),
     "Publish": ("publish", "gate table report export import"),
-    "Share with a team": ("team", "hub clone sync signer policy"),
+    "Share with a team": ("team", "hub clone sync cosign signer policy"),
     "Work in the background": ("background", "daemon submit queue flush service"),
     "Look after this host": ("upkeep", "doctor mend hooks store gc completion"),
 }

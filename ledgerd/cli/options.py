@@ -162,6 +162,7 @@ _JOBS, _PORT = click.IntRange(1, 1024), click.IntRange(1, 65535)
 daemon_options = stacked(
     value("--jobs N", "Jobs at a time. Default: 1.", _JOBS, default=1),
     flag("--poll", "For a ledger in a network folder, which sends no events."),
+    flag("--no-cosign", "Leave the runs that wait for another signer to `cosign`."),
     value("--metrics-file", "Write Prometheus metrics here.", FILE),
     value("--metrics-port PORT", "Serve Prometheus metrics on 127.0.0.1.", _PORT),
     seconds_option("--sync-every", 60, "Fetch from the hub this often. 0: never sync."),

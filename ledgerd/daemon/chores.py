@@ -86,12 +86,16 @@ class _Chore(ABC):
 class Reviewer(_Chore):
     last = Reviewed()
 
+    def __init__(self, session: Session, on_error: Callable[[str], None], cosigns: bool) -> None:
+        super().__init__(session, on_error)
+        self._words = ["cosign"] * cosigns
+
     def _depends_on(self) -> list[Path]:
         remembered = self._session.home.path / "invocations"
         return [self._main, remembered, *map(Path, self.last.files)]
 
     def _start(self) -> children.Child:
-        return children.spawn("review", self._session)
+        return children.spawn("review", self._session, *self._words)
 
     def _finished(self, child: children.Child) -> float:
         try:

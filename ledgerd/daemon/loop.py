@@ -75,7 +75,7 @@ class _Daemon:
         self.session, self.notifier, self.presence = session, notifier, held
         self.home, self.report = session.home, held.report
         self.dispatcher = Dispatcher(session, settings.jobs, self.error)
-        self.reviewer = Reviewer(session, self.error)
+        self.reviewer = Reviewer(session, self.error, not settings.no_cosign)
         self.syncer = Syncer(session, self.error, settings.sync_every)
         self.uploader = Uploader(session, self.error, Settings.sync_every)
         self.repacker = Repacker(session, self.error)

@@ -10,7 +10,7 @@ from ledgerd.base.text import clip, short
 from ledgerd.daemon import children
 from ledgerd.daemon.chores import Reviewed
 from ledgerd.daemon.logs import log
-from ledgerd.daemon.schedule import Registered, Registry, enqueue_due
+from ledgerd.daemon.schedule import Registered, Registry, enqueue_cosigning, enqueue_due
 from ledgerd.host import state_files
 from ledgerd.repo.queries.claims import RowStatus, SetStatus, rows_of, sets_of
 from ledgerd.rules.standing import Standing
@@ -23,7 +23,7 @@ from ledgerd.workflows.session import Session
 _ALARM_SECONDS = 300
 
 
-def main(session: Session, _: list[str]) -> None:
+def main(session: Session, words: list[str]) -> None:
     done, registry = Reviewed(), Registry(session)
     try:
         standings, contested, registered = Counter[str](), [], []
@@ -36,7 +36,9 @@ def main(session: Session, _: list[str]) -> None:
                     registered.append(found)
         done.standings = dict(standings)
         _raise_alarms(session, contested, registry, done.errors)
-        done.next_due = enqueue_due(session, registered)
+        waits = [enqueue_due(session, registered)]
+        waits += [enqueue_cosigning(session, registry)] if "cosign" in words else []
+        done.next_due = min((wait for wait in waits if wait is not None), default=None)
         done.is_complete = True
     except (Problem, Refusal, OSError) as error:
         done.errors.append(str(error))

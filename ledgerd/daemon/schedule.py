@@ -1,4 +1,4 @@
-"""Which rows are due to be run again, by what the host's owner has registered."""
+"""What is due to be run again or cosigned, by what the host's owner has registered."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,8 +11,11 @@ from ledgerd.host.queue import Queue, new_job
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
 from ledgerd.repo.queries.claims import RowStatus, SetStatus
+from ledgerd.repo.queries.waiting import waiting_in
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.session import Session
+
+_FIRST_RETRY, _LAST_RETRY = 300, 86400
 
 
 class Registered(Struct, frozen=True):
@@ -39,10 +42,10 @@ class Registry:
         if not (called and Path(called.config).exists()):
             file, words = Path(str(self._session.config)), [status.record.procedure]
             called = invocations.Invocation(config=str(file), cwd=str(file.parent), words=words)
-        procedure = self._procedure(called.config, called.words[0])
+        procedure = self.procedure(called.config, called.words[0])
         return Registered(status, procedure, called) if procedure else None
 
-    def _procedure(self, file: str, name: str) -> Procedure | None:
+    def procedure(self, file: str, name: str) -> Procedure | None:
         if (file, name) not in self._loaded:
             self.files.add(file)
             self._loaded[file, name] = None
@@ -84,6 +87,45 @@ def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
             state_files.save(file, attempts)
             queue.add(job)
     return min(waits, default=None)
+
+
+def enqueue_cosigning(session: Session, registry: Registry) -> float | None:
+    """A job for each that this host may yield. The checkout can change, so it is tried again."""
+    every = [one for one in waiting_in(session.state()) if one.is_open_to(session.writer.name)]
+    if not every:
+        return None
+    queue, now, project = Queue(session.home), stamps.now(), Path(str(session.config))
+    file = session.home.path / "daemon" / "cosigning.json"
+    before = state_files.load(file, dict[str, tuple[str, int]]) or {}
+    busy = {job.subject for job in queue.jobs() if job.state in ("queued", "running")}
+    tries, waits, due = {}, [], []
+    for one in every:
+        own = registry.procedure(str(project), one.record.procedure)
+        if not own or own.steps:
+            continue
+        # An edit of the project's file, or another signer's run, is a reason to try at once.
+        key = f"{one.id} {one.needs} {project.stat().st_mtime_ns}"
+        at, number = tries[key] = before.get(key, ("", 0))
+        left = _pause(number) - _age([at], now)
+        if left <= 0 and one.record.subject not in busy:
+            busy.add(one.record.subject)
+            tries[key], left = (now, number + 1), _pause(number + 1)
+            due.append(one)
+        waits.append(left if left > 0 else _FIRST_RETRY)
+    if tries != before:
+        state_files.save(file, tries)
+    for one in due:
+        words = [one.record.procedure]
+        job = new_job(
+            invocations.Invocation(config=str(project), cwd=str(project.parent), words=words)
+        )
+        job.cosigns, job.subject = one.id, one.record.subject
+        queue.add(job)
+    return min(waits, default=None)
+
+
+def _pause(tries: int) -> float:
+    return min(_FIRST_RETRY << min(max(tries - 1, 0), 10), _LAST_RETRY)
 
 
 def _age(times: list[str], now: str) -> float:

@@ -14,6 +14,7 @@ class Settings:
     poll: bool = False
     metrics_file: Path | None = None
     metrics_port: int | None = None
+    no_cosign: bool = False
 
     def words(self) -> list[str]:
         file = self.metrics_file and self.metrics_file.absolute()
@@ -21,7 +22,7 @@ class Settings:
         given = [word for flag, value in options.items() if value for word in (flag, str(value))]
         if self.sync_every != Settings.sync_every:
             given += ["--sync-every", f"{self.sync_every:g}"]
-        return given + (["--poll"] if self.poll else [])
+        return given + ["--poll"] * self.poll + ["--no-cosign"] * self.no_cosign
 
 
 def project_file(session: Session) -> Path:

@@ -14,12 +14,14 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Run
 from ledgerd.repo.queries.claims import doubted_by
+from ledgerd.repo.queries.waiting import waiting_of
 from ledgerd.runner.collect.trouble import why_unjudged
 from ledgerd.runner.launch.series import Unjudged
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.progress import RunProgress
 from ledgerd.system import disk
-from ledgerd.workflows.running.certify import certify
+from ledgerd.workflows.running.certify import Certification, certify
+from ledgerd.workflows.running.cosign import cosign_own
 from ledgerd.workflows.running.evidence import Request
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.running.tracing import Tracing
@@ -68,6 +70,8 @@ def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
     if job.reverifies and not procedure.reverify:
         return "skipped", f"{name} is no longer registered"
     _become_the_caller(job, procedure)
+    if job.cosigns:
+        return _cosign(session, queue, job)
     with session.plan(procedure, params) as plan:
         if job.reverifies and plan.subject_id != job.subject:
             return "skipped", f"today's {name} is not the subject of row {short(job.reverifies)}"
@@ -96,6 +100,26 @@ def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
     return _certify(session, queue, job, procedure)
 
 
+def _cosign(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
+    session.writer.flush()
+    every = waiting_of(session.writer.dossier(job.subject or ""))
+    one = next((one for one in every if one.id == job.cosigns), None)
+    if not (one and one.is_open_to(session.writer.name)):
+        return "skipped", "it no longer waits for this signer"
+    if not (done := cosign_own(session, one)):
+        return "skipped", f"this checkout does not yield it. See `ledgerd cosign {short(one.id)}`"
+    if not (made := done.certification):
+        obstacles = done.shown.obstacles if done.shown else []
+        return "skipped", "; ".join(obstacles) or "the checkout has changed"
+    if made.was_stopped:
+        raise KeyboardInterrupt
+    if done.still_needs:
+        return "done", f"it agrees, and waits for {count(done.still_needs, 'more signer')}"
+    if not (made.row or made.refusal):
+        return "failed", f"a run is void: {[*made.traces, *made.new_runs][-1].run.cause}"
+    return _row_of(queue, job, made)
+
+
 def _trace(tracing: Tracing) -> str | None:
     """Why the job cannot go on, if it cannot."""
     tracing.first(tracing.stale())
@@ -106,13 +130,18 @@ def _trace(tracing: Tracing) -> str | None:
 
 def _certify(session: Session, queue: Queue, job: Job, procedure: Procedure) -> tuple[Ended, str]:
     done = certify(session, Request(job.invocation.words, no_run=True, facts=job.facts))
+    if done.row:
+        invocations.remember(session.home, done.row.id, procedure, job.invocation.words, ran=True)
+    return _row_of(queue, job, done)
+
+
+def _row_of(queue: Queue, job: Job, done: Certification) -> tuple[Ended, str]:
     if refusal := done.refusal:
         return "failed", f"refused ({refusal.rule}): {refusal.message}. Next: {refusal.advice}"
     assert done.row, "with no runs to make, there is a row or a refusal"
     with queue.changing(job.id) as current:
         if current:
             current.row = done.row.id
-    invocations.remember(session.home, done.row.id, procedure, job.invocation.words, ran=True)
     return "done", f"certified, as row {short(done.row.id)}"
 
 

@@ -33,6 +33,8 @@ class Job(Struct, kw_only=True):
     facts: list[str] = []
     reverifies: str | None = None
     """A row's ID. Such a job waits for every job that a person submitted."""
+    cosigns: str | None = None
+    """The ID of a run that waits for another signer. Such a job comes last too."""
     subject: str | None = None
     secrets: str | None = None
     """A private file outside the ledger, with the values for `pass_env`."""
@@ -59,7 +61,7 @@ class Queue:
             job.secrets = str(file)
         with self._lock():
             job.id = 1 + max([*_numbers(self.open), *_numbers(self._ended)], default=0)
-            last = "r" if job.reverifies else ""  # It sorts after every digit.
+            last = "r" if job.reverifies or job.cosigns else ""  # It sorts after every digit.
             state_files.save(self.open / f"{last}{job.id:09}.json", job)
         return job
 

@@ -99,6 +99,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     """What `check` does with the files that a run writes and does not declare."""
     recorded: bool = False
     """Read from a record, so that no file is at fault for it."""
+    is_untried: bool = False
+    """Only another host is known to run it, so a missing program or a timeout here is void."""
     export: "Export | None" = None
     """The commit that its root is in, if that is not the checkout."""
 

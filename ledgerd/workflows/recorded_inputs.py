@@ -64,7 +64,7 @@ def located(
             whence = {
                 n: t for n, path in found for top, t in labels.items() if path.is_relative_to(top)
             }
-            return Located(rebuilt, whence, _changed(dossier, run, procedure))
+            return Located(rebuilt, whence, changed_since(dossier, run, procedure))
 
         with session.progress.working("looking for the inputs"):
             best = attempt(own)
@@ -82,7 +82,7 @@ def located(
         yield best
 
 
-def _changed(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
+def changed_since(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
     agreeing = (one for one in dossier.runs.values() if one.outcome == run.outcome)
     every = [source_files.changed(one.trace, procedure) for one in agreeing if one.trace]
     return min(every, key=len, default=[])

@@ -21,6 +21,7 @@ class JobJson(Json):
     number: int
     certify: bool
     reverifies: str | None
+    cosigns: str | None
     submitted: str
     runs: list[str]
     row: str | None
@@ -35,6 +36,7 @@ def job_table(listed: list[Job]) -> Line:
     def cells(job: Job) -> list[str | Styled]:
         what = clip(shlex.join(job.invocation.words), 60) + (" --certify" if job.certify else "")
         what += f" (re-verifies {short(job.reverifies)})" if job.reverifies else ""
+        what += f" (cosigns {short(job.cosigns)})" if job.cosigns else ""
         state = Styled(job.state, _COLOURS.get(job.state, ""))
         return [str(job.id), state, f"{len(job.runs)}/{job.number}", what, job.message or ""]
 

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
 from ledgerd.host import presence
 from ledgerd.host.home import Home
 from ledgerd.host.queue import listing
 from ledgerd.report.lines import Grid, Line, Styled, green, red, warning_lines, yellow
-from ledgerd.report.parts import bucket, claims, provenance, rows
+from ledgerd.report.parts import bucket, claims, provenance, rows, waiting
 from ledgerd.report.parts.names import call_of, tally_text
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.capture.state import open_captures
@@ -38,6 +40,7 @@ class UnclaimedJson(Json):
 
 class NotCertifiedJson(Json):
     not_certified: list[UnclaimedJson]
+    waiting: list[waiting.WaitingJson]
 
 
 class DaemonJson(Json):
@@ -73,7 +76,8 @@ class HostJson(Json):
 
 def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply:
     others = [UnclaimedJson.of(one, one.record) for one in found.unclaimed]
-    data: list[Json] = [rows.status_json(found), NotCertifiedJson(others)]
+    unsigned = [*map(waiting.waiting_json, found.unsigned)]
+    data: list[Json] = [rows.status_json(found), NotCertifiedJson(others, unsigned)]
     if found.plan:
         other_rows = rows.rows_json(found.other_rows)
         stale, changed = [*map(provenance.StaleJson.of, found.stale)], list(dict(found.changes))
@@ -134,6 +138,7 @@ def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Li
     yield from claims.set_table(found.sets)
     yield from claims.finding_table(found.findings)
     yield from _unclaimed_lines(found)
+    yield from waiting.waiting_table(found.unsigned)
     yield from warning_lines(provenance.kin_warnings(found.unrepeated_kin))
     if found.stale:
         yield from _stale_lines(session, found, words)
@@ -151,6 +156,11 @@ def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Li
     elif not words:
         tally = Counter(row.standing for row in found.rows)
         yield f"{tally_text(tally) or 'no rows'}; {count(found.runs, 'run')} recorded"
+    yield from _next_lines(session, found, words)
+    yield from rows.waiting_lines(session, found)
+
+
+def _next_lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Line]:
     if not found.ok and (doubted := found.first_in_doubt):
         show = session.command("show", short(doubted))
         withdraw = session.command("withdraw", short(doubted), "--why", "the cause")
@@ -158,6 +168,12 @@ def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Li
         yield f"next: `{show}` says why" + (f"; `{withdraw}` ends it" if can_sign else "")
     elif found.plan and found.unclaimed:
         yield f"next: `{session.command('certify', *words, '--no-run')}` says why, and what to do"
+    elif found.unsigned:
+        name = ""
+        with suppress(Problem):
+            name = session.home.host().name
+        is_ours = name and any(one.is_open_to(name) for one in found.unsigned)
+        line = session.command("cosign", *words[:1])
+        yield f"next: `{line}`" + ("" if is_ours else ", on another signer's host")
     elif not (found.ok or found.sets):
         yield f"next: `{session.command('certify', *words)}`"
-    yield from rows.waiting_lines(session, found)

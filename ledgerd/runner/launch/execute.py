@@ -271,9 +271,9 @@ class _Attempt:
         if slurm_job.is_ending():
             return f"{Why.STOPPED} by the scheduler"
         # On a host that was never set up for the procedure, these say nothing of the row.
-        if self.procedure.recorded and ending.timed_out:
+        if self.procedure.is_untried and ending.timed_out:
             return f"{Why.STOPPED} after this host's limit of {self.timeout} s"
-        is_untried = self.procedure.recorded or (self.procedure.export and self.process.seen)
+        is_untried = self.procedure.is_untried or (self.procedure.export and self.process.seen)
         if is_untried and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
             return f"{Why.EXIT} {ending.exit}: a program could not be run on this host"
         if ending.trouble:

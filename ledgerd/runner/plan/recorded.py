@@ -54,6 +54,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         reads=subject.reads,
         packages=list(subject.packages),
         recorded=True,
+        is_untried=True,
         withheld=credentials.NAMES,
     )
     with suppress(Problem):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run, subjects_of
 from ledgerd.repo.queries import claims, kin, lookup
+from ledgerd.repo.queries.waiting import Waiting, waiting_of
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, uncommitted
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
@@ -35,6 +36,8 @@ class Status(Struct):
     findings: list[claims.FindingStatus] = []
 
     unclaimed: list[Item] = []
+    unsigned: list[Waiting] = []
+    """What waits for another signer."""
     earlier: tuple[str, Row] | None = None
     """Where today's subject has no row, the procedure's last row."""
     stale: list[Stale] = []
@@ -102,6 +105,7 @@ def status_of(session: Session, state: State, key: str, record: Entry) -> Status
         found.findings = [claims.finding_status(dossier, key)]
     else:
         found.rows, found.sets = claims.rows_of(dossier), claims.sets_of(dossier)
+        found.unsigned = list(waiting_of(dossier))
     return found
 
 
@@ -114,6 +118,8 @@ def status(session: Session, words: list[str]) -> Status:
         found.runs = sum(len(dossier.ids(Run)) for dossier in dossiers)
         found.sets = [one for dossier in dossiers for one in claims.sets_of(dossier)]
         found.findings = claims.findings_about(state)
+        unsigned = (one for dossier in dossiers for one in waiting_of(dossier))
+        found.unsigned = sorted(unsigned, key=lambda one: (one.record.at, one.id))
         found.unclaimed = sorted(
             filter(None, map(unclaimed, dossiers)), key=lambda one: one.record.at
         )
@@ -134,6 +140,7 @@ def of_plan(session: Session, plan: Plan, state: State, is_brief: bool = False) 
         is_todays = (row.record.route, row.record.masks) == claim
         (found.rows if is_todays else found.other_rows).append(row)
     found.unclaimed = list(filter(None, [unclaimed(dossier)]))
+    found.unsigned = [o for o in waiting_of(dossier) if (o.record.route, o.record.masks) == claim]
     found.earlier = (
         None if dossier.rows else lookup.last_row(state, plan.procedure.name, plan.subject)
     )

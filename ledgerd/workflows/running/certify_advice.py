@@ -51,8 +51,8 @@ def explain_refusal(
             if attested := sum(run.grade == "attested" for run in dossier.runs.values()):
                 refusal.message += f"; {count(attested, 'attested run')} cannot count"
     elif refusal.rule is Rule.PROCESSES and not plan.procedure.steps:
-        there = f"sync, run `ledgerd reproduce {short(agreeing[0])}` and sync again"
-        refusal.advice = f"sync; on another signer's host, {there}; then sync here and run {again}"
+        there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
+        refusal.advice = f"sync; then, on another signer's host, {there}"
     elif refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
         if natural := pinning.natural_run(dossier.state, plan.subject):
             groups = explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, session.kept)

@@ -59,16 +59,18 @@ def prepared(
     with recorded_inputs.located(session, named.run, places, timeout) as inputs:
         rebuilt = structs.replace(inputs.rebuilt, plan=session.for_this_ledger(inputs.rebuilt.plan))
         found = list(readiness.differences(rebuilt.plan, named.run))
-        if inputs.changed:
-            found.append(
-                (True, f"it read {listed(inputs.changed, 3)}, undeclared, and not as it is here")
-            )
+        found += undeclared_changes(inputs.changed)
         if isinstance(named.record, Row):
             rows = rows_of(session.state().dossier(named.record.subject))
             standing = next(row.standing for row in rows if row.record == named.record)
             if not standing.holds:
                 found.append((False, f"the row is {standing} already"))
         yield Reproduction(named, rebuilt, found, inputs.whence)
+
+
+def undeclared_changes(changed: list[str]) -> list[tuple[bool, str]]:
+    said = f"it read {listed(changed, 3)}, undeclared, and not as it is here"
+    return [(True, said)] if changed else []
 
 
 def carry_out(session: Session, done: Reproduction, number: int) -> None:

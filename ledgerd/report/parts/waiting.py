@@ -1,0 +1,42 @@
+"""The runs that wait for another signer."""
+
+from collections.abc import Iterator, Sequence
+
+from ledgerd.base.text import count, listed, short
+from ledgerd.repo.queries.waiting import Waiting
+from ledgerd.report.lines import Grid, Line, Styled, yellow
+from ledgerd.report.parts.names import call_of
+from ledgerd.report.reply import Json
+
+_MOST = 20
+
+
+class WaitingJson(Json):
+    id: str
+    subject: str
+    procedure: str
+    route: str
+    masks: str
+    outcome: str | None
+    runs: list[str]
+    signers: list[str]
+    needs: int
+
+
+def waiting_json(one: Waiting) -> WaitingJson:
+    return WaitingJson.of(one, one.record)
+
+
+def need_of(one: Waiting) -> str:
+    return count(one.needs, "more signer") if one.needs else "only its row"
+
+
+def waiting_table(every: Sequence[Waiting]) -> Iterator[Line]:
+    table: list[list[str | Styled]] = [
+        [short(one.id), yellow("waiting"), call_of(one.record), listed(one.signers), need_of(one)]
+        for one in every[-_MOST:]
+    ]
+    if table:
+        yield Grid(table, ["run", "standing", "procedure", "signed by", "needs"])
+    if len(every) > _MOST:
+        yield f"and {len(every) - _MOST} earlier, which --json lists"
