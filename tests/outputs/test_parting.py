@@ -74,4 +74,4 @@ def test_the_site_plots_it_and_shows_the_images(box):
     assert "They part at /4.png of frames" in page
     assert page.count("<circle") == 8
     assert len(set(re.findall(r'src="data:image/png;base64,([^"]+)"', page))) == 4
-    assert "frames/4.png: the first run" in page
+    assert "frames/4.png. The row: run " in page

@@ -9,11 +9,10 @@ from xml.etree import ElementTree
 
 import busy
 import pytest
-from box import need
 from busy import HOSTILE
 from forge import Clone
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
+from reading import assert_readable
 
 pytestmark = pytest.mark.xdist_group("reports")
 
@@ -166,36 +165,6 @@ def test_a_badge_for_each_procedure(full):
     )
 
 
-@pytest.fixture(scope="module")
-def browser(full):
-    need("chromium")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), env=full.env
-        )
-        yield chromium
-        chromium.close()
-
-
-@pytest.fixture
-def visit(full, browser):
-    contexts, trouble = [], []
-
-    def opened(name="index.html", site=full.path / "site", **settings):
-        contexts.append(browser.new_context(offline=True, **settings))
-        page = contexts[-1].new_page()
-        page.on("request", lambda asked: asked.url.startswith("file:") or trouble.append(asked.url))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.goto((site / name).as_uri())
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert trouble == []
-
-
 def test_an_auditor_finds_the_dissent_and_its_diff(full, visit):
     page = visit()
     assert full.tip() in page.inner_text("header")
@@ -209,7 +178,7 @@ def test_an_auditor_finds_the_dissent_and_its_diff(full, visit):
         "marks => marks.map(mark => getComputedStyle(mark).backgroundColor)"
     )
     assert colours[0] == colours[1] != colours[2]
-    assert "gold 5 against gold 6" in page.inner_text(".diff")
+    assert page.locator(".diff td > code").all_inner_texts()[1:] == ["gold 5", "gold 6"]
     assert "via load" in page.text_content(".lineage")
     page.click(".lineage a.certified")
     assert "a process ID\t1\t\n/pid = " in page.inner_text(".claim")
@@ -228,28 +197,11 @@ def test_text_stays_text_in_the_browser(full, visit):
         page.click(link)
 
 
-CONTRAST = """() => {
-  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((v) => v / 255)
-    .map((v) => (v < 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4))
-    .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (e) => {
-    const colour = getComputedStyle(e).backgroundColor;
-    return colour === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : colour;
-  };
-  return Math.min(...[...document.querySelectorAll("body :not(svg *)")].map((e) => {
-    const [a, b] = [light(getComputedStyle(e).color), light(behind(e))];
-    return Math.max(a / b, b / a);
-  }));
-}"""
-
-
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
 def test_every_page_is_readable_and_fits(full, visit, scheme, width):
     page = visit(color_scheme=scheme, viewport={"width": width, "height": 700})
-    for file in (full.path / "site").rglob("*.html"):
-        page.goto(file.as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, file
-        assert page.evaluate(CONTRAST) >= 4.5, file
+    assert_readable(page, full.path / "site", width)
+
     is_white = (
         page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
     )

@@ -89,6 +89,17 @@ class FindingStatus(Struct, frozen=True):
         return self.standing.in_doubt
 
 
+def revoked_keys(status: RowStatus | SetStatus) -> list[str]:
+    """Of those who signed the claim, or a run that it cites."""
+    record, dossier = status.record, status.dossier
+    cited = [
+        *record.evidence,
+        *([record.trace] if isinstance(record, Row) and record.trace else []),
+    ]
+    signers = {record.signer, *(dossier.runs[key].signer for key in cited)}
+    return sorted(filter(dossier.state.policy.revoked, signers))
+
+
 def row_status(dossier: Dossier, key: str) -> RowStatus:
     return RowStatus(dossier, key, dossier.rows[key])
 

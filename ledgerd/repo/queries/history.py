@@ -25,11 +25,23 @@ def change_since_last(new: RowStatus) -> Change | None:
         dossier = state.dossier(row.subject)
         before = dossier.get(Run, row.evidence[0])
         if before and key in dossier.live_rows and _given_files(before) == _given_files(after):
-            is_alike = findings.judges_alike(row.mask_set, new.record.mask_set)
-            is_alike &= not row.mask_set.tolerances  # Each has a reference of its own.
-            differing = findings.contrast(before, after)[1] if is_alike else []
+            differing = differing_outputs(before, after)
+
             return Change(key, before, after, differing) if differing else None
     return None
+
+
+def differing_outputs(before: Run, after: Run) -> list[str] | None:
+    """None if digests cannot tell."""
+    is_alike = findings.judges_alike(before.mask_set, after.mask_set)
+    # Under a tolerance, each subject has a reference of its own.
+    is_alike &= not before.mask_set.tolerances or before.masks == after.masks
+    return findings.contrast(before, after)[1] if is_alike else None
+
+
+def case_of(run: Run) -> str:
+    """It stays the same while the program and its fixed inputs change."""
+    return repr([sorted(run.definition.params.items()), sorted(_given_files(run).items())])
 
 
 def _given_files(run: Run) -> dict[str, str]:

@@ -39,7 +39,9 @@ def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
 
 
 def of_subject(dossier: Dossier) -> list[Split]:
-    """Against the commonest outcome, since there may be no row."""
+    """Against the latest row, however few runs agree with it, or else the commonest outcome."""
+    if rows := sorted(dossier.live_rows.values(), key=lambda row: row.at):
+        return splits(dossier, rows[-1].masks, rows[-1].outcome)
     runs = (run for key, run in dossier.runs.items() if key not in dossier.aside)
     seen = Counter((run.masks, run.outcome) for run in runs if run.outcome and not run.instrument)
     return next((splits(dossier, *pair) for pair, _ in seen.most_common(1)), [])

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from ledgerd.base.text import clip, listed, short
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject, as_list
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus
+from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus, revoked_keys
 from ledgerd.report.lines import Grid, Line, Styled, paragraph
 from ledgerd.report.parts import instruments
 from ledgerd.report.parts.instruments import InstrumentJson
@@ -113,6 +113,8 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
         yield f"outside the set: {status.described(3)}"
     if status.standing is Standing.UNSUPPORTED:
         yield status.pin_fault or "runs that it cites were set aside, or a key was revoked"
+    elif revoked := listed(revoked_keys(status)):
+        yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
     if successor := status.successor:
         yield f"set {short(successor)} has taken its place"
     for run in status.excused:
@@ -128,15 +130,14 @@ def set_table(sets: list[SetStatus]) -> list[Line]:
 
 def finding_json(status: FindingStatus) -> FindingJson:
     record = status.record
-    changed, first = changes(*(row.definition for row in status.rows)), first_to_part(status)
     other, leaves = record.other.row, plain(record.leaves)
     return FindingJson.of(
         status,
         record,
         exact=not status.rows[0].mask_set.tolerances,
         other=other,
-        changed=changed,
-        first=first,
+        changed=changes(*(row.definition for row in status.rows)),
+        first=first_to_part(status),
         leaves=leaves,
     )
 
@@ -149,13 +150,15 @@ def first_to_part(status: FindingStatus) -> str | None:
 
 def changes(a: Subject, b: Subject) -> list[str]:
     """All that the two sides did differently, so that a reader sees more than one was changed."""
-    before, after = _settings(a), _settings(b)
-    found = [
-        f"{name}: {clip(before.get(name, '(none)'), 60)} → {clip(after.get(name, '(none)'), 60)}"
-        for name in before | after
-        if before.get(name) != after.get(name)
-    ]
+    found = [f"{name}: {clip(was, 60)} → {clip(now, 60)}" for name, was, now in changed(a, b)]
     return found or ["the order of the inputs, or where the outputs come from"]
+
+
+def changed(a: Subject, b: Subject) -> list[tuple[str, str, str]]:
+    """Each setting's name, and its two values."""
+    before, after = _settings(a), _settings(b)
+    names = (name for name in before | after if before.get(name) != after.get(name))
+    return [(name, before.get(name, "(none)"), after.get(name, "(none)")) for name in names]
 
 
 def _settings(subject: Subject) -> dict[str, str]:
@@ -163,12 +166,15 @@ def _settings(subject: Subject) -> dict[str, str]:
     found |= {f"input {item.name}": short(item.sha256) for item in subject.inputs}
     found |= {f"env {name}": value for name, value in subject.env.items()}
     found |= {f"`{name}`": value for name, value in subject.versions.items()}
+    found |= {f"package {name}": version for name, version in subject.packages.items()}
     rest = {
         "command": " ".join(as_list(subject.run or subject.steps)),
         "stdin": subject.stdin,
         "pass_env": " ".join(subject.pass_env),
         "exit": str(subject.exit),
         "workdir": subject.workdir,
+        "sandbox": "yes" * subject.sandbox,
+        "reads": " ".join(subject.reads),
         "pinned_to": short(subject.pinned_to or ""),
     }
     return found | {name: value for name, value in rest.items() if value}

@@ -105,15 +105,16 @@ def brief(
 
     def one(found: Group) -> str:
         is_signal = found.output in declared and declared[found.output].pattern
-        values = sorted(_values(found), key=lambda v: (len(v), v)) if in_order else _values(found)
+        sides = sorted(values(found), key=lambda v: (len(v), v)) if in_order else values(found)
         place = "" if is_signal else clip(found.example.pointer, 80)
-        return f"{found.output}{place}: {' against '.join(values)}"
+        return f"{found.output}{place}: {' against '.join(sides)}"
 
     return listed([*map(one, groups)], most)
 
 
-def _values(found: Group) -> list[str]:
-    return ["(absent)" if text is None else text or "(empty)" for text in _excerpts(found, _WIDTH)]
+def values(found: Group, width: int = _WIDTH) -> list[str]:
+    """Of its first leaf, on each side."""
+    return ["(absent)" if text is None else text or "(empty)" for text in _excerpts(found, width)]
 
 
 def cure_lines(groups: list[Group]) -> list[str]:
@@ -122,10 +123,15 @@ def cure_lines(groups: list[Group]) -> list[str]:
 
 def example(found: Group) -> str:
     first = found.example
-    a, b = _values(found)
+    a, b = values(found)
     where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
     if first.form in ("inserted", "removed"):
         return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
+    return f"{where}{a} against {b}" + (f" ({said})" if (said := remark(found)) else "")
+
+
+def remark(found: Group) -> str:
+    first = found.example
     remarks = [first.note] if first.note else []
     if first.spread:
         remarks += _of_array(found, first.spread)
@@ -135,7 +141,7 @@ def example(found: Group) -> str:
         share = f", or {size.relative:.2g} of the value" if found.cause is Cause.FLOAT else ""
         by = "by up to" if len(found.members) > 1 else "by"
         remarks.append(f"{by} {size.absolute:.6g}{share}")
-    return f"{where}{a} against {b}" + (f" ({'; '.join(remarks)})" if remarks else "")
+    return "; ".join(remarks)
 
 
 def _ulps(found: Group) -> int | None:

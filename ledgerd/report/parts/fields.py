@@ -70,11 +70,16 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
     mask_set = record.mask_set
     against = [f"{k} is held against {v.input}" for k, v in mask_set.against.items()]
     yield from many("against", against)
-    commands = {name: shlex.join(command.run) for name, command in mask_set.commands.items()}
-    yield from many("decode", [f"{k}: {v}" for k, v in (mask_set.decode | commands).items()])
+    yield from many("decode", [f"{k}: {v}" for k, v in decoders_of(record).items()])
     if record.format > 1 and (number := masks.decoder_set(record)):
         yield "decoders", f"set {number}"
     yield "fail_on", mask_set.fail_on
+
+
+def decoders_of(record: Judged) -> dict[str, str]:
+    """Those that its procedure chose, or brought."""
+    commands = {name: shlex.join(one.run) for name, one in record.mask_set.commands.items()}
+    return record.mask_set.decode | commands
 
 
 def of_facts(claim: Claim) -> Pairs:

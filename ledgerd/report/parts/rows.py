@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.repo.queries.claims import RowStatus
+from ledgerd.repo.queries.claims import RowStatus, revoked_keys
 from ledgerd.report.lines import Line, yellow
 from ledgerd.report.parts import claims, hub, instruments, masks, names, provenance, tolerances
 from ledgerd.report.parts.hub import HubJson
@@ -128,13 +128,15 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     if status.against:
         yield status.described(3)
     yield from tolerances.remarks(status)
+    revoked = listed(revoked_keys(status))
     if status.standing is Standing.UNSUPPORTED:
-        signers = {status.record.signer, *(run.signer for run in status.evidence)}
-        if revoked := sorted(filter(dossier.state.policy.revoked, signers)):
-            yield f"it rests on the revoked key of {listed(revoked)}"
-        else:
-            yield status.pin_fault or "runs that it cites were set aside"
-    elif natural := status.record.definition.pinned_to:
+        fault = status.pin_fault or "runs that it cites were set aside"
+        yield f"it rests on the revoked key of {revoked}" if revoked else fault
+    elif revoked:
+        yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
+    if status.standing is not Standing.UNSUPPORTED and (
+        natural := status.record.definition.pinned_to
+    ):
         cited = status.record.pin and status.record.pin.reproduced_by
         who = f"row {short(cited.row)}" if cited else "it"
         yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"

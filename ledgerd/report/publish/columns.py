@@ -11,6 +11,7 @@ from ledgerd.base.text import count, short
 from ledgerd.report.reply import Json
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.inspecting.dimensions import Case
+from ledgerd.workflows.inspecting.survey import Item
 
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -51,7 +52,7 @@ def columns_json(every: list[Case], over: Sequence[str]) -> ColumnsJson:
     by_procedure = defaultdict(list)
     for case in every:
         by_procedure[case.item.record.procedure].append(case)
-    lines = [line for name, cases in by_procedure.items() for line in _lines(name, cases)]
+    lines = [line for name, cases in by_procedure.items() for line, _ in lines_of(name, cases)]
     known = {name for line in lines for name in line.dimensions}
     for name in (name for name in over if name not in known):
         raise Problem(f"--over {name!r} is not a column; {did_you_mean(name, known, 'columns')}")
@@ -62,7 +63,7 @@ def columns_json(every: list[Case], over: Sequence[str]) -> ColumnsJson:
     return ColumnsJson(dimensions, outputs, list(over), lines)
 
 
-def _lines(procedure: str, cases: list[Case]) -> list[LineJson]:
+def lines_of(procedure: str, cases: list[Case]) -> list[tuple[LineJson, Item]]:
     """Its own parameters are always shown, and anything else if it varies."""
     seen = defaultdict(list)
     for name, value in (pair for case in cases for pair in case.values.items()):
@@ -81,18 +82,9 @@ def _lines(procedure: str, cases: list[Case]) -> list[LineJson]:
             for name, out in outputs.items()
         }
         dimensions = {name: texts[name] for name in shown if name in texts}
-        lines.append(
-            LineJson(
-                procedure,
-                dimensions,
-                said,
-                [item.id] * is_certified,
-                1,
-                item.standing,
-                not item.record.mask_set.tolerances,
-            )
-        )
-    return sorted(lines, key=lambda line: [_order(line.dimensions.get(n, "")) for n in shown])
+        rows, exact = [item.id] * is_certified, not item.record.mask_set.tolerances
+        lines.append((LineJson(procedure, dimensions, said, rows, 1, item.standing, exact), item))
+    return sorted(lines, key=lambda pair: [_order(pair[0].dimensions.get(n, "")) for n in shown])
 
 
 def _order(text: str) -> tuple[float, list[str]]:

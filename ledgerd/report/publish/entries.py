@@ -8,18 +8,28 @@ from operator import attrgetter
 
 from msgspec import field, structs
 
-from ledgerd.base.text import clip, count, listed
+from ledgerd.base.text import clip, count, listed, short
 from ledgerd.records.model import Claim, Run, as_list
 from ledgerd.repo.queries import splits as splitting
 from ledgerd.repo.queries import traces
 from ledgerd.repo.queries.claims import RowStatus, SetStatus, findings_of
-from ledgerd.report.parts import claims, instruments, masks, provenance, rows, splits, tolerances
+from ledgerd.report.parts import (
+    claims,
+    fields,
+    instruments,
+    masks,
+    provenance,
+    rows,
+    splits,
+    tolerances,
+)
 from ledgerd.report.parts.masks import MaskJson
 from ledgerd.report.parts.names import claim_of, outcomes_seen
 from ledgerd.report.parts.runs import SourceJson, TraceJson
 from ledgerd.report.reply import Json
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
+from ledgerd.workflows.inspecting.lineage import Doubt, revoked_upstream
 from ledgerd.workflows.inspecting.survey import Item, Survey, tally, unjudged
 
 
@@ -62,6 +72,10 @@ class Entry(Json):
     ran: list[str]
     exact: bool
     tolerance: tolerances.ToleranceJson | None
+    decode: dict[str, str]
+    fail_on: str | None
+    against: dict[str, str]
+    sandbox: bool
 
 
 class FindingEntry(claims.FindingJson):
@@ -81,7 +95,9 @@ class TableJson(Json):
 
 
 def table_json(found: Survey) -> TableJson:
-    with cores.spread(partial(_of_share, found), found.state.shares()) as made:
+    # Worked out here, and not once in each process.
+    work = partial(_of_share, found, upstream_notes(found))
+    with cores.spread(work, found.state.shares()) as made:
         shares = list(made)
     every = sorted((one for share, _ in shares for one in share), key=attrgetter("at", "id"))
     shown = {one.id for one in every}
@@ -101,22 +117,38 @@ def table_json(found: Survey) -> TableJson:
     )
 
 
-def _of_share(found: Survey, share: str) -> tuple[list[Entry], list[tuple[str, str, FindingEntry]]]:
+def upstream_notes(found: Survey) -> dict[str, list[str]]:
+    """By subject."""
+
+    def note(name: str, doubt: Doubt) -> str:
+        step, keys = doubt
+        maker = f"{claim_of(step.claim.record if step.claim else step.first)} ({short(step.id)})"
+        rests = f"which rests on the revoked key of {listed(keys)}"
+        return f"its input {name} descends from {maker}, {rests}"
+
+    every = revoked_upstream(found.state).items()
+    return {subject: [note(*pair) for pair in doubts.items()] for subject, doubts in every}
+
+
+def _of_share(
+    found: Survey, upstream: dict[str, list[str]], share: str
+) -> tuple[list[Entry], list[tuple[str, str, FindingEntry]]]:
     """One subject at a time, so that its records need not stay in memory."""
     every, findings = list[Entry](), []
     for dossier in found.state.dossiers(share):
-        every += map(entry, found.items_of(dossier))
+        every += (entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
         for one in findings_of(dossier):
             said = FindingEntry.of(claims.finding_json(one), sides=[*map(claim_of, one.rows)])
             findings.append((one.record.at, one.id, said))
     return every, findings
 
 
-def entry(item: Item) -> Entry:
+def entry(item: Item, upstream: list[str]) -> Entry:
     record, row = item.record, item.status if isinstance(item.status, RowStatus) else None
     runs = [item.dossier.runs[key] for key in item.runs]
     subject, staged = record.definition, runs[0].sources
     is_certified, said = item.standing == Standing.CERTIFIED, list(_remarks(item, runs))
+    said += upstream if item.standing != Standing.WITHDRAWN else []
     inputs = sorted(subject.inputs, key=lambda one: one.name not in staged)
     outputs = runs[0].outputs if row else {}
     return Entry.of(
@@ -140,6 +172,10 @@ def entry(item: Item) -> Entry:
         ran=list(provenance.summary(row)) if row else [],
         exact=not record.mask_set.tolerances,
         tolerance=row and tolerances.tolerance_json(row),
+        decode=fields.decoders_of(record),
+        fail_on=record.mask_set.fail_on or None,
+        against={name: one.input for name, one in record.mask_set.against.items()},
+        sandbox=subject.sandbox,
         notes=said if is_certified else [],
         cause=None if is_certified else "; ".join(said),
     )
@@ -173,7 +209,11 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         if failed := [one.cause for one in rejudged if one.cause and one.run in item.runs]:
             yield f"under other masks, a run fails: {clip(failed[0], 120)}"
     if item.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN):
-        yield from splits.split_texts(splitting.of_subject(dossier))
+        if isinstance(status, RowStatus):
+            found = splitting.splits(dossier, status.record.masks, status.record.outcome)
+        else:
+            found = splitting.of_subject(dossier)
+        yield from splits.split_texts(found)
 
 
 def _where(runs: list[Run]) -> Iterator[str]:
@@ -209,6 +249,15 @@ def output_texts(one: Entry, width: int) -> list[str]:
 def procedure_text(one: Entry) -> str:
     pairs = (f"{name}={clip(','.join(as_list(value)), 60)}" for name, value in one.params.items())
     return " ".join([one.procedure, *pairs])
+
+
+def judging_texts(one: Entry) -> list[str]:
+    """What decides whether its runs agree, beside the masks."""
+    return [
+        *(f"decode {name}: {decoder}" for name, decoder in one.decode.items()),
+        *([f"fail_on {one.fail_on}"] if one.fail_on else []),
+        *(f"{name} is held against {source}" for name, source in one.against.items()),
+    ]
 
 
 def signer_texts(one: Entry) -> list[str]:

@@ -39,7 +39,7 @@ def as_csv(table: entries.TableJson) -> str:
 _CSV_COLUMNS = (
     *("id", "kind", "standing", "input", "procedure", "route", "outputs", "processes"),
     *("evidence", "signers", "masks", "facts", "notes", "cause", "subject", "at_commit", "tip"),
-    "ran",
+    *("ran", "judged_by"),
 )
 
 
@@ -52,12 +52,17 @@ def _csv_line(one: entries.Entry, table: entries.TableJson) -> list[str]:
         "masks": map(masks.account_line, one.masks),
         "facts": entries.fact_texts(one),
         "notes": one.notes,
-        "ran": one.ran,
+        "ran": _ran(one),
+        "judged_by": entries.judging_texts(one),
     }
     cells = structs.asdict(one) | {key: "; ".join(texts) for key, texts in lists.items()}
     cells |= {"procedure": entries.procedure_text(one), "processes": one.counted}
     cells |= {"at_commit": table.at, "tip": table.tip}
     return [no_formula(cells[key] or "") for key in _CSV_COLUMNS]
+
+
+def _ran(one: entries.Entry) -> list[str]:
+    return one.ran + ["in a sandbox"] * one.sandbox
 
 
 def no_formula(text: str) -> str:
@@ -108,11 +113,13 @@ def _markdown(table: entries.TableJson) -> Iterator[str]:
     lines = [[*_columns(one), _evidence(one)] for one in certified]
     header: Sequence[str] = ("row", *shared, "evidence")
     yield from _section("Certified", header, lines, none or "Nothing is certified.")
-    ran = [[short(one.id), "; ".join(one.ran)] for one in certified]
+    ran = [[short(one.id), "; ".join(_ran(one))] for one in certified]
     yield from _section("What ran", ("row", "source and trace"), ran)
     notes = [[short(one.id), note] for one in certified for note in one.notes]
     yield from _section("Notes", ("row", "note"), notes)
     yield from _section("Masks", ("mask", "rows"), _mask_lines(every))
+    judging = [[short(one.id), text] for one in every for text in entries.judging_texts(one)]
+    yield from _section("Decoders and checks", ("row", "setting"), judging)
     facts = [[short(one.id), text] for one in every for text in entries.fact_texts(one)]
     yield from _section("Facts", ("row", "fact"), facts)
     lines = [[*_columns(one), _standing(one), one.cause or ""] for one in others]

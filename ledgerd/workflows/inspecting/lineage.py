@@ -1,6 +1,6 @@
 """Which subjects' outputs are which others' inputs. A link carries bytes, never a certification."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -83,6 +83,42 @@ def links(dossiers: list[Dossier]) -> list[Link]:
         for (source, output), run in made.get(item.sha256, {}).items()
         if source != dossier.subject
     ]
+
+
+class Doubt(NamedTuple):
+    """A step that rests on revoked keys."""
+
+    step: Step
+    keys: list[str]
+
+
+def revoked_upstream(state: State) -> dict[str, dict[str, Doubt]]:
+    """For each subject, the inputs that come from such a step, directly or through others."""
+    if not any(map(state.policy.revoked, state.policy.signers)):
+        return {}
+    dossiers = sorted(state.dossiers(), key=lambda d: d.first_run.at)
+    onward = defaultdict(list)
+    for link in links(dossiers):
+        onward[link.source].append(link)
+    steps = (Step(d, rows_of(d), claims.sets_of(d)) for d in dossiers if d.subject in onward)
+    waiting = deque((s.dossier.subject, Doubt(s, keys)) for s in steps if (keys := _revoked(s)))
+    seen = {subject for subject, _ in waiting}
+    found: dict[str, dict[str, Doubt]] = defaultdict(dict)
+    while waiting:
+        subject, doubt = waiting.popleft()
+        for link in onward[subject]:
+            found[link.target].setdefault(link.input, doubt)
+            if link.target not in seen:
+                seen.add(link.target)
+                waiting.append((link.target, doubt))
+    return dict(found)
+
+
+def _revoked(step: Step) -> list[str]:
+    if claim := step.claim:
+        return [] if claim.standing.holds else claims.revoked_keys(claim)
+    signers = sorted({run.signer for run in step.dossier.runs.values()})
+    return signers if all(map(step.dossier.state.policy.revoked, signers)) else []
 
 
 def _reach(start: str, every: list[Link], side: int) -> set[str]:

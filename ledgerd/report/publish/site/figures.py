@@ -47,8 +47,10 @@ def _label(size: float) -> str:
     return f"{size:,.0f}" if 100 <= size < 1e6 else f"{size:.2g}"
 
 
-def images(first: Run, other: Run, groups: list[Group], kept: Kept) -> Iterator[dict[str, Any]]:
-    """The first few PNG files whose pixels differ."""
+def images(
+    first: Run, other: Run, groups: list[Group], kept: Kept
+) -> tuple[list[dict[str, Any]], int]:
+    """The first few PNG files whose pixels differ, and how many more there are."""
     found = (one for one in groups if one.example.origin and one.example.origin.format == "png")
     files = {
         "/".join(filter(None, [m.output, *(s.key for s in m.path[: m.origin.depth])]))
@@ -56,15 +58,15 @@ def images(first: Run, other: Run, groups: list[Group], kept: Kept) -> Iterator[
         for m in one.members
         if m.origin and m.spread
     }
+    shown = []
     with suppress(NotKept):
         sides = [dict(_files(run, kept)) for run in (first, other)] if files else []
         for name in sorted(files.intersection(*sides), key=by_number)[:_MOST_IMAGES]:
             blobs = [kept.fetch(side[name]) for side in sides]
             if all(blob.size <= _LARGEST_IMAGE and blob.read(1, 3) == b"PNG" for blob in blobs):
-                yield {
-                    "name": name,
-                    "data": [base64.b64encode(blob.read()).decode() for blob in blobs],
-                }
+                data = [base64.b64encode(blob.read()).decode() for blob in blobs]
+                shown.append({"name": name, "data": data})
+    return shown, len(files) - len(shown)
 
 
 def _files(run: Run, kept: Kept) -> Iterator[tuple[str, str]]:

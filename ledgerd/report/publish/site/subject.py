@@ -1,7 +1,6 @@
 """What the page of one subject shows."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,32 +9,39 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
 from ledgerd.outputs.decoders.sets import named_by
-from ledgerd.outputs.diff.outputs import NOT_KEPT
 from ledgerd.outputs.masks import paths, select
 from ledgerd.outputs.node import Undecodable
-from ledgerd.records.model import Run
+from ledgerd.records.model import Row, Run
 from ledgerd.repo.queries.claims import RowStatus
-from ledgerd.report.parts import differences, fields, instruments, names
-from ledgerd.report.parts.masks import MaskJson
+from ledgerd.repo.queries.waiting import Waiting, waiting_of
+from ledgerd.report.parts import fields, instruments, names, provenance, waiting
+from ledgerd.report.parts.masks import MaskJson, bounds_text
 from ledgerd.report.publish import entries
-from ledgerd.report.publish.site import figures
+from ledgerd.report.publish.site import dissent
+from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.workflows.explain import explain
 from ledgerd.workflows.inspecting.survey import Item
 
 _COLOURS = 6
-_MOST_RUNS, _MOST_DIFFS, _MOST_VALUES = 500, 8, 3
+_MOST_RUNS, _MOST_VALUES = 500, 3
 # Looking inside an output is only for illustration, and must not make a report slow.
 _LARGEST_SAMPLED = 4 << 20
 
 
-def page(dossier: Dossier, items: list[Item], kept: Kept | None) -> dict[str, Any]:
+def page(
+    dossier: Dossier, items: list[Item], upstream: list[str], kept: Kept | None
+) -> dict[str, Any]:
     first, judged = dossier.first_run, _outcomes(dossier, items)
     definition = fields.of_subject(first.definition, first.sources)
     outcomes = Counter(filter(None, judged.values()))
-    ranks = {outcome: rank for rank, (outcome, _) in enumerate(outcomes.most_common())}
+    # A is what a row claims, however many runs dissent.
+    rows = (item.record for item in items[::-1] if item.standing != Standing.WITHDRAWN)
+    claimed = [row.outcome for row in rows if isinstance(row, Row) and row.outcome in outcomes]
+    ranked = dict.fromkeys([*claimed, *(outcome for outcome, _ in outcomes.most_common())])
+    ranks = {outcome: rank for rank, outcome in enumerate(ranked)}
+    labels = [*(item.record for item in items), *dossier.runs.values()]
     cited = {key for item in items if item.status for key in item.runs}
     runs = [_run(dossier, key, judged[key], ranks, key in cited) for key in dossier.runs]
     # However many there are, no run that is out of the ordinary is left off.
@@ -43,9 +49,12 @@ def page(dossier: Dossier, items: list[Item], kept: Kept | None) -> dict[str, An
     shown = {run["id"] for run in odd + runs[-(_MOST_RUNS - len(odd)) :][: _MOST_RUNS - len(odd)]}
     return {
         "subject": dossier.subject,
-        "title": names.claim_of(items[-1].record if items else first),
+        "titles": [*dict.fromkeys(map(names.claim_of, labels))],
+        "procedures": [*dict.fromkeys(one.procedure for one in labels)],
+        "waiting": [*map(_waiting, waiting_of(dossier))],
+        "upstream": upstream,
         "definition": [(name, text) for name, text in definition if text],
-        "claims": [_claim(item, kept) for item in items],
+        "claims": [_claim(item, upstream, kept) for item in items],
         "runs": [run for run in runs if run["id"] in shown],
         "total": len(runs),
         "outcomes": [{"id": key, "count": outcomes[key], **_look(ranks[key])} for key in ranks],
@@ -74,6 +83,7 @@ def _run(
     notes += ["attested"] if run.grade == "attested" else []
     notes += [f"under {run.instrument.name}"] if run.instrument else []
     notes += ["made under other masks, and agrees under these"] if outcome != run.outcome else []
+    notes += ["its key is revoked"] if dossier.state.policy.revoked(run.signer) else []
     if aside := dossier.set_asides.get(dossier.aside.get(key, "")):
         notes.append(f"set aside by {aside.signer}: {aside.why}")
     look = {"mark": "!" if run.end == "failed" else "-", "tone": run.end}
@@ -82,13 +92,18 @@ def _run(
         "run": run,
         "host": run.conditions.get("node") or run.conditions.get("host", ""),
         "notes": notes,
+        "source": provenance.source_text(run.source, 8) if run.source else "",
         "is_apart": bool(run.instrument or aside),
         **(_look(ranks[outcome]) if outcome else look),
     }
 
 
-def _claim(item: Item, kept: Kept | None) -> dict[str, Any]:
-    found, status = entries.entry(item), item.status
+def _waiting(one: Waiting) -> dict[str, Any]:
+    return {"one": one, "title": names.claim_of(one.record), "needs": waiting.need_of(one)}
+
+
+def _claim(item: Item, upstream: list[str], kept: Kept | None) -> dict[str, Any]:
+    found, status = entries.entry(item, upstream), item.status
     first = item.dossier.runs[item.runs[0]]
     samples = {one.key: _hidden(one, first, kept) if kept else [] for one in found.masks}
     said = status.verdicts if isinstance(status, RowStatus) else None
@@ -97,8 +112,17 @@ def _claim(item: Item, kept: Kept | None) -> dict[str, Any]:
         "outputs": entries.output_texts(found, 12),
         "facts": entries.fact_texts(found),
         "variation": instruments.variation(item.dossier, said) if said else None,
-        "diffs": list(_diffs(item, kept)),
+        "title": names.claim_of(item.record),
+        "judging": entries.judging_texts(found),
+        "bounds": [*map(bounds_text, item.record.mask_set.tolerances.values())],
+        "later": sorted(_agreeing_signers(item) - found.signers.keys()),
+        **dissent.diffs(item, kept),
     }
+
+
+def _agreeing_signers(item: Item) -> set[str]:
+    keys = item.status.member_of if item.status else ()
+    return {item.dossier.runs[key].signer for key in keys if is_trusted(item.dossier, key)}
 
 
 def _hidden(account: MaskJson, run: Run, kept: Kept) -> list[str]:
@@ -115,29 +139,3 @@ def _hidden(account: MaskJson, run: Run, kept: Kept) -> list[str]:
                 leaves = select.select_in(kept.fetch(out.raw), path, decoders)[0][:_MOST_VALUES]
                 found += [f"{clip(at, 80)} = {clip(leaf.text, 60)}" for at, leaf in leaves]
     return found[:_MOST_VALUES]
-
-
-def _diffs(item: Item, kept: Kept | None) -> Iterator[dict[str, Any]]:
-    """One for each outcome that differs from the first."""
-    runs, status = item.dossier.runs, item.status
-    against = status.dissent if status else []
-    others = against + item.runs if not isinstance(status, RowStatus) else against
-    first = next((runs[key] for key in item.runs if runs[key].outcome), None)
-    distinct = {runs[k].outcome or runs[k].cause: k for k in reversed(others)}
-    distinct.pop(first.outcome if first else None, None)
-    for key in sorted(distinct.values(), key=others.index)[:_MOST_DIFFS]:
-        groups = []
-        if kept and first:
-            with suppress(Problem):
-                groups = explain(first, [runs[key]], item.record.mask_set, kept, item.dossier)
-        groups = [group for group in groups if group.example.note != NOT_KEPT]
-        shown = [*map(differences.cells, groups[: differences.MOST_SHOWN])]
-        images = [*figures.images(first, runs[key], groups, kept)] if kept and first else []
-        drawn = {"plot": figures.plot(groups), "images": images}
-        yield {
-            "id": key,
-            "run": runs[key],
-            "groups": shown,
-            "more": len(groups) - len(shown),
-            **drawn,
-        }

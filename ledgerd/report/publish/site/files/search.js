@@ -4,13 +4,17 @@
   const PAGE = 100;
   const NAMES = { "did-not-repeat": "did not repeat", recorded: "outcome set", unclaimed: "no row" };
   const byId = (id) => document.getElementById(id);
+  const folded = (text) => text.normalize("NFKC").toLowerCase();
   const buttons = [...document.querySelectorAll("[data-standing]")];
-  const rows = window.ledgerRows.map((row) => ({
-    ...row,
-    text: [...Object.values(row).flat(), NAMES[row.standing] ?? ""].join(" ").toLowerCase(),
+  const meanings = Object.fromEntries(buttons.map((button) => [button.dataset.standing, button.title]));
+  const rows = window.ledgerRows.map(({ id, subject, ...rest }, place) => ({
+    id, subject, place, ...rest,
+    text: folded([...Object.values(rest).flat(), NAMES[rest.standing] ?? ""].join(" ")),
   }));
-  let found = [];
-  let drawn = 0;
+  const hashes = (window.ledgerHashes = {});
+  const asked = new Set();
+  let wanted = [];
+  let shown = PAGE;
 
   function make(tag, className, ...children) {
     const element = document.createElement(tag);
@@ -19,23 +23,27 @@
     return element;
   }
 
-  function lines(texts = []) {
-    const shown = texts.slice(0, 3).map((text) => make("code", "line", text));
-    return texts.length > 3 ? [...shown, make("span", "quiet", `and ${texts.length - 3} more`)] : shown;
+  function lines(texts = [], tag = "code") {
+    const first = texts.slice(0, 3).map((text) => make(tag, "line", text));
+    return texts.length > 3 ? [...first, make("span", "quiet", `and ${texts.length - 3} more`)] : first;
   }
+
+  const aside = (text) => (text ? [make("span", "line quiet", text)] : []);
 
   function draw(row) {
     const link = make("a", "", row.procedure);
     link.href = `subjects/${row.subject}.html#${row.id}`;
+    const pill = make("span", `pill ${row.standing}`, NAMES[row.standing] ?? row.standing);
+    pill.title = meanings[row.standing] ?? "";
+    const masks = row.masks ? [`${row.masks.length} mask${row.masks.length > 1 ? "s" : ""}`] : [];
     const cells = {
-      Standing: [make("span", `pill ${row.standing}`, NAMES[row.standing] ?? row.standing)],
-      Procedure: [link, ...(row.note ? [make("span", "line quiet", row.note)] : [])],
-      Route: [row.route],
+      Standing: [pill, ...aside(row.tag), make("code", "line id", row.id.slice(0, 12))],
+      Procedure: [link, ` via ${row.route}`, ...aside(row.note)],
       Input: lines(row.inputs),
       Outputs: lines(row.outputs),
-      Processes: row.counted ? [row.counted] : [],
-      Masks: row.masks ? [`${row.masks.length || "none"}`] : [],
-      "Run by": row.signers ? [row.signers.join(", ")] : [],
+      Masks: row.masks || row.judging ? [...masks, ...lines(row.judging)] : row.outputs ? ["none"] : [],
+      "What ran": lines(row.ran, "span"),
+      Processes: row.counted ? [row.counted, ...aside(`by ${row.signers.join(", ")}`)] : [],
     };
     return make("tr", "", ...Object.entries(cells).map(([name, children]) => {
       const cell = make("td", "", ...children);
@@ -44,33 +52,64 @@
     }));
   }
 
-  function drawMore() {
-    byId("rows").append(...found.slice(drawn, drawn + PAGE).map(draw));
-    drawn = Math.min(drawn + PAGE, found.length);
-    byId("more").hidden = drawn === found.length;
-    const part = drawn < found.length ? `, of which ${drawn} are shown` : "";
-    byId("found").textContent = `${found.length} of ${rows.length}${part}`;
+  // Whole hashes would make the list many times larger, so a part is loaded when it is needed.
+  function load(digit) {
+    if (asked.has(digit)) return;
+    asked.add(digit);
+    const script = document.createElement("script");
+    script.src = `search/${digit}.js`;
+    script.onload = script.onerror = () => {
+      hashes[digit] ??= {};
+      show();
+    };
+    document.head.append(script);
   }
 
-  function search() {
-    // The index holds 12 digits of a file's hash, and people paste all 64.
-    const words = byId("search").value.toLowerCase().split(/\s+/)
-      .map((word) => (/^[0-9a-f]{13,}$/.test(word) ? word.slice(0, 12) : word));
-    const wanted = buttons.filter((b) => b.getAttribute("aria-pressed") === "true").map((b) => b.dataset.standing);
-    found = rows.filter((row) =>
-      (!wanted.length || wanted.includes(row.standing)) && words.every((word) => row.text.includes(word)));
-    drawn = 0;
-    byId("rows").replaceChildren();
-    drawMore();
+  function matcher(word) {
+    const digits = word.match(/^(?:[#@]|sha256:)?([0-9a-f]{6,})$/)?.[1];
+    if (!digits) return (row) => row.text.includes(word);
+    load(digits[0]);
+    const known = Object.entries(hashes[digits[0]] ?? {});
+    const places = new Set(known.flatMap(([hash, at]) => (hash.startsWith(digits) ? at : [])));
+    return (row) => places.has(row.place) || row.text.includes(digits);
+  }
+
+  function show() {
+    const matchers = folded(byId("search").value).split(/\s+/).map(matcher);
+    const found = rows.filter((row) =>
+      (!wanted.length || wanted.includes(row.standing)) && matchers.every((matches) => matches(row)));
+    byId("rows").replaceChildren(...found.slice(0, shown).map(draw));
+    byId("more").hidden = shown >= found.length;
+    const part = shown < found.length ? `, of which ${shown} are shown` : "";
+    const isLoading = [...asked].some((digit) => !hashes[digit]);
+    byId("found").textContent = isLoading ? "Searching" : `${found.length} of ${rows.length}${part}`;
+    for (const button of buttons) button.setAttribute("aria-pressed", wanted.includes(button.dataset.standing));
+    for (const line of document.querySelectorAll("[data-means]")) line.hidden = !wanted.includes(line.dataset.means);
+  }
+
+  // The address holds the view, so Back, a reload and a shared link all give it again.
+  function change(rowsShown) {
+    shown = rowsShown;
+    show();
+    const view = { q: byId("search").value, standing: wanted.join(","), shown: shown > PAGE && shown };
+    const query = new URLSearchParams(Object.entries(view).filter(([, value]) => value)).toString();
+    history.replaceState(null, "", query ? `?${query}` : location.pathname);
   }
 
   for (const button of buttons) {
     button.addEventListener("click", () => {
-      button.setAttribute("aria-pressed", button.getAttribute("aria-pressed") !== "true");
-      search();
+      const own = button.dataset.standing;
+      wanted = wanted.includes(own) ? wanted.filter((one) => one !== own) : [...wanted, own];
+      change(PAGE);
     });
   }
-  byId("search").addEventListener("input", search);
-  byId("more").addEventListener("click", drawMore);
-  search();
+  byId("search").addEventListener("input", () => change(PAGE));
+  byId("more").addEventListener("click", () => change(shown + PAGE));
+
+  const view = new URLSearchParams(location.search);
+  byId("search").value = view.get("q") ?? "";
+  // A link may outlive a standing, and then there would be no button to switch it off.
+  wanted = (view.get("standing") ?? "").split(",").filter((one) => Object.hasOwn(meanings, one));
+  shown = Math.max(PAGE, Number(view.get("shown")) || 0);
+  show();
 })();
