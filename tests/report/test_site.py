@@ -171,7 +171,7 @@ def test_a_decoder_and_fail_on_are_shown(team, visit):
     places = [
         visit("index.html?q=decoded").inner_text("#rows [data-name=Masks]"),
         row_page(visit, team.ids.decoded).inner_text(".claim"),
-        team.cli("table").stdout,
+        team.cli("table").stdout.replace("\\", ""),
         str([*csv.reader(io.StringIO(team.cli("table", "--format", "csv").stdout))]),
     ]
     for text in places:
@@ -182,7 +182,9 @@ def test_a_decoder_and_fail_on_are_shown(team, visit):
 
 def test_a_revocation_shows_on_every_row_that_it_touches(team, visit):
     ids = team.ids
-    assert "the key of leaked is revoked" in row_page(visit, ids.cites).inner_text(".certified")
+    assert "the key of leaked is revoked" in row_page(visit, ids.cites).inner_text(
+        ".claim.certified"
+    )
     said = row_page(visit, ids.downstream).inner_text(".claim.certified")
     assert f"({ids.upstream['row'][:12]}), which rests on the revoked key of leaked" in said
     assert len(listed(visit("index.html?q=revoked"))) == 4

@@ -31,6 +31,10 @@ def need_of(one: Waiting) -> str:
     return count(one.needs, "more signer") if one.needs else "only its row"
 
 
+def need_text(one: Waiting) -> str:
+    return f"needs {need_of(one)}" if one.needs else "has its signers, and is still to be made"
+
+
 def waiting_table(every: Sequence[Waiting]) -> Iterator[Line]:
     table: list[list[str | Styled]] = [
         [short(one.id), yellow("waiting"), call_of(one.record), listed(one.signers), need_of(one)]

@@ -1,5 +1,6 @@
 """The first page's list of rows, and all that they can be found by."""
 
+from ledgerd.report.publish.site.subject import later_signers
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,10 +26,17 @@ def rows(found: Survey, table: entries.TableJson, dossiers: Mapping[str, Dossier
     """What is in doubt comes first, and then the newest."""
     items = {item.id: item for item in found.items}
     every = [(one.at, _claimed(one, items[one.id])) for one in table.rows + table.not_certified]
+    certified = {(row["subject"], row["route"]): row for _, row in every[: len(table.rows)]}
     for dossier in dossiers.values():
         for one in waiting_of(dossier):
-            note = f"needs {waiting.need_of(one)}"
-            about = {"signers": one.signers, "counted": str(len(one.runs)), "note": note}
+            note = waiting.need_text(one)
+            # The policy has been raised since, and one line for both is clearer than two.
+            if row := certified.get((dossier.subject, one.record.route)):
+                row["note"] = "; ".join(
+                    filter(None, [row["note"], f"waiting: a row under today's policy {note}"])
+                )
+                continue
+            about = {"signers": one.signers, "counted": str(len(one.runs)), "note": f"its row {note}"}
             every.append((one.record.at, _bare(one.id, "waiting", one.record) | about))
     for key in dossiers.keys() - {row["subject"] for _, row in every}:
         every.append((dossiers[key].first_run.at, _bare(key, "unclaimed", dossiers[key].first_run)))
@@ -56,7 +64,7 @@ def _claimed(one: entries.Entry, item: Item) -> Row:
         "procedure": entries.procedure_text(one),
         "inputs": entries.input_texts(one, 12),
         "outputs": entries.output_texts(one, 12),
-        "signers": list(one.signers),
+        "signers": [*one.signers, *later_signers(item)],
         "masks": [f"{account.key} {account.why}" for account in one.masks],
         "judging": entries.judging_texts(one),
         "ran": ran + ["sandbox"] * one.sandbox,

@@ -99,7 +99,7 @@ def _run(
 
 
 def _waiting(one: Waiting) -> dict[str, Any]:
-    return {"one": one, "title": names.claim_of(one.record), "needs": waiting.need_of(one)}
+    return {"one": one, "title": names.claim_of(one.record), "needs": waiting.need_text(one)}
 
 
 def _claim(item: Item, upstream: list[str], kept: Kept | None) -> dict[str, Any]:
@@ -115,14 +115,17 @@ def _claim(item: Item, upstream: list[str], kept: Kept | None) -> dict[str, Any]
         "title": names.claim_of(item.record),
         "judging": entries.judging_texts(found),
         "bounds": [*map(bounds_text, item.record.mask_set.tolerances.values())],
-        "later": sorted(_agreeing_signers(item) - found.signers.keys()),
+        "later": later_signers(item),
         **dissent.diffs(item, kept),
     }
 
 
-def _agreeing_signers(item: Item) -> set[str]:
-    keys = item.status.member_of if item.status else ()
-    return {item.dossier.runs[key].signer for key in keys if is_trusted(item.dossier, key)}
+def later_signers(item: Item) -> list[str]:
+    """Those whose runs agree with a claim, and are not cited by it."""
+    runs, keys = item.dossier.runs, item.status.member_of if item.status else ()
+    agreeing = {runs[key].signer for key in keys if is_trusted(item.dossier, key)}
+    return sorted(agreeing - {runs[key].signer for key in item.runs})
+
 
 
 def _hidden(account: MaskJson, run: Run, kept: Kept) -> list[str]:
