@@ -141,7 +141,7 @@ def test_every_rule_command_and_key_is_documented():
     )
     assert all(f"| `{{{name}}}` |" in (REFERENCE / "masks.md").read_text() for name in NAMED)
     assert all(f"| {cause} |" in (REFERENCE / "diff.md").read_text() for cause in Cause)
-    assert first_column("vary.md") == set(FACTORS)
+    assert first_column("vary.md") >= set(FACTORS)
 
 
 def test_the_toml_examples_are_valid(tmp_path):

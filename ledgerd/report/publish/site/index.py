@@ -1,6 +1,5 @@
 """The first page's list of rows, and all that they can be found by."""
 
-from ledgerd.report.publish.site.subject import later_signers
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from ledgerd.repo.upstream import Logged
 from ledgerd.report.parts import provenance, waiting
 from ledgerd.report.parts.names import call_of
 from ledgerd.report.publish import entries
+from ledgerd.report.publish.site.subject import later_signers
 from ledgerd.rules.state import Dossier
 from ledgerd.workflows.inspecting.survey import FAILED, UNREPEATED, Item, Survey
 
@@ -36,7 +36,11 @@ def rows(found: Survey, table: entries.TableJson, dossiers: Mapping[str, Dossier
                     filter(None, [row["note"], f"waiting: a row under today's policy {note}"])
                 )
                 continue
-            about = {"signers": one.signers, "counted": str(len(one.runs)), "note": f"its row {note}"}
+            about = {
+                "signers": one.signers,
+                "counted": str(len(one.runs)),
+                "note": f"its row {note}",
+            }
             every.append((one.record.at, _bare(one.id, "waiting", one.record) | about))
     for key in dossiers.keys() - {row["subject"] for _, row in every}:
         every.append((dossiers[key].first_run.at, _bare(key, "unclaimed", dossiers[key].first_run)))

@@ -127,7 +127,6 @@ def later_signers(item: Item) -> list[str]:
     return sorted(agreeing - {runs[key].signer for key in item.runs})
 
 
-
 def _hidden(account: MaskJson, run: Run, kept: Kept) -> list[str]:
     """Some of the values. A pattern hides only a part of a leaf, so whole ones would mislead."""
     if account.action != "ignore" or not account.leaves:

@@ -17,7 +17,7 @@ from ledgerd.records.endings import Why, why_ended
 from ledgerd.runner.launch.execute import Result, execute
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.sources import is_private
-from ledgerd.runner.plan.variants import TRACED
+from ledgerd.runner.plan.variants import TRACED, Variant
 from ledgerd.runner.trace.account import source_of
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
@@ -114,11 +114,11 @@ class Trials:
         procedure = structs.replace(self._draft, inputs=[*map(InputSpec, [".", *given])])
         left: set[str] = set()
 
-        def look(folder: Path) -> None:
+        def look(folder: Path, _: object) -> None:
             paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
             left.update(os.path.relpath(path, folder) for path in paths)
 
-        variant = structs.replace(TRACED, trace="everything", inspect=look)
+        variant = Variant(TRACED.instrument, trace="everything", escape=look)
         progress = self._session.progress
         with self._session.plan(procedure, []) as plan, scratch.folder() as folder:
             plan = structs.replace(plan, variant=variant, format=1)
