@@ -132,6 +132,16 @@ def test_rare_noise_blames_no_factor(project, period):
     assert (said["sensitive_to"], said["cured_by"]) == ([], [])
 
 
+def test_a_spell_of_noise_after_the_cure_blames_no_other_factor(project):
+    count = project.outside / "count"
+    script = f"echo >> {count}; {PYTHON} 'print(hash(\"a\"))'; echo $(($(wc -l < {count}) >= %d))"
+    vary(project, script % 999, code=1)
+    last = len(count.read_text())
+    count.unlink()
+    said = vary(project, script % last, code=1)
+    assert said["sensitive_to"] + said["also_sensitive_to"] == ["hash-seed"]
+
+
 def test_a_failure_now_and_then_is_traced_too(project):
     first = project.outside / "first"
     script = f'test ! -e {first} -o "$PYTHONHASHSEED" = 0 && touch {first} && echo passed'

@@ -176,8 +176,12 @@ class NoiseSearch:
         if said(run := self._bench.answer(variant)) == said(self._steady):
             return None
         # All is pinned, so a real effect is the same each time.
-        if any(said(self._bench.run(variant)) != said(run) for _ in range(SIGHTINGS - 1)):
-            raise Noisy
+        for _ in range(SIGHTINGS - 1):
+            # A race on a busy host goes one way for a spell. No cure will test a second suspect.
+            if self._suspects:
+                self._require_steady(self._agreeing + 1)
+            if said(self._bench.run(variant)) != said(run):
+                raise Noisy
         return self._steady, run
 
     def _wanders(self, variant: Variant) -> Iterator[_Pair | None]:
