@@ -4,8 +4,8 @@ import pytest
 from curing import EPOCH, Case, assert_cured
 
 TORCH = (
-    'python -c "import torch; %s; x = torch.nn.Linear(400000, 1).weight.detach(); '
-    "torch.save(x.sum(), 'out')\""
+    'python -c "import torch; %s; '
+    "torch.save(torch.stack([torch.randn(400000).sum() for _ in range(40)]), 'out')\""
 )
 GO = {"go.mod": "module m\ngo 1.21", "m.go": "package main\nfunc main() {}"}
 RUST = {
