@@ -67,7 +67,7 @@ def test_tar_and_zip(box):
     assert [(g["path"], g["count"], g["cause"]) for g in refused["groups"]] == [
         ("/*/mtime", 2, "clock")
     ] * 3
-    assert "SOURCE_DATE_EPOCH" in refused["groups"][0]["cures"][0]
+    assert "give tar `--mtime=" in refused["groups"][0]["cures"][0]
     assert list(take_suggestions(box)) == ["/*/mtime"]
     assert box.certify()["row"]
     box.steer("b")

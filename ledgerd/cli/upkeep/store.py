@@ -26,7 +26,7 @@ class StoreJson(Json):
     upload: UploadJson | None
 
 
-@click.argument("folder", required=False, metavar="[FOLDER|s3://BUCKET/PREFIX]", type=click.Path())
+@click.argument("folder", required=False, type=click.Path())
 @options.flag("--local", "Keep bytes in the ledger's own folder again, and use no bucket.")
 @options.value(
     "--share",
@@ -37,8 +37,8 @@ class StoreJson(Json):
 def command(folder: str | None, local: bool, share: bucket.Share | None, upload: bool) -> Reply:
     """Say where kept bytes are, or share them through a folder or a bucket.
 
-    A bucket takes the usual AWS credentials, and AWS_ENDPOINT_URL for another S3 server. Exits 1
-    if the folder or the bucket cannot be reached.
+    In place of FOLDER, give s3://BUCKET/PREFIX for a bucket. It takes the usual AWS credentials,
+    and AWS_ENDPOINT_URL for another S3 server. Exits 1 if the place cannot be reached.
 
     Example: ledgerd store s3://lab/ledgerd
     """

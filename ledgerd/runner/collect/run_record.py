@@ -55,7 +55,8 @@ def require_reference(plan: Plan, kept: Kept) -> None:
             return
         raise Problem(
             f"its tolerance is held against a reference whose output {name!r} is not kept on this "
-            "host. Share the kept bytes with `ledgerd store` on both hosts, or run it from "
+            "host. Share the kept bytes, with `ledgerd store FOLDER` or `ledgerd store "
+            "s3://BUCKET/PREFIX` on both hosts, or run it from "
             "the row's bundle (`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
         )
 

@@ -156,7 +156,8 @@ def _first_parting(bench: Bench, factor: str) -> list[Site]:
     seeds = seeded(bench.setting)[1:] if factor == "hash-seed" else [base] * 6
     for other, theirs in (walk(joined("locate", [base, seed])) for seed in seeds if ours):
         if said(other.run) != said(first.run):
-            for file, line, _ in (a for a, b in zip(ours, theirs, strict=False) if a != b):
+            # A file's path has the run's own folder in it.
+            for file, line, _ in (a for a, b in zip(ours, theirs, strict=False) if a[1:] != b[1:]):
                 frame = Frame(file, line, "")
                 return [_within(bench, first, Site("python", "", "line", [frame], frame, False))]
     raise NotApplicable(_NO_CALL)

@@ -14,7 +14,7 @@ def test_one_host_cannot_certify_alone_and_revoking_the_other_undoes_the_row(lab
     alice, bob = lab.alice, lab.bob
     alice.cli("policy", "set", "min_signers=2")
     refusal = alice.certify("p", "-n", "3", code=1)["refusal"]
-    assert (refusal["rule"], "ledgerd reproduce" in refusal["next"]) == ("processes", True)
+    assert (refusal["rule"], "ledgerd cosign" in refusal["next"]) == ("processes", True)
     alice.sync()
     bob.sync()
     bob.cli("reproduce", refusal["runs"][0], "--yes")

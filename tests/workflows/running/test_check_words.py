@@ -63,7 +63,7 @@ def test_other_files_that_differ_are_named_beside_the_verdict(empty):
         "out/model",
         "notes",
     ]
-    assert "--mask out/model:" in follow(empty, said, code=1)
+    assert re.search(r"(?m)^  out/model .* against ", follow(empty, said, code=1))
     answer = empty.json("check", "--gap=0", "--", "sh", "-c", MODEL)
     assert (answer["compared"], answer["not_compared_differ"]) == (["stdout"], ["out/model"])
 
