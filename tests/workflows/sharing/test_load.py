@@ -15,6 +15,8 @@ from servers import Sshd
 
 _RUNS_IN_A_BATCH = 20
 _PATIENCE = 1200
+# Only `make load` has so many. With a few, one outage decides the longest wait.
+_A_CROWD = 16
 
 
 def pushes_to(hub):
@@ -108,3 +110,5 @@ def test_every_run_lands_exactly_once(lab, request):
         "longest wait": round(max(waits), 1),
     }
     print(json.dumps(figures, indent=2))
+    if number >= _A_CROWD:
+        assert figures["longest wait"] <= 5 * figures["median wait"]
