@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from threading import Event
 from typing import NamedTuple
+
+from ledgerd.system.signals import STOPS
 
 LARGE = 4 << 20
 """Worth a thread."""
@@ -13,6 +16,7 @@ LARGE = 4 << 20
 SMALL = 1 << 15
 
 _BUFFER, _MOST_THREADS = 1 << 18, 8
+_INTERRUPTIONS = (*STOPS, signal.SIGALRM)
 
 
 class Hashed(NamedTuple):
@@ -48,12 +52,20 @@ def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
             done[path] = hash_file(path, give_up)
 
     if len(paths) > 1:
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import ThreadPoolExecutor, wait
 
         pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
         try:
             with suppress(RuntimeError):  # A limit on threads must not fail a good run.
-                list(pool.map(work, paths))
+                # A stop that lands inside the pool's own locking is lost, or hangs it.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                try:
+                    futures = [pool.submit(work, path) for path in paths]
+                    while wait(futures, 0.05).not_done:
+                        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                        signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         finally:
             give_up.set()
             pool.shutdown(cancel_futures=True)
