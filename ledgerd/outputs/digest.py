@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 
-from ledgerd.outputs.node import Bulk, Child, Node
+from ledgerd.outputs.node import Bulk, Child, Node, Written
 
 # The NUL and the 0xFF keep this apart from the raw hash of any sensible file.
 _PREFIX = b"\xffledgerd tree 1\0"
@@ -16,7 +16,8 @@ compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 def tree_digest(root: Node) -> str:
     digest = hashlib.sha256(_PREFIX)
-    _write(root, lambda text: digest.update(text.encode()))
+    for part in _json(root):
+        digest.update(part)
     return digest.hexdigest()
 
 
@@ -29,28 +30,41 @@ def unordered_digest(children: Iterable[Child]) -> str:
     return hashlib.sha256((total % 256**_SUM_BYTES).to_bytes(_SUM_BYTES)).hexdigest()
 
 
-def _write(node: Node, out: Callable[[str], None]) -> None:
-    if isinstance(node.children, tuple):
-        out(compact(node))
-        return
-    if isinstance(node.children, Bulk):
-        out(compact([node.kind, node.text, node.children.sha256()]))
-        return
-    out(compact(node[:2])[:-1] + ",[")
+def as_json(node: Node) -> str:
+    return compact(node) if type(node.children) is tuple else b"".join(_json(node)).decode()
+
+
+def written(children: Iterable[Child]) -> Iterator[bytes]:
+    """Their JSON, each after a comma."""
     batch: list[Child] = []
-    comma, size = "", 0
-    for child in node.children:
+    size = 0
+    for child in children:
         below = child[1]
         is_whole = type(below.children) is tuple
         if is_whole:
             batch.append(child)
             size += _BATCH // 32 if below.children else len(below.text) + 64
         if batch and (size > _BATCH or not is_whole):
-            out(comma + compact(batch)[1:-1])
-            batch, comma, size = [], ",", 0
+            yield f",{compact(batch)[1:-1]}".encode()
+            batch, size = [], 0
         if not is_whole:
-            out(f"{comma}[{compact(child[0])},")
-            _write(below, out)
-            out("]")
-            comma = ","
-    out((comma + compact(batch)[1:-1] if batch else "") + "]]")
+            yield f",[{compact(child[0])},".encode()
+            yield from _json(below)
+            yield b"]"
+    if batch:
+        yield f",{compact(batch)[1:-1]}".encode()
+
+
+def _json(node: Node) -> Iterator[bytes]:
+    children = node.children
+    if isinstance(children, tuple):
+        yield compact(node).encode()
+    elif isinstance(children, Bulk):
+        yield compact([node.kind, node.text, children.sha256()]).encode()
+    else:
+        parts = filter(
+            None, children.json() if isinstance(children, Written) else written(children)
+        )
+        yield f"{compact(node[:2])[:-1]},[".encode() + next(parts, b"")[1:]
+        yield from parts
+        yield b"]]"

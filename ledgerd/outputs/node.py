@@ -5,8 +5,9 @@ packed file is a Stream itself, so a tuple is always wholly in memory.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
@@ -49,6 +50,19 @@ class Stream:
 
     def __iter__(self) -> Iterator[Child]:
         return iter(self._make())
+
+    def then(self, last: Sequence[Child]) -> "Stream":
+        return Stream(lambda: chain(self, last))
+
+
+class Written(Stream):
+    """It can also give the compact JSON of its children, each after a comma, and far sooner."""
+
+    def __init__(
+        self, make: Callable[[], Iterable[Child]], json: Callable[[], Iterable[bytes]]
+    ) -> None:
+        super().__init__(make)
+        self.json = json
 
 
 class Packed(Stream):
@@ -97,7 +111,7 @@ def extended(node: Node, more: Iterable[Child]) -> Node:
         return node
     if not isinstance(node.children, Stream):
         return node._replace(children=(*node.children, *last))
-    return node._replace(children=Stream(lambda: (c for s in (node.children, last) for c in s)))
+    return node._replace(children=node.children.then(last))
 
 
 def bytes_leaf(key: str, blob: Blob) -> list[Child]:

@@ -1,4 +1,4 @@
-"""What `{time}`, `{pid}` and the like stand for in a mask's pattern, version 1."""
+"""What `{time}`, `{pid}` and the like stand for in a mask's pattern."""
 
 # Each stops short of what could be the next field: a comma and digits may be a CSV's next cell.
 _FRACTION = r"(?:\.\d+|,\d{3}(?=[] :|-])|,\d{9}(?=[-+Z]))?"
@@ -23,4 +23,22 @@ NAMED = {
     "address": r"\b0x(?:0000)?[0-9a-fA-F]{9,12}\b",
     "folder": r"(?:/[\w.+@~-]{1,255}){0,30}/ledgerd-(?:[a-z0-9_]{8}|fixed)\b",
     "uuid": r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
+}
+
+# The same times, with the first character taken out in front, where `re` can skip to it.
+_IS_DAY, _IS_MONTH = (f"..(?<={names[3:-1]})" for names in (_DAY, _MONTH))
+_AFTER_A_DIGIT = (
+    _TIMES[0].replace("{4}", "{3}", 1),
+    rf"\d?[ /]{_MONTH}[ /]\d{{4}}[ :]{_CLOCK}",
+    rf"(?<![\d:].)\d?:\d\d:\d\d{_FRACTION}(?!\d|:\d)",
+)
+_AFTER_A_LETTER = (
+    _TIMES[1].replace(_DAY, _IS_DAY, 1),
+    rf"(?:{_IS_DAY} {_MONTH}|{_IS_MONTH}) +\d\d? (?:20\d\d )?{_CLOCK}",
+    rf"{_IS_DAY}, \d\d?[ /]{_MONTH}[ /]\d{{4}}[ :]{_CLOCK}",
+    r"(?<=D):\d{14}",
+)
+NAMED_2 = NAMED | {
+    "time": r"[\dADFJMNOSTW]"
+    rf"(?:(?=[\d /:])(?<=\d)(?:{'|'.join(_AFTER_A_DIGIT)})|(?=[a-z:])(?:{'|'.join(_AFTER_A_LETTER)}))"
 }

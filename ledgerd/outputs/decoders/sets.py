@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.outputs.decoders.limits import Limits
-from ledgerd.outputs.decoders.named_patterns import NAMED
+from ledgerd.outputs.decoders.named_patterns import NAMED, NAMED_2
 
 
 class BinaryFormat(NamedTuple):
@@ -87,9 +87,7 @@ _CHANGED = {"zip": "zip_2", "sqlite": "sqlite_2", "npy": "npy_2", "tar": "tar_2"
 SET_2 = structs.replace(
     SET_1,
     versions={"set": 2},
-    textual=SET_1.textual
-    | {name: f"{_HERE}.textual.{name}_2" for name in ("xml", "toml", "yaml")}
-    | {"text": f"{_HERE}.textual.lines"},
+    textual=SET_1.textual | {name: f"{_HERE}.textual.{name}_2" for name in ("xml", "toml", "yaml")},
     binary={
         **{n: f._replace(module=f"{_HERE}.binary.{_CHANGED[n]}") for n, f in _BINARY.items()},
         "pt": _new("torch"),
@@ -104,6 +102,7 @@ SET_2 = structs.replace(
         "pyc": _new("pyc", b"\r\n", at=2, test=r".[\x0d\x0e]\r\n[\0\1\3]\0\0\0.{8}[c\xe3]"),
         "png": _new("png", b"\x89PNG\r\n\x1a\n"),
     },
+    patterns=NAMED_2,
     compression=f"{_HERE}.streams",
     encoding=f"{_HERE}.textual.unicode",
 )

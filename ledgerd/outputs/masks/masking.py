@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
-from operator import methodcaller
 from typing import Literal, NamedTuple
 
 from ledgerd.outputs import digest
 from ledgerd.outputs.arrays.array import Array
 from ledgerd.outputs.decoders.sets import DecoderSet
-from ledgerd.outputs.decoders.textual.lines import Lines
-from ledgerd.outputs.decoders.textual.text import line
+from ledgerd.outputs.decoders.textual.rows import LineRows
 from ledgerd.outputs.masks import paths, patterns
 from ledgerd.outputs.node import (
     ARCHIVES,
@@ -24,20 +23,19 @@ from ledgerd.outputs.node import (
     Node,
     Packed,
     Stream,
+    Written,
     census,
     is_index,
     new_node,
     weight,
 )
 from ledgerd.outputs.tolerance.bounds import Near, Tolerance, marked
-from ledgerd.records.ids import sha256
 from ledgerd.records.model import MaskSet
 
 PARTLY_HIDDEN, UNORDERED, ID = " ~", " unordered", " id"
 """Traits that are added to a node's kind."""
 
-_GAP, _NUL = "\0*", "\0_"
-_WITHOUT_SPACE, _WITHOUT_CR = methodcaller("strip", " \t\r"), methodcaller("removesuffix", "\r")
+GAP, _NUL = "\0*", "\0_"
 
 
 class Spec(NamedTuple):
@@ -144,8 +142,8 @@ class Masker:
             return self.unpack(children, position)
         if isinstance(children, Bulk) and (whole := self._bulk(node, children, position)):
             return whole
-        if isinstance(children, Lines) and self.for_digest and not effects.unordered:
-            return Node(node.kind, node.text, Stream(lambda: self._blocks(children, position)))
+        if isinstance(children, LineRows) and self.for_digest and not effects.unordered:
+            return Node(node.kind, node.text, self._rows(node, children, position))
         if (
             position.numbered
             and node.base == "element"
@@ -155,9 +153,9 @@ class Masker:
         if isinstance(children, Stream):
             if not (position.is_alive or self.for_digest or children.may_hold_files):
                 return node
-            kept = Node(node.kind, node.text, Stream(lambda: self._children(node, position)))
+            kept = Node(node.kind, node.text, Stream(lambda: self.children(node, position)))
         elif position.is_alive:
-            kept = Node(node.kind, node.text, tuple(self._children(node, position)))
+            kept = Node(node.kind, node.text, tuple(self.children(node, position)))
         else:
             self.tally.leaves += census(node)[1] if self.for_digest else 0
             return node
@@ -186,41 +184,17 @@ class Masker:
         self.tally.hits.update(dict.fromkeys(effects.tolerance, children.count))
         return Node(node.kind, node.text, children.within(self._tolerances(effects)))
 
-    def _blocks(self, lines: Lines, position: paths.Position) -> Iterator[Child]:
-        """A block whose lines are all masked alike is one leaf, in which they are text again."""
-        effects, apart, start = self.masks.at(position.any_index), position.indices, 0
-        is_plain = not (effects.ignore or effects.tolerance or effects.id or effects.look)
-        for block in lines.blocks():
-            numbers = range(start, start := start + len(block))
-            if is_plain and apart is not None and not any(map(numbers.__contains__, apart)):
-                yield str(numbers[0]), Node(HASH, self._masked_block(block, effects))
-            else:
-                children = tuple(zip(map(str, numbers), map(line, block), strict=True))
-                yield from self._children(Node("text", "", children), position)
-        yield from self._children(Node("text", "", tuple(lines.rest)), position)
+    def _rows(self, node: Node, rows: LineRows, position: paths.Position) -> Stream:
+        from ledgerd.outputs.masks.blocks import Blocks  # It builds on this module.
 
-    def _masked_block(self, block: list[str], effects: Effects) -> str:
-        """Text has no NUL, so that marks what a pattern hid."""
-        self.tally.leaves += len(block) - [*map(_WITHOUT_SPACE, block)].count("")
-        found: dict[int, list[tuple[int, int]]] = {}
-        bare = [*map(_WITHOUT_CR, block)] if effects.pattern else []
-        for number in effects.pattern:
-            for at, spans in self.masks.watch.spans_in_each(self.masks.patterns[number], bare):
-                self.tally.hits[number] += 1
-                found[at] = found[at] + spans if at in found else spans
-        for at, spans in found.items():
-            text = block[at]
-            if len(spans) == 1:
-                block[at] = left = f"{text[: spans[0][0]]}\0{text[spans[0][1] :]}"
-            else:
-                block[at] = left = "\0".join(text[a:b] for a, b in gaps(spans, len(text)))
-            self.tally.hidden += not left.strip(" \t\r\0") and bool(_WITHOUT_SPACE(text))
-        return sha256("\n".join([*block, ""]).encode(errors="surrogateescape"))
+        plain = partial(self.children, node, position)
+        blocks = Blocks.of(rows, self, position)
+        return Written(plain, blocks.json) if blocks else Stream(plain)
 
     def _tolerances(self, effects: Effects) -> list[Tolerance]:
         return [self.masks.specs[number].tolerance for number in effects.tolerance]
 
-    def _children(self, node: Node, position: paths.Position) -> Iterator[Child]:
+    def children(self, node: Node, position: paths.Position) -> Iterator[Child]:
         for key, child, below in position.below(node):
             if not (below.is_alive or child.children):
                 self.tally.leaves += weight(child)
@@ -256,7 +230,7 @@ class Masker:
             tally.hidden += counted
         if "\0" in text:
             pieces = [piece.replace("\0", _NUL) for piece in pieces]
-        return new_node((leaf.kind + PARTLY_HIDDEN, _GAP.join(pieces), ()))
+        return new_node((leaf.kind + PARTLY_HIDDEN, GAP.join(pieces), ()))
 
     def _unordered(self, node: Node, numbers: list[int]) -> Node:
         def loose() -> Iterator[Child]:
@@ -311,5 +285,5 @@ def gaps(spans: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
 def shown_text(leaf: Node) -> str:
     """A leaf's text, with an ellipsis for each part that a pattern hid."""
     if leaf.kind.endswith(PARTLY_HIDDEN):
-        return leaf.text.replace(_GAP, "…").replace(_NUL, "\0")
+        return leaf.text.replace(GAP, "…").replace(_NUL, "\0")
     return leaf.text

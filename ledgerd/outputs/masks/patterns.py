@@ -3,11 +3,15 @@
 import re
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import compress, count
+from functools import cache
+from importlib import import_module
+from itertools import repeat
+from operator import add, ne
 
 from ledgerd.outputs.decoders.unicode_14 import for_search
+from ledgerd.outputs.masks import anchors
 from ledgerd.outputs.node import TooMuch
 from ledgerd.records.text import one_line
 
@@ -26,6 +30,12 @@ def names_in(pattern: str) -> list[str]:
 
 def expand(pattern: str, named: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda m: f"(?:{named[m[1]]})" if m[1] in named else m[0], pattern)
+
+
+@cache
+def _may_be_empty(pattern: re.Pattern[str]) -> bool:
+    least: int = import_module("re._parser").parse(pattern.pattern).getwidth()[0]
+    return least == 0
 
 
 class Watch:
@@ -62,20 +72,22 @@ class Watch:
         finally:
             self._running = None
 
-    def spans_in_each(
-        self, pattern: re.Pattern[str], lines: list[str]
-    ) -> list[tuple[int, list[tuple[int, int]]]]:
-        """The same for many lines at once, each with its number. Those with none are left out."""
-        if not (whole := "".join(lines)).isascii():
-            every = [(at, self.spans(pattern, line)) for at, line in enumerate(lines)]
-            return [pair for pair in every if pair[1]]
+    def replaced(
+        self, pattern: re.Pattern[str], gap: str, texts: Sequence[str]
+    ) -> list[str] | None:
+        """With `gap` for each of its `spans`, or None where `re.sub` would not give just that."""
+        whole = "".join(texts)
+        if _may_be_empty(pattern) or for_search(pattern, whole)[1] != whole:
+            return None
         self._start(pattern, whole)
         try:
-            hit = compress(count(), map(pattern.search, lines))
-            every = [(at, [m.span() for m in pattern.finditer(lines[at]) if m[0]]) for at in hit]
+            if not (both := anchors.halves(pattern)):
+                return [*map(pattern.sub, repeat(gap), texts)]
+            rests = [*map(both[0].sub, repeat(""), texts)]
+            starts = map(("", gap).__getitem__, map(ne, texts, rests))
+            return [*map(add, starts, map(both[1].sub, repeat(gap), rests))]
         finally:
             self._running = None
-        return [pair for pair in every if pair[1]]
 
     def find(self, pattern: re.Pattern[str], text: str, last: bool) -> re.Match[str] | None:
         """Only its places are to be read, and not its text."""

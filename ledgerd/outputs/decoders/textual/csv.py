@@ -8,13 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, count, islice, takewhile
+from functools import partial
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from ledgerd.outputs.decoders.textual.encoding import Reading, Text
+from ledgerd.outputs.decoders.textual.rows import NUMBERED, Column, LineRows, Reader, Shape
 from ledgerd.outputs.decoders.textual.text import line
 from ledgerd.outputs.decoders.unicode_14 import as_in_14
-from ledgerd.outputs.node import LAYOUT, META, Child, Node, Stream, TooMuch, new_node
+from ledgerd.outputs.node import LAYOUT, META, Child, Node, TooMuch, new_node
 
 # On a tie the first wins, since a file with semicolons may have a decimal comma in each row.
 _DELIMITERS = "\t;,|"
@@ -125,23 +127,62 @@ def _noting(lines: Iterator[str], taken: list[str]) -> Iterator[str]:
 
 
 def _tree(text: Text, shape: _Shape, has_header: bool) -> Node:
-    def children() -> Iterator[Child]:
-        records, names = _records(text.lines(), shape.delimiter), []
-        for title in islice(records, shape.titles):
-            yield "#title", line(title.raw)
-        for header in islice(records, int(has_header)):
-            names = _names(header.cells)
-            yield "#header", Node(META, header.raw)
-        numbers = map(str, count())
-        for record in records:
-            if not record.raw.strip(f" \r{shape.delimiter}"):
-                yield "#blank", Node(LAYOUT, record.raw)
-                continue
-            names += map(str, range(len(names), len(record.cells)))
-            yield next(numbers), _row(record, names, shape.delimiter)
-        yield from text.ending()
+    return Node("csv", shape.delimiter, LineRows(text, partial(_Reader, shape, has_header)))
 
-    return Node("csv", shape.delimiter, Stream(children))
+
+class _Reader(Reader):
+    def __init__(self, shape: _Shape, has_header: bool) -> None:
+        self._delimiter, self._titles, self._has_header = shape.delimiter, shape.titles, has_header
+        self._names: list[str] = []
+
+    def children(self, lines: Iterator[str]) -> Iterator[Child]:
+        records = _records(lines, self._delimiter)
+        for title in islice(records, self._titles):
+            yield "#title", line(title.raw)
+        for header in islice(records, int(self._has_header)):
+            self._names = _names(header.cells)
+            yield "#header", Node(META, header.raw)
+        for key, node in map(self._child, records):
+            yield self.numbered(node) if key == NUMBERED else (key, node)
+
+    @property
+    def is_steady(self) -> bool:
+        return self.number > 0 and len(self._names) > 1
+
+    def child(self, text: str) -> Child | None:
+        record = next(_records(iter([text, ""]), self._delimiter))
+        return self._child(record) if record.raw == text else None
+
+    def _child(self, record: _Record) -> Child:
+        if not record.raw.strip(f" \r{self._delimiter}"):
+            return "#blank", Node(LAYOUT, record.raw)
+        self._names += map(str, range(len(self._names), len(record.cells)))
+        return NUMBERED, _row(record, self._names, self._delimiter)
+
+    def shape(self, text: str, row: Node) -> Shape | None:
+        if row.base == "line":
+            return None
+        mark = re.escape(self._delimiter)
+        forms = {"value": rf'([^{mark}"\r\n]*)', "string": r'"([^"\r\n]*(?:""[^"\r\n]*)*)"'}
+        cells = mark.join(forms[cell.kind] for _, cell in row.children)
+        end = r"\r" if text.endswith("\r") else ""
+        return Shape(rf"(?![ \r{mark}]*(?![^\n])){cells}{end}", _unescaped)
+
+    def columns(self, block: str) -> list[Column] | None:
+        mark = self._delimiter
+        others = bytes({*range(256)} - {*f'{mark}\n"'.encode()})
+        marks = block.encode(errors="surrogateescape").translate(None, others).decode() + "\n"
+        width = marks.index("\n") + 1
+        if width == 1 or marks != (mark * (width - 1) + "\n") * (len(marks) // width):
+            return None
+        cells = block.replace("\n", mark).split(mark)
+        columns: list[Column] = [cells[at::width] for at in range(width)]
+        # A column in which no cell is blank shows that no row is.
+        return columns if any(all(map(str.strip, column)) for column in columns) else None
+
+
+def _unescaped(column: Column) -> Column:
+    return [cell.replace('""', '"') for cell in column] if '"' in "".join(column) else column
 
 
 def _names(cells: list[str]) -> list[str]:

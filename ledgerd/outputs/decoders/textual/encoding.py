@@ -21,7 +21,7 @@ MARKS = {
 }
 # Windows-1252 leaves five bytes out. With Latin-1 for those, no two bytes read the same.
 _WESTERN = "".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256))
-_SEPARATORS = b"\n\r,;\t|"
+_ALL_BUT_SEPARATORS = bytes({*range(256)} - {*b"\n\r,;\t|"})
 
 
 class Binary(Undecodable):
@@ -132,7 +132,7 @@ def scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
         if b"\0" in chunk:
             raise Binary("it is binary")
         has_lf, has_cr = has_lf or b"\n" in chunk, has_cr or b"\r" in chunk
-        separators += len(chunk) - len(chunk.translate(None, _SEPARATORS))
+        separators += len(chunk.translate(None, _ALL_BUT_SEPARATORS))
         seen += len(chunk)
         try:
             if is_utf8:
