@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
+from typing import Any
 
 from ledgerd.outputs.node import Bulk, Child, Node, Written
 
@@ -28,6 +31,24 @@ def unordered_digest(children: Iterable[Child]) -> str:
         term = hashlib.shake_256(compact([key, tree_digest(child)]).encode())
         total += int.from_bytes(term.digest(_SUM_BYTES))
     return hashlib.sha256((total % 256**_SUM_BYTES).to_bytes(_SUM_BYTES)).hexdigest()
+
+
+def in_order(children: Iterable[Child]) -> Written:
+    """Sorted by their JSON, which is all that is held of them."""
+    counted = Counter(f",[{compact(key)},{as_json(child)}]" for key, child in children)
+    texts = sorted(counted)
+
+    def each() -> Iterator[str]:
+        return chain.from_iterable(repeat(text, counted[text]) for text in texts)
+
+    return Written(
+        lambda: (_child(json.loads(text[1:])) for text in each()), lambda: map(str.encode, each())
+    )
+
+
+def _child(pair: list[Any]) -> Child:
+    key, (kind, text, children) = pair
+    return key, Node(kind, text, tuple(map(_child, children)))
 
 
 def as_json(node: Node) -> str:

@@ -55,6 +55,15 @@ class Stream:
         return Stream(lambda: chain(self, last))
 
 
+class Long(Stream):
+    """It stands for a tuple that would take too much memory, and has that one's digest."""
+
+    may_hold_files = False
+
+    def then(self, last: Sequence[Child]) -> "Long":
+        return Long(lambda: chain(self, last))
+
+
 class Written(Stream):
     """It can also give the compact JSON of its children, each after a comma, and far sooner."""
 

@@ -17,10 +17,10 @@ from ledgerd.outputs.node import Child, Node, Stream, Undecodable
 
 
 class Folded(Struct, frozen=True):
-    """Children as bytes, which are equal exactly if the children are."""
+    """Children as bytes or tokens, which are equal exactly if the children are."""
 
-    data: bytes
-    pairs: Callable[[bytes], Iterable[tuple[str, Any]]]
+    data: Hashable
+    pairs: Callable[[Any], Iterable[tuple[str, Any]]]
     node: Callable[[Any], Node]
 
     def __iter__(self) -> Iterator[Child]:

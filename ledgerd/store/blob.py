@@ -7,13 +7,14 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 CHUNK = 1 << 20
 _IN_MEMORY = 8 << 20
+_PAGE = 1 << 14
 
 
 class Blob:
@@ -30,12 +31,15 @@ class Blob:
 
         # Opened for each read: a folder may have more files than a process has descriptors.
         def read(at: int, size: int) -> bytes:
-            with source.open("rb", buffering=0) as file:
-                if not os.path.samestat(os.fstat(file.fileno()), first):
+            descriptor = os.open(source, os.O_RDONLY)
+            try:
+                if not os.path.samestat(os.fstat(descriptor), first):
                     raise OSError(errno.ESTALE, "it was replaced while it was read", str(source))
-                return os.pread(file.fileno(), size, at)
+                return os.pread(descriptor, size, at)
+            finally:
+                os.close(descriptor)
 
-        return cls(read, first.st_size)
+        return cls(partial(_paged, read), first.st_size)
 
     @classmethod
     def gather(cls, chunks: Iterable[bytes]) -> "Blob":
@@ -82,6 +86,17 @@ class Blob:
         for chunk in self.chunks():
             digest.update(chunk)
         return digest.hexdigest()
+
+
+def _paged(read: Callable[[int, int], bytes], at: int, size: int) -> bytes:
+    """Decoders read headers a few bytes at a time, and each read would open the file."""
+    number, start = divmod(at, _PAGE)
+    return _page(read, number)[start : start + size] if start + size < _PAGE else read(at, size)
+
+
+@lru_cache(maxsize=4)
+def _page(read: Callable[[int, int], bytes], number: int) -> bytes:
+    return read(number * _PAGE, _PAGE)
 
 
 class _File(io.RawIOBase):

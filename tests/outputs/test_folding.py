@@ -18,7 +18,7 @@ from judging import (
 )
 
 from ledgerd.outputs.decoders.sets import SET_1
-from ledgerd.outputs.decoders.textual import folded_json
+from ledgerd.outputs.decoders.textual import folded_json, json_batches
 from ledgerd.outputs.decoders.textual import json as plain_json
 from ledgerd.outputs.diagnosis import causes
 from ledgerd.outputs.diagnosis.causes import Cause
@@ -83,6 +83,7 @@ def both_ways(monkeypatch, a, b, masks=()):
 @pytest.fixture(params=[0, 40, folded_json._SMALL])
 def small(request, monkeypatch):
     monkeypatch.setattr(folded_json, "_SMALL", request.param)
+    monkeypatch.setattr(json_batches, "WINDOW", request.param // 2)
 
 
 def test_a_comparison_gets_folded_json():
@@ -109,7 +110,7 @@ def test_brackets_tell_the_depth_that_the_plain_reader_finds(depth, level):
     for _ in range(depth):
         text = level % text
     fits = depth <= LIMITS.DEPTH + 1
-    assert folded_json.is_shallow(text.encode(), LIMITS) == fits
+    assert json_batches.is_shallow(text, LIMITS.DEPTH + 1) == fits
     if fits:
         assert unfolded(opened(text.encode())) == plain_json.parse(text, LIMITS)
     else:

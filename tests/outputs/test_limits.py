@@ -8,6 +8,7 @@ from judging import agree, judged, npy, pattern, tarred, zipped
 
 from ledgerd.outputs import logs
 from ledgerd.outputs.decoders.limits import Limits
+from ledgerd.outputs.decoders.sets import SET_2
 from ledgerd.outputs.masks import patterns
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
@@ -167,3 +168,36 @@ def test_memory_does_not_grow_with_a_stream(head, line, masks):
         tracemalloc.stop()
     assert list(hits.values()) == [24_000]
     assert peak < 24 << 20
+
+
+def _many_members():
+    data = zipped({"a": b""})
+    start, end = data.index(b"PK\1\2"), data.index(b"PK\5\6")
+    size = (30_000 * (end - start)).to_bytes(4, "little")
+    return data[:start] + data[start:end] * 30_000 + data[end : end + 12] + size + data[end + 16 :]
+
+
+@pytest.mark.parametrize(
+    ("make", "decode", "says"),
+    [
+        (lambda: b"<r>" + b"<a>1</a>" * 210_000 + b"</r>", "xml", "over 200,000 leaves"),
+        (lambda: b"<r>" + b"<a>1</a>" * 190_000 + b"<a>" * 200, "xml", "nests over 100"),
+        (lambda: b"[" + b"[1, 2]," * 90_000 + b"[" * 200 + b"]" * 201, "json", "nests over 100"),
+        (lambda: b"- 1\n" * 210_000, "yaml", "over 200,000 leaves"),
+        (lambda: b"a = [" + b"1," * 210_000 + b"]", "toml", "over 200,000 leaves"),
+        (_many_members, "zip", "over 29,000 members"),
+    ],
+    ids=["xml", "deep xml", "deep json", "yaml", "toml", "zip"],
+)
+def test_a_limit_is_met_before_the_tree_is_in_memory(make, decode, says, monkeypatch):
+    monkeypatch.setattr(Limits, "WHOLE_LEAVES", 200_000)
+    monkeypatch.setattr(Limits, "MEMBERS", 29_000)
+    data = make()
+    judged(b"", decode=decode, decoders=SET_2)
+    tracemalloc.start()
+    try:
+        decoder = judged(data, decode=decode, decoders=SET_2)[0].decoder
+        assert says in decoder
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()

@@ -39,6 +39,7 @@ class Request:
     prefers_bytes: Callable[[encoding.Reading], bool]
     ahead: Sequence[Sequence[str]] = ()
     """What is left of each mask's path."""
+    is_for_digest: bool = False
     format: str = ""
     """The one that was chosen, for a module that reads several."""
 
@@ -76,6 +77,7 @@ def _textual(blob: Blob, request: Request) -> tuple[Node | None, str]:
         text = import_module(request.decoders.encoding).read(blob, request.budget)
     except encoding.Binary as error:
         return None, f"bytes ({error})"
+    text = replace(text, is_for_digest=request.is_for_digest)
     failures: list[str] = []
     found = dict(_readings(text, request, failures))
     if not found:

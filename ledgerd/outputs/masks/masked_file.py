@@ -1,8 +1,7 @@
 """One file under the masks: decoded as far as they need, whether it is an output or is in one."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -16,7 +15,7 @@ from ledgerd.outputs.masks import byte_masks
 from ledgerd.outputs.masks.masking import Masker, Masks, Tally
 from ledgerd.outputs.masks.paths import Position
 from ledgerd.outputs.masks.patterns import TooSlow
-from ledgerd.outputs.node import Node, Packed, Stream, TooMuch, Undecodable
+from ledgerd.outputs.node import Child, Long, Node, Packed, Stream, TooMuch, Undecodable
 from ledgerd.store.blob import Blob
 
 _TRIED_ROWS, _TRIED_LEAVES = 1000, 100_000
@@ -64,6 +63,7 @@ class File:
             self._rank,
             lambda reading: self._has_byte_masks() and not self._hits(reading),
             [rest for _, rest in self.position.ahead],
+            tally is not None,
         )
         tree, blob, name = import_module(decoders.chooser).decode(blob, request)
         if tree is None:
@@ -110,12 +110,12 @@ class File:
             return set()
         tree, tally = reading.tree, Tally()
         masker = Masker(self.masks, tally, lambda *_: tree, False, tree.base == "csv")
-        if isinstance(tree.children, Stream):
+        if isinstance(tree.children, Stream) and not isinstance(tree.children, Long):
             rows = takewhile(lambda _: tally.leaves < _TRIED_LEAVES, tree.children)
             tree = tree._replace(children=Stream(lambda: islice(rows, _TRIED_ROWS)))
         try:
             kept = masker.prune(tree, self.position)
-            deque(kept.children if kept else (), 0)
+            _read_through(kept.children if kept else ())
         except TooSlow:
             raise
         except Undecodable:
@@ -132,6 +132,12 @@ class File:
         hits = speaking and speaking & self._hits(reading)
         has_pattern = any(self.masks.specs[number].action == "pattern" for number in every - named)
         return len(hits), has_pattern and reading.tree.kind == "text", reading.is_convincing
+
+
+def _read_through(children: Iterable[Child]) -> None:
+    for _, child in children:
+        if isinstance(child.children, Long):
+            _read_through(child.children)
 
 
 class Closed(Packed):

@@ -20,6 +20,7 @@ from ledgerd.outputs.node import (
     ORDER,
     Bulk,
     Child,
+    Long,
     Node,
     Packed,
     Stream,
@@ -153,7 +154,8 @@ class Masker:
         if isinstance(children, Stream):
             if not (position.is_alive or self.for_digest or children.may_hold_files):
                 return node
-            kept = Node(node.kind, node.text, Stream(lambda: self.children(node, position)))
+            stream = Long if isinstance(children, Long) else Stream
+            kept = Node(node.kind, node.text, stream(lambda: self.children(node, position)))
         elif position.is_alive:
             kept = Node(node.kind, node.text, tuple(self.children(node, position)))
         else:
@@ -247,8 +249,13 @@ class Masker:
         if (first := next(rest, None)) is None:
             return Node(node.kind, node.text)
         every = chain([first], rest)
-        if isinstance(node.children, Stream) and self.for_digest:
-            kept: tuple[Child, ...] = (("#", Node(HASH, digest.unordered_digest(every))),)
+        kept: Iterable[Child]
+        is_long = isinstance(node.children, Long)
+        if isinstance(node.children, Stream) and self.for_digest and not is_long:
+            kept = (("#", Node(HASH, digest.unordered_digest(every))),)
+        # A float that is marked for a tolerance would lose its mark as JSON.
+        elif is_long and all(spec.action != "tolerance" for spec in self.masks.specs):
+            kept = digest.in_order(every)
         else:
             kept = sort_unordered((key, solid(child)) for key, child in every)
         return Node(node.kind + UNORDERED, node.text, kept)

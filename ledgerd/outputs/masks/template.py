@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import compress, groupby, repeat
+from itertools import compress, repeat
 from json.encoder import encode_basestring_ascii
 from operator import ne, not_
 
@@ -40,8 +40,11 @@ class Template:
         """`sample` is one of the rows. Each row gets the same number of strings."""
         parts = [f',["{NUMBER}",', *self._parts(sample, position), "]"]
         merged: list[_Part] = []
-        for is_fixed, group in groupby(parts, lambda part: isinstance(part, str)):
-            merged += ["".join(map(str, group))] if is_fixed else group
+        for part in parts:
+            if merged and isinstance(last := merged[-1], str) and isinstance(part, str):
+                merged[-1] = last + part
+            else:
+                merged.append(part)
         strings = [part if isinstance(part, str) else "" for part in merged] * self._rows
         for at, part in enumerate(merged):
             if not isinstance(part, str):

@@ -1,6 +1,7 @@
 """ar, as in static libraries and Debian's packages: `/<member>/mtime` and `/<member>/data/...`."""
 
 import re
+import sys
 
 from ledgerd.outputs.decoders.binary import archive
 from ledgerd.outputs.decoders.choice import Request
@@ -15,14 +16,14 @@ _LONGEST_NAME = 4096
 
 def decode(blob: Blob, request: Request) -> Node:
     names: list[str] = []
-    members: list[tuple[dict[str, str], Blob]] = []
+    members: list[tuple[tuple[str, ...], int, int]] = []
     at, long_names = 8, Blob.of(b"")
     while at < blob.size or blob.read(0, 8) != b"!<arch>\n":
         if not (header := _HEADER.match(blob.read(at, 60))) or not header[6].strip().isdigit():
             raise Undecodable("it is a damaged ar archive")
         request.budget.limits.check_members(len(names))
         name, *fields, size = (text.decode("latin-1").rstrip(" ") for text in header.groups())
-        data, at = blob.part(at + 60, int(size)), at + 60 + int(size)
+        data, at = blob.part(at + 60, int(size)), (end := at + 60 + int(size))
         if at > blob.size or blob.read(at, at % 2) not in (b"", b"\n"):
             raise Undecodable("its ar archive is cut short, or is damaged")
         at += at % 2
@@ -36,10 +37,11 @@ def decode(blob: Blob, request: Request) -> Node:
         else:
             name = _text(name.encode("latin-1"))
         names.append(_OWN.get(name) or name.removesuffix("/"))
-        members.append((dict(zip(_FIELDS, fields, strict=True)), data))
+        members.append((tuple(map(sys.intern, fields)), end - data.size, data.size))
 
     def make(number: int) -> Node:
-        metadata, data = members[number]
+        fields, start, size = members[number]
+        metadata, data = dict(zip(_FIELDS, fields, strict=True)), blob.part(start, size)
         return archive.member(metadata, (lambda: data) if data.size else None)
 
     return archive.archive("ar", names, make, [])

@@ -24,16 +24,16 @@ _LONGEST_NAME = 1 << 16
 
 def decode(blob: Blob, request: Request) -> Node:
     names: list[str] = []
-    members: list[tuple[dict[str, str], Blob]] = []
+    starts: list[int] = []
     at = 0
     while _LAST not in names[-1:]:
         request.budget.limits.check_members(len(names))
-        name, metadata, data, at = _member(blob, at)
+        starts.append(at)
+        name, _, _, at = _member(blob, at)
         names.append(name)
-        members.append((metadata, data))
 
     def make(number: int) -> Node:
-        metadata, data = members[number]
+        _, metadata, data, _ = _member(blob, starts[number])
         return archive.member(metadata, (lambda: data) if data.size else None)
 
     rest = [("#trailer", make(-1))]

@@ -77,7 +77,8 @@ class _Reader:
 
     def _grow(self, size: int, depth: int) -> None:
         self._size, self._deepest = self._size + size, max(self._deepest, depth)
-        self._limits.check_leaves(self._size)
+        if self._size > (most := self._limits.WHOLE_LEAVES // 10):
+            raise TooMuch(f"it has over {most:,} values")
         self._limits.check_depth(depth)
 
     def _content(self, kind: str, depth: int) -> Node:

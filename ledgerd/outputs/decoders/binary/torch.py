@@ -53,8 +53,7 @@ def decode(blob: Blob, request: Request) -> Node:
 class _Checkpoint:
     def __init__(self, blob: Blob, request: Request) -> None:
         self._blob, self._budget = blob, request.budget
-        infos = zip_directory.read(blob)[1]
-        request.budget.limits.check_members(len(infos))
+        infos = zip_directory.read(blob, request.budget.limits)[1]
         # The members' folder has the name that the file was saved under.
         folder = infos[0].name.partition("/")[0] + "/"
         self._members = {info.name.removeprefix(folder): info for info in infos}

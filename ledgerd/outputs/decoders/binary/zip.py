@@ -21,8 +21,7 @@ _UNIX_TIME = 0x5455
 
 def decode(blob: Blob, request: Request) -> Node:
     try:
-        directory, infos, comment = zip_directory.read(blob)
-        request.budget.limits.check_members(len(infos))
+        directory, infos, comment = zip_directory.read(blob, request.budget.limits)
         starts = [data_start(blob, info) for info in infos]
     except (ValueError, struct.error) as error:
         raise Undecodable("it is a damaged zip") from error

@@ -3,10 +3,12 @@
 Raises ValueError or struct.error for one that is damaged.
 """
 
+import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ledgerd.outputs.decoders.limits import Limits
 from ledgerd.store.blob import Blob
 
 END, END_SIZE, END_REACH = b"PK\5\6", 22, 22 + 0x10000
@@ -38,7 +40,7 @@ class Directory(NamedTuple):
     comment: bytes
 
 
-def read(blob: Blob) -> Directory:
+def read(blob: Blob, limits: Limits) -> Directory:
     end, comment = _end_record(blob)
     size, stated_at = struct.unpack("<II", blob.read(end + 12, 8))
     if large := _end64_record(blob, end):
@@ -46,8 +48,19 @@ def read(blob: Blob) -> Directory:
         size, stated_at = struct.unpack("<QQ", large[-16:])
     if (at := end - size) < 0:
         raise ValueError
+    limits.check_members(_count(blob.part(at, size), limits.MEMBERS + 1))
     # Whatever was put in front, such as a launcher, moves every member.
     return Directory(at, list(_entries(blob.read(at, size), at - stated_at)), comment)
+
+
+def _count(directory: Blob, most: int) -> int:
+    """Before any entry is in memory. It stops at damage, which `_entries` then finds."""
+    number = 0
+    with directory.open() as file:
+        while number < most and (entry := file.read(_ENTRY.size)).startswith(b"PK\1\2"):
+            file.seek(sum(struct.unpack_from("<3H", entry, 28)), os.SEEK_CUR)
+            number += 1
+    return number
 
 
 def fields_of(extra: bytes) -> Iterator[tuple[int, bytes]]:

@@ -47,6 +47,8 @@ class Text:
     errors: str = "strict"
     """Set 2 keeps a byte that is not UTF-8 as it is."""
     note: str = ""
+    is_for_digest: bool = False
+    """Then its tree is read once, from the start, so it need not be in memory."""
 
     @cached_property
     def head(self) -> str:
@@ -59,6 +61,12 @@ class Text:
     def check_fits(self, name: str) -> None:
         if self.blob.size > self.limits.WHOLE_BYTES:
             raise TooMuch(f"over {self.limits.WHOLE_BYTES >> 20} MiB is not read as {name}")
+
+    def check_marks(self, marks: bytes) -> None:
+        """Takes each for a leaf, before the text is in memory."""
+        if self.blob.size > self.limits.WHOLE_LEAVES:
+            chunks = self.blob.chunks()
+            self.limits.check_leaves(sum(chunk.count(mark) for chunk in chunks for mark in marks))
 
     def whole(self, name: str) -> str:
         self.check_fits(name)

@@ -1,17 +1,20 @@
 """JSON for a comparison: the same tree as `json` makes, but a node costs nothing until it is read.
 
 The parser is the same, so it accepts and refuses the same texts. It leaves a number as its bytes,
-and a small object as its marshalled pairs. Those start with a bracket, which no number does.
+and a small object or array as marshalled bytes. Those start with a bracket, which no number does.
 """
 
 import json
 import marshal
-import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from ledgerd.outputs.decoders.limits import Limits
 from ledgerd.outputs.decoders.textual import json as plain
+from ledgerd.outputs.decoders.textual import json_batches
 from ledgerd.outputs.decoders.textual.encoding import Reading, Text
+from ledgerd.outputs.decoders.textual.json_batches import Batch
 from ledgerd.outputs.node import Node, new_node
 from ledgerd.outputs.short_cuts import Folded, Items
 
@@ -19,21 +22,7 @@ from ledgerd.outputs.short_cuts import Folded, Items
 _SMALL = 1 << 16
 _LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
 _EMPTY = marshal.dumps([], 2)
-
-_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_ALL_ELSE = bytes(set(range(256)) - set(b'[]{}"'))
-_QUOTING = re.compile(rb'\\[\\"]')
-_STRING = re.compile(rb'"[^"]*"')
-
-
-def is_shallow(data: bytes, limits: Limits) -> bool:
-    """For JSON, exactly whether it is within the limit on nesting."""
-    marks = _QUOTING.sub(b"", data).translate(_AS_BRACKETS, _ALL_ELSE)
-    # Two quotes in a row leave every bracket inside or outside a string, as it was.
-    brackets = _STRING.sub(b"", marks.replace(b'""', b""))
-    for _ in range(limits.DEPTH + 1):
-        brackets = brackets.replace(b"[]", b"")
-    return not brackets
+_OBJECT, _ARRAY = _EMPTY[0], marshal.dumps((), 2)[0]
 
 
 def read(text: Text, choice: str) -> list[Reading]:
@@ -41,20 +30,52 @@ def read(text: Text, choice: str) -> list[Reading]:
 
 
 def folded_tree(text: str, limits: Limits) -> Node:
-    # The plain reader is the one that refuses a file for its depth.
-    if not is_shallow(text.encode(errors="surrogateescape"), limits):
-        return plain.plain_tree(text, limits)
-    return _node(_DECODER.decode(text))
+    return _node(json_batches.read(text, _DECODER, _container, limits))
+
+
+def _container(opening: str, batches: Iterator[Batch]) -> Any:
+    """What the decoder would give, or one that gives the same node and takes less room."""
+    values: list[Any] = []
+    for batch in batches:
+        values += batch.values
+        if _folded(values) is None:
+            break
+    else:
+        return _object(values) if opening == "{" else values
+    return _of_tokens(
+        opening, chain(values, chain.from_iterable(batch.values for batch in batches))
+    )
+
+
+def _of_tokens(opening: str, values: Iterable[Any]) -> Node:
+    if opening == "[":
+        tokens = tuple(map(_token, values))
+        return new_node(("array", "", Items(tokens, _node) if tokens else ()))
+    flat = tuple(chain.from_iterable((key, _token(value)) for key, value in values))
+    return Node("object", "", Folded(flat, _in_pairs, _node) if flat else ())
+
+
+def _in_pairs(flat: Any) -> Iterable[tuple[str, Any]]:
+    return zip(*[iter(flat)] * 2, strict=True)
+
+
+def _folded(values: object) -> bytes | None:
+    try:
+        # Version 2 has no back-references, so equal values are equal bytes.
+        data = marshal.dumps(values, 2)  # type: ignore[arg-type]
+    except ValueError:  # It holds a Node, which only a large container is.
+        return None
+    return data if len(data) <= _SMALL else None
+
+
+def _token(value: Any) -> Any:
+    if type(value) is not list:
+        return value
+    return _folded(tuple(value)) or _of_tokens("[", value)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> bytes | Node:
-    try:
-        # Version 2 has no back-references, so equal values are equal bytes.
-        if len(data := marshal.dumps(pairs, 2)) <= _SMALL:
-            return data
-    except ValueError:  # It holds a Node, which only a large object is.
-        pass
-    return Node("object", "", tuple((key, _node(value)) for key, value in pairs))
+    return _folded(pairs) or _of_tokens("{", pairs)
 
 
 _DECODER = json.JSONDecoder(
@@ -70,11 +91,12 @@ def _node(value: Any) -> Node:
     if kind is str:
         return new_node(("string", value, ()))
     if kind is bytes:
-        if value[0] != _EMPTY[0]:
+        if value[0] == _ARRAY:
+            return _of_tokens("[", marshal.loads(value))
+        if value[0] != _OBJECT:
             return new_node(("number", value.decode(), ()))
         pairs = () if value == _EMPTY else Folded(value, marshal.loads, _node)
         return new_node(("object", "", pairs))
     if kind is list:
-        tokens = tuple([_node(item) if type(item) is list else item for item in value])
-        return new_node(("array", "", Items(tokens, _node) if tokens else ()))
+        return _of_tokens("[", value)
     return value if kind is Node else _LITERALS[value]

@@ -51,9 +51,9 @@ class _Scanner:
 def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not _START.match(text.head):
         return []
-    whole = text.whole("INI")
-    text.limits.check_leaves(whole.count(",") + whole.count("\n"))
-    return [Reading(parse(whole))]
+    text.check_fits("INI")
+    text.check_marks(b",\n")
+    return [Reading(parse(text.whole("INI")))]
 
 
 def parse(text: str) -> Node:

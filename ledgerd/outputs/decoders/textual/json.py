@@ -2,16 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count
+from operator import itemgetter
 from typing import Any
 
 from ledgerd.outputs.decoders.limits import Limits
+from ledgerd.outputs.decoders.textual import json_batches
 from ledgerd.outputs.decoders.textual.encoding import HEAD, Reading, Text
-from ledgerd.outputs.node import Node, TooMuch, Undecodable, new_node
+from ledgerd.outputs.decoders.textual.json_batches import Batch
+from ledgerd.outputs.node import Child, Long, Node, TooMuch, Undecodable, new_node
 
 _SCALAR = r"-?[0-9][-+.0-9eE]*|true|false|null|NaN|-?Infinity"
 _START = re.compile(rf'\s*(\{{\s*["}}]|\[\s*(["{{[\]]|({_SCALAR})\s*[],]))')
+_OPENING = re.compile(r"[ \t\n\r]*[\[{]")
 _LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
+
+Build = Callable[[str, Limits], Node]
 
 
 def _number(text: str) -> Node:
@@ -21,25 +28,60 @@ def _number(text: str) -> Node:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=tuple, parse_int=_number, parse_float=_number, parse_constant=_number
 )
+_CHECKER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode)
 
 
 def plain_tree(text: str, limits: Limits) -> Node:
     return _node(_DECODER.decode(text), 0, limits)
 
 
-def read(
-    text: Text, choice: str, build: Callable[[str, Limits], Node] = plain_tree
-) -> list[Reading]:
+def streamed_tree(text: str, limits: Limits) -> Node:
+    """The same tree. A long container is checked now, and its children are made as they are read."""
+    if len(text) <= json_batches.WINDOW or not _OPENING.match(text):
+        return plain_tree(text, limits)
+
+    def container(opening: str, batches: Iterator[Batch]) -> Node:
+        parts = [batch.span or long_one(opening, batch.values[0]) for batch in batches]
+        closing = "]" if opening == "[" else "}"
+
+        def nodes(part: slice | Child) -> Iterable[Child]:
+            if isinstance(part, slice):
+                return plain_tree(opening + text[part] + closing, limits).children
+            return [part]
+
+        def children() -> Iterable[Child]:
+            every = chain.from_iterable(map(nodes, parts))
+            if opening == "{":
+                return every
+            return zip(map(str, count()), map(itemgetter(1), every), strict=False)
+
+        return Node("array" if opening == "[" else "object", "", Long(children) if parts else ())
+
+    def long_one(opening: str, value: Any) -> Child:
+        key, item = value if opening == "{" else ("", value)
+        return key, _number(item.decode()) if type(item) is bytes else _node(item, 0, limits)
+
+    root: Node = json_batches.read(text, _CHECKER, container, limits)
+    return root
+
+
+def builder(text: Text) -> Build:
+    return streamed_tree if text.is_for_digest else plain_tree
+
+
+def read(text: Text, choice: str, build: Build | None = None) -> list[Reading]:
     # A lone number is more likely a line of text, and must decode as its neighbours do.
     if choice == "auto" and not _START.match(text.head):
         return []
     if text.blob.size > HEAD:
         _check_start(text.head, text.limits)
-    root = parse(text.whole("JSON"), text.limits, build)
+    text.check_fits("JSON")
+    text.check_marks(b",")
+    root = parse(text.whole("JSON"), text.limits, build or builder(text))
     return [Reading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))]
 
 
-def parse(text: str, limits: Limits, build: Callable[[str, Limits], Node] = plain_tree) -> Node:
+def parse(text: str, limits: Limits, build: Build = plain_tree) -> Node:
     limits.check_leaves(text.count(","))
     try:
         return build(text, limits)

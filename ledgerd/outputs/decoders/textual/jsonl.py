@@ -12,7 +12,7 @@ from ledgerd.outputs.decoders.textual import json
 from ledgerd.outputs.decoders.textual.encoding import Reading, Text
 from ledgerd.outputs.decoders.textual.rows import NUMBERED, Column, LineRows, Reader, Shape
 from ledgerd.outputs.decoders.textual.text import line
-from ledgerd.outputs.node import LAYOUT, Child, Node, Undecodable
+from ledgerd.outputs.node import LAYOUT, Child, Long, Node, Undecodable
 
 _SAMPLE = 50
 
@@ -34,7 +34,7 @@ _TOKEN = re.compile(
 def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not any(raw.lstrip()[:1] in "{[" for raw in text.head_lines() if raw):
         return []
-    rows = LineRows(text, partial(_Reader, text.limits))
+    rows = LineRows(text, partial(_Reader, text))
     sample = [node.base for _, node in islice(rows, _SAMPLE) if node.kind != LAYOUT]
     records = len(sample) - sample.count("line")
     if choice == "auto" and not records:
@@ -44,8 +44,8 @@ def read(text: Text, choice: str) -> list[Reading]:
 
 
 class _Reader(Reader):
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, text: Text) -> None:
+        self._limits, self._build = text.limits, json.builder(text)
 
     def children(self, lines: Iterator[str]) -> Iterator[Child]:
         for key, node in map(self.child, lines):
@@ -59,10 +59,10 @@ class _Reader(Reader):
     def child(self, text: str) -> Child:
         if not text.strip():
             return "#blank", Node(LAYOUT, text)
-        return NUMBERED, _record(text, self._limits)
+        return NUMBERED, _record(text, self._limits, self._build)
 
     def shape(self, text: str, row: Node) -> Shape | None:
-        if row.base == "line":
+        if row.base == "line" or isinstance(row.children, Long):
             return None
         parts = (_VALUES.get(t.lastgroup or "") or re.escape(t[0]) for t in _TOKEN.finditer(text))
         return Shape("".join(parts), _unescaped)
@@ -73,8 +73,8 @@ def _unescaped(column: Column) -> Column:
     return loads(f'["{joined}"]') if "\\" in joined else column
 
 
-def _record(raw: str, limits: Limits) -> Node:
+def _record(raw: str, limits: Limits, build: json.Build) -> Node:
     if raw.lstrip()[0] in "{[":
         with suppress(Undecodable):
-            return json.parse(raw, limits)
+            return json.parse(raw, limits, build)
     return line(raw)

@@ -19,12 +19,12 @@ class Shape(NamedTuple):
     """Rows that differ only in the text of their leaves."""
 
     pattern: str
-    """Matches only such lines, and no line feed. It has a group for each leaf but an empty container."""
+    """Matches only such lines, and no line feed. Each leaf but an empty container is a group."""
     unescape: Callable[[Column], Column] = lambda column: column
 
 
 class Reader(ABC):
-    """`children` says what a file means. The rest are quicker ways to the same, once `is_steady`."""
+    """`children` says what a file means. The rest are quicker ways to it, once `is_steady`."""
 
     number = 0
     """Of the next row."""

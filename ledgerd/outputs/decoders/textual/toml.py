@@ -31,6 +31,8 @@ def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]
         _START.match(as_in_14(text.head)) and text.blob.size <= GUESSED_BYTES
     ):
         return []
+    text.check_fits("TOML")
+    text.check_marks(b",=")
     whole = text.whole("TOML")
     # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
     is_likely = bool(_SPACED.match(whole) or _OWN_SYNTAX.search(as_in_14(whole)))
@@ -72,7 +74,6 @@ def _parse(text: str, limits: Limits, parser: ModuleType) -> Node:
 
     # In this order: tomllib is quadratic in a dotted key, and `_TOKEN` in text that is not TOML.
     limits.check_depth(max((key.count(".") for key in _KEY.findall(as_in_14(text))), default=0))
-    limits.check_leaves(text.count(",") + text.count("="))
     try:
         parser.loads(text)
     except RecursionError:

@@ -23,6 +23,8 @@ def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> 
         return []
     text.check_fits("XML")
     try:
+        if text.blob.size > min(MIB, text.limits.WHOLE_LEAVES):
+            _Builder(text, unparsed).check()
         return [Reading(_Builder(text, unparsed).build())]
     except ExpatError as error:
         if error.code == errors.codes[errors.XML_ERROR_NO_MEMORY]:
@@ -54,6 +56,31 @@ class _Builder:
         parser.EntityDeclHandler = self._entity
         parser.SkippedEntityHandler = _undeclared
         parser.StartDoctypeDeclHandler = self._doctype
+
+    def check(self) -> None:
+        """Refuses what `build` would, before a tree of 40 times the file's size is in memory."""
+        parser, limits = self._parser, self._limits
+        ends: list[str] = []
+        others: list[str] = []
+        at = leaves = depth = 0
+
+        def start(name: str, attributes: list[str]) -> None:
+            nonlocal leaves, depth
+            leaves, depth = leaves + len(attributes) // 2, depth + 1
+            if depth - len(ends) > limits.DEPTH:
+                limits.check_depth(depth - len(ends))
+
+        parser.StartElementHandler, parser.EndElementHandler = start, ends.append
+        parser.CharacterDataHandler, parser.CommentHandler = None, others.append
+        parser.ProcessingInstructionHandler = lambda name, _: others.append(name)
+        del self._parser
+        while at < self._blob.size:
+            step = max(MIB, at - parser.CurrentByteIndex)
+            parser.Parse(self._blob.read(at, step), at + step >= self._blob.size)
+            at, depth, leaves = at + step, depth - len(ends), leaves + len(ends) + len(others)
+            ends.clear()
+            others.clear()
+            limits.check_leaves(leaves)
 
     def build(self) -> Node:
         # Expat starts a long token again with each chunk, so it gets few of them.

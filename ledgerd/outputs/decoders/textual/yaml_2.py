@@ -15,6 +15,8 @@ _CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")
 def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not (START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
+    text.check_fits("YAML")
+    text.check_marks(b",\n")
     whole = text.whole("YAML").replace("\r\n", "\n").replace("\r", "\n")
     parser = Parser(whole, text.limits)
     try:
