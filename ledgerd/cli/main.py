@@ -1,5 +1,6 @@
 """The entry point, and the one place where an exception becomes an exit code."""
 
+import atexit
 import gc
 import io
 import json
@@ -46,9 +47,11 @@ def main() -> NoReturn:
     for number in signals.heeded_stops():  # Each ends as Ctrl-C does, with an answer.
         signal.signal(number, signal.default_int_handler)
     signals.never_drop()
-    # A decoded output is millions of objects with no cycles, which the default rescans often.
-    gc.set_threshold(50_000, 100, 100)
     words = sys.argv[1:]
+    codes: list[int] = []
+    if plain_run.is_plain(words):
+        # It runs after every other handler, and spares Python taking each module apart.
+        atexit.register(lambda: os._exit(*codes) if codes else None)
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
     reply, is_error = _answer(words)
     try:
@@ -67,6 +70,7 @@ def main() -> NoReturn:
                 emit([f"ledgerd: cannot write the answer: {error.strerror}"], err=True)
             sys.exit(2)
     gc.freeze()  # Python would search every object for cycles as it exits.
+    codes.append(reply.code)
     sys.exit(reply.code)
 
 
@@ -74,7 +78,9 @@ def _answer(words: list[str]) -> tuple[Reply, bool]:
     if sorted(words) == ["--json", "--version"]:
         return Reply(0, VersionJson(__version__), []), False
     try:
-        if not (reply := plain_run.plain_run(words)):
+        if plain_run.is_plain(words):
+            reply = plain_run.plain_run(words)
+        else:
             from ledgerd.cli.group import dispatch
 
             reply = dispatch(words)

@@ -6,11 +6,14 @@ from pathlib import Path
 from ledgerd.report.reply import Reply
 
 
-def plain_run(words: list[str]) -> Reply | None:
-    """None if click has anything to parse, check or complete."""
+def is_plain(words: list[str]) -> bool:
+    """Whether click would have nothing to parse, check or complete."""
     plain = [word for word in words if word != "--json"]
-    if plain[:1] != ["run"] or len(plain) < 2 or any(word.startswith("-") for word in plain):
-        return None
+    return plain[:1] == ["run"] and len(plain) > 1 and not any(w.startswith("-") for w in plain)
+
+
+def plain_run(words: list[str]) -> Reply:
+    plain = [word for word in words if word != "--json"]
     named = (os.environ.get(f"LEDGERD_{name}") for name in ("LEDGER", "CONFIG", "KEY"))
     ledger, config, key = (Path(text) if text else None for text in named)
     from ledgerd.report.progress import TerminalProgress

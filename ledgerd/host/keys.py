@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import as_saved
-from ledgerd.host import home, public_keys, ssh_agent
+from ledgerd.host import home, public_keys
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
 from ledgerd.system import disk
@@ -21,6 +20,7 @@ Ask = Callable[[str], str | None]
 """A prompt to a passphrase, or None if there is nobody to ask."""
 
 _TRIES = 3
+_SEED_AT = 161
 _LARGEST = 1 << 16
 _unlocked: dict[bytes, sshsig.PrivateKey] = {}
 
@@ -30,6 +30,8 @@ def default_key(name: str) -> Path:
     folder = home.state_folder() / "keys"
     path = folder / name
     if not path.exists():
+        from cryptography.hazmat.primitives import serialization
+
         disk.make_folder(folder).chmod(0o700)
         key = Ed25519PrivateKey.generate()
         form = serialization.PrivateFormat.OpenSSH
@@ -47,6 +49,8 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.Key:
     try:
         if private := _unlocked.get(data) or _open(data, None):
             return sshsig.Key.of(private)
+        from ledgerd.host import ssh_agent
+
         if (public := _stated_public(path, data)) and ssh_agent.holds(public):
             return sshsig.Key(public, partial(ssh_agent.sign, public))
         if b"PRIVATE KEY-----" not in data:
@@ -100,6 +104,10 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
         return None
     if public := public_keys.inside(data):
         sshsig.load_public(public)
+        if usual := _bare_ed25519(data, public):
+            return usual
+    from cryptography.hazmat.primitives import serialization
+
     loader = serialization.load_ssh_private_key if public else serialization.load_pem_private_key
     try:
         private = loader(data, passphrase)
@@ -117,6 +125,14 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
         raise Malformed("it is not an Ed25519, ECDSA or RSA key")
     sshsig.load_public(sshsig.public_line(private.public_key()))
     return private
+
+
+def _bare_ed25519(data: bytes, public: str) -> Ed25519PrivateKey | None:
+    """The usual key, without the library's loader, whose import is a tenth of a short run."""
+    if len(seed := public_keys.unarmoured(data)[_SEED_AT : _SEED_AT + 32]) < 32:
+        return None
+    key = Ed25519PrivateKey.from_private_bytes(seed)
+    return key if sshsig.public_line(key.public_key()) == public else None
 
 
 def _unlock(path: Path, data: bytes, ask: Ask | None, advice: str) -> sshsig.PrivateKey:

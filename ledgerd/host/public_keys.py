@@ -38,12 +38,17 @@ def parse(text: str) -> str:
 def inside(private: bytes) -> str | None:
     """OpenSSH keeps the public half in the clear, so it needs no passphrase."""
     with suppress(ValueError):
-        if (match := _PRIVATE.search(private)) and (data := base64.b64decode(match[1])):
+        if data := unarmoured(private):
             at = len(_PRIVATE_MAGIC)
             for _ in ("cipher", "kdf", "kdf options"):
                 at += 4 + int.from_bytes(data[at : at + 4])
             return _line_of(_string(data[at + 4 :]))
     return None
+
+
+def unarmoured(private: bytes) -> bytes:
+    """Raises ValueError."""
+    return base64.b64decode(match[1]) if (match := _PRIVATE.search(private)) else b""
 
 
 def _string(data: bytes) -> bytes:

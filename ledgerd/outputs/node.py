@@ -103,6 +103,10 @@ class TooMuch(Undecodable):
     """The data is past one of the limits."""
 
 
+class TooSlow(TooMuch):
+    """Of a pattern. Unlike the other limits, this one depends on the host."""
+
+
 class MissingExtra(Problem):
     """This host lacks a decoder's library. That is never a reason for another digest."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledgerd.outputs import changes, decode_commands, parts
+from ledgerd.outputs import parts
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.records.model import MaskSet, Output, Subject
 from ledgerd.records.text import one_line
@@ -34,6 +34,8 @@ def with_decoded(
     """
     outputs = dict(raw)
     for name in mask_set.commands.keys() & raw.keys():
+        from ledgerd.outputs import changes, decode_commands
+
         rule = mask_set.against.get(name)
         source = subject and rule and changes.input_named(subject, rule.input)
         also = [source] if source else []

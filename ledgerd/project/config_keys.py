@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ledgerd.outputs import decode_commands
 from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.project.config_masks import (
     check_pointer,
@@ -21,7 +20,7 @@ from ledgerd.project.config_outputs import Declared, Pin, read_outputs
 from ledgerd.project.placeholders import NAME
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.project.table import Table
-from ledgerd.records.model import Instrument, as_list
+from ledgerd.records.model import Command, Instrument, as_list
 
 WORKDIRS = ("fresh", "fixed", "in-place")
 
@@ -34,11 +33,17 @@ class Declaration(Table):
     def __init__(self, table: Table, root: Path, pin: Pin | None = None) -> None:
         super().__init__(table.values, table.file, table.keys)
         self.root, self.decoders = root, SETS[-1]
-        self._pin = pin or partial(decode_commands.pin, root=root)
+        self._pin = pin or partial(_pin, root=root)
 
     @cached_property
     def declared(self) -> Declared:
         return read_outputs(self, self._pin, self.decoders)
+
+
+def _pin(words: list[str], root: Path) -> Command:
+    from ledgerd.outputs import decode_commands
+
+    return decode_commands.pin(words, root)
 
 
 class Key(NamedTuple):

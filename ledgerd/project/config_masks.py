@@ -8,7 +8,6 @@ from decimal import Decimal
 
 from ledgerd.base.errors import did_you_mean
 from ledgerd.outputs.decoders.sets import DecoderSet
-from ledgerd.outputs.masks import paths, patterns
 from ledgerd.project.procedure import Procedure, Relabel
 from ledgerd.project.table import Table
 from ledgerd.records import references
@@ -147,6 +146,8 @@ def _explained(table: Table, key: str, *allowed: str) -> tuple[Table, str]:
 
 def _pattern(entry: Table, named: Mapping[str, str]) -> str:
     pattern = entry.regex("pattern")
+    from ledgerd.outputs.masks import patterns
+
     for name in set(patterns.names_in(pattern)) - named.keys():
         hint = did_you_mean(name, named, "named patterns")
         cause = f"{{{name}}} is not a named pattern (\\{{ is a brace)"
@@ -185,6 +186,8 @@ def _value(entry: Table, key: str, *kinds: type) -> str | None:
 
 def check_pointer(table: Table, key: str, text: str) -> str | None:
     """The name before the path, if there is one."""
+    from ledgerd.outputs.masks import paths
+
     try:
         name, path = paths.split_key(text)
     except ValueError as error:
@@ -198,6 +201,8 @@ def _check_output_name(table: Table, key: str, name: str | None, outputs: Output
     # The files that a glob will match are not known yet, and a mask may name any of them.
     if name is None or name in outputs or any(spec.globs for spec in outputs.values()):
         return
+    from ledgerd.outputs.masks import paths
+
     if not any(map(paths.wildcard(name).fullmatch, outputs)):
         hint = did_you_mean(name, outputs, "outputs")
         raise table.problem(key, f"there is no output {name!r}; {hint}")

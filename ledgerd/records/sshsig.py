@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
 
 from ledgerd.records.codec import Malformed
@@ -21,6 +21,7 @@ _HEAD = _MAGIC + (1).to_bytes(4)
 _NAMESPACE = b"git"
 _BEGIN, _END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
 _ARMOUR = re.compile(rf"{_BEGIN}\n((?:[A-Za-z0-9+/=]++\n)++){_END}\n?".encode())
+_ED25519 = re.compile("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42}")
 _CURVE_HASH = {256: hashes.SHA256(), 384: hashes.SHA384(), 521: hashes.SHA512()}
 _RSA_HASH = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
 
@@ -38,6 +39,11 @@ class Key(NamedTuple):
 
 def public_line(key: PublicKey) -> str:
     """'ssh-ed25519 AAAA...', the one spelling of a key."""
+    if isinstance(key, ed25519.Ed25519PublicKey):
+        blob = pack(b"ssh-ed25519", key.public_bytes_raw())
+        return f"ssh-ed25519 {base64.b64encode(blob).decode()}"
+    from cryptography.hazmat.primitives import serialization  # It takes 15 ms.
+
     encoding, form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
     return key.public_bytes(encoding, form).decode()
 
@@ -53,6 +59,10 @@ def load_public(line: str) -> PublicKey:
     """Reads a key in its one spelling. Raises Malformed for any other, or for a weak key."""
     if not line.startswith(("ssh-ed25519 ", "ssh-rsa ", "ecdsa-sha2-nistp")):
         raise Malformed("the key is not Ed25519, ECDSA or RSA")
+    if _ED25519.fullmatch(line):
+        return ed25519.Ed25519PublicKey.from_public_bytes(base64.b64decode(line.split()[1])[-32:])
+    from cryptography.hazmat.primitives import serialization
+
     try:
         key = serialization.load_ssh_public_key(line.encode())
     except (ValueError, NotImplementedError, UnsupportedAlgorithm) as error:

@@ -9,7 +9,7 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.host import stamps
 from ledgerd.outputs import logs, outcome
-from ledgerd.outputs.masks.patterns import TooSlow
+from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids, messages

@@ -40,5 +40,6 @@ _AFTER_A_LETTER = (
 )
 NAMED_2 = NAMED | {
     "time": r"[\dADFJMNOSTW]"
-    rf"(?:(?=[\d /:])(?<=\d)(?:{'|'.join(_AFTER_A_DIGIT)})|(?=[a-z:])(?:{'|'.join(_AFTER_A_LETTER)}))"
+    rf"(?:(?=\d?[ /:]|\d\d\d[-/])(?<=\d)(?:{'|'.join(_AFTER_A_DIGIT)})"
+    rf"|(?=[a-z:])(?:{'|'.join(_AFTER_A_LETTER)}))"
 }

@@ -14,8 +14,7 @@ from ledgerd.outputs.decoders.textual.encoding import Reading
 from ledgerd.outputs.masks import byte_masks
 from ledgerd.outputs.masks.masking import Masker, Masks, Tally
 from ledgerd.outputs.masks.paths import Position
-from ledgerd.outputs.masks.patterns import TooSlow
-from ledgerd.outputs.node import Child, Long, Node, Packed, Stream, TooMuch, Undecodable
+from ledgerd.outputs.node import Child, Long, Node, Packed, Stream, TooMuch, TooSlow, Undecodable
 from ledgerd.store.blob import Blob
 
 _TRIED_ROWS, _TRIED_LEAVES = 1000, 100_000

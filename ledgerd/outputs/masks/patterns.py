@@ -12,7 +12,7 @@ from operator import add, ne
 
 from ledgerd.outputs.decoders.unicode_14 import for_search
 from ledgerd.outputs.masks import anchors
-from ledgerd.outputs.node import TooMuch
+from ledgerd.outputs.node import TooSlow
 from ledgerd.records.text import one_line
 
 SECONDS = 5.0
@@ -118,10 +118,6 @@ class Watch:
                 self._stopped.add(pattern)
                 self._credit, self._running = SECONDS, None
                 raise _too_slow(pattern)
-
-
-class TooSlow(TooMuch):
-    """Unlike the other limits, this one depends on the host."""
 
 
 def _too_slow(pattern: re.Pattern[str]) -> TooSlow:

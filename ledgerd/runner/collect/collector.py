@@ -11,8 +11,7 @@ from msgspec import structs
 
 from ledgerd.base.text import listed
 from ledgerd.outputs import manifest
-from ledgerd.outputs.logs import last_value
-from ledgerd.outputs.masks.patterns import TooSlow
+from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.parts import sidecars_of, unmasked
 from ledgerd.project.procedure import WRITTEN
 from ledgerd.records.endings import Why
@@ -189,6 +188,8 @@ class Collector:
         return unmasked(kind, digest, sum(member.size for member in members), path)
 
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
+        from ledgerd.outputs.logs import last_value
+
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
         self.chosen.append(source)

@@ -12,7 +12,7 @@ from msgspec import Struct, field, structs
 
 from ledgerd.base.progress import Progress
 from ledgerd.outputs import manifest, outcome, parts
-from ledgerd.outputs.masks.patterns import TooSlow
+from ledgerd.outputs.node import TooSlow
 from ledgerd.records import ids, messages, references
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LISTED, MaskSet, Output, Run
 from ledgerd.records.text import bounded

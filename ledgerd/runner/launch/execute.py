@@ -11,7 +11,6 @@ from msgspec import Struct, structs
 
 from ledgerd.host import stamps
 from ledgerd.host.spool import Note, Spool
-from ledgerd.outputs.logs import first_failure
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids, text
 from ledgerd.records.endings import Why
@@ -292,6 +291,10 @@ class _Attempt:
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
+        if not self.procedure.fail_on:
+            return None
+        from ledgerd.outputs.logs import first_failure
+
         if failure := first_failure(self.procedure.fail_on, lambda name: Blob.of(self.logs[name])):
             cause, result.failing_line = failure
             return cause

@@ -36,7 +36,7 @@ def plain_tree(text: str, limits: Limits) -> Node:
 
 
 def streamed_tree(text: str, limits: Limits) -> Node:
-    """The same tree. A long container is checked now, and its children are made as they are read."""
+    """The same tree. A long container is checked now, and its nodes are made as they are read."""
     if len(text) <= json_batches.WINDOW or not _OPENING.match(text):
         return plain_tree(text, limits)
 
