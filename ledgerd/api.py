@@ -26,6 +26,7 @@ from ledgerd.report.reply import Reply
 from ledgerd.report.start.add import added_reply
 from ledgerd.report.start.certify import certification_reply
 from ledgerd.report.start.check import check_reply
+from ledgerd.report.start.overview import overview_reply
 from ledgerd.report.start.status import status_reply
 from ledgerd.results import (
     Case,
@@ -224,7 +225,10 @@ class Ledger:
         if what is None and params:
             raise Problem("parameters go with the name of a procedure")
         session, words = self._session(), [] if what is None else [what, *_words(params)]
-        reply = status_reply(session, status.status(session, words), words)
+        if words:
+            reply = status_reply(session, status.status(session, words), words)
+        else:
+            reply = overview_reply(session, with_json=True)
         listed = tuple(_picked(Row, row) for row in reply.json()["rows"])
         return Status(**_common(reply), rows=listed)
 

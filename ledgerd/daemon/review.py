@@ -3,7 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+
+from msgspec import Struct
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, short
@@ -11,10 +12,19 @@ from ledgerd.daemon import children
 from ledgerd.daemon.chores import Reviewed
 from ledgerd.daemon.logs import log
 from ledgerd.daemon.schedule import Registered, Registry, enqueue_cosigning, enqueue_due
-from ledgerd.host import state_files
-from ledgerd.repo.queries.claims import RowStatus, SetStatus, rows_of, sets_of
+from ledgerd.host import stamps, state_files
+from ledgerd.repo.queries.claims import (
+    RowStatus,
+    SetStatus,
+    row_status,
+    rows_of,
+    set_status,
+    sets_of,
+)
+from ledgerd.repo.queries.waiting import waiting_in, waiting_of
+from ledgerd.repo.summaries import summaries
 from ledgerd.rules.standing import Standing
-from ledgerd.rules.state import Dossier
+from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.plan import environment
 from ledgerd.system import disk, process_group, scratch, signals
 from ledgerd.workflows.rejudge import rejudge_for_rows
@@ -23,21 +33,33 @@ from ledgerd.workflows.session import Session
 _ALARM_SECONDS = 300
 
 
+class _Row(Struct, array_like=True, gc=False):
+    id: str
+    procedure: str
+    standing: str
+    last_runs: dict[str, str]
+    """When each signer last made a complete run of its subject."""
+
+
+class _Summary(Struct, array_like=True, gc=False):
+    rows: list[_Row]
+    contested: list[str]
+    unjudged: list[str]
+    is_waiting: bool
+
+
 def main(session: Session, words: list[str]) -> None:
     done, registry = Reviewed(), Registry(session)
     try:
-        standings, contested, registered = Counter[str](), [], []
-        # Only these are held on to, since each holds every record of its subject.
-        for claim in _claims(session):
-            contested += [claim] if claim.standing is Standing.CONTESTED else []
-            if isinstance(claim, RowStatus):
-                standings[str(claim.standing)] += 1
-                if (found := registry.find(claim)) and found.procedure.reverify:
-                    registered.append(found)
-        done.standings = dict(standings)
-        _raise_alarms(session, contested, registry, done.errors)
-        waits = [enqueue_due(session, registered)]
-        waits += [enqueue_cosigning(session, registry)] if "cosign" in words else []
+        state, every = _judged(session)
+        done.standings = dict(Counter(row.standing for one in every.values() for row in one.rows))
+        contested = {key: subject for subject, one in every.items() for key in one.contested}
+        _raise_alarms(session, state, contested, registry, done.errors)
+        waits, due = _to_reverify(session, state, every, registry)
+        waits.append(enqueue_due(session, due))
+        if "cosign" in words:
+            dossiers = (state.dossier(subject) for subject, one in every.items() if one.is_waiting)
+            waits.append(enqueue_cosigning(session, registry, waiting_in(state, dossiers)))
         done.next_due = min((wait for wait in waits if wait is not None), default=None)
         done.is_complete = True
     except (Problem, Refusal, OSError) as error:
@@ -47,31 +69,60 @@ def main(session: Session, words: list[str]) -> None:
     sys.stdout.buffer.write(state_files.encode(done))
 
 
-def _claims(session: Session) -> Iterator[RowStatus | SetStatus]:
+def _summary(dossier: Dossier) -> _Summary:
+    rows = rows_of(dossier)
+    claims: list[RowStatus | SetStatus] = [*rows, *sets_of(dossier)]
+    last_runs = {run.signer: run.at for run in dossier.runs.values() if run.outcome}
+    return _Summary(
+        [_Row(one.id, one.record.procedure, str(one.standing), last_runs) for one in rows],
+        [one.id for one in claims if one.standing is Standing.CONTESTED],
+        sorted({key for one in claims if one.id in dossier.live_claims for key in one.unjudged}),
+        any(waiting_of(dossier)),
+    )
+
+
+def _judged(session: Session) -> tuple[State, dict[str, _Summary]]:
     """A run that the daemon committed has not yet been judged under other claims' masks."""
-    for dossier in session.state().dossiers():
-        found = _claims_of(dossier)
-        live = [one for one in found if one.id in dossier.live_claims]
-        unjudged = {key: dossier.runs[key] for one in live for key in one.unjudged}
-        if unjudged and rejudge_for_rows(session, dossier.subject, unjudged).made:
-            found = _claims_of(session.state().dossier(dossier.subject))
-        yield from found
+    every = summaries(session.git, state := session.state(), "review", _Summary, _summary)
+    has_more = False
+    for subject in (subject for subject, one in every.items() if one.unjudged):
+        runs = state.dossier(subject).runs
+        unjudged = {key: runs[key] for key in every[subject].unjudged}
+        has_more |= bool(rejudge_for_rows(session, subject, unjudged).made)
+    if has_more:
+        every = summaries(session.git, state := session.state(), "review", _Summary, _summary)
+    return state, every
 
 
-def _claims_of(dossier: Dossier) -> list[RowStatus | SetStatus]:
-    return [*rows_of(dossier), *sets_of(dossier)]
+def _to_reverify(
+    session: Session, state: State, every: dict[str, _Summary], registry: Registry
+) -> tuple[list[float | None], list[Registered]]:
+    """The seconds until each row that has rested too little is due, and the other rows."""
+    waits: list[float | None] = []
+    due, now = [], stamps.now()
+    for subject, row in ((subject, row) for subject, one in every.items() for row in one.rows):
+        called, procedure = registry.recall(row.id, row.procedure)
+        if called and procedure and procedure.reverify and row.standing == Standing.CERTIFIED:
+            last = row.last_runs.get(session.writer.name)
+            if last and 0 < (age := stamps.seconds_between(last, now)) < procedure.reverify:
+                waits.append(procedure.reverify - age)
+            else:
+                status = row_status(state.dossier(subject), row.id)
+                due.append(Registered(status, procedure, called))
+    return waits, due
 
 
 def _raise_alarms(
-    session: Session, claims: list[RowStatus | SetStatus], registry: Registry, errors: list[str]
+    session: Session, state: State, contested: dict[str, str], registry: Registry, errors: list[str]
 ) -> None:
     """Once each time that a claim becomes contested, and again if a crash leaves that in doubt."""
     folder = disk.make_folder(session.home.path / "daemon" / "contested")
-    contested = {one.id: one for one in claims}
     for marker in disk.listing(folder):
         if not contested.pop(marker.name, None):
             marker.unlink()
-    for key, one in contested.items():
+    for key, subject in contested.items():
+        dossier = state.dossier(subject)
+        one = row_status(dossier, key) if key in dossier.rows else set_status(dossier, key)
         noun, name = "row" if isinstance(one, RowStatus) else "outcome set", one.record.procedure
         log.warning("%s %s of %s is contested by run %s", noun, key, name, one.dissent[0])
         found = registry.find(one)

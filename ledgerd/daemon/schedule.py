@@ -1,17 +1,20 @@
 """What is due to be run again or cosigned, by what the host's owner has registered."""
 
+import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import invocations, stamps, state_files
+from ledgerd.host.invocations import Invocation
 from ledgerd.host.queue import Queue, new_job
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
 from ledgerd.repo.queries.claims import RowStatus, SetStatus
-from ledgerd.repo.queries.waiting import waiting_in
+from ledgerd.repo.queries.waiting import Waiting
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.session import Session
 
@@ -21,7 +24,7 @@ _FIRST_RETRY, _LAST_RETRY = 300, 86400
 class Registered(Struct, frozen=True):
     status: RowStatus | SetStatus
     procedure: Procedure
-    invocation: invocations.Invocation
+    invocation: Invocation
 
 
 class Registry:
@@ -30,20 +33,27 @@ class Registry:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._loaded: dict[tuple[str, str], Procedure | None] = {}
-        self.files = {str(session.config)}
+        self._file, self._folder = str(session.config), str(Path(str(session.config)).parent)
+        self.files = {self._file}
         self.errors: list[str] = []
 
     def find(self, status: RowStatus | SetStatus) -> Registered | None:
+        called, procedure = self.recall(status.id, status.record.procedure)
+        return Registered(status, procedure, called) if called and procedure else None
+
+    def recall(self, row: str, name: str) -> tuple[Invocation | None, Procedure | None]:
         try:
-            called = invocations.recall(self._session.home, status.id)
+            called = invocations.recall(self._session.home, row) if row in self._called else None
         except (Problem, OSError) as error:
             self.errors.append(str(error))
-            return None
-        if not (called and Path(called.config).exists()):
-            file, words = Path(str(self._session.config)), [status.record.procedure]
-            called = invocations.Invocation(config=str(file), cwd=str(file.parent), words=words)
-        procedure = self.procedure(called.config, called.words[0])
-        return Registered(status, procedure, called) if procedure else None
+            return None, None
+        if not (called and os.path.exists(called.config)):
+            called = Invocation(config=self._file, cwd=self._folder, words=[name])
+        return called, self.procedure(called.config, called.words[0])
+
+    @cached_property
+    def _called(self) -> set[str]:
+        return invocations.remembered(self._session.home)
 
     def procedure(self, file: str, name: str) -> Procedure | None:
         if (file, name) not in self._loaded:
@@ -89,9 +99,9 @@ def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
     return min(waits, default=None)
 
 
-def enqueue_cosigning(session: Session, registry: Registry) -> float | None:
+def enqueue_cosigning(session: Session, registry: Registry, waiting: list[Waiting]) -> float | None:
     """A job for each that this host may yield. The checkout can change, so it is tried again."""
-    every = [one for one in waiting_in(session.state()) if one.is_open_to(session.writer.name)]
+    every = [one for one in waiting if one.is_open_to(session.writer.name)]
     if not every:
         return None
     queue, now, project = Queue(session.home), stamps.now(), Path(str(session.config))
@@ -116,9 +126,7 @@ def enqueue_cosigning(session: Session, registry: Registry) -> float | None:
         state_files.save(file, tries)
     for one in due:
         words = [one.record.procedure]
-        job = new_job(
-            invocations.Invocation(config=str(project), cwd=str(project.parent), words=words)
-        )
+        job = new_job(Invocation(config=str(project), cwd=str(project.parent), words=words))
         job.cosigns, job.subject = one.id, one.record.subject
         queue.add(job)
     return min(waits, default=None)

@@ -15,6 +15,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.host import state_files
 from ledgerd.host.home import Home
 from ledgerd.project.procedure import Procedure
+from ledgerd.system import disk
 
 # What of the caller's environment decides which programs a run finds, and where it works.
 CARRIED = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
@@ -59,6 +60,11 @@ def carry_over(home: Home, old_row: str, row: str) -> None:
     with suppress(OSError):
         if not _file(home, row).exists():
             os.replace(_file(home, old_row), _file(home, row))
+
+
+def remembered(home: Home) -> set[str]:
+    """The rows that `recall` knows."""
+    return {name.removesuffix(".json") for name in disk.names(home.path / "invocations")}
 
 
 def recall(home: Home, row: str) -> Invocation | None:

@@ -11,9 +11,8 @@ from ledgerd.outputs import manifest
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.outputs.digest import tree_digest
 from ledgerd.outputs.masks.masking import Masks, Spec, Tally, specs_of
-from ledgerd.outputs.masks.patterns import TIMED_OUT
 from ledgerd.outputs.masks.pieces import Piece, pieces
-from ledgerd.outputs.node import Node, Undecodable
+from ledgerd.outputs.node import TIMED_OUT, Node, Undecodable
 from ledgerd.outputs.parts import TREES, as_bytes, is_empty
 from ledgerd.outputs.tolerance.bounds import Near, Seen, marked, snapped
 from ledgerd.outputs.tolerance.snapping import NOTHING, snap

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -25,8 +25,8 @@ class Member(NamedTuple):
     size: int = 0
 
 
-def dump(members: Iterable[Member]) -> bytes:
-    ordered = sorted(members, key=lambda member: os.fsencode(member.path))
+def dump(every: Iterable[Member]) -> bytes:
+    ordered = sorted(every, key=lambda member: os.fsencode(member.path))
     lines = [f"{digest} {kind} {size} {_quoted(path)}\n" for path, kind, digest, size in ordered]
     return (_HEADER + "".join(lines)).encode()
 
@@ -36,13 +36,17 @@ def _quoted(path: str) -> str:
 
 
 def parse(data: bytes) -> list[Member]:
+    return [*members(data)]
+
+
+def members(data: bytes) -> Iterator[Member]:
     rows = (line.split(" ") for line in data.decode().removeprefix(_HEADER).splitlines())
-    return [
+    return (
         Member(
             os.fsdecode(unquote_to_bytes(path)) if "%" in path else path, kind, digest, int(size)
         )
         for digest, kind, size, path in rows
-    ]
+    )
 
 
 def member_for(found: files.Found, path: str, known: Hashed | None = None) -> Member:

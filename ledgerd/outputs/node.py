@@ -21,6 +21,7 @@ LAYOUT, META, HASH = "layout", "meta", "hash"
 """Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
 layout or a hash."""
 ORDER = f"{LAYOUT} order"
+TIMED_OUT = "takes too long"
 ROWIDS = "rowids "
 """The start of the text of a table whose rowids have gaps."""
 

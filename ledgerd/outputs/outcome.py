@@ -1,16 +1,23 @@
 """From a run's raw outputs to its outcome, the same way when it ends and when it is rejudged."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ledgerd.outputs import parts
 from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.outputs.node import TIMED_OUT
 from ledgerd.records.model import MaskSet, Output, Subject
 from ledgerd.records.text import one_line
 from ledgerd.store.kept import Fetch
+
+if TYPE_CHECKING:
+    from ledgerd.outputs.judge import Judge
 
 
 class Judgement(Struct):
@@ -18,6 +25,21 @@ class Judgement(Struct):
     cause: str | None = None
     """Why the run fails under these masks."""
     hits: dict[str, int] = {}
+
+
+class Judged(Struct):
+    output: Output
+    hits: dict[str, int]
+
+
+class Memory(ABC):
+    """Of outputs under one mask set. It is told only what every host would find."""
+
+    @abstractmethod
+    def recall(self, name: str, raw: Output) -> Judged | None: ...
+
+    @abstractmethod
+    def note(self, name: str, raw: Output, judged: Judged) -> None: ...
 
 
 def with_decoded(
@@ -51,17 +73,30 @@ def judge(
     subject: Subject,
     fetch: Fetch,
     rereads: bool = False,
+    memory: Memory | None = None,
 ) -> Judgement:
+    named_by(mask_set.decoders)  # A set that is not known here is refused, even with no masks.
     if not (mask_set.decodes or mask_set.against):
-        named_by(mask_set.decoders)  # A set that is not known here is refused all the same.
         return Judgement({name: parts.as_bytes(output, fetch) for name, output in raw.items()})
-    from ledgerd.outputs.judge import Judge
 
-    judged = Judge(mask_set, fetch, rereads=rereads)
-    outputs = {name: judged.output(name, output) for name, output in raw.items()}
+    @cache
+    def the_judge() -> "Judge":
+        from ledgerd.outputs.judge import Judge
+
+        return Judge(mask_set, fetch, rereads=rereads)
+
+    outputs, hits = {}, Counter(dict.fromkeys(sorted(mask_set.masks), 0))
+    for name, output in raw.items():
+        if not (judged := memory and memory.recall(name, output)):
+            before = (asked := the_judge()).hits.copy()
+            judged = Judged(asked.output(name, output), dict(asked.hits - before))
+            if memory and TIMED_OUT not in judged.output.decoder:
+                memory.note(name, output, judged)
+        outputs[name] = judged.output
+        hits.update(judged.hits)
     if not mask_set.against:
-        return Judgement(outputs, None, dict(judged.hits))
+        return Judgement(outputs, None, dict(hits))
     from ledgerd.outputs.against import first_broken
 
     cause, bound = first_broken(mask_set, subject, outputs, fetch)
-    return Judgement(outputs, cause and one_line(cause, 300), {**judged.hits, **bound})
+    return Judgement(outputs, cause and one_line(cause, 300), {**hits, **bound})

@@ -55,7 +55,8 @@ def emit_raw(blob: Blob) -> None:
 def emit(lines: Iterable[Line], err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
     for line in lines:
-        print(_rendered(line, stream) + "\n", end="", file=stream, flush=True)
+        stream.write(_rendered(line, stream) + "\n")
+    stream.flush()
 
 
 def as_text(lines: Iterable[Line]) -> str:
@@ -79,12 +80,16 @@ def _grid_lines(grid: Grid, stream: TextIO) -> Iterator[str]:
     """Never cut or folded to the window: an ID or a path must survive a copy and a grep."""
     header = [[Styled(name, "reset") for name in grid.header]] if grid.header else []
     rows = [*header, *grid.rows]
-    sizes = [[_width(cell if isinstance(cell, str) else cell.text) for cell in row] for row in rows]
-    widths = [max(column) for column in zip_longest(*sizes, fillvalue=0)]
-    for row, own in zip(rows, sizes, strict=True):
-        cells = zip(row, own, widths, strict=False)
-        padded = (_rendered(cell, stream) + " " * (width - size) for cell, size, width in cells)
-        yield (" " * grid.indent + "  ".join(padded)).rstrip()
+    columns = (_padded(column, stream) for column in zip_longest(*rows, fillvalue=""))
+    return ((" " * grid.indent + "  ".join(row)).rstrip() for row in zip(*columns, strict=True))
+
+
+def _padded(column: Sequence[str | Styled], stream: TextIO) -> list[str]:
+    """A long column often has few different cells."""
+    sizes = {cell: _width(cell if isinstance(cell, str) else cell.text) for cell in set(column)}
+    width = max(sizes.values())
+    padded = {cell: _rendered(cell, stream) + " " * (width - size) for cell, size in sizes.items()}
+    return [*map(padded.__getitem__, column)]
 
 
 def _width(text: str) -> int:

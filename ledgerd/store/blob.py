@@ -15,6 +15,7 @@ from typing import Any
 CHUNK = 1 << 20
 _IN_MEMORY = 8 << 20
 _PAGE = 1 << 14
+_HOLE = bytes(1 << 16)
 
 
 class Blob:
@@ -77,8 +78,15 @@ class Blob:
         return io.BufferedReader(_File(self), 1 << 16)
 
     def save(self, path: Path) -> None:
+        """A long stretch of zeros becomes a hole."""
         with path.open("xb") as file:
-            file.writelines(self.chunks())
+            for chunk in self.chunks():
+                for at in range(0, len(chunk), len(_HOLE)):
+                    if (part := chunk[at : at + len(_HOLE)]) == _HOLE:
+                        file.seek(len(part), os.SEEK_CUR)
+                    else:
+                        file.write(part)
+            file.truncate()
 
     @cached_property
     def sha256(self) -> str:

@@ -2,16 +2,20 @@
 
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import disk, hashing
+from ledgerd.system import copying, disk, hashing
 
-_MANY = 256
+if TYPE_CHECKING:
+    from ledgerd.store.pack import Pack
+
+MANY = 256
+_RECENT_PACKS = 4
 _NOT_THERE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 
@@ -36,6 +40,7 @@ class Kept:
     def __init__(self, own: Path, shared: Path | None = None, hold: Path | None = None) -> None:
         self.own, self.shared, self.hold = own, shared, hold
         self._added: dict[str, str] = {}
+        self._packs: dict[Path, Pack] = {}
 
     def fetch(self, digest: str) -> Blob:
         if found := self._find(digest):
@@ -46,9 +51,14 @@ class Kept:
         return self._find(digest) is not None
 
     def path_of(self, digest: str) -> Path | None:
-        """Where this host has a file of that name. Its bytes are not checked."""
+        """Where this host has a file of that name, if need be from a pack. It is not checked."""
         paths = (folder / digest[:2] / digest for folder in self._folders() if is_name(digest))
-        return next(filter(os.path.isfile, paths), None)
+        if (
+            not (found := next(filter(os.path.isfile, paths), None))
+            and (data := self._packed(digest)) is not None
+        ):
+            _copy(data, str(found := self.own / digest[:2] / digest), make_parents=True)
+        return found
 
     def prefetch(self, digests: Iterable[str]) -> None:
         """These will all be read soon."""
@@ -75,13 +85,48 @@ class Kept:
                 self._added[digest] = target
                 return
 
+    def add_as_pack(self, sources: Mapping[str, str | bytes]) -> set[str]:
+        """The small ones, if they are many. Returns those that are then kept, as by `add`."""
+        if len(sources) <= MANY or self.shared:
+            return set()
+        from ledgerd.store import pack
+
+        small = [digest for digest, source in sources.items() if _size(source) <= pack.LARGEST]
+        lacking = dict.fromkeys(small)
+        for one in self.packs()[:_RECENT_PACKS]:
+            with suppress(*_NOT_THERE):
+                there = [digest for digest in one.places if digest in lacking]
+                if whole := [key for key in there if sha256(one.read(key) or b"") == key]:
+                    one.touch()
+                    self._added[one.path.name] = str(one.path)
+                    lacking = dict.fromkeys(lacking.keys() - whole)
+        if len(lacking) <= MANY:
+            return set(small) - lacking.keys()
+        name = sha256("".join(sorted(lacking)).encode()) + pack.SUFFIX
+        with _draft(target := f"{self.own}/packs/{name}", make_parents=True) as file:
+            pack.write(file, ((key, _read(sources[key])) for key in small if key in lacking))
+        self._added[name] = target
+        self._packs.pop(Path(target), None)
+        return set(small)
+
+    def packs(self) -> "list[Pack]":
+        """Those that were last written or used come first."""
+        dated = []
+        for path in disk.listing(folder) if (folder := self.own / "packs").is_dir() else ():
+            from ledgerd.store.pack import Pack
+
+            with suppress(*_NOT_THERE):
+                dated.append((-path.stat().st_mtime, path, self._packs.get(path) or Pack(path)))
+        self._packs = {path: one for _, path, one in sorted(dated)}
+        return [*self._packs.values()]
+
     def add_bytes(self, data: bytes) -> str:
         self.add(digest := sha256(data), data)
         return digest
 
     def sync(self) -> None:
         files, self._added = list(self._added.values()), {}
-        if len(files) > _MANY:
+        if len(files) > MANY:
             os.sync()  # One flush of everything beats one for each of thousands of files.
             return
         for file in files:
@@ -98,6 +143,7 @@ class Kept:
         """Copies that are being written, or whose writer was killed."""
         for folder in self._folders():
             yield from folder.glob("??/.*.tmp")
+        yield from self.own.glob("packs/.*.tmp")
 
     def _folders(self) -> list[Path]:
         return [self.shared, self.own] if self.shared else [self.own]
@@ -107,6 +153,17 @@ class Kept:
             with suppress(*_NOT_THERE):
                 if (blob := Blob.of(folder / digest[:2] / digest)).sha256 == digest:
                     return blob
+        return None if (data := self._packed(digest)) is None else Blob.of(data)
+
+    def _packed(self, digest: str) -> bytes | None:
+        # The folder is listed again only if those that are known do not have it.
+        for listing in (self._packs.values, self.packs) if is_name(digest) else ():
+            for one in listing():
+                with suppress(OSError):
+                    if (data := one.read(digest)) is not None and sha256(data) == digest:
+                        if one is not next(iter(self._packs.values())):
+                            self._packs = {one.path: one} | self._packs
+                        return data
         return None
 
 
@@ -125,19 +182,35 @@ def _touch(path: str, digest: str) -> bool:
     return is_whole
 
 
+def _size(source: str | bytes) -> int:
+    return len(source) if isinstance(source, bytes) else os.path.getsize(source)
+
+
+def _read(source: str | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    with open(source, "rb", buffering=0) as file:
+        return file.readall()
+
+
 def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
+    with _draft(target, make_parents) as copy:
+        if isinstance(source, bytes):
+            copy.write(source)
+        else:
+            copying.copy_into(source, copy.fileno())
+
+
+@contextmanager
+def _draft(target: str, make_parents: bool) -> Iterator[BinaryIO]:
     if not os.path.isdir(folder := target.rpartition("/")[0]):
         Path(folder).mkdir(parents=make_parents, exist_ok=True)
     temporary = f"{folder}/.{os.urandom(8).hex()}.tmp"
     try:
-        with open(temporary, "xb") as copy:
-            disk.try_lock(copy.fileno())  # Or `gc` would take it for a killed run's.
-            if isinstance(source, bytes):
-                copy.write(source)
-            else:
-                with open(source, "rb", buffering=0) as original:
-                    shutil.copyfileobj(original, copy)
-            copy.flush()
+        with open(temporary, "xb") as file:
+            disk.try_lock(file.fileno())  # Or `gc` would take it for a killed run's.
+            yield file
+            file.flush()
             os.replace(temporary, target)
     except BaseException:
         Path(temporary).unlink(missing_ok=True)

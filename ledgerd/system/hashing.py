@@ -42,6 +42,19 @@ def hash_file(path: str | os.PathLike[str], give_up: Event | None = None) -> Has
         os.close(descriptor)
 
 
+def read_exactly(path: str, size: int) -> bytes | None:
+    """None if it has another size by now, or cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if len(data) == size else None
+
+
 def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
     """On several threads. What is missing from the answer, for any cause, is left to the caller."""
     done: dict[str, Hashed] = {}

@@ -2,6 +2,7 @@ import click
 
 from ledgerd.cli import completing, options
 from ledgerd.report.reply import Reply
+from ledgerd.report.start.overview import overview_reply
 from ledgerd.report.start.status import status_reply
 from ledgerd.report.start.steps import status_all_reply
 from ledgerd.workflows.inspecting import steps
@@ -26,6 +27,8 @@ def command(words: tuple[str, ...], every: bool, each: dict[str, list[str]]) -> 
             raise click.UsageError("--rev and --each go with a procedure, or with --all.")
     elif selection := steps.select(session, words, each, every):
         return status_all_reply(session, selection, words)
+    if not words:
+        return overview_reply(session, options.wants_json())
     try:
         return status_reply(session, status(session, list(words)), words)
     except NotReady:

@@ -12,11 +12,10 @@ from operator import add, ne
 
 from ledgerd.outputs.decoders.unicode_14 import for_search
 from ledgerd.outputs.masks import anchors
-from ledgerd.outputs.node import TooSlow
+from ledgerd.outputs.node import TIMED_OUT, TooSlow
 from ledgerd.records.text import one_line
 
 SECONDS = 5.0
-TIMED_OUT = "takes too long"
 
 # Escapes and classes are matched too, so that braces in them are passed over.
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\{([a-z]+)\}", re.DOTALL)

@@ -1,6 +1,6 @@
 """Runs that agree, and would be a row but for the policy's `min_signers`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -28,9 +28,9 @@ class Waiting(Struct, frozen=True):
         return signer not in self.signers or not self.needs
 
 
-def waiting_in(state: State) -> list[Waiting]:
+def waiting_in(state: State, among: Iterable[Dossier] | None = None) -> list[Waiting]:
     """Oldest first."""
-    dossiers = state.dossiers() if state.policy.min_signers > 1 else ()
+    dossiers = (among or state.dossiers()) if state.policy.min_signers > 1 else ()
     every = (one for dossier in dossiers for one in waiting_of(dossier))
     return sorted(every, key=lambda one: (one.record.at, one.id))
 

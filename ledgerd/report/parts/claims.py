@@ -1,12 +1,12 @@
 """Outcome sets and findings."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ledgerd.base.text import clip, listed, short
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject, as_list
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus, revoked_keys
+from ledgerd.repo.queries.claims import FindingStatus, SetStatus, revoked_keys
 from ledgerd.report.lines import Grid, Line, Styled, paragraph
 from ledgerd.report.parts import instruments
 from ledgerd.report.parts.instruments import InstrumentJson
@@ -14,9 +14,6 @@ from ledgerd.report.parts.names import claim_of, outcomes_seen
 from ledgerd.report.reply import Json
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Assessment, Standing
-
-S = TypeVar("S", bound=RowStatus | SetStatus | FindingStatus)
-Texts = Callable[[S], Iterable[str]]
 
 _COLOURS = {"certified": "green", "recorded": "cyan", "contested": "red", "withdrawn": "white"}
 
@@ -72,11 +69,24 @@ def coloured(found: str, text: str | None = None) -> Styled:
     return Styled(text or str(found), _COLOURS.get(found, "yellow"))
 
 
-def table(header: list[str], every: list[S], cells: Texts[S], remarks: Texts[S]) -> list[Line]:
-    """Each ID with its standing and other cells, and under the table the remarks on each."""
-    grid = Grid([[short(one.id), coloured(one.standing), *cells(one)] for one in every], header)
-    said = (f"{short(one.id)}: {remark}" for one in every for remark in remarks(one))
-    return [grid, *said] if every else []
+class Printed(NamedTuple):
+    """A line of a table, and what is said of it below."""
+
+    id: str
+    standing: str
+    cells: list[str]
+    remarks: Sequence[str] = ()
+    is_later: bool = False
+    """Of a format after the first, which has more columns."""
+
+
+def table(header: list[str], every: Sequence[Printed]) -> list[Line]:
+    width = len(header) - 2
+    rows: list[list[str | Styled]] = [
+        [short(one.id), coloured(one.standing), *one.cells[:width]] for one in every
+    ]
+    said = (f"{short(one.id)}: {remark}" for one in every for remark in one.remarks)
+    return [Grid(rows, header), *said] if every else []
 
 
 def seen(status: SetStatus) -> str:
@@ -123,9 +133,16 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     yield from instruments.set_remarks(dossier, status.verdicts)
 
 
+def printed_set(one: SetStatus) -> Printed:
+    return Printed(one.id, one.standing, [claim_of(one.record), seen(one)], [*set_remarks(one)])
+
+
 def set_table(sets: list[SetStatus]) -> list[Line]:
-    header = ["outcome set", "standing", "not certified", ""]
-    return paragraph(*table(header, sets, lambda s: [claim_of(s.record), seen(s)], set_remarks))
+    return table_of_sets([*map(printed_set, sets)])
+
+
+def table_of_sets(every: Sequence[Printed]) -> list[Line]:
+    return paragraph(*table(["outcome set", "standing", "not certified", ""], every))
 
 
 def finding_json(status: FindingStatus) -> FindingJson:
@@ -192,9 +209,15 @@ def finding_remarks(status: FindingStatus) -> Iterator[str]:
         yield f"the key of {status.record.signer} is revoked"
 
 
-def finding_table(every: list[FindingStatus]) -> list[Line]:
-    def cells(one: FindingStatus) -> list[str]:
-        return [one.record.verdict, *map(claim_of, one.rows), first_to_part(one) or ""]
+def printed_finding(one: FindingStatus) -> Printed:
+    cells = [one.record.verdict, *map(claim_of, one.rows), first_to_part(one) or ""]
+    return Printed(one.id, one.standing, cells, [*finding_remarks(one)])
 
+
+def finding_table(every: list[FindingStatus]) -> list[Line]:
+    return table_of_findings([*map(printed_finding, every)])
+
+
+def table_of_findings(every: Sequence[Printed]) -> list[Line]:
     header = ["finding", "standing", "verdict", "from", "to", "first parts at"]
-    return paragraph(*table(header, every, cells, finding_remarks))
+    return paragraph(*table(header, every))

@@ -1,6 +1,6 @@
 """Rows and their standing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.repo.queries.claims import RowStatus, revoked_keys
@@ -100,23 +100,21 @@ def processes_of(status: RowStatus) -> str:
     return text + (f" + {traced} instrumented" if traced else "")
 
 
+def printed(status: RowStatus) -> claims.Printed:
+    row, masked = status.record, str(len(status.record.mask_set.masks))
+    cells = [names.call_of(row), row.route, processes_of(status), masked, short(row.outcome)]
+    cells += [provenance.source_cell(status), provenance.trace_cell(status)]
+    return claims.Printed(status.id, status.standing, cells, [*remarks(status)], row.format > 1)
+
+
 def table_lines(rows: list[RowStatus]) -> list[Line]:
-    is_later = any(status.record.format > 1 for status in rows)
+    return table_of([*map(printed, rows)])
 
-    def cells(status: RowStatus) -> list[str]:
-        row, masked = status.record, str(len(status.record.mask_set.masks))
-        ran = [provenance.source_cell(status), provenance.trace_cell(status)] * is_later
-        return [
-            names.call_of(row),
-            row.route,
-            processes_of(status),
-            masked,
-            short(row.outcome),
-            *ran,
-        ]
 
+def table_of(every: Sequence[claims.Printed]) -> list[Line]:
     header = ["row", "standing", "procedure", "route", "processes", "masks", "outcome"]
-    return claims.table(header + ["source", "trace"] * is_later, rows, cells, remarks)
+    header += ["source", "trace"] if any(one.is_later for one in every) else []
+    return claims.table(header, every)
 
 
 def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ledgerd.base.text import count, listed, short
+from ledgerd.base.text import count, listed
 from ledgerd.repo.queries.waiting import Waiting
-from ledgerd.report.lines import Grid, Line, Styled, yellow
+from ledgerd.report.lines import Line
+from ledgerd.report.parts.claims import Printed, table
 from ledgerd.report.parts.names import call_of
 from ledgerd.report.reply import Json
 
@@ -35,12 +36,11 @@ def need_text(one: Waiting) -> str:
     return f"needs {need_of(one)}" if one.needs else "has its signers, and is still to be made"
 
 
-def waiting_table(every: Sequence[Waiting]) -> Iterator[Line]:
-    table: list[list[str | Styled]] = [
-        [short(one.id), yellow("waiting"), call_of(one.record), listed(one.signers), need_of(one)]
-        for one in every[-_MOST:]
-    ]
-    if table:
-        yield Grid(table, ["run", "standing", "procedure", "signed by", "needs"])
+def printed(one: Waiting) -> Printed:
+    return Printed(one.id, "waiting", [call_of(one.record), listed(one.signers), need_of(one)])
+
+
+def waiting_table(every: Sequence[Printed]) -> Iterator[Line]:
+    yield from table(["run", "standing", "procedure", "signed by", "needs"], every[-_MOST:])
     if len(every) > _MOST:
         yield f"and {len(every) - _MOST} earlier, which --json lists"

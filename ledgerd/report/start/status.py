@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
@@ -11,13 +12,14 @@ from ledgerd.host.home import Home
 from ledgerd.host.queue import listing
 from ledgerd.report.lines import Grid, Line, Styled, green, red, warning_lines, yellow
 from ledgerd.report.parts import bucket, claims, provenance, rows, waiting
+from ledgerd.report.parts.claims import Printed
 from ledgerd.report.parts.names import call_of, tally_text
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.capture.state import open_captures
 from ledgerd.workflows import staleness, uploads
 from ledgerd.workflows.admin import signers
 from ledgerd.workflows.inspecting.status import Status
-from ledgerd.workflows.inspecting.survey import FAILED
+from ledgerd.workflows.inspecting.survey import FAILED, Item
 from ledgerd.workflows.session import Session
 
 _MOST_UNCLAIMED = 20
@@ -74,6 +76,14 @@ class HostJson(Json):
     warnings: list[str]
 
 
+class Tables(NamedTuple):
+    rows: list[Printed]
+    sets: list[Printed]
+    findings: list[Printed]
+    unclaimed: list[Printed]
+    unsigned: list[Printed]
+
+
 def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply:
     others = [UnclaimedJson.of(one, one.record) for one in found.unclaimed]
     unsigned = [*map(waiting.waiting_json, found.unsigned)]
@@ -84,7 +94,20 @@ def status_reply(session: Session, found: Status, words: Sequence[str]) -> Reply
         data.append(
             ProcedureJson(found.code == 0, found.plan.subject_id, other_rows, stale, changed)
         )
-    host, lines = _host(session.home, found), list(_lines(session, found, words))
+    tables = Tables(
+        [*map(rows.printed, found.rows + found.other_rows)],
+        [*map(claims.printed_set, found.sets)],
+        [*map(claims.printed_finding, found.findings)],
+        [*map(printed_unclaimed, found.unclaimed)],
+        [*map(waiting.printed, found.unsigned)],
+    )
+    return reply_with(session, found, words, tables, data)
+
+
+def reply_with(
+    session: Session, found: Status, words: Sequence[str], tables: Tables, data: list[Json]
+) -> Reply:
+    host, lines = _host(session.home, found), list(_lines(session, found, words, tables))
     if not (words or session.git.work_tree):
         lines += _host_lines(host, found.spooled)
         lines += bucket.unsent_lines(uploads.last(session.home))
@@ -122,23 +145,27 @@ def _host_lines(host: HostJson, spooled: int) -> Iterator[Line]:
     yield from warning_lines(text for text in host.warnings if signers.ONLY_ADMIN not in text)
 
 
-def _unclaimed_lines(found: Status) -> Iterator[Line]:
-    table: list[list[str | Styled]] = []
-    for one in found.unclaimed[-_MOST_UNCLAIMED:]:
-        word = "failed" if one.standing == FAILED else "did not repeat"
-        table.append([short(one.id), red(word), call_of(one.record), str(len(one.runs))])
+def printed_unclaimed(one: Item) -> Printed:
+    word = "failed" if one.standing == FAILED else "did not repeat"
+    return Printed(one.id, word, [call_of(one.record), str(len(one.runs))])
+
+
+def _unclaimed_lines(every: list[Printed]) -> Iterator[Line]:
+    table: list[list[str | Styled]] = [
+        [short(one.id), red(one.standing), *one.cells] for one in every[-_MOST_UNCLAIMED:]
+    ]
     if table:
         yield Grid(table, ["subject", "standing", "procedure", "runs"])
-    if (more := len(found.unclaimed) - len(table)) > 0:
+    if (more := len(every) - len(table)) > 0:
         yield f"and {more} earlier, which `ledgerd table` lists"
 
 
-def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Line]:
-    yield from rows.table_lines(found.rows + found.other_rows)
-    yield from claims.set_table(found.sets)
-    yield from claims.finding_table(found.findings)
-    yield from _unclaimed_lines(found)
-    yield from waiting.waiting_table(found.unsigned)
+def _lines(session: Session, found: Status, words: Sequence[str], tables: Tables) -> Iterator[Line]:
+    yield from rows.table_of(tables.rows)
+    yield from claims.table_of_sets(tables.sets)
+    yield from claims.table_of_findings(tables.findings)
+    yield from _unclaimed_lines(tables.unclaimed)
+    yield from waiting.waiting_table(tables.unsigned)
     yield from warning_lines(provenance.kin_warnings(found.unrepeated_kin))
     if found.stale:
         yield from _stale_lines(session, found, words)
@@ -154,7 +181,7 @@ def _lines(session: Session, found: Status, words: Sequence[str]) -> Iterator[Li
         if found.earlier and (changes := [text for _, text in found.changes]):
             yield f"  changed since row {short(found.earlier[0])}: {listed(changes)}"
     elif not words:
-        tally = Counter(row.standing for row in found.rows)
+        tally = Counter(row.standing for row in tables.rows)
         yield f"{tally_text(tally) or 'no rows'}; {count(found.runs, 'run')} recorded"
     yield from _next_lines(session, found, words)
     yield from rows.waiting_lines(session, found)

@@ -19,11 +19,14 @@ from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.runner.collect.earlier_files import Before
 from ledgerd.store.blob import Blob
+from ledgerd.store.kept import MANY
 from ledgerd.system import files
 from ledgerd.system.files import BadFile, Found
-from ledgerd.system.hashing import SMALL, Hashed
+from ledgerd.system.hashing import SMALL, Hashed, read_exactly
 
 Blobs = dict[str, str | bytes]
+
+_MOST_HELD = 128 << 20
 
 
 def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> Before:
@@ -47,6 +50,7 @@ class Collector:
         self._specs, self._inputs = specs, inputs
         self._before, self._is_new = before, before.is_new
         self._large: dict[str, Hashed] = {}
+        self._room = _MOST_HELD
 
         self.others: Callable[[], list[Found]] | None = None
         """Set if the output WRITTEN is to be these files, whatever its spec says."""
@@ -65,7 +69,9 @@ class Collector:
     def fetch(self, digest: str) -> Blob | None:
         for blobs in (self.always_kept, *self.blobs.values()):
             if digest in blobs:
-                if (blob := _opened(blobs[digest])).sha256 != digest:
+                if isinstance(source := blobs[digest], bytes):
+                    return Blob.of(source)
+                if (blob := _opened(source)).sha256 != digest:
                     raise BadFile("an output was still being written after the run had ended")
                 return blob
         return None
@@ -147,7 +153,8 @@ class Collector:
         every = [found for top in tops for found in _walk(top)]
         if self._before.since_ns:
             every = [found for found in every if self._is_new(found)]
-        old = [found for found in every if not (found.is_folder or self._is_new(found))]
+        could_be_old = every if self._before.stamps else ()
+        old = [found for found in could_be_old if not (found.is_folder or self._is_new(found))]
         has_news = any(f.stat.st_size and not f.is_folder and self._is_new(f) for f in every)
         for found in old:
             if found.name not in self._inputs or not has_news:
@@ -180,9 +187,21 @@ class Collector:
         self.blobs[name][hashed.sha256] = files.link_text(found.path) if is_link else found.where
         return manifest.member_for(found, path, hashed)
 
+    def _hold(self, name: str, found: Found, path: str) -> manifest.Member:
+        """Reads a small file once, for its hash, for whether it is blank, and to be kept."""
+        mode, size = found.stat.st_mode, found.stat.st_size
+        is_small = size <= SMALL and size <= self._room and stat.S_ISREG(mode)
+        if (data := read_exactly(found.where, size) if is_small else None) is None:
+            return self._keep(name, found, path)
+        self._room -= size
+        self.chosen.append(found)
+        self.blobs[name][digest := sha256(data)] = data
+        return manifest.Member(path, "exec" if mode & stat.S_IXUSR else "file", digest, size)
+
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
         self._large |= files.DISK.hash_some(f for f in found.values() if f.where not in self._large)
-        members = [self._keep(name, item, key) for key, item in found.items()]
+        keep = self._hold if len(found) > MANY else self._keep
+        members = [keep(name, item, key) for key, item in found.items()]
         listing = manifest.dump(members)
         self.always_kept[digest := sha256(listing)] = listing
         return unmasked(kind, digest, sum(member.size for member in members), path)
@@ -208,10 +227,8 @@ class Collector:
         return unmasked("signal", sha256(data), len(data), value=value)
 
 
-def _opened(source: str | bytes) -> Blob:
+def _opened(source: str) -> Blob:
     """A small file is read once, and not once for each look at it."""
-    if isinstance(source, bytes):
-        return Blob.of(source)
     with open(source, "rb", buffering=0) as file:
         is_small = os.fstat(file.fileno()).st_size <= SMALL
         return Blob.of(file.readall() if is_small else Path(source))

@@ -71,7 +71,7 @@ class Conclusion(Struct, kw_only=True):
         outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
         for name, out in run.outputs.items():
             if out.type in parts.TREES:
-                every = manifest.parse(self._fetch(out.raw).read())
+                every = manifest.members(self._fetch(out.raw).read())
                 regular = (one for one in every if one.kind in ("file", "exec"))
                 first = islice(regular, min(MAX_LISTED, room))
                 members = {bounded(one.path, 200): one.sha256 for one in first}
@@ -106,11 +106,13 @@ class Conclusion(Struct, kw_only=True):
         return _complete(run, outcome.Judgement(outputs))
 
     def _judged(self, run: Run) -> Run:
-        judging = run.mask_set, run.definition
+        from ledgerd.runner.collect.judged_before import JudgedBefore
+
+        judging, memory = (run.mask_set, run.definition), JudgedBefore(run.mask_set)
         try:
             add = self.collector.add
             self._raw = outcome.with_decoded(self._raw, *judging, self.root, self._fetch, add)
-            done = outcome.judge(self._raw, *judging, self._fetch)
+            done = outcome.judge(self._raw, *judging, self._fetch, memory=memory)
         except files.BadFile as error:
             return self._failed(run, str(error))
         if run.mask_set.lacks_reference and not done.cause:
@@ -136,7 +138,10 @@ class Conclusion(Struct, kw_only=True):
         blobs |= {key: str(self.logs[n]) for n, key in self._hashes.items() if n not in dropped}
 
         def store() -> None:
-            for digest in blobs.keys() - self._stored:
+            new = {digest: source for digest, source in blobs.items() if digest not in self._stored}
+            # The first release, which can open a ledger of format 1, knows no packs.
+            self._stored |= self.kept.add_as_pack(new) if run.format > 1 else set()
+            for digest in new.keys() - self._stored:
                 self.kept.add(digest, blobs[digest])
                 self._stored.add(digest)
             self.kept.sync()

@@ -15,7 +15,7 @@ from ledgerd.project.procedure import Value
 from ledgerd.records import ids, model
 from ledgerd.runner.plan.inputs import Source
 from ledgerd.runner.plan.plan import Plan
-from ledgerd.system import disk, scratch
+from ledgerd.system import copying, disk, scratch
 
 FIXED = "ledgerd-fixed"
 
@@ -155,8 +155,8 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
             target.mkdir()
             folders[target] = found.path
             continue
-        shutil.copyfile(found.path, target)
-        with target.open("rb") as copy:
+        with target.open("x+b") as copy:
+            copying.copy_into(found.path, copy.fileno())
             if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
                 raise InputChanged(name)
         shutil.copystat(found.path, target)

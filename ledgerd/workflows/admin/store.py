@@ -18,11 +18,14 @@ from ledgerd.records.model import Run
 from ledgerd.rules import ancestry
 from ledgerd.runner.capture.state import folder_of, open_captures
 from ledgerd.store import bucket, holds
-from ledgerd.store.kept import Kept
+from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import disk
 from ledgerd.workflows import needed_bytes, uploads
 from ledgerd.workflows.admin import litter
 from ledgerd.workflows.session import Session
+
+_BLOCK = 4096
+"""A sparse file counts for the room that it takes. A tiny one may seem to take none."""
 
 
 class Swept(Struct):
@@ -58,14 +61,22 @@ def share(session: Session, folder: Path | None) -> int:
     with session.progress.working("copying kept bytes"):
         for path in moving:
             new.add(path.name, path)
+        # A shared folder has no packs, since each host holds and releases its bytes one by one.
+        packs, unpacked = old.packs() if target else [], 0
+        for digest in (digest for pack in packs for digest in pack.places):
+            with suppress(NotKept):
+                new.add(digest, old.fetch(digest).read())
+                unpacked += 1
         new.sync()
     home.set_shared_store(target)
+    for pack in packs:
+        pack.path.unlink(missing_ok=True)
     if old.hold and old.hold != new.hold:
         old.hold.unlink(missing_ok=True)
     for path in moving:
         if path.is_relative_to(old.own) and Kept(target or new.own).has(path.name):
             path.unlink()
-    return len(moving)
+    return len(moving) + unpacked
 
 
 def use_bucket(session: Session, url: str | None, share: bucket.Share | None) -> None:
@@ -101,6 +112,9 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
     known, needed, wanted_elsewhere = _weighed(session, unfinished)
     held, let_go = holds.of_others(kept), set()
     done, spare = Swept(litter=litter.sweep(home, dry_run)), []
+    for pack in kept.packs():
+        known |= {pack.path.name} if not known.isdisjoint(pack.places) else set()
+        needed |= {pack.path.name} if not needed.isdisjoint(pack.places) else set()
     for path, size, touched in _stored(kept):
         done.before += size
         # A run keeps its bytes before its record says that they are its own.
@@ -147,10 +161,10 @@ def _weighed(session: Session, unfinished: list[Run]) -> tuple[set[str], set[str
 
 
 def _stored(kept: Kept) -> Iterator[tuple[Path, int, float]]:
-    for path in kept.files():
+    for path in (*kept.files(), *(pack.path for pack in kept.packs())):
         with suppress(FileNotFoundError):
             found = path.stat()
-            yield path, found.st_size, found.st_mtime
+            yield path, min(found.st_size, max(found.st_blocks * 512, _BLOCK)), found.st_mtime
 
 
 def _in_progress(home: Home) -> Iterator[Path]:

@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import short
-from ledgerd.outputs.masks.patterns import TIMED_OUT
+from ledgerd.outputs.node import TIMED_OUT
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run

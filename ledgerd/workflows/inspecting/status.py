@@ -111,19 +111,6 @@ def status_of(session: Session, state: State, key: str, record: Entry) -> Status
 
 def status(session: Session, words: list[str]) -> Status:
     state = session.state()
-    if not words:
-        dossiers = list(state.dossiers())
-        rows = [row for dossier in dossiers for row in claims.rows_of(dossier)]
-        found = with_spool(session, state, sorted(rows, key=lambda row: (row.record.at, row.id)))
-        found.runs = sum(len(dossier.ids(Run)) for dossier in dossiers)
-        found.sets = [one for dossier in dossiers for one in claims.sets_of(dossier)]
-        found.findings = claims.findings_about(state)
-        unsigned = (one for dossier in dossiers for one in waiting_of(dossier))
-        found.unsigned = sorted(unsigned, key=lambda one: (one.record.at, one.id))
-        found.unclaimed = sorted(
-            filter(None, map(unclaimed, dossiers)), key=lambda one: one.record.at
-        )
-        return found
     name, *params = words
     if not names_procedure(session, words):
         return status_of(session, state, *lookup.find(state, name, [Row, OutcomeSet, Finding]))
