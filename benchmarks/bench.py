@@ -20,13 +20,13 @@ _PROGRAMS = ("git-annex", "openssl", "pgrep", "sqlite3", "ssh-keygen", "strace",
 
 
 def diff(top: Path) -> None:
-    for number, (name, make) in enumerate(CASES.items()):
+    for number, (name, (make, *goals)) in enumerate(CASES.items()):
         (folder := top / str(number)).mkdir()
         pair = make(folder)
         commands = ([LEDGERD, "diff"], ["diffoscope"])
         tasks = (Task(partial(sh, folder, *words, *pair, codes=(1,))) for words in commands)
         ours, theirs = interleave(5, *tasks)
-        speedup(f"`diff` of {name}", ours, "diffoscope", theirs, 1, 5)
+        speedup(f"`diff` of {name}", ours, "diffoscope", theirs, *goals)
 
 
 PARTS = {

@@ -15,6 +15,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from projects import sh
+
 START = 1_760_000_000
 LATER = START + 40_000_000
 JSON_BYTES = 50_000_000
@@ -133,6 +135,36 @@ def documents(folder: Path) -> tuple[Path, Path]:
     return a, b
 
 
+def programs(folder: Path) -> tuple[Path, Path]:
+    """A program of 2,000 functions with debug data, built twice. A constant and its date differ."""
+    rng = random.Random(4)
+    functions = [
+        f"int f{n}(int x) {{ for (int i = 0; i < x; i++) x ^= i * {rng.randrange(999, 9999)}; "
+        f'return x + puts("{_words(rng, 3)}"); }}\n'
+        for n in range(2000)
+    ]
+    for name, built in (("a", START), ("b", LATER)):
+        main = f'int main(int n) {{ return puts("built {_time(built)}") + f7(n + {built % 97}); }}'
+        (folder / "main.c").write_text("".join(["#include <stdio.h>\n", *functions, main]))
+        sh(folder, "gcc", "-g", "-O1", "-o", name, "main.c")
+    return folder / "a", folder / "b"
+
+
+def packages(folder: Path) -> tuple[Path, Path]:
+    """Those programs in Debian packages, with Pygments' modules. Every mtime differs too."""
+    top, package = folder / "top", metadata.distribution("pygments")
+    modules = Path(str(package.locate_file("pygments")))
+    shutil.copytree(modules, top / "usr/lib/shop", ignore=shutil.ignore_patterns("*.pyc"))
+    (top / "DEBIAN").mkdir()
+    fields = "Package: shop\nVersion: 1\nArchitecture: all\nMaintainer: bench\nDescription: shop\n"
+    (top / "DEBIAN/control").write_text(fields)
+    for program, built in zip(programs(folder), (START, LATER), strict=True):
+        shutil.copy(program, top / "usr/lib/shop/shop")
+        build = ["dpkg-deb", "--build", "--root-owner-group", "-Zxz", top, f"{program}.deb"]
+        sh(folder, "env", f"SOURCE_DATE_EPOCH={built}", *build)
+    return folder / "a.deb", folder / "b.deb"
+
+
 def _record(rng: random.Random, number: int) -> dict[str, Any]:
     place = [round(rng.uniform(-90, 90), 5), round(rng.uniform(-180, 180), 5)]
     return {
@@ -169,8 +201,11 @@ def _time(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-CASES: dict[str, Callable[[Path], tuple[Path, Path]]] = {
-    "two wheels": wheels,
-    "two SQLite files": databases,
-    "two 50 MB JSON files": documents,
+# Each with how many times faster than diffoscope it must be, and should be.
+CASES: dict[str, tuple[Callable[[Path], tuple[Path, Path]], int, int]] = {
+    "two wheels": (wheels, 1, 5),
+    "two SQLite files": (databases, 3, 8),
+    "two ELF files": (programs, 3, 8),
+    "two Debian packages": (packages, 3, 8),
+    "two 50 MB JSON files": (documents, 1, 5),
 }

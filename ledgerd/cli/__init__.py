@@ -2,5 +2,5 @@
 
 import gc
 
-# Imports and decoded outputs make millions of objects with no cycles, which Python would rescan.
-gc.set_threshold(200_000, 100, 100)
+# Imports and decoded outputs make many objects with no cycles, which Python would often rescan.
+gc.set_threshold(50_000, 100, 100)

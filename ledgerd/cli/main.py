@@ -50,6 +50,7 @@ def main() -> NoReturn:
     words = sys.argv[1:]
     codes: list[int] = []
     if plain_run.is_plain(words):
+        gc.set_threshold(200_000)  # More than its imports make.
         # It runs after every other handler, and spares Python taking each module apart.
         atexit.register(lambda: os._exit(*codes) if codes else None)
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)

@@ -8,7 +8,7 @@ import re
 from bisect import bisect, bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, count
 
 from msgspec import Struct
 
@@ -70,11 +70,12 @@ class Tree:
             end = starts[place + 1]
             if data.startswith(old[: end - _ID]) and data.endswith(old[end:]):
                 return Tree(data, self._layout), [names[place]]
+        start, after = starts[place], len(data) - len(old) + starts[place]
+        is_inserted = after > start and data[after:] == old[start:]
+        if is_inserted and (one := _HEAD.fullmatch(data[start:after].decode(_BYTES))):
+            layout = _with_head(self._layout, place, one[1])
+            return Tree(data, layout), [layout.names[place]]
         new = Tree(data)
-        if len((after := new._layout).names) == len(names) + 1 and (
-            data[after.starts[place + 1] :] == old[starts[place] :]
-        ):
-            return new, [after.names[place]]
         return new, sorted(name for name in {*self, *new} if self.get(name) != new.get(name))
 
     def with_entry(self, name: str, entry: TreeEntry) -> "Tree":
@@ -83,7 +84,9 @@ class Tree:
         first = places[name] if name in places else bisect(heads, _order(head), key=_order)
         before, after = self.data[: starts[first]], self.data[starts[first + (name in places)] :]
         data = before + head.encode(_BYTES) + bytes.fromhex(entry.oid) + after
-        return Tree(data, self._layout if heads[first : first + 1] == (head,) else None)
+        if name not in places:
+            return Tree(data, _with_head(self._layout, first, head))
+        return Tree(data, self._layout if heads[first] == head else None)
 
 
 @lru_cache(512)
@@ -94,6 +97,18 @@ def _layout_of(heads: tuple[str, ...]) -> _Layout:
     if len(places) != len(heads) or order != sorted(order):
         raise _damaged()
     return _Layout(heads, [*places], places, [0, *accumulate([len(head) + _ID for head in heads])])
+
+
+def _with_head(layout: _Layout, place: int, head: str) -> _Layout:
+    """What `_layout_of` would give with one more entry, without checking the others again."""
+    heads = (*layout.heads[:place], head, *layout.heads[place:])
+    near, name = [*map(_order, heads[max(0, place - 1) : place + 2])], head[:-1].split(" ", 1)[1]
+    if name in layout.places or near != sorted(near):
+        raise _damaged()
+    names, starts = [*layout.names[:place], name, *layout.names[place:]], layout.starts
+    later = map((len(head) + _ID).__add__, starts[place:])
+    places = dict(zip(names, count(), strict=False))
+    return _Layout(heads, names, places, [*starts[: place + 1], *later])
 
 
 def _order(head: str) -> str:

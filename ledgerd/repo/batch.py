@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.model import Entry, Observation, Policy
@@ -17,8 +18,8 @@ class Batch:
         self.new_objects: dict[str, tuple[str, bytes]] = {}
         self._draft: dict[str, tuple[str, bytes]] = {}
         self._key = key
-        self._read = read
-        self._objects = Objects(self._read_through)
+        # Not a method: with no cycle, all that a batch holds is freed as soon as it is dropped.
+        self._objects = Objects(partial(_read_through, self._draft, self.new_objects, read))
         self._state = State(self._objects, tip) if tip else None
 
     @property
@@ -58,7 +59,7 @@ class Batch:
         self, folder: Sequence[str], files: Mapping[str, bytes], signer: str, message: str
     ) -> None:
         assert self._key, "a batch with no key yet is given one through sign_with"
-        self._draft = {}
+        self._draft.clear()
         tree, parent = (self._state.tree, self._state.commit) if self._state else (None, None)
         fields = (self._insert(tree, folder, files), parent, signer, int(time.time()), message)
         signature = self._key.sign(gitobjects.format_commit(*fields))
@@ -82,6 +83,10 @@ class Batch:
         self._draft[oid] = (kind, data)
         return oid
 
-    def _read_through(self, kind: str, oid: str) -> bytes:
-        held = self._draft.get(oid) or self.new_objects.get(oid)
-        return held[1] if held else self._read(kind, oid)
+
+_Held = dict[str, tuple[str, bytes]]
+
+
+def _read_through(draft: _Held, new: _Held, read: Reader, kind: str, oid: str) -> bytes:
+    held = draft.get(oid) or new.get(oid)
+    return held[1] if held else read(kind, oid)

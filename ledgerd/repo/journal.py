@@ -15,11 +15,14 @@ from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
+from ledgerd.outputs.decoders.compression import zstd_module
 from ledgerd.system import disk
 
 Written = tuple[str, bytes]
 """An object's kind and its bytes."""
 _HOUR = 3600
+_LARGE = 1 << 20
+"""Then it has many trees that are nearly the same, and too far apart for zlib to notice."""
 # As long as Git itself believes that a gc which left its gc.pid is still running.
 _LONGEST_GC = 12 * _HOUR
 
@@ -31,8 +34,11 @@ class Journal:
     def add(self, objects: Collection[Written]) -> None:
         (folder := self._folder / str(int(time.time() // _HOUR))).mkdir(parents=True, exist_ok=True)
         with disk.temporary_name(folder) as draft:
-            draft.write_bytes(zlib.compress(msgpack.encode(list(objects)), 1))
-            draft.rename(folder / os.urandom(8).hex())
+            is_large = len(data := msgpack.encode(list(objects))) > _LARGE
+            draft.write_bytes(
+                zstd_module().compress(data, 1) if is_large else zlib.compress(data, 1)
+            )
+            draft.rename(folder / (os.urandom(8).hex() + (".zst" if is_large else "")))
 
     def objects(self) -> Iterator[Written]:
         for folder in disk.listing(self._folder):
@@ -52,5 +58,7 @@ class Journal:
 
 def _objects_in(folder: Path) -> Iterator[Written]:
     for file in disk.listing(folder):
-        with suppress(FileNotFoundError, zlib.error, DecodeError):
-            yield from msgpack.decode(zlib.decompress(file.read_bytes()), type=list[Written])
+        zstd = zstd_module()
+        with suppress(FileNotFoundError, zlib.error, zstd.ZstdError, DecodeError):
+            data = (zstd if file.suffix else zlib).decompress(file.read_bytes())
+            yield from msgpack.decode(data, type=list[Written])

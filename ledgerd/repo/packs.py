@@ -4,7 +4,7 @@ import hashlib
 import os
 import subprocess
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,18 +12,19 @@ from ledgerd.base.progress import Progress
 from ledgerd.system import disk
 
 _MOST_LOOSE, _MOST_PACKS = 1000, 16
-_TYPE_NUMBERS = {"commit": 1, "tree": 2, "blob": 3}
+_TYPE_NUMBERS = {"commit": 1, "tree": 2, "blob": 3, "delta": 7}
+_LARGE_TREE, _LONGEST_CHAIN = 1 << 14, 50
 
 
 def write_pack(repository: Path, objects: Collection[tuple[str, bytes]]) -> None:
     """Git checks the pack and writes its index. Raises OSError with what Git said."""
     pack = bytearray(b"PACK" + (2).to_bytes(4) + len(objects).to_bytes(4))
-    for kind, data in objects:
+    for kind, base, data in _shortened(objects):
         byte, size = _TYPE_NUMBERS[kind] << 4 | len(data) & 15, len(data) >> 4
         while size:
             pack.append(byte | 128)
             byte, size = size & 127, size >> 7
-        pack.append(byte)
+        pack += bytes([byte]) + base
         pack += zlib.compress(data, 0 if kind == "tree" else 1)  # A tree is mostly hashes.
     pack += hashlib.sha1(pack).digest()
     words = ["git", f"--git-dir={repository}", "-c", "core.fsync=all", "index-pack", "--stdin"]
@@ -36,6 +37,25 @@ def write_pack(repository: Path, objects: Collection[tuple[str, bytes]]) -> None
                     part.unlink()
         raise OSError(os.fsdecode(done.stderr).strip() or f"git ended with {done.returncode}")
     disk.sync_folder(repository / "objects/pack")
+
+
+def _shortened(objects: Collection[tuple[str, bytes]]) -> Iterator[tuple[str, bytes, bytes]]:
+    """A folder of many records is nearly the same in each commit. A delta names its base."""
+    from ledgerd.records.gitobjects import object_id
+    from ledgerd.repo.deltas import delta
+
+    base, chain = b"", 0
+    for kind, data in objects:
+        if kind != "tree" or len(data) < _LARGE_TREE:
+            yield kind, b"", data
+            continue
+        if chain < _LONGEST_CHAIN and (short := delta(base, data)):
+            yield "delta", bytes.fromhex(object_id(kind, base)), short
+            chain += 1
+        else:
+            yield kind, b"", data
+            chain = 0
+        base = data
 
 
 def repack_command(repository: Path) -> list[str] | None:

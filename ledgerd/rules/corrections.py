@@ -40,7 +40,7 @@ def _check_rejudgement(dossier: Dossier, record: Rejudgement, run: Run) -> None:
         raise _unfounded(f"run {record.run} was already judged under masks {record.masks}")
     if record.end == "complete" and raw_outputs(record) != raw_outputs(run):
         raise _unfounded(f"the rejudged outputs are not the bytes that run {record.run} recorded")
-    for key, old in dossier.rejudgements.items():
+    for key, old in dossier.rejudgements_of(record.run).items():
         same = (old.run, old.masks, old.outcome) == (record.run, record.masks, record.outcome)
         if same and not dossier.state.policy.revoked(old.signer):
             _not_twice(key)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 from ledgerd.base.errors import Problem
@@ -16,6 +16,9 @@ R = TypeVar("R", bound=Record)
 _FEW_FANS = 128
 _MOST_TREES, _LATELY = 8192, 32
 
+_rejudged: dict[str, tuple[Tree, dict[str, list[str]]]] = {}
+"""By subject: a folder of rejudgements, and for each run at least the IDs that are in it."""
+
 Reader = Callable[[str, str], bytes]
 """(object type, object ID) to content. Raises Malformed for an object of another type."""
 
@@ -27,7 +30,7 @@ class Objects:
         self.read = read
         self._trees: dict[str, Tree] = {}
         self._replaced: deque[str] = deque()
-        self.record: Callable[[str], tuple[str, Record]] = lru_cache(4096)(self._record)
+        self.record: Callable[[str], tuple[str, Record]] = lru_cache(4096)(partial(_record, read))
 
     def commit(self, oid: str) -> gitobjects.Commit:
         return gitobjects.parse_commit(self.read("commit", oid))
@@ -54,9 +57,10 @@ class Objects:
         self._trees[oid] = tree
         return tree
 
-    def _record(self, oid: str) -> tuple[str, Record]:
-        data = self.read("blob", oid)
-        return ids.sha256(data), codec.parse(data)
+
+def _record(read: Reader, oid: str) -> tuple[str, Record]:
+    data = read("blob", oid)
+    return ids.sha256(data), codec.parse(data)
 
 
 class State:
@@ -137,6 +141,10 @@ class State:
         """At least those that have a record whose ID starts so."""
         return self.dossiers()
 
+    def successors(self, prefix: str) -> list[str]:
+        """The records that took the place of any whose ID starts so. Only a host knows of any."""
+        return []
+
     def observations(self) -> Iterator[tuple[str, Observation]]:
         for fan in self.names(ids.OBSERVATIONS):
             for name in self.names(ids.OBSERVATIONS, fan):
@@ -182,6 +190,22 @@ class Dossier:
     def get(self, kind: type[E], record_id: str) -> E | None:
         path = ids.record_path(kind, self.subject, record_id)
         return self.state.load(kind, path, found)[1] if (found := self.state.entry(path)) else None
+
+    def rejudgements_of(self, run: str) -> dict[str, model.Rejudgement]:
+        """Each new one is held against these, so only what was added since last time is read."""
+        folder = self._folder.get(model.FOLDERS[model.Rejudgement])
+        tree = self.state.objects.tree(folder.oid) if folder else EMPTY_TREE
+        known, by_run = _rejudged.pop(self.subject, (EMPTY_TREE, {}))
+        for key in (name.removesuffix(".toml") for name in known.compare(tree.data)[1]):
+            if one := self.get(model.Rejudgement, key):
+                by_run.setdefault(one.run, []).append(key)
+        if len(_rejudged) >= _LATELY:
+            _rejudged.clear()
+        _rejudged[self.subject] = tree, by_run
+        found = [
+            (key, one) for key in by_run.get(run, ()) if (one := self.get(model.Rejudgement, key))
+        ]
+        return dict(sorted(found, key=lambda pair: (pair[1].at, pair[0])))
 
     @cached_property
     def withdrawn(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec import Struct, structs
 
@@ -23,6 +24,9 @@ from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.workflows.explain import readable
 from ledgerd.workflows.session import Session
+
+_AT_ONCE = 100
+"""Each commit holds a tree that lists all before it, and a batch is in memory."""
 
 
 class Rejudged(Struct):
@@ -144,8 +148,8 @@ def _rejudge(
                 outputs={n: structs.replace(out, members={}) for n, out in judged.outputs.items()},
             )
             drafts.append(messages.summarised(draft))
-    if drafts and not writer.who.waits:
-        done.made = writer.append(lambda batch: _add_each(batch, drafts, done))
+    for at in range(0, 0 if writer.who.waits else len(drafts), _AT_ONCE):
+        done.made |= writer.append(partial(_add_each, drafts=drafts[at : at + _AT_ONCE], done=done))
     return done
 
 

@@ -194,8 +194,9 @@ def test_a_long_blob_is_not_held_in_a_token():
 
 
 @pytest.mark.parametrize("key", ["", "id", "pid", "ptr", "time", "cwd", "score"])
-def test_a_whole_number_is_like_what_its_values_say(key):
-    for text, cause in product(["0", "007", "999999999", "1760000000", "٣", ""], Cause):
+def test_a_whole_number_or_a_moment_is_like_what_its_values_say(key):
+    moments = ["2026-12-25T10:00:01", "2026-12-25 10:00:01.5Z", "0000-99-99 99:99:99"]
+    for text, cause in product(["0", "007", "999999999", "1760000000", "٣", "", *moments], Cause):
         assert causes.is_like(cause, key, text) == (causes._of_values(key, text, text) is cause)
 
 

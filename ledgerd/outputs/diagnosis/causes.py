@@ -71,6 +71,7 @@ _TIME, _EPOCH = fields.COMPILED["time"], fields.COMPILED["epoch"]
 
 _REFERENCE = re.compile(r"url\(#[\w-]+\)|#[a-z][0-9a-f]{10}")
 _PATH = re.compile(r"(/[\w.+@-]+){2,}")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?Z?", re.ASCII)
 _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
 _OWNERS = ("uid", "gid", "uname", "gname")
 
@@ -126,14 +127,17 @@ def key_of(found: Difference) -> str:
 
 def is_like(cause: Cause, key: str, text: str) -> bool:
     """Whether a value that has not varied yet is of the kind that does."""
-    # A whole number too short for a Unix time is told by its key alone.
-    is_count = len(text) < 10 and text.isascii() and text.isdigit()
-    return (_of_count(key) if is_count else _of_values(key, text, text)) is cause
+    # These two are told by their key alone: a whole number too short for a Unix time, and a moment.
+    if len(text) < 10 and text.isascii() and text.isdigit():
+        text = "0"
+    elif _ISO.fullmatch(text):
+        text = "2000-01-01T00:00:00Z"
+    return _of_one(key, text) is cause
 
 
 @lru_cache(4096)
-def _of_count(key: str) -> Cause:
-    return _of_values(key, "0", "0")
+def _of_one(key: str, text: str) -> Cause:
+    return _of_values(key, text, text)
 
 
 def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:

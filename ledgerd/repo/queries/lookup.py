@@ -9,7 +9,6 @@ from itertools import islice, tee
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Subject, kind_of
-from ledgerd.repo.index import Indexed
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 
@@ -123,7 +122,7 @@ def _matching(state: State, prefix: str) -> dict[str, Entry]:
 
 def _in_its_place(state: State, prefix: str) -> dict[str, Entry]:
     """An ID that was printed here keeps working once `sync` has found the same claim at the hub."""
-    keys = state.successors(prefix) if isinstance(state, Indexed) else []
+    keys = state.successors(prefix)
     return {key: one for each in keys for key, one in _matching(state, each).items()}
 
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from itertools import compress, count, islice
+from itertools import compress, count, islice, repeat
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -118,13 +118,23 @@ class Table(Rows):
         return zip(map(str, count()), map(self._row.of, self._values()), strict=False)
 
     def items(self) -> Items:
-        return Items(map(self._row.token, self._values()), self._row)
+        return Items(self._tokens(), self._row)
+
+    def _tokens(self) -> Iterator[bytes | Node]:
+        """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
+        names = ", ".join(map(_quoted, self._shape.names))
+        rows = self._select(names) if names and not self._shape.own_rowid else self._values()
+        with reading():
+            for data in map(marshal.dumps, rows, repeat(2)):
+                # A window of tokens is held in memory, and a node has only a long blob's hash.
+                yield data if len(data) <= _SHORT_ROW else self._row(data)
+        self._is_sound = True
 
     @cached_property
     def _row(self) -> "_Row":
         return _Row(self._shape.names, bool(self._shape.own_rowid), self._cell)
 
-    def _values(self) -> Iterator[tuple[object, ...]]:
+    def _values(self) -> Iterator[tuple[Any, ...]]:
         names, rowid, last = self._shape.names, self._shape.own_rowid, 0
         with reading():
             for values in self._select(", ".join([*map(_quoted, names), rowid or "0"])):
@@ -198,12 +208,6 @@ class _Row(Struct, frozen=True):
 
     def __call__(self, token: bytes | Node) -> Node:
         return self.of(marshal.loads(token)) if isinstance(token, bytes) else token
-
-    def token(self, values: tuple[Any, ...]) -> bytes | Node:
-        """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
-        data = marshal.dumps(values, 2)
-        # A window of tokens is held in memory, and a node has only a long blob's hash.
-        return data if len(data) <= _SHORT_ROW else self.of(values)
 
     def of(self, values: tuple[object, ...]) -> Node:
         cells = tuple(zip(self.names, map(self.cell, values), strict=False))

@@ -35,9 +35,16 @@ class _Table(sqlite.Table):
             taken = {name.lower() for name in shape.names}
             spare = next((n for n in ("rowid", "_rowid_", "oid") if n not in taken), None)
             rowid, last = shape.own_rowid or (spare if has_index else None), 0
-            for number, (this,) in enumerate(self._select(rowid) if rowid else ()):
+            if not rowid or self._counts_from_1(rowid):
+                return ""
+            for number, (this,) in enumerate(self._select(rowid)):
                 if this != last + 1:
                     digest.update(b"%d %d\n" % (number, this))
                     gaps += 1
                 last = this
         return f"{ROWIDS}with gaps, {digest.hexdigest()}" if gaps else ""
+
+    def _counts_from_1(self, rowid: str) -> bool:
+        # With the plus, it reads the table and no index.
+        ends = f"min(+{rowid}), max(+{rowid}) - count(+{rowid})"
+        return next(self._select(ends)) in ((1, 0), (None, None))
