@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint tools least released stress load bench costs causes cures
+.PHONY: demo test lint tools least released stress load bench growth costs causes cures
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -41,6 +41,9 @@ PEERS := datalad diffoscope dvc in-toto reprozip
 bench: $(VENV)/plain/.installed $(PEERS:%=$(VENV)/peers/%/.installed)
 	"$(VENV)/plain/bin/python" benchmarks/bench.py --peers "$(VENV)/peers" $(ARGS)
 
+growth: $(VENV)/plain/.installed
+	"$(VENV)/plain/bin/python" benchmarks/growth.py $(ARGS)
+
 costs: $(VENV)/.installed-dev
 	"$(BIN)/python" benchmarks/daemon.py
 	"$(BIN)/python" benchmarks/outputs.py
@@ -70,7 +73,7 @@ $(VENV)/.installed $(VENV)/plain/.installed: pyproject.toml
 	rm -rf "$(@D)"
 	micromamba create --yes --quiet --prefix "$(abspath $(@D))" --channel conda-forge \
 		actionlint 'git>=2.51' go-nocgo pip 'python>=3.15' seaweedfs
-	"$(@D)/bin/python" -m pip install --quiet --editable .
+	"$(@D)/bin/python" -m pip install --quiet --editable . pyarrow
 	touch "$@"
 
 # Every dependency at the least version that pyproject.toml allows.

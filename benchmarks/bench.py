@@ -8,6 +8,7 @@ from pathlib import Path
 
 import arrays
 import click
+import masking
 import recording
 import scaling
 import source_history
@@ -32,9 +33,9 @@ def diff(top: Path) -> None:
 PARTS = {
     part.__name__: part
     for part in (
-        *(recording.trivial, recording.large, recording.folder),
+        *(recording.trivial, recording.large, recording.folder, masking.masked),
         *(scaling.disk, scaling.repack, scaling.verify, scaling.flat, scaling.linear),
-        *(scaling.crowded, scaling.drain, diff),
+        *(scaling.overview, scaling.crowded, scaling.drain, diff),
         *(arrays.checkpoints, arrays.small_arrays),
         *(what_ran.tracer, what_ran.sandbox, what_ran.stale, what_ran.source, what_ran.million),
         *(source_history.pipeline, source_history.gate, source_history.bisect),

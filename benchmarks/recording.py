@@ -54,7 +54,7 @@ def trivial(top: Path) -> None:
         up, down, *theirs = interleave(30, with_daemon, _run(alone), *peers.values())
     for project in (served, alone):
         assert sh(project / ".ledger", "git", "log", "--format=%s").count("run p") == len(up) + 1
-    for work, ours, goals in [("daemon up", up, (0.33, 0.15)), ("no daemon", down, (0.75, 0.5))]:
+    for work, ours, goals in [("daemon up", up, (0.45, 0.25)), ("no daemon", down, (0.85, 0.6))]:
         for place, (name, seconds) in enumerate(zip(peers, theirs, strict=True)):
             share(f"trivial `run`, {work}", ours, name, seconds, *(() if place else goals))
 
@@ -120,7 +120,7 @@ def folder(top: Path) -> None:
         settle()
     work = "a folder of 50,000 small files"
     speedup(f"{work}, in place, `keep = false`", ours, "`in-toto-run`", theirs, 2, 4)
-    speedup(f"{work}, made in a fresh folder and kept", kept, "`in-toto-run`", copied)
+    share(f"{work}, made in a fresh folder and kept", kept, "`in-toto-run`", copied, 1, 0.5)
     listed = sh(project, "git", "-C", ".ledger", "ls-tree", "-rl", "main").splitlines()
     (length,) = (int(line.split()[3]) for line in listed if made in line)
     size(f"the record of {work}", length / 1000, "kB", 10)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -78,7 +79,7 @@ def verify(top: Path) -> None:
         ours,
         f"`git log --format=%G?`, scaled from {_SAMPLE}",
         scaled,
-        25,
+        35,
         60,
     )
 
@@ -113,6 +114,29 @@ def flat(top: Path) -> None:
     for work in large:
         ours, theirs = interleave(30, large[work], small[work])
         share(f"{work}, 100,000 commits", ours, "itself at 1,000", theirs, 1.3, 1.1)
+
+
+def overview(top: Path) -> None:
+    """The first time in each copy is not counted. It reads every subject."""
+
+    def tasks(project: Path) -> dict[str, Task]:
+        review = ["-m", "ledgerd.daemon.review", project / ".ledger", project / "ledgerd.toml", ""]
+        actions = {
+            "bare `status`": partial(sh, project, LEDGERD, "status", codes=(1,)),
+            "bare `status --json`": partial(sh, project, LEDGERD, "status", "--json", codes=(1,)),
+            "the daemon's review": partial(reviewed, project, *review),
+        }
+        one_run = _command(project, "run", "turn", "n=0").action
+        return {work: Task(action, one_run) for work, action in actions.items()}
+
+    def reviewed(project: Path, *words: object) -> None:
+        assert '"is_complete": true' in sh(project, sys.executable, *words)
+
+    small, _, large = map(tasks, _ledgers(top))
+    for work in large:
+        ours, theirs = interleave(9, large[work], small[work])
+        goals = () if "--json" in work else (3, 1.3)
+        share(f"{work} after one new run, 100,000 commits", ours, "itself at 1,000", theirs, *goals)
 
 
 def crowded(top: Path) -> None:

@@ -33,10 +33,20 @@ def assess(dossier: Dossier, key: str, finding: Finding) -> Standing:
     """A finding is recorded for as long as both of its rows are certified."""
     found = {Assessment(d, row, d.rows[row]).standing for d, row in sides(dossier, finding)}
     is_weak = bool(found - {Standing.CERTIFIED, Standing.UNRESOLVED})
-    if finding.rejudgements:
-        cited = sides(dossier, finding)[1][0].rejudgements
-        is_weak |= any(dossier.state.policy.revoked(cited[k].signer) for k in finding.rejudgements)
+    is_weak |= has_lost_rejudgements(dossier, finding)
     return standing.precedence(dossier, key, finding, False, is_weak, Standing.UNRESOLVED in found)
+
+
+def has_lost_rejudgements(dossier: Dossier, finding: Finding) -> bool:
+    """One that contradicts it weighs as much now as it would have when the finding was admitted."""
+    if not finding.rejudgements:
+        return False
+    there, base = sides(dossier, finding)[1][0], dossier.rows[finding.base]
+    cited = [there.rejudgements[key] for key in finding.rejudgements]
+    first, every = dossier.runs[base.evidence[0]], _rejudged(there, base, finding.other.row)
+    return any(dossier.state.policy.revoked(one.signer) for one in cited) or any(
+        bool(contrast(first, one)[1]) != bool(finding.differing) for one in every
+    )
 
 
 def recorded_finding(dossier: Dossier, base: str, other: str) -> str | None:
@@ -96,10 +106,13 @@ def _against_the_reference(
         raise _unfounded(
             "it must cite each run of the other row, rejudged under the baseline's masks"
         )
-    others = (
-        r for r in there.rejudgements.values() if r.masks == base.masks and r.run in other.evidence
-    )
-    return [*usable, *(one for one in others if one.outcome)]
+    return [*usable, *_rejudged(there, base, finding.other.row)]
+
+
+def _rejudged(there: Dossier, base: Row, row: str) -> list[Rejudgement]:
+    """Every complete rejudgement of a row's evidence under the baseline's masks."""
+    every, evidence = there.rejudgements.values(), there.rows[row].evidence
+    return [one for one in every if one.outcome and one.masks == base.masks and one.run in evidence]
 
 
 def _certified(dossier: Dossier, key: str) -> tuple[Row, Run]:

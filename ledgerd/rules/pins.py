@@ -76,7 +76,11 @@ def fault(dossier: Dossier, claim: Claim, is_certified: IsCertified) -> str | No
     natural = home.get(Run, wanted)
     assert natural is not None
     runs = claim.evidence if isinstance(claim, Row) else []
-    names = [name for key in runs for name in unmatched(natural, as_natural(dossier, key, natural))]
+    judged = [as_natural(dossier, key, natural) for key in runs]
+    # Any rejudgement can convict, so that their order never matters.
+    again = dossier.rejudgements.values() if natural.mask_set.tolerances else ()
+    judged += [r.outputs for r in again if r.outcome and r.masks == natural.masks and r.run in runs]
+    names = [name for outputs in judged for name in unmatched(natural, outputs)]
     if runs and not names:
         return None
     where = f": they differ in {listed(list(dict.fromkeys(names)))}" if names else ""

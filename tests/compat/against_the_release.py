@@ -49,3 +49,9 @@ def test_on_format_2_it_says_to_upgrade(empty):
     for words in (["status"], ["verify"], ["run", "p"]):
         assert "upgrade" in empty.sh(OLD, *words, code=2).text.lower()
     assert "Upgrade ledgerd" in empty.cli("sync", code=2).text
+
+
+def test_it_reads_the_many_small_files_that_are_kept_in_format_1(empty):
+    empty.declare("mkdir d; for n in $(seq 300); do echo $n > d/$n; done", outputs=["d"])
+    empty.cli("init", "--name", "alice", "--format", "1")
+    assert empty.sh(OLD, "get", f"{empty.run()['id']}:d/7").stdout == "7\n"

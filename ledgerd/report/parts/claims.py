@@ -207,6 +207,8 @@ def finding_remarks(status: FindingStatus) -> Iterator[str]:
             yield f"its row {short(key)} is {found}"
     if dossier.state.policy.revoked(status.record.signer):
         yield f"the key of {status.record.signer} is revoked"
+    if findings.has_lost_rejudgements(dossier, status.record):
+        yield "a rejudgement that it cites is contradicted, or its key is revoked"
 
 
 def printed_finding(one: FindingStatus) -> Printed:

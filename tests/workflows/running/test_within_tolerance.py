@@ -9,10 +9,11 @@ import pytest
 from msgspec import structs
 
 from ledgerd.base.errors import Refusal
-from ledgerd.host import stamps
+from ledgerd.host import keys, stamps
 from ledgerd.records import codec, consistency, ids, references
 from ledgerd.records.model import Cited, Finding
 from ledgerd.repo import audit
+from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
 from ledgerd.rules import findings, requirements, rows
 
@@ -233,6 +234,44 @@ def test_a_pin_is_held_against_its_natural_runs_reference(near):
     near.declare(f"{command} # far", "far", masks=NEAR, pinned_to=near.done["row"])
     assert near.certify("far", code=1)["refusal"]["rule"] == "evidence"
     near.assert_sound()
+
+
+def append(box, record):
+    key = keys.load(box.key)
+    batch = Batch((git := Git.open(box.ledger)).read, tip := box.tip(), key)
+    batch.add_record(structs.replace(record, nonce=stamps.new_nonce(), at=stamps.now()))
+    git.write(batch.new_objects.values())
+    assert git.swap_main(tip, batch.state.commit, "a test")
+
+
+def contradict_a_rejudgement(box, subject):
+    one = next(iter(state(box).dossier(subject).rejudgements.values()))
+    outputs = {"stdout": structs.replace(one.outputs["stdout"], digest="f" * 64)}
+    append(box, structs.replace(one, outputs=outputs, outcome=ids.outcome_id(outputs)))
+
+
+def test_a_later_rejudgement_can_take_a_findings_support(box):
+    done = compared(box, 1.0, 1.0000009, 0.9999991, 0.9999995)
+    contradict_a_rejudgement(box, done["other"]["subject"])
+    assert [one["standing"] for one in box.json("status", code=1)["findings"]] == ["unsupported"]
+    assert "a rejudgement that it cites is contradicted" in box.cli("status", code=1).stdout
+
+
+def test_a_later_rejudgement_can_take_a_pins_support(near):
+    command = queue(near, 0.9999992, 0.9999993)
+    near.declare(f"{command} # pinned", "pinned", masks=NEAR, pinned_to=near.done["row"])
+    contradict_a_rejudgement(near, near.certify("pinned")["subject"])
+    assert near.standings() == ["certified", "unsupported"]
+
+
+def test_a_deep_check_does_not_take_the_references_word_for_its_digest(near):
+    run = state(near).dossier(near.done["subject"]).first_run
+    outputs = {"stdout": structs.replace(run.outputs["stdout"], digest="f" * 64)}
+    masks = structs.replace(run.mask_set, reference=references.of(outputs))
+    forged = {"mask_set": masks, "masks": ids.masks_id(masks), "outcome": ids.outcome_id(outputs)}
+    append(near, structs.replace(run, outputs=outputs, **forged))
+    near.cli("verify")
+    assert "signed what the bytes do not show" in near.cli("verify", "--deep", code=1).text
 
 
 def test_matches_after_an_edit(near):
