@@ -200,6 +200,12 @@ def test_a_whole_number_or_a_moment_is_like_what_its_values_say(key):
         assert causes.is_like(cause, key, text) == (causes._of_values(key, text, text) is cause)
 
 
+@pytest.mark.parametrize("zone", ["", "Z", "+00:00", "-0800"])
+def test_a_moment_with_a_fraction_is_a_clock_in_any_zone(zone):
+    a, b = (f"2026-12-25 10:00:0{second}.123456{zone}" for second in "12")
+    assert causes._of_values("x", a, b) is Cause.CLOCK
+
+
 @pytest.mark.parametrize(("changed", "paths", "also_hides"), [(2, 2, 0), (9, 1, 21)])
 def test_agreeing_leaves_are_counted_only_for_a_wildcard(changed, paths, also_hides):
     a, b = ([{"v": n + step * (n < changed)} for n in range(30)] for step in (0, 100))

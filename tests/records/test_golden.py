@@ -270,7 +270,7 @@ def test_an_unordered_stream_is_a_sum():
     )
 
 
-def test_set_2_hashes_an_array_and_a_block_of_lines_whole():
+def test_set_2_hashes_an_array_whole_and_lines_as_set_1_does():
     def digest(tree):
         return hashlib.sha256(b"\xffledgerd tree 1\0" + compact(tree).encode()).hexdigest()
 
@@ -280,4 +280,4 @@ def test_set_2_hashes_an_array_and_a_block_of_lines_whole():
     found = set_2.judged(struct.pack("<Q", len(header)) + header + data).digest
     assert found == digest(node("safetensors", w=array))
     found = set_2.judged(b"a pid=1\nb\n", {"/*": judging.pattern("pid=.")}).digest
-    assert found == digest(node("text", "", "0", node("hash", sha("a \0\nb\n"))))
+    assert found == digest(node("text", "", "0", node("line ~", "a \0*"), "1", node("line", "b")))

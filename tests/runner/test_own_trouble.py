@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import signal
 import sys
 
@@ -9,11 +10,16 @@ import pytest
 from box import CRASH, LEDGERD, need, wait_for
 
 
-def big_json(clock):
-    return json.dumps({"t": clock, "d": [{"a": i, "b": str(i)} for i in range(250_000)]})
+def big_json(clock, key="t"):
+    return json.dumps({key: clock, "one leaf": "x" * 50_000_000})
+
+
+def forget_what_was_judged(box):
+    shutil.rmtree(box.top / "home/.local/state/ledgerd/judged", ignore_errors=True)
 
 
 def short_of_memory(box, *words):
+    forget_what_was_judged(box)
     return box.sh("sh", "-c", 'ulimit -v 150000; exec "$@"', "-", LEDGERD, *words, code=2)
 
 
@@ -34,7 +40,7 @@ def test_other_bytes_wait_for_a_rejudgement_even_if_none_were_to_be_kept(box, ke
     outputs = {"o": {"from": "stdout", "keep": False}}
     box.declare(box.steer(big_json(1)), masks={"/t": "clock"}, outputs=outputs)
     box.certify()
-    box.steer(big_json(2).replace('"t"', f'"{key}"'))
+    box.steer(big_json(2, key))
     assert "`ledgerd rejudge p`" in short_of_memory(box, "run", "p").text
     box.cli("rejudge", "p", code=None)
     assert box.standings() == [standing]
@@ -46,6 +52,7 @@ def test_no_room_to_unpack(box):
     box.write("l.gz", gzip.compress(b"t=1\n" + (b"x" * 9999 + b"\n") * 2000, 1))
     box.declare("cat l.gz", inputs=["l.gz"], masks={"/0": "clock"})
     box.certify()
+    forget_what_was_judged(box)
     script = f"mount -t tmpfs -o size=4m x {box.outside} || exit 9; exec ledgerd run p"
     done = box.sh("unshare", "-rm", "sh", "-c", script, env={"TMPDIR": box.outside}, code=None)
     if done.returncode == 9:

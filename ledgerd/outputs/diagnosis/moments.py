@@ -18,7 +18,7 @@ _ZONE = r"(?:(?:UTC|GMT)(?:[+-]\d{4})?|(?:[CEMP][SD]|A[CEW][SD]|[CEW]ES?|[BIJKH]
 _OFFSET = r"[+-][01]\d:?[034][05]\b"
 _AFTER = rf"(?: ?[AP]M\b)?(?: {_ZONE}| {_OFFSET}){{0,2}}"
 MOMENT = (
-    rf"(?=[\dADFJMNOSTW])(?:{_DATE}(?:,? | at |_){_CLOCK}(?!,\d|[-+Z:\d]){_AFTER}(?: 20\d\d\b)?"
+    rf"(?=[\dADFJMNOSTW])(?:{_DATE}(?:,? | at |_){_CLOCK}(?![,.]\d|[-+Z:\d]){_AFTER}(?: 20\d\d\b)?"
     rf"|{_CLOCK}{_AFTER}(?:,? | on ){_DATE}\b|(?:{NAMED['time']}){_AFTER})"
 )
 
