@@ -55,3 +55,27 @@ def test_it_reads_the_many_small_files_that_are_kept_in_format_1(empty):
     empty.declare("mkdir d; for n in $(seq 300); do echo $n > d/$n; done", outputs=["d"])
     empty.cli("init", "--name", "alice", "--format", "1")
     assert empty.sh(OLD, "get", f"{empty.run()['id']}:d/7").stdout == "7\n"
+
+
+def test_a_team_upgrades_and_a_host_that_was_missed_loses_no_dissent(empty):
+    late, hub = empty.another("bob"), empty.top / "hub.git"
+    for host in (empty, late):
+        host.declare(empty.steer("same"))
+    empty.sh(OLD, "init", "--name", "alice")
+    empty.sh(OLD, "certify", "p", "--gap=0")
+    empty.sh(OLD, "hub", hub)
+    empty.sh(OLD, "sync", hub)
+    late.sh(OLD, "clone", hub, "--name", "bob")
+    empty.sh(OLD, "signer", "add", "bob", f"{late.key}.pub")
+    for host in (empty, late):
+        host.sh(OLD, "sync")
+
+    empty.cli("hooks", "install", cwd=hub)
+    empty.cli("policy", "set", "format=2")
+    assert empty.sync()["pending"] == 0
+    empty.steer("other")
+    late.sh(OLD, "run", "p", code=None)
+    assert "Upgrade ledgerd" in late.sh(OLD, "sync", code=2).text
+    assert late.sync(code=None)["pushed"] == 1
+    empty.sync(code=None)
+    assert empty.standings() == ["contested"]

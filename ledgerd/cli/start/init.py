@@ -8,7 +8,7 @@ from ledgerd.report.lines import Line, green
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.admin.init import init
 
-_ABOUT_FORMAT = "1 makes a ledger that the first release can read. Default: 2."
+_ABOUT_FORMAT = "1 makes a ledger that version 0.1.0 can read. Default: 2."
 
 
 class InitJson(Json):
