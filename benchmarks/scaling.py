@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +11,9 @@ from ledgers import Grower, signed_as
 from projects import LEDGERD, is_drained, sh, signing_repository, wait_until
 from timing import Task, interleave, peak_megabytes, share, size, speedup
 
+from ledgerd.daemon import children
 from ledgerd.records import ids
+from ledgerd.workflows.session import Session
 
 _SIZES = (1000, 10_000, 100_000)
 _SAMPLE = 500
@@ -53,8 +54,12 @@ def _command(project: Path, *words: str) -> Task:
 
 def disk(top: Path) -> None:
     project = _ledgers(top)[-1]
-    used = sum(path.lstat().st_blocks * 512 for path in (project / ".ledger").rglob("*"))
-    size("a ledger of 100,000 commits, on disk", used / _commits(project) / 1000, "kB each", 2, 1)
+    used, spare = (
+        sum(path.lstat().st_blocks * 512 for path in folder.rglob("*")) / _commits(project) / 1000
+        for folder in (project / ".ledger", project / ".ledger/recent")
+    )
+    size("a ledger of 100,000 commits, on disk", used - spare, "kB each", 2, 1)
+    size("the spare copy of a commit, for its first hour or two", spare, "kB")
 
 
 def repack(top: Path) -> None:
@@ -120,17 +125,18 @@ def overview(top: Path) -> None:
     """The first time in each copy is not counted. It reads every subject."""
 
     def tasks(project: Path) -> dict[str, Task]:
-        review = ["-m", "ledgerd.daemon.review", project / ".ledger", project / "ledgerd.toml", ""]
         actions = {
             "bare `status`": partial(sh, project, LEDGERD, "status", codes=(1,)),
             "bare `status --json`": partial(sh, project, LEDGERD, "status", "--json", codes=(1,)),
-            "the daemon's review": partial(reviewed, project, *review),
+            "the daemon's review": partial(review, project),
         }
         one_run = _command(project, "run", "turn", "n=0").action
         return {work: Task(action, one_run) for work, action in actions.items()}
 
-    def reviewed(project: Path, *words: object) -> None:
-        assert '"is_complete": true' in sh(project, sys.executable, *words)
+    def review(project: Path) -> None:
+        child = children.spawn("review", Session(project / ".ledger", project / "ledgerd.toml"))
+        child.wait()
+        assert b'"is_complete": true' in children.reap(child)
 
     small, _, large = map(tasks, _ledgers(top))
     for work in large:
