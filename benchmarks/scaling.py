@@ -6,6 +6,7 @@ import subprocess
 import time
 from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 from ledgers import Grower, signed_as
 from projects import LEDGERD, is_drained, sh, signing_repository, wait_until
@@ -134,7 +135,10 @@ def overview(top: Path) -> None:
         return {work: Task(action, one_run) for work, action in actions.items()}
 
     def review(project: Path) -> None:
-        child = children.spawn("review", Session(project / ".ledger", project / "ledgerd.toml"))
+        session = Session(project / ".ledger", project / "ledgerd.toml")
+        # Its first look warns of each contested row.
+        with patch.object(children, "Popen", partial(subprocess.Popen, stderr=subprocess.DEVNULL)):
+            child = children.spawn("review", session)
         child.wait()
         assert b'"is_complete": true' in children.reap(child)
 

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 if TYPE_CHECKING:
@@ -14,10 +15,36 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST = 8
+_KEPT_BYTES = 1 << 23
 
 
 def available() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST)
+
+
+def _ways() -> int:
+    # A fork could inherit a lock that another thread holds.
+    return available() if threading.active_count() == 1 else 1
+
+
+def read_ahead(items: Iterator[T], batch: int) -> Iterator[T]:
+    """Yields `items`. Past the first batch a fork makes them, so that must change nothing.
+
+    If the fork fails they are made here, so errors are raised as and when `items` raises them.
+    """
+    first = given = 0
+    for item in islice(items, batch):
+        first += 1
+        yield item
+    if first == batch and _ways() > 1:
+        with suppress(EOFError, OSError), _forked(lambda n: [*islice(items, n)], []) as line:
+            line.send(batch)
+            while made := line.recv():
+                line.send(batch)
+                yield from made
+                given += len(made)
+            return
+    yield from islice(items, given, None)
 
 
 @contextmanager
@@ -27,11 +54,13 @@ def spread(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
     What a fork fails to deliver is done here, so errors are raised as and when `map` raises them.
     Not a multiprocessing pool, whose workers outlive a parent that is killed.
     """
-    # A fork could inherit a lock that another thread holds.
-    ways = min(available(), len(items)) if threading.active_count() == 1 else 1
+    ways = min(_ways(), len(items))
     if ways < 2:
         yield map(work, items)
         return
+    # Once glibc has freed a block of this size, it stops handing back each item's memory, only to
+    # fault it in again for the next. See the dynamic threshold in mallopt(3).
+    bytes(_KEPT_BYTES)
     with ExitStack() as stack:
         lines: list[Connection] = []
         for _ in range(ways):
@@ -45,20 +74,20 @@ def _gather(work: Callable[[T], R], items: Sequence[T], lines: list["Connection"
     from multiprocessing.connection import wait
 
     numbers = iter(range(len(items)))
-    busy: dict[Any, int] = {}
+    busy: dict[int, Any] = {}
     done: dict[int, R] = {}
 
     def employ(line: Any) -> None:
         with suppress(OSError, StopIteration):
             line.send(number := next(numbers))
-            busy[line] = number
+            busy[number] = line
 
-    for line in lines:
+    for line in lines * 2:  # With a second one waiting, it is not idle while this process is busy.
         employ(line)
     for number, item in enumerate(items):
-        while number in busy.values():
-            ready: Any = wait(list(busy))[0]
-            delivered = busy.pop(ready)
+        while number in busy:
+            ready: Any = wait({*busy.values()})[0]
+            del busy[delivered := next(n for n in busy if busy[n] is ready)]
             with suppress(EOFError, OSError):
                 done[delivered] = ready.recv()
                 employ(ready)

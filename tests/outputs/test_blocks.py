@@ -7,9 +7,12 @@ import re
 import pytest
 from judging import judged, pattern, tarred
 
+from ledgerd.outputs.decoders.limits import Budget
 from ledgerd.outputs.decoders.sets import SET_1, SET_2
+from ledgerd.outputs.decoders.textual import encoding
 from ledgerd.outputs.masks import anchors, blocks, patterns, template
 from ledgerd.outputs.masks.blocks import Blocks
+from ledgerd.store.blob import CHUNK, Blob
 
 WORDS = [
     *(
@@ -200,3 +203,13 @@ def test_both_sets_find_the_same_times():
         assert [match.span() for match in new.finditer(text)] == spans
         found += len(spans)
     assert found > 5000
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_utf8"),
+    [(b"\xa9 and so on", True), (b"plain", False), (b"a" * CHUNK + b"\xa9", False)],
+    ids=["whole", "cut short", "a chunk apart"],
+)
+def test_a_letter_is_followed_from_one_chunk_into_the_next(rest, is_utf8):
+    blob = Blob.gather([b"a" * (CHUNK - 1) + b"\xc3" + rest])
+    assert encoding.scan(blob, Budget(blob.size, SET_1.limits))[0] == is_utf8

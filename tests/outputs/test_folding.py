@@ -17,6 +17,7 @@ from judging import (
     raw,
 )
 
+from ledgerd.outputs.decoders.binary import sqlite
 from ledgerd.outputs.decoders.sets import SET_1
 from ledgerd.outputs.decoders.textual import folded_json, json_batches
 from ledgerd.outputs.decoders.textual import json as plain_json
@@ -164,6 +165,7 @@ def test_no_row_is_lost_or_repeated_at_text_that_is_not_utf8():
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("shape", TABLES)
 def test_tables_differ_as_they_do_row_by_row(monkeypatch, seed, shape):
+    monkeypatch.setattr(sqlite, "_BATCH", 7 if seed % 2 else 100)
     rng = random.Random(seed)
     cells = rng.choices(CELLS, k=40)
     a = table(shape, enumerate(cells))

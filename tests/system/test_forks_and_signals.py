@@ -4,6 +4,8 @@ import os
 import sys
 import threading
 
+import pytest
+
 from ledgerd.system import cores
 
 SPREAD = """
@@ -25,7 +27,32 @@ except ZeroDivisionError:
 
 def test_work_that_a_fork_does_not_deliver_is_done_by_its_parent(empty):
     lines = empty.sh(sys.executable, "-c", SPREAD).stdout.splitlines()
-    assert lines == [*(f"{60 // (9 - n)} {n == 4}" for n in range(9)), "raised"]
+    # A later one may have waited behind the one that was killed.
+    assert lines[:5] == [f"{60 // (9 - n)} {n == 4}" for n in range(5)]
+    assert [line.split()[0] for line in lines[5:]] == ["15", "20", "30", "60", "raised"]
+    assert not empty.processes()
+
+
+AHEAD = """
+import os, sys
+from ledgerd.system import cores
+cores.available, parent = lambda: 2, os.getpid()
+def items():
+    for n in range(int(sys.argv[1])):
+        yield 60 // (10 - n), os.getpid() == parent
+try:
+    for item in cores.read_ahead(items(), 3):
+        print(*item)
+except ZeroDivisionError:
+    print("raised")
+"""
+
+
+@pytest.mark.parametrize("length", [0, 2, 3, 6, 7, 12])
+def test_items_that_are_read_ahead_come_once_each_up_to_an_error(empty, length):
+    lines = empty.sh(sys.executable, "-c", AHEAD, str(length)).stdout.splitlines()
+    wanted = [f"{60 // (10 - n)} {n < 3 or n == 9}" for n in range(min(length, 10))]
+    assert lines == wanted + ["raised"] * (length > 10)
     assert not empty.processes()
 
 

@@ -21,7 +21,7 @@ from ledgerd.outputs.masks.template import NUMBER, Template, finished
 from ledgerd.outputs.node import Child, Node
 from ledgerd.system import cores
 
-HEAD, BLOCK = 1 << 12, 1 << 18
+HEAD, BLOCK = 1 << 12, 1 << 19
 _LONGEST_LINE = 1 << 20
 """Below every limit that the plain way would have to tell of."""
 _WORTH_FORKING = 16

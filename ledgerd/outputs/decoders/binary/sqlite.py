@@ -30,13 +30,14 @@ from ledgerd.outputs.node import (
 from ledgerd.outputs.short_cuts import Items, Rows
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import scratch
+from ledgerd.system import cores, scratch
 
 _NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _COMPUTED = 2
 _ROWID = "#rowid"
 _SHORT_BLOB = 64
 _SHORT_ROW = 2048
+_BATCH = 10_000
 _NULL = Node("literal", "NULL")
 
 
@@ -118,7 +119,12 @@ class Table(Rows):
         return zip(map(str, count()), map(self._row.of, self._values()), strict=False)
 
     def items(self) -> Items:
-        return Items(self._tokens(), self._row)
+        def tokens() -> Iterator[bytes | Node]:
+            # The two sides of a comparison are then read at once. Nothing writes to the copy.
+            yield from cores.read_ahead(self._tokens(), _BATCH)
+            self._is_sound = True
+
+        return Items(tokens(), self._row)
 
     def _tokens(self) -> Iterator[bytes | Node]:
         """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
@@ -128,7 +134,6 @@ class Table(Rows):
             for data in map(marshal.dumps, rows, repeat(2)):
                 # A window of tokens is held in memory, and a node has only a long blob's hash.
                 yield data if len(data) <= _SHORT_ROW else self._row(data)
-        self._is_sound = True
 
     @cached_property
     def _row(self) -> "_Row":

@@ -143,7 +143,7 @@ def scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
         separators += len(chunk.translate(None, _ALL_BUT_SEPARATORS))
         seen += len(chunk)
         try:
-            if is_utf8:
+            if is_utf8 and (decoder.getstate()[0] or not chunk.isascii()):
                 decoder.decode(chunk, final=seen == blob.size)
         except UnicodeError:
             is_utf8 = False
