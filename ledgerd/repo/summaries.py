@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import DecodeError, Struct, msgpack
 
 from ledgerd.base.errors import Problem
+from ledgerd.outputs.decoders.compression import zstd_module
 from ledgerd.records.ids import subject_folder
 from ledgerd.records.trees import TreeEntry
 from ledgerd.repo.git import Git
@@ -58,7 +59,7 @@ def summaries(
         data = file.read_bytes()
         if data[:4] == _checksum(seal, data[4:]):
             shape: Any = _Saved
-            old = msgpack.decode(data[4:], type=shape[kind])
+            old = msgpack.decode(zstd_module().decompress(data[4:]), type=shape[kind])
             saved, due = old, _due(old, state)
     subjects = [*state.subjects()] if due is None else due
 
@@ -80,7 +81,8 @@ def summaries(
     if len(subjects) >= WORTH_SAVING:
         with suppress(OSError):
             disk.make_folder(file.parent)
-            disk.write_atomically(file, _checksum(seal, body := msgpack.encode(saved)) + body)
+            body = zstd_module().compress(msgpack.encode(saved))
+            disk.write_atomically(file, _checksum(seal, body) + body)
     return saved.summaries
 
 
