@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from masking import forget
 from projects import LEDGERD, new_project, sh
 from timing import Task, interleave, peak_megabytes, share, size
 
@@ -56,8 +57,11 @@ def checkpoints(top: Path) -> None:
     project = new_project(top / "p", near=keys | {"masks": masks}, plain=keys | {"run": f"{run} #"})
 
     def task(name: str, source: str) -> Task:
-        which = partial((top / "which").write_text, str(top / source))
-        return Task(partial(sh, project, LEDGERD, "run", name), which)
+        def choose() -> None:
+            (top / "which").write_text(str(top / source))
+            forget()
+
+        return Task(partial(sh, project, LEDGERD, "run", name), choose)
 
     task("near", "a").before()
     sh(project, LEDGERD, "run", "near")  # The reference.

@@ -22,7 +22,11 @@ def back_from(objects: Objects, tip: str) -> Iterator[tuple[str, bytes]]:
         except Malformed:
             data = b""  # `admit` refuses it, and names it.
         yield at, data
-        at = found[1].decode() if (found := _FIRST_PARENT.match(data)) else None
+        at = first_parent(data)
+
+
+def first_parent(commit: bytes) -> str | None:
+    return found[1].decode() if (found := _FIRST_PARENT.match(commit)) else None
 
 
 def commits_since(objects: Objects, old: str | None, new: str) -> list[str] | None:

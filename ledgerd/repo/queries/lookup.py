@@ -4,19 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import lru_cache
-from itertools import islice, tee
+from itertools import tee
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Subject, kind_of
 from ledgerd.rules import ancestry
-from ledgerd.rules.state import State
+from ledgerd.rules.state import Objects, State
 
 _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
 _RECENT = 2000
 _TRAILERS = re.compile(rb"\nKind: (\w+)\nRecord: (\w+)\nSubject: (\w+)\nProcedure: (.*)\n")
+_known_trailers: dict[str, tuple[list[bytes], str | None]] = {}
+"""By commit. Each step of `certify --all` asks again, a few commits further on."""
 
 
 class UnknownId(Problem):
@@ -82,10 +84,18 @@ def _rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
     return tee(((key, state.dossier(subject).rows[key]) for subject, key in named), 1)[0]
 
 
-@lru_cache(maxsize=1)
-def _trailers(state: State) -> Iterator[re.Match[bytes] | None]:
-    commits = ancestry.back_from(state.objects, state.commit)
-    return tee((_TRAILERS.search(data) for _, data in commits), 1)[0]
+def _trailers(objects: Objects, commit: str) -> tuple[list[bytes], str | None]:
+    """With the commit before it."""
+    if known := _known_trailers.get(commit):
+        return known
+    _, data = next(ancestry.back_from(objects, commit))
+    found = _TRAILERS.search(data)
+    known = [*found.groups()] if found else [], ancestry.first_parent(data)
+    if len(_known_trailers) > 2 * _RECENT:
+        _known_trailers.clear()
+    if found:
+        _known_trailers[commit] = known
+    return known
 
 
 def last_row(state: State, procedure: str, like: Subject) -> tuple[str, Row] | None:
@@ -105,9 +115,14 @@ def recent_subjects(state: State, procedure: str) -> dict[str, str]:
 
 def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[tuple[str, str]]:
     """The subject and ID of each such record, newest first, from the trailers alone."""
-    for found in islice(copy(_trailers(state)), commits):
-        if found and (found[1], found[4]) == (kind.encode(), procedure.encode()):
-            yield found[3].decode(), found[2].decode()
+    wanted, at = [kind.encode(), procedure.encode()], state.commit
+    for _ in range(commits):
+        found, parent = _trailers(state.objects, at)
+        if found[::3] == wanted:
+            yield found[2].decode(), found[1].decode()
+        if not parent:
+            return
+        at = parent
 
 
 def _matching(state: State, prefix: str) -> dict[str, Entry]:
