@@ -1,26 +1,25 @@
 """What users stored with each released format still opens, and says the same."""
 
 import json
+import sys
+import tomllib
 
+import golden
 import pytest
-from freeze import FOLDER, TOP, answers, write_key
+from freeze import FOLDER, answers, thaw
+from msgspec import inspect
+from tools import newest
 
-from ledgerd.records.model import KINDS
+from ledgerd.outputs.decoders.sets import SET_2
+from ledgerd.records.model import KINDS, Record
 
-RELEASED = [1]
+RELEASED = ["format-1", "format-2", "format-1-to-2"]
 
 
 @pytest.fixture(params=RELEASED)
 def frozen(request, empty):
-    empty.sh("tar", "-xf", str(FOLDER / f"format-{request.param}.tar.xz"), "--no-same-owner")
-    for file in [
-        empty.ledger / "host.toml",
-        empty.ledger / "config",
-        *empty.ledger.rglob("*.json"),
-    ]:
-        file.write_text(file.read_text().replace(str(TOP), str(empty.top)))
-    write_key(empty)
-    empty.expected = json.loads((FOLDER / f"format-{request.param}.json").read_text())
+    thaw(empty, request.param)
+    empty.expected = json.loads((FOLDER / f"{request.param}.json").read_text())
     return empty
 
 
@@ -41,8 +40,68 @@ def test_its_procedures_still_give_its_subjects_masks_and_outcomes(frozen):
     frozen.assert_sound()
 
 
+@pytest.mark.parametrize("frozen", RELEASED[:2], indirect=True)
 def test_a_daemon_finishes_what_was_spooled_and_queued(frozen):
     frozen.daemon()
     assert [job["state"] for job in frozen.ended_jobs()] == ["cancelled", "done"]
     frozen.drained()
     assert frozen.json("verify")["commits"] == frozen.expected["commits"] + 2
+
+
+@pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
+def test_what_format_2_added_still_gives_its_subjects_masks_and_outcomes(frozen):
+    for name in ("real", "many", "set-1", "near"):
+        (row,) = frozen.json("status", name)["rows"]
+        run = frozen.run(name)
+        same = ("subject", "masks", "outcome")
+        assert [run[key] for key in same] == [row[key] for key in same]
+
+
+@pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
+def test_the_newest_python_reads_it_alike(frozen):
+    deep = frozen.sh(newest("python"), "-m", "ledgerd", "verify", "--deep", "--json")
+    assert json.loads(deep.stdout)["deep"] == frozen.expected["deep"]
+
+
+def fields_of(kind, value, found):
+    """Adds each struct's field that the value has, or with no value all that there are."""
+    for one in getattr(kind, "types", ()):
+        tag = getattr(one, "tag", None)
+        if value is None or not tag or value.get("kind") == tag:
+            fields_of(one, value, found)
+    if isinstance(kind, inspect.StructType) and isinstance(value, dict | None):
+        for field in kind.fields:
+            if value is None or field.name in value:
+                owner = next(c for c in kind.cls.__mro__ if field.name in c.__annotations__)
+                found.add(f"{owner.__name__}.{field.name}")
+                fields_of(field.type, value and value[field.name], found)
+    elif inner := getattr(kind, "item_type", None) or getattr(kind, "value_type", None):
+        items = value.values() if isinstance(value, dict) else value
+        for item in [None] if value is None else items if not isinstance(items, str | int) else ():
+            fields_of(inner, item, found)
+    return found
+
+
+@pytest.mark.parametrize("frozen", ["format-2"], indirect=True)
+def test_the_newest_has_every_field_of_every_record(frozen):
+    blobs = frozen.git("rev-list", "--objects", "main").splitlines()
+    ids = "".join(f"{line.split()[0]}\n" for line in blobs if line.endswith(".toml"))
+    texts = frozen.git("cat-file", "--batch=%(objecttype) starts here", input=ids)
+    kind, used = inspect.type_info(Record), set()
+    for text in texts.split("blob starts here")[1:]:
+        fields_of(kind, tomllib.loads(text), used)
+    assert " ".join(sorted(fields_of(kind, None, set()) - used)) == ""
+
+
+@pytest.mark.parametrize("python", ["this", "newest"])
+def test_decoder_set_2_gives_its_golden_digests(empty, python):
+    known = {case["name"]: case["judged"] for case in golden.load()}
+    read_as = {name for one in known.values() for name in one[-1].split("+")}
+    assert read_as >= {*SET_2.choices, *golden.STREAMS} - {"auto", "tsv"}
+    program = sys.executable if python == "this" else newest("python")
+    given = json.loads(empty.sh(program, golden.__file__).stdout)
+    # h5py is often not yet built for the newest Python.
+    optional = {name for name, one in known.items() if python == "newest" and one[-1] == "hdf5"}
+    assert given == {
+        name: one for name, one in known.items() if name in given or name not in optional
+    }
