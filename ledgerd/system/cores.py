@@ -87,9 +87,15 @@ def _gather(work: Callable[[T], R], items: Sequence[T], lines: list["Connection"
     for number, item in enumerate(items):
         while number in busy:
             ready: Any = wait({*busy.values()})[0]
-            del busy[delivered := next(n for n in busy if busy[n] is ready)]
-            with suppress(EOFError, OSError):
-                done[delivered] = ready.recv()
+            owed = [n for n in busy if busy[n] is ready]
+            try:
+                done[owed[0]] = ready.recv()
+            except (EOFError, OSError):
+                # Results are known only by their order, so nothing more is taken from this fork.
+                for lost in owed:
+                    del busy[lost]
+            else:
+                del busy[owed[0]]
                 employ(ready)
         yield done.pop(number) if number in done else work(item)
 

@@ -30,6 +30,28 @@ def test_work_that_a_fork_does_not_deliver_is_done_by_its_parent(empty):
     # A later one may have waited behind the one that was killed.
     assert lines[:5] == [f"{60 // (9 - n)} {n == 4}" for n in range(5)]
     assert [line.split()[0] for line in lines[5:]] == ["15", "20", "30", "60", "raised"]
+    assert sum(line.endswith("True") for line in lines[5:]) <= 1
+    assert not empty.processes()
+
+
+UNREAD = """
+import os
+from multiprocessing.connection import Connection
+from ledgerd.system import cores
+cores.available, parent, recv = lambda: 2, os.getpid(), Connection.recv
+def fail_once(line):
+    if os.getpid() != parent:
+        return recv(line)
+    Connection.recv = recv
+    raise OSError
+Connection.recv = fail_once
+with cores.spread(lambda n: n, range(12)) as results:
+    print(*results)
+"""
+
+
+def test_a_result_that_could_not_be_read_is_not_taken_for_the_next(empty):
+    assert empty.sh(sys.executable, "-c", UNREAD).stdout.split() == [*map(str, range(12))]
     assert not empty.processes()
 
 
