@@ -30,12 +30,18 @@ def test_it_verifies_and_each_digest_and_standing_is_as_it_was(frozen):
     assert set(frozen.kinds()) == {*kinds, "policy", "observation"}
 
 
+def repeated(frozen, name):
+    """The procedure's row, once a new run has agreed with it."""
+    (row,) = frozen.json("status", name)["rows"]
+    run = frozen.run(name)
+    same = ("subject", "masks", "outcome")
+    assert [run[key] for key in same] == [row[key] for key in same]
+    return row
+
+
 def test_its_procedures_still_give_its_subjects_masks_and_outcomes(frozen):
     for name in ("formats", "shapes", "turn", "pinned"):
-        (row,) = frozen.json("status", name)["rows"]
-        run = frozen.run(name)
-        same = ("subject", "masks", "outcome")
-        assert [run[key] for key in same] == [row[key] for key in same]
+        row = repeated(frozen, name)
     assert frozen.cli("get", f"{row['id']}:stdout").stdout == "natural\n"
     frozen.assert_sound()
 
@@ -51,10 +57,7 @@ def test_a_daemon_finishes_what_was_spooled_and_queued(frozen):
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
 def test_what_format_2_added_still_gives_its_subjects_masks_and_outcomes(frozen):
     for name in ("real", "many", "set-1", "near"):
-        (row,) = frozen.json("status", name)["rows"]
-        run = frozen.run(name)
-        same = ("subject", "masks", "outcome")
-        assert [run[key] for key in same] == [row[key] for key in same]
+        repeated(frozen, name)
 
 
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)

@@ -17,7 +17,7 @@ _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
 _RECENT = 2000
 _TRAILERS = re.compile(rb"\nKind: (\w+)\nRecord: (\w+)\nSubject: (\w+)\nProcedure: (.*)\n")
-_known_trailers: dict[str, tuple[list[bytes], str | None]] = {}
+_known_trailers: dict[str, tuple[re.Match[bytes], str | None]] = {}
 """By commit. Each step of `certify --all` asks again, a few commits further on."""
 
 
@@ -84,18 +84,17 @@ def _rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
     return tee(((key, state.dossier(subject).rows[key]) for subject, key in named), 1)[0]
 
 
-def _trailers(objects: Objects, commit: str) -> tuple[list[bytes], str | None]:
+def _trailers(objects: Objects, commit: str) -> tuple[re.Match[bytes] | None, str | None]:
     """With the commit before it."""
     if known := _known_trailers.get(commit):
         return known
     _, data = next(ancestry.back_from(objects, commit))
-    found = _TRAILERS.search(data)
-    known = [*found.groups()] if found else [], ancestry.first_parent(data)
+    found, parent = _TRAILERS.search(data), ancestry.first_parent(data)
     if len(_known_trailers) > 2 * _RECENT:
         _known_trailers.clear()
     if found:
-        _known_trailers[commit] = known
-    return known
+        _known_trailers[commit] = found, parent
+    return found, parent
 
 
 def last_row(state: State, procedure: str, like: Subject) -> tuple[str, Row] | None:
@@ -115,11 +114,11 @@ def recent_subjects(state: State, procedure: str) -> dict[str, str]:
 
 def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[tuple[str, str]]:
     """The subject and ID of each such record, newest first, from the trailers alone."""
-    wanted, at = [kind.encode(), procedure.encode()], state.commit
+    wanted, at = (kind.encode(), procedure.encode()), state.commit
     for _ in range(commits):
         found, parent = _trailers(state.objects, at)
-        if found[::3] == wanted:
-            yield found[2].decode(), found[1].decode()
+        if found and (found[1], found[4]) == wanted:
+            yield found[3].decode(), found[2].decode()
         if not parent:
             return
         at = parent
