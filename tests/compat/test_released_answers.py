@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tomllib
@@ -352,8 +353,15 @@ def captures(ask):
     game = box.write(box.top / f"g{box.top.name[-8:]}", GAME, 0o755)
     ask.aliases[game.name] = "<game>"
     ask(*begin, "--process", game.name)
+    (seen,) = wait_for(lambda: [*box.ledger.glob("captures/*/seen.json")], "the watcher")
+    # It notes only the first outputs that it sees, so it must not look between the two.
+    (watcher,) = wait_for(lambda: len(left := box.processes()) == 1 and left, "one watcher")
+    os.kill(watcher, signal.SIGSTOP)
     with subprocess.Popen([game], cwd=box.outside, env=box.env, stdin=subprocess.PIPE):
-        (seen,) = wait_for(lambda: [*box.ledger.glob("captures/*/seen.json")], "the watcher")
+        try:
+            wait_for(lambda: "reach" in (box.outside / "log").read_text(), "the game")
+        finally:
+            os.kill(watcher, signal.SIGCONT)
         wait_for(lambda: _has_seen_all(json.loads(seen.read_text())["data"]), "a sighting")
         ask.files("captures/*/[!.]*")
         ask("end")
