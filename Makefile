@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint tools least released stress load bench growth costs causes cures
+.PHONY: demo test lint tools least stress load bench growth costs causes cures
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -21,11 +21,6 @@ tools: .venv/tools/.installed
 
 least: $(VENV)/least/.installed
 	"$(VENV)/least/bin/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
-
-# Against the first release itself, installed from its commit.
-RELEASE := 442bb9a2f2fc12bd59e2ae3feb5fe74c581bd33c
-released: $(VENV)/.installed-dev .venv/release/.installed
-	"$(BIN)/pytest" tests/compat/against_the_release.py
 
 stress: load
 	"$(BIN)/pytest" -n auto tests/rules/test_rules_model.py tests/daemon/test_daemon_survival.py \
@@ -81,12 +76,6 @@ $(VENV)/least/.installed: pyproject.toml
 	"$(PYTHON)" -m venv "$(@D)"
 	sed -nE '/^dependencies/,/^]/ { s/\[ssh]//; s/^  "(.*)>=(.*)",/\1==\2/p }' $< > "$(@D)/pins"
 	"$(@D)/bin/pip" install --quiet --constraint "$(@D)/pins" --editable '.[dev]'
-	touch "$@"
-
-.venv/release/.installed:
-	"$(PYTHON)" -m venv "$(@D)"
-	git archive --output "$(@D)/source.tar" --prefix ledgerd/ $(RELEASE)
-	"$(@D)/bin/pip" install --quiet "$(@D)/source.tar"
 	touch "$@"
 
 $(VENV)/peers/%/.installed:

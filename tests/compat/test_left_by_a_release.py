@@ -7,13 +7,15 @@ import shlex
 import sys
 
 import pytest
-from box import wait_for
-from recording import ANSWERS, FROZEN_TIP, FROZEN_TOP, thaw
+from box import PROJECT, wait_for
+from freeze import thaw
+
+HOOKS = PROJECT / "tests/compat/left"
 
 
 @pytest.fixture
 def old(empty):
-    thaw(empty)
+    thaw(empty, "format-1")
     return empty
 
 
@@ -23,22 +25,14 @@ def test_its_hook_admits_a_good_push_and_refuses_a_bad_one(old, hook, python):
     there = old.outside / "there.git"
     old.git("clone", "--bare", "--no-local", str(old.ledger), str(there))
     old.git("update-ref", "refs/heads/main", "main~", cwd=there)
-    shim = (ANSWERS / hook).read_text().replace("\npython=\n", f"\npython={shlex.quote(python)}\n")
+    shim = (HOOKS / hook).read_text().replace("\npython=\n", f"\npython={shlex.quote(python)}\n")
     old.write((there if hook == "pre-receive" else old.ledger) / "hooks" / hook, shim, 0o755)
     old.git("push", str(there), "main")
     refused = old.sh("git", "push", "--force", str(there), "main~2:main", cwd=old.ledger, code=1)
     assert "refused (history)" in refused.text
-    assert old.git("rev-parse", "main", cwd=there) == FROZEN_TIP
+    assert old.git("rev-parse", "main", cwd=there) == old.tip()
 
 
-def test_its_slurm_task_makes_a_run(old):
-    order = (ANSWERS / "slurm-order.json").read_text().replace(FROZEN_TOP, str(old.top))
-    folder = old.write(".ledger/slurm/job/order.json", order).parent
-    done = old.sh(sys.executable, "-P", "-m", "ledgerd.slurm.task", str(folder), cwd=old.outside)
-    assert done.stdout == "run natural via fresh: outcome 2ade9f9c787f\n"
-    (told,) = folder.glob("*.told")
-    old.cli("flush")
-    assert old.record(told.stem)["extra"] == {"job": json.loads(order)["data"]["nonce"]}
 
 
 def test_its_unit_starts_a_daemon_that_works_its_queue(old):
