@@ -15,7 +15,6 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.host import home
 from ledgerd.project import config as configs
-from ledgerd.records.model import FORMAT
 from ledgerd.report.lines import as_text
 from ledgerd.report.parts import rows, runs
 from ledgerd.report.record.compare import comparison_reply
@@ -80,14 +79,9 @@ class Ledger:
         *,
         name: str | None = None,
         key: AnyPath | None = None,
-        format: int | None = None,
     ) -> "Ledger":
         """Starts a ledger in this folder, signed as `name`. Raises Problem if there is one."""
-        if format not in (None, *range(1, FORMAT + 1)):
-            raise Problem(f"format is 1 to {FORMAT}, not {format!r}")
-        init.init(
-            Session(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None), name, format
-        )
+        init.init(Session(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None), name)
         return cls(path)
 
     @property
@@ -107,7 +101,7 @@ class Ledger:
     ) -> Result:
         """Runs a procedure `n` times, stops at a failure, and records each run.
 
-        The result is true if all completed, whether they agree or not. `instrument` names one of
+        The result is true if all completed, and none dissents. `instrument` names one of
         the procedure's. Raises Problem if a run cannot be set up or committed.
         """
         _require(n, 1)
@@ -142,7 +136,12 @@ class Ledger:
         return _certification(done, certification_reply(done))
 
     def add(
-        self, name: str, command: str | Sequence[AnyPath], *, gap: float = DEFAULT_GAP
+        self,
+        name: str,
+        command: str | Sequence[AnyPath],
+        *,
+        gap: float = DEFAULT_GAP,
+        not_secret: Sequence[str] = (),
     ) -> Certification:
         """Learns a procedure from traced trials of a command, writes it down, and certifies it.
 
@@ -151,7 +150,9 @@ class Ledger:
         _require(None, 1, gap)
         session = self._session()
         assert session.config
-        done = adding.add(session, name, _command(command), gap, session.config.parent)
+        done = adding.add(
+            session, name, _command(command), gap, session.config.parent, _texts(not_secret)
+        )
         return _certification(done.certification, added_reply(done))
 
     def compare(
@@ -249,7 +250,6 @@ def check(
     trace: bool = False,
     exit: int | Literal["any"] = 0,
     vary: bool = False,
-    vary_all: bool = False,
     locate: bool = False,
     n: int = 2,
     gap: float = DEFAULT_GAP,
@@ -259,9 +259,9 @@ def check(
     """Runs a command `n` times in fresh copies of `cwd`. The result is true if the outputs agree.
 
     It needs no ledger. A string goes to the shell. `inputs` defaults to the files that Git does not
-    ignore, and `outputs` to standard output. `written` adds every file that it writes, and `exit`
-    is the status to expect. `vary` also changes the clock, the locale and more, `vary_all` counts
-    every factor, and `locate` finds the lines that read those that matter.
+    ignore, and `outputs` to standard output and every file that it writes. `written` adds those
+    files to named outputs, and `exit` is the status to expect. `vary` also changes the clock, the
+    locale and more, and `locate` finds the lines that read those that matter.
     Raises Problem if an input or an argument is bad.
     """
     _require(n, 2, gap)
@@ -271,16 +271,15 @@ def check(
         raise Problem(f"cwd: there is no folder {cwd}")
     base = typed.typed_procedure(_command(command), _texts(inputs), _texts(outputs), Path(cwd))
     base = structs.replace(base, trace=trace)
-    base = typed.expecting(typed.comparing_written(base) if written else base, exit)
+    base = typed.expecting(typed.comparing_written(base) if written or not outputs else base, exit)
     procedure = typed.adjusted(base, _texts(masks), (), (), None, rtol, atol)
-    asked = asked_for(vary, vary_all, (), locate)
+    asked = asked_for(vary, (), locate)
     reply = check_reply(checking.check(Session(), procedure, [], n, gap, asked), asked)
     found = reply.json()
     return Check(
         **_common(reply),
         repeats=found["repeats"],
         sensitive_to=(*found["sensitive_to"],),
-        also_sensitive_to=(*found["also_sensitive_to"],),
         sites=tuple((site["factor"], site["file"], site["line"]) for site in found["sites"]),
     )
 

@@ -54,7 +54,7 @@ def _asserting(call: Callable[..., "Result"]) -> Callable[..., "Result"]:
         if not result:
             raise AssertionError(result.text)
         for text in result.data.get("warnings", ()):  # pytest shows nothing else of a pass.
-            warnings.warn(f"ledgerd: {text.replace('only -o', 'only outputs=')}", stacklevel=2)
+            warnings.warn(f"ledgerd: {text}", stacklevel=2)
         return result
 
     return asserted

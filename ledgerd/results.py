@@ -105,8 +105,6 @@ class Check(Result):
 
     repeats: bool | None
     sensitive_to: tuple[str, ...]
-    also_sensitive_to: tuple[str, ...] = ()
-    """The factors that only `vary_all` counts."""
     sites: tuple[tuple[str, str | None, int | None], ...] = ()
     """What `locate` found: each factor, file and line."""
 

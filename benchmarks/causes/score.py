@@ -55,7 +55,7 @@ def by_ledgerd(case, folder, env):
         return json.loads(done.stdout)
 
     said = check("--vary")
-    named = {SAME.get(one, one) for one in said["sensitive_to"] + said["also_sensitive_to"]}
+    named = {SAME.get(one, one) for one in said["sensitive_to"]}
     located = None
     if marked := marked_lines(case):
         sites = check("--locate")["sites"]

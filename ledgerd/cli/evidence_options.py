@@ -1,6 +1,5 @@
 """The options of `certify` and `outcomes`, which say what runs to make and where."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +9,6 @@ import click
 from ledgerd.cli import options
 from ledgerd.runner.launch.series import DEFAULT_GAP
 from ledgerd.workflows.running.evidence import Request
-
-
-class Command(click.Command):
-    """Takes --slurm=OPTIONS too. An optional value would swallow the procedure's name."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [re.sub("^--slurm=", "--sbatch=", word) for word in args])
 
 
 def declare(about_number: str) -> options.Decorator:

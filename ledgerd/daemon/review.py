@@ -26,7 +26,7 @@ from ledgerd.repo.summaries import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.plan import environment
-from ledgerd.system import disk, process_group, scratch, signals
+from ledgerd.system import disk, process_tree, scratch, signals
 from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.session import Session
 
@@ -145,7 +145,7 @@ def _run_alarm(session: Session, found: Registered) -> str | None:
     with scratch.folder() as folder, signals.deferred_stop() as stop:
         logs = {name: folder / name for name in ("stdout", "stderr")}
         try:
-            ending = process_group.launch(
+            ending = process_tree.launch(
                 words, procedure.root, env, None, logs, _ALARM_SECONDS, stop, lambda _: None, None
             )
         except OSError as error:

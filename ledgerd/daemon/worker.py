@@ -12,7 +12,7 @@ from ledgerd.host import invocations, state_files
 from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids
-from ledgerd.records.model import Run
+from ledgerd.records.model import Row, Run
 from ledgerd.repo.queries.claims import doubted_by
 from ledgerd.repo.queries.waiting import waiting_of
 from ledgerd.runner.collect.trouble import why_unjudged
@@ -20,6 +20,7 @@ from ledgerd.runner.launch.series import Unjudged
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.progress import RunProgress
 from ledgerd.system import disk
+from ledgerd.workflows import judging
 from ledgerd.workflows.running.certify import Certification, certify
 from ledgerd.workflows.running.cosign import cosign_own
 from ledgerd.workflows.running.evidence import Request
@@ -75,6 +76,7 @@ def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
     with session.plan(procedure, params) as plan:
         if job.reverifies and plan.subject_id != job.subject:
             return "skipped", f"today's {name} is not the subject of row {short(job.reverifies)}"
+        plan = judging.for_a_claim(plan, session.writer.state(), Row) if job.certify else plan
         made = _made_before(session, queue, job, plan)
         tracing = Tracing(session, plan, Request(job.invocation.words, again=not made))
         if job.certify and (cause := _trace(tracing)):

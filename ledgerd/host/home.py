@@ -4,7 +4,6 @@ import os
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import get_args
 
 from msgspec import Struct
 
@@ -12,13 +11,10 @@ from ledgerd.base.errors import Problem
 from ledgerd.host.spool import Spool
 from ledgerd.records.codec import to_toml
 from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE, sha256
-from ledgerd.records.model import Format
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
 
 DEFAULT_NAME = ".ledger"
-_BEGAN = "began-at-format-2"
-_FORMATS = {b"%d\n" % number: number for number in get_args(Format)}
 
 
 class Host(Struct, frozen=True):
@@ -73,25 +69,6 @@ class Home(Struct, frozen=True):
             disk.write_atomically(file, to_toml({"folder": str(folder)}).encode())
         else:
             file.unlink(missing_ok=True)
-
-    def noted_format(self) -> Format | None:
-        """The policy's at the last commit made here, for a run that must not wait for Git."""
-        with suppress(OSError):
-            return _FORMATS.get((self.path / "format").read_bytes())
-        return None
-
-    def note_format(self, format: Format) -> None:
-        if self.noted_format() != format:
-            disk.write_atomically(self.path / "format", b"%d\n" % format)
-
-    @property
-    def began_at_format_2(self) -> bool:
-        """Such a ledger has no claim of decoder set 1 that a run would have to look for."""
-        return (self.path / _BEGAN).exists()
-
-    def note_beginning(self, format: Format) -> None:
-        if format > 1:
-            (self.path / _BEGAN).touch()
 
     def host(self) -> Host:
         file = self.path / "host.toml"

@@ -4,7 +4,7 @@ import os
 from datetime import UTC, datetime
 from typing import TypedDict
 
-from ledgerd.records.model import Format
+from ledgerd.records.model import FORMAT, Format
 
 
 class Heading(TypedDict):
@@ -17,10 +17,10 @@ class Heading(TypedDict):
     nonce: str
 
 
-def heading(signer: str, procedure: str, subject: str, format: Format = 1) -> Heading:
+def heading(signer: str, procedure: str, subject: str) -> Heading:
     """The fields that start a new record. `messages.summarised` fills in its summary."""
     return Heading(
-        format=format,
+        format=FORMAT,
         summary="",
         signer=signer,
         procedure=procedure,

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -21,13 +20,17 @@ from ledgerd.records.text import one_line
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch
 from ledgerd.system import disk, files, scratch
-from ledgerd.system.process_group import guarded
+from ledgerd.system.machine import is_cramped
+from ledgerd.system.process_tree import Tree, started
 from ledgerd.system.signals import STOPS, signal_name
 
 SECONDS = 600
 
 Keep = Callable[[bytes], str]
 """Stores bytes where a Fetch will find them, and returns their hash."""
+
+
+_BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, *STOPS)}
 
 
 class _Failed(Exception):
@@ -94,15 +97,19 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
     env |= {"HOME": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
     with copy.open("rb") as stdin, (printed := copy.with_name("printed")).open("wb") as stdout:
         try:
-            with guarded(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
+            with started(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
                 status = _wait(child, printed)
         except OSError as error:
             raise Problem(
                 f"the decode command {run[0]!r} could not run: {error.strerror}"
             ) from error
     # These say how this host is, and nothing of the file.
-    if -status in (signal.SIGKILL, signal.SIGXFSZ, *STOPS):
-        raise Problem(f"the decode command {run[0]!r} was ended by {signal_name(-status)}")
+    if number := -status if status < 0 else _BY_A_SHELL.get(status):
+        raise Problem(f"the decode command {run[0]!r} was ended by {signal_name(number)}")
+    if status in (126, 127):
+        raise Problem(f"the decode command {run[0]!r} exited {status}: a program could not be run")
+    if status and is_cramped():
+        raise Problem(f"the decode command {run[0]!r} exited {status} while memory was limited")
     if disk.has_no_room(printed.parent):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(printed.parent))
     if status:
@@ -110,15 +117,14 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
     return Blob.of(printed)
 
 
-def _wait(child: "subprocess.Popen[bytes]", printed: Path) -> int:
+def _wait(child: Tree, printed: Path) -> int:
     for _ in range(SECONDS * 4):
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(0.25)
+        status = child.wait(0.25)
         if printed.stat().st_size > Limits.WHOLE_BYTES:
             raise _Failed(f"printed over {Limits.WHOLE_BYTES >> 20} MiB")
-        if child.returncode is not None:
-            return child.returncode
-    raise _Failed(f"took over {SECONDS} s")
+        if status is not None:
+            return status
+    raise Problem(f"a decode command took over {SECONDS} s on this host")
 
 
 def _checked(printed: Blob) -> bytes:

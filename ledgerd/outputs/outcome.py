@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from ledgerd.base.errors import Problem
 from ledgerd.outputs import parts
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.outputs.node import TIMED_OUT
@@ -90,7 +91,10 @@ def judge(
         if not (judged := memory and memory.recall(name, output)):
             before = (asked := the_judge()).hits.copy()
             judged = Judged(asked.output(name, output), dict(asked.hits - before))
-            if memory and TIMED_OUT not in judged.output.decoder:
+            # A faster host would give another digest. Older records may hold such a one.
+            if TIMED_OUT in judged.output.decoder and not rereads:
+                raise Problem(f"output {name!r} could only be read as {judged.output.decoder}")
+            if memory:
                 memory.note(name, output, judged)
         outputs[name] = judged.output
         hits.update(judged.hits)

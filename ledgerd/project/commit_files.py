@@ -78,6 +78,7 @@ class CommitFiles(FileSystem):
         return self._bytes_of(self._nodes[self._real(str(path))])
 
     def _bytes_of(self, node: _Node) -> bytes:
+        node.commit.fetch([node.path])
         for size, chunks in node.commit.repository.blobs([node.oid]):
             if size <= _LARGEST_READ:
                 return b"".join(chunks)
@@ -115,7 +116,11 @@ class CommitFiles(FileSystem):
         return real
 
     def _hashed(self, commit: Commit, nodes: list[_Node]) -> Iterator[tuple[_Node, Hashed]]:
-        filters, converted = _conversions(commit, [node.path for node in nodes])
+        paths = [node.path for node in nodes]
+        commit.fetch(
+            [*paths, *(path for path in commit.entries if path.endswith(".gitattributes"))]
+        )
+        filters, converted = _conversions(commit, paths)
         self.filtered |= {path: name for path, name in filters.items() if name != "lfs"}
         yield from ((node, converted[node.path]) for node in nodes if node.path in converted)
         stored = [node for node in nodes if node.path not in converted]

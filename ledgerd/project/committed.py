@@ -17,8 +17,12 @@ from ledgerd.records.model import Command
 class Committed:
     def __init__(self, commit: Commit, file: str) -> None:
         """`file` is the path of ledgerd.toml in it."""
-        self.commit, self.file, self.files = commit, file, CommitFiles(commit)
+        self.commit, self.file = commit, file
         self.root = (TOP / file).parent
+
+    @cached_property
+    def files(self) -> CommitFiles:
+        return CommitFiles(self.commit)
 
     @cached_property
     def declarations(self) -> Table:

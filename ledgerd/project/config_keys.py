@@ -65,10 +65,11 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     fields["masks"], reasons = fields.get("masks", ({}, {}))
     fields["against"], more = fields.get("against", ({}, {}))
     made = Procedure(name=name, root=table.root, origin=table, reasons=reasons | more, **fields)
-    if "decoders" in table.values:
-        if not 1 <= (number := table.get("decoders", 1)) <= len(SETS):
-            raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
-        made = made.read_with(SETS[number - 1])
+    oldest_allowed = table.get("decoders", 1)
+    if not 1 <= oldest_allowed <= len(SETS):
+        raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
+    if oldest_allowed == len(SETS):
+        made = made.read_with(SETS[-1])
     check_tolerances(made)
     return made
 
@@ -236,6 +237,7 @@ KEYS = {
     "require_params": Key(Table.strings),
     "env": Key(_env, needs_launch=True),
     "pass_env": Key(_pass_env, needs_launch=True),
+    "not_secret": Key(Table.strings),
     "note_env": Key(_variables),
     "versions": Key(lambda t, key: [read_command(item, key) for item in t.items(key)]),
     "tools": Key(Table.strings),

@@ -60,8 +60,6 @@ def _tolerance(entry: Table) -> Mask:
 
 
 def check_tolerances(procedure: Procedure) -> None:
-    if procedure.names_its_set and procedure.decoder_set.number < 2 and procedure.key_of_set_2:
-        raise procedure.problem("decoders", f"`{procedure.key_of_set_2}` needs decoder set 2")
     if procedure.not_kept and procedure.mask_set.tolerances:
         cause = f"{min(procedure.not_kept)!r} has keep = false"
         why = "and a tolerance needs the bytes of its reference. Take one of the two out"

@@ -1,19 +1,21 @@
 """A commit, written out in a scratch folder to stand in for the checkout."""
 
 import filecmp
+import math
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import accumulate, chain
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import git_ignore
 from ledgerd.project.checkout import Checkout
 from ledgerd.project.repository import SUBMODULE, Commit
-from ledgerd.system import files, scratch
+from ledgerd.system import copying, files, scratch
 
 
 class Export:
@@ -67,34 +69,47 @@ class Export:
             if name and files.overlap(name, place):
                 raise Problem(cause)
 
-    def borrow(self, path: Path, skip: Callable[[Path], bool], copy: bool = False) -> None:
-        """Links what Git ignores at or below a path of the export.
+    def borrow(self, path: Path, skip: Callable[[Path], bool], copy_up_to: float = 0) -> None:
+        """Takes what Git ignores at or below a path of the export.
 
-        Nothing beside it is linked, or a build would write to the checkout's folder of objects. But
-        an environment works only as a whole. With `copy`, only a named folder is a link.
+        Nothing beside it is taken, or a build would find the checkout's objects. But an environment
+        works only as a whole. A Python's, and whatever has more bytes than `copy_up_to`, is a link.
         """
         if not (name := self.name_of(os.path.normpath(path))):
             return
         if holder := next((one for one in files.above(name) if one in self._ignored), None):
             inner = files.above(name)[holder.count("/") :]
             name = next((one for one in inner if is_environment(self.checkout.top / one)), name)
-            self._take(name, copy and not (self.checkout.top / name).is_dir())
+            self._take(name, copy_up_to)
         elif (self.checkout.top / name).is_dir():
             for one in sorted(one for one in self._ignored if files.is_inside(one, name)):
                 if not any(skip(self.top / part) for part in files.above(one)[name.count("/") :]):
-                    self._take(one, copy)
+                    self._take(one, copy_up_to)
 
     def borrow_programs(self, words: Iterable[str]) -> None:
         """For a command that is run in the root, before any run."""
         for word in words:
             if os.path.isfile(self.project / (name := word.removeprefix("{root}/"))):
-                self.borrow(self.root / name, lambda _: False)
+                self.borrow(self.root / name, lambda _: False, math.inf)
+
+    def borrowed_links(self) -> set[str]:
+        """Where they lead, which may be outside the checkout too."""
+        paths = [str(self.top / name) for name in self.borrowed]
+        for folder in [path for path in paths if not os.path.islink(path)]:
+            for top, folders, names in os.walk(folder):
+                paths += (os.path.join(top, name) for name in (*folders, *names))
+        real = {*map(os.path.realpath, filter(os.path.islink, paths))}
+        return {
+            path
+            for path in real
+            if not files.is_inside(path, str(self.top)) and not path.startswith("/dev/")
+        }
 
     @cached_property
     def _ignored(self) -> set[str]:
         return git_ignore.ignored(self.checkout.top)
 
-    def _take(self, name: str, copy: bool) -> None:
+    def _take(self, name: str, copy_up_to: float) -> None:
         theirs, ours = self.checkout.top / name, self.top / name
         # Through a link, the new file would be made somewhere else.
         is_beyond = Path(os.path.realpath(ours.parent)) != ours.parent
@@ -102,12 +117,12 @@ class Export:
             return
         with suppress(FileExistsError):  # Another job has just made it.
             ours.parent.mkdir(parents=True, exist_ok=True)
-            if not copy or is_environment(theirs):
+            if _is_pythons(theirs) or not _is_within(theirs, copy_up_to):
                 ours.symlink_to(theirs)
             elif theirs.is_dir():
-                shutil.copytree(theirs, ours, symlinks=True)
+                shutil.copytree(theirs, ours, symlinks=True, copy_function=_copy)
             else:
-                shutil.copy2(theirs, ours)
+                _copy(theirs, ours)
         self.borrowed.add(name)
         if not is_environment(theirs):
             inner = (Path(top, one) for top, _, names in os.walk(theirs) for one in names)
@@ -115,6 +130,7 @@ class Export:
 
     def _write(self, commit: Commit, prefix: str) -> None:
         (folder := self.top / prefix).mkdir(exist_ok=True)
+        commit.fetch(commit.entries)
         with commit.index(folder) as index:
             index.git("checkout-index", "--all")
         for path in (path for path, entry in commit.entries.items() if entry.mode == SUBMODULE):
@@ -144,8 +160,25 @@ class Export:
 
 
 def is_environment(folder: Path) -> bool:
-    marks = (folder / "pyvenv.cfg", folder / "conda-meta")
-    return folder.name == "node_modules" or any(map(os.path.exists, marks))
+    return folder.name == "node_modules" or _is_pythons(folder)
+
+
+def _is_pythons(folder: Path) -> bool:
+    """Such an environment names its own place, so a copy would not work."""
+    return any(map(os.path.exists, (folder / "pyvenv.cfg", folder / "conda-meta")))
+
+
+def _is_within(path: Path, most: float) -> bool:
+    inner = (Path(top, name) for top, _, names in os.walk(path) for name in names)
+    sizes = (one.lstat().st_size for one in chain([path.resolve()], inner))
+    return most > 0 and all(total <= most for total in accumulate(sizes))
+
+
+def _copy(theirs: str | Path, ours: str | Path) -> None:
+    if os.path.isfile(theirs):  # And not a socket or a FIFO.
+        with open(ours, "xb") as file:
+            copying.copy_into(theirs, file.fileno())
+        shutil.copystat(theirs, ours)
 
 
 def _is_alike(ours: str, theirs: str) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.decoders.sets import SET_1, DecoderSet, named_by
+from ledgerd.outputs.decoders.sets import SETS, DecoderSet, named_by
 from ledgerd.project.table import Table
 from ledgerd.records.model import (
     Against,
@@ -18,6 +18,7 @@ from ledgerd.records.model import (
     Output,
     OutputSpec,
     Workdir,
+    as_list,
 )
 from ledgerd.records.text import bounded
 
@@ -38,7 +39,7 @@ class Relabel(NamedTuple):
 
 
 WRITTEN = "written"
-"""The output that `check --written` adds."""
+"""The output that `check` adds, for every file that no other output has."""
 
 
 class Procedure(Struct, frozen=True, kw_only=True):
@@ -56,6 +57,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     require_params: list[str] = []
     env: dict[str, str] = {}
     pass_env: list[str] = []
+    not_secret: list[str] = []
+    """The names of what only looks like a secret."""
     note_env: list[str] = []
     versions: list[Value] = []
     tools: list[str] = []
@@ -72,7 +75,7 @@ class Procedure(Struct, frozen=True, kw_only=True):
     decode: dict[str, str] = {}
     commands: dict[str, Command] = {}
     against: dict[str, Against] = {}
-    decoder_set: DecoderSet = SET_1
+    decoder_set: DecoderSet = SETS[-1]
     names_its_set: bool = False
     """Otherwise the ledger decides which decoder set its runs get."""
     decoders: dict[str, int] | None = None
@@ -95,8 +98,10 @@ class Procedure(Struct, frozen=True, kw_only=True):
     """Secrets that a typed command does not inherit, and a recorded one gets only if told."""
     left_out: frozenset[str] = frozenset()
     """What an input folder of a typed command is copied without."""
-    written: Literal["ignored", "hashed", "compared"] = "ignored"
-    """What `check` does with the files that a run writes and does not declare."""
+    writes_elsewhere: frozenset[str] = frozenset()
+    """The files of the project that a typed command was seen to write, past its copies."""
+    notes_written: bool = False
+    """For `check`: the files that a run writes and does not declare are looked for."""
     recorded: bool = False
     """Read from a record, so that no file is at fault for it."""
     is_untried: bool = False
@@ -119,22 +124,18 @@ class Procedure(Struct, frozen=True, kw_only=True):
         )
 
     @property
-    def later_key(self) -> str | None:
-        """The first of its keys that format 1 cannot hold."""
-        keys = (k for k in ("sandbox", "reads", "packages", "trace") if getattr(self, k))
-        return next(keys, self.key_of_set_2)
+    def compares_written(self) -> bool:
+        return self.outputs.get(WRITTEN) == OutputSpec()
 
     @property
-    def key_of_set_2(self) -> str | None:
-        """The first that decoder set 1 cannot serve."""
-        if any(mask.action == "tolerance" for mask in self.masks.values()):
-            return "rtol` or `atol"
-        new = (f'decode = "{how}"' for how in self.decode.values() if how not in SET_1.choices)
-        number = self.decoder_set.number
-        return next(new, f"decoders = {number}" if self.names_its_set and number > 1 else None)
+    def reaches_root(self) -> bool:
+        """Whether it lets a run at files of the project that are not inputs."""
+        texts = [*as_list(self.run), *self.env.values()]
+        is_named = any("{root}" in text for text in texts) or bool(self.reads)
+        return is_named or self.workdir == "in-place"
 
     def read_with(self, decoders: DecoderSet) -> "Procedure":
-        """For the side that is held against a baseline."""
+        """With this decoder set, whatever the ledger holds."""
         return structs.replace(self, decoder_set=decoders, names_its_set=True)
 
     def held_to(self, mask_set: MaskSet) -> "Procedure":

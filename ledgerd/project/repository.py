@@ -3,14 +3,14 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import clip, short
+from ledgerd.base.text import clip, count, short
 from ledgerd.system import scratch
 from ledgerd.system.git_environment import NO_GIT, git_environment
 
@@ -26,6 +26,14 @@ _APART = (
     *("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", "core.attributesFile=/dev/null"),
 )
 _OF_A_PUSH = ("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH")
+
+
+# The first is not known to every Git.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+class NotFetched(Problem):
+    """A partial clone has not got a file, and cannot get it now."""
 
 
 class Repository:
@@ -46,6 +54,38 @@ class Repository:
         told.pop("GIT_DIR", None)
         return cls(found[0], found[1] if found[1:] else None, told)
 
+    def offline(self) -> "Repository":
+        """One that never fetches what a partial clone lacks."""
+        return Repository(self.git_dir, self.top, self._env | _OFFLINE)
+
+    def inner(self, git_dir: Path, top: Path | None) -> "Repository":
+        """A submodule's. Its own setting may name a folder that is gone, which Git would enter."""
+        offline = {name: self._env[name] for name in _OFFLINE.keys() & self._env.keys()}
+        return Repository(git_dir, top, {"GIT_WORK_TREE": str(git_dir), **offline})
+
+    @cached_property
+    def promisor(self) -> str | None:
+        """The remote from which a partial clone gets what it lacks."""
+        for key, value in self.settings(r"^(remote\..*\.promisor|extensions\.partialclone)$"):
+            if key.startswith("extensions.") or value.lower() not in ("false", "no", "off", "0"):
+                return value if key.startswith("extensions.") else key[7:-9]
+        return None
+
+    def fetch(self, oids: Collection[str]) -> None:
+        """All at once, where Git would ask the remote for each in turn. Raises NotFetched."""
+        if not oids:
+            return
+        lacks = f"this partial clone has not got {count(len(oids), 'file')} of that commit"
+        if _OFFLINE.items() <= self._env.items():
+            raise NotFetched(f"{lacks}, and --offline forbids fetching. Run it without that")
+        options = ["--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--stdin"]
+        words = ["fetch", *options, "--no-auto-gc", "--filter=blob:none", "--", self.promisor or ""]
+        asked = "".join(f"{oid}\n" for oid in oids).encode()
+        # A remote's path may be relative to the checkout.
+        done = self.run("-c", "fetch.negotiationAlgorithm=noop", *words, stdin=asked, cwd=self.top)
+        if done.returncode:
+            raise NotFetched(f"{lacks}, and cannot fetch: {_said(done)}")
+
     def run(
         self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
     ) -> "subprocess.CompletedProcess[bytes]":
@@ -64,6 +104,8 @@ class Repository:
         self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
     ) -> bytes:
         if (done := self.run(*words, stdin=stdin, env=env, cwd=cwd)).returncode:
+            if self.promisor:
+                raise NotFetched(f"Git cannot read this partial clone: {_said(done)}")
             raise Problem(f"Git cannot read {self.top or self.git_dir}: {_said(done)}")
         return done.stdout
 
@@ -134,6 +176,20 @@ class Commit:
         lines = (line.partition("\t") for line in os.fsdecode(listing).split("\0")[:-1])
         return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, _, path in lines}
 
+    def lacking(self, paths: Iterable[str]) -> set[str]:
+        """The objects of these files that a partial clone has not got."""
+        if not self.repository.promisor:
+            return set()
+        wanted = {self.entries[path].oid for path in paths if path in self.entries}
+        listed = self.repository.must(
+            "rev-list", "--objects", "--no-walk", "--missing=print", "--quiet", self.id
+        )
+        return wanted & {line[1:] for line in listed.decode().split() if line.startswith("?")}
+
+    def fetch(self, paths: Iterable[str]) -> None:
+        """Before these files are read. Raises NotFetched."""
+        self.repository.fetch(self.lacking(paths))
+
     def submodule(self, path: str) -> "Commit | None":
         """None if this host has not got it."""
         ours = self.repository
@@ -145,8 +201,7 @@ class Commit:
         top = ours.top / path if ours.top else None
         if top and (top / ".git").exists():
             folders.insert(0, Repository.around(top).git_dir)
-        # Its own setting may name a folder that is gone, which Git would try to enter.
-        others = (Repository(f, top, {"GIT_WORK_TREE": str(f)}) for f in folders if f.is_dir())
+        others = (ours.inner(folder, top) for folder in folders if folder.is_dir())
         return next(filter(None, (one.find(self.entries[path].oid) for one in others)), None)
 
     def lacks_submodule(self, path: str) -> str:

@@ -15,6 +15,7 @@ class Why(StrEnum):
     AGAINST = "against"
     SHADOWED = "shadowed"
     EXPORT = "the export"
+    GUARDED = "it was kept"
     UNTRACED = "could not be traced"
 
 

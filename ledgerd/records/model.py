@@ -16,6 +16,10 @@ UNCHECKED = "may hide real state"
 """In the reason of a drafted mask that nobody has yet thought about."""
 
 EXIT_OUTPUT = "exit"
+SECRET_IN = "secret in"
+"""Among the conditions of a run that was searched: each output and log that holds a secret."""
+MODES = "executable inputs"
+"""Among a subject's versions, if another subject has the same files with other modes."""
 MAX_REASON = 2000
 MAX_MEMBERS = 64
 MAX_LEAVES = 100
@@ -359,8 +363,14 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
 
     @property
     def files(self) -> dict[str, Output]:
-        """Its outputs, or what a failed run wrote of them."""
+        """Its outputs, or what a failed or void run wrote of them."""
         return self.outputs or self.written
+
+    @property
+    def private(self) -> dict[str, str]:
+        """The outputs and logs that hold a secret, each with its variable."""
+        found = self.conditions.get(SECRET_IN)
+        return found if isinstance(found, dict) else {}
 
 
 class Claim(Judged, frozen=True, kw_only=True):

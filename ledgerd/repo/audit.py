@@ -12,15 +12,12 @@ from ledgerd.repo.replay import Study, Track, replay_line
 from ledgerd.rules import ancestry, history
 from ledgerd.rules.state import State
 
-# The first release then checks for itself, and so says to upgrade.
-_LATER = "-2"
-
 
 def verified_state(git: Git, track: Track = iter) -> State:
     """The tip of main, once every commit that this copy has not yet checked has passed."""
     git.require_whole_history()
     checked, noted = Seen(git.path).in_ledger(), losses.noted_tips(git)
-    known = checked.tip if checked and checked.mark.removesuffix(_LATER) == git.place else None
+    known = checked.tip if checked and checked.mark == git.place else None
     # Read last, so that a writer at work cannot make a note the newer of the two.
     state = Indexed(git, tip := git.tip())
     if known != tip:
@@ -43,8 +40,7 @@ def remember(git: Git, tip: str) -> None:
 
 
 def note_checked(git: Git, tip: str) -> None:
-    is_later = State(git.objects, tip).policy.format > 1
-    Seen(git.path).note_in_ledger(Noted(tip, git.place + _LATER * is_later))
+    Seen(git.path).note_in_ledger(Noted(tip, git.place))
 
 
 def _remember_for_account(git: Git, tip: str) -> None:

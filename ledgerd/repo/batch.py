@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from msgspec import structs
+
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.model import Entry, Observation, Policy
 from ledgerd.records.trees import EMPTY_TREE, FILE_MODE, TREE_MODE, TreeEntry
@@ -11,6 +13,10 @@ from ledgerd.rules import policy as policies
 from ledgerd.rules.admission import admit
 from ledgerd.rules.dissent import contested_by
 from ledgerd.rules.state import Objects, Reader, State
+
+
+class OlderFormat(Exception):
+    """The ledger's format must be raised before it can hold a new record."""
 
 
 class Batch:
@@ -44,8 +50,23 @@ class Batch:
         return record_id
 
     def add_record(self, record: Entry | Observation) -> str:
-        """The same for a record that still needs its summary."""
+        """The same for a new record, which still needs its summary. Raises OlderFormat."""
+        if record.format > self.state.policy.format:
+            raise OlderFormat
         return self.add(codec.dump(messages.summarised(record)))
+
+    def amend_policy(self, new: Policy, signer: str, what: str) -> None:
+        """Replaces the policy in force. `what` is the change, for the commit's title."""
+        self.add_policy(
+            structs.replace(
+                new,
+                summary=messages.POLICY_PREFIX + what,
+                signer=signer,
+                extra={},
+                nonce=None,
+                replaces=self.state.policy_id,
+            )
+        )
 
     def add_policy(self, policy: Policy, readme: bytes | None = None) -> None:
         self._add_policy(policy, codec.dump(policy), {ids.README_FILE: readme} if readme else {})

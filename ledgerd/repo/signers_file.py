@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
-from ledgerd.host.home import Home
 from ledgerd.records.ids import SIGNERS_FILE
 from ledgerd.repo.git import Git
 from ledgerd.rules.policy import allowed_signers
@@ -20,7 +19,6 @@ def publish(git: Git, state: State, final_path: Path) -> None:
     if not file.exists() or file.read_bytes() != content:
         disk.write_atomically(file, content)
     git.configure(_SETTING, str(final_path / SIGNERS_FILE))
-    Home(git.path).note_format(state.policy.format)
 
 
 def is_stale(git: Git) -> bool:

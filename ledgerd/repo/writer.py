@@ -3,22 +3,25 @@
 import os
 import time
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.progress import Progress
 from ledgerd.base.text import visible
 from ledgerd.host import keys, spool
 from ledgerd.host.home import Home
-from ledgerd.host.keys import Ask
 from ledgerd.records.codec import Malformed, TooNew
-from ledgerd.records.model import Role
+from ledgerd.records.model import FORMAT, Role
 from ledgerd.repo import audit, signers_file
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.batch import Batch, OlderFormat
 from ledgerd.repo.git import Git
 from ledgerd.repo.identity import Identity
+from ledgerd.repo.upstream import Upstream
 from ledgerd.rules.state import Dossier, State
 from ledgerd.system import disk
 
@@ -35,11 +38,13 @@ class Busy(Exception):
 
 
 class Writer:
-    def __init__(self, home: Home, key_file: Path | None = None, ask: Ask | None = None) -> None:
-        self.home = home
+    def __init__(
+        self, home: Home, key_file: Path | None = None, progress: Progress | None = None
+    ) -> None:
+        self.home, self._progress = home, progress or Progress()
         self.git = open_for_writing(home)
         key_file = key_file or home.host().key
-        self._key = keys.load(key_file, ask)
+        self._key = keys.load(key_file, self._progress.secret)
         self.who = Identity(self.git, home, key_file, self._key.public)
         self.who.look_up(self.state().policy)
         self.renamed: dict[str, str] = {}
@@ -89,7 +94,47 @@ class Writer:
         with lock(self.home):
             self._drain()
             self.who.require_enrolled()
+            with suppress(OlderFormat):
+                return self._transact(build)
+            self._raise_format()
             return self._transact(build)
+
+    def raise_format(self) -> None:
+        """Brings an older ledger to the newest format, which is the only one that is written.
+
+        Raises Problem if that is not this key's decision alone.
+        """
+        with lock(self.home):
+            self._raise_format()
+
+    def _raise_format(self) -> None:
+        if was := self._transact(self._add_newest_format):
+            self._progress.note(
+                f"raised this ledger from format {was} to {FORMAT}, which an older ledgerd "
+                "cannot read"
+            )
+
+    def _add_newest_format(self, batch: Batch) -> int | None:
+        """Returns the format that it replaces, if any."""
+        policy = batch.state.policy
+        if policy.format == FORMAT:
+            return None
+        has_hub = bool(Upstream(self.git).url)
+        if has_hub or self.name not in policy.active("admin"):
+            cure = f"an admin runs `ledgerd policy set format={FORMAT}`"
+            raise Problem(
+                f"this ledger is of format {policy.format}, and ledgerd writes only format "
+                f"{FORMAT}. "
+                + (
+                    f"Once every host is upgraded, {cure}, and each syncs."
+                    if has_hub
+                    else f"First, {cure}."
+                )
+            )
+        batch.amend_policy(
+            structs.replace(policy, format=FORMAT), self.name, f"set format={FORMAT}"
+        )
+        return policy.format
 
     def _transact(self, build: Callable[[Batch], T]) -> T:
         for _ in range(_MOST_TRIES):

@@ -14,7 +14,7 @@ _ABSENT = object()
 
 
 class Json(Struct):
-    """A part of an answer to --json. Its fields are public, so none is ever renamed or dropped."""
+    """A part of an answer to --json. CHANGELOG.md names each documented field that goes."""
 
     @classmethod
     def of(cls, *sources: object, **given: object) -> Self:
@@ -42,4 +42,8 @@ class Reply(Struct, frozen=True):
 
     def json(self) -> dict[str, Any]:
         plain = msgspec.to_builtins(self.parts, enc_hook=str)
-        return {key: value for part in plain for key, value in part.items()}
+        whole: dict[str, Any] = {}
+        for key, value in (pair for part in plain for pair in part.items()):
+            first = whole.setdefault(key, value)
+            assert first == value, f"two parts of the answer disagree about {key!r}"
+        return whole

@@ -45,7 +45,8 @@ class Assessment(Objections, Generic[C]):
             for processes, signers in (strength(dossier, runs) for runs in record.cited.values())
         )
         if isinstance(record, Row) and "traced" in record.require and record.trace:
-            is_weak |= not is_trusted(dossier, record.trace)
+            # A row is also assessed on its way in, when its trace may name no run.
+            is_weak |= record.trace not in dossier.runs or not is_trusted(dossier, record.trace)
         is_contested, is_unresolved = bool(self.dissent), bool(self.unjudged)
         self.standing = precedence(dossier, key, record, is_contested, is_weak, is_unresolved)
 

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 from urllib.parse import urlsplit
@@ -21,17 +23,21 @@ PART = 8 << 20
 AT_ONCE = 8
 _URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9._-]{1,61}[a-z0-9])(?:/([^\0-\x1f?#]{0,800}))?")
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+_AMAZON = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws)\Z")
+_CHECKSUMS = ("request_checksum_calculation", "response_checksum_validation")
+_MOST_TRIED = 20
 _RIGHTS = "It takes credentials with s3:ListBucket and s3:GetObject, and s3:PutObject to send"
 
 
 class Place(Struct, frozen=True):
-    """It holds no secret. The endpoint and profile serve a daemon, which has no login shell."""
+    """It holds no secret. The last three serve a daemon, which has no login shell."""
 
     bucket: str
     prefix: str
     share: Share = "needed"
     endpoint: str | None = None
     profile: str | None = None
+    region: str | None = None
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix}"
@@ -61,7 +67,13 @@ def place_at(url: str, root: str, share: Share) -> Place:
     if {".", ".."} & set(folders):
         raise Problem("a prefix with . or .. in it means different things to different servers")
     prefix = "/".join(folders if folders[-1:] == [root[:16]] else [*folders, root[:16]])
-    return Place(found[1], prefix, share, _named_endpoint(), os.environ.get("AWS_PROFILE"))
+    profile = os.environ.get("AWS_PROFILE")
+    return Place(found[1], prefix, share, _named_endpoint(), profile, _named_region())
+
+
+def _named_region() -> str | None:
+    """botocore reads only the second, though the other AWS tools prefer the first."""
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
 
 
 def _named_endpoint() -> str | None:
@@ -109,17 +121,34 @@ class Bucket:
                 return None
             raise
 
-    def sizes(self) -> dict[str, int]:
-        """Of all that it holds. A server sends at most 1,000 names at a time."""
-        with self._talking("list"):
-            pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
-            found = (item for page in pages for item in page.get("Contents", ()))
-            return {item["Key"].rpartition("/")[2]: item["Size"] for item in found}
+    def sizes(self) -> dict[str, int] | None:
+        """Of all that it holds, or None if it may not be listed."""
+        try:
+            with self._talking("list"):
+                pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
+                found = (item for page in pages for item in page.get("Contents", ()))
+                return {item["Key"].rpartition("/")[2]: item["Size"] for item in found}
+        except BucketTrouble as error:
+            if error.status == 403:
+                return None
+            raise
 
-    def look(self) -> None:
-        """Raises BucketTrouble unless it answers."""
-        with self._talking("list"):
-            self.connect().list_objects_v2(**self._scope, MaxKeys=1)
+    def look(self, expected: Iterable[str]) -> None:
+        """Raises BucketTrouble unless it can be listed, or has one of the `expected` files.
+
+        A public bucket often lets anyone read, and nobody list.
+        """
+        try:
+            with self._talking("list"):
+                self.connect().list_objects_v2(**self._scope, MaxKeys=1)
+        except BucketTrouble as error:
+            if error.status != 403 or not any(map(self._shows, islice(expected, _MOST_TRIED))):
+                raise
+
+    def _shows(self, digest: str) -> bool:
+        with suppress(BucketTrouble):
+            return self.size(digest) is not None
+        return False
 
     @property
     def _scope(self) -> dict[str, str]:
@@ -147,25 +176,45 @@ class Bucket:
             # Anyone may read a public bucket.
             signature_version=None if found else UNSIGNED,
         )
-        endpoint = _named_endpoint() or self.place.endpoint
-        return session.client("s3", endpoint_url=endpoint, config=config)
+        connect = partial(
+            session.client,
+            "s3",
+            endpoint_url=_named_endpoint() or self.place.endpoint,
+            region_name=_named_region() or self.place.region,
+        )
+        client = connect(config=config)
+        if _AMAZON.search(urlsplit(client.meta.endpoint_url).hostname or ""):
+            return client
+        # Other servers refuse the CRC that boto3 adds, and every file is checked by its SHA-256.
+        plain = {
+            name: "when_required" for name in _CHECKSUMS if f"AWS_{name.upper()}" not in os.environ
+        }
+        return connect(config=config.merge(Config(**plain)))
 
     @contextmanager
     def _talking(self, doing: str) -> Iterator[None]:
         try:
-            from boto3.exceptions import Boto3Error
-            from botocore.exceptions import BotoCoreError, ClientError
-            from s3transfer.exceptions import RetriesExceededError
+            from botocore.exceptions import ClientError
         except ImportError:
             cause = "a bucket needs the extra `s3`: `pip install '.[s3]'` in ledgerd's source"
             raise BucketTrouble(cause) from None
         try:
             yield
-        except (ClientError, BotoCoreError, Boto3Error, RetriesExceededError, ValueError) as error:
+        except (Problem, MemoryError):
+            raise
+        except Exception as error:  # boto3, s3transfer and urllib3 have no base class in common.
+            if (
+                isinstance(error, OSError)
+                and error.errno
+                and not isinstance(error, ConnectionError)
+            ):
+                raise  # This host's own disk.
             answer = error.response if isinstance(error, ClientError) else {}
             status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
             said = ": ".join(filter(None, map(answer.get("Error", {}).get, ("Code", "Message"))))
-            said = clip(scrubbed(said or str(error), *self._secrets), 300).rstrip(".")
+            said = clip(scrubbed(said or str(error) or repr(error), *self._secrets), 300).rstrip(
+                "."
+            )
             if status == 403:
                 said += f". {_RIGHTS}" + ", and none were found" * (not self._secrets)
             raise BucketTrouble(f"cannot {doing} {self.place}: {said}", status) from None

@@ -26,3 +26,15 @@ def describe() -> dict[str, str]:
         "aslr": {"": "", "0": "off"}.get(aslr, "on"),
     }
     return {key: value for key, value in found.items() if value}
+
+
+def is_cramped() -> bool:
+    """Whether a limit on memory could be why a reader failed."""
+    import mmap
+
+    no_reserve, room = 0x4000, 8 << 30  # Twice HDF5's largest chunk. None of it is touched.
+    try:
+        mmap.mmap(-1, room, mmap.MAP_PRIVATE | no_reserve).close()
+    except OSError:
+        return True
+    return False

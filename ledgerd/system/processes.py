@@ -79,21 +79,6 @@ def wall_time_ns(ticks: int) -> int:
     return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + ticks * _TICK_NS
 
 
-def group_is_alive(group: int) -> bool:
-    with suppress(PermissionError):
-        try:
-            os.killpg(group, 0)
-        except ProcessLookupError:
-            return False
-    # Zombies answer too, and a container may have no init to reap them.
-    for pid in pids():
-        with suppress(OSError, ValueError):
-            state, _, its_group = _stat(pid)[:3]
-            if int(its_group) == group and state != b"Z":
-                return True
-    return False
-
-
 def _stat(pid: int) -> list[bytes]:
     """The fields after the process's name, which may hold anything."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

@@ -11,6 +11,8 @@ from msgspec import Struct
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
+# How schedulers and limits warn a job that its time is up. Each would kill ledgerd outright.
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 # Long enough for most runs to be judged whole, and short enough to feel like a stop.
 _GRACE_SECONDS = 1
 
@@ -23,12 +25,28 @@ class Stop(Struct):
     """Set when the operator asks to stop."""
 
     signal: str | None = None
+    is_repeated: bool = False
     then: Callable[[], None] | None = None
 
     def ask(self, number: int, _: object) -> None:
+        self.is_repeated = self.signal is not None
         self.signal = signal_name(number)
         if self.then:
             self.then()
+
+    @contextmanager
+    def until_asked_anew(self) -> Iterator[None]:
+        """Raises CutShort in the block at the next signal, whatever came before."""
+
+        def cut() -> None:
+            self.then = None
+            raise CutShort
+
+        try:
+            self.then = cut
+            yield
+        finally:
+            self.then = None
 
     @contextmanager
     def cutting_short(self) -> Iterator[None]:
@@ -72,8 +90,10 @@ def handling(numbers: Iterable[int], handler: Callable[[int, object], object]) -
 def deferred_stop() -> Iterator[Stop]:
     """Turns stop signals into a flag, so that none lands between a run and its record."""
     stop = Stop()
-    numbers = heeded_stops() if threading.current_thread() is threading.main_thread() else []
-    with handling(numbers, stop.ask):
+    numbers = [*heeded_stops(), *(n for n in WARNINGS if signal.getsignal(n) == signal.SIG_DFL)]
+    with handling(
+        numbers if threading.current_thread() is threading.main_thread() else [], stop.ask
+    ):
         yield stop
 
 

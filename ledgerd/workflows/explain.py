@@ -5,14 +5,14 @@ from itertools import islice
 
 from msgspec import structs
 
-from ledgerd.outputs.decoders.sets import SET_1, SETS
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis import context, drafts, idle_masks
 from ledgerd.outputs.diagnosis.groups import Group, group
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.outputs import Outputs, compare, is_raw_equal
 from ledgerd.outputs.judge import Judge
 from ledgerd.records import ids, references
-from ledgerd.records.model import Format, MaskSet, Output, Run
+from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules.dissent import raw_outputs
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept
@@ -29,7 +29,7 @@ def explain(
     kept: Kept,
     dossier: Dossier | None = None,
 ) -> list[Group]:
-    judge = Judge(with_decoders(mask_set, reference.format), kept.fetch)
+    judge = Judge(with_decoders(mask_set), kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
     found: list[Difference] = []
     for other in islice(distinct.values(), _MOST_COMPARED):
@@ -38,9 +38,9 @@ def explain(
     return grouped(found)
 
 
-def with_decoders(mask_set: MaskSet, format: Format) -> MaskSet:
+def with_decoders(mask_set: MaskSet) -> MaskSet:
     """With the set that a mask would get, so that drafts have its paths."""
-    decoders = mask_set.decoders or (SETS[-1] if format > 1 else SET_1).versions
+    decoders = mask_set.decoders or SETS[-1].versions
     return structs.replace(mask_set, decoders=decoders)
 
 

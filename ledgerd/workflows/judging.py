@@ -1,29 +1,50 @@
-"""What the ledger adds to a procedure's masks: the decoder set, and a tolerance's reference."""
+"""What the ledger adds to a plan: the inputs' modes, the decoder set and any reference."""
 
 from msgspec import structs
 
-from ledgerd.outputs.decoders.sets import SET_1, named_by
+from ledgerd.outputs.decoders.sets import SETS, named_by
 from ledgerd.records import references
-from ledgerd.records.model import Output
-from ledgerd.repo.queries import pinning
-from ledgerd.rules import requirements, rows
+from ledgerd.records.model import OutcomeSet, Output, Row, Run
+from ledgerd.rules import requirements, rows, standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.plan.plan import Plan
 
 
+def apart_from_other_modes(plan: Plan, state: State) -> Plan:
+    """A file's hash does not hold its mode, so the modes that came first keep the plain subject."""
+    apart = plan.with_modes()
+    if state.dossier(apart.subject_id).ids(Run):
+        return apart
+    dossier = state.dossier(plan.subject_id)
+    keys = [claim.evidence[0] for claim in dossier.live_claims.values()] or dossier.ids(Run)
+    runs = (dossier.get(Run, key) for key in keys if key not in dossier.aside)
+    owner = next((run for run in runs if run and run.end != "void"), None)
+    return apart if owner and not plan.has_modes_of(owner) else plan
+
+
 def as_the_ledger_has_it(plan: Plan, state: State) -> Plan:
-    """`plan` has the newest set."""
-    dossier, procedure = state.dossier(plan.subject_id), plan.procedure
+    """Takes a plan of the newest decoder set. A subject stays on the set of its live claims."""
+    dossier = state.dossier(plan.subject_id)
     if plan.mask_set.tolerances:
         return structs.replace(plan, reference=_reference(dossier, plan))
-    if procedure.key_of_set_2:
-        return plan
     claimed = [claim.mask_set for claim in dossier.live_claims.values()]
-    if natural := pinning.natural_run(state, plan.subject):
-        claimed.append(natural.mask_set)
-    if any(plan.declares(one) and named_by(one.decoders) is SET_1 for one in claimed):
-        return structs.replace(plan, procedure=structs.replace(procedure, decoder_set=SET_1))
-    return plan
+    sets = [named_by(one.decoders) for one in claimed if plan.declares(one)]
+    chosen = max(sets, key=lambda one: one.number, default=SETS[-1])
+    return structs.replace(plan, procedure=structs.replace(plan.procedure, decoder_set=chosen))
+
+
+def for_a_claim(plan: Plan, state: State, kind: type[Row | OutcomeSet]) -> Plan:
+    """The plan under the newest decoder set, unless its claim is there already, and holds.
+
+    An older set gives some different files one digest, so no new claim is made under it.
+    """
+    decoders, dossier = plan.mask_set.decoders, state.dossier(plan.subject_id)
+    if not decoders or named_by(decoders) is SETS[-1]:
+        return plan
+    if standing.holder(dossier, kind, plan.procedure.route, plan.masks_id):
+        return plan
+    newest = structs.replace(plan.procedure.read_with(SETS[-1]), decoders=None)
+    return structs.replace(plan, procedure=newest)
 
 
 def _reference(dossier: Dossier, plan: Plan) -> dict[str, Output]:

@@ -39,6 +39,7 @@ def new_repository(path: Path) -> Iterator[Git]:
         disk.write_atomically(draft / ".gitignore", b"*\n")
         yield git
         Seen(path).forget_for_account()
+        free_place(path)  # Another command may have made one meanwhile.
         os.rename(draft, path)
         disk.sync_folder(path.parent)
 

@@ -13,7 +13,7 @@ from ledgerd.outputs import logs, outcome
 from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.project.procedure import Procedure
-from ledgerd.records import codec, ids, messages
+from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.queries import pinning
@@ -135,9 +135,7 @@ def _rejudge(
                 done.left[key] = trouble.described(error)
                 continue
             draft = Rejudgement(
-                **stamps.heading(
-                    writer.name, run.procedure, run.subject, 2 if mask_set.reference else 1
-                ),
+                **stamps.heading(writer.name, run.procedure, run.subject),
                 masks=masks,
                 mask_set=mask_set,
                 reasons=reasons,
@@ -164,7 +162,7 @@ def _add_each(batch: Batch, drafts: list[Rejudgement], done: Rejudged) -> dict[s
     made = {}
     for draft in drafts:
         try:
-            made[batch.add(codec.dump(draft))] = draft
+            made[batch.add_record(draft)] = draft
         except Refusal as refusal:
             if refusal.rule is not Rule.DUPLICATE:
                 done.left[draft.run] = refusal.message

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field, structs
 
 from ledgerd.base import credentials
-from ledgerd.base.errors import Problem, Refusal
+from ledgerd.base.errors import Problem
 from ledgerd.host import home, presence, state_files
-from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure
-from ledgerd.records.model import FORMAT, Format
+from ledgerd.records.model import FORMAT, Run
 from ledgerd.runner.plan import variants
 from ledgerd.runner.plan.plan import Plan, make_plan
 from ledgerd.runner.plan.sources import Fetched
@@ -24,7 +23,7 @@ from ledgerd.runner.progress import RunProgress
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
 
-# Git is imported only when it is needed, which for a run that a daemon commits is never.
+# Git is slow to import, and `check -- CMD` does without it.
 if TYPE_CHECKING:
     from ledgerd.project.export import Export
     from ledgerd.project.pipeline import Pipeline, Step
@@ -82,7 +81,7 @@ class Session(Struct, dict=True):
     def writer(self) -> "Writer":
         from ledgerd.repo.writer import Writer
 
-        return Writer(self.home, self.key, self.progress.secret)
+        return Writer(self.home, self.key, self.progress)
 
     def state(self) -> "State":
         from ledgerd.repo import audit, losses, signers_file
@@ -93,6 +92,12 @@ class Session(Struct, dict=True):
             losses.check_reflog(self.git, state)
         signers_file.follow_move(self.git)
         return state
+
+    def committed_state(self) -> "State":
+        """Without waiting for a daemon to commit the spool."""
+        from ledgerd.repo import audit
+
+        return audit.verified_state(self.git)
 
     def audited_state(self) -> "State":
         """For what is shown to others, with the checks that take a walk of the whole history."""
@@ -178,7 +183,7 @@ class Session(Struct, dict=True):
         lasting: Path | None = None,
         instrument: str | None = None,
         will_run: bool = True,
-        is_plain_run: bool = False,
+        asks_ledger: bool = True,
     ) -> Iterator[Plan]:
         """Kept outputs that parameters name last as long as the plan, or stay in `lasting`."""
         stack = ExitStack()
@@ -188,18 +193,16 @@ class Session(Struct, dict=True):
             return Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
 
         def lookup(reference: str) -> Fetched:
-            from ledgerd.workflows import kept_outputs, upstream
+            from ledgerd.workflows import kept_outputs, private_bytes, upstream
 
             if step := needed.get(reference):
                 return upstream.fetch(self, step, reference, folder, will_run)
             copy = kept_outputs.copy_out(self.state(), self.kept, reference, folder())
-            return Fetched(copy, reference)
+            key, _, name = reference[1:].partition(":")
+            run = kept_outputs.named_run(self.state(), key).run
+            return Fetched(copy, reference, secrets=private_bytes.variables_in(run, name))
 
         variant = variants.declared(procedure, instrument) if instrument is not None else None
-        if not procedure.ad_hoc:
-            self.require_format(procedure.later_key and f"`{procedure.later_key}`")
-        if self.export and will_run and not procedure.ad_hoc:
-            self.require_format("the trace that a run of another commit starts with")
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
         if procedure.ad_hoc and (found := home.search(self.ledger)) and found.bucket_file.exists():
             procedure = structs.replace(procedure, withheld=credentials.NAMES)
@@ -211,25 +214,22 @@ class Session(Struct, dict=True):
                 hint = f"if it is a parameter, add {name}=VALUE"
                 self.progress.note(f"{{{name}}} stays as it is; {hint}")
             plan = self.for_this_ledger(structs.replace(plan, variant=variant))
-            yield self._with_judging(plan, is_plain_run)
+            yield self._with_judging(plan) if asks_ledger else plan
 
-    def _with_judging(self, plan: Plan, is_plain_run: bool) -> Plan:
+    def _with_judging(self, plan: Plan) -> Plan:
         procedure = plan.procedure
-        if plan.format > 1 and not procedure.names_its_set:
-            plan = structs.replace(plan, procedure=structs.replace(procedure, decoder_set=SETS[-1]))
-        is_settled = procedure.names_its_set and not plan.mask_set.lacks_reference
-        is_open = plan.format > 1 and plan.mask_set.decoders and not is_settled
-        if not is_open or procedure.ad_hoc or not home.search(self.ledger):
+        if procedure.ad_hoc or not home.search(self.ledger):
             return plan
-        is_served = is_plain_run and presence.read(self.home)
-        if is_served and self.home.began_at_format_2 and not plan.mask_set.tolerances:
-            return plan
-        from ledgerd.workflows.judging import as_the_ledger_has_it
+        from ledgerd.workflows import judging
 
-        # A run is spooled whatever the ledger's state, and can be rejudged.
-        with suppress(*(Problem, Refusal) if is_served else ()):
-            return as_the_ledger_has_it(plan, self.state())
-        return plan
+        if plan.modes:
+            plan = judging.apart_from_other_modes(plan, self.committed_state())
+        is_settled = procedure.names_its_set and not plan.mask_set.lacks_reference
+        if is_settled or not plan.mask_set.decoders:
+            return plan
+        # A run that the daemon is about to commit may be the tolerance's reference.
+        state = self.state() if plan.mask_set.tolerances else self.committed_state()
+        return judging.as_the_ledger_has_it(plan, state)
 
     def _with_upstream(
         self, procedure: Procedure, given: dict[str, list[str]]
@@ -247,21 +247,26 @@ class Session(Struct, dict=True):
     def for_this_ledger(self, plan: Plan) -> Plan:
         if plan.procedure.ad_hoc or not home.search(self.ledger):
             secrets = [home.state_folder()] if plan.procedure.sandbox else []
-            return structs.replace(plan, format=FORMAT, secrets=secrets)
+            return structs.replace(plan, secrets=secrets)
         secrets = [self.home.path, home.state_folder()] if plan.procedure.sandbox else []
         secrets += self.key_files() if secrets else []
-        return structs.replace(plan, format=self._format, secrets=secrets)
+        return structs.replace(plan, secrets=secrets)
 
-    @cached_property
-    def _format(self) -> Format:
-        return self.home.noted_format() or self.state().policy.format
+    def require_recordable(self, plan: Plan) -> None:
+        """Asked before a run. Raises Problem if its record would sign a secret, or be too new."""
+        from ledgerd.runner.plan import secrecy
 
-    def require_format(self, what: str | None) -> None:
-        """Raises Problem if there is something that needs format 2, and a ledger of format 1."""
-        if what and home.search(self.ledger) and self._format < 2:
-            self._format = self.state().policy.format  # A push may have raised it.
-            if self._format < 2:
-                raise Problem(needs_format_2(self, what))
+        dossier = self.committed_state().dossier(plan.subject_id)
+        if not dossier.ids(Run):
+            secrecy.require_none_in_subject(plan)
+        if plan.variant:
+            secrecy.require_none_in_instrument(plan, plan.variant.instrument)
+        self.require_newest_format()
+
+    def require_newest_format(self) -> None:
+        """Raises Problem if the ledger is older, and cannot be raised here."""
+        if self.committed_state().policy.format < FORMAT:
+            self.writer.raise_format()
 
     def command(self, *words: str) -> str:
         """A command line that reaches the same ledger, for the user to paste."""
@@ -290,9 +295,3 @@ class Session(Struct, dict=True):
         logs = [Path(f"/proc/self/fd/{number}") for number in (1, 2)]
         ledger = [self.ledger] if self.ledger else []
         return [path.resolve() for path in (*logs, *ledger, scratch.root())]
-
-
-def needs_format_2(session: Session, what: str) -> str:
-    cure = f"an admin runs `{session.command('policy', 'set', 'format=2')}`"
-    cause = f"this ledger is of format 1, which cannot hold {what}"
-    return f"{cause}. Once every host is upgraded, {cure}."

@@ -9,6 +9,7 @@ from ledgerd.base.text import listed, short
 from ledgerd.project import placeholders
 from ledgerd.records.model import Run
 from ledgerd.records.text import bounded
+from ledgerd.repo.upstream import Upstream
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.launch.conditions import hash_program
 from ledgerd.runner.plan import environment
@@ -20,36 +21,63 @@ from ledgerd.store.kept import NotKept
 from ledgerd.workflows.session import Session
 
 
+class ListingLost(Problem):
+    """This host traced the subject, and cannot read what that run used."""
+
+
 def own_traces(session: Session, dossier: Dossier) -> dict[str, Run]:
     """This host's traced runs that count and whose listings it still has, oldest first."""
-    traced = {k: run for k, run in dossier.runs.items() if run.trace and k not in dossier.aside}
-    name, kept = None, session.home.kept
+    made = _made_here(session, dossier).items()
+    return {key: run for key, run in made if session.home.kept.has(_listing_of(run))}
+
+
+def _listing_of(run: Run) -> str:
+    return (run.trace and run.trace.listing) or ""
+
+
+def _made_here(session: Session, dossier: Dossier) -> dict[str, Run]:
+    every = dossier.runs.items()
+    traced = {
+        k: r for k, r in every if _listing_of(r) and r.end != "void" and k not in dossier.aside
+    }
+    name = None
     with suppress(Problem):
         name = session.home.host().name if traced else None
-    return {
-        key: run
-        for key, run in traced.items()
-        if run.end != "void" and run.trace and run.trace.listing and kept.has(run.trace.listing)
-        if run.signer == name or run.conditions.get("host") == os.uname().nodename
-    }
+
+    def is_ours(run: Run) -> bool:
+        if run.signer == name:
+            return True
+        # With a hub, another signer on this machine may have a copy of the ledger of their own.
+        is_this_copy = session.home.kept.has(_listing_of(run)) or not Upstream(session.git).url
+        return run.conditions.get("host") == os.uname().nodename and is_this_copy
+
+    return {key: run for key, run in traced.items() if is_ours(run)}
 
 
 def stale(session: Session, plan: Plan, dossier: Dossier, agreeing: list[str]) -> list[Stale]:
-    """`agreeing` are the runs that gave the outcome in question."""
+    """`agreeing` are the runs that gave the outcome in question. Raises ListingLost."""
     procedure = plan.procedure
     env = environment.environment(procedure, plan.values, procedure.root)
     found = _tools(plan, env, [dossier.runs[key] for key in agreeing])
-    traces = own_traces(session, dossier)
+    traces = _made_here(session, dossier)
     own = [run for key, run in traces.items() if key in agreeing] or list(traces.values())
     # One that was made of another commit must not speak for this one.
     fitting = [run for run in own if run.trace and not source_files.changed(run.trace, procedure)]
-    for trace in filter(None, (run.trace for run in (fitting or own)[-1:])):
-        with suppress(NotKept):
-            whole = listing.parse(session.home.kept.fetch(trace.listing or "").read())
-            found += changes_since(
-                whole, places.Places(procedure.root, procedure.export), env["PATH"]
-            )
-    return found
+    if not own:
+        return found
+    kept = session.home.kept
+    try:
+        whole = listing.parse(kept.fetch(_listing_of((fitting or own)[-1])).read())
+    except (NotKept, OSError):
+        raise ListingLost(
+            f"the list of what its trace read is not in {kept.shared or kept.own}, so nothing "
+            "shows that those files are as they were. Bring that folder back, or certify it with "
+            "--again, which traces it anew"
+        ) from None
+    return [
+        *found,
+        *changes_since(whole, places.Places(procedure.root, procedure.export), env["PATH"]),
+    ]
 
 
 def _tools(plan: Plan, env: dict[str, str], runs: list[Run]) -> list[Stale]:

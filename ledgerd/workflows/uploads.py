@@ -16,9 +16,10 @@ from ledgerd.records.ids import sha256
 from ledgerd.rules.changes import changes
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.collect.trouble import why_unjudged
+from ledgerd.store.blob import Blob
 from ledgerd.store.bucket import AT_ONCE, PART, Bucket, BucketTrouble
 from ledgerd.system import disk
-from ledgerd.workflows import needed_bytes
+from ledgerd.workflows import needed_bytes, private_bytes
 from ledgerd.workflows.session import Session
 
 
@@ -49,27 +50,35 @@ def owed(session: Session, state: State, is_thorough: bool = False) -> dict[Path
     found, kept = {}, session.home.kept
     shares_all = session.bucket and session.bucket.place.share == "all"
     for dossier in _changed(state, None if is_thorough else last(session.home).tree):
+        private = private_bytes.of(dossier, kept)
         rejudged = {record.run for record in dossier.rejudgements.values()}
         for key in dossier.runs if shares_all else needed_bytes.worth_sharing(dossier):
             # Until it is judged, a run keeps even the outputs that have `keep = false`.
             if why_unjudged(run := dossier.runs[key]) and key not in rejudged:
                 continue
-            digests = sorted(set(needed_bytes.for_others(run, kept)))
+            digests = sorted(set(needed_bytes.for_others(run, kept)) - private.digests)
             paths = [path for digest in digests if (path := kept.path_of(digest))]
             name = sha256("".join(path.name for path in paths).encode())
             mark = _folder(session.home) / name[:2] / name[2:32]
             if paths and (is_thorough or not mark.exists()):
-                found[mark] = paths
+                found[mark] = [path for path in paths if not private.is_in(Blob.of(path))]
     return found
+
+
+def expected(state: State) -> Iterator[str]:
+    """Files that a bucket of this ledger is likely to have."""
+    for dossier in state.dossiers():
+        for key in needed_bytes.worth_sharing(dossier):
+            yield from (out.raw for out in dossier.runs[key].files.values() if out.has_bytes)
 
 
 def standing(session: Session) -> Uploaded:
     """Whether the bucket answers, and how much it is owed. Nothing is sent."""
-    marks = owed(session, session.state())
+    marks = owed(session, state := session.state())
     found = Uploaded(unsent=len({path for paths in marks.values() for path in paths}))
     try:
         if session.bucket:
-            session.bucket.look()
+            session.bucket.look(expected(state))
     except BucketTrouble as error:
         found.trouble = str(error)
     return found
@@ -86,6 +95,8 @@ def upload(session: Session, is_thorough: bool = False) -> Uploaded | None:
         try:
             with session.progress.working(f"sharing bytes with {bucket.place}"):
                 sizes = bucket.sizes() if is_thorough else None
+                if is_thorough and sizes is None:
+                    bucket.look(expected(state))
                 for mark, paths in list(marks.items()):
                     _send(session, bucket, paths, sizes, done)
                     disk.make_folder(mark.parent)

@@ -12,7 +12,7 @@ from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
 from ledgerd.runner.plan.sources import Fetched
-from ledgerd.workflows import kept_outputs
+from ledgerd.workflows import kept_outputs, private_bytes
 from ledgerd.workflows.inspecting import status
 from ledgerd.workflows.session import Session
 
@@ -65,6 +65,7 @@ def fetch(
         Path(kept_outputs.name_of(output)),
         origin,
         is_clean=lambda: bool(plan and plan.revision and plan.revision.clean),
+        secrets=private_bytes.variables_in(runs[key], name),
     )
     is_tree = output.type in ("folder", "files")
     item = Input(name="", type="folder" if is_tree else "file", sha256=output.raw, size=output.size)

@@ -6,12 +6,12 @@ import tomllib
 
 import golden
 import pytest
-from freeze import FOLDER, answers, thaw
+from freeze import FOLDER, answers, deep_counts, thaw
 from msgspec import inspect
 from tools import newest
 
 from ledgerd.outputs.decoders.sets import SET_2
-from ledgerd.records.model import KINDS, Record
+from ledgerd.records.model import FORMAT, KINDS, Record
 
 RELEASED = ["format-1", "format-2", "format-1-to-2"]
 
@@ -48,10 +48,11 @@ def test_its_procedures_still_give_its_subjects_masks_and_outcomes(frozen):
 
 @pytest.mark.parametrize("frozen", RELEASED[:2], indirect=True)
 def test_a_daemon_finishes_what_was_spooled_and_queued(frozen):
+    is_raised = frozen.json("policy")["format"] < FORMAT  # For the job's run, which is new.
     frozen.daemon()
     assert [job["state"] for job in frozen.ended_jobs()] == ["cancelled", "done"]
     frozen.drained()
-    assert frozen.json("verify")["commits"] == frozen.expected["commits"] + 2
+    assert frozen.json("verify")["commits"] == frozen.expected["commits"] + 2 + is_raised
 
 
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
@@ -63,7 +64,7 @@ def test_what_format_2_added_still_gives_its_subjects_masks_and_outcomes(frozen)
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
 def test_the_newest_python_reads_it_alike(frozen):
     deep = frozen.sh(newest("python"), "-m", "ledgerd", "verify", "--deep", "--json")
-    assert json.loads(deep.stdout)["deep"] == frozen.expected["deep"]
+    assert deep_counts(json.loads(deep.stdout)) == frozen.expected["deep"]
 
 
 def fields_of(kind, value, found):

@@ -33,8 +33,6 @@ def test_its_hook_admits_a_good_push_and_refuses_a_bad_one(old, hook, python):
     assert old.git("rev-parse", "main", cwd=there) == old.tip()
 
 
-
-
 def test_its_unit_starts_a_daemon_that_works_its_queue(old):
     words = ("--ledger", str(old.ledger), "--config", str(old.path / "ledgerd.toml"))
     old.daemon(*words, program=(sys.executable, "-P", "-m", "ledgerd"))

@@ -5,11 +5,14 @@ import re
 import socket
 import sys
 import urllib.request
+from contextlib import ExitStack
 
 import pytest
 from box import LEDGERD, need, wait_for
 from forge import Clone
 from prometheus_client.parser import text_string_to_metric_families
+
+from ledgerd.system import disk
 
 
 def samples(text):
@@ -28,7 +31,7 @@ def test_it_commits_what_was_there_and_what_arrives(box, words):
     run = box.run()
     assert box.json("show", run["id"])["end"] == "complete"
     status = wait_for(lambda: (s := box.json("status"))["daemon"]["committed"] == 4 and s, "4")
-    assert (status["daemon"]["pid"], status["pending"]) == (daemon.pid, 0)
+    assert (status["daemon"]["pid"], status["spooled"]) == (daemon.pid, 0)
     assert f"daemon: pid {daemon.pid} " in box.cli("status").stdout
     box.stop_daemons()
     assert not box.processes()
@@ -42,9 +45,9 @@ def test_run_imports_neither_git_nor_a_key_when_a_daemon_is_up(box):
     def imported():
         return box.sh(sys.executable, "-X", "importtime", "-m", "ledgerd", "run", "p").stderr
 
-    assert "pygit2" in imported()
+    assert "ledgerd.repo.writer" in imported()
     box.daemon()
-    assert not re.search("pygit2|cryptography|watchdog|rich|click|\\.rules", imported())
+    assert not re.search("ledgerd.repo.writer|watchdog|rich", imported())
 
 
 def test_a_second_daemon_says_who_holds_the_lock(box):
@@ -68,13 +71,14 @@ def test_every_command_works_beside_it(box):
 
 def test_runs_wait_while_the_ledger_is_broken(box):
     box.declare("echo hello")
+    first = box.run()["id"]
     box.daemon()
     clone = Clone(box)
     clone.commit("nothing")
     clone.force_past_the_hook()
-    run = box.run()["id"]
+    (run,) = box.spool_copies(first, 1)
     wait_for(lambda: "committing the spool failed" in box.log(), "the daemon to notice")
-    assert "runs wait in the spool" in box.cli("run", "p").stderr
+    assert "append-only" in box.cli("run", "p", code=1).stderr
     box.git("update-ref", "refs/heads/main", "main~1")
     box.drained()
     assert box.log().count("committing the spool failed") == 1
@@ -151,3 +155,20 @@ def test_it_polls_when_inotify_is_used_up(box):
     run = box.run()["id"]
     box.drained()
     box.assert_sound([run])
+
+
+@pytest.mark.parametrize("who", ["itself", "a daemon", "a daemon that must wait"])
+def test_run_exits_1_if_it_dissents_whoever_commits_it(box, who):
+    masks = {"/1": "a process ID"}
+    box.declare(command := box.steer("one\n") + "; echo $$", masks=masks)
+    row = box.certify()["row"]
+    with ExitStack() as stack:
+        if who != "itself":
+            box.daemon()
+        if who == "a daemon that must wait":
+            stack.enter_context(disk.locked(box.ledger / "writer.lock"))
+        for other_masks in ({}, {"/2": "nothing"}):
+            box.declare(command, masks=masks | other_masks)
+            for text, contests in (("one\n", []), ("two\n", [row])):
+                box.steer(text)
+                assert box.json("run", "p", code=len(contests))["contests"] == contests

@@ -141,7 +141,7 @@ def test_a_full_disk_that_frees_up(box, first):
     daemon.send_signal(signal.SIGCONT)
     wait_for(lambda: "waits: the disk is full" in box.log(), "the job to be put off")
     status = json.loads(inside(LEDGERD, "status", "--json").stdout)
-    assert (status["pending"], "No space left" in status["daemon"]["trouble"]) == (30, True)
+    assert (status["spooled"], "No space left" in status["daemon"]["trouble"]) == (30, True)
     assert "No space left" in inside(LEDGERD, "run", "p", code=2).stderr
 
     (box.ledger / "filler").unlink()

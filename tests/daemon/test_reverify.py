@@ -88,7 +88,7 @@ def test_a_row_is_run_again_as_its_runs_were_made(box):
     script = f"umask 007; PATH=$PATH:{box.outside} ledgerd certify p --gap 0"
     box.sh("sh", "-c", script, cwd=box.path / "sub")
     (box.path / "sub").rmdir()
-    assert box.certify()["new_runs"] == 0
+    assert len(box.certify()["runs"]) == 0
     box.daemon()
     wait_for(lambda: len(box.kinds()) > 3, "another run")
     assert (row(box)["standing"], row(box)["later_processes"] > 0) == ("certified", True)

@@ -37,7 +37,9 @@ class History:
         self.round += 1
         for answer, words in (("one", ["certify", "--gap=0"]), ("two", ["run"])):
             self.host.write("answer", answer)
-            self.note(self.host.cli(*words, *self.flaky, "--json").stdout)
+            self.note(
+                self.host.cli(*words, *self.flaky, "--json", code=int(answer == "two")).stdout
+            )
         self.host.write("answer", "one")
 
     @property

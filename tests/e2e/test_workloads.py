@@ -199,10 +199,9 @@ def test_a_notebook(box):
     box.steer("accuracy 0.9")
     script(box, NOTEBOOK.format(answer=str(box.outside / "answer")), outputs=["book.ipynb"])
     found = box.certify(code=1)["groups"]
-    assert {c for g in found for c in g["causes"]} == {
+    assert {g["cause"] for g in found} == {
         "IDs only",
         "clock",
-        "PID",
         "folder",
         "address",
     }

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from box import CRASH, LEDGERD, need, wait_for
+from box import CRASH, KILL_LEDGERD, LEDGERD, need, wait_for
 from forge import Clone
 
 from ledgerd.host.home import Home
@@ -53,14 +53,14 @@ def test_a_killed_run_takes_its_children_along_and_becomes_void(box):
     client.communicate()
     wait_for(lambda: not box.processes(), "the run's processes to end")
     assert not any(box.scratch.iterdir())
-    assert box.json("status")["pending"] == 1
+    assert box.json("status")["spooled"] == 1
     assert box.json("flush")["committed"] == 1
     assert ends(box) == ["void"]
     box.assert_sound()
 
 
 def test_a_run_that_kills_ledgerd_as_it_starts_is_not_left_running(box):
-    box.declare("kill -KILL $PPID; sleep 600")
+    box.declare(f"setsid sleep 600 & {KILL_LEDGERD}; sleep 600")
     for _ in range(10):
         box.cli("run", "p", code=-signal.SIGKILL)
     wait_for(lambda: not box.processes(), "the runs' processes to end")
@@ -107,7 +107,7 @@ def test_status_withholds_its_yes_while_dissent_waits_in_the_spool(box):
         client.kill()
         client.communicate()
     for words in (["status"], ["status", "p"], ["show", row]):
-        assert box.json(*words, code=2)["pending"] == 1
+        assert box.json(*words, code=2)["spooled"] == 1
     box.cli("flush")
     assert box.standings() == ["contested"]
 
@@ -124,7 +124,7 @@ def test_a_crash_at_any_step_leaves_exactly_one_record_of_a_run_that_started(box
         assert done.returncode == -signal.SIGKILL
     assert set(ends(box)) == {"void", "outcome"}
     status = box.json("status")
-    assert (status["pending"], status["parked"]) == (0, [])
+    assert (status["spooled"], status["parked"]) == (0, [])
     box.assert_sound()
 
 

@@ -64,5 +64,5 @@ def test_the_daemon_of_a_moved_project_stops_and_says_where_it_went(box):
     printed = box.run()["id"]
     assert daemon.wait(60) == 2
     assert f"has moved to {box.ledger}" in box.log()
-    assert json.loads(box.cli("status", "--json").stdout)["pending"] == 0
+    assert json.loads(box.cli("status", "--json").stdout)["spooled"] == 0
     box.assert_sound([printed])

@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from box import wait_for
+from box import KILL_LEDGERD, wait_for
 
 from ledgerd.host import state_files
 from ledgerd.host.home import Home
@@ -85,7 +85,7 @@ def test_a_job_goes_on_after_a_restart_with_just_the_runs_that_are_left(box, num
 
 
 def test_a_job_whose_worker_keeps_dying_fails_and_blocks_no_other(box):
-    box.declare("kill -KILL $PPID", name="deadly")
+    box.declare(KILL_LEDGERD, name="deadly")
     box.declare("echo hello")
     box.cli("submit", "deadly")
     box.cli("submit", "p")

@@ -35,7 +35,7 @@ def test_a_command_from_the_ledger_is_never_run(game):
     assert game.json("verify", "--deep")["ok"]
     assert "never run" in game.cli("diff", "mine.sav", row, code=2).stderr
     game.declare(f"echo $$ $({game.steer('14')}) > game.sav", outputs={"state": "game.sav"})
-    game.run()
+    game.run(code=2)
     assert game.standings() == ["unresolved"]
     assert not (game.outside / "tally").exists()
 

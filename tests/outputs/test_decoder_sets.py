@@ -77,7 +77,7 @@ def test_a_procedure_keeps_its_mask_id(monkeypatch, tmp_path):
     file = tmp_path / "ledgerd.toml"
     file.write_text('[procedures.p]\nrun = "true"\nroute = "fresh"\nmasks = { "/t" = "a clock" }')
     further = add_set_2(monkeypatch)
-    procedure = config.load("p", file)
+    procedure = config.load("p", file).read_with(SET_1)
     assert ids.masks_id(procedure.mask_set) == RELEASED_ID
     assert ids.masks_id(structs.replace(procedure, decoder_set=further).mask_set) != RELEASED_ID
 

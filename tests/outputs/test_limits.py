@@ -103,11 +103,14 @@ def test_a_pattern_that_backtracks_is_stopped(monkeypatch):
     assert output.decoder.startswith("bytes (a pattern takes too long: (a+)+b")
 
 
-def test_a_slow_fail_on_fails_the_run_and_its_hashes_are_recorded(box):
-    box.declare(f"echo {'a' * 99}", fail_on=SLOW)
-    run = box.run(code=1)
-    assert "fail_on: a pattern takes too long" in run["cause"]
-    assert run["written"]["stdout"]["raw"] == sha256(b"a" * 99 + b"\n")
+@pytest.mark.parametrize(
+    "keys", [{"fail_on": SLOW}, {"masks": {"/*": {"pattern": SLOW, "why": "x"}}}]
+)
+def test_a_slow_pattern_leaves_the_run_unjudged_and_its_hashes_are_recorded(box, keys):
+    box.declare(f"echo {'a' * 99}", **keys)
+    said = box.json("run", "p", code=2)
+    assert "a pattern takes too long" in said["error"]["message"]
+    assert said["runs"][0]["outputs"]["stdout"]["raw"] == sha256(b"a" * 99 + b"\n")
     box.assert_sound()
 
 

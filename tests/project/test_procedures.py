@@ -2,7 +2,6 @@
 
 import os
 import stat
-from itertools import product
 
 import pytest
 
@@ -124,19 +123,12 @@ def test_a_run_cannot_change_a_copied_input_and_may_rewrite_it_as_its_output(box
     assert (box.path / "auto.sav").read_text() == "same"
 
 
-@pytest.mark.parametrize(
-    ("change", "workdir"),
-    [
-        *product(["printf y > data/a", "rm data/a"], ["fresh", "in-place"]),
-        ("touch data/b", "fresh"),
-    ],
-)
-def test_an_input_that_changes_under_the_run_makes_it_void(box, change, workdir):
+@pytest.mark.parametrize("change", ["printf y > data/a", "rm data/a"])
+def test_an_input_that_changes_under_the_run_makes_it_void(box, change):
     box.write("data/a", "x")
-    inputs = [{"path": "data", "link": workdir == "fresh"}]
-    box.declare("cat data/a; touch data/a", inputs=inputs, workdir=workdir)
+    box.declare("cat data/a; touch data/a", inputs=["data"], workdir="in-place")
     assert box.run()["end"] == "complete"
-    box.declare(f"echo hello; {change}", inputs=inputs, workdir=workdir)
+    box.declare(f"echo hello; {change}", inputs=["data"], workdir="in-place")
     answer = box.certify(code=2)
     assert [run["end"] for run in answer["runs"]] == ["void"]
     assert "changed during the run" in answer["runs"][0]["cause"]

@@ -14,6 +14,8 @@ from judging import UNORDERED, database, judged, npy, pattern, tarred, zipped, z
 
 from ledgerd.outputs.decoders.named_patterns import NAMED
 from ledgerd.outputs.decoders.sets import SET_1
+from ledgerd.project import config
+from ledgerd.records import ids
 from ledgerd.records.model import Mask
 
 NAMES = "bytes bzip2 csv gzip ini json jsonl npy patterns sqlite tar text toml xml xz yaml zip zstd"
@@ -53,9 +55,11 @@ def test_the_masks_id_names_each_decoder(box):
     box.write("in", '{"t": 1, "a": "x"}')
     masks = {"/t": "x", "/a": {"pattern": r"pid=\d", "why": "x"}}
     against = {"stdout": {"input": "in", "/t": {"add": 5.0, "count": 0, "why": "x"}}}
-    for number, decoders in ((1, DECODERS), (2, '"set":"2"')):
-        box.declare("cat in", inputs=["in"], masks=masks, against=against, decoders=number)
-        assert box.run()["masks"] == sha(
+    box.declare("cat in", inputs=["in"], masks=masks, against=against)
+    newest = box.run()["masks"]
+    oldest = config.load("p", box.path / "ledgerd.toml").read_with(SET_1).mask_set
+    for masks_id, decoders in ((ids.masks_id(oldest), DECODERS), (newest, '"set":"2"')):
+        assert masks_id == sha(
             'ledgerd masks 1\n{"against":{"stdout":{"changes":{"/t":{"add":"5","count":"0"}},'
             f'"input":"in"}}}},"decoders":{{{decoders}}},"masks":'
             r'{"/a":{"action":"pattern","pattern":"pid=\\d"},"/t":{"action":"ignore"}}}'

@@ -27,7 +27,7 @@ def _dissent(box, ids):
     box.declare(box.steer(state("1")), "outvoted")
     ids.outvoted = box.certify("outvoted")
     box.steer(state("2"))
-    box.cli("run", "outvoted", "-n", "3", "--key", box.bob)
+    box.cli("run", "outvoted", "-n", "3", "--key", box.bob, code=1)
 
 
 def _names(box, ids):

@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 from memory import CLEAN, DIRTY, ROLES, SUBJECT_ID, Memory, outputs
@@ -11,7 +10,6 @@ from reference import Reference
 from ledgerd.base.errors import Refusal
 from ledgerd.records.model import Instrument
 from ledgerd.rules.standing import Assessment
-from ledgerd.rules.state import Dossier
 
 PARTS = 2
 RAW = "rstuvw"
@@ -164,29 +162,25 @@ def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing(request,
     }
 
 
+def shuffled(state, dice):
+    """The subject's records, with each kind in a new order. Also how many kinds that moved."""
+    dossier, moved = state.dossier(SUBJECT_ID), 0
+    for kind in ("runs", "rows", "rejudgements", "set_asides", "withdrawals"):
+        records = list(getattr(dossier, kind).items())
+        order = dice.sample(records, len(records))
+        setattr(dossier, kind, dict(order))
+        moved += list(getattr(dossier, kind)) != [key for key, _ in records]
+    return dossier, moved
+
+
 @pytest.mark.parametrize("part", range(PARTS))
 def test_standing_does_not_depend_on_the_order_of_records(request, part):
-    class Shuffled(Dossier):
-        def _all(self, kind):
-            records = list(super()._all(kind).items())
-            random.Random(len(records) + part).shuffle(records)
-            return dict(records)
-
-    reordered = 0
+    seen = Counter()
     for seed in seeds(request, part):
-        history = History(seed, Counter()).play(with_policy=False)
+        history = History(seed, Counter()).play()
         expected = history.standings(history.ledger.dossier)
-        assert history.standings(Shuffled(history.ledger.state, SUBJECT_ID)) == expected
-
-        # Committed again in another order. A row must still come after its runs, before dissent.
-        again, waiting = Memory(), list(history.steps)
-        for _ in range(8):
-            at = history.dice.randrange(len(waiting) - 1)
-            waiting[at : at + 2] = waiting[at + 1], waiting[at]
-        for record in waiting * 3:
-            with suppress(Refusal):
-                again.add(record)
-        if again.state.tree == history.ledger.state.tree:
-            reordered += bool(expected)
-            assert history.standings(again.dossier) == expected
-    assert reordered
+        for _ in range(5):
+            dossier, moved = shuffled(history.ledger.state, history.dice)
+            assert history.standings(dossier) == expected, f"seed {seed}"
+            seen.update(moved=moved, rows=len(expected))
+    assert min(seen["moved"], seen["rows"]) > 0

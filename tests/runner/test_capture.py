@@ -213,7 +213,7 @@ def test_without_a_process_a_capture_dissents_but_never_supports(box):
     box.cli("begin", "p", "--watch", str(box.saves))
     (box.saves / "auto.sav").write_text("other")
     assert "an open capture" in box.cli("certify", "p", code=2).stderr
-    answer = box.json("end")
+    answer = box.json("end", code=1)
     assert (answer["grade"], answer["contests"]) == ("attested", [row])
 
 

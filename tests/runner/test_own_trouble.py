@@ -100,7 +100,7 @@ def test_a_signal_while_a_decode_command_runs(box, number, code):
 
 
 def test_a_stop_is_heeded_while_masks_are_applied(box):
-    box.declare("seq 3000000", masks={"/*": {"pattern": "^1", "why": "noise"}})
+    box.declare("seq 12000000", masks={"/*": {"pattern": "^1", "why": "noise"}})
     client = box.start("run", "p")
     notes = (box.ledger / "spool/started").glob
     wait_for(lambda: any(b"unjudged" in _read(note) for note in notes("[!.]*")), "the judging")
@@ -155,3 +155,57 @@ def test_a_kill_at_any_step_leaves_nothing_that_cannot_be_judged(box):
             break
     box.cli("rejudge", "p")
     assert (step > 4, box.standings()) == (True, ["certified"])
+
+
+@pytest.fixture
+def hdf5(box):
+    import h5py
+    import numpy
+
+    with h5py.File(box.path / "a.h5", "w") as file:
+        file.attrs["made"] = "today"
+        file.create_dataset("x", data=numpy.arange(1e5), chunks=(50_000,), compression="gzip")
+    box.declare("cp a.h5 out.h5", inputs=["a.h5"], outputs=["out.h5"], masks={"/@made": "a clock"})
+    return box
+
+
+def failing_reader(box, how):
+    """A reader that fails as it does without memory. It runs first in each Python."""
+    code = f"""
+import os, resource, sys
+if "ledgerd.outputs.decoders.readers" in sys.orig_argv:
+    import h5py
+    def fail(*_, **__):
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        {how}
+    h5py.File = fail
+"""
+    return {"PYTHONPATH": str(box.write(box.outside / "sitecustomize.py", code).parent)}
+
+
+@pytest.mark.parametrize("how", ["os.abort()", "raise OSError('filter returned failure')"])
+def test_a_reader_that_fails_is_not_taken_for_damage(hdf5, how):
+    hdf5.certify()
+    shutil.rmtree(hdf5.top / "home/.local/state/ledgerd/judged")
+    said = hdf5.cli("run", "p", env=failing_reader(hdf5, how), code=2).text
+    assert ("the reader of hdf5" in said, hdf5.standings()) == (True, ["certified"])
+    assert hdf5.run()["outputs"]["out.h5"]["decoder"] == "hdf5"
+    hdf5.assert_sound()
+
+
+def test_a_file_that_is_shown_to_be_damaged_is_compared_by_its_bytes(hdf5):
+    file = hdf5.path / "a.h5"
+    file.write_bytes(file.read_bytes()[:5000])
+    assert "damaged hdf5" in hdf5.run()["outputs"]["out.h5"]["decoder"]
+    # An older record may have taken a crash for damage, and must still recompute.
+    assert hdf5.json("verify", "--deep", env=failing_reader(hdf5, "os.abort()"))["ok"]
+
+
+@pytest.mark.parametrize(
+    "how", ["kill -SEGV $$", "sh -c 'kill -ABRT $$'; exit $?", "exit 1", "exec absent"]
+)
+def test_a_decode_command_that_crashes_or_lacks_memory_says_nothing_of_the_file(box, how):
+    with_decoder(box, how)
+    limit = "ulimit -v 4000000; " if how == "exit 1" else ""
+    assert "the decode command" in box.sh("sh", "-c", f"{limit}ledgerd run p", code=2).text
+    assert_only_waits_to_be_judged(box)

@@ -1,6 +1,9 @@
 """Which commit a run came from."""
 
+import shutil
+
 import pytest
+from box import need
 from sources import commit, git
 
 
@@ -101,29 +104,10 @@ def test_committed_is_required_before_any_run_and_only_clean_runs_are_cited(proj
     dirty = project.run()["id"]
     project.cli("policy", "set", "require=committed")
     refused = project.certify(code=1)
-    assert (refused["refusal"]["rule"], refused["new_runs"]) == ("required", 0)
+    assert (refused["refusal"]["rule"], len(refused["runs"])) == ("required", 0)
     commit(project)
     row = project.record(project.certify()["row"])
     assert (row["require"], row["processes"], dirty in row["evidence"]) == (["committed"], 2, False)
-
-
-def test_format_1_holds_none_of_it_and_names_the_way_up(empty):
-    empty.cli("init", "--format", "1")
-    empty.declare("echo a > a", outputs=["*"])
-    commit(empty)
-    row = empty.certify()["row"]
-    assert not {"source", "trace"} & empty.record(empty.records()[1]).keys()
-    before = empty.tip()
-    for keys in ({"trace": True}, {"sandbox": True}, {"packages": ["deb:dash"]}, {"reads": ["/"]}):
-        empty.declare("echo a", "q", **keys)
-        assert "policy set format=2" in empty.cli("run", "q", code=2).text
-    for words in (["certify", "p", "--trace"], ["policy", "set", "require=traced"]):
-        assert "policy set format=2" in empty.cli(*words, code=2).text
-    assert empty.tip() == before
-    empty.cli("policy", "set", "format=2")
-    assert empty.certify()["row"] == row
-    assert empty.run()["source"]["clean"]
-    empty.cli("policy", "set", "format=1", code=1)
 
 
 def test_a_clone_finds_a_file_of_a_glob_and_an_attestation_names_it(box):
@@ -136,3 +120,65 @@ def test_a_clone_finds_a_file_of_a_glob_and_an_attestation_names_it(box):
     assert {one["name"]: one["digest"]["sha256"] for one in subjects}["dist/a.whl"] == found[
         "sha256"
     ]
+
+
+def is_clean(box, **keys):
+    return box.run(**keys)["source"]["clean"]
+
+
+@pytest.fixture(params=["data", "data/**/f", "data/*"])
+def data(box, request):
+    box.declare("find data -type f | sort | xargs cat", inputs=[request.param])
+    box.write("data/x/f", "1\n")
+    box.write("data/y/f", "2\n")
+    box.write("other/f", "3\n")
+    return box
+
+
+def test_a_sparse_checkout_is_clean_only_with_all_of_the_inputs(data):
+    commit(data)
+    git(data, "sparse-checkout", "set", "data")
+    assert is_clean(data)
+    git(data, "sparse-checkout", "set", "data/x")
+    assert not is_clean(data)
+
+
+def test_nor_is_it_clean_with_a_submodule_missing(data):
+    data.write(data.outside / "f", "4\n")
+    commit(data, data.outside)
+    commit(data)
+    for place in ("data/s", "other/s"):
+        git(data, "-c", "protocol.file.allow=always", "submodule", "add", data.outside, place)
+    commit(data)
+    git(data, "submodule", "deinit", "other/s")
+    assert is_clean(data)
+    git(data, "submodule", "deinit", "data/s")
+    assert not is_clean(data)
+    shutil.rmtree(data.path / ".git/modules")
+    assert not is_clean(data)
+
+
+def test_nor_with_a_pointer_in_the_place_of_a_file(data):
+    need("git-lfs")
+    commit(data)
+    git(data, "lfs", "install", "--local")
+    git(data, "lfs", "track", "data/y/*")
+    git(data, "add", "--renormalize", "data")
+    commit(data)
+    assert is_clean(data)
+    (data.path / "data/y/f").unlink()
+    git(data, "checkout", "data/y/f", env={"GIT_LFS_SKIP_SMUDGE": "1"})
+    assert (git(data, "status", "--short", "data"), is_clean(data)) == ("", False)
+
+
+@pytest.mark.parametrize("hidden", ["line ends", "a mode", "a filter"])
+def test_nor_with_what_git_is_told_to_overlook(data, hidden):
+    data.write(".gitattributes", "* text=auto\ndata/x/f filter=strip\n")
+    commit(data)
+    git(data, "config", "core.fileMode", "false")
+    git(data, "config", "filter.strip.clean", "grep -v ^#")
+    assert is_clean(data)
+    text = {"line ends": "1\r\n", "a filter": "1\n# a note\n"}.get(hidden, "1\n")
+    data.write("data/x/f", text, 0o755 if hidden == "a mode" else None)
+    git(data, "add", "data")
+    assert (git(data, "status", "--short", "data"), is_clean(data)) == ("", False)

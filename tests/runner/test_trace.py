@@ -29,7 +29,7 @@ def test_a_clean_run(box):
         box, "cat in > /tmp/$$.x; cat /tmp/$$.x; rm /tmp/$$.x 2> /dev/null", inputs=["in"]
     )
     trace = done["trace"]
-    assert (done["new_runs"], len(done["runs"]), trace["complete"]) == (2, 2, True)
+    assert (len(done["runs"]), len(done["runs"]), trace["complete"]) == (2, 2, True)
     assert [trace[key] for key in ("undeclared", "shadowed", "wrote", "network")] == [[]] * 4
     assert "deb:coreutils" in [one["name"] for one in trace["packages"]]
     assert box.record(done["row"])["trace"] == trace["run"] == box.records()[1]
@@ -144,7 +144,7 @@ def test_no_open_is_interrupted_by_a_storm_of_signals(box):
 )
 def test_it_changes_nothing(box, script):
     done = traced(box, script, exit="any")
-    assert (done["new_runs"], box.record(done["row"])["trace"]) == (2, done["trace"]["run"])
+    assert (len(done["runs"]), box.record(done["row"])["trace"]) == (2, done["trace"]["run"])
 
 
 def test_a_timeout_and_a_kill_of_ledgerd(box):
@@ -168,7 +168,7 @@ IS_TRACED = "grep -q 'TracerPid:.0' /proc/self/status && echo bare || echo trace
 
 def test_a_program_that_notices_the_tracer_is_not_contested(box):
     done = traced(box, IS_TRACED)
-    assert (done["new_runs"], box.kinds().count("run")) == (3, 5)
+    assert (len(done["runs"]), box.kinds().count("run")) == (3, 5)
     assert "the tracer is not neutral" in box.cli("certify", "p").stdout
     assert box.kinds().count("run") == 5
 
@@ -297,3 +297,28 @@ def test_a_queued_job_is_traced(box):
     box.cli("submit", "p", "-n", "2", "--certify", "--gap=0")
     (job,) = box.ended_jobs()
     assert (len(job["runs"]), "trace" in box.record(job["row"])) == (2, True)
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_trace_whose_listing_is_lost_gives_no_yes(box, is_declared):
+    box.write("conf", "one")
+    box.declare(["cat", "{root}/conf"], trace=is_declared)
+    box.cli("store", shared := box.outside / "shared")
+    row = box.certify("p", "--trace")["row"]
+    shared.rename(box.outside / "away")
+    tip = box.tip()
+    for words in (["status", "p"], ["status", "--all"], ["certify", "p"], ["certify", "--all"]):
+        said = box.cli(*words, code=2).text
+        assert ("--again" in said, "is certified for" in said) == (True, False)
+    assert box.tip() == tip
+    assert box.certify("p", "--again")["row"] == row
+    box.cli("status", "p")
+
+
+def test_another_hosts_trace_leaves_nothing_open(lab):
+    for host in (lab.alice, lab.bob):
+        host.declare("echo hello", trace=True)
+    lab.alice.certify()
+    lab.alice.sync()
+    lab.bob.sync()
+    lab.bob.cli("status", "p")

@@ -19,6 +19,8 @@ import warm
 PROJECT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
 LEDGERD = str(BIN / "ledgerd")
+KILL_LEDGERD = "kill -KILL $(cut -d' ' -f4 /proc/$PPID/stat)"
+"""As a procedure's command, whose parent is the keeper."""
 CRASH = [sys.executable, str(PROJECT / "tests/support/crash.py")]
 
 
@@ -170,8 +172,13 @@ class Box:
         return self.json("certify", "--gap", "0", *(words or ["p"]), **options)
 
     def run(self, *words, **options):
-        """The last run that was made."""
-        return self.json("run", *(words or ["p"]), **options)["runs"][-1]
+        """The last run that was made. With no `code`, it is complete, and may dissent."""
+        done = self.cli("run", "--json", *(words or ["p"]), **{"code": None} | options)
+        said = json.loads(done.stdout)
+        if "code" not in options:
+            assert said.get("runs") and said["runs"][-1]["end"] == "complete", done.text
+            assert done.returncode == bool(said["contests"]), done.text
+        return said["runs"][-1]
 
     def git(self, *words, cwd=None, **options):
         bare = () if cwd else ("-c", "safe.bareRepository=all")

@@ -36,11 +36,17 @@ def write_key(box):
     box.write(box.key, KEYS["alice"].private_bytes(*form, serialization.NoEncryption()), 0o600)
 
 
+def deep_counts(verified):
+    assert verified["deep"]["timed_out"] == 0
+    return {key: verified["deep"][key] for key in ("recomputed", "not_kept")}
+
+
 def answers(box):
     """What may never change, though keys may be added beside it."""
     verified, status = box.json("verify", "--deep"), box.json("status", code=None)
     return {
-        **{key: verified[key] for key in ("root", "tip", "commits", "deep")},
+        **{key: verified[key] for key in ("root", "tip", "commits")},
+        "deep": deep_counts(verified),
         "standings": {
             one["id"]: one["standing"]
             for kind in ("rows", "outcome_sets", "findings")
@@ -225,7 +231,7 @@ def _set_2(box):
     outputs = {"all": {"path": "copy", "decode": "auto"}}
     box.declare("cp -r real copy", "real", inputs=["real"], outputs=outputs)
     box.declare("mkdir d; for n in $(seq 300); do echo $n > d/$n; done", "many", outputs=["d"])
-    box.declare("echo 1; echo 2", "set-1", masks={"/0": "a test"}, decoders=1)
+    box.declare("echo 1; echo 2", "set-1", masks={"/0": "a test"})
     for name in ("real", "many", "set-1"):
         box.certify(name)
     near = {"/**": {"rtol": 1e-3, "atol": 1e-9, "why": "the order of sums"}}

@@ -282,6 +282,11 @@ def in_front_of(endpoint):
         def do_GET(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             server.seen.append(f"{self.command} {self.path}")
+            server.headers.append(dict(self.headers))
+            if server.forbidden and server.forbidden in self.path:
+                server.faults.append((403, "AccessDenied"))
+            if server.is_replaced and "If-Match" in self.headers:
+                server.faults.append((412, "PreconditionFailed"))
             if server.faults:
                 status, code = server.faults.pop(0)
                 said = f"<Code>{code}</Code><Message>{self.headers['Authorization']}</Message>"
@@ -308,6 +313,7 @@ def in_front_of(endpoint):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        server.headers, server.forbidden, server.is_replaced = [], "", False
         server.seen, server.faults = [], []
         server.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}"}
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 from ledgerd.base.text import count, short
 from ledgerd.cli import options
 from ledgerd.report.parts.hub import renamed_lines
 from ledgerd.report.reply import Json, Reply
 from ledgerd.system import scratch
+from ledgerd.workflows.sharing.taking_in import TakenIn, take_in
 
 
 class FlushJson(Json):
@@ -10,23 +13,33 @@ class FlushJson(Json):
     pending: int
     parked: list[str]
     renamed: dict[str, str]
+    rows: list[str]
+    refused: list[str]
 
 
 @options.repeated(
     "--adopt SIGNER",
     "Sign this signer's waiting runs as your own. They can then dissent, but not support.",
 )
-def command(adopt: tuple[str, ...]) -> Reply:
+@options.value(
+    "--from LEDGER",
+    "Also sign the runs and rows of this scratch ledger.",
+    options.FOLDER,
+    to="other",
+)
+def command(adopt: tuple[str, ...], other: Path | None) -> Reply:
     """Commit the runs that wait in the spool.
 
     Every command that writes does this first, as after a crash or a full disk.
-    Exits 1 if a run still waits.
+    Exits 1 if a run still waits, or a row is refused.
 
     Example: ledgerd flush
     """
     session = options.session()
     writer = session.writer
-    committed, held = writer.flush(set(adopt) - {writer.name}), writer.held
+    committed = writer.flush(set(adopt) - {writer.name})
+    taken = take_in(session, other) if other else TakenIn()
+    committed, held = committed + taken.runs, writer.held
     scratch.sweep(scratch.root())
     parked = [str(path) for path in session.home.spool.parked_files()]
     lines = [
@@ -34,5 +47,8 @@ def command(adopt: tuple[str, ...]) -> Reply:
         *renamed_lines(writer.renamed),
         *(f"run {short(key)} still waits: {why}" for key, (_, why) in held.items()),
         *(f"parked: {path}; the reason is in {path}.why" for path in parked),
+        *(f"certified, as row {short(key)}" for key in taken.rows),
+        *(f"refused: {why}" for why in taken.refused),
     ]
-    return Reply(int(bool(held)), FlushJson(committed, len(held), parked, writer.renamed), lines)
+    data = FlushJson(committed, len(held), parked, writer.renamed, taken.rows, taken.refused)
+    return Reply(int(bool(held or taken.refused)), data, lines)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ledgerd.cli import options
-from ledgerd.report.parts.background import job_json, no_daemon_lines
+from ledgerd.report.parts.background import no_daemon_lines
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.launch.series import DEFAULT_GAP
 from ledgerd.workflows.running.jobs import submit
@@ -30,4 +30,4 @@ def command(
     session = options.session()
     job = submit(session, [procedure, *params], number or 1 + certify, certify, **given)
     said = f"job {job.id} is queued; `{session.command('queue')}` shows how it goes"
-    return Reply(0, [SubmitJson(job.id), job_json(job)], [said, *no_daemon_lines(session)])
+    return Reply(0, SubmitJson(job.id), [said, *no_daemon_lines(session)])

@@ -12,6 +12,7 @@ from ledgerd.workflows.inspecting.verify import verify
 class DeepJson(Json):
     recomputed: int
     not_kept: int
+    timed_out: int
 
 
 class VerifyJson(Json):
@@ -22,7 +23,6 @@ class VerifyJson(Json):
     tip: str | None
     standings: dict[str, int]
     deep: DeepJson | None
-    timed_out: int
 
 
 @options.value("--root COMMIT", "Require this first commit.")
@@ -42,7 +42,6 @@ def command(root: str | None, extends: str | None, deep: bool) -> Reply:
         ok=not done.refusal,
         standings=tally,
         deep=depth,
-        timed_out=done.deep.timed_out,
         **ends,
     )
     if done.refusal:

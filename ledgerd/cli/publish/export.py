@@ -25,7 +25,8 @@ class ExportJson(Json):
 @options.value("-o --output", "Write here.", options.FILE)
 @options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
 @options.flag("--dry-run", "With --bundle: only list what it would hold.")
-@options.repeated("--leave-out NAME", "With --bundle: an input or output not to pack.")
+@options.repeated("--leave-out NAME", "With --bundle: an input, file or output not to pack.")
+@options.repeated("--include NAME", "With --bundle: pack this input or file, which Git ignores.")
 @options.search_option
 def command(
     identifier: str,
@@ -33,6 +34,7 @@ def command(
     bundle: Path | None,
     dry_run: bool,
     leave_out: tuple[str, ...],
+    include: tuple[str, ...],
     places: tuple[Path, ...],
 ) -> Reply:
     """Write a certified row as an attestation, or as a bundle.
@@ -41,16 +43,18 @@ def command(
 
     Example: ledgerd export 3f9a1c -o row.intoto.json
     """
-    if output if bundle else dry_run or leave_out or places:
+    if output if bundle else dry_run or leave_out or include or places:
         raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
     session = options.session()
     row = certified(session, identifier)
     if bundle:
         from ledgerd.report.publish.bundle import packed_reply, page
-        from ledgerd.workflows.sharing.bundle import pack
+        from ledgerd.workflows.sharing.bundle import Choice, pack
 
         file = None if dry_run else bundle
-        return packed_reply(pack(session, row, file, places, leave_out, page), file)
+        return packed_reply(
+            pack(session, row, file, places, Choice(leave_out, include), page), file
+        )
     tip = row.dossier.state.commit
     said = statement(row, ancestry.first_commit(session.git.objects, tip))
     envelope, key = sealed(session, row, said)

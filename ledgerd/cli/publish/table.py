@@ -14,8 +14,8 @@ from ledgerd.store.blob import Blob
 from ledgerd.system import disk
 from ledgerd.workflows.inspecting.survey import STANDINGS, Filter, Survey, survey
 
-_FORMATS = {"markdown": "md", "md": "md", "csv": "csv", "json": "json", "latex": "latex"}
-_FORMAT = click.Choice(list(_FORMATS))
+_BY_ENDING = {"csv": "csv", "json": "json", "tex": "latex"}
+_FORMAT = click.Choice(["markdown", "csv", "json", "latex"])
 
 
 @options.value("--format", "Default: by the ending of -o, or else markdown.", _FORMAT, to="form")
@@ -45,7 +45,7 @@ def command(
     """
     found = survey(options.session(), at, Filter(**wanted))
     ending = output.suffix[1:].lower() if output else ""
-    chosen = _FORMATS.get(form or ending, "latex" if ending == "tex" else "md")
+    chosen = form or _BY_ENDING.get(ending, "markdown")
     data, text = (
         _by_columns(found, chosen, over)
         if columns or over or chosen == "latex"

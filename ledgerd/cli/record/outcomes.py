@@ -1,14 +1,11 @@
 from typing import Any
 
-import click
-
 from ledgerd.cli import evidence_options, options
 from ledgerd.report.record.outcomes import outcomes_reply
 from ledgerd.report.reply import Reply
 from ledgerd.workflows.running.outcomes import DEFAULT_RUNS, outcomes
 
 
-@click.command("outcomes", evidence_options.Command)
 @options.procedure_arguments
 @evidence_options.declare(f"Processes wanted, in all. Default: {DEFAULT_RUNS}.")
 @options.value("--why", "The cause of the split, if you know it.")

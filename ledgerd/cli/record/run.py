@@ -10,7 +10,7 @@ from ledgerd.report.reply import Reply
 def command(procedure: str, params: tuple[str, ...], number: int, instrument: str | None) -> Reply:
     """Run a procedure, and record each run as a signed commit.
 
-    Stops at the first run that fails, and exits 1. `status` says whether the rows still stand.
+    Exits 1 if a run fails, which ends the series, or dissents from a row.
 
     Example: ledgerd run one-turn save=t20.sav.xz -n 3
     """

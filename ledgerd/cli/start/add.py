@@ -12,7 +12,8 @@ from ledgerd.workflows.running.add import add
 @click.argument("name")
 @options.words("words", "-- COMMAND...", required=True)
 @options.gap_option(DEFAULT_GAP)
-def command(name: str, words: tuple[str, ...], gap: float) -> Reply:
+@options.repeated("--not-secret NAME", "This flag or variable only looks like a secret.")
+def command(name: str, words: tuple[str, ...], gap: float, not_secret: tuple[str, ...]) -> Reply:
     """Learn a procedure by watching a command, and certify it.
 
     It writes ledgerd.toml, and makes a ledger if there is none. The command runs several times,
@@ -20,4 +21,4 @@ def command(name: str, words: tuple[str, ...], gap: float) -> Reply:
 
     Example: ledgerd add train -- python train.py
     """
-    return added_reply(add(options.session(), name, words, gap, Path.cwd()))
+    return added_reply(add(options.session(), name, words, gap, Path.cwd(), not_secret))

@@ -20,7 +20,6 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     return share
 
 
-@click.command("certify", evidence_options.Command)
 @click.argument(
     "procedure", required=False, metavar="PROCEDURE", shell_complete=completing.procedures
 )

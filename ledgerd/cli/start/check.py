@@ -48,15 +48,16 @@ class _Check(click.Command):
 @options.words("words", "(PROCEDURE [NAME=VALUE]... | -- COMMAND...)", completing.procedures)
 @options.repeated("-i --input PATH", _ABOUT_INPUT, to="inputs")
 @options.repeated("--also PATH", "An input beside the default ones, such as an ignored folder.")
-@options.repeated("-o --output PATH", "An output. Default: stdout.", to="outputs")
-@options.flag("--written", "Also compare every other file that it writes. Records nothing.")
+@options.repeated(
+    "-o --output PATH", "Compare only this. Default: stdout, and all that it writes.", to="outputs"
+)
+@options.flag("--written", "With -o or a procedure, compare its other files too. Records nothing.")
 @options.value("--exit N|any", _ABOUT_EXIT, to="status", callback=_status)
 @options.flag("--trace", "Also say what it reads, writes and runs outside its folder.")
 @options.mask_options
 @options.value("--workdir", "Where it runs. Default: fresh.", click.Choice(WORKDIRS))
 @options.number(2, "How many runs.", 2)
 @options.flag("--vary", "Also vary the conditions, and name those that matter.")
-@options.flag("--vary-all", "As --vary, and each factor counts for the exit status.")
 @options.flag("--locate", "Also say where it reads what matters. Implies --vary.")
 @options.repeated("--factor", _ABOUT_FACTOR, click.Choice(FACTORS), to="factors")
 @options.gap_option(DEFAULT_GAP)
@@ -72,7 +73,6 @@ def command(
     status: int | Literal["any"] | None,
     number: int,
     vary: bool,
-    vary_all: bool,
     locate: bool,
     factors: tuple[str, ...],
     gap: float,
@@ -81,7 +81,7 @@ def command(
     """Say whether a command repeats. Needs no ledger.
 
     The runs of a named procedure are recorded if there is a ledger. With --vary, it also exits 1
-    if one of the nine core factors changes the outcome.
+    if a factor changes the outcome, and 2 if one that applies could not be tested.
 
     Example: ledgerd check -o site.tgz -- tar czf site.tgz docs
     """
@@ -93,10 +93,10 @@ def command(
         )
     session = options.session()
     base = session.procedure(words[0]) if words else _typed(session, typed, inputs, outputs, also)
-    base = comparing_written(base) if written else base
+    base = comparing_written(base) if written or (typed and not outputs) else base
     base = base if status is None else expecting(base, status)
     procedure = adjusted(structs.replace(base, trace=base.trace or trace), **changes)
-    chosen = asked_for(vary, vary_all, factors, locate)
+    chosen = asked_for(vary, factors, locate)
     done = check(session, procedure, list(words[1:]), number, gap, chosen)
     return check_reply(
         done, chosen, partial(_again, session, click.get_current_context().meta[_WORDS])

@@ -1,14 +1,9 @@
 from pathlib import Path
 
-import click
-
 from ledgerd.cli import options
-from ledgerd.records.model import FORMAT
 from ledgerd.report.lines import Line, green
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.admin.init import init
-
-_ABOUT_FORMAT = "1 makes a ledger that version 0.1.0 can read. Default: 2."
 
 
 class InitJson(Json):
@@ -20,15 +15,14 @@ class InitJson(Json):
 
 
 @options.name_option
-@options.value("--format N", _ABOUT_FORMAT, click.IntRange(1, FORMAT))
-def command(name: str | None, format: int | None) -> Reply:
+def command(name: str | None) -> Reply:
     """Start a ledger in ./.ledger.
 
     Its key has every role. Without --key, a key is made under the XDG state folder.
 
     Example: ledgerd init --name lab-1
     """
-    new = init(options.session(), name, format)
+    new = init(options.session(), name)
     data = InitJson.of(new, new.host, ledger=new.path)
     lines: list[Line] = [
         green(f"new ledger at {new.path}"),

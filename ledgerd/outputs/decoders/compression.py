@@ -99,7 +99,9 @@ def _decompress(name: str, stream: Any, data: bytes) -> bytes:
     try:
         chunk: bytes = stream.decompress(data, CHUNK)
     except damage as error:
-        if "Allocation error" in str(error):  # zstd's way to say so.
+        if "Allocation error" in str(error) or "Error -4 " in str(error):  # zstd's, and zlib's.
             raise MemoryError from error
+        if "Memory usage limit" in str(error):
+            raise Undecodable(f"its {name} stream needs too large a dictionary") from error
         raise Undecodable(f"its {name} stream is damaged") from error
     return chunk

@@ -13,8 +13,6 @@ from ledgerd.rules.state import Dossier, State
 
 def unrepeated(state: State, row: Row) -> list[str]:
     """Those that differ from the row's only in `packages`, `reads` or `sandbox`, and were split."""
-    if state.policy.format < 2:
-        return []
     own = row.definition
     choices = product((own.packages, {}), (own.reads, []), (True, False))
     near = {

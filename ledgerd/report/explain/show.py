@@ -57,9 +57,8 @@ def shown_json(shown: Shown) -> list[Json]:
     )
     if isinstance(record, model.Row):
         status.findings = [*map(claims.finding_json, shown.cited_by)]
-        return [rows.RowJson.of(status.rows[0]), data, status]
-    if isinstance(record, model.OutcomeSet | model.Finding):
-        return [[*status.outcome_sets, *status.findings][0], data, status]
+    if isinstance(record, model.Claim | model.Finding):
+        return [data, status]
     if isinstance(record, model.Run):
         reading = ReadingJson(readings.reading(shown.dossier, shown.id))
         return [runs.run_json(shown.id, record), data, status, reading]
@@ -142,7 +141,7 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
             yield "strength", instruments.strength_of(status)
         varied = instruments.variation(status.dossier, status.verdicts)
         yield "varied", ", ".join(varied.varied)
-        yield "not varied", ", ".join(varied.not_varied + varied.also_not_varied)
+        yield "not varied", ", ".join(varied.not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"
         yield "subject", row.subject
         yield from fields.of_subject(row.definition, first.sources)

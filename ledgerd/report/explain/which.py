@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ledgerd.base.text import count, short
+from ledgerd.base.text import count, listed, short
 from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.lines import Line, green, red, yellow
 from ledgerd.report.parts import rows
@@ -108,10 +108,17 @@ def certified_reply(done: Whereabouts) -> Reply:
         verdict = yellow(f"cannot tell: {done.doubt}")
     elif standing:
         verdict = green(f"certified: the evidence of row {short(standing[0].id)} made these bytes")
+    elif done.is_empty:
+        verdict = red("not certified: it is empty, as a build that broke may leave it")
+    elif names := sorted({one.name for one, _ in done.cited}):
+        verdict = red(
+            f"not certified: these bytes were made as {listed(names)}, and not as {done.name}"
+        )
     else:
         verdict = red("not certified: the evidence of no certified row made these bytes")
     lines = [*found.lines, verdict]
-    agreeing = [(one, r) for one in done.made for r in one.rows if one.id in r.member_of]
+    made = [] if done.cited or done.is_empty else done.made
+    agreeing = [(one, r) for one in made for r in one.rows if one.id in r.member_of]
     for _, row in [pair for pair in agreeing if code == 1 and pair[1].standing.holds][:1]:
         get = f"ledgerd get {short(row.id)}:{agreeing[0][0].output} -o FILE"
         lines.append(f"They agree with that row only under its masks. `{get}` writes its own.")

@@ -76,14 +76,11 @@ class Printed(NamedTuple):
     standing: str
     cells: list[str]
     remarks: Sequence[str] = ()
-    is_later: bool = False
-    """Of a format after the first, which has more columns."""
 
 
 def table(header: list[str], every: Sequence[Printed]) -> list[Line]:
-    width = len(header) - 2
     rows: list[list[str | Styled]] = [
-        [short(one.id), coloured(one.standing), *one.cells[:width]] for one in every
+        [short(one.id), coloured(one.standing), *one.cells] for one in every
     ]
     said = (f"{short(one.id)}: {remark}" for one in every for remark in one.remarks)
     return [Grid(rows, header), *said] if every else []

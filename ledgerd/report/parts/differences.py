@@ -46,7 +46,6 @@ class GroupJson(Json):
     count: int
     change: str
     cause: str
-    causes: list[str]
     basis: str
     shown_by: list[str]
     cures: list[str]

@@ -71,7 +71,7 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
     against = [f"{k} is held against {v.input}" for k, v in mask_set.against.items()]
     yield from many("against", against)
     yield from many("decode", [f"{k}: {v}" for k, v in decoders_of(record).items()])
-    if record.format > 1 and (number := masks.decoder_set(record)):
+    if number := masks.decoder_set(record):
         yield "decoders", f"set {number}"
     yield "fail_on", mask_set.fail_on
 

@@ -10,7 +10,7 @@ from ledgerd.rules import instruments, odds
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.instruments import Reading
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.vary import CORE, EXTRA, FACTORS, FORWARDS
+from ledgerd.runner.vary import FACTORS, FORWARDS
 
 Said = Mapping[str, Verdict]
 
@@ -34,8 +34,6 @@ class VariationJson(Json):
     varied: list[str]
     sensitive_to: list[str]
     not_varied: list[str]
-    also_sensitive_to: list[str]
-    also_not_varied: list[str]
 
 
 class StrengthJson(Json):
@@ -54,11 +52,8 @@ def variation(dossier: Dossier, said: Said) -> VariationJson:
     changed, unclear = _variations(dossier, said)
     shown = {factor: yes for factor, yes in changed.items() if yes or factor not in unclear}
     varied = [factor for factor in FACTORS if factor in shown]
-    core, extra = (
-        ([f for f in some if shown.get(f)], [f for f in some if f not in shown])
-        for some in (CORE, EXTRA)
-    )
-    return VariationJson(varied, *core, *extra)
+    sensitive = [factor for factor in varied if shown[factor]]
+    return VariationJson(varied, sensitive, [factor for factor in FACTORS if factor not in shown])
 
 
 def _variations(dossier: Dossier, said: Said) -> tuple[dict[str, bool], dict[str, list[str]]]:

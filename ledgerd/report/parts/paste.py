@@ -39,7 +39,7 @@ def paste_lines(
     is_noise = all(found.mask.action == "tolerance" for found in drafts)
     advice = "A tolerance allows float noise, and makes a weaker claim." if is_noise else _ADVICE
     yield ""
-    if procedure is None or procedure.ad_hoc or procedure.written == "compared":
+    if procedure is None or procedure.ad_hoc or procedure.compares_written:
         yield from (yellow(f"{k}: {s.doubt}") for k, s in widest.items() if s.doubt)
         yield f"{advice} To do so, add:"
         near = [one for found in drafts if found.mask.action == "tolerance" for one in found.groups]

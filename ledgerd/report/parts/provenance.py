@@ -32,7 +32,9 @@ def sources_of(status: RowStatus) -> list[Revision]:
 def source_text(source: Revision, width: int = 12) -> str:
     if not source.commit:
         return "a checkout with no commit"
-    return source.commit[:width] + ("" if source.clean else " with uncommitted changes")
+    return source.commit[:width] + (
+        "" if source.clean else " with uncommitted changes or missing files"
+    )
 
 
 def source_cell(status: RowStatus) -> str:

@@ -28,8 +28,6 @@ class RowJson(claims.ClaimJson):
     varied: list[str]
     sensitive_to: list[str]
     not_varied: list[str]
-    also_sensitive_to: list[str]
-    also_not_varied: list[str]
     pinned_to: str | None
     source: SourceJson | None
     trace: TraceJson | None
@@ -48,7 +46,6 @@ class StatusJson(Json):
     rows: list[ListedRowJson]
     outcome_sets: list[claims.SetJson]
     findings: list[claims.FindingJson]
-    pending: int
     spooled: int
     parked: list[str]
     hub: HubJson | None
@@ -104,7 +101,7 @@ def printed(status: RowStatus) -> claims.Printed:
     row, masked = status.record, str(len(status.record.mask_set.masks))
     cells = [names.call_of(row), row.route, processes_of(status), masked, short(row.outcome)]
     cells += [provenance.source_cell(status), provenance.trace_cell(status)]
-    return claims.Printed(status.id, status.standing, cells, [*remarks(status)], row.format > 1)
+    return claims.Printed(status.id, status.standing, cells, [*remarks(status)])
 
 
 def table_lines(rows: list[RowStatus]) -> list[Line]:
@@ -113,8 +110,7 @@ def table_lines(rows: list[RowStatus]) -> list[Line]:
 
 def table_of(every: Sequence[claims.Printed]) -> list[Line]:
     header = ["row", "standing", "procedure", "route", "processes", "masks", "outcome"]
-    header += ["source", "trace"] if any(one.is_later for one in every) else []
-    return claims.table(header, every)
+    return claims.table([*header, "source", "trace"], every)
 
 
 def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
@@ -143,7 +139,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         aside = dossier.set_asides[key := dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
     if any("strays" in run.conditions for run in status.evidence):
-        yield "its runs left processes behind, which were killed: their work may be unfinished"
+        yield "its runs left processes behind: their work may be unfinished"
     if status.executables > 1:
         yield f"its evidence spans {status.executables} different executables"
     yield from (f"warning: {text}" for text in warnings(status) if warn)

@@ -14,6 +14,7 @@ from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan.plan import Plan
 
 _TAIL_LINES = 12
+_SAVED = ("file", "folder", "files")
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
 _CURES: dict[Why | None, str] = {
     Why.INPUT: "Run it again once the inputs are still. If the command itself writes that file, "
@@ -21,7 +22,11 @@ _CURES: dict[Why | None, str] = {
     Why.EXPORT: "An export is a temporary folder, with the commit's files and the ignored ones "
     "that the procedure names. Commit what the run needs, or name it in `inputs` or `reads`. Keep "
     "the root's path out of the outputs.",
-    Why.UNTRACED: "A run of another commit needs the tracer. `ledgerd doctor` says how to get it.",
+    Why.GUARDED: "Nothing was changed. A run may only read a linked input, a path in `reads`, and "
+    "your checkout while it runs another commit. Have it write in its own folder, or make that "
+    "path a plain input, which it gets a copy of.",
+    Why.UNTRACED: "The tracer keeps a run from changing your files, if it has a linked input or "
+    "`reads`, or is of another commit. `ledgerd doctor` says how to get it.",
 }
 NO_VERDICT = yellow("no verdict: a void run counts neither for nor against")
 
@@ -95,6 +100,14 @@ def ending(run: Run) -> str:
 def run_line(run_id: str | None, run: Run) -> Line:
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"
     text += f"  under {run.instrument.name}" if run.instrument else ""
+    if run_id and (
+        saved := [
+            name
+            for name, out in run.written.items()
+            if out.type in _SAVED and not run.definition.outputs[name].stream
+        ]
+    ):
+        text += f"  (`ledgerd get {short(run_id)}:{saved[0]} -o PATH` has what it wrote)"
     return text if run.outcome else red(text)
 
 

@@ -10,7 +10,7 @@ from ledgerd.report.lines import Grid, Line, green, paragraph, yellow
 from ledgerd.report.parts import names
 from ledgerd.report.publish.table import escaped, markdown_table
 from ledgerd.report.reply import Json, Reply
-from ledgerd.workflows.sharing.bundle import Packed, Part
+from ledgerd.workflows.sharing.bundle import IGNORED, Packed, Part
 
 _PAGE = """\
 # A ledgerd bundle
@@ -95,6 +95,11 @@ def _lines(done: Packed, file: Path | None) -> Iterator[Line]:
         yield from paragraph(Grid(table, ["procedure", "kind", "name", "bytes"], indent=2))
     if table := [[p.procedure, p.kind, p.name, p.why or ""] for p in left_out]:
         yield from paragraph(yellow("It leaves out:"), Grid(table, indent=2))
+    if ignored := [part.name for part in left_out if part.why == IGNORED and part.kind != "output"]:
+        yield yellow(
+            f"A reviewer cannot rerun it without {listed(ignored, 3)}. Pack what is public with "
+            "--include NAME. Take what is not needed out of the inputs, and certify again."
+        )
     for step in (step for step in done.steps if not (step.row and step.row.standing.holds)):
         yield yellow(f"warning: {names.claim_of(step.run)}, an earlier step, is not certified")
     if file:

@@ -53,7 +53,7 @@ def statement(status: RowStatus, root: str) -> dict[str, Any]:
         "tolerance": msgspec.to_builtins(tolerances.tolerance_json(status)),
     }
     predicate |= {key: value for key, value in ran.items() if value}
-    predicate |= {"exact": not row.mask_set.tolerances} if row.format > 1 else {}
+    predicate["exact"] = not row.mask_set.tolerances
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [

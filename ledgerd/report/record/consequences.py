@@ -1,26 +1,34 @@
 """What new runs mean for the claims on their subject. It takes the ledger to say."""
 
+from ledgerd.base.text import short
 from ledgerd.repo.queries import pinning
 from ledgerd.repo.queries.claims import doubted_by
-from ledgerd.report.lines import Line
+from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.parts import hub
 from ledgerd.rules.instruments import Reading, reading
 from ledgerd.runner.launch.execute import Result
 from ledgerd.workflows.backlog import delivery
+from ledgerd.workflows.running.effect import Effect
 from ledgerd.workflows.session import Session
 
 
-def contests(session: Session, results: list[Result]) -> tuple[list[str], list[Line], list[Line]]:
-    """The claims that the runs contest, and the lines to come before and after any warnings."""
-    subject, keys = results[0].run.subject, [result.id for result in results]
-    doubted, sets = doubted_by(session.writer.dossier(subject), keys)
-    contested = [row.id for row in doubted if row.dissent] + [one.id for one in sets]
-    next_step = hub.sync_next(delivery(session), "other hosts do not count it")
-    if not (doubted or sets):
-        return [], list(next_step), []
+def lines_of(session: Session, effect: Effect, by_daemon: bool) -> tuple[list[Line], list[Line]]:
+    """The lines to come before and after any warnings."""
+    before: list[Line] = ["the daemon commits it"]
+    if not by_daemon:
+        before = [*hub.sync_next(delivery(session), "other hosts do not count it")]
+    if not (effect.contested or effect.unjudged):
+        return before, []
     from ledgerd.report.parts import claims, rows  # Most runs need no table, and start sooner.
 
-    return contested, [*claims.set_table(sets), *next_step], rows.table_lines(doubted)
+    doubted, sets = doubted_by(session.state().dossier(effect.subject), effect.runs)
+    after = rows.table_lines(doubted)
+    for key in effect.contested:
+        show = session.command("show", short(key))
+        after.append(red(f"it dissents from {short(key)}: `{show}` says how"))
+    for key in effect.unjudged:
+        after.append(yellow(f"cannot tell whether it agrees with {short(key)}, whose masks differ"))
+    return [*claims.set_table(sets), *before], after
 
 
 def readings(session: Session, results: list[Result]) -> dict[str, tuple[Reading, str]]:

@@ -21,7 +21,6 @@ class OutcomesJson(Json):
     relabellings: dict[str, dict[str, str]]
     refusal: RefusalJson | None
     subject: str
-    new_runs: int
     runs: list[RunJson]
     groups: list[differences.GroupJson]
 
@@ -37,7 +36,6 @@ def outcomes_reply(done: Outcomes) -> Reply:
         members=[claims.CountJson(*pair) for pair in counts.items()],
         instrumented=[runs.run_json(*pair) for pair in done.instrumented.items()],
         subject=done.plan.subject_id,
-        new_runs=len(done.new_runs),
         runs=runs.runs_json(done.new_runs),
         groups=differences.groups_json(done.groups),
     )

@@ -6,11 +6,13 @@ from ledgerd.base.text import short
 from ledgerd.report.lines import Line, warning_lines, yellow
 from ledgerd.report.parts import masks, runs
 from ledgerd.report.parts.runs import RunJson
+from ledgerd.report.record import consequences
 from ledgerd.report.refusals import ErrorJson
 from ledgerd.report.reply import Json, Reply
 from ledgerd.runner.collect.trouble import why_unjudged
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.launch.series import Unjudged
+from ledgerd.workflows.running.effect import effect_of
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
 
@@ -21,7 +23,7 @@ class NewRunJson(RunJson):
 
 class RunsJson(Json):
     runs: list[NewRunJson]
-    contests: list[str] | None
+    contests: list[str]
     warnings: list[str]
 
 
@@ -36,9 +38,7 @@ class GradeJson(Json):
 def run_reply(
     session: Session, name: str, params: list[str], number: int = 1, instrument: str | None = None
 ) -> Reply:
-    with session.plan(
-        session.procedure(name), params, instrument=instrument, is_plain_run=True
-    ) as plan:
+    with session.plan(session.procedure(name), params, instrument=instrument) as plan:
         recording = Recording(session)
         try:
             void = None
@@ -53,32 +53,27 @@ def run_reply(
 
 
 def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[Line]) -> Reply:
-    """A contested row changes no exit code: with a daemon, it is not known yet."""
     session, first = recording.session, results[0].run
-    contests, rows, read = None, list[Line](), {}
-    if recording.daemon:
-        status = session.command("status")
-        lines = [*lines, f"the daemon commits it; `{status}` says whether the rows still stand"]
-    else:
-        from ledgerd.report.record import consequences
-
-        contests, said, rows = consequences.contests(session, results)
-        lines = [*lines, *said]
+    effect = effect_of(session, results)
+    said, rows = consequences.lines_of(session, effect, bool(recording.daemon))
+    read = {}
     if first.instrument or first.definition.pinned_to:
-        from ledgerd.report.record import consequences
-
         read = consequences.readings(session, results)
     warnings = list(masks.undecoded([result.run for result in results]))
-    lines = [*lines, *warning_lines(warnings)]
+    lines = [*lines, *said, *warning_lines(warnings)]
     lines += [yellow(f"{short(key)}: {text}") for key, (_, text) in read.items()]
     readings = {key: reading for key, (reading, _) in read.items()}
     made = [NewRunJson.of(r, reading=readings.get(r.id or "")) for r in runs.runs_json(results)]
-    code = {"complete": 0, "failed": 1, "void": 2}[results[-1].run.end]
-    data = RunsJson(made, contests, warnings)
-    if why_unjudged(results[-1].run):
+    data, last = RunsJson(made, effect.contested, warnings), results[-1].run
+    if why_unjudged(last):
         message = str(Unjudged(results))
-        return Reply(2, [data, TroubleJson(ErrorJson(message))], [*lines, *rows, yellow(message)])
-    return Reply(code, data, [*lines, *rows])
+        code = 1 if effect.contested else 2
+        return Reply(
+            code, [data, TroubleJson(ErrorJson(message))], [*lines, *rows, yellow(message)]
+        )
+    if effect.contested or last.end == "failed":
+        return Reply(1, data, [*lines, *rows])
+    return Reply(2 if effect.unjudged or last.end == "void" else 0, data, [*lines, *rows])
 
 
 def captured_reply(result: Result, recording: Recording) -> Reply:

@@ -34,7 +34,6 @@ def certification_warnings(done: Certification) -> list[str]:
     warnings = list(masks.warnings(judged, done.hints))
     warnings += masks.unchecked(row.record) if row else []
     warnings += provenance.row_warnings(row) if row else []
-    warnings += [done.not_checked] if row and done.not_checked else []
     warnings += provenance.kin_warnings(done.unrepeated_kin)
     warnings += [f"since it ran: {staleness.described(done.stale)}"] if row and done.stale else []
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
@@ -60,7 +59,6 @@ class CertifyJson(Json):
     on_hub: bool | None
     strength: instruments.StrengthJson | None
     new_row: bool
-    new_runs: int
     runs: list[RunJson]
     rejudged: list[str]
     subject: str
@@ -89,7 +87,6 @@ def certification_reply(done: Certification) -> Reply:
         exact=not done.plan.mask_set.tolerances,
         tolerance=row and tolerances.tolerance_json(row),
         new_row=done.is_new,
-        new_runs=len(done.new_runs),
         runs=runs.runs_json(done.new_runs),
         rejudged=list(done.rejudged.made),
         subject=done.plan.subject_id,

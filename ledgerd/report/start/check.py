@@ -45,10 +45,7 @@ def check_reply(
     traced = done.traced
     warnings += _trace_warnings(done)
     warnings += done.varied.warnings if done.varied else []
-    others, wrote, shown = done.not_compared, done.runs[0].also_wrote, list(warnings)
-    if wrote and all(spec.stream for spec in done.plan.outputs.values()):
-        how = "-o" if done.plan.procedure.ad_hoc else "outputs"
-        warnings.append(f"it also wrote {listed(wrote)}, which only {how} would compare")
+    others = done.not_compared
     groups = differences.groups_json(done.groups)
     data = CheckJson.of(
         done,
@@ -63,11 +60,11 @@ def check_reply(
     )
     code = {True: 0, False: 1, None: 2}[done.repeats]
     if done.repeats and (found := done.varied):
-        code = varied.exit_status(found, asked)
+        code = varied.exit_status(found)
     again = again or _only_options
-    lines = [*_check_lines(done, shown, again), *varied.varied_lines(done, asked, again)]
+    lines = [*_check_lines(done, warnings, again), *varied.varied_lines(done, asked, again)]
     procedure = done.plan.procedure
-    if not (done.recorded or is_trial or procedure.ad_hoc or procedure.written == "compared"):
+    if not (done.recorded or is_trial or procedure.ad_hoc or procedure.compares_written):
         lines += ["There is no ledger, so these runs are not recorded. `ledgerd init` makes one."]
     return Reply(code, [data, varied.varied_json(done, asked)], lines)
 
@@ -105,9 +102,7 @@ def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
     if sum(bool(result.run.outcome) for result in done.runs) < 2:
         return
     names = (
-        {WRITTEN: "every other file that it wrote"}
-        if done.plan.procedure.written == "compared"
-        else {}
+        {WRITTEN: "every other file that it wrote"} if done.plan.procedure.compares_written else {}
     )
     yield f"  compared: {listed([names.get(name, name) for name in done.runs[0].run.outputs])}"
     others = done.not_compared

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from ledgerd.base.text import clip, count
+from ledgerd.base.text import clip, count, listed
 from ledgerd.outputs.diagnosis.cures import cures_of_factor
 from ledgerd.report.lines import Grid, Line, Styled, green, red, yellow
 from ledgerd.report.parts import differences, runs
 from ledgerd.report.parts.runs import RunJson
 from ledgerd.report.reply import Json
-from ledgerd.runner.vary import ELSEWHERE, Asked
+from ledgerd.runner.vary import Asked
 from ledgerd.workflows.running.check import Checked
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class SiteJson(Json):
 class VariedJson(Json):
     varied: list[str]
     sensitive_to: list[str]
-    also_sensitive_to: list[str]
     not_tested: dict[str, str]
+    not_applicable: list[str]
     cured_by: list[str]
     effects: dict[str, list[differences.GroupJson]]
     cures: dict[str, list[str]]
@@ -61,14 +61,15 @@ class VariedJson(Json):
     instrumented: list[RunJson]
 
 
-def exit_status(found: "Varied", asked: Asked) -> int:
+def exit_status(found: "Varied") -> int:
     """Of a command that repeats."""
-    counted = {"", *asked.counted}
-    if counted & {*found.sensitive, *found.unsteady}:
+    if found.sensitive or found.unsteady:
         return 1
-    # Nothing can vary a server, and a script that passed with one must still pass.
-    served = (factor for factor, why in found.not_tested.items() if why.endswith(ELSEWHERE))
-    return 0 if counted & {*found.unaffected, *served} and not found.was_stopped else 2
+    return 2 if _left_open(found) or found.was_stopped or not found.unaffected else 0
+
+
+def _left_open(found: "Varied") -> list[str]:
+    return [factor for factor in found.not_tested if factor not in found.not_applicable]
 
 
 def varied_json(done: Checked, asked: Asked) -> VariedJson:
@@ -79,8 +80,8 @@ def varied_json(done: Checked, asked: Asked) -> VariedJson:
     sites = found.sites.items() if found else ()
     return VariedJson(
         varied=[factor for factor in factors if factor in tested],
-        sensitive_to=[factor for factor in sensitive if factor in asked.counted],
-        also_sensitive_to=[factor for factor in sensitive if factor not in asked.counted],
+        sensitive_to=sensitive,
+        not_applicable=found.not_applicable if found else [],
         not_tested={factor: reasons[factor] for factor in factors if factor in reasons},
         cured_by=found.cured_by if found else [],
         effects={factor: differences.groups_json(each) for factor, each in done.effects.items()},
@@ -151,10 +152,6 @@ def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iter
     if said.sensitive_to:
         yield red(f"sensitive to: {', '.join(said.sensitive_to)}")
         yield from _advice(found, said, said.sensitive_to)
-    if also := said.also_sensitive_to:
-        how = " (only --vary-all fails on that)" * bool(done.repeats)
-        yield yellow(f"{'also ' * bool(said.sensitive_to)}sensitive to: {', '.join(also)}{how}")
-        yield from _advice(found, said, also)
     if found.was_stopped:
         yield yellow(f"stopped after {count(said.cost, 'run')}, with what was known by then")
     elif found.sensitive and not asked.locates:
@@ -162,8 +159,19 @@ def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iter
     elif found.unsteady and not found.sensitive:
         yield red("two runs under the same conditions differed: try a larger -n")
     elif not (found.was_pinned or found.sensitive):
-        tested = f"{len(found.unaffected)} of {count(len(asked.factors), 'factor')} tested"
-        yield (green if found.unaffected else yellow)(f"none changes the outcome: {tested}")
+        yield from _nothing_found(found, asked)
+
+
+def _nothing_found(found: "Varied", asked: Asked) -> Iterator[Line]:
+    tested = f"{len(found.unaffected)} of {count(len(asked.factors), 'factor')} tested"
+    if not exit_status(found):
+        yield green(f"none changes the outcome: {tested}")
+        return
+    if not (left := _left_open(found)):
+        yield yellow(f"cannot tell: {tested}, since none applies")
+        return
+    yield yellow(f"cannot tell: {tested}, and {listed(left)} may still change the outcome")
+    yield "next: mend what the table says, or name only the factors that you need, with --factor"
 
 
 def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
@@ -173,6 +181,8 @@ def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
         return [factor, red("changes it"), what]
     if factor in found.unaffected:
         return [factor, green("no change"), ""]
+    if factor in found.not_applicable:
+        return [factor, "does not apply", found.not_tested[factor]]
     return [factor, yellow("not tested"), found.not_tested[factor]]
 
 

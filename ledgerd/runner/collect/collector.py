@@ -2,22 +2,23 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import structs
 
+from ledgerd.base.secrets import Secret
 from ledgerd.base.text import listed
 from ledgerd.outputs import manifest
-from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.parts import sidecars_of, unmasked
 from ledgerd.project.procedure import WRITTEN
 from ledgerd.records.endings import Why
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.runner.collect.earlier_files import Before
+from ledgerd.runner.collect.written import regular_files
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
 from ledgerd.system import files
@@ -52,6 +53,8 @@ class Collector:
         self._large: dict[str, Hashed] = {}
         self._room = _MOST_HELD
 
+        self.secrets: Sequence[Secret] = ()
+        """The values that the run was given, and that must not leave this host."""
         self.others: Callable[[], list[Found]] | None = None
         """Set if the output WRITTEN is to be these files, whatever its spec says."""
 
@@ -91,8 +94,21 @@ class Collector:
         """The output as it is without masks. Raises BadFile if the run did not make it."""
         try:
             return self._collect(name, logs)
-        except (BadFile, TooSlow) as error:
+        except BadFile as error:
             raise BadFile(f"{Why.OUTPUT} {name}: {error}") from error
+
+    def collect_unfinished(self, name: str) -> Output | None:
+        """Whatever the run wrote of an output, even if that is not all of it."""
+        spec = self._specs[name]
+        with suppress(BadFile):
+            output = self._collect(name, {})
+            return output if output.has_bytes else None
+        self.blobs[name] = {}
+        patterns = [pattern for pattern in (spec.path, *spec.globs) if pattern]
+        tops = [n for p in patterns for n in files.expand(self.folder, p, False, _is_repository)]
+        every = (found for top in tops for found in regular_files(self.folder, top))
+        written = {found.name: found for found in every if self._is_new(found)}
+        return self._listing(name, "files", written, "") if written else None
 
     def _collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         spec = self._specs[name]
@@ -224,7 +240,8 @@ class Collector:
             raise BadFile(f"its pattern matches nothing that the run wrote to {source.name}")
         data = value.encode("utf-8", "surrogateescape")
         self.always_kept[sha256(data)] = data
-        return unmasked("signal", sha256(data), len(data), value=value)
+        is_secret = any(secret.value in value for secret in self.secrets)
+        return unmasked("signal", sha256(data), len(data), value="***" if is_secret else value)
 
 
 def _opened(source: str) -> Blob:

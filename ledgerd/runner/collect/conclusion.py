@@ -5,16 +5,26 @@ cannot be judged, it is recorded under no masks, and the rules wait for a rejudg
 """
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, field, structs
 
 from ledgerd.base.progress import Progress
+from ledgerd.base.secrets import Secret
 from ledgerd.outputs import manifest, outcome, parts
 from ledgerd.outputs.node import TooSlow
 from ledgerd.records import ids, messages, references
-from ledgerd.records.model import EXIT_OUTPUT, MAX_LISTED, MaskSet, Output, Run
+from ledgerd.records.model import (
+    EXIT_OUTPUT,
+    MAX_LISTED,
+    SECRET_IN,
+    Conditions,
+    MaskSet,
+    Output,
+    Run,
+)
 from ledgerd.records.text import bounded
 from ledgerd.runner.collect import trouble
 from ledgerd.runner.collect.collector import Blobs, Collector
@@ -22,7 +32,7 @@ from ledgerd.runner.collect.run_record import ended
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import files
-from ledgerd.system.signals import Stop
+from ledgerd.system.signals import CutShort, Stop
 
 _SLOW_TO_KEEP = 16 << 20
 _ROOM_FOR_MEMBERS = 300
@@ -49,8 +59,15 @@ class Conclusion(Struct, kw_only=True):
         """Complete or failed. Raises only for trouble before the outputs are hashed."""
         with self.stop.cutting_short():
             plain = self._hashed(run, failure)
+        if not plain.outcome:
+            return self.unfinished(plain)
         self._try_to_keep(self._hash_logs)
-        run, done = (structs.replace(one, logs=self._hashes) for one in (run, plain))
+        found = self._secrets_in(run, plain.outputs)
+        run = plain if trouble.why_unjudged(plain) else run
+        run, done = (
+            structs.replace(one, logs=self._hashes, conditions=one.conditions | found)
+            for one in (run, plain)
+        )
         if done.outcome and (run.mask_set.decodes or run.mask_set.against):
             self._keep(done, self.not_kept)
             # Without its bytes it could never be judged, and would hold up its row for good.
@@ -64,13 +81,56 @@ class Conclusion(Struct, kw_only=True):
         elif sum(output.size for output in done.files.values()) > _SLOW_TO_KEEP:
             self.note(done)
         self._keep(done, () if trouble.why_unjudged(done) else self.not_kept)
-        return self._with_members(done) if done.format > 1 else done
+        return self._with_members(done)
+
+    def unfinished(self, run: Run) -> Run:
+        """A void or failed run, with its logs and what it had written of its outputs."""
+        self.note(run)
+        written = dict(run.written)
+
+        def collect() -> None:
+            self._hash_logs()
+            for name, spec in run.definition.outputs.items():
+                is_wanted = not (spec.stream or spec.pattern or name in (*written, *self.not_kept))
+                if is_wanted and (output := self.collector.collect_unfinished(name)):
+                    written[name] = output
+
+        # Not cut short by the stop that ended it, since this may be all that is left of the work.
+        with (
+            suppress(CutShort),
+            self.progress.working("keeping what it wrote"),
+            self.stop.until_asked_anew(),
+        ):
+            self._try_to_keep(collect)
+            conditions = run.conditions | self._secrets_in(run, written)
+            kept = structs.replace(run, written=written, logs=self._hashes, conditions=conditions)
+            self._keep(kept, self.not_kept)
+            run = kept
+        return run
+
+    def _secrets_in(self, run: Run, outputs: Mapping[str, Output]) -> Conditions:
+        """Only now are the values known."""
+        secrets, found = self.collector.secrets, {}
+        if not (secrets or run.conditions.get("passed")):
+            return {}
+        places: dict[str, list[str | bytes]] = {name: [str(log)] for name, log in self.logs.items()}
+        for name, output in outputs.items():
+            blobs = self.collector.blobs.get(name, {})
+            sources = [self.collector.always_kept.get(output.raw, b""), *blobs.values()]
+            places[name] = list(dict.fromkeys([*places.get(name, ()), *sources]))
+        for place, sources in places.items() if secrets else ():
+            if names := " ".join(dict.fromkeys(s.name for s in secrets if _holds(sources, s))):
+                self.progress.note(
+                    f"{place} may hold the value of {names}, so it stays on this host"
+                )
+                found[place] = names
+        return {SECRET_IN: found or "nothing"}
 
     def _with_members(self, run: Run) -> Run:
         """So that a clone, which has no kept bytes, can still find a file by its hash."""
         outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
         for name, out in run.outputs.items():
-            if out.type in parts.TREES:
+            if out.type in parts.TREES and name not in run.private:
                 every = manifest.members(self._fetch(out.raw).read())
                 regular = (one for one in every if one.kind in ("file", "exec"))
                 first = islice(regular, min(MAX_LISTED, room))
@@ -80,18 +140,18 @@ class Conclusion(Struct, kw_only=True):
 
     def _hashed(self, run: Run, failure: Callable[[], str | None]) -> Run:
         """Failed, or complete under no masks."""
-        raw, cause = self._raw, None
+        raw = self._raw
         try:
             try:
                 if cause := failure():
                     return self._failed(run, cause)
-            except TooSlow as error:
-                cause = f"fail_on: {error}"
+            except TooSlow as error:  # A faster host might have finished.
+                none = MaskSet()
+                run = structs.replace(run, mask_set=none, masks=ids.masks_id(none), reasons={})
+                run = trouble.left_unjudged(run, f"fail_on: {error}")
             self.collector.hash_large_outputs()
             for name in run.definition.outputs:
                 raw[name] = self.collector.collect(name, self.logs)
-            if cause:
-                return self._failed(run, cause)
             if run.exit and run.definition.exit == "any":
                 text = run.exit.encode()
                 raw[EXIT_OUTPUT] = parts.unmasked(
@@ -139,8 +199,7 @@ class Conclusion(Struct, kw_only=True):
 
         def store() -> None:
             new = {digest: source for digest, source in blobs.items() if digest not in self._stored}
-            # The first release, which can open a ledger of format 1, knows no packs.
-            self._stored |= self.kept.add_as_pack(new) if run.format > 1 else set()
+            self._stored |= self.kept.add_as_pack(new)
             for digest in new.keys() - self._stored:
                 self.kept.add(digest, blobs[digest])
                 self._stored.add(digest)
@@ -157,6 +216,18 @@ class Conclusion(Struct, kw_only=True):
             if not self._has_complained:
                 self.progress.note(f"the run is recorded, but its bytes could not be kept: {why}")
             self._has_complained = True
+
+
+def _holds(sources: list[str | bytes], secret: Secret) -> bool:
+    """What cannot be searched is taken to hold it."""
+    from ledgerd.outputs import searching
+
+    wanted = searching.spellings([secret.value])
+    try:
+        blobs = (Blob.of(one if isinstance(one, bytes) else Path(one)) for one in sources)
+        return any(searching.holds(blob, wanted) for blob in blobs)
+    except trouble.TROUBLE:
+        return True
 
 
 def _complete(run: Run, done: outcome.Judgement) -> Run:

@@ -19,7 +19,7 @@ _SMALL_INPUT = 16 << 20
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
     """What stands for the run if ledgerd does not live to see it end."""
     run = Run(
-        **stamps.heading(signer, plan.procedure.name, plan.subject_id, plan.format),
+        **stamps.heading(signer, plan.procedure.name, plan.subject_id),
         masks=plan.masks_id,
         mask_set=plan.mask_set,
         reasons=plan.procedure.reasons,

@@ -3,6 +3,7 @@
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
+from ledgerd.outputs.node import TooSlow
 from ledgerd.records.model import Run
 from ledgerd.records.text import one_line
 from ledgerd.store.kept import NotKept
@@ -25,7 +26,11 @@ def described(error: BaseException) -> str:
         return "ledgerd ran out of memory"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return str(error) if isinstance(error, Problem | OSError) else f"a bug in ledgerd: {error!r}"
+    return (
+        str(error)
+        if isinstance(error, Problem | OSError | TooSlow)
+        else f"a bug in ledgerd: {error!r}"
+    )
 
 
 def left_unjudged(run: Run, why: str) -> Run:

@@ -12,6 +12,7 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Conditions
 from ledgerd.records.text import bounded, one_line
 from ledgerd.runner.launch import slurm_job
+from ledgerd.runner.plan import secrecy
 from ledgerd.system import files, machine
 
 
@@ -25,7 +26,9 @@ def conditions(
             raise procedure.problem("tools", f"{name!r} is not a file that can be read")
         tools[bounded(tool, 200)] = digest
     noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
-    noted |= {name: "set" for name in credentials.NAMES if noted.get(name)}
+    for name, value in noted.items():
+        if value and (name in credentials.NAMES or secrecy.name_in(procedure, f"{name}={value}")):
+            noted[name] = "set"
     found: Conditions = {
         **{key: one_line(value, 300) for key, value in machine.describe().items()},
         **slurm_job.conditions(),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
+from ledgerd.base.text import listed
 from ledgerd.host import stamps
 from ledgerd.host.spool import Note, Spool
 from ledgerd.project.procedure import Procedure
@@ -22,15 +23,16 @@ from ledgerd.runner.collect.written import Written
 from ledgerd.runner.launch import slurm_job
 from ledgerd.runner.launch.conditions import conditions, hash_program
 from ledgerd.runner.launch.process import RunProcess
+from ledgerd.runner.launch.protection import cause_of
 from ledgerd.runner.launch.workdir import Workspace, workspace
-from ledgerd.runner.plan import environment
+from ledgerd.runner.plan import environment, secrecy
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.progress import RunProgress
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import files, processes, utf8
 from ledgerd.system.files import BadFile, Found
-from ledgerd.system.process_group import Ending
+from ledgerd.system.process_tree import Ending
 from ledgerd.system.signals import Stop, deferred_stop
 from ledgerd.system.tracing import Untraceable
 
@@ -131,8 +133,12 @@ class _Attempt:
         inputs = {name for source in plan.sources for name in source.found}
         self.collector = Collector(space.folder, plan.outputs, inputs, before)
 
-        self.written = None if procedure.written == "ignored" else Written(space.folder)
-        if procedure.written == "compared":
+        self.collector.secrets = secrecy.within_reach(plan)
+        named = [*self.words[1:], *procedure.writes_elsewhere] if procedure.ad_hoc else []
+        self.written = (
+            Written(space.folder, space.scratch, named) if procedure.notes_written else None
+        )
+        if procedure.compares_written:
             self.collector.others = self._others
 
     def _others(self) -> list[Found]:
@@ -151,37 +157,42 @@ class _Attempt:
         return found
 
     def make(self, result: Result, stop: Stop, kept: Kept, note: Note | None) -> Run:
+        conclusion = Conclusion(
+            collector=self.collector,
+            root=self.procedure.root,
+            not_kept=self.procedure.not_kept,
+            kept=kept,
+            progress=self.progress,
+            logs=self.logs,
+            stop=stop,
+            note=lambda run: note.update(codec.dump(run)) if note else None,
+        )
         try:
-            with self._watching_inputs() as disturbed:
-                try:
-                    ending = self.process.run(self.words, self.timeout, stop)
-                except Untraceable as error:
-                    is_traced = self.plan.variant and self.plan.variant.trace
-                    gaps = Trace(gaps=[str(error)]) if is_traced else None
-                    run = structs.replace(result.run, trace=gaps)
-                    return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
-                except OSError as error:
-                    cause = f"could not start {self.words[0]!r}: {error.strerror}"
-                    return run_record.ended(result.run, "void", cause)
-                put_back = disturbed()
-            conclusion = Conclusion(
-                collector=self.collector,
-                root=self.procedure.root,
-                not_kept=self.procedure.not_kept,
-                kept=kept,
-                progress=self.progress,
-                logs=self.logs,
-                stop=stop,
-                note=lambda run: note.update(codec.dump(run)) if note else None,
-            )
-            return self._conclude(result, ending, put_back, conclusion)
+            run = self._make(result, conclusion)
         except trouble.NotStarted:
             if note:
                 note.discard()
             raise
         except trouble.TROUBLE as error:
             cause = f"its outputs could not be read: {trouble.described(error)}"
-            return run_record.ended(result.run, "void", cause)
+            run = run_record.ended(result.run, "void", cause)
+        has_run = run.process and result.spooled
+        return conclusion.unfinished(run) if run.end == "void" and has_run else run
+
+    def _make(self, result: Result, conclusion: Conclusion) -> Run:
+        with self._watching_inputs() as disturbed:
+            try:
+                ending = self.process.run(self.words, self.timeout, conclusion.stop)
+            except Untraceable as error:
+                is_traced = self.plan.variant and self.plan.variant.trace
+                gaps = Trace(gaps=[str(error)]) if is_traced else None
+                run = structs.replace(result.run, trace=gaps)
+                return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
+            except OSError as error:
+                cause = f"could not start {self.words[0]!r}: {error.strerror}"
+                return run_record.ended(result.run, "void", cause)
+            put_back = disturbed()
+        return self._conclude(result, ending, put_back, conclusion)
 
     @contextmanager
     def _watching_inputs(self) -> Iterator[Callable[[], str | None]]:
@@ -209,9 +220,7 @@ class _Attempt:
         if variant := self.plan.variant:
             result.observed, result.folder = self.process.observed, self.process.folder
             run = structs.replace(run, instrument=variant.after(self.space.folder, result.observed))
-        if ending.strays:
-            self.progress.note("the command left processes running, which were killed")
-            run = structs.replace(run, conditions=run.conditions | {"strays": "killed"})
+        run = self._with_strays(run, ending)
         if void := self._void(ending):
             return run_record.ended(run, "void", void)
         if run.trace and run.trace.shadowed:
@@ -225,11 +234,24 @@ class _Attempt:
         concluded = conclusion.of(run, partial(self._failure, ending, result))
         if void := self._leaked_export(concluded):
             return run_record.ended(run, "void", void)
+        if self.process.refused and concluded.end == "failed":
+            return run_record.ended(run, "void", cause_of(self.process.refused, self.plan))
         run = concluded
         if run.outcome and not self.plan.variant:
             with suppress(*trouble.TROUBLE), conclusion.stop.cutting_short():
                 result.others = {one.name: files.hashed(one).sha256 for one in self._others()}
         return run
+
+    def _with_strays(self, run: Run, ending: Ending) -> Run:
+        if ending.survivors:
+            pids = listed([*map(str, ending.survivors)])
+            self.progress.note(f"the command left processes that cannot be ended. End them: {pids}")
+        elif ending.strays:
+            self.progress.note("the command left processes running, which were killed")
+        else:
+            return run
+        fate = "alive" if ending.survivors else "killed"
+        return structs.replace(run, conditions=run.conditions | {"strays": fate})
 
     def _missed_in_export(self, ending: Ending, result: Result) -> str | None:
         if not ((export := self.procedure.export) and result.seen and ending.status):
@@ -254,7 +276,7 @@ class _Attempt:
         result.seen, result.folder = self.process.seen, self.process.folder
         result.denied = self.process.denied()
         kept.add(ids.sha256(whole), whole)
-        return structs.replace(result.run, trace=trace)
+        return structs.replace(result.run, trace=secrecy.without(self.collector.secrets, trace))
 
     def _observe(self, result: Result) -> None:
         with suppress(OSError), self.logs["stderr"].open("rb") as log:
@@ -275,6 +297,8 @@ class _Attempt:
         is_untried = self.procedure.is_untried or (self.procedure.export and self.process.seen)
         if is_untried and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
             return f"{Why.EXIT} {ending.exit}: a program could not be run on this host"
+        if (refused := self.process.refused) and not refused.is_harmless:
+            return cause_of(refused, self.plan)
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"
         # A new file in the project is the run's own doing, and must not void a run that dissents.

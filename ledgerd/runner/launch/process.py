@@ -10,16 +10,20 @@ from typing import TYPE_CHECKING
 
 from ledgerd.records.model import Trace
 from ledgerd.runner.launch import slurm_job
+from ledgerd.runner.launch.protection import protected_paths
 from ledgerd.runner.launch.workdir import Workspace
 from ledgerd.runner.plan.plan import Plan
-from ledgerd.system.process_group import Ending, launch
+from ledgerd.system import scratch
+from ledgerd.system.process_tree import Ending, launch
 from ledgerd.system.signals import Stop
 
 # A plain run imports neither.
 if TYPE_CHECKING:
     from ledgerd.runner.launch.sandbox import Sandbox
-    from ledgerd.system.steering.order import Observed, Steering
+    from ledgerd.system.steering.order import Observed
     from ledgerd.system.tracing.events import Seen
+    from ledgerd.system.tracing.follower import AnyOrder
+    from ledgerd.system.tracing.guard import Refused
     from ledgerd.system.tracing.tracer import Tracer
 
 
@@ -38,6 +42,8 @@ class RunProcess:
         """As the command sees it."""
         self.seen: Seen | None = None
         self.observed: Observed | None = None
+        self.refused: Refused | None = None
+        """A change to the user's files that the run was kept from."""
         self.sandbox: Sandbox | None = None
         self._started_ns = 0
         if plan.procedure.sandbox:
@@ -50,34 +56,42 @@ class RunProcess:
 
     def run(self, words: list[str], timeout: float | None, stop: Stop) -> Ending:
         """Raises OSError if the command cannot start, and Untraceable."""
-        go = partial(self._run, words, timeout, stop)
-        if self._plan.variant and self._plan.variant.steering:
-            return self._steered(go, self._plan.variant.steering)
-        if not (self._plan.variant and self._plan.variant.trace):
-            return go(None)
-        from ledgerd.system.tracing.events import Order, seen_in
-        from ledgerd.system.tracing.tracer import tracing
-
-        inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
-        everything = self._plan.variant.trace == "everything"
-        self._started_ns = time.time_ns()
-        misses = everything or bool(self._plan.procedure.export)
-        order = Order(f"{self._private}/", inputs, everything, bool(self.sandbox), misses)
-        with tracing(order) as tracer:
-            ending = go(tracer)
-            self.seen = seen_in(tracer.finish())
-        return ending
-
-    def _steered(self, go: Callable[["Tracer"], Ending], order: "Steering") -> Ending:
+        variant = self._plan.variant
+        guarded = frozenset() if self.sandbox else protected_paths(self._plan)
+        if not (guarded or (variant and (variant.steering or variant.trace))):
+            return self._run(words, timeout, stop, None)
         import pickle
 
+        from ledgerd.system.tracing.events import Kind, seen_in
+        from ledgerd.system.tracing.follower import OUTLIVED
+        from ledgerd.system.tracing.guard import Protected
         from ledgerd.system.tracing.tracer import tracing
 
-        order = order._replace(folder=str(self.folder), waits_for_start=bool(self.sandbox))
-        with tracing(order) as tracer:
-            ending = go(tracer)
-            self.observed = pickle.loads(tracer.finish())
+        self._started_ns = time.time_ns()
+        protected = Protected.of(guarded, str(scratch.root())) if guarded else None
+        with tracing(self._order(), protected) as tracer:
+            ending = self._run(words, timeout, stop, tracer)
+            account, self.refused = tracer.finish(), tracer.refused
+        if variant and variant.steering:
+            self.observed = pickle.loads(account)
+        elif variant and variant.trace:
+            self.seen = seen_in(account)
+            if ending.strays:
+                self.seen[Kind.GAP] = [*dict.fromkeys([*self.seen[Kind.GAP], OUTLIVED])]
         return ending
+
+    def _order(self) -> "AnyOrder":
+        from ledgerd.system.tracing.events import NOTHING, Order
+
+        variant, is_sandboxed = self._plan.variant, bool(self.sandbox)
+        if variant and variant.steering:
+            return variant.steering._replace(folder=str(self.folder), waits_for_start=is_sandboxed)
+        if not (variant and variant.trace):
+            return NOTHING
+        inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
+        everything = variant.trace == "everything"
+        misses = everything or bool(self._plan.procedure.export)
+        return Order(f"{self._private}/", inputs, everything, is_sandboxed, misses)
 
     def _run(
         self, words: list[str], timeout: float | None, stop: Stop, tracer: "Tracer | None"

@@ -64,7 +64,7 @@ def require_same_versions(plan: Plan) -> None:
 def other_versions(plan: Plan) -> Iterator[str]:
     """This runs the record's `versions` commands."""
     here = environment.versions(plan.procedure, plan.values)
-    for name, recorded in plan.subject.versions.items():
+    for name, recorded in ((name, plan.subject.versions[name]) for name in here):
         if here.get(name) != recorded:
             how = subject_changes.of_text(recorded, here.get(name, ""))
             yield f"`{name}` prints otherwise here than in the record: {how}"

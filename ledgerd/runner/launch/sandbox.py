@@ -15,7 +15,7 @@ from ledgerd.runner.collect.trouble import NotStarted
 from ledgerd.runner.plan import interpreter
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.system.files import STEADY_TIME
-from ledgerd.system.process_group import GRACE, Ending
+from ledgerd.system.process_tree import GRACE, Ending
 from ledgerd.system.tracing import START
 
 TOP = Path("/ledgerd")

@@ -1,5 +1,6 @@
 """Gives an export the paths that a procedure names and Git ignores."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from ledgerd.runner.plan.inputs import Source
 from ledgerd.runner.plan.sources import is_private
 from ledgerd.system import files
 
+_MOST_COPIED = 1 << 30
 _POINTER_SIZES = range(100, 1024)
 
 
@@ -35,7 +37,8 @@ def borrow(export: Export, procedure: Procedure, values: Values, inputs: Iterabl
         path = root / name
         is_written = any(files.overlap(*map(os.path.normpath, (name, p))) for p in written)
         if not (in_place and is_written and not os.path.lexists(path)):
-            export.borrow(path, skip, copy=in_place or procedure.sandbox)
+            is_whole_folder = (theirs / name).is_dir() and not path.exists()
+            export.borrow(path, skip, _most_copied(procedure, is_whole_folder))
 
     for name in _beside_the_inputs(export, procedure, values):
         export.require(root / name)
@@ -50,6 +53,14 @@ def borrow(export: Export, procedure: Procedure, values: Values, inputs: Iterabl
         for one in files.expand(theirs, name, True, is_private) if is_glob else [name]:
             if not (is_glob and skip(root / one)):
                 take(one)
+
+
+def _most_copied(procedure: Procedure, is_whole_folder: bool) -> float:
+    """A command that can reach the export gets copies, which it is free to change."""
+    if procedure.sandbox:  # It cannot write there, and it sees a link only if that is named.
+        return 0 if is_whole_folder else math.inf
+    runs_there = procedure.reaches_root or procedure.versions or procedure.commands
+    return _MOST_COPIED if runs_there else 0
 
 
 def _beside_the_inputs(export: Export, procedure: Procedure, values: Values) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT, TimeoutExpired
+from subprocess import DEVNULL
 
 from ledgerd.base.text import clip
 from ledgerd.project import placeholders
@@ -11,7 +11,7 @@ from ledgerd.project.procedure import Procedure, Value
 from ledgerd.project.shell import Unsafe
 from ledgerd.records.text import bounded
 from ledgerd.system import scratch, utf8
-from ledgerd.system.process_group import guarded
+from ledgerd.system.process_tree import started
 
 _VERSION_SECONDS = 120
 
@@ -51,14 +51,19 @@ def versions(procedure: Procedure, values: Values) -> dict[str, str]:
                 (home := top / "home").mkdir()
                 words = command_line(procedure, "versions", command, values)
                 env = environment(procedure, values, home)
-                pipes = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
-                with guarded(words, top, (), cwd=procedure.root, env=env, **pipes) as done:
-                    output = done.communicate(timeout=_VERSION_SECONDS)[0]
-        except (OSError, TimeoutExpired) as error:
+                with (top / "printed").open("a+b") as log:
+                    how = {"stdin": DEVNULL, "stdout": log, "stderr": log}
+                    with started(words, top, (), cwd=procedure.root, env=env, **how) as tree:
+                        status = tree.wait(_VERSION_SECONDS)
+                    log.seek(0)
+                    output = log.read()
+        except OSError as error:
             raise procedure.problem("versions", f"`{name}` could not run: {error}") from error
         text = os.fsdecode(output).strip()
-        if done.returncode or not text:
+        if status is None:
+            raise procedure.problem("versions", f"`{name}` timed out after {_VERSION_SECONDS} s")
+        if status or not text:
             said = f"printed {clip(text, 200)!r}" if text else "printed nothing"
-            raise procedure.problem("versions", f"`{name}` exited {done.returncode} and {said}")
+            raise procedure.problem("versions", f"`{name}` exited {status} and {said}")
         printed[bounded(name)] = bounded(text)
     return printed

@@ -9,6 +9,7 @@ from ledgerd.outputs.masks.select import select_in
 from ledgerd.outputs.node import Undecodable
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.text import bounded, is_label
+from ledgerd.runner.plan import secrecy
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.store.blob import Blob
 
@@ -26,6 +27,7 @@ def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
             raise Problem(f"--fact {word!r}: write NAME=VALUE")
         if name in facts or name in procedure.facts:
             raise Problem(f"--fact {name}: that fact already has a value")
+        secrecy.require_none(procedure, "--fact", word)
         facts[name] = bounded(value, _MAX_VALUE)
     for name in procedure.require_facts:
         if not (facts.get(name) or name in procedure.facts):

@@ -1,7 +1,7 @@
 """One declared input: its files, their hashes, and whether they have changed since."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ledgerd.outputs import manifest
@@ -30,6 +30,8 @@ class Source:
         self.param: str | None = None
         self.is_clean: Callable[[], bool] | None = None
         """For another procedure's output: whether that one's source is."""
+        self.secrets: Sequence[str] = ()
+        """And the variables whose values it may hold."""
         self._scan = scan
         self._hashed_at = time.time_ns()
         self.found = {found.name: found for found in scan()}

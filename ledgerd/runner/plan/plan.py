@@ -14,7 +14,7 @@ from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, boun
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
 from ledgerd.records.model import (
-    Format,
+    MODES,
     MaskSet,
     Output,
     OutputSpec,
@@ -22,7 +22,6 @@ from ledgerd.records.model import (
     Run,
     Staged,
     Subject,
-    as_list,
 )
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan import environment, sources
@@ -46,16 +45,16 @@ class Plan(Struct, frozen=True, dict=True):
     subject: Subject
     stdin: str
     variant: Variant | None = None
-    format: Format = 1
-    """Of the ledger that its runs go to."""
     secrets: list[Path] = []
     """The ledger and the keys, which a sandbox covers over."""
+    lent: list[Path] = []
+    """The user's own files and folders that were linked into its root."""
     reference: dict[str, Output] = {}
     """For its tolerances. If there is none yet, its first control fills this in, for every copy."""
 
     @cached_property
     def revision(self) -> Revision | None:
-        if self.format < 2 or self.procedure.ad_hoc or self.procedure.recorded:
+        if self.procedure.ad_hoc or self.procedure.recorded:
             return None
         from ledgerd.runner.plan.revision import revision_of
 
@@ -71,14 +70,6 @@ class Plan(Struct, frozen=True, dict=True):
                 raise self.procedure.problem("reads", f"there is no {path}")
             found.append(Path(os.path.normpath(path)))
         return found
-
-    @property
-    def reaches_root(self) -> bool:
-        """Whether its procedure lets a run at files of the project that are not inputs."""
-        procedure = self.procedure
-        texts = [*as_list(procedure.run), *procedure.env.values()]
-        is_named = any("{root}" in text for text in texts) or bool(procedure.reads)
-        return is_named or procedure.workdir == "in-place"
 
     @property
     def mask_set(self) -> MaskSet:
@@ -108,6 +99,25 @@ class Plan(Struct, frozen=True, dict=True):
             for one in self.sources
         }
         return {name: how for name, how in every.items() if how != Staged()}
+
+    @cached_property
+    def modes(self) -> dict[str, bool]:
+        """Whether each input that is one file of the user's is executable. No hash says that."""
+        own = (one for one in self.sources if not self.origins.get(one.name, "").startswith("@"))
+        return {
+            bounded(one.name): one.is_program for one in own if one.found and one.shape == "file"
+        }
+
+    def has_modes_of(self, run: Run) -> bool:
+        return all(
+            run.staged.get(name, Staged()).executable == mode for name, mode in self.modes.items()
+        )
+
+    def with_modes(self) -> "Plan":
+        """With a subject that no other modes have."""
+        names = ", ".join(name for name, is_program in self.modes.items() if is_program)
+        versions = self.subject.versions | {MODES: bounded(names or "none")}
+        return structs.replace(self, subject=structs.replace(self.subject, versions=versions))
 
     @cached_property
     def version_words(self) -> dict[str, list[str]]:
@@ -210,7 +220,7 @@ def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, 
             paths = [path for text in (spec.path, *spec.globs) if text for path in filled(text)]
         except files.BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
-        if not (paths or spec.stream or (name == WRITTEN and procedure.written == "compared")):
+        if not (paths or spec.stream or (name == WRITTEN and procedure.compares_written)):
             raise procedure.problem("outputs", f"output {name!r} is an empty list")
         if spec.path and len(paths) == 1:
             outputs[name] = structs.replace(spec, path=paths[0])

@@ -12,7 +12,7 @@ from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.project import config, placeholders
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.project.table import Table
-from ledgerd.records.model import Input, Run, Staged, as_list
+from ledgerd.records.model import MODES, Input, Run, Staged, as_list
 from ledgerd.records.text import bounded, is_digest
 from ledgerd.runner.plan import finder, sources
 from ledgerd.runner.plan.plan import Plan, filled_outputs, left_out_of
@@ -40,7 +40,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         outputs=subject.outputs,
         env=subject.env,
         pass_env=subject.pass_env,
-        versions=[run.version_words.get(name, name) for name in subject.versions],
+        versions=[run.version_words.get(name, name) for name in subject.versions if name != MODES],
         # A tool that is an input is found as one, and need not be in the project.
         tools=[t for t in tools_of(run) if not (is_digest(t) or posixpath.normpath(t) in given)],
         exit=subject.exit,

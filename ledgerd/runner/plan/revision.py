@@ -1,15 +1,22 @@
 """Which commit a run's definition and inputs come from."""
 
 import os
+import re
+import stat
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
+from ledgerd.base.errors import Problem
+from ledgerd.outputs.manifest import Member
 from ledgerd.project import config
 from ledgerd.project.checkout import Checkout
+from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import Procedure
+from ledgerd.project.repository import FOLDER, SUBMODULE, Commit, Repository
+from ledgerd.records.ids import sha256
 from ledgerd.records.model import MAX_LISTED, Revision
 from ledgerd.records.text import bounded
 from ledgerd.runner.plan.inputs import Source
@@ -57,6 +64,7 @@ def _of_checkout(procedure: Procedure, sources: list[Source]) -> Revision | None
         return None
     names = _Names(checkout.top)
     is_clean, ignored = bool(checkout.commit) and _has_definition(checkout, procedure), []
+    tracked: dict[str, Member] = {}
     for source in sources:
         regular = {key: one.where for key, one in source.found.items() if not one.is_folder}
         ways = {key: names.of(path) for key, path in regular.items()}
@@ -64,7 +72,10 @@ def _of_checkout(procedure: Procedure, sources: list[Source]) -> Revision | None
         known = checkout.ignored({path for path in strays.values() if not path.startswith("../")})
         own = [key for key, path in strays.items() if path in known]
         ignored += _named(source, own, len(regular))
-        is_clean &= len(own) == len(strays) and not _lacks_a_file(checkout, procedure, source)
+        is_clean &= len(own) == len(strays)
+        tracked |= {way[-1]: source.members[key] for key, way in ways.items() if key not in strays}
+    if is_clean and sources:
+        is_clean = _is_as_committed(checkout, procedure, sources, tracked)
     return _revision(checkout.commit, procedure.root.relative_to(checkout.top), is_clean, ignored)
 
 
@@ -84,13 +95,64 @@ def _has_definition(checkout: Checkout, procedure: Procedure) -> bool:
     )
 
 
-def _lacks_a_file(checkout: Checkout, procedure: Procedure, source: Source) -> bool:
-    """Whether the commit has a file in this folder or glob that is no longer there."""
-    gone = (checkout.top / path for path in checkout.changed)
-    gone = (path for path in gone if not os.path.lexists(path))
-    if source.shape == "files":
-        return any(files.matches(os.path.relpath(p, procedure.root), source.name) for p in gone)
-    return any(path.is_relative_to(source.top.path.resolve()) for path in gone)
+def _is_as_committed(
+    checkout: Checkout, procedure: Procedure, sources: list[Source], tracked: dict[str, Member]
+) -> bool:
+    """Whether an export of the commit would have these inputs. `git status` does not say that.
+
+    It is silent about a sparse checkout, a missing submodule, an LFS pointer and line ends.
+    """
+    try:
+        commit = Commit(Repository.around(checkout.top).offline(), checkout.commit or "")
+        scopes = (_scope(procedure, one) for one in sources if one.found and one.shape != "file")
+        if any(_lacks_a_file(commit, checkout.top, scope) for scope in scopes):
+            return False
+        committed = CommitFiles(commit)
+        hashes = committed.hashes(TOP / path for path in tracked)
+    except Problem:
+        return False
+    for path, member in tracked.items():
+        digest = hashes.get(TOP / path)
+        if digest != member.sha256 and path in committed.filtered:
+            digest = sha256(checkout.committed_bytes(path))
+        is_program = bool(committed.mode(TOP / path) & stat.S_IXUSR)
+        if (digest, is_program) != (member.sha256, member.kind == "exec"):
+            return False
+    return True
+
+
+class _Scope(NamedTuple):
+    """Where an input's files come from."""
+
+    folder: str
+    pattern: str = ""
+
+    def holds(self, path: str) -> bool:
+        names = files.above(os.path.relpath(path, self.folder))
+        return not self.pattern or any(files.matches(name, self.pattern) for name in names)
+
+
+def _scope(procedure: Procedure, source: Source) -> _Scope:
+    if source.shape == "folder":
+        return _Scope(os.path.realpath(source.top.path))
+    fixed = re.sub(r"[^/]*[*?[].*", "", source.name)
+    return _Scope(os.path.realpath(procedure.root / fixed), source.name.removeprefix(fixed))
+
+
+def _lacks_a_file(commit: Commit, top: Path, scope: _Scope) -> bool:
+    """Whether the commit has a file in this folder or glob that the checkout has not."""
+    for name, entry in commit.entries.items():
+        if entry.mode == FOLDER or not files.overlap(path := f"{top}/{name}", scope.folder):
+            continue
+        if entry.mode != SUBMODULE:
+            if not os.path.lexists(path) and scope.holds(path):
+                return True
+        elif inner := commit.submodule(name):
+            if _lacks_a_file(inner, Path(path), scope):
+                return True
+        elif "/" in scope.pattern or "**" in scope.pattern or scope.holds(path):
+            return True
+    return False
 
 
 class _Names:

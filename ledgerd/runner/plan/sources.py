@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Fetched(NamedTuple):
     promised: Input | None = None
     """Its record, if no copy was made."""
     is_clean: Callable[[], bool] | None = None
+    secrets: Sequence[str] = ()
+    """The variables whose values it may hold."""
 
 
 Lookup = Callable[[str], Fetched]
@@ -124,7 +126,7 @@ class Resolver:
             source: Source = Promised(structs.replace(item, name=name))
         else:
             source = self.of_argument(fetched.path, fetched.origin, stem)
-        source.is_clean = fetched.is_clean
+        source.is_clean, source.secrets = fetched.is_clean, fetched.secrets
         return source
 
     def _place(self, param: str, text: str) -> Path:

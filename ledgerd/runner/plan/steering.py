@@ -3,6 +3,7 @@
 import os
 import re
 
+from ledgerd.base import secrets
 from ledgerd.project.procedure import Procedure
 
 _NUMERIC = (
@@ -21,12 +22,21 @@ def withheld(procedure: Procedure) -> list[str]:
     return [name for name in _set(f"{_NUMERIC}|{_DEVICES}") if name not in given]
 
 
+def is_known(name: str) -> bool:
+    return bool(re.fullmatch(f"{_NUMERIC}|{_DEVICES}|{_BUILDING}", name))
+
+
 def of_caller() -> tuple[dict[str, str], list[str]]:
     """Those for `env`, and those for `pass_env`, whose values must not be recorded."""
     names = _set(f"{_NUMERIC}|{_BUILDING}")
-    plain = [n for n in names if _PLAIN.fullmatch(os.environ[n]) and not _SECRET.search(n)]
+    plain = [name for name in names if _is_plain(name, os.environ[name])]
     passed = sorted({*_set(_DEVICES), *names} - set(plain))
     return {name: os.environ[name] for name in plain}, passed
+
+
+def _is_plain(name: str, value: str) -> bool:
+    is_secret = _SECRET.search(name) or secrets.first_in(value, secrets.of_caller())
+    return bool(_PLAIN.fullmatch(value)) and not is_secret
 
 
 def _set(pattern: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ledgerd.base.text import change
-from ledgerd.records.model import Subject, as_list
+from ledgerd.records.model import MODES, Subject, as_list
 from ledgerd.records.text import MAX_VALUE, is_digest
 
 _NAMED_ONLY = (
@@ -28,7 +28,10 @@ def between(old: Subject, new: Subject) -> Iterator[tuple[str, str]]:
     for noun, a, b in (("versions", old.versions, new.versions), ("env", old.env, new.env)):
         for key in _keys(a, b):
             how = of_text(a.get(key, ""), b.get(key, ""))
-            yield noun, f"{noun.removesuffix('s')} `{key}`: {how}"
+            if key == MODES:
+                yield "modes", f"{MODES}: {b.get(key) or 'not ' + a[key]}"
+            else:
+                yield noun, f"{noun.removesuffix('s')} `{key}`: {how}"
     for key in _keys(old.params, new.params):
         values = (",".join(as_list(one.params.get(key, ""))) for one in (old, new))
         yield key, f"{key}: {of_text(*values)}"

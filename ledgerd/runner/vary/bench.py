@@ -12,7 +12,7 @@ from ledgerd.runner.launch.series import Series
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.progress import RunProgress
 from ledgerd.runner.vary import faketime
-from ledgerd.runner.vary.setting import NotApplicable, Setting
+from ledgerd.runner.vary.setting import NotTested, Setting
 from ledgerd.system.steering.order import Site
 
 # Six more runs miss an even split 1 time in 64.
@@ -26,6 +26,8 @@ class Varied(Struct):
     """Each factor, with two runs that differ in it alone."""
     unaffected: list[str] = []
     not_tested: dict[str, str] = {}
+    not_applicable: list[str] = []
+    """Those of `not_tested` that leave nothing open."""
     cured_by: list[str] = []
     was_pinned: bool = False
     was_stopped: bool = False
@@ -42,6 +44,10 @@ class Varied(Struct):
 
 class Noisy(Exception):
     """What was taken for steady is not."""
+
+
+class UsesNetwork(Exception):
+    """A run under pinned entropy was kept from the network, which the probe had not used."""
 
 
 class Bench(Struct):
@@ -89,6 +95,10 @@ class Bench(Struct):
             faketime.tidy_up(result.run.process.pid)
         if result.stopped:
             raise KeyboardInterrupt
+        if result.observed and result.observed.network and not self.setting.network:
+            self.setting = structs.replace(self.setting, network=result.observed.network)
+        if result.observed and result.observed.was_kept_offline:
+            raise UsesNetwork
         return result
 
     def is_decided(self, factor: str) -> bool:
@@ -105,5 +115,5 @@ def said(run: Run) -> str | None:
 
 def answered(run: Run) -> Run:
     if run.end == "void" or why_ended(run) is Why.TIMEOUT:
-        raise NotApplicable(f"the run gave no answer: {run.cause}")
+        raise NotTested(f"the run gave no answer: {run.cause}")
     return run

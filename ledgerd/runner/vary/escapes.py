@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ledgerd.runner.plan.variants import Variant
-from ledgerd.runner.vary import ELSEWHERE, faketime
+from ledgerd.runner.vary import faketime
 from ledgerd.runner.vary.setting import Setting
 from ledgerd.system.steering.order import Observed
 
@@ -63,7 +63,9 @@ def _why(factor: str, seen: _Seen) -> str | None:
 
 
 def from_every_factor(observed: Observed) -> str | None:
-    return observed.gap or (observed.server + ELSEWHERE if observed.server else None)
+    if observed.server and not observed.gap:
+        return f"{observed.server}, and that process was not varied"
+    return observed.gap or None
 
 
 def _clock(seen: _Seen) -> str | None:

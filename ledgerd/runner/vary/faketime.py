@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ledgerd.project import placeholders
 from ledgerd.runner.plan import environment
-from ledgerd.runner.vary.setting import SHIFT, NotApplicable, Setting
+from ledgerd.runner.vary.setting import SHIFT, NotTested, Setting
 
 REAL_MONOTONIC = {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
@@ -30,20 +30,20 @@ def preload(setting: Setting) -> dict[str, str]:
     """The variables that load the library, once it has been seen to work."""
     setting.require_undeclared("FAKETIME")
     if setting.plan.procedure.sandbox:
-        raise NotApplicable(setting.blind["clock"])
+        raise NotTested(setting.blind["clock"])
     env = setting.env
     # Beside the faketime command first, as in a conda environment.
     own = shutil.which("faketime", path=env.get("PATH"))
     places = [*([glob.escape(f"{Path(own).parent.parent}/lib")] if own else []), *_PLACES]
     found = [path for place in places for path in glob.glob(f"{place}/faketime/libfaketimeMT.so.1")]
     if deaf := next(filter(_ignores_preload, _programs(setting)), None):
-        raise NotApplicable(f"{deaf} is static, setuid or Go, so libfaketime cannot reach it")
+        raise NotTested(f"{deaf} is static, setuid or Go, so libfaketime cannot reach it")
     for library in found:
         loads = {"LD_PRELOAD": " ".join(filter(None, (env.get("LD_PRELOAD"), library)))}
         if _works(loads):
             return loads
     why = "does not work here" if found else "is not installed (faketime)"
-    raise NotApplicable(f"libfaketime {why}")
+    raise NotTested(f"libfaketime {why}")
 
 
 def escape(setting: Setting, folder: Path) -> str | None:

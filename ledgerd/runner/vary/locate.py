@@ -12,7 +12,7 @@ from msgspec import structs
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import Bench, answered, said
-from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, joined, unlisted
+from ledgerd.runner.vary.setting import NANO, SHIFT, NotTested, joined, unlisted
 from ledgerd.runner.vary.trials import STRANGER, TRIALS, other_umask, seeded
 from ledgerd.system.steering import native_stack, python_hook, python_lines
 from ledgerd.system.steering.order import Clock, FileTimes, Frame, Release, Site
@@ -34,7 +34,7 @@ def locate(bench: Bench) -> None:
             found.sites[factor] = (_first_parting if is_fixed_at_start else _released)(
                 bench, factor
             )
-        except NotApplicable as why:
+        except NotTested as why:
             found.not_located[factor] = str(why)
     is_bare = any(not site.own for sites in found.sites.values() for site in sites)
     if is_bare and not native_stack.load():
@@ -91,7 +91,7 @@ def _released(bench: Bench, factor: str) -> list[Site]:
         halving = _Halving(bench, base, release)
         if halving.matters(None):
             return halving.sites()
-    raise NotApplicable(_NO_CALL if factor in _BY_LINE else "none of its calls for it matters")
+    raise NotTested(_NO_CALL if factor in _BY_LINE else "none of its calls for it matters")
 
 
 def _within(bench: Bench, result: Result, site: Site) -> Site:
@@ -113,9 +113,9 @@ class _Halving:
             if keys := [*islice(self._among(some), _MOST_SITES)]:
                 break
         if self.matters([]):
-            raise NotApplicable("the runs differ while stacks are taken")
+            raise NotTested("the runs differ while stacks are taken")
         if not keys:
-            raise NotApplicable("no one place that reads it changes the outcome by itself")
+            raise NotTested("no one place that reads it changes the outcome by itself")
         return [self._seen[key] for key in keys]
 
     def _among(self, keys: list[str]) -> Iterator[str]:
@@ -141,7 +141,7 @@ class _Halving:
 def _first_parting(bench: Bench, factor: str) -> list[Site]:
     """A process gets these as it starts, so no line can have a value of its own."""
     if factor not in bench.pins:
-        raise NotApplicable(_NO_CALL)
+        raise NotTested(_NO_CALL)
     base, trail = _hooked(bench, factor, {}), bench.setting.folder("steering")
     trail /= python_lines.TRAIL_FILE
 
@@ -160,4 +160,4 @@ def _first_parting(bench: Bench, factor: str) -> list[Site]:
             for file, line, _ in (a for a, b in zip(ours, theirs, strict=False) if a[1:] != b[1:]):
                 frame = Frame(file, line, "")
                 return [_within(bench, first, Site("python", "", "line", [frame], frame, False))]
-    raise NotApplicable(_NO_CALL)
+    raise NotTested(_NO_CALL)

@@ -13,7 +13,7 @@ from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, said
 from ledgerd.runner.vary.escapes import from_every_factor, watched
 from ledgerd.runner.vary.pins import PINS, Pinning
-from ledgerd.runner.vary.setting import NotApplicable, joined
+from ledgerd.runner.vary.setting import NotTested, joined
 
 _LOOSE_TRIES, _FURTHER_TRIES = 8, 14
 _COMMONEST = ("entropy", "clock", "hash-seed", "file-times", "folder", "aslr", "cpus", "readdir")
@@ -72,7 +72,7 @@ class NoiseSearch:
             try:
                 self._bench.setting.require_reach(factor)
                 ways[factor] = PINS[factor](self._bench.setting)
-            except NotApplicable as why:
+            except NotTested as why:
                 self._found.not_tested[factor] = str(why)
         self._pinnings = {factor: each[0] for factor, each in ways.items()}
         if not ways:
@@ -128,7 +128,7 @@ class NoiseSearch:
                 pair = next(tries)
             except StopIteration:
                 continue
-            except NotApplicable as why:
+            except NotTested as why:
                 self._found.not_tested[factor] = str(why)
                 continue
             if not pair:
@@ -201,7 +201,7 @@ class NoiseSearch:
                 )
                 yield pair
                 return
-        raise NotApplicable("its runs differed too seldom to tell")
+        raise NotTested("its runs differed too seldom to tell")
 
     def _try_the_rest(self) -> None:
         """The cure's runs left these loose. They may still matter at a value further off."""
@@ -218,16 +218,16 @@ class NoiseSearch:
                 if not is_same and factor in others:
                     pair = self._differs(self._with(factor, others[factor], [*self._pinnings]))
                 if pair and "aslr" in found.cured_by:
-                    raise NotApplicable("it may only move the addresses")
+                    raise NotTested("it may only move the addresses")
                 if pair:
                     found.sensitive[factor] = pair
                 elif why := next(
                     iter(self._doubts[factor]), observed and from_every_factor(observed)
                 ):
-                    raise NotApplicable(why)
+                    raise NotTested(why)
                 else:
                     found.unaffected.append(factor)
-            except NotApplicable as why:
+            except NotTested as why:
                 found.not_tested[factor] = str(why)
             except Noisy:
                 found.not_tested[factor] = "the runs were inconclusive"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary import faketime, trials
-from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, Setting, unlisted
+from ledgerd.runner.vary.setting import NANO, SHIFT, NotTested, Setting, unlisted
 from ledgerd.runner.vary.trials import told
 from ledgerd.system.steering.order import Clock, FileTimes
 
@@ -59,7 +59,7 @@ def _first_of(variants: list[Variant]) -> list[Pinning]:
 
 def _folder(setting: Setting) -> list[Pinning]:
     if setting.plan.procedure.workdir != "fresh":
-        raise NotApplicable("it is the same for every run already")
+        raise NotTested("it is the same for every run already")
     # Paths of one length, which would otherwise move the stack.
     return _first_of([unlisted("pin", is_fixed=True, scratch=setting.folder(n)) for n in "ab"])
 

@@ -9,7 +9,7 @@ from ledgerd.records.model import Run
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, said
 from ledgerd.runner.vary.escapes import watched
-from ledgerd.runner.vary.setting import NotApplicable, joined
+from ledgerd.runner.vary.setting import NotApplicable, NotTested, joined
 from ledgerd.runner.vary.trials import TRIALS, Trial, draws_seeds
 
 
@@ -22,8 +22,10 @@ def provoke(
         try:
             bench.setting.require_reach(factor)
             trials[factor] = TRIALS[factor](bench.setting)
-        except NotApplicable as why:
+        except NotTested as why:
             bench.found.not_tested[factor] = str(why)
+            if isinstance(why, NotApplicable):
+                bench.found.not_applicable.append(factor)
     # The runs for the other factors each draw a seed of their own.
     if (
         len(trials) > TO_BE_SURE
@@ -39,7 +41,7 @@ def provoke(
         bench.step(factor)
         try:
             _Provocation(bench, factor, control, cure).run(trial)
-        except NotApplicable as why:
+        except NotTested as why:
             bench.found.not_tested[factor] = str(why)
 
 
@@ -51,20 +53,20 @@ class _Provocation:
         bench, found, doubts = self._bench, self._bench.found, list(trial.doubts)
         variants, base = self._harmless(trial), self._control
         if trial.reference and not (base := bench.run(self._cured(trial.reference))).outcome:
-            raise NotApplicable(f"the run to compare it with gave no answer: {base.cause}")
+            raise NotTested(f"the run to compare it with gave no answer: {base.cause}")
         for plain in variants:
             variant = self._cured(watched(bench.setting, self._factor, plain, doubts))
             if said(run := bench.answer(variant)) == base.outcome:
                 continue
             self._require_steady()
             if trial.may_break and not run.outcome:
-                raise NotApplicable(f"the run gave no answer: {run.cause}")
+                raise NotTested(f"the run gave no answer: {run.cause}")
             # A factor that changes the outcome has reached enough of the program.
             self._confirm(structs.replace(variant, escape=None), trial.reference, base)
             found.sensitive[self._factor] = (base, run)
             return
         if doubts:
-            raise NotApplicable(doubts[0])
+            raise NotTested(doubts[0])
         found.unaffected.append(self._factor)
 
     def _confirm(self, variant: Variant, reference: Variant | None, base: Run) -> None:
@@ -73,7 +75,7 @@ class _Provocation:
         again = (said(answer(variant)) != base.outcome for _ in range(SIGHTINGS - 1))
         if not (is_steady and all(again)):
             self._bench.found.unsteady.append(self._factor)
-            raise NotApplicable("a run differed, and another under the same conditions did not")
+            raise NotTested("a run differed, and another under the same conditions did not")
 
     def _cured(self, variant: Variant) -> Variant:
         if not self._cure:
@@ -92,4 +94,4 @@ class _Provocation:
                 return [variant]
             if run.outcome:
                 self._require_steady()
-        raise NotApplicable(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")
+        raise NotTested(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")

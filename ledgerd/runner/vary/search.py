@@ -6,13 +6,14 @@ on one differing run, and noise is traced from a run in which everything is pinn
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import structs
 
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.runner.vary import FACTORS, Asked
-from ledgerd.runner.vary.bench import Bench, Noisy, Varied, said
+from ledgerd.runner.vary.bench import Bench, Noisy, UsesNetwork, Varied, said
 from ledgerd.runner.vary.locate import locate
 from ledgerd.runner.vary.noise import NoiseSearch
 from ledgerd.runner.vary.pins import PINS
@@ -25,9 +26,14 @@ def search(
 ) -> Varied:
     """`likely` has the factors that the differing values suggest."""
     try:
-        _search(bench, asked, controls, repeats, likely)
+        try:
+            _search(bench, asked, controls, repeats, likely)
+        except UsesNetwork:
+            _start_again(bench)
+            _search(bench, asked, controls, repeats, likely)
         if asked.locates:
-            locate(bench)
+            with suppress(UsesNetwork):
+                locate(bench)
     except KeyboardInterrupt:
         bench.found.was_stopped = True
         bench.give_up(asked.factors, "the search was stopped")
@@ -44,15 +50,19 @@ def _search(
             provoke(bench, asked.factors, controls[0])
             return
     except Noisy:
-        old = bench.found
-        bench.found = Varied(controls=old.controls, runs=old.runs, cost=old.cost)
-        failure = old.controls[-1].run.cause
+        _start_again(bench)
+        failure = bench.found.controls[-1].run.cause
         _probe(bench, asked, None, failure)
     rest = [factor for factor in asked.factors if factor not in PINS]
     cured = NoiseSearch(bench, [f for f in asked.factors if f in PINS], failure, likely).run()
-    if cured and asked.is_all and "aslr" not in bench.found.cured_by:
+    if cured and "aslr" not in bench.found.cured_by:
         provoke(bench, rest, *cured)
     bench.give_up(rest, "the control does not repeat")
+
+
+def _start_again(bench: Bench) -> None:
+    old, bench.pins = bench.found, {}
+    bench.found = Varied(controls=old.controls, runs=old.runs, cost=old.cost)
 
 
 def _probe(bench: Bench, asked: Asked, control: Run | None, failure: str | None) -> None:
@@ -73,13 +83,13 @@ def _probe(bench: Bench, asked: Asked, control: Run | None, failure: str | None)
                 bench.found.unsteady.append("")
         if run.outcome == control.outcome if control else (run.outcome or run.cause == failure):
             changes = {"observed": result.observed, "seconds": max(seconds, setting.seconds)}
-            bench.setting = structs.replace(setting, blind=blind, **changes)
+            bench.setting = structs.replace(bench.setting, blind=blind, **changes)
             break
         why = run.cause if why_ended(run) is Why.UNTRACED else None
         why = why or f"the tracer changes the run by itself: {run.cause or 'it differs'}"
         blind = {"clock": why}
     else:
-        bench.setting = structs.replace(setting, blind=dict.fromkeys(FACTORS, why))
+        bench.setting = structs.replace(bench.setting, blind=dict.fromkeys(FACTORS, why))
     if blind:
         what = "a factor" if bench.setting.observed is None else "the clock"
         bench.found.warnings.append(

@@ -19,8 +19,12 @@ NANO = 10**9
 _KEPT_OUT = ("locale", "folder", "file-order", "hostname", "user", "file-times", "file-modes")
 
 
-class NotApplicable(Exception):
-    """Why a factor cannot be applied here. It is then reported as not tested."""
+class NotTested(Exception):
+    """Why a factor could not be varied here, although the outcome may depend on it."""
+
+
+class NotApplicable(NotTested):
+    """Why a factor cannot differ between runs of this subject, so there is nothing to test."""
 
 
 class Setting(Struct, frozen=True):
@@ -31,10 +35,14 @@ class Setting(Struct, frozen=True):
     """How long a run takes."""
     since: int
     """When the search began."""
+    factors: Sequence[str]
+    """All that were asked for."""
     observed: Observed | None = None
     """What the tracer saw of a run that it left alone."""
     blind: dict[str, str] = {}
     """Why the tracer cannot be used, by factor."""
+    network: str = ""
+    """How a run was seen to use the network."""
 
     @property
     def patience(self) -> float:
@@ -45,8 +53,10 @@ class Setting(Struct, frozen=True):
         return self.observed is None or self.observed.reads[factor] > 0
 
     def steering(self, values: Mapping[str, object]) -> Steering:
+        if self.network and values.get("entropy") is not None:
+            raise NotTested(f"{self.network}, and pinned entropy would make its keys guessable")
         for why in filter(None, map(self.blind.get, values)):
-            raise NotApplicable(why)
+            raise NotTested(why)
         return Steering(values, str(self.folder("steering")), self.since)
 
     def if_traceable(self, factor: str, value: object) -> Steering | None:
@@ -71,7 +81,7 @@ class Setting(Struct, frozen=True):
 
     def require_staged(self) -> None:
         if self.plan.procedure.workdir == "in-place":
-            raise NotApplicable("the procedure runs in place")
+            raise NotTested("the procedure runs in place")
 
     def folder(self, name: str) -> Path:
         (path := self.scratch / name).mkdir(exist_ok=True)

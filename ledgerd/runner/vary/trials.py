@@ -14,7 +14,15 @@ from typing import Any, NamedTuple
 
 from ledgerd.runner.plan.variants import Variant
 from ledgerd.runner.vary import FORWARDS, SHAM, faketime
-from ledgerd.runner.vary.setting import NANO, SHIFT, NotApplicable, Setting, unlisted, varied
+from ledgerd.runner.vary.setting import (
+    NANO,
+    SHIFT,
+    NotApplicable,
+    NotTested,
+    Setting,
+    unlisted,
+    varied,
+)
 from ledgerd.system import machine
 from ledgerd.system.steering.order import Clock, FileTimes, User
 from ledgerd.system.steering.python_hook import OTHER_HOST, OTHER_ID, OTHER_USER
@@ -74,13 +82,13 @@ def draws_seeds(setting: Setting) -> bool:
 
 def without_aslr() -> Variant:
     if machine.describe().get("aslr") != "on":
-        raise NotApplicable("it is off here, and cannot be turned on for one run")
+        raise NotTested("it is off here, and cannot be turned on for one run")
     switch_off = partial(ctypes.CDLL(None).personality, machine.NO_RANDOMIZE)
     # A container may forbid it, and then the call only returns an error.
     words = ["/bin/sh", "-c", "read -r it < /proc/self/personality; echo $it"]
     seen = subprocess.run(words, preexec_fn=switch_off, capture_output=True)
     if not int(seen.stdout.strip() or b"0", 16) & machine.NO_RANDOMIZE:
-        raise NotApplicable("this system does not let a process turn it off")
+        raise NotTested("this system does not let a process turn it off")
     return varied("aslr", prepare=[switch_off])
 
 
@@ -140,7 +148,7 @@ def _threads(setting: Setting, number: int) -> dict[str, str]:
 
 def on_one_cpu(setting: Setting) -> Variant:
     if len(cpus := os.sched_getaffinity(0)) < 2:
-        raise NotApplicable("there is only one CPU here")
+        raise NotTested("there is only one CPU here")
     return varied(
         "cpus",
         env=_threads(setting, 1) | {"PYTHON_CPU_COUNT": "1"},
@@ -154,17 +162,17 @@ def _cpus(setting: Setting) -> Trial:
     more = [varied("cpus", "threads", env=env)] if env else []
     try:
         return Trial([on_one_cpu(setting), *more])
-    except NotApplicable as why:
+    except NotTested as why:
         return Trial(more, doubts=[str(why)])
 
 
 def _file_order(setting: Setting) -> Trial:
-    setting.require_staged()
     copied = [s for s in setting.plan.sources if not (s.link and s.shape == "folder")]
     names = {PurePosixPath(name) for source in copied for name in source.found}
     entries = {entry for name in names for entry in (name, *name.parents)} - {PurePosixPath()}
     if len({entry.parent for entry in entries}) == len(entries):
         raise NotApplicable("no folder of its inputs has two entries")
+    setting.require_staged()
     if _lists_by_creation(setting.scratch):
         return Trial([varied("file-order", "backwards", backwards=True)])
     size = sum(item.size for item in setting.plan.subject.inputs)
@@ -175,7 +183,9 @@ def _file_order(setting: Setting) -> Trial:
             backwards = varied("file-order", "backwards", scratch=_IN_MEMORY, backwards=True)
             return Trial([backwards], reference=unlisted(FORWARDS, scratch=_IN_MEMORY))
     why = "no file system here lists files by creation"
-    raise NotApplicable(f"{why}; set LEDGERD_SCRATCH to a tmpfs")
+    if "readdir" in setting.factors:
+        raise NotApplicable(f"{why}, so readdir stands in for it")
+    raise NotTested(f"{why}; set LEDGERD_SCRATCH to a tmpfs")
 
 
 def _lists_by_creation(parent: Path) -> bool:

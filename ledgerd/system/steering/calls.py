@@ -6,6 +6,7 @@ _PATH, _AT = ((None, 0),), ((0, 1),)
 _WATCHED = [
     *(ALWAYS[name] for name in ("open", "openat", "openat2", "bind")),
     Call("connect", 42, 203),
+    Call("sendto", 44, 206, needs=4),
     Call("io_uring_setup", 425, 425),
 ]
 # The detail is the place of the buffer.
@@ -34,7 +35,7 @@ _BY_FACTOR = {
         Call("clock_nanosleep", 230, 115, needs=1),
         Call("timerfd_settime", 286, 86, needs=1),
     ],
-    "entropy": [_GETRANDOM],
+    "entropy": [_GETRANDOM, Call("sendmsg", 46, 211), Call("sendmsg", 307, 269)],
     "hash-seed": [_GETRANDOM],
     "readdir": [Call("getdents64", 217, 61)],
     "hostname": [Call("uname", 63, 160)],

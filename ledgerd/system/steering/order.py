@@ -121,4 +121,8 @@ class Observed:
         """Why not every process was steered."""
         self.server = ""
         """A connection to a process that is no part of the run."""
+        self.network = ""
+        """An attempt to reach one by an Internet address, whether or not it got through."""
+        self.was_kept_offline = False
+        """Whether such an attempt was refused, since entropy was pinned."""
         self.sites: dict[str, Site] = {}

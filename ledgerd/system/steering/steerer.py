@@ -2,10 +2,11 @@
 
 import os
 import pickle
+import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from errno import EINPROGRESS
+from errno import EINPROGRESS, ENETUNREACH
 from typing import BinaryIO
 
 from ledgerd.system.steering import answers, clocks, stand_ins, stats
@@ -32,15 +33,60 @@ def _bind(stop: Stop) -> Steps:
 def _connect(stop: Stop) -> Steps:
     if not (found := tracee.address(stop.pid, stop.arguments[1])):
         return
-    (where, port), bound = found, stop.run.bound
+    where, port = found
     if "/nscd/" in where and (stop.steers("user") or stop.steers("hostname")):
         stop.substitute(2, 0)  # Its cache has the real names.
-    if (yield) not in (0, -EINPROGRESS) or any(name in where for name in _SERVICES):
-        return
-    is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
-    if not is_own and port not in (0, _NAME_SERVER) and _is_stream(stop):
+    if _is_kept_offline(stop, where, port):
+        yield from _refuse(stop)
+    elif (yield) in (0, -EINPROGRESS) and _is_server(stop, where, port) and _is_stream(stop):
         server = where if port is None else f"{where}:{port}"
         stop.run.observed.server = f"{stop.thread.program} connected to {server}"
+
+
+def _send(stop: Stop) -> Steps:
+    is_plain = stop.call.action == "sendto"
+    place = stop.arguments[4] if is_plain else tracee.word(stop.pid, stop.arguments[1])
+    if (found := tracee.address(stop.pid, place)) and _is_kept_offline(stop, *found):
+        yield from _refuse(stop)
+
+
+def _is_server(stop: Stop, where: str, port: int | None) -> bool:
+    """Whether a process that is no part of the run may do its work there."""
+    bound = stop.run.bound
+    is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
+    return not (is_own or port in (0, _NAME_SERVER) or any(name in where for name in _SERVICES))
+
+
+def _is_kept_offline(stop: Stop, where: str, port: int | None) -> bool:
+    """Notes a use of the network. Keys from pinned entropy can be guessed, so it bars that."""
+    if port is None or port in (0, _NAME_SERVER):
+        return False
+    # The C library connects datagram sockets to this host, only to rank its addresses.
+    is_asking = stop.call.action == "connect" and not _is_stream(stop)
+    if _is_this_host(where) and (is_asking or not _is_server(stop, where, port)):
+        return False
+    observed = stop.run.observed
+    observed.network = f"{stop.thread.program} used the network ({where}:{port})"
+    observed.was_kept_offline = stop.steers("entropy")
+    return observed.was_kept_offline
+
+
+def _refuse(stop: Stop) -> Steps:
+    stop.substitute(0, -1)
+    yield
+    stop.answer(-ENETUNREACH)
+
+
+def _is_this_host(where: str) -> bool:
+    """Only an address of this host can be bound."""
+    host = where.strip("[]")
+    with (
+        suppress(OSError),
+        socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as one,
+    ):
+        one.bind((host, 0))
+        return True
+    return False
 
 
 def _is_loopback(host: str) -> bool:
@@ -80,6 +126,8 @@ _ANSWERS: dict[str, Callable[[Stop], Steps]] = {
     "timerfd_settime": clocks.timerfd_settime,
     "bind": _bind,
     "connect": _connect,
+    "sendto": _send,
+    "sendmsg": _send,
     "io_uring_setup": _refuse_io_uring,
 }
 

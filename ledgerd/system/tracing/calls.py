@@ -16,6 +16,8 @@ class Call(NamedTuple):
     """The place of the flags or of the address, or what the call hides from the tracer."""
     needs: int | None = None
     """The place of an argument that must not be zero, for the call to be stopped at."""
+    bits: int = 0
+    """If set, that argument must have one of these bits."""
 
 
 _FIRST, _SECOND, _AT, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
@@ -68,7 +70,7 @@ _LOOKING = {
 MACHINE = os.uname().machine
 ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(MACHINE)
 
-_LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_LOAD, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _TRACE = 0x7FFF0000, 0x7FF00000
 
 
@@ -89,5 +91,7 @@ def seccomp_filter(calls: dict[int, Call]) -> bytes:
         if call.needs is not None:
             low, high = ((_LOAD, 0, 0, start + 8 * call.needs) for start in (16, 20))
             then = [low, (_IF_EQUAL, 0, 3, 0), high, (_IF_EQUAL, 0, 1, 0), allow, trace]
+            if call.bits:
+                then = [low, (_IF_ANY, 1, 0, call.bits), allow, trace]
         steps += [(_IF_EQUAL, 0, len(then), number), *then]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])

@@ -41,10 +41,14 @@ class Order(NamedTuple):
     """Whether to note what it only looks at, and what it does not find."""
 
     def calls(self) -> dict[int, Call]:
-        return of_files(self.misses)
+        return of_files(self.misses) if self.private else {}
 
     def handler(self, out: BinaryIO) -> "Events":
         return Events(self, out)
+
+
+NOTHING = Order("", [], False, True)
+"""For a run that is only guarded."""
 
 
 class Entered(NamedTuple):

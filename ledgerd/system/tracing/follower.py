@@ -6,15 +6,17 @@ It reads the command's PID from its standard input, and answers with an errno.
 """
 
 import ctypes
+import io
 import os
 import pickle
 import signal
 import struct
 import sys
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from ledgerd.system.tracing import calls, tracee
+from ledgerd.system.tracing import calls, guard, tracee
 from ledgerd.system.tracing.calls import Call
+from ledgerd.system.tracing.guard import Protected, Refused
 from ledgerd.system.tracing.tracee import CALL_STOP, CONTINUE, UNTIL_CALL, ptrace
 
 _SEIZE, _LISTEN, _GET_CALL = 0x4206, 0x4208, 0x420E
@@ -22,7 +24,8 @@ _SEIZE, _LISTEN, _GET_CALL = 0x4206, 0x4208, 0x420E
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 _FORKS, _EXEC, _STOP = (1, 2, 3), 4, 128
 _SET_DEATH_SIGNAL = 1
-FINISH = signal.SIGUSR1
+FINISH = signal.SIGALRM
+OUTLIVED = "a process outlived the run"
 
 
 class Handler(Protocol):
@@ -44,9 +47,22 @@ class AnyOrder(Protocol):
     def handler(self, out: BinaryIO) -> Handler: ...
 
 
+class _Spoilt(NamedTuple):
+    """A call that the guard has made to fail."""
+
+    register: int
+    was: int
+    error: int
+
+
 class _Follower:
-    def __init__(self, handler: Handler, stopped_at: dict[int, Call], first: int) -> None:
-        self._handler, self._calls = handler, stopped_at
+    def __init__(
+        self, handler: Handler, stopped_at: dict[int, Call], protected: Protected | None, first: int
+    ) -> None:
+        self._handler, self._calls, self._protected = handler, stopped_at, protected
+        self._guarded = protected.calls() if protected else {}
+        self.refused: dict[bool, Refused] = {}
+        """The first that is harmless, and the first that is not."""
         self._entered: dict[int, Any] = {}
         self._known, self._held = {first}, set[int]()
         self._info = ctypes.create_string_buffer(88)
@@ -81,10 +97,12 @@ class _Follower:
     def _look(self, pid: int, number: int, event: int) -> None:
         if event == tracee.SECCOMP_EVENT and self._read_call(pid):
             call, *arguments = struct.unpack_from("7Q", self._info, 24)
-            if known := self._calls.get(call):
-                self._entered[pid] = self._handler.enter(pid, known, tuple(arguments))
+            self._entered[pid] = self._enter(pid, call, tuple(arguments))
         elif number == CALL_STOP and (entered := self._entered.pop(pid, None)):
-            if self._read_call(pid):
+            if isinstance(entered, _Spoilt):
+                tracee.set_register(pid, entered.register, entered.was)
+                tracee.set_register(pid, tracee.RESULT, -entered.error)
+            elif self._read_call(pid):
                 self._handler.leave(pid, entered, struct.unpack_from("q", self._info, 24)[0])
         elif event in _FORKS:
             self._known.add(child := _message(pid))
@@ -99,6 +117,18 @@ class _Follower:
                 self._handler.gap("it ran a program of another architecture")
             self._handler.executed(pid, entered)
 
+    def _enter(self, pid: int, number: int, arguments: tuple[int, ...]) -> Any:
+        call = self._guarded.get(number)
+        refused = call and self._protected and guard.refusal(self._protected, pid, call, arguments)
+        if call and refused:
+            self.refused.setdefault(refused.is_harmless, refused)
+            # Neither a pointer nor a descriptor, so the kernel does nothing.
+            place = call.paths[0][1] if call.paths else 0
+            tracee.set_register(pid, tracee.ARGUMENTS[place], -1)
+            return _Spoilt(tracee.ARGUMENTS[place], arguments[place], refused.error)
+        known = self._calls.get(number)
+        return self._handler.enter(pid, known, arguments) if known else None
+
     def _read_call(self, pid: int) -> bool:
         return bool(ptrace(_GET_CALL, pid, len(self._info), self._info) > 0)
 
@@ -108,20 +138,26 @@ def _message(pid: int) -> int:
     return message.value
 
 
-def main(order_file: str, events_file: str) -> None:
+def main(order_file: str) -> None:
+    """Writes the handler's account to standard output, after the answer, and then any refusal."""
     tracee.libc.prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(FINISH, lambda *_: sys.exit())
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)  # The command would die with it, and save nothing.
     with open(order_file, "rb") as file:
-        order: AnyOrder = pickle.load(file)
+        order, protected = pickle.load(file)
     if not (pid := os.read(0, 32)):
         return
     failed = ptrace(_SEIZE, int(pid), None, _OPTIONS)
     os.write(1, b"%d" % (ctypes.get_errno() if failed else 0))
-    with open(events_file, "wb") as out:
-        handler = order.handler(out)
-        try:
-            _Follower(handler, order.calls(), int(pid)).follow()
-        except SystemExit:
-            handler.gap("a process outlived the run, and was killed")
-        signal.signal(FINISH, signal.SIG_IGN)
-        handler.close()
+    # In memory, so that a run that fills the disk is still followed to its end.
+    handler = order.handler(account := io.BytesIO())
+    follower = _Follower(handler, order.calls(), protected, int(pid))
+    try:
+        follower.follow()
+    except SystemExit:
+        handler.gap(OUTLIVED)
+    signal.signal(FINISH, signal.SIG_IGN)
+    handler.close()
+    refused = follower.refused.get(False) or follower.refused.get(True)
+    pickle.dump((account.getvalue(), refused), sys.stdout.buffer)

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ledgerd.system import scratch
 from ledgerd.system.tracing import Untraceable, calls
+from ledgerd.system.tracing.calls import Call
 from ledgerd.system.tracing.events import Kind, Order, seen_in
 from ledgerd.system.tracing.follower import FINISH, AnyOrder
+from ledgerd.system.tracing.guard import Protected, Refused
 
 _SET_PTRACER, _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER = 0x59616D61, 38, 22, 2
 _LEAST_LINUX = (5, 3)
@@ -25,9 +27,13 @@ _START = (
 
 
 class Tracer:
-    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, order: AnyOrder) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", folder: Path, stopped_at: dict[int, Call]
+    ) -> None:
         self._process, self._folder = process, folder
-        self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(order.calls()))
+        self.refused: Refused | None = None
+        """What the guard kept the run from, once it has finished."""
+        self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(stopped_at))
         self._program = struct.pack("HP", len(steps) // 8, ctypes.addressof(self._filter))
         self._libc = ctypes.CDLL(None, use_errno=True)
 
@@ -55,30 +61,34 @@ class Tracer:
     def finish(self) -> bytes:
         """What the handler wrote, once the command has ended. Raises Untraceable."""
         try:
-            self._process.wait(_LAST_PROCESSES_SECONDS)
+            told = self._process.communicate(timeout=_LAST_PROCESSES_SECONDS)[0]
         except subprocess.TimeoutExpired:
             self._process.send_signal(FINISH)
-        if status := self._process.wait():
+            told = self._process.communicate()[0]
+        if status := self._process.returncode:
             raise Untraceable(f"the tracer ended early, with status {status}")
-        return (self._folder / "events").read_bytes()
+        account, self.refused = pickle.loads(told)
+        return bytes(account)
 
 
 @contextmanager
-def tracing(order: AnyOrder) -> Iterator[Tracer]:
+def tracing(order: AnyOrder, protected: Protected | None = None) -> Iterator[Tracer]:
     """Raises Untraceable, also in place of a failure to attach."""
     if calls.ARCH is None:
         raise Untraceable(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
     if tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2])) < _LEAST_LINUX:
         raise Untraceable("it needs Linux 5.3 or later")
     with scratch.folder() as folder:
-        (folder / "order").write_bytes(pickle.dumps(order))
+        (folder / "order").write_bytes(pickle.dumps((order, protected)))
         words = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START.format(__package__)]
-        words += map(str, [Path(__file__).parents[3], folder / "order", folder / "events"])
+        words += map(str, [Path(__file__).parents[3], folder / "order"])
         pipe = subprocess.PIPE
         with subprocess.Popen(
             words, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True
         ) as process:
-            tracer = Tracer(process, folder, order)
+            tracer = Tracer(
+                process, folder, (protected.calls() if protected else {}) | order.calls()
+            )
             try:
                 yield tracer
             except subprocess.SubprocessError as error:

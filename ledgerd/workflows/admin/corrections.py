@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.host import stamps
 from ledgerd.records.model import MAX_REASON, WITHDRAWABLE, Entry, Run, SetAside, Withdrawal
@@ -39,6 +40,13 @@ def rows_touched(session: Session, corrections: list[Correction]) -> list[RowSta
 def require_reason(why: str) -> None:
     if not why.strip() or len(why) > MAX_REASON or not is_unicode(why):
         raise Problem(f"--why needs a reason of 1 to {MAX_REASON} characters, in UTF-8")
+    require_no_secret(why)
+
+
+def require_no_secret(why: str) -> None:
+    if name := secrets.first_in(why, secrets.of_caller()):
+        cause = f"--why seems to hold a secret ({name}), and would be signed for good"
+        raise Problem(f"{cause}. Put it in other words.")
 
 
 def _correct(

@@ -8,7 +8,7 @@ from ledgerd.base import shipped
 from ledgerd.host import keys, stamps
 from ledgerd.host.home import Home, Host
 from ledgerd.records import messages, sshsig
-from ledgerd.records.model import Policy, Signer
+from ledgerd.records.model import FORMAT, Policy, Signer
 from ledgerd.repo import signers_file
 from ledgerd.repo.batch import Batch
 from ledgerd.workflows import new_ledger
@@ -22,14 +22,13 @@ class NewLedger(Struct, frozen=True):
     fingerprint: str
 
 
-def init(session: Session, name: str | None, format: int | None = None) -> NewLedger:
+def init(session: Session, name: str | None) -> NewLedger:
     path, name = new_ledger.free_place(session.ledger), new_ledger.signer_name(name)
     host = new_ledger.new_host(name, session.key)
     key = keys.load(host.key, session.progress.secret)
-    settings = new_ledger.first_thresholds()
-    settings["format"] = format or settings["format"]
     policy = Policy(
-        **settings,
+        **new_ledger.first_thresholds(),
+        format=FORMAT,
         summary=f"{messages.POLICY_PREFIX}new ledger, with {name} as its admin",
         signer=name,
         nonce=stamps.new_nonce(),
@@ -42,5 +41,4 @@ def init(session: Session, name: str | None, format: int | None = None) -> NewLe
         git.swap_main(None, batch.state.commit, "ledgerd init")
         signers_file.publish(git, batch.state, path)
         Home(git.path).set_host(host)
-        Home(git.path).note_beginning(policy.format)
     return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))

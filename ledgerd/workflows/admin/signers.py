@@ -11,18 +11,18 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem, Refusal, did_you_mean
 from ledgerd.base.text import as_saved, count
 from ledgerd.host import public_keys
-from ledgerd.records import messages
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import FORMAT, Policy, Requirement, Role, Signer
 from ledgerd.records.text import one_line
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.batch import Batch, OlderFormat
 from ledgerd.repo.identity import name_of
 from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.repo.uncommitted import uncommitted
 from ledgerd.rules.policy import RoleMissing
 from ledgerd.rules.state import State
 from ledgerd.workflows import new_ledger
-from ledgerd.workflows.session import Session, needs_format_2
+from ledgerd.workflows.admin.corrections import require_no_secret
+from ledgerd.workflows.session import Session
 
 ROLES: tuple[Role, ...] = get_args(Role)
 REQUIREMENTS: tuple[Requirement, ...] = get_args(Requirement)
@@ -89,12 +89,7 @@ def set_thresholds(session: Session, words: Sequence[str], why: str | None) -> A
     shown = {k: ",".join(v) or "none" if isinstance(v, list) else v for k, v in values.items()}
     said = "set " + ", ".join(f"{key}={value}" for key, value in shown.items())
 
-    def change(policy: Policy) -> tuple[Policy, str]:
-        if (new := structs.replace(policy, **values)).require and new.format < 2:
-            raise Problem(needs_format_2(session, "a requirement"))
-        return new, said
-
-    return _amend(session, change, why)
+    return _amend(session, lambda policy: (structs.replace(policy, **values), said), why)
 
 
 def _setting(key: str, text: str) -> int | list[str]:
@@ -108,8 +103,8 @@ def _setting(key: str, text: str) -> int | list[str]:
         return [name for name in REQUIREMENTS if name in names]
     if not re.fullmatch("[0-9]{1,9}", text):
         raise Problem(f"{f'{key}={text}'!r}: give {key} one whole number, as in {key}=2")
-    if key == "format" and not 1 <= int(text) <= FORMAT:
-        raise Problem(f"there is no format {text}; this ledgerd knows 1 to {FORMAT}")
+    if key == "format" and int(text) != FORMAT:
+        raise Problem(f"this ledgerd writes only format {FORMAT}")
     return int(text)
 
 
@@ -154,6 +149,7 @@ def _public_key(word: str) -> str:
 
 
 def _amend(session: Session, change: _Change, why: str | None) -> Amended:
+    require_no_secret(why or "")
     writer = session.writer
 
     def build(batch: Batch) -> tuple[State, str, bool]:
@@ -163,9 +159,9 @@ def _amend(session: Session, change: _Change, why: str | None) -> Amended:
         new, said = change(before.policy)
         if is_new := new != before.policy:
             reason = f': "{one_line(why.strip(), 500)}"' if why and why.strip() else ""
-            summary = f"{messages.POLICY_PREFIX}{said}{reason}"
-            new = structs.replace(new, summary=summary, signer=writer.name, extra={})
-            batch.add_policy(structs.replace(new, nonce=None, replaces=before.policy_id))
+            if new.format < FORMAT:
+                raise OlderFormat
+            batch.amend_policy(new, writer.name, said + reason)
         return before, said, is_new
 
     try:

@@ -84,8 +84,9 @@ def use_bucket(session: Session, url: str | None, share: bucket.Share | None) ->
     home, old = session.home, session.bucket and session.bucket.place
     share = share or (old.share if old else "needed")
     if url:
-        root = ancestry.first_commit(session.git.objects, session.state().commit)
-        bucket.Bucket(place := bucket.place_at(url, root, share), session.progress).look()
+        root = ancestry.first_commit(session.git.objects, (state := session.state()).commit)
+        place = bucket.place_at(url, root, share)
+        bucket.Bucket(place, session.progress).look(uploads.expected(state))
     elif old:
         place = structs.replace(old, share=share)
     else:

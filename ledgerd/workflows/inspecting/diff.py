@@ -24,7 +24,7 @@ from ledgerd.project.table import Table
 from ledgerd.records import ids, references
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
 from ledgerd.store.kept import NotKept
-from ledgerd.workflows.explain import grouped, readable, unsettled, with_decoders
+from ledgerd.workflows.explain import grouped, readable, unsettled
 from ledgerd.workflows.inspecting import pairing, shapes
 from ledgerd.workflows.inspecting.operands import Operand, Operands
 from ledgerd.workflows.session import Session
@@ -112,10 +112,12 @@ def diff(session: Session, request: Request) -> Diffed:
 
 
 def _decoder_set(run: Run | None, procedure: Procedure | None) -> DecoderSet:
-    """A run is read as its ledger reads it, so that the paths are those that its masks take."""
-    if procedure and (procedure.names_its_set or procedure.key_of_set_2):
-        return procedure.decoder_set if procedure.names_its_set else SETS[-1]
-    return named_by(with_decoders(run.mask_set, run.format).decoders) if run else SETS[-1]
+    """Masks are read with the set that they have in the ledger, or else would get there."""
+    if not (run and run.mask_set.decoders):
+        return SETS[-1]
+    if procedure and (procedure.names_its_set or procedure.masks != run.mask_set.masks):
+        return SETS[-1]
+    return named_by(run.mask_set.decoders)
 
 
 def _conclude(done: Diffed, walker: Walker, a: Operand, b: Operand) -> None:

@@ -1,9 +1,12 @@
 """`verify --deep`: holds what was signed against the bytes that are kept."""
 
+from contextlib import nullcontext
+
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import short
+from ledgerd.outputs.decoders.binary import foreign
 from ledgerd.outputs.node import TIMED_OUT
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.records import ids
@@ -60,7 +63,9 @@ def _judged(run: Run, record: Run | Rejudgement, kept: Kept) -> Judgement:
         raise NotKept
     decoded = {name: out.decoded for name, out in record.outputs.items()}
     raw = {n: structs.replace(out, decoded=decoded.get(n)) for n, out in run.outputs.items()}
-    return recompute(run, raw, record.mask_set, kept, rereads=True)
+    is_said_damaged = any("it is damaged " in out.decoder for out in record.outputs.values())
+    with foreign.taking_failure_for_damage() if is_said_damaged else nullcontext():
+        return recompute(run, raw, record.mask_set, kept, rereads=True)
 
 
 def _shows(judged: Judgement, record: Run | Rejudgement, meanings: _Meanings) -> bool:

@@ -41,6 +41,8 @@ class Status(Struct):
     earlier: tuple[str, Row] | None = None
     """Where today's subject has no row, the procedure's last row."""
     stale: list[Stale] = []
+    trace_doubt: str | None = None
+    """Why it is not known whether the trace is stale."""
     unrepeated_kin: list[str] = []
 
     @property
@@ -49,11 +51,6 @@ class Status(Struct):
         if not (self.plan and self.earlier):
             return []
         return list(subject_changes.between(self.earlier[1].definition, self.plan.subject))
-
-    @property
-    def pending(self) -> int:
-        """The records that are not yet where every host can count them."""
-        return self.spooled + (len(self.hub.unpushed) + len(self.hub.held) if self.hub else 0)
 
     @property
     def ok(self) -> bool:
@@ -82,7 +79,7 @@ class Status(Struct):
             if any(one.could_overturn(subjects_of(c), c.masks, c.cited) for c in holding):
                 what = "a run" if isinstance(one.record, Run) else "a record"
                 return f"{what} in the spool may contest a row: {one.path}"
-        return None
+        return self.trace_doubt
 
 
 def with_spool(session: Session, state: State, rows: list[claims.RowStatus]) -> Status:
@@ -132,7 +129,10 @@ def of_plan(session: Session, plan: Plan, state: State, is_brief: bool = False) 
         None if dossier.rows else lookup.last_row(state, plan.procedure.name, plan.subject)
     )
     for row in [row for row in found.rows if row.id in dossier.live_rows][-1:]:
-        found.stale = staleness.stale(session, plan, dossier, list(row.member_of))
+        try:
+            found.stale = staleness.stale(session, plan, dossier, list(row.member_of))
+        except staleness.ListingLost as error:
+            found.trace_doubt = str(error)
         found.unrepeated_kin = [] if is_brief else kin.unrepeated(state, row.record)
     return found
 

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count
-from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.outputs.decoders.sets import SETS, named_by
 from ledgerd.outputs.diagnosis import noise
 from ledgerd.outputs.diagnosis.groups import Group, group
 from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions, tolerances
@@ -21,7 +21,7 @@ from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules import dissent, rows
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.workflows.explain import grouped, with_decoders
+from ledgerd.workflows.explain import grouped
 from ledgerd.workflows.rejudge import decoded_today
 from ledgerd.workflows.session import Session
 
@@ -59,9 +59,8 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
             )
         done = Suggested(procedure, usable, len(runs) - usable)
         every = list(read.values())
-        declared = with_decoders(references.without(plan.mask_set), plan.format)
-        if plan.procedure.names_its_set:
-            declared = structs.replace(declared, decoders=plan.procedure.decoder_set.versions)
+        # New masks get the newest set, so the drafts must have its paths.
+        declared = structs.replace(references.without(plan.mask_set), decoders=SETS[-1].versions)
         _draft(done, plan, declared, every, kept)
         safe = {found.key: found.mask for found in done.masks if not found.doubt}
         tried = structs.replace(declared, masks=procedure.masks | safe)

@@ -1,6 +1,7 @@
 """Which runs made these bytes, and which used them."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,6 +31,11 @@ class Made(NamedTuple):
     rows: list[RowStatus]
     """Of the run's subject."""
 
+    @property
+    def name(self) -> str:
+        """Of the file as the run wrote it. A stream has only its output's."""
+        return posixpath.basename(self.member or self.run.files[self.output].path or self.output)
+
 
 class Used(NamedTuple):
     input: str
@@ -46,18 +52,32 @@ class Whereabouts(Struct):
     observed: list[tuple[str, Observation, str]] = []
     """Each observation's ID, its record, and the name that it gives."""
     doubt: str | None = None
+    name: str = ""
+    """The file's own, without its folder."""
+    is_empty: bool = False
+
+    @property
+    def cited(self) -> list[tuple[Made, RowStatus]]:
+        """Where a certified row's evidence wrote these bytes. A signal was never a file."""
+        written = (one for one in self.made if one.run.files[one.output].type != "signal")
+        pairs = ((one, row) for one in written for row in one.rows if row.standing.holds)
+        return [
+            (one, row)
+            for one, row in pairs
+            if one.id in row.record.evidence and is_trusted(row.dossier, one.id)
+        ]
 
     @property
     def rows(self) -> list[RowStatus]:
-        """The certified rows whose evidence wrote these bytes. A signal was never a file."""
-        written = (one for one in self.made if one.run.files[one.output].type != "signal")
-        pairs = ((one.id, row) for one in written for row in one.rows if row.standing.holds)
-        found = (r for key, r in pairs if key in r.record.evidence and is_trusted(r.dossier, key))
-        return list({row.id: row for row in found}.values())
+        """Those that stand for this file. A broken build leaves an empty one, and any may match."""
+        named = (row for one, row in self.cited if one.name == self.name and not self.is_empty)
+        return list({row.id: row for row in named}.values())
 
 
 def certified(session: Session, text: str, offline: bool) -> Whereabouts:
     """With the hub's records too, since an upload cannot be called back."""
+    if not os.path.lexists(text):
+        raise Problem(f"there is no file {text!r}. --certified needs the file itself.")
     newest = latest.latest(session, offline)
     done = which(session, text, newest.state)
     for note in newest.notes:
@@ -73,7 +93,7 @@ def certified(session: Session, text: str, offline: bool) -> Whereabouts:
 
 def which(session: Session, text: str, state: State | None = None) -> Whereabouts:
     state, kept = state or session.state(), session.home.kept
-    done = Whereabouts(_digest(session, text))
+    done = _asked(session, text)
     inside: dict[str, list[str]] = {}
     for dossier in state.dossiers():
         runs = dossier.runs
@@ -90,11 +110,13 @@ def which(session: Session, text: str, state: State | None = None) -> Whereabout
     return done
 
 
-def _digest(session: Session, text: str) -> str:
+def _asked(session: Session, text: str) -> Whereabouts:
     if os.path.lexists(text):
-        return next(iter(Operands(session).read(text).outputs.values())).raw
+        (read,) = Operands(session).read(text).outputs.values()
+        name = os.path.basename(os.path.abspath(text))
+        return Whereabouts(read.raw, name=name, is_empty=not read.size)
     if re.fullmatch("[0-9a-fA-F]{64}", text):
-        return text.lower()
+        return Whereabouts(text.lower())
     raise Problem(f"there is no file {text!r}. Name a file, a folder, or a whole SHA-256.")
 
 

@@ -2,23 +2,23 @@
 
 import os
 import re
+import shlex
 import shutil
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import home
-from ledgerd.project import config
+from ledgerd.project import config, config_edit
 from ledgerd.project.config_keys import Declaration, read_procedure
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.table import Table
-from ledgerd.runner.plan import steering
+from ledgerd.runner.plan import secrecy, steering
 from ledgerd.runner.plan.plan import package_versions
 from ledgerd.runner.trace.places import ROOT, Places
 from ledgerd.system import disk
@@ -44,17 +44,40 @@ class Added(Struct):
     certification: Certification | None = None
 
 
-def add(session: Session, name: str, command: Sequence[str], gap: float, folder: Path) -> Added:
+def add(
+    session: Session,
+    name: str,
+    command: Sequence[str],
+    gap: float,
+    folder: Path,
+    not_secret: Sequence[str] = (),
+) -> Added:
     """Raises Problem before any run if the procedure could not be kept."""
     file = session.config.absolute() if session.config else config.nearest(folder)
     file = file or folder / config.FILE_NAME
     session = structs.replace(session, config=file) if folder != Path.cwd() else session
+    # One at a time: a trial copies the folder, in which another would be writing.
+    on_wait = partial(session.progress.note, "waiting for another command to leave the folder")
+    with disk.locked(folder, on_wait, os.O_RDONLY | os.O_DIRECTORY):
+        done = _learn(
+            session, name, _first_keys(name, command, file, folder, not_secret), file, gap
+        )
+    if done.checked and done.checked.repeats:
+        done.certification = certify(session, Request([name], gap=gap))
+    return done
+
+
+def _learn(named: Session, name: str, declared: dict[str, Any], file: Path, gap: float) -> Added:
+    """Writes the procedure and tries it. If it repeats, there is then a ledger."""
     # A ledger that is named but not yet made has nothing to say about the trials.
-    is_to_make = session.ledger is not None and not session.ledger.exists()
-    named, session = session, structs.replace(session, ledger=None) if is_to_make else session
-    declared = _first_keys(name, command, file, folder)
-    session.require_format("a trace")
-    trials = Trials(session, _procedure(name, declared, file))
+    is_to_make = named.ledger is not None and not named.ledger.exists()
+    session = structs.replace(named, ledger=None) if is_to_make else named
+    needs_ledger = is_to_make or not home.search(session.ledger)
+    draft = _procedure(name, declared, file)
+    _require_no_secret(draft)
+    if not needs_ledger:
+        session.require_newest_format()
+    trials = Trials(session, draft)
     done = Added(name, file, trial := trials.last())
     if trial.result.run.end != "complete":
         return done
@@ -62,26 +85,34 @@ def add(session: Session, name: str, command: Sequence[str], gap: float, folder:
     declared |= {"inputs": keys.inputs(trial, trials), "outputs": keys.outputs(trial)}
     declared |= {"packages": _declarable(trial), "trace": True}
     done.declared = {key: value for key, value in declared.items() if value}
-    _append(file, text := _as_toml(name, done.declared))
+    config_edit.add_procedure(file, name, done.declared)
     session.progress.note(f"added to {file.name}:")
-    session.progress.quote(text)
+    session.progress.quote(config_edit.as_text(name, done.declared))
 
     # These runs are not recorded either, so that a first slip leaves no dissent behind.
     final = structs.replace(session.procedure(name), trace=False)
     done.checked = check.unrecorded(session, final, gap)
-    needs_ledger = is_to_make or not home.search(session.ledger)
     if not done.checked.repeats:
         steps = [named.command("init")] * needs_ledger + [named.command("certify", name)]
         done.next_step = " && ".join(steps)
-        return done
-    if needs_ledger:
+    elif needs_ledger:
         place = named.ledger or file.parent / home.DEFAULT_NAME
         done.ledger = init(structs.replace(session, ledger=place), None)
-    done.certification = certify(named, Request([name], gap=gap))
     return done
 
 
-def _first_keys(name: str, command: Sequence[str], file: Path, folder: Path) -> dict[str, Any]:
+def _require_no_secret(draft: Procedure) -> None:
+    if name := secrecy.name_in(draft, " ".join(draft.run)):
+        raise Problem(
+            f"the command seems to hold a secret ({name}), which the ledger would keep for good. "
+            "Have it read a variable, and write the procedure by hand with that in `pass_env`. "
+            f"If it is no secret, add {shlex.quote(f'--not-secret={name}')}."
+        )
+
+
+def _first_keys(
+    name: str, command: Sequence[str], file: Path, folder: Path, not_secret: Sequence[str]
+) -> dict[str, Any]:
     root = file.parent.resolve()
     if folder.resolve() != root:
         raise Problem(f"a procedure runs from its project's root. Give the command from {root}.")
@@ -91,7 +122,13 @@ def _first_keys(name: str, command: Sequence[str], file: Path, folder: Path) -> 
         raise Problem(f"{file} already has a procedure {name!r}. {cure}.")
     env, passed = steering.of_caller()
     words = [_program(command[0], root), *(_portable(word, root) for word in command[1:])]
-    return {"run": words, "route": "fresh", "env": env, "pass_env": passed}
+    return {
+        "run": words,
+        "route": "fresh",
+        "env": env,
+        "pass_env": passed,
+        "not_secret": [*not_secret],
+    }
 
 
 def _program(word: str, root: Path) -> str:
@@ -112,9 +149,6 @@ def _portable(word: str, root: Path) -> str:
                 f"the command names {path}, and a ledger should not hold a home folder's path. "
                 "Put a program on PATH, and link a file into the project."
             )
-    if re.search(r"(?i)(token|secret|password|api[-_]?key)=\S|://[^/\s]+:[^/\s]+@", word):
-        cure = "Have it read a variable, and write the procedure by hand with that in `pass_env`"
-        raise Problem(f"the command seems to hold a secret, which the ledger would keep. {cure}.")
     return word
 
 
@@ -130,44 +164,3 @@ def _declarable(trial: Trial) -> list[str]:
         found = package_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)
         return [name for name in used if found[name] == used[name]]
     return []
-
-
-def _as_toml(name: str, declared: dict[str, Any]) -> str:
-    """As a person would write it, with a list on one line if it fits."""
-    lines = [tomli_w.dumps({"procedures": {name: {}}}).strip()]
-    for key, value in declared.items():
-        for inner, item in value.items() if isinstance(value, dict) else [(None, value)]:
-            left = key if inner is None else f"{key}.{_key(inner)}"
-            line = f"{left} = {_inline(item)}"
-            is_long = len(line) > 100 and isinstance(item, list)
-            rows = "".join(f"    {_inline(one)},\n" for one in item) if is_long else ""
-            lines.append(f"{left} = [\n{rows}]" if is_long else line)
-    return "\n".join(lines) + "\n"
-
-
-def _key(text: str) -> str:
-    return tomli_w.dumps({text: 0}).removesuffix(" = 0\n")
-
-
-def _inline(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_key(k)} = {_inline(v)}' for k, v in value.items())} }}"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
-
-
-def _append(file: Path, text: str) -> None:
-    old = file.read_bytes() if file.exists() else b""
-    try:
-        ending = "\r\n" if b"\r\n" in old else "\n"
-        new = (
-            old
-            + ("\n" * bool(old) + "\n" * (old[-1:] not in b"\n") + text)
-            .replace("\n", ending)
-            .encode()
-        )
-        tomllib.loads(new.decode("utf-8-sig"))
-    except ValueError as error:
-        raise Problem(f"cannot append to {file}, so add this yourself:\n\n{text}") from error
-    disk.write_atomically(file.resolve(), new)

@@ -9,7 +9,6 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count
-from ledgerd.outputs.decoders.sets import DecoderSet, named_by
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
@@ -47,7 +46,7 @@ def bisect(session: Session, request: Request, good: str, bad: str, repeats: boo
         cure = "swap them" if base == ends[1].id else f"they part after {(base or 'nothing')[:12]}"
         cause = f"{good} must be an ancestor of {bad}"
         raise Problem(f"{cause}: {'they are one commit' if ends[0].id == ends[1].id else cure}")
-    session.require_format("the trace that a run of another commit starts with")
+    session.require_newest_format()
     session.writer.require_role("certify")
     judges = []
     for commit in ends:
@@ -73,17 +72,13 @@ class _Search(Struct):
     judges: list[Procedure]
     repeats: bool
     tried: dict[str, tuple[Verdict, Trial]] = {}
-    decoders: DecoderSet | None = None
     """The good commit's, for all."""
 
     def trial(self, commit: Commit) -> Trial:
         if commit.id in self.tried:
             return self.tried[commit.id][1]
         with self.session.progress.working(f"trying {commit} {commit.title}"):
-            trial = try_commit(self.session, commit, self.request, self.judges, self.decoders)
-        if trial.run and not self.decoders and trial.run.mask_set.decoders:
-            self.decoders = named_by(trial.run.mask_set.decoders)
-        return trial
+            return try_commit(self.session, commit, self.request, self.judges)
 
     def between(self, good: Trial, bad: Trial) -> Bisection:
         if self._judge(good, good) != "same":

@@ -57,6 +57,7 @@ def begin(
         capture = state.Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
             with session.plan(procedure, words[1:], capture.path, instrument) as plan:
+                session.require_recordable(plan)
                 run_record.require_reference(plan, session.kept)
                 run_record.keep_inputs(plan, session.kept)
                 noted = conditions(procedure, plan.values, os.environ, "")

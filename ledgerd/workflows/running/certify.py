@@ -24,10 +24,11 @@ from ledgerd.runner.plan import facts as row_facts
 from ledgerd.runner.plan.facts import Facts
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.trace.stale import Stale
+from ledgerd.workflows import judging
 from ledgerd.workflows.backlog import Delivery, backlog, delivery
 from ledgerd.workflows.explain import mask_hints
 from ledgerd.workflows.rejudge import Rejudged, rejudge_for_plan
-from ledgerd.workflows.running import certify_advice, evidence, second_opinion
+from ledgerd.workflows.running import certify_advice, evidence
 from ledgerd.workflows.running.tracing import Tracing
 from ledgerd.workflows.session import Session
 
@@ -51,7 +52,6 @@ class Certification(Struct):
     stale: list[Stale] = []
     unrepeated_kin: list[str] = []
     differs_from: history.Change | None = None
-    not_checked: str | None = None
 
     @property
     def was_stopped(self) -> bool:
@@ -70,7 +70,7 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
     # 1. Whatever can be refused without a run is looked at first.
     facts, writer = row_facts.gather(plan, list(request.facts)), session.writer
     target = request.number or writer.state().policy.min_processes
-    session.require_format("a trace" if request.trace else None)
+    plan = judging.for_a_claim(plan, writer.state(), Row)
     done, tracing = Certification(plan, []), Tracing(session, plan, request)
     done.stale, done.traces = tracing.stale(), tracing.made
     unmet = evidence.unmet_requirement(writer.dossier(plan.subject_id), plan, request, target)
@@ -99,11 +99,7 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
 
     # 4. Under the ledger's lock, the rules admit the row or refuse it.
     try:
-        done.not_checked = second_opinion.ask(session, plan)
         row, done.is_new = writer.append(partial(_offer, tracing, target, facts))
-    except second_opinion.ToldApart as refusal:
-        done.refusal, done.groups = refusal, refusal.groups
-        return done
     except Refusal as refusal:
         done.refusal = refusal
         explained = certify_advice.explain_refusal(session, plan, request, target, refusal)

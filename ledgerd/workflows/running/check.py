@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,11 +23,12 @@ from ledgerd.runner.launch.execute import Result, execute
 from ledgerd.runner.launch.series import Series, series
 from ledgerd.runner.launch.workdir import InputChanged
 from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.plan.sources import is_private
 from ledgerd.runner.plan.variants import TRACED
 from ledgerd.runner.progress import RunProgress
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
-from ledgerd.system import scratch
+from ledgerd.system import files, scratch
 from ledgerd.workflows import advice, new_ledger, rejudge
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.running import typed
@@ -80,8 +82,7 @@ def check(
     gap: float,
     asked: Asked = _NOTHING,
 ) -> Checked:
-    if procedure.written == "ignored":
-        procedure = structs.replace(procedure, written="hashed")
+    procedure = structs.replace(procedure, notes_written=True)
     if not procedure.ad_hoc:
         return _check(session, procedure, params, number, gap, asked)
     procedure = typed.without_unusable(procedure, session.progress.note)
@@ -97,7 +98,26 @@ def check(
                 f"{changed.name!r} is changing, so the runs start again without it"
             )
             procedure = structs.replace(procedure, left_out=procedure.left_out | {changed.name})
+            own = _written_in_the_project(session, procedure, changed.name)
+            procedure = structs.replace(
+                procedure, writes_elsewhere=procedure.writes_elsewhere | own
+            )
     return _check(session, procedure, params, number, gap, asked)
+
+
+def _written_in_the_project(session: Session, procedure: Procedure, changing: str) -> set[str]:
+    """What the command itself writes there, by one traced run. With no trace, it is to blame."""
+    from ledgerd.system.tracing.events import Kind
+
+    seen = None
+    with suppress(InputChanged), session.plan(procedure, []) as plan, scratch.folder() as folder:
+        traced = structs.replace(plan, variant=TRACED)
+        seen = execute(traced, "check", Kept(folder / "kept"), None, RunProgress()).seen
+    if seen is None:
+        return {str(procedure.root / changing)}
+    paths = (*seen[Kind.WRITE], *seen[Kind.UPDATE])
+    inside = (path for path in paths if files.is_inside(path, str(procedure.root)))
+    return {path for path in inside if not any(map(is_private, files.above(path)))}
 
 
 def unrecorded(session: Session, procedure: Procedure, gap: float) -> Checked:
@@ -115,7 +135,7 @@ def _check(
     may_record: bool = True,
 ) -> Checked:
     # No ledgerd.toml can say "all that it wrote", so such a subject could never be run again.
-    can_record = may_record and not (procedure.ad_hoc or procedure.written == "compared")
+    can_record = may_record and not (procedure.ad_hoc or procedure.compares_written)
     recorded = can_record and home.search(session.ledger) is not None
     with (
         session.plan(procedure, params) as plan,
@@ -145,7 +165,9 @@ def _check(
             progress.note(f"what it measures is unreadable: {fault}")
         if asked.factors and done.repeats is not None and done.runs[0].run.outcome:
             os.chmod(folder, 0o711)  # A program that root runs may drop to another user.
-            _provoke(done, kept, asked, _bench(done, folder, make_runs, apart, progress, gap))
+            _provoke(
+                done, kept, asked, _bench(done, asked, folder, make_runs, apart, progress, gap)
+            )
             if done.varied and done.varied.controls:
                 done.runs += [more for more in done.varied.controls if more.run.end != "void"]
                 _judge(session, done, kept, params)
@@ -165,14 +187,20 @@ def _judge(session: Session, done: Checked, kept: Kept, params: list[str]) -> No
 
 
 def _bench(
-    done: Checked, folder: Path, make: Series, apart: Series, progress: RunProgress, gap: float
+    done: Checked,
+    asked: Asked,
+    folder: Path,
+    make: Series,
+    apart: Series,
+    progress: RunProgress,
+    gap: float,
 ) -> "Bench":
     from ledgerd.runner.vary.bench import Bench, Varied
     from ledgerd.runner.vary.setting import Setting
 
     first = done.runs[0].run
     seconds = stamps.seconds_between(first.at, first.ended or first.at)
-    setting = Setting(done.plan, folder, seconds, int(time.time()))
+    setting = Setting(done.plan, folder, seconds, int(time.time()), asked.factors)
     return Bench(setting, make, apart, progress, gap, Varied())
 
 

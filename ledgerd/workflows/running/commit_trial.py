@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Rule
-from ledgerd.outputs.decoders.sets import DecoderSet
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit
@@ -51,14 +51,12 @@ def try_commit(
     commit: Commit,
     request: Request,
     judges: Sequence[Procedure],
-    decoders: DecoderSet | None,
 ) -> Trial:
     """It is judged under the masks of the `judges`, so that its digests can be compared."""
     name, *words = request.words
     with session.at(commit) as there:
         try:
-            procedure = _under_masks(there.procedure(name), judges)
-            procedure = procedure.read_with(decoders) if decoders else procedure
+            procedure = _under_masks(there.procedure(name), judges).read_with(SETS[-1])
             with across_commits.planned(there, procedure, words, request) as plan:
                 return _try(there, commit, plan, request)
         except Unjudged:
@@ -85,7 +83,7 @@ def _try(session: Session, commit: Commit, plan: Plan, request: Request) -> Tria
     target = request.number or dossier.state.policy.min_processes
     if not evidence.missing(dossier, plan, request, target, session.writer.name):
         traced = [key for key, run in dossier.runs.items() if run.trace and run.outcome]
-        is_enough = tracing.fitting_traces(dossier, plan, traced) or not plan.reaches_root
+        is_enough = tracing.fitting_traces(dossier, plan, traced) or not plan.procedure.reaches_root
         request = structs.replace(request, no_run=bool(is_enough))
     done = certify_plan(session, plan, request)
     if done.was_stopped:

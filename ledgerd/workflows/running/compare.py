@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem, Refusal, Rule, did_you_mean
 from ledgerd.base.text import listed, short
 from ledgerd.host import stamps
+from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
@@ -20,6 +21,7 @@ from ledgerd.repo.queries.claims import FindingStatus, RowStatus
 from ledgerd.rules import findings
 from ledgerd.runner.plan import facts
 from ledgerd.runner.plan.plan import Plan
+from ledgerd.workflows import private_bytes
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_against
@@ -107,7 +109,6 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
             return stack.enter_context(across_commits.planned(own, procedure, words, request))
 
         plan, changed = planned(earlier, first, before), None
-        second = second.read_with(plan.procedure.decoder_set)
         uses_base = any(word.partition("=")[2].startswith(_FROM_BASE) for word in after)
         if not (uses_base or question.base_rev):
             # Before anything runs, so that a slip costs no baseline.
@@ -131,8 +132,9 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
 
 def _procedures(earlier: Session, session: Session, question: Question) -> list[Procedure]:
     """Both under the same masks, or their digests would say nothing of each other."""
-    a, b = earlier.procedure(question.base), session.procedure(question.other or question.base)
-    if not findings.judges_alike(a.mask_set, b.read_with(a.decoder_set).mask_set):
+    a = earlier.procedure(question.base).read_with(SETS[-1])
+    b = session.procedure(question.other or question.base).read_with(SETS[-1])
+    if not findings.judges_alike(a.mask_set, b.mask_set):
         whose = "both commits" if a.name == b.name else f"{a.name} and of {b.name}"
         session.progress.note(f"both sides are judged under the masks of {whose}")
         masks, decode = _merged(a.masks, b.masks, "mask"), _merged(a.decode, b.decode, "output")
@@ -198,10 +200,9 @@ def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStat
     shared, differing = findings.contrast(first, next(iter(cited.values()), second))
     if differing:
         done.groups = explain(first, [second], base.record.mask_set, session.kept)
+    is_private = any(private_bytes.of(row.dossier, session.kept).digests for row in (base, other))
     record = Finding(
-        **stamps.heading(
-            session.writer.name, base.record.procedure, base.record.subject, 2 if cited else 1
-        ),
+        **stamps.heading(session.writer.name, base.record.procedure, base.record.subject),
         rejudgements=[*cited],
         verdict="effect" if differing else "no-effect",
         base=base.id,
@@ -209,7 +210,7 @@ def conclude(session: Session, done: Comparison, base: RowStatus, other: RowStat
         other_procedure=other.record.procedure,
         compared=shared,
         differing=differing,
-        leaves=[_leaves(group) for group in done.groups[:MAX_LEAVES]],
+        leaves=[_leaves(group, is_private) for group in done.groups[:MAX_LEAVES]],
     )
 
     def offer(batch: Batch) -> tuple[str, bool]:
@@ -259,7 +260,9 @@ def _specimen(side: Certification, row: RowStatus) -> Run:
     return side.new_runs[0].run if side.new_runs else row.evidence[0]
 
 
-def _leaves(group: Group) -> Leaves:
+def _leaves(group: Group, is_private: bool) -> Leaves:
+    if is_private:  # Its path and values would be signed.
+        return Leaves(output="***", path="", count=group.count, before="***", after="***")
     before, after = (text and one_line(text, 200) for text in group.example.shown())
     output, path = bounded(group.output, 200), bounded(group.path, 400)
     return Leaves(output=output, path=path, count=group.count, before=before, after=after)

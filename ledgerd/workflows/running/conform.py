@@ -191,7 +191,7 @@ def _read(session: Session, run: Run, oracle: Oracle, procedure: Procedure) -> d
 def _scored(
     session: Session, oracle: Oracle, member: Run, ours: dict[str, Output]
 ) -> tuple[bool, Score]:
-    judge = Judge(with_decoders(oracle.record.mask_set, member.format), session.kept.fetch)
+    judge = Judge(with_decoders(oracle.record.mask_set), session.kept.fetch)
     agreeing = set()
     for name in member.outputs.keys() & ours.keys():
         wanted, found = member.outputs[name], ours[name]

@@ -109,7 +109,11 @@ def unmet_requirement(
     if is_short and not ((source := plan.revision) and source.clean):
         cause = "differs from its commit" if source else "is not in a Git checkout"
         message = f"the policy requires clean source, and {plan.procedure.name} {cause}"
-        advice = "commit ledgerd.toml and the inputs, or have Git ignore those that are data"
+        advice = (
+            "commit ledgerd.toml and the inputs, or have Git ignore those that are data. If "
+            "`git status` shows nothing, look for a sparse checkout, a missing submodule, an LFS "
+            "pointer or converted line ends, or certify it with --rev HEAD"
+        )
         return Refusal(Rule.REQUIRED, message, advice)
     return None
 
@@ -154,7 +158,7 @@ def claim_fields(
     names, policy = [dossier.runs[key].procedure for key in cited], dossier.state.policy
     name = plan.procedure.name if plan.procedure.name in names else names[0]
     return {
-        **stamps.heading(signer, name, plan.subject_id, policy.format),
+        **stamps.heading(signer, name, plan.subject_id),
         "masks": plan.masks_id,
         "mask_set": plan.mask_set,
         "reasons": plan.procedure.reasons,

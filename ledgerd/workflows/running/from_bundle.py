@@ -14,7 +14,7 @@ from ledgerd.base.text import short
 from ledgerd.host import home
 from ledgerd.outputs import manifest
 from ledgerd.project import config, placeholders
-from ledgerd.records.model import FORMAT, Input, Row
+from ledgerd.records.model import Input, Row
 from ledgerd.repo import audit, bundle, replay
 from ledgerd.repo.git import Damaged
 from ledgerd.repo.queries import lookup
@@ -163,13 +163,15 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
     for path in root.rglob("*"):
         os.utime(path, (files.STEADY_TIME, files.STEADY_TIME))
     # Such as a virtual environment, which the reviewer makes in the current folder.
+    lent = []
     for name in placeholders.paths_at_root(procedure, run.definition.params):
         top = name.partition("/")[0]
         if top not in ("", ".", "..") and os.path.exists(top) and not (root / top).exists():
             (root / top).symlink_to(Path(top).absolute())
+            lent.append(Path(top).absolute())
     search = Finder([root, *(place.resolve() for place in done.places)], lambda _: None)
     rebuilt = recorded.rebuild(procedure, run, search, [])
-    plan = structs.replace(rebuilt.plan, format=FORMAT, secrets=[home.state_folder()])
+    plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
     found = [
         (is_grave, text.replace(f"{root}/", "./"))
         for is_grave, text in readiness.differences(plan, run)

@@ -10,6 +10,7 @@ from ledgerd.host.queue import Job, Queue, new_job
 from ledgerd.project import params, placeholders
 from ledgerd.project.procedure import Procedure
 from ledgerd.runner.launch.execute import require_launched
+from ledgerd.runner.plan import secrecy
 from ledgerd.runner.plan.facts import stated_facts
 from ledgerd.system import files
 from ledgerd.workflows.session import Session
@@ -23,6 +24,10 @@ def submit(
     _look_over(procedure, session.pipeline.own(procedure, params.parse(words[1:])))
     if certify:
         stated_facts(procedure, facts)
+    # The daemon would not know this caller's secrets.
+    for word in words[1:]:
+        secrecy.require_none(procedure, "params", word)
+    session.require_newest_format()
     job = new_job(invocations.of_caller(procedure, words))
     job.number, job.certify, job.gap, job.facts = number, certify, gap * certify, list(facts)
     return queue.add(job, {name: os.environ[name] for name in job.invocation.passed})

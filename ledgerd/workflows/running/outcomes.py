@@ -18,7 +18,7 @@ from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan import facts as row_facts
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.store.kept import NotKept
-from ledgerd.workflows import advice, rejudge
+from ledgerd.workflows import advice, judging, rejudge
 from ledgerd.workflows.admin import corrections
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain, grouped, readable
@@ -55,6 +55,7 @@ def outcomes(session: Session, request: evidence.Request, why: str | None) -> Ou
         if plan.mask_set.tolerances:
             cause = "outcomes are counted exactly, and a tolerance has only one reference"
             raise plan.procedure.problem("masks", f"{cause}. Take it out, or use `certify`")
+        plan = judging.for_a_claim(plan, session.writer.state(), OutcomeSet)
         facts = row_facts.gather(plan, list(request.facts))
         if not request.no_run and (void := void_at_commit(session, plan)):
             return Outcomes(plan, [void])

@@ -78,7 +78,7 @@ def carry_out(session: Session, done: Reproduction, number: int) -> None:
     assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
     readiness.require_programs(plan)
     readiness.require_same_versions(plan)
-    void = void_at_commit(session, plan) if plan.format > 1 else None
+    void = void_at_commit(session, plan)
     done.runs = [void] if void else Recording(session).runs(plan, number)
     session.writer.flush()
     rejudge_for_rows(session, plan.subject_id, {result.id: result.run for result in done.runs})

@@ -33,6 +33,7 @@ class Recording:
         self, plan: Plan, number: int, gap: float = 0, first_ended: str | None = None
     ) -> list[Result]:
         home, progress = self.session.home, self.session.progress
+        self.session.require_recordable(plan)
 
         def make() -> Result:
             result = execute(plan, self.signer, self.session.kept, home.spool, progress, self._job)

@@ -49,6 +49,7 @@ class Tracing(Struct):
     request: evidence.Request
     made: list[Result] = []
     _known: Dossier | None = None
+    _is_lost: bool = False
 
     @property
     def is_wanted(self) -> bool:
@@ -61,10 +62,17 @@ class Tracing(Struct):
         return any(bars_controls(self.plan, result.run) for result in self.made)
 
     def stale(self) -> list[Stale]:
-        dossier = self._dossier
-        return staleness.stale(
-            self.session, self.plan, dossier, list(self._said(dossier).member_of)
-        )
+        """Raises ListingLost, unless the run can be traced anew with no row at stake."""
+        dossier, request = self._dossier, self.request
+        try:
+            agreeing = list(self._said(dossier).member_of)
+            return staleness.stale(self.session, self.plan, dossier, agreeing)
+        except staleness.ListingLost:
+            may_renew = request.again or self.plan.procedure.export or not dossier.live_rows
+            if request.no_run or not may_renew:
+                raise
+            self._is_lost = True
+            return []
 
     def refusal(self, stale: list[Stale]) -> Refusal | None:
         """With `trace = true`, a row does not answer for other files than those that it ran."""
@@ -92,7 +100,7 @@ class Tracing(Struct):
         if self.plan.procedure.export:
             fitting = fitting_traces(dossier, self.plan, self._said(dossier).member_of)
             is_due = bool(controls or stale or is_short or not fitting)
-        is_renewal = own and stale and self.request.again
+        is_renewal = self._is_lost or (own and stale and self.request.again)
         if not self.request.no_run and ((self.is_wanted and is_due) or is_renewal):
             self._trace()
             return

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.project import config_masks, config_outputs, git_ignore
 from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure
 from ledgerd.project.table import Table
@@ -45,7 +44,6 @@ def typed_procedure(
         inputs=[InputSpec(path) for path in (*paths, *map(relative, also))],
         left_out=frozenset(ignored),
         ad_hoc=True,
-        decoder_set=SETS[-1],
     )
 
 
@@ -68,8 +66,8 @@ def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Proce
 def comparing_written(procedure: Procedure) -> Procedure:
     if WRITTEN in procedure.outputs:
         raise Problem(f"--written adds an output named {WRITTEN!r}, and there already is one")
-    outputs = procedure.outputs | {WRITTEN: OutputSpec(globs=[])}
-    return structs.replace(procedure, outputs=outputs, written="compared")
+    outputs = procedure.outputs | {WRITTEN: OutputSpec()}
+    return structs.replace(procedure, outputs=outputs)
 
 
 def expecting(procedure: Procedure, status: int | Literal["any"]) -> Procedure:
@@ -89,7 +87,7 @@ def adjusted(
 ) -> Procedure:
     """The procedure with the masks and the workdir of a command line."""
     outputs = procedure.outputs
-    if procedure.written == "compared":  # A mask may then name any file.
+    if procedure.compares_written:  # A mask may then name any file.
         outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
     extra, reasons = config_masks.typed_masks(
         masks, patterns, unordered, outputs, procedure.decoder_set

@@ -2,19 +2,22 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import manifest
+from ledgerd.outputs import manifest, searching
 from ledgerd.outputs.parts import TREES
-from ledgerd.project import placeholders
-from ledgerd.records.model import Output
+from ledgerd.project import git_ignore, placeholders
+from ledgerd.records.model import Output, Run
 from ledgerd.repo import bundle
 from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules import ancestry
@@ -23,12 +26,27 @@ from ledgerd.runner.plan.plan import Plan
 from ledgerd.store import bundle_file
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import NotKept
-from ledgerd.system import scratch
-from ledgerd.workflows import recorded_inputs
+from ledgerd.system import files, scratch
+from ledgerd.workflows import private_bytes, recorded_inputs
 from ledgerd.workflows.inspecting.ancestors import Ancestor, ancestors, files_at_root
 from ledgerd.workflows.session import Session
 
 ASKED = "it was named with --leave-out"
+IGNORED = "Git ignores it, and --include does not name it"
+SECRET = "it holds a value that pass_env gave a run"
+CARRIER = "it holds a file that is left out, and --include does not name it"
+_SEARCHED_SIZES, _MOST_SEARCHED = range(8, 1 << 16), 100
+
+
+class Choice(NamedTuple):
+    """Names or globs, as the user typed them."""
+
+    leave_out: Sequence[str] = ()
+    include: Sequence[str] = ()
+
+
+IsIgnored = Callable[[str, Path], bool]
+"""Takes the name that a run knows a file by, and where the file is."""
 
 
 class Part(NamedTuple):
@@ -58,7 +76,7 @@ def pack(
     row: RowStatus,
     file: Path | None,
     places: Sequence[Path],
-    leave_out: Sequence[str],
+    choice: Choice,
     page: Callable[[Packed], str],
 ) -> Packed:
     """With no file, it only says what that would hold."""
@@ -66,7 +84,7 @@ def pack(
     line = ancestry.commits_since(state.objects, None, state.commit) or []
     done = Packed(row, line[0], len(line), ancestors(row))
     with ExitStack() as stack:
-        packer = _Packer(session, leave_out, done.parts)
+        packer = _Packer(session, choice, done)
         for step in done.steps:
             try:
                 found = stack.enter_context(recorded_inputs.located(session, step.run, places))
@@ -75,8 +93,11 @@ def pack(
             else:
                 packer.add_inputs(step, found)
             packer.add_outputs(step)
-        for pattern in (one for one in leave_out if one not in packer.used):
-            raise Problem(f"--leave-out {pattern!r} names nothing in it. Try --dry-run without it.")
+        for option, patterns in zip(("--leave-out", "--include"), choice, strict=True):
+            if idle := [one for one in patterns if one not in packer.used]:
+                raise Problem(
+                    f"{option} {idle[0]!r} names nothing in it. Try --dry-run without it."
+                )
         blobs = packer.finish()
         if file:
             with scratch.folder() as folder, session.progress.working(f"writing {file}"):
@@ -87,42 +108,82 @@ def pack(
 
 
 class _Packer:
-    def __init__(self, session: Session, leave_out: Sequence[str], parts: list[Part]) -> None:
-        self._kept, self._leave_out, self._parts = session.kept, leave_out, parts
+    def __init__(self, session: Session, choice: Choice, done: Packed) -> None:
+        self._kept, self._choice, self._parts = session.kept, choice, done.parts
+        self._private = private_bytes.Private()
+        for step in done.steps:
+            dossier = done.row.dossier.state.dossier(step.run.subject)
+            self._private |= private_bytes.of(dossier, self._kept)
+        passed = {name for step in done.steps for name in step.run.definition.pass_env}
+        self._secrets = searching.spellings(
+            one.value for one in secrets.of_variables(filter(secrets.is_secret_name, passed))
+        )
         self._all: dict[str, Blob] = {}
-        self._withheld: set[str] = set()
+        self._withheld: dict[str, str] = {}
+        """Each digest, and why."""
+        self._public: set[str] = set()
+        """Of the inputs that Git does not ignore."""
         self.used: set[str] = set()
-        self._digests: dict[int, set[str]] = {}
+        self._files: dict[int, dict[str, str]] = {}
+        """For each part, the digest of each of its files."""
 
     def finish(self) -> dict[str, Blob]:
         """What is left out under one name must not get in under another."""
+        withheld = {
+            k: why
+            for k, why in self._withheld.items()
+            if not (why == IGNORED and k in self._public)
+        }
+        for digest, blob in self._all.items():
+            is_secret = digest in self._private.digests or self._private.is_in(blob)
+            if is_secret or searching.holds(blob, self._secrets):
+                withheld[digest] = SECRET
+        withheld |= self._carriers(withheld)
         blobs: dict[str, Blob] = {}
-        for place, digests in self._digests.items():
+        for place, named in self._files.items():
             part = self._parts[place]
-            if part.why or not self._withheld.isdisjoint(digests):
-                why = part.why or "it has bytes that were named with --leave-out"
-                self._parts[place] = part._replace(why=why)
-            else:
-                blobs |= {digest: self._all[digest] for digest in sorted(digests)}
+            lacking = {name: digest for name, digest in named.items() if digest in withheld}
+            if part.why:
+                continue
+            if lacking and (part.kind == "output" or lacking.keys() >= named.keys() - {""}):
+                self._parts[place] = part._replace(why=withheld[next(iter(lacking.values()))])
+                continue
+            blobs |= {key: self._all[key] for key in sorted(named.values()) if key not in withheld}
+            self._parts += [
+                Part(part.procedure, "file", name, key, self._all[key].size, withheld[key])
+                for name, key in lacking.items()
+            ]
         return blobs
+
+    def _carriers(self, withheld: dict[str, str]) -> dict[str, str]:
+        """The outputs that have a small withheld file inside, as an archive of the inputs does."""
+        small = [key for key in withheld if self._all[key].size in _SEARCHED_SIZES]
+        wanted = {self._all[key].read() for key in small[:_MOST_SEARCHED]}
+        outputs = (named for at, named in self._files.items() if self._parts[at].kind == "output")
+        keys = {key for named in outputs for key in named.values()} - withheld.keys() - self._public
+        return {key: CARRIER for key in keys if searching.holds(self._all[key], wanted)}
 
     def add_inputs(self, step: Ancestor, found: recorded_inputs.Located) -> None:
         plan, name = found.rebuilt.plan, step.run.procedure
+        is_ignored = _ignored_by(step.run, plan.procedure.root)
         for source in plan.sources:
             item, origin = source.record(), step.run.sources.get(source.name, "")
             part = Part(name, "input", item.name, item.sha256, item.size)
-            self._add(part, _blobs_of(source), [origin, source.param or ""])
+            is_own = source.name not in step.made
+            ignored = {k for k, one in source.found.items() if is_own and is_ignored(k, one.path)}
+            self._add(part, _blobs_of(source), [origin, source.param or ""], ignored)
         for item in found.rebuilt.missing:
             why = "an earlier step makes it" if item.name in step.made else "it was not found here"
             self._parts.append(Part(name, "input", item.name, item.sha256, item.size, why=why))
-        self._add_files_at_root(step, plan)
+        self._add_files_at_root(step, plan, is_ignored)
 
-    def _add_files_at_root(self, step: Ancestor, plan: Plan) -> None:
+    def _add_files_at_root(self, step: Ancestor, plan: Plan, is_ignored: IsIgnored) -> None:
         name, wanted = step.run.procedure, files_at_root(step)
         for path, digest in wanted.items():
             blob = Blob.of(there) if (there := plan.procedure.root / path).is_file() else None
             if blob and blob.sha256 == digest:
-                self._add(Part(name, "file", path, digest, blob.size), {digest: blob})
+                ignored = {path} if is_ignored(path, there) else set()
+                self._add(Part(name, "file", path, digest, blob.size), {path: blob}, [], ignored)
             else:
                 self._parts.append(Part(name, "file", path, digest, why="it was not found here"))
         runs = step.row.dossier.runs.values() if step.row else ()
@@ -157,20 +218,60 @@ class _Packer:
                 blobs[output.decoded] = index
         return blobs
 
-    def _add(self, part: Part, blobs: dict[str, Blob], other_names: Iterable[str] = ()) -> None:
+    def _add(
+        self,
+        part: Part,
+        blobs: dict[str, Blob],
+        other_names: Iterable[str],
+        ignored: Collection[str] = (),
+    ) -> None:
+        """`blobs` are by their names, of which some may be `ignored` by Git."""
         names = [part.name, *filter(None, other_names)]
-        asked = {one for one in self._leave_out if any(fnmatchcase(name, one) for name in names)}
-        self.used |= asked
-        self._all |= blobs
-        self._withheld |= {key for key, blob in blobs.items() if asked and blob.size}
-        self._parts.append(part._replace(why=ASKED if asked else None))
-        self._digests[len(self._parts) - 1] = {*blobs}
+        is_asked = self._is_named(self._choice.leave_out, names)
+        for name, blob in blobs.items():
+            self._all[digest := blob.sha256] = blob
+            if is_asked or self._is_named(self._choice.leave_out, [name]):
+                self._withheld |= {digest: ASKED} if blob.size else {}
+            elif self._is_named(self._choice.include, [*names, *files.above(name)]):
+                self._public.add(digest)
+            elif name in ignored and blob.size:
+                self._withheld.setdefault(digest, IGNORED)
+            elif part.kind != "output" and name not in ignored:
+                self._public.add(digest)
+        self._parts.append(part._replace(why=ASKED if is_asked else None))
+        self._files[len(self._parts) - 1] = {name: blob.sha256 for name, blob in blobs.items()}
+
+    def _is_named(self, patterns: Sequence[str], names: list[str]) -> bool:
+        plain = {one: posixpath.normpath(one) for one in patterns}
+        found = {one for one in patterns if any(fnmatchcase(name, plain[one]) for name in names)}
+        self.used |= found
+        return bool(found)
 
 
 def _blobs_of(source: Source) -> dict[str, Blob]:
     regular = ((name, found) for name, found in source.found.items() if not found.is_folder)
-    blobs = {source.members[name].sha256: Blob.of(found.path) for name, found in regular}
+    blobs = {name: Blob.of(found.path) for name, found in regular}
     if source.shape != "file":
         listing = manifest.dump(member for member in source.members.values() if member.path)
-        blobs[source.record().sha256] = Blob.of(listing)
+        blobs[""] = Blob.of(listing)
     return blobs
+
+
+def _ignored_by(run: Run, root: Path) -> IsIgnored:
+    """By what Git says here, or said when the run was made."""
+    then, ignored_in = set(run.source.ignored if run.source else ()), cache(git_ignore.ignored)
+
+    @cache
+    def tops_of(folder: Path) -> list[Path]:
+        """The root, and each submodule on the way, which has rules of its own."""
+        inner = (one for one in (folder, *folder.parents) if root in one.parents)
+        return [root, *(one for one in inner if (one / ".git").exists())]
+
+    def is_ignored(name: str, path: Path) -> bool:
+        for place in (path, path.resolve()):
+            for top in tops_of(place.parent):
+                if not ignored_in(top).isdisjoint(files.above(os.path.relpath(place, top))):
+                    return True
+        return not then.isdisjoint(files.above(name))
+
+    return is_ignored

@@ -226,7 +226,7 @@ class Exchange:
         committed = 0
         for file in self._key_files if self.home.spool.pending() else ():
             try:
-                writer = Writer(self.home, file, self.session.progress.secret)
+                writer = Writer(self.home, file, self.session.progress)
                 committed += writer.flush()
             except Problem as error:  # A key that cannot sign can still fetch.
                 self._reasons |= {id_in(path): str(error) for path in self.home.spool.pending()}

@@ -152,7 +152,7 @@ def test_a_prune_of_what_main_is_about_to_hold_loses_nothing(alone):
     printed = alone.run()["id"]
     for file in set(alone.ledger.glob("objects/??/*")) - before:
         file.unlink()
-    assert alone.certify()["new_runs"] == 0
+    assert len(alone.certify()["runs"]) == 0
     alone.assert_sound([printed])
 
 

@@ -146,7 +146,7 @@ def test_a_ledger_that_is_behind_its_hub(source):
     bob.sync()
     tip = box.tip()
     assert "its row is contested" in source.ship(1)
-    made = box.write("made", "1\n2\n3\nhelp\n")
+    made = box.write("stdout", "1\n2\n3\nhelp\n")
     box.cli("which", made, "--certified", code=1)
     assert box.tip() == tip
     box.run()
@@ -325,7 +325,7 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     assert (found["as_recorded"], "not traced" in found["warnings"][0]) == (["s.sav.xz"], True)
     (box.path / "go").chmod(0o644)
     for files, said in [
-        ({}, "not executable"),
+        ({}, "no row"),
         ({"tool": "2"}, "another ./tool"),
     ]:
         change(box, files)
@@ -350,11 +350,11 @@ def test_a_file_that_only_the_command_names(box):
     assert "the link current leads to" in cause(box)
 
 
-def test_a_format_1_ledger_and_a_pin_on_the_command_line(empty):
-    empty.cli("init", "--format=1")
+def test_a_pin_on_the_command_line(empty):
+    empty.init()
     empty.declare("cat in", inputs=["in"])
     change(empty, {"in": "x"})
-    assert "in a checkout of that commit" in empty.cli("gate", "HEAD", code=1).text
+    assert "certify p --rev" in empty.cli("gate", "HEAD", code=1).text
     empty.certify()
     digest = empty.json("gate", "HEAD")["procedures"][0]["definition"]
     cause(empty, "--pin", f"p={digest}", code=0)
@@ -403,11 +403,27 @@ def test_which_certified_asks_about_the_very_bytes(box):
     assert box.json("which", app, "--certified", code=1)["rows"] == []
     made = box.certify()
     assert [row["id"] for row in box.json("which", app, "--certified")["rows"]] == [made["row"]]
-    box.cli("which", box.write("cited", box.kept(made["runs"][0], "log")), "--certified")
-    later = box.write("later", box.kept(box.run(), "log"))
+    box.cli("which", box.write("log", box.kept(made["runs"][0], "log")), "--certified")
+    later = box.write("log", box.kept(box.run(), "log"))
     assert "only under its masks" in box.cli("which", later, "--certified", code=1).text
     box.cli("which", box.write("signal", "7"), "--certified", code=1)
     box.steer("other")
     box.run()
     box.cli("which", app)
     box.cli("which", app, "--certified", code=1)
+
+
+def test_a_certified_file_has_its_outputs_name_and_is_not_empty(box):
+    run = "mkdir dist; echo payload > dist/app.tgz; echo notes > dist/NEWS; : > dist/.keep"
+    box.declare(run, outputs=["dist"])
+    box.certify()
+    box.cli("which", box.write("elsewhere/app.tgz", "payload\n"), "--certified")
+    for name, text, said in [
+        ("app.tgz", "", "it is empty"),
+        (".keep", "", "it is empty"),
+        ("app.tgz", "notes\n", "made as NEWS"),
+        ("app-2.tgz", "payload\n", "made as app.tgz"),
+    ]:
+        assert said in box.cli("which", box.write(name, text), "--certified", code=1).text
+    digest = box.json("which", "elsewhere/app.tgz")["sha256"]
+    assert "needs the file" in box.cli("which", digest, "--certified", code=2).text

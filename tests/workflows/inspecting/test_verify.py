@@ -122,7 +122,11 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box, noted):
 
     assert box.json("verify")["ok"]
     assert "kept bytes give" in box.json("verify", "--deep", code=1)["refusal"]["message"]
-    assert box.json("verify", "--deep", cwd=clone.path)["deep"] == {"recomputed": 0, "not_kept": 4}
+    assert box.json("verify", "--deep", cwd=clone.path)["deep"] == {
+        "recomputed": 0,
+        "not_kept": 4,
+        "timed_out": 0,
+    }
 
 
 @pytest.mark.parametrize(("printed", "code"), [("one\n", 0), ("two\n", 2)])

@@ -128,3 +128,47 @@ def test_from_python(empty, monkeypatch):
     assert ledger.certify("p", trace=True).data["trace"]["complete"]
     assert ledger.matches("p")
     assert ledgerd.check("cat in", cwd=empty.path, gap=0, trace=True).data["trace"]["complete"]
+
+
+def test_a_python_project_of_several_modules(empty):
+    empty.write("main.py", "import util\nfrom pkg import deep\nprint(util.x, deep.y)")
+    empty.write("util.py", "x = 1")
+    empty.write("pkg/__init__.py", "")
+    empty.write("pkg/deep.py", "y = 2")
+    commit(empty)
+    for name in ("first", "with-bytecode"):
+        said = empty.json("add", name, "--gap=0", "--", "python3", "main.py")
+        assert said["procedure"]["inputs"] == ["main.py", "pkg", "util.py"]
+        assert (list(said["procedure"]["outputs"]), bool(said["row"])) == (["stdout"], True)
+        empty.sh("python3", "main.py")
+    assert (empty.path / "__pycache__").is_dir()
+
+
+def test_several_at_once_lose_nothing(empty):
+    text = '# Ours.\r\n[procedures.old]  # kept\r\nrun = "echo old"\r\nroute = "fresh"\r\n'
+    file = empty.write("ledgerd.toml", text, 0o660)
+    empty.write("f", "x\n")
+    adds = [empty.start("add", n, "--gap=0", "--", "sh", "-c", f"cat f; echo {n}") for n in "abcd"]
+    said = ["".join(one.communicate()) for one in adds]
+    assert [one.returncode for one in adds] == [0] * 4, said
+    assert empty.standings() == ["certified"] * 4
+    data = file.read_bytes().decode()
+    assert (data.startswith(text), data.count("\n")) == (True, data.count("\r\n"))
+    assert tomllib.loads(data)["procedures"].keys() == {"old", *"abcd"}
+    assert file.stat().st_mode & 0o777 == 0o660
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'procedures = { old = { run = "echo old", route = "fresh" } }  # inline',
+        'procedures.old.run = "echo old"  # dotted\nprocedures.old.route = "fresh"\n',
+        '\ufeff[procedures]\n# a table\nold = { run = "echo old", route = "fresh" }\n',
+        '[procedures.old]\nrun = "echo old"\nroute = "fresh"\n[procedures.old.masks]\n# none yet',
+    ],
+)
+def test_any_way_of_writing_the_file_is_kept(box, text):
+    file = box.write("ledgerd.toml", text)
+    assert box.json("add", "new", "--gap=0", "--", "echo", "new")["row"]
+    assert text[text.index("#") :].splitlines()[0] in file.read_text()
+    assert box.kept(box.run("old")) == "old\n"

@@ -27,10 +27,10 @@ def test_it_makes_only_the_missing_runs(box):
     box.declare("echo hello")
     box.run()
     first = box.certify()
-    assert (first["new_runs"], first["processes"], first["refusal"]) == (1, 2, None)
+    assert (len(first["runs"]), first["processes"], first["refusal"]) == (1, 2, None)
     again = box.certify()
-    assert (again["row"], again["new_runs"], again["new_row"]) == (first["row"], 0, False)
-    assert box.certify("p", "-n", "3")["new_runs"] == 1
+    assert (again["row"], len(again["runs"]), again["new_row"]) == (first["row"], 0, False)
+    assert len(box.certify("p", "-n", "3")["runs"]) == 1
     assert box.certify("p", "--again")["later_processes"] == 3
     assert "2 + 3" in box.cli("status").stdout
     assert box.kinds() == ["run", "run", "row", "run", "run", "run"]
@@ -171,7 +171,7 @@ def test_the_life_of_a_row(box):
     box.declare(box.steer("one\n"))
     made = box.certify()
     box.steer("two\n")
-    contest = box.json("run", "p")
+    contest = box.json("run", "p", code=1)
     assert contest["contests"] == [made["row"]]
     assert f"Contests: {made['row']}" in box.git("log", "-1")
     assert box.json("status", made["row"][:6], code=1)["rows"][0]["standing"] == "contested"
@@ -207,7 +207,7 @@ def test_new_masks_rejudge_old_runs_which_never_count(box):
     assert box.json("rejudge", "p")["ids"] == []
     assert box.certify("p", "--no-run", code=1)["refusal"]["rule"] == "processes"
     made = box.certify()
-    assert (made["new_runs"], made["processes"]) == (2, 2)
+    assert (len(made["runs"]), made["processes"]) == (2, 2)
     box.declare(command, masks={"/1": "a better reason"})
     assert box.certify()["row"] == made["row"]
     box.assert_sound()
@@ -228,7 +228,7 @@ def test_a_run_under_looser_masks_still_contests_a_stricter_row(box):
     box.declare(box.steer("a\nb\n"))
     row = box.certify()["row"]
     box.declare(box.steer("a\nc\n"), masks={"/1": "noise"})
-    assert box.json("run", "p")["contests"] == [row]
+    assert box.json("run", "p", code=1)["contests"] == [row]
     assert f"Contests: {row}" in box.git("log", "-1")
 
 

@@ -13,7 +13,7 @@ def test_it_needs_no_ledger_and_leaves_nothing(empty):
     assert (answer["repeats"], answer["groups"], answer["sensitive_to"]) == (True, [], [])
     assert [path.name for path in empty.path.iterdir()] == ["in.txt"]
     assert not any(empty.scratch.iterdir())
-    assert answer["warnings"] == ["it also wrote x, which only -o would compare"]
+    assert (answer["compared"], answer["warnings"]) == (["stdout", "written"], [])
 
 
 def test_a_command_inherits_the_environment_and_keeps_its_braces_and_options(empty):

@@ -22,7 +22,7 @@ def follow(box, said, code=0):
 def test_a_command_that_fails_is_not_said_not_to_repeat(empty):
     said = check(empty, "--", "sh", "-c", "echo 'a b'; exit 255", code=1)
     assert ("fails: exit 255" in said, "does not repeat" in said) == (True, False)
-    assert "compared: stdout, exit" in follow(empty, said)
+    assert "that it wrote, exit" in follow(empty, said)
 
 
 @pytest.mark.parametrize(
@@ -54,18 +54,29 @@ def test_the_hint_for_ignored_data_keeps_the_other_inputs(empty):
     assert "repeats: " in follow(empty, check(empty, "--", "sh", "t.sh", code=1))
 
 
-def test_other_files_that_differ_are_named_beside_the_verdict(empty):
-    said = check(empty, "--", "sh", "-c", MODEL)
-    verdict, compared, differing, same, _ = said[said.index("repeats: ") :].splitlines()
+def test_all_that_it_writes_is_compared(empty):
+    said = check(empty, "--", "sh", "-c", MODEL, code=1)
+    assert re.search(r"(?m)^  out/model .* against ", said)
+    assert "repeats: " in check(empty, "--", "sh", "-c", "echo same > notes")
+    check(empty, "--", "sh", "-c", "echo hello; touch $$", code=1)
+
+
+@pytest.mark.parametrize("place", ["{outside}/model", "~/model", "{path}/model"])
+def test_so_is_a_file_elsewhere_that_the_command_names(empty, place):
+    place = place.format(outside=empty.outside, path=empty.path)
+    assert "model" in check(empty, "--", "sh", "-c", f"echo hello; echo $$ > {place}", code=1)
+    check(empty, "--", "sh", "-c", f"echo hello; echo same > {place}")
+
+
+def test_with_named_outputs_other_files_that_differ_are_named_beside_the_verdict(empty):
+    words = ["-o", "notes", "--", "sh", "-c", MODEL]
+    said = check(empty, *words)
+    verdict, compared, differing, _ = said[said.index("repeats: ") :].splitlines()
     assert verdict.endswith("only in what was compared")
-    assert [line.split(": ")[1] for line in (compared, differing, same)] == [
-        "stdout",
-        "out/model",
-        "notes",
-    ]
+    assert [line.split(": ")[1] for line in (compared, differing)] == ["notes", "out/model"]
     assert re.search(r"(?m)^  out/model .* against ", follow(empty, said, code=1))
-    answer = empty.json("check", "--gap=0", "--", "sh", "-c", MODEL)
-    assert (answer["compared"], answer["not_compared_differ"]) == (["stdout"], ["out/model"])
+    answer = empty.json("check", "--gap=0", *words)
+    assert (answer["compared"], answer["not_compared_differ"]) == (["notes"], ["out/model"])
 
 
 def test_written_takes_masks_and_records_nothing(box):
@@ -76,8 +87,10 @@ def test_written_takes_masks_and_records_nothing(box):
 
 
 def test_the_same_from_python(empty):
-    assert ledgerd.check(MODEL, cwd=empty.path, gap=0).repeats
-    assert ledgerd.check(MODEL, cwd=empty.path, gap=0, written=True).repeats is False
+    assert ledgerd.check(MODEL, cwd=empty.path, gap=0).repeats is False
+    notes = {"cwd": empty.path, "gap": 0, "outputs": ["notes"]}
+    assert ledgerd.check(MODEL, **notes).repeats
+    assert ledgerd.check(MODEL, **notes, written=True).repeats is False
     assert ledgerd.check("echo a; exit 4", cwd=empty.path, gap=0, exit=4).repeats
 
 
@@ -96,3 +109,15 @@ def test_a_file_that_it_never_touches_does_not_stop_it(empty, make):
 def test_nor_does_a_log_that_another_program_is_writing(empty):
     log = empty.write("server.log", "")
     assert "start again without it" in check(empty, "--", "sh", "-c", f"echo a | tee -a {log}")
+
+
+def test_of_a_file_elsewhere_that_it_adds_to_only_its_own_part_counts(empty):
+    log = empty.write(empty.outside / "log", "earlier\n")
+    check(empty, "--", "sh", "-c", f"echo same >> {log}")
+    check(empty, "--", "sh", "-c", f"echo $$ >> {log}", code=1)
+
+
+def test_so_is_what_it_writes_beside_its_script_or_above_its_folder(empty):
+    script = empty.write("go.sh", 'echo $$ > "$(dirname "$0")/result"; echo hello')
+    assert "result" in check(empty, "--", "sh", script, code=1).split("does not repeat")[1]
+    check(empty, "--", "sh", "-c", "echo $$ > ../result; echo hello", code=1)

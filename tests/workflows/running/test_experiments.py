@@ -53,7 +53,7 @@ def test_a_finding_cites_both_rows_and_falls_when_one_is_contested(box):
     assert (again["finding"], len(again["base"]["runs"])) == (said["finding"], 2)
     box.steer("two")
     box.run("p", "x=1")
-    assert box.json("show", said["finding"], code=1)["standing"] == "unsupported"
+    assert box.json("show", said["finding"], code=1)["findings"][0]["standing"] == "unsupported"
     assert "is contested" in box.cli("status", said["finding"], code=1).stdout
     box.cli("withdraw", said["finding"], "--why", "noise")
     box.assert_sound()
@@ -102,7 +102,7 @@ def test_an_outcome_set_is_never_certified_and_a_new_outcome_contests_it(box):
     box.run("p", "--instrument", "t")
     assert outcomes(box, "-n", "3", code=1)["refusal"]["rule"] == "processes"
     said = outcomes(box, "-n", "5")
-    assert ([m["count"] for m in said["members"]], said["new_runs"]) == ([3, 2], 2)
+    assert ([m["count"] for m in said["members"]], len(said["runs"])) == ([3, 2], 2)
     assert [run["instrument"] for run in said["instrumented"]] == ["t"]
     assert (
         box.git("log", "-1", "--format=%s")
@@ -112,7 +112,7 @@ def test_an_outcome_set_is_never_certified_and_a_new_outcome_contests_it(box):
     assert box.json("status", "p", code=1)["rows"] == []
     assert box.json("status")["outcome_sets"][0]["standing"] == "recorded"
 
-    assert box.json("run", "p")["contests"] == [said["id"]]
+    assert box.json("run", "p", code=1)["contests"] == [said["id"]]
     assert "outside the set" in box.cli("show", said["id"], code=1).stdout
     wider = outcomes(box, "-n", "7")
     assert [one["successor"] for one in box.json("status")["outcome_sets"]] == [wider["id"], None]
@@ -145,7 +145,7 @@ def test_instruments_count_apart_and_only_after_their_controls(box):
     assert box.run("p", "--instrument", "quiet")["reading"] == "unreadable"
     done = box.certify("p", "-n", "3")
     loud = box.run("p", "--instrument", "loud")
-    assert (done["new_runs"], loud["reading"], box.kept(loud)) == (3, "not-neutral", "a b a b\n")
+    assert (len(done["runs"]), loud["reading"], box.kept(loud)) == (3, "not-neutral", "a b a b\n")
     said = box.cli("status").stdout
     assert "3 + 1 instrumented" in said
     assert "instrument loud is not neutral here" in said
@@ -209,7 +209,7 @@ def test_a_row_says_what_its_count_excludes(box):
     box.declare("echo hi")
     assert "miss an even split half the time" in box.cli("certify", "p", "--gap", "0").stdout
     done = box.certify("p", "--rule-out", "25%")
-    assert (done["new_runs"], done["strength"]["rules_out"]) == (9, 0.24)
+    assert (len(done["runs"]), done["strength"]["rules_out"]) == (9, 0.24)
     assert "up to a half" in box.cli("certify", "p", "--rule-out", "10", code=2).stderr
 
 

@@ -40,7 +40,7 @@ def test_each_command_takes_the_commit_and_touches_nothing(two):
     assert two.json("check", "p", "--rev", "HEAD", "--gap=0")["trace"]["complete"]
     assert two.json("check", "--rev", "HEAD~1", "--gap=0", "--", "grep", "old", "in")["repeats"]
     made = two.certify("p", "--rev", two.old)
-    assert (made["new_runs"], made["trace"]["complete"]) == (1, True)
+    assert (len(made["runs"]), made["trace"]["complete"]) == (1, True)
     assert two.json("status", "p", "--rev", two.old)["certified"]
     found = two.json("compare", "p", "--base-rev", two.old, "--rev", two.new, "--gap=0")
     assert found["groups"][0]["example"]["values"] == ["old", "new"]
@@ -87,15 +87,9 @@ def test_what_is_not_one_commit_is_refused(two, rev):
     assert two.kinds() == []
 
 
-def test_it_needs_git_and_format_2(empty):
-    empty.cli("init", "--format=1")
-    empty.declare("echo a")
-    assert "is not in a Git repository" in empty.cli("run", "p", "--rev=HEAD", code=2).text
-    commit(empty)
-    assert "format=2" in empty.cli("certify", "p", "--rev=HEAD", code=2).text
-    assert empty.kinds() == []
-    empty.certify()
-    empty.cli("status", "p", "--rev=HEAD")
+def test_it_needs_git(box):
+    box.declare("echo a")
+    assert "is not in a Git repository" in box.cli("run", "p", "--rev=HEAD", code=2).text
 
 
 @pytest.mark.parametrize("newest", [False, True])
@@ -377,13 +371,12 @@ def test_certify_says_when_the_result_has_changed(box):
     box.sh("sh", "-c", said.split("  `")[-1].split("`")[0], code=1)
 
 
-@pytest.mark.parametrize("format", ["1", "2"])
 @pytest.mark.parametrize(
     ("run", "keys"),
     [("cat src/a", {}), ("cat {root}/src/a", {}), ("cat src/a", {"workdir": "in-place"})],
 )
-def test_reproduce_finds_inputs_in_the_history(empty, format, run, keys):
-    empty.cli("init", "--format", format)
+def test_reproduce_finds_inputs_in_the_history(empty, run, keys):
+    empty.init()
     empty.declare(run, inputs=["src", "*.cfg"], **keys)
     commit(empty)
     empty.write("src/a", "old")

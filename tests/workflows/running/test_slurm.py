@@ -34,13 +34,13 @@ def test_the_missing_runs_go_out_as_one_array_over_both_nodes(login):
     login.write("a 'b'.sav", "saved")
     words = ["p", "word=$(x) %j", "save=a 'b'.sav", "--sbatch=--comment 'a b' -t 5", "-n", "3"]
     done = login.certify(*words)
-    assert (done["processes"], done["new_runs"]) == (3, 3)
+    assert (done["processes"], len(done["runs"])) == (3, 3)
     noted = [login.record(run["id"])["conditions"] for run in done["runs"]]
     assert {each["node"] for each in noted} == {"n1", "n2"}
     (job,) = {each["slurm_job"].split("_")[0] for each in noted}
     assert "Comment=a b" in login.sh("scontrol", "show", "job", job).stdout
     assert login.kept(done["runs"][0]) == "hi $(x) %j\nsaved"
-    assert login.certify(*words)["new_runs"] == 0
+    assert len(login.certify(*words)["runs"]) == 0
     assert not list(login.ledger.glob("slurm/*"))
     login.assert_sound()
 
@@ -65,7 +65,7 @@ def test_a_job_that_the_scheduler_ends_is_void(login):
 
 def test_ctrl_c_cancels_the_array(login):
     login.declare("echo hi")
-    waiting = login.start("certify", "p", "--slurm=--hold")
+    waiting = login.start("certify", "p", "--sbatch=--hold")
     assert "went out as Slurm job" in waiting.stderr.readline()
     waiting.send_signal(signal.SIGINT)
     assert "cancelled job" in waiting.communicate()[1]
@@ -76,11 +76,11 @@ def test_the_callers_defaults_for_slurm_lose_no_job(login):
     login.declare("echo hi")
     steering = {"SBATCH_WAIT": "1", "SBATCH_ARRAY_INX": "1-9", "SQUEUE_PARTITION": "other"}
     login.env |= steering | {"SQUEUE_STATES": "FAILED", "SCANCEL_PARTITION": "other"}
-    waiting = login.start("certify", "p", "--slurm=--hold")
+    waiting = login.start("certify", "p", "--sbatch=--hold")
     assert "went out as Slurm job" in waiting.stderr.readline()
     waiting.send_signal(signal.SIGINT)
     waiting.communicate()
-    assert login.certify("p", "--slurm")["new_runs"] == 2
+    assert len(login.certify("p", "--slurm")["runs"]) == 2
     login.env = {k: v for k, v in login.env.items() if not k.startswith(("SQUEUE", "SCANCEL"))}
     assert login.sh("squeue", "--noheader", "--states=PENDING").stdout == ""
 
@@ -115,7 +115,7 @@ def test_a_failure_shows_its_stderr_and_bad_options_run_nothing(login):
 def test_a_traced_run_is_a_task(login):
     login.declare("echo hi", trace=True)
     done = login.certify("p", "--slurm")
-    assert (done["new_runs"], done["trace"]["complete"]) == (2, True)
+    assert (len(done["runs"]), done["trace"]["complete"]) == (2, True)
     assert "slurm_job" in login.record(done["trace"]["run"])["conditions"]
 
 
@@ -123,7 +123,7 @@ def test_outcomes_over_the_nodes(login):
     login.declare("echo $SLURMD_NODENAME", pass_env=["SLURMD_NODENAME"])
     for node in ("n1", "n2"):
         said = login.json(
-            "outcomes", "p", "--again", "-n", "2", "--gap", "0", f"--slurm=-w {node}", code=None
+            "outcomes", "p", "--again", "-n", "2", "--gap", "0", f"--sbatch=-w {node}", code=None
         )
     assert [member["count"] for member in said["members"]] == [2, 2]
     assert "only node n2 differs" in login.cli("show", said["id"]).stdout

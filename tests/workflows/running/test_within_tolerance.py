@@ -136,7 +136,7 @@ def test_a_bundle_carries_the_reference(near):
 def test_a_traced_run_comes_before_the_reference_and_agrees(box):
     box.declare(queue(box, 1.0000001, 1.0, 1.0000002), masks=NEAR, trace=True)
     done = box.certify()
-    assert (done["new_runs"], box.record(done["row"])["trace"]) == (2, done["trace"]["run"])
+    assert (len(done["runs"]), box.record(done["row"])["trace"]) == (2, done["trace"]["run"])
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,6 @@ def test_a_traced_run_comes_before_the_reference_and_agrees(box):
         ({"masks": {"/**": {"rtol": "1e-6", "why": "x"}}}, "must be a whole number or a number"),
         ({"masks": {"/**": {"rtol": 0, "why": "x"}}}, "above 0"),
         ({"masks": {"/**": {"rtol": 1e-6, "pattern": "a", "why": "x"}}}, "does not go with"),
-        ({"masks": NEAR, "decoders": 1}, "needs decoder set 2"),
         ({"decoders": 3}, "1 to 2"),
         ({"masks": NEAR, "outputs": {"o": {"from": "stdout", "keep": False}}}, "keep = false"),
     ],
@@ -158,10 +157,9 @@ def test_a_bad_declaration(box, keys, said):
 
 
 def test_what_refuses_a_tolerance_does_so_before_any_run(empty):
-    empty.cli("init", "--format", "1")
+    empty.init()
     empty.declare("echo 1.5", masks=NEAR)
-    assert "policy set format=2" in empty.cli("certify", "p", code=2).text
-    empty.cli("policy", "set", "format=2", "require=exact")
+    empty.cli("policy", "set", "require=exact")
     assert empty.certify(code=1)["refusal"]["rule"] == "required"
     assert "counted exactly" in empty.cli("outcomes", "p", code=2).text
     assert "run" not in empty.kinds()
@@ -200,7 +198,7 @@ def test_the_rules_refuse_a_finding_at_the_edge_of_the_tolerance(box):
     there = ledger.dossier(other["subject"])
     of_run = {one.run: key for key, one in there.rejudgements.items()}
     forged = Finding(
-        **stamps.heading("alice", "p", base["subject"], 2),
+        **stamps.heading("alice", "p", base["subject"]),
         verdict="no-effect",
         base=base["row"],
         other=Cited(subject=other["subject"], row=other["row"]),
@@ -296,7 +294,8 @@ def test_bisect_and_gate(box):
 
 
 def test_check_and_diff_take_a_tolerance(empty):
-    command = ["--gap", "0", "--", "sh", "-c", queue(empty, 1.0000001, 1.0000004)]
+    empty.write("go.sh", queue(empty, 1.0000001, 1.0000004))
+    command = ["--gap", "0", "--", "sh", "go.sh"]
     assert "--rtol 1e-6" in empty.cli("check", *command, code=1).stdout
     queue(empty, 1.0000001, 1.0000004)
     assert "within tolerance" in empty.cli("check", "--rtol", "1e-6", *command).stdout
@@ -374,7 +373,7 @@ def test_two_hosts_that_each_made_a_reference_settle_on_one(lab):
         host.run()
     for host in (lab.alice, lab.bob):
         host.sync()
-    assert lab.bob.certify()["new_runs"] == 1
+    assert len(lab.bob.certify()["runs"]) == 1
     lab.bob.sync()
     lab.bob.assert_sound()
 

@@ -146,9 +146,9 @@ def test_large_files_go_in_parts_and_long_listings_in_pages(lab, s3, url):
 def test_a_busy_server_is_tried_again_and_a_refusal_is_not(lab, s3, url):
     lab.alice.certify()
     with in_front_of(s3.env["AWS_ENDPOINT_URL"]) as proxy:
-        proxy.faults += [(403, "AccessDenied")]
+        proxy.faults += [(403, "AccessDenied")] * 3
         said = lab.alice.cli("store", "--upload", env=proxy.env, code=1).text
-        assert len(proxy.seen) == 1
+        assert len(proxy.seen) == 3  # Two listings, and a look for the one output.
         assert "s3:ListBucket" in said
         assert "Credential=***" in said
         proxy.faults += [(503, "SlowDown"), (500, "InternalError")]
@@ -227,3 +227,58 @@ def test_a_daemon_finds_the_server_and_the_profile_without_a_shell(lab, s3):
         alice.daemon()
         wait_for(lambda: "uploading works again" in alice.log(), "the daemon to catch up")
     assert raw(run) in s3.objects(url)
+
+
+def test_bytes_that_hold_a_passed_value_are_not_sent(lab, s3, url):
+    alice, secret = lab.alice, "s3cr3t-value"
+    alice.cli("store", "--share", "all")
+    alice.declare(
+        "echo $GIVEN >&2; echo $GIVEN > a; echo b > b", pass_env=["GIVEN"], outputs=["a", "b"]
+    )
+    run = alice.run(env={"GIVEN": secret})
+    alice.declare("echo $GIVEN too > a; exit 1", pass_env=["GIVEN"], outputs=["a"])
+    failed = alice.run(env={"GIVEN": secret}, code=1)
+    alice.sync()
+    alice.cli("store", "--upload")
+    lab.bob.sync()
+    assert lab.bob.cli("get", f"{run['id']}:b").stdout == "b\n"
+    for name in (f"{run['id']}:a", f"{run['id']}:stderr", f"{failed['id']}:a"):
+        lab.bob.cli("get", name, code=2)
+        assert secret in alice.cli("get", name).stdout
+
+
+def test_another_server_gets_no_checksum_and_the_region_is_remembered(lab, s3, url):
+    lab.alice.declare("head -c 9000000 /dev/zero > large; echo small", outputs=["large"])
+    lab.alice.certify()
+    lab.alice.cli("store", url, "--share", "needed", env={"AWS_REGION": "eu-north-1"})
+    lab.alice.env.pop("AWS_DEFAULT_REGION", None)
+    lab.alice.declare("head -c 9000001 /dev/zero > large; echo other", outputs=["large"])
+    lab.alice.certify()
+    with in_front_of(s3.env["AWS_ENDPOINT_URL"]) as proxy:
+        assert lab.alice.json("store", "--upload", env=proxy.env)["upload"]["files"] == 2
+    assert {"PUT", "POST"} <= {line.split()[0] for line in proxy.seen}
+    assert not [name for sent in proxy.headers for name in sent if "checksum" in name.lower()]
+    assert all("/eu-north-1/" in sent["Authorization"] for sent in proxy.headers)
+
+
+def test_a_bucket_that_cannot_be_listed_can_be_read(lab, s3, url):
+    row = lab.alice.certify()["row"]
+    lab.alice.sync()
+    reader = lab.join("reader")
+    with in_front_of(s3.env["AWS_ENDPOINT_URL"]) as proxy:
+        proxy.forbidden, env = "list-type", s3.env | proxy.env
+        reader.cli("store", "s3://lab/nothing-here", env=env, code=2)
+        assert reader.json("store", url, env=env)["reachable"]
+        assert reader.json("store", env=env)["reachable"]
+        assert reader.cli("get", f"{row}:stdout", env=env).stdout == "one"
+
+
+def test_a_download_that_breaks_off_is_an_outage(lab, s3, url):
+    lab.alice.declare("head -c 20000000 /dev/zero")
+    row = lab.alice.certify()["row"]
+    lab.alice.sync()
+    lab.bob.sync()
+    with in_front_of(s3.env["AWS_ENDPOINT_URL"]) as proxy:
+        proxy.is_replaced = True
+        said = lab.bob.cli("get", f"{row}:stdout", "-o", "out", env=proxy.env, code=2).text
+    assert "cannot read from s3://" in said

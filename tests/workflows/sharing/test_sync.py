@@ -18,12 +18,12 @@ def refusals(said):
 def test_runs_of_two_hosts_make_one_row(lab):
     alice, bob = lab.alice, lab.bob
     made = [alice.run()["id"], bob.run()["id"]]
-    assert bob.json("status")["pending"] == 1
+    assert bob.json("status")["hub"]["unpushed"] == 1
     assert alice.sync()["pushed"] == 1
     said = bob.sync()
     assert [said[key] for key in ("pushed", "fetched", "pending", "refused")] == [1, 1, 0, []]
     row = bob.certify()
-    assert (row["new_runs"], row["on_hub"]) == (0, False)
+    assert (len(row["runs"]), row["on_hub"]) == (0, False)
     assert "not on the hub yet" in bob.cli("status", "p").stdout
     bob.sync()
     assert bob.json("status")["rows"][0]["on_hub"] is True
@@ -138,7 +138,8 @@ def test_no_row_goes_ahead_of_a_run_that_needs_another_key(lab):
     bob.sync()
     said = alice.sync(code=1)
     assert (said["pushed"], {one["id"] for one in said["held"]}) == (2, {row, dissent})
-    assert alice.json("status")["pending"] == 2
+    hub = alice.json("status")["hub"]
+    assert (hub["unpushed"], hub["held"], alice.json("status")["spooled"]) == (0, [row], 1)
     assert "may dissent" in alice.cli("certify", "p", "--no-run", code=2).stderr
     said = alice.sync("--key", bob.key, code=1)
     assert (said["pushed"], said["pending"], refusals(said)) == (1, 0, [("row", "dissent")])

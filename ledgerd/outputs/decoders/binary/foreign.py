@@ -10,6 +10,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -24,6 +27,7 @@ from ledgerd.store.blob import CHUNK, Blob
 _LIBRARIES = {"parquet": "pyarrow", "arrow": "pyarrow", "hdf5": "h5py"}
 _READER = "ledgerd.outputs.decoders.readers"
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+_IS_SAID_DAMAGED = ContextVar("is said damaged", default=False)
 _latest: dict[tuple[str, str], Blob] = {}
 """A comparison opens each side more than once."""
 
@@ -41,10 +45,31 @@ def decode(blob: Blob, request: Request) -> Node:
         spilt = _latest[key] = _read(name, blob, limits.UNPACKED_BYTES + 100 * blob.size)
     size = int.from_bytes(spilt.read(spilt.size - 8))
     index = json.loads(spilt.read(spilt.size - 8 - size, size))
+    if index.get("is_unsure"):
+        del _latest[key]
+        raise _unsure(name, "failed while memory was limited")
     if "error" in index:
         raise (TooMuch if index["is_limit"] else Undecodable)(index["error"])
     request.budget.unpack(spilt.size)
     return _node(index, spilt, request.budget)
+
+
+@contextmanager
+def taking_failure_for_damage() -> Iterator[None]:
+    """To recompute a digest whose record says that the file is damaged."""
+    token = _IS_SAID_DAMAGED.set(True)
+    try:
+        yield
+    finally:
+        _IS_SAID_DAMAGED.reset(token)
+
+
+def _unsure(name: str, how: str) -> Exception:
+    """A library that lacks memory or threads fails just as one that has met damage."""
+    if _IS_SAID_DAMAGED.get():
+        return Undecodable(f"it is damaged {name}")
+    cure = 'Give it more memory or, if the file is damaged, use decode = "bytes"'
+    return Problem(f"the reader of {name} {how}. {cure}")
 
 
 def _read(name: str, blob: Blob, most: int) -> Blob:
@@ -60,7 +85,7 @@ def _read(name: str, blob: Blob, most: int) -> Blob:
                 reader.kill()
                 raise
         if -reader.returncode in _CRASHES:
-            raise Undecodable(f"it is damaged {name}")
+            raise _unsure(name, f"crashed with {signal.Signals(-reader.returncode).name}")
         if reader.returncode:
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]

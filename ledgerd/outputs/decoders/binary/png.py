@@ -142,6 +142,8 @@ def _pixels(packed: bytes, shape: tuple[int, int, int], depth: int, is_interlace
         else:  # It keeps one byte of each two, so it is asked for each in turn.
             high, low = read(mode, f"{mode};16B"), read(mode, f"{mode};16L")
     except (ValueError, OSError, zlib.error) as error:
+        if "out of memory" in str(error) or getattr(error, "errno", None):
+            raise
         raise Undecodable(_DAMAGED) from error
     samples = bytearray(2 * len(low))
     samples[::2], samples[1::2] = low, high

@@ -188,7 +188,9 @@ class Table(Rows):
             rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
             try:
                 list(self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0"))
-            except sqlite3.OperationalError:
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILES_FAULT:
+                    raise
                 rowid = None
             scan = "NOT INDEXED" if rowid else self._own_index()
         keys = [column[2].upper() for column in columns if column[5]]

@@ -8,13 +8,16 @@ from importlib import import_module
 
 from ledgerd.outputs.decoders.readers.spill import Entry, Spill
 from ledgerd.outputs.node import TooMuch, Undecodable
+from ledgerd.system.machine import is_cramped
 
 _SECONDS, _BYTES_A_SECOND = 60, 1 << 20
 
 
 def _is_this_hosts(error: Exception) -> bool:
     """Such trouble must not become a digest. A seek to a wild place is EINVAL, and the file's."""
-    is_lacking = any(words in str(error) for words in ("allocation failed", "not built"))
+    is_lacking = any(
+        words in str(error) for words in ("allocation failed", "lloc of size", "not built")
+    )
     is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)
     return isinstance(error, MemoryError | ImportError) or is_lacking or is_system
 
@@ -35,7 +38,8 @@ def main(name: str, most: int) -> None:
     except Exception as error:
         if _is_this_hosts(error):
             raise
-        index = {"error": f"it is damaged {name}", "is_limit": False}
+        # HDF5 reports a buffer that it could not get as a filter that failed, as it does damage.
+        index = {"error": f"it is damaged {name}", "is_limit": False, "is_unsure": is_cramped()}
     spill.finish(index)
 
 

@@ -22,6 +22,7 @@ from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept, NotKept
+from ledgerd.workflows import private_bytes
 from ledgerd.workflows.inspecting.survey import Item
 
 _COLOURS = 6
@@ -33,6 +34,7 @@ _LARGEST_SAMPLED = 4 << 20
 def page(
     dossier: Dossier, items: list[Item], upstream: list[str], kept: Kept | None
 ) -> dict[str, Any]:
+    kept = kept and private_bytes.Public(kept, private_bytes.of(dossier, kept))
     first, judged = dossier.first_run, _outcomes(dossier, items)
     definition = fields.of_subject(first.definition, first.sources)
     outcomes = Counter(filter(None, judged.values()))

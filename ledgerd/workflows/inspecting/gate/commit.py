@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -15,11 +14,12 @@ from ledgerd.project.committed import Committed
 from ledgerd.project.gate_settings import Needs, Settings
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.repository import Commit, Repository
+from ledgerd.project.repository import Commit, NotFetched, Repository
 from ledgerd.records.model import Input, Run
 from ledgerd.repo.guest import Guest
 from ledgerd.repo.queries import lookup
 from ledgerd.repo.queries.claims import RowStatus
+from ledgerd.system.files import is_inside
 from ledgerd.workflows import kept_outputs, latest, upstream
 from ledgerd.workflows.inspecting.gate import fitting, verdict
 from ledgerd.workflows.session import Session
@@ -54,7 +54,8 @@ class Gate:
     """It asks the hub once, however many commits it judges."""
 
     def __init__(self, session: Session, repository: Repository, offline: bool = False) -> None:
-        self.repository, self.settings = repository, gate_settings.read(repository)
+        self.repository = repository.offline() if offline else repository
+        self.settings = gate_settings.read(self.repository)
         self.session = structs.replace(session, ledger=session.ledger or self.settings.ledger)
         self._offline = offline
 
@@ -89,9 +90,17 @@ class Gate:
         needs = needs if needs.procedures else self.settings.needs(None)
         file = file_in(commit, self.settings, self.session.config)
         before = (self.repository.find(since) if since else None) or self._before(commit, named)
+        if not self._offline:
+            self._fetch_at_once(commit, before, file)
         one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
         passages = one.passages(asked.procedures or needs.procedures)
         return Gated(commit, before, passages, [*self.latest.notes, *one.notes])
+
+    def _fetch_at_once(self, commit: Commit, before: Commit | None, file: str) -> None:
+        """What a partial clone lacks of the project, since its inputs are not known yet."""
+        folder = os.path.dirname(file) or "."
+        paths = (p for p in commit.entries if is_inside(p, folder) or p.endswith(".gitattributes"))
+        self.repository.fetch(commit.lacking(paths) | (before.lacking([file]) if before else set()))
 
     def _before(self, commit: Commit, ref: str | None) -> Commit | None:
         """A tag follows the last tag. Anything else follows its parent."""
@@ -127,6 +136,8 @@ class _AtCommit:
         for step in [Step.of(w[0], params.parse(w[1:])) for w in wanted] or self._declared():
             try:
                 every = self._pipeline.ordered(self._pipeline.cases(step), self._done)
+            except NotFetched:
+                raise
             except Problem as error:
                 self._done[step], every = Passage(step, cause=str(error)), []
             for one in every:
@@ -134,7 +145,8 @@ class _AtCommit:
                 try:
                     self._judge(passage)
                 except Problem as error:
-                    passage.code, passage.cause = 1, str(error)
+                    passage.code = 2 if isinstance(error, NotFetched) else 1
+                    passage.cause = str(error)
         return list(self._done.values())
 
     def _declared(self) -> list[Step]:
@@ -196,8 +208,6 @@ class _AtCommit:
             return "commit that, and certify it"
         words = ["certify", *["--all"] * has_upstream, *step.line, *["--again"] * said.is_near]
         sync = "" if self._gate.repository.top else ", and sync the ledger"
-        if self._state.policy.format < 2:
-            return f"`{session.command(*words)}`, in a checkout of that commit{sync}"
         return f"`{session.command(*words, '--rev', str(self._at.commit))}`{sync}"
 
     def _admit(
@@ -234,6 +244,10 @@ class _AtCommit:
         now, then = gate_settings.definition(procedure), {}
         if not self._before:
             return []
-        with suppress(Problem):
+        try:
             then = gate_settings.definition(self._before.procedure(procedure.name))
+        except NotFetched:
+            return []
+        except Problem:
+            pass  # It is new, so every key has changed.
         return sorted(key for key in now | then if now.get(key) != then.get(key))

@@ -14,7 +14,7 @@ from ledgerd.project.committed import Committed
 from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
-from ledgerd.records.model import Input, MaskSet, Run, Subject, as_list
+from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, as_list
 from ledgerd.records.text import bounded
 from ledgerd.rules.state import State
 from ledgerd.runner.plan import sources
@@ -70,7 +70,9 @@ class Expected:
         """By what this run says of its subject and of its source."""
         theirs, ours = run.definition, self.plan.subject
         is_like = outline_id(theirs) == outline_id(ours) and len(theirs.inputs) == len(ours.inputs)
-        if not is_like or ({*theirs.versions}, {*theirs.packages}) != self._asked:
+        if not is_like or ({*theirs.versions} - {MODES}, {*theirs.packages}) != self._asked:
+            return False
+        if not self.plan.has_modes_of(run):
             return False
         names = {a.name: b.name for a, b in zip(theirs.inputs, ours.inputs, strict=True)}
         renamed = {

@@ -8,7 +8,7 @@ from ledgerd.base.errors import Refusal
 from ledgerd.base.text import count, listed, short
 from ledgerd.project import placeholders
 from ledgerd.project.commit_files import TOP
-from ledgerd.records.model import Rejudgement, Row, Run, Staged, Trace
+from ledgerd.records.model import MODES, Rejudgement, Row, Run, Trace
 from ledgerd.records.text import bounded
 from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.rules import standing
@@ -79,10 +79,6 @@ def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
     agreeing = [dossier.runs[key] for key in row.member_of if is_trusted(dossier, key)]
     if not (runs := [run for run in agreeing if expected.fits(run)]):
         yield "has no run whose source was like this commit"
-    for source in (source for source in expected.plan.sources if source.found):
-        modes = {run.staged.get(bounded(source.name), Staged()).executable for run in runs}
-        if modes == {True} and not source.is_program:
-            yield f"ran {source.name} as a program, and the commit's is not executable"
     tools = {t: placeholders.fill(t, expected.plan.values) for t in expected.plan.procedure.tools}
     hashes = expected.at.hashes([name for name in tools.values() if "/" in name])
     for tool, name in tools.items():
@@ -144,5 +140,5 @@ def taken_as_recorded(expected: Expected, row: RowStatus) -> list[str]:
     subject = row.record.definition
     runs = (run for run in row.dossier.runs.values() if run.source and expected.fits(run))
     ignored = next((run.source.ignored for run in runs if run.source), [])
-    versions = [f"what `{name}` prints" for name in subject.versions]
+    versions = [f"what `{name}` prints" for name in subject.versions if name != MODES]
     return [*ignored, *versions, *(" ".join(pair) for pair in subject.packages.items())]

@@ -61,7 +61,7 @@ def _whole_folders(used: set[str], listed: set[str], trial: Trial, trials: Trial
 def outputs(trial: Trial) -> dict[str, object]:
     """A new folder is taken whole, since the names in it may change from run to run."""
     staged = trial.staged
-    made = [n for n in sorted(trial.written & trial.left) if not any(map(is_private, above(n)))]
+    made = sorted(trial.written & trial.left)
     paths = list(
         dict.fromkeys(next((one for one in above(n) if one not in staged), n) for n in made)
     )

@@ -45,7 +45,12 @@ class Trial(Struct, dict=True):
 
     def names(self, *kinds: Kind, top: Path | None = None) -> list[str]:
         seen, folder = self.result.seen or {}, str(top or self.result.folder)
-        paths = (source_of(path) for kind in kinds for path in seen.get(kind, ()))
+        # To read bytecode is to use its module, but to write it is not to write the module.
+        paths = (
+            path if kind in (Kind.WRITE, Kind.UPDATE) else source_of(path)
+            for kind in kinds
+            for path in seen.get(kind, ())
+        )
         return [os.path.relpath(path, folder) for path in paths if is_inside(path, folder)]
 
     @property
@@ -57,7 +62,8 @@ class Trial(Struct, dict=True):
     @cached_property
     def written(self) -> set[str]:
         changed = set(self.names(Kind.UPDATE)) - self.staged.keys()
-        return {*self.names(Kind.WRITE), *changed, *(self.left - self.staged.keys())}
+        every = {*self.names(Kind.WRITE), *changed, *(self.left - self.staged.keys())}
+        return {name for name in every if not any(map(is_private, above(name)))}
 
 
 class Trials:
@@ -121,7 +127,7 @@ class Trials:
         variant = Variant(TRACED.instrument, trace="everything", escape=look)
         progress = self._session.progress
         with self._session.plan(procedure, []) as plan, scratch.folder() as folder:
-            plan = structs.replace(plan, variant=variant, format=1)
+            plan = structs.replace(plan, variant=variant)
             with progress.working("watching a trial run"):
                 result = execute(plan, "check", Kept(folder / "kept"), None, progress)
         if result.stopped:

@@ -42,6 +42,7 @@ def runs(
     commands.check_options(options)
     require_reference(plan, session.kept)
     session.writer.require_role("run")
+    session.require_recordable(plan)
     order = task.Order(
         ledger=str(session.home.path),
         invocation=invocations.of_caller(plan.procedure, words),
@@ -50,6 +51,7 @@ def runs(
         subject=plan.subject_id,
         masks=plan.masks_id,
         mask_set=plan.mask_set,
+        modes=plan.modes,
         tasks=number,
         is_traced=plan.variant is TRACED,
         gap=gap,
@@ -82,7 +84,7 @@ def runs(
 
 def _submit(folder: Path, order: task.Order, plan: Plan, options: Sequence[str]) -> Job:
     state_files.save(folder / "order.json", order)
-    line = shlex.join([sys.executable, "-P", "-m", "ledgerd.slurm.task", str(folder)])
+    line = shlex.join([sys.executable, "-P", "-m", task.__name__, str(folder)])
     disk.write_atomically(folder / "task.sh", os.fsencode(commands.script_for(line, folder)))
     one_at_a_time = "%1" if plan.procedure.workdir == "in-place" else ""
     name, array = f"ledgerd-{plan.procedure.name}", f"1-{order.tasks}{one_at_a_time}"

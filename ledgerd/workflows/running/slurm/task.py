@@ -1,6 +1,8 @@
 """One task of an array: one run, left in the spool. It needs no key and writes no commit."""
 
 import os
+import signal
+import sys
 import time
 from contextlib import suppress
 from itertools import count
@@ -8,14 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import invocations, stamps, state_files
-from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import MaskSet
 from ledgerd.repo.queries.claims import STAGGER
 from ledgerd.runner.launch.execute import Result, execute
 from ledgerd.runner.plan.variants import TRACED
-from ledgerd.system import disk
+from ledgerd.system import disk, utf8
 from ledgerd.workflows.session import Session
 
 
@@ -26,11 +27,12 @@ class Order(Struct, kw_only=True):
     nonce: str
     subject: str
     masks: str
+    modes: dict[str, bool]
     tasks: int
     gap: float
     first_ended: str | None = None
     is_traced: bool = False
-    mask_set: MaskSet | None = None
+    mask_set: MaskSet
     """For the decoder set and the reference that the submitter found."""
     rev: str | None = None
     """Each node exports this commit for itself."""
@@ -73,11 +75,17 @@ def carry_out(folder: Path) -> Result:
     name, *params = called.words
     with (
         own.at(order.rev) as session,
-        session.plan(_as_submitted(session.procedure(name), order), params) as plan,
+        session.plan(
+            session.procedure(name).held_to(order.mask_set), params, asks_ledger=False
+        ) as plan,
     ):
-        # An order with no reference is for the first, even if the ledger has got one since.
-        plan = plan.held_to(order.mask_set) if order.mask_set else plan
-        if (plan.subject_id, plan.masks_id) != (order.subject, order.masks):
+        if plan.subject_id != order.subject:
+            plan = plan.with_modes()
+        if (plan.subject_id, plan.masks_id, plan.modes) != (
+            order.subject,
+            order.masks,
+            order.modes,
+        ):
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")
         plan = structs.replace(plan, variant=TRACED if order.is_traced else None)
@@ -91,11 +99,6 @@ def carry_out(folder: Path) -> Result:
     told = Told(id=result.id, ended=result.run.ended, **extras)
     state_files.save(folder / f"{result.id}.told", told)
     return result
-
-
-def _as_submitted(procedure: Procedure, order: Order) -> Procedure:
-    """So that a node need not read the ledger."""
-    return procedure.held_to(order.mask_set) if order.mask_set else procedure
 
 
 def _arrive(folder: Path) -> int:
@@ -115,3 +118,14 @@ def _let_clocks_move_on(folder: Path, order: Order) -> None:
         if any(end and stamps.seconds_between(end, stamps.now()) > order.gap for end in ends):
             return
         time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    utf8.ensure()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        print(carry_out(Path(sys.argv[1])).run.summary)
+    except (Problem, Refusal, OSError) as error:
+        sys.exit(f"ledgerd: {error}")
+    except KeyboardInterrupt:
+        sys.exit("ledgerd: stopped before its run started")

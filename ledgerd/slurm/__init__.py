@@ -1,1 +1,0 @@
-"""Only `python -m ledgerd.slurm.task`, which queued jobs name."""

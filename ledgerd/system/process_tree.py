@@ -1,0 +1,249 @@
+"""Starts one command, and sees to it that every process that comes from it ends."""
+
+import ctypes
+import os
+import selectors
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, Any
+
+from msgspec import Struct
+
+from ledgerd.system import processes
+from ledgerd.system.signals import STOPS, WARNINGS, Stop, signal_name
+
+_TICK, _LONGEST_STEP = 0.05, 0.5
+# How long the command's children get to finish, once it has exited.
+GRACE = 2.0
+# How long a command that is asked to stop gets to save its work.
+_STOP_GRACE = 10.0
+_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+
+
+class Ending(Struct):
+    process: processes.ProcessId
+    status: int = 0
+    timed_out: bool = False
+    stopped_by: str | None = None
+    strays: bool = False
+    """Whether it left processes behind."""
+    survivors: list[int] = []
+    """Those that could not be killed."""
+    trouble: OSError | None = None
+
+    @property
+    def exit(self) -> str:
+        return str(self.status) if self.status >= 0 else signal_name(-self.status)
+
+
+class Tree:
+    """A command and its descendants, as their keeper reports them."""
+
+    def __init__(self, keeper: "Popen[bytes]", report: int) -> None:
+        self.stdout, self.stderr, self.report = keeper.stdout, keeper.stderr, report
+        self.status: int | None = None
+        """The command's own, once it has ended."""
+        self.is_over = False
+        self.survivors: list[int] = []
+        self._heard = b""
+        self.process: processes.ProcessId
+        self.listen()
+
+    def listen(self) -> None:
+        """Waits for the keeper's next words."""
+        chunk = os.read(self.report, 4096)
+        self.is_over |= not chunk
+        *lines, self._heard = (self._heard + chunk).split(b"\n")
+        for word, *rest in map(bytes.split, lines):
+            numbers = [*map(int, rest)]
+            if word == b"process":
+                self.process = processes.ProcessId(*processes.boot_and_namespace(), *numbers)
+            elif word == b"status":
+                self.status = numbers[0]
+            else:
+                self.survivors = numbers
+
+    def wait(self, seconds: float) -> int | None:
+        """The command's status, or None if it is still running after so long."""
+        deadline = time.monotonic() + seconds
+        with selectors.PollSelector() as selector:
+            selector.register(self.report, selectors.EVENT_READ)
+            while self.status is None and not self.is_over:
+                if not selector.select(max(0, deadline - time.monotonic())):
+                    return None
+                self.listen()
+        return -signal.SIGKILL if self.status is None else self.status
+
+    def signal(self, number: int) -> None:
+        """To the command's own group, unless it has been reaped."""
+        if self.status is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, number)
+
+
+def launch(
+    words: list[str],
+    folder: Path,
+    env: Mapping[str, str],
+    stdin: Path | None,
+    logs: Mapping[str, Path],
+    timeout: float | None,
+    stop: Stop,
+    on_output: Callable[[bytes], None],
+    litter: Path | None,
+    prepare: Sequence[Callable[[], object]] = (),
+    is_scheduled: bool = False,
+    descriptors: Sequence[int] = (),
+) -> Ending:
+    """Raises OSError if the command cannot start. `litter` is removed if ledgerd is killed."""
+    with ExitStack() as stack:
+        opened = (logs[name].open("wb", buffering=0) for name in ("stdout", "stderr"))
+        out, err = map(stack.enter_context, opened)
+        source = stack.enter_context(stdin.open("rb")) if stdin else DEVNULL
+        # Pipes, not the log files: `> /dev/stdout` would truncate a file, and hide what came first.
+        pipes = {"stdout": PIPE, "stderr": PIPE, "pass_fds": descriptors}
+        with started(words, litter, prepare, cwd=folder, env=env, stdin=source, **pipes) as tree:
+            assert tree.stdout and tree.stderr
+            ending = Ending(tree.process)
+            pump = _Pump(tree, {tree.stdout: out, tree.stderr: err}, on_output)
+            try:
+                _follow(pump, ending, timeout, stop)
+                if ending.stopped_by:
+                    _let_it_save(pump, stop, is_scheduled)
+            except OSError as error:
+                ending.trouble = error
+            if tree.is_over and tree.status is None:
+                # Someone killed the keeper, so nothing is known of the other processes.
+                ending.stopped_by, ending.strays = "SIGKILL", False
+        ending.status = -signal.SIGKILL if tree.status is None else tree.status
+        ending.survivors = tree.survivors
+    # A shutdown signals every process, and the command may be the first to notice.
+    # Under a scheduler that goes for any status, since a command may save its work and exit 0.
+    if is_scheduled or any(ending.status in (-number, 128 + number) for number in STOPS):
+        time.sleep(0 if stop.signal else 2 * _TICK)
+        ending.stopped_by = stop.signal or ending.stopped_by
+    return ending
+
+
+@contextmanager
+def started(
+    words: list[str],
+    litter: Path | None = None,
+    prepare: Sequence[Callable[[], object]] = (),
+    **how: Any,
+) -> Iterator[Tree]:
+    """A command whose every process is killed when the block ends, or when ledgerd does.
+
+    `how` goes to Popen. Raises OSError if the command cannot start.
+    """
+    with ExitStack() as stack:
+        (theirs, orders), (report, reporting) = os.pipe(), os.pipe()
+        for descriptor in (orders, report):
+            stack.callback(os.close, descriptor)
+        try:
+            split = partial(_split, theirs, reporting, str(litter or ""), prepare)
+            keeper = Popen(words, start_new_session=True, preexec_fn=split, **how)
+            stack.enter_context(keeper)
+        finally:
+            os.close(theirs)
+            os.close(reporting)
+        try:
+            tree = Tree(keeper, report)
+            try:
+                yield tree
+            finally:
+                tree.signal(signal.SIGKILL)
+        finally:
+            with suppress(BrokenPipeError):
+                os.write(orders, b"\n")
+        while not tree.is_over:
+            tree.listen()
+
+
+def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[], object]]) -> None:
+    """Called in Popen's child, which becomes the keeper. Its own child goes on to the command."""
+    zero = ctypes.c_ulong(0)
+    _libc.prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, the status is lost.
+    # A scheduler signals every process, and the keeper must last until the others have ended.
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOPS, *WARNINGS))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    if command := os.fork():
+        try:
+            os.write(report, b"process %d %d\n" % (command, processes.identify(command).start))
+            os.dup2(orders, 0)
+            os.dup2(report, 1)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            os.chdir("/")
+            words = [sys.executable, "-I", "-S", _KEEPER, str(command), litter]
+            os.execv(sys.executable, words)
+        finally:
+            os.kill(command, signal.SIGKILL)
+    os.setsid()
+    signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+    for step in prepare:
+        step()
+
+
+class _Pump:
+    """Copies a command's output to its logs, and hears its keeper."""
+
+    def __init__(
+        self, tree: Tree, copies: dict[IO[bytes], IO[bytes]], on_output: Callable[[bytes], None]
+    ) -> None:
+        self.tree, self._on_output = tree, on_output
+        self._selector = selectors.PollSelector()
+        self._selector.register(tree.report, selectors.EVENT_READ)
+        for pipe, log in copies.items():
+            self._selector.register(pipe, selectors.EVENT_READ, log)
+
+    def step(self) -> bool:
+        """Returns whether more may come. Raises OSError if a log cannot be written."""
+        if self.tree.is_over and self.tree.report in self._selector.get_map():
+            self._selector.unregister(self.tree.report)
+        if not self._selector.get_map():
+            return False
+        for key, _ in self._selector.select(_TICK):
+            if key.fd == self.tree.report:
+                self.tree.listen()
+            elif chunk := os.read(key.fd, 1 << 16):
+                self._on_output(chunk)
+                while chunk:
+                    chunk = chunk[key.data.write(chunk) :]
+            else:
+                self._selector.unregister(key.fd)
+        return True
+
+
+def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: Stop) -> None:
+    last, exited, elapsed = time.monotonic(), None, 0.0
+    while not (ending.stopped_by or ending.timed_out or ending.strays) and pump.step():
+        now = time.monotonic()
+        # A longer step is a job that was suspended, which is not the command's slowness.
+        last, elapsed = now, elapsed + min(now - last, _LONGEST_STEP)
+        if exited is None:
+            # A command that ends after the signal may have ended because of it.
+            ending.stopped_by = stop.signal
+            exited = None if pump.tree.wait(0) is None else now
+        if exited is None:
+            ending.timed_out = timeout is not None and elapsed > timeout
+        else:
+            ending.strays = now - exited > GRACE
+
+
+def _let_it_save(pump: _Pump, stop: Stop, is_scheduled: bool) -> None:
+    """A job may write its checkpoint when it is told to stop. A second signal ends the wait."""
+    if not is_scheduled:  # A scheduler has told it already.
+        pump.tree.signal(signal.SIGTERM)
+    deadline = time.monotonic() + _STOP_GRACE
+    while time.monotonic() < deadline and not stop.is_repeated and pump.step():
+        if pump.tree.status is not None:
+            deadline = min(deadline, time.monotonic() + GRACE)
