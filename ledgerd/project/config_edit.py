@@ -67,7 +67,7 @@ def _table(keys: dict[str, Any]) -> Table:
             item = _inline(inner)
             if isinstance(inner, list) and len(".".join(path) + item.as_string()) > _WIDTH - 3:
                 item.multiline(True)
-            table.add(tomlkit.key(path), item)
+            table.add(tomlkit.key(path) if path[1:] else key, item)
     return table
 
 
