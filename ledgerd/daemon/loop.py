@@ -7,7 +7,8 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -170,13 +171,25 @@ class _Daemon:
     def _commit_some(self) -> tuple[int, bool]:
         """With a new repository each time, so that no cache or mapped pack piles up."""
         audit.verified_state(Git.open(self.home.path), self._keep_alive)
-        writer = Writer(self.home, self.session.key)
+        writer = Writer(self.home, self.session.key, rescue=self._rescue)
         committed, self.report.signer = writer.flush_some(), writer.name
         if len(writer.held) > self.report.held:
             key, (_, why) = next(reversed(writer.held.items()))
             self.error(f"run {key} stays in the spool: {why}")
         self.report.held = len(writer.held)
         return committed, self.home.spool.backlog() > len(writer.held)
+
+    @contextmanager
+    def _rescue(self, record: bytes, note: Path) -> Iterator[bytes]:
+        """In a thread, since keeping a large checkpoint may outlast systemd's patience."""
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        with ExitStack() as stack:
+            with ThreadPoolExecutor(1) as pool:
+                keeping = pool.submit(stack.enter_context, self.session.rescue(record, note))
+                while not wait([keeping], _POLL).done:
+                    self.notifier.still_alive()
+            yield keeping.result()
 
     def _keep_alive(self, commits: list[str]) -> Iterator[str]:
         for commit in commits:

@@ -1,6 +1,7 @@
 """The durable folder between a run and its commit.
 
     started/<host>.<nonce>   the record so far, locked by its launcher while the run lasts
+    started/.<the same>.left where its files are, in case the launcher is killed
     ready/<time>-<id>.toml   a finished record, until it is in the ledger
     held/<time>-<id>.toml    another kind of record, which `sync` cannot yet commit again
     dropped/<id>             marks a record that left the history, and names any in its place
@@ -24,17 +25,21 @@ from ledgerd.system import disk
 
 _ROOM = 64 << 10
 _REFUSED = "refused-"
+_LEFT = "left"
 
 
 LONGEST_RUN = 30 * 86400
 """In seconds, where no lock can say whether a run on another host is still going."""
+
+Rescue = Callable[[bytes, Path], AbstractContextManager[bytes]]
+"""Takes an abandoned note's record and path, keeps the run's files, and gives a fuller record."""
 
 
 class Note:
     """A run in flight."""
 
     def __init__(self, spool: "Spool", path: Path, stack: ExitStack, void_record: bytes) -> None:
-        self._spool, self._path, self._stack = spool, path, stack
+        self._spool, self.path, self._stack = spool, path, stack
         # Space for the finished record is taken now, in case the run fills the disk.
         self._room = self._locked_file("room", bytes(len(void_record) + _ROOM))
         self._room.seek(0)
@@ -45,18 +50,21 @@ class Note:
         with suppress(OSError):
             self._put(record)
 
+    def leave_directions(self, directions: bytes) -> None:
+        self._locked_file(_LEFT, directions)
+
     def discard(self) -> None:
         """For a run whose program is known never to have started."""
-        self._path.unlink()
+        self.path.unlink()
 
     def _put(self, record: bytes) -> None:
         file = self._locked_file("new", record)
         os.fsync(file.fileno())
-        os.replace(file.name, self._path)
-        disk.sync_folder(self._path.parent)
+        os.replace(file.name, self.path)
+        disk.sync_folder(self.path.parent)
 
     def _locked_file(self, suffix: str, content: bytes) -> BinaryIO:
-        name = self._path.with_name(f".{self._path.name}.{suffix}")
+        name = self.path.with_name(f".{self.path.name}.{suffix}")
         self._stack.callback(name.unlink, missing_ok=True)
         file = name.open("xb")
         self._stack.callback(_close, file)
@@ -70,8 +78,8 @@ class Note:
         self._room.truncate()
         self._room.flush()
         os.fsync(self._room.fileno())
-        os.replace(self._room.name, self._path)
-        self._spool.promote(self._path, record)
+        os.replace(self._room.name, self.path)
+        self._spool.promote(self.path, record)
 
 
 def _close(file: BinaryIO) -> None:
@@ -119,22 +127,40 @@ class Spool:
         marks = (mark for mark in disk.listing(self.dropped) if mark.name.startswith(prefix))
         return [key for mark in marks if (key := mark.read_text("ascii", "replace"))]
 
-    def recover(self) -> None:
+    def recover(self, rescue: Rescue | None = None) -> None:
         """Move on the notes whose launchers are gone.
 
         Another host's room stays, so that one which was only cut off can still finish its record.
         """
         for path, file in self._abandoned(self._is_known_dead):
-            self.promote(path, file.read(MAX_RECORD + 1))
+            self._move_on(path, file.read(MAX_RECORD + 1), rescue)
             if _is_from_here(path):
                 path.with_name(f".{path.name}.room").unlink(missing_ok=True)
 
-    def recover_job(self, job: str) -> None:
+    def recover_job(self, job: str, rescue: Rescue) -> None:
         """The same for a job that its scheduler says has ended."""
         for path, file in self._abandoned(lambda _: True):
             with suppress(Malformed):
                 if parse(data := file.read(MAX_RECORD + 1)).extra.get("job") == job:
-                    self.promote(path, data)
+                    self._move_on(path, data, rescue)
+
+    def _move_on(self, path: Path, record: bytes, rescue: Rescue | None) -> None:
+        if not (rescue and directions_of(path).exists()):
+            self.promote(path, record)
+            return
+        draft = path.with_name(f".{path.name}.new")
+        with rescue(record, path) as fuller, ExitStack() as stack:
+            with suppress(OSError):  # On a full disk, the old record stands.
+                # Locked, so that nobody else takes it up once it has the note's name.
+                stack.enter_context(disk.locked(draft))
+                with draft.open("wb") as file:
+                    file.write(fuller)
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(draft, path)
+                record = fuller
+            self.promote(path, record)
+            directions_of(path).unlink(missing_ok=True)
 
     def waiting(self) -> list[Path]:
         return disk.listing(self.ready)
@@ -182,6 +208,10 @@ class Spool:
                         free = disk.try_lock(file.fileno())
                         if free and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                             yield path, file
+
+
+def directions_of(note: Path) -> Path:
+    return note.with_name(f".{note.name}.{_LEFT}")
 
 
 def _is_from_here(note: Path) -> bool:

@@ -39,8 +39,13 @@ class Busy(Exception):
 
 class Writer:
     def __init__(
-        self, home: Home, key_file: Path | None = None, progress: Progress | None = None
+        self,
+        home: Home,
+        key_file: Path | None = None,
+        progress: Progress | None = None,
+        rescue: spool.Rescue | None = None,
     ) -> None:
+        self._rescue = rescue
         self.home, self._progress = home, progress or Progress()
         self.git = open_for_writing(home)
         key_file = key_file or home.host().key
@@ -157,7 +162,7 @@ class Writer:
         def offer(paths: list[Path], batch: Batch) -> list[Path]:
             return [path for path in paths if self._offer(batch, path, in_passing, adopt)]
 
-        self.home.spool.recover()
+        self.home.spool.recover(self._rescue)
         self.held = {}
         waiting, committed = disk.names(ready := self.home.spool.ready), 0
         for start in range(0, len(waiting), _BATCH):

@@ -15,6 +15,8 @@ from ledgerd.system import disk
 PREFIX = "ledgerd-"
 # Locked while the folder is in use. One without it is not known to be ours, and is left alone.
 _MARK = ".in-use"
+# A link. While it leads to a file, the folder outlasts its maker.
+_HOLD = ".held-for"
 
 
 def root() -> Path:
@@ -46,6 +48,32 @@ def marked(path: Path) -> Iterator[None]:
         yield
 
 
+def hold(path: Path, holder: Path) -> None:
+    """Spares the folder of a maker that is killed, for as long as `holder` exists."""
+    (path / _HOLD).symlink_to(os.path.realpath(holder))
+
+
+def is_held(path: Path) -> bool:
+    return os.path.exists(path / _HOLD)
+
+
+def held_for(parent: Path, holder: Path) -> Path | None:
+    """Only this user's, since anyone can make such a link."""
+    for path in parent.glob(f"{PREFIX}*"):
+        with suppress(OSError):
+            if path.lstat().st_uid == os.geteuid() and (path / _HOLD).samefile(holder):
+                return path
+    return None
+
+
+def vacate(path: Path) -> None:
+    """Frees a set path of what a killed run left there."""
+    if is_held(path):
+        path.rename(tempfile.mkdtemp(prefix=PREFIX, dir=path.parent))
+    else:
+        remove(path)
+
+
 def sweep(parent: Path) -> int:
     """Returns how many folders it removed."""
     removed = 0
@@ -64,9 +92,10 @@ def _remove_if_abandoned(path: Path) -> bool:
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     with disk.locked(path, _give_up, flags) as held, disk.locked(path / _MARK, _give_up, os.O_RDWR):
         found = os.fstat(held)
-        if is_ours := found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat()):
+        is_ours = found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat())
+        if is_litter := is_ours and not is_held(path):
             remove(path)
-    return is_ours
+    return is_litter
 
 
 def _give_up() -> None:

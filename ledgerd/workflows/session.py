@@ -3,7 +3,7 @@
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,9 +79,17 @@ class Session(Struct, dict=True):
 
     @cached_property
     def writer(self) -> "Writer":
+        return self.writer_with(self.key)
+
+    def writer_with(self, key: Path | None) -> "Writer":
         from ledgerd.repo.writer import Writer
 
-        return Writer(self.home, self.key, self.progress)
+        return Writer(self.home, key, self.progress, self.rescue)
+
+    def rescue(self, record: bytes, note: Path) -> AbstractContextManager[bytes]:
+        from ledgerd.runner.collect.rescue import rescue
+
+        return rescue(self.home.kept, self.progress, record, note)
 
     def state(self) -> "State":
         from ledgerd.repo import audit, losses, signers_file

@@ -52,9 +52,9 @@ def test_a_killed_run_takes_its_children_along_and_becomes_void(box):
     client.kill()
     client.communicate()
     wait_for(lambda: not box.processes(), "the run's processes to end")
-    assert not any(box.scratch.iterdir())
     assert box.json("status")["spooled"] == 1
     assert box.json("flush")["committed"] == 1
+    assert not any(box.scratch.iterdir())
     assert ends(box) == ["void"]
     box.assert_sound()
 

@@ -26,6 +26,9 @@ def test_a_copy_that_was_cut_short(box):
     assert draft.exists()
     assert box.json("gc")["litter"] >= size
     assert not draft.exists()
+    box.cli("flush")
+    box.cli("get", f"{box.records()[-1]}:image", "-o", "image")
+    assert (box.path / "image").stat().st_size == 200 << 20
     assert not any(box.scratch.iterdir())
 
 
@@ -34,6 +37,7 @@ def test_the_folder_of_a_run_whose_every_process_was_killed(box):
     box.cli("gc")
     (folder,) = box.scratch.iterdir()
     left = shutil.copytree(folder, folder.with_name("ledgerd-left"))
+    (left / ".held-for").unlink()  # As for a run that was not to be recorded.
     (others := box.scratch / "ledgerd-not-ours").mkdir()
     box.cli("flush")
     assert [path.exists() for path in (folder, left, others)] == [True, False, True]

@@ -3,10 +3,13 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import pytest
-from box import need, wait_for
+from box import KILL_LEDGERD, need, wait_for
 from sources import commit
+
+from ledgerd.records.model import SECRET_IN
 
 QUIET = "> /dev/null 2>&1"
 WAYS_OUT = {
@@ -84,6 +87,48 @@ def test_a_stopped_run_keeps_its_checkpoint_and_its_log(box, number):
     assert box.cli("get", f"{run}:stdout").stdout == "going\n"
     assert box.record(run)["end"] == "void"
     box.assert_sound()
+
+
+@pytest.mark.parametrize("workdir", ["fresh", "fixed"])
+@pytest.mark.parametrize("is_every_process", [False, True])
+def test_so_does_one_that_is_killed_outright(box, workdir, is_every_process):
+    box.write("state/old", "an input")
+    script = f"echo going; echo work > ckpt; touch {box.outside}/up; sleep 600"
+    box.declare(script, inputs=["state"], outputs=["ckpt", "state"], workdir=workdir)
+    box.declare("echo other", "q", workdir=workdir)
+    client = box.start("run", "p")
+    wait_for((box.outside / "up").exists, "the run to start")
+    for pid in (client.pid, *(box.processes() if is_every_process else ())):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    client.communicate()
+    wait_for(lambda: not box.processes(), "the run's processes to end")
+    box.cli("gc")
+    box.cli("check", "q", "--gap=0")
+    box.cli("flush")
+    (run,) = (key for key in box.records()[1:] if box.record(key)["end"] == "void")
+    assert box.cli("get", f"{run}:ckpt").stdout == "work\n"
+    assert box.cli("get", f"{run}:stdout").stdout == "going\n"
+    assert list(box.record(run)["written"]) == ["ckpt"]
+    assert not any(box.scratch.iterdir())
+    assert not any((box.ledger / "spool/started").iterdir())
+    box.assert_sound()
+
+
+def test_a_daemon_keeps_it_too(box):
+    box.declare(f"echo work > ckpt; {KILL_LEDGERD}", outputs=["ckpt"])
+    box.cli("run", "p", code=-signal.SIGKILL)
+    box.daemon()
+    wait_for(lambda: "void" in box.git("log", "--format=%s"), "the daemon to commit the run")
+    assert box.cli("get", f"{box.records()[-1]}:ckpt").stdout == "work\n"
+
+
+def test_what_a_killed_run_wrote_is_held_back_if_it_had_a_secret(box):
+    box.declare(f"echo $MY_TOKEN > ckpt; {KILL_LEDGERD}", outputs=["ckpt"], pass_env=["MY_TOKEN"])
+    box.cli("run", "p", env={"MY_TOKEN": "dummy-value"}, code=-signal.SIGKILL)
+    wait_for(lambda: not box.processes(), "the run's processes to end")
+    box.cli("flush")
+    assert box.record(box.records()[-1])["conditions"][SECRET_IN]["ckpt"] == "MY_TOKEN"
 
 
 def test_it_is_given_time_to_write_one(box):

@@ -49,7 +49,7 @@ class Collector:
         self.chosen: list[Found] = []
         """The files that were read."""
         self._specs, self._inputs = specs, inputs
-        self._before, self._is_new = before, before.is_new
+        self.before, self._is_new = before, before.is_new
         self._large: dict[str, Hashed] = {}
         self._room = _MOST_HELD
 
@@ -160,16 +160,16 @@ class Collector:
             if not spec.optional:
                 raise BadFile(f"{pattern!r} was not written")
         # One file may be picked from among older ones. A set is new throughout, or is stale.
-        if self._before.since_ns and not spec.globs:  # The last write wins.
+        if self.before.since_ns and not spec.globs:  # The last write wins.
             return sorted(written, key=lambda top: top.stat.st_mtime_ns)[-1:]
         return tops if spec.globs else written
 
     def _contents(self, tops: list[Found]) -> list[Found]:
         """Inputs that the run left alone are compared too, so that it shows which it deleted."""
         every = [found for top in tops for found in _walk(top)]
-        if self._before.since_ns:
+        if self.before.since_ns:
             every = [found for found in every if self._is_new(found)]
-        could_be_old = every if self._before.stamps else ()
+        could_be_old = every if self.before.stamps else ()
         old = [found for found in could_be_old if not (found.is_folder or self._is_new(found))]
         has_news = any(f.stat.st_size and not f.is_folder and self._is_new(f) for f in every)
         for found in old:
@@ -228,7 +228,7 @@ class Collector:
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
         self.chosen.append(source)
-        before = None if spec.stream else self._before.logs.get(source.name)
+        before = None if spec.stream else self.before.logs.get(source.name)
         log = Blob.of(source.path)
         # If the file still starts with what it held before the run, only what was added counts.
         if before and log.size > before.size and log.part(0, before.size).sha256 == before.sha256:

@@ -16,7 +16,7 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids, text
 from ledgerd.records.endings import Why
 from ledgerd.records.model import Conditions, Process, Run, Trace
-from ledgerd.runner.collect import run_record, trouble
+from ledgerd.runner.collect import rescue, run_record, trouble
 from ledgerd.runner.collect.collector import Collector, snapshot
 from ledgerd.runner.collect.conclusion import Conclusion
 from ledgerd.runner.collect.written import Written
@@ -157,6 +157,8 @@ class _Attempt:
         return found
 
     def make(self, result: Result, stop: Stop, kept: Kept, note: Note | None) -> Run:
+        if note and self.procedure.workdir != "in-place":
+            rescue.prepare(note, self.space.scratch, self.collector, self.procedure.not_kept)
         conclusion = Conclusion(
             collector=self.collector,
             root=self.procedure.root,

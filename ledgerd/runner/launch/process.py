@@ -122,7 +122,7 @@ class RunProcess:
                 timeout,
                 stop,
                 self._on_output,
-                space.scratch if space.is_private else None,
+                space.scratch if space.is_private and not scratch.is_held(space.scratch) else None,
                 prepare,
                 is_scheduled=bool(slurm_job.job()),
                 descriptors=started.descriptors if started else (),

@@ -90,7 +90,7 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
                 with scratch.marked(path):
                     yield path
                 return
-            scratch.remove(path)  # What a killed run left.
+            scratch.vacate(path)
             if path.exists() and os.path.samestat(held, path.lstat()):
                 raise Problem(f"{path} holds files of an earlier run that cannot be removed")
 

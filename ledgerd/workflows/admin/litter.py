@@ -38,7 +38,8 @@ def _suspects(home: Home) -> Iterator[tuple[Path, float]]:
     """Each with the seconds for which it must have been left alone."""
     yield from ((path, 0) for path in home.kept.drafts())
     yield from ((path, _DAY) for pattern in _UNLOCKED for path in home.path.glob(pattern))
-    for path in home.spool.started.glob(".*"):
+    needed = {*map(spool.directions_of, disk.listing(home.spool.started))}
+    for path in set(home.spool.started.glob(".*")) - needed:
         yield path, 0 if path.name.startswith(f".{spool.this_host()}.") else spool.LONGEST_RUN
 
 

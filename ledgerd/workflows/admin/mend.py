@@ -171,7 +171,7 @@ def _commit_again(session: Session, git: Git, done: Mended) -> None:
     """What has no key here waits in the spool, where it still withholds a yes."""
     for file in session.key_files():
         with suppress(Problem):
-            writer.Writer(session.home, file, session.progress).flush()
+            session.writer_with(file).flush()
     keyring = Keyring(session.key_files(), session.progress.secret)
     advise = partial(advice.after_refusal_at_hub, session)
     done.refused = rebase.rebase(session.home, git, git.tip(), keyring, advise).refused

@@ -18,7 +18,7 @@ from ledgerd.repo.sync.readmission import Keyring
 from ledgerd.repo.sync.remote import Outrun, Remote, Unreachable
 from ledgerd.repo.sync.turns import Turns
 from ledgerd.repo.upstream import Address, Logged, Upstream, only_ours
-from ledgerd.repo.writer import Writer, open_for_writing
+from ledgerd.repo.writer import open_for_writing
 from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.workflows import advice, backlog
@@ -226,7 +226,7 @@ class Exchange:
         committed = 0
         for file in self._key_files if self.home.spool.pending() else ():
             try:
-                writer = Writer(self.home, file, self.session.progress)
+                writer = self.session.writer_with(file)
                 committed += writer.flush()
             except Problem as error:  # A key that cannot sign can still fetch.
                 self._reasons |= {id_in(path): str(error) for path in self.home.spool.pending()}

@@ -69,7 +69,7 @@ def runs(
         job.cancel()
         session.progress.note(f"cancelled job {job.number}; its unfinished runs are void")
         raise
-    session.home.spool.recover_job(order.nonce)
+    session.home.spool.recover_job(order.nonce, session.rescue)
     results = _gather(session, order, task.told_in(folder))
     for result in results:
         session.progress.recorded(result.id, result.run)
