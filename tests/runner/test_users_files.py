@@ -126,6 +126,21 @@ def test_another_commits_version_and_decode_commands(project, keys):
     harmless(project, "run", "p", "--rev", "HEAD")
 
 
+@pytest.mark.parametrize("beside", ["data/other", "data/__pycache__/other"])
+def test_bytecode_that_was_refused_excuses_no_failure(project, beside):
+    project.write(beside, "")
+    project.write("data/helper.py", "x = 1")
+    project.write("go.py", "import sys; sys.path.append('data'); import helper; print(helper.x)")
+    project.declare(
+        f"{sys.executable} go.py && test ! -e {project.outside}/broken",
+        inputs=["go.py", {"path": "data", "link": True}],
+    )
+    project.certify()
+    (project.outside / "broken").touch()
+    harmless(project, "run", "p", code=1)
+    assert project.standings() == ["contested"]
+
+
 def test_a_refusal_that_the_command_notices_is_no_dissent(project):
     project.declare(
         "(exec 3<> data/raw) && echo rw || echo ro", inputs=[{"path": "data", "link": True}]

@@ -121,7 +121,8 @@ class _Follower:
         call = self._guarded.get(number)
         refused = call and self._protected and guard.refusal(self._protected, pid, call, arguments)
         if call and refused:
-            self.refused.setdefault(refused.is_harmless, refused)
+            if not refused.is_unnoticed:
+                self.refused.setdefault(refused.is_harmless, refused)
             # Neither a pointer nor a descriptor, so the kernel does nothing.
             place = call.paths[0][1] if call.paths else 0
             tracee.set_register(pid, tracee.ARGUMENTS[place], -1)

@@ -39,6 +39,8 @@ _NO_FOLLOW = 0x100
 _OWN = re.compile(r"\A/(proc/(thread-)?self|dev(?=/fd/))")
 # Python and Git write these in passing, and do without.
 _CACHES = re.compile(r"/(__pycache__|\.git)(/|\Z)")
+# What an import makes. It never fails for want of these.
+_OF_AN_IMPORT = re.compile(r"/__pycache__(/[^/]+\.pyc\.[0-9]+)?\Z")
 
 
 class Protected(NamedTuple):
@@ -75,6 +77,8 @@ class Refused(NamedTuple):
     is_harmless: bool
     """Programs commonly go on as well without it, so it matters only if the run fails."""
     error: int = errno.EROFS
+    is_unnoticed: bool = False
+    """No run fails for it, so it must not excuse one that does."""
 
 
 def refusal(protected: Protected, pid: int, call: Call, given: tuple[int, ...]) -> Refused | None:
@@ -93,6 +97,7 @@ def refusal(protected: Protected, pid: int, call: Call, given: tuple[int, ...]) 
 def _refusal(pid: int, call: Call, given: tuple[int, ...], path: str, place: int) -> Refused | None:
     """None for a call that changes nothing, or that the kernel refuses by itself."""
     is_there, is_cache = os.path.lexists(path), bool(_CACHES.search(path))
+    is_import = not is_there and bool(_OF_AN_IMPORT.search(path))
     if call.action.startswith("open"):
         flags = given[int(call.detail or 0)]
         flags = tracee.word(pid, flags) if call.action == "open2" else flags
@@ -102,7 +107,8 @@ def _refusal(pid: int, call: Call, given: tuple[int, ...], path: str, place: int
             return None
         # SQLite opens so a database that it will only read, and then tries again, to read alone.
         may_only_read = is_there and flags & os.O_RDWR and not flags & os.O_TRUNC
-        return Refused(path, is_cache or bool(may_only_read and _is_database(path)))
+        is_harmless = is_cache or bool(may_only_read and _is_database(path))
+        return Refused(path, is_harmless, is_unnoticed=is_import)
     if call.action == "chmod":
         is_same = is_there and stat.S_IMODE(os.stat(path).st_mode) == given[int(call.detail or 0)]
         return None if is_same else Refused(path, is_cache)
@@ -110,7 +116,7 @@ def _refusal(pid: int, call: Call, given: tuple[int, ...], path: str, place: int
         return Refused(path, True, errno.EXDEV)
     if is_there if call.action == "make" else call.action == "remove" and not is_there:
         return None
-    return Refused(path, is_cache)
+    return Refused(path, is_cache, is_unnoticed=is_import)
 
 
 def _is_database(path: str) -> bool:
