@@ -205,9 +205,9 @@ class Session(Struct, dict=True):
 
             if step := needed.get(reference):
                 return upstream.fetch(self, step, reference, folder, will_run)
-            copy = kept_outputs.copy_out(self.state(), self.kept, reference, folder())
+            copy = kept_outputs.copy_out(state := self.state(), self.kept, reference, folder())
             key, _, name = reference[1:].partition(":")
-            run = kept_outputs.named_run(self.state(), key).run
+            run = kept_outputs.named_run(state, key).run
             return Fetched(copy, reference, secrets=private_bytes.variables_in(run, name))
 
         variant = variants.declared(procedure, instrument) if instrument is not None else None

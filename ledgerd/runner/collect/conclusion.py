@@ -4,7 +4,7 @@ Once the outputs are hashed, the run is a fact that no trouble of ledgerd's may 
 cannot be judged, it is recorded under no masks, and the rules wait for a rejudgement.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -68,7 +68,7 @@ class Conclusion(Struct, kw_only=True):
             structs.replace(one, logs=self._hashes, conditions=one.conditions | found)
             for one in (run, plain)
         )
-        if done.outcome and (run.mask_set.decodes or run.mask_set.against):
+        if run.mask_set.decodes or run.mask_set.against:
             self._keep(done, self.not_kept)
             # Without its bytes it could never be judged, and would hold up its row for good.
             if not (self._has_complained or done.files.keys() & set(self.not_kept)):
@@ -118,8 +118,10 @@ class Conclusion(Struct, kw_only=True):
             blobs = self.collector.blobs.get(name, {})
             sources = [self.collector.always_kept.get(output.raw, b""), *blobs.values()]
             places[name] = list(dict.fromkeys([*places.get(name, ()), *sources]))
-        for place, sources in places.items() if secrets else ():
-            if names := " ".join(dict.fromkeys(s.name for s in secrets if _holds(sources, s))):
+        for place, sources in places.items():
+            # Most files hold none, and are read once for all.
+            suspects = secrets if secrets and _holds(sources, secrets) else ()
+            if names := " ".join(dict.fromkeys(s.name for s in suspects if _holds(sources, [s]))):
                 self.progress.note(
                     f"{place} may hold the value of {names}, so it stays on this host"
                 )
@@ -218,11 +220,11 @@ class Conclusion(Struct, kw_only=True):
             self._has_complained = True
 
 
-def _holds(sources: list[str | bytes], secret: Secret) -> bool:
-    """What cannot be searched is taken to hold it."""
+def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
+    """What cannot be searched is taken to hold one."""
     from ledgerd.outputs import searching
 
-    wanted = searching.spellings([secret.value])
+    wanted = searching.spellings(secret.value for secret in secrets)
     try:
         blobs = (Blob.of(one if isinstance(one, bytes) else Path(one)) for one in sources)
         return any(searching.holds(blob, wanted) for blob in blobs)

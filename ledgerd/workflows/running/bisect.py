@@ -72,7 +72,6 @@ class _Search(Struct):
     judges: list[Procedure]
     repeats: bool
     tried: dict[str, tuple[Verdict, Trial]] = {}
-    """The good commit's, for all."""
 
     def trial(self, commit: Commit) -> Trial:
         if commit.id in self.tried:

@@ -29,8 +29,6 @@ def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> 
     except ExpatError as error:
         if error.code == errors.codes[errors.XML_ERROR_NO_MEMORY]:
             raise MemoryError from error
-        if error.code == errors.codes[errors.XML_ERROR_NO_MEMORY]:
-            raise MemoryError from error
         raise Undecodable(f"it is not XML at line {error.lineno}") from error
 
 
