@@ -6,9 +6,18 @@ from pathlib import Path
 import pytest
 import warm
 from box import Box, wait_for
+from hypothesis import HealthCheck, settings
 from lab import Lab
 
 from ledgerd.system.scratch import remove
+
+# The same examples each time, whatever the machine's speed. `make stress` takes the second profile.
+_SEEDED = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("quick", _SEEDED, max_examples=100)
+settings.register_profile("stress", _SEEDED, max_examples=5000)
+settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

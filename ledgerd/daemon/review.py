@@ -13,15 +13,8 @@ from ledgerd.daemon.chores import Reviewed
 from ledgerd.daemon.logs import log
 from ledgerd.daemon.schedule import Registered, Registry, enqueue_cosigning, enqueue_due
 from ledgerd.host import stamps, state_files
-from ledgerd.repo.queries.claims import (
-    RowStatus,
-    SetStatus,
-    row_status,
-    rows_of,
-    set_status,
-    sets_of,
-)
-from ledgerd.repo.queries.waiting import waiting_in, waiting_of
+from ledgerd.queries.claims import RowStatus, SetStatus, row_status, rows_of, set_status, sets_of
+from ledgerd.queries.waiting import waiting_in, waiting_of
 from ledgerd.repo.summaries import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State

@@ -13,8 +13,8 @@ from ledgerd.host.invocations import Invocation
 from ledgerd.host.queue import Queue, new_job
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
-from ledgerd.repo.queries.claims import RowStatus, SetStatus
-from ledgerd.repo.queries.waiting import Waiting
+from ledgerd.queries.claims import RowStatus, SetStatus
+from ledgerd.queries.waiting import Waiting
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.session import Session
 

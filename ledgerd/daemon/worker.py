@@ -11,10 +11,10 @@ from ledgerd.daemon import children, logs
 from ledgerd.host import invocations, state_files
 from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries.claims import doubted_by
+from ledgerd.queries.waiting import waiting_of
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Row, Run
-from ledgerd.repo.queries.claims import doubted_by
-from ledgerd.repo.queries.waiting import waiting_of
 from ledgerd.runner.collect.trouble import why_unjudged
 from ledgerd.runner.launch.series import Unjudged
 from ledgerd.runner.plan.plan import Plan

@@ -8,8 +8,8 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
 from ledgerd.outputs import manifest
 from ledgerd.outputs.parts import TREES
+from ledgerd.queries import lookup
 from ledgerd.records.model import Output, Row, Run
-from ledgerd.repo.queries import lookup
 from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system.files import STEADY_TIME

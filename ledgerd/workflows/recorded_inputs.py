@@ -16,8 +16,8 @@ from ledgerd.project import export as exports
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.repository import Commit, Repository
+from ledgerd.queries import traces
 from ledgerd.records.model import Input, Run
-from ledgerd.repo.queries import traces
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.plan import borrowing, recorded
 from ledgerd.runner.plan.finder import Finder

@@ -13,10 +13,10 @@ from ledgerd.outputs import logs, outcome
 from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.outcome import Judgement
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries import pinning
 from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import pinning
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.collect import run_record, trouble
 from ledgerd.runner.plan.plan import Plan

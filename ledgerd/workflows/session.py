@@ -170,7 +170,7 @@ class Session(Struct, dict=True):
 
     def _is_procedure(self, text: str) -> bool:
         """An ID wins over a name that looks like it."""
-        from ledgerd.repo.queries import lookup
+        from ledgerd.queries import lookup
 
         if lookup.looks_like_id(text) and lookup.is_known(self.state(), text):
             return False

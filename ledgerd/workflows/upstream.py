@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.project.pipeline import Step
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Input, Run
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State

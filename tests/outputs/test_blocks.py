@@ -7,6 +7,7 @@ import re
 import pytest
 from judging import judged, pattern, tarred
 
+from ledgerd.outputs import node
 from ledgerd.outputs.decoders.limits import Budget
 from ledgerd.outputs.decoders.sets import SET_1, SET_2
 from ledgerd.outputs.decoders.textual import encoding
@@ -152,7 +153,7 @@ def test_a_slow_pattern_is_stopped_in_a_fork_too(small_blocks, monkeypatch):
     monkeypatch.setattr(patterns, "SECONDS", 0.2)
     data = b"fine\n" * 5000 + b"a" * 60 + b"!\n" + b"fine\n" * 5000
     output, _ = judged(data, {"/*": pattern("(a+)+$")}, "text", SET_2)
-    assert patterns.TIMED_OUT in output.decoder
+    assert node.TIMED_OUT in output.decoder
 
 
 def test_a_pattern_in_halves_hides_what_it_does_whole():

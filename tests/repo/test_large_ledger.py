@@ -8,9 +8,9 @@ import pytest
 from box import PROJECT
 from forge import Clone
 
+from ledgerd.queries import lookup
 from ledgerd.repo import audit, packs
 from ledgerd.repo.git import Git
-from ledgerd.repo.queries import lookup
 from ledgerd.rules.state import State
 
 pytestmark = pytest.mark.xdist_group("large")

@@ -16,7 +16,7 @@ from ledgerd.records.model import Claim, Filed, Judged, Policy, Rejudgement, Run
 from ledgerd.repo import audit
 from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
-from ledgerd.repo.sync.readmission import Logged
+from ledgerd.repo.upstream import Logged
 from ledgerd.rules.dissent import contested_by
 
 NOWHERE = "0" * 64

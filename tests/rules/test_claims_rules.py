@@ -5,9 +5,10 @@ from memory import SUBJECT, SUBJECT_ID, Memory, outputs
 from msgspec import structs
 
 from ledgerd.base.errors import Refusal
+from ledgerd.queries import instruments
 from ledgerd.records import ids
 from ledgerd.records.model import Cited, Finding, Instrument, Leaves, OutcomeSet, Pin, SetMember
-from ledgerd.rules import findings, instruments, odds, standing
+from ledgerd.rules import findings, standing
 from ledgerd.rules.standing import Assessment
 
 A, B, C = (outputs(name, name) for name in "abc")
@@ -216,5 +217,5 @@ def test_an_instrumented_run_is_read_only_beside_controls_that_agree(ledger):
 
 @pytest.mark.parametrize(("share", "runs"), [(0.5, 6), (0.25, 11), (0.1, 29), (0.01, 299)])
 def test_the_runs_that_rule_out_a_divergence(share, runs):
-    assert odds.runs_to_rule_out(share) == runs
-    assert odds.ruled_out(runs) <= share < (odds.ruled_out(runs - 1) or 1)
+    assert instruments.runs_to_rule_out(share) == runs
+    assert instruments.ruled_out(runs) <= share < (instruments.ruled_out(runs - 1) or 1)

@@ -5,6 +5,7 @@ import itertools
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import structs
 
+from ledgerd.queries.claims import row_status
 from ledgerd.records import codec, ids, messages, sshsig
 from ledgerd.records.model import (
     Instrument,
@@ -25,7 +26,6 @@ from ledgerd.records.model import (
     Withdrawal,
 )
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries.claims import row_status
 from ledgerd.rules.state import Objects, State
 
 ROLES = {

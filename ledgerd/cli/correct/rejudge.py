@@ -1,6 +1,6 @@
 from ledgerd.base.text import short
 from ledgerd.cli import options
-from ledgerd.repo.queries.claims import rows_of
+from ledgerd.queries.claims import rows_of
 from ledgerd.report.lines import Line, yellow
 from ledgerd.report.parts import rows
 from ledgerd.report.parts.rows import RowJson

@@ -5,7 +5,7 @@ import click
 
 from ledgerd.base.errors import Problem
 from ledgerd.cli import options
-from ledgerd.repo.queries.lookup import looks_like_id
+from ledgerd.queries.lookup import looks_like_id
 from ledgerd.report.lines import emit
 from ledgerd.report.record.reproduce import preview_lines, reproduction_reply
 from ledgerd.report.reply import Reply

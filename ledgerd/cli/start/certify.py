@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 from ledgerd.cli import completing, evidence_options, options
+from ledgerd.queries import instruments
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.certify import certification_reply
-from ledgerd.rules import odds
 from ledgerd.workflows.inspecting import steps
 from ledgerd.workflows.running.certify import certify
 
@@ -46,7 +46,7 @@ def command(
         raise click.UsageError("name a procedure, or add --all.")
     session = options.session()
     if rule_out:
-        given["number"] = max(given["number"] or 0, odds.runs_to_rule_out(rule_out))
+        given["number"] = max(given["number"] or 0, instruments.runs_to_rule_out(rule_out))
         session.progress.note(f"ruling out {rule_out * 100:g}% takes {given['number']} processes")
     request = evidence_options.request(**given)
     if selection := steps.select(session, [*filter(None, request.words)], each, every):

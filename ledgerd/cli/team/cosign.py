@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ledgerd.cli import options
-from ledgerd.repo.queries.waiting import waiting_in
+from ledgerd.queries.waiting import waiting_in
 from ledgerd.report.lines import emit
 from ledgerd.report.record.reproduce import preview_lines
 from ledgerd.report.reply import Reply

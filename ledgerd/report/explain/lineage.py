@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec import field
 
 from ledgerd.base.text import count, short
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import OutcomeSet, Row, Run
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.lines import Line, yellow
 from ledgerd.report.parts import claims, names, rows
 from ledgerd.report.parts.rows import RowJson

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.base.text import clip, listed, short
+from ledgerd.queries import instruments as readings
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.records import model
 from ledgerd.records.ids import plain
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.report.lines import Line, indented, paragraph
 from ledgerd.report.parts import (
     claims,
@@ -23,7 +24,6 @@ from ledgerd.report.parts.fields import Pairs, many
 from ledgerd.report.parts.runs import RunJson
 from ledgerd.report.parts.splits import SplitJson
 from ledgerd.report.reply import Json
-from ledgerd.rules import instruments as readings
 from ledgerd.rules.state import Dossier
 from ledgerd.workflows.inspecting.show import Shown
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.repo.queries.claims import RowStatus
+from ledgerd.queries.claims import RowStatus
 from ledgerd.report.lines import Line, green, red, yellow
 from ledgerd.report.parts import rows
 from ledgerd.report.parts.fields import first_rows

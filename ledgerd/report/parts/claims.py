@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ledgerd.base.text import clip, listed, short
+from ledgerd.queries.claims import FindingStatus, SetStatus, revoked_keys
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject, as_list
-from ledgerd.repo.queries.claims import FindingStatus, SetStatus, revoked_keys
 from ledgerd.report.lines import Grid, Line, Styled, paragraph
 from ledgerd.report.parts import instruments
 from ledgerd.report.parts.instruments import InstrumentJson

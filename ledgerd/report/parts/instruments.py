@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from ledgerd.base.text import count, listed, short
+from ledgerd.queries import instruments
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.instruments import Reading
 from ledgerd.records.endings import Why, why_ended
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.reply import Json
-from ledgerd.rules import instruments, odds
 from ledgerd.rules.dissent import Verdict
-from ledgerd.rules.instruments import Reading
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.vary import FACTORS, FORWARDS
 
@@ -103,8 +103,8 @@ def set_remarks(dossier: Dossier, said: Said) -> Iterator[str]:
 
 
 def strength_json(processes: int) -> StrengthJson:
-    missed = round(min(1, odds.missed(0.5, processes)), 9)
-    return StrengthJson(processes, missed, odds.ruled_out(processes))
+    missed = round(min(1, instruments.missed(0.5, processes)), 9)
+    return StrengthJson(processes, missed, instruments.ruled_out(processes))
 
 
 def strength_of(status: RowStatus) -> str:
@@ -116,7 +116,7 @@ def strength_of(status: RowStatus) -> str:
 
 def strength(processes: int) -> str:
     runs = f"{count(processes, 'agreeing run')}, if independent,"
-    if share := odds.ruled_out(processes):
+    if share := instruments.ruled_out(processes):
         return f"{runs} rule out a divergence of {share * 100:g}% or more, with 95% confidence"
     if processes < 2:
         return "too few of its runs still count to rule anything out"

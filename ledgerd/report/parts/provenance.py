@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ledgerd.base.text import count, listed, short
+from ledgerd.queries import traces
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Revision, Run, Trace
-from ledgerd.repo.queries import traces
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.parts.fields import Pairs, many
 from ledgerd.report.parts.runs import TraceJson, trace_json
 from ledgerd.report.reply import Json

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.repo.queries.claims import RowStatus, revoked_keys
+from ledgerd.queries.claims import RowStatus, revoked_keys
 from ledgerd.report.lines import Line, yellow
 from ledgerd.report.parts import claims, hub, instruments, masks, names, provenance, tolerances
 from ledgerd.report.parts.hub import HubJson

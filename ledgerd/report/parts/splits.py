@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.repo.queries.splits import Split
+from ledgerd.queries.splits import Split
 from ledgerd.report.lines import Line, yellow
 from ledgerd.report.reply import Json
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import listed, short
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.parts.masks import bounds_text
 from ledgerd.report.reply import Json
 

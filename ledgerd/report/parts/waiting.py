@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ledgerd.base.text import count, listed
-from ledgerd.repo.queries.waiting import Waiting
+from ledgerd.queries.waiting import Waiting
 from ledgerd.report.lines import Line
 from ledgerd.report.parts.claims import Printed, table
 from ledgerd.report.parts.names import call_of

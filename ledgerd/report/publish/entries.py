@@ -9,10 +9,10 @@ from operator import attrgetter
 from msgspec import field, structs
 
 from ledgerd.base.text import clip, count, listed, short
+from ledgerd.queries import splits as splitting
+from ledgerd.queries import traces
+from ledgerd.queries.claims import RowStatus, SetStatus, findings_of
 from ledgerd.records.model import Claim, Run, as_list
-from ledgerd.repo.queries import splits as splitting
-from ledgerd.repo.queries import traces
-from ledgerd.repo.queries.claims import RowStatus, SetStatus, findings_of
 from ledgerd.report.parts import (
     claims,
     fields,

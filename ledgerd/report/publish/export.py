@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Output
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.parts import instruments, masks, provenance, rows, tolerances
 
 PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"

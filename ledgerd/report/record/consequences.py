@@ -1,11 +1,11 @@
 """What new runs mean for the claims on their subject. It takes the ledger to say."""
 
 from ledgerd.base.text import short
-from ledgerd.repo.queries import pinning
-from ledgerd.repo.queries.claims import doubted_by
+from ledgerd.queries import pinning
+from ledgerd.queries.claims import doubted_by
+from ledgerd.queries.instruments import Reading, reading
 from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.parts import hub
-from ledgerd.rules.instruments import Reading, reading
 from ledgerd.runner.launch.execute import Result
 from ledgerd.workflows.backlog import delivery
 from ledgerd.workflows.running.effect import Effect

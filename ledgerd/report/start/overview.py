@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus
-from ledgerd.repo.queries.waiting import Waiting
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
+from ledgerd.queries.waiting import Waiting
 from ledgerd.report.parts import claims, rows, waiting
 from ledgerd.report.parts.claims import Printed
 from ledgerd.report.reply import Json, Reply

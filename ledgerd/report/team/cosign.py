@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ledgerd.base.text import count, short
-from ledgerd.repo.queries.waiting import Waiting
+from ledgerd.queries.waiting import Waiting
 from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.parts import hub, runs
 from ledgerd.report.parts.names import call_of

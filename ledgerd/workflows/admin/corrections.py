@@ -7,11 +7,11 @@ from msgspec import Struct
 from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.host import stamps
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import MAX_REASON, WITHDRAWABLE, Entry, Run, SetAside, Withdrawal
 from ledgerd.records.text import is_unicode
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.workflows.session import Session
 
 

@@ -11,12 +11,12 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem, Refusal, did_you_mean
 from ledgerd.base.text import as_saved, count
 from ledgerd.host import public_keys
+from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import FORMAT, Policy, Requirement, Role, Signer
 from ledgerd.records.text import one_line
 from ledgerd.repo.batch import Batch, OlderFormat
 from ledgerd.repo.identity import name_of
-from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.repo.uncommitted import uncommitted
 from ledgerd.rules.policy import RoleMissing
 from ledgerd.rules.state import State

@@ -12,9 +12,9 @@ from ledgerd.project.committed import Committed
 from ledgerd.project.gate_settings import Needs, Settings
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.repository import Repository
+from ledgerd.queries import lookup
 from ledgerd.repo import hooks
 from ledgerd.repo.guest import Guest
-from ledgerd.repo.queries import lookup
 from ledgerd.repo.sync.remote import branch_named
 from ledgerd.workflows.inspecting.gate.commit import file_in
 from ledgerd.workflows.session import Session

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
+from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import Input, Run
-from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.rules.state import State
 from ledgerd.system import files
 from ledgerd.workflows import kept_outputs

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ledgerd.base.text import clip
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records import ids
 from ledgerd.records.model import Input, Run, as_list
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.inspecting.survey import Item, Survey, items_of
 

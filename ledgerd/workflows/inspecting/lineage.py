@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledgerd.queries import claims, lookup
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Run
-from ledgerd.repo.queries import claims, lookup
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus, rows_of
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State

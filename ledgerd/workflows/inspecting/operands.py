@@ -13,9 +13,9 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
 from ledgerd.outputs import manifest
 from ledgerd.outputs.parts import SIDECARS, sidecars_of, unmasked
+from ledgerd.queries import lookup
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, Row, Run
-from ledgerd.repo.queries import lookup
 from ledgerd.store.blob import CHUNK, Blob
 from ledgerd.store.kept import NotKept
 from ledgerd.system import files

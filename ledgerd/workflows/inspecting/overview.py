@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from ledgerd.queries import claims
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
+from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Run, subjects_of
-from ledgerd.repo.queries import claims
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus, SetStatus
-from ledgerd.repo.queries.waiting import Waiting, waiting_of
 from ledgerd.repo.summaries import summaries
 from ledgerd.rules.state import Dossier, State
 from ledgerd.workflows.inspecting.status import Status, with_spool

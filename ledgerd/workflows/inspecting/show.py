@@ -6,9 +6,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.queries import claims, lookup, splits
+from ledgerd.queries.splits import Split
 from ledgerd.records.model import Entry, OutcomeSet, Row, Run
-from ledgerd.repo.queries import claims, lookup, splits
-from ledgerd.repo.queries.splits import Split
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
 from ledgerd.store.blob import Blob

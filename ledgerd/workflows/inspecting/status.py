@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
+from ledgerd.queries import claims, kin, lookup
+from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run, subjects_of
-from ledgerd.repo.queries import claims, kin, lookup
-from ledgerd.repo.queries.waiting import Waiting, waiting_of
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, uncommitted
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
+from ledgerd.queries import claims, lookup
+from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Run
-from ledgerd.repo.queries import claims, lookup
-from ledgerd.repo.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.repo.uncommitted import uncommitted
 from ledgerd.rules import ancestry, dissent
 from ledgerd.rules.standing import Standing

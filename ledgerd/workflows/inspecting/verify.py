@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.queries import claims, lookup
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
-from ledgerd.repo.queries import claims, lookup
 from ledgerd.repo.replay import Study
 from ledgerd.repo.upstream import OWN_REFS, Upstream
 from ledgerd.rules.history import MAIN

@@ -12,8 +12,8 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.outputs import manifest
 from ledgerd.outputs.parts import TREES
+from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import Observation, Run
-from ledgerd.repo.queries.claims import RowStatus, rows_of
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept

@@ -12,11 +12,11 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count
 from ledgerd.host import invocations
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.queries import history, kin, pinning
+from ledgerd.queries.claims import RowStatus, row_status
+from ledgerd.queries.splits import Split
 from ledgerd.records.model import Row
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import history, kin, pinning
-from ledgerd.repo.queries.claims import RowStatus, row_status
-from ledgerd.repo.queries.splits import Split
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.runner.launch.execute import Result

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.repo.queries import pinning, traces
-from ledgerd.repo.queries.splits import Split, splits
+from ledgerd.queries import pinning, traces
+from ledgerd.queries.splits import Split, splits
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier

@@ -14,8 +14,8 @@ from ledgerd.host import home, stamps
 from ledgerd.outputs.diagnosis.context import credit, stirred_in
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries import pinning
 from ledgerd.records import ids
-from ledgerd.repo.queries import pinning
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.rows import check_substance

@@ -10,8 +10,8 @@ from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Run
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier

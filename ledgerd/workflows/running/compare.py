@@ -13,11 +13,11 @@ from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries import claims
+from ledgerd.queries.claims import FindingStatus, RowStatus
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Rejudgement, Run
 from ledgerd.records.text import bounded, one_line
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import claims
-from ledgerd.repo.queries.claims import FindingStatus, RowStatus
 from ledgerd.rules import findings
 from ledgerd.runner.plan import facts
 from ledgerd.runner.plan.plan import Plan

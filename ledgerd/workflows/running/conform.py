@@ -15,10 +15,10 @@ from ledgerd.outputs.diff.score import Score, score
 from ledgerd.outputs.judge import Judge
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries import claims, lookup
+from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run, as_list
-from ledgerd.repo.queries import claims, lookup
-from ledgerd.repo.queries.claims import RowStatus, SetStatus
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan import sources
 from ledgerd.runner.plan.finder import Finder

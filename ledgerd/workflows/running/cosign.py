@@ -10,9 +10,9 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
+from ledgerd.queries import lookup
+from ledgerd.queries.waiting import Waiting, waiting_in, waiting_of
 from ledgerd.records.model import Run, as_list
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.waiting import Waiting, waiting_in, waiting_of
 from ledgerd.runner.launch import readiness
 from ledgerd.runner.plan.plan import Plan
 from ledgerd.runner.plan.recorded import Rebuilt

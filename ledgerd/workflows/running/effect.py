@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
+from ledgerd.queries.claims import set_status
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Row, Run
-from ledgerd.repo.queries.claims import set_status
 from ledgerd.rules.dissent import Objections, Verdict, agrees, can_dissent
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.launch.execute import Result

@@ -14,11 +14,11 @@ from ledgerd.base.text import short
 from ledgerd.host import home
 from ledgerd.outputs import manifest
 from ledgerd.project import config, placeholders
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.records.model import Input, Row
 from ledgerd.repo import audit, bundle, replay
 from ledgerd.repo.git import Damaged
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus, row_status
 from ledgerd.rules import history
 from ledgerd.runner.launch import readiness
 from ledgerd.runner.launch.execute import execute

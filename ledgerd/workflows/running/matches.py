@@ -5,9 +5,9 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus, row_status, rows_of
 from ledgerd.records.model import Row
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus, row_status, rows_of
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.standing import Standing

@@ -7,10 +7,10 @@ from ledgerd.base.text import count, short
 from ledgerd.host import invocations
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.outputs.diff.relabel import relabel
+from ledgerd.queries import claims, pinning
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember
 from ledgerd.records.text import bounded
 from ledgerd.repo.batch import Batch
-from ledgerd.repo.queries import claims, pinning
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier

@@ -9,11 +9,11 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.queries import splits
+from ledgerd.queries.claims import RowStatus, rows_of
+from ledgerd.queries.lookup import UnknownId
+from ledgerd.queries.splits import Split
 from ledgerd.records.model import Row
-from ledgerd.repo.queries import splits
-from ledgerd.repo.queries.claims import RowStatus, rows_of
-from ledgerd.repo.queries.lookup import UnknownId
-from ledgerd.repo.queries.splits import Split
 from ledgerd.runner.launch import readiness
 from ledgerd.runner.launch.execute import Result
 from ledgerd.runner.plan import recorded

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.queries import traces
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.model import Run
-from ledgerd.repo.queries import traces
 from ledgerd.rules import requirements
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier

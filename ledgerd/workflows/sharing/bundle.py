@@ -17,9 +17,9 @@ from ledgerd.base.errors import Problem
 from ledgerd.outputs import manifest, searching
 from ledgerd.outputs.parts import TREES
 from ledgerd.project import git_ignore, placeholders
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
 from ledgerd.repo import bundle
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules import ancestry
 from ledgerd.runner.plan.inputs import Source
 from ledgerd.runner.plan.plan import Plan

@@ -9,9 +9,9 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import keys
 from ledgerd.host.home import Home, Host
 from ledgerd.host.seen import Seen
+from ledgerd.queries import lookup
 from ledgerd.records.model import Policy
 from ledgerd.repo import audit, identity, signers_file
-from ledgerd.repo.queries import lookup
 from ledgerd.repo.sync import incoming, salvage
 from ledgerd.repo.sync.remote import Remote
 from ledgerd.repo.upstream import Address, Upstream

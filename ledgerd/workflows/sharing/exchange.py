@@ -11,8 +11,8 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import invocations
 from ledgerd.host.spool import id_in
+from ledgerd.queries.claims import RowStatus, SetStatus, rows_of, sets_of
 from ledgerd.repo import audit
-from ledgerd.repo.queries.claims import RowStatus, SetStatus, rows_of, sets_of
 from ledgerd.repo.sync import incoming, rebase
 from ledgerd.repo.sync.readmission import Keyring
 from ledgerd.repo.sync.remote import Outrun, Remote, Unreachable

@@ -9,11 +9,11 @@ from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  #
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.host import keys, ssh_agent
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records import sshsig
 from ledgerd.records.model import Row
 from ledgerd.repo.identity import name_of
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.inspecting.status import status_of
 from ledgerd.workflows.session import Session

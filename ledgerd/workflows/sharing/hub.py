@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import home
+from ledgerd.queries import lookup
 from ledgerd.repo import hooks
-from ledgerd.repo.queries import lookup
 from ledgerd.repo.upstream import Upstream
 from ledgerd.rules import ancestry
 from ledgerd.workflows import new_ledger

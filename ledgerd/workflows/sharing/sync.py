@@ -5,8 +5,8 @@ from functools import partial
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import presence
+from ledgerd.queries import lookup
 from ledgerd.repo import audit, packs, writer
-from ledgerd.repo.queries import lookup
 from ledgerd.system import disk
 from ledgerd.workflows import uploads
 from ledgerd.workflows.session import Session

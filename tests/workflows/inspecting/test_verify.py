@@ -3,10 +3,10 @@ import re
 import pytest
 from forge import Clone
 
-from ledgerd.outputs.masks.patterns import TIMED_OUT
+from ledgerd.outputs.node import TIMED_OUT
+from ledgerd.queries import lookup
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import Output
-from ledgerd.repo.queries import lookup
 from ledgerd.workflows.inspecting.status import status_of
 from ledgerd.workflows.session import Session
 

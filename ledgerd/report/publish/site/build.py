@@ -13,9 +13,9 @@ import jinja2
 from ledgerd.base.errors import Problem
 from ledgerd.base.progress import Progress
 from ledgerd.base.text import count, short, visible
+from ledgerd.queries.claims import findings_about
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Run
-from ledgerd.repo.queries.claims import findings_about
 from ledgerd.report.parts.names import call_of
 from ledgerd.report.publish import entries, table
 from ledgerd.report.publish.site import findings, index, procedures, signers, subject

@@ -8,8 +8,8 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.outputs.diff.outputs import NOT_KEPT
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.report.parts import differences
 from ledgerd.report.publish.site import figures
 from ledgerd.store.kept import Kept

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ledgerd.queries.claims import FindingStatus
 from ledgerd.records.model import MAX_LEAVES
-from ledgerd.repo.queries.claims import FindingStatus
 from ledgerd.report.parts import claims
 from ledgerd.report.parts.names import claim_of
 from ledgerd.report.publish.site.dissent import output_text

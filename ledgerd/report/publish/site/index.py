@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.base.text import visible
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.waiting import waiting_of
 from ledgerd.records.model import Run, as_list
-from ledgerd.repo.queries.claims import RowStatus
-from ledgerd.repo.queries.waiting import waiting_of
 from ledgerd.repo.upstream import Logged
 from ledgerd.report.parts import provenance, waiting
 from ledgerd.report.parts.names import call_of

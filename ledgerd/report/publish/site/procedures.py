@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ledgerd.queries import history
 from ledgerd.records.model import Run
-from ledgerd.repo.queries import history
 from ledgerd.report.parts import provenance
 from ledgerd.report.parts.names import claim_of
 from ledgerd.report.publish import columns

@@ -11,9 +11,9 @@ from ledgerd.base.text import clip
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.outputs.masks import paths, select
 from ledgerd.outputs.node import Undecodable
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Row, Run
-from ledgerd.repo.queries.claims import RowStatus
-from ledgerd.repo.queries.waiting import Waiting, waiting_of
 from ledgerd.report.parts import fields, instruments, names, provenance, waiting
 from ledgerd.report.parts.masks import MaskJson, bounds_text
 from ledgerd.report.publish import entries

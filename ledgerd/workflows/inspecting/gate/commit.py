@@ -15,10 +15,10 @@ from ledgerd.project.gate_settings import Needs, Settings
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.repository import Commit, NotFetched, Repository
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Input, Run
 from ledgerd.repo.guest import Guest
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.system.files import is_inside
 from ledgerd.workflows import kept_outputs, latest, upstream
 from ledgerd.workflows.inspecting.gate import fitting, verdict

@@ -12,8 +12,8 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import invocations, stamps, state_files
+from ledgerd.queries.claims import STAGGER
 from ledgerd.records.model import MaskSet
-from ledgerd.repo.queries.claims import STAGGER
 from ledgerd.runner.launch.execute import Result, execute
 from ledgerd.runner.plan.variants import TRACED
 from ledgerd.system import disk, utf8

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ledgerd.base.text import listed
+from ledgerd.queries import lookup
 from ledgerd.records.model import Cited, Output, Pin, Run, Subject
-from ledgerd.repo.queries import lookup
 from ledgerd.rules import pins, standing
 from ledgerd.rules.state import Dossier, State
 

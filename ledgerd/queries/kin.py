@@ -4,9 +4,9 @@ from itertools import product
 
 from msgspec import structs
 
+from ledgerd.queries import lookup
 from ledgerd.records import ids
 from ledgerd.records.model import Row, Run, Subject
-from ledgerd.repo.queries import lookup
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Run
-from ledgerd.repo.queries import lookup
-from ledgerd.repo.queries.claims import RowStatus
 from ledgerd.rules import findings
 
 

@@ -1,1 +1,0 @@
-"""Questions about a verified ledger. They read nothing else."""
