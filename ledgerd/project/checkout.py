@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ledgerd.system import files
-from ledgerd.system.git_environment import git_environment
+from ledgerd.system.git import git_environment
 
 # How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
 _FIELDS = {"1": 8, "u": 10}

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
-from ledgerd.system.git_environment import git_environment
+from ledgerd.system.git import git_environment
 
 _LIST = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
 

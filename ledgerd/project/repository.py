@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.system import scratch
-from ledgerd.system.git_environment import NO_GIT, git_environment
+from ledgerd.system.git import NO_GIT, git_environment
 
 FOLDER, SUBMODULE, LINK, PROGRAM = "040000", "160000", "120000", "100755"
 LFS_POINTER = b"version https://git-lfs"

@@ -8,7 +8,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
 from ledgerd.repo.git import Git
 from ledgerd.rules.history import MAIN
-from ledgerd.system.git_environment import NO_GIT, git_environment
+from ledgerd.system.git import NO_GIT, git_environment
 
 _MOST_MEMORY = 1 << 30
 _BYTES_A_SECOND, _LEAST_SECONDS = 100_000, 30

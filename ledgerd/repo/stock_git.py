@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
-from ledgerd.system.git_environment import NO_GIT, git_environment
+from ledgerd.system.git import NO_GIT, git_environment
 
 
 def ask(repository: Path, *words: str, stdin: Path = Path(os.devnull)) -> str | None:

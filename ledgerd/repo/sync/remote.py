@@ -17,7 +17,7 @@ from ledgerd.repo.upstream import OWN_REFS, TIP, Address, without_password
 from ledgerd.rules import ancestry
 from ledgerd.rules.history import MAIN
 from ledgerd.system import scratch
-from ledgerd.system.git_environment import NO_GIT, git_environment
+from ledgerd.system.git import NO_GIT, git_environment
 
 FETCHED = f"{OWN_REFS}fetched"
 # Only for the daemon: a person can see a stall, and may be typing a password.

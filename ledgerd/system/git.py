@@ -1,0 +1,158 @@
+"""The one place that starts the `git` command, and the environments that it is given.
+
+Each function that starts it raises NoGit if it is not installed. Unless `env` is given, which is
+then the whole environment, Git gets `git_environment()`.
+"""
+
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ledgerd.base.errors import Problem
+
+NO_GIT = "there is no `git` on PATH. Install Git."
+
+# A hook that calls ledgerd passes these on, and they would name its repository and not ours.
+_LOCATING = re.compile(
+    "GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|NAMESPACE|QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE"
+    "|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
+)
+_MOST_SAID = 1 << 16
+
+
+class NoGit(Problem):
+    """The `git` command is not installed."""
+
+
+class GitExit(NamedTuple):
+    """How Git ended, and what it printed."""
+
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def answer(self) -> str | None:
+        """Return the output without its last newline, or None if Git failed."""
+        return None if self.returncode else os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def complaint(self) -> str:
+        """Return what Git wrote to stderr, or else how it ended."""
+        return self.stderr.decode(errors="replace").strip() or f"git ended with {self.returncode}"
+
+
+def has_git() -> bool:
+    return shutil.which("git") is not None
+
+
+def git_environment() -> dict[str, str]:
+    """Return the user's environment, with their settings for Git and with messages in English."""
+    env = {key: value for key, value in os.environ.items() if not _LOCATING.fullmatch(key)}
+    return env | {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1"}
+
+
+def plain_environment() -> dict[str, str]:
+    """Return the environment with no variable of Git's, for work on the ledger's own objects."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
+
+
+def run_git(
+    *words: str,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes | Path = b"",
+    limits: Mapping[int, int] | None = None,
+) -> GitExit:
+    """Run Git to its end, with these bytes or this file as its input. A failure is not raised.
+
+    `limits` lowers its soft resource limits, as in `{resource.RLIMIT_AS: 1 << 30}`.
+    """
+    lower = partial(_lower_limits, limits) if limits else None
+    how = {"cwd": cwd, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": lower}
+    if isinstance(stdin, Path):
+        with stdin.open("rb") as source:
+            return _finish(_start(words, env, stdin=source, **how), None)
+    return _finish(_start(words, env, stdin=subprocess.PIPE, **how), stdin)
+
+
+@contextmanager
+def stream_git(
+    *words: str, failure: str, env: Mapping[str, str] | None = None, stdin: bytes = b""
+) -> Iterator[IO[bytes]]:
+    """Yield Git's output as it comes. Raise Problem(failure) afterwards if Git failed."""
+    # From a file, so that neither side waits for the other to empty a pipe.
+    with open(os.memfd_create("stdin"), "r+b") as source:
+        source.write(stdin)
+        source.seek(0)
+        with _start(words, env, stdin=source, stdout=subprocess.PIPE) as child:
+            assert child.stdout
+            yield child.stdout
+    if child.returncode:
+        raise Problem(failure)
+
+
+def run_git_remote(*words: str, unattended_seconds: int | None) -> GitExit:
+    """Run a Git command that talks to a remote. All that it prints is returned as `stderr`.
+
+    With None it may ask for a password, and take any time. With a number it has no terminal, and
+    after that long is ended along with its ssh, and fails with "no answer in N s".
+    """
+    unattended = unattended_seconds is not None
+    env = git_environment()
+    if unattended:
+        env["GIT_TERMINAL_PROMPT"] = "0"
+    # A file, since an ssh that stays on as a control master would hold a pipe open.
+    with tempfile.TemporaryFile() as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        child = _start(words, env, cwd="/", start_new_session=unattended, **streams)
+        try:
+            child.wait(unattended_seconds)
+        except subprocess.TimeoutExpired:
+            return GitExit(1, b"", f"no answer in {unattended_seconds} s".encode())
+        finally:
+            if child.poll() is None:
+                kill = os.killpg if unattended else os.kill
+                with suppress(ProcessLookupError):
+                    kill(child.pid, signal.SIGTERM)
+                child.wait()
+        log.seek(0)
+        return GitExit(child.returncode, b"", log.read(_MOST_SAID))
+
+
+def _start(
+    words: Sequence[str], env: Mapping[str, str] | None, **how: Any
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            ["git", *words], env=git_environment() if env is None else env, **how
+        )
+    except FileNotFoundError as error:
+        if error.filename != "git":  # It is the working folder that is missing.
+            raise
+        raise NoGit(NO_GIT) from None
+
+
+def _finish(child: subprocess.Popen[bytes], stdin: bytes | None) -> GitExit:
+    with child:
+        try:
+            stdout, stderr = child.communicate(stdin)
+        except BaseException:
+            child.kill()
+            raise
+    return GitExit(child.returncode, stdout, stderr)
+
+
+def _lower_limits(limits: Mapping[int, int]) -> None:
+    for kind, most in limits.items():
+        soft, hard = resource.getrlimit(kind)
+        resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
