@@ -39,7 +39,7 @@ from ledgerd.results import (
     Run,
     Status,
 )
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import asked_for
 from ledgerd.workflows.admin import init
 from ledgerd.workflows.inspecting import status

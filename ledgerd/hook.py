@@ -49,13 +49,13 @@ def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
 
 def _gate(updates: Iterable[Update]) -> bool:
     from ledgerd.project.gate_settings import Needs
-    from ledgerd.project.repository import Repository
+    from ledgerd.project.source_repo import SourceRepo
     from ledgerd.report.lines import emit
     from ledgerd.report.publish.gate import gate_reply
     from ledgerd.workflows.inspecting.gate.commit import Gate
     from ledgerd.workflows.session import Session
 
-    gate, codes = Gate(Session(), Repository.around(Path.cwd(), as_hook=True)), []
+    gate, codes = Gate(Session(), SourceRepo.around(Path.cwd(), as_hook=True)), []
     if not (gate.settings.refs or gate.guest):
         raise Problem("no ref has a procedure. Run `ledgerd hooks install --source`")
     for ref, old, new in updates:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ledgerd.cli import options
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows.running.evidence import Request
 
 

@@ -18,7 +18,7 @@ from ledgerd.queries.waiting import waiting_in, waiting_of
 from ledgerd.repo.summaries import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
-from ledgerd.runner.plan import environment
+from ledgerd.runner import environment
 from ledgerd.system import disk, process_tree, scratch, signals
 from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.session import Session

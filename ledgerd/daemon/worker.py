@@ -15,10 +15,10 @@ from ledgerd.queries.claims import doubted_by
 from ledgerd.queries.waiting import waiting_of
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Row, Run
-from ledgerd.runner.collect.trouble import why_unjudged
-from ledgerd.runner.launch.series import Unjudged
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.progress import RunProgress
+from ledgerd.runner import RunProgress
+from ledgerd.runner.execute import Unjudged
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.run_record import why_unjudged
 from ledgerd.system import disk
 from ledgerd.workflows import judging
 from ledgerd.workflows.running.certify import Certification, certify

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
 
-from ledgerd.project.repository import Repository
+from ledgerd.project.source_repo import SourceRepo
 
 
 class Span:
     """The descendants of `good` up to `bad`. Only those can be held against `good`."""
 
-    def __init__(self, repository: Repository, good: str, bad: str) -> None:
+    def __init__(self, repository: SourceRepo, good: str, bad: str) -> None:
         order = ["--reverse", "--topo-order", "--parents", "--ancestry-path"]
         listing = repository.must("rev-list", *order, bad, f"^{good}", "--").decode()
         self.parents = {line[0]: line[1:] for line in map(str.split, listing.splitlines())}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
-from ledgerd.project.repository import FOLDER, LFS_POINTER, LINK, PROGRAM, SUBMODULE, Commit
+from ledgerd.project.source_repo import FOLDER, LFS_POINTER, LINK, PROGRAM, SUBMODULE, SourceCommit
 from ledgerd.system import scratch
 from ledgerd.system.files import FileSystem, Found
 from ledgerd.system.hashing import Hashed, hash_file
@@ -28,7 +28,7 @@ _POINTER = re.compile(re.escape(LFS_POINTER) + rb".*\noid sha256:([0-9a-f]{64})\
 
 
 class _Node(NamedTuple):
-    commit: Commit
+    commit: SourceCommit
     """A submodule's files are of its own commit."""
     path: str
     mode: str
@@ -37,7 +37,7 @@ class _Node(NamedTuple):
 
 
 class CommitFiles(FileSystem):
-    def __init__(self, commit: Commit) -> None:
+    def __init__(self, commit: SourceCommit) -> None:
         self.commit = commit
         self.filtered: dict[str, str] = {}
         """The files that were hashed as they are stored, and the filter that was not run."""
@@ -84,7 +84,7 @@ class CommitFiles(FileSystem):
                 return b"".join(chunks)
         raise Problem(f"{node.commit}:{node.path} is larger than {_LARGEST_READ >> 20} MiB")
 
-    def _mount(self, top: str, commit: Commit) -> None:
+    def _mount(self, top: str, commit: SourceCommit) -> None:
         for number, (path, entry) in enumerate(commit.entries.items(), len(self._nodes)):
             self._nodes[where := f"{top}/{path}"] = _Node(commit, path, *entry, number)
             folder, _, name = where.rpartition("/")
@@ -115,7 +115,7 @@ class CommitFiles(FileSystem):
                 real, rest = posixpath.dirname(real), [*rest, *target.split("/")[::-1]]
         return real
 
-    def _hashed(self, commit: Commit, nodes: list[_Node]) -> Iterator[tuple[_Node, Hashed]]:
+    def _hashed(self, commit: SourceCommit, nodes: list[_Node]) -> Iterator[tuple[_Node, Hashed]]:
         paths = [node.path for node in nodes]
         commit.fetch(
             [*paths, *(path for path in commit.entries if path.endswith(".gitattributes"))]
@@ -135,7 +135,9 @@ class CommitFiles(FileSystem):
                 yield node, Hashed(digest.hexdigest(), size)
 
 
-def _conversions(commit: Commit, paths: list[str]) -> tuple[dict[str, str], dict[str, Hashed]]:
+def _conversions(
+    commit: SourceCommit, paths: list[str]
+) -> tuple[dict[str, str], dict[str, Hashed]]:
     """Each file's filter, and the hashes of those that Git itself changes as it checks them out.
 
     No filter is run, since its command may name a script in the commit.

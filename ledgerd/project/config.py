@@ -1,18 +1,270 @@
-"""Finds and parses ledgerd.toml."""
+"""Finds and parses ledgerd.toml, and reads the keys of a procedure.
+
+docs/reference/procedures.md describes them. KEYS is the one table of them.
+"""
 
 import codecs
+import math
+import posixpath
 import re
 import tomllib
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.project.config_keys import KEYS, Declaration, read_command, read_procedure
-from ledgerd.project.config_outputs import Pin
-from ledgerd.project.placeholders import NAME
-from ledgerd.project.procedure import Procedure
-from ledgerd.project.table import Table
+from ledgerd.outputs.decoders.sets import SETS
+from ledgerd.project.config_outputs import (
+    DeclaredOutputs,
+    Pin,
+    check_pointer,
+    check_tolerances,
+    read_against,
+    read_masks,
+    read_outputs,
+    read_relabel,
+)
+from ledgerd.project.params import NAME
+from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
+from ledgerd.records.model import Command, Instrument, as_list
+
+WORKDIRS = ("fresh", "fixed", "in-place")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class Declaration(ConfigTable):
+    """A procedure's table, with what the readers of several keys need."""
+
+    def __init__(self, table: ConfigTable, root: Path, pin: Pin | None = None) -> None:
+        super().__init__(table.values, table.file, table.keys)
+        self.root, self.decoders = root, SETS[-1]
+        self._pin = pin or partial(_pin_in_folder, root=root)
+
+    @cached_property
+    def declared(self) -> DeclaredOutputs:
+        return read_outputs(self, self._pin, self.decoders)
+
+
+def _pin_in_folder(words: list[str], root: Path) -> Command:
+    from ledgerd.outputs import decode_commands
+
+    return decode_commands.pin(words, root)
+
+
+class ConfigKey(NamedTuple):
+    read: Callable[[Declaration, str], Any] | None
+    """Gives the Procedure's field of the same name. None for a key that is read with another."""
+    needs_launch: bool = False
+    """It means nothing for steps that a person carries out."""
+
+
+def read_procedure(name: str, table: Declaration) -> Procedure:
+    """Raises Problem, naming the file and the key."""
+    if "run" not in table.values and "steps" not in table.values:
+        raise table.problem("run", "is missing; give a command, or steps for a person")
+    if "route" not in table.values:
+        cause = 'is missing; say how the state is reached, such as route = "fresh" or "load"'
+        raise table.problem("route", cause)
+    fields = table.declared._asdict()
+    fields |= {k: read(table, k) for k, (read, _) in KEYS.items() if read and k in table.values}
+    fields["masks"], reasons = fields.get("masks", ({}, {}))
+    fields["against"], more = fields.get("against", ({}, {}))
+    made = Procedure(name=name, root=table.root, origin=table, reasons=reasons | more, **fields)
+    oldest_allowed = table.get("decoders", 1)
+    if not 1 <= oldest_allowed <= len(SETS):
+        raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
+    if oldest_allowed == len(SETS):
+        made = made.read_with(SETS[-1])
+    check_tolerances(made)
+    return made
+
+
+def read_command(table: ConfigTable, key: str) -> Value:
+    value = table.one_of(key, str, list)
+    command = value if isinstance(value, str) else [item.word(key) for item in table.items(key)]
+    if not command or not (command if isinstance(command, str) else command[0]).strip():
+        raise table.problem(key, "is empty")
+    return command
+
+
+def _steps(table: Declaration, _: str) -> list[str]:
+    for key in (key for key in table.values if KEYS[key].needs_launch):
+        raise table.problem(key, "is for a command that ledgerd launches, and this has steps")
+    if any(spec.stream for spec in table.declared.outputs.values()):
+        raise table.problem("outputs", "a procedure with steps must name the files that it writes")
+    if not (steps := table.strings("steps")) or not all(map(str.strip, steps)):
+        raise table.problem("steps", "is empty, or has an empty step")
+    return steps
+
+
+def _instruments(table: ConfigTable, key: str) -> dict[str, Instrument]:
+    every, found = table.table(key), {}
+    for name in every.values:
+        entry = every.table(every.label(name, name))
+        entry.allow(["must_agree"] if "steps" in table.values else ["must_agree", "env", "run"])
+        if name.startswith(("vary:", "pin:")):
+            raise every.problem(name, "such names are those of `check --vary`")
+        if "steps" not in table.values and not (entry.values.get("env") or "run" in entry.values):
+            raise entry.problem(None, "needs an `env` or a `run`, or its runs would be controls")
+        must_agree = entry.get("must_agree", False)
+        run = read_command(entry, "run") if "run" in entry.values else ""
+        found[name] = Instrument(name=name, must_agree=must_agree, run=run, env=_env(entry, "env"))
+    return found
+
+
+def _pinned_to(table: ConfigTable, key: str) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{4,64}", text := table.get(key, "")):
+        raise table.problem(key, f"must be the ID of a run or a row, not {text!r}")
+    return text
+
+
+def _interval(table: ConfigTable, key: str) -> float:
+    text = table.values[key]
+    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])|(\S)", str(text))
+    if any(other for _, _, other in parts) or not any(float(number) for number, _, _ in parts):
+        raise table.problem(key, f'must be a time such as "24h", "90m" or "1d 12h", not {text!r}')
+    return sum(float(number) * _UNITS[unit] for number, unit, _ in parts)
+
+
+def _inputs(table: ConfigTable, _: str) -> list[InputSpec]:
+    specs = []
+    for item in table.items("inputs"):
+        value = item.one_of("inputs", str, dict)
+        entry = item.child("inputs", {"path": value} if isinstance(value, str) else value)
+        entry.allow(["path", "link"])
+        if not entry.get("path", ""):
+            raise table.problem("inputs", "an input has no path")
+        specs.append(InputSpec(entry.get("path", ""), entry.get("link", False)))
+    return specs
+
+
+def _params(procedure: ConfigTable, name: str) -> dict[str, Value]:
+    table = procedure.table(name)
+    for key in table.values:
+        if key == "root" or not re.fullmatch(NAME, key):
+            raise table.problem(key, "a parameter's name is letters, digits, _ and -, and not root")
+    return {
+        key: [item.word(key) for item in table.items(key)]
+        if isinstance(value, list)
+        else table.word(key)
+        for key, value in table.values.items()
+    }
+
+
+def _each(procedure: ConfigTable, name: str) -> dict[str, list[str]]:
+    found = {key: [*dict.fromkeys(as_list(v))] for key, v in _params(procedure, name).items()}
+    for key in (key for key, values in found.items() if not values):
+        raise procedure.table(name).problem(key, "has no values")
+    return found
+
+
+def _variables(table: ConfigTable, key: str, names: Iterable[str] | None = None) -> list[str]:
+    for name in (names := table.strings(key) if names is None else names):
+        if not re.fullmatch(r"[^=\s\0]+", name):
+            raise table.problem(key, f"{name!r} is not the name of an environment variable")
+    return sorted(set(names))
+
+
+def _env(table: ConfigTable, key: str) -> dict[str, str]:
+    env = table.table(key)
+    return {name: env.word(name) for name in _variables(table, key, env.values)}
+
+
+def _pass_env(table: ConfigTable, key: str) -> list[str]:
+    for both in set(names := _variables(table, key)) & table.table("env").values.keys():
+        raise table.problem(key, f"{both} is also set in env; keep one of the two")
+    return names
+
+
+def _facts(table: ConfigTable, key: str) -> dict[str, str]:
+    facts = table.table(key)
+    for name in facts.values:
+        if check_pointer(facts, facts.label(name, name), facts.get(name, "")) is None:
+            raise facts.problem(name, 'must name its input, as in "save:/game/turn"')
+    return facts.values
+
+
+def _exit(table: ConfigTable, key: str) -> object:
+    if (value := table.values[key]) != "any" and (type(value) is not int or not 0 <= value <= 255):
+        raise table.problem(key, f'must be a number from 0 to 255, or "any", not {value!r}')
+    return value
+
+
+def _timeout(table: ConfigTable, key: str) -> object:
+    if type(seconds := table.values[key]) not in (int, float) or not 0 < seconds < math.inf:
+        raise table.problem(key, f"must be a number of seconds above 0, not {seconds!r}")
+    return seconds
+
+
+def _sandbox(table: ConfigTable, key: str) -> bool:
+    if (wanted := table.get(key, False)) and table.values.get("workdir") == "in-place":
+        raise table.problem(key, 'needs a folder of its own, so it cannot go with "in-place"')
+    return wanted
+
+
+def _reads(table: ConfigTable, key: str) -> list[str]:
+    for path in (paths := table.strings(key)):
+        if not path.strip() or "\0" in path or len(path) > 1000:
+            raise table.problem(key, f"{path[:80]!r} is not a path")
+    return sorted({posixpath.normpath(path) for path in paths})
+
+
+def _packages(table: ConfigTable, key: str) -> list[str]:
+    names = set()
+    for text in table.strings(key):
+        found = re.fullmatch(r"(python|deb) ?: ?([a-z0-9][a-z0-9_.+-]{0,99})", text.strip().lower())
+        if not found:
+            cause = f'{text!r} is not a name such as "python:numpy" or "deb:gcc-12"'
+            raise table.problem(key, f"{cause}. Give no version: the installed one is taken")
+        names.add(package_name(*found.groups()))
+    return sorted(names)
+
+
+def package_name(kind: str, name: str) -> str:
+    """In the one spelling that a subject holds. For Python, that is PEP 503's."""
+    return f"{kind}:{re.sub('[-_.]+', '-', name).lower() if kind == 'python' else name}"
+
+
+KEYS = {
+    "extends": ConfigKey(None),
+    "outputs": ConfigKey(None),
+    "decoders": ConfigKey(None),
+    "masks": ConfigKey(lambda t, key: read_masks(t.table(key), t.declared.outputs, t.decoders)),
+    "against": ConfigKey(lambda t, key: read_against(t.table(key), t.declared.outputs)),
+    "relabel": ConfigKey(lambda t, key: read_relabel(t.table(key), t.declared.outputs)),
+    "route": ConfigKey(lambda t, key: t.label(key, t.get(key, ""))),
+    "run": ConfigKey(read_command, needs_launch=True),
+    "steps": ConfigKey(_steps),
+    "inputs": ConfigKey(_inputs),
+    "stdin": ConfigKey(lambda t, key: t.get(key, ""), needs_launch=True),
+    "params": ConfigKey(_params),
+    "each": ConfigKey(_each),
+    "require_params": ConfigKey(ConfigTable.strings),
+    "env": ConfigKey(_env, needs_launch=True),
+    "pass_env": ConfigKey(_pass_env, needs_launch=True),
+    "not_secret": ConfigKey(ConfigTable.strings),
+    "note_env": ConfigKey(_variables),
+    "versions": ConfigKey(lambda t, key: [read_command(item, key) for item in t.items(key)]),
+    "tools": ConfigKey(ConfigTable.strings),
+    "exit": ConfigKey(_exit, needs_launch=True),
+    "workdir": ConfigKey(lambda t, key: t.choice(key, WORKDIRS), needs_launch=True),
+    "timeout": ConfigKey(_timeout, needs_launch=True),
+    "trace": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
+    "sandbox": ConfigKey(_sandbox, needs_launch=True),
+    "reads": ConfigKey(_reads, needs_launch=True),
+    "packages": ConfigKey(_packages),
+    "fail_on": ConfigKey(ConfigTable.regex, needs_launch=True),
+    "instruments": ConfigKey(_instruments),
+    "pinned_to": ConfigKey(_pinned_to),
+    "facts": ConfigKey(_facts),
+    "require_facts": ConfigKey(ConfigTable.strings),
+    "reverify": ConfigKey(_interval, needs_launch=True),
+    "on_contested": ConfigKey(read_command),
+}
+"""Every key that a procedure may have. One that is absent keeps the Procedure's default."""
+
 
 FILE_NAME = "ledgerd.toml"
 
@@ -24,18 +276,18 @@ def load(name: str, named_file: Path | None = None) -> Procedure:
     return procedure_in(top, name, Path(top.file).parent.resolve())
 
 
-def procedure_in(top: Table, name: str, root: Path, pin: Pin | None = None) -> Procedure:
+def procedure_in(top: ConfigTable, name: str, root: Path, pin: Pin | None = None) -> Procedure:
     return read_procedure(name, Declaration(_keys(top, name), root, pin))
 
 
-def names_in(top: Table) -> list[str]:
+def names_in(top: ConfigTable) -> list[str]:
     """Without those that have no command, and are only there to be extended."""
     every = top.table("procedures")
     bases = {every.table(name).get("extends", "") for name in every.values}
     return [n for n in every.values if n not in bases or {"run", "steps"} & {*_merged(every, n)}]
 
 
-def _keys(top: Table, name: str) -> Table:
+def _keys(top: ConfigTable, name: str) -> ConfigTable:
     every = top.table("procedures")
     if name not in every.values:
         hint = did_you_mean(name, every.values, "procedures")
@@ -63,11 +315,11 @@ def nearest(here: Path) -> Path | None:
     return next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists()), None)
 
 
-def procedures(wanted: str, named_file: Path | None) -> Table:
+def procedures(wanted: str, named_file: Path | None) -> ConfigTable:
     return read(wanted, named_file).table("procedures")
 
 
-def read(wanted: str, named_file: Path | None) -> Table:
+def read(wanted: str, named_file: Path | None) -> ConfigTable:
     if (file := locate(named_file)) is None:
         raise Problem(
             f"there is no {FILE_NAME} here or above. `ledgerd add NAME -- COMMAND` writes one. "
@@ -81,8 +333,8 @@ def read(wanted: str, named_file: Path | None) -> Table:
 
 
 @lru_cache(maxsize=8)
-def parse(data: bytes, file: Path | str) -> Table:
-    top = Table(_parse_bytes(data, file), file)
+def parse(data: bytes, file: Path | str) -> ConfigTable:
+    top = ConfigTable(_parse_bytes(data, file), file)
     top.allow(["procedures", "on_contested"])
     return top
 
@@ -126,7 +378,7 @@ def _syntax_hint(text: str, error: str) -> str:
     return f"\n  {line.strip()[:200]}{hint}"
 
 
-def _merged(procedures: Table, name: str, *children: str) -> dict[str, Any]:
+def _merged(procedures: ConfigTable, name: str, *children: str) -> dict[str, Any]:
     table = procedures.table(name)
     table.allow(KEYS)
     if not (base := table.get("extends", "")):

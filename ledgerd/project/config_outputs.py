@@ -1,11 +1,27 @@
-"""Reads a procedure's `outputs`."""
+"""Reads a procedure's `outputs`, and how they are judged: `masks`, `against` and `relabel`."""
 
-from collections.abc import Callable
+import math
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Literal, NamedTuple, cast
 
+from ledgerd.base.errors import did_you_mean
 from ledgerd.outputs.decoders.sets import DecoderSet
-from ledgerd.project.table import Table
-from ledgerd.records.model import EXIT_OUTPUT, Command, OutputSpec
+from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
+from ledgerd.records import references
+from ledgerd.records.model import (
+    EXIT_OUTPUT,
+    MAX_REASON,
+    Against,
+    Change,
+    Command,
+    Mask,
+    OutputSpec,
+    change_key,
+)
+from ledgerd.records.text import is_unicode
 from ledgerd.system.files import BadFile, has_wildcard
 
 MAX_OUTPUTS = 100
@@ -16,23 +32,23 @@ Pin = Callable[[list[str]], Command]
 """Gives a `decode` command the hashes of its files. Raises BadFile."""
 
 
-class Declared(NamedTuple):
+class DeclaredOutputs(NamedTuple):
     outputs: dict[str, OutputSpec]
     decode: dict[str, str]
     commands: dict[str, Command]
     not_kept: frozenset[str]
 
 
-def from_globs(table: Table, globs: list[str]) -> dict[str, OutputSpec]:
+def from_globs(table: ConfigTable, globs: list[str]) -> dict[str, OutputSpec]:
     """Outputs that were listed without names are named by their paths."""
     names = [table.label("outputs", glob.removeprefix("./").rstrip("/") or glob) for glob in globs]
     return {n: OutputSpec(globs=[n]) if has_wildcard(n) else OutputSpec(path=n) for n in names}
 
 
-def read_outputs(procedure: Table, pin: Pin, decoders: DecoderSet) -> Declared:
+def read_outputs(procedure: ConfigTable, pin: Pin, decoders: DecoderSet) -> DeclaredOutputs:
     declared = procedure.one_of("outputs", dict, list, str)
     if declared is None:
-        return Declared(DEFAULT_OUTPUTS, {}, {}, frozenset())
+        return DeclaredOutputs(DEFAULT_OUTPUTS, {}, {}, frozenset())
     decode, commands, not_kept = {}, {}, set()
     if isinstance(declared, dict):
         outputs, table = {}, procedure.table("outputs")
@@ -41,7 +57,7 @@ def read_outputs(procedure: Table, pin: Pin, decoders: DecoderSet) -> Declared:
             entry = table.child(name, value if isinstance(value, dict) else {"path": value})
             outputs[name] = _output(entry)
             if isinstance(entry.one_of("decode", str, list), list):
-                commands[name] = _command(entry, pin)
+                commands[name] = _decode_command(entry, pin)
             elif "decode" in entry.values:
                 decode[name] = entry.choice("decode", decoders.choices)
             if not entry.get("keep", True):
@@ -53,10 +69,10 @@ def read_outputs(procedure: Table, pin: Pin, decoders: DecoderSet) -> Declared:
         raise procedure.problem("outputs", cause)
     if EXIT_OUTPUT in outputs and procedure.values.get("exit") == "any":
         raise procedure.problem("outputs", 'with exit = "any", the name exit is taken')
-    return Declared(outputs, decode, commands, frozenset(not_kept))
+    return DeclaredOutputs(outputs, decode, commands, frozenset(not_kept))
 
 
-def _command(entry: Table, pin: Pin) -> Command:
+def _decode_command(entry: ConfigTable, pin: Pin) -> Command:
     if not (words := entry.strings("decode")) or not words[0]:
         raise entry.problem("decode", 'is empty; write a command such as ["./dump", "{}"]')
     try:
@@ -65,7 +81,7 @@ def _command(entry: Table, pin: Pin) -> Command:
         raise entry.problem("decode", str(error)) from error
 
 
-def _output(entry: Table) -> OutputSpec:
+def _output(entry: ConfigTable) -> OutputSpec:
     entry.allow(["path", "from", "pattern", "optional", "keep", "decode"])
     pattern, optional = entry.regex("pattern"), entry.get("optional", False)
     if ("path" in entry.values) == ("from" in entry.values):
@@ -81,3 +97,197 @@ def _output(entry: Table) -> OutputSpec:
     if pattern:
         raise entry.problem("pattern", "a signal is read from one file, not from a list")
     return OutputSpec(globs=globs, optional=optional)
+
+
+MAX_MASKS = 500
+_TYPED = "given on the command line"
+
+Outputs = Mapping[str, OutputSpec]
+MasksAndReasons = tuple[dict[str, Mask], dict[str, str]]
+
+
+def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> MasksAndReasons:
+    """The masks, and the reason for each."""
+    _check_number(table)
+    masks, reasons = {}, {}
+    for key in table.values:
+        # Only masks need all that this imports.
+        from ledgerd.outputs.masks.byte_masks import span_of
+
+        _check_output_name(table, key, check_pointer(table, key, key), outputs)
+        entry, reasons[key] = _explained(table, key, "pattern", "unordered", "rtol", "atol")
+        if entry.values.keys() & {"rtol", "atol"}:
+            masks[key] = _tolerance(entry)
+            continue
+        pattern, is_unordered = _pattern(entry, decoders.patterns), entry.get("unordered", False)
+        if "unordered" in entry.values and (pattern or not is_unordered):
+            raise entry.problem("unordered", "can only be true, and does not go with a pattern")
+        if (span := span_of(key.rpartition("/bytes/")[2])) and span[0] >= span[1]:
+            raise table.problem(key, "the range ends before it starts")
+        masks[key] = Mask(
+            action="pattern" if pattern else "unordered" if is_unordered else "ignore",
+            pattern=pattern,
+        )
+    return masks, reasons
+
+
+def _tolerance(entry: ConfigTable) -> Mask:
+    for key in entry.values.keys() & {"pattern", "unordered"}:
+        raise entry.problem(key, 'does not go with a tolerance; give one of them the path "*:PATH"')
+    bounds = {key: entry.one_of(key, int, float) or 0 for key in ("rtol", "atol")}
+    for key, bound in bounds.items():
+        if not 0 <= bound < 2**53:
+            raise entry.problem(key, f"must be a number such as 1e-6, not {bound}")
+    if not any(bounds.values()):
+        raise entry.problem(None, "a tolerance needs an rtol or an atol above 0")
+    rtol, atol = (references.spelt(Decimal(repr(bound))) for bound in bounds.values())
+    return Mask(action="tolerance", rtol=rtol, atol=atol)
+
+
+def check_tolerances(procedure: Procedure) -> None:
+    if procedure.not_kept and procedure.mask_set.tolerances:
+        cause = f"{min(procedure.not_kept)!r} has keep = false"
+        why = "and a tolerance needs the bytes of its reference. Take one of the two out"
+        raise procedure.problem("outputs", f"{cause}, {why}")
+
+
+def typed_tolerance(rtol: float, atol: float, taken: Mapping[str, Mask]) -> MasksAndReasons:
+    """For every float. It replaces a declared tolerance of the same path."""
+    if not (rtol or atol):
+        return {}, {}
+    key = "/**" if "/**" not in taken or taken["/**"].action == "tolerance" else "*:/**"
+    return {key: _tolerance(ConfigTable({"rtol": rtol, "atol": atol}, "the command line"))}, {
+        key: _TYPED
+    }
+
+
+def typed_masks(
+    ignored: Sequence[str],
+    partial: Sequence[tuple[str, str]],
+    unordered: Sequence[str],
+    outputs: Outputs,
+    decoders: DecoderSet,
+) -> MasksAndReasons:
+    """The same for those of a command line."""
+    why = _TYPED
+    joined = {path: "|".join(text for key, text in partial if key == path) for path, _ in partial}
+    typed: dict[str, object] = {path: {"pattern": one, "why": why} for path, one in joined.items()}
+    table = ConfigTable(typed, "the command line", ["--mask"])
+    for path in typed.keys() & set(unordered):
+        raise table.problem(path, f"has a pattern and is unordered; give the pattern {path}/**")
+    typed |= {path: {"unordered": True, "why": why} for path in unordered}
+    typed |= dict.fromkeys(ignored, why)
+    if not is_unicode(text := shlex.join([*typed, *(text for _, text in partial)])):
+        raise table.problem(None, f"{text} is not UTF-8")
+    return read_masks(table, outputs, decoders)
+
+
+def read_against(table: ConfigTable, outputs: Outputs) -> tuple[dict[str, Against], dict[str, str]]:
+    """What each output is held against, and the reason for each change."""
+    every, reasons = {}, {}
+    for name in table.values:
+        if name not in outputs:
+            hint = did_you_mean(name, outputs, "outputs")
+            raise table.problem(name, f"there is no output {name!r}; {hint}")
+        if outputs[name].globs:
+            raise table.problem(name, "this output is a list of files, and `against` takes one")
+        _check_number(own := table.table(name))
+        if not own.get("input", ""):
+            raise own.problem("input", "is missing; name the input file, or its parameter")
+        changes = {}
+        for key in (key for key in own.values if key != "input"):
+            if check_pointer(own, key, key) is not None:
+                raise own.problem(key, "a path here starts with '/'")
+            entry, why = _explained(own, key, "from", "to", "add", "within", "count")
+            changes[key], reasons[change_key(name, key)] = _change(entry), why
+        every[name] = Against(input=own.get("input", ""), changes=changes)
+    return every, reasons
+
+
+def read_relabel(table: ConfigTable, outputs: Outputs) -> Relabel:
+    table.allow(Relabel._fields)
+    for field in Relabel._fields:
+        for key in table.strings(field):
+            _check_output_name(table, field, check_pointer(table, field, key), outputs)
+    if table.values and not table.strings("ids"):
+        raise table.problem("ids", 'is missing; list the paths of the IDs, as in ["/units/*/id"]')
+    return Relabel(table.strings("ids"), table.strings("unordered"))
+
+
+def _check_number(table: ConfigTable) -> None:
+    if len(table.values) > MAX_MASKS:
+        raise table.problem(None, f"has over {MAX_MASKS} masks; `*` and `**` can merge them")
+
+
+def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable, str]:
+    """A string alone is the reason."""
+    value = table.one_of(key, str, dict)
+    entry = table.child(key, {"why": value} if isinstance(value, str) else value)
+    entry.allow([*allowed, "why"])
+    if not (why := entry.get("why", "")).strip() or len(why) > MAX_REASON:
+        raise table.problem(key, f"needs a reason (`why`) of 1 to {MAX_REASON} characters")
+    return entry, why
+
+
+def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
+    pattern = entry.regex("pattern")
+    from ledgerd.outputs.masks import patterns
+
+    for name in set(patterns.names_in(pattern)) - named.keys():
+        hint = did_you_mean(name, named, "named patterns")
+        cause = f"{{{name}}} is not a named pattern (\\{{ is a brace)"
+        raise entry.problem("pattern", f"{cause}; {hint}")
+    entry.child("pattern", {"expanded": patterns.expand(pattern, named) or "."}).regex("expanded")
+    return pattern
+
+
+def _change(entry: ConfigTable) -> Change:
+    given = entry.values.keys()
+    if "add" in given and given & {"from", "to"}:
+        raise entry.problem("add", "does not go with `from` or `to`")
+    if "within" in given and "add" not in given:
+        raise entry.problem("within", "goes with `add`")
+    if not 0 <= (count := entry.get("count", 0)) < 2**63:
+        raise entry.problem("count", "must be 0 or more")
+    return Change(
+        before=_value(entry, "from", str, bool),
+        after=_value(entry, "to", str, bool),
+        add=_value(entry, "add"),
+        within=_value(entry, "within"),
+        count=count if "count" in given else None,
+    )
+
+
+def _value(entry: ConfigTable, key: str, *kinds: type) -> str | None:
+    value: object = entry.one_of(key, int, float, *kinds)
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise entry.problem(key, "must be a finite number")
+        return format(Decimal(repr(value)).normalize(), "f")  # 5.0 and 5 are one mask.
+    return str(value).lower()
+
+
+def check_pointer(table: ConfigTable, key: str, text: str) -> str | None:
+    """The name before the path, if there is one."""
+    from ledgerd.outputs.masks import paths
+
+    try:
+        name, path = paths.split_key(text)
+    except ValueError as error:
+        raise table.problem(key, f'{error}, as in "/game/time" or "log:/*"') from error
+    if re.search(r"~(?![012])", path):
+        raise table.problem(key, "in a path, write ~0 for ~, ~1 for / and ~2 for *")
+    return name
+
+
+def _check_output_name(table: ConfigTable, key: str, name: str | None, outputs: Outputs) -> None:
+    # The files that a glob will match are not known yet, and a mask may name any of them.
+    if name is None or name in outputs or any(spec.globs for spec in outputs.values()):
+        return
+    from ledgerd.outputs.masks import paths
+
+    if not any(map(paths.wildcard(name).fullmatch, outputs)):
+        hint = did_you_mean(name, outputs, "outputs")
+        raise table.problem(key, f"there is no output {name!r}; {hint}")

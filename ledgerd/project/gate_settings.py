@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.repository import Repository
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.ids import sha256
 
 SECTION = "ledgerd-gate"
@@ -25,7 +25,7 @@ class Needs(Struct):
     """A name, and the digest of a definition that it may have."""
 
 
-class Settings(Struct):
+class GateSettings(Struct):
     ledger: Path | None = None
     file: str | None = None
     """The path of ledgerd.toml in a commit."""
@@ -74,9 +74,9 @@ def parse_procedure(text: str) -> list[str]:
     raise Problem(f"{text!r} is not a procedure's name, with any NAME=VALUE after it")
 
 
-def read(repository: Repository) -> Settings:
+def read(repository: SourceRepo) -> GateSettings:
     """A slip in them is an error, or it would open the gate."""
-    found = Settings()
+    found = GateSettings()
     for key, value in repository.settings(rf"^{SECTION}\."):
         pattern, _, name = key.removeprefix(f"{SECTION}.").rpartition(".")
         if name not in (known := _KEYS if pattern else ("ledger", "file", "branch", "root")):
@@ -93,7 +93,7 @@ def read(repository: Repository) -> Settings:
     return found
 
 
-def write(repository: Repository, settings: Settings) -> None:
+def write(repository: SourceRepo, settings: GateSettings) -> None:
     def put(key: str, values: Sequence[str]) -> None:
         repository.run("config", "--local", "--unset-all", f"{SECTION}.{key}")
         for value in values:

@@ -1,13 +1,139 @@
-"""Matches the K=V words of a command line with the placeholders of a procedure."""
+"""Binds K=V words to a procedure's `{name}` and `{name...}`, and fills those and `{root}` in.
 
+A value is never read as code, nor as another placeholder.
+"""
+
+import glob
+import os
+import posixpath
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.project.placeholders import NAME, PLACEHOLDER
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records.model import as_list
+
+# Programs whose -c option takes a shell script.
+SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "flock", "su", "runuser")
+C_OPTION = r"-[A-Za-z]*c[A-Za-z]*"
+
+# Means the same in every kind of quoting, so it can be written in as it is.
+_PLAIN = re.compile(r"[\w@%+=:,./-]+")
+# Bash runs what is in an array's subscript wherever it does arithmetic, even from a variable.
+_SUBSCRIPT = re.compile(r"\[.*(?:\$[({]|`)", re.DOTALL)
+
+
+class UnsafeValue(ValueError):
+    """A value cannot be put in this place without the risk that it runs."""
+
+
+class _Script:
+    """Values go into variables, whose content a shell does not parse, whatever the quoting."""
+
+    def __init__(self) -> None:
+        self.assignments: list[str] = []
+
+    def word(self, value: str, before: str) -> str:
+        """What stands for the value after the text `before`."""
+        if _PLAIN.fullmatch(value):
+            return value
+        if _SUBSCRIPT.search(value):
+            raise UnsafeValue("bash could run it as an array subscript")
+
+        quote = open_quote(before)
+        name = f"_ledgerd_{len(self.assignments)}"
+        self.assignments.append(f"{name}={shlex.quote(value)}; ")
+        return {"": f'"${{{name}}}"', '"': f"${{{name}}}", "'": f"'\"${{{name}}}\"'"}[quote]
+
+
+def script_position(words: list[str]) -> int | None:
+    """Which word a shell will read as code, as in ["timeout", "9", "bash", "-ec", SCRIPT]."""
+    shell = option = False
+    for at, word in enumerate(words):
+        is_argument = re.fullmatch(r"[-+][A-Za-z]*[oO]", words[at - 1])
+        if option and not (is_argument or re.fullmatch(r"[-+][\w-]*", word)):
+            return at
+        option = option or (shell and re.fullmatch(f"{C_OPTION}|--command", word) is not None)
+        shell = shell or os.path.basename(word) in SHELLS
+    return None
+
+
+NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+# ${name} is the shell's own.
+PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})(\.\.\.)?\}}")
+
+Values = Mapping[str, Value]
+
+
+def whole_placeholder(text: str) -> re.Match[str] | None:
+    return PLACEHOLDER.fullmatch(text)
+
+
+def fill(text: str, values: Values, as_glob: bool = False) -> str:
+    def replace(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            return match[0]
+        joined = " ".join(as_list(values[match[1]]))
+        return glob.escape(joined) if as_glob else joined
+
+    return PLACEHOLDER.sub(replace, text)
+
+
+def fill_each(text: str, values: Values, as_glob: bool = False) -> list[str]:
+    """One text for each item of the list that it names: `--in={save...}` repeats the option."""
+    for match in PLACEHOLDER.finditer(text):
+        if match[2] and match[1] in values:
+            items = as_list(values[match[1]])
+            return [fill(text, {**values, match[1]: item}, as_glob) for item in items]
+    return [fill(text, values, as_glob)]
+
+
+def command_line(command: Value, values: Values) -> list[str]:
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    script = script_position(words)
+    return [
+        filled
+        for at, word in enumerate(words)
+        for filled in ([_script(word, values)] if at == script else fill_each(word, values))
+    ]
+
+
+def _script(text: str, values: Values) -> str:
+    script = _Script()
+
+    def replace(match: re.Match[str]) -> str:
+        if (name := match[1]) not in values:
+            return match[0]
+        try:
+            return " ".join(script.word(v, text[: match.start()]) for v in as_list(values[name]))
+        except UnsafeValue as error:
+            raise UnsafeValue(
+                f"the value of {{{name}}} has characters that are special to a shell, and {error}. "
+                f'Pass it through env instead: env = {{ VALUE = "{{{name}}}" }}'
+            ) from error
+
+    filled = PLACEHOLDER.sub(replace, text)
+    return "".join(script.assignments) + filled
+
+
+def loose_words(command: Value) -> list[str]:
+    """Whatever in a command could be a path, also inside a shell's text."""
+    return [word for text in as_list(command) for word in re.findall(r"""[^\s'";|&()<>=]+""", text)]
+
+
+def named_at_root(text: str) -> list[str]:
+    """The plain paths that follow `{root}/`."""
+    return re.findall(r"\{root\}/([\w./+-]+)(?![{*?$])", text)
+
+
+def paths_at_root(procedure: Procedure, values: Values) -> list[str]:
+    """Those that its command and its variables name."""
+    others = {name: value for name, value in values.items() if name != "root"}
+    texts = (fill(text, others) for text in (*as_list(procedure.run), *procedure.env.values()))
+    return [posixpath.normpath(name) for text in texts for name in named_at_root(text)]
+
 
 # A bare word, or an option's value. Other braces are likely awk's or an f-string's.
 _LOOKS_MEANT = re.compile(rf"(?<![^\s=]){PLACEHOLDER.pattern}(?!\S)")
@@ -107,3 +233,40 @@ def _texts(procedure: Procedure) -> Iterator[tuple[str, str]]:
     yield from (("tools", tool) for tool in procedure.tools)
     for key, command in [("run", procedure.run), *(("versions", c) for c in procedure.versions)]:
         yield from ((key, word) for word in as_list(command))
+
+
+_HERE_DOCUMENT = re.compile(r"""<<-?\s*\\?(['"]?)(\w+)\1([^\n]*)\n(?:.*?\n)??\t*\2$""", re.M | re.S)
+# In the command that holds the placeholder: what would parse it a second time.
+_SECOND_READING = re.compile(
+    rf"\b(?:eval|trap|ssh|watch)\s|\b(?:{'|'.join(SHELLS)})\s(?:.*\s)?{C_OPTION}\s|\$'", re.DOTALL
+)
+# What matters outside quotes, in double quotes and in single quotes.
+_TOKEN = {
+    "": re.compile(r"""\\.|(?<![^\s;])#[^\n]*|<<<?|[<>]&|["'`()\n;|&]""", re.DOTALL),
+    '"': re.compile(r'\\.|\$\(|["`]', re.DOTALL),
+    "'": re.compile("'"),
+}
+
+
+def open_quote(text: str) -> str:
+    """The quote that is open at the end of some shell text. `$(` starts afresh."""
+    text = _HERE_DOCUMENT.sub(r"\3", text)
+    quotes, at, command, backquotes, here_document = [""], 0, 0, 0, len(text)
+    while token := _TOKEN[quotes[-1]].search(text, at):
+        mark, at = token[0], token.end()
+        backquotes += mark == "`"
+        if mark in ("'", '"'):
+            quotes[-1] = "" if quotes[-1] else mark
+        elif mark in ("$(", "("):
+            quotes.append("")
+        elif mark == ")" and len(quotes) > 1:
+            quotes.pop()
+        elif mark in ("\n", ";", "|", "&") and len(quotes) == 1:
+            command = at
+        elif mark == "<<":
+            here_document = min(here_document, at)
+    if risk := _SECOND_READING.search(text, command):
+        raise UnsafeValue(f"after `{risk[0].strip()}` it would be read as code")
+    if backquotes % 2 or "\n" in text[here_document:]:
+        raise UnsafeValue("it cannot be quoted in backquotes or a here-document")
+    return quotes[-1]

@@ -12,7 +12,7 @@ from ledgerd.base.text import clip, visible
 from ledgerd.records.model import Run
 from ledgerd.report.lines import Line, emit, yellow
 from ledgerd.report.parts.runs import run_line
-from ledgerd.runner.progress import RunProgress
+from ledgerd.runner import RunProgress
 
 if TYPE_CHECKING:
     from ledgerd.report.live import Live

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
-from ledgerd.project.repository import Repository
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.repo.sync.remote import branch_named, located
 from ledgerd.repo.upstream import Address, Upstream
 
@@ -28,7 +28,7 @@ def _of_remote(name: str) -> str | None:
     """For `origin`, or any other remote of the checkout that the user is in."""
     with suppress(Problem):
         if name.isprintable() and not (os.path.lexists(name) or {":", "/"} & set(name)):
-            project = Repository.around(Path.cwd())
+            project = SourceRepo.around(Path.cwd())
             if project.top and (url := project.ask("remote", "get-url", "--push", "--", name)):
                 is_path = ":" not in url.partition("/")[0]
                 return located(str(project.top / os.path.expanduser(url)) if is_path else url)

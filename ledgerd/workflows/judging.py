@@ -7,7 +7,7 @@ from ledgerd.records import references
 from ledgerd.records.model import OutcomeSet, Output, Row, Run
 from ledgerd.rules import requirements, rows, standing
 from ledgerd.rules.state import Dossier, State
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.plan import Plan
 
 
 def apart_from_other_modes(plan: Plan, state: State) -> Plan:

@@ -9,7 +9,7 @@ from ledgerd.outputs.parts import TREES
 from ledgerd.records.model import Output, Run
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.collect.trouble import why_unjudged
+from ledgerd.runner.run_record import why_unjudged
 from ledgerd.store.kept import Kept, NotKept
 
 

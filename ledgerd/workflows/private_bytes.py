@@ -10,7 +10,7 @@ from ledgerd.outputs import searching
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import SECRET_IN, Run
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.plan import steering
+from ledgerd.runner import environment
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.workflows import needed_bytes
@@ -55,7 +55,9 @@ def variables_in(run: Run, output: str) -> list[str]:
 
 def _may_be_secret(name: str) -> bool:
     """For a run that was not searched. A plain variable that is set here can be searched for."""
-    return secrets.is_secret_name(name) or not (name in os.environ or steering.is_known(name))
+    return secrets.is_secret_name(name) or not (
+        name in os.environ or environment.is_influential(name)
+    )
 
 
 def _passed_to(run: Run) -> list[str]:

@@ -12,18 +12,17 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.outputs.parts import unmasked
-from ledgerd.project import export as exports
+from ledgerd.project import commit_folder
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import InputSpec, Procedure
-from ledgerd.project.repository import Commit, Repository
+from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.queries import traces
 from ledgerd.records.model import Input, Run
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.plan import borrowing, recorded
-from ledgerd.runner.plan.finder import Finder
-from ledgerd.runner.plan.inputs import Source
-from ledgerd.runner.plan.plan import left_out_of
-from ledgerd.runner.trace import source_files
+from ledgerd.runner import borrowing, recorded, trace_listing
+from ledgerd.runner.inputs import Source
+from ledgerd.runner.plan import left_out_of
+from ledgerd.runner.recorded import InputFinder
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import files, scratch
 from ledgerd.workflows import kept_outputs
@@ -58,7 +57,7 @@ def located(
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:
-            search = Finder(searched, partial(from_store, session.kept, folder))
+            search = InputFinder(searched, partial(from_store, session.kept, folder))
             rebuilt = recorded.rebuild(procedure, run, search, session.own_files())
             found = rebuilt.found_at.items()
             whence = {
@@ -69,7 +68,7 @@ def located(
         with session.progress.working("looking for the inputs"):
             best = attempt(own)
             for commit in _likely_commits(dossier, best.rebuilt) if best.shortfall else ():
-                export = stack.enter_context(exports.exported(commit, own.root))
+                export = stack.enter_context(commit_folder.written_out(commit, own.root))
                 procedure = structs.replace(own, root=export.root, export=export)
                 with suppress(Problem):
                     names = [item.name for item in run.definition.inputs]
@@ -84,15 +83,17 @@ def located(
 
 def changed_since(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
     agreeing = (one for one in dossier.runs.values() if one.outcome == run.outcome)
-    every = [source_files.changed(one.trace, procedure) for one in agreeing if one.trace]
+    every = [
+        trace_listing.changed_source_files(one.trace, procedure) for one in agreeing if one.trace
+    ]
     return min(every, key=len, default=[])
 
 
-def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[Commit]:
+def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[SourceCommit]:
     """Those that its runs noted, and then any that has a missing input."""
     root = rebuilt.plan.procedure.root
     try:
-        repository = Repository.around(root)
+        repository = SourceRepo.around(root)
     except Problem:
         return
     if not (repository.top and root.is_relative_to(repository.top)):
@@ -105,14 +106,14 @@ def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[Com
         fixed = re.sub(r"[^/]*[*?[].*", "", item.name) if item.type == "files" else item.name
         log = ["rev-list", "--all", "--full-history", f"-{_MOST_SEARCHED}", "--"]
         for oid in (repository.ask(*log, os.path.normpath(folder / fixed)) or "").split():
-            commit = Commit(repository, oid)
+            commit = SourceCommit(repository, oid)
             if _has(commit, TOP / folder, item, skip_for(InputSpec(item.name))):
                 yield from () if oid in tried else [commit]
                 tried.add(oid)
                 break
 
 
-def _has(commit: Commit, root: Path, item: Input, skip: files.Skip) -> bool:
+def _has(commit: SourceCommit, root: Path, item: Input, skip: files.Skip) -> bool:
     with suppress(files.BadFile, Problem):
         if item.type == "files":
             return Source.of_glob(root, item.name, skip, CommitFiles(commit)).record() == item

@@ -18,8 +18,8 @@ from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.batch import Batch
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.collect import run_record, trouble
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import conclusion, run_record
+from ledgerd.runner.plan import Plan
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.workflows.explain import readable
@@ -132,7 +132,7 @@ def _rejudge(
                     done.left[key] += ", or these masks' decode command has not read them"
                 continue
             except (Problem, OSError, MemoryError) as error:
-                done.left[key] = trouble.described(error)
+                done.left[key] = conclusion.describe_trouble(error)
                 continue
             draft = Rejudgement(
                 **stamps.heading(writer.name, run.procedure, run.subject),

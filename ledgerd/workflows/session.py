@@ -16,18 +16,17 @@ from ledgerd.host import home, presence, state_files
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import FORMAT, Run
-from ledgerd.runner.plan import variants
-from ledgerd.runner.plan.plan import Plan, make_plan
-from ledgerd.runner.plan.sources import Fetched
-from ledgerd.runner.progress import RunProgress
+from ledgerd.runner import RunProgress
+from ledgerd.runner.inputs import Fetched
+from ledgerd.runner.plan import Plan, declared_variant, make_plan
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
 
 # Git is slow to import, and `check -- CMD` does without it.
 if TYPE_CHECKING:
-    from ledgerd.project.export import Export
+    from ledgerd.project.commit_folder import CommitFolder
     from ledgerd.project.pipeline import Pipeline, Step
-    from ledgerd.project.repository import Commit
+    from ledgerd.project.source_repo import SourceCommit
     from ledgerd.repo.git import Git
     from ledgerd.repo.writer import Writer
     from ledgerd.rules.state import State
@@ -42,7 +41,7 @@ class Session(Struct, dict=True):
     config: Path | None = None
     key: Path | None = None
     progress: RunProgress = field(default_factory=RunProgress)
-    export: "Export | None" = None
+    export: "CommitFolder | None" = None
     """The commit that stands in for the checkout."""
 
     @cached_property
@@ -87,7 +86,7 @@ class Session(Struct, dict=True):
         return Writer(self.home, key, self.progress, self.rescue)
 
     def rescue(self, record: bytes, note: Path) -> AbstractContextManager[bytes]:
-        from ledgerd.runner.collect.rescue import rescue
+        from ledgerd.runner.conclusion import rescue
 
         return rescue(self.home.kept, self.progress, record, note)
 
@@ -124,18 +123,18 @@ class Session(Struct, dict=True):
         return named
 
     @contextmanager
-    def at(self, rev: "str | Commit | None") -> Iterator["Session"]:
+    def at(self, rev: "str | SourceCommit | None") -> Iterator["Session"]:
         """The same session, with the project as that commit has it."""
         if rev is None:
             yield self
             return
-        from ledgerd.project import at_commit, export
+        from ledgerd.project import at_commit, commit_folder
 
         commit = at_commit.repository_of(self.config).commit(rev) if isinstance(rev, str) else rev
         with ExitStack() as stack:
             with self.progress.working(f"exporting {commit}"):
                 folder = at_commit.project_folder(commit, self.config)
-                made = stack.enter_context(export.exported(commit, folder))
+                made = stack.enter_context(commit_folder.written_out(commit, folder))
             yield structs.replace(self, export=made)
 
     def procedure(self, name: str) -> Procedure:
@@ -210,7 +209,7 @@ class Session(Struct, dict=True):
             run = kept_outputs.named_run(state, key).run
             return Fetched(copy, reference, secrets=private_bytes.variables_in(run, name))
 
-        variant = variants.declared(procedure, instrument) if instrument is not None else None
+        variant = declared_variant(procedure, instrument) if instrument is not None else None
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
         if procedure.ad_hoc and (found := home.search(self.ledger)) and found.bucket_file.exists():
             procedure = structs.replace(procedure, withheld=credentials.NAMES)
@@ -262,13 +261,13 @@ class Session(Struct, dict=True):
 
     def require_recordable(self, plan: Plan) -> None:
         """Asked before a run. Raises Problem if its record would sign a secret, or be too new."""
-        from ledgerd.runner.plan import secrecy
+        from ledgerd.runner import run_record
 
         dossier = self.committed_state().dossier(plan.subject_id)
         if not dossier.ids(Run):
-            secrecy.require_none_in_subject(plan)
+            run_record.require_no_secret_in_subject(plan)
         if plan.variant:
-            secrecy.require_none_in_instrument(plan, plan.variant.instrument)
+            run_record.require_no_secret_in_instrument(plan, plan.variant.instrument)
         self.require_newest_format()
 
     def require_newest_format(self) -> None:

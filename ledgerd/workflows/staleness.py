@@ -6,17 +6,16 @@ from contextlib import suppress
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
-from ledgerd.project import placeholders
+from ledgerd.project import params
 from ledgerd.records.model import Run
 from ledgerd.records.text import bounded
 from ledgerd.repo.upstream import Upstream
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.launch.conditions import hash_program
-from ledgerd.runner.plan import environment
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.recorded import tools_of
-from ledgerd.runner.trace import listing, places, source_files
-from ledgerd.runner.trace.stale import GONE, Stale, changes_since
+from ledgerd.runner import environment, trace_listing
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.recorded import tools_of
+from ledgerd.runner.run_record import hash_program
+from ledgerd.runner.trace_listing import GONE, Stale, changes_since
 from ledgerd.store.kept import NotKept
 from ledgerd.workflows.session import Session
 
@@ -57,17 +56,21 @@ def _made_here(session: Session, dossier: Dossier) -> dict[str, Run]:
 def stale(session: Session, plan: Plan, dossier: Dossier, agreeing: list[str]) -> list[Stale]:
     """`agreeing` are the runs that gave the outcome in question. Raises ListingLost."""
     procedure = plan.procedure
-    env = environment.environment(procedure, plan.values, procedure.root)
+    env = environment.for_run(procedure, plan.values, procedure.root)
     found = _tools(plan, env, [dossier.runs[key] for key in agreeing])
     traces = _made_here(session, dossier)
     own = [run for key, run in traces.items() if key in agreeing] or list(traces.values())
     # One that was made of another commit must not speak for this one.
-    fitting = [run for run in own if run.trace and not source_files.changed(run.trace, procedure)]
+    fitting = [
+        run
+        for run in own
+        if run.trace and not trace_listing.changed_source_files(run.trace, procedure)
+    ]
     if not own:
         return found
     kept = session.home.kept
     try:
-        whole = listing.parse(kept.fetch(_listing_of((fitting or own)[-1])).read())
+        whole = trace_listing.parse_listing(kept.fetch(_listing_of((fitting or own)[-1])).read())
     except (NotKept, OSError):
         raise ListingLost(
             f"the list of what its trace read is not in {kept.shared or kept.own}, so nothing "
@@ -76,7 +79,7 @@ def stale(session: Session, plan: Plan, dossier: Dossier, agreeing: list[str]) -
         ) from None
     return [
         *found,
-        *changes_since(whole, places.Places(procedure.root, procedure.export), env["PATH"]),
+        *changes_since(whole, trace_listing.Places(procedure.root, procedure.export), env["PATH"]),
     ]
 
 
@@ -84,7 +87,7 @@ def _tools(plan: Plan, env: dict[str, str], runs: list[Run]) -> list[Stale]:
     found = []
     for tool in plan.procedure.tools:
         known = [digest for run in runs if (digest := tools_of(run).get(bounded(tool, 200)))]
-        now = hash_program(placeholders.fill(tool, plan.values), plan.procedure.root, env)
+        now = hash_program(params.fill(tool, plan.values), plan.procedure.root, env)
         if known and now not in known:
             found.append(Stale(tool, short(known[-1]), short(now) or GONE))
     return found

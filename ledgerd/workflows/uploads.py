@@ -15,7 +15,7 @@ from ledgerd.host.home import Home
 from ledgerd.records.ids import sha256
 from ledgerd.rules.changes import changes
 from ledgerd.rules.state import Dossier, State
-from ledgerd.runner.collect.trouble import why_unjudged
+from ledgerd.runner.run_record import why_unjudged
 from ledgerd.store.blob import Blob
 from ledgerd.store.bucket import AT_ONCE, PART, Bucket, BucketTrouble
 from ledgerd.system import disk

@@ -11,7 +11,7 @@ from ledgerd.records.model import Input, Run
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
-from ledgerd.runner.plan.sources import Fetched
+from ledgerd.runner.inputs import Fetched
 from ledgerd.workflows import kept_outputs, private_bytes
 from ledgerd.workflows.inspecting import status
 from ledgerd.workflows.session import Session

@@ -14,7 +14,7 @@ from ledgerd.cli.group import COMMANDS, SECTIONS
 from ledgerd.outputs.decoders.named_patterns import NAMED
 from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.causes import Cause
-from ledgerd.project import config, config_keys
+from ledgerd.project import config
 from ledgerd.runner.vary import FACTORS
 
 REFERENCE = PROJECT / "docs/reference"
@@ -135,7 +135,7 @@ def first_column(page):
 def test_every_rule_command_and_key_is_documented():
     assert first_column("rules.md") >= set(Rule)
     assert first_column("commands.md") >= set(COMMANDS)
-    assert first_column("procedures.md") >= set(config_keys.KEYS)
+    assert first_column("procedures.md") >= set(config.KEYS)
     assert all(
         f"`{name}`" in (REFERENCE / "decoders.md").read_text() for name in SETS[-1].choices[1:]
     )

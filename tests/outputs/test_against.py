@@ -10,8 +10,8 @@ from judging import UNORDERED, fetcher, mask_set, pattern, raw
 from ledgerd.base.errors import Problem
 from ledgerd.outputs import against
 from ledgerd.outputs.decoders.sets import SET_1
-from ledgerd.project.config_masks import read_against, read_masks, read_relabel
-from ledgerd.project.table import Table
+from ledgerd.project.config_outputs import read_against, read_masks, read_relabel
+from ledgerd.project.procedure import ConfigTable
 from ledgerd.records.model import OutputSpec
 
 masks_of = partial(read_masks, decoders=SET_1)
@@ -38,7 +38,7 @@ def resave(**changes):
 
 
 def complaints(a, b, rules=RULES, masks=()):
-    declared, _ = read_against(Table({"o": rules}, "file"), OUTPUTS)
+    declared, _ = read_against(ConfigTable({"o": rules}, "file"), OUTPUTS)
     judged = mask_set(masks, None, against=declared)
     return against.check(judged, "o", raw(a), raw(b), fetcher(a, b)).complaints
 
@@ -141,7 +141,7 @@ def test_what_a_mask_hides_is_not_held_against_the_input():
 )
 def test_a_bad_declaration_names_its_key(read, table, says):
     with pytest.raises(Problem, match=says):
-        read(Table(table, "file"), OUTPUTS)
+        read(ConfigTable(table, "file"), OUTPUTS)
 
 
 def test_a_row_rests_on_it_and_a_broken_one_fails_the_run(box):

@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from ledgerd.project.placeholders import command_line
-from ledgerd.project.shell import Unsafe
+from ledgerd.project.params import UnsafeValue, command_line
 
 VALUES = [
     *("$(touch ran)", "`touch ran`", "'; touch ran; '", '"; touch ran; "', "a\ntouch ran", "*"),
@@ -58,7 +57,7 @@ def test_a_value_arrives_as_one_word_whatever_the_quoting(tmp_path, command):
 def test_where_a_shell_would_read_it_again_only_a_plain_value_is_let_in(command):
     done = subprocess.run(command_line(command, {"v": "42"}), capture_output=True, check=True)
     assert done.stdout == b"42\n"
-    with pytest.raises(Unsafe, match="env"):
+    with pytest.raises(UnsafeValue, match="env"):
         command_line(command, {"v": "$(touch ran)"})
 
 
@@ -66,7 +65,7 @@ def test_where_a_shell_would_read_it_again_only_a_plain_value_is_let_in(command)
 def test_bash_arithmetic_never_gets_a_subscript_to_run(script):
     words = command_line(["bash", "-c", script], {"v": "42"})
     assert subprocess.run(words, capture_output=True, check=True).stdout == b"42\n"
-    with pytest.raises(Unsafe, match="subscript"):
+    with pytest.raises(UnsafeValue, match="subscript"):
         command_line(["bash", "-c", script], {"v": "b[$(touch ran)]"})
 
 

@@ -3,13 +3,12 @@
 import pytest
 
 from ledgerd.records.model import OutputSpec
-from ledgerd.runner.collect.collector import Collector
-from ledgerd.runner.collect.earlier_files import Before
+from ledgerd.runner.collector import Collector, EarlierFiles
 from ledgerd.system.files import BadFile
 
 
 def test_a_small_output_that_is_written_again_while_it_is_judged_is_noticed(tmp_path):
-    collector = Collector(tmp_path, {"out": OutputSpec(path="out")}, set(), Before())
+    collector = Collector(tmp_path, {"out": OutputSpec(path="out")}, set(), EarlierFiles())
     (tmp_path / "out").write_text("half")
     raw = collector.collect("out", {}).raw
     assert collector.fetch(raw).read() == b"half"

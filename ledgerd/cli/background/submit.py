@@ -5,7 +5,7 @@ import click
 from ledgerd.cli import options
 from ledgerd.report.parts.background import no_daemon_lines
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows.running.jobs import submit
 
 

@@ -4,7 +4,7 @@ import click
 
 from ledgerd.cli import completing, options
 from ledgerd.project.gate_settings import Needs, parse_pin
-from ledgerd.project.repository import Repository
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.report.publish.gate import gate_reply
 from ledgerd.report.reply import Reply
 from ledgerd.workflows.inspecting.gate.commit import Gate
@@ -40,7 +40,7 @@ def command(
         elif not asked.procedures:
             raise click.UsageError(f"{word} must follow the name of its procedure.")
         asked.procedures[-1].append(word)
-    gate = Gate(options.session(), Repository.around(Path.cwd(), as_hook=True), offline)
+    gate = Gate(options.session(), SourceRepo.around(Path.cwd(), as_hook=True), offline)
     reply = gate_reply(gate.judge(rev, asked, ref, since), rev)
     if not summary:
         return reply

@@ -5,7 +5,7 @@ import click
 from ledgerd.cli import completing, options
 from ledgerd.report.record.bisect import bisection_reply
 from ledgerd.report.reply import Reply
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows.running.bisect import bisect
 from ledgerd.workflows.running.evidence import Request
 

@@ -7,7 +7,7 @@ from ledgerd.cli import completing, options
 from ledgerd.report.record.compare import comparison_reply
 from ledgerd.report.reply import Reply
 from ledgerd.report.summary import with_summary
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows.running.compare import Question, compare
 
 _VERDICT = click.Choice(["effect", "no-effect"])

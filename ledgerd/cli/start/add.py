@@ -5,7 +5,7 @@ import click
 from ledgerd.cli import options
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.add import added_reply
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows.running.add import add
 
 

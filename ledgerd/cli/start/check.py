@@ -8,11 +8,11 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.cli import completing, options
-from ledgerd.project.config_keys import WORKDIRS
+from ledgerd.project.config import WORKDIRS
 from ledgerd.project.procedure import Procedure
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.check import check_reply
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import FACTORS, asked_for
 from ledgerd.workflows.running.check import check
 from ledgerd.workflows.running.typed import adjusted, comparing_written, expecting, typed_procedure

@@ -10,8 +10,8 @@ from ledgerd.records.ids import plain
 from ledgerd.records.model import Run
 from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.reply import Json
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
 
 _TAIL_LINES = 12
 _SAVED = ("file", "folder", "files")
@@ -86,7 +86,7 @@ def run_json(run_id: str | None, run: Run) -> RunJson:
     return RunJson.of(run, id=run_id, instrument=used, trace=trace_json(run_id, run), **files)
 
 
-def runs_json(results: Iterable[Result]) -> list[RunJson]:
+def runs_json(results: Iterable[RunResult]) -> list[RunJson]:
     return [run_json(result.id if result.spooled else None, result.run) for result in results]
 
 
@@ -121,7 +121,7 @@ def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:
     yield from (f"  | {clip(line.expandtabs(), 300)}" for line in lines[-_TAIL_LINES:])
 
 
-def trouble_lines(plan: Plan, results: list[Result]) -> Iterator[Line]:
+def trouble_lines(plan: Plan, results: list[RunResult]) -> Iterator[Line]:
     """What to look at after a series that stopped early."""
     if not results or (last := results[-1]).run.end == "complete" or last.stopped:
         return

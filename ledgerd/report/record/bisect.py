@@ -6,7 +6,7 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.report.lines import Line, green, red, yellow
 from ledgerd.report.parts import differences, instruments, runs
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.plan import subject_changes
+from ledgerd.runner import readiness
 from ledgerd.workflows.running.bisect import Bisection
 from ledgerd.workflows.running.commit_trial import Trial
 
@@ -101,7 +101,7 @@ def _found_lines(done: Bisection, repeats: bool) -> Iterator[Line]:
         row = f"row {short(trial.row.id)}  " if trial.row else ""
         yield f"  {word}  {trial.commit}  {row}{said}"
     if before.run and (run := done.last.run):
-        changes = subject_changes.between(before.run.definition, run.definition)
+        changes = readiness.subject_changes(before.run.definition, run.definition)
         yield f"  changed: {listed([text for _, text in changes])}"
     if weakest := before.row if repeats else done.last.row:
         yield f"  {instruments.strength_of(weakest)}; -n asks for more"

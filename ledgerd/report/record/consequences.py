@@ -6,7 +6,7 @@ from ledgerd.queries.claims import doubted_by
 from ledgerd.queries.instruments import Reading, reading
 from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.parts import hub
-from ledgerd.runner.launch.execute import Result
+from ledgerd.runner.execute import RunResult
 from ledgerd.workflows.backlog import delivery
 from ledgerd.workflows.running.effect import Effect
 from ledgerd.workflows.session import Session
@@ -31,7 +31,7 @@ def lines_of(session: Session, effect: Effect, by_daemon: bool) -> tuple[list[Li
     return [*claims.set_table(sets), *before], after
 
 
-def readings(session: Session, results: list[Result]) -> dict[str, tuple[Reading, str]]:
+def readings(session: Session, results: list[RunResult]) -> dict[str, tuple[Reading, str]]:
     """For runs that are no plain controls."""
     from ledgerd.report.parts.instruments import READINGS
 

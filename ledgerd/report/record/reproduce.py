@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ledgerd.base.text import count, short
-from ledgerd.project import placeholders
+from ledgerd.project import params
 from ledgerd.project.procedure import Value
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Row
@@ -17,8 +17,8 @@ from ledgerd.report.parts.rows import RowJson
 from ledgerd.report.parts.runs import RunJson
 from ledgerd.report.parts.splits import SplitJson
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.plan import environment
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import environment
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows.backlog import delivery
 from ledgerd.workflows.running.reproduce import Reproduction
 from ledgerd.workflows.session import Session
@@ -44,7 +44,7 @@ def preview_lines(done: Reproduction, is_recorded: bool = True) -> Iterator[Line
     table = [["command", _command(plan, procedure.run)]]
     table += [["versions", _command(plan, command)] for command in procedure.versions]
     table += [["decode", shlex.join(command.run)] for command in procedure.commands.values()]
-    table += [["env", f"{k}={placeholders.fill(v, plan.values)}"] for k, v in procedure.env.items()]
+    table += [["env", f"{k}={params.fill(v, plan.values)}"] for k, v in procedure.env.items()]
     for name in procedure.pass_env:
         table.append(["pass_env", f"{name} ({'your value' if name in os.environ else 'NOT SET'})"])
     for name, path in done.rebuilt.found_at.items():

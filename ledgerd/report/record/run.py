@@ -9,9 +9,8 @@ from ledgerd.report.parts.runs import RunJson
 from ledgerd.report.record import consequences
 from ledgerd.report.refusals import ErrorJson
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.collect.trouble import why_unjudged
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.launch.series import Unjudged
+from ledgerd.runner.execute import RunResult, Unjudged
+from ledgerd.runner.run_record import why_unjudged
 from ledgerd.workflows.running.effect import effect_of
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
@@ -52,7 +51,7 @@ def run_reply(
     return recorded_reply(results, recording, runs.trouble_lines(plan, results))
 
 
-def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[Line]) -> Reply:
+def recorded_reply(results: list[RunResult], recording: Recording, lines: Iterable[Line]) -> Reply:
     session, first = recording.session, results[0].run
     effect = effect_of(session, results)
     said, rows = consequences.lines_of(session, effect, bool(recording.daemon))
@@ -76,7 +75,7 @@ def recorded_reply(results: list[Result], recording: Recording, lines: Iterable[
     return Reply(2 if effect.unjudged or last.end == "void" else 0, data, [*lines, *rows])
 
 
-def captured_reply(result: Result, recording: Recording) -> Reply:
+def captured_reply(result: RunResult, recording: Recording) -> Reply:
     run, lines = result.run, list[Line]()
     if run.process:
         lines.append(f"observed: process {run.process.pid} started after `begin`")

@@ -21,7 +21,7 @@ from ledgerd.report.parts.runs import RunJson, TraceJson
 from ledgerd.report.parts.splits import SplitJson
 from ledgerd.report.refusals import RefusalJson, refusal_lines
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.launch.series import DEFAULT_GAP
+from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.workflows import staleness
 from ledgerd.workflows.running.certify import Certification
 

@@ -15,7 +15,7 @@ from ledgerd.report.parts import bucket, claims, provenance, rows, waiting
 from ledgerd.report.parts.claims import Printed
 from ledgerd.report.parts.names import call_of, tally_text
 from ledgerd.report.reply import Json, Reply
-from ledgerd.runner.capture.state import open_captures
+from ledgerd.runner.captures import open_captures
 from ledgerd.workflows import staleness, uploads
 from ledgerd.workflows.admin import signers
 from ledgerd.workflows.inspecting.status import Status

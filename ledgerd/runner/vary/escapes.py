@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ledgerd.runner.plan.variants import Variant
+from ledgerd.runner.plan import Variant
 from ledgerd.runner.vary import faketime
-from ledgerd.runner.vary.setting import Setting
+from ledgerd.runner.vary.bench import Setting
 from ledgerd.system.steering.order import Observed
 
 _FILES = {

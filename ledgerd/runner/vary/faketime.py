@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ledgerd.project import placeholders
-from ledgerd.runner.plan import environment
-from ledgerd.runner.vary.setting import SHIFT, NotTested, Setting
+from ledgerd.project import params
+from ledgerd.runner import environment
+from ledgerd.runner.vary.bench import SHIFT, NotTested, Setting
 
 REAL_MONOTONIC = {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
@@ -67,13 +67,6 @@ def moved_by(seconds: int) -> dict[str, str]:
     return {"FAKETIME": f"{seconds:+019}"}
 
 
-def tidy_up(pid: int) -> None:
-    """The library leaves these if a process skips its exit handlers, as shells do."""
-    for name in (f"faketime_shm_{pid}", f"sem.faketime_sem_{pid}"):
-        with suppress(OSError):
-            os.unlink(f"/dev/shm/{name}")
-
-
 def _works(loads: dict[str, str]) -> bool:
     env = {"PATH": os.defpath, **loads, **moved_by(SHIFT)}
     with suppress(OSError, ValueError):
@@ -87,7 +80,7 @@ def _programs(setting: Setting) -> Iterator[Path]:
     plan, procedure = setting.plan, setting.plan.procedure
     staged = {name: found.path for source in plan.sources for name, found in source.found.items()}
     words = environment.command_line(procedure, "run", procedure.run, plan.values)
-    words += [placeholders.fill(tool, plan.values) for tool in procedure.tools]
+    words += [params.fill(tool, plan.values) for tool in procedure.tools]
     for word in {*words, *re.split(r"""[\s;&|()<>"'`]+""", " ".join(words))} - {""}:
         on_path = None if "/" in word else shutil.which(word, path=setting.env.get("PATH"))
         yield staged.get(os.path.normpath(word)) or procedure.root / (on_path or word)

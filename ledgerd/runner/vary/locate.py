@@ -9,11 +9,19 @@ from typing import Any
 
 from msgspec import structs
 
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan.variants import Variant
-from ledgerd.runner.vary.bench import Bench, answered, said
-from ledgerd.runner.vary.setting import NANO, SHIFT, NotTested, joined, unlisted
-from ledgerd.runner.vary.trials import STRANGER, TRIALS, other_umask, seeded
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Variant
+from ledgerd.runner.vary.bench import (
+    NANO,
+    SHIFT,
+    Bench,
+    NotTested,
+    answered,
+    joined,
+    said,
+    unlisted,
+)
+from ledgerd.runner.vary.factors import STRANGER, TRIALS, other_umask, seeded
 from ledgerd.system.steering import native_stack, python_hook, python_lines
 from ledgerd.system.steering.order import Clock, FileTimes, Frame, Release, Site
 
@@ -94,7 +102,7 @@ def _released(bench: Bench, factor: str) -> list[Site]:
     raise NotTested(_NO_CALL if factor in _BY_LINE else "none of its calls for it matters")
 
 
-def _within(bench: Bench, result: Result, site: Site) -> Site:
+def _within(bench: Bench, result: RunResult, site: Site) -> Site:
     return site.within(str(result.folder), str(bench.setting.plan.procedure.root))
 
 
@@ -145,7 +153,7 @@ def _first_parting(bench: Bench, factor: str) -> list[Site]:
     base, trail = _hooked(bench, factor, {}), bench.setting.folder("steering")
     trail /= python_lines.TRAIL_FILE
 
-    def walk(variant: Variant) -> tuple[Result, list[tuple[str, int, int]]]:
+    def walk(variant: Variant) -> tuple[RunResult, list[tuple[str, int, int]]]:
         trail.write_text("")
         result = bench.apart(variant)
         return result, [

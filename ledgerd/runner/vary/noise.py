@@ -9,11 +9,10 @@ from msgspec import structs
 
 from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.model import Run
-from ledgerd.runner.plan.variants import Variant
-from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, said
+from ledgerd.runner.plan import Variant
+from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, NotTested, joined, said
 from ledgerd.runner.vary.escapes import from_every_factor, watched
-from ledgerd.runner.vary.pins import PINS, Pinning
-from ledgerd.runner.vary.setting import NotTested, joined
+from ledgerd.runner.vary.factors import PINS, Pinning
 
 _LOOSE_TRIES, _FURTHER_TRIES = 8, 14
 _COMMONEST = ("entropy", "clock", "hash-seed", "file-times", "folder", "aslr", "cpus", "readdir")

@@ -22,7 +22,7 @@ from ledgerd.repo.losses import Lost
 from ledgerd.repo.sync.remote import Remote
 from ledgerd.repo.upstream import OWN_REFS, Upstream
 from ledgerd.rules import ancestry
-from ledgerd.runner.launch import sandbox
+from ledgerd.runner import sandbox
 from ledgerd.system import disk, scratch
 from ledgerd.system.tracing import tracer
 from ledgerd.workflows import uploads

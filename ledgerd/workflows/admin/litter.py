@@ -8,7 +8,7 @@ from stat import S_ISREG
 
 from ledgerd.host import spool
 from ledgerd.host.home import Home
-from ledgerd.runner.capture.state import folder_of
+from ledgerd.runner.captures import captures_folder
 from ledgerd.system import disk, scratch
 
 # For files whose writers take no lock. Each is written in moments.
@@ -30,7 +30,7 @@ def sweep(home: Home, dry_run: bool) -> int:
                 freed += found.st_size
     if not dry_run:
         scratch.sweep(scratch.root())
-        _sweep_captures(folder_of(home.path))
+        _sweep_captures(captures_folder(home.path))
     return freed
 
 

@@ -8,10 +8,10 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import config, gate_settings, params
-from ledgerd.project.committed import Committed
-from ledgerd.project.gate_settings import Needs, Settings
+from ledgerd.project.at_commit import Committed
+from ledgerd.project.gate_settings import GateSettings, Needs
 from ledgerd.project.pipeline import Pipeline, Step
-from ledgerd.project.repository import Repository
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.repo import hooks
 from ledgerd.repo.guest import Guest
@@ -25,7 +25,7 @@ USUAL_REFS = ("refs/tags/*", "refs/heads/main", "refs/heads/master")
 class Installed(Struct):
     hooks: list[Path]
     notes: list[str]
-    settings: Settings
+    settings: GateSettings
 
 
 def install(
@@ -38,7 +38,7 @@ def install(
     root: str | None,
 ) -> Installed:
     """The settings of other refs stay, and so do these refs' procedures unless some are named."""
-    repository = Repository.around(Path.cwd(), as_hook=True)
+    repository = SourceRepo.around(Path.cwd(), as_hook=True)
     old = gate_settings.read(repository)
     branch = old.branch if branch is None else _guest_branch(branch, repository)
     root = old.root if root is None else lookup.commit_prefix("--root", root)
@@ -67,18 +67,18 @@ def install(
         Guest(repository.common_dir, branch, root).adopt()
     shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
     paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
-    gate_settings.write(repository, Settings(ledger, file, rules, branch, root))
+    gate_settings.write(repository, GateSettings(ledger, file, rules, branch, root))
     return Installed(paths, notes, gate_settings.read(repository))
 
 
-def _guest_branch(text: str, repository: Repository) -> str:
+def _guest_branch(text: str, repository: SourceRepo) -> str:
     name = branch_named(text)
     if name == "main" or repository.ask("symbolic-ref", "-q", "HEAD") == f"refs/heads/{name}":
         raise Problem(f"{name} is the project's own branch. Name the ledger's: `--branch ledger`.")
     return name
 
 
-def _ledger(session: Session, repository: Repository) -> Path:
+def _ledger(session: Session, repository: SourceRepo) -> Path:
     path = session.home.path.resolve()
     if path == repository.git_dir.resolve():
         cure = "Run this in the source's repository, with --ledger PATH or --branch NAME"
@@ -89,7 +89,7 @@ def _ledger(session: Session, repository: Repository) -> Path:
     return Path(os.path.relpath(path, repository.common_dir)) if is_beside else path
 
 
-def _file_before_any_commit(repository: Repository, session: Session) -> str:
+def _file_before_any_commit(repository: SourceRepo, session: Session) -> str:
     file, top = config.locate(session.config), repository.top
     if top and file and file.resolve().is_relative_to(top):
         return str(file.resolve().relative_to(top))
@@ -115,7 +115,7 @@ def _needs(wanted: Needs, at: Committed | None, pin: bool, file: str) -> Needs:
     return Needs(procedures, pins if pin else wanted.pins)
 
 
-def _hooks_folder(repository: Repository) -> Path:
+def _hooks_folder(repository: SourceRepo) -> Path:
     common = repository.common_dir
     if not (named := repository.ask("config", "--path", "core.hooksPath")):
         return common / "hooks"

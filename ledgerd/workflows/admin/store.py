@@ -16,7 +16,7 @@ from ledgerd.host.spool import read_run
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Run
 from ledgerd.rules import ancestry
-from ledgerd.runner.capture.state import folder_of, open_captures
+from ledgerd.runner.captures import captures_folder, open_captures
 from ledgerd.store import bucket, holds
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import disk
@@ -170,7 +170,7 @@ def _stored(kept: Kept) -> Iterator[tuple[Path, int, float]]:
 
 def _in_progress(home: Home) -> Iterator[Path]:
     """The runs that may be keeping bytes just now. A capture does so only as it ends."""
-    if disk.is_locked(folder_of(home.path) / "lock"):
+    if disk.is_locked(captures_folder(home.path) / "lock"):
         yield from (capture.record_file for capture in open_captures(home.path))
     yield from disk.listing(home.spool.started)
 

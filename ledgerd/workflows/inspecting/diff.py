@@ -18,9 +18,8 @@ from ledgerd.outputs.diff.outputs import NOT_KEPT, compare, is_raw_equal
 from ledgerd.outputs.diff.relabel import relabel
 from ledgerd.outputs.diff.walk import MOST, Walker
 from ledgerd.outputs.judge import Judge
-from ledgerd.project import config, config_masks
-from ledgerd.project.procedure import Procedure, Relabel
-from ledgerd.project.table import Table
+from ledgerd.project import config, config_outputs
+from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
 from ledgerd.records import ids, references
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
 from ledgerd.store.kept import NotKept
@@ -80,7 +79,7 @@ def diff(session: Session, request: Request) -> Diffed:
     a, b = pairing.named_alike(sides, procedure, request.output)
     a, b = (a, b) if request.to_input else shapes.shaped_alike(operands, a, b)
     given = (request.masks, request.patterns, request.unordered)
-    typed = config_masks.typed_masks(*given, _ANY_OUTPUT, decoders)[0]
+    typed = config_outputs.typed_masks(*given, _ANY_OUTPUT, decoders)[0]
     mask_set = _mask_set(
         base, request, typed, list(a.outputs), decoders, by_leaves=not (a.run and b.run)
     )
@@ -148,8 +147,8 @@ def _declared_ids(
     session: Session, request: Request, procedure: Procedure | None, run: Run | None
 ) -> Relabel:
     if request.ids:
-        typed = Table({"ids": list(request.ids)}, "the command line", ["--id"])
-        return config_masks.read_relabel(typed, _ANY_OUTPUT)
+        typed = ConfigTable({"ids": list(request.ids)}, "the command line", ["--id"])
+        return config_outputs.read_relabel(typed, _ANY_OUTPUT)
     if run and not procedure and config.locate(session.config):
         procedure = session.procedure(run.procedure)
     if not (procedure and procedure.relabel.ids):
@@ -175,7 +174,7 @@ def _mask_set(
     changed = structs.replace(base, masks=base.masks | typed, decode=decode)
     if request.decode:
         changed = structs.replace(changed, commands={})
-    if near := config_masks.typed_tolerance(request.rtol, request.atol, changed.masks)[0]:
+    if near := config_outputs.typed_tolerance(request.rtol, request.atol, changed.masks)[0]:
         changed, decoders = structs.replace(changed, masks=changed.masks | near), SETS[-1]
     if changed != base:  # The reference was judged under other masks, so the first side is it.
         changed = references.without(changed)

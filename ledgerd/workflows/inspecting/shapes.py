@@ -13,7 +13,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.outputs.manifest import Member
 from ledgerd.outputs.parts import TREES
-from ledgerd.project import placeholders
+from ledgerd.project import params
 from ledgerd.records.model import Output, Run
 from ledgerd.system import files
 from ledgerd.workflows.inspecting.operands import Operand, Operands, with_sidecars
@@ -46,9 +46,7 @@ def _fitted(operands: Operands, side: Operand, run: Run, path: Operand) -> tuple
     elif recorded.type == "files" and given.type == "folder":
         spec = run.definition.outputs[name]
         texts = filter(None, (spec.path, *spec.globs))
-        globs = [
-            p for t in texts for p in placeholders.fill_each(t, run.definition.params, as_glob=True)
-        ]
+        globs = [p for t in texts for p in params.fill_each(t, run.definition.params, as_glob=True)]
         given = operands.listing(
             _matches(operands.members(given), operands.members(recorded), globs)
         )

@@ -12,9 +12,9 @@ from ledgerd.repo.uncommitted import Uncommitted, committed_since, uncommitted
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
-from ledgerd.runner.plan import subject_changes
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.trace.stale import Stale
+from ledgerd.runner import readiness
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_listing import Stale
 from ledgerd.workflows import staleness
 from ledgerd.workflows.backlog import Backlog, backlog
 from ledgerd.workflows.inspecting.survey import Item, unclaimed
@@ -50,7 +50,7 @@ class Status(Struct):
         """The name of each input, key or package that is not as in that row, and how."""
         if not (self.plan and self.earlier):
             return []
-        return list(subject_changes.between(self.earlier[1].definition, self.plan.subject))
+        return list(readiness.subject_changes(self.earlier[1].definition, self.plan.subject))
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.rules.state import State
-from ledgerd.runner.trace.stale import Stale
+from ledgerd.runner.trace_listing import Stale
 from ledgerd.workflows import staleness, upstream
 from ledgerd.workflows.inspecting.status import Status
 from ledgerd.workflows.session import Session

@@ -19,7 +19,7 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids, references
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules import dissent, rows
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.workflows.explain import grouped
 from ledgerd.workflows.rejudge import decoded_today

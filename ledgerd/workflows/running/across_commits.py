@@ -7,10 +7,9 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.project.procedure import InputSpec, Procedure
-from ledgerd.project.table import Table
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.trace import source_files
+from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure
+from ledgerd.runner import trace_listing
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows.running import sweep, tracing
 from ledgerd.workflows.running.evidence import Request
 from ledgerd.workflows.session import Session
@@ -46,7 +45,7 @@ def _undeclared_changes(session: Session, plan: Plan) -> list[str]:
         raise Problem(
             "it reads too many undeclared files to follow. Name their folders in `inputs`."
         )
-    return source_files.changed(traces[-1], plan.procedure)
+    return trace_listing.changed_source_files(traces[-1], plan.procedure)
 
 
 def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
@@ -58,6 +57,6 @@ def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
                 'subject, as versions = ["sha256sum FILE"] does, and name that file with --config.'
             )
     old = procedure.origin
-    origin = Table(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
+    origin = ConfigTable(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
     inputs = [*procedure.inputs, *map(InputSpec, names)]
     return structs.replace(procedure, inputs=inputs, origin=origin)

@@ -15,12 +15,11 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.host import home
 from ledgerd.project import config, config_edit
-from ledgerd.project.config_keys import Declaration, read_procedure
-from ledgerd.project.procedure import Procedure
-from ledgerd.project.table import Table
-from ledgerd.runner.plan import secrecy, steering
-from ledgerd.runner.plan.plan import package_versions
-from ledgerd.runner.trace.places import ROOT, Places
+from ledgerd.project.config import Declaration, read_procedure
+from ledgerd.project.procedure import ConfigTable, Procedure
+from ledgerd.runner import environment, run_record
+from ledgerd.runner.plan import package_versions
+from ledgerd.runner.trace_listing import ROOT, Places
 from ledgerd.system import disk
 from ledgerd.workflows.admin.init import NewLedger, init
 from ledgerd.workflows.running import check
@@ -102,7 +101,7 @@ def _learn(named: Session, name: str, declared: dict[str, Any], file: Path, gap:
 
 
 def _require_no_secret(draft: Procedure) -> None:
-    if name := secrecy.name_in(draft, " ".join(draft.run)):
+    if name := run_record.secret_in(draft, " ".join(draft.run)):
         raise Problem(
             f"the command seems to hold a secret ({name}), which the ledger would keep for good. "
             "Have it read a variable, and write the procedure by hand with that in `pass_env`. "
@@ -116,11 +115,11 @@ def _first_keys(
     root = file.parent.resolve()
     if folder.resolve() != root:
         raise Problem(f"a procedure runs from its project's root. Give the command from {root}.")
-    Table({}, "the command line").label("NAME", name)
+    ConfigTable({}, "the command line").label("NAME", name)
     if file.exists() and name in config.procedures(name, file).values:
         cure = f"Choose another name, or run `ledgerd certify {name}`"
         raise Problem(f"{file} already has a procedure {name!r}. {cure}.")
-    env, passed = steering.of_caller()
+    env, passed = environment.influential_variables()
     words = [_program(command[0], root), *(_portable(word, root) for word in command[1:])]
     return {
         "run": words,
@@ -153,7 +152,7 @@ def _portable(word: str, root: Path) -> str:
 
 
 def _procedure(name: str, declared: dict[str, Any], file: Path) -> Procedure:
-    table = Table(declared, file, ("procedures", name))
+    table = ConfigTable(declared, file, ("procedures", name))
     return read_procedure(name, Declaration(table, file.parent.resolve()))
 
 

@@ -13,7 +13,7 @@ from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.repository import Commit, Repository
+from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.records.model import Run
 from ledgerd.rules import findings
 from ledgerd.store.kept import NotKept
@@ -61,19 +61,19 @@ def bisect(session: Session, request: Request, good: str, bad: str, repeats: boo
     return structs.replace(done, tried=search.tried)
 
 
-def _fork_point(repository: Repository, a: Commit, b: Commit) -> str | None:
+def _fork_point(repository: SourceRepo, a: SourceCommit, b: SourceCommit) -> str | None:
     return repository.ask("merge-base", a.id, b.id)
 
 
 class _Search(Struct):
     session: Session
-    repository: Repository
+    repository: SourceRepo
     request: Request
     judges: list[Procedure]
     repeats: bool
     tried: dict[str, tuple[Verdict, Trial]] = {}
 
-    def trial(self, commit: Commit) -> Trial:
+    def trial(self, commit: SourceCommit) -> Trial:
         if commit.id in self.tried:
             return self.tried[commit.id][1]
         with self.session.progress.working(f"trying {commit} {commit.title}"):
@@ -92,7 +92,7 @@ class _Search(Struct):
             good,
         )
         while oid := span.middle(skipped):
-            trial = self.trial(Commit(self.repository, oid))
+            trial = self.trial(SourceCommit(self.repository, oid))
             verdict = self._judge(good, trial, len(span.suspects))
             # Noise hides a change. It bounds the search only until a change has been seen.
             if verdict == "differs" or (verdict == "noisy" and bad.state == "noisy"):
@@ -115,9 +115,9 @@ class _Search(Struct):
 
     def _in_branch(self, before: Trial, merged: list[str]) -> Bisection | None:
         """A branch that began before the good commit is held against its own beginning."""
-        for tip in (Commit(self.repository, oid) for oid in merged):
+        for tip in (SourceCommit(self.repository, oid) for oid in merged):
             if (base := _fork_point(self.repository, before.commit, tip)) not in (None, tip.id):
-                start = self.trial(Commit(self.repository, base or ""))
+                start = self.trial(SourceCommit(self.repository, base or ""))
                 if (inner := self.between(start, self.trial(tip))).ending in ("found", "ambiguous"):
                     return inner
         return None

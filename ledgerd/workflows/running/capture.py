@@ -10,16 +10,21 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.host import spool, stamps, state_files
-from ledgerd.project import placeholders
+from ledgerd.project import params
 from ledgerd.project.procedure import Value
 from ledgerd.records import codec
-from ledgerd.runner.capture import state, watcher
-from ledgerd.runner.capture.finish import finish
-from ledgerd.runner.capture.sightings import Start
-from ledgerd.runner.collect import collector, run_record
-from ledgerd.runner.launch.conditions import conditions
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import capture_watcher, collector, run_record
+from ledgerd.runner.capture_end import finish
+from ledgerd.runner.captures import (
+    Capture,
+    CaptureSetup,
+    CaptureStart,
+    captures_folder,
+    open_captures,
+)
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.run_record import conditions
 from ledgerd.system import disk, scratch, signals
 from ledgerd.system.files import BadFile
 from ledgerd.workflows.running.runs import Recording
@@ -27,7 +32,7 @@ from ledgerd.workflows.session import Session
 
 
 class Begun(Struct, frozen=True):
-    capture: state.Capture
+    capture: Capture
     steps: list[str]
 
 
@@ -54,7 +59,7 @@ def begin(
                     f"{theirs} is watched by capture {other.id[:8]} of {other.setup.procedure}. "
                     f"Close it first with `{session.command('end', other.id[:8])}`, or with abort."
                 )
-        capture = state.Capture(disk.make_folder(captures / stamps.new_nonce()))
+        capture = Capture(disk.make_folder(captures / stamps.new_nonce()))
         try:
             with session.plan(procedure, words[1:], capture.path, instrument) as plan:
                 session.require_recordable(plan)
@@ -64,7 +69,7 @@ def begin(
                 opening = run_record.opening_record(plan, signer, noted)
                 state_files.save(capture.path / "setup.json", _setup(plan, folder, process, poll))
                 disk.write_atomically(capture.record_file, codec.dump(opening))
-                watcher.start(capture)
+                capture_watcher.start(capture)
         except BaseException:
             scratch.remove(capture.path)
             raise
@@ -73,7 +78,7 @@ def begin(
 
 def close(
     session: Session, which: str | None, aborted: bool, patience: float
-) -> tuple[Result, Recording]:
+) -> tuple[RunResult, Recording]:
     recording, home = Recording(session), session.home
     with _locked(session):
         capture = _pick(session, which)
@@ -83,26 +88,26 @@ def close(
             # One rename both closes the capture and spools the run.
             disk.write_atomically(capture.record_file, data := codec.dump(run))
             home.spool.promote(capture.record_file, data)
-            watcher.wait_for_exit(capture)
+            capture_watcher.wait_for_exit(capture)
             scratch.remove(capture.path)
-    result = Result(run, spooled=True)
+    result = RunResult(run, spooled=True)
     recording.deliver(result)
     session.progress.recorded(result.id, run)
     return result, recording
 
 
-def open_here(session: Session) -> list[state.Capture]:
-    return [c for c in state.open_captures(session.home.path) if c.setup.host == spool.this_host()]
+def open_here(session: Session) -> list[Capture]:
+    return [c for c in open_captures(session.home.path) if c.setup.host == spool.this_host()]
 
 
 @contextmanager
 def _locked(session: Session) -> Iterator[Path]:
-    folder = disk.make_folder(state.folder_of(session.home.path))
+    folder = disk.make_folder(captures_folder(session.home.path))
     with disk.locked(folder / "lock"):
         yield folder
 
 
-def _pick(session: Session, which: str | None) -> state.Capture:
+def _pick(session: Session, which: str | None) -> Capture:
     every = open_here(session)
     named = [c for c in every if not which or c.id.startswith(which) or which == c.setup.procedure]
     if len(named) == 1:
@@ -113,7 +118,7 @@ def _pick(session: Session, which: str | None) -> state.Capture:
     raise Problem(f"name one of the open captures: {each}")
 
 
-def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> state.Setup:
+def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> CaptureSetup:
     try:
         before = collector.snapshot(folder, plan.outputs).for_capture(own_clock=not poll)
     except BadFile as error:
@@ -124,7 +129,7 @@ def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> state.S
         for name, found in source.found.items()
         if not found.is_folder
     }
-    return state.Setup(
+    return CaptureSetup(
         procedure=plan.procedure.name,
         subject=plan.subject_id,
         host=spool.this_host(),
@@ -132,7 +137,7 @@ def _setup(plan: Plan, folder: Path, process: str | None, poll: bool) -> state.S
         root=str(plan.procedure.root),
         process=process,
         poll=poll,
-        start=Start.now(),
+        start=CaptureStart.now(),
         outputs=plan.outputs,
         not_kept=sorted(plan.procedure.not_kept),
         before=before,
@@ -146,4 +151,4 @@ def _steps(plan: Plan) -> list[str]:
     values: dict[str, Value] = dict(plan.values)
     for param in {source.param for source in plan.sources if source.param}:
         values[param] = [str(s.top.path) for s in plan.sources if s.param == param]
-    return [placeholders.fill(step, values) for step in plan.procedure.steps]
+    return [params.fill(step, values) for step in plan.procedure.steps]

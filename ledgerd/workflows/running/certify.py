@@ -19,11 +19,11 @@ from ledgerd.records.model import Row
 from ledgerd.repo.batch import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan import facts as row_facts
-from ledgerd.runner.plan.facts import Facts
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.trace.stale import Stale
+from ledgerd.runner import run_record
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.run_record import Facts
+from ledgerd.runner.trace_listing import Stale
 from ledgerd.workflows import judging
 from ledgerd.workflows.backlog import Delivery, backlog, delivery
 from ledgerd.workflows.explain import mask_hints
@@ -35,7 +35,7 @@ from ledgerd.workflows.session import Session
 
 class Certification(Struct):
     plan: Plan
-    new_runs: list[Result]
+    new_runs: list[RunResult]
     parked: list[Path] = []
     rejudged: Rejudged = field(default_factory=Rejudged)
     row: RowStatus | None = None
@@ -48,7 +48,7 @@ class Certification(Struct):
     is_pin_unproven: bool = False
     on_hub: bool | None = None
     delivery: Delivery | None = None
-    traces: list[Result] = []
+    traces: list[RunResult] = []
     stale: list[Stale] = []
     unrepeated_kin: list[str] = []
     differs_from: history.Change | None = None
@@ -68,7 +68,7 @@ def certify(session: Session, request: evidence.Request) -> Certification:
 def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Certification:
     """The result has a row or a refusal, or neither if a run was void."""
     # 1. Whatever can be refused without a run is looked at first.
-    facts, writer = row_facts.gather(plan, list(request.facts)), session.writer
+    facts, writer = run_record.gather_facts(plan, list(request.facts)), session.writer
     target = request.number or writer.state().policy.min_processes
     plan = judging.for_a_claim(plan, writer.state(), Row)
     done, tracing = Certification(plan, []), Tracing(session, plan, request)

@@ -10,7 +10,7 @@ from ledgerd.queries.splits import Split, splits
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows import advice
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.running import evidence

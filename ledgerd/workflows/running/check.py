@@ -19,13 +19,11 @@ from ledgerd.records import ids
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.rows import check_substance
-from ledgerd.runner.launch.execute import Result, execute
-from ledgerd.runner.launch.series import Series, series
-from ledgerd.runner.launch.workdir import InputChanged
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.sources import is_private
-from ledgerd.runner.plan.variants import TRACED
-from ledgerd.runner.progress import RunProgress
+from ledgerd.runner import RunProgress
+from ledgerd.runner.execute import RunResult, Series, execute, series
+from ledgerd.runner.inputs import is_private
+from ledgerd.runner.launch import InputChanged
+from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
 from ledgerd.system import files, scratch
@@ -46,7 +44,7 @@ _NOTHING = Asked()
 
 class Checked(Struct):
     plan: Plan
-    runs: list[Result]
+    runs: list[RunResult]
     recorded: bool
     repeats: bool | None = None
     """None when the runs say nothing either way."""
@@ -57,7 +55,7 @@ class Checked(Struct):
     varied: "Varied | None" = None
     effects: dict[str, list[Group]] = {}
     """What each factor changed."""
-    traced: Result | None = None
+    traced: RunResult | None = None
     traced_outcome: str | None = None
     """Against the reference, which the traced run came before."""
 
@@ -146,7 +144,7 @@ def _check(
         if not recorded:
             plan.reference.clear()
 
-        def apart(plan: Plan, number: int, gap: float) -> list[Result]:
+        def apart(plan: Plan, number: int, gap: float) -> list[RunResult]:
             make = partial(execute, plan, "check", kept, None, progress)
             return series(plan, number, make, progress, gap)
 
@@ -195,8 +193,7 @@ def _bench(
     progress: RunProgress,
     gap: float,
 ) -> "Bench":
-    from ledgerd.runner.vary.bench import Bench, Varied
-    from ledgerd.runner.vary.setting import Setting
+    from ledgerd.runner.vary.bench import Bench, Setting, Varied
 
     first = done.runs[0].run
     seconds = stamps.seconds_between(first.at, first.ended or first.at)

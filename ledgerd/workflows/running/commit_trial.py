@@ -9,14 +9,14 @@ from ledgerd.base.errors import Problem, Rule
 from ledgerd.outputs.decoders.sets import SETS
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.repository import Commit
+from ledgerd.project.source_repo import SourceCommit
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Run
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.launch.series import Unjudged
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.execute import Unjudged
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_for_plan
 from ledgerd.workflows.running import across_commits, evidence, tracing
@@ -26,7 +26,7 @@ from ledgerd.workflows.session import Session
 
 
 class Trial(Struct):
-    commit: Commit
+    commit: SourceCommit
     state: Literal["repeats", "noisy", "unusable"]
     cause: str = ""
     run: Run | None = None
@@ -48,7 +48,7 @@ class Trial(Struct):
 
 def try_commit(
     session: Session,
-    commit: Commit,
+    commit: SourceCommit,
     request: Request,
     judges: Sequence[Procedure],
 ) -> Trial:
@@ -75,7 +75,7 @@ def _under_masks(procedure: Procedure, judges: Sequence[Procedure]) -> Procedure
     return structs.replace(procedure, masks=masks, reasons=reasons, decode=decode)
 
 
-def _try(session: Session, commit: Commit, plan: Plan, request: Request) -> Trial:
+def _try(session: Session, commit: SourceCommit, plan: Plan, request: Request) -> Trial:
     rejudge_for_plan(session, plan)
     dossier = session.writer.dossier(plan.subject_id)
     if known := _trouble(session, commit, plan, dossier):
@@ -104,7 +104,7 @@ def _try(session: Session, commit: Commit, plan: Plan, request: Request) -> Tria
     return structs.replace(found, certification=done)
 
 
-def _trouble(session: Session, commit: Commit, plan: Plan, dossier: Dossier) -> Trial | None:
+def _trouble(session: Session, commit: SourceCommit, plan: Plan, dossier: Dossier) -> Trial | None:
     """More runs could not undo either."""
     agreeing, counted = evidence.commonest(dossier, plan), counted_runs(dossier)
     if not agreeing:

@@ -19,8 +19,8 @@ from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leave
 from ledgerd.records.text import bounded, one_line
 from ledgerd.repo.batch import Batch
 from ledgerd.rules import findings
-from ledgerd.runner.plan import facts
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import run_record
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows import private_bytes
 from ledgerd.workflows.backlog import Delivery, delivery
 from ledgerd.workflows.explain import explain
@@ -113,7 +113,7 @@ def _compare(earlier: Session, session: Session, question: Question) -> Comparis
         if not (uses_base or question.base_rev):
             # Before anything runs, so that a slip costs no baseline.
             _require_a_change(plan, changed := planned(session, second, after))
-            facts.gather(changed, _facts_for(question, second))
+            run_record.gather_facts(changed, _facts_for(question, second))
         base = certify_plan(earlier, plan, _request(question, plan, before))
         done = Comparison(base, shared, only)
         if not (row := done.base.row):

@@ -19,10 +19,10 @@ from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run, as_list
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan import sources
-from ledgerd.runner.plan.finder import Finder
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import inputs
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.recorded import InputFinder
 from ledgerd.store.kept import NotKept
 from ledgerd.system import scratch
 from ledgerd.workflows.explain import readable, with_decoders
@@ -50,7 +50,7 @@ class Case(Struct):
     matches: bool | None = None
     """None if it could not be scored."""
     score: Score | None = None
-    result: Result | None = None
+    result: RunResult | None = None
     cause: str | None = None
     before: Mark | None = None
 
@@ -104,7 +104,7 @@ def conform(session: Session, oracle: str, name: str, places: Sequence[Path] = (
         last = state_files.load(file, dict[str, Mark]) or {}
     with scratch.folder() as folder:
         searched = [*(place.resolve() for place in places), procedure.root]
-        finder = Finder(searched, partial(from_store, session.kept, folder))
+        finder = InputFinder(searched, partial(from_store, session.kept, folder))
         for number, one in enumerate(standing, 1):
             done.cases.append(case := Case(one, before=last.get(one.id)))
             with session.progress.working(f"case {number} of {len(standing)}"):
@@ -127,7 +127,7 @@ def _members(oracle: Oracle) -> list[Run]:
 
 
 def _try(
-    session: Session, done: Conformance, case: Case, procedure: Procedure, finder: Finder
+    session: Session, done: Conformance, case: Case, procedure: Procedure, finder: InputFinder
 ) -> None:
     members = _members(case.oracle)
     takes = session.pipeline.takes(procedure)
@@ -153,14 +153,14 @@ def _try(
     case.matches &= not run.cause
 
 
-def _given(run: Run, takes: set[str], finder: Finder) -> Iterator[tuple[str, list[str]]]:
+def _given(run: Run, takes: set[str], finder: InputFinder) -> Iterator[tuple[str, list[str]]]:
     """A file parameter gets the very bytes that the oracle had."""
     files = {item.name: item for item in run.definition.inputs if item.name in run.sources}
 
     def word(value: str) -> str:
         if value not in files:
             return value
-        if source := finder.find(files[value], sources.is_private):
+        if source := finder.find(files[value], inputs.is_private):
             return str(source.top.path)
         raise _Untold(f"its input {run.sources[value]} is not here; say where with --search")
 

@@ -13,9 +13,9 @@ from ledgerd.project.pipeline import Step
 from ledgerd.queries import lookup
 from ledgerd.queries.waiting import Waiting, waiting_in, waiting_of
 from ledgerd.records.model import Run, as_list
-from ledgerd.runner.launch import readiness
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.recorded import Rebuilt
+from ledgerd.runner import readiness
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.recorded import Rebuilt
 from ledgerd.workflows import kept_outputs, recorded_inputs
 from ledgerd.workflows.running import reproduce
 from ledgerd.workflows.running.certify import Certification, certify_plan

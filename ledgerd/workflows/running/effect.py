@@ -8,7 +8,7 @@ from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Row, Run
 from ledgerd.rules.dissent import Objections, Verdict, agrees, can_dissent
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.launch.execute import Result
+from ledgerd.runner.execute import RunResult
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.workflows.session import Session
 
@@ -22,7 +22,7 @@ class Effect(Struct):
     """Those under whose masks a run could not be judged here."""
 
 
-def effect_of(session: Session, results: list[Result]) -> Effect:
+def effect_of(session: Session, results: list[RunResult]) -> Effect:
     """Does not wait for a daemon. Raises Problem or Refusal if the ledger cannot be read."""
     effect = Effect(results[0].run.subject, [result.id for result in results])
     dossier = session.committed_state().dossier(effect.subject)

@@ -14,12 +14,10 @@ from ledgerd.repo.uncommitted import uncommitted
 from ledgerd.rules import requirements, rows, standing
 from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.capture.state import open_captures
-from ledgerd.runner.collect import run_record
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.launch.series import DEFAULT_GAP
-from ledgerd.runner.plan import facts as row_facts
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import run_record
+from ledgerd.runner.captures import open_captures
+from ledgerd.runner.execute import DEFAULT_GAP, RunResult
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
@@ -49,7 +47,7 @@ class Request(Struct, frozen=True):
         return session.command(name, *self.words, *more, *options)
 
 
-def make_missing(session: Session, plan: Plan, request: Request, target: int) -> list[Result]:
+def make_missing(session: Session, plan: Plan, request: Request, target: int) -> list[RunResult]:
     run_record.keep_inputs(plan, session.kept)
     writer = session.writer
     writer.flush()
@@ -69,13 +67,13 @@ def make(
     number: int,
     gap: float = 0,
     after: str | None = None,
-) -> list[Result]:
+) -> list[RunResult]:
     """Here, or through Slurm. `after` is when an earlier run ended."""
     if request.sbatch is None:
         return Recording(session).runs(plan, number, gap, after)
     from ledgerd.workflows.running.slurm import array
 
-    first: list[Result] = []
+    first: list[RunResult] = []
     if plan.mask_set.lacks_reference and number > 1:  # The others are held against it.
         first = make(session, plan, request, 1)
         if plan.mask_set.lacks_reference:
@@ -152,7 +150,7 @@ def cite(dossier: Dossier, agreeing: list[str], among: int = 1) -> list[str]:
 
 
 def claim_fields(
-    dossier: Dossier, plan: Plan, cited: list[str], signer: str, facts: row_facts.Facts
+    dossier: Dossier, plan: Plan, cited: list[str], signer: str, facts: run_record.Facts
 ) -> dict[str, Any]:
     """What a row and an outcome set have in common."""
     names, policy = [dossier.runs[key].procedure for key in cited], dossier.state.policy

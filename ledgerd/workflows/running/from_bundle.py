@@ -13,18 +13,16 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.host import home
 from ledgerd.outputs import manifest
-from ledgerd.project import config, placeholders
+from ledgerd.project import config, params
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.records.model import Input, Row
 from ledgerd.repo import audit, bundle, replay
 from ledgerd.repo.git import Damaged
 from ledgerd.rules import history
-from ledgerd.runner.launch import readiness
-from ledgerd.runner.launch.execute import execute
-from ledgerd.runner.launch.series import series
-from ledgerd.runner.plan import recorded
-from ledgerd.runner.plan.finder import Finder
+from ledgerd.runner import readiness, recorded
+from ledgerd.runner.execute import execute, series
+from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import files, scratch
@@ -164,12 +162,12 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
         os.utime(path, (files.STEADY_TIME, files.STEADY_TIME))
     # Such as a virtual environment, which the reviewer makes in the current folder.
     lent = []
-    for name in placeholders.paths_at_root(procedure, run.definition.params):
+    for name in params.paths_at_root(procedure, run.definition.params):
         top = name.partition("/")[0]
         if top not in ("", ".", "..") and os.path.exists(top) and not (root / top).exists():
             (root / top).symlink_to(Path(top).absolute())
             lent.append(Path(top).absolute())
-    search = Finder([root, *(place.resolve() for place in done.places)], lambda _: None)
+    search = InputFinder([root, *(place.resolve() for place in done.places)], lambda _: None)
     rebuilt = recorded.rebuild(procedure, run, search, [])
     plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
     found = [

@@ -7,11 +7,11 @@ from pathlib import Path
 from ledgerd.base.errors import Problem
 from ledgerd.host import invocations
 from ledgerd.host.queue import Job, Queue, new_job
-from ledgerd.project import params, placeholders
+from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
-from ledgerd.runner.launch.execute import require_launched
-from ledgerd.runner.plan import secrecy
-from ledgerd.runner.plan.facts import stated_facts
+from ledgerd.runner import run_record
+from ledgerd.runner.execute import require_launched
+from ledgerd.runner.run_record import stated_facts
 from ledgerd.system import files
 from ledgerd.workflows.session import Session
 
@@ -26,7 +26,7 @@ def submit(
         stated_facts(procedure, facts)
     # The daemon would not know this caller's secrets.
     for word in words[1:]:
-        secrecy.require_none(procedure, "params", word)
+        run_record.require_no_secret(procedure, "params", word)
     session.require_newest_format()
     job = new_job(invocations.of_caller(procedure, words))
     job.number, job.certify, job.gap, job.facts = number, certify, gap * certify, list(facts)
@@ -46,9 +46,9 @@ def _look_over(procedure: Procedure, given: dict[str, list[str]]) -> None:
     """Catch a slip now, without hashing anything: that could take as long as the job."""
     values = params.bind(procedure, given)
     for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
-        param = placeholders.whole(text)
+        param = params.whole_placeholder(text)
         base = Path.cwd() if param and param[1] in given else procedure.root
-        for name in placeholders.fill_each(text, {**values, "root": "."}):
+        for name in params.fill_each(text, {**values, "root": "."}):
             if not (name.startswith("@") if param else files.has_wildcard(text)):
                 try:
                     files.look(base / name, name)

@@ -11,8 +11,8 @@ from ledgerd.records.model import Row
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.standing import Standing
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.inspecting.status import status_of
 from ledgerd.workflows.rejudge import rejudge_for_plan
@@ -25,7 +25,7 @@ from ledgerd.workflows.session import Session
 class Matched(Struct):
     plan: Plan
     row: RowStatus
-    result: Result
+    result: RunResult
     groups: list[Group] = []
     doubt: str | None = None
     """Why an equal outcome is not enough."""

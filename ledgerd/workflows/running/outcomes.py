@@ -14,9 +14,9 @@ from ledgerd.repo.batch import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan import facts as row_facts
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import run_record
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import NotKept
 from ledgerd.workflows import advice, judging, rejudge
 from ledgerd.workflows.admin import corrections
@@ -34,7 +34,7 @@ _MOST_NAMES = 50
 
 class Outcomes(Struct):
     plan: Plan
-    new_runs: list[Result]
+    new_runs: list[RunResult]
     members: list[SetMember] = []
     instrumented: dict[str, Run] = {}
     recorded: claims.SetStatus | None = None
@@ -56,7 +56,7 @@ def outcomes(session: Session, request: evidence.Request, why: str | None) -> Ou
             cause = "outcomes are counted exactly, and a tolerance has only one reference"
             raise plan.procedure.problem("masks", f"{cause}. Take it out, or use `certify`")
         plan = judging.for_a_claim(plan, session.writer.state(), OutcomeSet)
-        facts = row_facts.gather(plan, list(request.facts))
+        facts = run_record.gather_facts(plan, list(request.facts))
         if not request.no_run and (void := void_at_commit(session, plan)):
             return Outcomes(plan, [void])
         done = Outcomes(plan, evidence.make_missing(session, plan, request, target))
@@ -115,7 +115,7 @@ def _survey(session: Session, done: Outcomes, dossier: Dossier) -> None:
 
 
 def _offer(
-    session: Session, batch: Batch, done: Outcomes, facts: row_facts.Facts, why: str | None
+    session: Session, batch: Batch, done: Outcomes, facts: run_record.Facts, why: str | None
 ) -> tuple[str, bool]:
     plan = done.plan
     evidence.require_all_counted(session, plan)

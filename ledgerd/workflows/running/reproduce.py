@@ -14,9 +14,8 @@ from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.lookup import UnknownId
 from ledgerd.queries.splits import Split
 from ledgerd.records.model import Row
-from ledgerd.runner.launch import readiness
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan import recorded
+from ledgerd.runner import readiness, recorded
+from ledgerd.runner.execute import RunResult
 from ledgerd.workflows import kept_outputs, recorded_inputs
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.rejudge import rejudge_for_rows
@@ -30,7 +29,7 @@ class Reproduction(Struct):
     rebuilt: recorded.Rebuilt
     differences: list[tuple[bool, str]]
     whence: dict[str, str]
-    runs: list[Result] = []
+    runs: list[RunResult] = []
     rows: list[RowStatus] = []
     groups: list[Group] = []
     splits: list[Split] = []

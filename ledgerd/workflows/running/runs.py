@@ -5,11 +5,10 @@ from ledgerd.base.text import short
 from ledgerd.host import presence
 from ledgerd.records.model import Run
 from ledgerd.repo import packs
-from ledgerd.runner.collect.trouble import why_unjudged
-from ledgerd.runner.launch import slurm_job
-from ledgerd.runner.launch.execute import Result, execute
-from ledgerd.runner.launch.series import series
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner import environment
+from ledgerd.runner.execute import RunResult, execute, series
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.run_record import why_unjudged
 from ledgerd.workflows.session import Session
 
 
@@ -31,23 +30,23 @@ class Recording:
 
     def runs(
         self, plan: Plan, number: int, gap: float = 0, first_ended: str | None = None
-    ) -> list[Result]:
+    ) -> list[RunResult]:
         home, progress = self.session.home, self.session.progress
         self.session.require_recordable(plan)
 
-        def make() -> Result:
+        def make() -> RunResult:
             result = execute(plan, self.signer, self.session.kept, home.spool, progress, self._job)
             self.deliver(result)
             return result
 
         results = series(plan, number, make, progress, gap, first_ended)
         # In a job, other nodes may be reading the packs that this would remove.
-        is_free = not (slurm_job.job() or any(result.stopped for result in results))
+        is_free = not (environment.slurm_job() or any(result.stopped for result in results))
         if is_free and packs.seems_untidy(home.path) and not presence.read(home):
             packs.repack(home.path, progress)
         return results
 
-    def deliver(self, result: Result) -> None:
+    def deliver(self, result: RunResult) -> None:
         session = self.session
         if self.daemon and presence.read(session.home):
             return

@@ -12,7 +12,7 @@ from ledgerd.base.text import short
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
 from ledgerd.project.procedure import Procedure
-from ledgerd.runner.progress import RunProgress
+from ledgerd.runner import RunProgress
 from ledgerd.system.forks import Forks
 from ledgerd.workflows import upstream
 from ledgerd.workflows.inspecting import status, steps

@@ -11,11 +11,10 @@ from ledgerd.records.model import Run
 from ledgerd.rules import requirements
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.launch.execute import Result
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.variants import TRACED
-from ledgerd.runner.trace import source_files
-from ledgerd.runner.trace.stale import Stale
+from ledgerd.runner import trace_listing
+from ledgerd.runner.execute import RunResult
+from ledgerd.runner.plan import TRACED, Plan
+from ledgerd.runner.trace_listing import Stale
 from ledgerd.workflows import staleness
 from ledgerd.workflows.running import evidence
 from ledgerd.workflows.running.runs import Recording
@@ -28,7 +27,7 @@ def bars_controls(plan: Plan, traced: Run) -> bool:
     return traced.end == "void" and not is_excused
 
 
-def void_at_commit(session: Session, plan: Plan) -> Result | None:
+def void_at_commit(session: Session, plan: Plan) -> RunResult | None:
     """For a command that otherwise makes no trace: the traced run, if it bars the others."""
     if not plan.procedure.export:
         return None
@@ -40,14 +39,16 @@ def fitting_traces(dossier: Dossier, plan: Plan, among: Iterable[str]) -> list[s
     """The traced runs that saw the project's undeclared files as they are for this plan."""
     traced = ((key, dossier.runs[key].trace) for key in among if key not in dossier.aside)
     whole = ((key, trace) for key, trace in traced if trace and trace.has_every_source_file)
-    return [key for key, trace in whole if not source_files.changed(trace, plan.procedure)]
+    return [
+        key for key, trace in whole if not trace_listing.changed_source_files(trace, plan.procedure)
+    ]
 
 
 class Tracing(Struct):
     session: Session
     plan: Plan
     request: evidence.Request
-    made: list[Result] = []
+    made: list[RunResult] = []
     _known: Dossier | None = None
     _is_lost: bool = False
 
@@ -109,7 +110,7 @@ class Tracing(Struct):
             cause = f"its controls may not have run the subject: {run.cause}"
             raise Problem(f"{cause}. Cure that, and certify it without --no-run.")
 
-    def settle(self) -> list[Result]:
+    def settle(self) -> list[RunResult]:
         """If one trace differs from controls that agree: one more control, and one more trace."""
         if self.request.no_run or not self.is_wanted:
             return []

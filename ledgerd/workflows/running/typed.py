@@ -8,11 +8,10 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.project import config_masks, config_outputs, git_ignore
-from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure
-from ledgerd.project.table import Table
+from ledgerd.project import config_outputs, source_repo
+from ledgerd.project.procedure import WRITTEN, ConfigTable, InputSpec, Procedure
 from ledgerd.records.model import EXIT_OUTPUT, OutputSpec, Workdir
-from ledgerd.runner.plan.sources import is_private
+from ledgerd.runner.inputs import is_private
 from ledgerd.system import files
 
 
@@ -24,7 +23,7 @@ def typed_procedure(
     also: Sequence[str] = (),
 ) -> Procedure:
     """`also` names inputs beside the usual ones."""
-    root, table = (folder or Path.cwd()).resolve(), Table({}, "the command line")
+    root, table = (folder or Path.cwd()).resolve(), ConfigTable({}, "the command line")
 
     def relative(path: str) -> str:
         return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
@@ -33,7 +32,7 @@ def typed_procedure(
     if len(named) > config_outputs.MAX_OUTPUTS:
         raise table.problem("-o", "too many outputs; name their folder, or a quoted glob")
     paths = [relative(path) for path in inputs or ["."]]
-    ignored = git_ignore.ignored(root) if paths == ["."] else set()
+    ignored = source_repo.ignored_in(root) if paths == ["."] else set()
     return Procedure(
         name="check",
         root=root,
@@ -89,12 +88,12 @@ def adjusted(
     outputs = procedure.outputs
     if procedure.compares_written:  # A mask may then name any file.
         outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
-    extra, reasons = config_masks.typed_masks(
+    extra, reasons = config_outputs.typed_masks(
         masks, patterns, unordered, outputs, procedure.decoder_set
     )
     mode = cast(Workdir, workdir or procedure.workdir)
     every, reasons = procedure.masks | extra, procedure.reasons | reasons
-    near, why = config_masks.typed_tolerance(rtol, atol, every)
+    near, why = config_outputs.typed_tolerance(rtol, atol, every)
     made = structs.replace(procedure, masks=every | near, reasons=reasons | why, workdir=mode)
-    config_masks.check_tolerances(made)
+    config_outputs.check_tolerances(made)
     return made

@@ -16,13 +16,13 @@ from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.outputs import manifest, searching
 from ledgerd.outputs.parts import TREES
-from ledgerd.project import git_ignore, placeholders
+from ledgerd.project import params, source_repo
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
 from ledgerd.repo import bundle
 from ledgerd.rules import ancestry
-from ledgerd.runner.plan.inputs import Source
-from ledgerd.runner.plan.plan import Plan
+from ledgerd.runner.inputs import Source
+from ledgerd.runner.plan import Plan
 from ledgerd.store import bundle_file
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import NotKept
@@ -188,7 +188,7 @@ class _Packer:
                 self._parts.append(Part(name, "file", path, digest, why="it was not found here"))
         runs = step.row.dossier.runs.values() if step.row else ()
         read = [path for run in runs if run.trace for path in run.trace.undeclared]
-        read += [*plan.procedure.reads, *placeholders.paths_at_root(plan.procedure, plan.values)]
+        read += [*plan.procedure.reads, *params.paths_at_root(plan.procedure, plan.values)]
         packed = {*wanted, *(n for source in plan.sources for n in source.found), "."}
         for path in dict.fromkeys(os.path.normpath(p).removeprefix("{root}/") for p in read):
             if path not in packed and not any(one.startswith(f"{path}/") for one in packed):
@@ -259,7 +259,7 @@ def _blobs_of(source: Source) -> dict[str, Blob]:
 
 def _ignored_by(run: Run, root: Path) -> IsIgnored:
     """By what Git says here, or said when the run was made."""
-    then, ignored_in = set(run.source.ignored if run.source else ()), cache(git_ignore.ignored)
+    then, ignored_in = set(run.source.ignored if run.source else ()), cache(source_repo.ignored_in)
 
     @cache
     def tops_of(folder: Path) -> list[Path]:

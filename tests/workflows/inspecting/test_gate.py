@@ -10,9 +10,8 @@ from sources import change, commit, git
 from tools import use_git_3_defaults
 
 from ledgerd.project.commit_files import TOP, CommitFiles
-from ledgerd.project.repository import Repository
-from ledgerd.runner.plan.inputs import Source
-from ledgerd.runner.plan.sources import is_private
+from ledgerd.project.source_repo import SourceRepo
+from ledgerd.runner.inputs import Source, is_private
 from ledgerd.system.files import BadFile
 
 BUILD = {"inputs": ["main.sh", "data"], "trace": True}
@@ -376,7 +375,7 @@ def test_a_commit_reads_as_its_checkout_does(empty, seed):
             empty.write(path, chance.choice(["", "x\n", "$Id$\n"]), chance.choice([0o644, 0o755]))
     change(empty, {".gitattributes": chance.choice(["", "*.txt eol=crlf\n", "*.c ident\n"])})
     git(empty, "clone", "-q", ".", clone := empty.outside / "clone")
-    files = CommitFiles(Repository.around(clone).commit("HEAD"))
+    files = CommitFiles(SourceRepo.around(clone).commit("HEAD"))
 
     def record(read, *words):
         try:

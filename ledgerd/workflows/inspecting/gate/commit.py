@@ -10,11 +10,11 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.project import at_commit, config, gate_settings, params
-from ledgerd.project.committed import Committed
-from ledgerd.project.gate_settings import Needs, Settings
+from ledgerd.project.at_commit import Committed
+from ledgerd.project.gate_settings import GateSettings, Needs
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.repository import Commit, NotFetched, Repository
+from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Input, Run
@@ -39,8 +39,8 @@ class Passage(Struct):
 
 
 class Gated(Struct):
-    commit: Commit
-    since: Commit | None
+    commit: SourceCommit
+    since: SourceCommit | None
     passages: list[Passage]
     notes: list[str]
 
@@ -53,7 +53,7 @@ class Gated(Struct):
 class Gate:
     """It asks the hub once, however many commits it judges."""
 
-    def __init__(self, session: Session, repository: Repository, offline: bool = False) -> None:
+    def __init__(self, session: Session, repository: SourceRepo, offline: bool = False) -> None:
         self.repository = repository.offline() if offline else repository
         self.settings = gate_settings.read(self.repository)
         self.session = structs.replace(session, ledger=session.ledger or self.settings.ledger)
@@ -96,13 +96,13 @@ class Gate:
         passages = one.passages(asked.procedures or needs.procedures)
         return Gated(commit, before, passages, [*self.latest.notes, *one.notes])
 
-    def _fetch_at_once(self, commit: Commit, before: Commit | None, file: str) -> None:
+    def _fetch_at_once(self, commit: SourceCommit, before: SourceCommit | None, file: str) -> None:
         """What a partial clone lacks of the project, since its inputs are not known yet."""
         folder = os.path.dirname(file) or "."
         paths = (p for p in commit.entries if is_inside(p, folder) or p.endswith(".gitattributes"))
         self.repository.fetch(commit.lacking(paths) | (before.lacking([file]) if before else set()))
 
-    def _before(self, commit: Commit, ref: str | None) -> Commit | None:
+    def _before(self, commit: SourceCommit, ref: str | None) -> SourceCommit | None:
         """A tag follows the last tag. Anything else follows its parent."""
         parent = self.repository.find(f"{commit.id}^")
         if parent and ref and ref.startswith("refs/tags/"):
@@ -111,7 +111,7 @@ class Gate:
         return parent
 
 
-def file_in(commit: Commit, settings: Settings, named: Path | None) -> str:
+def file_in(commit: SourceCommit, settings: GateSettings, named: Path | None) -> str:
     """Where ledgerd.toml is in a commit. A named file says only where, and is not read."""
     if not (top := commit.repository.top):
         return os.path.normpath(named or settings.file or config.FILE_NAME)
@@ -123,7 +123,7 @@ def file_in(commit: Commit, settings: Settings, named: Path | None) -> str:
 
 class _AtCommit:
     def __init__(
-        self, gate: Gate, at: Committed, before: Commit | None, pins: list[tuple[str, str]]
+        self, gate: Gate, at: Committed, before: SourceCommit | None, pins: list[tuple[str, str]]
     ) -> None:
         self._gate, self._at, self._pins, self._session = gate, at, pins, gate.session
         self._before = Committed(before, at.file) if before else None

@@ -9,17 +9,17 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd.project import params
+from ledgerd.project.at_commit import Committed
 from ledgerd.project.commit_files import TOP
-from ledgerd.project.committed import Committed
 from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
 from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, as_list
 from ledgerd.records.text import bounded
 from ledgerd.rules.state import State
-from ledgerd.runner.plan import sources
-from ledgerd.runner.plan.inputs import Promised, Source
-from ledgerd.runner.plan.plan import Plan, outline
+from ledgerd.runner import inputs
+from ledgerd.runner.inputs import Promised, Source
+from ledgerd.runner.plan import Plan, outline
 from ledgerd.system import cores, files
 
 Made = Callable[[str, Input, Run], bool]
@@ -28,7 +28,7 @@ Made = Callable[[str, Input, Run], bool]
 _UNKNOWN = Input(name="", type="file", sha256="", size=0)
 
 
-class _Resolver(sources.Resolver):
+class _Resolver(inputs.Resolver):
     """What the commit has not got is left open, for a record to fill."""
 
     def of_glob(self, pattern: str, skip: files.Skip) -> Source:
@@ -132,8 +132,8 @@ class Expected:
 
 
 def _outline(at: Committed, procedure: Procedure, given: Given) -> Plan:
-    def lookup(reference: str) -> sources.Fetched:
-        return sources.Fetched(Path(), reference, _UNKNOWN)
+    def lookup(reference: str) -> inputs.Fetched:
+        return inputs.Fetched(Path(), reference, _UNKNOWN)
 
     values = params.bind(procedure, dict(given))
     return outline(_Resolver(procedure, values, set(), lookup, at.files), [])

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Refusal
 from ledgerd.base.text import count, listed, short
-from ledgerd.project import placeholders
+from ledgerd.project import params
 from ledgerd.project.commit_files import TOP
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import MODES, Rejudgement, Row, Run, Trace
@@ -15,7 +15,7 @@ from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
 from ledgerd.rules.rows import check_substance
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.plan.recorded import tools_of
+from ledgerd.runner.recorded import tools_of
 from ledgerd.workflows.inspecting.gate.fitting import Expected
 
 DECLARE = "Name such files in `inputs`"
@@ -79,7 +79,7 @@ def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
     agreeing = [dossier.runs[key] for key in row.member_of if is_trusted(dossier, key)]
     if not (runs := [run for run in agreeing if expected.fits(run)]):
         yield "has no run whose source was like this commit"
-    tools = {t: placeholders.fill(t, expected.plan.values) for t in expected.plan.procedure.tools}
+    tools = {t: params.fill(t, expected.plan.values) for t in expected.plan.procedure.tools}
     hashes = expected.at.hashes([name for name in tools.values() if "/" in name])
     for tool, name in tools.items():
         known = {tools_of(run).get(bounded(tool, 200)) for run in runs} - {None}
@@ -130,9 +130,7 @@ def _undeclared_at_root(expected: Expected) -> list[str]:
     """The commit's files and folders that the command names, and that are not inputs."""
     plan, at = expected.plan, expected.at
     declared = {".", *(name for source in plan.sources for name in source.found)}
-    named = (
-        n for n in placeholders.paths_at_root(plan.procedure, plan.values) if n not in declared
-    )
+    named = (n for n in params.paths_at_root(plan.procedure, plan.values) if n not in declared)
     return [n for n in named if at.path(n).is_relative_to(TOP) and at.files.mode(at.path(n))]
 
 

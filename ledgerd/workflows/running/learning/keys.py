@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ledgerd.project.config import FILE_NAME
 from ledgerd.records.model import Trace
-from ledgerd.runner.plan.sources import is_private
-from ledgerd.runner.trace.places import ROOT
+from ledgerd.runner.inputs import is_private
+from ledgerd.runner.trace_listing import ROOT
 from ledgerd.system.files import above
 from ledgerd.system.tracing.events import Kind
 from ledgerd.workflows.running.learning.trials import Trial, Trials

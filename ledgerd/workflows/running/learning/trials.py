@@ -10,15 +10,14 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.project import git_ignore
-from ledgerd.project.checkout import Checkout
+from ledgerd.project import source_repo
 from ledgerd.project.procedure import InputSpec, Procedure
+from ledgerd.project.source_repo import Checkout
 from ledgerd.records.endings import Why, why_ended
-from ledgerd.runner.launch.execute import Result, execute
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.sources import is_private
-from ledgerd.runner.plan.variants import TRACED, Variant
-from ledgerd.runner.trace.account import source_of
+from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.inputs import is_private
+from ledgerd.runner.plan import TRACED, Plan, Variant
+from ledgerd.runner.trace_account import source_of
 from ledgerd.store.kept import Kept
 from ledgerd.system import scratch
 from ledgerd.system.files import above, is_inside
@@ -34,7 +33,7 @@ class Trial(Struct, dict=True):
     """Its names are relative to the run's folder."""
 
     plan: Plan
-    result: Result
+    result: RunResult
     left: set[str]
     """The files that were there when it ended."""
 
@@ -71,7 +70,7 @@ class Trials:
 
     def __init__(self, session: Session, draft: Procedure) -> None:
         self._session, self._root = session, draft.root
-        self.ignored = git_ignore.ignored(draft.root)
+        self.ignored = source_repo.ignored_in(draft.root)
         self._environments = {
             name for name in os.listdir(draft.root) if is_environment(draft.root / name)
         }

@@ -12,12 +12,9 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.host import invocations, stamps, state_files
 from ledgerd.records.endings import Why, why_ended
-from ledgerd.runner.collect.run_record import require_reference
-from ledgerd.runner.collect.trouble import why_unjudged
-from ledgerd.runner.launch.execute import Result, require_launched
-from ledgerd.runner.launch.series import Unjudged
-from ledgerd.runner.plan.plan import Plan
-from ledgerd.runner.plan.variants import TRACED
+from ledgerd.runner.execute import RunResult, Unjudged, require_launched
+from ledgerd.runner.plan import TRACED, Plan
+from ledgerd.runner.run_record import require_reference, why_unjudged
 from ledgerd.system import disk, scratch
 from ledgerd.workflows.running.slurm import commands, task
 from ledgerd.workflows.running.slurm.commands import Job
@@ -36,7 +33,7 @@ def runs(
     options: Sequence[str],
     gap: float = 0,
     first_ended: str | None = None,
-) -> list[Result]:
+) -> list[RunResult]:
     """Complete runs come first, then void ones, then failed ones. A task may make none."""
     require_launched(plan.procedure)
     commands.check_options(options)
@@ -111,7 +108,7 @@ def _wait(session: Session, job: Job) -> None:
             time.sleep(min(0.3 + waited / 10, _LONGEST_PAUSE))
 
 
-def _gather(session: Session, order: task.Order, told: list[task.Told]) -> list[Result]:
+def _gather(session: Session, order: task.Order, told: list[task.Told]) -> list[RunResult]:
     said, deadline = {one.id: one for one in told}, time.monotonic() + _ARRIVAL_SECONDS
     while True:
         session.writer.flush()
@@ -127,7 +124,7 @@ def _gather(session: Session, order: task.Order, told: list[task.Told]) -> list[
     for key, run in made.items():
         one = said.get(key, task.Told(id=key))
         stderr = (one.stderr_tail, one.stderr_size, one.failing_line, one.also_wrote)
-        results.append(Result(run, True, why_ended(run) is Why.STOPPED, *stderr))
+        results.append(RunResult(run, True, why_ended(run) is Why.STOPPED, *stderr))
     return results
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
-from ledgerd.runner.launch import slurm_job
+from ledgerd.runner import environment
 
 # Each would change which tasks there are, or what they run.
 _OURS = re.compile(
@@ -80,7 +80,7 @@ def _array_limit() -> str:
 
 
 def _run(*words: str) -> CompletedProcess[str]:
-    env = slurm_job.environment()
+    env = environment.for_slurm_commands()
     try:
         return run(words, env=env, stdin=DEVNULL, capture_output=True, errors="replace")
     except FileNotFoundError as error:

@@ -14,8 +14,8 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import invocations, stamps, state_files
 from ledgerd.queries.claims import STAGGER
 from ledgerd.records.model import MaskSet
-from ledgerd.runner.launch.execute import Result, execute
-from ledgerd.runner.plan.variants import TRACED
+from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.plan import TRACED
 from ledgerd.system import disk, utf8
 from ledgerd.workflows.session import Session
 
@@ -58,7 +58,7 @@ def told_in(folder: Path) -> list[Told]:
     return [told for path in files if (told := state_files.load(path, Told))]
 
 
-def carry_out(folder: Path) -> Result:
+def carry_out(folder: Path) -> RunResult:
     order = state_files.load(folder / "order.json", Order)
     if order is None:
         raise Problem(f"this node cannot see {folder}: the ledger must be in a shared folder")

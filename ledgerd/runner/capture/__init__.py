@@ -1,1 +1,0 @@
-"""Runs of programs that ledgerd cannot launch: everything between `begin` and `end`."""

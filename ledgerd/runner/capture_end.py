@@ -1,0 +1,144 @@
+"""Turns an open capture into a run, from files that have stopped changing."""
+
+import os
+import time
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.progress import Progress
+from ledgerd.base.text import listed
+from ledgerd.host import spool, stamps
+from ledgerd.outputs.decoders import compression
+from ledgerd.records.model import Process, Run
+from ledgerd.records.text import one_line
+from ledgerd.runner import capture_watcher, run_record
+from ledgerd.runner.captures import Capture, Sighting, WatcherNotes, choose_writer, version_of
+from ledgerd.runner.collector import Collector
+from ledgerd.runner.conclusion import Conclusion
+from ledgerd.runner.run_record import hash_program
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept
+from ledgerd.system import disk, processes
+from ledgerd.system.files import Found
+
+# How long files must stand still. A writer on another machine shows in no other way.
+_SETTLE, _SETTLE_POLLED = 0.5, 3.0
+
+
+def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progress: Progress) -> Run:
+    opened, setup = spool.read_run(capture.record_file)[1], capture.setup
+    settle = _SETTLE_POLLED if setup.poll else _SETTLE
+    deadline = time.monotonic() + patience
+    if not (aborted or Path(setup.folder).is_dir()):
+        raise Problem(f"the watched folder {setup.folder} is gone. Put it back, or abort.")
+    while True:
+        collector = capture.collector()
+        new = collector.new_files()
+        time.sleep(settle if new else 0)
+        busy = _unsettled(collector, new)
+        if not busy:
+            conclusion = Conclusion(
+                collector=collector,
+                root=Path(setup.root),
+                not_kept=setup.not_kept,
+                kept=kept,
+                progress=progress,
+            )
+            run = _conclude(capture, opened, conclusion, new, aborted)
+            busy = _unsettled(collector, new)
+            if not busy and run.end == "failed":
+                busy = _writer_in(collector.folder)
+            if not busy:
+                return run
+            time.sleep(settle)
+        if time.monotonic() > deadline:
+            advice = "let the program finish, or quit it, and run the command again"
+            raise Problem(f"{busy}. The capture stays open: {advice}.")
+
+
+def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
+    paths = {found.path: found.name for found in earlier}
+    for pid in processes.pids() if paths else ():
+        for path in paths.keys() & processes.writing(pid):
+            return f"process {pid} still has {paths[path]!r} open for writing"
+    was, now = ({(f.name, f.written) for f in found} for found in (earlier, collector.new_files()))
+    return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
+
+
+def _writer_in(folder: Path) -> str | None:
+    """A missing output may be on its way, under a temporary name."""
+    for pid in set(processes.pids()) - {os.getpid()}:
+        for path in processes.writing(pid) - processes.writing(os.getpid()):
+            if path.is_relative_to(folder):
+                return f"an output is missing, and process {pid} is writing {path.name!r}"
+    return None
+
+
+def _conclude(
+    capture: Capture, run: Run, conclusion: Conclusion, new: list[Found], aborted: bool
+) -> Run:
+    run, seen = structs.replace(run, ended=stamps.now()), capture.seen()
+    if aborted and not (new or seen.written):
+        return run_record.ended(run, "void", "aborted before any output was written")
+    doubt = "the capture was aborted" if aborted else None
+    outputs = {found.path for found in new}
+    last_write = max((found.stat.st_ctime_ns for found in new), default=0)
+    for name, digest in capture.setup.inputs.items():
+        # An autosave is loaded, and then written over.
+        if (path := Path(name)) in outputs:
+            continue
+        changed_at = seen.edited.get(name)
+        if _hash(path) != digest:
+            changed_at = changed_at or (path.stat().st_ctime_ns if path.exists() else None)
+        elif not (changed_at or capture.was_written(name)):
+            continue
+        doubt = f"input {path.name!r} changed during the capture"
+        # Only a change that came first can explain the outputs. A later one excuses nothing.
+        if changed_at and changed_at <= last_write:
+            return run_record.ended(run, "void", doubt)
+    run = conclusion.of(run, lambda: _failure(capture, seen, new))
+    found = doubt or _writer(
+        capture, seen, conclusion.collector.chosen if run.outcome else new, new
+    )
+    if isinstance(found, str):
+        return structs.replace(run, conditions=run.conditions | {"attested": one_line(found, 300)})
+    digest = _hash(Path(found.executable))
+    noted = run.conditions | ({"executable": digest} if digest else {})
+    process = Process(**structs.asdict(found.process))
+    return structs.replace(run, grade="observed", process=process, conditions=noted)
+
+
+def _hash(path: Path) -> str:
+    return hash_program(str(path), Path("/"), {})
+
+
+def _failure(capture: Capture, seen: WatcherNotes, new: list[Found]) -> str | None:
+    if seen.written and not new:
+        return f"{listed(list(map(repr, seen.written)))} was written, and then removed"
+    for name in seen.overwritten:
+        if _hash(Path(name)) == capture.setup.inputs[name]:
+            return f"{Path(name).name!r} was written, and then put back as it was before `end`"
+    # A killed writer's file is closed and still, too. Only its content can show that.
+    for found in new:
+        if found.path.is_file() and compression.is_cut_short(Blob.of(found.path)):
+            return f"{found.name!r} is half written: its compressed stream is cut short"
+    return None
+
+
+def _writer(
+    capture: Capture, seen: WatcherNotes, chosen: list[Found], new: list[Found]
+) -> Sighting | str:
+    setup = capture.setup
+    if not disk.is_locked(capture.watcher_lock):
+        # Nobody saw when these ended. The scan finds again any that have not.
+        seen.sightings = [s for s in seen.sightings if s.gone_ns or not s.is_fresh]
+    if not (watch := capture_watcher.lookout_for(capture, seen)):
+        return "no --process was named"
+    watch.scan()
+    times, late = [found.stat.st_mtime_ns for found in chosen], 0
+    if setup.poll:  # A network folder's times are another machine's.
+        times = [seen.version_ns if seen.version == version_of(new) else time.time_ns()]
+        late = int(1.5 * capture_watcher.RESCAN * 10**9)
+    return choose_writer(setup.process or "", watch.sightings, times, late)

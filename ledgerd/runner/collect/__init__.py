@@ -1,1 +1,0 @@
-"""Finds what a run wrote, and makes its record."""

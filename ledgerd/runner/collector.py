@@ -1,0 +1,377 @@
+"""Finds what a run wrote, and refuses whatever was there before it."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ledgerd.base.secrets import Secret
+from ledgerd.base.text import listed
+from ledgerd.outputs import manifest
+from ledgerd.outputs.manifest import Member
+from ledgerd.outputs.parts import sidecars_of, unmasked
+from ledgerd.project.procedure import WRITTEN
+from ledgerd.records.endings import Why
+from ledgerd.records.ids import sha256
+from ledgerd.records.model import Output, OutputSpec, OutputType
+from ledgerd.runner.inputs import is_private
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import MANY
+from ledgerd.system import files, scratch
+from ledgerd.system.files import BadFile, Found, is_inside
+from ledgerd.system.hashing import SMALL, Hashed, read_exactly
+
+_SECOND = 10**9
+# The steps of file times: at worst, and on Linux's own file systems.
+_COARSEST, _TICK = 2 * _SECOND, 10**7
+
+
+class EarlierFiles(Struct, frozen=True):
+    """What was already there, where the outputs will be."""
+
+    stamps: dict[str, tuple[int, int, int]] = {}
+    logs: dict[str, Member] = {}
+    """The files that signals are read from."""
+    since_ns: int = 0
+    """Set for a capture, whose folder is full of older files. Those are passed over."""
+
+    def is_new(self, found: Found) -> bool:
+        stamps, since = self.stamps, self.since_ns
+        if found.is_folder:
+            return found.name not in stamps and not since
+        if not since:
+            return stamps.get(found.name) != found.written
+        mtime, ctime = found.stat.st_mtime_ns, found.stat.st_ctime_ns
+        since -= _COARSEST if mtime % _SECOND == 0 else _TICK
+        # An old file that was moved or copied in has an old mtime and a new ctime. If both are
+        # old, it is the clock that is behind.
+        return stamps.get(found.name) != found.written and not mtime < since <= ctime
+
+    def for_capture(self, own_clock: bool) -> "EarlierFiles":
+        # Where times are whole seconds, a rewrite this soon after the last write would not show.
+        coarse = [mtime for _, mtime, _ in self.stamps.values() if mtime % _SECOND == 0]
+        if any(abs(time.time_ns() - mtime) < _COARSEST for mtime in coarse):
+            time.sleep(_COARSEST / _SECOND)
+        return structs.replace(self, since_ns=time.time_ns() if own_clock else 1)
+
+
+_ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
+_END = 4096
+# What ledgerd itself puts beside the run's folder.
+_OWN = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
+_NO_FILES = ("/dev", "/proc", "/sys")
+
+
+class WrittenFiles:
+    """Made before the run starts. It also watches the paths elsewhere that `words` name."""
+
+    def __init__(self, folder: Path, spare: Path, words: Iterable[str] = ()) -> None:
+        """`spare` is a folder for files of its own."""
+        self._folder, self._spare, self._named = folder, spare, _named_in(words, folder)
+        self._before = {found.name: found.written for found in self._every()}
+        self._ends = {path: _end_of(path) for path in self._named if os.path.isfile(path)}
+
+    def files(self) -> list[Found]:
+        new = (found for found in self._every() if self._before.get(found.name) != found.written)
+        return [*map(self._own_part, new)]
+
+    def _every(self) -> Iterator[Found]:
+        yield from regular_files(self._folder, ".")
+        for name in (
+            set(os.listdir(self._spare)) - _OWN if self._folder.parent == self._spare else ()
+        ):
+            if name != self._folder.name and not name.startswith("added-"):
+                for found in regular_files(self._spare, name):
+                    yield Found(f"(above)/{found.name}", found.where, found.stat)
+        for path in self._named:
+            for found in regular_files(Path("/"), path):
+                yield Found(f"(outside)/{found.name}", found.where, found.stat)
+
+    def _own_part(self, found: Found) -> Found:
+        """A file elsewhere outlasts the run, so one that it added to holds earlier runs' too."""
+        size, end = self._ends.get(found.where, (0, b""))
+        if not (0 < size < found.stat.st_size and _end_of(found.where, size) == (size, end)):
+            return found
+        added = self._spare / f"added-{self._named.index(found.where)}"
+        Blob.of(found.path).part(size).save(added)
+        return Found(found.name, str(added), added.stat())
+
+
+def _end_of(path: str, size: int | None = None) -> tuple[int, bytes]:
+    """The size, and the bytes just before it."""
+    with suppress(OSError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size if size is None else size
+        return size, os.pread(file.fileno(), min(size, _END), max(0, size - _END))
+    return 0, b""
+
+
+def regular_files(folder: Path, name: str) -> Iterator[Found]:
+    """And links, at or below a path. `files.walk` refuses a folder that holds a socket."""
+    paths = [str(folder / name)]
+    for top, folders, names in os.walk(folder / name):
+        folders[:] = [one for one in folders if not is_private(one)]
+        paths += (f"{top}/{one}" for one in (*names, *folders))
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            found = os.lstat(path)
+            if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                yield Found(os.path.relpath(path, folder), path, found)
+
+
+def _named_in(words: Iterable[str], folder: Path) -> list[str]:
+    """But for a folder as wide as /tmp or the home, which other programs write in too."""
+    texts = (text for word in words for text in (*_ABSOLUTE.findall(word), word))
+    paths = (os.path.expanduser(re.sub(r"\A\$HOME/", "~/", text)) for text in texts)
+    wide = [str(scratch.root()), str(folder), os.path.expanduser("~"), "/tmp", "/var/tmp"]
+    return sorted(
+        {
+            path
+            for path in map(os.path.normpath, filter(os.path.isabs, paths))
+            if not any(is_inside(one, path) for one in wide)
+            if not any(is_inside(path, one) for one in (*_NO_FILES, str(folder)))
+        }
+    )
+
+
+Blobs = dict[str, str | bytes]
+
+_MOST_HELD = 128 << 20
+
+
+def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
+    old = Collector(folder, specs, set(), EarlierFiles()).present()
+    stamps = {found.name: found.written for _, top in old for found in _walk(top)}
+    logs = {top.name: manifest.member_for(top, "") for spec, top in old if spec.pattern}
+    return EarlierFiles(stamps, logs)
+
+
+class Collector:
+    def __init__(
+        self, folder: Path, specs: Mapping[str, OutputSpec], inputs: set[str], before: EarlierFiles
+    ) -> None:
+        self.folder = folder
+        self.blobs: dict[str, Blobs] = {}
+        """For each output, its content by hash."""
+        self.always_kept: Blobs = {}
+        """Manifests and signals, which are small, and which explain a difference."""
+        self.chosen: list[Found] = []
+        """The files that were read."""
+        self._specs, self._inputs = specs, inputs
+        self.before, self._is_new = before, before.is_new
+        self._large: dict[str, Hashed] = {}
+        self._room = _MOST_HELD
+
+        self.secrets: Sequence[Secret] = ()
+        """The values that the run was given, and that must not leave this host."""
+        self.others: Callable[[], list[Found]] | None = None
+        """Set if the output WRITTEN is to be these files, whatever its spec says."""
+
+    def present(self) -> list[tuple[OutputSpec, Found]]:
+        return [(spec, top) for spec in self._specs.values() for top in self._tops(spec, True)]
+
+    def new_files(self) -> list[Found]:
+        """The outputs that have been written so far. `collect` reports any that cannot be read."""
+        try:
+            every = [found for _, top in self.present() for found in _walk(top)]
+        except BadFile:
+            return []
+        return [found for found in every if not found.is_folder and self._is_new(found)]
+
+    def fetch(self, digest: str) -> Blob | None:
+        for blobs in (self.always_kept, *self.blobs.values()):
+            if digest in blobs:
+                if isinstance(source := blobs[digest], bytes):
+                    return Blob.of(source)
+                if (blob := _opened(source)).sha256 != digest:
+                    raise BadFile("an output was still being written after the run had ended")
+                return blob
+        return None
+
+    def add(self, name: str, data: bytes) -> str:
+        """Bytes that are kept if this output is."""
+        self.blobs[name][digest := sha256(data)] = data
+        return digest
+
+    def hash_large_outputs(self) -> None:
+        """All at once, before `collect` takes them in turn. That reports any trouble."""
+        with suppress(BadFile):
+            tops = (top for spec, top in self.present() if not spec.pattern and self._is_new(top))
+            self._large = files.DISK.hash_some(tops)
+
+    def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
+        """The output as it is without masks. Raises BadFile if the run did not make it."""
+        try:
+            return self._collect(name, logs)
+        except BadFile as error:
+            raise BadFile(f"{Why.OUTPUT} {name}: {error}") from error
+
+    def collect_unfinished(self, name: str) -> Output | None:
+        """Whatever the run wrote of an output, even if that is not all of it."""
+        spec = self._specs[name]
+        with suppress(BadFile):
+            output = self._collect(name, {})
+            return output if output.has_bytes else None
+        self.blobs[name] = {}
+        patterns = [pattern for pattern in (spec.path, *spec.globs) if pattern]
+        tops = [n for p in patterns for n in files.expand(self.folder, p, False, _is_repository)]
+        every = (found for top in tops for found in regular_files(self.folder, top))
+        written = {found.name: found for found in every if self._is_new(found)}
+        return self._listing(name, "files", written, "") if written else None
+
+    def _collect(self, name: str, logs: Mapping[str, Path]) -> Output:
+        spec = self._specs[name]
+        self.blobs[name] = {}
+        if self.others and name == WRITTEN:
+            return self._listing(name, "files", {found.name: found for found in self.others()}, "")
+        if spec.stream:
+            tops = [files.look(logs[spec.stream], spec.stream)]
+        elif not (tops := self._written(spec)):
+            return unmasked("absent", manifest.EMPTY, 0)
+        if spec.globs:
+            found = {f.name: f for f in self._contents(tops) if not f.is_folder}
+            beside = [each for file in found.values() for each in sidecars_of(file).values()]
+            return self._listing(name, "files", found | {f.name: f for f in beside}, "")
+        if len(tops) > 1:
+            names = listed([repr(top.name) for top in tops], 3)
+            raise BadFile(f"{spec.path!r} matches {names}; for several files, write a list")
+        top = tops[0]
+        if spec.pattern:
+            return self._signal(name, spec, top)
+        if top.is_folder:
+            inner = {files.below(f.name, top.name): f for f in self._contents(tops) if f is not top}
+            return self._listing(name, "folder", inner, top.name)
+        member = self._keep(name, top, "")
+        path, is_program = "" if spec.stream else top.name, member.kind == "exec"
+        output = unmasked("file", member.sha256, member.size, path, executable=is_program)
+        sidecars = {key: self._keep(name, f, "").sha256 for key, f in sidecars_of(top).items()}
+        return structs.replace(output, sidecars=sidecars)
+
+    def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
+        tops = []
+        for pattern in filter(None, (spec.path, *spec.globs)):
+            for name in files.expand(self.folder, pattern, False, _is_repository):
+                path = Path(os.path.realpath(self.folder / name))
+                if not path.is_relative_to(self.folder):
+                    raise BadFile(f"{name!r} leaves the run's folder through a link")
+                if not missing_ok or os.path.lexists(path):
+                    tops.append(files.look(path, name))
+        return tops
+
+    def _written(self, spec: OutputSpec) -> list[Found]:
+        tops = self._tops(spec)
+        written = [top for top in tops if any(map(self._is_new, _walk(top)))]
+        for pattern in filter(None, (spec.path, *spec.globs)):
+            if any(files.matches(top.name, pattern) or top.name == pattern for top in written):
+                continue
+            if old := [top for top in tops if files.matches(top.name, pattern)]:
+                raise _stale(old[0])
+            if not spec.optional:
+                raise BadFile(f"{pattern!r} was not written")
+        # One file may be picked from among older ones. A set is new throughout, or is stale.
+        if self.before.since_ns and not spec.globs:  # The last write wins.
+            return sorted(written, key=lambda top: top.stat.st_mtime_ns)[-1:]
+        return tops if spec.globs else written
+
+    def _contents(self, tops: list[Found]) -> list[Found]:
+        """Inputs that the run left alone are compared too, so that it shows which it deleted."""
+        every = [found for top in tops for found in _walk(top)]
+        if self.before.since_ns:
+            every = [found for found in every if self._is_new(found)]
+        could_be_old = every if self.before.stamps else ()
+        old = [found for found in could_be_old if not (found.is_folder or self._is_new(found))]
+        has_news = any(f.stat.st_size and not f.is_folder and self._is_new(f) for f in every)
+        for found in old:
+            if found.name not in self._inputs or not has_news:
+                raise _stale(found)
+        for found in every:
+            if stat.S_ISLNK(found.stat.st_mode):
+                self._check_link(found)
+        return every
+
+    def _check_link(self, link: Found) -> None:
+        """A link is compared by its text, which says nothing of a file that the run wrote."""
+        target = Path(os.path.realpath(link.path))
+        if not (target.is_relative_to(self.folder) and os.path.exists(target)):
+            return
+        name = str(target.relative_to(self.folder))
+        if name not in self._inputs and not any(map(target.is_relative_to, self._compared)):
+            raise BadFile(f"{link.name!r} links to {name!r}, which is not among the outputs")
+
+    @cached_property
+    def _compared(self) -> list[Path]:
+        whole = [spec for spec in self._specs.values() if not spec.pattern]
+        return [top.path for spec in whole for top in self._tops(spec)]
+
+    def _keep(self, name: str, found: Found, path: str) -> manifest.Member:
+        self.chosen.append(found)
+        if found.is_folder:
+            return manifest.member_for(found, path)
+        hashed = self._large.get(found.where) or files.hashed(found)
+        is_link = stat.S_ISLNK(found.stat.st_mode)
+        self.blobs[name][hashed.sha256] = files.link_text(found.path) if is_link else found.where
+        return manifest.member_for(found, path, hashed)
+
+    def _hold(self, name: str, found: Found, path: str) -> manifest.Member:
+        """Reads a small file once, for its hash, for whether it is blank, and to be kept."""
+        mode, size = found.stat.st_mode, found.stat.st_size
+        is_small = size <= SMALL and size <= self._room and stat.S_ISREG(mode)
+        if (data := read_exactly(found.where, size) if is_small else None) is None:
+            return self._keep(name, found, path)
+        self._room -= size
+        self.chosen.append(found)
+        self.blobs[name][digest := sha256(data)] = data
+        return manifest.Member(path, "exec" if mode & stat.S_IXUSR else "file", digest, size)
+
+    def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
+        self._large |= files.DISK.hash_some(f for f in found.values() if f.where not in self._large)
+        keep = self._hold if len(found) > MANY else self._keep
+        members = [keep(name, item, key) for key, item in found.items()]
+        listing = manifest.dump(members)
+        self.always_kept[digest := sha256(listing)] = listing
+        return unmasked(kind, digest, sum(member.size for member in members), path)
+
+    def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
+        from ledgerd.outputs.logs import last_value
+
+        if source.is_folder:
+            raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
+        self.chosen.append(source)
+        before = None if spec.stream else self.before.logs.get(source.name)
+        log = Blob.of(source.path)
+        # If the file still starts with what it held before the run, only what was added counts.
+        if before and log.size > before.size and log.part(0, before.size).sha256 == before.sha256:
+            log = log.part(before.size)
+        value = last_value(spec.pattern, log)
+        if value is None and spec.optional:
+            return unmasked("absent", manifest.EMPTY, 0)
+        if value is None:
+            raise BadFile(f"its pattern matches nothing that the run wrote to {source.name}")
+        data = value.encode("utf-8", "surrogateescape")
+        self.always_kept[sha256(data)] = data
+        is_secret = any(secret.value in value for secret in self.secrets)
+        return unmasked("signal", sha256(data), len(data), value="***" if is_secret else value)
+
+
+def _opened(source: str) -> Blob:
+    """A small file is read once, and not once for each look at it."""
+    with open(source, "rb", buffering=0) as file:
+        is_small = os.fstat(file.fileno()).st_size <= SMALL
+        return Blob.of(file.readall() if is_small else Path(source))
+
+
+def _stale(found: Found) -> BadFile:
+    return BadFile(f"{found.name!r} is stale: it was there before, and the run did not write it")
+
+
+def _is_repository(name: str) -> bool:
+    return name in (".git", ".ledger")
+
+
+def _walk(top: Found) -> Iterator[Found]:
+    return files.walk(top, False, lambda _: False)

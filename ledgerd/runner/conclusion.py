@@ -1,0 +1,354 @@
+"""From a process that has ended to its record: hash, keep, then judge under the masks.
+
+Once the outputs are hashed, the run is a fact that no trouble of ledgerd's may take back. If they
+cannot be judged, it is recorded under no masks, and the rules wait for a rejudgement. If ledgerd is
+killed, the next command that writes keeps what the run had written.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field, structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.progress import Progress
+from ledgerd.base.secrets import Secret
+from ledgerd.host.home import state_folder
+from ledgerd.host.spool import Note, directions_of
+from ledgerd.outputs import manifest, outcome, parts
+from ledgerd.outputs.node import TooSlow
+from ledgerd.outputs.outcome import Judged, Memory
+from ledgerd.records import codec, ids, messages, references
+from ledgerd.records.model import (
+    EXIT_OUTPUT,
+    MAX_LISTED,
+    SECRET_IN,
+    Conditions,
+    MaskSet,
+    Output,
+    Run,
+)
+from ledgerd.records.text import bounded
+from ledgerd.runner import run_record
+from ledgerd.runner.collector import Blobs, Collector, EarlierFiles
+from ledgerd.runner.run_record import ended
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept, NotKept
+from ledgerd.system import disk, files, own_code, scratch
+from ledgerd.system.signals import CutShort, Stop
+
+TROUBLE = (Exception, CutShort)
+
+
+def describe_trouble(error: BaseException) -> str:
+    if isinstance(error, CutShort):
+        return "ledgerd was stopped"
+    if isinstance(error, NotKept):
+        return "the bytes that it is held against could not be had"
+    if isinstance(error, MemoryError):
+        return "ledgerd ran out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return (
+        str(error)
+        if isinstance(error, Problem | OSError | TooSlow)
+        else f"a bug in ledgerd: {error!r}"
+    )
+
+
+_SLOW_TO_KEEP = 16 << 20
+_ROOM_FOR_MEMBERS = 300
+
+
+class Conclusion(Struct, kw_only=True):
+    collector: Collector
+    root: Path
+    """Where `decode` commands run."""
+    not_kept: Collection[str]
+    kept: Kept
+    progress: Progress
+    logs: Mapping[str, Path] = {}
+    stop: Stop = field(default_factory=Stop)
+    note: Callable[[Run], None] = lambda _: None
+    """Takes what is to stand for the run if ledgerd is killed from then on."""
+    _raw: dict[str, Output] = {}
+    _hashes: dict[str, str] = {}
+    _stored: set[str] = set()
+
+    _has_complained: bool = False
+
+    def of(self, run: Run, failure: Callable[[], str | None]) -> Run:
+        """Complete or failed. Raises only for trouble before the outputs are hashed."""
+        with self.stop.cutting_short():
+            plain = self._hashed(run, failure)
+        if not plain.outcome:
+            return self.unfinished(plain)
+        self._try_to_keep(self._hash_logs)
+        found = self._secrets_in(run, plain.outputs)
+        run = plain if run_record.why_unjudged(plain) else run
+        run, done = (
+            structs.replace(one, logs=self._hashes, conditions=one.conditions | found)
+            for one in (run, plain)
+        )
+        if run.mask_set.decodes or run.mask_set.against:
+            self._keep(done, self.not_kept)
+            # Without its bytes it could never be judged, and would hold up its row for good.
+            if not (self._has_complained or done.files.keys() & set(self.not_kept)):
+                self.note(run_record.left_unjudged(done, "ledgerd was killed"))
+            try:
+                with self.stop.cutting_short():
+                    done = self._judged(run)
+            except TROUBLE as error:
+                done = run_record.left_unjudged(done, describe_trouble(error))
+        elif sum(output.size for output in done.files.values()) > _SLOW_TO_KEEP:
+            self.note(done)
+        self._keep(done, () if run_record.why_unjudged(done) else self.not_kept)
+        return self._with_members(done)
+
+    def unfinished(self, run: Run) -> Run:
+        """A void or failed run, with its logs and what it had written of its outputs."""
+        self.note(run)
+        written = dict(run.written)
+
+        def collect() -> None:
+            self._hash_logs()
+            for name, spec in run.definition.outputs.items():
+                is_wanted = not (spec.stream or spec.pattern or name in (*written, *self.not_kept))
+                if is_wanted and (output := self.collector.collect_unfinished(name)):
+                    written[name] = output
+
+        # Not cut short by the stop that ended it, since this may be all that is left of the work.
+        with (
+            suppress(CutShort),
+            self.progress.working("keeping what it wrote"),
+            self.stop.until_asked_anew(),
+        ):
+            self._try_to_keep(collect)
+            conditions = run.conditions | self._secrets_in(run, written)
+            kept = structs.replace(run, written=written, logs=self._hashes, conditions=conditions)
+            self._keep(kept, self.not_kept)
+            run = kept
+        return run
+
+    def _secrets_in(self, run: Run, outputs: Mapping[str, Output]) -> Conditions:
+        """Only now are the values known."""
+        secrets, found = self.collector.secrets, {}
+        if not (secrets or run.conditions.get("passed")):
+            return {}
+        places: dict[str, list[str | bytes]] = {name: [str(log)] for name, log in self.logs.items()}
+        for name, output in outputs.items():
+            blobs = self.collector.blobs.get(name, {})
+            sources = [self.collector.always_kept.get(output.raw, b""), *blobs.values()]
+            places[name] = list(dict.fromkeys([*places.get(name, ()), *sources]))
+        for place, sources in places.items():
+            # Most files hold none, and are read once for all.
+            suspects = secrets if secrets and _holds(sources, secrets) else ()
+            if names := " ".join(dict.fromkeys(s.name for s in suspects if _holds(sources, [s]))):
+                self.progress.note(
+                    f"{place} may hold the value of {names}, so it stays on this host"
+                )
+                found[place] = names
+        return {SECRET_IN: found or "nothing"}
+
+    def _with_members(self, run: Run) -> Run:
+        """So that a clone, which has no kept bytes, can still find a file by its hash."""
+        outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
+        for name, out in run.outputs.items():
+            if out.type in parts.TREES and name not in run.private:
+                every = manifest.members(self._fetch(out.raw).read())
+                regular = (one for one in every if one.kind in ("file", "exec"))
+                first = islice(regular, min(MAX_LISTED, room))
+                members = {bounded(one.path, 200): one.sha256 for one in first}
+                outputs[name], room = structs.replace(out, members=members), room - len(members)
+        return structs.replace(run, outputs=outputs)
+
+    def _hashed(self, run: Run, failure: Callable[[], str | None]) -> Run:
+        """Failed, or complete under no masks."""
+        raw = self._raw
+        try:
+            try:
+                if cause := failure():
+                    return self._failed(run, cause)
+            except TooSlow as error:  # A faster host might have finished.
+                none = MaskSet()
+                run = structs.replace(run, mask_set=none, masks=ids.masks_id(none), reasons={})
+                run = run_record.left_unjudged(run, f"fail_on: {error}")
+            self.collector.hash_large_outputs()
+            for name in run.definition.outputs:
+                raw[name] = self.collector.collect(name, self.logs)
+            if run.exit and run.definition.exit == "any":
+                text = run.exit.encode()
+                raw[EXIT_OUTPUT] = parts.unmasked(
+                    "exit", ids.sha256(text), len(text), value=run.exit
+                )
+            outputs = {name: parts.as_bytes(output, self._fetch) for name, output in raw.items()}
+        except files.BadFile as error:
+            return self._failed(run, str(error))
+        if run.mask_set.decodes or run.mask_set.against:
+            none = MaskSet(fail_on=run.mask_set.fail_on)
+            run = structs.replace(run, mask_set=none, masks=ids.masks_id(none), reasons={})
+        return _complete(run, outcome.Judgement(outputs))
+
+    def _judged(self, run: Run) -> Run:
+
+        judging, memory = (run.mask_set, run.definition), JudgedBefore(run.mask_set)
+        try:
+            add = self.collector.add
+            self._raw = outcome.with_decoded(self._raw, *judging, self.root, self._fetch, add)
+            done = outcome.judge(self._raw, *judging, self._fetch, memory=memory)
+        except files.BadFile as error:
+            return self._failed(run, str(error))
+        if run.mask_set.lacks_reference and not done.cause:
+            own = structs.replace(run.mask_set, reference=references.of(done.outputs))
+            run = structs.replace(run, mask_set=own, masks=ids.masks_id(own))
+        return self._failed(run, done.cause) if done.cause else _complete(run, done)
+
+    def _failed(self, run: Run, cause: str) -> Run:
+        return structs.replace(ended(run, "failed", cause), written=self._raw)
+
+    def _fetch(self, digest: str) -> Blob:
+        return self.collector.fetch(digest) or self.kept.fetch(digest)
+
+    def _hash_logs(self) -> None:
+        for name, path in self.logs.items():
+            self._hashes[name] = manifest.member_for(files.look(path, name), name).sha256
+
+    def _keep(self, run: Run, not_kept: Collection[str]) -> None:
+        blobs: Blobs = dict(self.collector.always_kept)
+        for name in run.files.keys() - set(not_kept):
+            blobs |= self.collector.blobs.get(name, {})
+        dropped = {run.definition.outputs[name].stream for name in not_kept}
+        blobs |= {key: str(self.logs[n]) for n, key in self._hashes.items() if n not in dropped}
+
+        def store() -> None:
+            new = {digest: source for digest, source in blobs.items() if digest not in self._stored}
+            self._stored |= self.kept.add_as_pack(new)
+            for digest in new.keys() - self._stored:
+                self.kept.add(digest, blobs[digest])
+                self._stored.add(digest)
+            self.kept.sync()
+
+        self._try_to_keep(store)
+
+    def _try_to_keep(self, step: Callable[[], None]) -> None:
+        """The record matters more than the bytes."""
+        try:
+            step()
+        except TROUBLE as error:
+            why = error if isinstance(error, files.BadFile) else describe_trouble(error)
+            if not self._has_complained:
+                self.progress.note(f"the run is recorded, but its bytes could not be kept: {why}")
+            self._has_complained = True
+
+
+def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
+    """What cannot be searched is taken to hold one."""
+    from ledgerd.outputs import searching
+
+    wanted = searching.spellings(secret.value for secret in secrets)
+    try:
+        blobs = (Blob.of(one if isinstance(one, bytes) else Path(one)) for one in sources)
+        return any(searching.holds(blob, wanted) for blob in blobs)
+    except TROUBLE:
+        return True
+
+
+def _complete(run: Run, done: outcome.Judgement) -> Run:
+    fields = {"outputs": done.outputs, "outcome": ids.outcome_id(done.outputs), "cause": None}
+    return messages.summarised(structs.replace(run, end="complete", mask_hits=done.hits, **fields))
+
+
+class _Directions(Struct):
+    scratch: str
+    folder: str
+    stamps: dict[str, tuple[int, int, int]]
+    not_kept: list[str]
+    secrets: list[str]
+    """Only their names."""
+
+
+def prepare_rescue(note: Note, top: Path, collector: Collector, not_kept: Collection[str]) -> None:
+    """`top` is the scratch folder that holds the run's folder and its logs."""
+    folder, names = str(collector.folder.relative_to(top)), [s.name for s in collector.secrets]
+    directions = _Directions(str(top.parent), folder, collector.before.stamps, [*not_kept], names)
+    with suppress(OSError):
+        # Unlike msgspec's, this encoder takes file names that are not UTF-8.
+        note.leave_directions(json.dumps(structs.asdict(directions)).encode())
+        scratch.hold(top, note.path)
+
+
+@contextmanager
+def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterator[bytes]:
+    """Yields the record that is to stand for the run, and then removes the run's folder."""
+    top = None
+    with suppress(Exception):  # The record matters more than the bytes.
+        told = msgspec.convert(json.loads(directions_of(note).read_bytes()), _Directions)
+        run, top = codec.parse(record), scratch.held_for(Path(told.scratch), note)
+        if top and isinstance(run, Run):
+            conclusion = _conclusion(run, told, top, kept, progress)
+            found = conclusion.unfinished(structs.replace(run, written={}))
+            # A complete one already has the hashes of what has now been kept.
+            record = record if run.outcome else codec.dump(found)
+    yield record
+    if top:
+        scratch.remove(top)
+
+
+def _conclusion(
+    run: Run, told: _Directions, top: Path, kept: Kept, progress: Progress
+) -> Conclusion:
+    collector = Collector(
+        top / told.folder, run.definition.outputs, set(), EarlierFiles(told.stamps)
+    )
+    # The values are gone with the process. Every file holds the empty one, and so is held back.
+    collector.secrets = [Secret(name, "") for name in told.secrets]
+    logs = {name: top / name for name in ("stdout", "stderr") if (top / name).exists()}
+    return Conclusion(
+        collector=collector,
+        root=top,
+        not_kept=told.not_kept,
+        kept=kept,
+        progress=progress,
+        logs=logs,
+    )
+
+
+_WORTH_IT = 1 << 16
+_SLOT_DIGITS = 3
+"""So there are at most 4,096 files, and a newer entry takes an older one's place."""
+
+
+class JudgedBefore(Memory):
+    def __init__(self, mask_set: MaskSet) -> None:
+        self._masks = ids.masks_id(mask_set)
+
+    def recall(self, name: str, raw: Output) -> Judged | None:
+        if raw.size >= _WORTH_IT:
+            with suppress(OSError, RuntimeError):  # The second, for an account with no home.
+                seal, _, body = _file(key := self._key(name, raw)).read_bytes().partition(b"\n")
+                if seal == _seal(key, body):
+                    return msgspec.convert(json.loads(body), Judged)
+        return None
+
+    def note(self, name: str, raw: Output, judged: Judged) -> None:
+        if raw.size >= _WORTH_IT:
+            key, body = self._key(name, raw), json.dumps(msgspec.to_builtins(judged)).encode()
+            with suppress(OSError, RuntimeError):
+                disk.make_folder((file := _file(key)).parent)
+                disk.write_atomically(file, _seal(key, body) + b"\n" + body, 0o600)
+
+    def _key(self, name: str, raw: Output) -> str:
+        question = [own_code.fingerprint(), self._masks, name, ids.plain(raw)]
+        return ids.sha256(json.dumps(question).encode())
+
+
+def _file(key: str) -> Path:
+    return state_folder() / "judged" / key[:_SLOT_DIGITS]
+
+
+def _seal(key: str, body: bytes) -> bytes:
+    return ids.sha256(key.encode() + body).encode()

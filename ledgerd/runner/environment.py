@@ -1,0 +1,154 @@
+"""What surrounds a command: its variables, the versions of its tools, and any Slurm job."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL
+
+from ledgerd.base import secrets
+from ledgerd.base.text import clip
+from ledgerd.project import params
+from ledgerd.project.params import UnsafeValue, Values
+from ledgerd.project.procedure import Procedure, Value
+from ledgerd.records.text import bounded, one_line
+from ledgerd.system import scratch, utf8
+from ledgerd.system.process_tree import started
+
+_VERSION_SECONDS = 120
+
+
+def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
+    if procedure.ad_hoc:
+        withheld = {"PWD", *procedure.withheld}
+        return {name: value for name, value in os.environ.items() if name not in withheld}
+    return {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        "TZ": "UTC",
+        **{name: os.environ[name] for name in procedure.pass_env if name in os.environ},
+        **{name: params.fill(text, values) for name, text in procedure.env.items()},
+    }
+
+
+def command_line(procedure: Procedure, key: str, command: Value, values: Values) -> list[str]:
+    try:
+        words = params.command_line(command, values)
+    except UnsafeValue as error:
+        raise procedure.problem(key, str(error)) from error
+    utf8.require(words)
+    if not words:
+        raise procedure.problem(key, "is empty once its parameters are filled in")
+    return words
+
+
+def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
+    printed = {}
+    for command in procedure.versions:
+        name = command if isinstance(command, str) else " ".join(command)
+        try:
+            # The run's own environment: a version manager may pick another tool in the caller's.
+            with scratch.folder() as top:
+                (home := top / "home").mkdir()
+                words = command_line(procedure, "versions", command, values)
+                env = for_run(procedure, values, home)
+                with (top / "printed").open("a+b") as log:
+                    how = {"stdin": DEVNULL, "stdout": log, "stderr": log}
+                    with started(words, top, (), cwd=procedure.root, env=env, **how) as tree:
+                        status = tree.wait(_VERSION_SECONDS)
+                    log.seek(0)
+                    output = log.read()
+        except OSError as error:
+            raise procedure.problem("versions", f"`{name}` could not run: {error}") from error
+        text = os.fsdecode(output).strip()
+        if status is None:
+            raise procedure.problem("versions", f"`{name}` timed out after {_VERSION_SECONDS} s")
+        if status or not text:
+            said = f"printed {clip(text, 200)!r}" if text else "printed nothing"
+            raise procedure.problem("versions", f"`{name}` exited {status} and {said}")
+        printed[bounded(name)] = bounded(text)
+    return printed
+
+
+_NUMERIC = (
+    "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR|NUMBA|RAYON|XLA|JAX|CUBLAS|CUDNN|PYTORCH"
+    "|TF_(DETERMINISTIC|CUDNN|ENABLE|NUM))_.*|PYTHONHASHSEED|SOURCE_DATE_EPOCH|GOMAXPROCS"
+)
+_DEVICES = ".*_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
+_BUILDING = "CC|CXX|FC|(C|CXX|CPP|F|LD|RUST)FLAGS|PYTHONPATH|LD_LIBRARY_PATH"
+_SECRET = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH|LICEN[SC]E")
+# Short words and numbers. A path, a URL or a long run of letters and digits is not one.
+_PLAIN = re.compile(r"(?!.*\w{20})[\w ,.:=+()-]{0,100}", re.ASCII)
+
+
+def withheld_variables(procedure: Procedure) -> list[str]:
+    given = {*procedure.env, *procedure.pass_env}
+    return [name for name in _set(f"{_NUMERIC}|{_DEVICES}") if name not in given]
+
+
+def is_influential(name: str) -> bool:
+    return bool(re.fullmatch(f"{_NUMERIC}|{_DEVICES}|{_BUILDING}", name))
+
+
+def influential_variables() -> tuple[dict[str, str], list[str]]:
+    """Those for `env`, and those for `pass_env`, whose values must not be recorded."""
+    names = _set(f"{_NUMERIC}|{_BUILDING}")
+    plain = [name for name in names if _is_plain(name, os.environ[name])]
+    passed = sorted({*_set(_DEVICES), *names} - set(plain))
+    return {name: os.environ[name] for name in plain}, passed
+
+
+def _is_plain(name: str, value: str) -> bool:
+    is_secret = _SECRET.search(name) or secrets.first_in(value, secrets.of_caller())
+    return bool(_PLAIN.fullmatch(value)) and not is_secret
+
+
+def _set(pattern: str) -> list[str]:
+    return sorted(filter(re.compile(pattern).fullmatch, os.environ))
+
+
+_ASK_SECONDS = 20
+_SLURM_DEFAULTS = re.compile(
+    "(SQUEUE|SCANCEL)_.*|SBATCH_(WAIT|ARRAY_INX|REQUEUE|TEST_ONLY|OUTPUT|ERROR|JOB_NAME)"
+)
+_ENDING = ("COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEADLINE", "REQUEUED")
+
+
+def slurm_job() -> str | None:
+    return os.environ.get("SLURM_JOB_ID")
+
+
+def slurm_conditions() -> dict[str, str]:
+    if not (number := slurm_job()):
+        return {}
+    array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
+    node = os.environ.get("SLURMD_NODENAME", "")
+    found = {"node": node, "slurm_job": f"{array}_{task}" if array and task else number}
+    return {key: one_line(value, 200) for key, value in found.items()}
+
+
+def for_slurm_commands() -> dict[str, str]:
+    """For Slurm's commands. A user's defaults could hide a job, or make sbatch wait for it."""
+    return {
+        name: value for name, value in os.environ.items() if not _SLURM_DEFAULTS.fullmatch(name)
+    }
+
+
+def is_slurm_job_ending() -> bool:
+    """Slurm signals a job's processes one by one, so a command can die before ledgerd hears."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if number := slurm_job():
+            words = ["squeue", "--noheader", "--states=all", f"--jobs={number}", "--format=%A %T"]
+            said = subprocess.run(
+                words,
+                env=for_slurm_commands(),
+                capture_output=True,
+                text=True,
+                timeout=_ASK_SECONDS,
+            )
+            # An array's last task has the number of the whole array, which lists them all.
+            states = dict(line.partition(" ")[::2] for line in said.stdout.splitlines())
+            return states.get(number) in _ENDING
+    return False

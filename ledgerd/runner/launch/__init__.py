@@ -1,1 +1,0 @@
-"""Stages a plan in a folder, and runs its command."""

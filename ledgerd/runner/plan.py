@@ -1,0 +1,339 @@
+"""A procedure with its parameters and today's inputs: everything that is known before a run."""
+
+import os
+import posixpath
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, structs
+
+from ledgerd.base.errors import did_you_mean
+from ledgerd.project import params
+from ledgerd.project.params import Values
+from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
+from ledgerd.records import ids
+from ledgerd.records.codec import MAX_RECORD, to_toml
+from ledgerd.records.model import (
+    MODES,
+    Instrument,
+    MaskSet,
+    Output,
+    OutputSpec,
+    Revision,
+    Run,
+    Staged,
+    Subject,
+)
+from ledgerd.records.text import bounded
+from ledgerd.runner import environment, inputs
+from ledgerd.runner.inputs import Source
+from ledgerd.system import files, utf8
+
+if TYPE_CHECKING:
+    from ledgerd.system.steering.order import Observed, Steering
+
+
+class Variant(Struct, frozen=True):
+    instrument: Instrument
+    env: dict[str, str] = {}
+    prepare: Sequence[Callable[[], object]] = ()
+    """Called in the child, just before the command starts."""
+    restage: Callable[[Path], None] | None = None
+    """Called with the folder of the staged inputs."""
+    escape: "Callable[[Path, Observed | None], str | None] | None" = None
+    """Called with the run's folder once the command has ended. Says what the factor missed."""
+    steering: "Steering | None" = None
+    is_fixed: bool = False
+    folder_name: str = "work"
+    scratch: Path | None = None
+    backwards: bool = False
+    timeout: float | None = None
+    trace: Literal["", "outside", "everything"] = ""
+    """`everything` also notes what the run looks for, and what it does in its own folder."""
+
+    def command_line(self, procedure: Procedure, values: Values, own: list[str]) -> list[str]:
+        if not (run := self.instrument.run):
+            return own
+        return environment.command_line(procedure, "instruments", run, {**values, "run": own})
+
+    def environment(self, values: Values) -> dict[str, str]:
+        filled = {k: params.fill(text, values) for k, text in self.instrument.env.items()}
+        return filled | self.env
+
+    def record(self) -> Instrument:
+        env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
+        return structs.replace(self.instrument, run=bounded_value(self.instrument.run), env=env)
+
+    def after(self, folder: Path, observed: "Observed | None") -> Instrument:
+        """A row must not show a factor as varied, if it did not reach the program."""
+        record = self.record()
+        if self.escape and self.escape(folder, observed) and record.varies:
+            return structs.replace(record, name=f"{record.name}:in-part", varies=None)
+        return record
+
+
+TRACED = Variant(Instrument(name="trace"), trace="outside")
+
+
+def declared_variant(procedure: Procedure, name: str) -> Variant:
+    if name in procedure.instruments:
+        return Variant(procedure.instruments[name])
+    # What a person hooked in needs no declaration, unless this could be a slip for one that has.
+    if procedure.steps and not procedure.instruments:
+        return Variant(Instrument(name=procedure.origin.label("instruments", name)))
+    hint = did_you_mean(name, procedure.instruments, "instruments")
+    raise procedure.problem("instruments", f"there is no instrument {name!r}; {hint}")
+
+
+# The other half of a record is left for what the run finds.
+_MAX_DEFINITION = MAX_RECORD // 2
+_MAX_CONDITION = 2500
+
+
+class Plan(Struct, frozen=True, dict=True):
+    procedure: Procedure
+    values: dict[str, Value]
+    """The parameters and `root`. A file parameter's value is its staged name."""
+    sources: list[Source]
+    origins: dict[str, str]
+    outputs: dict[str, OutputSpec]
+    """With their parameters filled in, and every path a glob."""
+    subject: Subject
+    stdin: str
+    variant: Variant | None = None
+    secrets: list[Path] = []
+    """The ledger and the keys, which a sandbox covers over."""
+    lent: list[Path] = []
+    """The user's own files and folders that were linked into its root."""
+    reference: dict[str, Output] = {}
+    """For its tolerances. If there is none yet, its first control fills this in, for every copy."""
+
+    @cached_property
+    def revision(self) -> Revision | None:
+        if self.procedure.ad_hoc or self.procedure.recorded:
+            return None
+        from ledgerd.runner.revision import revision_of
+
+        return revision_of(self.procedure, self.sources)
+
+    @cached_property
+    def reads(self) -> list[Path]:
+        """Raises Problem if one is missing."""
+        root, found = self.procedure.root, []
+        for text in self.procedure.reads:
+            path = root / os.path.expanduser(params.fill(text, self.values))
+            if not path.exists():
+                raise self.procedure.problem("reads", f"there is no {path}")
+            found.append(Path(os.path.normpath(path)))
+        return found
+
+    @property
+    def mask_set(self) -> MaskSet:
+        declared = self.procedure.mask_set
+        return (
+            structs.replace(declared, reference={**self.reference}) if self.reference else declared
+        )
+
+    def take_reference(self, run: Run) -> None:
+        if self.mask_set.lacks_reference and run.outcome and not run.instrument:
+            self.reference.update(run.mask_set.reference)
+
+    def held_to(self, mask_set: MaskSet) -> "Plan":
+        return structs.replace(self, procedure=self.procedure.held_to(mask_set), reference={})
+
+    def declares(self, mask_set: MaskSet) -> bool:
+        """Whether these are its masks, but for what the ledger decides."""
+        ours = self.procedure.mask_set
+        decoders = mask_set.decoders if self.procedure.names_its_set else ours.decoders
+        theirs = structs.replace(mask_set, decoders=decoders, reference=ours.reference)
+        return ids.masks_id(theirs) == ids.masks_id(ours)
+
+    @cached_property
+    def staged(self) -> dict[str, Staged]:
+        every = {
+            bounded(one.name): Staged(param=one.param, executable=one.is_program, link=one.link)
+            for one in self.sources
+        }
+        return {name: how for name, how in every.items() if how != Staged()}
+
+    @cached_property
+    def modes(self) -> dict[str, bool]:
+        """Whether each input that is one file of the user's is executable. No hash says that."""
+        own = (one for one in self.sources if not self.origins.get(one.name, "").startswith("@"))
+        return {
+            bounded(one.name): one.is_program for one in own if one.found and one.shape == "file"
+        }
+
+    def has_modes_of(self, run: Run) -> bool:
+        return all(
+            run.staged.get(name, Staged()).executable == mode for name, mode in self.modes.items()
+        )
+
+    def with_modes(self) -> "Plan":
+        """With a subject that no other modes have."""
+        names = ", ".join(name for name, is_program in self.modes.items() if is_program)
+        versions = self.subject.versions | {MODES: bounded(names or "none")}
+        return structs.replace(self, subject=structs.replace(self.subject, versions=versions))
+
+    @cached_property
+    def version_words(self) -> dict[str, list[str]]:
+        """A subject names a list of words by joining them, which a shell may read otherwise."""
+        lists = (command for command in self.procedure.versions if isinstance(command, list))
+        return {bounded(" ".join(words)): [*map(bounded, words)] for words in lists}
+
+    @cached_property
+    def subject_id(self) -> str:
+        return ids.subject_id(self.subject)
+
+    @property
+    def masks_id(self) -> str:
+        return ids.masks_id(self.mask_set)
+
+
+def make_plan(
+    procedure: Procedure, given: dict[str, list[str]], lookup: inputs.Lookup, own: list[Path]
+) -> Plan:
+    """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
+    utf8.require(spec.path for spec in procedure.inputs)
+    bound = params.bind(procedure, given)
+    if export := procedure.export:
+        from ledgerd.runner import borrowing
+
+        borrowing.borrow(
+            export, procedure, bound, borrowing.input_names(procedure, bound, {*given})
+        )
+    plan = outline(inputs.Resolver(procedure, bound, set(given), lookup), own)
+    if export:
+        borrowing.require_content(export, plan.sources)
+    environment.command_line(procedure, "run", procedure.run, plan.values)
+    versions = environment.printed_versions(procedure, plan.values)
+    packages = package_versions(procedure, plan.values)
+    subject = structs.replace(plan.subject, versions=versions, packages=packages)
+    plan = structs.replace(plan, subject=subject)
+    _check_size(plan)
+    _check_against(plan)
+    return plan
+
+
+def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
+    """All that is known without running anything, so its subject has no versions or packages."""
+    procedure = resolver.procedure
+    # File parameters first: outputs may name them, and the other inputs must leave outputs out.
+    for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
+        if not procedure.ad_hoc and (m := params.whole_placeholder(spec.path)) and m[1] != "root":
+            resolver.add("inputs", spec, inputs.is_private)
+    outputs = filled_outputs(procedure, resolver.values)
+    left_out = left_out_of(procedure, outputs, own)
+    ordered = [s for spec in procedure.inputs for s in resolver.add("inputs", spec, left_out(spec))]
+    piped = InputSpec(procedure.stdin)
+    stdin = resolver.add("stdin", piped, left_out(piped)) if procedure.stdin else []
+    if procedure.stdin and [source.shape for source in stdin] != ["file"]:
+        raise procedure.problem("stdin", "must be one file")
+    resolver.check_no_overlap()
+    unique = [resolver.sources[name] for name in dict.fromkeys(s.name for s in ordered + stdin)]
+
+    values = {} if procedure.ad_hoc else {**resolver.values, "root": str(procedure.root)}
+    stdin_name = stdin[0].name if stdin else ""
+    subject = Subject(
+        run=bounded_value(procedure.run),
+        steps=[bounded(step) for step in procedure.steps],
+        route=procedure.route if procedure.steps else "",
+        outputs=procedure.outputs,
+        params={name: bounded_value(value) for name, value in sorted(resolver.values.items())},
+        inputs=[source.record() for source in unique],
+        stdin=bounded(stdin_name),
+        env={name: bounded(text) for name, text in procedure.env.items()},
+        pass_env=procedure.pass_env,
+        exit=procedure.exit,
+        workdir=procedure.workdir,
+        pinned_to=procedure.pinned_to,
+        sandbox=procedure.sandbox,
+        reads=procedure.reads,
+    )
+    origins = {bounded(name): bounded(text, 200) for name, text in resolver.origins.items()}
+    return Plan(procedure, values, unique, origins, outputs, subject, stdin_name)
+
+
+def package_versions(procedure: Procedure, values: dict[str, Value]) -> dict[str, str]:
+    if not procedure.packages:
+        return {}
+    from ledgerd.runner import packages
+
+    return packages.declared_versions(procedure, values)
+
+
+def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
+    def filled(template: str) -> list[str]:
+        if procedure.workdir == "in-place":
+            template = template.removeprefix("{root}/")
+        if "{root}" in template and not procedure.ad_hoc:
+            raise files.BadFile(f"{template!r} leaves the run's folder")
+        return [files.inside(p) for p in params.fill_each(template, values, as_glob=True)]
+
+    outputs = {}
+    for name, spec in procedure.outputs.items():
+        try:
+            paths = [path for text in (spec.path, *spec.globs) if text for path in filled(text)]
+        except files.BadFile as error:
+            raise procedure.problem("outputs", f"output {error}") from error
+        if not (paths or spec.stream or (name == WRITTEN and procedure.compares_written)):
+            raise procedure.problem("outputs", f"output {name!r} is an empty list")
+        if spec.path and len(paths) == 1:
+            outputs[name] = structs.replace(spec, path=paths[0])
+        elif spec.pattern and not spec.stream:
+            raise procedure.problem("outputs", f"signal {name!r} is read from one file, not a list")
+        else:
+            outputs[name] = structs.replace(spec, path="", globs=paths)
+    return outputs
+
+
+def left_out_of(
+    procedure: Procedure, outputs: dict[str, OutputSpec], own: list[Path]
+) -> Callable[[InputSpec], files.Skip]:
+    """What a folder or a glob among the inputs does not take in.
+
+    Each of these would start a new subject when it changed, and so escape the old one's dissent.
+    """
+    root = procedure.export.project if procedure.export else procedure.root
+    names = {str(path.relative_to(root)) for path in own if path.is_relative_to(root)}
+    if not procedure.ad_hoc:
+        names.add(Path(procedure.origin.file).name)
+    names |= procedure.left_out
+    written = {path for spec in outputs.values() for path in (spec.path, *spec.globs) if path}
+
+    def skip_for(spec: InputSpec) -> files.Skip:
+        # The same glob on both sides means files that are changed where they are.
+        patterns = written - {posixpath.normpath(spec.path)}
+        return lambda name: (
+            name in names
+            or inputs.is_private(name)
+            or any(files.matches(name, pattern) for pattern in patterns)
+        )
+
+    return skip_for
+
+
+def _check_against(plan: Plan) -> None:
+    single = [source for source in plan.sources if source.shape == "file"]
+    by_param = {s.param for s in single if plan.values.get(s.param or "") == s.name}
+    names = {s.name for s in single} | by_param
+    for output, rule in plan.procedure.against.items():
+        if rule.input not in names:
+            hint = did_you_mean(rule.input, filter(None, names), "input files")
+            table = plan.procedure.origin.table("against").table(output)
+            cause = f"{rule.input!r} is not declared as one input file"
+            raise table.problem("input", f"{cause}; {hint}")
+
+
+def _check_size(plan: Plan) -> None:
+    """A run must never end with a record that is too large to admit."""
+    procedure = plan.procedure
+    parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.reasons), plan.origins]
+    parts += [plan.staged, plan.version_words, *procedure.instruments.values()]
+    size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
+    size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))
+    if size > _MAX_DEFINITION:
+        cause = f"its definition takes {size} bytes, and a record has room for {_MAX_DEFINITION}"
+        raise procedure.problem(None, f"{cause}. Name many files as one folder or glob.")

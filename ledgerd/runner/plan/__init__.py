@@ -1,1 +1,0 @@
-"""All that is known before a run: its subject, inputs and environment."""

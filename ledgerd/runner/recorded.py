@@ -1,0 +1,193 @@
+"""Makes a plan from a record, with its inputs found by their hashes. It runs nothing."""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ledgerd.base import credentials
+from ledgerd.base.errors import Problem
+from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.project import config, params
+from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
+from ledgerd.records.model import MODES, Input, Run, Staged, as_list
+from ledgerd.records.text import bounded, is_digest
+from ledgerd.runner import inputs
+from ledgerd.runner.inputs import Source
+from ledgerd.runner.plan import Plan, filled_outputs, left_out_of
+from ledgerd.system import files
+
+
+class InputFinder:
+    """Tries an input's own name in each place first, then whatever there has its size."""
+
+    def __init__(self, places: Sequence[Path], from_store: Callable[[Input], Path | None]) -> None:
+        self._places, self._from_store = places, from_store
+
+    def find(self, wanted: Input, skip: files.Skip) -> Source | None:
+        for path in self._candidates(wanted):
+            if source := match(wanted, path, skip):
+                return source
+        return None
+
+    def _candidates(self, wanted: Input) -> Iterator[Path]:
+        if wanted.type == "files":  # A glob, so a candidate is the folder to expand it in.
+            yield from self._places
+            return
+        yield from (place / wanted.name for place in self._places)
+        yield from self._places
+        sizes = self._sizes[wanted.type == "folder"]
+        yield from (path for path, size in sizes.items() if size == wanted.size)
+        # Last, since kept bytes have lost their times.
+        if kept := self._from_store(wanted):
+            yield kept
+
+    @cached_property
+    def _sizes(self) -> tuple[dict[Path, int], dict[Path, int]]:
+        """Of every file, and of every folder with all that is in it."""
+        single: dict[Path, int] = {}
+        total: dict[Path, int] = {}
+        for place in self._places:
+            walked = []
+            for top, folders, names in os.walk(place):
+                folders[:] = sorted(name for name in folders if not inputs.is_private(name))
+                walked.append((Path(top), folders, sorted(names)))
+            for folder, folders, names in reversed(walked):
+                for name in names:
+                    with suppress(OSError):
+                        single[folder / name] = (folder / name).stat().st_size
+                total[folder] = sum(single.get(folder / name, 0) for name in names)
+                total[folder] += sum(total.get(folder / name, 0) for name in folders)
+        return single, total
+
+
+def match(wanted: Input, path: Path, skip: files.Skip) -> Source | None:
+    with suppress(files.BadFile):
+        if wanted.type == "files":
+            source = Source.of_glob(path, wanted.name, skip)
+        else:
+            found = files.look(path, wanted.name)
+            may_fit = found.is_folder or found.stat.st_size == wanted.size
+            if found.is_folder != (wanted.type == "folder") or not may_fit:
+                return None
+            source = Source.of_path(path, wanted.name, skip)
+        if source.record() == wanted:
+            return source
+    return None
+
+
+class Rebuilt(Struct, frozen=True):
+    plan: Plan
+    """It may be run only if nothing is missing, and the checks of readiness.py have passed."""
+    missing: list[Input]
+    found_at: dict[str, Path]
+
+
+def procedure_of(run: Run, named_file: Path | None) -> Procedure:
+    subject, mask_set = run.definition, run.mask_set
+    file = config.locate(named_file) or Path.cwd() / config.FILE_NAME
+    _require_whole(run)
+    given = {item.name for item in subject.inputs}
+    procedure = Procedure(
+        name=run.procedure,
+        root=file.parent.resolve(),
+        origin=ConfigTable({}, file),
+        run=subject.run,
+        route=run.route,
+        outputs=subject.outputs,
+        env=subject.env,
+        pass_env=subject.pass_env,
+        versions=[run.version_words.get(name, name) for name in subject.versions if name != MODES],
+        # A tool that is an input is found as one, and need not be in the project.
+        tools=[t for t in tools_of(run) if not (is_digest(t) or posixpath.normpath(t) in given)],
+        exit=subject.exit,
+        workdir=subject.workdir,
+        **structs.asdict(mask_set),
+        reasons=run.reasons,
+        decoder_set=named_by(mask_set.decoders),
+        names_its_set=True,
+        pinned_to=subject.pinned_to,
+        sandbox=subject.sandbox,
+        reads=subject.reads,
+        packages=list(subject.packages),
+        recorded=True,
+        is_untried=True,
+        withheld=credentials.NAMES,
+    )
+    with suppress(Problem):
+        if (own := config.load(run.procedure, file)).run == subject.run:
+            # What a subject does not hold. A record's `note_env` would publish our values.
+            procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
+            procedure = structs.replace(procedure, withheld=credentials.NAMES - {*own.pass_env})
+            not_kept = frozenset() if mask_set.tolerances else own.not_kept
+            return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
+    return procedure
+
+
+def tools_of(run: Run) -> dict[str, str]:
+    return noted if isinstance(noted := run.conditions.get("tools"), dict) else {}
+
+
+def _require_whole(run: Run) -> None:
+    subject = run.definition
+    if subject.steps:
+        raise Problem(
+            f"a person carries out {run.procedure}. Follow the steps that `ledgerd show` lists, "
+            f"after `ledgerd begin {run.procedure} --watch DIR --process NAME`."
+        )
+    values: list[Value] = [subject.run, *subject.params.values(), [*subject.env.values()]]
+    values += [[item.name for item in subject.inputs], [*subject.versions], subject.stdin]
+    values += [subject.reads, [*subject.packages]]
+    values += run.version_words.values()
+    texts = [text for value in values for text in as_list(value)]
+    if any(map(is_digest, texts)):
+        cause = "a part of this procedure was too long to record, and only its digest is here"
+        raise Problem(f"{cause}. Get its ledgerd.toml, and use `ledgerd run {run.procedure}`.")
+    # A record is another's word, and its names become paths.
+    for name in (item.name for item in subject.inputs):
+        with suppress(files.BadFile):
+            if files.inside(name) == name and "\0" not in name:
+                continue
+        raise Problem(f"the record names an input outside the run's folder: {name!r}")
+    if any("\0" in text for text in (*texts, *subject.env)) or any("=" in n for n in subject.env):
+        raise Problem("the record holds a command or variable that no process can be given")
+    if subject.stdin and subject.stdin not in (item.name for item in subject.inputs):
+        raise Problem(f"the record's standard input {subject.stdin!r} is not among its inputs")
+
+
+def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]) -> Rebuilt:
+    subject = run.definition
+    outputs = filled_outputs(procedure, subject.params)
+    left_out = left_out_of(procedure, outputs, own)
+    found, missing, found_at = [], [], {}
+    origins: dict[str, str] = {}
+    at_root = params.paths_at_root(procedure, subject.params)
+    for item in subject.inputs:
+        how = run.staged.get(item.name, Staged())
+        param = how.param if how.param in subject.params else None
+        skip = inputs.is_private if param else left_out(InputSpec(item.name))
+        is_named = any(files.overlap(item.name, name) for name in at_root if name != ".")
+        if (procedure.workdir == "in-place" or is_named) and not param:  # It is read where it is.
+            place = procedure.root / ("." if item.type == "files" else item.name)
+            source = match(item, place, skip)
+        else:
+            source = search.find(item, skip)
+        if source is None:
+            missing.append(item)
+            continue
+        is_copied = not how.link and (param or procedure.workdir != "in-place")
+        if how.executable and not (is_copied or source.is_program):
+            raise Problem(f"input {item.name!r} was executable. Run chmod +x on {source.top.path}.")
+        source.param, source.link, source.is_program = param, how.link, how.executable
+        found.append(source)
+        first = next(iter(source.found.values()))
+        is_glob = item.type == "files"
+        found_at[item.name] = first.path.parents[first.name.count("/")] if is_glob else first.path
+        origins |= {item.name: bounded(source.top.path.name, 200)} if param else {}
+    values = {**subject.params, "root": str(procedure.root)}
+    plan = Plan(procedure, values, found, origins, outputs, subject, subject.stdin)
+    return Rebuilt(plan, missing, found_at)

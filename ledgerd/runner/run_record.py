@@ -1,0 +1,272 @@
+"""What a run's record says beside its outputs: conditions, facts, and never a secret."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.base import __version__, credentials, secrets
+from ledgerd.base.errors import Problem, did_you_mean
+from ledgerd.host import stamps
+from ledgerd.outputs import manifest
+from ledgerd.outputs.masks import paths
+from ledgerd.outputs.masks.select import select_in
+from ledgerd.outputs.node import Undecodable
+from ledgerd.outputs.parts import parts
+from ledgerd.project import params
+from ledgerd.project.procedure import Procedure, Value
+from ledgerd.records import messages
+from ledgerd.records.model import Conditions, End, Instrument, Run, Trace, as_list
+from ledgerd.records.text import bounded, is_label, one_line
+from ledgerd.runner import environment
+from ledgerd.runner.plan import Plan
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept, NotKept
+from ledgerd.system import files, machine
+
+_SMALL_INPUT = 16 << 20
+
+
+def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
+    """What stands for the run if ledgerd does not live to see it end."""
+    run = Run(
+        **stamps.heading(signer, plan.procedure.name, plan.subject_id),
+        masks=plan.masks_id,
+        mask_set=plan.mask_set,
+        reasons=plan.procedure.reasons,
+        route=plan.procedure.route,
+        end="void",
+        grade="attested" if plan.procedure.steps else "launched",
+        definition=plan.subject,
+        sources=plan.origins,
+        staged=plan.staged,
+        version_words=plan.version_words,
+        conditions=conditions,
+        instrument=plan.variant.record() if plan.variant else None,
+        source=plan.revision,
+        trace=Trace(gaps=["it did not end"]) if plan.variant and plan.variant.trace else None,
+        extra={"job": job} if job else {},
+    )
+    return ended(run, "void", "ledgerd was killed during the run")
+
+
+def ended(run: Run, end: End, cause: str) -> Run:
+    return messages.summarised(structs.replace(run, end=end, cause=one_line(cause, 300)))
+
+
+def require_reference(plan: Plan, kept: Kept) -> None:
+    """Without its bytes, a run could not be judged."""
+    for name, output in plan.mask_set.reference.items():
+        with suppress(NotKept):
+            files = parts(output, kept.fetch) if output.has_bytes else []
+            kept.prefetch(part.member.sha256 for part in files if part.is_regular)
+            if all(kept.has(part.member.sha256) for part in files if part.is_regular):
+                continue
+        if kept.trouble:  # An outage stops no run. It is recorded, and judged later.
+            return
+        raise Problem(
+            f"its tolerance is held against a reference whose output {name!r} is not kept on this "
+            "host. Share the kept bytes, with `ledgerd store FOLDER` or `ledgerd store "
+            "s3://BUCKET/PREFIX` on both hosts, or run it from "
+            "the row's bundle (`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
+        )
+
+
+def keep_inputs(plan: Plan, kept: Kept) -> None:
+    """What `against` and `diff --input` will read. The run may write over the files themselves."""
+    needed = {rule.input for rule in plan.mask_set.against.values()}
+    for source in plan.sources:
+        if source.shape != "file":
+            continue
+        member = source.members[source.name]
+        if needed & {source.param, source.name}:
+            kept.add(member.sha256, source.top.path)
+        elif source.param and member.size <= _SMALL_INPUT and not plan.procedure.not_kept:
+            with suppress(OSError):
+                kept.add(member.sha256, source.top.path)
+    kept.sync()
+
+
+_CURE = (
+    "A signed record can never be changed, so nothing was run. Have the command read it from a "
+    "variable, and name that in `pass_env`"
+)
+
+
+def _passed_secrets(procedure: Procedure) -> list[secrets.Secret]:
+    """What `pass_env` gives a run, less what the procedure says is no secret."""
+    return secrets.of_variables(n for n in procedure.pass_env if n not in procedure.not_secret)
+
+
+def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
+    """What a run could write: what it is passed, and what an earlier step left in its inputs."""
+    found = _passed_secrets(plan.procedure)
+    for name in {name for source in plan.sources for name in source.secrets}:
+        if name not in plan.procedure.not_secret:
+            # The empty text is in every file, so with no value to look for, all are held back.
+            found += secrets.of_variables([name]) or [secrets.Secret(name, "")]
+    return found
+
+
+def without_secrets(hidden: Sequence[secrets.Secret], trace: Trace) -> Trace:
+    """For a run that put a secret in the name of a file or a server. A passed path is no secret."""
+    values = [one.value for one in hidden if one.value and not one.value.startswith("/")]
+
+    def plain(text: str) -> str:
+        for value in values:
+            text = text.replace(value, "***")
+        return text
+
+    return structs.replace(
+        trace,
+        undeclared={plain(path): digest for path, digest in trace.undeclared.items()},
+        wrote=[*map(plain, trace.wrote)],
+        network=[*map(plain, trace.network)],
+        programs=[*map(plain, trace.programs)],
+    )
+
+
+def secret_in(procedure: Procedure, text: str) -> str | None:
+    """The name of a secret that the text holds."""
+    # A passed path is often named in the command too, and gives nothing away.
+    known = [one for one in _passed_secrets(procedure) if not one.value.startswith("/")]
+    return secrets.first_in(text, [*secrets.of_caller(), *known], procedure.not_secret)
+
+
+def require_no_secret_in_subject(plan: Plan) -> None:
+    """Raises Problem if a part of the subject seems to hold a secret."""
+    for key, text in _texts_of(plan):
+        require_no_secret(plan.procedure, key, text)
+
+
+def require_no_secret_in_instrument(plan: Plan, instrument: Instrument) -> None:
+    settings = [f"{name}={value}" for name, value in instrument.env.items()]
+    for text in (_filled(instrument.run, plan), *(_filled(one, plan) for one in settings)):
+        require_no_secret(plan.procedure, "instruments", text)
+
+
+def require_no_secret(procedure: Procedure, key: str, text: str) -> None:
+    if name := secret_in(procedure, text):
+        way = f"not_secret = [{json.dumps(name)}] to {procedure.name}"
+        cause = f"it seems to hold a secret ({name}). {_CURE}. If it is no secret, add {way}"
+        raise Problem(f"{procedure.name}: {key}: {cause}.")
+
+
+def _texts_of(plan: Plan) -> Iterator[tuple[str, str]]:
+    procedure, subject = plan.procedure, plan.subject
+    yield "run", _filled(procedure.run, plan)
+    yield from (("steps", _filled(step, plan)) for step in procedure.steps)
+    for name, value in subject.params.items():
+        if plan.origins.keys().isdisjoint(as_list(value)):  # A file's is only its staged name.
+            yield from (("params", f"{name}={text}") for text in as_list(value))
+    yield from (("env", _filled(f"{name}={text}", plan)) for name, text in procedure.env.items())
+    yield from (("versions", text) for pair in subject.versions.items() for text in pair)
+    yield from (("reads", path) for path in subject.reads)
+    yield from (("decode", " ".join(command.run)) for command in procedure.commands.values())
+
+
+def _filled(command: Value, plan: Plan) -> str:
+    values = {**plan.values, "root": "."}
+    return " ".join(params.fill(word, values) for word in as_list(command))
+
+
+def conditions(
+    procedure: Procedure, values: params.Values, env: Mapping[str, str], executable: str
+) -> Conditions:
+    tools = {}
+    for tool in procedure.tools:
+        name = params.fill(tool, values)
+        if not (digest := hash_program(name, procedure.root, env)):
+            raise procedure.problem("tools", f"{name!r} is not a file that can be read")
+        tools[bounded(tool, 200)] = digest
+    noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
+    for name, value in noted.items():
+        if value and (name in credentials.NAMES or secret_in(procedure, f"{name}={value}")):
+            noted[name] = "set"
+    found: Conditions = {
+        **{key: one_line(value, 300) for key, value in machine.describe().items()},
+        **environment.slurm_conditions(),
+        "ledgerd": __version__,
+        "executable": executable,
+        "tools": tools,
+        "passed": bounded(" ".join(n for n in procedure.pass_env if n in os.environ), 2000),
+        "env": {bounded(name, 200): bounded(value, 200) for name, value in noted.items()},
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
+    """Empty if there is no such program."""
+    on_path = None if "/" in name else shutil.which(name, path=env.get("PATH"))
+    try:
+        found = files.look(folder / (on_path or name), name)
+        return "" if found.is_folder else manifest.member_for(found, name).sha256
+    except files.BadFile:
+        return ""
+
+
+_MAX_FACT = 1000
+_MAX_FACT_BYTES = 64 << 10
+
+Facts = dict[str, str | dict[str, str]]
+
+
+def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (equals and is_label(name)):
+            raise Problem(f"--fact {word!r}: write NAME=VALUE")
+        if name in facts or name in procedure.facts:
+            raise Problem(f"--fact {name}: that fact already has a value")
+        require_no_secret(procedure, "--fact", word)
+        facts[name] = bounded(value, _MAX_FACT)
+    for name in procedure.require_facts:
+        if not (facts.get(name) or name in procedure.facts):
+            raise procedure.problem("require_facts", f"add --fact {name}=VALUE to the command")
+    return facts
+
+
+def gather_facts(plan: Plan, stated: list[str]) -> Facts:
+    procedure = plan.procedure
+    facts: Facts = {name: _read_fact(plan, name, key) for name, key in procedure.facts.items()}
+    facts |= stated_facts(procedure, stated)
+    if len(json.dumps(facts)) > _MAX_FACT_BYTES:
+        raise procedure.problem(
+            "facts", f"they take over {_MAX_FACT_BYTES >> 10} KiB; narrow the paths"
+        )
+    return facts
+
+
+def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
+    table = plan.procedure.origin.table("facts")
+    name, path = paths.split_key(key)
+    inputs = {n: f for source in plan.sources for n, f in source.found.items() if not f.is_folder}
+    inputs |= {p: inputs[v] for p, v in plan.values.items() if isinstance(v, str) and v in inputs}
+    if name not in inputs:
+        hint = did_you_mean(name or "", list(inputs)[:50], "input files")
+        raise table.problem(fact, f"there is no input file {name!r}; {hint}")
+    try:
+        leaves, decoder = select_in(Blob.of(inputs[name].path), path, plan.procedure.decoder_set)
+    except Undecodable as error:
+        raise table.problem(fact, f"input {name!r} has no leaves to read: {error}") from error
+    found = {bounded(at): bounded(leaf.text, _MAX_FACT) for at, leaf in leaves}
+    if not found:
+        raise table.problem(fact, f"{path} matches nothing in input {name!r}, read as {decoder}")
+    return found[path] if list(found) == [path] else found
+
+
+_CONDITION = "unjudged"
+
+
+def left_unjudged(run: Run, why: str) -> Run:
+    """`run` is complete under no masks, and was meant to have some."""
+    return structs.replace(run, conditions=run.conditions | {_CONDITION: one_line(why, 300)})
+
+
+def why_unjudged(run: Run) -> str | None:
+    return str(run.conditions.get(_CONDITION, "")) or None

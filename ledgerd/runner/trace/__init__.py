@@ -1,1 +1,0 @@
-"""What a traced run used, and whether that has changed since."""
