@@ -12,8 +12,8 @@ from ledgerd.base.progress import Progress
 from ledgerd.host import keys, stamps
 from ledgerd.records import codec, ids, messages, model
 from ledgerd.records.model import Entry, Row, Run
-from ledgerd.repo import packs
-from ledgerd.repo.batch import Batch
+from ledgerd.repo import storage
+from ledgerd.repo.writer import Batch
 from ledgerd.workflows.session import Session
 
 _SIGNERS = ("bench", "host-a", "host-b", "host-c")
@@ -68,7 +68,7 @@ class Grower:
 
         while self.commits < commits:
             self._writer.append(fill)
-            packs.repack(self.project / ".ledger", Progress())
+            storage.repack(self.project / ".ledger", Progress())
 
     def _something(self, batch: Batch) -> None:
         odds = {

@@ -10,7 +10,7 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import visible
 from ledgerd.host import home
 from ledgerd.repo.git import Git
-from ledgerd.repo.upstream import Upstream
+from ledgerd.repo.hub import Hub
 from ledgerd.report.refusals import refusal_lines
 from ledgerd.rules import history
 
@@ -75,7 +75,7 @@ def _judge(hook: str, updates: Iterable[Update]) -> None:
     git.require_whole_history()
     if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
         git.see_also(quarantine)
-    upstream = Upstream(git)
+    upstream = Hub(git)
     if hook == "pre-receive" and (hub := upstream.address):
         raise Refusal(
             Rule.HISTORY,

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from ledgerd.daemon import children, logs
 from ledgerd.host import state_files
-from ledgerd.repo.packs import drop_spare_log, plain_environment, repack_command
-from ledgerd.repo.upstream import Upstream
+from ledgerd.repo.hub import Hub
+from ledgerd.repo.storage import drop_spare_log, plain_environment, repack_command
 from ledgerd.workflows.session import Session
 
 # A chore rests in proportion to its cost, but an alarm must not wait long for that.
@@ -121,7 +121,7 @@ class Syncer(_Chore):
         return [self._main, self._session.home.path / "config"]
 
     def _start(self) -> children.Child | None:
-        if not (self._every and Upstream(self._session.git).url):
+        if not (self._every and Hub(self._session.git).url):
             return None
         return children.spawn("syncing", self._session)
 

@@ -15,7 +15,7 @@ from ledgerd.daemon.schedule import Registered, Registry, enqueue_cosigning, enq
 from ledgerd.host import stamps, state_files
 from ledgerd.queries.claims import RowStatus, SetStatus, row_status, rows_of, set_status, sets_of
 from ledgerd.queries.waiting import waiting_in, waiting_of
-from ledgerd.repo.summaries import summaries
+from ledgerd.repo.index import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import environment

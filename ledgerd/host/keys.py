@@ -43,21 +43,21 @@ def default_key(name: str) -> Path:
     return path
 
 
-def load(path: Path, ask: Ask | None = None) -> sshsig.Key:
+def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
     """A key with a passphrase, or a .pub file, signs through ssh-agent if that holds it."""
     data = _read(path)
     try:
         if private := _unlocked.get(data) or _open(data, None):
-            return sshsig.Key.of(private)
+            return sshsig.SigningKey.of(private)
         from ledgerd.host import ssh_agent
 
         if (public := _stated_public(path, data)) and ssh_agent.holds(public):
-            return sshsig.Key(public, partial(ssh_agent.sign, public))
+            return sshsig.SigningKey(public, partial(ssh_agent.sign, public))
         if b"PRIVATE KEY-----" not in data:
             cause = "ssh-agent does not hold its private half"
             raise Malformed(f"{cause}. Add that, or name it, without .pub")
         advice = f"Run `ssh-add {shlex.quote(str(path))}` first"
-        return sshsig.Key.of(_unlock(path, data, ask, advice))
+        return sshsig.SigningKey.of(_unlock(path, data, ask, advice))
     except Malformed as error:
         raise Problem(f"cannot use key {path}: {error}") from error
 

@@ -16,7 +16,7 @@ from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.masks import byte_masks, paths
 from ledgerd.outputs.masks.masking import Spec
 from ledgerd.outputs.numbers import as_float, is_doubtful, number
-from ledgerd.records.endings import Why
+from ledgerd.records.messages import Why
 from ledgerd.records.model import Against, Change, MaskSet, Output, Subject, change_key
 from ledgerd.store.kept import Fetch
 

@@ -15,8 +15,8 @@ from ledgerd.base.errors import Problem
 from ledgerd.outputs import manifest
 from ledgerd.outputs.decoders.limits import Limits
 from ledgerd.outputs.parts import Part, parts
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import Command, Output
-from ledgerd.records.text import one_line
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch
 from ledgerd.system import disk, files, scratch

@@ -16,9 +16,9 @@ from ledgerd.outputs.node import TIMED_OUT, Node, Undecodable
 from ledgerd.outputs.parts import TREES, as_bytes, is_empty
 from ledgerd.outputs.tolerance.bounds import Near, Seen, marked, snapped
 from ledgerd.outputs.tolerance.snapping import NOTHING, snap
-from ledgerd.records import ids, references
+from ledgerd.records import ids, messages
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import MaskSet, Output
-from ledgerd.records.text import one_line
 from ledgerd.store.kept import Fetch
 
 
@@ -52,9 +52,7 @@ class Judge:
         reference = self.mask_set.reference.get(name)
         if reference and not self._rereads and _bytes_of(reference) == _bytes_of(raw):
             counts = {key: getattr(reference, key) for key in ("digest", "leaves", "hidden")}
-            return structs.replace(
-                raw, **counts, **Seen().recorded(), decoder=references.SAME_BYTES
-            )
+            return structs.replace(raw, **counts, **Seen().recorded(), decoder=messages.SAME_BYTES)
         tally, listing, seen = Tally(), [], Seen()
         theirs = cache(partial(self._reference_files, name, reference))
         with self.masks.watch.watching():

@@ -13,8 +13,8 @@ from ledgerd.base.errors import Problem
 from ledgerd.outputs import parts
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.outputs.node import TIMED_OUT
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import MaskSet, Output, Subject
-from ledgerd.records.text import one_line
 from ledgerd.store.kept import Fetch
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from ledgerd.outputs.decoders import compression
 from ledgerd.outputs.decoders.limits import Budget
 from ledgerd.outputs.decoders.sets import SET_1
 from ledgerd.outputs.node import Undecodable
-from ledgerd.records import ids, text
+from ledgerd.records import ids
 from ledgerd.records.model import Output, OutputType
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch, NotKept
@@ -109,7 +109,7 @@ def unmasked(
         digest=raw,
         leaves=int(size > 0),
         hidden=0,
-        path=text.bounded(path, _MAX_NOTED),
+        path=ids.bounded(path, _MAX_NOTED),
         executable=executable,
-        value=text.bounded(value, _MAX_NOTED),
+        value=ids.bounded(value, _MAX_NOTED),
     )

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, cast
 from ledgerd.base.errors import did_you_mean
 from ledgerd.outputs.decoders.sets import DecoderSet
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
-from ledgerd.records import references
+from ledgerd.records import ids
 from ledgerd.records.model import (
     EXIT_OUTPUT,
     MAX_REASON,
@@ -20,8 +20,8 @@ from ledgerd.records.model import (
     Mask,
     OutputSpec,
     change_key,
+    is_unicode,
 )
-from ledgerd.records.text import is_unicode
 from ledgerd.system.files import BadFile, has_wildcard
 
 MAX_OUTPUTS = 100
@@ -140,7 +140,7 @@ def _tolerance(entry: ConfigTable) -> Mask:
             raise entry.problem(key, f"must be a number such as 1e-6, not {bound}")
     if not any(bounds.values()):
         raise entry.problem(None, "a tolerance needs an rtol or an atol above 0")
-    rtol, atol = (references.spelt(Decimal(repr(bound))) for bound in bounds.values())
+    rtol, atol = (ids.bound_text(Decimal(repr(bound))) for bound in bounds.values())
     return Mask(action="tolerance", rtol=rtol, atol=atol)
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip
 from ledgerd.outputs.decoders.sets import SETS, DecoderSet, named_by
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     Against,
     Command,
@@ -21,8 +22,8 @@ from ledgerd.records.model import (
     OutputSpec,
     Workdir,
     as_list,
+    is_label,
 )
-from ledgerd.records.text import bounded, is_label
 
 if TYPE_CHECKING:
     from ledgerd.project.commit_folder import CommitFolder

@@ -110,7 +110,7 @@ def set_status(dossier: Dossier, key: str) -> SetStatus:
 
 def finding_status(dossier: Dossier, key: str) -> FindingStatus:
     record = dossier.findings[key]
-    return FindingStatus(key, record, findings.assess(dossier, key, record), dossier)
+    return FindingStatus(key, record, findings.finding_standing(dossier, key, record), dossier)
 
 
 def rows_of(dossier: Dossier) -> list[RowStatus]:

@@ -9,8 +9,8 @@ from itertools import tee
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Subject, kind_of
-from ledgerd.rules import ancestry
-from ledgerd.rules.state import Objects, State
+from ledgerd.repo.index import dossiers_with, successor_ids
+from ledgerd.rules.state import Objects, State, back_from, first_parent
 
 _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
@@ -88,8 +88,8 @@ def _trailers(objects: Objects, commit: str) -> tuple[re.Match[bytes] | None, st
     """With the commit before it."""
     if known := _known_trailers.get(commit):
         return known
-    _, data = next(ancestry.back_from(objects, commit))
-    found, parent = _TRAILERS.search(data), ancestry.first_parent(data)
+    _, data = next(back_from(objects, commit))
+    found, parent = _TRAILERS.search(data), first_parent(data)
     if len(_known_trailers) > 2 * _RECENT:
         _known_trailers.clear()
     if found:
@@ -127,7 +127,7 @@ def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[t
 def _matching(state: State, prefix: str) -> dict[str, Entry]:
     return {
         key: record
-        for dossier in state.dossiers_with(prefix)
+        for dossier in dossiers_with(state, prefix)
         for kind in KINDS
         for key in dossier.ids(kind, prefix)
         if (record := dossier.get(kind, key))
@@ -136,13 +136,13 @@ def _matching(state: State, prefix: str) -> dict[str, Entry]:
 
 def _in_its_place(state: State, prefix: str) -> dict[str, Entry]:
     """An ID that was printed here keeps working once `sync` has found the same claim at the hub."""
-    keys = state.successors(prefix)
+    keys = successor_ids(state, prefix)
     return {key: one for each in keys for key, one in _matching(state, each).items()}
 
 
 def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
     """`git log --oneline` shows commits' IDs, so those are what people copy."""
-    for oid, data in ancestry.back_from(state.objects, state.commit) if len(prefix) >= 7 else ():
+    for oid, data in back_from(state.objects, state.commit) if len(prefix) >= 7 else ():
         if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", data)):
             return _matching(state, named[1].decode())
     return {}

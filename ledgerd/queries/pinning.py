@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ledgerd.base.text import listed
 from ledgerd.queries import lookup
 from ledgerd.records.model import Cited, Output, Pin, Run, Subject
-from ledgerd.rules import pins, standing
+from ledgerd.rules import standing
 from ledgerd.rules.state import Dossier, State
 
 
@@ -21,8 +21,8 @@ def pin_for(dossier: Dossier, subject: Subject, run_id: str | None) -> Pin | Non
     """The best that there is, which the rules may still refuse."""
     if (natural := natural_run(state := dossier.state, subject)) is None:
         return None
-    outputs = pins.as_natural(dossier, run_id, natural) if run_id else {}
-    cited = _control_of(state, subject) if pins.unmatched(natural, outputs) else None
+    outputs = standing.outputs_as_natural(dossier, run_id, natural) if run_id else {}
+    cited = _control_of(state, subject) if standing.unmatched_outputs(natural, outputs) else None
     return Pin(subject=natural.subject, reproduced_by=cited)
 
 
@@ -33,8 +33,8 @@ def why_unreadable(state: State, run: Run) -> str | None:
     if natural and natural.mask_set.tolerances:
         dossier = state.dossier(run.subject)
         key = next((key for key, one in dossier.runs.items() if one.nonce == run.nonce), None)
-        outputs = pins.as_natural(dossier, key, natural) if key else outputs
-    if not (natural and (names := pins.unmatched(natural, outputs))):
+        outputs = standing.outputs_as_natural(dossier, key, natural) if key else outputs
+    if not (natural and (names := standing.unmatched_outputs(natural, outputs))):
         return None
     if _control_of(state, run.definition):
         return None
@@ -44,6 +44,6 @@ def why_unreadable(state: State, run: Run) -> str | None:
 def _control_of(state: State, subject: Subject) -> Cited | None:
     for dossier in state.dossiers():
         for key, row in dossier.live_rows.items():
-            if pins.is_control_for(row, subject) and standing.is_certified(dossier, key):
+            if standing.is_control_for(row, subject) and standing.is_certified(dossier, key):
                 return Cited(subject=dossier.subject, row=key)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from ledgerd.records.model import Row, Run
-from ledgerd.rules import dissent, requirements, rows, standing
+from ledgerd.rules import dissent, rows, standing
 from ledgerd.rules.state import Dossier, State
 
 
@@ -43,7 +43,7 @@ def waiting_of(dossier: Dossier) -> Iterator[Waiting]:
     # Earlier masks have been given up.
     for route, masks in {run.route: run.masks for run in controls if run.outcome}.items():
         able = standing.supporters(dossier, route, masks)
-        able = [key for key in able if requirements.can_be_cited(dossier, key)]
+        able = [key for key in able if rows.can_be_cited(dossier, key)]
         if not able or _is_settled(dossier, route, masks):
             continue
         if dossier.runs[able[0]].mask_set.tolerances:

@@ -1,14 +1,32 @@
-"""IDs and ledger paths. Nothing here may change while format 1 is read."""
+"""IDs and ledger paths. Nothing here may change while format 1 is read.
+
+The reference in a mask set with tolerances. IDs depend on all that is here.
+
+The text that a record can hold. Frozen: IDs and signed summaries are made with it.
+
+Display text has helpers of its own, in `base.text`, so that a nicer line breaks no signature.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from msgspec import NODEFAULT, Struct, msgpack, structs
 
-from ledgerd.records.model import FOLDERS, Filed, MaskSet, Observation, Output, Record, Run, Subject
+from ledgerd.records.model import (
+    FOLDERS,
+    Filed,
+    MaskSet,
+    Observation,
+    Output,
+    Record,
+    Run,
+    Subject,
+    is_unicode,
+)
 
 POLICY_FILE = "policy.toml"
 SIGNERS_FILE = "allowed_signers"
@@ -109,3 +127,36 @@ def canonical(value: Any) -> bytes:
     import rfc8785
 
     return rfc8785.dumps(value)
+
+
+def bound_text(number: Decimal) -> str:
+    """The one text of a number that is not negative, such as '2.5e-6'."""
+    return f"{number.normalize():e}".replace("e+", "e") if number else "0"
+
+
+def reference_of(outputs: Mapping[str, Output]) -> dict[str, Output]:
+    """Without what only describes them."""
+    plain = {"path": "", "executable": False, "members": {}, "decoder": ""}
+    return {name: structs.replace(output, **plain) for name, output in outputs.items()}
+
+
+def without_reference(mask_set: MaskSet) -> MaskSet:
+    """As a procedure declares it."""
+    return structs.replace(mask_set, reference={}) if mask_set.reference else mask_set
+
+
+MAX_VALUE = 8192
+
+_DIGEST_MARK = "text-sha256:"
+
+
+def bounded(text: str, limit: int = MAX_VALUE) -> str:
+    """The text if a record can hold it, else its digest. Different texts stay different."""
+    if len(text) <= limit and is_unicode(text) and not text.startswith(_DIGEST_MARK):
+        return text
+    return _DIGEST_MARK + hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def is_digest(text: str) -> bool:
+    """Whether `bounded` put this in the place of a text."""
+    return text.startswith(_DIGEST_MARK)

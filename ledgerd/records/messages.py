@@ -1,13 +1,18 @@
-"""Summaries and commit messages. Their wording is part of format 1: the rules recompute it."""
+"""Summaries and commit messages. Their wording is part of format 1: the rules recompute it.
+
+Why a run did not complete. A record holds only a sentence, so its first words are frozen.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import TypeVar
 
 from msgspec import structs
 
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import (
+    CONTROL,
     Claim,
     Entry,
     Filed,
@@ -25,11 +30,11 @@ from ledgerd.records.model import (
     as_list,
     kind_of,
 )
-from ledgerd.records.text import one_line
 
 E = TypeVar("E", bound=Entry | Observation)
 
 POLICY_PREFIX = "policy: "
+_TRAILER = re.compile(r"^(\w+): (.*)$", re.MULTILINE)
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_.+/-]{1,24}")
 
 
@@ -115,6 +120,15 @@ def message_of(record: Record, record_id: str, contests: Sequence[str]) -> str:
     return f"{record.summary}\n\n" + "".join(f"{key}: {value}\n" for key, value in trailers)
 
 
+def trailers_of(commit: bytes) -> dict[str, str]:
+    """Return the trailers of a raw commit, or of its message. Of a repeated key, the last is kept.
+
+    They are true only of a commit that has passed the rules.
+    """
+    last_paragraph = commit.rpartition(b"\n\n")[2]
+    return dict(_TRAILER.findall(last_paragraph.decode(errors="replace")))
+
+
 def _citations(record: Record) -> list[tuple[str, str]]:
     if isinstance(record, Row):
         return [("Processes", str(record.processes)), *(("Evidence", r) for r in record.evidence)]
@@ -138,3 +152,38 @@ def _ending(record: Run | Rejudgement) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "h")) else "s")
+
+
+SAME_BYTES = "the reference's own bytes"
+"""In place of the decoder of an output that needed none."""
+
+
+def was_decoded(run: Run) -> bool:
+    """Otherwise its `mask_hits` leave out what the masks met in the reference."""
+    return all(output.decoder != SAME_BYTES for output in run.outputs.values())
+
+
+def one_line(text: str, limit: int) -> str:
+    """The text with its control characters escaped, cut to at most `limit` characters."""
+    if not ((text := text[: limit + 1]).isascii() and text.isprintable()):
+        text = re.sub(f"[{CONTROL}]", lambda m: f"\\u{ord(m[0]):04x}", text.replace("\n", "\\n"))
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+class Why(StrEnum):
+    EXIT = "exit"
+    KILLED = "killed by"
+    TIMEOUT = "timed out"
+    STOPPED = "stopped"
+    INPUT = "input"
+    OUTPUT = "output"
+    AGAINST = "against"
+    SHADOWED = "shadowed"
+    EXPORT = "the export"
+    GUARDED = "it was kept"
+    UNTRACED = "could not be traced"
+
+
+def why_ended(run: Run) -> Why | None:
+    """None for a complete run, and for any other cause."""
+    return next((why for why in Why if (run.cause or "").startswith(f"{why} ")), None)

@@ -3,11 +3,15 @@
 A field at its default is left out of files and of IDs, so a field added later changes no old ID.
 """
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ledgerd.records.text import CONTROL, LABEL, SIGNER_NAME
+# Spelled out, since Unicode categories change between Python versions and rules must not.
+CONTROL = r"\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+LABEL = rf"\A(?! )[^{CONTROL}]{{1,200}}(?<! )\Z"
+SIGNER_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}(?<!\.)\Z"
 
 Format = Literal[1, 2]
 FORMAT: Format = 2
@@ -35,7 +39,7 @@ SignerName = Annotated[str, Meta(pattern=SIGNER_NAME)]
 Reason = Annotated[str, Meta(pattern=r"[^ \t\r\n]", max_length=MAX_REASON)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Sidecar = Annotated[str, Meta(pattern=r"\A-(wal|journal)\Z")]
-Commit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+CommitId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Names = Annotated[list[str], Meta(max_length=MAX_LISTED)]
 Bound = Annotated[str, Meta(pattern=r"\A(0|[1-9](\.[0-9]{1,20})?e(0|-?[1-9][0-9]{0,2}))\Z")]
 Scalar = str | int | float | bool
@@ -50,18 +54,18 @@ Shape = Literal["file", "folder", "files"]
 OutputType = Literal["file", "folder", "files", "signal", "exit", "absent"]
 
 
-class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class RecordPart(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table inside a record."""
 
 
-class Input(Part, frozen=True, kw_only=True):
+class Input(RecordPart, frozen=True, kw_only=True):
     name: str
     type: Shape
     sha256: Id
     size: Count
 
 
-class OutputSpec(Part, frozen=True, kw_only=True):
+class OutputSpec(RecordPart, frozen=True, kw_only=True):
     """Where an output comes from: one `path`, several `globs`, or a `stream`."""
 
     path: str = ""
@@ -71,7 +75,7 @@ class OutputSpec(Part, frozen=True, kw_only=True):
     optional: bool = False
 
 
-class Subject(Part, frozen=True, kw_only=True):
+class Subject(RecordPart, frozen=True, kw_only=True):
     """What was done: a command to `run`, or `steps` for a person and the `route` they take."""
 
     run: str | list[str] = ""
@@ -92,14 +96,14 @@ class Subject(Part, frozen=True, kw_only=True):
     packages: dict[str, str] = {}
 
 
-class Mask(Part, frozen=True, kw_only=True):
+class Mask(RecordPart, frozen=True, kw_only=True):
     action: Literal["ignore", "pattern", "unordered", "tolerance"]
     pattern: str = ""
     rtol: Bound = "0"
     atol: Bound = "0"
 
 
-class Change(Part, frozen=True, kw_only=True):
+class Change(RecordPart, frozen=True, kw_only=True):
     """What may become of a leaf between an input and an output. Values are held as text."""
 
     before: str | None = None
@@ -109,21 +113,21 @@ class Change(Part, frozen=True, kw_only=True):
     count: Count | None = None
 
 
-class Against(Part, frozen=True, kw_only=True):
+class Against(RecordPart, frozen=True, kw_only=True):
     """An output must equal this input, but for the changes, which are keyed by path."""
 
     input: str
     changes: dict[str, Change] = {}
 
 
-class Command(Part, frozen=True, kw_only=True):
+class Command(RecordPart, frozen=True, kw_only=True):
     """A user's own decoder, and the hashes of the files that its words name."""
 
     run: list[str]
     files: dict[str, Id] = {}
 
 
-class MaskSet(Part, frozen=True, kw_only=True):
+class MaskSet(RecordPart, frozen=True, kw_only=True):
     """How outputs are judged. `decoders` names the decoder set that reads them."""
 
     masks: dict[str, Mask] = {}
@@ -163,7 +167,7 @@ def change_key(output: str, path: str) -> str:
     return f"against {output} {path}"
 
 
-class Output(Part, frozen=True, kw_only=True):
+class Output(RecordPart, frozen=True, kw_only=True):
     """`raw` is the hash of its bytes, and `digest` that of what the masks leave."""
 
     type: OutputType
@@ -188,14 +192,14 @@ class Output(Part, frozen=True, kw_only=True):
         return self.type not in ("exit", "absent")
 
 
-class Process(Part, frozen=True, kw_only=True):
+class Process(RecordPart, frozen=True, kw_only=True):
     boot: Label
     namespace: Count
     pid: Count
     start: Count
 
 
-class Staged(Part, frozen=True, kw_only=True):
+class Staged(RecordPart, frozen=True, kw_only=True):
     """How an input got into the run's folder. Not in the subject, but `reproduce` needs it."""
 
     param: Label | None = None
@@ -203,7 +207,7 @@ class Staged(Part, frozen=True, kw_only=True):
     link: bool = False
 
 
-class Instrument(Part, frozen=True, kw_only=True):
+class Instrument(RecordPart, frozen=True, kw_only=True):
     """What was added to a run: a command in place of its own, variables, or a varied factor."""
 
     name: Label
@@ -213,16 +217,16 @@ class Instrument(Part, frozen=True, kw_only=True):
     varies: Label | None = None
 
 
-class Revision(Part, frozen=True, kw_only=True):
+class Revision(RecordPart, frozen=True, kw_only=True):
     """The source of a run. It is `clean` if the commit has its definition and unignored inputs."""
 
-    commit: Commit | None = None
+    commit: CommitId | None = None
     folder: str = ""
     clean: bool = False
     ignored: Names = []
 
 
-class Trace(Part, frozen=True, kw_only=True):
+class Trace(RecordPart, frozen=True, kw_only=True):
     """What a run did outside its folder. `listing` is the hash of the whole account."""
 
     listing: Id | None = None
@@ -245,27 +249,27 @@ class Trace(Part, frozen=True, kw_only=True):
         return len(self.source_files) < MAX_SOURCE_FILES
 
 
-class Cited(Part, frozen=True, kw_only=True):
+class Cited(RecordPart, frozen=True, kw_only=True):
     """A row, which may be of another subject."""
 
     subject: Id
     row: Id
 
 
-class Pin(Part, frozen=True, kw_only=True):
+class Pin(RecordPart, frozen=True, kw_only=True):
     """Where a pin's natural run is, and the row that reproduced it, unless that is this one."""
 
     subject: Id
     reproduced_by: Cited | None = None
 
 
-class SetMember(Part, frozen=True, kw_only=True):
+class SetMember(RecordPart, frozen=True, kw_only=True):
     outcome: Id
     processes: Count
     evidence: list[Id]
 
 
-class Leaves(Part, frozen=True, kw_only=True):
+class Leaves(RecordPart, frozen=True, kw_only=True):
     """The leaves that differ at one path, and the values of the first."""
 
     output: str
@@ -275,13 +279,13 @@ class Leaves(Part, frozen=True, kw_only=True):
     after: str | None = None
 
 
-class Signer(Part, frozen=True, kw_only=True):
+class Signer(RecordPart, frozen=True, kw_only=True):
     key: str
     roles: list[Role]
     state: Literal["active", "retired", "revoked"] = "active"
 
 
-class Signed(Part, frozen=True, kw_only=True, tag_field="kind"):
+class Signed(RecordPart, frozen=True, kw_only=True, tag_field="kind"):
     """What every record has."""
 
     format: Format
@@ -308,7 +312,7 @@ class Policy(Signed, frozen=True, kw_only=True, tag="policy"):
         return name not in self.signers or self.signers[name].state == "revoked"
 
 
-class Observed(Part, frozen=True, kw_only=True):
+class Observed(RecordPart, frozen=True, kw_only=True):
     sha256: Id
     name: str
 
@@ -501,3 +505,13 @@ def kind_of(record: Record) -> str:
 def as_list(value: str | list[str]) -> list[str]:
     """A parameter's values, or a command's words."""
     return [value] if isinstance(value, str) else value
+
+
+def is_label(text: str) -> bool:
+    """Whether the text can be the name of a procedure, a route or an output."""
+    return re.match(LABEL, text) is not None
+
+
+def is_unicode(text: str) -> bool:
+    """False for an argument or file name whose bytes are not UTF-8."""
+    return text.isascii() or re.search(r"[\ud800-\udfff]", text) is None

@@ -26,14 +26,14 @@ _CURVE_HASH = {256: hashes.SHA256(), 384: hashes.SHA384(), 521: hashes.SHA512()}
 _RSA_HASH = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
 
 
-class Key(NamedTuple):
+class SigningKey(NamedTuple):
     """A key that can sign, wherever its private half is."""
 
     public: str
     sign: Callable[[bytes], str]
 
     @classmethod
-    def of(cls, private: PrivateKey) -> "Key":
+    def of(cls, private: PrivateKey) -> "SigningKey":
         return cls(public_line(private.public_key()), partial(sign, private))
 
 

@@ -1,15 +1,23 @@
-"""The one gateway to Git: raw objects in and out, and main moved by compare-and-swap."""
+"""The one gateway to Git: raw objects in and out, and main moved by compare-and-swap.
+
+The `git` command on a local repository, for what libgit2 cannot do.
+
+Reads a repository whose refs are in a reftable, which libgit2 cannot open.
+
+That is enough to audit a clone, and for a hook to judge a push.
+"""
 
 import errno
 import os
 import shlex
 import shutil
-import tempfile
+import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import pygit2
 from pygit2.enums import ObjectType, RepositoryOpenFlag
@@ -17,11 +25,29 @@ from pygit2.enums import ObjectType, RepositoryOpenFlag
 from ledgerd.base.errors import Problem
 from ledgerd.records.codec import MAX_RECORD, Malformed
 from ledgerd.records.gitobjects import object_id
-from ledgerd.repo import packs, stock_git
-from ledgerd.repo.journal import Journal, Written
+from ledgerd.repo import storage
+from ledgerd.repo.storage import Journal, Written
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import Objects
 from ledgerd.system import disk
+from ledgerd.system.git import NO_GIT, git_environment
+
+
+def ask_git(repository: Path, *words: str, stdin: Path = Path(os.devnull)) -> str | None:
+    """What it printed, or None if it failed. Git applies `safe.directory` as it finds the path."""
+    line = ["git", "-c", "safe.bareRepository=all", "-C", str(repository), *words]
+    env = git_environment() | {"GIT_CEILING_DIRECTORIES": str(repository.resolve().parent)}
+    if not shutil.which("git"):
+        raise Problem(NO_GIT)
+    with stdin.open("rb") as source:
+        done = subprocess.run(line, env=env, stdin=source, capture_output=True)
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def git_command(repository: Path, *words: str) -> str:
+    """A line to paste. `-C` would not do under `safe.bareRepository=explicit`."""
+    return shlex.join(["git", f"--git-dir={repository}", *words])
+
 
 _TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
 _TROUBLE = (pygit2.GitError, KeyError, OSError, ValueError)
@@ -50,7 +76,7 @@ class Damaged(Problem):
         self.cause = cause
 
 
-class Move(NamedTuple):
+class ReflogEntry(NamedTuple):
     """An entry of a reflog."""
 
     left: str
@@ -71,7 +97,6 @@ class Git:
     def open(path: Path, heals: bool = True) -> "Git":
         if not (path / "reftable").is_dir():
             return Git(path, heals)
-        from ledgerd.repo.reftable import ReftableGit
 
         return ReftableGit(path, heals)
 
@@ -89,7 +114,7 @@ class Git:
     def _open_another_accounts(self) -> pygit2.Repository:
         """Git decides, since libgit2 knows only some of the ways to set `safe.directory`."""
         top = self.path.parent if self.path.name == ".git" else self.path
-        if stock_git.ask(top, "rev-parse", "--git-dir") is None:
+        if ask_git(top, "rev-parse", "--git-dir") is None:
             trust = f"git config --global --add safe.directory {shlex.quote(str(top))}"
             raise Problem(f"{top} belongs to another account. If you trust it, run `{trust}`.")
         pygit2.settings.owner_validation = False
@@ -132,7 +157,7 @@ class Git:
     def require_whole_history(self) -> None:
         if (shallow := self.path / "shallow").exists() and shallow.stat().st_size:
             cause = f"{self.path} is a shallow clone, and part of a history cannot be checked"
-            raise Problem(f"{cause}. Run `{stock_git.command(self.path, 'fetch', '--unshallow')}`.")
+            raise Problem(f"{cause}. Run `{git_command(self.path, 'fetch', '--unshallow')}`.")
         if (grafts := self.path / "info/grafts").exists():
             raise Problem(f"{grafts} makes `git log` show another history. Remove it.")
 
@@ -175,7 +200,7 @@ class Git:
     def _store(self, objects: Collection[Written]) -> None:
         with self._trouble("write to"):
             if len(objects) >= _WORTH_A_PACK and shutil.which("git"):
-                packs.write_pack(self.path, objects)
+                storage.write_pack(self.path, objects)
                 return
             for kind, data in objects:
                 try:
@@ -222,12 +247,12 @@ class Git:
         """The ref that only ever grows. A clone's own main is its user's to reset."""
         return "refs/remotes/origin/main" if self.work_tree else MAIN
 
-    def moves(self) -> list[Move]:
+    def moves(self) -> list[ReflogEntry]:
         """Of the shared main, newest first, as far as this copy's reflog remembers."""
         with self._trouble("read the reflog of", Damaged):
             reference = self._repo.references.get(self.shared_main)
             log = reference.log() if reference else ()
-            return [Move(str(entry.oid_old), entry.message) for entry in log]
+            return [ReflogEntry(str(entry.oid_old), entry.message) for entry in log]
 
     def log_move(self, reason: str) -> None:
         """An entry in main's reflog, though main stays where it is."""
@@ -299,37 +324,56 @@ def is_branch_name(name: str) -> bool:
     return is_usual and pygit2.reference_is_valid_name(f"refs/heads/{name}")
 
 
-def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:
-    """Of a repository that may not open at all. None for an object or a pack that is damaged."""
-    kinds = {number: kind for kind, number in _TYPES.items()}
-    # Each part by itself, so that one that is damaged hides no other.
-    for index in [None, *sorted(folder.glob("pack/*.idx"))]:
-        with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:
-            try:
-                if index:
-                    (Path(alone) / "pack").mkdir()
-                    for file in (index, index.with_suffix(".pack")):
-                        (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
-                    odb = pygit2.Odb(alone)
-                    oids = [str(oid) for oid in odb]
-                    if not oids:
-                        yield None
-                else:
-                    odb = pygit2.Odb()
-                    odb.add_backend(pygit2.OdbBackendLoose(str(folder), -1, False), 1)
-                    oids = [p.parent.name + p.name for p in folder.glob(f"??/{'?' * 38}")]
-            except _TROUBLE:
-                yield None
-                continue
-            for oid in oids:
-                try:
-                    number, data = odb.read(oid)
-                except _TROUBLE:
-                    yield None
-                else:
-                    yield kinds.get(number, "tag"), data
-
-
 def _is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
     """On a busy hub, the next push's lock gets the inode that the last one freed."""
     return os.path.samestat(one, other) and one.st_mtime_ns == other.st_mtime_ns
+
+
+class ReftableGit(Git):
+    def _open(self) -> pygit2.Odb:
+        if (
+            layout := self._ask("rev-parse", "--is-bare-repository", "--show-object-format")
+        ) is None:
+            cause = f"{self.path} keeps its refs in a reftable, and the `git` here cannot read it"
+            raise Problem(f"{cause}. Use Git 2.45 or later, or clone it with --ref-format=files.")
+        if not layout.endswith("sha1"):
+            raise self._problem("open", ValueError("object format"))
+        self._is_bare = layout.startswith("true")
+        return pygit2.Odb(str(self.path / "objects"))
+
+    @property
+    def work_tree(self) -> Path | None:
+        return None if self._is_bare else self.path.parent
+
+    def require_writable(self) -> NoReturn:
+        steps = git_command(self.path, "refs", "migrate", "--ref-format=files")
+        raise Problem(f"ledgerd only reads {self.path}, which has a reftable. Run `{steps}`.")
+
+    def resolve(self, name: str) -> str | None:
+        return self._ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def target(self, ref: str) -> str | None:
+        return self._ask("show-ref", "--verify", "--hash", ref)
+
+    def refs(self) -> list[str]:
+        return (self._ask("for-each-ref", "--format=%(refname)") or "").split()
+
+    def moves(self) -> list[ReflogEntry]:
+        log = self._ask(
+            "reflog", "show", "--no-show-signature", "--format=%H %gs", self.shared_main
+        )
+        entries = [line.partition(" ") for line in (log or "").splitlines()]
+        return [ReflogEntry(old[0], new[2]) for new, old in pairwise(entries)]
+
+    def setting(self, key: str, local: bool = True) -> str | None:
+        return self._ask("config", *(["--local"] if local else []), "--get", key)
+
+    def configure(self, key: str, value: str) -> None:
+        if self._ask("config", "--local", key, value) is None:
+            raise Problem(f"cannot set {key} in {self.path}/config")
+
+    def outwait_ref_locks(self, refs: Iterable[str] = ()) -> None:
+        """It has none of those files."""
+
+    def _ask(self, *words: str) -> str | None:
+        return ask_git(self.path, *words)

@@ -9,10 +9,10 @@ from ledgerd.host.spool import Spool, read_record
 from ledgerd.records import ids
 from ledgerd.records.codec import Malformed, parse
 from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Row, Run, Withdrawal
-from ledgerd.repo import audit
+from ledgerd.repo import audit, hub
 from ledgerd.repo.git import Git
-from ledgerd.repo.upstream import Logged
-from ledgerd.rules import ancestry, dissent
+from ledgerd.repo.hub import CommittedRecord
+from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
 from ledgerd.system import disk
 
@@ -60,6 +60,6 @@ def committed_since(git: Git, spool: Spool, state: State) -> Iterator[Uncommitte
     """What was committed after `state` was read, and so is in neither it nor the spool."""
     if git.tip() == state.commit:
         return
-    for oid in ancestry.fork(git.objects, state.commit, audit.verified_state(git).commit).theirs:
-        if may_overturn(record := parse(Logged(git.objects, oid).read())):
+    for oid in hub.find_fork(git.objects, state.commit, audit.verified_state(git).commit).theirs:
+        if may_overturn(record := parse(CommittedRecord(git.objects, oid).read())):
             yield Uncommitted(spool.ready, record)

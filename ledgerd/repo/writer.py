@@ -1,8 +1,14 @@
-"""Appends to a ledger, under its lock. Every append commits the spool first."""
+"""Appends to a ledger, under its lock. Every append commits the spool first.
+
+Signed commits made in memory. Each passes the rules before anything is written.
+
+Whom a key signs as, and which spooled runs it may commit.
+"""
 
 import os
+import shlex
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,15 +21,188 @@ from ledgerd.base.progress import Progress
 from ledgerd.base.text import visible
 from ledgerd.host import keys, spool
 from ledgerd.host.home import Home
+from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.codec import Malformed, TooNew
-from ledgerd.records.model import FORMAT, Role
-from ledgerd.repo import audit, signers_file
-from ledgerd.repo.batch import Batch, OlderFormat
+from ledgerd.records.gitobjects import EMPTY_TREE, FILE_MODE, TREE_MODE, TreeEntry
+from ledgerd.records.model import FORMAT, Entry, Observation, Policy, Role, Run
+from ledgerd.repo import audit
 from ledgerd.repo.git import Git
-from ledgerd.repo.identity import Identity
-from ledgerd.repo.upstream import Upstream
-from ledgerd.rules.state import Dossier, State
+from ledgerd.repo.hub import Hub
+from ledgerd.rules import admission
+from ledgerd.rules.admission import admit
+from ledgerd.rules.dissent import contested_by
+from ledgerd.rules.state import Dossier, Objects, Reader, State
 from ledgerd.system import disk
+
+
+class OlderFormat(Exception):
+    """The ledger's format must be raised before it can hold a new record."""
+
+
+class Batch:
+    def __init__(self, read: Reader, tip: str | None, key: sshsig.SigningKey | None) -> None:
+        self.new_objects: dict[str, tuple[str, bytes]] = {}
+        self._draft: dict[str, tuple[str, bytes]] = {}
+        self._key = key
+        # Not a method: with no cycle, all that a batch holds is freed as soon as it is dropped.
+        self._objects = Objects(partial(_read_through, self._draft, self.new_objects, read))
+        self._state = State(self._objects, tip) if tip else None
+
+    @property
+    def state(self) -> State:
+        assert self._state is not None, "a new ledger starts with add_policy"
+        return self._state
+
+    def sign_with(self, key: sshsig.SigningKey) -> None:
+        self._key = key
+
+    def add(self, data: bytes) -> str:
+        """Commit a record, unless it is there already. Returns its ID, or raises Refusal."""
+        record, record_id = codec.parse(data), ids.sha256(data)
+        if self._state and self._state.holds(record_id, record):
+            return record_id
+        if isinstance(record, Policy):
+            self._add_policy(record, data, {})
+        else:
+            path = ids.path_of(record, record_id)
+            message = messages.message_of(record, record_id, contested_by(self.state, record))
+            self._commit(path[:-1], {path[-1]: data}, record.signer, message)
+        return record_id
+
+    def add_record(self, record: Entry | Observation) -> str:
+        """The same for a new record, which still needs its summary. Raises OlderFormat."""
+        if record.format > self.state.policy.format:
+            raise OlderFormat
+        return self.add(codec.dump(messages.summarised(record)))
+
+    def amend_policy(self, new: Policy, signer: str, what: str) -> None:
+        """Replaces the policy in force. `what` is the change, for the commit's title."""
+        self.add_policy(
+            structs.replace(
+                new,
+                summary=messages.POLICY_PREFIX + what,
+                signer=signer,
+                extra={},
+                nonce=None,
+                replaces=self.state.policy_id,
+            )
+        )
+
+    def add_policy(self, policy: Policy, readme: bytes | None = None) -> None:
+        self._add_policy(policy, codec.dump(policy), {ids.README_FILE: readme} if readme else {})
+
+    def _add_policy(self, policy: Policy, data: bytes, files: dict[str, bytes]) -> None:
+        files |= {ids.POLICY_FILE: data, ids.SIGNERS_FILE: admission.allowed_signers(policy)}
+        message = messages.message_of(policy, ids.sha256(data), [])
+        self._commit((), files, policy.signer, message)
+
+    def _commit(
+        self, folder: Sequence[str], files: Mapping[str, bytes], signer: str, message: str
+    ) -> None:
+        assert self._key, "a batch with no key yet is given one through sign_with"
+        self._draft.clear()
+        tree, parent = (self._state.tree, self._state.commit) if self._state else (None, None)
+        fields = (self._insert(tree, folder, files), parent, signer, int(time.time()), message)
+        signature = self._key.sign(gitobjects.format_commit(*fields))
+        commit = self._store("commit", gitobjects.format_commit(*fields, signature))
+        self._state = admit(self._objects, self._state, commit)
+        self.new_objects |= self._draft
+
+    def _insert(self, tree: str | None, folder: Sequence[str], files: Mapping[str, bytes]) -> str:
+        old = self._objects.tree(tree) if tree else EMPTY_TREE
+        if folder:
+            below = found.oid if (found := old.get(folder[0])) else None
+            entries = {folder[0]: TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))}
+        else:
+            entries = {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}
+        for name, entry in entries.items():
+            old = old.with_entry(name, entry)
+        return self._store("tree", old.data)
+
+    def _store(self, kind: str, data: bytes) -> str:
+        oid = gitobjects.object_id(kind, data)
+        self._draft[oid] = (kind, data)
+        return oid
+
+
+_Held = dict[str, tuple[str, bytes]]
+
+
+def _read_through(draft: _Held, new: _Held, read: Reader, kind: str, oid: str) -> bytes:
+    held = draft.get(oid) or new.get(oid)
+    return held[1] if held else read(kind, oid)
+
+
+def enrol_line(name: str, public: str) -> str:
+    """It holds the key itself, since the admin is at another machine."""
+    return shlex.join(["ledgerd", "signer", "add", name, public])
+
+
+def signer_name(policy: Policy, public: str) -> str | None:
+    return next((name for name, signer in policy.signers.items() if signer.key == public), None)
+
+
+class Identity:
+    def __init__(self, git: Git, home: Home, key_file: Path, public: str) -> None:
+        self._public = public
+        self._hoped_for = None
+        """The name that `clone` gave this host, which an admin may not have enrolled yet."""
+        with suppress(Problem):
+            if (host := home.host()).key == key_file.absolute() and Hub(git).url:
+                self._hoped_for = host.name
+        self.name = ""
+        self.waits = False
+
+    def look_up(self, policy: Policy, strict: bool = True) -> None:
+        """If `strict`, a key that is not active raises, unless it only waits to be enrolled."""
+        known = signer_name(policy, self._public)
+        self.name = known or self._hoped_for or self.name
+        self.waits = bool(self._hoped_for and not known)
+        if strict and not self.waits:
+            try:
+                admission.signer_of(policy, self._public)
+            except Refusal as refusal:
+                raise Problem(f"cannot sign: {refusal.message}. Next: {refusal.advice}.") from None
+
+    @property
+    def not_enrolled(self) -> str:
+        steps = f"`{enrol_line(self.name, self._public)}` and `ledgerd sync`"
+        return f"{self.name} is not enrolled yet. An admin runs {steps}; then sync here"
+
+    def require_enrolled(self) -> None:
+        if self.waits:
+            raise Problem(f"{self.not_enrolled}. Until then, `ledgerd run` keeps its runs.")
+
+    def cannot_sign(self, run: Run, policy: Policy, adopt: Collection[str]) -> str | None:
+        if self.waits:
+            return self.not_enrolled
+        if run.signer == self.name:
+            return None
+        signer = policy.signers.get(run.signer)
+        # Its own host may yet send it, and then one run would be there twice.
+        if signer and signer.state == "active" and run.signer != self._hoped_for:
+            return (
+                f"it needs the key of {run.signer}. If that is lost, an admin retires it, and "
+                f"then `ledgerd flush --adopt {run.signer}` commits the run"
+            )
+        if run.signer in adopt:
+            return None
+        # The admin enrolled this host's key under another name than the one that it asked for.
+        if run.signer == self._hoped_for and run.signer not in policy.signers:
+            return None
+        state = f", which is {signer.state}" if signer and signer.state != "active" else ""
+        flush = f"`ledgerd flush --adopt {run.signer}`"
+        return f"it needs the key of {run.signer}{state}. If that cannot sign again, run {flush}"
+
+    def as_own(self, run: Run, run_id: str, adopt: Collection[str]) -> bytes:
+        """The same bytes each time, so that a crash cannot commit a run twice.
+
+        This key did not see another's run, so it is attested: it can dissent but never support.
+        """
+        extra = run.extra | {"was": {"signer": run.signer, "id": run_id}}
+        grade = "attested" if run.signer in adopt else run.grade
+        return codec.dump(structs.replace(run, signer=self.name, grade=grade, extra=extra))
+
 
 T = TypeVar("T")
 
@@ -124,7 +303,7 @@ class Writer:
         policy = batch.state.policy
         if policy.format == FORMAT:
             return None
-        has_hub = bool(Upstream(self.git).url)
+        has_hub = bool(Hub(self.git).url)
         if has_hub or self.name not in policy.active("admin"):
             cure = f"an admin runs `ledgerd policy set format={FORMAT}`"
             raise Problem(
@@ -227,7 +406,7 @@ def advance(git: Git, old: str, new: State, reason: str) -> bool:
         return False
     audit.remember(git, new.commit)
     try:
-        signers_file.publish(git, new, git.path)
+        audit.publish_signers(git, new, git.path)
     except (OSError, Problem) as error:
         cause = f"stock Git may check signatures against an old list of keys: {error}"
         raise Problem(f"the record is committed, but {cause}") from error

@@ -8,21 +8,162 @@ If `admit` returns, then of the commit:
 - its message says what the record says, and the record what the ledger shows.
 
 It reads no clock, configuration or keyring. What it cannot check, it does not admit.
+
+The rules of each ledger format. A later one starts from the table before it, and adds to it.
+
+The rules for policy.toml, and who may sign what.
 """
 
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, zip_longest
+from typing import Any
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, listed
-from ledgerd.records import consistency, ids, messages, sshsig
+from ledgerd.records import codec, ids, messages, model, sshsig
 from ledgerd.records.codec import Malformed, TooNew
-from ledgerd.records.gitobjects import Commit
-from ledgerd.records.model import Filed, Policy, Record
-from ledgerd.records.trees import FILE_MODE
-from ledgerd.rules import dissent, formats
-from ledgerd.rules import policy as policies
-from ledgerd.rules.changes import Change, changes
-from ledgerd.rules.state import Objects, State
+from ledgerd.records.gitobjects import FILE_MODE, LedgerCommit
+from ledgerd.records.model import (
+    Filed,
+    Observation,
+    Policy,
+    Record,
+    Rejudgement,
+    Role,
+    Run,
+    SetAside,
+)
+from ledgerd.rules import corrections, dissent, findings, rows
+from ledgerd.rules.state import Dossier, Objects, PathChange, State, changed_paths
+
+Check = Callable[[Dossier, str, Any], None]
+"""Takes the record's subject as it stands before the commit, the record's ID, and the record."""
+
+RULES: dict[int, Mapping[type[model.Record], Sequence[Check]]] = {
+    1: {
+        **dict.fromkeys((model.Policy, model.Observation, model.Run), ()),
+        **dict.fromkeys(
+            (model.Rejudgement, model.SetAside, model.Withdrawal), (corrections.check_correction,)
+        ),
+        model.Row: [rows.check_row],
+        model.OutcomeSet: [rows.check_outcome_set],
+        model.Finding: [findings.check_finding],
+    },
+}
+RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_row]}
+
+
+def checks_for(policy: model.Policy, record: model.Record) -> Sequence[Check]:
+    """What the record must pass while `policy` is in force.
+
+    Raises Malformed if that policy's format cannot hold it. Only a policy may be newer.
+    """
+    rules = RULES[policy.format]
+    is_newer = record.format > policy.format and not isinstance(record, model.Policy)
+    if is_newer or type(record) not in rules:
+        what = f"{model.kind_of(record)} record of format {record.format}"
+        raise Malformed(f"a ledger of format {policy.format} holds no {what}")
+    return rules[type(record)]
+
+
+class RoleMissing(Refusal):
+    """The signer lacks the role that this takes, or nobody would be left who has it."""
+
+
+def allowed_signers(policy: Policy) -> bytes:
+    """The file that lets stock Git check signatures, those of retired and revoked keys too."""
+    signers = sorted(policy.signers.items())
+    return "".join(f'{name} namespaces="git" {who.key}\n' for name, who in signers).encode()
+
+
+def signer_of(policy: Policy, key: str) -> str:
+    """The name under which a public key may sign now. Raises Refusal if it may not."""
+    advice = "sign with a key that is active in policy.toml, or ask an admin to add this one"
+    for name, signer in policy.signers.items():
+        if signer.key == key:
+            if signer.state == "active":
+                return name
+            raise Refusal(Rule.SIGNATURE, f"the key of {name} is {signer.state}", advice)
+    raise Refusal(Rule.SIGNATURE, f"key {sshsig.fingerprint(key)} is not in the policy", advice)
+
+
+def check_authority(parent: State | None, policy: Policy, name: str, record: Record) -> None:
+    """Raises Refusal unless the record is `name`'s own, and `name` has the role for it."""
+    if record.signer != name:
+        message = f"the record names {record.signer} as its signer, but the key is that of {name}"
+        raise Refusal(Rule.SIGNATURE, message, "a record must be committed by its own signer")
+    roles = policy.signers[name].roles
+    enough = _roles_for(parent, record)
+    if not set(enough) & set(roles):
+        kind, role = model.kind_of(record), enough[0]
+        message = f"this {kind} record needs the role {role!r}, and {name} has {roles}"
+        advice = f"ask a signer who has the role {role!r} to make it"
+        raise RoleMissing(Rule.SIGNATURE, message, advice)
+
+
+def _roles_for(parent: State | None, record: Record) -> list[Role]:
+    if parent is None or isinstance(record, Policy):
+        return ["admin"]
+    if isinstance(record, Run | Observation):
+        return ["run"]
+    if isinstance(record, SetAside | Rejudgement):
+        run = parent.dossier(record.subject).get(Run, record.run)
+        if run and isinstance(record, SetAside) and run.end == "complete":
+            return ["admin"]
+        if run and isinstance(record, Rejudgement) and run.signer == record.signer:
+            return ["certify", "run"]
+    return ["certify"]
+
+
+def check_policy(parent: State | None, new: Policy, signers_file: bytes) -> None:
+    """Raises Refusal unless `new` may follow the policy in force, and gives this signers' file."""
+    if parent is None:
+        _require_of_policy(
+            new.nonce and not new.replaces, "the first policy needs a nonce and replaces none"
+        )
+    else:
+        complaint = f"it replaces {new.replaces}, but the policy in force is {parent.policy_id}"
+        _require_of_policy(new.replaces == parent.policy_id, complaint)
+        _check_succession(parent.policy, new)
+    signers = new.signers.values()
+    _require_of_policy(new.active("admin"), "it leaves no active admin", RoleMissing)
+    _require_of_policy(
+        len({signer.key for signer in signers}) == len(signers), "it gives a key two names"
+    )
+    for name, signer in new.signers.items():
+        try:
+            sshsig.load_public(signer.key)
+        except Malformed as error:
+            _require_of_policy(False, f"signer {name}: {error}")
+    _require_of_policy(new.min_processes >= 2, f"min_processes is {new.min_processes}, below 2")
+    _require_of_policy(new.min_signers >= 1, f"min_signers is {new.min_signers}, below 1")
+    percent = new.max_masked_percent
+    _require_of_policy(percent < 100, f"max_masked_percent is {percent}, above 99")
+    _require_of_policy(
+        signers_file == allowed_signers(new), "allowed_signers is not the one that it gives"
+    )
+
+
+def _check_succession(old: Policy, new: Policy) -> None:
+    _require_of_policy(
+        new.format >= old.format, f"it lowers the format from {old.format} to {new.format}"
+    )
+    # Old records name their signers, so a name must mean one key for good.
+    for name, before in old.signers.items():
+        after = new.signers.get(name)
+        _require_of_policy(
+            after and after.key == before.key, f"it drops or changes the key of {name}"
+        )
+        _require_of_policy(
+            new.revoked(name) or not old.revoked(name), f"it restores {name}, who was revoked"
+        )
+
+
+def _require_of_policy(condition: object, complaint: str, kind: type[Refusal] = Refusal) -> None:
+    if not condition:
+        advice = "correct the new policy.toml and allowed_signers, and commit them on the tip"
+        raise kind(Rule.POLICY, f"the policy is not valid: {complaint}", advice)
+
 
 _SIGN = "sign the commit with your enrolled SSH key: `git -c gpg.format=ssh commit -S`"
 _REDO = "drop this commit, and let ledgerd make the record"
@@ -55,25 +196,25 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
         advice = "main is one line without merges: make each commit again on top of its tip"
         raise Refusal(Rule.HISTORY, message, advice)
     key = _signing_key(commit)
-    changed = list(islice(changes(objects, parent.tree if parent else None, commit.tree), 8))
+    changed = list(islice(changed_paths(objects, parent.tree if parent else None, commit.tree), 8))
     policy = parent.policy if parent else _first_policy(objects, changed)
-    name = policies.signer_of(policy, key)
+    name = signer_of(policy, key)
     if commit.committer != name:
         message = f"the committer is {commit.committer!r}, but the key is that of {name}"
         raise Refusal(Rule.SIGNATURE, message, f"commit as that signer: `git -c user.name={name}`")
 
     path, blob = _record_file(changed)
     record_id, record = _parse(objects, path, blob)
-    checks = formats.checks_for(policy, record)
-    policies.check_authority(parent, policy, name, record)
+    checks = checks_for(policy, record)
+    check_authority(parent, policy, name, record)
     _check_path(path, record_id, record)
-    consistency.check(record)
+    codec.check_consistency(record)
     contests = dissent.contested_by(parent, record) if parent else []
     _check_message(commit, messages.message_of(record, record_id, contests))
 
     state = State(objects, oid, commit.tree)
     if isinstance(record, Policy):
-        policies.check_policy(parent, record, state.read((ids.SIGNERS_FILE,)))
+        check_policy(parent, record, state.read((ids.SIGNERS_FILE,)))
     elif parent and isinstance(record, Filed):
         for check in checks:
             check(parent.dossier(record.subject), record_id, record)
@@ -82,7 +223,7 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
     return state
 
 
-def _signing_key(commit: Commit) -> str:
+def _signing_key(commit: LedgerCommit) -> str:
     if commit.signature is None and not commit.other_headers:
         raise Refusal(Rule.SIGNATURE, "the commit is not signed", _SIGN)
     if commit.signature is None or commit.other_headers:
@@ -95,7 +236,7 @@ def _signing_key(commit: Commit) -> str:
         raise Refusal(Rule.SIGNATURE, f"the signature is not good: {error}", _SIGN) from error
 
 
-def _first_policy(objects: Objects, changed: list[Change]) -> Policy:
+def _first_policy(objects: Objects, changed: list[PathChange]) -> Policy:
     if [change.path for change in changed] == [(name,) for name in ids.TOP_FILES]:
         record = _parse(objects, *_record_file(changed))[1]
         if isinstance(record, Policy):
@@ -108,7 +249,7 @@ def _first_policy(objects: Objects, changed: list[Change]) -> Policy:
     )
 
 
-def _record_file(changed: list[Change]) -> tuple[tuple[str, ...], str]:
+def _record_file(changed: list[PathChange]) -> tuple[tuple[str, ...], str]:
     """The path and blob of the commit's one record."""
     files = {c.path: c.new.oid for c in changed if c.new and c.new.mode == FILE_MODE}
     if len(files) == len(changed):
@@ -141,7 +282,7 @@ def _check_path(path: tuple[str, ...], record_id: str, record: Record) -> None:
         raise Refusal(Rule.APPEND_ONLY, message, _REDO)
 
 
-def _check_message(commit: Commit, expected: str) -> None:
+def _check_message(commit: LedgerCommit, expected: str) -> None:
     actual = commit.message.decode(errors="surrogateescape").removesuffix("\n").split("\n")
     for has, wanted in zip_longest(actual, expected.removesuffix("\n").split("\n")):
         if has != wanted:

@@ -29,7 +29,7 @@ def sides(dossier: Dossier, finding: Finding) -> list[tuple[Dossier, str]]:
     return [(dossier, finding.base), (there, finding.other.row)]
 
 
-def assess(dossier: Dossier, key: str, finding: Finding) -> Standing:
+def finding_standing(dossier: Dossier, key: str, finding: Finding) -> Standing:
     """A finding is recorded for as long as both of its rows are certified."""
     found = {Assessment(d, row, d.rows[row]).standing for d, row in sides(dossier, finding)}
     is_weak = bool(found - {Standing.CERTIFIED, Standing.UNRESOLVED})
@@ -53,7 +53,7 @@ def recorded_finding(dossier: Dossier, base: str, other: str) -> str | None:
     """The ID of the finding that compares these two rows and holds."""
     for key, old in dossier.findings.items():
         same_rows = (old.base, old.other.row) == (base, other)
-        if same_rows and assess(dossier, key, old) is Standing.RECORDED:
+        if same_rows and finding_standing(dossier, key, old) is Standing.RECORDED:
             return key
     return None
 

@@ -1,8 +1,8 @@
 """The `history` rule for a whole update of a ref."""
 
 from ledgerd.base.errors import Refusal, Rule
-from ledgerd.rules import admission, ancestry
-from ledgerd.rules.state import Objects, State
+from ledgerd.rules import admission
+from ledgerd.rules.state import Objects, State, commits_since
 
 MAIN = "refs/heads/main"
 
@@ -34,7 +34,7 @@ def check_branch(
     if new is None:
         advice = "a ledger is never deleted by a push"
         raise Refusal(Rule.HISTORY, f"this push deletes {name}", advice)
-    if (line := ancestry.commits_since(objects, old, new)) is None:
+    if (line := commits_since(objects, old, new)) is None:
         message = f"{name} is at {old}, and {new} does not extend it"
         steps = f"`ledgerd sync`, or `git fetch` and make your commits again on top of {name}"
         refusal = Refusal(Rule.HISTORY, message, f"history is never rewritten: {steps}")

@@ -1,12 +1,17 @@
-"""The rules for a row. Each recomputes from the runs what the row says about itself."""
+"""The rules for a row. Each recomputes from the runs what the row says about itself.
+
+What a policy of format 2 may ask of each new row, beyond its thresholds.
+
+An outcome set says "one of these, and nothing else so far". It certifies nothing.
+"""
 
 from collections.abc import Mapping
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count, listed, short
-from ledgerd.records import references
+from ledgerd.records import ids
 from ledgerd.records.model import Claim, OutcomeSet, Output, Row, Run
-from ledgerd.rules import pins, standing
+from ledgerd.rules import dissent, standing
 from ledgerd.rules.state import Dossier
 
 REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
@@ -39,7 +44,7 @@ def check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
     if claim.procedure not in names:
         message = f"the row names procedure {claim.procedure!r}, and its runs name {listed(names)}"
         raise Refusal(Rule.EVIDENCE, message, REBUILD)
-    if fault := pins.fault(dossier, claim, standing.is_certified):
+    if fault := standing.pin_fault(dossier, claim, standing.is_certified):
         advice = (
             "certify this procedure with the natural run's own parameters, "
             "and mend its pin until it agrees"
@@ -75,7 +80,7 @@ def is_reference(dossier: Dossier, run_id: str) -> bool:
     run = dossier.runs[run_id]
     return (
         standing.can_support(dossier, run_id)
-        and references.of(run.outputs) == run.mask_set.reference
+        and ids.reference_of(run.outputs) == run.mask_set.reference
     )
 
 
@@ -162,3 +167,84 @@ def check_processes(dossier: Dossier, row: Claim, evidence: list[str], counted: 
     else:
         return
     raise Refusal(Rule.PROCESSES, message, advice, evidence)
+
+
+NOT_SANDBOXED = (
+    "the policy requires a sandbox, and this subject has none",
+    "add `sandbox = true` to the procedure",
+)
+NOT_EXACT = (
+    "the policy requires exact rows, and these masks have a tolerance",
+    "take the tolerance out, and cure the noise at its source",
+)
+
+
+def check_requirements(dossier: Dossier, _: str, row: Row) -> None:
+    """Raises Refusal unless the row states the policy's requirements, and meets each."""
+    wanted = dossier.state.policy.require
+    if set(row.require) != set(wanted):
+        said = f"the row states the requirements [{listed([*row.require])}]"
+        raise Refusal(Rule.REQUIRED, f"{said}, and the policy's are [{listed([*wanted])}]", REBUILD)
+    traces = agreeing_traces(dossier, row.masks, row.outcome)
+    if row.trace and row.trace not in traces:
+        message = f"the row cites {row.trace} as its trace, which is not a traced run that agrees"
+        raise Refusal(Rule.EVIDENCE, message, REBUILD)
+    if "traced" in wanted and not (row.trace and has_complete_trace(dossier.runs[row.trace])):
+        advice = "`ledgerd show` on the traced run says what it missed, or where it differs"
+        message = "the policy requires a complete trace that agrees, and the row has none"
+        raise Refusal(Rule.REQUIRED, message, advice if traces else "certify it with --trace")
+    if "sandboxed" in wanted and not row.definition.sandbox:
+        raise Refusal(Rule.REQUIRED, *NOT_SANDBOXED)
+    if "exact" in wanted and row.mask_set.tolerances:
+        raise Refusal(Rule.REQUIRED, *NOT_EXACT)
+    if dirty := [key for key in row.evidence if not can_be_cited(dossier, key)]:
+        message = (
+            f"the policy requires clean source, and run {listed([*map(short, dirty)])} has none"
+        )
+        raise Refusal(Rule.REQUIRED, message, REBUILD, dirty)
+
+
+def can_be_cited(dossier: Dossier, run_id: str) -> bool:
+    """Whether the run meets the requirements that are on each run of a row's evidence."""
+    source = dossier.runs[run_id].source
+    return "committed" not in dossier.state.policy.require or bool(source and source.clean)
+
+
+def agreeing_traces(dossier: Dossier, masks: str, outcome: str) -> list[str]:
+    """The traced runs whose agreement counts, oldest first."""
+    if not (traced := [key for key, run in dossier.runs.items() if run.trace]):
+        return []
+    said = dissent.verdicts(dossier, masks, outcome)
+    agreeing = (key for key in traced if said.get(key) is dissent.Verdict.AGREES)
+    return [key for key in agreeing if dissent.is_trusted(dossier, key)]
+
+
+def has_complete_trace(run: Run) -> bool:
+    return bool(run.trace and run.trace.complete)
+
+
+def check_outcome_set(dossier: Dossier, key: str, record: OutcomeSet) -> None:
+    """Raises Refusal unless each outcome has repeated, and every control lies inside the set."""
+    check_citations(dossier, record)
+    found = standing.Assessment(dossier, key, record)
+    if blocking := found.dissent + found.unjudged:
+        raise Refusal(
+            Rule.DISSENT,
+            f"the set has outcomes {listed([*map(short, record.cited)])}, but {found.described(5)}",
+            "every control must lie inside the set: `ledgerd outcomes` builds it from all of them",
+            blocking,
+        )
+    check_excused(record, found.excused)
+    for member in record.members:
+        try:
+            check_processes(dossier, record, member.evidence, member.processes)
+        except Refusal as refusal:
+            refusal.message = f"for outcome {short(member.outcome)}, {refusal.message}"
+            refusal.advice = "make more runs with `ledgerd outcomes -n`, until each has repeated"
+            raise
+    if standing.strength(dossier, record.evidence)[0] < sum(m.processes for m in record.members):
+        message = "one process is cited for two outcomes"
+        raise Refusal(Rule.PROCESSES, message, "each run needs a fresh process: set one aside")
+    if existing := standing.holder(dossier, OutcomeSet, record.route, record.masks):
+        message = f"outcome set {existing} already says this of the subject, route and masks"
+        raise Refusal(Rule.DUPLICATE, message, "drop this commit; the set stands without it")

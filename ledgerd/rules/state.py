@@ -1,22 +1,29 @@
-"""The ledger as it stands at one commit. The tree is the index, and is read only as needed."""
+"""The ledger as it stands at one commit. The tree is the index, and is read only as needed.
 
+What a commit changes. Only subtrees whose IDs differ are opened, whatever the ledger's size.
+
+Walks along first parents. It judges nothing.
+"""
+
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ledgerd.base.errors import Problem
 from ledgerd.records import codec, gitobjects, ids, model
+from ledgerd.records.codec import Malformed
+from ledgerd.records.gitobjects import EMPTY_TREE, TREE_MODE, GitTree, TreeEntry
 from ledgerd.records.model import Entry, Filed, Observation, OutcomeSet, Policy, Record, Row, Run
-from ledgerd.records.trees import EMPTY_TREE, TREE_MODE, Tree, TreeEntry
 
 E = TypeVar("E", bound=Entry)
 R = TypeVar("R", bound=Record)
 
-_FEW_FANS = 128
 _MOST_TREES, _LATELY = 8192, 32
 
-_rejudged: dict[str, tuple[Tree, dict[str, list[str]]]] = {}
+_rejudged: dict[str, tuple[GitTree, dict[str, list[str]]]] = {}
 """By subject: a folder of rejudgements, and for each run at least the IDs that are in it."""
 
 Reader = Callable[[str, str], bytes]
@@ -28,17 +35,17 @@ class Objects:
 
     def __init__(self, read: Reader) -> None:
         self.read = read
-        self._trees: dict[str, Tree] = {}
+        self._trees: dict[str, GitTree] = {}
         self._replaced: deque[str] = deque()
         self.record: Callable[[str], tuple[str, Record]] = lru_cache(4096)(partial(_record, read))
 
-    def commit(self, oid: str) -> gitobjects.Commit:
+    def commit(self, oid: str) -> gitobjects.LedgerCommit:
         return gitobjects.parse_commit(self.read("commit", oid))
 
-    def tree(self, oid: str) -> Tree:
-        return self._trees.get(oid) or self._remember(oid, Tree(self.read("tree", oid)))
+    def tree(self, oid: str) -> GitTree:
+        return self._trees.get(oid) or self._remember(oid, GitTree(self.read("tree", oid)))
 
-    def compare(self, old: str | None, new: str | None) -> tuple[Tree, Tree, list[str]]:
+    def compare(self, old: str | None, new: str | None) -> tuple[GitTree, GitTree, list[str]]:
         """Both trees, and the names at which they differ."""
         before = self.tree(old) if old else EMPTY_TREE
         if not new:
@@ -51,7 +58,7 @@ class Objects:
             self._trees.pop(self._replaced.popleft(), None)
         return before, self._remember(new, after), names
 
-    def _remember(self, oid: str, tree: Tree) -> Tree:
+    def _remember(self, oid: str, tree: GitTree) -> GitTree:
         if len(self._trees) >= _MOST_TREES:
             self._trees.clear()
         self._trees[oid] = tree
@@ -131,19 +138,6 @@ class State:
 
     def dossiers(self, prefix: str = "") -> Iterator["Dossier"]:
         return map(self.dossier, self.subjects(prefix))
-
-    def shares(self) -> list[str]:
-        """Prefixes that divide the subjects, for work on several cores. One, if they are few."""
-        fans = self.names("subjects")
-        return fans if len(fans) > _FEW_FANS else [""]
-
-    def dossiers_with(self, prefix: str) -> Iterator["Dossier"]:
-        """At least those that have a record whose ID starts so."""
-        return self.dossiers()
-
-    def successors(self, prefix: str) -> list[str]:
-        """The records that took the place of any whose ID starts so. Only a host knows of any."""
-        return []
 
     def observations(self) -> Iterator[tuple[str, Observation]]:
         for fan in self.names(ids.OBSERVATIONS):
@@ -239,7 +233,7 @@ class Dossier:
         return next(iter(self.runs.values()))
 
     @cached_property
-    def _folder(self) -> Tree:
+    def _folder(self) -> GitTree:
         found = self.state.entry(ids.subject_folder(self.subject))
         return self.state.objects.tree(found.oid) if found else EMPTY_TREE
 
@@ -250,3 +244,67 @@ class Dossier:
         folders = [fan for _, fan in tree(top.oid).entries(prefix[:2])] if kind is Run else [top]
         files = (file for folder in folders for file in tree(folder.oid).entries(prefix))
         return [(name.removesuffix(".toml"), entry) for name, entry in files]
+
+
+_RECORD_DEPTH = 6
+
+
+class PathChange(NamedTuple):
+    path: tuple[str, ...]
+    old: TreeEntry | None
+    new: TreeEntry | None
+
+    def __str__(self) -> str:
+        verb = "adds" if self.old is None else "deletes" if self.new is None else "edits"
+        return f"{verb} {'/'.join(self.path)}"
+
+
+def changed_paths(
+    objects: Objects, before: str | None, after: str | None, *above: str, depth: int = _RECORD_DEPTH
+) -> Iterator[PathChange]:
+    """Between the trees with these IDs."""
+    was, now, names = objects.compare(before, after)
+    # An empty folder has no files to report, yet adding one is a change.
+    if above and not (was.data or now.data):
+        sides = (TreeEntry(TREE_MODE, oid) if oid else None for oid in (before, after))
+        yield PathChange(above, *sides)
+    for name in names:
+        old, new = was.get(name), now.get(name)
+        are_folders = (not old or old.mode == TREE_MODE) and (not new or new.mode == TREE_MODE)
+        if are_folders and len(above) + 1 < depth:
+            below = (old.oid if old else None, new.oid if new else None)
+            yield from changed_paths(objects, *below, *above, name, depth=depth)
+        else:
+            yield PathChange((*above, name), old, new)
+
+
+_FIRST_PARENT = re.compile(rb"tree [0-9a-f]{40}\nparent ([0-9a-f]{40})\n")
+
+
+def back_from(objects: Objects, tip: str) -> Iterator[tuple[str, bytes]]:
+    """Each commit and its bytes, newest first. It ends at one that names no parent."""
+    at: str | None = tip
+    while at:
+        try:
+            data = objects.read("commit", at)
+        except Malformed:
+            data = b""  # `admit` refuses it, and names it.
+        yield at, data
+        at = first_parent(data)
+
+
+def first_parent(commit: bytes) -> str | None:
+    return found[1].decode() if (found := _FIRST_PARENT.match(commit)) else None
+
+
+def commits_since(objects: Objects, old: str | None, new: str) -> list[str] | None:
+    """The first-parent line after `old` up to `new`, oldest first. None if `old` is not on it."""
+    line: list[str] = []
+    for oid, _ in back_from(objects, new):
+        if oid == old:
+            return line[::-1]
+        line.append(oid)
+    with suppress(Malformed):
+        if old and not objects.commit(line[-1]).parents:
+            return None
+    return line[::-1]

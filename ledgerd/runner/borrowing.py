@@ -14,7 +14,7 @@ from ledgerd.project.commit_folder import CommitFolder, is_environment
 from ledgerd.project.params import Values
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import LFS_POINTER
-from ledgerd.records.endings import Why
+from ledgerd.records.messages import Why
 from ledgerd.records.model import Run, as_list
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.inputs import Source, is_private

@@ -11,8 +11,8 @@ from ledgerd.base.progress import Progress
 from ledgerd.base.text import listed
 from ledgerd.host import spool, stamps
 from ledgerd.outputs.decoders import compression
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
-from ledgerd.records.text import one_line
 from ledgerd.runner import capture_watcher, run_record
 from ledgerd.runner.captures import Capture, Sighting, WatcherNotes, choose_writer, version_of
 from ledgerd.runner.collector import Collector

@@ -17,8 +17,8 @@ from ledgerd.outputs import manifest
 from ledgerd.outputs.manifest import Member
 from ledgerd.outputs.parts import sidecars_of, unmasked
 from ledgerd.project.procedure import WRITTEN
-from ledgerd.records.endings import Why
 from ledgerd.records.ids import sha256
+from ledgerd.records.messages import Why
 from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.runner.inputs import is_private
 from ledgerd.store.blob import Blob

@@ -22,7 +22,8 @@ from ledgerd.host.spool import Note, directions_of
 from ledgerd.outputs import manifest, outcome, parts
 from ledgerd.outputs.node import TooSlow
 from ledgerd.outputs.outcome import Judged, Memory
-from ledgerd.records import codec, ids, messages, references
+from ledgerd.records import codec, ids, messages
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     EXIT_OUTPUT,
     MAX_LISTED,
@@ -32,7 +33,6 @@ from ledgerd.records.model import (
     Output,
     Run,
 )
-from ledgerd.records.text import bounded
 from ledgerd.runner import run_record
 from ledgerd.runner.collector import Blobs, Collector, EarlierFiles
 from ledgerd.runner.run_record import ended
@@ -203,7 +203,7 @@ class Conclusion(Struct, kw_only=True):
         except files.BadFile as error:
             return self._failed(run, str(error))
         if run.mask_set.lacks_reference and not done.cause:
-            own = structs.replace(run.mask_set, reference=references.of(done.outputs))
+            own = structs.replace(run.mask_set, reference=ids.reference_of(done.outputs))
             run = structs.replace(run, mask_set=own, masks=ids.masks_id(own))
         return self._failed(run, done.cause) if done.cause else _complete(run, done)
 

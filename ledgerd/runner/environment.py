@@ -12,7 +12,8 @@ from ledgerd.base.text import clip
 from ledgerd.project import params
 from ledgerd.project.params import UnsafeValue, Values
 from ledgerd.project.procedure import Procedure, Value
-from ledgerd.records.text import bounded, one_line
+from ledgerd.records.ids import bounded
+from ledgerd.records.messages import one_line
 from ledgerd.system import scratch, utf8
 from ledgerd.system.process_tree import started
 

@@ -15,8 +15,8 @@ from ledgerd.base.text import listed, short
 from ledgerd.host import stamps
 from ledgerd.host.spool import Note, Spool
 from ledgerd.project.procedure import Procedure
-from ledgerd.records import codec, ids, text
-from ledgerd.records.endings import Why
+from ledgerd.records import codec, ids
+from ledgerd.records.messages import Why
 from ledgerd.records.model import Conditions, Process, Run, Trace
 from ledgerd.runner import RunProgress, environment, run_record, sandbox
 from ledgerd.runner.collector import Collector, WrittenFiles, snapshot
@@ -150,7 +150,7 @@ class _Attempt:
         executable = hash_program(self.words[0], self.space.folder, self.env)
         found = conditions(self.procedure, self.space.values, self.env, executable)
         if self.procedure.workdir == "fixed":
-            found["scratch"] = text.bounded(str(self.space.scratch.parent), 500)
+            found["scratch"] = ids.bounded(str(self.space.scratch.parent), 500)
         return found
 
     def make(self, result: RunResult, stop: Stop, kept: Kept, note: Note | None) -> Run:

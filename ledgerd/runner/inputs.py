@@ -14,8 +14,8 @@ from ledgerd.outputs import manifest
 from ledgerd.project import params
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.records import ids
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import Input, Shape, as_list
-from ledgerd.records.text import bounded
 from ledgerd.system import files
 from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Skip
 from ledgerd.system.hashing import Hashed

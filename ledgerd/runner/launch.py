@@ -16,7 +16,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.project import params
 from ledgerd.project.procedure import Value
 from ledgerd.records import ids, model
-from ledgerd.records.endings import Why
+from ledgerd.records.messages import Why
 from ledgerd.records.model import Trace
 from ledgerd.runner import environment
 from ledgerd.runner.inputs import Source

@@ -17,8 +17,8 @@ from ledgerd.project import params
 from ledgerd.project.config import package_name
 from ledgerd.project.params import Values
 from ledgerd.project.procedure import Procedure
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import as_list
-from ledgerd.records.text import bounded
 from ledgerd.runner import environment
 from ledgerd.system import dpkg, scratch
 

@@ -15,6 +15,7 @@ from ledgerd.project.params import Values
 from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     MODES,
     Instrument,
@@ -26,7 +27,6 @@ from ledgerd.records.model import (
     Staged,
     Subject,
 )
-from ledgerd.records.text import bounded
 from ledgerd.runner import environment, inputs
 from ledgerd.runner.inputs import Source
 from ledgerd.system import files, utf8

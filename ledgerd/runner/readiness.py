@@ -8,8 +8,8 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import change, listed
 from ledgerd.outputs import decode_commands
 from ledgerd.project import params
+from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
 from ledgerd.records.model import MODES, Run, Subject, as_list
-from ledgerd.records.text import MAX_VALUE, bounded, is_digest
 from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan, package_versions
 from ledgerd.runner.recorded import tools_of

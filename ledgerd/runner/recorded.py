@@ -14,8 +14,8 @@ from ledgerd.base.errors import Problem
 from ledgerd.outputs.decoders.sets import named_by
 from ledgerd.project import config, params
 from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
+from ledgerd.records.ids import bounded, is_digest
 from ledgerd.records.model import MODES, Input, Run, Staged, as_list
-from ledgerd.records.text import bounded, is_digest
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan, filled_outputs, left_out_of

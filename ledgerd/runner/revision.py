@@ -15,9 +15,8 @@ from ledgerd.project import config
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import FOLDER, SUBMODULE, Checkout, SourceCommit, SourceRepo
-from ledgerd.records.ids import sha256
+from ledgerd.records.ids import bounded, sha256
 from ledgerd.records.model import MAX_LISTED, Revision
-from ledgerd.records.text import bounded
 from ledgerd.runner.inputs import Source
 from ledgerd.system import files
 

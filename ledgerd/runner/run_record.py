@@ -20,8 +20,9 @@ from ledgerd.outputs.parts import parts
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records import messages
-from ledgerd.records.model import Conditions, End, Instrument, Run, Trace, as_list
-from ledgerd.records.text import bounded, is_label, one_line
+from ledgerd.records.ids import bounded
+from ledgerd.records.messages import one_line
+from ledgerd.records.model import Conditions, End, Instrument, Run, Trace, as_list, is_label
 from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan
 from ledgerd.store.blob import Blob

@@ -14,8 +14,8 @@ from ledgerd.project.config import FILE_NAME
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import Checkout
 from ledgerd.records import ids
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_LISTED, MAX_SOURCE_FILES, Trace
-from ledgerd.records.text import bounded
 from ledgerd.runner import trace_listing
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.packages import is_bookkeeping, owners_of

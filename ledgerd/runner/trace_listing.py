@@ -16,8 +16,7 @@ from msgspec import Struct, json
 
 from ledgerd.base.text import short
 from ledgerd.project.procedure import Procedure
-from ledgerd.records.model import Trace
-from ledgerd.records.text import is_unicode
+from ledgerd.records.model import Trace, is_unicode
 from ledgerd.runner import packages
 from ledgerd.system.files import is_inside
 from ledgerd.system.hashing import hash_file

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.project.source_repo import SourceRepo
-from ledgerd.repo.sync.remote import branch_named, located
-from ledgerd.repo.upstream import Address, Upstream
+from ledgerd.repo.hub import Hub, HubAddress
+from ledgerd.repo.remote import branch_named, hub_url
 
 
-def hub_address(upstream: Upstream, url: str | None, branch: str | None) -> Address | None:
+def hub_address(upstream: Hub, url: str | None, branch: str | None) -> HubAddress | None:
     """A branch is remembered with its URL, and another URL starts again from main."""
     known = upstream.address
     if url is None:
-        return known and (known if branch is None else Address(known.url, branch_named(branch)))
+        return known and (known if branch is None else HubAddress(known.url, branch_named(branch)))
     typed = typed_address(url, branch)
     return known if known and branch is None and known.url == typed.url else typed
 
 
-def typed_address(url: str, branch: str | None) -> Address:
+def typed_address(url: str, branch: str | None) -> HubAddress:
     name = "main" if branch is None else branch_named(branch)
-    return Address(_of_remote(url) or located(url), name)
+    return HubAddress(_of_remote(url) or hub_url(url), name)
 
 
 def _of_remote(name: str) -> str | None:
@@ -31,5 +31,5 @@ def _of_remote(name: str) -> str | None:
             project = SourceRepo.around(Path.cwd())
             if project.top and (url := project.ask("remote", "get-url", "--push", "--", name)):
                 is_path = ":" not in url.partition("/")[0]
-                return located(str(project.top / os.path.expanduser(url)) if is_path else url)
+                return hub_url(str(project.top / os.path.expanduser(url)) if is_path else url)
     return None

@@ -7,16 +7,16 @@ from msgspec import Struct
 
 from ledgerd.host import presence, spool
 from ledgerd.records.codec import Malformed
-from ledgerd.repo.upstream import Address, Contact, Upstream, only_ours
-from ledgerd.rules import ancestry
+from ledgerd.repo import hub
+from ledgerd.repo.hub import Hub, HubAddress, HubContact, only_ours
 from ledgerd.rules.state import State
 from ledgerd.system import disk
 from ledgerd.workflows.session import Session
 
 
 class Backlog(Struct, frozen=True):
-    address: Address
-    contact: Contact
+    address: HubAddress
+    contact: HubContact
     unpushed: set[str]
     """The records in main that the hub has not got."""
     held: dict[str, str]
@@ -26,9 +26,9 @@ class Backlog(Struct, frozen=True):
 
 def backlog(session: Session, state: State) -> Backlog | None:
     """None for a ledger with no hub."""
-    if not (address := (upstream := Upstream(session.git)).address):
+    if not (address := (upstream := Hub(session.git)).address):
         return None
-    fork = ancestry.fork(state.objects, state.commit, upstream.tip)
+    fork = hub.find_fork(state.objects, state.commit, upstream.tip)
     unpushed = {one.id for one in only_ours(state.objects, fork)}
     held = held_records(session)
     return Backlog(address, upstream.contact(), unpushed, held, bool(fork.theirs))
@@ -54,12 +54,12 @@ class Delivery(NamedTuple):
 
     command: str
     by_daemon: bool
-    contact: Contact
+    contact: HubContact
 
 
 def delivery(session: Session) -> Delivery | None:
     """None for a ledger with no hub."""
-    if not (upstream := Upstream(session.git)).url:
+    if not (upstream := Hub(session.git)).url:
         return None
     # The daemon has no other key than its own, to sign the record again with.
     daemon, contact = None if session.key else presence.read(session.home), upstream.contact()

@@ -11,7 +11,7 @@ from ledgerd.outputs.diagnosis.groups import Group, group
 from ledgerd.outputs.diff.difference import Difference
 from ledgerd.outputs.diff.outputs import Outputs, compare, is_raw_equal
 from ledgerd.outputs.judge import Judge
-from ledgerd.records import ids, references
+from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules.dissent import raw_outputs
 from ledgerd.rules.state import Dossier
@@ -46,7 +46,7 @@ def with_decoders(mask_set: MaskSet) -> MaskSet:
 
 def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     """For the masks that matched nothing in any of these runs."""
-    if not (complete := [run for run in runs if run.outcome and references.was_decoded(run)]):
+    if not (complete := [run for run in runs if run.outcome and messages.was_decoded(run)]):
         return {}
     first = complete[0]
     idle = [key for key in first.mask_set.masks if not any(r.mask_hits.get(key) for r in complete)]

@@ -3,9 +3,9 @@
 from msgspec import structs
 
 from ledgerd.outputs.decoders.sets import SETS, named_by
-from ledgerd.records import references
+from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run
-from ledgerd.rules import requirements, rows, standing
+from ledgerd.rules import rows, standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.plan import Plan
 
@@ -53,7 +53,7 @@ def _reference(dossier: Dossier, plan: Plan) -> dict[str, Output]:
     wanted = plan.procedure.route, plan.mask_set
     for key in (*(row.evidence[0] for row in oldest), *dossier.runs):
         run = dossier.runs[key]
-        fits = (run.route, references.without(run.mask_set)) == wanted
-        if fits and rows.is_reference(dossier, key) and requirements.can_be_cited(dossier, key):
+        fits = (run.route, ids.without_reference(run.mask_set)) == wanted
+        if fits and rows.is_reference(dossier, key) and rows.can_be_cited(dossier, key):
             return {**run.mask_set.reference}
     return {}

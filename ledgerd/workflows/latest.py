@@ -7,10 +7,9 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
 from ledgerd.records.codec import parse
-from ledgerd.repo.index import Indexed
+from ledgerd.repo.hub import Hub, HubAddress, find_fork, only_ours
+from ledgerd.repo.index import IndexedState
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, may_overturn, uncommitted
-from ledgerd.repo.upstream import Address, Upstream, only_ours
-from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.system import disk
 from ledgerd.workflows.session import Session
@@ -28,16 +27,16 @@ def latest(session: Session, offline: bool = False) -> Latest:
     """It needs no key, and leaves main where it is. Raises Problem if the hub does not answer."""
     state, git, spool = session.state(), session.git, session.home.spool
     found = Latest(state, [])
-    if hub := (upstream := Upstream(git)).address:
+    if hub := (upstream := Hub(git)).address:
         tip = upstream.tip if offline else _hubs_tip(session, hub, state)
-        fork = ancestry.fork(git.objects, state.commit, tip)
+        fork = find_fork(git.objects, state.commit, tip)
         found.unpushed = {one.id for one in only_ours(git.objects, fork)}
         theirs = only_ours(git.objects, fork._replace(ours=fork.theirs, theirs=fork.ours))
         if theirs:
             lacked, sync = count(len(theirs), "record"), session.command("sync")
             found.notes.append(f"this copy is {lacked} behind its hub: `{sync}` gets them")
         if tip and theirs and not found.unpushed:
-            found.state = Indexed(git, tip)
+            found.state = IndexedState(git, tip)
         else:
             records = filter(may_overturn, (parse(one.read()) for one in theirs))
             found.waiting = [Uncommitted(git.path, record) for record in records]
@@ -53,9 +52,9 @@ def why_unsure(session: Session, one: Uncommitted) -> str:
     return f"a record {place} may overturn it ({one.record.summary}). Run `{session.command(cure)}`"
 
 
-def _hubs_tip(session: Session, hub: Address, state: State) -> str | None:
-    from ledgerd.repo.sync import incoming
-    from ledgerd.repo.sync.remote import Remote
+def _hubs_tip(session: Session, hub: HubAddress, state: State) -> str | None:
+    from ledgerd.repo import incoming
+    from ledgerd.repo.remote import Remote
 
     on_wait = partial(session.progress.note, "waiting for a sync to end")
     with disk.locked(session.home.path / "sync.lock", on_wait):

@@ -15,7 +15,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.host import keys
 from ledgerd.host.home import DEFAULT_NAME, Host
 from ledgerd.host.seen import Seen
-from ledgerd.records.text import SIGNER_NAME, is_unicode
+from ledgerd.records.model import SIGNER_NAME, is_unicode
 from ledgerd.repo import hooks
 from ledgerd.repo.git import Git
 from ledgerd.system import disk, scratch

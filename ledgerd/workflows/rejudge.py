@@ -16,7 +16,7 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.queries import pinning
 from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import conclusion, run_record
 from ledgerd.runner.plan import Plan

@@ -91,13 +91,13 @@ class Session(Struct, dict=True):
         return rescue(self.home.kept, self.progress, record, note)
 
     def state(self) -> "State":
-        from ledgerd.repo import audit, losses, signers_file
+        from ledgerd.repo import audit
 
         presence.let_it_catch_up(self.home)
         state = audit.verified_state(self.git)
         if self.git.work_tree:  # Stock Git moves a clone, back as readily as forward.
-            losses.check_reflog(self.git, state)
-        signers_file.follow_move(self.git)
+            audit.check_reflog(self.git, state)
+        audit.mend_signers_path(self.git)
         return state
 
     def committed_state(self) -> "State":
@@ -108,10 +108,10 @@ class Session(Struct, dict=True):
 
     def audited_state(self) -> "State":
         """For what is shown to others, with the checks that take a walk of the whole history."""
-        from ledgerd.repo import audit, losses
+        from ledgerd.repo import audit
 
         audit.check_no_replacements(self.git)
-        losses.check_reflog(self.git, state := self.state())
+        audit.check_reflog(self.git, state := self.state())
         return state
 
     def key_files(self) -> list[Path]:
@@ -286,7 +286,7 @@ class Session(Struct, dict=True):
     def natural_run(self, procedure: Procedure, state: "State | None" = None) -> str | None:
         if not procedure.pinned_to:
             return None
-        from ledgerd.rules import pins
+        from ledgerd.rules import standing
         from ledgerd.workflows import kept_outputs
 
         try:
@@ -294,7 +294,7 @@ class Session(Struct, dict=True):
         except Problem as error:
             raise procedure.problem("pinned_to", str(error)) from error
         if named.run.end != "complete" or named.run.definition.pinned_to or named.run.instrument:
-            cause = pins.natural_fault(state.dossier(named.run.subject), named.id)
+            cause = standing.natural_fault(state.dossier(named.run.subject), named.id)
             raise procedure.problem("pinned_to", str(cause))
         return named.id
 

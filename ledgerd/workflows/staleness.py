@@ -7,9 +7,9 @@ from contextlib import suppress
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.project import params
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import Run
-from ledgerd.records.text import bounded
-from ledgerd.repo.upstream import Upstream
+from ledgerd.repo.hub import Hub
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import environment, trace_listing
 from ledgerd.runner.plan import Plan
@@ -47,7 +47,7 @@ def _made_here(session: Session, dossier: Dossier) -> dict[str, Run]:
         if run.signer == name:
             return True
         # With a hub, another signer on this machine may have a copy of the ledger of their own.
-        is_this_copy = session.home.kept.has(_listing_of(run)) or not Upstream(session.git).url
+        is_this_copy = session.home.kept.has(_listing_of(run)) or not Hub(session.git).url
         return run.conditions.get("host") == os.uname().nodename and is_this_copy
 
     return {key: run for key, run in traced.items() if is_ours(run)}

@@ -13,8 +13,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.host import stamps, state_files
 from ledgerd.host.home import Home
 from ledgerd.records.ids import sha256
-from ledgerd.rules.changes import changes
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules.state import Dossier, State, changed_paths
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.store.blob import Blob
 from ledgerd.store.bucket import AT_ONCE, PART, Bucket, BucketTrouble
@@ -141,7 +140,7 @@ def _send(
 def _changed(state: State, since: str | None) -> Iterator[Dossier]:
     with suppress(Problem):  # That tree may have been pruned.
         if since:
-            every = changes(state.objects, since, state.tree, depth=3)
+            every = changed_paths(state.objects, since, state.tree, depth=3)
             return map(state.dossier, [one.path[2] for one in every if one.path[0] == "subjects"])
     return state.dossiers()
 

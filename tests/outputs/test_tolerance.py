@@ -14,7 +14,7 @@ from set_2 import groups, held_against, is_within, judged, mask_set, tolerance
 
 from ledgerd.outputs.diagnosis.noise import covering
 from ledgerd.outputs.judge import Judge
-from ledgerd.records import references
+from ledgerd.records import ids
 
 
 def safetensors(dtype, data, number):
@@ -159,7 +159,7 @@ def test_the_largest_difference_is_recorded():
 def test_the_references_own_bytes_are_not_decoded():
     data, masks = npy([1.5]), {"/**": tolerance(1e-6)}
     first = judged(data, masks)
-    fixed = structs.replace(mask_set(masks), reference=references.of({"o": first}))
+    fixed = structs.replace(mask_set(masks), reference=ids.reference_of({"o": first}))
     assert Judge(fixed, fetcher()).output("o", raw(data)).digest == first.digest
 
 

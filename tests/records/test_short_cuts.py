@@ -10,15 +10,14 @@ import tomli_w
 from memory import Memory
 from specimens import mutated
 
-from ledgerd.records import codec, ids, plain_toml
-from ledgerd.records.codec import Malformed
-from ledgerd.records.toml_version import uses_toml_1_1
-from ledgerd.records.trees import EMPTY_TREE, Tree, TreeEntry
+from ledgerd.records import codec, ids
+from ledgerd.records.codec import Malformed, uses_toml_1_1
+from ledgerd.records.gitobjects import EMPTY_TREE, GitTree, TreeEntry
 
 
 def is_read_alike(text):
     """False if the short cut gave up. `repr` tells 1 from true, and shows the order of keys."""
-    if (quick := plain_toml.loads(text)) is not None:
+    if (quick := codec.read_plain_toml(text)) is not None:
         assert repr(quick) == repr(tomllib.loads(text)), text
         assert not uses_toml_1_1(text), text
     return quick is not None
@@ -105,7 +104,7 @@ def test_trees_are_built_compared_and_refused_as_by_a_plain_reader(rounds):
         data = rng.choice([data, mutated(rng, data), mutated(rng, tree.data)])
         if (new := plainly_read(data)) is None:
             refused += 1
-            for read in (tree.compare, Tree):
+            for read in (tree.compare, GitTree):
                 with pytest.raises(Malformed):
                     read(data)
         else:

@@ -6,9 +6,9 @@ import pytest
 
 from ledgerd.records import gitobjects
 from ledgerd.records.codec import Malformed
-from ledgerd.records.trees import EMPTY_TREE, FILE_MODE, Tree, TreeEntry
-from ledgerd.repo import packs
-from ledgerd.repo.journal import Journal
+from ledgerd.records.gitobjects import EMPTY_TREE, FILE_MODE, GitTree, TreeEntry
+from ledgerd.repo import storage
+from ledgerd.repo.storage import Journal
 
 
 def growing(number):
@@ -20,7 +20,7 @@ def growing(number):
 
 def test_git_reads_each_tree_back_from_a_small_pack_and_the_journal_has_them_all(box):
     objects = [("tree", tree.data) for tree in growing(400)][200:]
-    packs.write_pack(box.ledger, objects)
+    storage.write_pack(box.ledger, objects)
     asked = "".join(f"{gitobjects.object_id(*one)}\n" for one in objects)
     sizes = box.git("cat-file", "--batch-check=%(objectsize)", input=asked).split()
     assert sizes == [str(len(data)) for _, data in objects]
@@ -34,7 +34,7 @@ def test_a_tree_with_one_more_entry_is_read_as_it_would_be_anew():
     before = EMPTY_TREE
     for tree in growing(40):
         after, names = before.compare(tree.data)
-        assert after.entries() == tree.entries() == Tree(tree.data).entries()
+        assert after.entries() == tree.entries() == GitTree(tree.data).entries()
         assert {*names} == {*after} - {*before}
         before = after
 
@@ -44,6 +44,6 @@ def test_an_entry_that_is_out_of_order_or_repeated_is_refused(head):
     def entry(text):
         return text + b"\0" + bytes(20)
 
-    old = Tree(entry(b"100644 b") + entry(b"100644 d"))
+    old = GitTree(entry(b"100644 b") + entry(b"100644 d"))
     with pytest.raises(Malformed):
         old.compare(entry(b"100644 b") + head + b"\0" + b"\1" * 20 + entry(b"100644 d"))

@@ -9,8 +9,9 @@ from box import PROJECT
 from forge import Clone
 
 from ledgerd.queries import lookup
-from ledgerd.repo import audit, packs
+from ledgerd.repo import audit, storage
 from ledgerd.repo.git import Git
+from ledgerd.repo.index import subject_shares
 from ledgerd.rules.state import State
 
 pytestmark = pytest.mark.xdist_group("large")
@@ -38,7 +39,7 @@ def on_one_core_and_on_three(box, *words, **options):
 
 
 def test_cores_change_no_answer(large):
-    assert len(State(Git(large.ledger).objects, large.tip()).shares()) > 1
+    assert len(subject_shares(State(Git(large.ledger).objects, large.tip()))) > 1
     verified = on_one_core_and_on_three(large, "verify")
     table = on_one_core_and_on_three(large, "table", "--format=csv")
     for standing, number in Counter(large.standings()).items():
@@ -119,10 +120,10 @@ def test_a_run_with_no_daemon_packs_the_ledger_unless_it_is_a_job(box):
     box.declare("echo hello")
     blobs = "".join(f"{box.write(f'../outside/{n}', str(n))}\n" for n in range(2000))
     box.git("hash-object", "-w", "--stdin-paths", input=blobs)
-    assert packs.seems_untidy(box.ledger)
+    assert storage.seems_untidy(box.ledger)
     box.run(env={"SLURM_JOB_ID": "1"})
-    assert packs.repack_command(box.ledger)
+    assert storage.repack_command(box.ledger)
     box.run()
-    assert not packs.repack_command(box.ledger)
+    assert not storage.repack_command(box.ledger)
     assert [log.name for log in (box.ledger / "logs").rglob("*") if log.is_file()] == ["main"]
     box.assert_sound()

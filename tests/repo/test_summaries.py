@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ledgerd.repo import audit, summaries
+from ledgerd.repo import audit, index
 from ledgerd.repo.git import Git
 from ledgerd.report.lines import as_text
 from ledgerd.report.start.overview import overview_reply
@@ -14,7 +14,7 @@ from ledgerd.workflows.session import Session
 
 @pytest.fixture(autouse=True)
 def always_saved(monkeypatch, box):
-    monkeypatch.setattr(summaries, "WORTH_SAVING", 1)
+    monkeypatch.setattr(index, "WORTH_SAVING", 1)
     monkeypatch.setenv("HOME", box.env["HOME"])
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
 
@@ -34,7 +34,7 @@ def assert_as_if_new(box):
 def worked_on(box):
     seen, git = [], Git.open(box.ledger)
     state = audit.verified_state(git)
-    summaries.summaries(git, state, "test", int, lambda dossier: seen.append(dossier.subject) or 1)
+    index.summaries(git, state, "test", int, lambda dossier: seen.append(dossier.subject) or 1)
     return seen
 
 

@@ -14,9 +14,9 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.records import codec, ids, messages, sshsig
 from ledgerd.records.model import Claim, Filed, Judged, Policy, Rejudgement, Run
 from ledgerd.repo import audit
-from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
-from ledgerd.repo.upstream import Logged
+from ledgerd.repo.hub import CommittedRecord
+from ledgerd.repo.writer import Batch
 from ledgerd.rules.dissent import contested_by
 
 NOWHERE = "0" * 64
@@ -30,7 +30,7 @@ class Ledger:
         self.git = Git.open(box.ledger)
         line = audit.line_of(self.git, self.git.tip())
         self.tip = line[-1]
-        data = [Logged(self.git.objects, oid).read() for oid in line]
+        data = [CommittedRecord(self.git.objects, oid).read() for oid in line]
         self.records = [(line[at], codec.parse(one)) for at, one in enumerate(data[1:])]
         self.values = {}
         for _, record in self.records:
@@ -134,7 +134,7 @@ def test_admit_raises_only_a_refusal_or_a_problem(ledger, request, part):
             return
         onto = data.draw(st.sampled_from([parent, parent, ledger.tip]))
         try:
-            Forger(ledger.git.read, onto, sshsig.Key.of(KEYS["alice"])).offer(changed)
+            Forger(ledger.git.read, onto, sshsig.SigningKey.of(KEYS["alice"])).offer(changed)
             rules.add("admitted")
         except Refusal as refusal:
             rules.add(str(refusal.rule))

@@ -139,9 +139,9 @@ def test_a_finding_needs_both_rows_and_falls_with_either(ledger, side):
         assert refused(ledger, wrong) == "evidence"
     key = ledger.add(record := finding(ledger, base, other))
     assert refused(ledger, finding(ledger, base, other)) == "duplicate"
-    assert findings.assess(ledger.dossier, key, record) == "recorded"
+    assert findings.finding_standing(ledger.dossier, key, record) == "recorded"
     ledger.add(ledger.run(out=C, **side))
-    assert findings.assess(ledger.dossier, key, record) == "unsupported"
+    assert findings.finding_standing(ledger.dossier, key, record) == "unsupported"
     assert refused(ledger, finding(ledger, base, other)) == "evidence"
 
 

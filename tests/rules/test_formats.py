@@ -5,7 +5,7 @@ from memory import Memory
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.records.model import Run
-from ledgerd.rules import formats
+from ledgerd.rules import admission
 
 
 def no_route_named_x(dossier, key, run):
@@ -15,7 +15,7 @@ def no_route_named_x(dossier, key, run):
 
 @pytest.fixture
 def ledger(monkeypatch):
-    monkeypatch.setitem(formats.RULES, 2, {**formats.RULES[2], Run: [no_route_named_x]})
+    monkeypatch.setitem(admission.RULES, 2, {**admission.RULES[2], Run: [no_route_named_x]})
     return Memory()
 
 

@@ -9,9 +9,9 @@ from memory import KEYS, SUBJECT, Memory, outputs
 from msgspec import structs
 
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.records import codec, gitobjects, ids, messages, sshsig, toml_version
+from ledgerd.records import codec, gitobjects, ids, messages, sshsig
+from ledgerd.records.gitobjects import GitTree
 from ledgerd.records.model import Instrument, Signer
-from ledgerd.records.trees import Tree
 from ledgerd.rules.admission import admit
 from ledgerd.rules.state import Objects
 
@@ -275,10 +275,10 @@ def test_a_signature_cut_or_changed_anywhere_is_refused_cleanly():
 
 def test_a_tree_with_repeated_or_unsorted_names_is_malformed():
     a, b = (b"100644 %b\0%b" % (name, bytes(20)) for name in (b"a", b"b"))
-    assert list(Tree(a + b)) == ["a", "b"]
+    assert list(GitTree(a + b)) == ["a", "b"]
     for data in (a + a, b + a, a + b"x"):
         with pytest.raises(codec.Malformed):
-            Tree(data)
+            GitTree(data)
 
 
 @pytest.mark.parametrize(
@@ -318,7 +318,7 @@ def test_records_are_parsed_strictly(ledger, edit):
     ],
 )
 def test_toml_1_1_is_recognised_whatever_the_parser_accepts(text, is_new):
-    assert toml_version.uses_toml_1_1(text) is is_new
+    assert codec.uses_toml_1_1(text) is is_new
 
 
 def test_judging_a_commit_reads_only_its_own_subject(ledger):

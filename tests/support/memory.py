@@ -25,7 +25,7 @@ from ledgerd.records.model import (
     Trace,
     Withdrawal,
 )
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.rules.state import Objects, State
 
 ROLES = {
@@ -98,7 +98,7 @@ class Memory:
         self.policy(signers=signers | {name: structs.replace(signers[name], **changes)})
 
     def _commit(self, signer, add):
-        batch = Batch(self.read, self.tip, sshsig.Key.of(KEYS[signer]))
+        batch = Batch(self.read, self.tip, sshsig.SigningKey.of(KEYS[signer]))
         result = add(batch)
         self.stored |= batch.new_objects
         self.tip = batch.state.commit

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ledgerd.outputs.decoders.sets import SET_2
 from ledgerd.outputs.judge import Judge
-from ledgerd.records import references
+from ledgerd.records import ids
 from ledgerd.records.model import Mask
 
 SAMPLES = Path(__file__).parents[1] / "samples/formats"
@@ -33,14 +33,14 @@ def judged(data, masks=(), decode="auto"):
 
 
 def tolerance(rtol=0, atol=0):
-    rtol, atol = (references.spelt(Decimal(repr(bound))) for bound in (rtol, atol))
+    rtol, atol = (ids.bound_text(Decimal(repr(bound))) for bound in (rtol, atol))
     return Mask(action="tolerance", rtol=rtol, atol=atol)
 
 
 def held_against(reference, data, masks):
     """Both, as they are judged."""
     first = judged(reference, masks)
-    fixed = structs.replace(mask_set(masks), reference=references.of({"o": first}))
+    fixed = structs.replace(mask_set(masks), reference=ids.reference_of({"o": first}))
     return first, Judge(fixed, fetcher(reference, data), rereads=True).output("o", raw(data))
 
 

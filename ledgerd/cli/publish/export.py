@@ -6,9 +6,9 @@ import click
 from msgspec import field
 
 from ledgerd.cli import options
+from ledgerd.repo import audit
 from ledgerd.report.publish.export import statement
 from ledgerd.report.reply import Json, Reply
-from ledgerd.rules import ancestry
 from ledgerd.system import disk
 from ledgerd.workflows.sharing.export import certified, sealed
 
@@ -56,7 +56,7 @@ def command(
             pack(session, row, file, places, Choice(leave_out, include), page), file
         )
     tip = row.dossier.state.commit
-    said = statement(row, ancestry.first_commit(session.git.objects, tip))
+    said = statement(row, audit.first_commit(session.git.objects, tip))
     envelope, key = sealed(session, row, said)
     text = json.dumps(envelope)
     if output:

@@ -17,7 +17,7 @@ from ledgerd.outputs.masks import masking, patterns
 from ledgerd.outputs.masks.masked_file import File
 from ledgerd.outputs.masks.select import select
 from ledgerd.outputs.node import ARCHIVES, Node, Undecodable
-from ledgerd.records.text import is_unicode
+from ledgerd.records.model import is_unicode
 
 _MOST_DRAFTS = 8
 _MOST_MEMBERS = 5_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledgerd.outputs.decoders.named_patterns import NAMED
 from ledgerd.outputs.diagnosis import moments, names
 from ledgerd.outputs.masks.patterns import expand
-from ledgerd.records.text import is_unicode
+from ledgerd.records.model import is_unicode
 
 LONGEST = 20_000
 

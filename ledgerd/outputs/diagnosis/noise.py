@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from ledgerd.outputs.diagnosis.causes import Cause
 from ledgerd.outputs.diagnosis.groups import Group, numbers_in
-from ledgerd.records import references
+from ledgerd.records import ids
 from ledgerd.records.model import Mask
 
 TOO_LARGE = "too large to call noise"
@@ -40,7 +40,7 @@ def covering(groups: Iterable[Group], old: Mask | None = None) -> Mask:
     rtol = max(rtol, _round(share / (1 - share)))  # Either side may be the reference.
     if not (rtol or atol):  # Zeros of other signs.
         rtol = 1e-16
-    spelt = [references.spelt(Decimal(repr(bound))) for bound in (rtol, atol)]
+    spelt = [ids.bound_text(Decimal(repr(bound))) for bound in (rtol, atol)]
     return Mask(action="tolerance", rtol=spelt[0], atol=spelt[1])
 
 

@@ -13,7 +13,7 @@ from operator import add, ne
 from ledgerd.outputs.decoders.unicode_14 import for_search
 from ledgerd.outputs.masks import anchors
 from ledgerd.outputs.node import TIMED_OUT, TooSlow
-from ledgerd.records.text import one_line
+from ledgerd.records.messages import one_line
 
 SECONDS = 5.0
 

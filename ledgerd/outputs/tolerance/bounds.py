@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ledgerd.outputs.arrays.elements import FLOAT
 from ledgerd.outputs.node import Node
-from ledgerd.records.references import spelt
+from ledgerd.records.ids import bound_text
 
 _POWER = r"[eEdD][-+]?[0-9]{1,4}"
 _POINTED = rf"(?:[0-9]{{1,400}}\.[0-9]{{1,400}}|\.[0-9]{{1,400}})(?:{_POWER})?(?![0-9]|\.[0-9])"
@@ -44,7 +44,7 @@ class Seen:
 
     def recorded(self) -> dict[str, str]:
         gaps = {"absolute": self.absolute, "relative": self.relative}
-        return {key: spelt(Decimal(f"{min(gap, 1e308):.2e}")) for key, gap in gaps.items()}
+        return {key: bound_text(Decimal(f"{min(gap, 1e308):.2e}")) for key, gap in gaps.items()}
 
     def note(self, absolute: float, relative: float) -> None:
         self.absolute, self.relative = max(self.absolute, absolute), max(self.relative, relative)

@@ -6,7 +6,7 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.queries import instruments
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.instruments import Reading
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.report.reply import Json
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.state import Dossier

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ledgerd.base.text import count, listed
 from ledgerd.outputs.changes import describe
-from ledgerd.records import references
+from ledgerd.records import messages
 from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
 from ledgerd.report.reply import Json
 
@@ -62,7 +62,7 @@ def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Ite
     """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
     if not (complete := [run for run in runs if run.outcome]):
         return
-    is_counted = any(map(references.was_decoded, complete))
+    is_counted = any(map(messages.was_decoded, complete))
     outputs = (pair for run in complete for pair in run.outputs.items())
     read = {f"{name} as {out.decoder}": None for name, out in outputs if out.decoder}
     for key in complete[0].mask_set.masks:

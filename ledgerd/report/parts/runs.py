@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.records.endings import Why, why_ended
 from ledgerd.records.ids import plain
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.report.lines import Line, red, yellow
 from ledgerd.report.reply import Json

@@ -13,6 +13,7 @@ from ledgerd.queries import splits as splitting
 from ledgerd.queries import traces
 from ledgerd.queries.claims import RowStatus, SetStatus, findings_of
 from ledgerd.records.model import Claim, Run, as_list
+from ledgerd.repo.index import subject_shares
 from ledgerd.report.parts import (
     claims,
     fields,
@@ -97,7 +98,7 @@ class TableJson(Json):
 def table_json(found: Survey) -> TableJson:
     # Worked out here, and not once in each process.
     work = partial(_of_share, found, upstream_notes(found))
-    with cores.spread(work, found.state.shares()) as made:
+    with cores.spread(work, subject_shares(found.state)) as made:
         shares = list(made)
     every = sorted((one for share, _ in shares for one in share), key=attrgetter("at", "id"))
     shown = {one.id for one in every}

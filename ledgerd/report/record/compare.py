@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ledgerd.base.errors import Rule
 from ledgerd.base.text import clip, listed, short
 from ledgerd.queries.claims import FindingStatus
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.report.lines import Line, Styled, green, red, warning_lines
 from ledgerd.report.parts import claims, differences, hub, instruments, paste, rows, runs
 from ledgerd.report.parts.names import claim_of

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from ledgerd.base.text import count, listed
 from ledgerd.project.procedure import WRITTEN
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import as_list
 from ledgerd.report.lines import Line, green, red, warning_lines, yellow
 from ledgerd.report.parts import differences, masks, paste, provenance, runs

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ledgerd.base.text import count
 from ledgerd.records import sshsig
-from ledgerd.repo.identity import enrol_line
-from ledgerd.repo.sync.salvage import Salvaged
+from ledgerd.repo.salvage import Salvaged
+from ledgerd.repo.writer import enrol_line
 from ledgerd.report.lines import Line, green, red, yellow
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.session import Session

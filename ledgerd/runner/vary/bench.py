@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from ledgerd.base.text import count
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Instrument, Run
 from ledgerd.runner import RunProgress, environment
 from ledgerd.runner.execute import RunResult, Series

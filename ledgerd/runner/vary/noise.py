@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.runner.plan import Variant
 from ledgerd.runner.vary.bench import SIGHTINGS, TO_BE_SURE, Bench, Noisy, NotTested, joined, said

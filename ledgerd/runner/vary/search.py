@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec import structs
 
 from ledgerd.base.text import count
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.runner.plan import Variant
 from ledgerd.runner.vary import FACTORS, Asked

@@ -9,9 +9,16 @@ from ledgerd.base.errors import Problem
 from ledgerd.host import stamps
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, rows_of
-from ledgerd.records.model import MAX_REASON, WITHDRAWABLE, Entry, Run, SetAside, Withdrawal
-from ledgerd.records.text import is_unicode
-from ledgerd.repo.batch import Batch
+from ledgerd.records.model import (
+    MAX_REASON,
+    WITHDRAWABLE,
+    Entry,
+    Run,
+    SetAside,
+    Withdrawal,
+    is_unicode,
+)
+from ledgerd.repo.writer import Batch
 from ledgerd.workflows.session import Session
 
 

@@ -16,12 +16,11 @@ from ledgerd.host import keys, presence, queue
 from ledgerd.project import config
 from ledgerd.records import sshsig
 from ledgerd.records.ids import README_FILE
-from ledgerd.repo import audit, hooks, identity, losses, signers_file, stock_git
-from ledgerd.repo.git import Damaged, Git
-from ledgerd.repo.losses import Lost
-from ledgerd.repo.sync.remote import Remote
-from ledgerd.repo.upstream import OWN_REFS, Upstream
-from ledgerd.rules import ancestry
+from ledgerd.repo import audit, hooks, hub, writer
+from ledgerd.repo.audit import RecordsLost
+from ledgerd.repo.git import Damaged, Git, ask_git
+from ledgerd.repo.hub import OWN_REFS, Hub
+from ledgerd.repo.remote import Remote
 from ledgerd.runner import sandbox
 from ledgerd.system import disk, scratch
 from ledgerd.system.tracing import tracer
@@ -76,7 +75,7 @@ def _failure(session: Session, error: Exception) -> Result:
     mend = f"run `{session.command('mend')}`"
     if isinstance(error, Damaged):
         return Result("failed", error.cause, mend)
-    if isinstance(error, Lost) and not session.git.work_tree:
+    if isinstance(error, RecordsLost) and not session.git.work_tree:
         return Result("failed", str(error), mend)
     if isinstance(error, Refusal):
         return Result("failed", f"{error} ({error.commit})", error.advice)
@@ -97,8 +96,8 @@ def _git(_: Session) -> Results:
 
 def _ledger(session: Session) -> Results:
     git = Git.open(session.home.path, heals=False)
-    upstream = Upstream(git)
-    if upstream.root and not (git.refs() or upstream.url or losses.noted_tips(git)):
+    upstream = Hub(git)
+    if upstream.root and not (git.refs() or upstream.url or audit.noted_tips(git)):
         yield Result("warning", "this hub is empty", "run `ledgerd sync URL` on a host")
         return
     audit.check_no_replacements(git)
@@ -106,15 +105,15 @@ def _ledger(session: Session) -> Results:
     state.read((README_FILE,))  # No rule does.
     if (
         shutil.which("git")
-        and stock_git.ask(git.path, "symbolic-ref", "HEAD") is None
+        and ask_git(git.path, "symbolic-ref", "HEAD") is None
         and not git.work_tree
     ):
         raise Damaged(f"Git cannot read {git.path}/HEAD")
     for ref in git.refs():
         if ref.startswith(OWN_REFS):
-            ancestry.fork(git.objects, state.commit, git.target(ref))
+            hub.find_fork(git.objects, state.commit, git.target(ref))
     yield Result("ok", f"{session.home.path} holds every rule up to {state.commit[:12]}")
-    if signers_file.is_stale(git):
+    if audit.signers_path_is_stale(git):
         said = "it was moved, and Git looks for its signers where it was"
         yield Result("warning", said, f"run `{session.command('mend')}`")
     for text in signers.warnings(state.policy):
@@ -133,7 +132,7 @@ def _hooks(session: Session) -> Results:
 
 def _key(session: Session) -> Results:
     if not (session.key or (session.home.path / "host.toml").exists()):
-        if session.git.work_tree or (Upstream(session.git).root and not Upstream(session.git).url):
+        if session.git.work_tree or (Hub(session.git).root and not Hub(session.git).url):
             yield Result("ok", "none: this copy is a hub, or is only read")
         else:
             where = f"{session.home.path}/host.toml"
@@ -142,8 +141,8 @@ def _key(session: Session) -> Results:
         return
     file = session.key or session.home.host().key
     public, policy = keys.public_of(file), session.state().policy
-    if not (name := identity.name_of(policy, public)):
-        line = identity.enrol_line("NAME" if session.key else session.home.host().name, public)
+    if not (name := writer.signer_name(policy, public)):
+        line = writer.enrol_line("NAME" if session.key else session.home.host().name, public)
         yield Result("failed", f"{file} is not enrolled", f"an admin runs `{line}`; then sync both")
     elif (signer := policy.signers[name]).state != "active":
         yield Result("failed", f"{name} is {signer.state}", "enrol a new key under a new name")
@@ -158,10 +157,10 @@ def _key(session: Session) -> Results:
 
 
 def _hub(session: Session) -> Results:
-    if Upstream(session.git).tip and not Upstream(session.git).url:
+    if Hub(session.git).tip and not Hub(session.git).url:
         yield Result("failed", "its address is lost", f"run `{session.command('sync', 'URL')}`")
         return
-    if not (Upstream(session.git).url and (found := backlog(session, session.state()))):
+    if not (Hub(session.git).url and (found := backlog(session, session.state()))):
         yield Result("ok", "none")
         return
     sync = f"run `{session.command('sync')}`"

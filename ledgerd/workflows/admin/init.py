@@ -9,8 +9,8 @@ from ledgerd.host import keys, stamps
 from ledgerd.host.home import Home, Host
 from ledgerd.records import messages, sshsig
 from ledgerd.records.model import FORMAT, Policy, Signer
-from ledgerd.repo import signers_file
-from ledgerd.repo.batch import Batch
+from ledgerd.repo import audit
+from ledgerd.repo.writer import Batch
 from ledgerd.workflows import new_ledger
 from ledgerd.workflows.session import Session
 
@@ -39,6 +39,6 @@ def init(session: Session, name: str | None) -> NewLedger:
         batch.add_policy(policy, shipped.read("ledger/README.md").encode())
         git.write(batch.new_objects.values())
         git.swap_main(None, batch.state.commit, "ledgerd init")
-        signers_file.publish(git, batch.state, path)
+        audit.publish_signers(git, batch.state, path)
         Home(git.path).set_host(host)
     return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))

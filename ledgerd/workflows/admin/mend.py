@@ -14,15 +14,13 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count
 from ledgerd.host import stamps
 from ledgerd.host.seen import Seen
-from ledgerd.repo import audit, hooks, losses, signers_file, stock_git, writer
-from ledgerd.repo.git import SYNCED, Git, every_object
-from ledgerd.repo.mend.files import Files
-from ledgerd.repo.mend.history import History, Reach
-from ledgerd.repo.sync import rebase, salvage
-from ledgerd.repo.sync.readmission import Keyring
-from ledgerd.repo.sync.remote import FETCHED, Remote
-from ledgerd.repo.upstream import OWN_REFS, TIP, Address, Upstream
-from ledgerd.rules import ancestry
+from ledgerd.repo import audit, hooks, rebase, salvage, writer
+from ledgerd.repo.git import SYNCED, Git, ask_git
+from ledgerd.repo.hub import HUB_TIP, OWN_REFS, Hub, HubAddress
+from ledgerd.repo.rebase import Keyring
+from ledgerd.repo.remote import FETCHED, Remote
+from ledgerd.repo.repair import FileRepair, HistoryRepair, Reach
+from ledgerd.repo.salvage import every_object
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
 from ledgerd.system import disk, scratch
@@ -37,7 +35,7 @@ class Mended(Struct):
     salvaged: salvage.Salvaged | None = None
     given_up: list[str] = []
     """The tips that could not be had again."""
-    refused: list[rebase.Refused] = []
+    refused: list[rebase.RefusedRecord] = []
     needs_hub: bool = False
 
 
@@ -48,20 +46,20 @@ def mend(session: Session, source: str | None, branch: str | None, accept_loss: 
     aside = home.path / "damaged" / re.sub(r"\D", "", stamps.now())
     with disk.locked(home.path / "sync.lock"), scratch.folder() as spare:
         with writer.lock(home), session.progress.working("mending the ledger"):
-            done.steps += Files(home.path, aside).repair()
+            done.steps += FileRepair(home.path, aside).repair()
             git = writer.open_for_writing(home)
-            hub = hub_address(Upstream(git), source, branch)
+            hub = hub_address(Hub(git), source, branch)
             donor = cache(partial(_fetched, session, hub, spare / "donor"))
             _Mending(session, git, done, donor).restore_main(accept_loss)
             _restore_settings(git, done)
         if done.salvaged:
             _commit_again(session, git, done)
     done.tip = audit.verified_state(git).commit
-    done.needs_hub = bool(git.target(TIP) and not Upstream(git).url)
+    done.needs_hub = bool(git.target(HUB_TIP) and not Hub(git).url)
     return done
 
 
-def _fetched(session: Session, hub: Address | None, place: Path) -> Git | None:
+def _fetched(session: Session, hub: HubAddress | None, place: Path) -> Git | None:
     """Into a repository of its own, since Git asks only for what the refs here do not claim."""
     try:
         return copy if hub and Remote(copy := Git.create(place), hub).fetch() else None
@@ -79,17 +77,17 @@ class _Mending:
         donors: list[Callable[[], pygit2.Odb | None]]
         donors = [partial(pygit2.Odb, str(folder)) for folder in self._wrecks]
         donors.append(lambda: pygit2.Odb(str(copy.path / "objects")) if (copy := donor()) else None)
-        self._history = History(git, donors)
+        self._history = HistoryRepair(git, donors)
 
     def restore_main(self, accept_loss: bool) -> None:
         git, done, healed = self._git, self._done, self._git.heal()
-        main, noted = git.target(MAIN), losses.noted_tips(git)
-        noted = {tip: root for tip, root in noted.items() if not losses.was_made_again(git, tip)}
+        main, noted = git.target(MAIN), audit.noted_tips(git)
+        noted = {tip: root for tip, root in noted.items() if not audit.was_made_again(git, tip)}
         tips = dict.fromkeys(filter(None, [*noted, main, *self._logged()]))
         found = {tip: self._history.reach(tip) for tip in tips}
         best = self._best(list(found.values()))
         assert best.last
-        root = ancestry.first_commit(git.objects, best.last)
+        root = audit.first_commit(git.objects, best.last)
         owed = [tip for tip, its_root in noted.items() if its_root in (None, root)]
         done.given_up = [tip for tip in owed or filter(None, [main]) if found[tip].is_damaged]
         if done.given_up and not accept_loss:
@@ -117,7 +115,7 @@ class _Mending:
         """Another copy's tip is taken only if the one that this host saw cannot be had."""
         if not options or options[0].is_damaged:
             copy = self._donor()
-            others = [self._git.target(TIP), copy and copy.target(FETCHED)]
+            others = [self._git.target(HUB_TIP), copy and copy.target(FETCHED)]
             options += [self._history.reach(tip) for tip in others if tip]
         best = max(options, key=lambda one: one.commits, default=Reach())
         if not best.last:
@@ -150,7 +148,7 @@ class _Mending:
             self._done.steps.append(f"moved main to {new}")
         if has_strays:  # Git's gc stops at a move to a commit that is gone.
             never = ("--expire=never", "--expire-unreachable=never")
-            stock_git.ask(git.path, "reflog", "expire", "--stale-fix", *never, "--all")
+            ask_git(git.path, "reflog", "expire", "--stale-fix", *never, "--all")
             git.log_move(SYNCED)
         Seen(git.path).forget_for_account()
         audit.remember(git, new)
@@ -164,7 +162,7 @@ def _restore_settings(git: Git, done: Mended) -> None:
         with suppress(Problem):  # `doctor` says what to do about another's hooks.
             hooks.install(git)
             done.steps.append("installed the hooks")
-    signers_file.publish(git, audit.verified_state(git), git.path)
+    audit.publish_signers(git, audit.verified_state(git), git.path)
 
 
 def _commit_again(session: Session, git: Git, done: Mended) -> None:

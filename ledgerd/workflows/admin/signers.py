@@ -13,12 +13,11 @@ from ledgerd.base.text import as_saved, count
 from ledgerd.host import public_keys
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.codec import Malformed
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import FORMAT, Policy, Requirement, Role, Signer
-from ledgerd.records.text import one_line
-from ledgerd.repo.batch import Batch, OlderFormat
-from ledgerd.repo.identity import name_of
 from ledgerd.repo.uncommitted import uncommitted
-from ledgerd.rules.policy import RoleMissing
+from ledgerd.repo.writer import Batch, OlderFormat, signer_name
+from ledgerd.rules.admission import RoleMissing
 from ledgerd.rules.state import State
 from ledgerd.workflows import new_ledger
 from ledgerd.workflows.admin.corrections import require_no_secret
@@ -50,7 +49,7 @@ def add(session: Session, name: str, key: str, roles: Sequence[str], why: str | 
     name, public = new_ledger.signer_name(name, "the name"), _public_key(key)
 
     def change(policy: Policy) -> tuple[Policy, str]:
-        old, other = policy.signers.get(name), name_of(policy, public)
+        old, other = policy.signers.get(name), signer_name(policy, public)
         if old and old.key != public:
             raise Problem(
                 f"{name} has another key, and a name keeps its key for good. Add this one under a "

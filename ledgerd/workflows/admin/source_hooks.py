@@ -14,8 +14,8 @@ from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.repo import hooks
-from ledgerd.repo.guest import Guest
-from ledgerd.repo.sync.remote import branch_named
+from ledgerd.repo.hooks import BranchLedger
+from ledgerd.repo.remote import branch_named
 from ledgerd.workflows.inspecting.gate.commit import file_in
 from ledgerd.workflows.session import Session
 
@@ -64,7 +64,7 @@ def install(
     notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
     notes += [f"HEAD has no {file}, so no other ref is gated"] * only_guards
     if branch:
-        Guest(repository.common_dir, branch, root).adopt()
+        BranchLedger(repository.common_dir, branch, root).adopt()
     shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
     paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
     gate_settings.write(repository, GateSettings(ledger, file, rules, branch, root))

@@ -15,7 +15,7 @@ from ledgerd.host.home import Home
 from ledgerd.host.spool import read_run
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Run
-from ledgerd.rules import ancestry
+from ledgerd.repo import audit
 from ledgerd.runner.captures import captures_folder, open_captures
 from ledgerd.store import bucket, holds
 from ledgerd.store.kept import Kept, NotKept
@@ -50,7 +50,7 @@ def share(session: Session, folder: Path | None) -> int:
     home, target = session.home, None
     if folder:
         # Each ledger has its own part, so that one's `gc` never meets another's bytes.
-        root = ancestry.first_commit(session.git.objects, session.state().commit)
+        root = audit.first_commit(session.git.objects, session.state().commit)
         target = disk.make_folder(folder.resolve() / root[:16])
         if not os.access(target, os.W_OK | os.X_OK):
             raise Problem(f"{target} cannot be written to by this account")
@@ -84,7 +84,7 @@ def use_bucket(session: Session, url: str | None, share: bucket.Share | None) ->
     home, old = session.home, session.bucket and session.bucket.place
     share = share or (old.share if old else "needed")
     if url:
-        root = ancestry.first_commit(session.git.objects, (state := session.state()).commit)
+        root = audit.first_commit(session.git.objects, (state := session.state()).commit)
         place = bucket.place_at(url, root, share)
         bucket.Bucket(place, session.progress).look(uploads.expected(state))
     elif old:

@@ -20,7 +20,7 @@ from ledgerd.outputs.diff.walk import MOST, Walker
 from ledgerd.outputs.judge import Judge
 from ledgerd.project import config, config_outputs
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
-from ledgerd.records import ids, references
+from ledgerd.records import ids
 from ledgerd.records.model import Mask, MaskSet, Output, OutputSpec, Run
 from ledgerd.store.kept import NotKept
 from ledgerd.workflows.explain import grouped, readable, unsettled
@@ -177,7 +177,7 @@ def _mask_set(
     if near := config_outputs.typed_tolerance(request.rtol, request.atol, changed.masks)[0]:
         changed, decoders = structs.replace(changed, masks=changed.masks | near), SETS[-1]
     if changed != base:  # The reference was judged under other masks, so the first side is it.
-        changed = references.without(changed)
+        changed = ids.without_reference(changed)
     is_newer = near or (request.decode and request.decode not in decoders.choices)
     versions = SETS[-1].versions if is_newer else base.decoders or decoders.versions
     return structs.replace(changed, decoders=versions) if changed.decodes else changed

@@ -10,7 +10,7 @@ from ledgerd.queries import claims
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Run, subjects_of
-from ledgerd.repo.summaries import summaries
+from ledgerd.repo.index import summaries
 from ledgerd.rules.state import Dossier, State
 from ledgerd.workflows.inspecting.status import Status, with_spool
 from ledgerd.workflows.inspecting.survey import Item, unclaimed

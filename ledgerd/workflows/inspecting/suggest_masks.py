@@ -16,7 +16,7 @@ from ledgerd.outputs.diff.walk import MOST
 from ledgerd.outputs.judge import Judge
 from ledgerd.outputs.parts import parts
 from ledgerd.project.procedure import Procedure
-from ledgerd.records import ids, references
+from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules import dissent, rows
 from ledgerd.runner.plan import Plan
@@ -60,7 +60,7 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
         done = Suggested(procedure, usable, len(runs) - usable)
         every = list(read.values())
         # New masks get the newest set, so the drafts must have its paths.
-        declared = structs.replace(references.without(plan.mask_set), decoders=SETS[-1].versions)
+        declared = structs.replace(ids.without_reference(plan.mask_set), decoders=SETS[-1].versions)
         _draft(done, plan, declared, every, kept)
         safe = {found.key: found.mask for found in done.masks if not found.doubt}
         tried = structs.replace(declared, masks=procedure.masks | safe)
@@ -125,7 +125,7 @@ def _try(
         outputs = {name: judged(name, output) for name, output in raw.items()}
         outcomes.add(ids.outcome_id(outputs))
         if judge.mask_set.lacks_reference:
-            judge = Judge(structs.replace(tried, reference=references.of(outputs)), kept.fetch)
+            judge = Judge(structs.replace(tried, reference=ids.reference_of(outputs)), kept.fetch)
         try:
             rows.check_substance(outputs, limit, "a run")
         except Refusal as refusal:

@@ -12,9 +12,9 @@ from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Run
 from ledgerd.repo.uncommitted import uncommitted
-from ledgerd.rules import ancestry, dissent
+from ledgerd.rules import dissent
 from ledgerd.rules.standing import Standing
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules.state import Dossier, State, commits_since
 from ledgerd.workflows.backlog import backlog
 from ledgerd.workflows.session import Session
 
@@ -82,7 +82,7 @@ class Survey(Struct, dict=True):
 
 def survey(session: Session, at: str | None = None, wanted: Filter | None = None) -> Survey:
     state = session.audited_state()
-    line = ancestry.commits_since(state.objects, None, tip := state.commit) or []
+    line = commits_since(state.objects, None, tip := state.commit) or []
     if at is not None:
         line = line[: _place(session, line, at) + 1]
         state = State(state.objects, line[-1])

@@ -8,9 +8,9 @@ from msgspec import Struct, field
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.queries import claims, lookup
 from ledgerd.repo import audit
+from ledgerd.repo.audit import SubjectWork
 from ledgerd.repo.git import Git
-from ledgerd.repo.replay import Study
-from ledgerd.repo.upstream import OWN_REFS, Upstream
+from ledgerd.repo.hub import OWN_REFS, Hub
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import Dossier
 from ledgerd.workflows.inspecting import recomputing
@@ -31,7 +31,7 @@ class Verified(Struct):
 def verify(session: Session, root: str | None, extends: str | None, deep: bool) -> Verified:
     git, done = session.git, Verified()
     git.require_whole_history()
-    root = Upstream(git).root if root is None else root
+    root = Hub(git).root if root is None else root
 
     def track(line: list[str]) -> Iterator[str]:
         done.root, done.tip = line[0], line[-1]
@@ -42,7 +42,7 @@ def verify(session: Session, root: str | None, extends: str | None, deep: bool) 
 
     try:
         audit.check_no_replacements(git)
-        state = audit.replay_all(git, track, study := Study(_standings))
+        state = audit.replay_all(git, track, study := SubjectWork(_standings))
         if deep:
             with session.progress.working("recomputing outcomes from kept bytes"):
                 done.deep = recomputing.check_kept(state, session.kept)

@@ -16,7 +16,7 @@ from ledgerd.queries import history, kin, pinning
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.splits import Split
 from ledgerd.records.model import Row
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.runner import run_record

@@ -15,9 +15,10 @@ from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import claims
 from ledgerd.queries.claims import FindingStatus, RowStatus
+from ledgerd.records.ids import bounded
+from ledgerd.records.messages import one_line
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Rejudgement, Run
-from ledgerd.records.text import bounded, one_line
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.rules import findings
 from ledgerd.runner import run_record
 from ledgerd.runner.plan import Plan

@@ -11,7 +11,7 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.host import stamps
 from ledgerd.repo.uncommitted import uncommitted
-from ledgerd.rules import requirements, rows, standing
+from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import run_record
@@ -89,7 +89,7 @@ def _supporters(dossier: Dossier, plan: Plan) -> list[str]:
     able = standing.supporters(dossier, plan.procedure.route, plan.masks_id)
     if plan.mask_set.tolerances:
         able.sort(key=lambda key: not rows.is_reference(dossier, key))
-    return [key for key in able if requirements.can_be_cited(dossier, key)]
+    return [key for key in able if rows.can_be_cited(dossier, key)]
 
 
 def unmet_requirement(
@@ -98,9 +98,9 @@ def unmet_requirement(
     """One that no run made now could meet."""
     required = dossier.state.policy.require
     if "sandboxed" in required and not plan.subject.sandbox:
-        return Refusal(Rule.REQUIRED, *requirements.NOT_SANDBOXED)
+        return Refusal(Rule.REQUIRED, *rows.NOT_SANDBOXED)
     if "exact" in required and plan.mask_set.tolerances:
-        return Refusal(Rule.REQUIRED, *requirements.NOT_EXACT)
+        return Refusal(Rule.REQUIRED, *rows.NOT_EXACT)
     if "committed" not in required:
         return None
     is_short = request.again or standing.strength(dossier, _supporters(dossier, plan))[0] < target

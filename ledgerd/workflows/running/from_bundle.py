@@ -17,7 +17,7 @@ from ledgerd.project import config, params
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.records.model import Input, Row
-from ledgerd.repo import audit, bundle, replay
+from ledgerd.repo import audit, remote
 from ledgerd.repo.git import Damaged
 from ledgerd.rules import history
 from ledgerd.runner import readiness, recorded
@@ -105,10 +105,10 @@ def _verified(
     session: Session, file: Path, index: bundle_file.Index, folder: Path
 ) -> tuple[RowStatus, list[str]]:
     try:
-        git = bundle.read(folder / "history", folder / "ledger")
+        git = remote.read_bundle(folder / "history", folder / "ledger")
         if not (line := audit.line_of(git, git.resolve(index.tip))) or line[-1] != index.tip:
             raise Problem("its ledger has not got the tip that it names")
-        state = replay.replay_line(
+        state = audit.replay_line(
             git.objects, None, line, session.progress.track, lambda _: _ANOTHER_COPY
         )
         key, row = lookup.find(state, index.row, [Row])

@@ -8,9 +8,9 @@ from ledgerd.host import invocations
 from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.outputs.diff.relabel import relabel
 from ledgerd.queries import claims, pinning
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember
-from ledgerd.records.text import bounded
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier

@@ -4,7 +4,7 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import short
 from ledgerd.host import presence
 from ledgerd.records.model import Run
-from ledgerd.repo import packs
+from ledgerd.repo import storage
 from ledgerd.runner import environment
 from ledgerd.runner.execute import RunResult, execute, series
 from ledgerd.runner.plan import Plan
@@ -42,8 +42,8 @@ class Recording:
         results = series(plan, number, make, progress, gap, first_ended)
         # In a job, other nodes may be reading the packs that this would remove.
         is_free = not (environment.slurm_job() or any(result.stopped for result in results))
-        if is_free and packs.seems_untidy(home.path) and not presence.read(home):
-            packs.repack(home.path, progress)
+        if is_free and storage.seems_untidy(home.path) and not presence.read(home):
+            storage.repack(home.path, progress)
         return results
 
     def deliver(self, result: RunResult) -> None:

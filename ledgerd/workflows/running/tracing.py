@@ -6,9 +6,9 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.queries import traces
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
-from ledgerd.rules import requirements
+from ledgerd.rules import rows
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import trace_listing
@@ -129,8 +129,8 @@ class Tracing(Struct):
         """The newest traced run that agrees, and is complete if any is."""
         agreeing = evidence.commonest(dossier, self.plan)
         outcome = dossier.runs[agreeing[0]].outcome or "" if agreeing else ""
-        traces = requirements.agreeing_traces(dossier, self.plan.masks_id, outcome)
-        whole = [key for key in traces if requirements.is_complete(dossier.runs[key])]
+        traces = rows.agreeing_traces(dossier, self.plan.masks_id, outcome)
+        whole = [key for key in traces if rows.has_complete_trace(dossier.runs[key])]
         is_required = "traced" in dossier.state.policy.require
         return next(reversed(whole if whole or is_required else traces), None)
 

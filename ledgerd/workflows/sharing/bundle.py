@@ -19,8 +19,8 @@ from ledgerd.outputs.parts import TREES
 from ledgerd.project import params, source_repo
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
-from ledgerd.repo import bundle
-from ledgerd.rules import ancestry
+from ledgerd.repo import remote
+from ledgerd.rules.state import commits_since
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan
 from ledgerd.store import bundle_file
@@ -81,7 +81,7 @@ def pack(
 ) -> Packed:
     """With no file, it only says what that would hold."""
     state = row.dossier.state
-    line = ancestry.commits_since(state.objects, None, state.commit) or []
+    line = commits_since(state.objects, None, state.commit) or []
     done = Packed(row, line[0], len(line), ancestors(row))
     with ExitStack() as stack:
         packer = _Packer(session, choice, done)
@@ -101,7 +101,7 @@ def pack(
         blobs = packer.finish()
         if file:
             with scratch.folder() as folder, session.progress.working(f"writing {file}"):
-                bundle.write(session.git, done.tip, ledger := folder / bundle_file.LEDGER)
+                remote.write_bundle(session.git, done.tip, ledger := folder / bundle_file.LEDGER)
                 index = bundle_file.Index(bundle_file.FORMAT, row.id, done.root, done.tip, [*blobs])
                 bundle_file.write(file, index, page(done), ledger, blobs)
     return done

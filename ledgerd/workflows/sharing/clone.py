@@ -11,10 +11,9 @@ from ledgerd.host.home import Home, Host
 from ledgerd.host.seen import Seen
 from ledgerd.queries import lookup
 from ledgerd.records.model import Policy
-from ledgerd.repo import audit, identity, signers_file
-from ledgerd.repo.sync import incoming, salvage
-from ledgerd.repo.sync.remote import Remote
-from ledgerd.repo.upstream import Address, Upstream
+from ledgerd.repo import audit, incoming, salvage, writer
+from ledgerd.repo.hub import Hub, HubAddress
+from ledgerd.repo.remote import Remote
 from ledgerd.rules import history
 from ledgerd.workflows import new_ledger
 from ledgerd.workflows.addresses import typed_address
@@ -23,7 +22,7 @@ from ledgerd.workflows.session import Session
 
 class Cloned(Struct, frozen=True):
     path: Path
-    address: Address
+    address: HubAddress
     root: str
     tip: str
     commits: int
@@ -43,7 +42,7 @@ def clone(
 ) -> Cloned:
     path, hub = new_ledger.free_place(session.ledger), typed_address(url, branch)
     root = None if root is None else lookup.commit_prefix("--root", root)
-    old = damaged and salvage.Wreck(damaged)
+    old = damaged and salvage.DamagedCopy(damaged)
     former = old.host() if old and not (name or session.key) else None
     wanted = former.name if former else new_ledger.signer_name(name)
     with new_ledger.new_repository(path) as git:
@@ -72,8 +71,8 @@ def clone(
         host = Host(_name_for(session, state.policy, wanted, public, bool(name)), host.key)
         git.swap_main(None, tip, "ledgerd clone")
         audit.note_checked(git, tip)
-        signers_file.publish(git, state, path)
-        upstream, home = Upstream(git), Home(git.path)
+        audit.publish_signers(git, state, path)
+        upstream, home = Hub(git), Home(git.path)
         upstream.remember(hub)
         upstream.root, upstream.tip = line[0], tip
         upstream.note_contact(None)
@@ -83,7 +82,7 @@ def clone(
 
 
 def _name_for(session: Session, policy: Policy, wanted: str, public: str, was_typed: bool) -> str:
-    if (known := identity.name_of(policy, public)) is None:
+    if (known := writer.signer_name(policy, public)) is None:
         if wanted in policy.signers:
             cause = f"the name {wanted} belongs to another key in this ledger, for good"
             raise Problem(f"{cause}. Choose another with --name, or give that key with --key.")

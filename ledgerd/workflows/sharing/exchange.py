@@ -12,14 +12,12 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import invocations
 from ledgerd.host.spool import id_in
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of, sets_of
-from ledgerd.repo import audit
-from ledgerd.repo.sync import incoming, rebase
-from ledgerd.repo.sync.readmission import Keyring
-from ledgerd.repo.sync.remote import Outrun, Remote, Unreachable
-from ledgerd.repo.sync.turns import Turns
-from ledgerd.repo.upstream import Address, Logged, Upstream, only_ours
+from ledgerd.repo import audit, hub, incoming, rebase
+from ledgerd.repo.backoff import PushBackoff
+from ledgerd.repo.hub import CommittedRecord, Hub, HubAddress, only_ours
+from ledgerd.repo.rebase import Keyring
+from ledgerd.repo.remote import LostRace, Remote, Unreachable
 from ledgerd.repo.writer import open_for_writing
-from ledgerd.rules import ancestry
 from ledgerd.rules.state import State
 from ledgerd.workflows import advice, backlog
 from ledgerd.workflows.addresses import hub_address
@@ -34,7 +32,7 @@ _LOSSES_BEFORE_SLICING = 2
 
 
 class Synced(Struct):
-    address: Address
+    address: HubAddress
     tip: str = ""
     fetched: int = 0
     pushed: int = 0
@@ -44,7 +42,7 @@ class Synced(Struct):
     batches: int = 0
     """The pushes that landed."""
     pending: int = 0
-    refused: list[rebase.Refused] = []
+    refused: list[rebase.RefusedRecord] = []
     duplicates: dict[str, str | None] = {}
     held: dict[str, str] = {}
     """What cannot be sent yet, and why."""
@@ -67,7 +65,7 @@ class Exchange:
     ) -> None:
         self.session, self.home = session, session.home
         self.git = open_for_writing(self.home)
-        self.upstream = Upstream(self.git)
+        self.upstream = Hub(self.git)
         if not (address := hub_address(self.upstream, url, branch)):
             steps = f"`ledgerd hub PATH`, then run `{session.command('sync', 'URL')}`"
             raise Problem(f"this ledger has no hub yet. Make one with {steps}.")
@@ -75,7 +73,7 @@ class Exchange:
         if Path(address.url).resolve() in (own, *[own.parent] * (not address.is_guest)):
             raise Problem(f"{address.url} is this ledger itself. `ledgerd hub PATH` makes a hub.")
         self._address, self._remote = address, Remote(self.git, address, attended)
-        self._turns = Turns(self.git.objects)
+        self._turns = PushBackoff(self.git.objects)
         self._accept = accept
         self._key_files = session.key_files()
         self._keyring = Keyring(self._key_files, session.progress.secret)
@@ -91,7 +89,7 @@ class Exchange:
         self._flush()
         # A sync that was killed may have left main behind, and `--accept` redoes only main.
         known = self.upstream.tip
-        if known and ancestry.fork(self.git.objects, self.git.tip(), known).theirs:
+        if known and hub.find_fork(self.git.objects, self.git.tip(), known).theirs:
             self._rebase(known)
         if self._address != self.upstream.address:
             self._remote.look()
@@ -105,7 +103,7 @@ class Exchange:
                     return
                 losses = failures = 0
                 continue
-            except Outrun:
+            except LostRace:
                 losses += 1
                 enrolled = State(self.git.objects, self.git.tip()).policy.active("run")
                 pause = self._turns.after_losing(losses, len(enrolled))
@@ -131,7 +129,7 @@ class Exchange:
         """Fetches until this host may push."""
         while True:
             seen, base = self._fetch()
-            fork = ancestry.fork(self.git.objects, self.git.tip(), base)
+            fork = hub.find_fork(self.git.objects, self.git.tip(), base)
             signers = {one.signer for one in only_ours(self.git.objects, fork)}
             if (pause := min(self._turns.before_pushing(signers), until - time.monotonic())) <= 0:
                 return seen, base
@@ -145,14 +143,14 @@ class Exchange:
         head = head or self._catch_up(base)
         if head == seen:
             return True
-        line = ancestry.fork(self.git.objects, head, base).ours
-        self._sent |= {Logged(self.git.objects, oid).id for oid in line}
+        line = hub.find_fork(self.git.objects, head, base).ours
+        self._sent |= {CommittedRecord(self.git.objects, oid).id for oid in line}
         self.done.pushes += 1
         self._remote.push(head)
         self.done.batches += 1
         self.done.pushed += len(line)
         if base and seen != base:
-            self.done.restored = len(ancestry.fork(self.git.objects, base, seen).ours)
+            self.done.restored = len(hub.find_fork(self.git.objects, base, seen).ours)
         self._remember(head)
         self._turns.landed(head)
         self._most = self._most and self._most * 2
@@ -179,7 +177,10 @@ class Exchange:
 
     def _count(self, own: str, known: str | None, base: str) -> None:
         objects = self.git.objects
-        new = [Logged(objects, oid) for oid in ancestry.fork(objects, known or own, base).theirs]
+        new = [
+            CommittedRecord(objects, oid)
+            for oid in hub.find_fork(objects, known or own, base).theirs
+        ]
         # A push may land, and its answer be lost.
         landed = sum(one.id in self._sent for one in new)
         self.done.pushed += landed
@@ -195,7 +196,7 @@ class Exchange:
         """A long backlog takes so long to sign that a busy hub has always moved on."""
         if not base or (self._most is None and losses < _LOSSES_BEFORE_SLICING):
             return None
-        fork = ancestry.fork(self.git.objects, audit.verified_state(self.git).commit, base)
+        fork = hub.find_fork(self.git.objects, audit.verified_state(self.git).commit, base)
         policy = State(self.git.objects, base).policy
         ours = only_ours(self.git.objects, fork)
         runs = [one for one in ours if one.is_run and self._keyring.of(policy, one.signer)]
@@ -247,7 +248,7 @@ class Exchange:
             # With a key at hand and no reason, it arrived just now, and is for the next sync.
             if why := self._reasons.get(key, "" if self._key_files else "give its key with --key"):
                 done.held[key] = why
-        ours = ancestry.fork(self.git.objects, state.commit, self.upstream.tip)
+        ours = hub.find_fork(self.git.objects, state.commit, self.upstream.tip)
         done.pending = len(only_ours(self.git.objects, ours)) + len(done.held)
         news = state.dossiers() if "" in self._news else map(state.dossier, sorted(self._news))
         every = list(news)

@@ -13,7 +13,7 @@ from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import sshsig
 from ledgerd.records.model import Row
-from ledgerd.repo.identity import name_of
+from ledgerd.repo.writer import signer_name
 from ledgerd.rules.standing import Standing
 from ledgerd.workflows.inspecting.status import status_of
 from ledgerd.workflows.session import Session
@@ -69,7 +69,7 @@ def sealed(
     key_file = session.key or session.home.host().key
     private, public = keys.private_or_agent(key_file, session.progress.secret)
     policy = row.dossier.state.policy
-    if (name := name_of(policy, public)) not in policy.active("certify"):
+    if (name := signer_name(policy, public)) not in policy.active("certify"):
         raise Problem("an attestation is signed by an active key with the role certify: use --key")
     signer = CryptoSigner(private) if private else _AgentSigner(public)
     payload = json.dumps(statement, sort_keys=True).encode()

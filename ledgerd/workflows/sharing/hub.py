@@ -7,9 +7,8 @@ from pathlib import Path
 from ledgerd.base.errors import Problem
 from ledgerd.host import home
 from ledgerd.queries import lookup
-from ledgerd.repo import hooks
-from ledgerd.repo.upstream import Upstream
-from ledgerd.rules import ancestry
+from ledgerd.repo import audit, hooks
+from ledgerd.repo.hub import Hub
 from ledgerd.workflows import new_ledger
 from ledgerd.workflows.session import Session
 
@@ -22,14 +21,14 @@ def make_hub(session: Session, path: Path, root: str | None) -> tuple[Path, str]
     if root is not None:
         root = lookup.commit_prefix("--root", root)
     elif home.search(session.ledger):
-        root = ancestry.first_commit(session.git.objects, session.state().commit)
+        root = audit.first_commit(session.git.objects, session.state().commit)
     else:
         raise Problem("add --root with the ledger's first commit, which `ledgerd verify` prints")
     path = new_ledger.free_place(path, "Name another path.")
     with new_ledger.new_repository(path) as git:
         if not os.access(git.path / "hooks/pre-receive", os.X_OK):
             raise Problem(f"a hub at {path} would judge no push, since {hooks.NOT_EXECUTABLE}")
-        Upstream(git).root = root
+        Hub(git).root = root
         # A record that was acknowledged must outlast a power cut, and so must what finds it.
         git.configure("core.fsync", "committed,reference,pack-metadata")
         git.configure("receive.fsckObjects", "true")

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import as_saved, clip, count
-from ledgerd.records import codec, ids, text
+from ledgerd.records import codec, ids
 from ledgerd.records.model import Observation, Observed
-from ledgerd.repo.batch import Batch
+from ledgerd.repo.writer import Batch
 from ledgerd.workflows.session import Session
 
 _HEX = "(?P<hash>[0-9A-Fa-f]+)"
@@ -35,7 +35,7 @@ class Imported(Struct, frozen=True):
 def import_inventory(session: Session, source: str, data: bytes) -> Imported:
     hashes, writer = parse(source, data), session.writer
     writer.require_role("run")
-    name = text.bounded(source, 200)
+    name = ids.bounded(source, 200)
     draft = partial(Observation, format=1, summary="", signer=writer.name, source=name)
 
     def add_all(batch: Batch) -> dict[str, bool]:
@@ -77,7 +77,7 @@ def _entry(line: str) -> Observed:
         raise ValueError(f"its hash has {len(digest)} digits{like}, and SHA-256 has 64")
     if bare != line:
         name = re.sub(r"\\([nr\\])", lambda found: _ESCAPES[found[1]], name)
-    return Observed(sha256=digest.lower(), name=text.bounded(name, _LONGEST_NAME))
+    return Observed(sha256=digest.lower(), name=ids.bounded(name, _LONGEST_NAME))
 
 
 def _parts(hashes: list[Observed]) -> Iterator[list[Observed]]:

@@ -6,7 +6,7 @@ from functools import partial
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import presence
 from ledgerd.queries import lookup
-from ledgerd.repo import audit, packs, writer
+from ledgerd.repo import audit, storage, writer
 from ledgerd.system import disk
 from ledgerd.workflows import uploads
 from ledgerd.workflows.session import Session
@@ -41,5 +41,5 @@ def sync(
     if attended:  # The daemon has a chore for it, so that a long upload holds up no record.
         done.upload = uploads.upload(session)
     if not presence.read(session.home):
-        packs.repack(session.home.path, session.progress)  # Each fetch adds a pack.
+        storage.repack(session.home.path, session.progress)  # Each fetch adds a pack.
     return done

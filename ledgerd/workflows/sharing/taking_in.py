@@ -11,8 +11,8 @@ from ledgerd.host.home import DEFAULT_NAME, Home
 from ledgerd.host.spool import read_run
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Rejudgement, Row, Run
-from ledgerd.repo import git
-from ledgerd.repo.batch import Batch
+from ledgerd.repo import salvage
+from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.workflows.session import Session
@@ -59,7 +59,7 @@ def take_in(session: Session, path: Path) -> TakenIn:
 def _records_in(other: Home) -> dict[bytes, Run | Rejudgement | Row]:
     """Oldest first, with the runs that a cancelled job left in the spool."""
     found: dict[bytes, Run | Rejudgement | Row] = {}
-    for read in git.every_object(other.path / "objects"):
+    for read in salvage.every_object(other.path / "objects"):
         if read is None:
             raise Problem(f"{other.path} is damaged, and a run that cannot be read may dissent")
         with suppress(codec.Malformed):

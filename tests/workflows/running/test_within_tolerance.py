@@ -10,12 +10,12 @@ from msgspec import structs
 
 from ledgerd.base.errors import Refusal
 from ledgerd.host import keys, stamps
-from ledgerd.records import codec, consistency, ids, references
+from ledgerd.records import codec, ids
 from ledgerd.records.model import Cited, Finding
 from ledgerd.repo import audit
-from ledgerd.repo.batch import Batch
 from ledgerd.repo.git import Git
-from ledgerd.rules import findings, requirements, rows
+from ledgerd.repo.writer import Batch
+from ledgerd.rules import findings, rows
 
 NEAR = {"/**": {"rtol": 1e-6, "why": "the order of sums"}}
 
@@ -100,9 +100,9 @@ def test_the_rules_want_the_reference_first(near):
     row = dossier.rows[near.done["row"]]
     with pytest.raises(Refusal, match="not the control that is the masks' reference"):
         rows.check_row(dossier, "0" * 64, structs.replace(row, evidence=row.evidence[::-1]))
-    bare = references.without(row.mask_set)
+    bare = ids.without_reference(row.mask_set)
     with pytest.raises(codec.Malformed, match="needs a reference"):
-        consistency.check(structs.replace(row, mask_set=bare, masks=ids.masks_id(bare)))
+        codec.check_consistency(structs.replace(row, mask_set=bare, masks=ids.masks_id(bare)))
 
 
 def test_a_tolerance_that_could_zero_the_values_hides_them(box):
@@ -215,7 +215,7 @@ def test_the_rules_refuse_a_tolerance_where_exact_rows_are_required(near):
     dossier = state(near).dossier(near.done["subject"])
     row = structs.replace(dossier.rows[near.done["row"]], require=["exact"])
     with pytest.raises(Refusal, match="requires exact rows"):
-        requirements.check_row(dossier, "", row)
+        rows.check_row(dossier, "", row)
 
 
 def test_a_record_of_format_1_cannot_hold_a_tolerance(near):
@@ -265,7 +265,7 @@ def test_a_later_rejudgement_can_take_a_pins_support(near):
 def test_a_deep_check_does_not_take_the_references_word_for_its_digest(near):
     run = state(near).dossier(near.done["subject"]).first_run
     outputs = {"stdout": structs.replace(run.outputs["stdout"], digest="f" * 64)}
-    masks = structs.replace(run.mask_set, reference=references.of(outputs))
+    masks = structs.replace(run.mask_set, reference=ids.reference_of(outputs))
     forged = {"mask_set": masks, "masks": ids.masks_id(masks), "outcome": ids.outcome_id(outputs)}
     append(near, structs.replace(run, outputs=outputs, **forged))
     near.cli("verify")

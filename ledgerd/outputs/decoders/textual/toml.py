@@ -9,7 +9,7 @@ from ledgerd.outputs.decoders.limits import MIB, Limits
 from ledgerd.outputs.decoders.textual.encoding import Reading, Text
 from ledgerd.outputs.decoders.unicode_14 import as_in_14
 from ledgerd.outputs.node import Node, Undecodable, extended, indexed
-from ledgerd.records.toml_version import uses_toml_1_1
+from ledgerd.records.codec import uses_toml_1_1
 
 GUESSED_BYTES = 16 * MIB
 

@@ -8,7 +8,7 @@ from ledgerd.base.text import visible
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.waiting import waiting_of
 from ledgerd.records.model import Run, as_list
-from ledgerd.repo.upstream import Logged
+from ledgerd.repo.hub import CommittedRecord
 from ledgerd.report.parts import provenance, waiting
 from ledgerd.report.parts.names import call_of
 from ledgerd.report.publish import entries
@@ -111,7 +111,7 @@ def hashes(
         for key, finding in dossier.findings.items():
             leads[key] |= {own[finding.base], own[finding.other.row]}
     for oid in found.line:
-        leads[oid] |= leads[Logged(found.state.objects, oid).id]
+        leads[oid] |= leads[CommittedRecord(found.state.objects, oid).id]
     parts: dict[str, dict[str, list[int]]] = {digit: {} for digit in "0123456789abcdef"}
     for key in sorted(key for key in leads if leads[key]):
         parts[key[0]][key] = sorted(leads[key])

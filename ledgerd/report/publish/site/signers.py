@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ledgerd.records import codec, sshsig
-from ledgerd.records.gitobjects import Commit
+from ledgerd.records.gitobjects import LedgerCommit
 from ledgerd.records.model import Policy
-from ledgerd.repo.upstream import Logged
+from ledgerd.repo.hub import CommittedRecord
 from ledgerd.workflows.admin.signers import THRESHOLDS
 from ledgerd.workflows.inspecting.survey import Survey
 
@@ -17,7 +17,7 @@ def page(found: Survey) -> dict[str, Any]:
     state, history = found.state, []
     before: dict[str, str] = {}
     for oid in found.line:
-        if (logged := Logged(state.objects, oid)).kind == "policy":
+        if (logged := CommittedRecord(state.objects, oid)).kind == "policy":
             policy = codec.parse(logged.read())
             assert isinstance(policy, Policy)
             # From the policies themselves: a title is free text, and could say anything.
@@ -35,7 +35,7 @@ def _facts(policy: Policy) -> dict[str, str]:
     return signers | {key: f"{key} = {getattr(policy, key)}" for key in THRESHOLDS}
 
 
-def _date(commit: Commit) -> str:
+def _date(commit: LedgerCommit) -> str:
     """As its signer's clock had it."""
     with suppress(ValueError, OverflowError):
         if found := re.search(rb"\ncommitter .*> (\d+) ", commit.signed_bytes):

@@ -18,7 +18,7 @@ from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Input, Run
-from ledgerd.repo.guest import Guest
+from ledgerd.repo.hooks import BranchLedger
 from ledgerd.system.files import is_inside
 from ledgerd.workflows import kept_outputs, latest, upstream
 from ledgerd.workflows.inspecting.gate import fitting, verdict
@@ -66,9 +66,9 @@ class Gate:
         return latest.latest(self.session, self._offline)
 
     @cached_property
-    def guest(self) -> Guest | None:
+    def guest(self) -> BranchLedger | None:
         branch, root = self.settings.branch, self.settings.root
-        return Guest(self.repository.common_dir, branch, root) if branch else None
+        return BranchLedger(self.repository.common_dir, branch, root) if branch else None
 
     @cached_property
     def subjects(self) -> dict[str, list[str]]:

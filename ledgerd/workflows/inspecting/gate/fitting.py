@@ -14,8 +14,9 @@ from ledgerd.project.commit_files import TOP
 from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, as_list
-from ledgerd.records.text import bounded
+from ledgerd.repo.index import subject_shares
 from ledgerd.rules.state import State
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Promised, Source
@@ -159,7 +160,7 @@ def subjects_by_outline(state: State) -> dict[str, list[str]]:
         return [(outline_id(run.definition), run.subject) for run in runs if run]
 
     found = defaultdict(list)
-    with cores.spread(of_share, state.shares()) as shares:
+    with cores.spread(of_share, subject_shares(state)) as shares:
         for key, subject in (pair for share in shares for pair in share):
             found[key].append(subject)
     return found

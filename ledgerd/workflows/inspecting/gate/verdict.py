@@ -9,8 +9,8 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.project import params
 from ledgerd.project.commit_files import TOP
 from ledgerd.queries.claims import RowStatus, rows_of
+from ledgerd.records.ids import bounded
 from ledgerd.records.model import MODES, Rejudgement, Row, Run, Trace
-from ledgerd.records.text import bounded
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
 from ledgerd.rules.rows import check_substance

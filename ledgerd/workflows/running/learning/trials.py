@@ -13,7 +13,7 @@ from ledgerd.base.text import listed
 from ledgerd.project import source_repo
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import Checkout
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import TRACED, Plan, Variant

@@ -11,7 +11,7 @@ from pathlib import Path
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.host import invocations, stamps, state_files
-from ledgerd.records.endings import Why, why_ended
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.runner.execute import RunResult, Unjudged, require_launched
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import require_reference, why_unjudged

@@ -9,7 +9,7 @@ import random
 import time
 from itertools import groupby, islice
 
-from ledgerd.rules import ancestry
+from ledgerd.rules import state
 from ledgerd.rules.state import Objects
 
 _MOST_READ = 5000
@@ -22,9 +22,7 @@ _FIRST_SLOTS = 3
 
 def last_round(objects: Objects, tip: str) -> list[str]:
     """The signers who have landed since any one of them last did so twice, oldest first."""
-    commits = (
-        objects.commit(oid) for oid, _ in islice(ancestry.back_from(objects, tip), _MOST_READ)
-    )
+    commits = (objects.commit(oid) for oid, _ in islice(state.back_from(objects, tip), _MOST_READ))
     signers: list[str] = []
     later = None
     for signer, own in groupby(commits, lambda commit: commit.committer):
@@ -36,7 +34,7 @@ def last_round(objects: Objects, tip: str) -> list[str]:
     return signers[::-1]
 
 
-class Turns:
+class PushBackoff:
     """The pauses of one `sync`, in slots. A slot is about as long as a try takes on this link."""
 
     def __init__(self, objects: Objects) -> None:

@@ -1,14 +1,29 @@
-"""Packs, which take one flush to disk for many objects, and far less room."""
+"""Packs, which take one flush to disk for many objects, and far less room.
+
+Git's delta of a tree against one that differs from it in a single place.
+
+A spare copy of the objects that were written lately, where Git's pruning does not reach.
+
+`git gc --prune=now` deletes whatever was unreachable as it began, even once main has moved on to
+it, and no writer can tell whether one is at work. So each write is also kept for an hour or two,
+as `recent/<hour>/<name>`. The objects themselves are flushed to disk, so these copies are not.
+"""
 
 import hashlib
 import os
+import shutil
 import subprocess
+import time
 import zlib
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import DecodeError, msgpack
+
 from ledgerd.base.progress import Progress
+from ledgerd.outputs.decoders.compression import zstd_module
 from ledgerd.system import disk
 
 _MOST_LOOSE, _MOST_PACKS = 1000, 16
@@ -42,14 +57,13 @@ def write_pack(repository: Path, objects: Collection[tuple[str, bytes]]) -> None
 def _shortened(objects: Collection[tuple[str, bytes]]) -> Iterator[tuple[str, bytes, bytes]]:
     """A folder of many records is nearly the same in each commit. A delta names its base."""
     from ledgerd.records.gitobjects import object_id
-    from ledgerd.repo.deltas import delta
 
     base, chain = b"", 0
     for kind, data in objects:
         if kind != "tree" or len(data) < _LARGE_TREE:
             yield kind, b"", data
             continue
-        if chain < _LONGEST_CHAIN and (short := delta(base, data)):
+        if chain < _LONGEST_CHAIN and (short := _delta(base, data)):
             yield "delta", bytes.fromhex(object_id(kind, base)), short
             chain += 1
         else:
@@ -91,3 +105,74 @@ def drop_spare_log(repository: Path) -> None:
 def plain_environment() -> dict[str, str]:
     """Without the variables by which a hook's Git would send objects to another repository."""
     return {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
+
+
+_MOST_COPIED, _MOST_INSERTED = 0xFFFFFF, 127
+
+
+def _delta(base: bytes, data: bytes) -> bytes | None:
+    """None unless they are nearly the same."""
+    most = range(min(len(base), len(data)) + 1)
+    head = bisect_left(most, True, key=lambda n: not data.startswith(base[:n])) - 1
+    rest = most[: len(most) - head]
+    tail = bisect_left(rest, True, key=lambda n: not data.endswith(base[len(base) - n :])) - 1
+    new = data[head : len(data) - tail]
+    if len(new) > _MOST_INSERTED or len(base) > _MOST_COPIED:
+        return None
+    insertion = bytes([len(new)]) + new if new else b""
+    steps = _copy(0, head) + insertion + _copy(len(base) - tail, tail)
+    return _number(len(base)) + _number(len(data)) + steps
+
+
+def _copy(start: int, size: int) -> bytes:
+    return b"\xff" + start.to_bytes(4, "little") + size.to_bytes(3, "little") if size else b""
+
+
+def _number(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+
+
+Written = tuple[str, bytes]
+"""An object's kind and its bytes."""
+_HOUR = 3600
+_LARGE = 1 << 20
+"""Then it has many trees that are nearly the same, and too far apart for zlib to notice."""
+# As long as Git itself believes that a gc which left its gc.pid is still running.
+_LONGEST_GC = 12 * _HOUR
+
+
+class Journal:
+    def __init__(self, repository: Path) -> None:
+        self._folder, self._gc = repository / "recent", repository / "gc.pid"
+
+    def add(self, objects: Collection[Written]) -> None:
+        (folder := self._folder / str(int(time.time() // _HOUR))).mkdir(parents=True, exist_ok=True)
+        with disk.temporary_name(folder) as draft:
+            is_large = len(data := msgpack.encode(list(objects))) > _LARGE
+            draft.write_bytes(
+                zstd_module().compress(data, 1) if is_large else zlib.compress(data, 1)
+            )
+            draft.rename(folder / (os.urandom(8).hex() + (".zst" if is_large else "")))
+
+    def objects(self) -> Iterator[Written]:
+        for folder in disk.listing(self._folder):
+            yield from _objects_in(folder)
+
+    def expire(self, restore: Callable[[Iterator[Written]], object]) -> None:
+        """Drops the old copies, once `restore` has put back those that are missed."""
+        with suppress(FileNotFoundError):
+            if time.time() - self._gc.stat().st_mtime < _LONGEST_GC:
+                return
+        hour = time.time() // _HOUR
+        for folder in disk.listing(self._folder):
+            if folder.name.isdecimal() and abs(hour - int(folder.name)) > 1:
+                restore(_objects_in(folder))
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _objects_in(folder: Path) -> Iterator[Written]:
+    for file in disk.listing(folder):
+        zstd = zstd_module()
+        with suppress(FileNotFoundError, zlib.error, zstd.ZstdError, DecodeError):
+            data = (zstd if file.suffix else zlib).decompress(file.read_bytes())
+            yield from msgpack.decode(data, type=list[Written])

@@ -2,28 +2,28 @@
 
 import re
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import stamps, state_files
-from ledgerd.records import ids
+from ledgerd.records import ids, messages
+from ledgerd.records.codec import Malformed
 from ledgerd.records.model import KINDS
-from ledgerd.rules import ancestry
 from ledgerd.rules.state import Objects, State
 
-# `run` reads none of this while a daemon is up, and then must not pay for importing Git.
 if TYPE_CHECKING:
     from ledgerd.repo.git import Git
 
+
 OWN_REFS = "refs/ledgerd/"
-TIP = f"{OWN_REFS}hub"
-_TRAILER = re.compile(r"^(Kind|Record|Subject): (.*)$", re.MULTILINE)
+HUB_TIP = f"{OWN_REFS}hub"
 _KINDS = {kind.__struct_config__.tag: kind for kind in KINDS}
 
 
-class Address(NamedTuple):
+class HubAddress(NamedTuple):
     """Where a hub is. Any branch but main is a guest in a repository that holds other things."""
 
     url: str
@@ -46,7 +46,7 @@ class Address(NamedTuple):
         return without_password(self.url) + f" (branch {self.branch})" * self.is_guest
 
 
-class Contact(Struct, kw_only=True):
+class HubContact(Struct, kw_only=True):
     """How the last `sync` went."""
 
     at: str | None = None
@@ -56,12 +56,12 @@ class Contact(Struct, kw_only=True):
     """The trouble is the hub's history, which waiting does not mend."""
 
 
-class Logged:
+class CommittedRecord:
     """The record of a commit that has passed the rules, so its trailers are true."""
 
     def __init__(self, objects: Objects, oid: str) -> None:
         commit = objects.commit(oid)
-        trailers = dict(_TRAILER.findall(commit.message.decode(errors="replace")))
+        trailers = messages.trailers_of(commit.message)
         self.id: str = trailers["Record"]
         self.subject: str = trailers.get("Subject", "")
         self.signer = commit.committer
@@ -79,16 +79,41 @@ class Logged:
         return self._state.read([ids.POLICY_FILE] if is_policy else ids.observation_path(self.id))
 
 
-def only_ours(objects: Objects, fork: ancestry.Fork) -> list[Logged]:
-    theirs = {Logged(objects, oid).id for oid in fork.theirs}
-    return [one for oid in fork.ours if (one := Logged(objects, oid)).id not in theirs]
+class Fork(NamedTuple):
+    """The last commit that two lines share, and the commits of each after it, oldest first."""
+
+    base: str | None
+    ours: list[str]
+    theirs: list[str]
+
+
+def find_fork(objects: Objects, ours: str, theirs: str | None) -> Fork:
+    """Steps back along both lines in turn, so the cost is that of their difference."""
+    lines: tuple[dict[str, None], dict[str, None]] = ({}, {})
+    heads: list[str | None] = [ours, theirs]
+    base = None
+    while any(heads) and not base:
+        for side in (0, 1):
+            if (at := heads[side]) and not base:
+                lines[side][at] = None
+                base = at if at in lines[1 - side] else None
+                try:
+                    heads[side] = next(iter(objects.commit(at).parents), None)
+                except Malformed:
+                    heads[side] = None  # `admit` refuses it, and names it.
+    return Fork(base, *([*takewhile(lambda oid: oid != base, line)][::-1] for line in lines))
+
+
+def only_ours(objects: Objects, fork: Fork) -> list[CommittedRecord]:
+    theirs = {CommittedRecord(objects, oid).id for oid in fork.theirs}
+    return [one for oid in fork.ours if (one := CommittedRecord(objects, oid)).id not in theirs]
 
 
 def without_password(text: str) -> str:
     return re.sub(r"(https?://)[^/@\s]*@", r"\1", text)
 
 
-class Upstream:
+class Hub:
     """Its own settings, since `git clone --bare` gives an `origin` to what may become a hub."""
 
     def __init__(self, git: "Git") -> None:
@@ -100,11 +125,11 @@ class Upstream:
         return self._git.setting("ledgerd.hub")
 
     @property
-    def address(self) -> Address | None:
+    def address(self) -> HubAddress | None:
         url = self.url
-        return Address(url, self._git.setting("ledgerd.branch") or "main") if url else None
+        return HubAddress(url, self._git.setting("ledgerd.branch") or "main") if url else None
 
-    def remember(self, address: Address) -> None:
+    def remember(self, address: HubAddress) -> None:
         if address.is_guest or self._git.setting("ledgerd.branch"):
             self._git.configure("ledgerd.branch", address.branch)
         self._git.configure("ledgerd.hub", address.url)
@@ -120,22 +145,22 @@ class Upstream:
     @property
     def tip(self) -> str | None:
         """The last that was verified. Stock Git never moves it."""
-        return self._git.target(TIP)
+        return self._git.target(HUB_TIP)
 
     @tip.setter
     def tip(self, oid: str) -> None:
         if oid != self.tip:
-            self._git.point(TIP, oid)
+            self._git.point(HUB_TIP, oid)
 
     def keep(self, oid: str) -> str:
         """Holds on to a head that main will not have, and returns the ref that does."""
         self._git.point(ref := f"{OWN_REFS}kept/{oid[:12]}", oid)
         return ref
 
-    def contact(self) -> Contact:
+    def contact(self) -> HubContact:
         with suppress(Problem):  # Only news, which the next `sync` writes again.
-            return state_files.load(self._contact, Contact) or Contact()
-        return Contact()
+            return state_files.load(self._contact, HubContact) or HubContact()
+        return HubContact()
 
     def note_contact(self, trouble: str | None, stopped: bool = False) -> None:
         last = self.contact()
@@ -143,4 +168,4 @@ class Upstream:
             return  # Going offline mends nothing.
         at = last.at if trouble else stamps.now()
         with suppress(OSError):
-            state_files.save(self._contact, Contact(at=at, trouble=trouble, stopped=stopped))
+            state_files.save(self._contact, HubContact(at=at, trouble=trouble, stopped=stopped))

@@ -3,21 +3,22 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+import pygit2
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.host.home import DEFAULT_NAME, Home, Host
 from ledgerd.records import codec, gitobjects, ids, sshsig
 from ledgerd.records.model import Filed, Policy, Record, Run
-from ledgerd.repo import git
-from ledgerd.repo.journal import Journal, Written
-from ledgerd.rules import ancestry
-from ledgerd.rules.state import State
+from ledgerd.repo.git import _TROUBLE, _TYPES
+from ledgerd.repo.storage import Journal, Written
+from ledgerd.rules.state import State, commits_since
 
 _BESIDE_THE_HISTORY = (
     "spool",
@@ -45,7 +46,7 @@ class Salvaged(Struct):
     unreadable: int = 0
 
 
-class Wreck:
+class DamagedCopy:
     def __init__(self, path: Path) -> None:
         self._home = Home(path / DEFAULT_NAME if (path / DEFAULT_NAME).is_dir() else path)
         if not any((self._home.path / name).exists() for name in ("objects", "spool")):
@@ -72,7 +73,7 @@ class Wreck:
             elif source.exists():
                 shutil.copy2(source, home.path / part)
         wrecked = Journal(self._home.path).objects()
-        found = chain(git.every_object(self._home.path / "objects"), wrecked)
+        found = chain(every_object(self._home.path / "objects"), wrecked)
         return respool(found, home, state, {name: public})
 
 
@@ -105,7 +106,7 @@ def _search(
     objects: _Found, state: State, keys: dict[str, str], done: Salvaged
 ) -> tuple[dict[str, tuple[bytes, Record]], dict[tuple[str, str], str]]:
     """The records that `state` lacks, and the signed commits' titles by (signer, record)."""
-    line = ancestry.commits_since(state.objects, None, state.commit) or []
+    line = commits_since(state.objects, None, state.commit) or []
     safe = {_record_of(state.objects.commit(oid)) for oid in line}
     records, titles = {}, {}
     for found in objects:
@@ -124,11 +125,11 @@ def _search(
     return records, titles
 
 
-def _record_of(commit: gitobjects.Commit) -> str:
+def _record_of(commit: gitobjects.LedgerCommit) -> str:
     return found[1].decode() if (found := _RECORD.search(commit.message)) else ""
 
 
-def _is_by(commit: gitobjects.Commit, keys: dict[str, str]) -> bool:
+def _is_by(commit: gitobjects.LedgerCommit, keys: dict[str, str]) -> bool:
     return sshsig.verify(commit.signature or b"", commit.signed_bytes) == keys.get(commit.committer)
 
 
@@ -144,3 +145,34 @@ def _link(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:
         shutil.copy2(source, target)
+
+
+def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:
+    """Of a repository that may not open at all. None for an object or a pack that is damaged."""
+    kinds = {number: kind for kind, number in _TYPES.items()}
+    # Each part by itself, so that one that is damaged hides no other.
+    for index in [None, *sorted(folder.glob("pack/*.idx"))]:
+        with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:
+            try:
+                if index:
+                    (Path(alone) / "pack").mkdir()
+                    for file in (index, index.with_suffix(".pack")):
+                        (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
+                    odb = pygit2.Odb(alone)
+                    oids = [str(oid) for oid in odb]
+                    if not oids:
+                        yield None
+                else:
+                    odb = pygit2.Odb()
+                    odb.add_backend(pygit2.OdbBackendLoose(str(folder), -1, False), 1)
+                    oids = [p.parent.name + p.name for p in folder.glob(f"??/{'?' * 38}")]
+            except _TROUBLE:
+                yield None
+                continue
+            for oid in oids:
+                try:
+                    number, data = odb.read(oid)
+                except _TROUBLE:
+                    yield None
+                else:
+                    yield kinds.get(number, "tag"), data

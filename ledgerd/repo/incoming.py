@@ -4,19 +4,19 @@ import shlex
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count
-from ledgerd.repo import stock_git
-from ledgerd.repo.git import Git
-from ledgerd.repo.replay import Track, replay_line
-from ledgerd.repo.upstream import Address, Upstream
-from ledgerd.rules import ancestry
+from ledgerd.repo.audit import Track, replay_line
+from ledgerd.repo.git import Git, git_command
+from ledgerd.repo.hub import Fork, Hub, HubAddress, find_fork
 from ledgerd.rules.state import State
 
 
-def _reset(hub: Address, commit: str) -> str:
+def _reset(hub: HubAddress, commit: str) -> str:
     return shlex.join(["git", "--git-dir=.", "update-ref", hub.ref, commit])
 
 
-def replay(git: Git, hub: Address, base: str | None, line: list[str], track: Track = iter) -> State:
+def replay(
+    git: Git, hub: HubAddress, base: str | None, line: list[str], track: Track = iter
+) -> State:
     """Judges the hub's commits after `base`, which this copy has verified."""
 
     def advise(last_good: str | None) -> str:
@@ -36,17 +36,17 @@ def replay(git: Git, hub: Address, base: str | None, line: list[str], track: Tra
 
 
 def believe(
-    git: Git, hub: Address, own: str, seen: str | None, accept: str | None, track: Track
+    git: Git, hub: HubAddress, own: str, seen: str | None, accept: str | None, track: Track
 ) -> str | None:
     """The tip to build on: the hub's, or the remembered one if the hub has fallen behind it.
 
     `own` is this copy's verified main, and `seen` what the hub shows.
     """
-    upstream = Upstream(git)
+    upstream = Hub(git)
     known = upstream.tip
     if seen in (None, known):
         return known
-    fork = ancestry.fork(git.objects, known or own, seen)
+    fork = find_fork(git.objects, known or own, seen)
     if not fork.base:
         replay(git, hub, None, fork.theirs[:1])
         raise Refusal(
@@ -67,8 +67,8 @@ def believe(
     return seen
 
 
-def _diverged(git: Git, hub: Address, fork: ancestry.Fork, kept: tuple[str, str]) -> Refusal:
-    log = stock_git.command(git.path, "log", "--left-right", "--oneline", "...".join(kept))
+def _diverged(git: Git, hub: HubAddress, fork: Fork, kept: tuple[str, str]) -> Refusal:
+    log = git_command(git.path, "log", "--left-right", "--oneline", "...".join(kept))
     return Refusal(
         Rule.HISTORY,
         f"the hub's history was rewritten: it was at {fork.ours[-1]}, and is now at "

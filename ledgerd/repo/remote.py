@@ -1,20 +1,26 @@
-"""Fetches and pushes with the `git` command, which knows the user's ssh and credential settings."""
+"""Fetches and pushes with the `git` command, which knows the user's ssh and credential settings.
+
+A ledger's whole history as one file of Git's own, which `git clone` reads.
+"""
 
 import os
 import re
+import resource
 import signal
+import subprocess
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Any
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, visible
 from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE
-from ledgerd.records.text import is_unicode
+from ledgerd.records.model import is_unicode
+from ledgerd.repo import hub
 from ledgerd.repo.git import SHA_256, Git, is_branch_name
-from ledgerd.repo.upstream import OWN_REFS, TIP, Address, without_password
-from ledgerd.rules import ancestry
+from ledgerd.repo.hub import HUB_TIP, OWN_REFS, HubAddress, without_password
 from ledgerd.rules.history import MAIN
 from ledgerd.system import scratch
 from ledgerd.system.git import NO_GIT, git_environment
@@ -47,11 +53,11 @@ class Unreachable(Problem):
     """Git could not finish. It may go better in a moment."""
 
 
-class Outrun(Exception):
+class LostRace(Exception):
     """Another host's push came first."""
 
 
-def located(url: str) -> str:
+def hub_url(url: str) -> str:
     """The URL, with a path made absolute so that it means the same from any folder."""
     if not url or url.startswith("-") or visible(url) != url or not is_unicode(url):
         raise Problem(f"{url!r} is not a hub's address. Give an ssh or https URL, or a path.")
@@ -67,7 +73,7 @@ def branch_named(text: str) -> str:
 
 
 class Remote:
-    def __init__(self, git: Git, address: Address, attended: bool = True) -> None:
+    def __init__(self, git: Git, address: HubAddress, attended: bool = True) -> None:
         self._git, self.address, self._attended = git, address, attended
         self._url, self._ref, self.shown = address.url, address.ref, str(address)
 
@@ -85,15 +91,15 @@ class Remote:
 
     def look(self) -> None:
         """Raises Problem unless it answers, and can be a hub. It changes nothing."""
-        asked = ["--", self._url, TIP, self._ref, "HEAD"]
+        asked = ["--", self._url, HUB_TIP, self._ref, "HEAD"]
         status, said = self._run("ls-remote", *asked, seconds=_GLANCE_SECONDS)
         if status:
             raise self._failed("fetch from", said)
         # Its unsent commits will be made again, which would look like a rewritten history.
-        if f"\t{TIP}" in said:
+        if f"\t{HUB_TIP}" in said:
             raise Problem(
                 f"{self.shown} is a host's copy, which has a hub of its own. Name that hub: "
-                f"`ledgerd status` there shows it. If this is a backup, delete its ref {TIP}."
+                f"`ledgerd status` there shows it. If this is a backup, delete its ref {HUB_TIP}."
             )
 
         if re.search(r"(?m)^[0-9a-f]{64}\t", said):
@@ -133,13 +139,13 @@ class Remote:
             if re.search(sign, said, re.IGNORECASE):
                 raise Problem(f"{self.shown} cannot hold the ledger: {_brief(said)}. {reason}.")
         if re.search(r"\[rejected\]|cannot lock ref|incorrect old value", said):
-            raise Outrun
+            raise LostRace
         raise self._failed("push to", said)
 
     def _confirm(self, oid: str) -> None:
         """Git's settings, or the hub's hooks, can make a push succeed and change nothing."""
         tip = self.fetch()
-        if not tip or ancestry.fork(self._git.objects, tip, oid).theirs:
+        if not tip or hub.find_fork(self._git.objects, tip, oid).theirs:
             raise Problem(
                 f"Git says that it pushed, but {self.shown} has not got {oid[:12]}. See whether "
                 "`git config --show-origin --get-regexp 'pushinsteadof|pushurl'` sends pushes "
@@ -194,3 +200,44 @@ def _brief(said: str) -> str:
     # The cause comes last, after any banner.
     lines = [line.strip() for line in said.splitlines() if not noise.match(line)]
     return "; ".join(clip(line.expandtabs(1), 300) for line in lines[-5:])
+
+
+_MOST_MEMORY = 1 << 30
+_BYTES_A_SECOND, _LEAST_SECONDS = 100_000, 30
+
+
+def write_bundle(git: Git, tip: str, file: Path) -> None:
+    """Through a repository of its own, since main may have moved on from the tip."""
+    own = Git.create(file.with_name("packing"))
+    (own.path / "objects/info/alternates").write_text(f"{(git.path / 'objects').resolve()}\n")
+    (own.path / MAIN).write_text(f"{tip}\n")
+    if said := _git(own, "bundle", "create", "--quiet", str(file), "HEAD", "main"):
+        raise Problem(f"Git cannot pack {git.path}: {said}")
+
+
+def read_bundle(file: Path, place: Path) -> Git:
+    """Its objects, in a new repository. Nothing is verified yet, and there is no main."""
+    seconds = _LEAST_SECONDS + file.stat().st_size // _BYTES_A_SECOND
+    limits = {resource.RLIMIT_DATA: _MOST_MEMORY, resource.RLIMIT_CPU: seconds}
+    if said := _git(
+        Git.create(place), "-c", "pack.threads=1", "bundle", "unbundle", str(file), limits=limits
+    ):
+        raise Problem(f"Git cannot read its ledger: {said}")
+    return Git.open(place, heals=False)
+
+
+def _git(git: Git, *words: str, limits: dict[int, int] | None = None) -> str:
+    """What went wrong, if anything."""
+
+    def limit() -> None:
+        for kind, most in (limits or {}).items():
+            soft, hard = resource.getrlimit(kind)
+            resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
+
+    line = ["git", f"--git-dir={git.path}", *words]
+    try:
+        done = subprocess.run(line, env=git_environment(), capture_output=True, preexec_fn=limit)
+    except FileNotFoundError:
+        raise Problem(NO_GIT) from None
+    said = clip(" ".join(done.stderr.decode(errors="replace").split()), 300)
+    return (said or f"it ended with {done.returncode}") if done.returncode else ""

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ledgerd.repo.sync import turns
+from ledgerd.repo import backoff
 
 NOW = 1_000_000
 
@@ -29,8 +29,8 @@ def still_world(monkeypatch):
     def back_from(history, tip):
         return ((oid, None) for oid in history.commits if int(oid) <= int(tip))
 
-    monkeypatch.setattr(turns.ancestry, "back_from", back_from)
-    monkeypatch.setattr(turns, "time", SimpleNamespace(time=lambda: NOW, monotonic=lambda: 0.0))
+    monkeypatch.setattr(backoff, "back_from", back_from)
+    monkeypatch.setattr(backoff, "time", SimpleNamespace(time=lambda: NOW, monotonic=lambda: 0.0))
 
 
 @pytest.mark.parametrize(
@@ -38,12 +38,12 @@ def still_world(monkeypatch):
 )
 def test_a_round_goes_back_to_a_second_turn_or_a_lull(signers, wanted):
     history = History(signers)
-    assert turns.last_round(history, history.tip) == [*wanted]
+    assert backoff.last_round(history, history.tip) == [*wanted]
 
 
 def pauses(signers, asking):
     history = History(signers)
-    host = turns.Turns(history)
+    host = backoff.PushBackoff(history)
     host.saw(history.tip, 0.1)
     return [host.before_pushing({name}) for name in asking]
 

@@ -1,1 +1,0 @@
-"""Repairs a damaged ledger where it is."""

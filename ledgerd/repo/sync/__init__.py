@@ -1,1 +1,0 @@
-"""Takes a hub's commits, and makes this copy's own again on top of them."""
