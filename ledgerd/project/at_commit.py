@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import decode_commands
+from ledgerd.formats import decode_commands
 from ledgerd.project import config
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.commit_folder import CommitFolder

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.outputs.decoders.sets import SETS
+from ledgerd.formats.sets import SETS
 from ledgerd.project.config_outputs import (
     DeclaredOutputs,
     Pin,
@@ -48,7 +48,7 @@ class Declaration(ConfigTable):
 
 
 def _pin_in_folder(words: list[str], root: Path) -> Command:
-    from ledgerd.outputs import decode_commands
+    from ledgerd.formats import decode_commands
 
     return decode_commands.pin(words, root)
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple, cast
 
 from ledgerd.base.errors import did_you_mean
-from ledgerd.outputs.decoders.sets import DecoderSet
+from ledgerd.formats.sets import DecoderSet
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
 from ledgerd.records import ids
 from ledgerd.records.model import (
@@ -112,7 +112,7 @@ def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> Ma
     masks, reasons = {}, {}
     for key in table.values:
         # Only masks need all that this imports.
-        from ledgerd.outputs.masks.byte_masks import span_of
+        from ledgerd.formats.paths import span_of
 
         _check_output_name(table, key, check_pointer(table, key, key), outputs)
         entry, reasons[key] = _explained(table, key, "pattern", "unordered", "rtol", "atol")
@@ -231,7 +231,7 @@ def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable
 
 def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
     pattern = entry.regex("pattern")
-    from ledgerd.outputs.masks import patterns
+    from ledgerd.formats import patterns
 
     for name in set(patterns.names_in(pattern)) - named.keys():
         hint = did_you_mean(name, named, "named patterns")
@@ -271,7 +271,7 @@ def _value(entry: ConfigTable, key: str, *kinds: type) -> str | None:
 
 def check_pointer(table: ConfigTable, key: str, text: str) -> str | None:
     """The name before the path, if there is one."""
-    from ledgerd.outputs.masks import paths
+    from ledgerd.formats import paths
 
     try:
         name, path = paths.split_key(text)
@@ -286,7 +286,7 @@ def _check_output_name(table: ConfigTable, key: str, name: str | None, outputs: 
     # The files that a glob will match are not known yet, and a mask may name any of them.
     if name is None or name in outputs or any(spec.globs for spec in outputs.values()):
         return
-    from ledgerd.outputs.masks import paths
+    from ledgerd.formats import paths
 
     if not any(map(paths.wildcard(name).fullmatch, outputs)):
         hint = did_you_mean(name, outputs, "outputs")

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip
-from ledgerd.outputs.decoders.sets import SETS, DecoderSet, named_by
+from ledgerd.formats.sets import SETS, DecoderSet, named_by
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     Against,

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from msgspec import DecodeError, Struct, msgpack
 
 from ledgerd.base.errors import Problem
+from ledgerd.formats.decoders.compression import zstd_module
 from ledgerd.host.home import Home
-from ledgerd.outputs.decoders.compression import zstd_module
 from ledgerd.records.gitobjects import TreeEntry
 from ledgerd.records.ids import subject_folder
 from ledgerd.rules import state

@@ -23,7 +23,7 @@ from pathlib import Path
 from msgspec import DecodeError, msgpack
 
 from ledgerd.base.progress import Progress
-from ledgerd.outputs.decoders.compression import zstd_module
+from ledgerd.formats.decoders.compression import zstd_module
 from ledgerd.system import disk
 
 _MOST_LOOSE, _MOST_PACKS = 1000, 16

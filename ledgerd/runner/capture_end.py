@@ -9,8 +9,8 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.progress import Progress
 from ledgerd.base.text import listed
+from ledgerd.formats.decoders import compression
 from ledgerd.host import spool, stamps
-from ledgerd.outputs.decoders import compression
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
 from ledgerd.runner import capture_watcher, run_record

@@ -10,8 +10,8 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
 from ledgerd.base.errors import Problem
+from ledgerd.formats import parts
 from ledgerd.host import state_files
-from ledgerd.outputs import manifest
 from ledgerd.runner.captures import Capture, Sightings, WatcherNotes, version_of
 from ledgerd.system import disk, files, utf8
 from ledgerd.system.files import BadFile, Found
@@ -55,7 +55,7 @@ def _note_outputs(capture: Capture, seen: WatcherNotes, new: list[Found], hashed
         for found in new:
             if (before := capture.setup.inputs.get(path := str(found.path))) is not None:
                 with suppress(BadFile):
-                    is_changed = manifest.member_for(found, path).sha256 != before
+                    is_changed = parts.member_for(found, path).sha256 != before
                     if is_changed and path not in seen.overwritten:
                         seen.overwritten.append(path)
 
@@ -67,7 +67,7 @@ def _note_inputs(
         with suppress(BadFile, OSError):
             if (found := files.look(path, path)).written != stamps[path]:
                 stamps[path] = found.written
-                if manifest.member_for(found, path).sha256 != capture.setup.inputs[path]:
+                if parts.member_for(found, path).sha256 != capture.setup.inputs[path]:
                     seen.edited[path] = found.stat.st_ctime_ns
 
 

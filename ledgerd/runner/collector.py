@@ -13,9 +13,8 @@ from msgspec import Struct, structs
 
 from ledgerd.base.secrets import Secret
 from ledgerd.base.text import listed
-from ledgerd.outputs import manifest
-from ledgerd.outputs.manifest import Member
-from ledgerd.outputs.parts import sidecars_of, unmasked
+from ledgerd.formats import parts
+from ledgerd.formats.parts import Member, sidecars_of, unmasked
 from ledgerd.project.procedure import WRITTEN
 from ledgerd.records.ids import sha256
 from ledgerd.records.messages import Why
@@ -147,7 +146,7 @@ _MOST_HELD = 128 << 20
 def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
     old = Collector(folder, specs, set(), EarlierFiles()).present()
     stamps = {found.name: found.written for _, top in old for found in _walk(top)}
-    logs = {top.name: manifest.member_for(top, "") for spec, top in old if spec.pattern}
+    logs = {top.name: parts.member_for(top, "") for spec, top in old if spec.pattern}
     return EarlierFiles(stamps, logs)
 
 
@@ -232,7 +231,7 @@ class Collector:
         if spec.stream:
             tops = [files.look(logs[spec.stream], spec.stream)]
         elif not (tops := self._written(spec)):
-            return unmasked("absent", manifest.EMPTY, 0)
+            return unmasked("absent", parts.EMPTY, 0)
         if spec.globs:
             found = {f.name: f for f in self._contents(tops) if not f.is_folder}
             beside = [each for file in found.values() for each in sidecars_of(file).values()]
@@ -308,16 +307,16 @@ class Collector:
         whole = [spec for spec in self._specs.values() if not spec.pattern]
         return [top.path for spec in whole for top in self._tops(spec)]
 
-    def _keep(self, name: str, found: Found, path: str) -> manifest.Member:
+    def _keep(self, name: str, found: Found, path: str) -> parts.Member:
         self.chosen.append(found)
         if found.is_folder:
-            return manifest.member_for(found, path)
+            return parts.member_for(found, path)
         hashed = self._large.get(found.where) or files.hashed(found)
         is_link = stat.S_ISLNK(found.stat.st_mode)
         self.blobs[name][hashed.sha256] = files.link_text(found.path) if is_link else found.where
-        return manifest.member_for(found, path, hashed)
+        return parts.member_for(found, path, hashed)
 
-    def _hold(self, name: str, found: Found, path: str) -> manifest.Member:
+    def _hold(self, name: str, found: Found, path: str) -> parts.Member:
         """Reads a small file once, for its hash, for whether it is blank, and to be kept."""
         mode, size = found.stat.st_mode, found.stat.st_size
         is_small = size <= SMALL and size <= self._room and stat.S_ISREG(mode)
@@ -326,18 +325,18 @@ class Collector:
         self._room -= size
         self.chosen.append(found)
         self.blobs[name][digest := sha256(data)] = data
-        return manifest.Member(path, "exec" if mode & stat.S_IXUSR else "file", digest, size)
+        return parts.Member(path, "exec" if mode & stat.S_IXUSR else "file", digest, size)
 
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
         self._large |= files.DISK.hash_some(f for f in found.values() if f.where not in self._large)
         keep = self._hold if len(found) > MANY else self._keep
         members = [keep(name, item, key) for key, item in found.items()]
-        listing = manifest.dump(members)
+        listing = parts.dump_manifest(members)
         self.always_kept[digest := sha256(listing)] = listing
         return unmasked(kind, digest, sum(member.size for member in members), path)
 
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
-        from ledgerd.outputs.logs import last_value
+        from ledgerd.formats.patterns import last_value
 
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
@@ -349,7 +348,7 @@ class Collector:
             log = log.part(before.size)
         value = last_value(spec.pattern, log)
         if value is None and spec.optional:
-            return unmasked("absent", manifest.EMPTY, 0)
+            return unmasked("absent", parts.EMPTY, 0)
         if value is None:
             raise BadFile(f"its pattern matches nothing that the run wrote to {source.name}")
         data = value.encode("utf-8", "surrogateescape")

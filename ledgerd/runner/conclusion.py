@@ -17,11 +17,12 @@ from msgspec import Struct, field, structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.progress import Progress
 from ledgerd.base.secrets import Secret
+from ledgerd.explain import outcome
+from ledgerd.explain.outcome import JudgedOutput, Memory
+from ledgerd.formats import parts
+from ledgerd.formats.node import TooSlow
 from ledgerd.host.home import state_folder
 from ledgerd.host.spool import Note, directions_of
-from ledgerd.outputs import manifest, outcome, parts
-from ledgerd.outputs.node import TooSlow
-from ledgerd.outputs.outcome import Judged, Memory
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
@@ -159,7 +160,7 @@ class Conclusion(Struct, kw_only=True):
         outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
         for name, out in run.outputs.items():
             if out.type in parts.TREES and name not in run.private:
-                every = manifest.members(self._fetch(out.raw).read())
+                every = parts.manifest_members(self._fetch(out.raw).read())
                 regular = (one for one in every if one.kind in ("file", "exec"))
                 first = islice(regular, min(MAX_LISTED, room))
                 members = {bounded(one.path, 200): one.sha256 for one in first}
@@ -215,7 +216,7 @@ class Conclusion(Struct, kw_only=True):
 
     def _hash_logs(self) -> None:
         for name, path in self.logs.items():
-            self._hashes[name] = manifest.member_for(files.look(path, name), name).sha256
+            self._hashes[name] = parts.member_for(files.look(path, name), name).sha256
 
     def _keep(self, run: Run, not_kept: Collection[str]) -> None:
         blobs: Blobs = dict(self.collector.always_kept)
@@ -247,12 +248,12 @@ class Conclusion(Struct, kw_only=True):
 
 def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
     """What cannot be searched is taken to hold one."""
-    from ledgerd.outputs import searching
+    from ledgerd.formats import secret_search
 
-    wanted = searching.spellings(secret.value for secret in secrets)
+    wanted = secret_search.spellings(secret.value for secret in secrets)
     try:
         blobs = (Blob.of(one if isinstance(one, bytes) else Path(one)) for one in sources)
-        return any(searching.holds(blob, wanted) for blob in blobs)
+        return any(secret_search.holds(blob, wanted) for blob in blobs)
     except TROUBLE:
         return True
 
@@ -326,15 +327,15 @@ class JudgedBefore(Memory):
     def __init__(self, mask_set: MaskSet) -> None:
         self._masks = ids.masks_id(mask_set)
 
-    def recall(self, name: str, raw: Output) -> Judged | None:
+    def recall(self, name: str, raw: Output) -> JudgedOutput | None:
         if raw.size >= _WORTH_IT:
             with suppress(OSError, RuntimeError):  # The second, for an account with no home.
                 seal, _, body = _file(key := self._key(name, raw)).read_bytes().partition(b"\n")
                 if seal == _seal(key, body):
-                    return msgspec.convert(json.loads(body), Judged)
+                    return msgspec.convert(json.loads(body), JudgedOutput)
         return None
 
-    def note(self, name: str, raw: Output, judged: Judged) -> None:
+    def note(self, name: str, raw: Output, judged: JudgedOutput) -> None:
         if raw.size >= _WORTH_IT:
             key, body = self._key(name, raw), json.dumps(msgspec.to_builtins(judged)).encode()
             with suppress(OSError, RuntimeError):

@@ -318,7 +318,7 @@ class _Attempt:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
         if not self.procedure.fail_on:
             return None
-        from ledgerd.outputs.logs import first_failure
+        from ledgerd.formats.patterns import first_failure
 
         if failure := first_failure(self.procedure.fail_on, lambda name: Blob.of(self.logs[name])):
             cause, result.failing_line = failure

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import manifest
+from ledgerd.formats import parts
 from ledgerd.project import params
 from ledgerd.project.procedure import InputSpec, Procedure, Value
 from ledgerd.records import ids
@@ -75,7 +75,7 @@ class Source:
 
     def record(self) -> Input:
         members = [member for member in self.members.values() if member.path]
-        digest = ids.sha256(manifest.dump(members))
+        digest = ids.sha256(parts.dump_manifest(members))
         if self.shape == "file":
             members = [self.members[self.name]]
             digest = members[0].sha256
@@ -101,11 +101,11 @@ class Source:
             return True
         return self._member(found) == self.members[found.name]
 
-    def _member(self, found: Found, known: Hashed | None = None) -> manifest.Member:
+    def _member(self, found: Found, known: Hashed | None = None) -> parts.Member:
         if self.shape == "files":
-            return manifest.member_for(found, found.name, known)
+            return parts.member_for(found, found.name, known)
         path = "" if found.name == self.name else files.below(found.name, self.name)
-        return manifest.member_for(found, path, known)
+        return parts.member_for(found, path, known)
 
 
 class Promised(Source):

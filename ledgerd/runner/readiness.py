@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import change, listed
-from ledgerd.outputs import decode_commands
+from ledgerd.formats import decode_commands
 from ledgerd.project import params
 from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
 from ledgerd.records.model import MODES, Run, Subject, as_list

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base import credentials
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.decoders.sets import named_by
+from ledgerd.formats.sets import named_by
 from ledgerd.project import config, params
 from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
 from ledgerd.records.ids import bounded, is_digest

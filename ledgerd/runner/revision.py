@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.manifest import Member
+from ledgerd.formats.parts import Member
 from ledgerd.project import config
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import Procedure

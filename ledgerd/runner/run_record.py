@@ -11,12 +11,11 @@ from msgspec import structs
 
 from ledgerd.base import __version__, credentials, secrets
 from ledgerd.base.errors import Problem, did_you_mean
+from ledgerd.formats import paths
+from ledgerd.formats.node import Undecodable
+from ledgerd.formats.parts import member_for, parts_of
+from ledgerd.formats.select import select_in
 from ledgerd.host import stamps
-from ledgerd.outputs import manifest
-from ledgerd.outputs.masks import paths
-from ledgerd.outputs.masks.select import select_in
-from ledgerd.outputs.node import Undecodable
-from ledgerd.outputs.parts import parts
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records import messages
@@ -63,7 +62,7 @@ def require_reference(plan: Plan, kept: Kept) -> None:
     """Without its bytes, a run could not be judged."""
     for name, output in plan.mask_set.reference.items():
         with suppress(NotKept):
-            files = parts(output, kept.fetch) if output.has_bytes else []
+            files = parts_of(output, kept.fetch) if output.has_bytes else []
             kept.prefetch(part.member.sha256 for part in files if part.is_regular)
             if all(kept.has(part.member.sha256) for part in files if part.is_regular):
                 continue
@@ -205,7 +204,7 @@ def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
     on_path = None if "/" in name else shutil.which(name, path=env.get("PATH"))
     try:
         found = files.look(folder / (on_path or name), name)
-        return "" if found.is_folder else manifest.member_for(found, name).sha256
+        return "" if found.is_folder else member_for(found, name).sha256
     except files.BadFile:
         return ""
 

@@ -5,12 +5,12 @@ from itertools import islice
 
 from msgspec import structs
 
-from ledgerd.outputs.decoders.sets import SETS
-from ledgerd.outputs.diagnosis import context, drafts, idle_masks
-from ledgerd.outputs.diagnosis.groups import Group, group
-from ledgerd.outputs.diff.difference import Difference
-from ledgerd.outputs.diff.outputs import Outputs, compare, is_raw_equal
-from ledgerd.outputs.judge import Judge
+from ledgerd.explain import idle_masks, suggestions
+from ledgerd.explain.comparison import Outputs, compare, is_raw_equal
+from ledgerd.explain.difference import Difference
+from ledgerd.explain.groups import Group, group, in_context
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.sets import SETS
 from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.rules.dissent import raw_outputs
@@ -50,12 +50,12 @@ def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
         return {}
     first = complete[0]
     idle = [key for key in first.mask_set.masks if not any(r.mask_hits.get(key) for r in complete)]
-    return idle_masks.hints(idle, first.mask_set, first.outputs, kept.fetch)
+    return idle_masks.hints(idle, first.mask_set, first.outputs, kept.fetch) if idle else {}
 
 
 def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
-    groups = context.in_context(group(found))
-    drafts.add_drafts(groups[:most], found)
+    groups = in_context(group(found))
+    suggestions.add_drafts(groups[:most], found)
     return groups
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ledgerd.outputs.decoders.sets import SETS, named_by
+from ledgerd.formats.sets import SETS, named_by
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run
 from ledgerd.rules import rows, standing

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
-from ledgerd.outputs import manifest
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats import parts
+from ledgerd.formats.parts import TREES
 from ledgerd.queries import lookup
 from ledgerd.records.model import Output, Row, Run
 from ledgerd.rules.state import State
@@ -79,9 +79,9 @@ def copy_of(kept: Kept, key: str, run: Run, reference: str, folder: Path) -> Pat
 def write(kept: Kept, output: Output, top: Path) -> None:
     """`top` has no link in it, and does not exist yet."""
     if output.type in TREES:
-        members = [manifest.Member("", "dir"), *manifest.parse(kept.fetch(output.raw).read())]
+        members = [parts.Member("", "dir"), *parts.parse_manifest(kept.fetch(output.raw).read())]
     else:
-        members = [manifest.Member("", "exec" if output.executable else "file", output.raw)]
+        members = [parts.Member("", "exec" if output.executable else "file", output.raw)]
     kept.prefetch(member.sha256 for member in members if member.kind != "dir")
     for member in members:
         path = top / member.path

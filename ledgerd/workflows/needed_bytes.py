@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ledgerd.outputs import manifest
-from ledgerd.outputs.masks.pieces import printed_index
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats import parts
+from ledgerd.formats.masked_file import printed_index
+from ledgerd.formats.parts import TREES
 from ledgerd.records.model import Output, Run
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier
@@ -70,7 +70,7 @@ def of_outputs(outputs: Iterable[Output], kept: Kept) -> Iterator[str]:
         yield from (output.raw, *output.sidecars.values(), output.decoded or "")
         with suppress(NotKept):
             if output.type in TREES:
-                yield from (m.sha256 for m in manifest.parse(kept.fetch(output.raw).read()))
+                yield from (m.sha256 for m in parts.parse_manifest(kept.fetch(output.raw).read()))
         with suppress(NotKept):
             if output.decoded:
                 yield from (e.get("json", "") for e in printed_index(output, kept.fetch).values())

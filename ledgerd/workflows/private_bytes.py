@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from ledgerd.base import secrets
-from ledgerd.outputs import searching
+from ledgerd.formats import secret_search
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import SECRET_IN, Run
 from ledgerd.rules.state import Dossier
@@ -23,7 +23,7 @@ class Private(Struct):
     """The caller's, for bytes that no run has searched."""
 
     def is_in(self, blob: Blob) -> bool:
-        return searching.holds(blob, self.values)
+        return secret_search.holds(blob, self.values)
 
     def __or__(self, other: "Private") -> "Private":
         return Private(self.digests | other.digests, self.values | other.values)
@@ -42,7 +42,7 @@ def of(dossier: Dossier, kept: Kept) -> Private:
         unsearched.update(passed)
         if any(map(_may_be_secret, passed)):
             doubtful |= _digests(run, [*run.files, *run.logs], kept)
-    values = searching.spellings(one.value for one in secrets.of_variables(unsearched))
+    values = secret_search.spellings(one.value for one in secrets.of_variables(unsearched))
     return Private((found | (doubtful - clean)) - {sha256(b"")}, values)
 
 

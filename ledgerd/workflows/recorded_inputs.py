@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.parts import unmasked
+from ledgerd.formats.parts import unmasked
 from ledgerd.project import commit_folder
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import InputSpec, Procedure

@@ -8,10 +8,11 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
+from ledgerd.explain import outcome
+from ledgerd.explain.outcome import Judgement
+from ledgerd.formats import patterns
+from ledgerd.formats.node import TooSlow
 from ledgerd.host import stamps
-from ledgerd.outputs import logs, outcome
-from ledgerd.outputs.node import TooSlow
-from ledgerd.outputs.outcome import Judgement
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import pinning
 from ledgerd.records import ids, messages
@@ -46,7 +47,7 @@ def recompute(
 
     try:
         fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
-        if failure := logs.first_failure(fail_on, log):
+        if failure := patterns.first_failure(fail_on, log):
             return Judgement({}, failure[0])
         done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
     except (re.error, TooSlow) as error:

@@ -10,7 +10,7 @@ import pytest
 from box import need
 from judging import agree, drafted, groups
 
-from ledgerd.outputs.decoders.sets import SET_1, SETS
+from ledgerd.formats.sets import SET_1, SETS
 
 LATER = ("+1 hour", "+13 hours", "+40 days", "+190 days", "+400 days")
 START = datetime(2026, 12, 29, 10, 0, 1, 500, ZoneInfo("Europe/Berlin"))

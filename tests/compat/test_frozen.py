@@ -10,7 +10,7 @@ from freeze import FOLDER, answers, deep_counts, thaw
 from msgspec import inspect
 from tools import newest
 
-from ledgerd.outputs.decoders.sets import SET_2
+from ledgerd.formats.sets import SET_2
 from ledgerd.records.model import FORMAT, KINDS, Record
 
 RELEASED = ["format-1", "format-2", "format-1-to-2"]

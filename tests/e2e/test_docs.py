@@ -11,9 +11,8 @@ from tools import use_git_3_defaults
 
 from ledgerd.base.errors import Rule
 from ledgerd.cli.group import COMMANDS, SECTIONS
-from ledgerd.outputs.decoders.named_patterns import NAMED
-from ledgerd.outputs.decoders.sets import SETS
-from ledgerd.outputs.diagnosis.causes import Cause
+from ledgerd.explain.causes import Cause
+from ledgerd.formats.sets import NAMED, SETS
 from ledgerd.project import config
 from ledgerd.runner.vary import FACTORS
 

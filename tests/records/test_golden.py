@@ -12,8 +12,7 @@ import pytest
 import set_2
 from judging import UNORDERED, database, judged, npy, pattern, tarred, zipped, zstd
 
-from ledgerd.outputs.decoders.named_patterns import NAMED
-from ledgerd.outputs.decoders.sets import SET_1
+from ledgerd.formats.sets import NAMED, SET_1
 from ledgerd.project import config
 from ledgerd.records import ids
 from ledgerd.records.model import Mask

@@ -13,7 +13,7 @@ def decodes(box):
     """Whether a run imports the judge, and its record."""
     done = box.sh("python", "-X", "importtime", "-m", "ledgerd", "run", "p")
     record = box.record(box.records()[-1])
-    return "ledgerd.outputs.judge\n" in done.stderr, [record["outputs"], record["mask_hits"]]
+    return "ledgerd.formats.judge\n" in done.stderr, [record["outputs"], record["mask_hits"]]
 
 
 @pytest.fixture

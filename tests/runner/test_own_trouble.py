@@ -173,7 +173,7 @@ def failing_reader(box, how):
     """A reader that fails as it does without memory. It runs first in each Python."""
     code = f"""
 import os, resource, sys
-if "ledgerd.outputs.decoders.readers" in sys.orig_argv:
+if "ledgerd.formats.decoders.hdf5" in sys.orig_argv:
     import h5py
     def fail(*_, **__):
         resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))

@@ -18,7 +18,7 @@ from judging import UNORDERED, database, npy, pattern, zstd
 from set_2 import SAMPLES, held_against, judged, tolerance
 from specimens import TEMPLATES
 
-from ledgerd.outputs.decoders.sets import SET_2
+from ledgerd.formats.sets import SET_2
 from ledgerd.records.model import Mask
 
 FILE = Path(__file__).parents[1] / "frozen/decoder-set-2.json.xz"

@@ -4,12 +4,12 @@ import io
 import tarfile
 import zipfile
 
-from ledgerd.outputs.decoders.sets import SET_1
-from ledgerd.outputs.diff.outputs import compare
-from ledgerd.outputs.diff.walk import Walker
-from ledgerd.outputs.judge import Judge
-from ledgerd.outputs.masks.select import select_in
-from ledgerd.outputs.parts import unmasked
+from ledgerd.explain.comparison import compare
+from ledgerd.explain.walk import Walker
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.parts import unmasked
+from ledgerd.formats.select import select_in
+from ledgerd.formats.sets import SET_1
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Mask, MaskSet
 from ledgerd.store.blob import Blob
@@ -122,6 +122,6 @@ def npy(values, **options):
 
 
 def zstd(data):
-    from ledgerd.outputs.decoders.compression import zstd_module
+    from ledgerd.formats.decoders.compression import zstd_module
 
     return zstd_module().compress(data)

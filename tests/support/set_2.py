@@ -8,8 +8,8 @@ import judging
 from judging import fetcher, raw
 from msgspec import structs
 
-from ledgerd.outputs.decoders.sets import SET_2
-from ledgerd.outputs.judge import Judge
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.sets import SET_2
 from ledgerd.records import ids
 from ledgerd.records.model import Mask
 

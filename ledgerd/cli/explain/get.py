@@ -5,7 +5,7 @@ import click
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, short
 from ledgerd.cli import options
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats.parts import TREES
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.inspecting.get import get
 

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ledgerd.cli import options
-from ledgerd.outputs.decoders.sets import SETS
+from ledgerd.formats.sets import SETS
 from ledgerd.report.reply import Reply
 from ledgerd.report.start.diff import diff_reply
 from ledgerd.workflows.inspecting.diff import Request, diff

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import count
-from ledgerd.outputs.diagnosis.causes import Cause
-from ledgerd.outputs.diagnosis.noise import is_too_large
-from ledgerd.outputs.diagnosis.suggestions import Suggestion
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.suggestions import Suggestion, is_too_large
 from ledgerd.report.lines import Line
 from ledgerd.report.parts import differences, paste
 from ledgerd.report.reply import Json, Reply

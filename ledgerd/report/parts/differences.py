@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from ledgerd.base.text import clip, count, excerpts, listed
-from ledgerd.outputs.arrays.spread import Spread
-from ledgerd.outputs.diagnosis.causes import Cause
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diagnosis.noise import TOO_LARGE, is_too_large
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.difference import Spread
+from ledgerd.explain.groups import Group
+from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
 from ledgerd.records.model import OutputSpec
 from ledgerd.report.lines import Grid, Line, Styled, indented, paragraph
 from ledgerd.report.reply import Json

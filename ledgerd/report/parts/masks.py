@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import structs
 
 from ledgerd.base.text import count, listed
-from ledgerd.outputs.changes import describe
+from ledgerd.explain.outcome import describe_change
 from ledgerd.records import messages
 from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
 from ledgerd.report.reply import Json
@@ -25,7 +25,7 @@ def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskJson]:
     rules: dict[str, tuple[str, str]]
     rules = {key: (mask.action, mask.pattern) for key, mask in record.mask_set.masks.items()}
     rules |= {key: ("tolerance", bounds_text(m)) for key, m in record.mask_set.tolerances.items()}
-    rules |= {key: ("against", describe(c)) for key, c in record.mask_set.changes.items()}
+    rules |= {key: ("against", describe_change(c)) for key, c in record.mask_set.changes.items()}
     met = {key: max((run.mask_hits.get(key, 0) for run in runs), default=None) for key in rules}
     return [
         MaskJson(key, action, rule or None, record.reasons[key], met[key])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import clip, count
-from ledgerd.outputs.diagnosis.parting import Parting, Point
+from ledgerd.explain.parting import Parting, Point
 from ledgerd.report.reply import Json
 
 _SHOWN = 5

@@ -6,10 +6,9 @@ import shlex
 from collections.abc import Collection, Iterator
 
 from ledgerd.base.text import visible
-from ledgerd.outputs.diagnosis.causes import Cause
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diagnosis.noise import covering
-from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions, with_tolerances
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.groups import Group
+from ledgerd.explain.suggestions import Suggestion, covering_tolerance, suggestions, with_tolerances
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Mask
 from ledgerd.report.lines import Line, paragraph, yellow
@@ -43,7 +42,7 @@ def paste_lines(
         yield from (yellow(f"{k}: {s.doubt}") for k, s in widest.items() if s.doubt)
         yield f"{advice} To do so, add:"
         near = [one for found in drafts if found.mask.action == "tolerance" for one in found.groups]
-        every = {"": Suggestion("", "", covering(near), near)} if near else {}
+        every = {"": Suggestion("", "", covering_tolerance(near), near)} if near else {}
         every |= {key: one for key, one in widest.items() if one.mask.action != "tolerance"}
         yield from (f"  {shlex.join(_flag(found))}" for found in every.values())
         return

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from ledgerd.base.text import count, listed
-from ledgerd.outputs.diagnosis.causes import Cause
-from ledgerd.outputs.diagnosis.parting import Parting, parting
-from ledgerd.outputs.diagnosis.suggestions import doubt_about
-from ledgerd.outputs.diff.walk import MOST
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.parting import Parting, parting
+from ledgerd.explain.suggestions import doubt_about
+from ledgerd.explain.walk import MOST
 from ledgerd.report.lines import Line, green, paragraph, red, yellow
 from ledgerd.report.parts import differences, partings, paste
 from ledgerd.report.reply import Json, Reply

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from ledgerd.base.text import clip, count, listed
-from ledgerd.outputs.diagnosis.cures import cures_of_factor
+from ledgerd.explain.causes import cures_of_factor
 from ledgerd.report.lines import Grid, Line, Styled, green, red, yellow
 from ledgerd.report.parts import differences, runs
 from ledgerd.report.parts.runs import RunJson

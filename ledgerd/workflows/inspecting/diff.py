@@ -7,17 +7,15 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed
-from ledgerd.outputs import against, outcome
-from ledgerd.outputs.against import Checked
-from ledgerd.outputs.decoders.sets import SETS, DecoderSet, named_by
-from ledgerd.outputs.diagnosis import idle_masks
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diff.difference import said
-from ledgerd.outputs.diff.judges import judges
-from ledgerd.outputs.diff.outputs import NOT_KEPT, compare, is_raw_equal
-from ledgerd.outputs.diff.relabel import relabel
-from ledgerd.outputs.diff.walk import MOST, Walker
-from ledgerd.outputs.judge import Judge
+from ledgerd.explain import against, idle_masks, outcome
+from ledgerd.explain.against import AgainstCheck
+from ledgerd.explain.comparison import NOT_KEPT, compare, is_raw_equal, judges
+from ledgerd.explain.difference import said
+from ledgerd.explain.groups import Group
+from ledgerd.explain.relabel import relabel
+from ledgerd.explain.walk import MOST, Walker
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.sets import SETS, DecoderSet, named_by
 from ledgerd.project import config, config_outputs
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
 from ledgerd.records import ids
@@ -62,7 +60,7 @@ class Diffed(Struct):
     is_truncated: bool = False
     tried_relabelling: bool = False
     relabelling: dict[str, str] | None = None
-    against: Checked | None = None
+    against: AgainstCheck | None = None
     notes: list[str] = []
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
-from ledgerd.outputs import changes, manifest
-from ledgerd.outputs.parts import SIDECARS, TREES, unmasked
+from ledgerd.explain import outcome
+from ledgerd.formats import parts
+from ledgerd.formats.parts import SIDECARS, TREES, unmasked
 from ledgerd.records.model import Output, Run
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
@@ -64,11 +65,11 @@ def _named(run: Run, name: str, kept: Kept) -> Output | None:
     for top, output in outputs.items():
         inner = name.removeprefix(f"{top}/")
         if output.type == "files" or (output.type in TREES and inner != name):
-            for member in manifest.parse(kept.fetch(output.raw).read()):
+            for member in parts.parse_manifest(kept.fetch(output.raw).read()):
                 if member.path in (inner, name) and member.kind in ("file", "exec"):
                     is_program = member.kind == "exec"
                     return unmasked("file", member.sha256, member.size, executable=is_program)
-    return changes.input_named(run.definition, name)
+    return outcome.input_named(run.definition, name)
 
 
 def _save(kept: Kept, output: Output, target: Path, force: bool) -> None:

@@ -11,8 +11,8 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
-from ledgerd.outputs import manifest
-from ledgerd.outputs.parts import SIDECARS, sidecars_of, unmasked
+from ledgerd.formats import parts
+from ledgerd.formats.parts import SIDECARS, sidecars_of, unmasked
 from ledgerd.queries import lookup
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, Row, Run
@@ -95,15 +95,17 @@ class Operands:
             raise Problem(f"{label} has no output {name!r}; {hint}")
         return Operand(label, {name: outputs[name]} if name else outputs, run, bool(name))
 
-    def members(self, output: Output) -> list[manifest.Member]:
+    def members(self, output: Output) -> list[parts.Member]:
         try:
-            return manifest.parse(self.fetch(output.raw).read())
+            return parts.parse_manifest(self.fetch(output.raw).read())
         except NotKept:
             raise Problem("the list of that output's files is not kept on this host") from None
 
-    def listing(self, members: list[manifest.Member]) -> Output:
+    def listing(self, members: list[parts.Member]) -> Output:
         """As a glob's matches."""
-        return unmasked("files", self.keep(manifest.dump(members)), sum(m.size for m in members))
+        return unmasked(
+            "files", self.keep(parts.dump_manifest(members)), sum(m.size for m in members)
+        )
 
     def _member_named(self, outputs: dict[str, Output], path: str) -> dict[str, Output] | None:
         for name, output in outputs.items():
@@ -126,10 +128,12 @@ class Operands:
             return structs.replace(output, sidecars=beside)
         _, *inner = files.walk(top._replace(name="."), False, lambda _: False)
         members = [self._member(found, found.name) for found in inner]
-        return unmasked("folder", self.keep(manifest.dump(members)), sum(m.size for m in members))
+        return unmasked(
+            "folder", self.keep(parts.dump_manifest(members)), sum(m.size for m in members)
+        )
 
-    def _member(self, found: files.Found, path: str) -> manifest.Member:
-        member = manifest.member_for(found, path)
+    def _member(self, found: files.Found, path: str) -> parts.Member:
+        member = parts.member_for(found, path)
         if member.kind == "link":
             self.keep(files.link_text(found.path))
         elif member.kind != "dir":
@@ -137,7 +141,7 @@ class Operands:
         return member
 
 
-def with_sidecars(members: list[manifest.Member], path: str) -> list[manifest.Member]:
+def with_sidecars(members: list[parts.Member], path: str) -> list[parts.Member]:
     """The member at this path, and what SQLite keeps beside it."""
     found = [one for one in members if one.path in (path, *(path + end for end in SIDECARS[:2]))]
     return found if any(one.path == path for one in found) else []

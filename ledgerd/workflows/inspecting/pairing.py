@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import listed
-from ledgerd.outputs.changes import input_named
+from ledgerd.explain.outcome import input_named
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import MaskSet, Output, Run

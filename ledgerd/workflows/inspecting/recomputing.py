@@ -6,9 +6,9 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import short
-from ledgerd.outputs.decoders.binary import foreign
-from ledgerd.outputs.node import TIMED_OUT
-from ledgerd.outputs.outcome import Judgement
+from ledgerd.explain.outcome import Judgement
+from ledgerd.formats.decoders import foreign
+from ledgerd.formats.node import TIMED_OUT
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run
 from ledgerd.rules.state import Dossier, State

@@ -11,8 +11,7 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.outputs.manifest import Member
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats.parts import TREES, Member
 from ledgerd.project import params
 from ledgerd.records.model import Output, Run
 from ledgerd.system import files

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
 from ledgerd.queries import claims, lookup, splits
 from ledgerd.queries.splits import Split
 from ledgerd.records.model import Entry, OutcomeSet, Row, Run

@@ -6,15 +6,20 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count
-from ledgerd.outputs.decoders.sets import SETS, named_by
-from ledgerd.outputs.diagnosis import noise
-from ledgerd.outputs.diagnosis.groups import Group, group
-from ledgerd.outputs.diagnosis.suggestions import Suggestion, suggestions, tolerances
-from ledgerd.outputs.diff.difference import Difference
-from ledgerd.outputs.diff.outputs import compare
-from ledgerd.outputs.diff.walk import MOST
-from ledgerd.outputs.judge import Judge
-from ledgerd.outputs.parts import parts
+from ledgerd.explain.comparison import compare
+from ledgerd.explain.difference import Difference
+from ledgerd.explain.groups import Group, group
+from ledgerd.explain.suggestions import (
+    Suggestion,
+    _noise_by_output,
+    is_too_large,
+    suggestions,
+    tolerances,
+)
+from ledgerd.explain.walk import MOST
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.parts import parts_of
+from ledgerd.formats.sets import SETS, named_by
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Output, Run
@@ -77,22 +82,20 @@ def _draft(
     if named_by(declared.decoders).number < 2 or done.procedure.not_kept:
         done.masks = suggestions(rest, old, plan.outputs)
         return
-    if noise.by_output(done.groups):
+    if _noise_by_output(done.groups):
         # Any of them could be the reference, so each is held against each.
         for at in range(1, min(len(runs), _MOST_PAIRED) - 1):
             found += _differences(judge, runs[at:_MOST_PAIRED])
         done.masks = tolerances(group(found), old, plan.outputs)
         near = structs.replace(declared, masks=old | {one.key: one.mask for one in done.masks})
         rest = grouped(_differences(Judge(near, kept.fetch), runs), _MOST_DRAFTED)
-    done.masks += suggestions(
-        [one for one in rest if not noise.is_too_large(one)], old, plan.outputs
-    )
+    done.masks += suggestions([one for one in rest if not is_too_large(one)], old, plan.outputs)
 
 
 def _at_hand(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output] | None:
     with suppress(NotKept):
         stored = [out for out in run.outputs.values() if out.has_bytes]
-        members = [part.member for out in stored for part in parts(out, kept.fetch)]
+        members = [part.member for out in stored for part in parts_of(out, kept.fetch)]
         if procedure.not_kept or all(m.kind == "dir" or kept.has(m.sha256) for m in members):
             return decoded_today(run, procedure, kept)
     return None

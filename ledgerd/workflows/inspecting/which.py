@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import manifest
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats import parts
+from ledgerd.formats.parts import TREES
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import Observation, Run
 from ledgerd.rules.dissent import is_trusted
@@ -131,7 +131,7 @@ def _places(
             if out.raw not in inside:
                 inside[out.raw] = [path for path, one in out.members.items() if one == digest]
                 with suppress(NotKept):
-                    members = manifest.parse(kept.fetch(out.raw).read())
+                    members = parts.parse_manifest(kept.fetch(out.raw).read())
                     alike = (member for member in members if member.sha256 == digest)
                     inside[out.raw] = [member.path for member in alike if member.kind != "dir"]
             yield from ((name, path) for path in inside[out.raw])

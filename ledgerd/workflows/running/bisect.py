@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
 from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Procedure

@@ -10,8 +10,8 @@ from msgspec import Struct, field
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count
+from ledgerd.explain.groups import Group
 from ledgerd.host import invocations
-from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.queries import history, kin, pinning
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.splits import Split

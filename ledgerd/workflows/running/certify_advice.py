@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count, listed, short
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
 from ledgerd.queries import pinning, traces
 from ledgerd.queries.splits import Split, splits
 from ledgerd.rules import standing

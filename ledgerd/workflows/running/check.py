@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Refusal, Rule
+from ledgerd.explain.groups import Group, credit, stirred_in
 from ledgerd.host import home, stamps
-from ledgerd.outputs.diagnosis.context import credit, stirred_in
-from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import pinning
 from ledgerd.records import ids

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Rule
-from ledgerd.outputs.decoders.sets import SETS
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
+from ledgerd.formats.sets import SETS
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import SourceCommit
 from ledgerd.queries.claims import RowStatus

@@ -8,9 +8,9 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule, did_you_mean
 from ledgerd.base.text import listed, short
+from ledgerd.explain.groups import Group
+from ledgerd.formats.sets import SETS
 from ledgerd.host import stamps
-from ledgerd.outputs.decoders.sets import SETS
-from ledgerd.outputs.diagnosis.groups import Group
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import claims

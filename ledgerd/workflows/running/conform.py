@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
+from ledgerd.explain.comparison import Score, is_raw_equal, score
+from ledgerd.formats.judge import Judge
 from ledgerd.host import state_files
-from ledgerd.outputs.diff.outputs import is_raw_equal
-from ledgerd.outputs.diff.score import Score, score
-from ledgerd.outputs.judge import Judge
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import claims, lookup

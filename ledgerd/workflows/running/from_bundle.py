@@ -11,8 +11,8 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
+from ledgerd.formats import parts
 from ledgerd.host import home
-from ledgerd.outputs import manifest
 from ledgerd.project import config, params
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
@@ -157,7 +157,7 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
             _place(done, root, list(_members(done, step, item)))
     for name, digest in files_at_root(step).items():
         with suppress(NotKept):
-            _place(done, root, [manifest.Member(name, "exec", digest)])
+            _place(done, root, [parts.Member(name, "exec", digest)])
     for path in root.rglob("*"):
         os.utime(path, (files.STEADY_TIME, files.STEADY_TIME))
     # Such as a virtual environment, which the reviewer makes in the current folder.
@@ -181,21 +181,21 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
     return Reproduction(named, structs.replace(rebuilt, plan=plan), found, {}, rows=rows)
 
 
-def _members(done: Unpacked, step: Ancestor, item: Input) -> Iterator[manifest.Member]:
+def _members(done: Unpacked, step: Ancestor, item: Input) -> Iterator[parts.Member]:
     if item.type == "file":
         is_program = item.name in step.run.staged and step.run.staged[item.name].executable
-        yield manifest.Member(item.name, "exec" if is_program else "file", item.sha256)
+        yield parts.Member(item.name, "exec" if is_program else "file", item.sha256)
         return
     top = "." if item.type == "files" else item.name
     try:
-        members = manifest.parse(done.kept.fetch(item.sha256).read())
+        members = parts.parse_manifest(done.kept.fetch(item.sha256).read())
     except ValueError:
         raise Problem(f"{done.file} is damaged: input {item.name!r} has no listing") from None
-    yield manifest.Member(top, "dir")
+    yield parts.Member(top, "dir")
     yield from (member._replace(path=f"{top}/{member.path}") for member in members)
 
 
-def _place(done: Unpacked, root: Path, members: list[manifest.Member]) -> None:
+def _place(done: Unpacked, root: Path, members: list[parts.Member]) -> None:
     """It makes no link, so a plain relative path cannot lead out of the root."""
     blobs = {key: done.kept.fetch(key) for key in {m.sha256 for m in members if m.kind != "dir"}}
     # A listing may name one file a million times. What a step made here is this host's own.

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status, rows_of
 from ledgerd.records.model import Row

@@ -4,9 +4,9 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
+from ledgerd.explain.groups import Group
+from ledgerd.explain.relabel import relabel
 from ledgerd.host import invocations
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diff.relabel import relabel
 from ledgerd.queries import claims, pinning
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember

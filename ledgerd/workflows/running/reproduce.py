@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.outputs.diagnosis.groups import Group
+from ledgerd.explain.groups import Group
 from ledgerd.queries import splits
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.lookup import UnknownId

@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import manifest, searching
-from ledgerd.outputs.parts import TREES
+from ledgerd.formats import parts, secret_search
+from ledgerd.formats.parts import TREES
 from ledgerd.project import params, source_repo
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
@@ -115,7 +115,7 @@ class _Packer:
             dossier = done.row.dossier.state.dossier(step.run.subject)
             self._private |= private_bytes.of(dossier, self._kept)
         passed = {name for step in done.steps for name in step.run.definition.pass_env}
-        self._secrets = searching.spellings(
+        self._secrets = secret_search.spellings(
             one.value for one in secrets.of_variables(filter(secrets.is_secret_name, passed))
         )
         self._all: dict[str, Blob] = {}
@@ -136,7 +136,7 @@ class _Packer:
         }
         for digest, blob in self._all.items():
             is_secret = digest in self._private.digests or self._private.is_in(blob)
-            if is_secret or searching.holds(blob, self._secrets):
+            if is_secret or secret_search.holds(blob, self._secrets):
                 withheld[digest] = SECRET
         withheld |= self._carriers(withheld)
         blobs: dict[str, Blob] = {}
@@ -161,7 +161,7 @@ class _Packer:
         wanted = {self._all[key].read() for key in small[:_MOST_SEARCHED]}
         outputs = (named for at, named in self._files.items() if self._parts[at].kind == "output")
         keys = {key for named in outputs for key in named.values()} - withheld.keys() - self._public
-        return {key: CARRIER for key in keys if searching.holds(self._all[key], wanted)}
+        return {key: CARRIER for key in keys if secret_search.holds(self._all[key], wanted)}
 
     def add_inputs(self, step: Ancestor, found: recorded_inputs.Located) -> None:
         plan, name = found.rebuilt.plan, step.run.procedure
@@ -206,7 +206,7 @@ class _Packer:
     def _kept_blobs(self, output: Output) -> dict[str, Blob]:
         digests = [output.raw, *output.sidecars.values()]
         if output.type in TREES:
-            members = manifest.parse(self._kept.fetch(output.raw).read())
+            members = parts.parse_manifest(self._kept.fetch(output.raw).read())
             digests += [member.sha256 for member in members if member.kind != "dir"]
         blobs = {digest: self._kept.fetch(digest) for digest in digests}
         with suppress(NotKept):
@@ -252,7 +252,7 @@ def _blobs_of(source: Source) -> dict[str, Blob]:
     regular = ((name, found) for name, found in source.found.items() if not found.is_folder)
     blobs = {name: Blob.of(found.path) for name, found in regular}
     if source.shape != "file":
-        listing = manifest.dump(member for member in source.members.values() if member.path)
+        listing = parts.dump_manifest(member for member in source.members.values() if member.path)
         blobs[""] = Blob.of(listing)
     return blobs
 

@@ -9,8 +9,8 @@ from box import PROJECT
 from judging import fetcher, mask_set, raw, tarred
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs.diff import bijection
-from ledgerd.outputs.diff.relabel import relabel
+from ledgerd.explain import relabel as bijection
+from ledgerd.explain.relabel import relabel
 
 SAMPLES = PROJECT / "tests/samples"
 TIMESTAMPS, DURATION = "/event_cache/events/*/timestamp", "/game/last_turn_change_time"

@@ -3,7 +3,7 @@ import re
 import pytest
 from forge import Clone
 
-from ledgerd.outputs.node import TIMED_OUT
+from ledgerd.formats.node import TIMED_OUT
 from ledgerd.queries import lookup
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import Output

@@ -11,7 +11,7 @@ from box import need
 from sources import change
 
 from ledgerd.base.errors import Problem
-from ledgerd.outputs import manifest
+from ledgerd.formats import parts
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept
 from ledgerd.workflows.running import from_bundle
@@ -259,7 +259,7 @@ def test_a_signed_listing_cannot_leave_the_folder_or_fill_the_disk(tmp_path, pat
     done = from_bundle.Unpacked(file, None, "", 0, kept, tmp_path, {digest}, [], None)
     with pytest.raises(Problem):
         from_bundle._place(
-            done, root, [manifest.Member(f"{path}{n}", kind, digest) for n in range(times)]
+            done, root, [parts.Member(f"{path}{n}", kind, digest) for n in range(times)]
         )
     assert (os.listdir(root), sorted(os.listdir(tmp_path))) == ([], ["b.zip", "kept", "root"])
 

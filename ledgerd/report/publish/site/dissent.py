@@ -6,8 +6,8 @@ from typing import Any
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diff.outputs import NOT_KEPT
+from ledgerd.explain.comparison import NOT_KEPT
+from ledgerd.explain.groups import Group
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Output, Run
 from ledgerd.report.parts import differences

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from ledgerd.base.text import by_number, clip
-from ledgerd.outputs.diagnosis.groups import Group
-from ledgerd.outputs.diagnosis.parting import parting
-from ledgerd.outputs.parts import parts
+from ledgerd.explain.groups import Group
+from ledgerd.explain.parting import parting
+from ledgerd.formats.parts import parts_of
 from ledgerd.records.model import Run
 from ledgerd.report.parts.partings import parting_lines
 from ledgerd.store.kept import Kept, NotKept
@@ -71,7 +71,7 @@ def images(
 
 def _files(run: Run, kept: Kept) -> Iterator[tuple[str, str]]:
     for name, output in run.outputs.items():
-        for part in parts(output, kept.fetch) if output.has_bytes else ():
+        for part in parts_of(output, kept.fetch) if output.has_bytes else ():
             path = part.member.path
             yield (
                 path if output.type == "files" else f"{name}/{path}".rstrip("/"),

@@ -8,9 +8,9 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
-from ledgerd.outputs.decoders.sets import named_by
-from ledgerd.outputs.masks import paths, select
-from ledgerd.outputs.node import Undecodable
+from ledgerd.formats import paths, select
+from ledgerd.formats.node import Undecodable
+from ledgerd.formats.sets import named_by
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Row, Run

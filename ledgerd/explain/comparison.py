@@ -1,0 +1,208 @@
+"""Compares two sets of outputs, file by file, once the masks are applied.
+
+MEND_ Lets the steps of one `diff` share the digests that each of them needs.
+
+MEND_ How many of an oracle's leaves another program's outputs have too.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from ledgerd.base.text import by_number, short
+from ledgerd.explain.difference import AS_A_WHOLE, SUMMARY, Difference, Path, Segment, said, unread
+from ledgerd.explain.walk import MOST, Enough, Walker
+from ledgerd.formats.digest import tree_digest
+from ledgerd.formats.judge import Judge
+from ledgerd.formats.masked_file import Piece
+from ledgerd.formats.masking import Tally
+from ledgerd.formats.node import MissingExtra, Node, Undecodable, census
+from ledgerd.records.ids import raw_digest
+from ledgerd.records.model import MaskSet, Output
+from ledgerd.store.kept import Fetch, NotKept
+
+NOT_KEPT = "its bytes are not kept here"
+
+Outputs = Mapping[str, Output]
+
+
+def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
+    """Compares the outputs that both have, in the first's order."""
+    walker = walker or Walker()
+    with judge.masks.watch.watching(), suppress(Enough):
+        for name in filter(second.__contains__, first):
+            walker.output = name
+            _output(judge, walker, first[name], second[name])
+    return walker
+
+
+def is_raw_equal(a: Output, b: Output) -> bool:
+    return (a.type, raw_digest(a.raw, a.sidecars)) == (b.type, raw_digest(b.raw, b.sidecars))
+
+
+def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
+    name, before = walker.output, len(walker.found)
+    if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and a.has_bytes):
+        return
+    if (
+        a.type == b.type == "signal"
+        and judge.mask_set.tolerances
+        and judge.signal(name, b, a).digest == a.raw
+    ):
+        return
+    if a.type != b.type or not a.has_bytes:
+        walker.add((), _whole(a), _whole(b), "whole", AS_A_WHOLE)
+        return
+    try:
+        _pieces(judge, walker, a, b)
+        walker.output = name
+        # With no reference, the first side has stood for one.
+        if len(walker.found) > before or walker.rename or judge.mask_set.lacks_reference:
+            return
+        # The digests have the last word, so that "identical" and a verdict never part.
+        ours, theirs = judge.output(name, a), judge.output(name, b)
+        if ours.digest != theirs.digest:
+            read = " and ".join(dict.fromkeys([ours.decoder, theirs.decoder]))
+            note = f"they are judged as {read or 'bytes'}"
+            if judge.mask_set.reference:
+                note = "they are near each other, and one is out of tolerance of the reference"
+            walker.add((), _whole(a), _whole(b), "layout" if is_raw_equal(a, b) else "whole", note)
+    except NotKept:
+        walker.output = name
+        walker.add((), _whole(a), _whole(b), "whole", NOT_KEPT)
+
+
+def _whole(output: Output) -> Node | None:
+    if output.type == "absent":
+        return None
+    return said(output.value) if output.value else unread(f"{output.type} {short(output.raw)}")
+
+
+def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
+    name = walker.output
+    ours, theirs = ({p.part.member.path: p for p in judge.pieces(name, side)} for side in (a, b))
+    for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0])):
+        left, right = ours.get(key), theirs.get(key)
+        if judge.hides(piece):
+            continue
+        walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
+        if not (left and right and left.part.member.kind == right.part.member.kind):
+            note = "" if path else "the glob matched other files"
+            walker.add(path, _kind(left), _kind(right), "changed" if path else "whole", note)
+        elif left.part.is_regular:
+            if left.part != right.part or walker.rename or a.decoded != b.decoded:
+                walker.files(path, left.file, right.file, (left.part.raw, right.part.raw))
+        elif left.part != right.part:
+            targets = [judge.fetch(side.part.raw).read() for side in (left, right)]
+            links = [said(f"link to {text.decode(errors='replace')}") for text in targets]
+            walker.add(path, links[0], links[1], "changed")
+
+
+def _kind(piece: Piece | None) -> Node | None:
+    return piece and said(piece.part.member.kind)
+
+
+def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:
+    """Gives each step its judge."""
+    # A judge stops using a pattern that once took too long, so its answers have a history.
+    if any(mask.action == "pattern" for mask in mask_set.masks.values()):
+        return partial(Judge, mask_set, fetch)
+    return cache(partial(_Remembering, mask_set, fetch))
+
+
+class _Remembering(Judge):
+    def __init__(self, mask_set: MaskSet, fetch: Fetch) -> None:
+        super().__init__(mask_set, fetch)
+        self._known: dict[str, list[tuple[Output, Output]]] = {}
+
+    def output(self, name: str, raw: Output) -> Output:
+        known = self._known.setdefault(name, [])
+        for asked, answer in known:
+            if asked == raw:
+                return answer
+        known.append((raw, answer := super().output(name, raw)))
+        return answer
+
+
+@dataclass
+class Score:
+    leaves: int = 0
+    """The oracle's that no mask hides, and those that only the other side has."""
+    matched: int = 0
+    found: list[Difference] = field(default_factory=list)
+
+
+class _Counting(Walker):
+    """A difference keeps only a glimpse of a row or a table, so their leaves are counted here."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: dict[tuple[str, Path], int] = {}
+
+    def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
+        if (node := a or b) and node.children:
+            self.sizes[self.output, path] = census(node)[1]
+
+
+def score(judge: Judge, oracle: Outputs, ours: Outputs, agreeing: set[str]) -> Score:
+    """`agreeing` names the outputs whose digests are the oracle's. No other gets full marks."""
+    total = Score()
+    for name, output in oracle.items():
+        files = _leaves_by_file(judge, name, output)
+        leaves = max(sum(files.values()), name not in agreeing)
+        lost = more = 0
+        if name not in agreeing:
+            walker = _Counting()
+            absent = Output(
+                type="absent", raw=output.raw, size=0, digest=output.raw, leaves=0, hidden=0
+            )
+            compare(judge, {name: output}, {name: ours.get(name, absent)}, walker)
+            lost, more = _lost(walker, files, leaves)
+            total.found += walker.found
+            lost = min(leaves, max(lost, not more))
+        total.leaves += leaves + more
+        total.matched += leaves - lost
+    return total
+
+
+def _lost(walker: _Counting, files: dict[tuple[str, Path], int], leaves: int) -> tuple[int, int]:
+    """The oracle's leaves that differ, and those that it has not got."""
+    if len(walker.found) >= MOST:  # The rest was not looked at, and gets no credit.
+        return leaves, 0
+    unlike = files.keys() & walker.unlike
+    lost, more = sum(files[place] for place in unlike), 0
+    for found in walker.found:
+        place = found.output, found.path
+        if found.origin and (found.output, found.path[: found.origin.depth]) in unlike:
+            continue
+        size = walker.sizes.get(place, found.leaves)
+        if found.a is None:
+            more += size
+        elif found.form == "whole" or (found.a.kind == SUMMARY and found.b is None):
+            lost += files.get(place, size if found.path else leaves)
+        else:
+            lost += size
+    return lost, more
+
+
+def _leaves_by_file(judge: Judge, name: str, output: Output) -> dict[tuple[str, Path], int]:
+    """Of each file, decoded even where no mask asks for that."""
+    with suppress(NotKept), judge.masks.watch.watching():
+        if output.has_bytes:
+            pieces = (one for one in judge.pieces(name, output) if not judge.hides(one))
+            return {
+                (p.name, (*map(Segment, p.prefix),)): _of_file(p)
+                for p in pieces
+                if p.part.is_regular
+            }
+    return {(name, ()): max(1, output.leaves - output.hidden)}
+
+
+def _of_file(piece: Piece) -> int:
+    tally = Tally()
+    try:
+        tree_digest(replace(piece.file, choice=piece.file.choice or "auto").open(tally).tree)
+    except (Undecodable, MissingExtra):
+        return 1
+    return tally.leaves - tally.hidden

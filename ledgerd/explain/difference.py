@@ -1,0 +1,214 @@
+"""One place at which two outputs differ.
+
+MEND_ What the differences between two arrays come to.
+
+MEND_ Reads the text of a leaf as an exact number.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
+from itertools import islice
+from typing import Literal, NamedTuple
+from unicodedata import normalize
+
+from ledgerd.base.text import clip, short
+from ledgerd.formats import masking, paths
+from ledgerd.formats.arrays import Element
+from ledgerd.formats.masked_file import MaskedFile
+from ledgerd.formats.node import HASH, INDEXED, ORDER, Node
+
+MOST_PLACES = 8
+
+
+@dataclass(eq=False)
+class Spread:
+    element: Element
+    shape: tuple[int, ...]
+    count: int = 0
+    places: list[int] = field(default_factory=list)
+    """The first few, counted through the whole array."""
+    absolute: float = 0
+    relative: float = 0
+    ulps: int = 0
+    scale: float = 0
+    """The largest value near those that differ."""
+    not_finite: int = 0
+    step: int = 1
+    growth: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """For each `step` items of the first axis: how many elements differ, and by how much."""
+    region: list[tuple[int, int]] = field(default_factory=list)
+    """The first and the last index on each axis."""
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def noise(self) -> float:
+        """The largest share of a value that the order of sums is likely to explain."""
+        return max(1e-5 if self.element.size == 8 else 1e-4, 4 / 2.0**self.element.fraction)
+
+    @property
+    def is_noise(self) -> bool:
+        # A gradient that should be zero is nothing but noise. But a few tiny values may be data,
+        # and one that is a hundred times another differs from it by nearly all of itself.
+        is_data = self.count <= MOST_PLACES and abs(self.relative - 1) < 0.01
+        floor = 0 if is_data else 1e-15 if self.element.size == 8 else 1e-7
+        is_small = self.absolute <= max(self.noise * self.scale, floor)
+        return self.element.is_float and is_small and not self.not_finite
+
+    def index(self, place: int) -> list[int]:
+        steps = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return [place // step % length for step, length in zip(steps, self.shape, strict=True)]
+
+
+SUMMARY = "summary"
+AS_A_WHOLE = "compared as a whole"
+UNREAD = "unread"
+"""The kind of a summary that stands for bytes of which nothing is known."""
+_EMPTY = {"object", "section", "element", *INDEXED}
+_PREVIEW = 8
+
+
+Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
+"""`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
+
+
+class Segment(NamedTuple):
+    key: str
+    wild: str = ""
+    """What stands for this key and its siblings in a path, where they are of one kind."""
+    is_loose: bool = False
+    """In an unordered sequence, where nothing has a place of its own."""
+
+    @property
+    def text(self) -> str:
+        return self.wild if self.is_loose else paths.escape(self.key)
+
+
+Path = tuple[Segment, ...]
+
+
+@dataclass
+class Origin:
+    """The file that the first side's leaf is in, and how many segments lead to that file."""
+
+    file: MaskedFile
+    depth: int
+    format: str
+    tree: Node | None
+    """Dropped when the next file is opened, or a folder's would fill the memory."""
+    outer: "Origin | None" = None
+
+
+class Difference(NamedTuple):
+    """`a` or `b` is None where the leaf is absent."""
+
+    output: str
+    path: Path
+    a: Node | None
+    b: Node | None
+    form: Form = "changed"
+    note: str = ""
+    origin: Origin | None = None
+    leaves: int = 1
+    spread: Spread | None = None
+    """Of the whole array, if the leaf is in one."""
+
+    @property
+    def pointer(self) -> str:
+        return "".join("/" + segment.text for segment in self.path)
+
+    @property
+    def texts(self) -> tuple[str, str] | None:
+        """If both sides are leaves."""
+        if self.a and self.b and not {SUMMARY, UNREAD} & {self.a.kind, self.b.kind}:
+            return masking.shown_text(self.a), masking.shown_text(self.b)
+        return None
+
+    @property
+    def values(self) -> tuple[str, str] | None:
+        """The same, or those of a signal."""
+        is_signal = self.note == AS_A_WHOLE
+        return (self.a.text, self.b.text) if self.a and self.b and is_signal else self.texts
+
+    @property
+    def is_opaque(self) -> bool:
+        """Its bytes were not seen, or no decoder gave them a meaning."""
+        return bool(self.a and self.b and _is_opaque(self.a) and _is_opaque(self.b))
+
+    def shown(self) -> list[str | None]:
+        sides = self.a, self.b
+        texts = [side and _shown(side) for side in sides]
+        a, b = (text or "" for text in texts)
+        if a != b and normalize("NFC", a) == normalize("NFC", b):  # They would look the same.
+            return [text.encode("ascii", "backslashreplace").decode() for text in (a, b)]
+        if texts[0] != texts[1] or not self.texts:
+            return texts
+        return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
+
+
+def said(text: str) -> Node:
+    return Node(SUMMARY, text)
+
+
+def unread(text: str) -> Node:
+    return Node(UNREAD, text)
+
+
+def _is_opaque(leaf: Node) -> bool:
+    return leaf.base in (UNREAD, HASH, "hex")
+
+
+def brief(node: Node | None) -> Node | None:
+    """A leaf as it is, and anything larger by its first few leaves."""
+    if node is None:
+        return None
+    if not node.children:
+        is_container = node.base in _EMPTY and not node.text
+        return said(f"empty {node.base}") if is_container else node
+    first = [clip(_shown(leaf), 40) for leaf in islice(_leaves(node), _PREVIEW + 1)]
+    more = ", ..." if len(first) > _PREVIEW else ""
+    return said(f"{node.base}({', '.join(first[:_PREVIEW])}{more})" if first else node.base)
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    for _, child in node.children:
+        yield from _leaves(child) if child.children else [child]
+
+
+def _shown(leaf: Node) -> str:
+    text = masking.shown_text(leaf)
+    if leaf.kind == ORDER:
+        return text.replace("\0", ", ")
+
+    if leaf.base == HASH:
+        return f"sha256 {short(text)}"
+    return f'"{text}"' if leaf.base == "string" else text
+
+
+_NUMBER = re.compile(
+    r"[-+]?([0-9]{1,400}([.,][0-9]{0,400})?|\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?",
+)
+_HUGE = 10**308
+# A decimal comma, or one between thousands?
+_DOUBTFUL = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+def exact_number(text: str) -> Decimal | None:
+    if not _NUMBER.fullmatch(text := text.strip()) or is_doubtful(text):
+        return None
+    return Decimal(text.replace(",", "."))
+
+
+def is_doubtful(text: str) -> bool:
+    return _DOUBTFUL.fullmatch(text.strip()) is not None
+
+
+def as_float(value: Decimal | Fraction) -> float:
+    """Never infinite, which JSON cannot hold."""
+    return float(value) if -_HUGE < value < _HUGE else 1e308 if value > 0 else -1e308

@@ -1,0 +1,322 @@
+"""Groups differing leaves by wildcard, each group with its likely cause and its size.
+
+MEND_ What a group's cause owes to more than its own values: other groups, the tool, a search.
+
+MEND_ Which tool wrote a file, going by the marks that each leaves.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+from unicodedata import normalize
+
+from ledgerd.explain import fields
+from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for
+from ledgerd.explain.difference import Difference, Origin, Path, Segment, as_float, exact_number
+from ledgerd.formats import paths
+from ledgerd.formats.node import Undecodable
+from ledgerd.store.kept import NotKept
+
+_MOST_DIAGNOSED = 5_000
+_DIGITS = re.compile("([0-9]+)")
+_Key = tuple[object, ...]
+
+
+class Draft(NamedTuple):
+    """A mask that would hide a group, or a part of one."""
+
+    path: str
+    patterns: tuple[str, ...] = ()
+    is_unordered: bool = False
+
+
+class Size(NamedTuple):
+    """The largest differences between numbers."""
+
+    absolute: float
+    relative: float
+
+
+@dataclass
+class Group:
+    output: str
+    path: str
+    members: list[Difference]
+    causes: list[Cause]
+    """The one that most needs a look is first."""
+    drafts: list[Draft] = field(default_factory=list)
+    also_hides: int = 0
+    """How many leaves that agreed, and seem to be of another kind, the drafts hide."""
+    tool: str = ""
+    shown_by: list[str] = field(default_factory=list)
+    """The factors that were seen to change it."""
+    follows: bool = False
+    """It is in a compiled file that has a path in it, whose length moves all that comes after."""
+
+    @property
+    def basis(self) -> Literal["shown", "guessed", "unknown"]:
+        return "shown" if self.shown_by else "unknown" if self.cause is Cause.UNKNOWN else "guessed"
+
+    @property
+    def likely_factors(self) -> list[str]:
+        return [factor for cause in self.causes for factor in FACTORS_OF.get(cause, ())]
+
+    @property
+    def example(self) -> Difference:
+        return self.members[0]
+
+    @property
+    def cause(self) -> Cause:
+        return self.causes[0]
+
+    @cached_property
+    def count(self) -> int:
+        """A leaf that differs in several pairs of runs is one leaf."""
+        return sum({member.path: member.leaves for member in self.members}.values())
+
+    @property
+    def cures(self) -> list[str]:
+        texts = self.example.texts
+        pairs = [texts, *((one.a, one.b) for one in fields.changed(*texts) or ())] if texts else []
+        is_temporary = any(fields.around_temporary(*pair) for pair in pairs)
+        cures = ((cause, cure_for(cause, self.tool, is_temporary)) for cause in self.causes)
+        return [f"{cause}: {cure}" for cause, cure in cures if cure]
+
+    @cached_property
+    def size(self) -> Size | None:
+        absolute = relative = 0.0
+        is_numeric = False
+        is_line = self.example.a and self.example.a.base == "line"
+        is_noise = is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
+        if self.example.form != "changed" or is_noise or self.example.is_opaque:
+            return None
+        for member in self.members:
+            for x, y in numbers_in(member):
+                is_numeric = True
+                absolute, relative = max(absolute, abs(x)), max(relative, y)
+        return Size(absolute, relative) if is_numeric else None
+
+
+def group(differences: Iterable[Difference]) -> list[Group]:
+    """Outputs keep their order. Within one, what looks like real state comes first."""
+    buckets: dict[_Key, list[Difference]] = defaultdict(list)
+    diagnosed: dict[_Key, set[Cause]] = defaultdict(set)
+    outputs: dict[str, int] = {}
+    alike: dict[object, set[Cause]] = {}
+    for seen, found in enumerate(differences):
+        outputs.setdefault(found.output, len(outputs))
+        shape = [_wild(found.path, at) or _unnumbered(s.key) for at, s in enumerate(found.path)]
+        key: _Key = (found.output, tuple(shape), found.form, found.a is None, found.b is None)
+        key += (found.note,) if found.form != "order" else ()
+        key += (found.pointer.rsplit("/", len(found.spread.shape))[0],) if found.spread else ()
+        # The lines of a log have little in common, so they are told apart by cause.
+        is_line = bool(found.a and found.a.base == "line")
+        causes = set()
+        if is_line:
+            causes = _causes_of_line(found, alike) if seen > _MOST_DIAGNOSED else causes_of(found)
+            key += (next(cause for cause in Cause if cause in causes),)
+        elif seen < _MOST_DIAGNOSED or Cause.REAL not in diagnosed[key]:
+            causes = causes_of(found)
+        buckets[key].append(found)
+        diagnosed[key] |= causes
+    for each in buckets.values():
+        if each[0].spread:  # Of several pairs of runs, the worst is the example.
+            each.sort(key=lambda found: -found.spread.absolute if found.spread else 0)
+    groups = [
+        Group(each[0].output, _common_path(each), each, _ranked(diagnosed[key], each))
+        for key, each in buckets.items()
+    ]
+    return sorted(groups, key=lambda g: (outputs[g.output], g.cause is not Cause.REAL, -g.count))
+
+
+def _causes_of_line(found: Difference, alike: dict[object, set[Cause]]) -> set[Cause]:
+    """Lines that differ in the same digits of the same words differ for the same reasons."""
+    a, b = (_DIGITS.split(text) for text in found.texts or ("", ""))
+    outline = (found.form, *a[::2], None, *b[::2], *map(str.__eq__, a[1::2], b[1::2]))
+    # Only the size of a difference tells float noise from state.
+    if outline not in alike or Cause.FLOAT in alike[outline]:
+        alike[outline] = causes_of(found)
+    return alike[outline]
+
+
+def _ranked(causes: set[Cause], members: list[Difference]) -> list[Cause]:
+    if causes == {Cause.IDS}:
+        # One ID that became two, or two that became one, is a change of state.
+        pairs = {member.texts for member in members if member.texts}
+        is_one_pair_of_runs = len({member.path for member in members}) == len(members)
+        sides = [{pair[side] for pair in pairs} for side in (0, 1)]
+        if is_one_pair_of_runs and not len(pairs) == len(sides[0]) == len(sides[1]):
+            return [Cause.REAL]
+    return [cause for cause in Cause if cause in causes]
+
+
+def _wild(path: Sequence[Segment], at: int) -> str:
+    """Members of an archive are alike in their metadata, and not in their data."""
+    is_member = not path[at].key.isdigit() and path[at + 1 : at + 2] == (Segment("data"),)
+    return "" if is_member and path[at].wild == "*" else path[at].wild
+
+
+@lru_cache(4096)
+def _unnumbered(key: str) -> str:
+    return "*".join(map(paths.escape, re.split(r"[0-9]+", key)))
+
+
+def _common_path(members: list[Difference]) -> str:
+    """Indexes become `*`. So do the digits of keys, such as player0 and player1, that vary."""
+    first, path = members[0].path, ""
+    for at, segment in enumerate(first):
+        varies = any(member.path[at].key != segment.key for member in members)
+        path += "/" + (_wild(first, at) or (_unnumbered(segment.key) if varies else segment.text))
+    return path
+
+
+def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
+    """The difference between each pair, and its share of the larger."""
+    if spread := found.spread:
+        yield from [(spread.absolute, spread.relative)] if spread.scale else []
+        return
+    if not (found.values and found.a):
+        return
+    changed = fields.changed(*found.values) if found.a.base == "line" else None
+    # Not the clock or the process ID that the same line may have.
+    state = [(f.a, f.b) for f in changed or () if cause_of_field(f) in (Cause.REAL, Cause.FLOAT)]
+    for a, b in state if changed else [found.values]:
+        x, y = exact_number(a), exact_number(b)
+        if x is not None and y is not None:
+            yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))
+
+
+_SEARCHED = 16 << 20
+_BY_FORMAT = {
+    **{name: name for name in ("tar", "pyc", "rpm")},
+    "npy": "numpy",
+    "pt": "torch",
+    "safetensors": "torch",
+}
+_MATPLOTLIB = {b"atplotlib": "matplotlib", b"": ""}
+# By its first bytes, and then by the first mark that it has.
+_BY_CONTENT = {
+    b"!<arch>\ndebian-binary": {b"": "dpkg-deb"},
+    b"!<arch>": {b"": "ar"},
+    b"\x1f\x8b": {b"": "gzip"},
+    b"PK": {b".dist-info/WHEEL": "wheel", b"META-INF/": "jar", b".npyPK": "numpy", b"": "zip"},
+    b"\x7fELF": {b"\xff Go buildinf:": "go", b"rustc version": "rustc", b"": "gcc"},
+    b"%PDF": _MATPLOTLIB | {b"": "pdf"},
+    b"%!PS": _MATPLOTLIB,
+    b"<?xml": _MATPLOTLIB,
+    b"{": {b'"nbformat"': "notebook", b"": ""},
+}
+
+
+def tool_of(found: Difference, known: dict[int, str]) -> str:
+    """`known` remembers it for each file."""
+    if not (origin := found.origin):
+        return ""
+    if origin.outer and origin.outer.format == "elf":  # A section.
+        origin = origin.outer
+    outer = [segment.key for segment in found.path[: origin.depth]]
+    if origin.format == "tar" and any(k.startswith(("control.tar", "data.tar")) for k in outer):
+        return "dpkg-deb"
+    if id(origin) not in known:
+        known[id(origin)] = _BY_FORMAT.get(origin.format) or _by_content(origin)
+    return known[id(origin)]
+
+
+def _by_content(origin: Origin) -> str:
+    with suppress(Undecodable, NotKept):
+        head = (blob := origin.file.blob()).read(0, 32)
+        for magic, marks in _BY_CONTENT.items():
+            # What differs inside a compressed file is not the compressor's doing.
+            if head.startswith(magic) and not (magic == b"\x1f\x8b" and origin.format):
+                ends = blob.read(0, _SEARCHED) + blob.read(max(_SEARCHED, blob.size - _SEARCHED))
+                return next(tool for mark, tool in marks.items() if mark in ends)
+    return ""
+
+
+_MOST_WITH_TOOLS = 100
+_RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
+
+
+def in_context(groups: list[Group]) -> list[Group]:
+    _pair_spellings(groups)
+    groups, known = _with_offsets_merged(groups), dict[int, str]()
+    for one in groups[:_MOST_WITH_TOOLS]:
+        one.tool = tool_of(one.example, known)
+    return groups
+
+
+def _pair_spellings(groups: list[Group]) -> None:
+    """A key or a file that vanished, and appeared in another Unicode form."""
+    alike = defaultdict(list)
+    for one in groups:
+        if not (one.example.a and one.example.b) and not one.path.isascii():
+            alike[one.output, normalize("NFC", one.path)].append(one)
+    for pair in (each for each in alike.values() if len({one.path for one in each}) > 1):
+        for one in pair:
+            one.causes = [Cause.UNICODE]
+            one.members[0] = one.example._replace(note=f"spelt {one.path!a}")
+
+
+def _with_offsets_merged(groups: list[Group]) -> list[Group]:
+    """Tables point into a program's strings, so one other path changes hundreds of their bytes."""
+    named = {
+        (one.output, one.example.path[: origin.depth]): one.cause
+        for one in groups
+        if one.cause in (Cause.FOLDER, Cause.TEMPORARY)
+        and (origin := one.example.origin)
+        and origin.format == "elf"
+    }
+    kept, offsets = [], defaultdict[tuple[str, Path], list[Difference]](list)
+    for one in groups:
+        path = one.example.path
+        files = ((one.output, path[:depth]) for depth in range(len(path)))
+        file = next(filter(named.__contains__, files), None)
+        one.follows = file is not None
+        is_debug = file and ".debug" in path[len(file[1])].key and one.example.is_opaque
+        if file and (is_debug or one.cause is Cause.LAYOUT):
+            offsets[file] += one.members
+        else:
+            kept.append(one)
+    for (output, outer), (first, *rest) in offsets.items():
+        members = [first._replace(note="offsets, which follow the strings"), *rest]
+        where = "".join(f"/{segment.text}" for segment in outer) + "/**"
+        last = max(at for at, one in enumerate(kept) if one.output == output)
+        kept.insert(last + 1, Group(output, where, members, [named[output, outer]], follows=True))
+    return kept
+
+
+def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
+    """The factors that change just what entropy does, and leave no address or time there.
+
+    OpenSSL, for one, mixes both into its seed. A program that seeds itself is rid of all three.
+    """
+
+    def changed(factor: str) -> set[object]:
+        return {
+            (one.output, found.pointer, one.cause, *(field.label for field in _fields(found)))
+            for one in effects.get(factor, ())
+            for found in one.members[:100]
+        }
+
+    is_plain = all(one.cause in _RANDOM_LOOKING for one in effects.get("entropy", ()))
+    random = changed("entropy") if is_plain else None
+    return [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
+
+
+def _fields(found: Difference) -> list[fields.Field]:
+    return (fields.changed(*found.texts) if found.texts else None) or []
+
+
+def credit(groups: list[Group], effects: Mapping[str, list[Group]], cure: Sequence[str]) -> None:
+    """`effects` is what each factor changed. Pinning those in `cure` made all of `groups` go."""
+    for factor, each in effects.items():
+        for one in each:
+            one.shown_by = [factor]
+    cure = [factor for factor in cure if factor in effects]
+    places = {factor: {(one.output, one.path) for one in effects[factor]} for factor in cure}
+    for one in groups:
+        one.shown_by = [f for f in cure if (one.output, one.path) in places[f]] or [*cure]

@@ -1,0 +1,85 @@
+"""How two arrays of one type and shape differ. It is for people, and feeds no digest."""
+
+import math
+
+import numpy as np
+
+from ledgerd.explain.difference import MOST_PLACES, Spread
+from ledgerd.formats.arrays import BATCH, Array
+from ledgerd.formats.floats import Numbers, bits_of, is_within, values_of
+
+_MOST_STEPS = 200
+
+
+@np.errstate(all="ignore")
+def measure(a: Array, b: Array, with_region: bool = False) -> Spread:
+    """Of the elements that are not within `a`'s tolerances."""
+    element, found = a.element, Spread(a.element, a.shape)
+    found.step = -(-a.shape[0] // _MOST_STEPS)
+    for number, (ours, theirs) in enumerate(zip(a.batches(), b.batches(), strict=True)):
+        if ours == theirs:
+            continue
+        x, y, start = bits_of(element, ours), bits_of(element, theirs), number * BATCH
+        differs = x != y
+        if a.tolerances:
+            differs &= ~is_within(values_of(element, y), values_of(element, x), a.tolerances)
+        if not (count := int(np.count_nonzero(differs))):
+            continue
+        found.count += count
+        if (room := MOST_PLACES - len(found.places)) or with_region:
+            places = np.flatnonzero(differs) + start
+            found.places += places[:room].tolist()
+            if with_region:
+                _widen(found, places)
+        gaps = None
+        if element.code or element.is_float:
+            gaps = _gaps(found, x, np.where(differs, y, x) if a.tolerances else y)
+        _grow(found, start, differs, count, gaps)
+    return found
+
+
+def _gaps(found: Spread, x: Numbers, y: Numbers) -> Numbers:
+    element = found.element
+    ours, theirs = values_of(element, x), values_of(element, y)
+    if not element.is_float:
+        gaps: Numbers = (np.maximum(ours, theirs) - np.minimum(ours, theirs)).view(x.dtype)
+        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    elif not np.isfinite((gaps := np.abs(ours - theirs)).max()):
+        is_finite = np.isfinite(gaps)
+        found.not_finite += int(np.count_nonzero(~is_finite & (x != y)))
+        return _gaps(found, np.where(is_finite, x, 0), np.where(is_finite, y, 0))
+    sizes = np.maximum(np.abs(ours), np.abs(theirs))
+    found.absolute = max(found.absolute, float(gaps.max()))
+    found.scale = max(found.scale, float(sizes.max()))
+    found.relative = max(found.relative, float(np.fmax.reduce(gaps / sizes, initial=0)))
+    if element.is_float:
+        found.ulps = max(found.ulps, _ulps(x, y))
+    return gaps
+
+
+def _ulps(x: Numbers, y: Numbers) -> int:
+    """Floats of one sign are in the order of their bits."""
+    steps, sign = np.maximum(x, y) - np.minimum(x, y), 1 << 8 * x.itemsize - 1
+    if (mixed := x ^ y).max() >= sign:
+        steps = np.where(mixed >= sign, (x & sign - 1) + (y & sign - 1), steps)
+    return int(steps.max())
+
+
+def _grow(found: Spread, start: int, differs: Numbers, count: int, gaps: Numbers | None) -> None:
+    size = found.step * math.prod(found.shape[1:])
+    for first in range(start - start % size, start + len(differs), size):
+        part = slice(max(first - start, 0), first + size - start)
+        is_all = first <= start and part.stop >= len(differs)
+        if here := count if is_all else int(np.count_nonzero(differs[part])):
+            item = first // size * found.step
+            before, gap = found.growth.get(item, (0, 0.0))
+            found.growth[item] = (
+                before + here,
+                max(gap, 0 if gaps is None else float(gaps[part].max())),
+            )
+
+
+def _widen(found: Spread, places: Numbers) -> None:
+    ends = [(int(axis.min()), int(axis.max())) for axis in np.unravel_index(places, found.shape)]
+    pairs = zip(ends, found.region or ends, strict=True)
+    found.region = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs]

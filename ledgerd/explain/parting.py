@@ -1,0 +1,115 @@
+"""Where two runs part in a sequence, and how the difference grows after that."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ledgerd.base.text import by_number
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.difference import Difference
+from ledgerd.explain.groups import Group, numbers_in
+
+_MOST_POINTS = 200
+_STATE = (Cause.REAL, Cause.UNKNOWN, Cause.FLOAT)
+_NUMBER = re.compile("[0-9]{1,18}")
+_NO_ORDER = ("safetensors", "pt", "png", "elf", "pyc", "bytes")
+"""An index in these is a place, and not a time."""
+
+
+class Point(NamedTuple):
+    """An item, or a stretch of items that starts with it."""
+
+    item: str
+    number: int
+    leaves: int
+    absolute: float
+
+
+class Parting(NamedTuple):
+    output: str
+    first: str
+    points: list[Point]
+    is_files: bool
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether the size of the differences says more than their count. Pixels saturate."""
+        sizes, counts = ({getattr(p, key) for p in self.points} for key in ("absolute", "leaves"))
+        return any(sizes) and (len(sizes) > 1 or len(counts) == 1)
+
+
+def parting(groups: Iterable[Group]) -> Parting | None:
+    """Of numbered files if several differ, or of the sequence with most of an output's changes.
+
+    Clocks and the like differ from the start, and say nothing of where the state parts.
+    """
+    members = [m for one in groups if one.cause in _STATE for m in one.members]
+    files: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    items: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for found in members:
+        gap = max((abs(gap) for gap, _ in numbers_in(found)), default=0.0)
+        inner = found.path[: found.origin.depth] if found.origin else found.path
+        name = "".join(f"/{segment.text}" for segment in inner)
+        if numbers := _NUMBER.findall(file := name or found.output):
+            key = found.output if name else "", _NUMBER.sub("*", file)
+            files[key].append(Point(file, int(numbers[-1]), found.leaves, gap))
+        if found.origin and found.origin.format not in _NO_ORDER:
+            for sequence, point in _items(found, gap):
+                items[found.output, sequence].append(point)
+    for (output, _), points in files.items():
+        if len(merged := _merged(points)) > 1:
+            return Parting(output or merged[0].item, merged[0].item, _thinned(merged), True)
+    if not items:
+        return None
+    output = next(iter(items))[0]
+    every = (_merged(points) for (name, _), points in items.items() if name == output)
+    merged = max(every, key=lambda points: (len(points), -points[0].number))
+    # One table among many in a save is not the save's order in time.
+    if 2 * _sum(merged).leaves < sum(found.leaves for found in members if found.output == output):
+        return None
+    return Parting(output, merged[0].item, _thinned(merged), False)
+
+
+def _items(found: Difference, gap: float) -> Iterator[tuple[str, Point]]:
+    indexes = (
+        n
+        for n, s in enumerate(found.path)
+        if s.wild and not s.is_loose and _is_numbered(s.key, s.wild)
+    )
+    if (at := next(indexes, None)) is None:
+        return
+    outer, key = "".join(f"/{segment.text}" for segment in found.path[:at]), found.path[at].key
+    number, spread = int(_NUMBER.findall(key)[-1]), found.spread
+    # The columns of a table are one sequence.
+    is_column = spread and found.origin and found.origin.format in ("parquet", "arrow")
+    if not (spread and found.leaves > 1 and at == len(found.path) - len(spread.shape)):
+        yield "" if is_column else outer, Point(f"{outer}/{key}", number, found.leaves, gap)
+        return
+    for start, (count, largest) in spread.growth.items():
+        first = max(start, number)
+        yield "" if is_column else outer, Point(f"{outer}/{first}", first, count, largest)
+
+
+def _is_numbered(key: str, wild: str) -> bool:
+    return bool(_NUMBER.fullmatch(key) if wild == "*" else re.search(r"\[[0-9]{1,18}\]$", key))
+
+
+def _merged(points: list[Point]) -> list[Point]:
+    alike = defaultdict(list)
+    for point in points:
+        alike[point.number].append(point)
+    return sorted(
+        map(_sum, alike.values()), key=lambda point: (point.number, by_number(point.item))
+    )
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    first, *rest = points
+    step = max(1, -(-len(rest) // (_MOST_POINTS - 1)))
+    return [first, *(_sum(rest[at : at + step]) for at in range(0, len(rest), step))]
+
+
+def _sum(points: list[Point]) -> Point:
+    leaves, gap = sum(one.leaves for one in points), max(one.absolute for one in points)
+    return points[0]._replace(leaves=leaves, absolute=gap)

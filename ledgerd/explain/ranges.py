@@ -1,0 +1,129 @@
+"""The ranges at which two files of bytes differ."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+from ledgerd.formats.node import Node
+from ledgerd.formats.paths import Span
+from ledgerd.formats.sets import NAMED
+from ledgerd.store.blob import Blob
+
+MOST = 200
+MOVED = "the run's folder, which may also move what is near it"
+BUILD_ID = "the build ID, which is a hash of the rest"
+TIME = "a Unix time"
+
+_BLOCK = 1 << 16
+_CONTEXT = 200
+# Random bytes agree now and then, and are still one field.
+_GAP = 4
+_LONGEST_NUMBER, _DAY = 24, 86400
+# One in 800 random 32-bit numbers is this near to now.
+_RECENT = 30 * _DAY
+_RUN = re.compile(rb"[^\0]+(?:\0{1,%d}[^\0]+)*+" % _GAP)
+_BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
+_FOLDER = re.compile(NAMED["folder"].encode())
+_BYTE_ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
+_PRINTABLE = re.compile(rb"[ -~]*")
+
+
+class Range(NamedTuple):
+    start: int
+    end: int
+    differing: int
+    """How many of its bytes."""
+
+
+def differing(a: Blob, b: Blob, hidden: Sequence[Span]) -> Iterator[Range]:
+    """At the same offsets, as far as both go."""
+    last: Range | None = None
+    for at in range(0, size := min(a.size, b.size), _BLOCK):
+        ours, theirs = (side.read(at, min(_BLOCK, size - at)) for side in (a, b))
+        if ours == theirs:
+            continue
+        mask = bytearray((int.from_bytes(ours) ^ int.from_bytes(theirs)).to_bytes(len(ours)))
+        for start, end in hidden:
+            start, end = max(0, start - at), min(len(mask), end - at)
+            if start < end:
+                mask[start:end] = bytes(end - start)
+        for run in _RUN.finditer(mask):
+            found = Range(at + run.start(), at + run.end(), len(run[0]) - run[0].count(0))
+            if last and found.start - last.end <= _GAP:
+                found = Range(last.start, found.end, last.differing + found.differing)
+            elif last:
+                yield last
+            last = found
+    if last:
+        yield last
+
+
+def whole_field(a: Blob, b: Blob, found: Range) -> tuple[Range, str]:
+    """All of the field, since the bytes of it that agreed today will not tomorrow. And a note."""
+    if whole := _build_id(a, found):
+        return whole, BUILD_ID
+    if _string(a, found) and _string(b, found):
+        return _word(a, found), ""
+    whole = _unix_time(a, b, found)
+    return (whole, TIME) if whole else (_word(a, found), "")
+
+
+def _word(blob: Blob, found: Range) -> Range:
+    """Only of digits, since a letter may as well be a byte of something else."""
+    lead = min(found.start, _LONGEST_NUMBER)
+    around = blob.read(at := found.start - lead, lead + 2 * _LONGEST_NUMBER)
+    for digits in re.finditer(rb"\d{4,}", around):
+        if digits.start() <= lead and found.end - at <= digits.end():
+            return Range(at + digits.start(), at + digits.end(), found.differing)
+    return found
+
+
+def _unix_time(a: Blob, b: Blob, found: Range) -> Range | None:
+    """Of two recent times within a day of each other, in any usual unit and byte order."""
+    for size, unit in ((4, 1), (8, 10**3), (8, 10**6), (8, 10**9)):
+        starts = range(max(0, found.end - size), min(found.start, a.size - size) + 1)
+        for start, order in product(reversed(starts), _BYTE_ORDERS):
+            x, y = (int.from_bytes(side.read(start, size), order) / unit for side in (a, b))
+            if abs(x - y) < _DAY and abs(x - time.time()) < _RECENT:
+                return Range(start, start + size, found.differing)
+    return None
+
+
+def _build_id(blob: Blob, found: Range) -> Range | None:
+    """The whole GNU build ID that the range is in, though its first or last byte agreed."""
+    before = blob.read(at := max(0, found.start - 48), found.start - at)
+    if match := _BUILD_ID.search(before):
+        start = at + match.end()
+        if found.end <= (end := start + match[1][0]):
+            return Range(start, end, found.differing)
+    return None
+
+
+def folders(a: Blob, b: Blob, found: Range) -> list[Node] | None:
+    """The two runs' folders, if the range has them. A linker orders its strings by their hash."""
+    size = min(found.end - found.start, _BLOCK)
+    seen = [_FOLDER.search(side.read(found.start, size)) for side in (a, b)]
+    names = {match[0].decode(): None for match in seen if match}
+    return [Node("hex", name) for name in names] if len(names) == 2 else None
+
+
+def leaves(a: Blob, b: Blob, found: Range) -> list[Node]:
+    """Both sides as the strings that the range is in, or else in hex."""
+    strings = [_string(side, found) for side in (a, b)]
+    if all(strings):
+        return [Node("line", text) for text in strings]
+    size = min(found.end - found.start, 32)
+    return [Node("hex", side.read(found.start, size).hex(" ")) for side in (a, b)]
+
+
+def _string(blob: Blob, found: Range) -> str:
+    lead, size = min(found.start, _CONTEXT), found.end - found.start
+    around = blob.read(found.start - lead, lead + 2 * _CONTEXT)
+    before, after = _printable(around[:lead][::-1])[::-1], _printable(around[lead:])
+    return before + after if len(after) >= size and len(before + after) >= 8 else ""
+
+
+def _printable(data: bytes) -> str:
+    return match[0].decode() if (match := _PRINTABLE.match(data)) else ""

@@ -1,0 +1,1 @@
+"""Decodes, masks and digests outputs. Signed digests come from here, so none may ever change."""

@@ -1,0 +1,167 @@
+"""The types that an array's elements may have. All are little-endian.
+
+MEND_ An array and a column of text, as the children of a node.
+"""
+
+import hashlib
+import math
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import count
+from typing import NamedTuple
+
+from ledgerd.formats.node import FLOAT, Bulk, Child, Node, Undecodable, new_node
+from ledgerd.formats.tolerance import Tolerance
+from ledgerd.store.blob import Blob
+
+
+class Element(NamedTuple):
+    name: str
+    size: int
+    code: str = ""
+    """For `struct`. With none, it is only bytes, or a float of one or two that `table` reads."""
+    fraction: int = 0
+    """A float's bits after the point."""
+
+    @property
+    def is_float(self) -> bool:
+        return bool(self.fraction)
+
+    def spelt(self, data: bytes) -> Iterator[tuple[str, str]]:
+        """The kind and the text of each. No two elements have one text."""
+        size = self.size
+        if not (self.code or self.is_float):
+            return (("hex", data[at : at + size].hex()) for at in range(0, len(data), size))
+        code = self.code or "BH"[size - 1]
+        values = struct.unpack(f"<{len(data) // size}{code}", data)
+        if not self.is_float:
+            return (("number", str(value)) for value in values)
+        spell = repr if size == 8 else f"{{:.{9 if size == 4 else 5}g}}".format
+        floats = enumerate(values if self.code else map(float_table(self).__getitem__, values))
+        # There are many NaNs.
+        return (
+            (FLOAT, spell(v) if v == v else f"nan {data[n * size : (n + 1) * size].hex()}")
+            for n, v in floats
+        )
+
+
+def raw_element(size: int) -> Element:
+    return Element(f"raw{size}", size)
+
+
+@cache
+def float_table(element: Element) -> list[float]:
+    """The value of every bit pattern of a small float."""
+    top, fraction = 8 * element.size - 1, element.fraction
+    most = (1 << top - fraction) - 1
+    values = []
+    for bits in range(1 << top):
+        power, digits = divmod(bits, 1 << fraction)
+        value = math.ldexp(digits + (bool(power) << fraction), max(power, 1) - most // 2 - fraction)
+        if element.name == "float8_e4m3fn":  # It has no infinity, and one NaN of each sign.
+            value = math.nan if bits == 0x7F else value
+        elif power == most:
+            value = math.nan if digits else math.inf
+        values.append(value)
+    return values + [-value for value in values]
+
+
+_EVERY = [
+    Element("bool", 1, "B"),
+    *(Element(f"int{8 << n}", 1 << n, code) for n, code in enumerate("bhiq")),
+    *(Element(f"uint{8 << n}", 1 << n, code) for n, code in enumerate("BHIQ")),
+    Element("float16", 2, "e", 10),
+    Element("float32", 4, "f", 23),
+    Element("float64", 8, "d", 52),
+    Element("bfloat16", 2, "", 7),
+    Element("float8_e4m3fn", 1, "", 3),
+    Element("float8_e5m2", 1, "", 2),
+]
+ELEMENTS = {element.name: element for element in _EVERY}
+
+
+BATCH = 1 << 15
+"""Elements at a time: few enough that the work on them stays in the processor's cache."""
+
+_MOST_AXES = 64
+
+
+class Array(Bulk):
+    """Its bytes are in C order, so that one set of values has one hash."""
+
+    def __init__(self, element: Element, shape: Sequence[int], data: Callable[[], Blob]) -> None:
+        self.element, self.shape, self.data = element, tuple(shape), data
+        self.count, self.axes = math.prod(shape), len(shape)
+        self.tolerances: Sequence[Tolerance] = ()
+
+    def within(self, tolerances: Sequence[Tolerance]) -> "Array":
+        made = Array(self.element, self.shape, self.data)
+        made.tolerances = tolerances
+        return made
+
+    def batches(self) -> Iterator[bytes]:
+        blob, step = self.data(), BATCH * self.element.size
+        return (blob.read(at, step) for at in range(0, blob.size, step))
+
+    def leaf(self, place: int) -> Node:
+        size = self.element.size
+        return Node(*next(self.element.spelt(self.data().read(place * size, size))))
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for batch in self.batches():
+            digest.update(batch)
+        return digest.hexdigest()
+
+    def __iter__(self) -> Iterator[Child]:
+        if self.axes == 1:
+            leaves = (
+                new_node((*pair, ())) for b in self.batches() for pair in self.element.spelt(b)
+            )
+            return zip(map(str, count()), leaves, strict=False)
+        blob, inner = self.data(), self.shape[1:]
+        step = math.prod(inner) * self.element.size
+        rows = (blob.part(n * step, step) for n in range(self.shape[0]))
+        return ((str(n), array_node(self.element, inner, row)) for n, row in enumerate(rows))
+
+
+def array_node(element: Element, shape: Sequence[int], data: Blob | Callable[[], Blob]) -> Node:
+    """One with no axes is a leaf."""
+    if len(shape) > _MOST_AXES or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
+        raise Undecodable("an array has no valid shape")
+    if isinstance(data, Blob) and data.size != math.prod(shape) * element.size:
+        raise Undecodable("its array is cut short")
+    read: Callable[[], Blob] = (lambda: data) if isinstance(data, Blob) else data
+    if not shape:
+        kind, text = next(element.spelt(read().read()))
+        return Node(f"{kind} {element.name}", text)
+    kind = f"array {element.name} {'x'.join(map(str, shape))}"
+    return Node(kind, "", Array(element, shape, read) if math.prod(shape) else ())
+
+
+def complex_node(name: str, shape: Sequence[int], data: Blob | Callable[[], Blob]) -> Node:
+    """A last axis holds the real and the imaginary part."""
+    node = array_node(ELEMENTS[f"float{int(name.removeprefix('complex')) // 2}"], (*shape, 2), data)
+    return node._replace(kind=f"{node.kind} complex")
+
+
+class Texts(Bulk):
+    """Strings as their lengths, of 8 bytes each, and their bytes."""
+
+    def __init__(self, lengths: Blob, content: Blob) -> None:
+        self._lengths, self._content, self.count = lengths, content, lengths.size // 8
+
+    def sha256(self) -> str:
+        return self._lengths.sha256 + self._content.sha256
+
+    def __iter__(self) -> Iterator[Child]:
+        content = self._content.open()
+        sizes = (
+            size for chunk in self._lengths.chunks() for (size,) in struct.iter_unpack("<q", chunk)
+        )
+        for number, size in enumerate(sizes):
+            yield (
+                str(number),
+                new_node(("string", content.read(size).decode(errors="surrogateescape"), ())),
+            )

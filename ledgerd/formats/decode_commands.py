@@ -1,0 +1,132 @@
+"""The user's own `decode` command. Only one from the user's own ledgerd.toml is ever run."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from msgspec import structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.formats.parts import Part, member_for, parts_of
+from ledgerd.formats.sets import Limits
+from ledgerd.records.messages import one_line
+from ledgerd.records.model import Command, Output
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Fetch
+from ledgerd.system import disk, files, scratch
+from ledgerd.system.machine import is_cramped
+from ledgerd.system.process_tree import Tree, started
+from ledgerd.system.signals import STOPS, signal_name
+
+SECONDS = 600
+
+Keep = Callable[[bytes], str]
+"""Stores bytes where a Fetch will find them, and returns their hash."""
+
+
+_BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, *STOPS)}
+
+
+class _Failed(Exception):
+    """The message goes into a record, so it holds nothing that the command printed."""
+
+
+def pin(words: list[str], root: Path) -> Command:
+    """With the hash of each file that it names, so that an edited decoder is other masks."""
+    named = {word: root / _filled(word, root) for word in words if word != "{}"}
+    found = {word: path for word, path in named.items() if os.path.isfile(path)}
+    if "/" not in words[0]:
+        found.pop(words[0], None)
+    if words[0] not in found:
+        if "/" in words[0] or not (program := shutil.which(words[0])):
+            raise files.BadFile(f"there is no program {words[0]!r}")
+        # An interpreter differs from host to host, and its script says what is done.
+        found = found or {words[0]: Path(program)}
+    elif not os.access(found[words[0]], os.X_OK):
+        raise files.BadFile(f"{words[0]!r} is not executable; run chmod +x on it")
+    elif len(found) > 1 and not found[words[0]].resolve().is_relative_to(root):
+        del found[words[0]]
+    hashes = {word: member_for(files.look(path, word), "").sha256 for word, path in found.items()}
+    return Command(run=words, files=hashes)
+
+
+def decoded(
+    command: Command, root: Path, output: Output, also: Sequence[Output], fetch: Fetch, keep: Keep
+) -> Output:
+    """`output`, with an index of what the command printed for each of its files and of `also`."""
+    if not output.has_bytes:
+        return output
+    index: dict[str, dict[str, str]] = {}
+    for part in (part for each in (output, *also) for part in parts_of(each, fetch)):
+        if part.is_regular and part.raw not in index:
+            suffix = "".join(PurePosixPath(part.member.path or output.path).suffixes[-2:])
+            try:
+                index[part.raw] = {"json": keep(_run(command, root, part, suffix, fetch))}
+            except _Failed as error:
+                index[part.raw] = {"error": f"its decode command {error}"}
+    return structs.replace(output, decoded=keep(json.dumps(index, sort_keys=True).encode()))
+
+
+def _filled(word: str, root: Path) -> str:
+    return word.replace("{root}", str(root))
+
+
+def _run(command: Command, root: Path, part: Part, suffix: str, fetch: Fetch) -> bytes:
+    with suppress(files.BadFile):
+        if pin(command.run, root) == command:
+            with scratch.folder() as top:
+                (folder := top / "decode").mkdir()
+                copy = folder / f"file{suffix.replace(chr(0), '')[:40]}"
+                for ending, digest in {"": part.member.sha256, **part.sidecars}.items():
+                    fetch(digest).save(copy.with_name(copy.name + ending))
+                return _checked(_output(command.run, root, copy))
+    raise Problem(f"the decode command {command.run[0]!r} changed during the run")
+
+
+def _output(run: list[str], root: Path, copy: Path) -> Blob:
+    words = [str(copy) if word == "{}" else _filled(word, root) for word in run]
+    env = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "TZ": "UTC"}
+    env |= {"HOME": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    with copy.open("rb") as stdin, (printed := copy.with_name("printed")).open("wb") as stdout:
+        try:
+            with started(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
+                status = _wait(child, printed)
+        except OSError as error:
+            raise Problem(
+                f"the decode command {run[0]!r} could not run: {error.strerror}"
+            ) from error
+    # These say how this host is, and nothing of the file.
+    if number := -status if status < 0 else _BY_A_SHELL.get(status):
+        raise Problem(f"the decode command {run[0]!r} was ended by {signal_name(number)}")
+    if status in (126, 127):
+        raise Problem(f"the decode command {run[0]!r} exited {status}: a program could not be run")
+    if status and is_cramped():
+        raise Problem(f"the decode command {run[0]!r} exited {status} while memory was limited")
+    if disk.has_no_room(printed.parent):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(printed.parent))
+    if status:
+        raise _Failed(f"exited {status}")
+    return Blob.of(printed)
+
+
+def _wait(child: Tree, printed: Path) -> int:
+    for _ in range(SECONDS * 4):
+        status = child.wait(0.25)
+        if printed.stat().st_size > Limits.WHOLE_BYTES:
+            raise _Failed(f"printed over {Limits.WHOLE_BYTES >> 20} MiB")
+        if status is not None:
+            return status
+    raise Problem(f"a decode command took over {SECONDS} s on this host")
+
+
+def _checked(printed: Blob) -> bytes:
+    """A command that prints nothing would make every file equal to every other."""
+    data = printed.read()
+    if len(data) < 100 and b"".join(data.split()) in (b"", b"{}", b"[]", b"null", b'""'):
+        raise _Failed(f"printed no data: {one_line(data.decode().strip(), 10)!r}")
+    return data

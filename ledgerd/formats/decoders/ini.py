@@ -1,0 +1,115 @@
+"""INI with Freeciv's tables, version 1.
+
+A value is `/<section>/<key>`, a table's cell `/<section>/<key>/<row>/<column>`, and a comment
+`/<section>/#/<number>`. configparser knows no tables, and merges or refuses repeated keys.
+"""
+
+import re
+
+from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.node import Child, Node, Undecodable, indexed
+
+_END = r"[ \t]*(?:\r?\n|\Z)"
+_CELL = r'"(?:[^"\\]|\\[\s\S])*+"|\$[^$]*+\$|[^ \t\r\n,"${}]++'
+_CELLS = rf"(?:{_CELL})(?:[ \t]*,[ \t]*(?:{_CELL}))*+"
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_COMMENT = re.compile(r"[;#][^\n]*")
+_SECTION = re.compile(rf"\[([^\]\n]+)\]{_END}")
+_KEY = re.compile(r"([^=\[\n][^=\n]*)=[ \t]*")
+_HEADER = re.compile(rf"\{{[ \t\r\n]*({_CELLS}){_END}")
+_ROW = re.compile(rf"({_CELLS}){_END}")
+_CLOSE = re.compile(rf"\}}{_END}")
+_REST = re.compile(r"[^\n]*")
+_ONE_CELL = re.compile(_CELL)
+_FREECIV = re.compile(r"^\[(savefile|datafile)\]", re.MULTILINE)
+_START = re.compile(rf"(\s*+[;#].*)*+\s*+\[[^]\n]+\]{_END}(\s*+[;#].*)*+\s*+(\[|.*=|\Z)")
+
+
+class _Scanner:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.at = 0
+        self.is_freeciv = _FREECIV.search(text) is not None
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self.text, self.at):
+            self.at = match.end()
+        return match
+
+    def need(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        if match := self.take(pattern):
+            return match
+        line = self.text.count("\n", 0, self.at) + 1
+        raise Undecodable(f"it is not INI at line {line}")
+
+    def more(self) -> bool:
+        self.take(_SPACE)
+        return self.at < len(self.text)
+
+
+def read(text: Text, choice: str) -> list[Reading]:
+    if choice == "auto" and not _START.match(text.head):
+        return []
+    text.check_fits("INI")
+    text.check_marks(b",\n")
+    return [Reading(parse(text.whole("INI")))]
+
+
+def parse(text: str) -> Node:
+    scanner = _Scanner(text)
+    sections = list(_section(scanner, keys=False))
+    while True:
+        name = scanner.need(_SECTION)[1]
+        sections.append((name, Node("section", "", _section(scanner, keys=True))))
+        if not scanner.more():
+            return Node("ini", "", tuple(sections))
+
+
+def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
+    entries: list[Child] = []
+    comments: list[Node] = []
+    indent = None
+    while scanner.more():
+        column = scanner.at - scanner.text.rfind("\n", 0, scanner.at)
+        if comment := scanner.take(_COMMENT):
+            comments.append(Node(f"comment after {len(entries)}", comment[0].removesuffix("\r")))
+        # Some dialects read a deeper line as part of the value above, so that is left to text.
+        elif keys and column <= (indent or column) and (key := scanner.take(_KEY)):
+            indent = column
+            entries.append((key[1].rstrip(" \t"), _value(scanner)))
+        else:
+            break
+    notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
+    return (*entries, *notes)
+
+
+def _value(scanner: _Scanner) -> Node:
+    start = scanner.at
+    if header := scanner.take(_HEADER):
+        return _table(scanner, header[1])
+    if row := scanner.take(_ROW):
+        # Elsewhere `tmp=$TMP` is far likelier than a value that swallows the lines below it.
+        if "\n" in row[1] and not scanner.is_freeciv:
+            scanner.at = start
+            return Node("value", scanner.need(_REST)[0].rstrip(" \t\r"))
+        cells = _ONE_CELL.findall(row[1])
+        return _cell(cells[0]) if len(cells) == 1 else Node("value", row[1])
+    scanner.take(_REST)
+    return Node("value", scanner.text[start : scanner.at].rstrip(" \t\r"))
+
+
+def _table(scanner: _Scanner, header: str) -> Node:
+    columns = [_cell(name).text for name in _ONE_CELL.findall(header)]
+    rows = []
+    while not (scanner.more() and scanner.take(_CLOSE)):
+        cells = _ONE_CELL.findall(scanner.need(_ROW)[1])
+        # Freeciv lets the last column hold a vector.
+        extra = [f"{columns[-1]},{n + 1}" for n in range(len(cells) - len(columns))]
+        rows.append(Node("row", "", tuple(zip(columns + extra, map(_cell, cells), strict=False))))
+    return Node("table", header, indexed(rows))
+
+
+def _cell(token: str) -> Node:
+    kind = {'"': "string", "$": "raw"}.get(token[0])
+    return Node(kind, token[1:-1]) if kind else Node("value", token)

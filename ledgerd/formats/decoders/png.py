@@ -1,0 +1,149 @@
+"""PNG: `/pixels/<y>/<x>/<channel>`, `/#header/width`, `/text/<keyword>` and `/<chunk>`."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import partial
+
+from ledgerd.formats.arrays import ELEMENTS, array_node
+from ledgerd.formats.decoders.choice import DecodeRequest
+from ledgerd.formats.node import (
+    META,
+    Child,
+    Node,
+    Stream,
+    TooMuch,
+    Undecodable,
+    bytes_leaf,
+    packed_bytes,
+)
+from ledgerd.formats.sets import Budget
+from ledgerd.store.blob import Blob
+
+PIXELS = "pixels"
+
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+# Where each of Adam7's passes starts, and its steps.
+_PASSES = [
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+]
+_LONGEST_TEXT = 1 << 20
+_DAMAGED = "it is a damaged PNG"
+
+
+def decode(blob: Blob, request: DecodeRequest) -> Node:
+    if blob.size > (most := request.budget.limits.WHOLE_BYTES):
+        raise TooMuch(f"over {most >> 20} MiB is not read as PNG")
+    try:
+        children = list(_children(blob, request.budget))
+    except (ValueError, LookupError, struct.error, zlib.error) as error:
+        raise Undecodable(_DAMAGED) from error
+    return Node("png", "", Stream(lambda: children))
+
+
+def _children(blob: Blob, budget: Budget) -> Iterator[Child]:
+    chunks: list[tuple[str, bytes]] = []
+    at = 8
+    while chunks[-1:] != [("IEND", b"")]:
+        budget.limits.check_members(len(chunks))
+        size, kind = struct.unpack(">I4s", blob.read(at, 8))
+        data, at = blob.read(at + 8, size), at + 12 + size
+        if zlib.crc32(kind + data).to_bytes(4) != blob.read(at - 4, 4):
+            raise ValueError
+        chunks.append((kind.decode("ascii"), data))
+    if chunks[0][0] != "IHDR" or blob.read(0, 8) != b"\x89PNG\r\n\x1a\n":
+        raise ValueError
+    width, height, depth, colour, method, is_interlaced = struct.unpack(">IIBBHB", chunks[0][1])
+    described = {"width": width, "height": height, "depth": depth, "colour": colour}
+    yield (
+        "#header",
+        Node("object", "", tuple((k, Node(META, str(v))) for k, v in described.items())),
+    )
+    texts = [_text(kind, data, budget) for kind, data in chunks if kind in ("tEXt", "zTXt", "iTXt")]
+    yield from [("text", Node("object", "", tuple(texts)))] if texts else []
+    for kind, data in chunks[1:-1]:
+        if kind == "tIME":
+            yield (
+                kind,
+                Node(META, "{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*struct.unpack(">H5B", data))),
+            )
+        elif kind not in ("IDAT", "tEXt", "zTXt", "iTXt"):
+            yield kind, Node(META, data.hex()) if len(data) <= 32 else packed_bytes(Blob.of(data))
+    shape = height, width, _CHANNELS[colour]
+    if (
+        method
+        or is_interlaced > 1
+        or not all(shape)
+        or depth not in (1, 2, 4, 8, 16)[3 * (shape[2] > 1) :]
+    ):
+        raise ValueError
+    if (size := height * width * 4 * (1 + (depth == 16))) > budget.limits.WHOLE_BYTES:
+        raise TooMuch(f"its pixels take over {budget.limits.WHOLE_BYTES >> 20} MiB")
+    budget.unpack(size)
+    packed = b"".join(data for kind, data in chunks if kind == "IDAT")
+    read = partial(_pixels, packed, shape, depth, is_interlaced)
+    yield PIXELS, array_node(ELEMENTS["uint16" if depth == 16 else "uint8"], shape, read)
+    yield from bytes_leaf("#trailing", blob.part(at))
+
+
+def _text(kind: str, data: bytes, budget: Budget) -> Child:
+    keyword, rest = data.split(b"\0", 1)
+    is_packed, trait = kind == "zTXt", ""
+    if kind == "iTXt":
+        is_packed, (language, translated, text) = rest[0] == 1, rest[2:].split(b"\0", 2)
+        trait, rest = f" {rest[0] > 1} {language.hex()} {translated.hex()}", rest[1:2] + text
+    if kind != "tEXt" and rest[0]:
+        raise ValueError
+    text = rest if kind == "tEXt" else _inflated(rest[1:], _LONGEST_TEXT) if is_packed else rest[1:]
+    budget.unpack(len(text))
+    shown = text.decode("utf-8" if kind == "iTXt" else "latin-1", "surrogateescape")
+    return keyword.decode("latin-1"), Node(META + trait, shown)
+
+
+def _inflated(data: bytes, most: int) -> bytes:
+    text = (stream := zlib.decompressobj()).decompress(data, most + 1)
+    if not stream.eof or stream.unused_data or len(text) > most:
+        raise ValueError
+    return text
+
+
+def _pixels(packed: bytes, shape: tuple[int, int, int], depth: int, is_interlaced: int) -> Blob:
+    """Pillow undoes the filters, and is told of modes in which it changes no value."""
+    from PIL import Image
+
+    height, width, channels = shape
+    passes = _PASSES if is_interlaced else [(0, 0, 1, 1)]
+    sizes = (
+        (len(range(x, width, across)), len(range(y, height, down))) for x, y, across, down in passes
+    )
+    wanted = sum(
+        rows * (1 + (columns * channels * depth + 7) // 8) for columns, rows in sizes if columns
+    )
+    mode = ["L", "LA", "RGB", "RGBA"][channels - 1]
+
+    def read(mode: str, raw: str) -> bytes:
+        return Image.frombytes(mode, (width, height), packed, "zip", raw, is_interlaced).tobytes()
+
+    try:
+        if len(_inflated(packed, wanted)) != wanted:
+            raise ValueError
+        if depth <= 8:
+            return Blob.of(read(mode, mode) if depth == 8 else read("P", f"P;{depth}"))
+        if channels <= 2:
+            both = read(*["LA" if channels == 1 else "RGBA"] * 2)
+            high, low = both[::2], both[1::2]
+        else:  # It keeps one byte of each two, so it is asked for each in turn.
+            high, low = read(mode, f"{mode};16B"), read(mode, f"{mode};16L")
+    except (ValueError, OSError, zlib.error) as error:
+        if "out of memory" in str(error) or getattr(error, "errno", None):
+            raise
+        raise Undecodable(_DAMAGED) from error
+    samples = bytearray(2 * len(low))
+    samples[::2], samples[1::2] = low, high
+    return Blob.of(bytes(samples))

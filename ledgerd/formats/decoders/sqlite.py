@@ -1,0 +1,286 @@
+"""SQLite, version 1: `/<table>/<row>/<column>`.
+
+A copy is opened, because opening a database folds its WAL in and removes it. No view, trigger,
+computed column or virtual table is ever evaluated.
+
+MEND_ SQLite in set 2. A table's rowids are one value of the table, so a deleted row moves no other.
+"""
+
+import hashlib
+import marshal
+import sqlite3
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from itertools import compress, count, islice, repeat
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from ledgerd.formats.decoders.choice import DecodeRequest
+from ledgerd.formats.node import (
+    HASH,
+    LAYOUT,
+    META,
+    ROWIDS,
+    Child,
+    Node,
+    Stream,
+    Undecodable,
+    bytes_leaf,
+    new_node,
+)
+from ledgerd.formats.short_cuts import Items, Rows
+from ledgerd.records.ids import sha256
+from ledgerd.store.blob import Blob
+from ledgerd.system import cores, scratch
+
+_NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_COMPUTED = 2
+_ROWID = "#rowid"
+_SHORT_BLOB = 64
+_SHORT_ROW = 2048
+_BATCH = 10_000
+_NULL = Node("literal", "NULL")
+
+
+def decode(
+    blob: Blob, request: DecodeRequest, table: "Callable[[_DatabaseCopy, str], Node] | None" = None
+) -> Node:
+    database = _DatabaseCopy(blob, request)
+    with _reading():
+        schema = list(
+            database.ask("SELECT name, type, sql, rootpage FROM sqlite_master ORDER BY 1, 2")
+        )
+        settings = [
+            (f"#{name}", Node(META, str(value)))
+            for name in ("user_version", "application_id")
+            if (value := next(database.ask(f"PRAGMA {name}"))[0])
+        ]
+    children = [
+        (name, table(database, name) if table else Node("table", "", _SqliteTable(database, name)))
+        for name, kind, _, page in schema
+        if kind == "table" and page
+    ]
+    statements = tuple((name, Node(META, sql)) for name, _, sql, _ in schema if sql)
+    children += [("#schema", Node(META, "", statements)), *settings]
+    header = blob.read(0, 100)
+    page_size, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:32])
+    if pages and not request.sidecars:
+        children += bytes_leaf(
+            "#trailing", blob.part(pages * (65536 if page_size == 1 else page_size))
+        )
+    return Node("sqlite", "", Stream(lambda: children))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, UnicodeError) as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILES_FAULT:
+            raise OSError(f"a copy of a database could not be read: {error}") from error
+        raise Undecodable(f"SQLite cannot read it: {error}") from error
+
+
+class _DatabaseCopy:
+    def __init__(self, blob: Blob, request: DecodeRequest) -> None:
+        weakref.finalize(self, (stack := ExitStack()).close)
+        folder = stack.enter_context(scratch.folder())
+        blob.save(folder / "db")
+        for suffix in request.sidecars.keys() & {"-wal", "-journal"}:
+            request.sidecars[suffix].save(folder / f"db{suffix}")
+        # A journal may name another file, which SQLite would look for and remove.
+        journal = request.sidecars.get("-journal")
+        if journal and journal.read(max(0, journal.size - 8)) == bytes.fromhex("d9d505f920a163d7"):
+            raise Undecodable("its journal belongs to a transaction over several databases")
+        with _reading():
+            self._connection = sqlite3.connect(folder / "db")
+            weakref.finalize(self, self._connection.close)
+            self._connection.execute("PRAGMA trusted_schema = OFF")
+
+    def ask(self, sql: str) -> Iterator[Any]:
+        """Text is decoded the quick way until some is not UTF-8. Then the query starts again."""
+        numbers = count(1)
+        try:
+            yield from compress(self._connection.execute(sql), numbers)
+        except sqlite3.OperationalError as error:
+            if hasattr(error, "sqlite_errorcode"):  # From SQLite itself, and not from decoding.
+                raise
+            self._connection.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+            yield from islice(self._connection.execute(sql), next(numbers) - 1, None)
+
+
+class _SqliteTable(Rows):
+    def __init__(self, database: _DatabaseCopy, name: str) -> None:
+        self._database, self._name = database, _quoted(name)
+        self._cell = _own_cell if name.startswith("sqlite_") else _cell
+        self._is_sound = False
+        """Whether every row was read once. One column alone would not meet damage in another."""
+
+    def __iter__(self) -> Iterator[Child]:
+        return zip(map(str, count()), map(self._row.of, self._values()), strict=False)
+
+    def items(self) -> Items:
+        def tokens() -> Iterator[bytes | Node]:
+            # The two sides of a comparison are then read at once. Nothing writes to the copy.
+            yield from cores.read_ahead(self._tokens(), _BATCH)
+            self._is_sound = True
+
+        return Items(tokens(), self._row)
+
+    def _tokens(self) -> Iterator[bytes | Node]:
+        """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
+        names = ", ".join(map(_quoted, self._shape.names))
+        rows = self._select(names) if names and not self._shape.own_rowid else self._values()
+        with _reading():
+            for data in map(marshal.dumps, rows, repeat(2)):
+                # A window of tokens is held in memory, and a node has only a long blob's hash.
+                yield data if len(data) <= _SHORT_ROW else self._row(data)
+
+    @cached_property
+    def _row(self) -> "_RowMaker":
+        return _RowMaker(self._shape.names, bool(self._shape.own_rowid), self._cell)
+
+    def _values(self) -> Iterator[tuple[Any, ...]]:
+        names, rowid, last = self._shape.names, self._shape.own_rowid, 0
+        with _reading():
+            for values in self._select(", ".join([*map(_quoted, names), rowid or "0"])):
+                if rowid:
+                    follows, last = values[-1] == last + 1, values[-1]
+                    values = values[:-1] if follows else values
+                yield values
+        self._is_sound = True
+
+    def column(self, key: str) -> Iterator[tuple[int, Node]] | None:
+        if not self._is_sound or _ROWID in self._shape.names:
+            return None
+        return self._cells(key)
+
+    def _cells(self, key: str) -> Iterator[tuple[int, Node]]:
+        with _reading():
+            if key in self._shape.names:
+                yield from enumerate(self._cell(value) for (value,) in self._select(_quoted(key)))
+            elif key == _ROWID and (rowid := self._shape.own_rowid):
+                last = 0
+                for number, (this,) in enumerate(self._select(rowid)):
+                    if this != last + 1:
+                        yield number, Node(LAYOUT, str(this))
+                    last = this
+
+    def _select(self, wanted: str) -> Iterator[Any]:
+        return self._database.ask(f"SELECT {wanted} FROM {self._name} {self._shape.scan}")
+
+    def _own_index(self) -> str:
+        """NOT INDEXED does not bind a table WITHOUT ROWID. Only its own index has no entry."""
+        ask = self._database.ask
+        listed = {name for (name,) in ask("SELECT name FROM sqlite_master WHERE type = 'index'")}
+        own = [
+            index[1] for index in ask(f"PRAGMA index_list({self._name})") if index[1] not in listed
+        ]
+        return f"INDEXED BY {_quoted(own[0])}" if own else "NOT INDEXED"
+
+    @cached_property
+    def _shape(self) -> "_TableLayout":
+        return self._read_shape()
+
+    def _read_shape(self) -> "_TableLayout":
+        with _reading():
+            columns = list(self._database.ask(f"PRAGMA table_xinfo({self._name})"))
+            taken = {column[1].lower() for column in columns}
+            rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+            try:
+                list(self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0"))
+            except sqlite3.OperationalError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILES_FAULT:
+                    raise
+                rowid = None
+            scan = "NOT INDEXED" if rowid else self._own_index()
+        keys = [column[2].upper() for column in columns if column[5]]
+        names = tuple(column[1] for column in columns if column[6] != _COMPUTED)
+        return _TableLayout(names, scan, None if keys == ["INTEGER"] else rowid)
+
+
+class _TableLayout(NamedTuple):
+    names: tuple[str, ...]
+    scan: str
+    """Keeps SQLite from reading the rows out of another index, in that one's order."""
+    own_rowid: str | None
+    """A name for the row's number, unless it has none or a column already holds it."""
+
+
+class _RowMaker(Struct, frozen=True):
+    """Makes a row's node from its token. A rowid is there only if it is not the next one."""
+
+    names: tuple[str, ...]
+    has_rowid: bool
+    cell: Callable[[object], Node]
+
+    def __call__(self, token: bytes | Node) -> Node:
+        return self.of(marshal.loads(token)) if isinstance(token, bytes) else token
+
+    def of(self, values: tuple[object, ...]) -> Node:
+        cells = tuple(zip(self.names, map(self.cell, values), strict=False))
+        if self.has_rowid and len(values) > len(self.names):
+            cells += ((_ROWID, Node(LAYOUT, str(values[-1]))),)
+        return new_node(("row", "", cells))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _own_cell(value: object) -> Node:
+    """SQLite's own tables are about the data."""
+    kind, text, _ = _cell(value)
+    return Node(f"{META} {kind}", text)
+
+
+def _cell(value: object) -> Node:
+    if isinstance(value, str):
+        return new_node(("string", value, ()))
+    if isinstance(value, bytes):
+        return Node("blob", value.hex()) if len(value) <= _SHORT_BLOB else Node(HASH, sha256(value))
+    return _NULL if value is None else new_node(("number", repr(value), ()))
+
+
+def decode_2(blob: Blob, request: DecodeRequest) -> Node:
+    # A mask that names one is for the leaves of set 1.
+    is_named = any("#rowid" in rest for rest in request.ahead)
+    return decode(blob, request, None if is_named else _table_2)
+
+
+def _table_2(database: _DatabaseCopy, name: str) -> Node:
+    rows = _SqliteTable2(database, name)
+    return Node("table", rows.rowids(), rows)
+
+
+class _SqliteTable2(_SqliteTable):
+    @cached_property
+    def _shape(self) -> _TableLayout:
+        return self._read_shape()._replace(own_rowid=None)
+
+    def rowids(self) -> str:
+        """Nothing if they count from 1, or if a column holds them."""
+        shape, digest, gaps = self._read_shape(), hashlib.sha256(), 0
+        with _reading():
+            # A key that is INTEGER and has an index of its own, as with DESC, is not the rowid.
+            indexes = self._database.ask(f"PRAGMA index_list({self._name})")
+            has_index = any(index[3] == "pk" for index in indexes) and shape.scan == "NOT INDEXED"
+            taken = {name.lower() for name in shape.names}
+            spare = next((n for n in ("rowid", "_rowid_", "oid") if n not in taken), None)
+            rowid, last = shape.own_rowid or (spare if has_index else None), 0
+            if not rowid or self._counts_from_1(rowid):
+                return ""
+            for number, (this,) in enumerate(self._select(rowid)):
+                if this != last + 1:
+                    digest.update(b"%d %d\n" % (number, this))
+                    gaps += 1
+                last = this
+        return f"{ROWIDS}with gaps, {digest.hexdigest()}" if gaps else ""
+
+    def _counts_from_1(self, rowid: str) -> bool:
+        # With the plus, it reads the table and no index.
+        ends = f"min(+{rowid}), max(+{rowid}) - count(+{rowid})"
+        return next(self._select(ends)) in ((1, 0), (None, None))

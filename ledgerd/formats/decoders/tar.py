@@ -1,0 +1,332 @@
+"""tar, version 1: sdists too. No member is written to disk, and no link leaves the archive.
+
+MEND_ tar in set 2: a hard link to a sparse file has that file's data.
+
+MEND_ The headers of a tar, version 1. Not `tarfile`, which reads odd ones otherwise in each Python.
+
+Raises ValueError for one that is damaged.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from ledgerd.formats.decoders import archives
+from ledgerd.formats.decoders.choice import DecodeRequest
+from ledgerd.formats.node import Node, Undecodable, bytes_leaf
+from ledgerd.formats.sets import Budget
+from ledgerd.store.blob import CHUNK, Blob
+
+BLOCK = 512
+_FOLDER, _OLD_SPARSE, _LONG_NAME, _LONG_LINK, _FOR_ALL = b"5", b"S", b"L", b"K", b"g"
+_PAX = (b"x", b"X", _FOR_ALL)
+_REGULAR = (b"0", b"\0", b"7", _OLD_SPARSE)
+_WITHOUT_DATA = (b"1", b"2", b"3", b"4", _FOLDER, b"6")
+_MOST_EXTENSIONS = 300
+_PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
+_PAX_TEXTS = {"GNU.sparse.name": "name", "linkpath": "link", "uname": "user", "gname": "group"}
+
+
+class _NoHeader(ValueError):
+    """After the first member, this is taken for the end."""
+
+
+@dataclass
+class _TarHeader:
+    name: str
+    type: bytes
+    mode: int
+    uid: int
+    gid: int
+    size: int
+    mtime: float
+    major: int
+    minor: int
+    link: str
+    user: str
+    group: str
+    data_at: int = 0
+    pax: dict[str, str] = field(default_factory=dict)
+    sparse: list[tuple[int, int]] | None = None
+    """The place and the size of each stretch that is stored."""
+
+    @property
+    def is_regular(self) -> bool:
+        return self.type in _REGULAR
+
+    @property
+    def has_data(self) -> bool:
+        return self.type not in _WITHOUT_DATA
+
+
+class _TarReader:
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._at = blob, 0
+        self._for_all: dict[str, str] = {}
+        self.end = 0
+        """Of the members so far."""
+
+    def __iter__(self) -> Iterator[_TarHeader]:
+        while self._blob.read(start := self.end, BLOCK) != bytes(BLOCK):
+            self._at = start
+            try:
+                header = self._member(0)
+            except _NoHeader:
+                if not start:
+                    raise
+                return
+            if header.size < 0 or not start < self.end <= self._blob.size:
+                raise ValueError
+            yield header
+
+    def _take(self, size: int) -> bytes:
+        if size < 0:
+            raise ValueError
+        data = self._blob.read(self._at, size)
+        self._at += len(data)
+        return data
+
+    def _member(self, depth: int) -> _TarHeader:
+        header = _header(block := self._take(BLOCK))
+        if header.type in (_LONG_NAME, _LONG_LINK):
+            return self._with_long_name(header, depth)
+        if header.type in _PAX:
+            return self._with_pax(header, depth)
+        if header.type == _OLD_SPARSE:
+            return self._with_old_map(header, block)
+        header.data_at = self._at
+        self._skip_data(header)
+        _apply(self._for_all, header)
+        if header.type == _FOLDER:
+            header.name = header.name.rstrip("/")
+        return header
+
+    def _skip_data(self, header: _TarHeader) -> None:
+        self.end = header.data_at + header.has_data * _padded(header.size)
+
+    def _extended(self, depth: int) -> _TarHeader:
+        """The member that an extension belongs to, which has to be there."""
+        if depth >= _MOST_EXTENSIONS:
+            raise ValueError
+        try:
+            return self._member(depth + 1)
+        except _NoHeader as error:
+            raise ValueError from error
+
+    def _with_long_name(self, extension: _TarHeader, depth: int) -> _TarHeader:
+        text = _text(self._take(_padded(extension.size)))
+        header = self._extended(depth)
+        setattr(header, "name" if extension.type == _LONG_NAME else "link", text)
+        if header.type == _FOLDER:
+            header.name = header.name.removesuffix("/")
+        return header
+
+    def _with_old_map(self, header: _TarHeader, block: bytes) -> _TarHeader:
+        header.sparse, size, has_more = (
+            _stretches(block[386:482]),
+            _number(block[483:495]),
+            block[482],
+        )
+        while has_more:
+            header.sparse += filter(all, _stretches((block := self._take(BLOCK))[:504]))
+            has_more = block[504]
+        header.data_at = self._at
+        self._skip_data(header)
+        header.size = size
+        return header
+
+    def _with_pax(self, extension: _TarHeader, depth: int) -> _TarHeader:
+        data = self._take(_padded(extension.size))
+        pax = self._for_all if extension.type == _FOR_ALL else dict(self._for_all)
+        pax.update(_pax_records(data))
+        header = self._extended(depth)
+        if (numbers := self._pax_map(pax, data, header)) is not None:
+            header.sparse = list(numbers)
+        if extension.type != _FOR_ALL:
+            _apply(pax, header)
+            if "size" in pax:
+                self._skip_data(header)
+        return header
+
+    def _pax_map(
+        self, pax: dict[str, str], data: bytes, header: _TarHeader
+    ) -> Iterator[tuple[int, int]] | None:
+        """GNU tar has three ways to say where a sparse file's data is."""
+        if "GNU.sparse.map" in pax:
+            numbers = iter([*map(int, pax["GNU.sparse.map"].split(","))])
+        elif "GNU.sparse.size" in pax:
+            places, sizes = (
+                [*map(int, re.findall(rb"\d GNU.sparse.%b=(\d+)\n" % key, data))]
+                for key in (b"offset", b"numbytes")
+            )
+            return zip(places, sizes, strict=False)
+        elif (pax.get("GNU.sparse.major"), pax.get("GNU.sparse.minor")) == ("1", "0"):
+            numbers = iter(self._lines_of_numbers())
+            header.data_at = self._at
+        else:
+            return None
+        return zip(numbers, numbers, strict=False)
+
+    def _lines_of_numbers(self) -> list[int]:
+        count, rest = self._take(BLOCK).split(b"\n", 1)
+        numbers = []
+        for _ in range(2 * int(count)):
+            line, rest = (rest if b"\n" in rest else rest + self._take(BLOCK)).split(b"\n", 1)
+            numbers.append(int(line))
+        return numbers
+
+
+def _header(block: bytes) -> _TarHeader:
+    summed = block[:148] + b" " * 8 + block[156:]
+    sums = sum(summed), sum(memoryview(summed).cast("b"))  # Some tars added signed bytes.
+    if len(block) < BLOCK or _number(block[148:156]) not in sums:
+        raise _NoHeader
+    spans = ((100, 108), (108, 116), (116, 124), (124, 136), (136, 148), (329, 337), (337, 345))
+    mode, uid, gid, size, mtime, major, minor = (_number(block[a:b]) for a, b in spans)
+    link, user, group = (_text(block[a:b]) for a, b in ((157, 257), (265, 297), (297, 329)))
+    name, kind, prefix = _text(block[:100]), block[156:157], _text(block[345:500])
+    if kind == _FOLDER or (kind == b"\0" and name.endswith("/")):
+        name, kind = name.rstrip("/"), _FOLDER
+    if prefix and kind not in (_LONG_NAME, _LONG_LINK, _OLD_SPARSE):
+        name = f"{prefix}/{name}"
+    return _TarHeader(name, kind, mode, uid, gid, size, mtime, major, minor, link, user, group)
+
+
+def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
+    if named := re.search(rb"\d hdrcharset=([^\n]+)\n", data):
+        yield "hdrcharset", named[1].decode()
+    at = 0
+    while found := _PAX_RECORD.match(data, at):
+        if not (length := int(found[1])):
+            raise _NoHeader
+        at += length
+        yield _decoded(found[2]), _decoded(data[found.end() : at - 1])
+
+
+def _apply(pax: dict[str, str], header: _TarHeader) -> None:
+    header.pax = dict(pax)
+    for key, text in pax.items():
+        if key in _PAX_TEXTS:
+            setattr(header, _PAX_TEXTS[key], text)
+        elif key == "path":
+            header.name = text.rstrip("/")
+        elif key in ("GNU.sparse.size", "GNU.sparse.realsize"):
+            header.size = int(text)
+        elif key in ("size", "uid", "gid", "mtime"):
+            setattr(header, key, 0)
+            with suppress(ValueError):
+                setattr(header, key, (float if key == "mtime" else int)(text))
+
+
+def _stretches(data: bytes) -> list[tuple[int, int]]:
+    numbers = (_number(data[at : at + 12]) for at in range(0, len(data), 12))
+    return list(zip(numbers, numbers, strict=False))
+
+
+def _number(data: bytes) -> int:
+    if data[0] in (0x80, 0xFF):
+        return int.from_bytes(data if data[0] == 0xFF else data[1:], signed=data[0] == 0xFF)
+    try:
+        return int(data.partition(b"\0")[0].decode("ascii").strip() or "0", 8)
+    except ValueError:
+        raise _NoHeader from None
+
+
+def _padded(size: int) -> int:
+    return size + -size % BLOCK
+
+
+def _text(data: bytes) -> str:
+    return _decoded(data.partition(b"\0")[0])
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+_TYPES = {b"0": "file", b"\0": "file", b"1": "hard link", b"2": "link", b"5": "folder"}
+_DEVICES = (b"3", b"4", b"6")
+_MERGED = ("path", "linkpath", "size", "mtime", "uid", "gid", "uname", "gname")
+
+
+def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> Node:
+    infos: list[_TarHeader] = []
+    try:
+        for info in (reader := _TarReader(blob)):
+            infos.append(info)
+            request.budget.limits.check_members(len(infos))
+    except (ValueError, IndexError) as error:
+        raise Undecodable("it is a damaged tar") from error
+
+    targets, files = {}, dict[str, _TarHeader]()
+    for number, info in enumerate(infos):
+        if info.type == b"1" and info.link in files:
+            targets[number] = files[info.link]
+        elif info.is_regular and info.size:
+            files[info.name] = info
+
+    def make(number: int) -> Node:
+        info = infos[number]
+        if target := targets.get(number):  # Or a mask on the target would hide this one too.
+            read = _sparse if follows_sparse and target.sparse is not None else _linked
+            return archives.member_node(
+                _metadata(info), partial(read, blob, target, request.budget)
+            )
+        if info.sparse is not None:
+            return archives.member_node(
+                _metadata(info), partial(_sparse, blob, info, request.budget)
+            )
+        has_data = info.size and info.has_data
+        data = partial(blob.part, info.data_at, info.size)
+        return archives.member_node(_metadata(info), data if has_data else None)
+
+    # A damaged header is taken for the end, so all that was not read must show.
+    rest = blob.part(reader.end)
+    has_more = any(chunk.strip(b"\0") for chunk in rest.chunks())
+    trailing = bytes_leaf("#trailing", rest) if has_more else []
+    return archives.archive_node("tar", [info.name for info in infos], make, trailing)
+
+
+def _metadata(info: _TarHeader) -> dict[str, str]:
+    pax = info.pax
+    return {
+        "type": _TYPES.get(info.type, info.type.decode("latin-1")),
+        "mtime": pax.get("mtime", str(info.mtime)),
+        "mode": f"{info.mode:o}",
+        "uid": str(info.uid),
+        "gid": str(info.gid),
+        "user": info.user,
+        "group": info.group,
+        "link": info.link,
+        "device": f"{info.major},{info.minor}" if info.type in _DEVICES else "",
+        **{f"pax.{key}": text or "(empty)" for key, text in pax.items() if key not in _MERGED},
+    }
+
+
+def _linked(blob: Blob, target: _TarHeader, budget: Budget) -> Blob:
+    budget.unpack(target.size)
+    return blob.part(target.data_at, target.size)
+
+
+def _sparse(blob: Blob, info: _TarHeader, budget: Budget) -> Blob:
+    def chunks() -> Iterator[bytes]:
+        done, stored_at = 0, info.data_at
+        for place, size in [*(info.sparse or ()), (info.size, 0)]:
+            while (hole := min(place, info.size) - done) > 0:
+                yield bytes(min(hole, CHUNK))
+                done += min(hole, CHUNK)
+            if (wanted := min(place + size, info.size) - done) > 0:
+                if not 0 <= (start := stored_at + done - place) <= blob.size - wanted:
+                    raise Undecodable("it is a damaged tar")
+                yield from blob.part(start, wanted).chunks()
+                done += wanted
+            stored_at += size
+
+    budget.unpack(info.size)
+    return Blob.gather(chunks() if info.has_data else ())
+
+
+def decode_2(blob: Blob, request: DecodeRequest) -> Node:
+    return decode(blob, request, follows_sparse=True)

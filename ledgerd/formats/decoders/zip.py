@@ -1,0 +1,217 @@
+"""zip, version 1: wheels, jars, npz and office files too. No member is written under its name.
+
+MEND_ The directory of a zip, version 1. Not `zipfile`, which refuses more with each Python.
+
+Raises ValueError or struct.error for one that is damaged.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from ledgerd.formats.decoders import archives, compression
+from ledgerd.formats.decoders.choice import DecodeRequest
+from ledgerd.formats.node import META, Child, Node, Undecodable, bytes_leaf
+from ledgerd.formats.sets import Budget, Limits
+from ledgerd.store.blob import Blob
+
+END, END_SIZE, END_REACH = b"PK\5\6", 22, 22 + 0x10000
+ZIP64 = 0x0001
+_LOCATOR_SIZE, _END64_SIZE = 20, 56
+_ENTRY = struct.Struct("<4sxBBxHHHHIIIHHH4xII")
+_UTF8_NAME, _NEWEST_VERSION, _TOO_LARGE = 0x800, 63, 0xFFFFFFFF
+
+
+class ZipEntry(NamedTuple):
+    name: str
+    raw_name: bytes
+    system: int
+    flags: int
+    method: int
+    mtime: str
+    crc: int
+    attributes: int
+    extra: bytes
+    comment: bytes
+    size: int
+    stored_size: int
+    header_at: int
+
+
+class ZipDirectory(NamedTuple):
+    at: int
+    entries: list[ZipEntry]
+    comment: bytes
+
+
+def read_directory(blob: Blob, limits: Limits) -> ZipDirectory:
+    end, comment = _end_record(blob)
+    size, stated_at = struct.unpack("<II", blob.read(end + 12, 8))
+    if large := _end64_record(blob, end):
+        end -= _LOCATOR_SIZE + _END64_SIZE
+        size, stated_at = struct.unpack("<QQ", large[-16:])
+    if (at := end - size) < 0:
+        raise ValueError
+    limits.check_members(_count(blob.part(at, size), limits.MEMBERS + 1))
+    # Whatever was put in front, such as a launcher, moves every member.
+    return ZipDirectory(at, list(_entries(blob.read(at, size), at - stated_at)), comment)
+
+
+def _count(directory: Blob, most: int) -> int:
+    """Before any entry is in memory. It stops at damage, which `_entries` then finds."""
+    number = 0
+    with directory.open() as file:
+        while number < most and (entry := file.read(_ENTRY.size)).startswith(b"PK\1\2"):
+            file.seek(sum(struct.unpack_from("<3H", entry, 28)), os.SEEK_CUR)
+            number += 1
+    return number
+
+
+def fields_of(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    """The tag of each field, and the whole of it."""
+    at = 0
+    while len(extra) - at >= 4:
+        tag, size = struct.unpack_from("<HH", extra, at)
+        if (end := at + 4 + size) > len(extra):
+            raise ValueError
+        yield tag, extra[at:end]
+        at = end
+
+
+def _end_record(blob: Blob) -> tuple[int, bytes]:
+    tail = blob.read(start := max(0, blob.size - END_REACH))
+    is_last = tail[-END_SIZE:].startswith(END) and tail.endswith(b"\0\0")
+    at = len(tail) - END_SIZE if is_last else tail.rfind(END)
+    if not 0 <= at <= len(tail) - END_SIZE:
+        raise ValueError
+    length = int.from_bytes(tail[at + END_SIZE - 2 : at + END_SIZE], "little")
+    return start + at, tail[at + END_SIZE :][:length]
+
+
+def _end64_record(blob: Blob, end: int) -> bytes | None:
+    if end < _LOCATOR_SIZE:
+        return None
+    magic, disk, disks = struct.unpack("<4sI8xI", blob.read(end - _LOCATOR_SIZE, _LOCATOR_SIZE))
+    if magic != b"PK\6\7":
+        return None
+    if disk or disks > 1 or (at := end - _LOCATOR_SIZE - _END64_SIZE) < 0:
+        raise ValueError
+    return record if (record := blob.read(at, _END64_SIZE)).startswith(b"PK\6\6") else None
+
+
+def _entries(data: bytes, shift: int) -> Iterator[ZipEntry]:
+    at = 0
+    while at < len(data):
+        magic, system, version, flags, method, time, date, crc, *rest = _ENTRY.unpack_from(data, at)
+        stored_size, size, *lengths, attributes, header_at = rest
+        if magic != b"PK\1\2" or version > _NEWEST_VERSION:
+            raise ValueError
+        at += _ENTRY.size
+        raw_name, extra, comment = [data[at : (at := at + length)] for length in lengths]
+        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
+        size, stored_size, header_at = _widened([size, stored_size, header_at], extra)
+        about = (system, flags, method, _spelled(date, time), crc, attributes, extra, comment)
+        yield ZipEntry(name, raw_name, *about, size, stored_size, header_at + shift)
+
+
+def _widened(numbers: list[int], extra: bytes) -> list[int]:
+    """Each that is too large for its own place is in the zip64 field."""
+    for field in (field for tag, field in fields_of(extra) if tag == ZIP64):
+        at = 4
+        for place, number in enumerate(numbers):
+            if number == _TOO_LARGE or (place, number) == (0, 2**64 - 1):
+                (numbers[place],), at = struct.unpack_from("<Q", field, at), at + 8
+    return numbers
+
+
+def _spelled(date: int, time: int) -> str:
+    day = f"{1980 + (date >> 9)}-{date >> 5 & 15:02}-{date & 31:02}"
+    return f"{day} {time >> 11:02}:{time >> 5 & 63:02}:{(time & 31) * 2:02}"
+
+
+_METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
+_ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
+_UNIX_TIME = 0x5455
+
+
+def decode(blob: Blob, request: DecodeRequest) -> Node:
+    try:
+        directory, infos, comment = read_directory(blob, request.budget.limits)
+        starts = [data_start(blob, info) for info in infos]
+    except (ValueError, struct.error) as error:
+        raise Undecodable("it is a damaged zip") from error
+
+    def make(number: int) -> Node:
+        info = infos[number]
+        stored = blob.part(starts[number], info.stored_size)
+        data = partial(data_of, stored, info, request.budget) if info.stored_size else None
+        return archives.member_node(_metadata(info), data)
+
+    rest = [("#comment", Node(META, comment.decode("latin-1")))] if comment else []
+    rest += _between(blob, infos, starts, directory)
+    tail = blob.read(at := max(0, blob.size - END_REACH))
+    end = tail.rfind(END) + END_SIZE + len(comment)
+    rest += bytes_leaf("#trailing", blob.part(at + end))
+    return archives.archive_node("zip", [info.name for info in infos], make, rest)
+
+
+def data_start(blob: Blob, info: ZipEntry) -> int:
+    header = blob.read(max(0, info.header_at), 30)
+    magic, name, extra = struct.unpack("<4s22xHH", header)
+    named = blob.read(info.header_at + 30, name)
+    if magic != b"PK\3\4" or named != info.raw_name:
+        raise ValueError
+    return int(info.header_at + 30 + name + extra)
+
+
+def _between(
+    blob: Blob, infos: list[ZipEntry], starts: list[int], directory: int
+) -> Iterator[Child]:
+    """Bytes that belong to no member, such as a launcher or an APK's signature."""
+    spans = sorted(
+        (info.header_at, start + info.stored_size, info.flags & _HAS_DESCRIPTOR)
+        for info, start in zip(infos, starts, strict=True)
+    )
+    for (_, end, described), (start, _, _) in pairwise([(0, 0, 0), *spans, (directory, 0, 0)]):
+        if start < end:
+            raise Undecodable("its zip members overlap")
+        if not (described and start - end in (12, 16, 20, 24)):
+            yield from bytes_leaf("#padding", blob.part(end, start - end))
+
+
+def _metadata(info: ZipEntry) -> dict[str, str]:
+    mtime, extra, rest = info.mtime, [], info.extra
+    for tag, field in fields_of(info.extra):
+        rest = rest[len(field) :]
+        if tag == _UNIX_TIME and len(field) == 9:
+            mtime += f" ({int.from_bytes(field[5:], 'little')})"
+        elif tag != ZIP64:
+            extra.append(field.hex())
+    return {
+        "mtime": mtime,
+        "mode": f"{info.attributes >> 16:o}",
+        "system": f"{info.system}, attributes {info.attributes & 0xFFFF:#x}",
+        "method": _METHODS.get(info.method, str(info.method))
+        + (", encrypted" if info.flags & _ENCRYPTED else ""),
+        "extra": " ".join([*extra, rest.hex()]).strip(),
+        "comment": info.comment.decode("latin-1"),
+    }
+
+
+def data_of(stored: Blob, info: ZipEntry, budget: Budget) -> Blob:
+    method = _METHODS.get(info.method)
+    if method is None or info.flags & _ENCRYPTED:
+        return stored
+    data = (
+        stored if method == "stored" else Blob.gather(compression.inflate(method, stored, budget))
+    )
+    crc = 0
+    for chunk in data.chunks():
+        crc = zlib.crc32(chunk, crc)
+    if (crc, data.size) != (info.crc, info.size):
+        raise Undecodable(f"its zip member {info.name!r} is damaged")
+    return data

@@ -1,0 +1,197 @@
+"""One file under the masks: decoded as far as they need, whether it is an output or is in one.
+
+MEND_ The parts of an output, each with the masks that apply to it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice, takewhile
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from ledgerd.formats import blocks, masking, paths
+from ledgerd.formats.decoders.choice import DecodeRequest
+from ledgerd.formats.decoders.text import Reading
+from ledgerd.formats.masking import Masker, Masks, Tally
+from ledgerd.formats.node import Child, Long, Node, Packed, Stream, TooMuch, TooSlow, Undecodable
+from ledgerd.formats.parts import Part, parts_of
+from ledgerd.formats.paths import Position
+from ledgerd.formats.sets import Budget
+from ledgerd.records.model import MaskSet, Output
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Fetch
+
+_TRIED_ROWS, _TRIED_LEAVES = 1000, 100_000
+_UNNAMED = re.compile(r"[0-9*]*")
+
+
+class Opened(NamedTuple):
+    tree: Node
+    decoder: str
+    blob: Blob | None = None
+    """Set where the tree is one hash: the bytes, and the spans of them that are hidden."""
+    hidden: tuple[paths.Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class MaskedFile:
+    blob: Callable[[], Blob]
+    masks: Masks
+    position: Position
+    choice: str | None = None
+    sidecars: Mapping[str, Callable[[], Blob]] = field(default_factory=dict)
+    budget: Budget | None = None
+    depth: int = 0
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether its leaves decide, and not its bytes."""
+        return self.position.is_alive or self.choice is not None
+
+    def open(self, tally: Tally | None = None) -> Opened:
+        """With a `tally` the tree is fit for a digest. Without, packed files stay `Closed`.
+
+        Raises Undecodable, and so may the tree's streams as they are read.
+        """
+        decoders = self.masks.decoders
+        if self.depth > decoders.limits.LAYERS:
+            raise TooMuch(f"it has archives over {decoders.limits.LAYERS} deep")
+        blob, counts = self.blob(), tally or Tally()
+        budget = self.budget or Budget(blob.size, decoders.limits)
+        request = DecodeRequest(
+            decoders.for_comparison() if tally is None and self._masks_items_alike() else decoders,
+            budget,
+            self.choice or "auto",
+            {suffix: sidecar() for suffix, sidecar in self.sidecars.items()},
+            self._rank,
+            lambda reading: self._has_byte_masks() and not self._hits(reading),
+            [rest for _, rest in self.position.ahead],
+            tally is not None,
+        )
+        tree, blob, name = resolve_name(decoders.chooser)(blob, request)
+        if tree is None:
+            spans = masking.hidden_spans(blob, self.masks, self.position, counts)
+            name = name.partition(" (")[0] if spans else name
+            return Opened(masking.masked_bytes(blob, spans, counts), name, blob, tuple(spans))
+        unpack = partial(self._member, budget, tally)
+        in_blocks = None if tally is None else blocks.masked_rows
+        masker = Masker(self.masks, counts, unpack, in_blocks, tree.base == "csv")
+        return Opened(masker.prune(tree, self.position) or Node("hidden"), name)
+
+    def _member(
+        self, budget: Budget, tally: Tally | None, packed: Packed, position: Position
+    ) -> Node:
+        inherited = self.choice and "auto"
+        inner = MaskedFile(packed.blob, self.masks, position, inherited, {}, budget, self.depth + 1)
+        if packed.choice:
+            inner = replace(inner, choice=packed.choice)
+        if tally is None:
+            return Node("file", "", Closed(inner))
+        blob = packed.blob()
+        if inner.is_judged:
+            try:
+                return replace(inner, blob=lambda: blob).open(tally).tree
+            except TooMuch:
+                raise
+            except Undecodable as error:
+                tally.decoders.add(f"a member as bytes ({error})")
+        return masking.masked_bytes(blob, [], tally)
+
+    def _masks_items_alike(self) -> bool:
+        """A mask unfolds what it reaches into, and a folded item never equals an unfolded one."""
+        return not any(
+            self.masks.specs[number].action == "unordered"
+            or any(_UNNAMED.fullmatch(segment) and segment not in ("*", "**") for segment in rest)
+            for number, rest in self.position.ahead
+        )
+
+    def _has_byte_masks(self) -> bool:
+        return bool(masking.byte_masks_at(self.masks, self.position))
+
+    def _hits(self, reading: Reading) -> set[int]:
+        """The masks that find something in the first rows."""
+        if not self.position.is_alive:
+            return set()
+        tree, tally = reading.tree, Tally()
+        masker = Masker(self.masks, tally, lambda *_: tree, None, tree.base == "csv")
+        if isinstance(tree.children, Stream) and not isinstance(tree.children, Long):
+            rows = takewhile(lambda _: tally.leaves < _TRIED_LEAVES, tree.children)
+            tree = tree._replace(children=Stream(lambda: islice(rows, _TRIED_ROWS)))
+        try:
+            kept = masker.prune(tree, self.position)
+            _read_through(kept.children if kept else ())
+        except TooSlow:
+            raise
+        except Undecodable:
+            return set()
+        return set(+tally.hits)
+
+    def _rank(self, reading: Reading) -> tuple[int, ...]:
+        # A path such as `/*` or `/*/1` fits any text, so it cannot speak for a doubtful reading.
+        ahead = self.position.ahead
+        named = {number for number, rest in ahead if not _UNNAMED.fullmatch("".join(rest))}
+        every = {number for number, _ in ahead}
+        is_chosen = self.choice not in (None, "auto")
+        speaking = every if reading.is_convincing or is_chosen else named
+        hits = speaking and speaking & self._hits(reading)
+        has_pattern = any(self.masks.specs[number].action == "pattern" for number in every - named)
+        return len(hits), has_pattern and reading.tree.kind == "text", reading.is_convincing
+
+
+def _read_through(children: Iterable[Child]) -> None:
+    for _, child in children:
+        if isinstance(child.children, Long):
+            _read_through(child.children)
+
+
+class Closed(Packed):
+    """A packed file in a masked tree, which a comparison opens if its bytes differ."""
+
+    def __init__(self, file: MaskedFile) -> None:
+        super().__init__(file.blob)
+        self.file = file
+
+
+class Piece(NamedTuple):
+    """Masks know it as `name`, with `prefix` before its leaves."""
+
+    name: str
+    prefix: tuple[str, ...]
+    part: Part
+    file: MaskedFile
+
+
+def pieces_of(
+    name: str, output: Output, mask_set: MaskSet, masks: Masks, fetch: Fetch
+) -> Iterator[Piece]:
+    printed = printed_index(output, fetch) if name in mask_set.commands else None
+    for part in parts_of(output, fetch):
+        path = part.member.path
+        prefix = tuple(path.split("/")) if output.type == "folder" else ()
+        known_as = path if output.type == "files" else name
+        position = masks.start(name, known_as)
+        for segment in prefix:
+            position = position.step(segment)
+        sidecars = {suffix: partial(fetch, digest) for suffix, digest in part.sidecars.items()}
+        blob = partial(fetch, part.member.sha256)
+        file = MaskedFile(blob, masks, position, mask_set.decode.get(name), sidecars)
+        if printed is not None:
+            blob = partial(_printed, printed.get(part.raw, {}), fetch)
+            file = replace(file, blob=blob, choice="json", sidecars={})
+        yield Piece(known_as, prefix, part, file)
+
+
+def printed_index(output: Output, fetch: Fetch) -> dict[str, dict[str, str]]:
+    """For each file's raw digest, the hash of the `json` that was printed, or an `error`."""
+    index: dict[str, dict[str, str]] = json.loads(fetch(output.decoded or "unknown").read())
+    return index
+
+
+def _printed(entry: Mapping[str, str], fetch: Fetch) -> Blob:
+    """What the user's `decode` command printed for a file. It is never run from here."""
+    if "error" in entry:
+        raise Undecodable(entry["error"])
+    return fetch(entry.get("json", "unknown"))

@@ -1,0 +1,74 @@
+"""Looks for secret values in a file, and in what is packed in it."""
+
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from urllib.parse import quote
+
+from ledgerd.formats.decoders import compression
+from ledgerd.formats.node import TooMuch, Undecodable
+from ledgerd.formats.sets import Budget, Limits
+from ledgerd.store.blob import CHUNK, Blob
+
+
+def spellings(values: Iterable[str]) -> set[bytes]:
+    """As they are, and as JSON and a URL would have them."""
+    forms = ((one, json.dumps(one)[1:-1], quote(os.fsencode(one), safe="")) for one in values)
+    return {os.fsencode(form) for each in forms for form in each}
+
+
+def holds(blob: Blob, wanted: Collection[bytes]) -> bool:
+    """Also true of a file that is packed past the limits, since it might."""
+    try:
+        return bool(wanted) and _holds(blob, wanted, Budget(blob.size, Limits()), Limits.LAYERS)
+    except TooMuch:
+        return True
+
+
+def _holds(blob: Blob, wanted: Collection[bytes], budget: Budget, layers: int) -> bool:
+    if not layers:
+        raise TooMuch
+    overlap, before = max(1, *map(len, wanted)), b""
+    for chunk in blob.chunks():
+        text = before + chunk
+        if any(one in text for one in wanted):
+            return True
+        before = text[-overlap:]
+    return any(_holds(inner, wanted, budget, layers - 1) for inner in _packed_in(blob, budget))
+
+
+def _packed_in(blob: Blob, budget: Budget) -> Iterator[Blob]:
+    try:
+        inner, layers = compression.unwrap_2(blob, budget)
+    except TooMuch:
+        raise
+    except Undecodable:
+        return
+    if layers:
+        yield inner
+    elif blob.read(0, 4) == b"PK\3\4" or blob.read(257, 5) == b"ustar":
+        yield from _members(blob, budget)
+
+
+def _members(blob: Blob, budget: Budget) -> Iterator[Blob]:
+    import tarfile
+    import zipfile
+    import zlib
+
+    def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            budget.unpack(len(chunk))
+            yield chunk
+
+    # A damaged or encrypted archive has been searched as bytes.
+    with suppress(zipfile.BadZipFile, tarfile.TarError, zlib.error, RuntimeError, EOFError):
+        if blob.read(0, 2) != b"PK":
+            with tarfile.open(fileobj=blob.open(), mode="r:") as tar:
+                yield from (blob.part(one.offset_data, one.size) for one in tar if one.isfile())
+            return
+        with zipfile.ZipFile(blob.open()) as archive:
+            for entry in archive.infolist():
+                with archive.open(entry) as member:
+                    yield Blob.gather(counted(iter(partial(member.read, CHUNK), b"")))

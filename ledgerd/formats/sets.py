@@ -1,0 +1,219 @@
+"""Decoders are versioned as whole sets, with their chooser, limits and named patterns.
+
+A released set never changes, since signed digests came from it. A better decoder goes into a new
+set, which is the one before it with some entries replaced. Functions are named as
+`module:function`, and not imported, so that a run pays only for those that it uses.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.formats.node import TooMuch
+
+MIB = 1 << 20
+
+
+class Limits:
+    """Digests depend on these, so a decoder set that wants others has a subclass."""
+
+    WHOLE_BYTES = 256 * MIB
+    """For the formats that are parsed in memory."""
+    WHOLE_LEAVES = 10_000_000
+    LINE_BYTES = 64 * MIB
+    CELL_BYTES = 8 * MIB
+    DEPTH = 100
+    """Far below any Python's own limit, so that every host decodes the same files."""
+    LAYERS = 8
+    MEMBERS = 500_000
+    UNPACKED_BYTES = 1024 * MIB
+
+    def check_depth(self, depth: int) -> None:
+        if depth > self.DEPTH:
+            raise TooMuch(f"it nests over {self.DEPTH} deep")
+
+    def check_leaves(self, number: int) -> None:
+        if number > self.WHOLE_LEAVES:
+            raise TooMuch(f"it has over {self.WHOLE_LEAVES:,} leaves")
+
+    def check_members(self, number: int) -> None:
+        if number > self.MEMBERS:
+            raise TooMuch(f"it has over {self.MEMBERS:,} members")
+
+
+class Budget:
+    """Shared by all that is packed in one file, and in proportion to that file's size."""
+
+    def __init__(self, size: int, limits: Limits) -> None:
+        self.limits = limits
+        self._bytes = self._most_bytes = limits.UNPACKED_BYTES + 100 * size
+        self._leaves = self._most_leaves = limits.WHOLE_LEAVES + 20 * size
+
+    def unpack(self, size: int) -> None:
+        self._bytes -= size
+        if self._bytes < 0:
+            raise TooMuch(f"it unpacks to over {self._most_bytes // MIB:,} MiB")
+
+    def expect_leaves(self, number: int) -> None:
+        self._leaves -= number
+        if self._leaves < 0:
+            raise TooMuch(f"it unpacks to over {self._most_leaves:,} leaves")
+
+
+# Each stops short of what could be the next field: a comma and digits may be a CSV's next cell.
+_FRACTION = r"(?:\.\d+|,\d{3}(?=[] :|-])|,\d{9}(?=[-+Z]))?"
+_CLOCK = rf"\d\d?:\d\d:\d\d{_FRACTION}"
+_DAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_TIMES = (
+    rf"\d{{4}}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d(?::\d\d{_FRACTION})?(?:Z\b|[+-][01]\d:?[034][05]\b)?",
+    rf"{_DAY} {_MONTH} +\d\d? {_CLOCK}(?: [AP]M)?(?: UTC| [A-Z]{{2,3}}T)? 20\d\d\b",
+    rf"(?:{_DAY} )?{_MONTH} +\d\d? (?:20\d\d )?{_CLOCK}",
+    rf"(?:{_DAY}, )?\d\d?[ /]{_MONTH}[ /]\d{{4}}[ :]{_CLOCK}",
+    r"D:\d{14}",
+    rf"(?<![\d:]){_CLOCK}(?!\d|:\d)",
+)
+_AFTER_PID = "|".join(rf"(?<=(?<![a-z])pid{gap}.)" for gap in ("[ =:]", ": ", " = "))
+NAMED = {
+    # Those that can start with a digit do, since `re` then skips quickly to each one.
+    "time": rf"(?=[\dADFJMNOSTW])(?:{'|'.join(_TIMES)})",
+    "epoch": r"1(?<![\d.]1)[4-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)",
+    "duration": r"\d(?<![\w.]\d)\d*(?:\.\d+)? ?(?:[nuµm]?s|secs?|seconds?)\b",
+    "pid": rf"\d(?i:{_AFTER_PID}|(?<=\w\[.)(?=\d*\]:))\d*",
+    "address": r"\b0x(?:0000)?[0-9a-fA-F]{9,12}\b",
+    "folder": r"(?:/[\w.+@~-]{1,255}){0,30}/ledgerd-(?:[a-z0-9_]{8}|fixed)\b",
+    "uuid": r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
+}
+
+# The same times, with the first character taken out in front, where `re` can skip to it.
+_IS_DAY, _IS_MONTH = (f"..(?<={names[3:-1]})" for names in (_DAY, _MONTH))
+_AFTER_A_DIGIT = (
+    _TIMES[0].replace("{4}", "{3}", 1),
+    rf"\d?[ /]{_MONTH}[ /]\d{{4}}[ :]{_CLOCK}",
+    rf"(?<![\d:].)\d?:\d\d:\d\d{_FRACTION}(?!\d|:\d)",
+)
+_AFTER_A_LETTER = (
+    _TIMES[1].replace(_DAY, _IS_DAY, 1),
+    rf"(?:{_IS_DAY} {_MONTH}|{_IS_MONTH}) +\d\d? (?:20\d\d )?{_CLOCK}",
+    rf"{_IS_DAY}, \d\d?[ /]{_MONTH}[ /]\d{{4}}[ :]{_CLOCK}",
+    r"(?<=D):\d{14}",
+)
+NAMED_2 = NAMED | {
+    "time": r"[\dADFJMNOSTW]"
+    rf"(?:(?=\d?[ /:]|\d\d\d[-/])(?<=\d)(?:{'|'.join(_AFTER_A_DIGIT)})"
+    rf"|(?=[a-z:])(?:{'|'.join(_AFTER_A_LETTER)}))"
+}
+
+
+class BinaryFormat(NamedTuple):
+    decode: str
+    """Takes a blob and the request, and returns a tree."""
+    magic: tuple[bytes, ...]
+    magic_at: int = 0
+    test: str = ""
+    """Where the magic is too short to tell: a pattern that the start of the file must match."""
+    yields_to_bytes: bool = False
+    """A mask for `/bytes` is from before there was this decoder, and still gets bytes."""
+
+
+class DecoderSet(Struct, frozen=True, kw_only=True):
+    versions: dict[str, int]
+    """What a mask set holds to name this set. It is a part of the mask set's ID."""
+    chooser: str
+    """Takes a blob and the request, unpacks the file and picks its decoder."""
+    textual: dict[str, str]
+    """In the order in which they are tried. Each takes a text and a choice, and gives readings."""
+    binary: dict[str, BinaryFormat]
+    patterns: dict[str, str]
+    limits: Limits
+    compression: str
+    """Takes a blob and a budget, and returns the blob within and the names of its layers."""
+    encoding: str
+    """Takes a blob and a budget, and returns a Text."""
+
+    @property
+    def number(self) -> int:
+        return self.versions.get("set", 1)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """What an output's `decode` may be."""
+        return ("auto", *self.textual, "tsv", *self.binary, "bytes")
+
+    def for_comparison(self) -> "DecoderSet":
+        """With quicker decoders that give equal trees. No digest is made from these."""
+        quicker = {name: _QUICKER.get(read, read) for name, read in self.textual.items()}
+        return structs.replace(self, textual=quicker)
+
+
+_HERE = "ledgerd.formats.decoders"
+_QUICKER = {f"{_HERE}.json:read": f"{_HERE}.folded_json:read"}
+_TEXTUAL = {
+    name: f"{_HERE}.json:read_lines" if name == "jsonl" else f"{_HERE}.{name}:read"
+    for name in ("json", "jsonl", "xml", "toml", "ini", "csv", "yaml", "text")
+}
+_BINARY = {
+    "zip": BinaryFormat(f"{_HERE}.zip:decode", (b"PK\3\4", b"PK\5\6")),
+    "sqlite": BinaryFormat(f"{_HERE}.sqlite:decode", (b"SQLite format 3\0",)),
+    "npy": BinaryFormat(f"{_HERE}.npy:decode", (b"\x93NUMPY",)),
+    "tar": BinaryFormat(f"{_HERE}.tar:decode", (b"ustar\x0000", b"ustar  \0"), 257),
+}
+_OTHERS = ("gzip", "xz", "bzip2", "zstd", "bytes", "patterns")
+
+SET_1 = DecoderSet(
+    versions=dict.fromkeys(sorted([*_TEXTUAL, *_BINARY, *_OTHERS]), 1),
+    chooser=f"{_HERE}.choice:decode",
+    textual=_TEXTUAL,
+    binary=_BINARY,
+    patterns=NAMED,
+    limits=Limits(),
+    compression=f"{_HERE}.compression:unwrap",
+    encoding=f"{_HERE}.text:from_bytes",
+)
+
+
+def _new(decode: str, *magic: bytes, at: int = 0, test: str = "") -> BinaryFormat:
+    return BinaryFormat(f"{_HERE}.{decode}", magic, at, test, yields_to_bytes=True)
+
+
+_IS_ARROW = r"ARROW1|.{6}\0\0\x10\0\0\0"
+_IS_CPIO = "07070[12][0-9A-Fa-f]{104}|070707[0-7]{70}"
+_IS_PYC = r".[\x0d\x0e]\r\n[\0\1\3]\0\0\0.{8}[c\xe3]"
+SET_2 = structs.replace(
+    SET_1,
+    versions={"set": 2},
+    textual=_TEXTUAL | {name: f"{_HERE}.{name}:read_2" for name in ("xml", "toml", "yaml")},
+    binary={
+        "zip": _BINARY["zip"]._replace(decode=f"{_HERE}.checkpoints:decode_zip_2"),
+        "sqlite": _BINARY["sqlite"]._replace(decode=f"{_HERE}.sqlite:decode_2"),
+        "npy": _BINARY["npy"]._replace(decode=f"{_HERE}.npy:decode_2"),
+        "tar": _BINARY["tar"]._replace(decode=f"{_HERE}.tar:decode_2"),
+        "pt": _new("checkpoints:decode_torch"),
+        "safetensors": _new("checkpoints:decode_safetensors", b"\0\0\0\0{", at=4),
+        "parquet": _new("foreign:decode", b"PAR1\x15"),
+        "arrow": _new("foreign:decode", b"ARROW1\0\0", b"\xff" * 4, test=_IS_ARROW),
+        "hdf5": _new("foreign:decode", b"\x89HDF\r\n\x1a\n"),
+        "ar": _new("archives:decode_ar", b"!<arch>\n"),
+        "cpio": _new("archives:decode_cpio", b"07070", test=_IS_CPIO),
+        "rpm": _new("archives:decode_rpm", b"\xed\xab\xee\xdb"),
+        "elf": _new("elf:decode", b"\x7fELF"),
+        "pyc": _new("pyc:decode", b"\r\n", at=2, test=_IS_PYC),
+        "png": _new("png:decode", b"\x89PNG\r\n\x1a\n"),
+    },
+    patterns=NAMED_2,
+    compression=f"{_HERE}.compression:unwrap_2",
+    encoding=f"{_HERE}.text:from_bytes_2",
+)
+SETS = [SET_1, SET_2]
+"""Oldest first."""
+
+
+def named_by(versions: Mapping[str, int]) -> DecoderSet:
+    """The set that a mask set's `decoders` names. Raises Problem if this ledgerd has none such."""
+    for one in SETS:
+        if versions.items() <= one.versions.items():
+            return one
+    name, version = min(versions.items() - SETS[-1].versions.items())
+    raise Problem(f"these masks need decoder {name} version {version}. Upgrade ledgerd.")

@@ -1,1 +1,0 @@
-"""Decoding, masking, digesting and comparing outputs."""

@@ -1,1 +1,0 @@
-"""Arrays of numbers and columns of text. Only `floats` and `measure` import numpy."""

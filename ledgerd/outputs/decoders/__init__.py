@@ -1,1 +1,0 @@
-"""Decoders, one for each format, and the sets in which they are versioned."""

@@ -1,1 +1,0 @@
-"""The decoders of formats with a magic number. Each has `decode(blob, request)`."""

@@ -1,1 +1,0 @@
-"""Why outputs may differ, what would cure it, and which masks would hide it."""

@@ -1,1 +1,0 @@
-"""Applies masks to decoded outputs, and finds leaves by path."""

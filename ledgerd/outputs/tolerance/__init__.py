@@ -1,1 +1,0 @@
-"""Floats that are near enough to those of one reference."""
