@@ -9,7 +9,7 @@ from box import Box, wait_for
 from hypothesis import HealthCheck, settings
 from lab import Lab
 
-from ledgerd.system.scratch import remove
+from ledgerd.system.disk import remove_tree
 
 # The same examples each time, whatever the machine's speed. `make stress` takes the second profile.
 _SEEDED = settings(
@@ -57,7 +57,7 @@ def _new_box():
     finally:
         for pid in made.processes():
             os.kill(pid, signal.SIGKILL)
-        remove(top)
+        remove_tree(top)
 
 
 @pytest.fixture

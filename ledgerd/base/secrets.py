@@ -1,11 +1,35 @@
-"""What looks like a password, a token or a key. Signed history can never lose one."""
+"""What looks like a password, a token or a key. Signed history can never lose one.
+
+The variables that hold a bucket's secrets, which no record, log or run may get.
+"""
 
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from ledgerd.base import credentials
+BUCKET_CREDENTIALS = frozenset(
+    {
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_SECURITY_TOKEN",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+    }
+)
+
+
+def without_credentials(text: str, *more: str | None) -> str:
+    """A server's error may quote what it was sent."""
+    for secret in (*map(os.environ.get, BUCKET_CREDENTIALS), *more):
+        text = text.replace(secret, "***") if secret and len(secret) > 3 else text
+    return text
+
 
 _KEY = r"(api|access|secret|private|licen[sc]e|auth|account|signing|encryption|master|subscription)"
 _SECRET_NAME = re.compile(
@@ -72,7 +96,7 @@ class Secret(NamedTuple):
 
 def is_secret_name(name: str) -> bool:
     is_like = _SECRET_NAME.search(name) and not _NOT_SECRET.search(name)
-    return bool(is_like) or name in credentials.NAMES
+    return bool(is_like) or name in BUCKET_CREDENTIALS
 
 
 def found_in(text: str) -> Iterator[Secret]:

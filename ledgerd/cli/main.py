@@ -17,7 +17,7 @@ from ledgerd.cli import plain_run
 from ledgerd.report.lines import emit, emit_raw
 from ledgerd.report.refusals import ErrorJson, RefusalJson, coloured_refusal
 from ledgerd.report.reply import Json, Reply
-from ledgerd.system import disk, signals, utf8
+from ledgerd.system import disk, files, process_control
 
 
 class VersionJson(Json):
@@ -35,7 +35,7 @@ class CannotTellJson(Json):
 
 
 def main() -> NoReturn:
-    utf8.ensure()
+    files.ensure_utf8()
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # It was closed, which is no verdict.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -44,9 +44,9 @@ def main() -> NoReturn:
             wanted = stream.encoding if "PYTHONIOENCODING" in os.environ else locale.getencoding()
             encoding = "utf-8" if wanted in ("ascii", "ANSI_X3.4-1968") else wanted
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
-    for number in signals.heeded_stops():  # Each ends as Ctrl-C does, with an answer.
+    for number in process_control.heeded_stops():  # Each ends as Ctrl-C does, with an answer.
         signal.signal(number, signal.default_int_handler)
-    signals.never_drop()
+    process_control.never_drop_interrupts()
     words = sys.argv[1:]
     codes: list[int] = []
     if plain_run.is_plain(words):

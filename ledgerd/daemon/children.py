@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-from ledgerd.system import disk, signals, utf8
+from ledgerd.system import disk, files, process_control
 from ledgerd.workflows.session import Session
 
 Child = Popen[bytes]
@@ -57,11 +57,11 @@ def as_child(main: Callable[[Session, list[str]], None]) -> None:
         os.read(0, 1)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    utf8.ensure()
+    files.ensure_utf8()
     ledger, config, key = (Path(word) if word else None for word in sys.argv[1:4])
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        signals.never_drop()
+        process_control.never_drop_interrupts()
         threading.Thread(target=outlive_nobody, daemon=True).start()
         try:
             main(Session(ledger, config, key), sys.argv[4:])

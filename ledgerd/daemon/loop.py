@@ -19,14 +19,14 @@ from ledgerd.daemon import children, logs
 from ledgerd.daemon.chores import Repacker, Reviewer, Syncer, Uploader
 from ledgerd.daemon.dispatch import Dispatcher
 from ledgerd.daemon.settings import Settings, project_file
-from ledgerd.host import presence, stamps
+from ledgerd.host import stamps, state_files
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.writer import Busy, Writer
 from ledgerd.rules.standing import Standing
-from ledgerd.system import disk, folder_events
-from ledgerd.system.signals import handling, heeded_stops
-from ledgerd.system.systemd import Notifier
+from ledgerd.system import disk, watching
+from ledgerd.system.machine import SystemdNotifier
+from ledgerd.system.process_control import handling_signals, heeded_stops
 from ledgerd.workflows.session import Session
 
 if TYPE_CHECKING:
@@ -36,17 +36,17 @@ _RESCAN, _POLL, _SOON, _RETRY = 5.0, 0.5, 0.05, 1.0
 _LAST_COMMITS_SECONDS = 3
 
 
-def serve(session: Session, settings: Settings) -> presence.Report:
+def serve(session: Session, settings: Settings) -> state_files.DaemonReport:
     """Returns after SIGTERM, SIGINT or SIGHUP."""
     key, ledger = session.key and session.key.absolute(), session.home.path
     session = structs.replace(session, ledger=ledger, config=project_file(session), key=key)
-    home, notifier = session.home, Notifier()
+    home, notifier = session.home, SystemdNotifier()
     signer, syncs = Writer(home, key).name, bool(settings.sync_every)
-    report = presence.Report(
+    report = state_files.DaemonReport(
         pid=os.getpid(), host=socket.gethostname(), signer=signer, since=stamps.now(), syncs=syncs
     )
     with ExitStack() as stack:
-        held = stack.enter_context(presence.hold(home, report))
+        held = stack.enter_context(state_files.daemon_lock(home, report))
         daemon = _Daemon(session, settings, notifier, held)
         if settings.metrics_file or settings.metrics_port:
             from ledgerd.daemon.metrics import exporting
@@ -55,10 +55,10 @@ def serve(session: Session, settings: Settings) -> presence.Report:
             daemon.metrics = stack.enter_context(exporter)
         folders = [home.spool.ready, daemon.dispatcher.queue.open, home.path / "refs/heads"]
         folders = [disk.make_folder(folder) for folder in folders]
-        events = stack.enter_context(folder_events.watch([] if settings.poll else folders))
-        stack.enter_context(handling({signal.SIGTERM, *heeded_stops()}, daemon.ask_to_stop))
+        events = stack.enter_context(watching.watch_folders([] if settings.poll else folders))
+        stack.enter_context(handling_signals({signal.SIGTERM, *heeded_stops()}, daemon.ask_to_stop))
         # Any handler makes a child's exit end the wait.
-        stack.enter_context(handling([signal.SIGCHLD], lambda *_: None))
+        stack.enter_context(handling_signals([signal.SIGCHLD], lambda *_: None))
         daemon.run(events)
     return report
 
@@ -71,7 +71,11 @@ def _give_back_memory() -> None:
 
 class _Daemon:
     def __init__(
-        self, session: Session, settings: Settings, notifier: Notifier, held: presence.Presence
+        self,
+        session: Session,
+        settings: Settings,
+        notifier: SystemdNotifier,
+        held: state_files.DaemonLock,
     ) -> None:
         self.session, self.notifier, self.presence = session, notifier, held
         self.home, self.report = session.home, held.report
@@ -94,7 +98,7 @@ class _Daemon:
         logs.log.error("%s", message)
         self.report.last_error, self.report.last_error_at = clip(message, 600), stamps.now()
 
-    def run(self, events: folder_events.Events) -> None:
+    def run(self, events: watching.FolderEvents) -> None:
         how = "watching" if events.watching else "polling"
         logs.log.info("ready: %s the spool of %s, as %s", how, self.home.path, self.report.signer)
         self.notifier.say(f"READY=1\nSTATUS={how} the spool")
@@ -196,11 +200,11 @@ class _Daemon:
             self.notifier.still_alive()
             yield commit
 
-    def _publish(self, events: folder_events.Events, up: bool = True) -> None:
+    def _publish(self, events: watching.FolderEvents, up: bool = True) -> None:
         self._attempt("writing metrics", lambda: self._measure(events, up))
         self.presence.publish()
 
-    def _measure(self, events: folder_events.Events, up: bool) -> float:
+    def _measure(self, events: watching.FolderEvents, up: bool) -> float:
         if self.metrics:
             standings = self.reviewer.last.standings
             every = {str(one): 0 for one in Standing if one is not Standing.RECORDED}
@@ -221,7 +225,7 @@ class _Daemon:
             self.metrics.update(values)
         return _RESCAN
 
-    def _shut_down(self, events: folder_events.Events) -> None:
+    def _shut_down(self, events: watching.FolderEvents) -> None:
         self.notifier.say("STOPPING=1")
         chores = (self.syncer, self.uploader, self.reviewer, self.repacker)
         every = [*self.dispatcher.workers.values(), *(chore.child for chore in chores)]

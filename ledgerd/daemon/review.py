@@ -19,7 +19,7 @@ from ledgerd.repo.index import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import environment
-from ledgerd.system import disk, process_tree, scratch, signals
+from ledgerd.system import disk, process_control
 from ledgerd.workflows.rejudge import rejudge_for_rows
 from ledgerd.workflows.session import Session
 
@@ -135,10 +135,10 @@ def _run_alarm(session: Session, found: Registered) -> str | None:
         "LEDGERD_ROW": status.id,
         "LEDGERD_RUN": status.dissent[0],
     }
-    with scratch.folder() as folder, signals.deferred_stop() as stop:
+    with disk.scratch_folder() as folder, process_control.deferred_stop() as stop:
         logs = {name: folder / name for name in ("stdout", "stderr")}
         try:
-            ending = process_tree.launch(
+            ending = process_control.launch(
                 words, procedure.root, env, None, logs, _ALARM_SECONDS, stop, lambda _: None, None
             )
         except OSError as error:

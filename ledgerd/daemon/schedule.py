@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
-from ledgerd.host import invocations, stamps, state_files
-from ledgerd.host.invocations import Invocation
+from ledgerd.host import stamps, state_files
 from ledgerd.host.queue import Queue, new_job
+from ledgerd.host.state_files import Invocation
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries.claims import RowStatus, SetStatus
@@ -43,7 +43,11 @@ class Registry:
 
     def recall(self, row: str, name: str) -> tuple[Invocation | None, Procedure | None]:
         try:
-            called = invocations.recall(self._session.home, row) if row in self._called else None
+            called = (
+                state_files.recall_invocation(self._session.home, row)
+                if row in self._called
+                else None
+            )
         except (Problem, OSError) as error:
             self.errors.append(str(error))
             return None, None
@@ -53,7 +57,7 @@ class Registry:
 
     @cached_property
     def _called(self) -> set[str]:
-        return invocations.remembered(self._session.home)
+        return state_files.rows_with_invocations(self._session.home)
 
     def procedure(self, file: str, name: str) -> Procedure | None:
         if (file, name) not in self._loaded:
@@ -61,7 +65,7 @@ class Registry:
             self._loaded[file, name] = None
             try:
                 if Path(file).exists() and name in config.procedures(name, Path(file)).values:
-                    invocations.require_own(Path(file))
+                    state_files.require_own(Path(file))
                     self._loaded[file, name] = config.load(name, Path(file))
             except (Problem, OSError) as error:
                 self.errors.append(str(error))

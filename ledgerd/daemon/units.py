@@ -8,11 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledgerd.base import shipped
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import visible
 from ledgerd.daemon.settings import Settings, project_file
-from ledgerd.system import disk
+from ledgerd.system import disk, installed
 from ledgerd.workflows.session import Session
 
 _MARK = "# ledgerd unit"
@@ -40,7 +39,9 @@ def install(
         words = ["/bin/sh", "-c", 'exec "$0" "$@"', *words]
     search = _quoted(f"PATH={os.environ.get('PATH', os.defpath)}").replace("$$", "$")
     start = f"ExecStart={' '.join(map(_quoted, words))}\nEnvironment={search}\n"
-    text = shipped.read(f"systemd/ledgerd{suffix}").replace("ExecStart=ledgerd daemon\n", start)
+    text = installed.shipped_file(f"systemd/ledgerd{suffix}").replace(
+        "ExecStart=ledgerd daemon\n", start
+    )
     if not folder:
         own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         folder = Path("/etc/systemd/system") if system else own / "systemd/user"

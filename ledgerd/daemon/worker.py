@@ -8,7 +8,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
 from ledgerd.daemon import children, logs
-from ledgerd.host import invocations, state_files
+from ledgerd.host import state_files
 from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries.claims import doubted_by
@@ -133,7 +133,9 @@ def _trace(tracing: Tracing) -> str | None:
 def _certify(session: Session, queue: Queue, job: Job, procedure: Procedure) -> tuple[Ended, str]:
     done = certify(session, Request(job.invocation.words, no_run=True, facts=job.facts))
     if done.row:
-        invocations.remember(session.home, done.row.id, procedure, job.invocation.words, ran=True)
+        state_files.remember_invocation(
+            session.home, done.row.id, procedure, job.invocation.words, ran=True
+        )
     return _row_of(queue, job, done)
 
 
@@ -156,13 +158,13 @@ def _become_the_caller(job: Job, procedure: Procedure) -> None:
     if called.umask is not None:
         os.umask(called.umask)
     if called.env is not None:
-        for name in {*invocations.CARRIED, *procedure.pass_env} - set(called.passed):
+        for name in {*state_files.CARRIED_VARIABLES, *procedure.pass_env} - set(called.passed):
             os.environ.pop(name, None)
         os.environ.update(called.env)
     if job.secrets:
         os.environ.update(state_files.load(Path(job.secrets), dict[str, str]) or {})
     wanted = procedure.pass_env if called.env is None else called.passed
-    invocations.require_passed(wanted, "the daemon's")
+    state_files.require_passed(wanted, "the daemon's")
 
 
 def _made_before(session: Session, queue: Queue, job: Job, plan: Plan) -> list[Run]:

@@ -18,10 +18,9 @@ from ledgerd.records.messages import one_line
 from ledgerd.records.model import Command, Output
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch
-from ledgerd.system import disk, files, scratch
+from ledgerd.system import disk, files
 from ledgerd.system.machine import is_cramped
-from ledgerd.system.process_tree import Tree, started
-from ledgerd.system.signals import STOPS, signal_name
+from ledgerd.system.process_control import STOP_SIGNALS, ProcessTree, signal_name, started
 
 SECONDS = 600
 
@@ -29,7 +28,7 @@ Keep = Callable[[bytes], str]
 """Stores bytes where a Fetch will find them, and returns their hash."""
 
 
-_BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, *STOPS)}
+_BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, *STOP_SIGNALS)}
 
 
 class _Failed(Exception):
@@ -79,7 +78,7 @@ def _filled(word: str, root: Path) -> str:
 def _run(command: Command, root: Path, part: Part, suffix: str, fetch: Fetch) -> bytes:
     with suppress(files.BadFile):
         if pin(command.run, root) == command:
-            with scratch.folder() as top:
+            with disk.scratch_folder() as top:
                 (folder := top / "decode").mkdir()
                 copy = folder / f"file{suffix.replace(chr(0), '')[:40]}"
                 for ending, digest in {"": part.member.sha256, **part.sidecars}.items():
@@ -114,7 +113,7 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
     return Blob.of(printed)
 
 
-def _wait(child: Tree, printed: Path) -> int:
+def _wait(child: ProcessTree, printed: Path) -> int:
     for _ in range(SECONDS * 4):
         status = child.wait(0.25)
         if printed.stat().st_size > Limits.WHOLE_BYTES:

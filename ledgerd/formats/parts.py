@@ -22,7 +22,7 @@ from ledgerd.records.model import Output, OutputType
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch, NotKept
 from ledgerd.system import files
-from ledgerd.system.hashing import Hashed
+from ledgerd.system.files import Hashed
 
 _MANIFEST_HEADER = "ledgerd manifest 1\n"
 _PLAIN = re.compile("[A-Za-z0-9_.~/-]*")

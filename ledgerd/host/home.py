@@ -1,9 +1,18 @@
-"""Where a ledger is, and what this host keeps beside its history. Imports nothing of Git."""
+"""Where a ledger is, and what this host keeps beside its history. Imports nothing of Git.
+
+The newest tip of a ledger that this host has verified, so that its loss does not go unnoticed.
+
+It is noted twice. The note in the ledger serves every account. The one in this account's state
+folder outlasts a ledger that is put back from a backup. A disk that takes neither does no harm.
+"""
 
 import os
+import re
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -144,4 +153,57 @@ def _at(folder: Path, named: bool) -> Home | None:
     is_ledger = all((folder / name).exists() for name in (POLICY_FILE, SIGNERS_FILE))
     if named or is_ledger or not (folder.name == ".git" or (folder / ".git").exists()):
         return Home(found) if (found := repository_at(folder)) else None
+    return None
+
+
+class NotedTip(NamedTuple):
+    tip: str
+    mark: str
+
+
+class VerifiedTip:
+    def __init__(self, ledger: Path) -> None:
+        self._inside = ledger / "verified"
+        self._name = sha256(os.fsencode(ledger.resolve()))[:32]
+
+    def in_ledger(self) -> NotedTip | None:
+        """Its mark says which copy of the ledger verified the tip."""
+        return _read_tip(self._inside)
+
+    def by_account(self) -> NotedTip | None:
+        """Its mark is the first commit, since another ledger may come to have the same path."""
+        with suppress(RuntimeError):  # An account with no home.
+            return _read_tip(self._outside)
+        return None
+
+    def note_in_ledger(self, noted: NotedTip) -> None:
+        with suppress(OSError):
+            disk.write_atomically(self._inside, _tip_line(noted))
+
+    def note_for_account(self, tip: str, find_root: Callable[[], str]) -> None:
+        if (old := self.by_account()) and old.tip == tip:
+            return
+        with suppress(OSError, RuntimeError):
+            (folder := self._outside.parent).mkdir(parents=True, exist_ok=True)
+            with disk.temporary_name(folder) as draft, draft.open("xb", buffering=0) as file:
+                file.write(_tip_line(NotedTip(tip, old.mark if old else find_root())))
+                draft.replace(self._outside)
+
+    def forget_for_account(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._outside.unlink()
+
+    @property
+    def _outside(self) -> Path:
+        return state_folder() / "tips" / self._name
+
+
+def _tip_line(noted: NotedTip) -> bytes:
+    return f"{noted.tip} {noted.mark}\n".encode()
+
+
+def _read_tip(file: Path) -> NotedTip | None:
+    with suppress(OSError):
+        if found := re.fullmatch(rb"([0-9a-f]{40}) ([\w-]+)\s*", file.read_bytes()):
+            return NotedTip(found[1].decode(), found[2].decode())
     return None

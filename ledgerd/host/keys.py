@@ -1,20 +1,84 @@
-"""Private keys. They are OpenSSH files, and never live inside a ledger."""
+"""Private keys. They are OpenSSH files, and never live inside a ledger.
 
+Reads a public key in the forms in which people pass one on.
+
+Signs through ssh-agent, with OpenSSH's own programs.
+"""
+
+import base64
+import os
+import re
 import shlex
+import socket
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, TimeoutExpired, run
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import as_saved
-from ledgerd.host import home, public_keys
+from ledgerd.base.text import as_saved, clip
+from ledgerd.host import home
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
 from ledgerd.system import disk
+
+_LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]+=*)")
+_EXPORTED = re.compile(r"---- BEGIN SSH2 PUBLIC KEY ----\n(.*?)---- END", re.DOTALL)
+_PRIVATE = re.compile(rb"-----BEGIN OPENSSH PRIVATE KEY-----(.*?)-----END", re.DOTALL)
+_PRIVATE_MAGIC = b"openssh-key-v1\0"
+
+
+def looks_like_public(text: str) -> bool:
+    return _LINE.search(text) is not None
+
+
+def parse_public(text: str) -> str:
+    """The key's one spelling. No message quotes the text, which may be a private key."""
+    if "PRIVATE KEY-----" in text or text.startswith("PuTTY-User-Key-File"):
+        raise Malformed("it is a private key, which is never shared. Name its .pub file")
+    lines = re.sub(r"(?m)^\s*#.*", "", text)
+    found = {f"{kind} {body}" for kind, body in _LINE.findall(lines)}
+    for block in _EXPORTED.findall(text):
+        body = re.sub(r"(?m)^.*:.*$", "", block.replace("\\\n", ""))
+        with suppress(ValueError):
+            found.add(_line_of(base64.b64decode(body)))
+    if not found:
+        raise Malformed("it holds no OpenSSH public key, which looks like `ssh-ed25519 AAAA...`")
+    if len(found) > 1:
+        raise Malformed(f"it holds {len(found)} keys, and a signer has one")
+    sshsig.load_public(line := found.pop())
+    return line
+
+
+def _public_inside(private: bytes) -> str | None:
+    """OpenSSH keeps the public half in the clear, so it needs no passphrase."""
+    with suppress(ValueError):
+        if data := unarmoured(private):
+            at = len(_PRIVATE_MAGIC)
+            for _ in ("cipher", "kdf", "kdf options"):
+                at += 4 + int.from_bytes(data[at : at + 4])
+            return _line_of(_string(data[at + 4 :]))
+    return None
+
+
+def unarmoured(private: bytes) -> bytes:
+    """Raises ValueError."""
+    return base64.b64decode(match[1]) if (match := _PRIVATE.search(private)) else b""
+
+
+def _string(data: bytes) -> bytes:
+    return data[4 : 4 + int.from_bytes(data[:4])]
+
+
+def _line_of(blob: bytes) -> str:
+    return f"{_string(blob).decode('ascii')} {base64.b64encode(blob).decode()}"
+
 
 Ask = Callable[[str], str | None]
 """A prompt to a passphrase, or None if there is nobody to ask."""
@@ -49,10 +113,9 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
     try:
         if private := _unlocked.get(data) or _open(data, None):
             return sshsig.SigningKey.of(private)
-        from ledgerd.host import ssh_agent
 
-        if (public := _stated_public(path, data)) and ssh_agent.holds(public):
-            return sshsig.SigningKey(public, partial(ssh_agent.sign, public))
+        if (public := _stated_public(path, data)) and _agent_holds(public):
+            return sshsig.SigningKey(public, partial(_agent_sign, public))
         if b"PRIVATE KEY-----" not in data:
             cause = "ssh-agent does not hold its private half"
             raise Malformed(f"{cause}. Add that, or name it, without .pub")
@@ -87,14 +150,14 @@ def _read(path: Path) -> bytes:
 
 def _stated_public(path: Path, data: bytes) -> str | None:
     if b"PRIVATE KEY-----" not in data:
-        if not (public_keys.looks_like_one(text := data.decode()) or "PUBLIC KEY" in text):
+        if not (looks_like_public(text := data.decode()) or "PUBLIC KEY" in text):
             raise Malformed("it is not an OpenSSH private key")
-        return public_keys.parse(text)
-    if public := public_keys.inside(data):
+        return parse_public(text)
+    if public := _public_inside(data):
         sshsig.load_public(public)
         return public
     with suppress(OSError):  # A PEM file hides its public half too.
-        return public_keys.parse(as_saved(Path(f"{path}.pub").read_bytes()))
+        return parse_public(as_saved(Path(f"{path}.pub").read_bytes()))
     return None
 
 
@@ -102,7 +165,7 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
     """None if it needs another passphrase, or is only a public key."""
     if b"PRIVATE KEY-----" not in data:
         return None
-    if public := public_keys.inside(data):
+    if public := _public_inside(data):
         sshsig.load_public(public)
         if usual := _bare_ed25519(data, public):
             return usual
@@ -129,7 +192,7 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
 
 def _bare_ed25519(data: bytes, public: str) -> Ed25519PrivateKey | None:
     """The usual key, without the library's loader, whose import is a tenth of a short run."""
-    if len(seed := public_keys.unarmoured(data)[_SEED_AT : _SEED_AT + 32]) < 32:
+    if len(seed := unarmoured(data)[_SEED_AT : _SEED_AT + 32]) < 32:
         return None
     key = Ed25519PrivateKey.from_private_bytes(seed)
     return key if sshsig.public_line(key.public_key()) == public else None
@@ -142,3 +205,55 @@ def _unlock(path: Path, data: bytes, ask: Ask | None, advice: str) -> sshsig.Pri
         if key := _open(data, typed.encode(errors="surrogateescape")):
             return _unlocked.setdefault(data, key)
     raise Malformed("the passphrase is wrong")
+
+
+_ANSWER_SECONDS = 10
+# An agent may ask its owner to confirm each use.
+_SIGN_SECONDS = 120
+_SIGN, _SIGNED, _RSA_SHA_256 = b"\x0d", b"\x0e", 2
+_LONGEST_ANSWER = 1 << 16
+
+
+def _agent_holds(public: str) -> bool:
+    try:
+        done = run(["ssh-add", "-L"], stdin=DEVNULL, capture_output=True, timeout=_ANSWER_SECONDS)
+    except (OSError, TimeoutExpired):
+        return False
+    return any(line.split()[:2] == public.encode().split() for line in done.stdout.splitlines())
+
+
+def _agent_sign(public: str, message: bytes) -> str:
+    with tempfile.TemporaryDirectory(prefix="ledgerd-") as folder:
+        # Given only a public key, ssh-keygen turns to the agent.
+        (file := Path(folder, "key.pub")).write_text(f"{public}\n")
+        words: list[str | Path] = ["ssh-keygen", "-q", "-Y", "sign", "-n", "git", "-f", file]
+        try:
+            done = run(words, input=message, capture_output=True, timeout=_SIGN_SECONDS)
+        except (OSError, TimeoutExpired) as error:
+            raise Problem(f"ssh-agent could not be asked to sign: {error}") from error
+    if done.returncode:
+        said = clip(done.stderr.decode(errors="replace").strip(), 200)
+        raise Problem(f"ssh-agent did not sign ({said}). Add the key again with `ssh-add`.")
+    return done.stdout.decode().strip()
+
+
+def agent_sign_plainly(public: str, message: bytes) -> bytes:
+    """A signature of the message itself, which ssh-keygen cannot ask for. RSA uses SHA-256."""
+    kind, blob = public.split()
+    flags = _RSA_SHA_256 * (kind == "ssh-rsa")
+    asked = _SIGN + sshsig.pack(base64.b64decode(blob), message) + flags.to_bytes(4)
+    try:
+        with socket.socket(socket.AF_UNIX) as line:
+            line.settimeout(_SIGN_SECONDS)
+            line.connect(os.environ.get("SSH_AUTH_SOCK", ""))
+            line.sendall(sshsig.pack(asked))
+            with line.makefile("rb") as said:
+                answer = said.read(min(int.from_bytes(said.read(4)), _LONGEST_ANSWER))
+    except OSError as error:
+        raise Problem(f"ssh-agent could not be asked to sign: {error}") from error
+    if not answer.startswith(_SIGNED):
+        raise Problem("ssh-agent did not sign. Add the key again with `ssh-add`.")
+    raw = sshsig.unpack(sshsig.unpack(answer[1:], 1)[0], 2)[1]
+    if kind.startswith("ecdsa"):
+        return encode_dss_signature(*map(int.from_bytes, sshsig.unpack(raw, 2)))
+    return raw

@@ -12,9 +12,9 @@ from typing import Literal
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem
-from ledgerd.host import presence, stamps, state_files
+from ledgerd.host import stamps, state_files
 from ledgerd.host.home import Home, state_folder
-from ledgerd.host.invocations import Invocation, require_own
+from ledgerd.host.state_files import Invocation, require_own
 from ledgerd.system import disk
 
 _MOST_ENDED = 200
@@ -141,9 +141,9 @@ def _numbers(folder: Path) -> list[int]:
     return [int(name) for name in names if len(name) == 9 and name.isascii() and name.isdigit()]
 
 
-def listing(home: Home) -> list[Job]:
+def list_jobs(home: Home) -> list[Job]:
     """All jobs. What was running when the daemon stopped is only waiting now."""
     jobs = Queue(home).jobs()
-    for job in () if presence.read(home) else jobs:
+    for job in () if state_files.running_daemon(home) else jobs:
         job.state = "queued" if job.state == "running" else job.state
     return jobs

@@ -35,7 +35,7 @@ Rescue = Callable[[bytes, Path], AbstractContextManager[bytes]]
 """Takes an abandoned note's record and path, keeps the run's files, and gives a fuller record."""
 
 
-class Note:
+class RunNote:
     """A run in flight."""
 
     def __init__(self, spool: "Spool", path: Path, stack: ExitStack, void_record: bytes) -> None:
@@ -96,12 +96,12 @@ class Spool:
         self.parked = folder / "parked"
 
     @contextmanager
-    def note(self, nonce: str, void_record: bytes) -> Iterator[Note]:
+    def note(self, nonce: str, void_record: bytes) -> Iterator[RunNote]:
         """Note a run's start. Unless the note is finished, `recover` makes it the run's record."""
         disk.make_folder(self.ready)
         path = disk.make_folder(self.started) / f"{this_host()}.{nonce}"
         with ExitStack() as stack:
-            yield Note(self, path, stack, void_record)
+            yield RunNote(self, path, stack, void_record)
 
     def lock_folder(self, folder: Path, on_wait: Callable[[], None]) -> AbstractContextManager[int]:
         file = self.started.parent.parent / f"folder-{sha256(os.fsencode(folder))[:12]}.lock"

@@ -1,12 +1,27 @@
-"""A host's own small files, such as jobs and open captures, as JSON with a version."""
+"""A host's own small files, such as jobs and open captures, as JSON with a version.
+
+The daemon's lock, which also says how it is. Commands read it without importing Git.
+
+How this host's owner called a procedure, so that the daemon can call it the same way.
+
+Only what was typed here is ever run again. A row in the ledger supplies no command, parameter or
+path.
+"""
 
 import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
+from ledgerd.host.home import Home
+from ledgerd.project.procedure import Procedure
 from ledgerd.system import disk
 
 T = TypeVar("T")
@@ -40,3 +55,169 @@ def load(path: Path, kind: type[T]) -> T | None:
         return None
     except ValueError as error:
         raise Problem(f"{path} cannot be read: {error}") from error
+
+
+# Always the same size and written in place, so that a full disk can still be reported.
+_REPORT_SIZE = 16384
+_PAUSE = 0.02
+_CATCH_UP_SECONDS = 5
+
+
+class DaemonReport(Struct, kw_only=True):
+    pid: int
+    host: str
+    signer: str
+    since: str
+    committed: int = 0
+    held: int = 0
+    syncs: bool = False
+    trouble: str | None = None
+    """Why the spool cannot be committed just now."""
+    last_error: str | None = None
+    last_error_at: str | None = None
+
+
+class DaemonLock:
+    def __init__(self, descriptor: int, report: DaemonReport) -> None:
+        self._descriptor = descriptor
+        self._published = b""
+        self.report = report
+
+    def moved_to(self, home: Home) -> Home | None:
+        """Where the ledger is now, unless it is where it was."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(os.fstat(self._descriptor), _lock_file(home).stat()):
+                return None
+        return Home(Path(os.readlink(f"/proc/self/fd/{self._descriptor}")).parent)
+
+    def publish(self) -> None:
+        if (data := encode(self.report)) != self._published:
+            with suppress(OSError):
+                os.pwrite(self._descriptor, data.ljust(_REPORT_SIZE), 0)
+                self._published = data
+
+
+@contextmanager
+def daemon_lock(home: Home, report: DaemonReport) -> Iterator[DaemonLock]:
+    descriptor = os.open(_lock_file(home), os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        # A command that is only asking holds the lock too, for an instant.
+        for _ in range(25):
+            if disk.try_lock(descriptor):
+                break
+            time.sleep(_PAUSE)
+        else:
+            other = last_daemon(home)
+            who = f"pid {other.pid} on {other.host}, since {other.since}" if other else "starting"
+            raise Problem(f"another daemon ({who}) holds {_lock_file(home)}. One serves a ledger.")
+        if before := last_daemon(home):
+            report.last_error, report.last_error_at = before.last_error, before.last_error_at
+        presence = DaemonLock(descriptor, report)
+        presence.publish()
+        yield presence
+    finally:
+        os.close(descriptor)
+
+
+def running_daemon(home: Home) -> DaemonReport | None:
+    """None unless a daemon is up."""
+    return last_daemon(home) if disk.is_locked(_lock_file(home)) else None
+
+
+def last_daemon(home: Home) -> DaemonReport | None:
+    """From the daemon that is up, or that last was."""
+    for _ in range(3):
+        try:
+            return decode(_lock_file(home).read_bytes(), DaemonReport)
+        except OSError:
+            break
+        except ValueError:  # Caught in the middle of a write.
+            time.sleep(_PAUSE)
+    return None
+
+
+def let_daemon_catch_up(home: Home) -> None:
+    """So that a command which reads the ledger sees the runs of the command before it."""
+    waiting, deadline = set(home.spool.waiting()), time.monotonic() + _CATCH_UP_SECONDS
+    while waiting and (report := running_daemon(home)) and not report.trouble:
+        if len(waiting) <= report.held or time.monotonic() > deadline:
+            return
+        time.sleep(_PAUSE)
+        waiting &= set(home.spool.waiting())
+
+
+def _lock_file(home: Home) -> Path:
+    return home.path / "daemon.lock"
+
+
+# What of the caller's environment decides which programs a run finds, and where it works.
+CARRIED_VARIABLES = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    config: str
+    cwd: str
+    words: list[str]
+    env: dict[str, str] | None = None
+    umask: int | None = None
+    passed: list[str] = []
+    """The `pass_env` names that had a value. The values are not stored."""
+
+
+def invocation_of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
+    os.umask(umask := os.umask(0o077))
+    return Invocation(
+        umask=umask,
+        config=str(procedure.origin.file),
+        cwd=os.getcwd(),
+        words=list(words),
+        env={name: os.environ[name] for name in CARRIED_VARIABLES if name in os.environ},
+        passed=[name for name in procedure.pass_env if name in os.environ],
+    )
+
+
+def remember_invocation(
+    home: Home, row: str, procedure: Procedure, words: Sequence[str], ran: bool
+) -> None:
+    """Only a command that made agreeing runs has shown that its environment is the right one."""
+    if procedure.export:  # The daemon repeats only what is in a checkout.
+        return
+    called = invocation_of_caller(procedure, words)
+    if not ran:
+        called = structs.replace(called, passed=procedure.pass_env)
+    with suppress(OSError):  # The row stands without it.
+        if ran or not _invocation_file(home, row).exists():
+            save(_invocation_file(home, row), called)
+
+
+def move_invocation(home: Home, old_row: str, row: str) -> None:
+    """Another host's row has taken the place of this one's."""
+    with suppress(OSError):
+        if not _invocation_file(home, row).exists():
+            os.replace(_invocation_file(home, old_row), _invocation_file(home, row))
+
+
+def rows_with_invocations(home: Home) -> set[str]:
+    """The rows that `recall` knows."""
+    return {name.removesuffix(".json") for name in disk.names(home.path / "invocations")}
+
+
+def recall_invocation(home: Home, row: str) -> Invocation | None:
+    if (file := _invocation_file(home, row)).exists():
+        require_own(file)
+    return load(file, Invocation)
+
+
+def require_passed(names: Sequence[str], whose: str = "the job's") -> None:
+    if missing := [name for name in names if name not in os.environ]:
+        raise Problem(f"pass_env: {whose} environment has no {', '.join(missing)}")
+
+
+def require_own(path: Path) -> None:
+    """In a shared folder, another account could otherwise have this one run its commands."""
+    if path.stat().st_uid not in (0, os.geteuid()):
+        raise Problem(f"{path} belongs to another account, and the daemon serves only its own")
+
+
+def _invocation_file(home: Home, row: str) -> Path:
+    return home.path / "invocations" / f"{row}.json"

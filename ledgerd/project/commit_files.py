@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.project.source_repo import FOLDER, LFS_POINTER, LINK, PROGRAM, SUBMODULE, SourceCommit
-from ledgerd.system import scratch
-from ledgerd.system.files import FileSystem, Found
-from ledgerd.system.hashing import Hashed, hash_file
+from ledgerd.system import disk
+from ledgerd.system.files import FileSystem, Found, Hashed, hash_file
 
 TOP = Path("/commit")
 """Where its files seem to be."""
@@ -144,7 +143,7 @@ def _conversions(
     """
     if not any(path.endswith(".gitattributes") for path in commit.entries):
         return {}, {}
-    with scratch.folder() as private:
+    with disk.scratch_folder() as private:
         (folder := private / "files").mkdir()
         with commit.index(folder) as index:
             said = index.git("check-attr", "--cached", "--all", "--stdin", "-z", paths=paths)

@@ -14,7 +14,7 @@ from pathlib import Path
 from ledgerd.base.errors import Problem
 from ledgerd.project import source_repo
 from ledgerd.project.source_repo import SUBMODULE, Checkout, SourceCommit
-from ledgerd.system import copying, files, scratch
+from ledgerd.system import disk, files
 
 
 class CommitFolder:
@@ -176,7 +176,7 @@ def _is_within(path: Path, most: float) -> bool:
 def _copy(theirs: str | Path, ours: str | Path) -> None:
     if os.path.isfile(theirs):  # And not a socket or a FIFO.
         with open(ours, "xb") as file:
-            copying.copy_into(theirs, file.fileno())
+            disk.copy_into(theirs, file.fileno())
         shutil.copystat(theirs, ours)
 
 
@@ -191,6 +191,6 @@ def _is_alike(ours: str, theirs: str) -> bool:
 @contextmanager
 def written_out(commit: SourceCommit, project: Path) -> Iterator[CommitFolder]:
     assert commit.repository.top
-    with scratch.folder() as folder:
+    with disk.scratch_folder() as folder:
         folder.chmod(0o711)  # A program that root runs may drop to another user.
         yield CommitFolder(commit, folder / (commit.repository.top.name or "top"), project)

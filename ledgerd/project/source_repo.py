@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
-from ledgerd.system import files, scratch
+from ledgerd.system import disk, files
 from ledgerd.system.git import NO_GIT, git_environment
 
 FOLDER, SUBMODULE, LINK, PROGRAM = "040000", "160000", "120000", "100755"
@@ -212,7 +212,7 @@ class SourceCommit:
 
     @contextmanager
     def index(self, folder: Path) -> Iterator["ScratchIndex"]:
-        with scratch.folder() as private:
+        with disk.scratch_folder() as private:
             index = ScratchIndex(self.repository, private / "index", folder)
             index.git("read-tree", self.id)
             yield index

@@ -20,7 +20,7 @@ from typing import Any
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import listed
-from ledgerd.host.seen import Noted, Seen
+from ledgerd.host.home import NotedTip, VerifiedTip
 from ledgerd.records.codec import Malformed
 from ledgerd.records.ids import SIGNERS_FILE
 from ledgerd.repo import hub
@@ -48,7 +48,7 @@ def noted_tips(git: Git) -> dict[str, str | None]:
     """Each with the first commit that it needs to apply. A clone's main is its user's to reset."""
     if git.work_tree:
         return {}
-    seen = Seen(git.path)
+    seen = VerifiedTip(git.path)
     own, shared = seen.by_account(), seen.in_ledger()
     return ({own.tip: own.mark} if own else {}) | ({shared.tip: None} if shared else {})
 
@@ -72,7 +72,7 @@ def check_noted(git: Git, state: State, noted: dict[str, str | None]) -> None:
             pass  # If the damage is in main, the next line raises it again.
         line = commits_since(git.objects, None, state.commit) or []
         if root not in (None, line[0]):
-            Seen(git.path).forget_for_account()
+            VerifiedTip(git.path).forget_for_account()
         elif former not in line and not was_made_again(git, former):
             try:
                 _check_nothing_lost(git, state, set(line), former)
@@ -191,7 +191,7 @@ def _settled(before: State | None, after: State, end: State) -> Iterator[Dossier
 def verified_state(git: Git, track: Track = iter) -> State:
     """The tip of main, once every commit that this copy has not yet checked has passed."""
     git.require_whole_history()
-    checked, noted = Seen(git.path).in_ledger(), noted_tips(git)
+    checked, noted = VerifiedTip(git.path).in_ledger(), noted_tips(git)
     known = checked.tip if checked and checked.mark == git.place else None
     # Read last, so that a writer at work cannot make a note the newer of the two.
     state = IndexedState(git, tip := git.tip())
@@ -215,12 +215,12 @@ def remember(git: Git, tip: str) -> None:
 
 
 def note_checked(git: Git, tip: str) -> None:
-    Seen(git.path).note_in_ledger(Noted(tip, git.place))
+    VerifiedTip(git.path).note_in_ledger(NotedTip(tip, git.place))
 
 
 def _remember_for_account(git: Git, tip: str) -> None:
     if not git.work_tree:
-        Seen(git.path).note_for_account(tip, partial(first_commit, git.objects, tip))
+        VerifiedTip(git.path).note_for_account(tip, partial(first_commit, git.objects, tip))
 
 
 def line_of(git: Git, tip: str | None) -> list[str]:
@@ -235,8 +235,10 @@ def replay_all(git: Git, track: Track = iter, study: SubjectWork | None = None) 
         check_noted(git, state, noted)
         check_reflog(git, state, line)
     except (Refusal, Damaged):
-        if checked := Seen(git.path).in_ledger():  # Or other commands would go on believing it.
-            Seen(git.path).note_in_ledger(Noted(checked.tip, "-"))
+        if checked := VerifiedTip(
+            git.path
+        ).in_ledger():  # Or other commands would go on believing it.
+            VerifiedTip(git.path).note_in_ledger(NotedTip(checked.tip, "-"))
         raise
     remember(git, state.commit)
     return state

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ledgerd.base import shipped
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.repo import audit
 from ledgerd.repo.audit import replay_line
@@ -20,7 +19,7 @@ from ledgerd.repo.storage import plain_environment
 from ledgerd.rules import history, state
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
-from ledgerd.system import disk
+from ledgerd.system import disk, installed
 
 NAMES = ("pre-receive", "pre-push")
 SOURCE = "source"
@@ -68,7 +67,7 @@ def write_shims(folder: Path, shims: dict[str, str], force: bool, notes: list[st
     disk.make_folder(folder)
     python = f"\npython={shlex.quote(sys.executable)}\n"
     for path in paths:
-        script = shipped.read(f"hooks/{shims[path.name]}").replace("\npython=\n", python)
+        script = installed.shipped_file(f"hooks/{shims[path.name]}").replace("\npython=\n", python)
         disk.write_atomically(path, os.fsencode(script), 0o777)
     if not all(os.access(path, os.X_OK) for path in paths):
         notes.append(f"Git will pass them over, since {NOT_EXECUTABLE}")

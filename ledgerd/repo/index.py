@@ -25,7 +25,7 @@ from ledgerd.records.gitobjects import TreeEntry
 from ledgerd.records.ids import subject_folder
 from ledgerd.rules import state
 from ledgerd.rules.state import Dossier, State, changed_paths
-from ledgerd.system import cores, disk, own_code
+from ledgerd.system import cores, disk, installed
 
 if TYPE_CHECKING:  # Looking up an ID must not make `run` import pygit2.
     from ledgerd.repo.git import Git
@@ -115,7 +115,7 @@ def summaries(
 ) -> dict[str, T]:
     """By subject, in order. `work` may read nothing but the ledger, and `name` stands for it."""
     file = git.path / "summaries" / name
-    seal = f"{git.place} {own_code.fingerprint()} {state.policy_id}".encode()
+    seal = f"{git.place} {installed.fingerprint()} {state.policy_id}".encode()
     saved, due = _SavedSummaries[T](state.tree, {}, {}), None
     with suppress(OSError, DecodeError, Problem):
         data = file.read_bytes()

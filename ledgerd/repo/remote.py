@@ -22,7 +22,7 @@ from ledgerd.repo import hub
 from ledgerd.repo.git import SHA_256, Git, is_branch_name
 from ledgerd.repo.hub import HUB_TIP, OWN_REFS, HubAddress, without_password
 from ledgerd.rules.history import MAIN
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.system.git import NO_GIT, git_environment
 
 FETCHED = f"{OWN_REFS}fetched"
@@ -114,7 +114,7 @@ class Remote:
     def _holds_other_files(self) -> bool:
         """From its newest commit alone, so that a slip does not fetch a project's history."""
         # Some servers cannot send so little, and then the rules decide.
-        with scratch.folder() as folder, suppress(Problem):
+        with disk.scratch_folder() as folder, suppress(Problem):
             trial = Remote(Git.create(folder / "tip"), self.address, self._attended)
             if tip := trial.fetch("--depth=1", "--filter=blob:none"):
                 names = trial._run("ls-tree", "--name-only", tip, POLICY_FILE, SIGNERS_FILE)[1]

@@ -20,7 +20,7 @@ from ledgerd.runner.conclusion import Conclusion
 from ledgerd.runner.run_record import hash_program
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk, processes
+from ledgerd.system import disk, machine
 from ledgerd.system.files import Found
 
 # How long files must stand still. A writer on another machine shows in no other way.
@@ -60,8 +60,8 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
 
 def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
     paths = {found.path: found.name for found in earlier}
-    for pid in processes.pids() if paths else ():
-        for path in paths.keys() & processes.writing(pid):
+    for pid in machine.pids() if paths else ():
+        for path in paths.keys() & machine.files_being_written(pid):
             return f"process {pid} still has {paths[path]!r} open for writing"
     was, now = ({(f.name, f.written) for f in found} for found in (earlier, collector.new_files()))
     return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
@@ -69,8 +69,8 @@ def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
 
 def _writer_in(folder: Path) -> str | None:
     """A missing output may be on its way, under a temporary name."""
-    for pid in set(processes.pids()) - {os.getpid()}:
-        for path in processes.writing(pid) - processes.writing(os.getpid()):
+    for pid in set(machine.pids()) - {os.getpid()}:
+        for path in machine.files_being_written(pid) - machine.files_being_written(os.getpid()):
             if path.is_relative_to(folder):
                 return f"an output is missing, and process {pid} is writing {path.name!r}"
     return None

@@ -13,7 +13,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.formats import parts
 from ledgerd.host import state_files
 from ledgerd.runner.captures import Capture, Sightings, WatcherNotes, version_of
-from ledgerd.system import disk, files, utf8
+from ledgerd.system import disk, files
 from ledgerd.system.files import BadFile, Found
 
 _TICK = 0.02
@@ -72,14 +72,14 @@ def _note_inputs(
 
 
 def _watch(capture: Capture) -> None:
-    from ledgerd.system import folder_events
+    from ledgerd.system import watching
 
     seen, saved, rescan_at, stirred = WatcherNotes(), b"", 0.0, False
     collector, sightings = capture.collector(), lookout_for(capture, seen)
     hashed: set[str] = set()
     stamps = dict(capture.setup.input_stamps)
     folders = [] if capture.setup.poll else [collector.folder]
-    with disk.locked(capture.watcher_lock), folder_events.watch(folders, True) as events:
+    with disk.locked(capture.watcher_lock), watching.watch_folders(folders, True) as events:
         print("watching", flush=True)
         while capture.record_file.exists():
             if is_due := time.monotonic() >= rescan_at:
@@ -100,5 +100,5 @@ def _watch(capture: Capture) -> None:
 
 
 if __name__ == "__main__":
-    utf8.ensure()
+    files.ensure_utf8()
     _watch(Capture(Path(sys.argv[1])))

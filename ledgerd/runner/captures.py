@@ -22,7 +22,7 @@ from ledgerd.host import state_files
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import OutputSpec
 from ledgerd.runner.collector import Collector, EarlierFiles
-from ledgerd.system import processes
+from ledgerd.system import machine
 from ledgerd.system.files import BadFile, Found, look
 
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|lua|mono|wine|bash|dash|sh)[0-9.]*")
@@ -40,11 +40,11 @@ class CaptureStart(Struct, frozen=True):
 
     @classmethod
     def now(cls) -> "CaptureStart":
-        return cls(processes.boot_and_namespace()[0], processes.ticks_since_boot())
+        return cls(machine.boot_and_namespace()[0], machine.ticks_since_boot())
 
 
 class Sighting(Struct):
-    process: processes.ProcessId
+    process: machine.ProcessId
     is_fresh: bool
     started_ns: int
     executable: str
@@ -68,7 +68,7 @@ class Sightings:
 
     def scan(self, everyone: bool = True) -> None:
         now, alive = time.monotonic(), set()
-        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in processes.pids()}
+        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in machine.pids()}
         known = {process.pid for process in self._sightings}
         for pid, since in self._first_seen.items():
             if everyone or pid in known or now - since < _YOUNG_SECONDS:
@@ -78,8 +78,8 @@ class Sightings:
             if process not in alive and sighting.gone_ns is None:
                 sighting.gone_ns = time.time_ns()
 
-    def _look_at(self, pid: int) -> processes.ProcessId | None:
-        found = processes.describe(pid)
+    def _look_at(self, pid: int) -> machine.ProcessId | None:
+        found = machine.describe_process(pid)
         if (process := found.process) not in self._sightings:
             if not self._is_named(found):
                 return None
@@ -88,7 +88,7 @@ class Sightings:
             is_fresh = after and not found.is_fork
             if after and not is_fresh:
                 return None
-            started = processes.wall_time_ns(process.start)
+            started = machine.wall_time_ns(process.start)
             self._sightings[process] = Sighting(
                 process, is_fresh, started, found.executable, _script(found)
             )
@@ -96,15 +96,18 @@ class Sightings:
         sighting.tie = max(sighting.tie, self._tie(found))
         return None if found.is_zombie else process
 
-    def _is_named(self, found: processes.Described) -> bool:
+    def _is_named(self, found: machine.ProcessInfo) -> bool:
         words = [_base(word) for word in found.words[:6]]
         if "ledgerd" in words[:2] or any(word.startswith("ledgerd.") for word in words):
             return False  # ledgerd is a Python process too.
         names = {_base(found.executable), *words[:1], _script(found)}
         return self._name in names or self._name[:_COMM_LENGTH] == found.name
 
-    def _tie(self, found: processes.Described) -> int:
-        if any(path.is_relative_to(self._folder) for path in processes.writing(found.process.pid)):
+    def _tie(self, found: machine.ProcessInfo) -> int:
+        if any(
+            path.is_relative_to(self._folder)
+            for path in machine.files_being_written(found.process.pid)
+        ):
             return _WRITING
         is_above = found.cwd == str(self._folder.parent)
         works_here = is_above or Path(found.cwd).is_relative_to(self._folder)
@@ -143,7 +146,7 @@ def _could_be(old: Sighting, fresh: Sighting) -> bool:
     return old.tie >= fresh.tie or (is_same_program and fresh.tie < _WRITING)
 
 
-def _script(found: processes.Described) -> str:
+def _script(found: machine.ProcessInfo) -> str:
     """What an interpreter is running."""
     if not _INTERPRETER.fullmatch(_base(found.words[0])):
         return ""

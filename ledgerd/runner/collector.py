@@ -22,9 +22,8 @@ from ledgerd.records.model import Output, OutputSpec, OutputType
 from ledgerd.runner.inputs import is_private
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
-from ledgerd.system import files, scratch
-from ledgerd.system.files import BadFile, Found, is_inside
-from ledgerd.system.hashing import SMALL, Hashed, read_exactly
+from ledgerd.system import disk, files
+from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_exactly
 
 _SECOND = 10**9
 # The steps of file times: at worst, and on Linux's own file systems.
@@ -127,7 +126,7 @@ def _named_in(words: Iterable[str], folder: Path) -> list[str]:
     """But for a folder as wide as /tmp or the home, which other programs write in too."""
     texts = (text for word in words for text in (*_ABSOLUTE.findall(word), word))
     paths = (os.path.expanduser(re.sub(r"\A\$HOME/", "~/", text)) for text in texts)
-    wide = [str(scratch.root()), str(folder), os.path.expanduser("~"), "/tmp", "/var/tmp"]
+    wide = [str(disk.scratch_root()), str(folder), os.path.expanduser("~"), "/tmp", "/var/tmp"]
     return sorted(
         {
             path

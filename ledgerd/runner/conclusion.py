@@ -22,7 +22,7 @@ from ledgerd.explain.outcome import JudgedOutput, Memory
 from ledgerd.formats import parts
 from ledgerd.formats.node import TooSlow
 from ledgerd.host.home import state_folder
-from ledgerd.host.spool import Note, directions_of
+from ledgerd.host.spool import RunNote, directions_of
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
@@ -39,14 +39,14 @@ from ledgerd.runner.collector import Blobs, Collector, EarlierFiles
 from ledgerd.runner.run_record import ended
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import disk, files, own_code, scratch
-from ledgerd.system.signals import CutShort, Stop
+from ledgerd.system import disk, files, installed
+from ledgerd.system.process_control import StoppedMidway, StopRequest
 
-TROUBLE = (Exception, CutShort)
+TROUBLE = (Exception, StoppedMidway)
 
 
 def describe_trouble(error: BaseException) -> str:
-    if isinstance(error, CutShort):
+    if isinstance(error, StoppedMidway):
         return "ledgerd was stopped"
     if isinstance(error, NotKept):
         return "the bytes that it is held against could not be had"
@@ -73,7 +73,7 @@ class Conclusion(Struct, kw_only=True):
     kept: Kept
     progress: Progress
     logs: Mapping[str, Path] = {}
-    stop: Stop = field(default_factory=Stop)
+    stop: StopRequest = field(default_factory=StopRequest)
     note: Callable[[Run], None] = lambda _: None
     """Takes what is to stand for the run if ledgerd is killed from then on."""
     _raw: dict[str, Output] = {}
@@ -124,7 +124,7 @@ class Conclusion(Struct, kw_only=True):
 
         # Not cut short by the stop that ended it, since this may be all that is left of the work.
         with (
-            suppress(CutShort),
+            suppress(StoppedMidway),
             self.progress.working("keeping what it wrote"),
             self.stop.until_asked_anew(),
         ):
@@ -272,14 +272,16 @@ class _Directions(Struct):
     """Only their names."""
 
 
-def prepare_rescue(note: Note, top: Path, collector: Collector, not_kept: Collection[str]) -> None:
+def prepare_rescue(
+    note: RunNote, top: Path, collector: Collector, not_kept: Collection[str]
+) -> None:
     """`top` is the scratch folder that holds the run's folder and its logs."""
     folder, names = str(collector.folder.relative_to(top)), [s.name for s in collector.secrets]
     directions = _Directions(str(top.parent), folder, collector.before.stamps, [*not_kept], names)
     with suppress(OSError):
         # Unlike msgspec's, this encoder takes file names that are not UTF-8.
         note.leave_directions(json.dumps(structs.asdict(directions)).encode())
-        scratch.hold(top, note.path)
+        disk.spare_scratch(top, note.path)
 
 
 @contextmanager
@@ -288,7 +290,7 @@ def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterato
     top = None
     with suppress(Exception):  # The record matters more than the bytes.
         told = msgspec.convert(json.loads(directions_of(note).read_bytes()), _Directions)
-        run, top = codec.parse(record), scratch.held_for(Path(told.scratch), note)
+        run, top = codec.parse(record), disk.spared_for(Path(told.scratch), note)
         if top and isinstance(run, Run):
             conclusion = _conclusion(run, told, top, kept, progress)
             found = conclusion.unfinished(structs.replace(run, written={}))
@@ -296,7 +298,7 @@ def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterato
             record = record if run.outcome else codec.dump(found)
     yield record
     if top:
-        scratch.remove(top)
+        disk.remove_tree(top)
 
 
 def _conclusion(
@@ -343,7 +345,7 @@ class JudgedBefore(Memory):
                 disk.write_atomically(file, _seal(key, body) + b"\n" + body, 0o600)
 
     def _key(self, name: str, raw: Output) -> str:
-        question = [own_code.fingerprint(), self._masks, name, ids.plain(raw)]
+        question = [installed.fingerprint(), self._masks, name, ids.plain(raw)]
         return ids.sha256(json.dumps(question).encode())
 
 

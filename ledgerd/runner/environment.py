@@ -14,8 +14,8 @@ from ledgerd.project.params import UnsafeValue, Values
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
-from ledgerd.system import scratch, utf8
-from ledgerd.system.process_tree import started
+from ledgerd.system import disk, files
+from ledgerd.system.process_control import started
 
 _VERSION_SECONDS = 120
 
@@ -39,7 +39,7 @@ def command_line(procedure: Procedure, key: str, command: Value, values: Values)
         words = params.command_line(command, values)
     except UnsafeValue as error:
         raise procedure.problem(key, str(error)) from error
-    utf8.require(words)
+    files.require_utf8(words)
     if not words:
         raise procedure.problem(key, "is empty once its parameters are filled in")
     return words
@@ -51,7 +51,7 @@ def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
         name = command if isinstance(command, str) else " ".join(command)
         try:
             # The run's own environment: a version manager may pick another tool in the caller's.
-            with scratch.folder() as top:
+            with disk.scratch_folder() as top:
                 (home := top / "home").mkdir()
                 words = command_line(procedure, "versions", command, values)
                 env = for_run(procedure, values, home)

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.host import stamps
-from ledgerd.host.spool import Note, Spool
+from ledgerd.host.spool import RunNote, Spool
 from ledgerd.project.procedure import Procedure
 from ledgerd.records import codec, ids
 from ledgerd.records.messages import Why
@@ -26,15 +26,14 @@ from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import conditions, hash_program, why_unjudged
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
-from ledgerd.system import files, processes, scratch, utf8
+from ledgerd.system import disk, files, machine
 from ledgerd.system.files import BadFile, Found
-from ledgerd.system.process_tree import Ending
-from ledgerd.system.signals import Stop, deferred_stop
+from ledgerd.system.process_control import Ending, StopRequest, deferred_stop
 from ledgerd.system.tracing import Untraceable
 
 if TYPE_CHECKING:
-    from ledgerd.system.steering.order import Observed
     from ledgerd.system.tracing.events import Seen
+    from ledgerd.system.tracing.interception import InterceptionReport
 
 
 _TAIL_BYTES = 8192
@@ -55,7 +54,7 @@ class RunResult(Struct, dict=True):
     denied: list[str] = []
     """What its sandbox kept from it."""
     seen: "Seen | None" = None
-    observed: "Observed | None" = None
+    observed: "InterceptionReport | None" = None
     folder: Path | None = None
     """As the tracer's paths have it."""
     others: dict[str, str] = {}
@@ -82,7 +81,7 @@ def execute(
     job: str | None = None,
 ) -> RunResult:
     require_launched(plan.procedure)
-    processes.boot_and_namespace()
+    machine.boot_and_namespace()
     _ = plan.reads
     run_record.require_reference(plan, kept)
     run_record.keep_inputs(plan, kept)
@@ -118,8 +117,10 @@ class _Attempt:
             if (variant.trace or variant.steering) and self.timeout:
                 self.timeout *= 2  # The tracer's own slowness must not become dissent.
             self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
-        utf8.require(f"{name}={text}" for name, text in procedure.env.items())
-        utf8.require(text for spec in plan.outputs.values() for text in (spec.path, *spec.globs))
+        files.require_utf8(f"{name}={text}" for name, text in procedure.env.items())
+        files.require_utf8(
+            text for spec in plan.outputs.values() for text in (spec.path, *spec.globs)
+        )
         self.process = RunProcess(plan, space, self.env, progress.output)
         self.logs = self.process.logs
         self.present = set(os.listdir(space.folder))
@@ -153,7 +154,7 @@ class _Attempt:
             found["scratch"] = ids.bounded(str(self.space.scratch.parent), 500)
         return found
 
-    def make(self, result: RunResult, stop: Stop, kept: Kept, note: Note | None) -> Run:
+    def make(self, result: RunResult, stop: StopRequest, kept: Kept, note: RunNote | None) -> Run:
         if note and self.procedure.workdir != "in-place":
             prepare_rescue(note, self.space.scratch, self.collector, self.procedure.not_kept)
         conclusion = Conclusion(
@@ -199,12 +200,12 @@ class _Attempt:
         if self.procedure.ad_hoc or not self.space.watched:
             yield lambda: None
             return
-        from ledgerd.system.write_watch import watching
+        from ledgerd.system.watching import watch_writes
 
         written = [path for s in self.plan.outputs.values() for path in (s.path, *s.globs) if path]
         inputs = (found for source in self.space.watched for found in source.found.values())
         still = (one for one in inputs if not any(files.matches(one.name, p) for p in written))
-        with watching((one.name, one.path) for one in still) as watch:
+        with watch_writes((one.name, one.path) for one in still) as watch:
             yield watch.disturbed
 
     def _conclude(
@@ -389,5 +390,5 @@ def series(
 def _denied(plan: Plan, progress: RunProgress) -> list[str]:
     """From one more run, which is traced and not recorded."""
     plan = structs.replace(plan, variant=structs.replace(TRACED, trace="everything"))
-    with scratch.folder() as folder, progress.working("tracing what the sandbox denied it"):
+    with disk.scratch_folder() as folder, progress.working("tracing what the sandbox denied it"):
         return execute(plan, "check", Kept(folder / "kept"), None, RunProgress()).denied

@@ -17,8 +17,7 @@ from ledgerd.records import ids
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import Input, Shape, as_list
 from ledgerd.system import files
-from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Skip
-from ledgerd.system.hashing import Hashed
+from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Hashed, Skip
 
 # A file written this shortly before it was hashed could change again within one tick of its clock.
 _RACY_NS = 2 * 10**9

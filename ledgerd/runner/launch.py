@@ -21,16 +21,15 @@ from ledgerd.records.model import Trace
 from ledgerd.runner import environment
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan
-from ledgerd.system import copying, disk, scratch
-from ledgerd.system.process_tree import Ending, launch
-from ledgerd.system.signals import Stop
+from ledgerd.system import disk
+from ledgerd.system.process_control import Ending, StopRequest, launch
 
 if TYPE_CHECKING:
     from ledgerd.runner.sandbox import Sandbox
-    from ledgerd.system.steering.order import Observed
     from ledgerd.system.tracing.events import Seen
-    from ledgerd.system.tracing.follower import AnyOrder
-    from ledgerd.system.tracing.guard import Refused
+    from ledgerd.system.tracing.follower import TracerSettings
+    from ledgerd.system.tracing.guard import BlockedCall
+    from ledgerd.system.tracing.interception import InterceptionReport
     from ledgerd.system.tracing.tracer import Tracer
 
 
@@ -66,10 +65,10 @@ class Workspace(Struct, frozen=True):
 def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
     variant, root = plan.variant, plan.procedure.root
     mode = "fixed" if variant and variant.is_fixed else plan.procedure.workdir
-    parent = (variant and variant.scratch) or scratch.root()
+    parent = (variant and variant.scratch) or disk.scratch_root()
     with ExitStack() as stack:
         if mode == "fresh":
-            top = stack.enter_context(scratch.folder(parent))
+            top = stack.enter_context(disk.scratch_folder(parent))
         elif mode == "fixed":
             # One path for every subject, or a comparison of two would measure the path as well.
             top = stack.enter_context(_claim(parent / FIXED, on_wait))
@@ -103,11 +102,11 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
             if held is None or held.st_uid != os.geteuid():
                 raise Problem(f"{path} is another user's. Set LEDGERD_SCRATCH to your own folder.")
             if not any(path.iterdir()):
-                stack.callback(scratch.remove, path)
-                with scratch.marked(path):
+                stack.callback(disk.remove_tree, path)
+                with disk.marked_as_scratch(path):
                     yield path
                 return
-            scratch.vacate(path)
+            disk.vacate_scratch(path)
             if path.exists() and os.path.samestat(held, path.lstat()):
                 raise Problem(f"{path} holds files of an earlier run that cannot be removed")
 
@@ -171,7 +170,7 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
             folders[target] = found.path
             continue
         with target.open("x+b") as copy:
-            copying.copy_into(found.path, copy.fileno())
+            disk.copy_into(found.path, copy.fileno())
             if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
                 raise InputChanged(name)
         shutil.copystat(found.path, target)
@@ -201,7 +200,7 @@ def _real_paths(source: Source) -> set[str]:
     return {*map(os.path.realpath, paths)}
 
 
-def refusal_cause(refused: "Refused", plan: Plan) -> str:
+def refusal_cause(refused: "BlockedCall", plan: Plan) -> str:
     """Why the run is void."""
     if not refused.path:
         return f"{Why.GUARDED} from the user's files by the tracer, so it cannot use ptrace itself"
@@ -226,8 +225,8 @@ class RunProcess:
         self.folder, self._private = space.folder, space.scratch
         """As the command sees it."""
         self.seen: Seen | None = None
-        self.observed: Observed | None = None
-        self.refused: Refused | None = None
+        self.observed: InterceptionReport | None = None
+        self.refused: BlockedCall | None = None
         """A change to the user's files that the run was kept from."""
         self.sandbox: Sandbox | None = None
         self._started_ns = 0
@@ -239,7 +238,7 @@ class RunProcess:
             self._env |= {"HOME": str(sandbox.HOME)} if env["HOME"] == str(space.home) else {}
             sandbox.normalise(space.folder)
 
-    def run(self, words: list[str], timeout: float | None, stop: Stop) -> Ending:
+    def run(self, words: list[str], timeout: float | None, stop: StopRequest) -> Ending:
         """Raises OSError if the command cannot start, and Untraceable."""
         variant = self._plan.variant
         guarded = frozenset() if self.sandbox else protected_paths(self._plan)
@@ -253,7 +252,7 @@ class RunProcess:
         from ledgerd.system.tracing.tracer import tracing
 
         self._started_ns = time.time_ns()
-        protected = Protected.of(guarded, str(scratch.root())) if guarded else None
+        protected = Protected.of(guarded, str(disk.scratch_root())) if guarded else None
         with tracing(self._order(), protected) as tracer:
             ending = self._run(words, timeout, stop, tracer)
             account, self.refused = tracer.finish(), tracer.refused
@@ -265,21 +264,21 @@ class RunProcess:
                 self.seen[Kind.GAP] = [*dict.fromkeys([*self.seen[Kind.GAP], OUTLIVED])]
         return ending
 
-    def _order(self) -> "AnyOrder":
-        from ledgerd.system.tracing.events import NOTHING, Order
+    def _order(self) -> "TracerSettings":
+        from ledgerd.system.tracing.events import GUARD_ONLY, TraceSettings
 
         variant, is_sandboxed = self._plan.variant, bool(self.sandbox)
         if variant and variant.steering:
             return variant.steering._replace(folder=str(self.folder), waits_for_start=is_sandboxed)
         if not (variant and variant.trace):
-            return NOTHING
+            return GUARD_ONLY
         inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
         everything = variant.trace == "everything"
         misses = everything or bool(self._plan.procedure.export)
-        return Order(f"{self._private}/", inputs, everything, is_sandboxed, misses)
+        return TraceSettings(f"{self._private}/", inputs, everything, is_sandboxed, misses)
 
     def _run(
-        self, words: list[str], timeout: float | None, stop: Stop, tracer: "Tracer | None"
+        self, words: list[str], timeout: float | None, stop: StopRequest, tracer: "Tracer | None"
     ) -> Ending:
         plan, space, env, started = self._plan, self._space, self._env, None
         prepare = [
@@ -307,7 +306,7 @@ class RunProcess:
                 timeout,
                 stop,
                 self._on_output,
-                space.scratch if space.is_private and not scratch.is_held(space.scratch) else None,
+                space.scratch if space.is_private and not disk.is_spared(space.scratch) else None,
                 prepare,
                 is_scheduled=bool(environment.slurm_job()),
                 descriptors=started.descriptors if started else (),

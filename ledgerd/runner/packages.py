@@ -20,7 +20,8 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import as_list
 from ledgerd.runner import environment
-from ledgerd.system import dpkg, scratch
+from ledgerd.system import disk
+from ledgerd.system.installed import package_owners, package_versions
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -68,7 +69,7 @@ def _first_line(program: Path) -> list[str]:
 def declared_versions(procedure: Procedure, values: Values) -> dict[str, str]:
     """Raises Problem if one is not installed."""
     kinds = [name.partition(":") for name in procedure.packages]
-    debs = dpkg.versions([name for kind, _, name in kinds if kind == "deb"])
+    debs = package_versions([name for kind, _, name in kinds if kind == "deb"])
     found, python = {f"deb:{name}": version for name, version in debs.items()}, None
     if wanted := [name for kind, _, name in kinds if kind == "python"]:
         python, versions = _ask_python(procedure, values, wanted)
@@ -81,7 +82,7 @@ def declared_versions(procedure: Procedure, values: Values) -> dict[str, str]:
 
 
 def _ask_python(procedure: Procedure, values: Values, names: list[str]) -> tuple[Path, list[str]]:
-    with scratch.folder() as home:
+    with disk.scratch_folder() as home:
         env = environment.for_run(procedure, values, home)
         if not (python := next(pythons(procedure, values, env), None)):
             raise procedure.problem("packages", "the command names no Python, and PATH has none")
@@ -115,8 +116,8 @@ def owners_of(paths: Collection[str], system: Collection[str]) -> dict[str, Owne
     for path in paths:
         if place := _SITE.fullmatch(path):
             found[path] = sites(place[1]).owner(place[2])
-    debs = dpkg.owners([path for path in system if not found.get(path, Owner()).name])
-    versions = dpkg.versions(set(debs.values()))
+    debs = package_owners([path for path in system if not found.get(path, Owner()).name])
+    versions = package_versions(set(debs.values()))
     found |= {p: Owner(f"deb:{n}", versions[n]) for p, n in debs.items() if n in versions}
     rest = ((path, prefixes(os.path.dirname(path))) for path in paths if path not in found)
     return found | {path: owner for path, owner in rest if owner is not None}

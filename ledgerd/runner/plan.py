@@ -29,10 +29,10 @@ from ledgerd.records.model import (
 )
 from ledgerd.runner import environment, inputs
 from ledgerd.runner.inputs import Source
-from ledgerd.system import files, utf8
+from ledgerd.system import files
 
 if TYPE_CHECKING:
-    from ledgerd.system.steering.order import Observed, Steering
+    from ledgerd.system.tracing.interception import Interception, InterceptionReport
 
 
 class Variant(Struct, frozen=True):
@@ -42,9 +42,9 @@ class Variant(Struct, frozen=True):
     """Called in the child, just before the command starts."""
     restage: Callable[[Path], None] | None = None
     """Called with the folder of the staged inputs."""
-    escape: "Callable[[Path, Observed | None], str | None] | None" = None
+    escape: "Callable[[Path, InterceptionReport | None], str | None] | None" = None
     """Called with the run's folder once the command has ended. Says what the factor missed."""
-    steering: "Steering | None" = None
+    steering: "Interception | None" = None
     is_fixed: bool = False
     folder_name: str = "work"
     scratch: Path | None = None
@@ -66,7 +66,7 @@ class Variant(Struct, frozen=True):
         env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
         return structs.replace(self.instrument, run=bounded_value(self.instrument.run), env=env)
 
-    def after(self, folder: Path, observed: "Observed | None") -> Instrument:
+    def after(self, folder: Path, observed: "InterceptionReport | None") -> Instrument:
         """A row must not show a factor as varied, if it did not reach the program."""
         record = self.record()
         if self.escape and self.escape(folder, observed) and record.varies:
@@ -196,7 +196,7 @@ def make_plan(
     procedure: Procedure, given: dict[str, list[str]], lookup: inputs.Lookup, own: list[Path]
 ) -> Plan:
     """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
-    utf8.require(spec.path for spec in procedure.inputs)
+    files.require_utf8(spec.path for spec in procedure.inputs)
     bound = params.bind(procedure, given)
     if export := procedure.export:
         from ledgerd.runner import borrowing

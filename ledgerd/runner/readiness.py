@@ -14,7 +14,7 @@ from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan, package_versions
 from ledgerd.runner.recorded import tools_of
 from ledgerd.runner.run_record import hash_program
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.system.files import BadFile
 
 _NAMED_ONLY = (
@@ -67,7 +67,7 @@ def differences(plan: Plan, run: Run) -> Iterator[tuple[bool, str]]:
             yield True, f"{name} was set for the recorded run, and is not set here"
     for name in sorted(procedure.withheld & {*procedure.pass_env} & os.environ.keys()):
         yield True, f"the record asks for your {name}, which your ledgerd.toml does not pass to it"
-    if (there := run.conditions.get("scratch")) and there != bounded(str(scratch.root()), 500):
+    if (there := run.conditions.get("scratch")) and there != bounded(str(disk.scratch_root()), 500):
         yield True, f"its folder is fixed, and was elsewhere: set LEDGERD_SCRATCH={there}"
     env = environment.for_run(procedure, plan.values, procedure.root)
     for tool in procedure.tools:

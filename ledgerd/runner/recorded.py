@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ledgerd.base import credentials
+from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.formats.sets import named_by
 from ledgerd.project import config, params
@@ -116,13 +116,15 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         packages=list(subject.packages),
         recorded=True,
         is_untried=True,
-        withheld=credentials.NAMES,
+        withheld=secrets.BUCKET_CREDENTIALS,
     )
     with suppress(Problem):
         if (own := config.load(run.procedure, file)).run == subject.run:
             # What a subject does not hold. A record's `note_env` would publish our values.
             procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
-            procedure = structs.replace(procedure, withheld=credentials.NAMES - {*own.pass_env})
+            procedure = structs.replace(
+                procedure, withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env}
+            )
             not_kept = frozenset() if mask_set.tolerances else own.not_kept
             return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
     return procedure

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ledgerd.base import __version__, credentials, secrets
+from ledgerd.base import __version__, secrets
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats import paths
 from ledgerd.formats.node import Undecodable
@@ -185,10 +185,12 @@ def conditions(
         tools[bounded(tool, 200)] = digest
     noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
     for name, value in noted.items():
-        if value and (name in credentials.NAMES or secret_in(procedure, f"{name}={value}")):
+        if value and (
+            name in secrets.BUCKET_CREDENTIALS or secret_in(procedure, f"{name}={value}")
+        ):
             noted[name] = "set"
     found: Conditions = {
-        **{key: one_line(value, 300) for key, value in machine.describe().items()},
+        **{key: one_line(value, 300) for key, value in machine.conditions().items()},
         **environment.slurm_conditions(),
         "ledgerd": __version__,
         "executable": executable,

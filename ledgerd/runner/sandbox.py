@@ -15,7 +15,7 @@ from ledgerd.base.text import clip
 from ledgerd.runner import packages
 from ledgerd.runner.plan import Plan
 from ledgerd.system.files import STEADY_TIME
-from ledgerd.system.process_tree import GRACE, Ending
+from ledgerd.system.process_control import GRACE, Ending
 from ledgerd.system.tracing import START
 
 TOP = Path("/ledgerd")

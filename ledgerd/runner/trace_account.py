@@ -22,8 +22,7 @@ from ledgerd.runner.packages import is_bookkeeping, owners_of
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import ListedPackage, Listing, Places, Watched, is_volatile
 from ledgerd.system import files
-from ledgerd.system.files import is_inside
-from ledgerd.system.hashing import hash_file
+from ledgerd.system.files import hash_file, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
 if TYPE_CHECKING:

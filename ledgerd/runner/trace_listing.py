@@ -18,8 +18,7 @@ from ledgerd.base.text import short
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Trace, is_unicode
 from ledgerd.runner import packages
-from ledgerd.system.files import is_inside
-from ledgerd.system.hashing import hash_file
+from ledgerd.system.files import hash_file, is_inside
 
 if TYPE_CHECKING:
     from ledgerd.project.commit_folder import CommitFolder

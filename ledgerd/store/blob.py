@@ -75,7 +75,7 @@ class Blob:
         return (self.read(at, CHUNK) for at in range(0, self.size, CHUNK))
 
     def open(self) -> io.BufferedReader:
-        return io.BufferedReader(_File(self), 1 << 16)
+        return io.BufferedReader(_BlobFile(self), 1 << 16)
 
     def save(self, path: Path) -> None:
         """A long stretch of zeros becomes a hole."""
@@ -107,7 +107,7 @@ def _page(read: Callable[[int, int], bytes], number: int) -> bytes:
     return read(number * _PAGE, _PAGE)
 
 
-class _File(io.RawIOBase):
+class _BlobFile(io.RawIOBase):
     def __init__(self, blob: Blob) -> None:
         self._blob, self._at = blob, 0
 

@@ -1,8 +1,12 @@
-"""Kept bytes in an S3 bucket, each under its SHA-256. Nothing here ever deletes one."""
+"""Kept bytes in an S3 bucket, each under its SHA-256. Nothing here ever deletes one.
+
+Kept bytes, with a bucket behind them for what this host has not got.
+"""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -12,10 +16,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from ledgerd.base.credentials import scrubbed
 from ledgerd.base.errors import Problem
 from ledgerd.base.progress import Progress
+from ledgerd.base.secrets import without_credentials
 from ledgerd.base.text import clip
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept, is_name
+from ledgerd.system import disk, files
 
 Share = Literal["needed", "all"]
 
@@ -29,7 +36,7 @@ _MOST_TRIED = 20
 _RIGHTS = "It takes credentials with s3:ListBucket and s3:GetObject, and s3:PutObject to send"
 
 
-class Place(Struct, frozen=True):
+class BucketPlace(Struct, frozen=True):
     """It holds no secret. The last three serve a daemon, which has no login shell."""
 
     bucket: str
@@ -55,7 +62,7 @@ def is_url(text: str) -> bool:
     return text.lower().startswith("s3:")
 
 
-def place_at(url: str, root: str, share: Share) -> Place:
+def place_at(url: str, root: str, share: Share) -> BucketPlace:
     """Each ledger has its own part, which is named for its first commit."""
     if not (found := _URL.fullmatch(url.strip())):
         # Not quoted, since the usual slip is a secret in it.
@@ -68,7 +75,7 @@ def place_at(url: str, root: str, share: Share) -> Place:
         raise Problem("a prefix with . or .. in it means different things to different servers")
     prefix = "/".join(folders if folders[-1:] == [root[:16]] else [*folders, root[:16]])
     profile = os.environ.get("AWS_PROFILE")
-    return Place(found[1], prefix, share, _named_endpoint(), profile, _named_region())
+    return BucketPlace(found[1], prefix, share, _named_endpoint(), profile, _named_region())
 
 
 def _named_region() -> str | None:
@@ -84,7 +91,7 @@ def _named_endpoint() -> str | None:
 
 
 class Bucket:
-    def __init__(self, place: Place, progress: Progress) -> None:
+    def __init__(self, place: BucketPlace, progress: Progress) -> None:
         self.place, self.progress = place, progress
         self._clients: dict[int, Any] = {}
         self._secrets: list[str | None] = []
@@ -212,9 +219,59 @@ class Bucket:
             answer = error.response if isinstance(error, ClientError) else {}
             status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
             said = ": ".join(filter(None, map(answer.get("Error", {}).get, ("Code", "Message"))))
-            said = clip(scrubbed(said or str(error) or repr(error), *self._secrets), 300).rstrip(
-                "."
-            )
+            said = clip(
+                without_credentials(said or str(error) or repr(error), *self._secrets), 300
+            ).rstrip(".")
             if status == 403:
                 said += f". {_RIGHTS}" + ", and none were found" * (not self._secrets)
             raise BucketTrouble(f"cannot {doing} {self.place}: {said}", status) from None
+
+
+class KeptWithBucket(Kept):
+    """What it fetches is checked, and then kept here like any other bytes."""
+
+    def __init__(self, local: Kept, bucket: Bucket) -> None:
+        super().__init__(local.own, local.shared, local.hold)
+        self._bucket = bucket
+        self._absent: set[str] = set()
+        self._is_down = False
+
+    def prefetch(self, digests: Iterable[str]) -> None:
+        lacking = [digest for digest in set(digests) if not self.path_of(digest)]
+        # The first alone, so that an outage is met once.
+        if lacking and self.has(lacking[0]):
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(self._download, lacking[1:]))
+
+    def _find(self, digest: str) -> Blob | None:
+        return super()._find(digest) or (super()._find(digest) if self._download(digest) else None)
+
+    def _download(self, digest: str) -> bool:
+        if self._is_down or digest in self._absent or not is_name(digest):
+            return False
+        try:
+            with disk.temporary_name(disk.make_folder(self.own / digest[:2])) as draft:
+                if self._received(digest, draft):
+                    draft.replace(draft.with_name(digest))
+                    return True
+        except (BucketTrouble, OSError) as error:
+            if not self.trouble:
+                self._bucket.progress.note(f"{error}. Going on with this host's own bytes")
+            self.trouble = str(error)
+            # S3 says 403 for a missing name to a reader who may not list.
+            self._is_down = getattr(error, "status", None) != 403
+        self._absent.add(digest)
+        return False
+
+    def _received(self, digest: str, draft: Path) -> bool:
+        with draft.open("wb") as file:
+            with suppress(OSError):
+                disk.try_lock(file.fileno())  # Or `gc` would take it for a killed command's.
+            if not self._bucket.download(digest, file):
+                return False
+        if not (is_whole := files.hash_file(str(draft)).sha256 == digest):
+            self._bucket.progress.note(
+                f"{self._bucket.place}/{digest[:2]}/{digest} does not match its hash, and was not "
+                "used. Delete it there, and run `ledgerd store --upload` where the run was made"
+            )
+        return is_whole

@@ -29,7 +29,7 @@ _MOST_GROWTH, _ALWAYS_ALLOWED = 100, 256 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
 
-class Index(Struct):
+class BundleIndex(Struct):
     """Only where to look. The ledger says what is true, and the hashes what is whole."""
 
     format: int
@@ -44,7 +44,9 @@ def allowance(size: int) -> int:
     return max(size * _MOST_GROWTH, _ALWAYS_ALLOWED)
 
 
-def write(path: Path, index: Index, page: str, ledger: Path, blobs: Mapping[str, Blob]) -> None:
+def write(
+    path: Path, index: BundleIndex, page: str, ledger: Path, blobs: Mapping[str, Blob]
+) -> None:
     if len(blobs) > MOST_FILES:
         raise Problem(f"a bundle holds up to {MOST_FILES:,} files. Name some with --leave-out.")
     members = {PAGE: Blob.of(page.encode()), INDEX: Blob.of(msgspec.json.encode(index))}
@@ -65,7 +67,7 @@ def write(path: Path, index: Index, page: str, ledger: Path, blobs: Mapping[str,
         draft.replace(path)
 
 
-def unpack(path: Path, ledger: Path, kept: Path) -> Index:
+def unpack(path: Path, ledger: Path, kept: Path) -> BundleIndex:
     """Writes the ledger's history to one file, and the other bytes as a store keeps them."""
     with _naming(path, "it is not a whole zip file"):
         archive = zipfile.ZipFile(path)
@@ -123,9 +125,9 @@ def require_room(path: Path, size: int, folder: Path) -> None:
         )
 
 
-def _index(path: Path, chunks: Iterable[bytes]) -> Index:
+def _index(path: Path, chunks: Iterable[bytes]) -> BundleIndex:
     try:
-        index = msgspec.json.decode(b"".join(chunks), type=Index)
+        index = msgspec.json.decode(b"".join(chunks), type=BundleIndex)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise _damaged(path, f"{INDEX}: {clip(str(error), 200)}") from error
     if index.format != FORMAT:

@@ -1,18 +1,30 @@
-"""Output bytes, stored by their SHA-256 outside Git's history."""
+"""Output bytes, stored by their SHA-256 outside Git's history.
+
+Many small kept files in one, since making each and flushing it costs more than the run.
+
+    the bytes of each member, one after another
+    for each, in the order of their hashes: SHA-256 (32 bytes), offset (8) and size (4)
+    how many there are (8), and "ledgerd pack 1\\n"
+
+Numbers are big-endian. A pack never changes. One that is damaged has no members, or wrong ones,
+which their hashes show.
+
+Which bytes of a shared folder each copy of a ledger still wants.
+"""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import struct
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import copying, disk, hashing
-
-if TYPE_CHECKING:
-    from ledgerd.store.pack import Pack
+from ledgerd.system import disk, files
 
 MANY = 256
 _RECENT_PACKS = 4
@@ -40,7 +52,7 @@ class Kept:
     def __init__(self, own: Path, shared: Path | None = None, hold: Path | None = None) -> None:
         self.own, self.shared, self.hold = own, shared, hold
         self._added: dict[str, str] = {}
-        self._packs: dict[Path, Pack] = {}
+        self._packs: dict[Path, KeptPack] = {}
 
     def fetch(self, digest: str) -> Blob:
         if found := self._find(digest):
@@ -89,9 +101,8 @@ class Kept:
         """The small ones, if they are many. Returns those that are then kept, as by `add`."""
         if len(sources) <= MANY or self.shared:
             return set()
-        from ledgerd.store import pack
 
-        small = [digest for digest, source in sources.items() if _size(source) <= pack.LARGEST]
+        small = [digest for digest, source in sources.items() if _size(source) <= _LARGEST_PACKED]
         lacking = dict.fromkeys(small)
         for one in self.packs()[:_RECENT_PACKS]:
             with suppress(*_NOT_THERE):
@@ -102,21 +113,19 @@ class Kept:
                     lacking = dict.fromkeys(lacking.keys() - whole)
         if len(lacking) <= MANY:
             return set(small) - lacking.keys()
-        name = sha256("".join(sorted(lacking)).encode()) + pack.SUFFIX
+        name = sha256("".join(sorted(lacking)).encode()) + _PACK_SUFFIX
         with _draft(target := f"{self.own}/packs/{name}", make_parents=True) as file:
-            pack.write(file, ((key, _read(sources[key])) for key in small if key in lacking))
+            _write_pack(file, ((key, _read(sources[key])) for key in small if key in lacking))
         self._added[name] = target
         self._packs.pop(Path(target), None)
         return set(small)
 
-    def packs(self) -> "list[Pack]":
+    def packs(self) -> "list[KeptPack]":
         """Those that were last written or used come first."""
         dated = []
         for path in disk.listing(folder) if (folder := self.own / "packs").is_dir() else ():
-            from ledgerd.store.pack import Pack
-
             with suppress(*_NOT_THERE):
-                dated.append((-path.stat().st_mtime, path, self._packs.get(path) or Pack(path)))
+                dated.append((-path.stat().st_mtime, path, self._packs.get(path) or KeptPack(path)))
         self._packs = {path: one for _, path, one in sorted(dated)}
         return [*self._packs.values()]
 
@@ -174,7 +183,7 @@ def is_name(text: str) -> bool:
 def _touch(path: str, digest: str) -> bool:
     """Whether it is there already, and whole."""
     try:
-        is_whole = hashing.hash_file(path).sha256 == digest
+        is_whole = files.hash_file(path).sha256 == digest
     except OSError:
         return False
     with suppress(OSError):
@@ -198,7 +207,7 @@ def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
         if isinstance(source, bytes):
             copy.write(source)
         else:
-            copying.copy_into(source, copy.fileno())
+            disk.copy_into(source, copy.fileno())
 
 
 @contextmanager
@@ -215,3 +224,77 @@ def _draft(target: str, make_parents: bool) -> Iterator[BinaryIO]:
     except BaseException:
         Path(temporary).unlink(missing_ok=True)
         raise
+
+
+_PACK_SUFFIX = ".pack"
+_LARGEST_PACKED = 1 << 15
+"""Of a member."""
+
+_ENTRY, _END = struct.Struct(">32sQI"), struct.Struct(">Q15s")
+_MAGIC = b"ledgerd pack 1\n"
+
+
+def _write_pack(file: BinaryIO, members: Iterable[tuple[str, bytes]]) -> None:
+    entries, at = [], 0
+    for digest, data in members:
+        entries.append(_ENTRY.pack(bytes.fromhex(digest), at, len(data)))
+        at += file.write(data)
+    file.write(b"".join(sorted(entries)) + _END.pack(len(entries), _MAGIC))
+
+
+class KeptPack:
+    """Raises OSError."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._blob = path, Blob.of(path)
+        end = max(0, self._blob.size - _END.size)
+        count, magic = _END.unpack(self._blob.read(end).ljust(_END.size))
+        self._count: int = count if magic == _MAGIC and count * _ENTRY.size <= end else 0
+        self._index = self._blob.part(end - self._count * _ENTRY.size, self._count * _ENTRY.size)
+        self._hits = 0
+
+    @cached_property
+    def places(self) -> dict[str, tuple[int, int]]:
+        entries = _ENTRY.iter_unpack(self._index.read())
+        return {digest.hex(): (at, size) for digest, at, size in entries}
+
+    def read(self, digest: str) -> bytes | None:
+        """Not checked against its hash."""
+        # The whole index is read only for a caller that keeps coming back.
+        place = self.places.get(digest) if self._hits > 16 else self._search(bytes.fromhex(digest))
+        self._hits += place is not None
+        return self._blob.read(place[0], min(place[1], _LARGEST_PACKED)) if place else None
+
+    def touch(self) -> None:
+        os.utime(self.path)
+
+    def _search(self, digest: bytes) -> tuple[int, int] | None:
+        def entry(number: int) -> bytes:
+            return self._index.read(number * _ENTRY.size, _ENTRY.size)
+
+        found = entry(bisect_left(range(self._count), digest, key=entry))
+        return _ENTRY.unpack(found)[1:] if found.startswith(digest) else None
+
+
+def wanted_by_others(kept: Kept) -> set[str]:
+    if not kept.hold:
+        return set()
+    files = (path for path in disk.listing(kept.hold.parent) if path.stem != kept.hold.name)
+    return {digest for path in files for digest in _listed_in(path)}
+
+
+def stop_wanting(kept: Kept, digests: Collection[str]) -> None:
+    if not (kept.hold and kept.hold.exists() and digests):
+        return
+    # Moved aside and not rewritten, since a run may be adding to it. Others still count it there.
+    aside = kept.hold.with_suffix(".old")
+    if not aside.exists():
+        kept.hold.rename(aside)
+    kept.note_held(_listed_in(aside).difference(digests))
+    aside.unlink()
+
+
+def _listed_in(path: Path) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(path.read_text(errors="replace").split())
+    return set()

@@ -1,11 +1,22 @@
-"""Durable writes, and locks."""
+"""Durable writes, and locks.
+
+Copies a file as cheaply as its file system allows. The standard library fills in every hole.
+
+Temporary folders. One whose maker was killed is removed when the next is made.
+"""
 
 import errno
 import fcntl
 import os
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+from ledgerd.base.errors import Problem
 
 _ABOUT_THE_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
@@ -131,3 +142,135 @@ def locked(
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+_FICLONE = 0x40049409
+_WORTH_CLONING, _CHUNK = 1 << 16, 1 << 20
+
+
+def copy_into(source: str | Path, target: int) -> None:
+    """`target` is the descriptor of an empty file. A clone shares blocks until they change."""
+    with open(source, "rb", buffering=0) as file:
+        found = os.fstat(origin := file.fileno())
+        if found.st_size >= _WORTH_CLONING:
+            with suppress(OSError):
+                fcntl.ioctl(target, _FICLONE, origin)
+                return
+        is_sparse = found.st_blocks * 512 < found.st_size
+        for start, end in _stretches_of_data(origin) if is_sparse else [(0, found.st_size)]:
+            while start < end and (chunk := os.pread(origin, min(_CHUNK, end - start), start)):
+                start += os.pwrite(target, chunk, start)
+        if is_sparse:
+            os.ftruncate(target, found.st_size)
+
+
+def _stretches_of_data(descriptor: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    while True:
+        try:
+            start = os.lseek(descriptor, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # Only a hole is left.
+                return
+            raise
+        yield start, (end := os.lseek(descriptor, start, os.SEEK_HOLE))
+
+
+_SCRATCH_PREFIX = "ledgerd-"
+# Locked while the folder is in use. One without it is not known to be ours, and is left alone.
+_IN_USE = ".in-use"
+# A link. While it leads to a file, the folder outlasts its maker.
+_SPARED_FOR = ".held-for"
+
+
+def scratch_root() -> Path:
+    path = Path(os.environ.get("LEDGERD_SCRATCH") or tempfile.gettempdir()).absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Problem(f"LEDGERD_SCRATCH: cannot use {path}: {error.strerror}") from error
+    return path.resolve()
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """It holds one hidden file, so a command is given a folder inside it."""
+    _sweep_once(parent := parent or scratch_root())
+    path = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
+    try:
+        with marked_as_scratch(path):
+            yield path
+    finally:
+        remove_tree(path)
+
+
+@contextmanager
+def marked_as_scratch(path: Path) -> Iterator[None]:
+    """Has `sweep` remove the folder, once it is no longer in use."""
+    with locked(draft := path / f"{_IN_USE}.new"):
+        draft.rename(path / _IN_USE)
+        yield
+
+
+def spare_scratch(path: Path, holder: Path) -> None:
+    """Spares the folder of a maker that is killed, for as long as `holder` exists."""
+    (path / _SPARED_FOR).symlink_to(os.path.realpath(holder))
+
+
+def is_spared(path: Path) -> bool:
+    return os.path.exists(path / _SPARED_FOR)
+
+
+def spared_for(parent: Path, holder: Path) -> Path | None:
+    """Only this user's, since anyone can make such a link."""
+    for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            if path.lstat().st_uid == os.geteuid() and (path / _SPARED_FOR).samefile(holder):
+                return path
+    return None
+
+
+def vacate_scratch(path: Path) -> None:
+    """Frees a set path of what a killed run left there."""
+    if is_spared(path):
+        path.rename(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=path.parent))
+    else:
+        remove_tree(path)
+
+
+def sweep_scratch(parent: Path) -> int:
+    """Returns how many folders it removed."""
+    removed = 0
+    with suppress(OSError):
+        for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
+            with suppress(OSError):
+                removed += _remove_if_abandoned(path)
+    return removed
+
+
+_sweep_once = cache(sweep_scratch)
+
+
+def _remove_if_abandoned(path: Path) -> bool:
+    # The folder's own lock is what a run takes to claim a path that is always the same.
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with locked(path, _give_up, flags) as held, locked(path / _IN_USE, _give_up, os.O_RDWR):
+        found = os.fstat(held)
+        is_ours = found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat())
+        if is_litter := is_ours and not is_spared(path):
+            remove_tree(path)
+    return is_litter
+
+
+def _give_up() -> None:
+    raise BlockingIOError
+
+
+def remove_tree(path: Path) -> None:
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        # A run left folders that cannot be written to, or that nest too deep for Python.
+        for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]) if os.path.lexists(path) else ():
+            with suppress(OSError):
+                subprocess.run([*words, "--", path], capture_output=True)

@@ -1,18 +1,120 @@
-"""Finds and hashes files. Paths are relative to a base folder, and sorted bytewise."""
+"""Finds and hashes files. Paths are relative to a base folder, and sorted bytewise.
+
+The SHA-256 of files on disk, which may be very many or very large.
+
+Commands and file names are UTF-8, or one subject would be other bytes in another locale.
+"""
 
 import errno
 import hashlib
 import os
 import posixpath
 import re
+import signal
 import stat
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
-from ledgerd.system import disk, utf8
-from ledgerd.system.hashing import LARGE, Hashed, hash_file, hash_together
+from ledgerd.base.errors import Problem
+from ledgerd.system import disk
+from ledgerd.system.process_control import STOP_SIGNALS
+
+_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
+
+
+def ensure_utf8() -> None:
+    """Python chooses its encoding as it starts, so this may start the program again."""
+    if not _IS_UTF8:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
+def require_utf8(texts: Iterable[str]) -> None:
+    """For a program that has imported ledgerd, and so cannot be started again."""
+    for text in () if _IS_UTF8 else texts:
+        if not text.isascii():
+            cause = f"this Python takes {text!a} for {sys.getfilesystemencoding()}, and not UTF-8"
+            raise Problem(f"{cause}. Start it with PYTHONUTF8=1.")
+
+
+LARGE = 4 << 20
+"""Worth a thread."""
+
+SMALL = 1 << 15
+
+_BUFFER, _MOST_THREADS = 1 << 18, 8
+_INTERRUPTIONS = (*STOP_SIGNALS, signal.SIGALRM)
+
+
+class Hashed(NamedTuple):
+    sha256: str
+    size: int
+
+
+def hash_file(path: str | os.PathLike[str], give_up: Event | None = None) -> Hashed:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        digest = hashlib.sha256(first := os.read(descriptor, SMALL))
+        if not (more := os.read(descriptor, 1)):
+            return Hashed(digest.hexdigest(), len(first))
+        digest.update(more)
+        size, buffer = len(first) + 1, memoryview(bytearray(_BUFFER))
+        while length := os.readv(descriptor, [buffer]):
+            if give_up and give_up.is_set():
+                raise InterruptedError
+            digest.update(buffer[:length])
+            size += length
+        return Hashed(digest.hexdigest(), size)
+    finally:
+        os.close(descriptor)
+
+
+def read_exactly(path: str, size: int) -> bytes | None:
+    """None if it has another size by now, or cannot be read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if len(data) == size else None
+
+
+def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
+    """On several threads. What is missing from the answer, for any cause, is left to the caller."""
+    done: dict[str, Hashed] = {}
+    give_up = Event()
+
+    def work(path: str) -> None:
+        with suppress(OSError, MemoryError):
+            done[path] = hash_file(path, give_up)
+
+    if len(paths) > 1:
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        try:
+            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
+                # A stop that lands inside the pool's own locking is lost, or hangs it.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                try:
+                    futures = [pool.submit(work, path) for path in paths]
+                    while wait(futures, 0.05).not_done:
+                        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                        signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        finally:
+            give_up.set()
+            pool.shutdown(cancel_futures=True)
+    return done
+
 
 Skip = Callable[[str], bool]
 
@@ -228,6 +330,6 @@ def _children(folder: Found, on: FileSystem = DISK) -> list[tuple[str, str]]:
         names = sorted(on.names(folder.where), key=os.fsencode) if folder.is_folder else []
     except OSError as error:
         raise _unreadable(folder.name, folder.where, error) from error
-    utf8.require(names)
+    require_utf8(names)
     prefix = "" if folder.name == "." else folder.name + "/"
     return [(prefix + name, f"{folder.where}/{name}") for name in names]

@@ -1,22 +1,130 @@
-"""The conditions of this machine, as Linux tells them."""
+"""The conditions of this machine, as Linux tells them.
+
+What only Linux can tell of a process: who it is, and what it does.
+
+systemd's readiness and watchdog protocol: one datagram for each message.
+"""
 
 import os
 import re
+import socket
+import stat
+import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from ledgerd.system.processes import read_proc
+from msgspec import Struct
+
+from ledgerd.base.errors import Problem
+
+_FORKED_WITHOUT_EXEC = 0x40
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+class ProcessId(Struct, frozen=True):
+    """PIDs, start times and namespaces each repeat alone, so it takes all of these."""
+
+    boot: str
+    namespace: int
+    pid: int
+    start: int
+
+
+class ProcessInfo(NamedTuple):
+    process: ProcessId
+    name: str
+    words: list[str]
+    executable: str
+    cwd: str
+    is_fork: bool
+    is_zombie: bool
+
+
+def identify_process(pid: int) -> ProcessId:
+    """Of a process that has not been reaped."""
+    boot, namespace = boot_and_namespace()
+    return ProcessId(boot=boot, namespace=namespace, pid=pid, start=int(_stat(pid)[19]))
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def describe_process(pid: int) -> ProcessInfo:
+    """Another user's executable and folder cannot be read, and are left empty."""
+    fields = _stat(pid)
+    return ProcessInfo(
+        process=identify_process(pid),
+        name=_read_proc(f"/proc/{pid}/comm").strip(),
+        words=_read_proc(f"/proc/{pid}/cmdline").split("\0"),
+        executable=_link(f"/proc/{pid}/exe"),
+        cwd=_link(f"/proc/{pid}/cwd"),
+        is_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        is_zombie=fields[0] == b"Z",
+    )
+
+
+def files_being_written(pid: int) -> set[Path]:
+    """The files that a process has open for writing, as far as this account may see."""
+    found = set()
+    with suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                # The link's own mode says how the file was opened.
+                if entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                    found.add(Path(os.readlink(entry)))
+    return found
+
+
+def ticks_since_boot() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // _TICK_NS
+
+
+def wall_time_ns(ticks: int) -> int:
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + ticks * _TICK_NS
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the process's name, which may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+@cache
+def boot_and_namespace() -> tuple[str, int]:
+    with suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            return boot, os.stat("/proc/self/ns/pid").st_ino
+    raise Problem("ledgerd tells processes apart through Linux's /proc, which is not usable here")
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def _read_proc(path: str | Path) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read(8192)
+    except OSError:
+        return ""
+
 
 NO_RANDOMIZE = 0x0040000
 
 
 @cache
-def describe() -> dict[str, str]:
+def conditions() -> dict[str, str]:
     system = os.uname()
-    cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", read_proc("/proc/cpuinfo"), re.MULTILINE)
-    cards = "".join(map(read_proc, sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))))
-    aslr = read_proc("/proc/sys/kernel/randomize_va_space").strip()
-    if int(read_proc("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
+    cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", _read_proc("/proc/cpuinfo"), re.MULTILINE)
+    cards = "".join(map(_read_proc, sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))))
+    aslr = _read_proc("/proc/sys/kernel/randomize_va_space").strip()
+    if int(_read_proc("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
         aslr = "0"
     found = {
         "host": system.nodename,
@@ -38,3 +146,23 @@ def is_cramped() -> bool:
     except OSError:
         return True
     return False
+
+
+class SystemdNotifier:
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child can speak for the daemon.
+        self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        microseconds = os.environ.pop("WATCHDOG_USEC", "")
+        self.interval = int(microseconds) / 4e6 if microseconds.isdigit() else float("inf")
+        self._pinged = 0.0
+
+    def say(self, message: str) -> None:
+        if self._address:
+            address = self._address.replace("@", "\0", self._address.startswith("@"))
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, address)
+
+    def still_alive(self) -> None:
+        if time.monotonic() - self._pinged >= self.interval / 2:
+            self._pinged = time.monotonic()
+            self.say("WATCHDOG=1")

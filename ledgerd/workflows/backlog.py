@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ledgerd.host import presence, spool
+from ledgerd.host import spool, state_files
 from ledgerd.records.codec import Malformed
 from ledgerd.repo import hub
 from ledgerd.repo.hub import Hub, HubAddress, HubContact, only_ours
@@ -62,6 +62,9 @@ def delivery(session: Session) -> Delivery | None:
     if not (upstream := Hub(session.git)).url:
         return None
     # The daemon has no other key than its own, to sign the record again with.
-    daemon, contact = None if session.key else presence.read(session.home), upstream.contact()
+    daemon, contact = (
+        None if session.key else state_files.running_daemon(session.home),
+        upstream.contact(),
+    )
     by_daemon = bool(daemon and daemon.syncs and not contact.trouble)
     return Delivery(session.command("sync"), by_daemon, contact)

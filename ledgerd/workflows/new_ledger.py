@@ -10,15 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ledgerd.base import shipped
 from ledgerd.base.errors import Problem
 from ledgerd.host import keys
-from ledgerd.host.home import DEFAULT_NAME, Host
-from ledgerd.host.seen import Seen
+from ledgerd.host.home import DEFAULT_NAME, Host, VerifiedTip
 from ledgerd.records.model import SIGNER_NAME, is_unicode
 from ledgerd.repo import hooks
 from ledgerd.repo.git import Git
-from ledgerd.system import disk, scratch
+from ledgerd.system import disk, installed
 
 
 def free_place(path: Path | None, instead: str = "For another, use --ledger PATH.") -> Path:
@@ -33,12 +31,12 @@ def free_place(path: Path | None, instead: str = "For another, use --ledger PATH
 @contextmanager
 def new_repository(path: Path) -> Iterator[Git]:
     """Built aside and renamed, so that a failure leaves no half of a ledger."""
-    with scratch.folder(disk.make_folder(path.parent)) as beside:
+    with disk.scratch_folder(disk.make_folder(path.parent)) as beside:
         git = Git.create(draft := beside / "ledger")
         hooks.install(git)
         disk.write_atomically(draft / ".gitignore", b"*\n")
         yield git
-        Seen(path).forget_for_account()
+        VerifiedTip(path).forget_for_account()
         free_place(path)  # Another command may have made one meanwhile.
         os.rename(draft, path)
         disk.sync_folder(path.parent)
@@ -67,4 +65,4 @@ def _tidy(name: str) -> str:
 
 
 def first_thresholds() -> dict[str, Any]:
-    return tomllib.loads(shipped.read("ledger/policy.toml"))
+    return tomllib.loads(installed.shipped_file("ledger/policy.toml"))

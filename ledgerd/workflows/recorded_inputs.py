@@ -24,7 +24,7 @@ from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import left_out_of
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import files, scratch
+from ledgerd.system import disk, files
 from ledgerd.workflows import kept_outputs
 from ledgerd.workflows.session import Session
 
@@ -53,7 +53,7 @@ def located(
     dossier = session.state().dossier(run.subject)
     searched = [*(place.resolve() for place in places), own.root]
     with ExitStack() as stack:
-        folder = stack.enter_context(scratch.folder())
+        folder = stack.enter_context(disk.scratch_folder())
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:

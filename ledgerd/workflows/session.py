@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field, structs
 
-from ledgerd.base import credentials
+from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
-from ledgerd.host import home, presence, state_files
+from ledgerd.host import home, state_files
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import FORMAT, Run
@@ -20,7 +20,7 @@ from ledgerd.runner import RunProgress
 from ledgerd.runner.inputs import Fetched
 from ledgerd.runner.plan import Plan, declared_variant, make_plan
 from ledgerd.store.kept import Kept
-from ledgerd.system import scratch
+from ledgerd.system import disk
 
 # Git is slow to import, and `check -- CMD` does without it.
 if TYPE_CHECKING:
@@ -58,10 +58,10 @@ class Session(Struct, dict=True):
     def bucket(self) -> "Bucket | None":
         if not self.home.bucket_file.exists():
             return None
-        from ledgerd.store.bucket import Bucket, Place
+        from ledgerd.store.bucket import Bucket, BucketPlace
 
         try:
-            place = state_files.load(self.home.bucket_file, Place)
+            place = state_files.load(self.home.bucket_file, BucketPlace)
         except Problem as error:  # No run is stopped for it.
             self.progress.note(f"{error}. `ledgerd store s3://BUCKET/PREFIX` writes it again")
             return None
@@ -72,9 +72,9 @@ class Session(Struct, dict=True):
         """It fetches what this host lacks, which `home.kept` does not."""
         if not self.bucket:
             return self.home.kept
-        from ledgerd.store.fetching import Fetching
+        from ledgerd.store.bucket import KeptWithBucket
 
-        return Fetching(self.home.kept, self.bucket)
+        return KeptWithBucket(self.home.kept, self.bucket)
 
     @cached_property
     def writer(self) -> "Writer":
@@ -93,7 +93,7 @@ class Session(Struct, dict=True):
     def state(self) -> "State":
         from ledgerd.repo import audit
 
-        presence.let_it_catch_up(self.home)
+        state_files.let_daemon_catch_up(self.home)
         state = audit.verified_state(self.git)
         if self.git.work_tree:  # Stock Git moves a clone, back as readily as forward.
             audit.check_reflog(self.git, state)
@@ -196,7 +196,7 @@ class Session(Struct, dict=True):
         stack = ExitStack()
 
         def folder() -> Path:
-            parent = lasting or stack.enter_context(scratch.folder())
+            parent = lasting or stack.enter_context(disk.scratch_folder())
             return Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
 
         def lookup(reference: str) -> Fetched:
@@ -212,7 +212,7 @@ class Session(Struct, dict=True):
         variant = declared_variant(procedure, instrument) if instrument is not None else None
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
         if procedure.ad_hoc and (found := home.search(self.ledger)) and found.bucket_file.exists():
-            procedure = structs.replace(procedure, withheld=credentials.NAMES)
+            procedure = structs.replace(procedure, withheld=secrets.BUCKET_CREDENTIALS)
         given, needed = self._with_upstream(procedure, params.parse(words))
         with stack:
             with self.progress.working("hashing the inputs"):
@@ -301,4 +301,4 @@ class Session(Struct, dict=True):
     def own_files(self) -> list[Path]:
         logs = [Path(f"/proc/self/fd/{number}") for number in (1, 2)]
         ledger = [self.ledger] if self.ledger else []
-        return [path.resolve() for path in (*logs, *ledger, scratch.root())]
+        return [path.resolve() for path in (*logs, *ledger, disk.scratch_root())]

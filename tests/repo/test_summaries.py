@@ -8,7 +8,7 @@ from ledgerd.repo import audit, index
 from ledgerd.repo.git import Git
 from ledgerd.report.lines import as_text
 from ledgerd.report.start.overview import overview_reply
-from ledgerd.system import own_code
+from ledgerd.system import installed
 from ledgerd.workflows.session import Session
 
 
@@ -76,5 +76,5 @@ def test_only_what_has_changed_is_worked_out_again(box, monkeypatch):
     file = box.ledger / "summaries/test"
     file.write_bytes(file.read_bytes().replace(b"\1", b"\2"))
     assert worked_on(box) == sorted(subjects)
-    monkeypatch.setattr(own_code, "fingerprint", lambda: "an upgrade")
+    monkeypatch.setattr(installed, "fingerprint", lambda: "an upgrade")
     assert worked_on(box) == sorted(subjects)

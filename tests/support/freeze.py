@@ -24,7 +24,7 @@ from set_2 import SAMPLES
 from specimens import TEMPLATES
 
 from ledgerd.records.model import FORMAT
-from ledgerd.system.scratch import remove
+from ledgerd.system.disk import remove_tree
 
 FOLDER = PROJECT / "tests/frozen"
 TOP = Path("/tmp/ledgerd-frozen")
@@ -176,7 +176,7 @@ def _claims(box):
     box.cli("submit", "natural")
     box.ended_jobs()
     box.stop_daemons()
-    remove(box.ledger / "queue")
+    remove_tree(box.ledger / "queue")
     file = box.path / "ledgerd.toml"
     file.write_text(file.read_text() + _CAPTURE.replace("by-hand", "clicked"))
     box.cli("begin", "clicked", "--watch", str(box.outside))
@@ -313,16 +313,16 @@ def main(name):
             ]
         for step in steps:
             step(box)
-        remove(box.path / ".git")
+        remove_tree(box.path / ".git")
         box.git("repack", "-adq")
-        remove(box.ledger / "hooks")  # They name this machine's Python.
+        remove_tree(box.ledger / "hooks")  # They name this machine's Python.
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:xz") as archive:
             archive.add(box.path, ".")
         (FOLDER / f"{name}.json").write_text(json.dumps(answers(box), indent=1) + "\n")
         target.write_bytes(packed.getvalue())
     finally:
-        remove(TOP)
+        remove_tree(TOP)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,8 @@ def test_nothing_is_forked_beside_another_thread(monkeypatch):
 
 DROPPED = """
 import time
-from ledgerd.system import signals
-signals.never_drop()
+from ledgerd.system import process_control
+process_control.never_drop_interrupts()
 class Interrupted:
     def __del__(self):
         raise KeyboardInterrupt

@@ -7,19 +7,19 @@ import random
 import pytest
 from box import wait_for
 
-from ledgerd.system import hashing
+from ledgerd.system import files
 
 
 @pytest.mark.parametrize("size", [0, 1, 32767, 32768, 32769, 32770, 300_000, 600_000])
 def test_files_of_any_size_are_hashed_whole(tmp_path, size):
     (tmp_path / "file").write_bytes(data := random.Random(5).randbytes(size))
     path = str(tmp_path / "file")
-    (found,) = hashing.hash_together([path, path + "-missing"]).values()
+    (found,) = files.hash_together([path, path + "-missing"]).values()
     assert found == (hashlib.sha256(data).hexdigest(), size)
 
 
 def test_large_outputs_and_inputs_get_their_own_hashes(box):
-    contents = {name: name.encode() * hashing.LARGE for name in ("a", "b")}
+    contents = {name: name.encode() * files.LARGE for name in ("a", "b")}
     for name, data in contents.items():
         box.write(f"in/{name}", data)
     box.declare("cp in/* .; cp -r in out", inputs=["in"], outputs=["a", "b", "out"])

@@ -4,7 +4,7 @@ from ledgerd.base.text import count, short
 from ledgerd.cli import options
 from ledgerd.report.parts.hub import renamed_lines
 from ledgerd.report.reply import Json, Reply
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.workflows.sharing.taking_in import TakenIn, take_in
 
 
@@ -40,7 +40,7 @@ def command(adopt: tuple[str, ...], other: Path | None) -> Reply:
     committed = writer.flush(set(adopt) - {writer.name})
     taken = take_in(session, other) if other else TakenIn()
     committed, held = committed + taken.runs, writer.held
-    scratch.sweep(scratch.root())
+    disk.sweep_scratch(disk.scratch_root())
     parked = [str(path) for path in session.home.spool.parked_files()]
     lines = [
         f"committed {count(committed, 'run')}",

@@ -1,7 +1,7 @@
 import click
 
 from ledgerd.cli import options
-from ledgerd.host.queue import listing
+from ledgerd.host.queue import list_jobs
 from ledgerd.report.parts.background import JobJson, job_json, job_table, no_daemon_lines
 from ledgerd.report.reply import Json, Reply
 from ledgerd.workflows.running import jobs
@@ -24,7 +24,7 @@ def command(context: click.Context, everything: bool) -> Reply | None:
     if context.invoked_subcommand:
         return None
     session = options.session()
-    every = listing(session.home)
+    every = list_jobs(session.home)
     ended = [job for job in every if job.state not in ("queued", "running")]
     shown = every if everything else [job for job in every if job not in ended[:-_RECENT]]
     warning = no_daemon_lines(session) if len(ended) < len(every) else ()

@@ -34,7 +34,7 @@ from ledgerd.formats.node import (
 from ledgerd.formats.short_cuts import Items, Rows
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import cores, scratch
+from ledgerd.system import cores, disk
 
 _NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _COMPUTED = 2
@@ -87,7 +87,7 @@ def _reading() -> Iterator[None]:
 class _DatabaseCopy:
     def __init__(self, blob: Blob, request: DecodeRequest) -> None:
         weakref.finalize(self, (stack := ExitStack()).close)
-        folder = stack.enter_context(scratch.folder())
+        folder = stack.enter_context(disk.scratch_folder())
         blob.save(folder / "db")
         for suffix in request.sidecars.keys() & {"-wal", "-journal"}:
             request.sidecars[suffix].save(folder / f"db{suffix}")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from ledgerd.base.text import clip, short
-from ledgerd.host import presence
+from ledgerd.host import state_files
 from ledgerd.host.queue import Job
 from ledgerd.report.lines import Grid, Line, Styled, yellow
 from ledgerd.report.reply import Json
@@ -45,5 +45,5 @@ def job_table(listed: list[Job]) -> Line:
 
 
 def no_daemon_lines(session: Session) -> Iterator[Line]:
-    if not presence.read(session.home):
+    if not state_files.running_daemon(session.home):
         yield yellow(f"no daemon is up, so jobs wait: start `{session.command('daemon')}`")

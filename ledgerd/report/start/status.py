@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
-from ledgerd.host import presence
+from ledgerd.host import state_files
 from ledgerd.host.home import Home
-from ledgerd.host.queue import listing
+from ledgerd.host.queue import list_jobs
 from ledgerd.report.lines import Grid, Line, Styled, green, red, warning_lines, yellow
 from ledgerd.report.parts import bucket, claims, provenance, rows, waiting
 from ledgerd.report.parts.claims import Printed
@@ -121,8 +121,8 @@ def _stale_lines(session: Session, found: Status, words: Sequence[str]) -> Itera
 
 
 def _host(home: Home, found: Status) -> HostJson:
-    up, last = presence.read(home), presence.last(home)
-    tally: Counter[str] = Counter(job.state for job in listing(home))
+    up, last = state_files.running_daemon(home), state_files.last_daemon(home)
+    tally: Counter[str] = Counter(job.state for job in list_jobs(home))
     return HostJson(
         DaemonJson.of(up, running=True) if up else DaemonJson(running=False),
         {state: tally[state] for state in ("queued", "running", "failed")},

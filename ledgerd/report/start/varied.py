@@ -15,7 +15,7 @@ from ledgerd.workflows.running.check import Checked
 
 if TYPE_CHECKING:
     from ledgerd.runner.vary.bench import Varied
-    from ledgerd.system.steering.order import Frame, Site
+    from ledgerd.system.tracing.interception import Frame, Site
 
 _NO_CONTROL = (
     "Nothing was varied, since there is no control to read. If it fails only now and then, make "

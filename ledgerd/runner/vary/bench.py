@@ -14,7 +14,7 @@ from ledgerd.records.model import Instrument, Run
 from ledgerd.runner import RunProgress, environment
 from ledgerd.runner.execute import RunResult, Series
 from ledgerd.runner.plan import Plan, Variant
-from ledgerd.system.steering.order import Observed, Site, Steering
+from ledgerd.system.tracing.interception import Interception, InterceptionReport, Site
 
 # A little over a year, so that every field of a date and a time changes, and the weekday too.
 SHIFT = ((397 * 24 + 3) * 60 + 7) * 60 + 11
@@ -41,7 +41,7 @@ class Setting(Struct, frozen=True):
     """When the search began."""
     factors: Sequence[str]
     """All that were asked for."""
-    observed: Observed | None = None
+    observed: InterceptionReport | None = None
     """What the tracer saw of a run that it left alone."""
     blind: dict[str, str] = {}
     """Why the tracer cannot be used, by factor."""
@@ -56,14 +56,14 @@ class Setting(Struct, frozen=True):
     def reads(self, factor: str) -> bool:
         return self.observed is None or self.observed.reads[factor] > 0
 
-    def steering(self, values: Mapping[str, object]) -> Steering:
+    def steering(self, values: Mapping[str, object]) -> Interception:
         if self.network and values.get("entropy") is not None:
             raise NotTested(f"{self.network}, and pinned entropy would make its keys guessable")
         for why in filter(None, map(self.blind.get, values)):
             raise NotTested(why)
-        return Steering(values, str(self.folder("steering")), self.since)
+        return Interception(values, str(self.folder("steering")), self.since)
 
-    def if_traceable(self, factor: str, value: object) -> Steering | None:
+    def if_traceable(self, factor: str, value: object) -> Interception | None:
         return None if factor in self.blind else self.steering({factor: value})
 
     def replacing(self, value: str, *names: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from msgspec import structs
 from ledgerd.runner.plan import Variant
 from ledgerd.runner.vary import faketime
 from ledgerd.runner.vary.bench import Setting
-from ledgerd.system.steering.order import Observed
+from ledgerd.system.tracing.interception import InterceptionReport
 
 _FILES = {
     "clock": ["/dev/rtc", "/dev/rtc0", "/proc/driver/rtc", "/sys/class/rtc/rtc0/since_epoch"],
@@ -29,7 +29,7 @@ _OF_INPUTS = ("folder", "file-order", "file-times", "file-modes")
 class _Seen(NamedTuple):
     setting: Setting
     variant: Variant
-    observed: Observed
+    observed: InterceptionReport
     folder: Path
 
     def without(self, name: str) -> list[str]:
@@ -39,8 +39,8 @@ class _Seen(NamedTuple):
 def watched(setting: Setting, factor: str, variant: Variant, doubts: list[str]) -> Variant:
     """The variant, whose runs add to `doubts` how they got away."""
 
-    def escape(folder: Path, observed: Observed | None) -> str | None:
-        if why := _why(factor, _Seen(setting, variant, observed or Observed(), folder)):
+    def escape(folder: Path, observed: InterceptionReport | None) -> str | None:
+        if why := _why(factor, _Seen(setting, variant, observed or InterceptionReport(), folder)):
             doubts.append(why)
         return doubts[0] if doubts else None
 
@@ -62,7 +62,7 @@ def _why(factor: str, seen: _Seen) -> str | None:
     return own or from_every_factor(observed)
 
 
-def from_every_factor(observed: Observed) -> str | None:
+def from_every_factor(observed: InterceptionReport) -> str | None:
     if observed.server and not observed.gap:
         return f"{observed.server}, and that process was not varied"
     return observed.gap or None

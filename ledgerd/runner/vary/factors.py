@@ -25,8 +25,8 @@ from ledgerd.runner.vary.bench import (
     varied,
 )
 from ledgerd.system import machine
-from ledgerd.system.steering.order import Clock, FileTimes, User
-from ledgerd.system.steering.python_hook import OTHER_HOST, OTHER_ID, OTHER_USER
+from ledgerd.system.tracing.interception import Clock, FileTimes, User
+from ledgerd.system.tracing.python_hook import OTHER_HOST, OTHER_ID, OTHER_USER
 
 # Each try of a two-way choice has an even chance to show the other way.
 _TRIES = 6
@@ -84,7 +84,7 @@ def draws_seeds(setting: Setting) -> bool:
 
 
 def without_aslr() -> Variant:
-    if machine.describe().get("aslr") != "on":
+    if machine.conditions().get("aslr") != "on":
         raise NotTested("it is off here, and cannot be turned on for one run")
     switch_off = partial(ctypes.CDLL(None).personality, machine.NO_RANDOMIZE)
     # A container may forbid it, and then the call only returns an error.

@@ -22,8 +22,8 @@ from ledgerd.runner.vary.bench import (
     unlisted,
 )
 from ledgerd.runner.vary.factors import STRANGER, TRIALS, other_umask, seeded
-from ledgerd.system.steering import native_stack, python_hook, python_lines
-from ledgerd.system.steering.order import Clock, FileTimes, Frame, Release, Site
+from ledgerd.system.tracing import python_hook, python_lines, stacks
+from ledgerd.system.tracing.interception import Clock, FileTimes, Frame, Release, Site
 
 _MOST_SITES, _MOST_RUNS, _USUAL_COST = 5, 40, 8
 _BY_LINE = ("timezone", "locale", "umask")
@@ -45,8 +45,8 @@ def locate(bench: Bench) -> None:
         except NotTested as why:
             found.not_located[factor] = str(why)
     is_bare = any(not site.own for sites in found.sites.values() for site in sites)
-    if is_bare and not native_stack.load():
-        found.warnings.append(f"the lines of native code need elfutils ({native_stack.LIBRARY})")
+    if is_bare and not stacks.load_libdw():
+        found.warnings.append(f"the lines of native code need elfutils ({stacks.LIBDW})")
 
 
 def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:

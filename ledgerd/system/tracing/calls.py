@@ -1,4 +1,7 @@
-"""The system calls that the tracer stops at, and the seccomp filter that lets all others pass."""
+"""The system calls that the tracer stops at, and the seccomp filter that lets all others pass.
+
+The system calls through which each factor reaches a program.
+"""
 
 import os
 import struct
@@ -20,30 +23,30 @@ class Call(NamedTuple):
     """If set, that argument must have one of these bits."""
 
 
-_FIRST, _SECOND, _AT, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
+_FIRST, _SECOND, AT_FOLDER, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
 _MOUNTS = "it changed its view of the file system"
 ALWAYS = {
     "open": Call("open", 2, None, (_FIRST,), 1),
     "creat": Call("write", 85, None, (_FIRST,)),
-    "openat": Call("open", 257, 56, (_AT,), 2),
-    "openat2": Call("open2", 437, 437, (_AT,), 2),
+    "openat": Call("open", 257, 56, (AT_FOLDER,), 2),
+    "openat2": Call("open2", 437, 437, (AT_FOLDER,), 2),
     "execve": Call("exec", 59, 221, (_FIRST,)),
-    "execveat": Call("exec", 322, 281, (_AT,)),
+    "execveat": Call("exec", 322, 281, (AT_FOLDER,)),
     "truncate": Call("write", 76, 45, (_FIRST,)),
     "mkdir": Call("write", 83, None, (_FIRST,)),
-    "mkdirat": Call("write", 258, 34, (_AT,)),
+    "mkdirat": Call("write", 258, 34, (AT_FOLDER,)),
     "symlink": Call("write", 88, None, (_SECOND,)),
     "symlinkat": Call("write", 266, 36, ((1, 2),)),
     "chmod": Call("write", 90, None, (_FIRST,)),
-    "fchmodat": Call("write", 268, 53, (_AT,)),
+    "fchmodat": Call("write", 268, 53, (AT_FOLDER,)),
     "unlink": Call("remove", 87, None, (_FIRST,)),
     "rmdir": Call("remove", 84, None, (_FIRST,)),
-    "unlinkat": Call("remove", 263, 35, (_AT,)),
+    "unlinkat": Call("remove", 263, 35, (AT_FOLDER,)),
     "rename": Call("move", 82, None, (_FIRST, _SECOND)),
-    "renameat": Call("move", 264, 38, (_AT, _TO)),
-    "renameat2": Call("move", 316, 276, (_AT, _TO)),
+    "renameat": Call("move", 264, 38, (AT_FOLDER, _TO)),
+    "renameat2": Call("move", 316, 276, (AT_FOLDER, _TO)),
     "link": Call("link", 86, None, (_FIRST, _SECOND)),
-    "linkat": Call("link", 265, 37, (_AT, _TO)),
+    "linkat": Call("link", 265, 37, (AT_FOLDER, _TO)),
     "connect": Call("address", 42, 203, (), 1),
     "sendto": Call("address", 44, 206, (), 4),
     "sendmsg": Call("message", 46, 211, (), 1),
@@ -62,10 +65,10 @@ _LOOKING = {
     "lstat": Call("look", 6, None, (_FIRST,)),
     "access": Call("look", 21, None, (_FIRST,)),
     "chdir": Call("look", 80, 49, (_FIRST,)),
-    "newfstatat": Call("look", 262, 79, (_AT,)),
-    "statx": Call("look", 332, 291, (_AT,)),
-    "faccessat": Call("look", 269, 48, (_AT,)),
-    "faccessat2": Call("look", 439, 439, (_AT,)),
+    "newfstatat": Call("look", 262, 79, (AT_FOLDER,)),
+    "statx": Call("look", 332, 291, (AT_FOLDER,)),
+    "faccessat": Call("look", 269, 48, (AT_FOLDER,)),
+    "faccessat2": Call("look", 439, 439, (AT_FOLDER,)),
 }
 MACHINE = os.uname().machine
 ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(MACHINE)
@@ -95,3 +98,63 @@ def seccomp_filter(calls: dict[int, Call]) -> bytes:
                 then = [low, (_IF_ANY, 1, 0, call.bits), allow, trace]
         steps += [(_IF_EQUAL, 0, len(then), number), *then]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])
+
+
+_PATH, _AT = ((None, 0),), ((0, 1),)
+_WATCHED = [
+    *(ALWAYS[name] for name in ("open", "openat", "openat2", "bind")),
+    Call("connect", 42, 203),
+    Call("sendto", 44, 206, needs=4),
+    Call("io_uring_setup", 425, 425),
+]
+# The detail is the place of the buffer.
+_STATS = [
+    Call("stat", 4, None, _PATH, 1),
+    Call("stat", 5, 80, (), 1),
+    Call("stat", 6, None, _PATH, 1),
+    Call("stat", 262, 79, _AT, 2),
+    Call("statx", 332, 291, _AT, 4),
+]
+# The detail has a digit for the place of each argument that is a user or a group.
+_TAKING_IDS = [
+    *(Call("take_ids", *numbers, (), "0") for numbers in ((105, 146), (106, 144))),
+    *(Call("take_ids", *numbers, (), "01") for numbers in ((113, 145), (114, 143))),
+    *(Call("take_ids", *numbers, (), "012") for numbers in ((117, 147), (119, 149))),
+    *(Call("take_ids", x86, arm, (), "12") for x86, arm in ((92, None), (93, 55), (94, None))),
+    Call("take_ids", 260, 54, (), "23"),
+]
+_GETRANDOM = Call("getrandom", 318, 278)
+_BY_FACTOR = {
+    "clock": [
+        Call("clock_gettime", 228, 113),
+        Call("gettimeofday", 96, 169),
+        Call("time", 201, None),
+        Call("futex", 202, 98, needs=3),
+        Call("clock_nanosleep", 230, 115, needs=1),
+        Call("timerfd_settime", 286, 86, needs=1),
+    ],
+    "entropy": [_GETRANDOM, Call("sendmsg", 46, 211), Call("sendmsg", 307, 269)],
+    "hash-seed": [_GETRANDOM],
+    "readdir": [Call("getdents64", 217, 61)],
+    "hostname": [Call("uname", 63, 160)],
+    "user": [
+        Call("getuid", 102, 174),
+        Call("geteuid", 107, 175),
+        Call("getgid", 104, 176),
+        Call("getegid", 108, 177),
+        Call("getresuid", 118, 148),
+        Call("getresgid", 120, 150),
+        *_TAKING_IDS,
+        *_STATS,
+    ],
+    "file-times": _STATS,
+    "file-modes": _STATS,
+    "cpus": [Call("sched_getaffinity", 204, 123), Call("sched_setaffinity", 203, 122)],
+    "folder": [Call("getcwd", 79, 17)],
+    "line": [Call("getpriority", 140, 141)],
+}
+
+
+def of_factors(factors: set[str], takes_stacks: bool) -> dict[int, Call]:
+    own = (call for factor in factors for call in _BY_FACTOR.get(factor, ()))
+    return by_number([*_WATCHED, *own, *[Call("rt_sigreturn", 15, 139)] * takes_stacks])

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from ledgerd.system.tracing import START, tracee
 from ledgerd.system.tracing.calls import Call, of_files
 
-MOST = 100_000
+_MOST_EVENTS = 100_000
 _DENIED = (errno.ENOENT, errno.ENOTDIR, errno.EROFS, errno.EACCES)
 
 
@@ -31,7 +31,7 @@ Seen = dict[Kind, list[str]]
 """The paths or texts of each kind, in the order of their first use."""
 
 
-class Order(NamedTuple):
+class TraceSettings(NamedTuple):
     private: str
     """In this folder only the `inputs` are noted, unless `everything` is."""
     inputs: list[str]
@@ -43,30 +43,30 @@ class Order(NamedTuple):
     def calls(self) -> dict[int, Call]:
         return of_files(self.misses) if self.private else {}
 
-    def handler(self, out: BinaryIO) -> "Events":
-        return Events(self, out)
+    def handler(self, out: BinaryIO) -> "EventRecorder":
+        return EventRecorder(self, out)
 
 
-NOTHING = Order("", [], False, True)
+GUARD_ONLY = TraceSettings("", [], False, True)
 """For a run that is only guarded."""
 
 
-class Entered(NamedTuple):
+class _Entered(NamedTuple):
     call: Call
     arguments: tuple[int, ...]
     paths: list[str]
 
 
-class Events:
+class EventRecorder:
     needs_parents = False
 
-    def __init__(self, order: Order, out: BinaryIO) -> None:
+    def __init__(self, order: TraceSettings, out: BinaryIO) -> None:
         self._order, self._out, self._inputs = order, out, set(order.inputs)
         self._seen: set[str] = set()
         self._misses = 0
         self.has_started = not order.waits_for_start
 
-    def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> Entered | None:
+    def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> _Entered | None:
         """Returns what `leave` needs, if the call's result matters."""
         if not self.has_started:
             self.has_started = call.action == "open" and START in tracee.paths(pid, call, arguments)
@@ -76,9 +76,9 @@ class Events:
             return None
         # An open's descriptor names its file, with every link followed.
         is_open = call.action.startswith("open")
-        return Entered(call, arguments, [] if is_open else tracee.paths(pid, call, arguments))
+        return _Entered(call, arguments, [] if is_open else tracee.paths(pid, call, arguments))
 
-    def leave(self, pid: int, entered: Entered, result: int) -> None:
+    def leave(self, pid: int, entered: _Entered, result: int) -> None:
         call, arguments, paths = entered
         if result < 0:
             if -result in _DENIED and self._order.misses and call.paths:
@@ -100,7 +100,7 @@ class Events:
             for path in paths:
                 self.note(kind, path)
 
-    def executed(self, pid: int, entered: Entered | None) -> None:
+    def executed(self, pid: int, entered: _Entered | None) -> None:
         """The kernel loads a program, its interpreter and the ELF loader with no open."""
         if self.has_started:
             for path in entered.paths if entered else ():
@@ -129,10 +129,13 @@ class Events:
             return
         if kind in (Kind.MISS, Kind.LOOK):
             self._misses += 1
-            if self._misses > MOST:
+            if self._misses > _MOST_EVENTS:
                 return
-        elif kind is not Kind.GAP and len(self._seen) - min(self._misses, MOST) >= MOST:
-            self.note(Kind.GAP, f"it used more than {MOST:,} files")
+        elif (
+            kind is not Kind.GAP
+            and len(self._seen) - min(self._misses, _MOST_EVENTS) >= _MOST_EVENTS
+        ):
+            self.note(Kind.GAP, f"it used more than {_MOST_EVENTS:,} files")
             return
         self._seen.add(key)
         self._out.write(os.fsencode(key) + b"\0")

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from ledgerd.system.tracing import calls, guard, tracee
 from ledgerd.system.tracing.calls import Call
-from ledgerd.system.tracing.guard import Protected, Refused
+from ledgerd.system.tracing.guard import BlockedCall, Protected
 from ledgerd.system.tracing.tracee import CALL_STOP, CONTINUE, UNTIL_CALL, ptrace
 
 _SEIZE, _LISTEN, _GET_CALL = 0x4206, 0x4208, 0x420E
@@ -42,7 +42,7 @@ class Handler(Protocol):
     def close(self) -> None: ...
 
 
-class AnyOrder(Protocol):
+class TracerSettings(Protocol):
     def calls(self) -> dict[int, Call]: ...
     def handler(self, out: BinaryIO) -> Handler: ...
 
@@ -61,7 +61,7 @@ class _Follower:
     ) -> None:
         self._handler, self._calls, self._protected = handler, stopped_at, protected
         self._guarded = protected.calls() if protected else {}
-        self.refused: dict[bool, Refused] = {}
+        self.refused: dict[bool, BlockedCall] = {}
         """The first that is harmless, and the first that is not."""
         self._entered: dict[int, Any] = {}
         self._known, self._held = {first}, set[int]()

@@ -71,7 +71,7 @@ class Protected(NamedTuple):
         return False
 
 
-class Refused(NamedTuple):
+class BlockedCall(NamedTuple):
     path: str
     """Empty for a use of ptrace, which cannot work under the tracer."""
     is_harmless: bool
@@ -81,12 +81,14 @@ class Refused(NamedTuple):
     """No run fails for it, so it must not excuse one that does."""
 
 
-def refusal(protected: Protected, pid: int, call: Call, given: tuple[int, ...]) -> Refused | None:
+def refusal(
+    protected: Protected, pid: int, call: Call, given: tuple[int, ...]
+) -> BlockedCall | None:
     """What is wrong with a call that is about to start, if anything."""
     if call.action == "ptrace":
-        return Refused("", True, errno.EPERM)
+        return BlockedCall("", True, errno.EPERM)
     if call.action == "gap":  # io_uring, which would open files unseen.
-        return Refused("io_uring", True, errno.ENOSYS)
+        return BlockedCall("io_uring", True, errno.ENOSYS)
     for place, path in enumerate(_targets(pid, call, given)):
         is_above = call.action == "move" and path in protected.above
         if is_above or protected.holds(path):
@@ -94,7 +96,9 @@ def refusal(protected: Protected, pid: int, call: Call, given: tuple[int, ...]) 
     return None
 
 
-def _refusal(pid: int, call: Call, given: tuple[int, ...], path: str, place: int) -> Refused | None:
+def _refusal(
+    pid: int, call: Call, given: tuple[int, ...], path: str, place: int
+) -> BlockedCall | None:
     """None for a call that changes nothing, or that the kernel refuses by itself."""
     is_there, is_cache = os.path.lexists(path), bool(_CACHES.search(path))
     is_import = not is_there and bool(_OF_AN_IMPORT.search(path))
@@ -108,15 +112,15 @@ def _refusal(pid: int, call: Call, given: tuple[int, ...], path: str, place: int
         # SQLite opens so a database that it will only read, and then tries again, to read alone.
         may_only_read = is_there and flags & os.O_RDWR and not flags & os.O_TRUNC
         is_harmless = is_cache or bool(may_only_read and _is_database(path))
-        return Refused(path, is_harmless, is_unnoticed=is_import)
+        return BlockedCall(path, is_harmless, is_unnoticed=is_import)
     if call.action == "chmod":
         is_same = is_there and stat.S_IMODE(os.stat(path).st_mode) == given[int(call.detail or 0)]
-        return None if is_same else Refused(path, is_cache)
+        return None if is_same else BlockedCall(path, is_cache)
     if call.action == "link" and place == 0:  # Those who make hard links can also copy.
-        return Refused(path, True, errno.EXDEV)
+        return BlockedCall(path, True, errno.EXDEV)
     if is_there if call.action == "make" else call.action == "remove" and not is_there:
         return None
-    return Refused(path, is_cache, is_unnoticed=is_import)
+    return BlockedCall(path, is_cache, is_unnoticed=is_import)
 
 
 def _is_database(path: str) -> bool:

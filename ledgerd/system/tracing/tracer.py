@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.system.tracing import Untraceable, calls
 from ledgerd.system.tracing.calls import Call
-from ledgerd.system.tracing.events import Kind, Order, seen_in
-from ledgerd.system.tracing.follower import FINISH, AnyOrder
-from ledgerd.system.tracing.guard import Protected, Refused
+from ledgerd.system.tracing.events import Kind, TraceSettings, seen_in
+from ledgerd.system.tracing.follower import FINISH, TracerSettings
+from ledgerd.system.tracing.guard import BlockedCall, Protected
 
 _SET_PTRACER, _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER = 0x59616D61, 38, 22, 2
 _LEAST_LINUX = (5, 3)
@@ -31,7 +31,7 @@ class Tracer:
         self, process: "subprocess.Popen[bytes]", folder: Path, stopped_at: dict[int, Call]
     ) -> None:
         self._process, self._folder = process, folder
-        self.refused: Refused | None = None
+        self.refused: BlockedCall | None = None
         """What the guard kept the run from, once it has finished."""
         self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(stopped_at))
         self._program = struct.pack("HP", len(steps) // 8, ctypes.addressof(self._filter))
@@ -72,13 +72,13 @@ class Tracer:
 
 
 @contextmanager
-def tracing(order: AnyOrder, protected: Protected | None = None) -> Iterator[Tracer]:
+def tracing(order: TracerSettings, protected: Protected | None = None) -> Iterator[Tracer]:
     """Raises Untraceable, also in place of a failure to attach."""
     if calls.ARCH is None:
         raise Untraceable(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
     if tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2])) < _LEAST_LINUX:
         raise Untraceable("it needs Linux 5.3 or later")
-    with scratch.folder() as folder:
+    with disk.scratch_folder() as folder:
         (folder / "order").write_bytes(pickle.dumps((order, protected)))
         words = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START.format(__package__)]
         words += map(str, [Path(__file__).parents[3], folder / "order"])
@@ -99,7 +99,7 @@ def tracing(order: AnyOrder, protected: Protected | None = None) -> Iterator[Tra
 
 def why_unavailable() -> str | None:
     try:
-        with tracing(Order("/nowhere/", [], False, False)) as tracer:
+        with tracing(TraceSettings("/nowhere/", [], False, False)) as tracer:
             subprocess.run(["/bin/sh", "-c", ":"], preexec_fn=tracer.attach)
             return None if seen_in(tracer.finish())[Kind.PROGRAM] else "it saw no program start"
     except Untraceable as error:

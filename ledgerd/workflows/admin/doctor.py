@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count
-from ledgerd.host import keys, presence, queue
+from ledgerd.host import keys, queue, state_files
 from ledgerd.project import config
 from ledgerd.records import sshsig
 from ledgerd.records.ids import README_FILE
@@ -22,7 +22,7 @@ from ledgerd.repo.git import Damaged, Git, ask_git
 from ledgerd.repo.hub import OWN_REFS, Hub
 from ledgerd.repo.remote import Remote
 from ledgerd.runner import sandbox
-from ledgerd.system import disk, scratch
+from ledgerd.system import disk
 from ledgerd.system.tracing import tracer
 from ledgerd.workflows import uploads
 from ledgerd.workflows.admin import signers
@@ -180,8 +180,8 @@ def _hub(session: Session) -> Results:
 
 
 def _daemon(session: Session) -> Results:
-    waiting = sum(job.state == "queued" for job in queue.listing(session.home))
-    if (up := presence.read(session.home)) and up.trouble:
+    waiting = sum(job.state == "queued" for job in queue.list_jobs(session.home))
+    if (up := state_files.running_daemon(session.home)) and up.trouble:
         fix = "mend that; it tries again itself"
         yield Result("failed", f"it cannot commit: {up.trouble}", fix)
     elif up:
@@ -218,7 +218,7 @@ def _bucket(session: Session) -> Results:
 
 
 def _disk(session: Session) -> Results:
-    places = {"the ledger": session.home.path, "the scratch folder": scratch.root()}
+    places = {"the ledger": session.home.path, "the scratch folder": disk.scratch_root()}
     places |= {"the shared store": shared} if (shared := session.home.shared_store()) else {}
     for name, folder in places.items():
         if not os.access(folder, os.W_OK | os.X_OK):

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledgerd.base import shipped
 from ledgerd.host import keys, stamps
 from ledgerd.host.home import Home, Host
 from ledgerd.records import messages, sshsig
 from ledgerd.records.model import FORMAT, Policy, Signer
 from ledgerd.repo import audit
 from ledgerd.repo.writer import Batch
+from ledgerd.system import installed
 from ledgerd.workflows import new_ledger
 from ledgerd.workflows.session import Session
 
@@ -36,7 +36,7 @@ def init(session: Session, name: str | None) -> NewLedger:
     )
     with new_ledger.new_repository(path) as git:
         batch = Batch(git.read, None, key)
-        batch.add_policy(policy, shipped.read("ledger/README.md").encode())
+        batch.add_policy(policy, installed.shipped_file("ledger/README.md").encode())
         git.write(batch.new_objects.values())
         git.swap_main(None, batch.state.commit, "ledgerd init")
         audit.publish_signers(git, batch.state, path)

@@ -9,7 +9,7 @@ from stat import S_ISREG
 from ledgerd.host import spool
 from ledgerd.host.home import Home
 from ledgerd.runner.captures import captures_folder
-from ledgerd.system import disk, scratch
+from ledgerd.system import disk
 
 # For files whose writers take no lock. Each is written in moments.
 _DAY = 86400
@@ -29,7 +29,7 @@ def sweep(home: Home, dry_run: bool) -> int:
                     path.unlink()
                 freed += found.st_size
     if not dry_run:
-        scratch.sweep(scratch.root())
+        disk.sweep_scratch(disk.scratch_root())
         _sweep_captures(captures_folder(home.path))
     return freed
 
@@ -48,4 +48,4 @@ def _sweep_captures(captures: Path) -> None:
     with suppress(OSError), (captures / "lock").open("r+b") as lock:
         for folder in captures.glob("*/") if disk.try_lock(lock.fileno()) else ():
             if folder.is_dir() and not (folder / "record.toml").exists():
-                scratch.remove(folder)
+                disk.remove_tree(folder)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count
 from ledgerd.host import stamps
-from ledgerd.host.seen import Seen
+from ledgerd.host.home import VerifiedTip
 from ledgerd.repo import audit, hooks, rebase, salvage, writer
 from ledgerd.repo.git import SYNCED, Git, ask_git
 from ledgerd.repo.hub import HUB_TIP, OWN_REFS, Hub, HubAddress
@@ -23,7 +23,7 @@ from ledgerd.repo.repair import FileRepair, HistoryRepair, Reach
 from ledgerd.repo.salvage import every_object
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State
-from ledgerd.system import disk, scratch
+from ledgerd.system import disk
 from ledgerd.workflows import advice
 from ledgerd.workflows.addresses import hub_address
 from ledgerd.workflows.session import Session
@@ -44,7 +44,7 @@ def mend(session: Session, source: str | None, branch: str | None, accept_loss: 
     if home.path.name == ".git" or (home.path / "reftable").exists():
         raise Problem(f"{home.path} is a clone that ledgerd only reads. Clone it again.")
     aside = home.path / "damaged" / re.sub(r"\D", "", stamps.now())
-    with disk.locked(home.path / "sync.lock"), scratch.folder() as spare:
+    with disk.locked(home.path / "sync.lock"), disk.scratch_folder() as spare:
         with writer.lock(home), session.progress.working("mending the ledger"):
             done.steps += FileRepair(home.path, aside).repair()
             git = writer.open_for_writing(home)
@@ -150,7 +150,7 @@ class _Mending:
             never = ("--expire=never", "--expire-unreachable=never")
             ask_git(git.path, "reflog", "expire", "--stale-fix", *never, "--all")
             git.log_move(SYNCED)
-        Seen(git.path).forget_for_account()
+        VerifiedTip(git.path).forget_for_account()
         audit.remember(git, new)
 
     def _command(self, *words: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal, did_you_mean
 from ledgerd.base.text import as_saved, count
-from ledgerd.host import public_keys
+from ledgerd.host import keys
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.codec import Malformed
 from ledgerd.records.messages import one_line
@@ -137,12 +137,12 @@ def _public_key(word: str) -> str:
     try:
         if word == "-":
             source, data = "standard input", sys.stdin.buffer.read(_LARGEST_KEY_FILE)
-        elif public_keys.looks_like_one(word) or "PRIVATE KEY-----" in word:
+        elif keys.looks_like_public(word) or "PRIVATE KEY-----" in word:
             source, data = "that key", word.encode(errors="replace")
         else:
             with Path(source := word).open("rb") as file:
                 data = file.read(_LARGEST_KEY_FILE)
-        return public_keys.parse(as_saved(data))
+        return keys.parse_public(as_saved(data))
     except Malformed as error:
         raise Problem(f"cannot enrol {source}: {error}") from error
 

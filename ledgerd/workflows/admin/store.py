@@ -17,8 +17,8 @@ from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Run
 from ledgerd.repo import audit
 from ledgerd.runner.captures import captures_folder, open_captures
-from ledgerd.store import bucket, holds
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store import bucket
+from ledgerd.store.kept import Kept, NotKept, stop_wanting, wanted_by_others
 from ledgerd.system import disk
 from ledgerd.workflows import needed_bytes, uploads
 from ledgerd.workflows.admin import litter
@@ -111,7 +111,7 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
     starts = [datetime.fromisoformat(run.at).timestamp() - 2 for run in going]
     since = min([started, *starts])
     known, needed, wanted_elsewhere = _weighed(session, unfinished)
-    held, let_go = holds.of_others(kept), set()
+    held, let_go = wanted_by_others(kept), set()
     done, spare = Swept(litter=litter.sweep(home, dry_run)), []
     for pack in kept.packs():
         known |= {pack.path.name} if not known.isdisjoint(pack.places) else set()
@@ -138,7 +138,7 @@ def sweep(session: Session, most: int | None, dry_run: bool) -> Swept:
                 done.removed.append(path)
                 done.freed += size
     if most is not None and done.before > most and not dry_run:
-        holds.release(kept, let_go | {path.name for path in done.removed})
+        stop_wanting(kept, let_go | {path.name for path in done.removed})
     return done
 
 

@@ -25,7 +25,7 @@ from ledgerd.runner.captures import (
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import conditions
-from ledgerd.system import disk, scratch, signals
+from ledgerd.system import disk, process_control
 from ledgerd.system.files import BadFile
 from ledgerd.workflows.running.runs import Recording
 from ledgerd.workflows.session import Session
@@ -71,7 +71,7 @@ def begin(
                 disk.write_atomically(capture.record_file, codec.dump(opening))
                 capture_watcher.start(capture)
         except BaseException:
-            scratch.remove(capture.path)
+            disk.remove_tree(capture.path)
             raise
     return Begun(capture, _steps(plan))
 
@@ -84,12 +84,12 @@ def close(
         capture = _pick(session, which)
         with session.progress.working("waiting for the outputs to be whole"):
             run = finish(capture, aborted, patience, session.kept, session.progress)
-        with signals.deferred_stop():
+        with process_control.deferred_stop():
             # One rename both closes the capture and spools the run.
             disk.write_atomically(capture.record_file, data := codec.dump(run))
             home.spool.promote(capture.record_file, data)
             capture_watcher.wait_for_exit(capture)
-            scratch.remove(capture.path)
+            disk.remove_tree(capture.path)
     result = RunResult(run, spooled=True)
     recording.deliver(result)
     session.progress.recorded(result.id, run)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count
 from ledgerd.explain.groups import Group
-from ledgerd.host import invocations
+from ledgerd.host import state_files
 from ledgerd.queries import history, kin, pinning
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.splits import Split
@@ -115,7 +115,7 @@ def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Cer
     if hub := backlog(session, done.row.dossier.state):
         done.on_hub = row not in hub.unpushed
         done.delivery = None if done.on_hub else delivery(session)
-    invocations.remember(session.home, row, plan.procedure, request.words, bool(runs))
+    state_files.remember_invocation(session.home, row, plan.procedure, request.words, bool(runs))
     if not done.is_new and facts != done.row.record.facts:
         session.progress.note("the row keeps the facts that it has; withdraw it to record others")
     return done

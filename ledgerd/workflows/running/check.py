@@ -25,7 +25,7 @@ from ledgerd.runner.launch import InputChanged
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
-from ledgerd.system import files, scratch
+from ledgerd.system import disk, files
 from ledgerd.workflows import advice, new_ledger, rejudge
 from ledgerd.workflows.explain import explain, mask_hints
 from ledgerd.workflows.running import typed
@@ -107,7 +107,11 @@ def _written_in_the_project(session: Session, procedure: Procedure, changing: st
     from ledgerd.system.tracing.events import Kind
 
     seen = None
-    with suppress(InputChanged), session.plan(procedure, []) as plan, scratch.folder() as folder:
+    with (
+        suppress(InputChanged),
+        session.plan(procedure, []) as plan,
+        disk.scratch_folder() as folder,
+    ):
         traced = structs.replace(plan, variant=TRACED)
         seen = execute(traced, "check", Kept(folder / "kept"), None, RunProgress()).seen
     if seen is None:
@@ -136,7 +140,7 @@ def _check(
     recorded = can_record and home.search(session.ledger) is not None
     with (
         session.plan(procedure, params) as plan,
-        scratch.folder() as folder,
+        disk.scratch_folder() as folder,
     ):
         kept = session.kept if recorded else Kept(folder / "kept")
         progress = session.progress

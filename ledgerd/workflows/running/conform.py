@@ -23,7 +23,7 @@ from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store.kept import NotKept
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.workflows.explain import readable, with_decoders
 from ledgerd.workflows.recorded_inputs import from_store
 from ledgerd.workflows.rejudge import decoded_today
@@ -101,7 +101,7 @@ def conform(session: Session, oracle: str, name: str, places: Sequence[Path] = (
     last: dict[str, Mark] = {}
     with suppress(Problem):
         last = state_files.load(file, dict[str, Mark]) or {}
-    with scratch.folder() as folder:
+    with disk.scratch_folder() as folder:
         searched = [*(place.resolve() for place in places), procedure.root]
         finder = InputFinder(searched, partial(from_store, session.kept, folder))
         for number, one in enumerate(standing, 1):

@@ -25,7 +25,7 @@ from ledgerd.runner.execute import execute, series
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import files, scratch
+from ledgerd.system import disk, files
 from ledgerd.workflows import kept_outputs
 from ledgerd.workflows.explain import explain
 from ledgerd.workflows.inspecting.ancestors import Ancestor, ancestors, files_at_root
@@ -76,7 +76,7 @@ def unpacked(
     session: Session, file: Path, places: Sequence[Path], timeout: float | None, root: str | None
 ) -> Iterator[Unpacked]:
     """It runs nothing. Raises Refusal if the ledger breaks a rule, and Problem for other damage."""
-    with scratch.folder() as folder:
+    with disk.scratch_folder() as folder:
         folder.chmod(0o711)
         with session.progress.working(f"verifying {file}"):
             index = bundle_file.unpack(file, folder / "history", folder / "kept")
@@ -102,7 +102,7 @@ class _NotRunnable(Problem):
 
 
 def _verified(
-    session: Session, file: Path, index: bundle_file.Index, folder: Path
+    session: Session, file: Path, index: bundle_file.BundleIndex, folder: Path
 ) -> tuple[RowStatus, list[str]]:
     try:
         git = remote.read_bundle(folder / "history", folder / "ledger")

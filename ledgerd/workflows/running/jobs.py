@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
-from ledgerd.host import invocations
+from ledgerd.host import state_files
 from ledgerd.host.queue import Job, Queue, new_job
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
@@ -28,7 +28,7 @@ def submit(
     for word in words[1:]:
         run_record.require_no_secret(procedure, "params", word)
     session.require_newest_format()
-    job = new_job(invocations.of_caller(procedure, words))
+    job = new_job(state_files.invocation_of_caller(procedure, words))
     job.number, job.certify, job.gap, job.facts = number, certify, gap * certify, list(facts)
     return queue.add(job, {name: os.environ[name] for name in job.invocation.passed})
 

@@ -6,7 +6,7 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
 from ledgerd.explain.groups import Group
 from ledgerd.explain.relabel import relabel
-from ledgerd.host import invocations
+from ledgerd.host import state_files
 from ledgerd.queries import claims, pinning
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember
@@ -71,7 +71,9 @@ def outcomes(session: Session, request: evidence.Request, why: str | None) -> Ou
         refusal.advice = _advice(session, done, request, refusal)
     else:
         done.delivery = delivery(session) if done.is_new else None
-        invocations.remember(session.home, key, plan.procedure, request.words, bool(done.new_runs))
+        state_files.remember_invocation(
+            session.home, key, plan.procedure, request.words, bool(done.new_runs)
+        )
         done.recorded = claims.set_status(session.writer.dossier(plan.subject_id), key)
     return done
 

@@ -2,7 +2,7 @@
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import short
-from ledgerd.host import presence
+from ledgerd.host import state_files
 from ledgerd.records.model import Run
 from ledgerd.repo import storage
 from ledgerd.runner import environment
@@ -17,7 +17,7 @@ class Recording:
 
     def __init__(self, session: Session, job: str | None = None) -> None:
         self.session, self._job = session, job
-        self.daemon = None if session.key else presence.read(session.home)
+        self.daemon = None if session.key else state_files.running_daemon(session.home)
         if self.daemon:
             self.signer = self.daemon.signer
             if self.daemon.trouble:
@@ -42,13 +42,13 @@ class Recording:
         results = series(plan, number, make, progress, gap, first_ended)
         # In a job, other nodes may be reading the packs that this would remove.
         is_free = not (environment.slurm_job() or any(result.stopped for result in results))
-        if is_free and storage.seems_untidy(home.path) and not presence.read(home):
+        if is_free and storage.seems_untidy(home.path) and not state_files.running_daemon(home):
             storage.repack(home.path, progress)
         return results
 
     def deliver(self, result: RunResult) -> None:
         session = self.session
-        if self.daemon and presence.read(session.home):
+        if self.daemon and state_files.running_daemon(session.home):
             return
         try:
             session.writer.flush()

@@ -13,7 +13,7 @@ from ledgerd.project import params
 from ledgerd.project.pipeline import Step
 from ledgerd.project.procedure import Procedure
 from ledgerd.runner import RunProgress
-from ledgerd.system.forks import Forks
+from ledgerd.system.cores import Forks
 from ledgerd.workflows import upstream
 from ledgerd.workflows.inspecting import status, steps
 from ledgerd.workflows.inspecting.steps import Selection, StepStatus

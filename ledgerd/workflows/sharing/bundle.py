@@ -26,7 +26,7 @@ from ledgerd.runner.plan import Plan
 from ledgerd.store import bundle_file
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import NotKept
-from ledgerd.system import files, scratch
+from ledgerd.system import disk, files
 from ledgerd.workflows import private_bytes, recorded_inputs
 from ledgerd.workflows.inspecting.ancestors import Ancestor, ancestors, files_at_root
 from ledgerd.workflows.session import Session
@@ -100,9 +100,11 @@ def pack(
                 )
         blobs = packer.finish()
         if file:
-            with scratch.folder() as folder, session.progress.working(f"writing {file}"):
+            with disk.scratch_folder() as folder, session.progress.working(f"writing {file}"):
                 remote.write_bundle(session.git, done.tip, ledger := folder / bundle_file.LEDGER)
-                index = bundle_file.Index(bundle_file.FORMAT, row.id, done.root, done.tip, [*blobs])
+                index = bundle_file.BundleIndex(
+                    bundle_file.FORMAT, row.id, done.root, done.tip, [*blobs]
+                )
                 bundle_file.write(file, index, page(done), ledger, blobs)
     return done
 

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import keys
-from ledgerd.host.home import Home, Host
-from ledgerd.host.seen import Seen
+from ledgerd.host.home import Home, Host, VerifiedTip
 from ledgerd.queries import lookup
 from ledgerd.records.model import Policy
 from ledgerd.repo import audit, incoming, salvage, writer
@@ -60,7 +59,7 @@ def clone(
             refusal.advice += "; no clone was made"
             raise
         if (
-            (own := Seen(path).by_account())
+            (own := VerifiedTip(path).by_account())
             and own.mark == line[0]
             and not (old or own.tip in line)
         ):

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.host import invocations
+from ledgerd.host import state_files
 from ledgerd.host.spool import id_in
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of, sets_of
 from ledgerd.repo import audit, hub, incoming, rebase
@@ -221,7 +221,7 @@ class Exchange:
         self.done.duplicates |= made.duplicates
         for dropped, kept in made.duplicates.items():
             if kept:
-                invocations.carry_over(self.home, dropped, kept)
+                state_files.move_invocation(self.home, dropped, kept)
 
     def _flush(self) -> int:
         committed = 0

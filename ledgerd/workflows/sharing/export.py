@@ -8,7 +8,7 @@ from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  #
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
-from ledgerd.host import keys, ssh_agent
+from ledgerd.host import keys
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import sshsig
@@ -39,7 +39,7 @@ class _AgentSigner(Signer):
         return self._key
 
     def sign(self, payload: bytes) -> Signature:
-        signature = Signature(self._key.keyid, ssh_agent.sign_plainly(self._line, payload).hex())
+        signature = Signature(self._key.keyid, keys.agent_sign_plainly(self._line, payload).hex())
         self._key.verify_signature(signature, payload)
         return signature
 

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.host import presence
+from ledgerd.host import state_files
 from ledgerd.queries import lookup
 from ledgerd.repo import audit, storage, writer
 from ledgerd.system import disk
@@ -40,6 +40,6 @@ def sync(
         exchange.conclude()
     if attended:  # The daemon has a chore for it, so that a long upload holds up no record.
         done.upload = uploads.upload(session)
-    if not presence.read(session.home):
+    if not state_files.running_daemon(session.home):
         storage.repack(session.home.path, session.progress)  # Each fetch adds a pack.
     return done

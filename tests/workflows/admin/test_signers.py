@@ -6,7 +6,7 @@ from servers import ssh_agent
 from terminal import at_a_terminal
 
 from ledgerd.base.text import as_saved
-from ledgerd.host import public_keys
+from ledgerd.host import keys
 from ledgerd.records.codec import Malformed
 
 
@@ -90,11 +90,11 @@ def test_a_public_key_is_read_as_people_pass_it_on(empty):
     exported = empty.sh("ssh-keygen", "-e", "-f", file).stdout
     for text in (line, f"# mine\n\n{line}", f'from="10.0.0.1" {line}', exported, line + line):
         for data in (text.encode(), text.replace("\n", "\r\n").encode("utf-16")):
-            assert public_keys.parse(as_saved(data)) == key
+            assert keys.parse_public(as_saved(data)) == key
     other = empty.sh("cat", f"{new_key(empty, 'other')}.pub").stdout
     for text in ("", line[:50], line + other):
         with pytest.raises(Malformed):
-            public_keys.parse(text)
+            keys.parse_public(text)
 
 
 def locked_key(box, *options):

@@ -19,7 +19,7 @@ from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import TRACED, Plan, Variant
 from ledgerd.runner.trace_account import source_of
 from ledgerd.store.kept import Kept
-from ledgerd.system import scratch
+from ledgerd.system import disk
 from ledgerd.system.files import above, is_inside
 from ledgerd.system.tracing.events import Kind
 from ledgerd.workflows.running import typed
@@ -125,7 +125,7 @@ class Trials:
 
         variant = Variant(TRACED.instrument, trace="everything", escape=look)
         progress = self._session.progress
-        with self._session.plan(procedure, []) as plan, scratch.folder() as folder:
+        with self._session.plan(procedure, []) as plan, disk.scratch_folder() as folder:
             plan = structs.replace(plan, variant=variant)
             with progress.working("watching a trial run"):
                 result = execute(plan, "check", Kept(folder / "kept"), None, progress)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
-from ledgerd.host import invocations, stamps, state_files
+from ledgerd.host import stamps, state_files
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.runner.execute import RunResult, Unjudged, require_launched
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import require_reference, why_unjudged
-from ledgerd.system import disk, scratch
+from ledgerd.system import disk
 from ledgerd.workflows.running.slurm import commands, task
 from ledgerd.workflows.running.slurm.commands import Job
 from ledgerd.workflows.session import Session
@@ -42,7 +42,7 @@ def runs(
     session.require_recordable(plan)
     order = task.Order(
         ledger=str(session.home.path),
-        invocation=invocations.of_caller(plan.procedure, words),
+        invocation=state_files.invocation_of_caller(plan.procedure, words),
         signer=session.writer.name,
         nonce=stamps.new_nonce(),
         subject=plan.subject_id,
@@ -55,7 +55,7 @@ def runs(
         rev=session.export.commit.id if session.export else None,
         named_config=str(session.config.absolute()) if session.config else None,
         first_ended=first_ended,
-        scratch=str(scratch.root()) if plan.procedure.workdir == "fixed" else None,
+        scratch=str(disk.scratch_root()) if plan.procedure.workdir == "fixed" else None,
     )
     folder = session.home.path / "slurm" / order.nonce[:12]
     job = _submit(folder, order, plan, options)
@@ -73,7 +73,7 @@ def runs(
     if len(results) < number:
         _explain_missing(session, job, folder, number - len(results), bool(results))
     else:
-        scratch.remove(folder)
+        disk.remove_tree(folder)
     if unjudged := [result for result in results if why_unjudged(result.run)]:
         raise Unjudged(unjudged)
     return sorted(results, key=lambda result: ("complete", "void", "failed").index(result.run.end))
@@ -88,7 +88,7 @@ def _submit(folder: Path, order: task.Order, plan: Plan, options: Sequence[str])
     try:
         return commands.submit(folder / "task.sh", name, array, options)
     except Problem:
-        scratch.remove(folder)
+        disk.remove_tree(folder)
         raise
 
 

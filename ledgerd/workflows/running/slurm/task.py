@@ -11,18 +11,18 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.host import invocations, stamps, state_files
+from ledgerd.host import stamps, state_files
 from ledgerd.queries.claims import STAGGER
 from ledgerd.records.model import MaskSet
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import TRACED
-from ledgerd.system import disk, utf8
+from ledgerd.system import disk, files
 from ledgerd.workflows.session import Session
 
 
 class Order(Struct, kw_only=True):
     ledger: str
-    invocation: invocations.Invocation
+    invocation: state_files.Invocation
     signer: str
     nonce: str
     subject: str
@@ -66,7 +66,7 @@ def carry_out(folder: Path) -> RunResult:
     config = order.named_config if order.rev else called.config
     own = Session(Path(order.ledger), Path(config) if config else None)
     os.chdir(called.cwd)
-    invocations.require_passed(called.passed)
+    state_files.require_passed(called.passed)
     # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
     os.environ.update({k: v for k, v in (called.env or {}).items() if k != "TMPDIR"})
     os.environ.update({"LEDGERD_SCRATCH": order.scratch} if order.scratch else {})
@@ -121,7 +121,7 @@ def _let_clocks_move_on(folder: Path, order: Order) -> None:
 
 
 if __name__ == "__main__":
-    utf8.ensure()
+    files.ensure_utf8()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         print(carry_out(Path(sys.argv[1])).run.summary)

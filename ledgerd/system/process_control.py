@@ -1,12 +1,16 @@
-"""Starts one command, and sees to it that every process that comes from it ends."""
+"""The signals that ask ledgerd to stop.
+
+Starts one command, and sees to it that every process that comes from it ends.
+"""
 
 import ctypes
 import os
 import selectors
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,8 +19,124 @@ from typing import IO, Any
 
 from msgspec import Struct
 
-from ledgerd.system import processes
-from ledgerd.system.signals import STOPS, WARNINGS, Stop, signal_name
+from ledgerd.system import machine
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+# How schedulers and limits warn a job that its time is up. Each would kill ledgerd outright.
+_WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+# Long enough for most runs to be judged whole, and short enough to feel like a stop.
+_FINISH_SECONDS = 1
+
+
+class StoppedMidway(KeyboardInterrupt):
+    """Work that was still going on, a moment after the operator had asked to stop."""
+
+
+class StopRequest(Struct):
+    """Set when the operator asks to stop."""
+
+    signal: str | None = None
+    is_repeated: bool = False
+    then: Callable[[], None] | None = None
+
+    def ask(self, number: int, _: object) -> None:
+        self.is_repeated = self.signal is not None
+        self.signal = signal_name(number)
+        if self.then:
+            self.then()
+
+    @contextmanager
+    def until_asked_anew(self) -> Iterator[None]:
+        """Raises CutShort in the block at the next signal, whatever came before."""
+
+        def cut() -> None:
+            self.then = None
+            raise StoppedMidway
+
+        try:
+            self.then = cut
+            yield
+        finally:
+            self.then = None
+
+    @contextmanager
+    def cutting_short(self) -> Iterator[None]:
+        """Raises CutShort in a block that a stop has waited for long enough."""
+        is_open = True
+
+        def cut(*_: object) -> None:
+            if is_open:
+                raise StoppedMidway
+
+        def count_down() -> None:
+            self.then = None
+            stack.enter_context(handling_signals([signal.SIGALRM], cut))
+            stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, _FINISH_SECONDS, _FINISH_SECONDS)
+
+        with ExitStack() as stack:
+            try:
+                self.then = count_down
+                if self.signal:
+                    count_down()
+                yield
+            finally:
+                is_open, self.then = False, None
+
+
+def heeded_stops() -> list[signal.Signals]:
+    """Not those that the caller had ignored, as nohup does."""
+    return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextmanager
+def handling_signals(
+    numbers: Iterable[int], handler: Callable[[int, object], object]
+) -> Iterator[None]:
+    with ExitStack() as stack:
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def deferred_stop() -> Iterator[StopRequest]:
+    """Turns stop signals into a flag, so that none lands between a run and its record."""
+    stop = StopRequest()
+    numbers = [
+        *heeded_stops(),
+        *(n for n in _WARNING_SIGNALS if signal.getsignal(n) == signal.SIG_DFL),
+    ]
+    with handling_signals(
+        numbers if threading.current_thread() is threading.main_thread() else [], stop.ask
+    ):
+        yield stop
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
+
+
+def never_drop_interrupts() -> None:
+    """Python drops an interrupt that lands in a finalizer, as at the end of any import."""
+    usual = sys.unraisablehook
+
+    def send_again(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is KeyboardInterrupt and (heeded := heeded_stops()):
+            # Later, or it would land in this hook.
+            timer = threading.Timer(0.02, signal.pthread_kill, (threading.get_ident(), heeded[0]))
+            timer.daemon = True
+            timer.start()
+        else:
+            usual(dropped)
+
+    sys.unraisablehook = send_again
+
 
 _TICK, _LONGEST_STEP = 0.05, 0.5
 # How long the command's children get to finish, once it has exited.
@@ -29,7 +149,7 @@ _KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
 class Ending(Struct):
-    process: processes.ProcessId
+    process: machine.ProcessId
     status: int = 0
     timed_out: bool = False
     stopped_by: str | None = None
@@ -44,7 +164,7 @@ class Ending(Struct):
         return str(self.status) if self.status >= 0 else signal_name(-self.status)
 
 
-class Tree:
+class ProcessTree:
     """A command and its descendants, as their keeper reports them."""
 
     def __init__(self, keeper: "Popen[bytes]", report: int) -> None:
@@ -54,7 +174,7 @@ class Tree:
         self.is_over = False
         self.survivors: list[int] = []
         self._heard = b""
-        self.process: processes.ProcessId
+        self.process: machine.ProcessId
         self.listen()
 
     def listen(self) -> None:
@@ -65,7 +185,7 @@ class Tree:
         for word, *rest in map(bytes.split, lines):
             numbers = [*map(int, rest)]
             if word == b"process":
-                self.process = processes.ProcessId(*processes.boot_and_namespace(), *numbers)
+                self.process = machine.ProcessId(*machine.boot_and_namespace(), *numbers)
             elif word == b"status":
                 self.status = numbers[0]
             else:
@@ -96,7 +216,7 @@ def launch(
     stdin: Path | None,
     logs: Mapping[str, Path],
     timeout: float | None,
-    stop: Stop,
+    stop: StopRequest,
     on_output: Callable[[bytes], None],
     litter: Path | None,
     prepare: Sequence[Callable[[], object]] = (),
@@ -127,7 +247,7 @@ def launch(
         ending.survivors = tree.survivors
     # A shutdown signals every process, and the command may be the first to notice.
     # Under a scheduler that goes for any status, since a command may save its work and exit 0.
-    if is_scheduled or any(ending.status in (-number, 128 + number) for number in STOPS):
+    if is_scheduled or any(ending.status in (-number, 128 + number) for number in STOP_SIGNALS):
         time.sleep(0 if stop.signal else 2 * _TICK)
         ending.stopped_by = stop.signal or ending.stopped_by
     return ending
@@ -139,7 +259,7 @@ def started(
     litter: Path | None = None,
     prepare: Sequence[Callable[[], object]] = (),
     **how: Any,
-) -> Iterator[Tree]:
+) -> Iterator[ProcessTree]:
     """A command whose every process is killed when the block ends, or when ledgerd does.
 
     `how` goes to Popen. Raises OSError if the command cannot start.
@@ -156,7 +276,7 @@ def started(
             os.close(theirs)
             os.close(reporting)
         try:
-            tree = Tree(keeper, report)
+            tree = ProcessTree(keeper, report)
             try:
                 yield tree
             finally:
@@ -174,11 +294,13 @@ def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[],
     _libc.prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, the status is lost.
     # A scheduler signals every process, and the keeper must last until the others have ended.
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOPS, *WARNINGS))
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, *_WARNING_SIGNALS))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     if command := os.fork():
         try:
-            os.write(report, b"process %d %d\n" % (command, processes.identify(command).start))
+            os.write(
+                report, b"process %d %d\n" % (command, machine.identify_process(command).start)
+            )
             os.dup2(orders, 0)
             os.dup2(report, 1)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -197,7 +319,10 @@ class _Pump:
     """Copies a command's output to its logs, and hears its keeper."""
 
     def __init__(
-        self, tree: Tree, copies: dict[IO[bytes], IO[bytes]], on_output: Callable[[bytes], None]
+        self,
+        tree: ProcessTree,
+        copies: dict[IO[bytes], IO[bytes]],
+        on_output: Callable[[bytes], None],
     ) -> None:
         self.tree, self._on_output = tree, on_output
         self._selector = selectors.PollSelector()
@@ -223,7 +348,7 @@ class _Pump:
         return True
 
 
-def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: Stop) -> None:
+def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: StopRequest) -> None:
     last, exited, elapsed = time.monotonic(), None, 0.0
     while not (ending.stopped_by or ending.timed_out or ending.strays) and pump.step():
         now = time.monotonic()
@@ -239,7 +364,7 @@ def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: Stop) -> N
             ending.strays = now - exited > GRACE
 
 
-def _let_it_save(pump: _Pump, stop: Stop, is_scheduled: bool) -> None:
+def _let_it_save(pump: _Pump, stop: StopRequest, is_scheduled: bool) -> None:
     """A job may write its checkpoint when it is told to stop. A second signal ends the wait."""
     if not is_scheduled:  # A scheduler has told it already.
         pump.tree.signal(signal.SIGTERM)

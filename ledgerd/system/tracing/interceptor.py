@@ -1,20 +1,117 @@
-"""Sends each stop of a steered run to what answers it, and notes how programs get away."""
+"""Sends each stop of a steered run to what answers it, and notes how programs get away.
+
+Files that a program opens in place of the system's, where those would give a factor away.
+"""
 
 import os
 import pickle
+import re
 import socket
 import struct
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from errno import EINPROGRESS, ENETUNREACH
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from ledgerd.system.steering import answers, clocks, stand_ins, stats
-from ledgerd.system.steering.order import Steering
-from ledgerd.system.steering.sites import program_of
-from ledgerd.system.steering.stop import Run, Steps, Stop, Thread
-from ledgerd.system.tracing import tracee
+from ledgerd.system.tracing import START, answers, tracee
+from ledgerd.system.tracing.answers import (
+    InterceptedRun,
+    InterceptedThread,
+    Steps,
+    StoppedCall,
+    drawn,
+)
 from ledgerd.system.tracing.calls import Call
+from ledgerd.system.tracing.interception import Interception, User
+from ledgerd.system.tracing.stacks import program_of
+
+_RANDOM_BYTES, _ENDLESS = 1 << 20, 1 << 40
+_CPU = "/sys/devices/system/cpu"
+
+
+def _real(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _random(stop: StoppedCall, path: str, seed: int | None) -> bytes:
+    data = drawn(stop, seed or 0, 16 if path.endswith("uuid") else _RANDOM_BYTES)
+    data = os.urandom(len(data)) if seed is None else data
+    if path.endswith("uuid"):
+        return (
+            re.sub(r"(.{8})(.{4}).(...).(...)", r"\1-\2-4\3-8\4-", data.hex(), count=1).encode()
+            + b"\n"
+        )
+    return data
+
+
+def _hostname(_: StoppedCall, path: str, name: str | None) -> bytes:
+    if not name:
+        return _real(path)
+    if path == "/etc/hosts":  # So that the new name resolves, and no name server is asked.
+        return _real(path) + f"\n127.0.1.7 {name}\n".encode()
+    return f"{name}\n".encode()
+
+
+def _accounts(stop: StoppedCall, path: str, user: User | None) -> bytes:
+    """The real numbers get the new name too, since some come from where nothing is steered."""
+    release = stop.run.order.release
+    other = user or (release.value if release else None)
+    if not isinstance(other, User):
+        return _real(path)
+    home = os.path.expanduser("~")
+    numbers = [(other.number, other.number), *[(os.getuid(), os.getgid())] * bool(user)]
+    form = "{0}:x:{2}:\n" if path == "/etc/group" else "{0}:x:{1}:{2}:{0}:{3}:/bin/sh\n"
+    return os.fsencode("".join(form.format(other.name, *pair, home) for pair in numbers)) + _real(
+        path
+    )
+
+
+def _cpus(_: StoppedCall, path: str, cpu: int | None) -> bytes:
+    if cpu is None:
+        return _real(path)
+    if path == "/proc/cpuinfo":
+        return _real(path).partition(b"\n\n")[0] + b"\n\n"
+    # Tables that a CPU's number indexes must still have room for it.
+    return f"{cpu}\n".encode() if path.endswith("online") or not cpu else f"0-{cpu}\n".encode()
+
+
+_Filler = Callable[[StoppedCall, str, Any], bytes]
+_GROUPS: list[tuple[str, _Filler, list[str]]] = [
+    ("entropy", _random, ["/dev/urandom", "/dev/random", "/proc/sys/kernel/random/uuid"]),
+    ("hostname", _hostname, ["/etc/hostname", "/proc/sys/kernel/hostname", "/etc/hosts"]),
+    ("user", _accounts, ["/etc/passwd", "/etc/group"]),
+    ("cpus", _cpus, ["/proc/cpuinfo", *(f"{_CPU}/{n}" for n in ("online", "possible", "present"))]),
+]
+_STAND_INS = {path: (factor, fill) for factor, fill, paths in _GROUPS for path in paths}
+
+
+def is_start(stop: StoppedCall) -> bool:
+    return stop.call.action.startswith("open") and stop.path() == START
+
+
+def open_file(stop: StoppedCall) -> Steps:
+    path, order = stop.path(), stop.run.order
+    if path in order.watched:
+        stop.run.observed.opened.setdefault(path, stop.thread.program)
+    if path not in _STAND_INS or not os.path.exists(path):
+        return
+    factor, fill = _STAND_INS[path]
+    flags = stop.arguments[int(stop.call.detail or 0)]
+    flags = tracee.word(stop.pid, flags) if stop.call.action == "open2" else flags
+    if not stop.steers(factor) or flags & os.O_ACCMODE != os.O_RDONLY:
+        stop.run.observed.reads[factor] += 1
+        return
+    # Filled only once it is open, since until then the site is not known.
+    with tempfile.NamedTemporaryFile(dir=order.scratch, prefix="") as file:
+        os.fchmod(file.fileno(), 0o644)
+        stop.open_instead(file.name)
+        if (yield) >= 0:
+            file.write(fill(stop, path, stop.asks(factor, f"open {path}")))
+            if path.startswith("/dev/"):  # Zeros follow, which take no room.
+                file.truncate(_ENDLESS)
+
 
 _IGNORED, _RANDOM, _VDSO = 1, 25, 33
 """Keys of the auxiliary vector, which the kernel puts on a new program's stack."""
@@ -25,12 +122,12 @@ _SERVICES = ("/nscd/", "/run/systemd/", "/dev/log", "/dbus/", "/sss/", "/run/ava
 _NAME_SERVER = 53
 
 
-def _bind(stop: Stop) -> Steps:
+def _bind(stop: StoppedCall) -> Steps:
     if not (yield) and (found := tracee.address(stop.pid, stop.arguments[1])):
         stop.run.bound.add(found[0] if found[1] is None else found[1])
 
 
-def _connect(stop: Stop) -> Steps:
+def _connect(stop: StoppedCall) -> Steps:
     if not (found := tracee.address(stop.pid, stop.arguments[1])):
         return
     where, port = found
@@ -43,21 +140,21 @@ def _connect(stop: Stop) -> Steps:
         stop.run.observed.server = f"{stop.thread.program} connected to {server}"
 
 
-def _send(stop: Stop) -> Steps:
+def _send(stop: StoppedCall) -> Steps:
     is_plain = stop.call.action == "sendto"
     place = stop.arguments[4] if is_plain else tracee.word(stop.pid, stop.arguments[1])
     if (found := tracee.address(stop.pid, place)) and _is_kept_offline(stop, *found):
         yield from _refuse(stop)
 
 
-def _is_server(stop: Stop, where: str, port: int | None) -> bool:
+def _is_server(stop: StoppedCall, where: str, port: int | None) -> bool:
     """Whether a process that is no part of the run may do its work there."""
     bound = stop.run.bound
     is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
     return not (is_own or port in (0, _NAME_SERVER) or any(name in where for name in _SERVICES))
 
 
-def _is_kept_offline(stop: Stop, where: str, port: int | None) -> bool:
+def _is_kept_offline(stop: StoppedCall, where: str, port: int | None) -> bool:
     """Notes a use of the network. Keys from pinned entropy can be guessed, so it bars that."""
     if port is None or port in (0, _NAME_SERVER):
         return False
@@ -71,7 +168,7 @@ def _is_kept_offline(stop: Stop, where: str, port: int | None) -> bool:
     return observed.was_kept_offline
 
 
-def _refuse(stop: Stop) -> Steps:
+def _refuse(stop: StoppedCall) -> Steps:
     stop.substitute(0, -1)
     yield
     stop.answer(-ENETUNREACH)
@@ -93,21 +190,21 @@ def _is_loopback(host: str) -> bool:
     return host.removeprefix("[::ffff:").startswith(("127.", "[::1]"))
 
 
-def _is_stream(stop: Stop) -> bool:
+def _is_stream(stop: StoppedCall) -> bool:
     """A datagram socket is connected just to learn this host's own address."""
     name = os.getxattr(f"/proc/{stop.pid}/fd/{stop.arguments[0]}", "system.sockprotoname")
     return not name.startswith(b"UDP")
 
 
-def _refuse_io_uring(stop: Stop) -> Steps:
+def _refuse_io_uring(stop: StoppedCall) -> Steps:
     """It would open and stat files unseen. Programs do without it, as on older kernels."""
     stop.substitute(0, 0)
     yield
 
 
-_ANSWERS: dict[str, Callable[[Stop], Steps]] = {
-    **dict.fromkeys(("open", "open2"), stand_ins.open_file),
-    **dict.fromkeys(("stat", "statx"), stats.status),
+_ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
+    **dict.fromkeys(("open", "open2"), open_file),
+    **dict.fromkeys(("stat", "statx"), answers.file_status),
     **dict.fromkeys(("getuid", "geteuid", "getgid", "getegid"), answers.get_id),
     **dict.fromkeys(("getresuid", "getresgid"), answers.get_ids),
     "take_ids": answers.take_ids,
@@ -118,12 +215,12 @@ _ANSWERS: dict[str, Callable[[Stop], Steps]] = {
     "getpriority": answers.is_line_released,
     "sched_getaffinity": answers.sched_getaffinity,
     "sched_setaffinity": answers.sched_setaffinity,
-    "clock_gettime": clocks.clock_gettime,
-    "gettimeofday": clocks.gettimeofday,
-    "time": clocks.whole_seconds,
-    "futex": clocks.futex,
-    "clock_nanosleep": clocks.clock_nanosleep,
-    "timerfd_settime": clocks.timerfd_settime,
+    "clock_gettime": answers.clock_gettime,
+    "gettimeofday": answers.gettimeofday,
+    "time": answers.whole_seconds,
+    "futex": answers.futex,
+    "clock_nanosleep": answers.clock_nanosleep,
+    "timerfd_settime": answers.timerfd_settime,
     "bind": _bind,
     "connect": _connect,
     "sendto": _send,
@@ -132,32 +229,34 @@ _ANSWERS: dict[str, Callable[[Stop], Steps]] = {
 }
 
 
-class Steerer:
+class Interceptor:
     needs_parents = True
 
-    def __init__(self, order: Steering, out: BinaryIO) -> None:
-        self._run, self._out = Run(order), out
-        self._threads: dict[int, Thread] = {}
+    def __init__(self, order: Interception, out: BinaryIO) -> None:
+        self._run, self._out = InterceptedRun(order), out
+        self._threads: dict[int, InterceptedThread] = {}
         self._has_started = not order.waits_for_start
         if order.release and order.release.factor == "folder":
             with suppress(FileNotFoundError):
                 os.unlink(order.release.value)
             os.symlink(order.folder, order.release.value)
 
-    def _thread(self, pid: int) -> Thread:
-        return self._threads.get(pid) or self._threads.setdefault(pid, Thread("", ""))
+    def _thread(self, pid: int) -> InterceptedThread:
+        return self._threads.get(pid) or self._threads.setdefault(pid, InterceptedThread("", ""))
 
-    def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> tuple[Stop, Steps] | None:
-        stop = Stop(self._run, self._thread(pid), pid, call, arguments)
+    def enter(
+        self, pid: int, call: Call, arguments: tuple[int, ...]
+    ) -> tuple[StoppedCall, Steps] | None:
+        stop = StoppedCall(self._run, self._thread(pid), pid, call, arguments)
         if not self._has_started:
-            self._has_started = stand_ins.is_start(stop)
+            self._has_started = is_start(stop)
         elif answer := _ANSWERS.get(call.action):
             with suppress(StopIteration):
                 next(steps := answer(stop))
                 return stop, steps
         return None
 
-    def leave(self, pid: int, entered: tuple[Stop, Steps], result: int) -> None:
+    def leave(self, pid: int, entered: tuple[StoppedCall, Steps], result: int) -> None:
         stop, steps = entered
         for undo in stop.undo:
             undo()
@@ -166,7 +265,9 @@ class Steerer:
 
     def forked(self, parent: int, child: int) -> None:
         thread = self._thread(parent)
-        self._threads[child] = Thread(f"{thread.lineage}.{thread.next('child')}", thread.program)
+        self._threads[child] = InterceptedThread(
+            f"{thread.lineage}.{thread.next('child')}", thread.program
+        )
         self._run.observed.reads["threads"] += os.path.exists(f"/proc/{parent}/task/{child}")
 
     def executed(self, pid: int, entered: object) -> None:
@@ -188,9 +289,9 @@ class Steerer:
                 if not int(flags.read(), 16) & _NO_RANDOMIZE:
                     observed.escapes["aslr"] = f"{thread.program} was started with ASLR on again"
         if not observed.gap:
-            self._edit_vector(Stop(self._run, thread, pid, Call("execve", None, None)))
+            self._edit_vector(StoppedCall(self._run, thread, pid, Call("execve", None, None)))
 
-    def _edit_vector(self, stop: Stop) -> None:
+    def _edit_vector(self, stop: StoppedCall) -> None:
         pid = stop.pid
         at = tracee.register(pid, tracee.STACK)
         at += 8 * (tracee.word(pid, at) + 2)  # Past the count and the arguments.

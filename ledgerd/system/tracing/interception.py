@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 if TYPE_CHECKING:
-    from ledgerd.system.steering.steerer import Steerer
     from ledgerd.system.tracing.calls import Call
+    from ledgerd.system.tracing.interceptor import Interceptor
 
 
 class Clock(NamedTuple):
@@ -44,7 +44,7 @@ class Release(NamedTuple):
     """None is all of them."""
 
 
-class Steering(NamedTuple):
+class Interception(NamedTuple):
     values: Mapping[str, Any]
     """By factor. With None, its reads are only counted."""
     scratch: str = ""
@@ -63,14 +63,14 @@ class Steering(NamedTuple):
         return {*self.values, *([self.release.factor] if self.release else ())}
 
     def calls(self) -> "dict[int, Call]":
-        from ledgerd.system.steering.calls import needed_by
+        from ledgerd.system.tracing.calls import of_factors
 
-        return needed_by(self.factors, bool(self.release))
+        return of_factors(self.factors, bool(self.release))
 
-    def handler(self, out: BinaryIO) -> "Steerer":
-        from ledgerd.system.steering.steerer import Steerer
+    def handler(self, out: BinaryIO) -> "Interceptor":
+        from ledgerd.system.tracing.interceptor import Interceptor
 
-        return Steerer(self, out)
+        return Interceptor(self, out)
 
 
 class Frame(NamedTuple):
@@ -108,7 +108,7 @@ class Site(NamedTuple):
         return self._replace(stack=stack, own=own, command=inside(self.command))
 
 
-class Observed:
+class InterceptionReport:
     def __init__(self) -> None:
         self.reads: Counter[str] = Counter()
         self.started_without: dict[str, list[str]] = {}
