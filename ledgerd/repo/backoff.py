@@ -9,8 +9,7 @@ import random
 import time
 from itertools import groupby, islice
 
-from ledgerd.rules import state
-from ledgerd.rules.state import Objects
+from ledgerd.rules.state import Objects, back_from
 
 _MOST_READ = 5000
 # Commits this far apart, by their signers' clocks, are not of one busy spell.
@@ -22,7 +21,7 @@ _FIRST_SLOTS = 3
 
 def last_round(objects: Objects, tip: str) -> list[str]:
     """The signers who have landed since any one of them last did so twice, oldest first."""
-    commits = (objects.commit(oid) for oid, _ in islice(state.back_from(objects, tip), _MOST_READ))
+    commits = (objects.commit(oid) for oid, _ in islice(back_from(objects, tip), _MOST_READ))
     signers: list[str] = []
     later = None
     for signer, own in groupby(commits, lambda commit: commit.committer):

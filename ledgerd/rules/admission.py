@@ -50,7 +50,7 @@ RULES: dict[int, Mapping[type[model.Record], Sequence[Check]]] = {
         model.Finding: [findings.check_finding],
     },
 }
-RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_row]}
+RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_requirements]}
 
 
 def checks_for(policy: model.Policy, record: model.Record) -> Sequence[Check]:

@@ -45,7 +45,6 @@ def test_the_core_imports_nothing_that_could_read_the_world():
         "contextlib",
         "decimal",
         "typing",
-        "math",
         "ledgerd.base",
         "ledgerd.records",
         "ledgerd.rules",

@@ -215,7 +215,7 @@ def test_the_rules_refuse_a_tolerance_where_exact_rows_are_required(near):
     dossier = state(near).dossier(near.done["subject"])
     row = structs.replace(dossier.rows[near.done["row"]], require=["exact"])
     with pytest.raises(Refusal, match="requires exact rows"):
-        rows.check_row(dossier, "", row)
+        rows.check_requirements(dossier, "", row)
 
 
 def test_a_record_of_format_1_cannot_hold_a_tolerance(near):
