@@ -180,7 +180,7 @@ def remember_invocation(
     home: Home, row: str, procedure: Procedure, words: Sequence[str], ran: bool
 ) -> None:
     """Only a command that made agreeing runs has shown that its environment is the right one."""
-    if procedure.export:  # The daemon repeats only what is in a checkout.
+    if procedure.origin.commit_folder:  # The daemon repeats only what is in a checkout.
         return
     called = invocation_of_caller(procedure, words)
     if not ran:

@@ -5,8 +5,6 @@ import stat
 from functools import cached_property, partial
 from pathlib import Path
 
-from msgspec import structs
-
 from ledgerd.base.errors import Problem
 from ledgerd.formats import decode_commands
 from ledgerd.project import config
@@ -58,7 +56,7 @@ def declarations(export: CommitFolder, name: str, named_file: Path | None) -> Co
 
 def load(export: CommitFolder, name: str, named_file: Path | None) -> Procedure:
     top, pin = declarations(export, name, named_file), partial(_pin, export)
-    return structs.replace(config.procedure_in(top, name, export.root, pin), export=export)
+    return config.procedure_in(top, name, export.root, pin).with_origin(commit_folder=export)
 
 
 def _pin(export: CommitFolder, words: list[str]) -> Command:

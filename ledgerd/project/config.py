@@ -19,14 +19,21 @@ from ledgerd.project.config_outputs import (
     DeclaredOutputs,
     Pin,
     check_pointer,
-    check_tolerances,
     read_against,
     read_masks,
     read_outputs,
     read_relabel,
 )
 from ledgerd.project.params import NAME
-from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
+from ledgerd.project.procedure import (
+    ConfigTable,
+    InputSpec,
+    Judging,
+    Origin,
+    Procedure,
+    Value,
+    check_tolerances,
+)
 from ledgerd.records.model import Command, Instrument, as_list
 
 WORKDIRS = ("fresh", "fixed", "in-place")
@@ -71,7 +78,9 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     fields |= {k: read(table, k) for k, (read, _) in KEYS.items() if read and k in table.values}
     fields["masks"], reasons = fields.get("masks", ({}, {}))
     fields["against"], more = fields.get("against", ({}, {}))
-    made = Procedure(name=name, root=table.root, origin=table, reasons=reasons | more, **fields)
+    judged = {key: fields.pop(key) for key in Judging.__struct_fields__ if key in fields}
+    judging = Judging(reasons=reasons | more, **judged)
+    made = Procedure(name=name, root=table.root, origin=Origin(table), judging=judging, **fields)
     oldest_allowed = table.get("decoders", 1)
     if not 1 <= oldest_allowed <= len(SETS):
         raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
@@ -304,7 +313,7 @@ def is_declared_in(data: bytes, procedure: Procedure) -> bool:
     except Problem:
         return False
     alarm = {"on_contested": ""}
-    return there.values | alarm == procedure.origin.values | alarm
+    return there.values | alarm == procedure.origin.table.values | alarm
 
 
 def locate(named_file: Path | None) -> Path | None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, cast
 
 from ledgerd.base.errors import did_you_mean
 from ledgerd.formats.sets import DecoderSet
-from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
+from ledgerd.project.procedure import ConfigTable, Relabel
 from ledgerd.records import ids
 from ledgerd.records.model import (
     EXIT_OUTPUT,
@@ -142,13 +142,6 @@ def _tolerance(entry: ConfigTable) -> Mask:
         raise entry.problem(None, "a tolerance needs an rtol or an atol above 0")
     rtol, atol = (ids.bound_text(Decimal(repr(bound))) for bound in bounds.values())
     return Mask(action="tolerance", rtol=rtol, atol=atol)
-
-
-def check_tolerances(procedure: Procedure) -> None:
-    if procedure.not_kept and procedure.mask_set.tolerances:
-        cause = f"{min(procedure.not_kept)!r} has keep = false"
-        why = "and a tolerance needs the bytes of its reference. Take one of the two out"
-        raise procedure.problem("outputs", f"{cause}, {why}")
 
 
 def typed_tolerance(rtol: float, atol: float, taken: Mapping[str, Mask]) -> MasksAndReasons:

@@ -49,7 +49,7 @@ def matches(ref: str, pattern: str) -> bool:
 
 
 def definition(procedure: Procedure) -> dict[str, object]:
-    keys = procedure.origin.values.items()
+    keys = procedure.origin.table.values.items()
     return {key: value for key, value in keys if key not in ("extends", "on_contested")}
 
 

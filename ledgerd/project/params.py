@@ -155,7 +155,11 @@ def as_words(given: Mapping[str, Value]) -> list[str]:
 
 def file_params(procedure: Procedure) -> list[str]:
     """Those that are a whole entry of `inputs`, or are `stdin`."""
-    paths = [] if procedure.ad_hoc else [*(spec.path for spec in procedure.inputs), procedure.stdin]
+    paths = (
+        []
+        if procedure.origin.is_typed
+        else [*(spec.path for spec in procedure.inputs), procedure.stdin]
+    )
     found = (match[1] for match in map(PLACEHOLDER.fullmatch, paths) if match)
     return [name for name in dict.fromkeys(found) if name != "root"]
 
@@ -177,7 +181,7 @@ def _placeholders(procedure: Procedure) -> list[re.Match[str]]:
 
 def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
     """The value of each parameter that the procedure uses."""
-    if procedure.ad_hoc:
+    if procedure.origin.is_typed:
         return {}
     used = names_in(procedure)
     lists = {match[1] for match in _placeholders(procedure) if match[2]}
@@ -208,7 +212,7 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
 
 def unfilled(procedure: Procedure, values: Mapping[str, Value]) -> list[str]:
     """Names in braces that look like parameters, yet stay as they are for want of a value."""
-    texts = [] if procedure.ad_hoc else [text for _, text in _texts(procedure)]
+    texts = [] if procedure.origin.is_typed else [text for _, text in _texts(procedure)]
     names = {match[1] for text in texts for match in _LOOKS_MEANT.finditer(text)}
     return sorted(names - {"root", *values})
 

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip
 from ledgerd.formats.sets import SETS, DecoderSet, named_by
+from ledgerd.project.commit_folder import CommitFolder
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     Against,
@@ -24,10 +25,6 @@ from ledgerd.records.model import (
     as_list,
     is_label,
 )
-
-if TYPE_CHECKING:
-    from ledgerd.project.commit_folder import CommitFolder
-
 
 T = TypeVar("T")
 
@@ -135,13 +132,79 @@ WRITTEN = "written"
 """The output that `check` adds, for every file that no other output has."""
 
 
+class Origin(Struct, frozen=True):
+    """Where a procedure comes from, and what follows from that for its runs."""
+
+    table: ConfigTable
+    """Its keys as they were written. It is empty unless the procedure was read from a file."""
+    kind: Literal["file", "record", "command line"] = "file"
+    commit_folder: CommitFolder | None = None
+    """The commit that its root is in, if that is not the checkout."""
+    is_untried: bool = False
+    """Only another host is known to run it, so a missing program or a timeout here is void."""
+    withheld: frozenset[str] = frozenset()
+    """Secrets that a typed command does not inherit, and a recorded one gets only if told."""
+    left_out: frozenset[str] = frozenset()
+    """What an input folder of a typed command is copied without."""
+    writes_elsewhere: frozenset[str] = frozenset()
+    """The files of the project that a typed command was seen to write, past its copies."""
+
+    @property
+    def is_typed(self) -> bool:
+        """Typed after `check --`: it inherits the environment, and its braces are only braces."""
+        return self.kind == "command line"
+
+    @property
+    def file(self) -> Path | str:
+        return self.table.file
+
+
+class Judging(Struct, frozen=True, kw_only=True):
+    """How a procedure's outputs are judged."""
+
+    masks: dict[str, Mask] = {}
+    reasons: dict[str, str] = {}
+    fail_on: str = ""
+    decode: dict[str, str] = {}
+    commands: dict[str, Command] = {}
+    against: dict[str, Against] = {}
+    decoder_set: DecoderSet = SETS[-1]
+    names_its_set: bool = False
+    """Otherwise the ledger decides which decoder set its runs get."""
+    decoders: dict[str, int] | None = None
+    """Set for masks that come from a record, which keep that record's very words for its set."""
+    reference: dict[str, Output] = {}
+    """Likewise from a record."""
+    notes_written: bool = False
+    """For `check`: the files that a run writes and does not declare are looked for."""
+
+    @property
+    def mask_set(self) -> MaskSet:
+        is_decoded = self.masks or self.decode or self.commands or self.against
+        current = self.decoder_set.versions if is_decoded else {}
+        return MaskSet(
+            masks=self.masks,
+            fail_on=self.fail_on,
+            decode=self.decode,
+            commands=self.commands,
+            against=self.against,
+            decoders=current if self.decoders is None else self.decoders,
+            reference=self.reference,
+        )
+
+
 class Procedure(Struct, frozen=True, kw_only=True):
+    """What was declared, before parameters are filled in. Most fields are keys of ledgerd.toml."""
+
     name: str
     root: Path
-    origin: ConfigTable
+    origin: Origin
+    judging: Judging = Judging()
     run: Value = ""
     route: str
     outputs: dict[str, OutputSpec]
+    not_kept: frozenset[str] = frozenset()
+    """The outputs that have `keep = false`."""
     steps: list[str] = []
     inputs: list[InputSpec] = []
     stdin: str = ""
@@ -162,59 +225,15 @@ class Procedure(Struct, frozen=True, kw_only=True):
     sandbox: bool = False
     reads: list[str] = []
     packages: list[str] = []
-    fail_on: str = ""
-    masks: dict[str, Mask] = {}
-    reasons: dict[str, str] = {}
-    decode: dict[str, str] = {}
-    commands: dict[str, Command] = {}
-    against: dict[str, Against] = {}
-    decoder_set: DecoderSet = SETS[-1]
-    names_its_set: bool = False
-    """Otherwise the ledger decides which decoder set its runs get."""
-    decoders: dict[str, int] | None = None
-    """Set for masks that come from a record, which keep that record's very words for its set."""
-    reference: dict[str, Output] = {}
-    """Likewise from a record."""
     relabel: Relabel = Relabel()
     instruments: dict[str, Instrument] = {}
     pinned_to: str | None = None
-    """As typed, until a session has looked up the whole ID of the run."""
-    not_kept: frozenset[str] = frozenset()
+    """As typed, until the whole ID of the run has been looked up."""
     facts: dict[str, str] = {}
     require_facts: list[str] = []
     reverify: float | None = None
     """In seconds."""
     on_contested: Value = ""
-    ad_hoc: bool = False
-    """Typed after `check --`: it inherits the environment, and its braces are only braces."""
-    withheld: frozenset[str] = frozenset()
-    """Secrets that a typed command does not inherit, and a recorded one gets only if told."""
-    left_out: frozenset[str] = frozenset()
-    """What an input folder of a typed command is copied without."""
-    writes_elsewhere: frozenset[str] = frozenset()
-    """The files of the project that a typed command was seen to write, past its copies."""
-    notes_written: bool = False
-    """For `check`: the files that a run writes and does not declare are looked for."""
-    recorded: bool = False
-    """Read from a record, so that no file is at fault for it."""
-    is_untried: bool = False
-    """Only another host is known to run it, so a missing program or a timeout here is void."""
-    export: "CommitFolder | None" = None
-    """The commit that its root is in, if that is not the checkout."""
-
-    @property
-    def mask_set(self) -> MaskSet:
-        is_decoded = self.masks or self.decode or self.commands or self.against
-        current = self.decoder_set.versions if is_decoded else {}
-        return MaskSet(
-            masks=self.masks,
-            fail_on=self.fail_on,
-            decode=self.decode,
-            commands=self.commands,
-            against=self.against,
-            decoders=current if self.decoders is None else self.decoders,
-            reference=self.reference,
-        )
 
     @property
     def compares_written(self) -> bool:
@@ -227,18 +246,36 @@ class Procedure(Struct, frozen=True, kw_only=True):
         is_named = any("{root}" in text for text in texts) or bool(self.reads)
         return is_named or self.workdir == "in-place"
 
+    def with_origin(self, **changes: Any) -> "Procedure":
+        """Return a copy with these fields of its Origin replaced."""
+        return structs.replace(self, origin=structs.replace(self.origin, **changes))
+
+    def with_judging(self, **changes: Any) -> "Procedure":
+        """Return a copy with these fields of its Judging replaced."""
+        return structs.replace(self, judging=structs.replace(self.judging, **changes))
+
     def read_with(self, decoders: DecoderSet) -> "Procedure":
-        """With this decoder set, whatever the ledger holds."""
-        return structs.replace(self, decoder_set=decoders, names_its_set=True)
+        """Return a copy that has this decoder set, whatever the ledger holds."""
+        return self.with_judging(decoder_set=decoders, names_its_set=True)
 
     def held_to(self, mask_set: MaskSet) -> "Procedure":
-        """With the decoder set and the reference of a record that has the same masks."""
+        """Return a copy with the decoder set and the reference of a record of the same masks."""
         read = self.read_with(named_by(mask_set.decoders))
-        return structs.replace(read, reference=mask_set.reference)
+        return read.with_judging(reference=mask_set.reference)
 
     def problem(self, key: str | None, cause: str) -> Problem:
-        return Problem(cause) if self.ad_hoc or self.recorded else self.origin.problem(key, cause)
+        """Return a Problem that names the file and the key, if the procedure is from a file."""
+        if self.origin.kind == "file":
+            return self.origin.table.problem(key, cause)
+        return Problem(cause)
 
 
 def bounded_value(value: Value) -> Value:
     return bounded(value) if isinstance(value, str) else [bounded(item) for item in value]
+
+
+def check_tolerances(procedure: Procedure) -> None:
+    if procedure.not_kept and procedure.judging.mask_set.tolerances:
+        cause = f"{min(procedure.not_kept)!r} has keep = false"
+        why = "and a tolerance needs the bytes of its reference. Take one of the two out"
+        raise procedure.problem("outputs", f"{cause}, {why}")

@@ -62,7 +62,7 @@ def _most_copied(procedure: Procedure, is_whole_folder: bool) -> float:
     """A command that can reach the export gets copies, which it is free to change."""
     if procedure.sandbox:  # It cannot write there, and it sees a link only if that is named.
         return 0 if is_whole_folder else math.inf
-    runs_there = procedure.reaches_root or procedure.versions or procedure.commands
+    runs_there = procedure.reaches_root or procedure.versions or procedure.judging.commands
     return _MOST_COPIED if runs_there else 0
 
 
@@ -78,7 +78,7 @@ def _beside_the_inputs(export: CommitFolder, procedure: Procedure, values: Value
 
 def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterator[str]:
     """A file that was typed on the command line is taken from where it is."""
-    if procedure.ad_hoc:
+    if procedure.origin.is_typed:
         yield from (os.path.normpath(spec.path) for spec in procedure.inputs if spec.path != ".")
         return
     for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):

@@ -21,8 +21,8 @@ _VERSION_SECONDS = 120
 
 
 def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
-    if procedure.ad_hoc:
-        withheld = {"PWD", *procedure.withheld}
+    if procedure.origin.is_typed:
+        withheld = {"PWD", *procedure.origin.withheld}
         return {name: value for name, value in os.environ.items() if name not in withheld}
     return {
         "PATH": os.environ.get("PATH", os.defpath),

@@ -78,6 +78,7 @@ def execute(
     kept: Kept,
     spool: Spool | None,
     progress: RunProgress,
+    *,
     job: str | None = None,
 ) -> RunResult:
     require_launched(plan.procedure)
@@ -132,9 +133,15 @@ class _Attempt:
         self.collector = Collector(space.folder, plan.outputs, inputs, before)
 
         self.collector.secrets = run_record.secrets_within_reach(plan)
-        named = [*self.words[1:], *procedure.writes_elsewhere] if procedure.ad_hoc else []
+        named = (
+            [*self.words[1:], *procedure.origin.writes_elsewhere]
+            if procedure.origin.is_typed
+            else []
+        )
         self.written = (
-            WrittenFiles(space.folder, space.scratch, named) if procedure.notes_written else None
+            WrittenFiles(space.folder, space.scratch, named)
+            if procedure.judging.notes_written
+            else None
         )
         if procedure.compares_written:
             self.collector.others = self._others
@@ -197,7 +204,7 @@ class _Attempt:
     @contextmanager
     def _watching_inputs(self) -> Iterator[Callable[[], str | None]]:
         """A hash at each end of a run says nothing of the time between."""
-        if self.procedure.ad_hoc or not self.space.watched:
+        if self.procedure.origin.is_typed or not self.space.watched:
             yield lambda: None
             return
         from ledgerd.system.watching import watch_writes
@@ -254,7 +261,7 @@ class _Attempt:
         return structs.replace(run, conditions=run.conditions | {"strays": fate})
 
     def _missed_in_export(self, ending: Ending, result: RunResult) -> str | None:
-        if not ((export := self.procedure.export) and result.seen and ending.status):
+        if not ((export := self.procedure.origin.commit_folder) and result.seen and ending.status):
             return None
         from ledgerd.runner.borrowing import missed_file
         from ledgerd.system.tracing.events import Kind
@@ -263,7 +270,7 @@ class _Attempt:
         return None if is_expected else missed_file(export, result.seen[Kind.MISS])
 
     def _leaked_export(self, run: Run) -> str | None:
-        if not ((export := self.procedure.export) and run.trace):
+        if not ((export := self.procedure.origin.commit_folder) and run.trace):
             return None
         from ledgerd.runner.borrowing import leaked_path
 
@@ -294,9 +301,11 @@ class _Attempt:
         if environment.is_slurm_job_ending():
             return f"{Why.STOPPED} by the scheduler"
         # On a host that was never set up for the procedure, these say nothing of the row.
-        if self.procedure.is_untried and ending.timed_out:
+        if self.procedure.origin.is_untried and ending.timed_out:
             return f"{Why.STOPPED} after this host's limit of {self.timeout} s"
-        is_untried = self.procedure.is_untried or (self.procedure.export and self.process.seen)
+        is_untried = self.procedure.origin.is_untried or (
+            self.procedure.origin.commit_folder and self.process.seen
+        )
         if is_untried and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
             return f"{Why.EXIT} {ending.exit}: a program could not be run on this host"
         if (refused := self.process.refused) and not refused.is_harmless:
@@ -317,11 +326,13 @@ class _Attempt:
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
-        if not self.procedure.fail_on:
+        if not self.procedure.judging.fail_on:
             return None
         from ledgerd.formats.patterns import first_failure
 
-        if failure := first_failure(self.procedure.fail_on, lambda name: Blob.of(self.logs[name])):
+        if failure := first_failure(
+            self.procedure.judging.fail_on, lambda name: Blob.of(self.logs[name])
+        ):
             cause, result.failing_line = failure
             return cause
         return None
@@ -348,8 +359,9 @@ class Unjudged(Problem):
 def series(
     plan: Plan,
     number: int,
-    make: Callable[[], RunResult],
+    make: Callable[[Plan], RunResult],
     progress: RunProgress,
+    *,
     gap: float = 0,
     first_ended: str | None = None,
 ) -> list[RunResult]:
@@ -362,7 +374,7 @@ def series(
     since = None
     if unset := [name for name in plan.procedure.pass_env if name not in os.environ]:
         progress.note(f"pass_env names {listed(unset)}, which is not set here")
-    if not (plan.variant or plan.procedure.ad_hoc) and (
+    if not (plan.variant or plan.procedure.origin.is_typed) and (
         held := environment.withheld_variables(plan.procedure)
     ):
         progress.note(f"the run does not get your {listed(held)}, unless env or pass_env has it")
@@ -373,7 +385,9 @@ def series(
             with progress.working(f"waiting {wait:.1f} s, so that clocks in the outputs move on"):
                 time.sleep(wait + 0.01)
         with progress.working(f"{plan.procedure.name}: run {index} of {number}"):
-            results.append(result := make())
+            result = make(plan)
+        results.append(result)
+        plan = plan.after([result.run])
         progress.recorded(result.id if result.spooled else None, result.run)
         since = since or time.monotonic()
         if result.run.end == "failed" and plan.procedure.sandbox and not plan.variant:

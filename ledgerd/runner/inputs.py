@@ -160,7 +160,7 @@ class Resolver:
         self._on = on
 
     def add(self, key: str, spec: InputSpec, skip: files.Skip) -> list[Source]:
-        param = None if self.procedure.ad_hoc else params.whole_placeholder(spec.path)
+        param = None if self.procedure.origin.is_typed else params.whole_placeholder(spec.path)
         try:
             if param and param[1] != "root":
                 known = [s for s in self.sources.values() if s.param == param[1]]
@@ -198,7 +198,7 @@ class Resolver:
 
     def _of_path(self, template: str, skip: files.Skip) -> list[Source]:
         root, sources = self.procedure.root, []
-        values = {} if self.procedure.ad_hoc else {**self._given, "root": "."}
+        values = {} if self.procedure.origin.is_typed else {**self._given, "root": "."}
         literals = params.fill_each(template, values)
         globs = params.fill_each(template, values, as_glob=True)
         for literal, glob in zip(literals, globs, strict=True):
@@ -206,7 +206,9 @@ class Resolver:
                 name = files.inside(literal)
             except files.BadFile as error:
                 advice = ". Pass a file from elsewhere as a parameter"
-                raise files.BadFile(f"{error}{'' if self.procedure.ad_hoc else advice}") from error
+                raise files.BadFile(
+                    f"{error}{'' if self.procedure.origin.is_typed else advice}"
+                ) from error
             if files.has_wildcard(template) and not self._on.mode(root / name):
                 sources.append(self.of_glob(files.inside(glob), skip))
             else:
@@ -234,8 +236,8 @@ class Resolver:
 
     def _place(self, param: str, text: str) -> Path:
         """A value from ledgerd.toml starts at the root, and a typed one at the current folder."""
-        procedure, export = self.procedure, self.procedure.export
-        swept = procedure.origin.table("each").values.get(param)
+        procedure, export = self.procedure, self.procedure.origin.commit_folder
+        swept = procedure.origin.table.table("each").values.get(param)
         is_swept = text in (swept if isinstance(swept, list) else [swept])
         if param not in self._typed:
             return procedure.root / text

@@ -185,9 +185,9 @@ def protected_paths(plan: Plan) -> frozenset[str]:
     for source in plan.sources:
         if source.link and (source.param or procedure.workdir != "in-place"):
             paths |= _real_paths(source)
-    if procedure.workdir != "in-place" and not procedure.export:
+    if procedure.workdir != "in-place" and not procedure.origin.commit_folder:
         paths |= {os.path.realpath(one) for one in plan.reads if one.is_relative_to(procedure.root)}
-    if export := procedure.export:
+    if export := procedure.origin.commit_folder:
         paths |= {os.path.realpath(export.checkout.top), *export.borrowed_links()}
     return frozenset(paths)
 
@@ -204,7 +204,7 @@ def refusal_cause(refused: "BlockedCall", plan: Plan) -> str:
     """Why the run is void."""
     if not refused.path:
         return f"{Why.GUARDED} from the user's files by the tracer, so it cannot use ptrace itself"
-    export = plan.procedure.export
+    export = plan.procedure.origin.commit_folder
     top = os.path.realpath(export.checkout.top if export else plan.procedure.root)
     name = os.path.relpath(refused.path, top)
     shown = os.path.basename(name) if name.startswith("..") else name
@@ -274,7 +274,7 @@ class RunProcess:
             return GUARD_ONLY
         inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
         everything = variant.trace == "everything"
-        misses = everything or bool(self._plan.procedure.export)
+        misses = everything or bool(self._plan.procedure.origin.commit_folder)
         return TraceSettings(f"{self._private}/", inputs, everything, is_sandboxed, misses)
 
     def _run(
@@ -336,7 +336,7 @@ class RunProcess:
         from ledgerd.system.tracing.events import Kind
 
         root = self._plan.procedure.root
-        places = Places(root, self._plan.procedure.export)
+        places = Places(root, self._plan.procedure.origin.commit_folder)
         searched = set(self._env.get("PATH", "").split(os.pathsep))
         missed = [Path(path) for path in self.seen[Kind.MISS] if not is_volatile(path)]
         paths = [

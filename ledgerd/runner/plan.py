@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -82,7 +82,7 @@ def declared_variant(procedure: Procedure, name: str) -> Variant:
         return Variant(procedure.instruments[name])
     # What a person hooked in needs no declaration, unless this could be a slip for one that has.
     if procedure.steps and not procedure.instruments:
-        return Variant(Instrument(name=procedure.origin.label("instruments", name)))
+        return Variant(Instrument(name=procedure.origin.table.label("instruments", name)))
     hint = did_you_mean(name, procedure.instruments, "instruments")
     raise procedure.problem("instruments", f"there is no instrument {name!r}; {hint}")
 
@@ -112,7 +112,7 @@ class Plan(Struct, frozen=True, dict=True):
 
     @cached_property
     def revision(self) -> Revision | None:
-        if self.procedure.ad_hoc or self.procedure.recorded:
+        if self.procedure.origin.kind != "file":
             return None
         from ledgerd.runner.revision import revision_of
 
@@ -131,12 +131,25 @@ class Plan(Struct, frozen=True, dict=True):
 
     @property
     def mask_set(self) -> MaskSet:
-        declared = self.procedure.mask_set
+        declared = self.procedure.judging.mask_set
         return (
             structs.replace(declared, reference={**self.reference}) if self.reference else declared
         )
 
+    def after(self, runs: Iterable[Run]) -> "Plan":
+        """Return the plan with the first complete control as its reference, if it lacked one.
+
+        Whoever makes runs, and then asks for the masks, should go on with the plan that this
+        returns. Once all do, `take_reference` and its call in `execute` are to be deleted.
+        """
+        if self.mask_set.lacks_reference:
+            for run in runs:
+                if run.outcome and not run.instrument and run.mask_set.reference:
+                    return structs.replace(self, reference=run.mask_set.reference)
+        return self
+
     def take_reference(self, run: Run) -> None:
+        """Do as `after` does, but in place, and for every copy of this plan."""
         if self.mask_set.lacks_reference and run.outcome and not run.instrument:
             self.reference.update(run.mask_set.reference)
 
@@ -145,8 +158,8 @@ class Plan(Struct, frozen=True, dict=True):
 
     def declares(self, mask_set: MaskSet) -> bool:
         """Whether these are its masks, but for what the ledger decides."""
-        ours = self.procedure.mask_set
-        decoders = mask_set.decoders if self.procedure.names_its_set else ours.decoders
+        ours = self.procedure.judging.mask_set
+        decoders = mask_set.decoders if self.procedure.judging.names_its_set else ours.decoders
         theirs = structs.replace(mask_set, decoders=decoders, reference=ours.reference)
         return ids.masks_id(theirs) == ids.masks_id(ours)
 
@@ -198,7 +211,7 @@ def make_plan(
     """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
     files.require_utf8(spec.path for spec in procedure.inputs)
     bound = params.bind(procedure, given)
-    if export := procedure.export:
+    if export := procedure.origin.commit_folder:
         from ledgerd.runner import borrowing
 
         borrowing.borrow(
@@ -222,7 +235,11 @@ def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
     procedure = resolver.procedure
     # File parameters first: outputs may name them, and the other inputs must leave outputs out.
     for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
-        if not procedure.ad_hoc and (m := params.whole_placeholder(spec.path)) and m[1] != "root":
+        if (
+            not procedure.origin.is_typed
+            and (m := params.whole_placeholder(spec.path))
+            and m[1] != "root"
+        ):
             resolver.add("inputs", spec, inputs.is_private)
     outputs = filled_outputs(procedure, resolver.values)
     left_out = left_out_of(procedure, outputs, own)
@@ -234,7 +251,7 @@ def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
     resolver.check_no_overlap()
     unique = [resolver.sources[name] for name in dict.fromkeys(s.name for s in ordered + stdin)]
 
-    values = {} if procedure.ad_hoc else {**resolver.values, "root": str(procedure.root)}
+    values = {} if procedure.origin.is_typed else {**resolver.values, "root": str(procedure.root)}
     stdin_name = stdin[0].name if stdin else ""
     subject = Subject(
         run=bounded_value(procedure.run),
@@ -268,7 +285,7 @@ def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, 
     def filled(template: str) -> list[str]:
         if procedure.workdir == "in-place":
             template = template.removeprefix("{root}/")
-        if "{root}" in template and not procedure.ad_hoc:
+        if "{root}" in template and not procedure.origin.is_typed:
             raise files.BadFile(f"{template!r} leaves the run's folder")
         return [files.inside(p) for p in params.fill_each(template, values, as_glob=True)]
 
@@ -296,11 +313,13 @@ def left_out_of(
 
     Each of these would start a new subject when it changed, and so escape the old one's dissent.
     """
-    root = procedure.export.project if procedure.export else procedure.root
+    root = (
+        procedure.origin.commit_folder.project if procedure.origin.commit_folder else procedure.root
+    )
     names = {str(path.relative_to(root)) for path in own if path.is_relative_to(root)}
-    if not procedure.ad_hoc:
+    if not procedure.origin.is_typed:
         names.add(Path(procedure.origin.file).name)
-    names |= procedure.left_out
+    names |= procedure.origin.left_out
     written = {path for spec in outputs.values() for path in (spec.path, *spec.globs) if path}
 
     def skip_for(spec: InputSpec) -> files.Skip:
@@ -319,10 +338,10 @@ def _check_against(plan: Plan) -> None:
     single = [source for source in plan.sources if source.shape == "file"]
     by_param = {s.param for s in single if plan.values.get(s.param or "") == s.name}
     names = {s.name for s in single} | by_param
-    for output, rule in plan.procedure.against.items():
+    for output, rule in plan.procedure.judging.against.items():
         if rule.input not in names:
             hint = did_you_mean(rule.input, filter(None, names), "input files")
-            table = plan.procedure.origin.table("against").table(output)
+            table = plan.procedure.origin.table.table("against").table(output)
             cause = f"{rule.input!r} is not declared as one input file"
             raise table.problem("input", f"{cause}; {hint}")
 
@@ -330,7 +349,13 @@ def _check_against(plan: Plan) -> None:
 def _check_size(plan: Plan) -> None:
     """A run must never end with a record that is too large to admit."""
     procedure = plan.procedure
-    parts = [plan.subject, plan.mask_set, procedure.reasons, list(procedure.reasons), plan.origins]
+    parts = [
+        plan.subject,
+        plan.mask_set,
+        procedure.judging.reasons,
+        list(procedure.judging.reasons),
+        plan.origins,
+    ]
     parts += [plan.staged, plan.version_words, *procedure.instruments.values()]
     size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
     size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))

@@ -65,7 +65,7 @@ def differences(plan: Plan, run: Run) -> Iterator[tuple[bool, str]]:
     for name in str(run.conditions.get("passed", "")).split():
         if name in procedure.pass_env and name not in os.environ:
             yield True, f"{name} was set for the recorded run, and is not set here"
-    for name in sorted(procedure.withheld & {*procedure.pass_env} & os.environ.keys()):
+    for name in sorted(procedure.origin.withheld & {*procedure.pass_env} & os.environ.keys()):
         yield True, f"the record asks for your {name}, which your ledgerd.toml does not pass to it"
     if (there := run.conditions.get("scratch")) and there != bounded(str(disk.scratch_root()), 500):
         yield True, f"its folder is fixed, and was elsewhere: set LEDGERD_SCRATCH={there}"
@@ -83,7 +83,7 @@ def require_programs(plan: Plan) -> None:
     tools = [params.fill(tool, plan.values) for tool in procedure.tools]
     if absent := [tool for tool in tools if not hash_program(tool, procedure.root, env)]:
         raise Problem(f"this host has not got {listed(absent)}, which the procedure uses")
-    for name, command in procedure.commands.items():
+    for name, command in procedure.judging.commands.items():
         with suppress(BadFile):
             if decode_commands.pin(command.run, procedure.root) == command:
                 continue

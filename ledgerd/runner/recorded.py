@@ -13,7 +13,7 @@ from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.formats.sets import named_by
 from ledgerd.project import config, params
-from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure, Value
+from ledgerd.project.procedure import ConfigTable, InputSpec, Judging, Origin, Procedure, Value
 from ledgerd.records.ids import bounded, is_digest
 from ledgerd.records.model import MODES, Input, Run, Staged, as_list
 from ledgerd.runner import inputs
@@ -95,7 +95,15 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
     procedure = Procedure(
         name=run.procedure,
         root=file.parent.resolve(),
-        origin=ConfigTable({}, file),
+        origin=Origin(
+            ConfigTable({}, file), "record", is_untried=True, withheld=secrets.BUCKET_CREDENTIALS
+        ),
+        judging=Judging(
+            **structs.asdict(mask_set),
+            reasons=run.reasons,
+            decoder_set=named_by(mask_set.decoders),
+            names_its_set=True,
+        ),
         run=subject.run,
         route=run.route,
         outputs=subject.outputs,
@@ -106,25 +114,16 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         tools=[t for t in tools_of(run) if not (is_digest(t) or posixpath.normpath(t) in given)],
         exit=subject.exit,
         workdir=subject.workdir,
-        **structs.asdict(mask_set),
-        reasons=run.reasons,
-        decoder_set=named_by(mask_set.decoders),
-        names_its_set=True,
         pinned_to=subject.pinned_to,
         sandbox=subject.sandbox,
         reads=subject.reads,
         packages=list(subject.packages),
-        recorded=True,
-        is_untried=True,
-        withheld=secrets.BUCKET_CREDENTIALS,
     )
     with suppress(Problem):
         if (own := config.load(run.procedure, file)).run == subject.run:
             # What a subject does not hold. A record's `note_env` would publish our values.
             procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
-            procedure = structs.replace(
-                procedure, withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env}
-            )
+            procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env})
             not_kept = frozenset() if mask_set.tolerances else own.not_kept
             return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
     return procedure

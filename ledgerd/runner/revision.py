@@ -28,7 +28,7 @@ def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
     """None outside a checkout."""
     derived = [source.is_clean for source in sources if source.is_clean]
     own = [source for source in sources if not source.is_clean]
-    export = procedure.export
+    export = procedure.origin.commit_folder
     found = _of_export(export, procedure, own) if export else _of_checkout(procedure, own)
     return found and structs.replace(found, clean=found.clean and all(one() for one in derived))
 

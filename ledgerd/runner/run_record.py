@@ -37,7 +37,7 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
         **stamps.heading(signer, plan.procedure.name, plan.subject_id),
         masks=plan.masks_id,
         mask_set=plan.mask_set,
-        reasons=plan.procedure.reasons,
+        reasons=plan.procedure.judging.reasons,
         route=plan.procedure.route,
         end="void",
         grade="attested" if plan.procedure.steps else "launched",
@@ -166,7 +166,9 @@ def _texts_of(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from (("env", _filled(f"{name}={text}", plan)) for name, text in procedure.env.items())
     yield from (("versions", text) for pair in subject.versions.items() for text in pair)
     yield from (("reads", path) for path in subject.reads)
-    yield from (("decode", " ".join(command.run)) for command in procedure.commands.values())
+    yield from (
+        ("decode", " ".join(command.run)) for command in procedure.judging.commands.values()
+    )
 
 
 def _filled(command: Value, plan: Plan) -> str:
@@ -245,7 +247,7 @@ def gather_facts(plan: Plan, stated: list[str]) -> Facts:
 
 
 def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
-    table = plan.procedure.origin.table("facts")
+    table = plan.procedure.origin.table.table("facts")
     name, path = paths.split_key(key)
     inputs = {n: f for source in plan.sources for n, f in source.found.items() if not f.is_folder}
     inputs |= {p: inputs[v] for p, v in plan.values.items() if isinstance(v, str) and v in inputs}
@@ -253,7 +255,9 @@ def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
         hint = did_you_mean(name or "", list(inputs)[:50], "input files")
         raise table.problem(fact, f"there is no input file {name!r}; {hint}")
     try:
-        leaves, decoder = select_in(Blob.of(inputs[name].path), path, plan.procedure.decoder_set)
+        leaves, decoder = select_in(
+            Blob.of(inputs[name].path), path, plan.procedure.judging.decoder_set
+        )
     except Undecodable as error:
         raise table.problem(fact, f"input {name!r} has no leaves to read: {error}") from error
     found = {bounded(at): bounded(leaf.text, _MAX_FACT) for at, leaf in leaves}

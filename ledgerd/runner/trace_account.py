@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def _source_files(procedure: Procedure, hashes: Mapping[str, str]) -> dict[str, str]:
     """Those that Git does not ignore, by their paths from the project's root."""
-    export = procedure.export
+    export = procedure.origin.commit_folder
     root = export.project if export else procedure.root
     if not (checkout := export.checkout if export else Checkout.around(root)):
         return {}
@@ -78,7 +78,7 @@ class Account:
     def __init__(self, plan: Plan, view: View, seen: Seen) -> None:
         self._plan, self._view, self._seen = plan, view, seen
         self._places, self._gaps = (
-            Places(plan.procedure.root, plan.procedure.export),
+            Places(plan.procedure.root, plan.procedure.origin.commit_folder),
             list(seen[Kind.GAP]),
         )
         self._inputs = {
@@ -110,8 +110,10 @@ class Account:
         strays = {p: one.sha256 for p, one in hashes.items() if p not in owned and p not in system}
         shadowed, declared = self._hold_against_inputs(strays)
         procedure = self._plan.procedure
-        if procedure.export:
-            shadowed = sorted({*shadowed, *of_another_commit(procedure.export, files)})
+        if procedure.origin.commit_folder:
+            shadowed = sorted(
+                {*shadowed, *of_another_commit(procedure.origin.commit_folder, files)}
+            )
         reads = [os.path.realpath(path) for path in self._plan.reads]
         undeclared = [
             p for p in strays if p not in declared and not any(is_inside(p, r) for r in reads)

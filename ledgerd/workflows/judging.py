@@ -30,7 +30,7 @@ def as_the_ledger_has_it(plan: Plan, state: State) -> Plan:
     claimed = [claim.mask_set for claim in dossier.live_claims.values()]
     sets = [named_by(one.decoders) for one in claimed if plan.declares(one)]
     chosen = max(sets, key=lambda one: one.number, default=SETS[-1])
-    return structs.replace(plan, procedure=structs.replace(plan.procedure, decoder_set=chosen))
+    return structs.replace(plan, procedure=plan.procedure.with_judging(decoder_set=chosen))
 
 
 def for_a_claim(plan: Plan, state: State, kind: type[Row | OutcomeSet]) -> Plan:
@@ -43,7 +43,7 @@ def for_a_claim(plan: Plan, state: State, kind: type[Row | OutcomeSet]) -> Plan:
         return plan
     if standing.holder(dossier, kind, plan.procedure.route, plan.masks_id):
         return plan
-    newest = structs.replace(plan.procedure.read_with(SETS[-1]), decoders=None)
+    newest = plan.procedure.read_with(SETS[-1]).with_judging(decoders=None)
     return structs.replace(plan, procedure=newest)
 
 

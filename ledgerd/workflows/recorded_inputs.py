@@ -69,7 +69,7 @@ def located(
             best = attempt(own)
             for commit in _likely_commits(dossier, best.rebuilt) if best.shortfall else ():
                 export = stack.enter_context(commit_folder.written_out(commit, own.root))
-                procedure = structs.replace(own, root=export.root, export=export)
+                procedure = structs.replace(own, root=export.root).with_origin(commit_folder=export)
                 with suppress(Problem):
                     names = [item.name for item in run.definition.inputs]
                     borrowing.borrow(export, procedure, run.definition.params, names)

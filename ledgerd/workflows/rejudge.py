@@ -57,7 +57,7 @@ def recompute(
 
 def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output]:
     """Its outputs as the `decode` commands of the user's own file read them."""
-    mask_set, subject = procedure.mask_set, run.definition
+    mask_set, subject = procedure.judging.mask_set, run.definition
     outputs = readable(run, mask_set)
     is_same = run.mask_set.against == mask_set.against
     missing = {name: out for name, out in outputs.items() if not (out.decoded and is_same)}
@@ -92,7 +92,7 @@ def rejudge_for_rows(
 ) -> Rejudged:
     dossier = session.writer.dossier(subject)
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
-    wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.reasons)} if plan else {}
+    wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.judging.reasons)} if plan else {}
     pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
     natural = pinning.natural_run(dossier.state, pinned) if pinned else None
     if natural and natural.mask_set.reference:

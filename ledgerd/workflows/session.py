@@ -211,8 +211,12 @@ class Session(Struct, dict=True):
 
         variant = declared_variant(procedure, instrument) if instrument is not None else None
         procedure = structs.replace(procedure, pinned_to=self.natural_run(procedure))
-        if procedure.ad_hoc and (found := home.search(self.ledger)) and found.bucket_file.exists():
-            procedure = structs.replace(procedure, withheld=secrets.BUCKET_CREDENTIALS)
+        if (
+            procedure.origin.is_typed
+            and (found := home.search(self.ledger))
+            and found.bucket_file.exists()
+        ):
+            procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS)
         given, needed = self._with_upstream(procedure, params.parse(words))
         with stack:
             with self.progress.working("hashing the inputs"):
@@ -225,13 +229,13 @@ class Session(Struct, dict=True):
 
     def _with_judging(self, plan: Plan) -> Plan:
         procedure = plan.procedure
-        if procedure.ad_hoc or not home.search(self.ledger):
+        if procedure.origin.is_typed or not home.search(self.ledger):
             return plan
         from ledgerd.workflows import judging
 
         if plan.modes:
             plan = judging.apart_from_other_modes(plan, self.committed_state())
-        is_settled = procedure.names_its_set and not plan.mask_set.lacks_reference
+        is_settled = procedure.judging.names_its_set and not plan.mask_set.lacks_reference
         if is_settled or not plan.mask_set.decoders:
             return plan
         # A run that the daemon is about to commit may be the tolerance's reference.
@@ -252,7 +256,7 @@ class Session(Struct, dict=True):
         return self.pipeline.own(procedure, given), needed
 
     def for_this_ledger(self, plan: Plan) -> Plan:
-        if plan.procedure.ad_hoc or not home.search(self.ledger):
+        if plan.procedure.origin.is_typed or not home.search(self.ledger):
             secrets = [home.state_folder()] if plan.procedure.sandbox else []
             return structs.replace(plan, secrets=secrets)
         secrets = [self.home.path, home.state_folder()] if plan.procedure.sandbox else []

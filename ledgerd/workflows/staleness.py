@@ -79,7 +79,9 @@ def stale(session: Session, plan: Plan, dossier: Dossier, agreeing: list[str]) -
         ) from None
     return [
         *found,
-        *changes_since(whole, trace_listing.Places(procedure.root, procedure.export), env["PATH"]),
+        *changes_since(
+            whole, trace_listing.Places(procedure.root, procedure.origin.commit_folder), env["PATH"]
+        ),
     ]
 
 

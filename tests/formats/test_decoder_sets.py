@@ -77,8 +77,8 @@ def test_a_procedure_keeps_its_mask_id(monkeypatch, tmp_path):
     file.write_text('[procedures.p]\nrun = "true"\nroute = "fresh"\nmasks = { "/t" = "a clock" }')
     further = add_set_2(monkeypatch)
     procedure = config.load("p", file).read_with(SET_1)
-    assert ids.masks_id(procedure.mask_set) == RELEASED_ID
-    assert ids.masks_id(structs.replace(procedure, decoder_set=further).mask_set) != RELEASED_ID
+    assert ids.masks_id(procedure.judging.mask_set) == RELEASED_ID
+    assert ids.masks_id(procedure.with_judging(decoder_set=further).judging.mask_set) != RELEASED_ID
 
 
 def test_masks_of_a_set_that_is_not_known_here_ask_for_an_upgrade(monkeypatch):

@@ -56,7 +56,7 @@ def test_the_masks_id_names_each_decoder(box):
     against = {"stdout": {"input": "in", "/t": {"add": 5.0, "count": 0, "why": "x"}}}
     box.declare("cat in", inputs=["in"], masks=masks, against=against)
     newest = box.run()["masks"]
-    oldest = config.load("p", box.path / "ledgerd.toml").read_with(SET_1).mask_set
+    oldest = config.load("p", box.path / "ledgerd.toml").read_with(SET_1).judging.mask_set
     for masks_id, decoders in ((ids.masks_id(oldest), DECODERS), (newest, '"set":"2"')):
         assert masks_id == sha(
             'ledgerd masks 1\n{"against":{"stdout":{"changes":{"/t":{"add":"5","count":"0"}},'

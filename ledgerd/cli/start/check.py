@@ -116,7 +116,7 @@ def _typed(
         raise Problem(f"commit {export.commit} has not got this folder")
     # With no -i, its inputs are the commit's files, and nothing that Git ignores.
     made = typed_procedure(words, inputs, outputs, folder, also)
-    return structs.replace(made, export=export, left_out=frozenset())
+    return made.with_origin(commit_folder=export, left_out=frozenset())
 
 
 def _again(session: Session, words: list[str], *more: str) -> str:

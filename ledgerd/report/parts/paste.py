@@ -21,8 +21,8 @@ _ADVICE = "Mask only what is not state, such as a clock or a process ID."
 def paste_lines(
     groups: list[Group], procedure: Procedure | None, outputs: Collection[str]
 ) -> Iterator[Line]:
-    old = procedure.masks if procedure else {}
-    if procedure is None or (procedure.decoder_set.number > 1 and not procedure.not_kept):
+    old = procedure.judging.masks if procedure else {}
+    if procedure is None or (procedure.judging.decoder_set.number > 1 and not procedure.not_kept):
         shown = [
             one for at, one in enumerate(groups) if at < MOST_SHOWN or one.cause is Cause.FLOAT
         ]
@@ -38,7 +38,7 @@ def paste_lines(
     is_noise = all(found.mask.action == "tolerance" for found in drafts)
     advice = "A tolerance allows float noise, and makes a weaker claim." if is_noise else _ADVICE
     yield ""
-    if procedure is None or procedure.ad_hoc or procedure.compares_written:
+    if procedure is None or procedure.origin.is_typed or procedure.compares_written:
         yield from (yellow(f"{k}: {s.doubt}") for k, s in widest.items() if s.doubt)
         yield f"{advice} To do so, add:"
         near = [one for found in drafts if found.mask.action == "tolerance" for one in found.groups]
@@ -48,7 +48,7 @@ def paste_lines(
         return
     yield f"{advice} To do so, {'make these its masks in' if old else 'add to'} ledgerd.toml:"
     yield from paragraph(*table_lines(procedure, list(widest.values()), []))
-    if procedure.export:
+    if procedure.origin.commit_folder:
         yield from paragraph("With --rev, add `--config ledgerd.toml` to use your own file.")
 
 
@@ -59,14 +59,18 @@ def table_lines(
     name = procedure.name
     yield f"[procedures.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _string(name)}.masks]"
     new = {found.key for found in taken}
-    for key, mask in procedure.masks.items():
+    for key, mask in procedure.judging.masks.items():
         if key not in new:
-            yield _entry(key, mask, procedure.reasons[key])
+            yield _entry(key, mask, procedure.judging.reasons[key])
     for found in taken:
-        why = "; ".join(dict.fromkeys([procedure.reasons.get(found.key, found.why), found.why]))
+        why = "; ".join(
+            dict.fromkeys([procedure.judging.reasons.get(found.key, found.why), found.why])
+        )
         yield _entry(found.key, found.mask, why) + (f"  # {found.doubt}" if found.doubt else "")
     for found in commented:
-        instead = ", in place of its line above" if found.key in {*new, *procedure.masks} else ""
+        instead = (
+            ", in place of its line above" if found.key in {*new, *procedure.judging.masks} else ""
+        )
         yield f"# {_entry(found.key, found.mask, found.why)}  # {found.doubt}{instead}"
 
 

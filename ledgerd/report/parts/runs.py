@@ -155,9 +155,10 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
     yield f"It ran other bytes than its inputs: {listed(paths, 3)}."
     names = (name for source in plan.sources for name in source.found)
     name = max((name for name in names if paths[0].endswith(f"/{name}")), key=len, default="")
-    if plan.procedure.export and not name:
+    if plan.procedure.origin.commit_folder and not name:
         yield (
-            f"That is the checkout's file, and commit {plan.procedure.export.commit} has another. "
+            "That is the checkout's file, and commit "
+            f"{plan.procedure.origin.commit_folder.commit} has another. "
             "Make it an input, or reach it through {root}, and not by its own path or by PATH."
         )
     elif name.endswith(".py"):
@@ -168,7 +169,7 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
         )
     else:
         yield "Make the command use the copy in its own folder, by a relative path."
-    if export := plan.procedure.export:
+    if export := plan.procedure.origin.commit_folder:
         yield f"With `--config ledgerd.toml`, {export.commit} is run by your own file."
 
 
@@ -178,16 +179,16 @@ def _withheld(plan: Plan) -> Iterator[Line]:
         names = [source.name for source in plan.sources]
         if "." not in names:
             but = f" but {listed(names)}" if names else ""
-            how = "-i" if procedure.ad_hoc else "inputs"
+            how = "-i" if procedure.origin.is_typed else "inputs"
             withheld.append(f"all of the project's files{but} ({how})")
-        elif procedure.ad_hoc:
+        elif procedure.origin.is_typed:
             withheld.append("ignored files and .git (--also, or --workdir in-place)")
-    if procedure.export:
+    if procedure.origin.commit_folder:
         withheld.append("what is not committed, and .git")
-    if not procedure.ad_hoc:
+    if not procedure.origin.is_typed:
         passed = {*_ALWAYS_SET, *procedure.pass_env, *procedure.env}
         variables = count(len(os.environ.keys() - passed), "environment variable")
         withheld.append(f"your HOME and {variables} (pass_env, env)")
     if not plan.stdin:
-        withheld.append("standard input" + ("" if procedure.ad_hoc else " (stdin)"))
+        withheld.append("standard input" + ("" if procedure.origin.is_typed else " (stdin)"))
     yield f"Withheld from the run: {'; '.join(withheld)}."

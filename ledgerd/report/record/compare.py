@@ -118,7 +118,11 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
     statuses = [side.row for side in sides if side and side.row]
     for word, side, status in zip(("baseline", "changed "), sides, statuses, strict=True):
         counted = f"{rows.processes_of(status)} processes"
-        at = f"  at {export.commit}" if side and (export := side.plan.procedure.export) else ""
+        at = (
+            f"  at {export.commit}"
+            if side and (export := side.plan.procedure.origin.commit_folder)
+            else ""
+        )
         yield f"  {word}  row {short(status.id)}  {claim_of(status.record)}  {counted}{at}"
         yield from (f"    {remark}" for remark in rows.remarks(status, warn=False))
     yield from (f"  {text}" for text in claims.changes(base.definition, other.definition)[:8])

@@ -43,7 +43,9 @@ def preview_lines(done: Reproduction, is_recorded: bool = True) -> Iterator[Line
     procedure = plan.procedure
     table = [["command", _command(plan, procedure.run)]]
     table += [["versions", _command(plan, command)] for command in procedure.versions]
-    table += [["decode", shlex.join(command.run)] for command in procedure.commands.values()]
+    table += [
+        ["decode", shlex.join(command.run)] for command in procedure.judging.commands.values()
+    ]
     table += [["env", f"{k}={params.fill(v, plan.values)}"] for k, v in procedure.env.items()]
     for name in procedure.pass_env:
         table.append(["pass_env", f"{name} ({'your value' if name in os.environ else 'NOT SET'})"])

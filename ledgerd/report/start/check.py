@@ -64,7 +64,7 @@ def check_reply(
     again = again or _only_options
     lines = [*_check_lines(done, warnings, again), *varied.varied_lines(done, asked, again)]
     procedure = done.plan.procedure
-    if not (done.recorded or is_trial or procedure.ad_hoc or procedure.compares_written):
+    if not (done.recorded or is_trial or procedure.origin.is_typed or procedure.compares_written):
         lines += ["There is no ledger, so these runs are not recorded. `ledgerd init` makes one."]
     return Reply(code, [data, varied.varied_json(done, asked)], lines)
 
@@ -136,10 +136,12 @@ def _failure_lines(done: Checked, again: Again) -> Iterator[Line]:
         return
     if missed := _missed_files(done):
         options = [word for name in missed for word in ("--also", name)]
-        cure = f"`{again(*options)}` gives it" if procedure.ad_hoc else "belongs in `inputs`"
+        cure = (
+            f"`{again(*options)}` gives it" if procedure.origin.is_typed else "belongs in `inputs`"
+        )
         yield f"next: it had no copy of {listed(missed)}, which {cure}"
     elif why_ended(last.run) in (Why.EXIT, Why.KILLED) and last.run.exit not in ("126", "127"):
-        lasting = "" if procedure.ad_hoc else ', as exit = "any" does in ledgerd.toml'
+        lasting = "" if procedure.origin.is_typed else ', as exit = "any" does in ledgerd.toml'
         command = again("--exit", "any")
         yield f"next: if it is meant to end so, `{command}` compares its status{lasting}"
 

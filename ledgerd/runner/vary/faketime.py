@@ -84,7 +84,7 @@ def _programs(setting: Setting) -> Iterator[Path]:
     for word in {*words, *re.split(r"""[\s;&|()<>"'`]+""", " ".join(words))} - {""}:
         on_path = None if "/" in word else shutil.which(word, path=setting.env.get("PATH"))
         yield staged.get(os.path.normpath(word)) or procedure.root / (on_path or word)
-    if not procedure.ad_hoc:
+    if not procedure.origin.is_typed:
         yield from staged.values()
 
 

@@ -71,7 +71,7 @@ def diff(session: Session, request: Request) -> Diffed:
     run = next((side.run for side in sides if side.run), None)
     decoders = _decoder_set(run, procedure)
     procedure = procedure and procedure.read_with(decoders)
-    base = procedure.mask_set if procedure else run.mask_set if run else MaskSet()
+    base = procedure.judging.mask_set if procedure else run.mask_set if run else MaskSet()
     if request.to_input:
         sides = pairing.with_input(operands, sides[0], base, request.input_name, request.output)
     a, b = pairing.named_alike(sides, procedure, request.output)
@@ -112,7 +112,9 @@ def _decoder_set(run: Run | None, procedure: Procedure | None) -> DecoderSet:
     """Masks are read with the set that they have in the ledger, or else would get there."""
     if not (run and run.mask_set.decoders):
         return SETS[-1]
-    if procedure and (procedure.names_its_set or procedure.masks != run.mask_set.masks):
+    if procedure and (
+        procedure.judging.names_its_set or procedure.judging.masks != run.mask_set.masks
+    ):
         return SETS[-1]
     return named_by(run.mask_set.decoders)
 

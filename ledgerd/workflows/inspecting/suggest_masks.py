@@ -68,7 +68,7 @@ def suggest(session: Session, name: str, params: list[str]) -> Suggested:
         declared = structs.replace(ids.without_reference(plan.mask_set), decoders=SETS[-1].versions)
         _draft(done, plan, declared, every, kept)
         safe = {found.key: found.mask for found in done.masks if not found.doubt}
-        tried = structs.replace(declared, masks=procedure.masks | safe)
+        tried = structs.replace(declared, masks=procedure.judging.masks | safe)
         _try(done, tried, every, kept, state.policy.max_masked_percent)
     return done
 

@@ -56,7 +56,7 @@ def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
                 f"it reads {name}, which is not an input, and has changed or gone. Put it in the "
                 'subject, as versions = ["sha256sum FILE"] does, and name that file with --config.'
             )
-    old = procedure.origin
-    origin = ConfigTable(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
+    old = procedure.origin.table
+    table = ConfigTable(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
     inputs = [*procedure.inputs, *map(InputSpec, names)]
-    return structs.replace(procedure, inputs=inputs, origin=origin)
+    return structs.replace(procedure, inputs=inputs).with_origin(table=table)

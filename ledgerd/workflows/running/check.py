@@ -79,8 +79,8 @@ def check(
     gap: float,
     asked: Asked = _NOTHING,
 ) -> Checked:
-    procedure = structs.replace(procedure, notes_written=True)
-    if not procedure.ad_hoc:
+    procedure = procedure.with_judging(notes_written=True)
+    if not procedure.origin.is_typed:
         return _check(session, procedure, params, number, gap, asked)
     procedure = typed.without_unusable(procedure, session.progress.note)
     for _ in range(_MOST_RESTARTS):
@@ -89,15 +89,19 @@ def check(
         except InputChanged as changed:
             # As a log that another program is writing does. One that was named must be still.
             is_named = any(Path(spec.path) == Path(changed.name) for spec in procedure.inputs)
-            if is_named or changed.name in procedure.left_out or procedure.workdir == "in-place":
+            if (
+                is_named
+                or changed.name in procedure.origin.left_out
+                or procedure.workdir == "in-place"
+            ):
                 raise
             session.progress.note(
                 f"{changed.name!r} is changing, so the runs start again without it"
             )
-            procedure = structs.replace(procedure, left_out=procedure.left_out | {changed.name})
+            procedure = procedure.with_origin(left_out=procedure.origin.left_out | {changed.name})
             own = _written_in_the_project(session, procedure, changed.name)
-            procedure = structs.replace(
-                procedure, writes_elsewhere=procedure.writes_elsewhere | own
+            procedure = procedure.with_origin(
+                writes_elsewhere=procedure.origin.writes_elsewhere | own
             )
     return _check(session, procedure, params, number, gap, asked)
 
@@ -136,7 +140,7 @@ def _check(
     may_record: bool = True,
 ) -> Checked:
     # No ledgerd.toml can say "all that it wrote", so such a subject could never be run again.
-    can_record = may_record and not (procedure.ad_hoc or procedure.compares_written)
+    can_record = may_record and not (procedure.origin.is_typed or procedure.compares_written)
     recorded = can_record and home.search(session.ledger) is not None
     with (
         session.plan(procedure, params) as plan,
@@ -148,12 +152,12 @@ def _check(
             plan.reference.clear()
 
         def apart(plan: Plan, number: int, gap: float) -> list[RunResult]:
-            make = partial(execute, plan, "check", kept, None, progress)
-            return series(plan, number, make, progress, gap)
+            make = partial(execute, signer="check", kept=kept, spool=None, progress=progress)
+            return series(plan, number, make, progress, gap=gap)
 
         make_runs: Series = Recording(session).runs if recorded else apart
         traced = None
-        if procedure.trace or procedure.export:
+        if procedure.trace or procedure.origin.commit_folder:
             (traced,) = make_runs(structs.replace(plan, variant=TRACED), 1, 0)
             if bars_controls(plan, traced.run):
                 return Checked(plan, [traced], recorded, traced=traced)

@@ -66,13 +66,13 @@ def try_commit(
 
 
 def _under_masks(procedure: Procedure, judges: Sequence[Procedure]) -> Procedure:
-    masks = {key: mask for one in judges for key, mask in one.masks.items()}
-    reasons = procedure.reasons | {
-        k: v for one in judges for k, v in one.reasons.items() if k in masks
+    masks = {key: mask for one in judges for key, mask in one.judging.masks.items()}
+    reasons = procedure.judging.reasons | {
+        k: v for one in judges for k, v in one.judging.reasons.items() if k in masks
     }
-    reasons = {k: v for k, v in reasons.items() if k in masks or k not in procedure.masks}
-    decode = {key: how for one in judges for key, how in one.decode.items()}
-    return structs.replace(procedure, masks=masks, reasons=reasons, decode=decode)
+    reasons = {k: v for k, v in reasons.items() if k in masks or k not in procedure.judging.masks}
+    decode = {key: how for one in judges for key, how in one.judging.decode.items()}
+    return procedure.with_judging(masks=masks, reasons=reasons, decode=decode)
 
 
 def _try(session: Session, commit: SourceCommit, plan: Plan, request: Request) -> Trial:

@@ -135,14 +135,17 @@ def _procedures(earlier: Session, session: Session, question: Question) -> list[
     """Both under the same masks, or their digests would say nothing of each other."""
     a = earlier.procedure(question.base).read_with(SETS[-1])
     b = session.procedure(question.other or question.base).read_with(SETS[-1])
-    if not findings.judges_alike(a.mask_set, b.mask_set):
+    if not findings.judges_alike(a.judging.mask_set, b.judging.mask_set):
         whose = "both commits" if a.name == b.name else f"{a.name} and of {b.name}"
         session.progress.note(f"both sides are judged under the masks of {whose}")
-        masks, decode = _merged(a.masks, b.masks, "mask"), _merged(a.decode, b.decode, "output")
-        commands = _merged(a.commands, b.commands, "output")
-        reasons = {key: (b.reasons | a.reasons)[key] for key in masks}
+        masks, decode = (
+            _merged(a.judging.masks, b.judging.masks, "mask"),
+            _merged(a.judging.decode, b.judging.decode, "output"),
+        )
+        commands = _merged(a.judging.commands, b.judging.commands, "output")
+        reasons = {key: (b.judging.reasons | a.judging.reasons)[key] for key in masks}
         merged = {"masks": masks, "decode": decode, "commands": commands}
-        a, b = (structs.replace(p, **merged, reasons=reasons | p.reasons) for p in (a, b))
+        a, b = (p.with_judging(**merged, reasons=reasons | p.judging.reasons) for p in (a, b))
     typed = (question.masks, question.patterns, question.unordered)
     return [adjusted(side, *typed, None, question.rtol, question.atol) for side in (a, b)]
 

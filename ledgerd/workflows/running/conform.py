@@ -182,7 +182,9 @@ def _read(session: Session, run: Run, oracle: Oracle, procedure: Procedure) -> d
     if not mask_set.commands or run.mask_set.commands == mask_set.commands:
         return readable(run, mask_set)
     with suppress(Problem):
-        if (own := session.procedure(oracle.record.procedure)).commands == mask_set.commands:
+        if (
+            own := session.procedure(oracle.record.procedure)
+        ).judging.commands == mask_set.commands:
             return decoded_today(run, own, session.kept)
     raise _Untold(f"its masks have a decode command. Give {procedure.name} the same one")
 

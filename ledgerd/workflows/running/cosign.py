@@ -134,7 +134,7 @@ def _plan_of(
     run = one.record
     with suppress(Problem):
         own = session.procedure(words[0])
-        own = structs.replace(own, timeout=timeout or own.timeout, is_untried=True)
+        own = structs.replace(own, timeout=timeout or own.timeout).with_origin(is_untried=True)
         if not own.steps:
             plan = stack.enter_context(session.plan(own, list(words[1:]), will_run=will_run))
             if (plan.subject_id, own.route, plan.masks_id) == (run.subject, run.route, run.masks):

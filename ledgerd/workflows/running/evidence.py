@@ -159,7 +159,7 @@ def claim_fields(
         **stamps.heading(signer, name, plan.subject_id),
         "masks": plan.masks_id,
         "mask_set": plan.mask_set,
-        "reasons": plan.procedure.reasons,
+        "reasons": plan.procedure.judging.reasons,
         "route": plan.procedure.route,
         "min_processes": policy.min_processes,
         "min_signers": policy.min_signers,

@@ -135,7 +135,9 @@ def carry_out(session: Session, done: Unpacked, number: int) -> None:
         for text in readiness.other_versions(plan):
             one.differences.append((False, text))
             session.progress.note(text)
-        make = partial(execute, plan, "reviewer", done.kept, None, session.progress)
+        make = partial(
+            execute, signer="reviewer", kept=done.kept, spool=None, progress=session.progress
+        )
         one.runs = series(plan, number, make, session.progress)
         if differing := [r.run for r in one.runs if r.run.outcome not in (None, first.outcome)]:
             one.groups = explain(first, differing, plan.mask_set, done.kept)

@@ -34,12 +34,14 @@ class Recording:
         home, progress = self.session.home, self.session.progress
         self.session.require_recordable(plan)
 
-        def make() -> RunResult:
-            result = execute(plan, self.signer, self.session.kept, home.spool, progress, self._job)
+        def make(plan: Plan) -> RunResult:
+            result = execute(
+                plan, self.signer, self.session.kept, home.spool, progress, job=self._job
+            )
             self.deliver(result)
             return result
 
-        results = series(plan, number, make, progress, gap, first_ended)
+        results = series(plan, number, make, progress, gap=gap, first_ended=first_ended)
         # In a job, other nodes may be reading the packs that this would remove.
         is_free = not (environment.slurm_job() or any(result.stopped for result in results))
         if is_free and storage.seems_untidy(home.path) and not state_files.running_daemon(home):

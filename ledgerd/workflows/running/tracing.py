@@ -23,13 +23,13 @@ from ledgerd.workflows.session import Session
 
 def bars_controls(plan: Plan, traced: Run) -> bool:
     """Whether they would be in vain. In the checkout, a tracer that cannot start is no bar."""
-    is_excused = why_ended(traced) is Why.UNTRACED and not plan.procedure.export
+    is_excused = why_ended(traced) is Why.UNTRACED and not plan.procedure.origin.commit_folder
     return traced.end == "void" and not is_excused
 
 
 def void_at_commit(session: Session, plan: Plan) -> RunResult | None:
     """For a command that otherwise makes no trace: the traced run, if it bars the others."""
-    if not plan.procedure.export:
+    if not plan.procedure.origin.commit_folder:
         return None
     (traced,) = Recording(session).runs(structs.replace(plan, variant=TRACED), 1)
     return traced if bars_controls(plan, traced.run) else None
@@ -55,7 +55,11 @@ class Tracing(Struct):
     @property
     def is_wanted(self) -> bool:
         required = "traced" in self.session.writer.state().policy.require
-        asked = self.request.trace or self.plan.procedure.trace or bool(self.plan.procedure.export)
+        asked = (
+            self.request.trace
+            or self.plan.procedure.trace
+            or bool(self.plan.procedure.origin.commit_folder)
+        )
         return asked or (required and not self.plan.procedure.steps)
 
     @property
@@ -69,7 +73,9 @@ class Tracing(Struct):
             agreeing = list(self._said(dossier).member_of)
             return staleness.stale(self.session, self.plan, dossier, agreeing)
         except staleness.ListingLost:
-            may_renew = request.again or self.plan.procedure.export or not dossier.live_rows
+            may_renew = (
+                request.again or self.plan.procedure.origin.commit_folder or not dossier.live_rows
+            )
             if request.no_run or not may_renew:
                 raise
             self._is_lost = True
@@ -98,7 +104,7 @@ class Tracing(Struct):
         own = staleness.own_traces(self.session, dossier)
         is_short = "traced" in dossier.state.policy.require and not self.citable(dossier)
         is_due = not own or stale or self.request.again or is_short
-        if self.plan.procedure.export:
+        if self.plan.procedure.origin.commit_folder:
             fitting = fitting_traces(dossier, self.plan, self._said(dossier).member_of)
             is_due = bool(controls or stale or is_short or not fitting)
         is_renewal = self._is_lost or (own and stale and self.request.again)

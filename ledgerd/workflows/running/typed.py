@@ -9,7 +9,14 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.project import config_outputs, source_repo
-from ledgerd.project.procedure import WRITTEN, ConfigTable, InputSpec, Procedure
+from ledgerd.project.procedure import (
+    WRITTEN,
+    ConfigTable,
+    InputSpec,
+    Origin,
+    Procedure,
+    check_tolerances,
+)
 from ledgerd.records.model import EXIT_OUTPUT, OutputSpec, Workdir
 from ledgerd.runner.inputs import is_private
 from ledgerd.system import files
@@ -36,13 +43,11 @@ def typed_procedure(
     return Procedure(
         name="check",
         root=root,
-        origin=table,
+        origin=Origin(table, "command line", left_out=frozenset(ignored)),
         run=list(command),
         route="fresh",
         outputs=named or config_outputs.DEFAULT_OUTPUTS,
         inputs=[InputSpec(path) for path in (*paths, *map(relative, also))],
-        left_out=frozenset(ignored),
-        ad_hoc=True,
     )
 
 
@@ -50,7 +55,7 @@ def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Proce
     """Any folder has a broken link or a socket somewhere, which its commands never touch."""
 
     def skip(name: str) -> bool:
-        return name in procedure.left_out or is_private(name)
+        return name in procedure.origin.left_out or is_private(name)
 
     bad: dict[str, str] = {}
     for path in (spec.path for spec in procedure.inputs):
@@ -59,7 +64,7 @@ def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Proce
             bad |= {str(error.name): str(error) for error in files.unusable(top, skip)}
     if bad:
         note(f"left out of the inputs: {listed([*bad.values()], 3)}")
-    return structs.replace(procedure, left_out=procedure.left_out.union(bad))
+    return procedure.with_origin(left_out=procedure.origin.left_out.union(bad))
 
 
 def comparing_written(procedure: Procedure) -> Procedure:
@@ -89,11 +94,12 @@ def adjusted(
     if procedure.compares_written:  # A mask may then name any file.
         outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
     extra, reasons = config_outputs.typed_masks(
-        masks, patterns, unordered, outputs, procedure.decoder_set
+        masks, patterns, unordered, outputs, procedure.judging.decoder_set
     )
     mode = cast(Workdir, workdir or procedure.workdir)
-    every, reasons = procedure.masks | extra, procedure.reasons | reasons
+    every, reasons = procedure.judging.masks | extra, procedure.judging.reasons | reasons
     near, why = config_outputs.typed_tolerance(rtol, atol, every)
-    made = structs.replace(procedure, masks=every | near, reasons=reasons | why, workdir=mode)
-    config_outputs.check_tolerances(made)
+    made = structs.replace(procedure, workdir=mode)
+    made = made.with_judging(masks=every | near, reasons=reasons | why)
+    check_tolerances(made)
     return made

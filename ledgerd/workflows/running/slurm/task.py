@@ -93,7 +93,7 @@ def carry_out(folder: Path) -> RunResult:
             _let_clocks_move_on(folder, order)
         home = session.home
         result = execute(
-            plan, order.signer, session.kept, home.spool, session.progress, order.nonce
+            plan, order.signer, session.kept, home.spool, session.progress, job=order.nonce
         )
     extras = {name: getattr(result, name) for name in Told.__struct_fields__[2:]}
     told = Told(id=result.id, ended=result.run.ended, **extras)
