@@ -29,7 +29,7 @@ stress: load
 
 HOSTS ?= 16
 load: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -s tests/workflows/sharing/test_load.py --hosts $(HOSTS) --host-runs 100
+	"$(BIN)/pytest" -s tests/commands/test_load.py --hosts $(HOSTS) --host-runs 100
 
 # Each program has an environment of its own, since other packages can slow its start.
 PEERS := datalad diffoscope dvc in-toto reprozip

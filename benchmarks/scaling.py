@@ -12,9 +12,10 @@ from ledgers import Grower, signed_as
 from projects import LEDGERD, is_drained, sh, signing_repository, wait_until
 from timing import Task, interleave, peak_megabytes, share, size, speedup
 
+from ledgerd.actions.session import Session
 from ledgerd.daemon import children
+from ledgerd.ledger import Paths
 from ledgerd.records import ids
-from ledgerd.workflows.session import Session
 
 _SIZES = (1000, 10_000, 100_000)
 _SAMPLE = 500
@@ -135,7 +136,7 @@ def overview(top: Path) -> None:
         return {work: Task(action, one_run) for work, action in actions.items()}
 
     def review(project: Path) -> None:
-        session = Session(project / ".ledger", project / "ledgerd.toml")
+        session = Session(Paths(project / ".ledger", project / "ledgerd.toml"))
         # Its first look warns of each contested row.
         with patch.object(children, "Popen", partial(subprocess.Popen, stderr=subprocess.DEVNULL)):
             child = children.spawn("review", session)

@@ -1,3 +1,3 @@
-from ledgerd.cli.main import main
+from ledgerd.cli import main
 
 main()

@@ -12,21 +12,29 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import structs
 
+from ledgerd.actions import certify, new_ledger, typed
+from ledgerd.actions.evidence import Request
+from ledgerd.actions.runs import Recording
+from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
+from ledgerd.commands import compare, conform, matches
+from ledgerd.commands.add import add, added_reply
+from ledgerd.commands.certify import certification_reply
+from ledgerd.commands.check import check_reply
+from ledgerd.commands.check.runs import check as check_runs
+from ledgerd.commands.compare import comparison_reply
+from ledgerd.commands.conform import case_name, conform_reply
+from ledgerd.commands.matches import matched_reply
+from ledgerd.commands.status.overview import overview_reply
+from ledgerd.commands.status.text import status_reply
 from ledgerd.host import home
+from ledgerd.ledger import Paths
 from ledgerd.project import config as configs
-from ledgerd.report.lines import as_text
-from ledgerd.report.parts import rows, runs
-from ledgerd.report.record.compare import comparison_reply
-from ledgerd.report.record.conform import case_name, conform_reply
-from ledgerd.report.record.matches import matched_reply
-from ledgerd.report.record.run import recorded_reply
-from ledgerd.report.reply import Reply
-from ledgerd.report.start.add import added_reply
-from ledgerd.report.start.certify import certification_reply
-from ledgerd.report.start.check import check_reply
-from ledgerd.report.start.overview import overview_reply
-from ledgerd.report.start.status import status_reply
+from ledgerd.queries import status
+from ledgerd.render import rows, runs
+from ledgerd.render.lines import as_text
+from ledgerd.render.recorded import recorded_reply
+from ledgerd.render.result import Reply
 from ledgerd.results import (
     Case,
     Certification,
@@ -41,15 +49,6 @@ from ledgerd.results import (
 )
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import asked_for
-from ledgerd.workflows.admin import init
-from ledgerd.workflows.inspecting import status
-from ledgerd.workflows.running import add as adding
-from ledgerd.workflows.running import certify, compare, matches, typed
-from ledgerd.workflows.running import check as checking
-from ledgerd.workflows.running import conform as conforming
-from ledgerd.workflows.running.evidence import Request
-from ledgerd.workflows.running.runs import Recording
-from ledgerd.workflows.session import Session
 
 T = TypeVar("T")
 
@@ -81,7 +80,9 @@ class Ledger:
         key: AnyPath | None = None,
     ) -> "Ledger":
         """Starts a ledger in this folder, signed as `name`. Raises Problem if there is one."""
-        init.init(Session(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None), name)
+        new_ledger.init(
+            Session(Paths(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None)), name
+        )
         return cls(path)
 
     @property
@@ -149,9 +150,9 @@ class Ledger:
         """
         _require(None, 1, gap)
         session = self._session()
-        assert session.config
-        done = adding.add(
-            session, name, _command(command), gap, session.config.parent, _texts(not_secret)
+        assert session.paths.config
+        done = add(
+            session, name, _command(command), gap, session.paths.config.parent, _texts(not_secret)
         )
         return _certification(done.certification, added_reply(done))
 
@@ -184,7 +185,7 @@ class Ledger:
         )
         done = compare.compare(session, question)
         reply = comparison_reply(done, expect)
-        data = reply.json()
+        data = reply.data
         made = [run for side in ("base", "other") for run in (data[side] or {}).get("runs", ())]
         return Comparison(**_common(reply, made), verdict=done.verdict, finding=data["finding"])
 
@@ -206,17 +207,17 @@ class Ledger:
         `oracle` is a procedure's name, or one ID. `search` names more places to look for inputs.
         Raises Problem if there is no case.
         """
-        done = conforming.conform(self._session(), oracle, procedure, [*map(Path, _texts(search))])
+        done = conform.conform(self._session(), oracle, procedure, [*map(Path, _texts(search))])
         reply = conform_reply(done)
         cases = (
             c | {"first": c["first"] and "{output}:{path}".format(**c["first"])}
-            for c in reply.json()["cases"]
+            for c in reply.data["cases"]
         )
         return Conformance(**_common(reply), cases=tuple(_picked(Case, case) for case in cases))
 
     def oracles(self, oracle: str) -> dict[str, str]:
         """The ID of each case that `conform` would run, with its name. Raises Problem if none."""
-        return {one.id: case_name(one) for one in conforming.oracles(self._session(), oracle)[0]}
+        return {one.id: case_name(one) for one in conform.oracles(self._session(), oracle)[0]}
 
     def status(self, what: str | None = None, params: Params | None = None) -> Status:
         """How every row stands, or only the row or the procedure that `what` names.
@@ -230,13 +231,15 @@ class Ledger:
             reply = status_reply(session, status.status(session, words), words)
         else:
             reply = overview_reply(session, with_json=True)
-        listed = tuple(_picked(Row, row) for row in reply.json()["rows"])
+        listed = tuple(_picked(Row, row) for row in reply.data["rows"])
         return Status(**_common(reply), rows=listed)
 
     def _session(self) -> Session:
         """A new one for each call, so that it sees what others have written since."""
         nearest = self._config or configs.nearest(self._path.parent)
-        return Session(self._path, nearest or self._path.parent / configs.FILE_NAME, self._key)
+        return Session(
+            Paths(self._path, nearest or self._path.parent / configs.FILE_NAME, self._key)
+        )
 
 
 def check(
@@ -274,8 +277,8 @@ def check(
     base = typed.expecting(typed.comparing_written(base) if written or not outputs else base, exit)
     procedure = typed.adjusted(base, _texts(masks), (), (), None, rtol, atol)
     asked = asked_for(vary, (), locate)
-    reply = check_reply(checking.check(Session(), procedure, [], n, gap, asked), asked)
-    found = reply.json()
+    reply = check_reply(check_runs(Session(Paths()), procedure, [], n, gap, asked), asked)
+    found = reply.data
     return Check(
         **_common(reply),
         repeats=found["repeats"],
@@ -321,7 +324,7 @@ def _picked(kind: type[T], data: Mapping[str, Any]) -> T:
 
 
 def _common(reply: Reply, made: list[dict[str, Any]] | None = None) -> dict[str, Any]:
-    data = reply.json()
+    data = reply.data
     groups = (g | {"values": tuple(g["example"]["values"])} for g in data.get("groups", ()))
     return {
         "ok": reply.code == 0,

@@ -9,9 +9,10 @@ from pathlib import Path
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import visible
 from ledgerd.host import home
+from ledgerd.ledger import Paths
+from ledgerd.render.result import refusal_lines
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub
-from ledgerd.report.refusals import refusal_lines
 from ledgerd.rules import history
 
 Update = tuple[str, str | None, str | None]
@@ -48,14 +49,13 @@ def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
 
 
 def _gate(updates: Iterable[Update]) -> bool:
+    from ledgerd.actions.session import Session
+    from ledgerd.commands.gate import Gate, gate_reply
     from ledgerd.project.gate_settings import Needs
     from ledgerd.project.source_repo import SourceRepo
-    from ledgerd.report.lines import emit
-    from ledgerd.report.publish.gate import gate_reply
-    from ledgerd.workflows.inspecting.gate.commit import Gate
-    from ledgerd.workflows.session import Session
+    from ledgerd.render.lines import emit
 
-    gate, codes = Gate(Session(), SourceRepo.around(Path.cwd(), as_hook=True)), []
+    gate, codes = Gate(Session(Paths()), SourceRepo.around(Path.cwd(), as_hook=True)), []
     if not (gate.settings.refs or gate.guest):
         raise Problem("no ref has a procedure. Run `ledgerd hooks install --source`")
     for ref, old, new in updates:

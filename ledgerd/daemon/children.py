@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+from ledgerd.actions.session import Session
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.system import disk, files, process_control
-from ledgerd.workflows.session import Session
 
 Child = Popen[bytes]
 
@@ -20,9 +21,9 @@ TRY_LATER = os.EX_TEMPFAIL
 _STOP_SECONDS = 10
 
 
-def spawn(module: str, session: Session, *words: str) -> Child:
+def spawn(module: str, ledger: LocalLedger, *words: str) -> Child:
     """Its standard input is a pipe that closes only when the daemon is gone."""
-    paths = [str(path or "") for path in (session.home.path, session.config, session.key)]
+    paths = [str(path or "") for path in (ledger.home.path, ledger.paths.config, ledger.paths.key)]
     line = [sys.executable, "-P", "-m", f"ledgerd.daemon.{module}", *paths, *words]
     return Popen(line, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
@@ -64,7 +65,7 @@ def as_child(main: Callable[[Session, list[str]], None]) -> None:
         process_control.never_drop_interrupts()
         threading.Thread(target=outlive_nobody, daemon=True).start()
         try:
-            main(Session(ledger, config, key), sys.argv[4:])
+            main(Session(Paths(ledger, config, key)), sys.argv[4:])
         except OSError as error:
             if not disk.is_full(error):
                 raise

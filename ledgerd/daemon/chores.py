@@ -10,11 +10,11 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from msgspec import Struct
 
+from ledgerd.actions.session import Session
 from ledgerd.daemon import children, logs
 from ledgerd.host import state_files
 from ledgerd.repo.hub import Hub
 from ledgerd.repo.storage import drop_spare_log, plain_environment, repack_command
-from ledgerd.workflows.session import Session
 
 # A chore rests in proportion to its cost, but an alarm must not wait long for that.
 _REST, _LONGEST_REST = 4, 10

@@ -4,10 +4,10 @@ import signal
 import time
 from collections.abc import Callable
 
+from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.daemon import children, logs
 from ledgerd.host.queue import Queue
-from ledgerd.workflows.session import Session
 
 _MOST_CRASHES = 3
 _REST_SECONDS = 1

@@ -11,8 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import structs
-
+from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count
 from ledgerd.daemon import children, logs
@@ -27,7 +26,6 @@ from ledgerd.rules.standing import Standing
 from ledgerd.system import disk, watching
 from ledgerd.system.machine import SystemdNotifier
 from ledgerd.system.process_control import handling_signals, heeded_stops
-from ledgerd.workflows.session import Session
 
 if TYPE_CHECKING:
     from ledgerd.daemon.metrics import Metrics, Values
@@ -38,8 +36,8 @@ _LAST_COMMITS_SECONDS = 3
 
 def serve(session: Session, settings: Settings) -> state_files.DaemonReport:
     """Returns after SIGTERM, SIGINT or SIGHUP."""
-    key, ledger = session.key and session.key.absolute(), session.home.path
-    session = structs.replace(session, ledger=ledger, config=project_file(session), key=key)
+    key, ledger = session.paths.key and session.paths.key.absolute(), session.home.path
+    session = session.with_paths(ledger=ledger, config=project_file(session), key=key)
     home, notifier = session.home, SystemdNotifier()
     signer, syncs = Writer(home, key).name, bool(settings.sync_every)
     report = state_files.DaemonReport(
@@ -175,7 +173,7 @@ class _Daemon:
     def _commit_some(self) -> tuple[int, bool]:
         """With a new repository each time, so that no cache or mapped pack piles up."""
         audit.verified_state(Git.open(self.home.path), self._keep_alive)
-        writer = Writer(self.home, self.session.key, rescue=self._rescue)
+        writer = Writer(self.home, self.session.paths.key, rescue=self._rescue)
         committed, self.report.signer = writer.flush_some(), writer.name
         if len(writer.held) > self.report.held:
             key, (_, why) = next(reversed(writer.held.items()))

@@ -6,6 +6,8 @@ from collections import Counter
 
 from msgspec import Struct
 
+from ledgerd.actions.rejudge import rejudge_for_rows
+from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, short
 from ledgerd.daemon import children
@@ -13,6 +15,7 @@ from ledgerd.daemon.chores import Reviewed
 from ledgerd.daemon.logs import log
 from ledgerd.daemon.schedule import Registered, Registry, enqueue_cosigning, enqueue_due
 from ledgerd.host import stamps, state_files
+from ledgerd.ledger import LocalLedger
 from ledgerd.queries.claims import RowStatus, SetStatus, row_status, rows_of, set_status, sets_of
 from ledgerd.queries.waiting import waiting_in, waiting_of
 from ledgerd.repo.index import summaries
@@ -20,8 +23,6 @@ from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import environment
 from ledgerd.system import disk, process_control
-from ledgerd.workflows.rejudge import rejudge_for_rows
-from ledgerd.workflows.session import Session
 
 _ALARM_SECONDS = 300
 
@@ -74,21 +75,21 @@ def _summary(dossier: Dossier) -> _Summary:
     )
 
 
-def _judged(session: Session) -> tuple[State, dict[str, _Summary]]:
+def _judged(ledger: LocalLedger) -> tuple[State, dict[str, _Summary]]:
     """A run that the daemon committed has not yet been judged under other claims' masks."""
-    every = summaries(session.git, state := session.state(), "review", _Summary, _summary)
+    every = summaries(ledger.git, state := ledger.state(), "review", _Summary, _summary)
     has_more = False
     for subject in (subject for subject, one in every.items() if one.unjudged):
         runs = state.dossier(subject).runs
         unjudged = {key: runs[key] for key in every[subject].unjudged}
-        has_more |= bool(rejudge_for_rows(session, subject, unjudged).made)
+        has_more |= bool(rejudge_for_rows(ledger, subject, unjudged).made)
     if has_more:
-        every = summaries(session.git, state := session.state(), "review", _Summary, _summary)
+        every = summaries(ledger.git, state := ledger.state(), "review", _Summary, _summary)
     return state, every
 
 
 def _to_reverify(
-    session: Session, state: State, every: dict[str, _Summary], registry: Registry
+    ledger: LocalLedger, state: State, every: dict[str, _Summary], registry: Registry
 ) -> tuple[list[float | None], list[Registered]]:
     """The seconds until each row that has rested too little is due, and the other rows."""
     waits: list[float | None] = []
@@ -96,7 +97,7 @@ def _to_reverify(
     for subject, row in ((subject, row) for subject, one in every.items() for row in one.rows):
         called, procedure = registry.recall(row.id, row.procedure)
         if called and procedure and procedure.reverify and row.standing == Standing.CERTIFIED:
-            last = row.last_runs.get(session.writer.name)
+            last = row.last_runs.get(ledger.writer.name)
             if last and 0 < (age := stamps.seconds_between(last, now)) < procedure.reverify:
                 waits.append(procedure.reverify - age)
             else:
@@ -106,10 +107,14 @@ def _to_reverify(
 
 
 def _raise_alarms(
-    session: Session, state: State, contested: dict[str, str], registry: Registry, errors: list[str]
+    ledger: LocalLedger,
+    state: State,
+    contested: dict[str, str],
+    registry: Registry,
+    errors: list[str],
 ) -> None:
     """Once each time that a claim becomes contested, and again if a crash leaves that in doubt."""
-    folder = disk.make_folder(session.home.path / "daemon" / "contested")
+    folder = disk.make_folder(ledger.home.path / "daemon" / "contested")
     for marker in disk.listing(folder):
         if not contested.pop(marker.name, None):
             marker.unlink()
@@ -119,17 +124,17 @@ def _raise_alarms(
         noun, name = "row" if isinstance(one, RowStatus) else "outcome set", one.record.procedure
         log.warning("%s %s of %s is contested by run %s", noun, key, name, one.dissent[0])
         found = registry.find(one)
-        if found and found.procedure.on_contested and (error := _run_alarm(session, found)):
+        if found and found.procedure.on_contested and (error := _run_alarm(ledger, found)):
             errors.append(f"on_contested for {noun} {short(key)}: {error}")
         disk.write_atomically(folder / key, b"")
 
 
-def _run_alarm(session: Session, found: Registered) -> str | None:
+def _run_alarm(ledger: LocalLedger, found: Registered) -> str | None:
     procedure, status = found.procedure, found.status
     values = {"root": str(procedure.root)}
     words = environment.command_line(procedure, "on_contested", procedure.on_contested, values)
     env = os.environ | {
-        "LEDGERD_LEDGER": str(session.home.path),
+        "LEDGERD_LEDGER": str(ledger.home.path),
         "LEDGERD_PROCEDURE": procedure.name,
         "LEDGERD_SUBJECT": status.record.subject,
         "LEDGERD_ROW": status.id,

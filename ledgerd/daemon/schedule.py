@@ -7,16 +7,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.host import stamps, state_files
 from ledgerd.host.queue import Queue, new_job
 from ledgerd.host.state_files import Invocation
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.waiting import Waiting
 from ledgerd.rules.standing import Standing
-from ledgerd.workflows.session import Session
 
 _FIRST_RETRY, _LAST_RETRY = 300, 86400
 
@@ -33,7 +34,10 @@ class Registry:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._loaded: dict[tuple[str, str], Procedure | None] = {}
-        self._file, self._folder = str(session.config), str(Path(str(session.config)).parent)
+        self._file, self._folder = (
+            str(session.paths.config),
+            str(Path(str(session.paths.config)).parent),
+        )
         self.files = {self._file}
         self.errors: list[str] = []
 
@@ -72,10 +76,10 @@ class Registry:
         return self._loaded[file, name]
 
 
-def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
+def enqueue_due(ledger: LocalLedger, rows: Iterable[Registered]) -> float | None:
     """Queue what is due, weakest and then oldest first. Returns the seconds until the next is."""
-    queue, now = Queue(session.home), stamps.now()
-    file = session.home.path / "daemon" / "attempts.json"
+    queue, now = Queue(ledger.home), stamps.now()
+    file = ledger.home.path / "daemon" / "attempts.json"
     attempts = state_files.load(file, dict[str, str]) or {}
     busy = {job.subject for job in queue.jobs() if job.state in ("queued", "running")}
     waits, due = [], []
@@ -85,7 +89,7 @@ def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
             interval and isinstance(status, RowStatus) and status.standing is Standing.CERTIFIED
         ):
             continue
-        runs = [run for run in status.dossier.runs.values() if run.signer == session.writer.name]
+        runs = [run for run in status.dossier.runs.values() if run.signer == ledger.writer.name]
         age = _age([run.at for run in runs if run.outcome], now)
         # A job that made no run is not tried again at once either.
         rested = min(age, _age([attempts.get(status.record.subject, "")], now))
@@ -103,13 +107,15 @@ def enqueue_due(session: Session, rows: Iterable[Registered]) -> float | None:
     return min(waits, default=None)
 
 
-def enqueue_cosigning(session: Session, registry: Registry, waiting: list[Waiting]) -> float | None:
+def enqueue_cosigning(
+    ledger: LocalLedger, registry: Registry, waiting: list[Waiting]
+) -> float | None:
     """A job for each that this host may yield. The checkout can change, so it is tried again."""
-    every = [one for one in waiting if one.is_open_to(session.writer.name)]
+    every = [one for one in waiting if one.is_open_to(ledger.writer.name)]
     if not every:
         return None
-    queue, now, project = Queue(session.home), stamps.now(), Path(str(session.config))
-    file = session.home.path / "daemon" / "cosigning.json"
+    queue, now, project = Queue(ledger.home), stamps.now(), Path(str(ledger.paths.config))
+    file = ledger.home.path / "daemon" / "cosigning.json"
     before = state_files.load(file, dict[str, tuple[str, int]]) or {}
     busy = {job.subject for job in queue.jobs() if job.state in ("queued", "running")}
     tries, waits, due = {}, [], []

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import config
-from ledgerd.workflows.session import Session
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,6 @@ class Settings:
         return given + ["--poll"] * self.poll + ["--no-cosign"] * self.no_cosign
 
 
-def project_file(session: Session) -> Path:
+def project_file(ledger: LocalLedger) -> Path:
     """It need not exist yet."""
-    return config.locate(session.config) or session.home.path.parent / config.FILE_NAME
+    return config.locate(ledger.paths.config) or ledger.home.path.parent / config.FILE_NAME

@@ -2,14 +2,14 @@
 
 import sys
 
+from ledgerd.actions.session import Session
+from ledgerd.actions.sync import sync
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip
 from ledgerd.daemon import children
 from ledgerd.daemon.chores import Exchanged
 from ledgerd.daemon.logs import log
 from ledgerd.host import state_files
-from ledgerd.workflows.session import Session
-from ledgerd.workflows.sharing.sync import sync
 
 
 def main(session: Session, _: list[str]) -> None:

@@ -2,19 +2,19 @@
 
 import sys
 
+from ledgerd.actions.uploads import Uploaded, upload
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count
 from ledgerd.daemon import children
 from ledgerd.daemon.chores import Exchanged
 from ledgerd.daemon.logs import log
 from ledgerd.host import state_files
-from ledgerd.workflows.session import Session
-from ledgerd.workflows.uploads import Uploaded, upload
+from ledgerd.ledger import LocalLedger
 
 
-def main(session: Session, _: list[str]) -> None:
+def main(ledger: LocalLedger, _: list[str]) -> None:
     try:
-        done = upload(session) or Uploaded()
+        done = upload(ledger) or Uploaded()
     except (Problem, Refusal, OSError) as error:
         done = Uploaded(trouble=str(error))
     if done.files:

@@ -3,14 +3,20 @@
 import os
 from pathlib import Path
 
-from msgspec import structs
-
+from ledgerd.actions.certify import Certification, certify
+from ledgerd.actions.cosign import cosign_own
+from ledgerd.actions.evidence import Request
+from ledgerd.actions.runs import Recording
+from ledgerd.actions.session import Session
+from ledgerd.actions.tracing import Tracing
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
 from ledgerd.daemon import children, logs
 from ledgerd.host import state_files
 from ledgerd.host.queue import Ended, Job, Queue
+from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries import judging
 from ledgerd.queries.claims import doubted_by
 from ledgerd.queries.waiting import waiting_of
 from ledgerd.records import codec, ids
@@ -20,13 +26,6 @@ from ledgerd.runner.execute import Unjudged
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.system import disk
-from ledgerd.workflows import judging
-from ledgerd.workflows.running.certify import Certification, certify
-from ledgerd.workflows.running.cosign import cosign_own
-from ledgerd.workflows.running.evidence import Request
-from ledgerd.workflows.running.runs import Recording
-from ledgerd.workflows.running.tracing import Tracing
-from ledgerd.workflows.session import Session
 
 
 class _Tally(RunProgress):
@@ -51,7 +50,7 @@ def main(daemon: Session, words: list[str]) -> None:
                 return
             job.state = "running"
         config = Path(job.invocation.config)
-        session = structs.replace(daemon, config=config, progress=_Tally(queue, number))
+        session = Session(daemon.paths._replace(config=config), _Tally(queue, number))
         try:
             state, message = _carry_out(session, queue, job)
         except (Problem, Refusal, OSError) as error:
@@ -167,12 +166,12 @@ def _become_the_caller(job: Job, procedure: Procedure) -> None:
     state_files.require_passed(wanted, "the daemon's")
 
 
-def _made_before(session: Session, queue: Queue, job: Job, plan: Plan) -> list[Run]:
+def _made_before(ledger: LocalLedger, queue: Queue, job: Job, plan: Plan) -> list[Run]:
     """Counted in the ledger, since a crash can fall between a run and the job's note of it."""
     made = {}
     if job.subject == plan.subject_id:
-        session.writer.flush()
-        runs = session.writer.dossier(plan.subject_id).runs.items()
+        ledger.writer.flush()
+        runs = ledger.writer.dossier(plan.subject_id).runs.items()
         own = ((key, run) for key, run in runs if run.extra.get("job") == job.nonce)
         made = {key: run for key, run in own if run.end != "void" and not why_unjudged(run)}
     with queue.changing(job.id) as current:

@@ -10,7 +10,7 @@ from forge import Clone, new_key
 from tools import use_git_3_defaults
 
 from ledgerd.base.errors import Rule
-from ledgerd.cli.group import COMMANDS, SECTIONS
+from ledgerd.cli import COMMANDS, SECTIONS
 from ledgerd.explain.causes import Cause
 from ledgerd.formats.sets import NAMED, SETS
 from ledgerd.project import config

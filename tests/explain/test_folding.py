@@ -29,7 +29,7 @@ from ledgerd.formats.node import Node, TooMuch
 from ledgerd.formats.select import select
 from ledgerd.formats.sets import SET_1
 from ledgerd.formats.short_cuts import Folded, Items, as_items
-from ledgerd.report.parts.differences import groups_json
+from ledgerd.render.differences import groups_json
 from ledgerd.store.blob import Blob
 
 LIMITS = SET_1.limits

@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
+from ledgerd.actions.session import Session
+from ledgerd.commands.status.overview import overview_reply
+from ledgerd.render.lines import as_text
 from ledgerd.repo import audit, index
 from ledgerd.repo.git import Git
-from ledgerd.report.lines import as_text
-from ledgerd.report.start.overview import overview_reply
 from ledgerd.system import installed
-from ledgerd.workflows.session import Session
 
 
 @pytest.fixture(autouse=True)

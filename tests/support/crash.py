@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from ledgerd.cli.main import main
+from ledgerd.cli import main
 from ledgerd.repo.git import Git
 
 left = int(sys.argv.pop(1))

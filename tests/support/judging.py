@@ -10,10 +10,10 @@ from ledgerd.formats.judge import Judge
 from ledgerd.formats.parts import unmasked
 from ledgerd.formats.select import select_in
 from ledgerd.formats.sets import SET_1
+from ledgerd.queries.contrast import grouped
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Mask, MaskSet
 from ledgerd.store.blob import Blob
-from ledgerd.workflows.explain import grouped
 
 UNORDERED = Mask(action="unordered")
 

@@ -93,7 +93,7 @@ def _serve():
 def _become_the_command(descriptors):
     import pygit2
 
-    from ledgerd.cli.main import main
+    from ledgerd.cli import main
 
     with open(descriptors.pop()) as file:
         order = json.load(file)

@@ -1,0 +1,1 @@
+"""What several commands do. Nothing here prints."""

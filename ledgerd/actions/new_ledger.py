@@ -1,0 +1,105 @@
+"""What `init`, `clone` and `hub` share: a new repository, and a name and key for this host.
+
+MEND_ Starts a ledger.
+"""
+
+import getpass
+import os
+import re
+import socket
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from ledgerd.base.errors import Problem
+from ledgerd.host import keys, stamps
+from ledgerd.host.home import DEFAULT_NAME, Home, Host, VerifiedTip
+from ledgerd.ledger import LocalLedger
+from ledgerd.records import messages, sshsig
+from ledgerd.records.model import FORMAT, SIGNER_NAME, Policy, Signer, is_unicode
+from ledgerd.repo import audit, hooks
+from ledgerd.repo.git import Git
+from ledgerd.repo.writer import Batch
+from ledgerd.system import disk, installed
+
+
+def free_place(path: Path | None, instead: str = "For another, use --ledger PATH.") -> Path:
+    path = (path or Path(DEFAULT_NAME)).resolve()
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise Problem(f"{path} already exists, and is left as it is. {instead}")
+    if not is_unicode(str(path)):
+        raise Problem(f"the path of a ledger must be UTF-8: {path}")
+    return path
+
+
+@contextmanager
+def new_repository(path: Path) -> Iterator[Git]:
+    """Built aside and renamed, so that a failure leaves no half of a ledger."""
+    with disk.scratch_folder(disk.make_folder(path.parent)) as beside:
+        git = Git.create(draft := beside / "ledger")
+        hooks.install(git)
+        disk.write_atomically(draft / ".gitignore", b"*\n")
+        yield git
+        VerifiedTip(path).forget_for_account()
+        free_place(path)  # Another command may have made one meanwhile.
+        os.rename(draft, path)
+        disk.sync_folder(path.parent)
+
+
+def signer_name(name: str | None, what: str = "--name") -> str:
+    if name is None:
+        user = "user"
+        with suppress(KeyError, OSError):
+            user = getpass.getuser()
+        return _tidy(f"{user}@{socket.gethostname().partition('.')[0]}")
+    if not re.match(SIGNER_NAME, name):
+        raise Problem(f"{what} {name!r}: use letters, digits and . _ @ + -, as in {_tidy(name)}")
+    return name
+
+
+def new_host(name: str, key_file: Path | None) -> Host:
+    host = Host(name, key_file.absolute() if key_file else keys.default_key(name))
+    if not is_unicode(str(host.key)):
+        raise Problem(f"the path of a key must be UTF-8: {host.key}")
+    return host
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._@+-]+", "-", name)[:63].strip("._@+-") or "signer"
+
+
+def first_thresholds() -> dict[str, Any]:
+    return tomllib.loads(installed.shipped_file("ledger/policy.toml"))
+
+
+class NewLedger(Struct, frozen=True):
+    path: Path
+    root: str
+    host: Host
+    fingerprint: str
+
+
+def init(ledger: LocalLedger, name: str | None) -> NewLedger:
+    path, name = free_place(ledger.paths.ledger), signer_name(name)
+    host = new_host(name, ledger.paths.key)
+    key = keys.load(host.key, ledger.progress.secret)
+    policy = Policy(
+        **first_thresholds(),
+        format=FORMAT,
+        summary=f"{messages.POLICY_PREFIX}new ledger, with {name} as its admin",
+        signer=name,
+        nonce=stamps.new_nonce(),
+        signers={name: Signer(key=key.public, roles=["run", "certify", "admin"])},
+    )
+    with new_repository(path) as git:
+        batch = Batch(git.read, None, key)
+        batch.add_policy(policy, installed.shipped_file("ledger/README.md").encode())
+        git.write(batch.new_objects.values())
+        git.swap_main(None, batch.state.commit, "ledgerd init")
+        audit.publish_signers(git, batch.state, path)
+        Home(git.path).set_host(host)
+    return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))

@@ -1,0 +1,131 @@
+"""Finds a recorded run's inputs: in the project, in the kept bytes, or in the source's history."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ledgerd.actions.session import Session
+from ledgerd.base.errors import Problem
+from ledgerd.formats.parts import unmasked
+from ledgerd.project import commit_folder
+from ledgerd.project.commit_files import TOP, CommitFiles
+from ledgerd.project.procedure import InputSpec, Procedure
+from ledgerd.project.source_repo import SourceCommit, SourceRepo
+from ledgerd.queries import kept_outputs, traces
+from ledgerd.records.model import Input, Run
+from ledgerd.rules.state import Dossier
+from ledgerd.runner import borrowing, recorded, trace_listing
+from ledgerd.runner.inputs import Source
+from ledgerd.runner.plan import left_out_of
+from ledgerd.runner.recorded import InputFinder
+from ledgerd.store.kept import Kept, NotKept
+from ledgerd.system import disk, files
+
+_MOST_NOTED, _MOST_SEARCHED = 3, 300
+
+
+class Located(Struct):
+    rebuilt: recorded.Rebuilt
+    whence: dict[str, str]
+    """For each input that is not a file of the user's: where it was found."""
+    changed: list[str]
+    """The undeclared files that a trace saw, and that are otherwise now."""
+
+    @property
+    def shortfall(self) -> int:
+        return len(self.rebuilt.missing) + len(self.changed)
+
+
+@contextmanager
+def located(
+    session: Session, run: Run, places: Sequence[Path], timeout: float | None = None
+) -> Iterator[Located]:
+    """If it takes an earlier commit, the plan's root is an export of that."""
+    own = recorded.procedure_of(run, session.paths.config)
+    own = structs.replace(own, timeout=timeout or own.timeout)
+    dossier = session.state().dossier(run.subject)
+    searched = [*(place.resolve() for place in places), own.root]
+    with ExitStack() as stack:
+        folder = stack.enter_context(disk.scratch_folder())
+        labels = {folder: "the kept bytes"}
+
+        def attempt(procedure: Procedure) -> Located:
+            search = InputFinder(searched, partial(from_store, session.kept, folder))
+            rebuilt = recorded.rebuild(procedure, run, search, session.own_files())
+            found = rebuilt.found_at.items()
+            whence = {
+                n: t for n, path in found for top, t in labels.items() if path.is_relative_to(top)
+            }
+            return Located(rebuilt, whence, changed_since(dossier, run, procedure))
+
+        with session.progress.working("looking for the inputs"):
+            best = attempt(own)
+            for commit in _likely_commits(dossier, best.rebuilt) if best.shortfall else ():
+                export = stack.enter_context(commit_folder.written_out(commit, own.root))
+                procedure = structs.replace(own, root=export.root).with_origin(commit_folder=export)
+                with suppress(Problem):
+                    names = [item.name for item in run.definition.inputs]
+                    borrowing.borrow(export, procedure, run.definition.params, names)
+                    searched.insert(len(places), export.root)
+                    labels[export.top] = f"commit {commit}"
+                    best = min(best, attempt(procedure), key=lambda one: one.shortfall)
+                if not best.shortfall:
+                    break
+        yield best
+
+
+def changed_since(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
+    agreeing = (one for one in dossier.runs.values() if one.outcome == run.outcome)
+    every = [
+        trace_listing.changed_source_files(one.trace, procedure) for one in agreeing if one.trace
+    ]
+    return min(every, key=len, default=[])
+
+
+def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[SourceCommit]:
+    """Those that its runs noted, and then any that has a missing input."""
+    root = rebuilt.plan.procedure.root
+    try:
+        repository = SourceRepo.around(root)
+    except Problem:
+        return
+    if not (repository.top and root.is_relative_to(repository.top)):
+        return
+    noted = [one.commit for one in traces.sources(dossier.runs.values()) if one.commit]
+    yield from [*filter(None, map(repository.find, dict.fromkeys(noted[:20])))][:_MOST_NOTED]
+    folder, tried = root.relative_to(repository.top), set(noted[:_MOST_NOTED])
+    skip_for = left_out_of(rebuilt.plan.procedure, rebuilt.plan.outputs, [])
+    for item in rebuilt.missing:
+        fixed = re.sub(r"[^/]*[*?[].*", "", item.name) if item.type == "files" else item.name
+        log = ["rev-list", "--all", "--full-history", f"-{_MOST_SEARCHED}", "--"]
+        for oid in (repository.ask(*log, os.path.normpath(folder / fixed)) or "").split():
+            commit = SourceCommit(repository, oid)
+            if _has(commit, TOP / folder, item, skip_for(InputSpec(item.name))):
+                yield from () if oid in tried else [commit]
+                tried.add(oid)
+                break
+
+
+def _has(commit: SourceCommit, root: Path, item: Input, skip: files.Skip) -> bool:
+    with suppress(files.BadFile, Problem):
+        if item.type == "files":
+            return Source.of_glob(root, item.name, skip, CommitFiles(commit)).record() == item
+        return (
+            Source.of_path(root / item.name, item.name, skip, CommitFiles(commit)).record() == item
+        )
+    return False
+
+
+def from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
+    path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
+    with suppress(NotKept, ValueError):
+        output = unmasked(wanted.type, wanted.sha256, wanted.size)
+        kept_outputs.write(kept, structs.replace(output, executable=True), path)
+        return path
+    return None

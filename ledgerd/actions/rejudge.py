@@ -1,0 +1,171 @@
+"""Judges recorded runs again under other masks, from their kept bytes."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec import Struct, structs
+
+from ledgerd.actions.session import Session
+from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.text import short
+from ledgerd.explain import outcome
+from ledgerd.explain.outcome import Judgement
+from ledgerd.formats import patterns
+from ledgerd.formats.node import TooSlow
+from ledgerd.host import stamps
+from ledgerd.ledger import LocalLedger
+from ledgerd.project.procedure import Procedure
+from ledgerd.queries import pinning
+from ledgerd.queries.contrast import readable
+from ledgerd.records import ids, messages
+from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
+from ledgerd.repo.writer import Batch
+from ledgerd.rules.state import Dossier
+from ledgerd.runner import conclusion, run_record
+from ledgerd.runner.plan import Plan
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept, NotKept
+
+_AT_ONCE = 100
+"""Each commit holds a tree that lists all before it, and a batch is in memory."""
+
+
+class Rejudged(Struct):
+    made: dict[str, Rejudgement] = {}
+    left: dict[str, str] = {}
+    """The runs that could not be rejudged here, and why."""
+
+
+def recompute(
+    run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept, rereads: bool = False
+) -> Judgement:
+    """How a complete run fares under these masks. It runs no command."""
+
+    def log(name: str) -> Blob:
+        digest = next((value for key, value in run.logs.items() if key == name), "unknown")
+        return kept.fetch(digest)
+
+    try:
+        fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
+        if failure := patterns.first_failure(fail_on, log):
+            return Judgement({}, failure[0])
+        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
+    except (re.error, TooSlow) as error:
+        raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
+    return Judgement({}, done.cause) if done.cause else done
+
+
+def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output]:
+    """Its outputs as the `decode` commands of the user's own file read them."""
+    mask_set, subject = procedure.judging.mask_set, run.definition
+    outputs = readable(run, mask_set)
+    is_same = run.mask_set.against == mask_set.against
+    missing = {name: out for name, out in outputs.items() if not (out.decoded and is_same)}
+    outputs |= outcome.with_decoded(
+        missing, mask_set, subject, procedure.root, kept.fetch, lambda _, d: kept.add_bytes(d)
+    )
+    kept.sync()
+    return outputs
+
+
+def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[Rejudged, Dossier]:
+    with session.plan(session.procedure(name), params) as plan:
+        run_record.keep_inputs(plan, session.kept)
+        done = rejudge_for_plan(session, plan)
+        if plan.mask_set.lacks_reference:
+            certify = session.command("certify", name, *params)
+            session.progress.note(
+                f"its tolerance has no reference yet: `{certify}` makes one, and rejudges"
+            )
+    return done, session.writer.dossier(plan.subject_id)
+
+
+def rejudge_for_plan(ledger: LocalLedger, plan: Plan) -> Rejudged:
+    """Bring every run of the subject under today's masks, and under those of its rows."""
+    ledger.writer.flush()
+    runs = ledger.writer.dossier(plan.subject_id).runs
+    return rejudge_for_rows(ledger, plan.subject_id, runs, plan)
+
+
+def rejudge_for_rows(
+    ledger: LocalLedger, subject: str, runs: Mapping[str, Run], plan: Plan | None = None
+) -> Rejudged:
+    dossier = ledger.writer.dossier(subject)
+    wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
+    wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.judging.reasons)} if plan else {}
+    pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
+    natural = pinning.natural_run(dossier.state, pinned) if pinned else None
+    if natural and natural.mask_set.reference:
+        wanted[natural.masks] = natural.mask_set, natural.reasons
+    wanted = {masks: pair for masks, pair in wanted.items() if not pair[0].lacks_reference}
+    return _rejudge(ledger, dossier, runs, wanted, plan)
+
+
+def rejudge_against(ledger: LocalLedger, row: Row, baseline: Row) -> Rejudged:
+    """Holds a row's evidence against the reference of another subject's row."""
+    dossier = ledger.writer.dossier(row.subject)
+    runs = {key: dossier.runs[key] for key in row.evidence}
+    return _rejudge(ledger, dossier, runs, {baseline.masks: (baseline.mask_set, baseline.reasons)})
+
+
+def _rejudge(
+    ledger: LocalLedger,
+    dossier: Dossier,
+    runs: Mapping[str, Run],
+    wanted: Mapping[str, tuple[MaskSet, dict[str, str]]],
+    plan: Plan | None = None,
+) -> Rejudged:
+    writer, done, drafts, kept = ledger.writer, Rejudged(), [], ledger.kept
+    for masks, (mask_set, reasons) in wanted.items():
+        for key, run in _unjudged(dossier, runs, masks).items():
+            try:
+                with ledger.progress.working(f"rejudging run {short(key)}"):
+                    if plan and masks == plan.masks_id:
+                        raw = decoded_today(run, plan.procedure, kept)
+                    else:
+                        raw = readable(run, mask_set, dossier)
+                    judged = recompute(run, raw, mask_set, kept)
+            except NotKept:
+                done.left[key] = "its bytes are not kept on this host"
+                if mask_set.reference:
+                    done.left[key] = "its bytes, or the reference's, are not kept on this host"
+                if mask_set.commands:
+                    done.left[key] += ", or these masks' decode command has not read them"
+                continue
+            except (Problem, OSError, MemoryError) as error:
+                done.left[key] = conclusion.describe_trouble(error)
+                continue
+            draft = Rejudgement(
+                **stamps.heading(writer.name, run.procedure, run.subject),
+                masks=masks,
+                mask_set=mask_set,
+                reasons=reasons,
+                run=key,
+                end="failed" if judged.cause else "complete",
+                cause=judged.cause,
+                outcome=None if judged.cause else ids.outcome_id(judged.outputs),
+                outputs={n: structs.replace(out, members={}) for n, out in judged.outputs.items()},
+            )
+            drafts.append(messages.summarised(draft))
+    for at in range(0, 0 if writer.who.waits else len(drafts), _AT_ONCE):
+        done.made |= writer.append(partial(_add_each, drafts=drafts[at : at + _AT_ONCE], done=done))
+    return done
+
+
+def _unjudged(dossier: Dossier, runs: Mapping[str, Run], masks: str) -> dict[str, Run]:
+    other = {key: run for key, run in runs.items() if run.end == "complete" and run.masks != masks}
+    again = (r for r in (dossier.rejudgements.values() if other else ()) if r.masks == masks)
+    judged = {record.run for record in again if not dossier.state.policy.revoked(record.signer)}
+    return {k: run for k, run in other.items() if k not in judged and k not in dossier.aside}
+
+
+def _add_each(batch: Batch, drafts: list[Rejudgement], done: Rejudged) -> dict[str, Rejudgement]:
+    made = {}
+    for draft in drafts:
+        try:
+            made[batch.add_record(draft)] = draft
+        except Refusal as refusal:
+            if refusal.rule is not Rule.DUPLICATE:
+                done.left[draft.run] = refusal.message
+    return made

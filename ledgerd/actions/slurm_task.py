@@ -1,0 +1,132 @@
+"""One task of an array: one run, left in the spool. It needs no key and writes no commit."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ledgerd.actions.session import Session
+from ledgerd.base.errors import Problem, Refusal
+from ledgerd.host import stamps, state_files
+from ledgerd.ledger import Paths
+from ledgerd.queries.claims import STAGGER
+from ledgerd.records.model import MaskSet
+from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.plan import TRACED
+from ledgerd.system import disk, files
+
+
+class Order(Struct, kw_only=True):
+    ledger: str
+    invocation: state_files.Invocation
+    signer: str
+    nonce: str
+    subject: str
+    masks: str
+    modes: dict[str, bool]
+    tasks: int
+    gap: float
+    first_ended: str | None = None
+    is_traced: bool = False
+    mask_set: MaskSet
+    """For the decoder set and the reference that the submitter found."""
+    rev: str | None = None
+    """Each node exports this commit for itself."""
+    named_config: str | None = None
+    scratch: str | None = None
+    """Set where the run's path must be the submitter's."""
+
+
+class Told(Struct, kw_only=True):
+    """What the submitter's terminal would have been told of the run."""
+
+    id: str
+    ended: str | None = None
+    stderr_tail: bytes = b""
+    stderr_size: int = 0
+    failing_line: str = ""
+    also_wrote: list[str] = []
+    denied: list[str] = []
+
+
+def told_in(folder: Path) -> list[Told]:
+    files = (path for path in disk.listing(folder) if path.suffix == ".told")
+    return [told for path in files if (told := state_files.load(path, Told))]
+
+
+def carry_out(folder: Path) -> RunResult:
+    order = state_files.load(folder / "order.json", Order)
+    if order is None:
+        raise Problem(f"this node cannot see {folder}: the ledger must be in a shared folder")
+    called = order.invocation
+    config = order.named_config if order.rev else called.config
+    own = Session(Paths(Path(order.ledger), Path(config) if config else None))
+    os.chdir(called.cwd)
+    state_files.require_passed(called.passed)
+    # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
+    os.environ.update({k: v for k, v in (called.env or {}).items() if k != "TMPDIR"})
+    os.environ.update({"LEDGERD_SCRATCH": order.scratch} if order.scratch else {})
+    if called.umask is not None:
+        os.umask(called.umask)
+    name, *params = called.words
+    with (
+        own.at(order.rev) as session,
+        session.plan(
+            session.procedure(name).held_to(order.mask_set), params, asks_ledger=False
+        ) as plan,
+    ):
+        if plan.subject_id != order.subject:
+            plan = plan.with_modes()
+        if (plan.subject_id, plan.masks_id, plan.modes) != (
+            order.subject,
+            order.masks,
+            order.modes,
+        ):
+            cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
+            raise Problem(f"{cause}: they changed since, or differ on this node")
+        plan = structs.replace(plan, variant=TRACED if order.is_traced else None)
+        if _arrive(folder) == order.tasks:
+            _let_clocks_move_on(folder, order)
+        home = session.home
+        result = execute(
+            plan, order.signer, session.kept, home.spool, session.progress, job=order.nonce
+        )
+    extras = {name: getattr(result, name) for name in Told.__struct_fields__[2:]}
+    told = Told(id=result.id, ended=result.run.ended, **extras)
+    state_files.save(folder / f"{result.id}.told", told)
+    return result
+
+
+def _arrive(folder: Path) -> int:
+    """How many tasks have started, with this one. mkdir is atomic on NFS too."""
+    for place in count(1):
+        with suppress(FileExistsError):
+            (folder / f"{place}.started").mkdir()
+            return place
+    raise AssertionError
+
+
+def _let_clocks_move_on(folder: Path, order: Order) -> None:
+    """As `certify` spaces its runs, except that a node is not kept idle through a long one."""
+    deadline = time.monotonic() + max(STAGGER, order.gap) + 1
+    while order.gap and (order.tasks > 1 or order.first_ended) and time.monotonic() < deadline:
+        ends = [order.first_ended, *(told.ended for told in told_in(folder))]
+        if any(end and stamps.seconds_between(end, stamps.now()) > order.gap for end in ends):
+            return
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    files.ensure_utf8()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        print(carry_out(Path(sys.argv[1])).run.summary)
+    except (Problem, Refusal, OSError) as error:
+        sys.exit(f"ledgerd: {error}")
+    except KeyboardInterrupt:
+        sys.exit("ledgerd: stopped before its run started")

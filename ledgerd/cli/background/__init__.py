@@ -1,1 +1,0 @@
-"""The commands under "Work in the background" in the help."""

@@ -1,1 +1,0 @@
-"""The commands under "Correct the record" in the help."""

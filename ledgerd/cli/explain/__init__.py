@@ -1,1 +1,0 @@
-"""The commands under "Look and explain" in the help."""

@@ -1,1 +1,0 @@
-"""The commands under "Publish" in the help."""

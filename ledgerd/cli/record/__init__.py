@@ -1,1 +1,0 @@
-"""The commands under "Run and record" in the help."""

@@ -1,1 +1,0 @@
-"""The commands under "Start here" in the help."""

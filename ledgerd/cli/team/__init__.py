@@ -1,1 +1,0 @@
-"""The commands under "Share with a team" in the help."""

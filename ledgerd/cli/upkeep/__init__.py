@@ -1,1 +1,0 @@
-"""The commands under "Look after this host" in the help."""

@@ -1,0 +1,195 @@
+"""What `check --vary` and `--locate` found."""
+
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from ledgerd.base.text import clip, count, listed
+from ledgerd.commands.check.runs import Checked
+from ledgerd.explain.causes import cures_of_factor
+from ledgerd.render import differences, runs
+from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
+from ledgerd.render.result import Json
+from ledgerd.render.runs import RunJson
+from ledgerd.runner.vary import Asked
+
+if TYPE_CHECKING:
+    from ledgerd.runner.vary.bench import Varied
+    from ledgerd.system.tracing.interception import Frame, Site
+
+
+_NO_CONTROL = (
+    "Nothing was varied, since there is no control to read. If it fails only now and then, make "
+    "its status an output, with --exit any."
+)
+_NO_CURE = (
+    "No pin was shown to cure it. Look for a process ID, a race, memory that is never set, or an "
+    "input that is not declared."
+)
+
+
+class FrameJson(Json):
+    file: str | None
+    line: int | None
+    function: str | None
+    library: str | None
+
+
+class SiteJson(Json):
+    factor: str
+    file: str | None
+    line: int | None
+    program: str
+    library: str | None
+    call: str
+    command: str
+    basis: str
+    stack: list[FrameJson]
+
+
+class VariedJson(Json):
+    varied: list[str]
+    sensitive_to: list[str]
+    not_tested: dict[str, str]
+    not_applicable: list[str]
+    cured_by: list[str]
+    effects: dict[str, list[differences.GroupJson]]
+    cures: dict[str, list[str]]
+    sites: list[SiteJson]
+    not_located: dict[str, str]
+    stopped: bool
+    cost: int
+    instrumented: list[RunJson]
+
+
+def exit_status(found: "Varied") -> int:
+    """Of a command that repeats."""
+    if found.sensitive or found.unsteady:
+        return 1
+    return 2 if _left_open(found) or found.was_stopped or not found.unaffected else 0
+
+
+def _left_open(found: "Varied") -> list[str]:
+    return [factor for factor in found.not_tested if factor not in found.not_applicable]
+
+
+def varied_json(done: Checked, asked: Asked) -> VariedJson:
+    found, factors = done.varied, asked.factors
+    sensitive = [factor for factor in factors if factor in done.effects]
+    tested = [*sensitive, *(found.unaffected if found else ())]
+    reasons = found.not_tested if found else dict.fromkeys(factors, "there is no control to read")
+    sites = found.sites.items() if found else ()
+    return VariedJson(
+        varied=[factor for factor in factors if factor in tested],
+        sensitive_to=sensitive,
+        not_applicable=found.not_applicable if found else [],
+        not_tested={factor: reasons[factor] for factor in factors if factor in reasons},
+        cured_by=found.cured_by if found else [],
+        effects={factor: differences.groups_json(each) for factor, each in done.effects.items()},
+        cures={factor: _cures(done, factor) for factor in sensitive},
+        sites=[_site_json(factor, site) for factor, each in sites for site in each],
+        not_located=found.not_located if found else {},
+        stopped=bool(found and found.was_stopped),
+        cost=len(done.runs) + (found.cost - len(found.controls) if found else 0),
+        instrumented=runs.runs_json(found.runs if found else ()),
+    )
+
+
+def _cures(done: Checked, factor: str) -> list[str]:
+    sites = done.varied.sites.get(factor, []) if done.varied else []
+    code = " ".join(f"{f.file} {f.library}" for site in sites for f in site.stack)
+    return cures_of_factor(factor, [(one.cause, one.tool) for one in done.effects[factor]], code)
+
+
+def _site_json(factor: str, site: "Site") -> SiteJson:
+    frames = [*[site.own] * bool(site.own), *(one for one in site.stack if one != site.own)]
+    stack = [FrameJson(f.file, f.line, f.function or None, f.library or None) for f in frames if f]
+    file, line = site.own[:2] if site.own else (None, None)
+    library = next((frame.library for frame in site.stack), "") or None
+    basis = "shown" if site.is_shown else "guessed"
+    return SiteJson(
+        factor, file, line, site.program, library, site.call, site.command, basis, stack
+    )
+
+
+def _site_text(site: "Site") -> str:
+    if not site.own:
+        inner = next((frame for frame in site.stack if frame.file or frame.library), None)
+        where = f" in {inner.library or _place(inner)}" if inner else ""
+        return f"{site.program} calls {site.call}{where}, as `{clip(site.command, 60)}`"
+    if site.call == "line":
+        place = _place(site.own)
+        return f"read at {place}" if site.is_shown else f"two runs first part at {place} (guessed)"
+    below = site.stack[: site.stack.index(site.own)]
+    through = f", through {_callee(below[-1])}" if below else ""
+    return f"read at {_place(site.own)}{through} ({site.call})"
+
+
+def _callee(frame: "Frame") -> str:
+    return frame.function or frame.library if frame.library else _python_name(frame)
+
+
+def _python_name(frame: "Frame") -> str:
+    path = PurePosixPath((frame.file or "").removeprefix("<frozen ").removesuffix(">"))
+    module = path.parent.name if path.stem == "__init__" else path.stem
+    return module if frame.function in ("__init__", "<module>") else f"{module}.{frame.function}"
+
+
+def _place(frame: "Frame") -> str:
+    return f"{frame.file}:{frame.line}"
+
+
+def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iterator[Line]:
+    if not (found := done.varied):
+        if asked.factors:
+            yield _NO_CONTROL
+        return
+    yield from ("", Grid([_row(done, found, factor) for factor in asked.factors], indent=2), "")
+    if found.cured_by:
+        yield yellow(f"it repeats once this is pinned: {', '.join(found.cured_by)}")
+    elif found.was_pinned and not found.was_stopped:
+        yield _NO_CURE
+    said = varied_json(done, asked)
+    if said.sensitive_to:
+        yield red(f"sensitive to: {', '.join(said.sensitive_to)}")
+        yield from _advice(found, said, said.sensitive_to)
+    if found.was_stopped:
+        yield yellow(f"stopped after {count(said.cost, 'run')}, with what was known by then")
+    elif found.sensitive and not asked.locates:
+        yield f"next: `{again('--locate')}` says where it reads that"
+    elif found.unsteady and not found.sensitive:
+        yield red("two runs under the same conditions differed: try a larger -n")
+    elif not (found.was_pinned or found.sensitive):
+        yield from _nothing_found(found, asked)
+
+
+def _nothing_found(found: "Varied", asked: Asked) -> Iterator[Line]:
+    tested = f"{len(found.unaffected)} of {count(len(asked.factors), 'factor')} tested"
+    if not exit_status(found):
+        yield green(f"none changes the outcome: {tested}")
+        return
+    if not (left := _left_open(found)):
+        yield yellow(f"cannot tell: {tested}, since none applies")
+        return
+    yield yellow(f"cannot tell: {tested}, and {listed(left)} may still change the outcome")
+    yield "next: mend what the table says, or name only the factors that you need, with --factor"
+
+
+def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
+    if factor in found.sensitive:
+        endings = " against ".join(map(runs.ending, found.sensitive[factor]))
+        what = differences.brief(done.effects[factor], done.plan.outputs, 1) or endings
+        return [factor, red("changes it"), what]
+    if factor in found.unaffected:
+        return [factor, green("no change"), ""]
+    if factor in found.not_applicable:
+        return [factor, "does not apply", found.not_tested[factor]]
+    return [factor, yellow("not tested"), found.not_tested[factor]]
+
+
+def _advice(found: "Varied", said: VariedJson, factors: list[str]) -> Iterator[Line]:
+    for factor in factors:
+        yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
+        yield from dict.fromkeys(f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
+        if why := found.not_located.get(factor):
+            yield f"    not located: {why}"

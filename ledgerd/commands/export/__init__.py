@@ -1,0 +1,205 @@
+"""Signs a statement about a row, which must be certified as far as anyone here can know.
+
+MEND_ A certified row as an in-toto Statement. See docs/reference/attestations.md.
+"""
+
+import json
+import posixpath
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import msgspec
+from msgspec import field
+from securesystemslib.dsse import Envelope
+from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  # type: ignore[attr-defined]
+
+from ledgerd.actions.session import Session
+from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.text import short
+from ledgerd.commands import options
+from ledgerd.host import keys
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.status import status_of
+from ledgerd.records import sshsig
+from ledgerd.records.ids import plain
+from ledgerd.records.model import Output, Row
+from ledgerd.render import masks, provenance, rows, strength
+from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.repo import audit
+from ledgerd.repo.writer import signer_name
+from ledgerd.rules.standing import Standing
+from ledgerd.system import disk
+
+PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"
+
+
+def statement(status: RowStatus, root: str) -> dict[str, Any]:
+    row, state = status.record, status.dossier.state
+    # Under masks, runs that agree have different bytes, and the row speaks for each of them.
+    outputs = (pair for run in status.evidence for pair in run.outputs.items())
+    written = {(name, out.raw): out.type for name, out in outputs if out.type != "absent"}
+    members = [
+        pair for run in status.evidence for out in run.outputs.values() for pair in _files(out)
+    ]
+    written |= dict.fromkeys(members, "file")
+    predicate = {
+        "ledger": {"root": root, "tip": state.commit},
+        "row": status.id,
+        "standing": str(status.standing),
+        "certifiedBy": row.signer,
+        "procedure": row.procedure,
+        "route": row.route,
+        "subject": row.subject,
+        "definition": plain(row.definition),
+        "inputs": [{"name": i.name, "digest": {"sha256": i.sha256}} for i in row.definition.inputs],
+        "outcome": row.outcome,
+        "processes": row.processes,
+        "laterProcesses": status.later_processes,
+        "rulesOut": strength.strength_json(status.agreeing_processes).rules_out,
+        "evidence": [
+            {"run": key, "signer": run.signer, "grade": run.grade, "startedOn": run.at}
+            for key, run in zip(row.evidence, status.evidence, strict=True)
+        ],
+        "maskSet": row.masks,
+        "masks": msgspec.to_builtins(masks.accounts(row, status.evidence)),
+        "setAside": rows.set_aside_runs(status),
+        "facts": row.facts,
+        "notes": list(rows.remarks(status)),
+    }
+    ran = {
+        "source": [plain(one) | {"clean": one.clean} for one in provenance.sources_of(status)],
+        "trace": msgspec.to_builtins(provenance.row_trace_json(status)),
+        "require": row.require,
+        "tolerance": msgspec.to_builtins(masks.tolerance_json(status)),
+    }
+    predicate |= {key: value for key, value in ran.items() if value}
+    predicate["exact"] = not row.mask_set.tolerances
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [
+            {"name": name, "digest": {"sha256": raw}, "annotations": {"type": kind}}
+            for (name, raw), kind in written.items()
+        ],
+        "predicateType": PREDICATE_TYPE,
+        "predicate": predicate,
+    }
+
+
+def _files(out: Output) -> list[tuple[str, str]]:
+    return [(posixpath.join(out.path, name), digest) for name, digest in out.members.items()]
+
+
+_RULES = {Standing.CONTESTED: Rule.DISSENT, Standing.UNRESOLVED: Rule.DISSENT}
+
+
+class _AgentSigner(Signer):
+    def __init__(self, public: str) -> None:
+        # An agent cannot make RSA-PSS.
+        scheme = "rsa-pkcs1v15-sha256" if public.startswith("ssh-rsa") else None
+        self._line, self._key = (
+            public,
+            SSlibKey.from_crypto(sshsig.load_public(public), None, scheme),
+        )
+
+    @classmethod
+    def from_priv_key_uri(cls, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("a key in ssh-agent has no URI")
+
+    @property
+    def public_key(self) -> SSlibKey:
+        return self._key
+
+    def sign(self, payload: bytes) -> Signature:
+        signature = Signature(self._key.keyid, keys.agent_sign_plainly(self._line, payload).hex())
+        self._key.verify_signature(signature, payload)
+        return signature
+
+
+def certified(session: Session, text: str) -> RowStatus:
+    state = session.audited_state()
+    found = status_of(session, state, *lookup.find(state, text, [Row]))
+    (row,) = found.rows
+    name, standing = f"row {short(row.id)}", row.standing
+    if standing is not Standing.CERTIFIED:
+        message = f"{name} is {standing}, and only a certified row is exported"
+        advice = f"`{session.command('show', short(row.id))}` says why"
+        raise Refusal(_RULES.get(standing, Rule.EVIDENCE), message, advice, row.dissent)
+    # An attestation travels alone, and cannot be called back.
+    if found.code:
+        status = session.command("status", short(row.id))
+        raise Problem(f"a record that waits here may overturn {name}. `{status}` says which.")
+    if found.hub and (row.id in found.hub.unpushed or found.hub.contact.stopped):
+        raise Problem(f"the hub has not confirmed {name}. Run `{session.command('sync')}` first.")
+    return row
+
+
+def sealed(
+    ledger: LocalLedger, row: RowStatus, statement: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The DSSE envelope, and the key that verifies it."""
+    key_file = ledger.paths.key or ledger.home.host().key
+    private, public = keys.private_or_agent(key_file, ledger.progress.secret)
+    policy = row.dossier.state.policy
+    if (name := signer_name(policy, public)) not in policy.active("certify"):
+        raise Problem("an attestation is signed by an active key with the role certify: use --key")
+    signer = CryptoSigner(private) if private else _AgentSigner(public)
+    payload = json.dumps(statement, sort_keys=True).encode()
+    (envelope := Envelope(payload, "application/vnd.in-toto+json", {})).sign(signer)
+    key = {"keyid": signer.public_key.keyid, **signer.public_key.to_dict(), "signer": name}
+    return envelope.to_dict(), key
+
+
+class ExportJson(Json):
+    payload: str
+    payload_type: str = field(name="payloadType")
+    signatures: list[dict[str, str]]
+    statement: dict[str, Any]
+    key: dict[str, Any]
+
+
+@options.id_argument("ROW")
+@options.value("-o --output", "Write here.", options.FILE)
+@options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
+@options.flag("--dry-run", "With --bundle: only list what it would hold.")
+@options.repeated("--leave-out NAME", "With --bundle: an input, file or output not to pack.")
+@options.repeated("--include NAME", "With --bundle: pack this input or file, which Git ignores.")
+@options.search_option
+def command(
+    identifier: str,
+    output: Path | None,
+    bundle: Path | None,
+    dry_run: bool,
+    leave_out: tuple[str, ...],
+    include: tuple[str, ...],
+    places: tuple[Path, ...],
+) -> Reply:
+    """Write a certified row as an attestation, or as a bundle.
+
+    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
+
+    Example: ledgerd export 3f9a1c -o row.intoto.json
+    """
+    if output if bundle else dry_run or leave_out or include or places:
+        raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
+    session = options.session()
+    row = certified(session, identifier)
+    if bundle:
+        from ledgerd.commands.export.bundle import Choice, pack
+        from ledgerd.commands.export.bundle_page import packed_reply, page
+
+        file = None if dry_run else bundle
+        return packed_reply(
+            pack(session, row, file, places, Choice(leave_out, include), page), file
+        )
+    tip = row.dossier.state.commit
+    said = statement(row, audit.first_commit(session.git.objects, tip))
+    envelope, key = sealed(session, row, said)
+    text = json.dumps(envelope)
+    if output:
+        disk.write_output(output, f"{text}\n".encode())
+        text = f"wrote {output}, signed by {key['signer']}, verified up to {tip}"
+    signed = envelope["payload"], envelope["payloadType"], envelope["signatures"]
+    return reply_of(0, ExportJson(*signed, said, key), [text])

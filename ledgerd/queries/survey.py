@@ -1,0 +1,144 @@
+"""All that a verified ledger says, as `table` and `report` show it. It reads nothing else."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import count
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries import claims, lookup
+from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
+from ledgerd.queries.subjects import FAILED, UNREPEATED, unjudged
+from ledgerd.queries.view import backlog
+from ledgerd.records.model import Claim, Run
+from ledgerd.repo.uncommitted import uncommitted
+from ledgerd.rules import dissent
+from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier, State, commits_since
+
+STANDINGS = (*map(str, Standing), UNREPEATED, FAILED)
+
+
+class Item(Struct, frozen=True):
+    """A row, an outcome set, or a subject that has neither because it failed or did not repeat."""
+
+    id: str
+    standing: str
+    record: Claim | Run
+    dossier: Dossier
+    runs: list[str]
+    """Those that it cites, or else the controls."""
+    status: RowStatus | SetStatus | None = None
+
+    @property
+    def labels(self) -> list[Claim | Run]:
+        """A row speaks under its own name. What did not repeat does so under each that it had."""
+        if self.standing == Standing.CERTIFIED:
+            return [self.record]
+        return [self.record, *self.dossier.runs.values()]
+
+
+class Filter(Struct, frozen=True):
+    procedures: Sequence[str] = ()
+    routes: Sequence[str] = ()
+    standings: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+
+    def takes(self, item: Item) -> bool:
+        runs = item.dossier.runs.values() if self.hosts else ()
+        hosts = ((run.signer, *map(run.conditions.get, ("host", "node"))) for run in runs)
+        names = {str(name) for each in hosts for name in each}
+        return all(
+            not wanted or found & set(wanted)
+            for wanted, found in [
+                (self.procedures, {one.procedure for one in item.labels}),
+                (self.routes, {one.route for one in item.labels}),
+                (self.standings, {item.standing}),
+                (self.hosts, names),
+            ]
+        )
+
+
+class Survey(Struct, dict=True):
+    state: State
+    root: str
+    tip: str
+    """What was verified. The state may be an earlier one."""
+    line: list[str]
+    wanted: Filter
+
+    def items_of(self, dossier: Dossier) -> Iterator[Item]:
+        return filter(self.wanted.takes, items_of(dossier))
+
+    @cached_property
+    def items(self) -> list[Item]:
+        """With every record behind them, which in a large ledger takes much memory."""
+        every = (item for dossier in self.state.dossiers() for item in self.items_of(dossier))
+        return sorted(every, key=lambda item: (item.record.at, item.id))
+
+
+def survey(ledger: LocalLedger, at: str | None = None, wanted: Filter | None = None) -> Survey:
+    state = ledger.audited_state()
+    line = commits_since(state.objects, None, tip := state.commit) or []
+    if at is not None:
+        line = line[: _place(ledger, line, at) + 1]
+        state = State(state.objects, line[-1])
+    else:
+        _note_what_is_left_out(ledger, state)
+    return Survey(state, line[0], tip, line, wanted or Filter())
+
+
+def _note_what_is_left_out(ledger: LocalLedger, state: State) -> None:
+    status = ledger.command("status")
+    if waiting := len(list(uncommitted(ledger.home.spool, state))):
+        records = count(waiting, "record")
+        ledger.progress.note(f"this leaves out {records} in the spool: see `{status}`")
+    if (hub := backlog(ledger, state)) and (hub.unpushed or hub.is_behind or hub.contact.stopped):
+        ledger.progress.note(f"this copy is not level with its hub: see `{status}`")
+
+
+def _place(ledger: LocalLedger, line: list[str], at: str) -> int:
+    wanted = at.lower() if lookup.looks_like_id(at) else ledger.git.resolve(at)
+    found = [index for index, oid in enumerate(line) if wanted and oid.startswith(wanted)]
+    if len(found) != 1:
+        raise Problem(f"--at {at!r} is not one commit of main. `git log --oneline` lists them.")
+    return found[0]
+
+
+def items_of(dossier: Dossier) -> Iterator[Item]:
+    every: list[RowStatus | SetStatus] = [*rows_of(dossier), *claims.sets_of(dossier)]
+    for one in every:
+        yield Item(one.id, str(one.standing), one.record, dossier, one.record.evidence, one)
+    if found := unclaimed(dossier):
+        yield found
+
+
+def unclaimed(dossier: Dossier) -> Item | None:
+    """A subject with no claim, if a control failed or two differ under any masks."""
+    if dossier.live_claims:
+        return None
+    runs = dissent.counted_runs(dossier)
+    outcomes = defaultdict(set)
+    for run in runs.values():
+        outcomes[run.masks].add(run.outcome)
+    for record in dossier.rejudgements.values():
+        if record.run in runs:
+            outcomes[record.masks].add(record.outcome)
+    is_split = len({run.end for run in runs.values()}) > 1 or any(
+        len(s) > 1 for s in outcomes.values()
+    )
+    if is_split or unjudged(dossier, list(runs)):
+        standing = UNREPEATED
+    elif any(None in seen for seen in outcomes.values()):
+        standing = FAILED
+    else:
+        return None
+    return Item(dossier.subject, standing, next(iter(runs.values())), dossier, list(runs))
+
+
+def tally(standings: Iterable[str]) -> dict[str, int]:
+    counted = Counter(standings)
+    return {str(name): counted[name] for name in (Standing.CERTIFIED, *STANDINGS) if counted[name]}

@@ -1,0 +1,1 @@
+"""What several commands print: shared text, the parts of their JSON, tables and the site."""

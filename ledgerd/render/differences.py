@@ -1,0 +1,267 @@
+"""Groups of differing leaves, with their causes and cures.
+
+MEND_ Where two runs part, in words and in JSON.
+
+MEND_ Says where outcomes split.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from ledgerd.base.text import clip, count, excerpts, listed, short
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.difference import Spread
+from ledgerd.explain.groups import Group
+from ledgerd.explain.parting import Parting, Point
+from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
+from ledgerd.queries.splits import Split
+from ledgerd.records.model import OutputSpec
+from ledgerd.render.lines import Grid, Line, Styled, indented, paragraph, yellow
+from ledgerd.render.result import Json
+
+MOST_SHOWN, MOST_IN_A_DIFF = 20, 50
+_MOST_IN_JSON = 1000
+_WIDTH = 60
+
+
+class SizeJson(Json):
+    absolute: float
+    relative: float
+
+
+class ExampleJson(Json):
+    path: str
+    values: list[str | None]
+
+
+class DraftJson(Json):
+    path: str
+    pattern: str | None
+    unordered: bool
+
+
+class ArrayJson(Json):
+    type: str
+    shape: list[int]
+    elements: int
+    ulps: int | None
+    region: list[tuple[int, int]] | None
+
+
+class GroupJson(Json):
+    output: str
+    path: str
+    count: int
+    change: str
+    cause: str
+    basis: str
+    shown_by: list[str]
+    cures: list[str]
+    size: SizeJson | None
+    example: ExampleJson
+    note: str | None
+    masks: list[DraftJson]
+    array: ArrayJson | None
+
+
+def groups_json(groups: list[Group]) -> list[GroupJson]:
+    return [*map(_group_json, groups[:_MOST_IN_JSON])]
+
+
+def _group_json(one: Group) -> GroupJson:
+    size, note = one.size and SizeJson(*one.size), one.example.note or None
+    first = ExampleJson(one.example.pointer, _excerpts(one, 300))
+    masks = [DraftJson(d.path, "|".join(d.patterns) or None, d.is_unordered) for d in one.drafts]
+    array = None
+    if spread := one.example.spread:
+        described = spread.element.name, [*spread.shape], spread.total
+        array = ArrayJson(*described, _ulps(one), spread.region or None)
+    return GroupJson.of(
+        one, array=array, change=_change(one), size=size, example=first, note=note, masks=masks
+    )
+
+
+def group_lines(
+    groups: list[Group], most: int = MOST_SHOWN, named: bool = True, is_noise: bool = True
+) -> Iterator[Line]:
+    header, skip = ["output", "path", "count", "cause", "example"], int(not named)
+    if rows := [cells(found)[skip:] for found in groups[:most]]:
+        yield from paragraph(Grid(rows, header[skip:], indent=2))
+    if rest := groups[most:]:
+        yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
+    if is_noise and (cures := cure_lines([one for one in groups[:most] if not one.shown_by])):
+        yield from paragraph("To cure it at the source:", *indented(cures))
+
+
+def cells(found: Group) -> tuple[str, str, str, Styled, str]:
+    causes = Styled(cause_text(found), "red" if found.cause.may_be_state else "")
+    return found.output, found.path or "(all)", str(found.count), causes, example(found)
+
+
+def cause_text(found: Group) -> str:
+    """With how it is known, which "unknown" and "looks like" say already."""
+    causes = ", ".join(found.shown_by or found.causes)
+    is_plain = not found.shown_by and all(cause.may_be_state for cause in found.causes)
+    return causes if is_plain else f"{causes} ({'shown' if found.shown_by else 'guessed'})"
+
+
+def brief(
+    groups: list[Group], declared: Mapping[str, OutputSpec], most: int = 3, in_order: bool = False
+) -> str:
+    """For one line: 'reach: 192 against 193'. `in_order` is for runs of which none came first."""
+
+    def one(found: Group) -> str:
+        is_signal = found.output in declared and declared[found.output].pattern
+        sides = sorted(values(found), key=lambda v: (len(v), v)) if in_order else values(found)
+        place = "" if is_signal else clip(found.example.pointer, 80)
+        return f"{found.output}{place}: {' against '.join(sides)}"
+
+    return listed([*map(one, groups)], most)
+
+
+def values(found: Group, width: int = _WIDTH) -> list[str]:
+    """Of its first leaf, on each side."""
+    return ["(absent)" if text is None else text or "(empty)" for text in _excerpts(found, width)]
+
+
+def cure_lines(groups: list[Group]) -> list[str]:
+    return list(dict.fromkeys(cure for found in groups for cure in found.cures))
+
+
+def example(found: Group) -> str:
+    first = found.example
+    a, b = values(found)
+    where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
+    if first.form in ("inserted", "removed"):
+        return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
+    return f"{where}{a} against {b}" + (f" ({said})" if (said := remark(found)) else "")
+
+
+def remark(found: Group) -> str:
+    first = found.example
+    remarks = [first.note] if first.note else []
+    if first.spread:
+        remarks += _of_array(found, first.spread)
+    elif (size := found.size) and not size.absolute:
+        remarks.append("the same number, in another type or spelling")
+    elif size and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
+        share = f", or {size.relative:.2g} of the value" if found.cause is Cause.FLOAT else ""
+        by = "by up to" if len(found.members) > 1 else "by"
+        remarks.append(f"{by} {size.absolute:.6g}{share}")
+    return "; ".join(remarks)
+
+
+def _ulps(found: Group) -> int | None:
+    spreads = filter(None, (member.spread for member in found.members))
+    return max((one.ulps for one in spreads if one.element.is_float), default=None)
+
+
+def _of_array(found: Group, spread: Spread) -> Iterator[str]:
+    yield f"{spread.count:,} of {spread.total:,} {spread.element.name}"
+    if spread.region:
+        (top, bottom), (left, right) = spread.region[:2]
+        yield f"in x {left}-{right}, y {top}-{bottom}"
+    if (size := found.size) and (ulps := _ulps(found)) is not None:
+        steps = f"{ulps:,} ULP{'s' * (ulps != 1)}"
+        yield f"by up to {size.absolute:.3g}, or {size.relative:.2g} of the value, or {steps}"
+    elif size:
+        yield f"by up to {size.absolute:.6g}"
+    if spread.not_finite:
+        yield f"{spread.not_finite:,} NaN or infinite"
+    elif is_too_large(found):
+        yield TOO_LARGE
+
+
+def renamings(names: Mapping[str, str]) -> list[str]:
+    shown: dict[frozenset[str] | str, str] = {}
+    for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
+        if names.get(new) == old:
+            shown.setdefault(frozenset((old, new)), f"{old}↔{new}")
+        else:
+            shown[old] = f"{old}→{new}"
+    return list(shown.values())
+
+
+def _change(found: Group) -> str:
+    first = found.example
+    if first.form == "changed" and None in (first.a, first.b):
+        return "appeared" if first.a is None else "vanished"
+    return first.form
+
+
+def _excerpts(found: Group, width: int) -> list[str | None]:
+    a, b = found.example.shown()
+    cut = excerpts(a or "", b or "", width)
+    return [None if text is None else part for text, part in zip((a, b), cut, strict=True)]
+
+
+_SHOWN = 5
+
+
+class PointJson(Json):
+    item: str
+    leaves: int
+    absolute: float
+
+
+class PartingJson(Json):
+    output: str
+    first: str
+    growth: list[PointJson]
+
+
+def parting_json(found: Parting) -> PartingJson:
+    return PartingJson(found.output, found.first, [*map(PointJson.of, found.points)])
+
+
+def parting_lines(found: Parting | None, named: bool = False) -> Iterator[str]:
+    """Nothing for one item, which the table says enough of."""
+    if not found or len(points := found.points) < 2:
+        return
+    where = f" of {found.output}" if named and found.output != found.first else ""
+    yield f"They part at {clip(found.first, 80)}{where}."
+    if not found.has_numbers and len({point.leaves for point in points}) == 1:
+        return
+    last = len(points) - 1
+    shown = [points[at] for at in sorted({round(n * last / (_SHOWN - 1)) for n in range(_SHOWN)})]
+
+    def size(point: Point) -> str:
+        return f"{point.absolute:.3g}" if found.has_numbers else count(point.leaves, "leaf")
+
+    what = "By how much" if found.has_numbers else "In how many"
+    yield f"{what}: " + ", ".join(
+        f"{size(p)} at {clip(p.item.rpartition('/')[2], 40)}" for p in shown
+    )
+
+
+# Three names for where a run was made. The first that splits is the one that people use.
+_PLACES = ("signer", "node", "host")
+
+
+class SplitJson(Json):
+    factor: str
+    agreeing: dict[str, int]
+    differing: dict[str, int]
+
+
+def split_texts(found: list[Split]) -> Iterator[str]:
+    places = [split for name in _PLACES for split in found if split.factor == name]
+    for split in places[:1]:
+        noun, names = "node" if split.factor == "node" else "host", sorted(split.differing)
+        who = f"{noun} {names[0]} differs" if len(names) == 1 else f"{noun}s {listed(names)} differ"
+        yield f"only {who}; the runs of {listed(sorted(split.agreeing))} agree"
+    for split in found:
+        if split.factor not in _PLACES:
+            sides = (_values(split, side) for side in (split.differing, split.agreeing))
+            yield f"outcomes split by {split.factor}: {' against '.join(sides)}"
+
+
+def split_lines(found: list[Split]) -> Iterator[Line]:
+    yield from (yellow(text) for text in split_texts(found))
+    for split in found[:1]:
+        if (fewest := min(sum(split.differing.values()), sum(split.agreeing.values()))) < 3:
+            yield f"  with {count(fewest, 'run')} on one side, that may be chance: make more there"
+
+
+def _values(split: Split, side: dict[str, int]) -> str:
+    is_hash = split.factor == "executable" or split.factor.startswith("tool ")
+    return listed([short(value) if is_hash else clip(value, 80) for value in sorted(side)], 3)

@@ -1,0 +1,265 @@
+"""One line of the table for each row, outcome set, and subject that did not repeat."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter
+
+from msgspec import field, structs
+
+from ledgerd.base.text import clip, count, listed, short
+from ledgerd.queries import splits as splitting
+from ledgerd.queries import traces
+from ledgerd.queries.claims import RowStatus, SetStatus, findings_of
+from ledgerd.queries.lineage import Doubt, revoked_upstream
+from ledgerd.queries.subjects import unjudged
+from ledgerd.queries.survey import Item, Survey, tally
+from ledgerd.records.model import Claim, Run, as_list
+from ledgerd.render import claim_tables, differences, fields, masks, provenance, rows, strength
+from ledgerd.render.masks import MaskJson, ToleranceJson
+from ledgerd.render.names import claim_of, outcomes_seen
+from ledgerd.render.result import Json
+from ledgerd.render.runs import SourceJson, TraceJson
+from ledgerd.repo.index import subject_shares
+from ledgerd.rules.standing import Standing
+from ledgerd.system import cores
+
+
+class InputJson(Json):
+    name: str
+    source: str | None = field(name="from")
+    sha256: str
+
+
+class OutputJson(Json):
+    name: str
+    digest: str
+    value: str | None
+
+
+class Entry(Json):
+    id: str
+    kind: str
+    standing: str
+    subject: str
+    procedure: str
+    params: dict[str, str | list[str]]
+    route: str
+    inputs: list[InputJson]
+    outputs: list[OutputJson]
+    outcomes: dict[str, int]
+    processes: int
+    counted: str
+    strength: str | None
+    evidence: list[str]
+    signers: dict[str, int]
+    signed_by: str | None
+    at: str
+    masks: list[MaskJson]
+    facts: dict[str, str | dict[str, str]]
+    notes: list[str]
+    cause: str | None
+    source: SourceJson | None
+    trace: TraceJson | None
+    ran: list[str]
+    exact: bool
+    tolerance: ToleranceJson | None
+    decode: dict[str, str]
+    fail_on: str | None
+    against: dict[str, str]
+    sandbox: bool
+
+
+class FindingEntry(claim_tables.FindingJson):
+    sides: list[str]
+
+
+class TableJson(Json):
+    root: str
+    tip: str
+    at: str
+    commits: int
+    filters: dict[str, list[str]]
+    standings: dict[str, int]
+    rows: list[Entry]
+    not_certified: list[Entry]
+    findings: list[FindingEntry]
+
+
+def table_json(found: Survey) -> TableJson:
+    # Worked out here, and not once in each process.
+    work = partial(_of_share, found, upstream_notes(found))
+    with cores.spread(work, subject_shares(found.state)) as made:
+        shares = list(made)
+    every = sorted((one for share, _ in shares for one in share), key=attrgetter("at", "id"))
+    shown = {one.id for one in every}
+    findings = sorted(one for _, share in shares for one in share)
+    return TableJson(
+        root=found.root,
+        tip=found.tip,
+        at=found.state.commit,
+        commits=len(found.line),
+        filters={
+            key: list(values) for key, values in structs.asdict(found.wanted).items() if values
+        },
+        standings=tally(one.standing for one in every),
+        rows=[one for one in every if one.standing == Standing.CERTIFIED],
+        not_certified=[one for one in every if one.standing != Standing.CERTIFIED],
+        findings=[one for _, _, one in findings if shown & {one.base, one.other}],
+    )
+
+
+def upstream_notes(found: Survey) -> dict[str, list[str]]:
+    """By subject."""
+
+    def note(name: str, doubt: Doubt) -> str:
+        step, keys = doubt
+        maker = f"{claim_of(step.claim.record if step.claim else step.first)} ({short(step.id)})"
+        rests = f"which rests on the revoked key of {listed(keys)}"
+        return f"its input {name} descends from {maker}, {rests}"
+
+    every = revoked_upstream(found.state).items()
+    return {subject: [note(*pair) for pair in doubts.items()] for subject, doubts in every}
+
+
+def _of_share(
+    found: Survey, upstream: dict[str, list[str]], share: str
+) -> tuple[list[Entry], list[tuple[str, str, FindingEntry]]]:
+    """One subject at a time, so that its records need not stay in memory."""
+    every, findings = list[Entry](), []
+    for dossier in found.state.dossiers(share):
+        every += (entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
+        for one in findings_of(dossier):
+            said = FindingEntry.of(claim_tables.finding_json(one), sides=[*map(claim_of, one.rows)])
+            findings.append((one.record.at, one.id, said))
+    return every, findings
+
+
+def entry(item: Item, upstream: list[str]) -> Entry:
+    record, row = item.record, item.status if isinstance(item.status, RowStatus) else None
+    runs = [item.dossier.runs[key] for key in item.runs]
+    subject, staged = record.definition, runs[0].sources
+    is_certified, said = item.standing == Standing.CERTIFIED, list(_remarks(item, runs))
+    said += upstream if item.standing != Standing.WITHDRAWN else []
+    inputs = sorted(subject.inputs, key=lambda one: one.name not in staged)
+    outputs = runs[0].outputs if row else {}
+    return Entry.of(
+        item,
+        record,
+        kind="row" if row else "outcome-set" if item.status else "subject",
+        params={k: v for k, v in subject.params.items() if not set(as_list(v)) & staged.keys()},
+        inputs=[InputJson(one.name, staged.get(one.name), one.sha256) for one in inputs],
+        outputs=[OutputJson(name, out.digest, out.value or None) for name, out in outputs.items()],
+        outcomes=_outcomes(item, runs),
+        processes=row.record.processes if row else len(runs),
+        counted=rows.processes_of(row) if row else str(len(runs)),
+        strength=strength.strength_of(row) if row and is_certified else None,
+        evidence=item.runs,
+        signers=Counter(run.signer for run in runs),
+        signed_by=record.signer if isinstance(record, Claim) else None,
+        masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
+        facts=record.facts if isinstance(record, Claim) else {},
+        source=next(iter(provenance.sources_of(row) if row else traces.sources(runs)), None),
+        trace=row and provenance.row_trace_json(row),
+        ran=list(provenance.summary(row)) if row else [],
+        exact=not record.mask_set.tolerances,
+        tolerance=row and masks.tolerance_json(row),
+        decode=fields.decoders_of(record),
+        fail_on=record.mask_set.fail_on or None,
+        against={name: one.input for name, one in record.mask_set.against.items()},
+        sandbox=subject.sandbox,
+        notes=said if is_certified else [],
+        cause=None if is_certified else "; ".join(said),
+    )
+
+
+def _outcomes(item: Item, runs: list[Run]) -> dict[str, int]:
+    if isinstance(item.status, SetStatus):
+        return item.status.counts
+    return dict(Counter(run.outcome for run in runs if run.outcome).most_common())
+
+
+def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
+    status, dossier = item.status, item.dossier
+    if isinstance(status, RowStatus):
+        yield from rows.remarks(status)
+        if status.dissent:
+            yield from _where([runs[0], *(dossier.runs[key] for key in status.dissent)])
+    elif status:
+        yield claim_tables.seen(status)
+        yield from claim_tables.set_remarks(status)
+        yield from _where(runs)
+    else:
+        if len(seen := _outcomes(item, runs)) > 1:
+            yield outcomes_seen(seen.values())
+        yield from _where(runs)
+        if unknown := unjudged(dossier, item.runs):
+            yield f"{count(len(unknown), 'run')} under other masks had other bytes: not judged"
+        failures = Counter(clip(run.cause, 120) for run in runs if run.cause)
+        yield from (f"{count(n, 'run')} failed: {why}" for why, n in failures.most_common(3))
+        rejudged = dossier.rejudgements.values()
+        if failed := [one.cause for one in rejudged if one.cause and one.run in item.runs]:
+            yield f"under other masks, a run fails: {clip(failed[0], 120)}"
+    if item.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN):
+        if isinstance(status, RowStatus):
+            found = splitting.splits(dossier, status.record.masks, status.record.outcome)
+        else:
+            found = splitting.of_subject(dossier)
+        yield from differences.split_texts(found)
+
+
+def _where(runs: list[Run]) -> Iterator[str]:
+    """From the records alone, so that every clone says the same."""
+    digests: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for run in runs:
+        for name, out in run.outputs.items():
+            digests[run.masks, name][out.digest] = out.value
+    names = {}
+    for (_, name), seen in digests.items():
+        if len(seen) > 1:
+            values = sorted(clip(value, 40) or "absent" for value in seen.values())[:4]
+            names[name] = f"{name} ({' against '.join(values)})" if any(seen.values()) else name
+    if names:
+        yield f"runs differ in {listed([*names.values()], 4)}"
+
+
+def input_texts(one: Entry, width: int) -> list[str]:
+    """One that was another run's output is named `@ID:OUTPUT`, and that ID is cut too."""
+    names = (re.sub(rf"^(@\w{{{width}}})\w+:", r"\1:", i.source or i.name) for i in one.inputs)
+    return [f"{name} {i.sha256[:width]}" for name, i in zip(names, one.inputs, strict=True)]
+
+
+def output_texts(one: Entry, width: int) -> list[str]:
+    if one.kind != "row":
+        return [f"{outcome[:width]} x{number}" for outcome, number in one.outcomes.items()]
+    return [
+        f"{out.name} = {out.value}" if out.value else f"{out.name} {out.digest[:width]}"
+        for out in one.outputs
+    ]
+
+
+def procedure_text(one: Entry) -> str:
+    pairs = (f"{name}={clip(','.join(as_list(value)), 60)}" for name, value in one.params.items())
+    return " ".join([one.procedure, *pairs])
+
+
+def judging_texts(one: Entry) -> list[str]:
+    """What decides whether its runs agree, beside the masks."""
+    return [
+        *(f"decode {name}: {decoder}" for name, decoder in one.decode.items()),
+        *([f"fail_on {one.fail_on}"] if one.fail_on else []),
+        *(f"{name} is held against {source}" for name, source in one.against.items()),
+    ]
+
+
+def signer_texts(one: Entry) -> list[str]:
+    return [f"{name} x{number}" for name, number in one.signers.items()]
+
+
+def fact_texts(one: Entry) -> list[str]:
+    return [
+        f"{name} {path} = {text}" if path else f"{name} = {text}"
+        for name, value in one.facts.items()
+        for path, text in ({"": value} if isinstance(value, str) else value).items()
+    ]

@@ -1,0 +1,134 @@
+"""What each mask of a record did, and warnings of those that did nothing.
+
+MEND_ What makes a row within tolerance a weaker claim.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import structs
+
+from ledgerd.base.text import count, listed, short
+from ledgerd.explain.outcome import describe_change
+from ledgerd.queries.claims import RowStatus
+from ledgerd.records import messages
+from ledgerd.records.model import UNCHECKED, Judged, Mask, Output, Row, Run
+from ledgerd.render.result import Json
+
+
+class MaskJson(Json):
+    key: str
+    action: str
+    rule: str | None
+    why: str
+    leaves: int | None
+
+
+def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskJson]:
+    """Each mask and declared change, with its reason and the most leaves that it met in a run."""
+    rules: dict[str, tuple[str, str]]
+    rules = {key: (mask.action, mask.pattern) for key, mask in record.mask_set.masks.items()}
+    rules |= {key: ("tolerance", bounds_text(m)) for key, m in record.mask_set.tolerances.items()}
+    rules |= {key: ("against", describe_change(c)) for key, c in record.mask_set.changes.items()}
+    met = {key: max((run.mask_hits.get(key, 0) for run in runs), default=None) for key in rules}
+    return [
+        MaskJson(key, action, rule or None, record.reasons[key], met[key])
+        for key, (action, rule) in rules.items()
+    ]
+
+
+def account_line(account: MaskJson) -> str:
+    key, action, rule, why, leaves = structs.astuple(account)
+    how = {"pattern": f" matching {rule}", "unordered": " in any order", "against": f" ({rule})"}
+    how["tolerance"] = f" within {rule}"
+    noun = "item" if action == "unordered" else "byte" if "/bytes" in key else "leaf"
+    met = "" if leaves is None else f" ({count(leaves, noun) if leaves else 'matched nothing'})"
+    return f"{key}{how.get(action, '')}: {why}{met}"
+
+
+def bounds_text(mask: Mask) -> str:
+    named = (("rtol", mask.rtol), ("atol", mask.atol))
+    return ", ".join(f"{name} {bound.removesuffix('e0')}" for name, bound in named if bound != "0")
+
+
+def decoder_set(record: Judged) -> int | None:
+    """None if nothing is decoded."""
+    return record.mask_set.decoders.get("set", 1) if record.mask_set.decoders else None
+
+
+def unchecked(row: Row) -> Iterator[str]:
+    for key, why in row.reasons.items():
+        if UNCHECKED in why:
+            yield f"mask {key} {UNCHECKED}, by its own reason"
+
+
+def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Iterator[str]:
+    """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
+    if not (complete := [run for run in runs if run.outcome]):
+        return
+    is_counted = any(map(messages.was_decoded, complete))
+    outputs = (pair for run in complete for pair in run.outputs.items())
+    read = {f"{name} as {out.decoder}": None for name, out in outputs if out.decoder}
+    for key in complete[0].mask_set.masks:
+        if is_counted and not any(run.mask_hits.get(key) for run in complete):
+            how = f" (read {listed(list(read), 3)})" if read else ""
+            hint = f"; {hints[key]}" if hints and key in hints else ""
+            yield f"mask {key} matched nothing{how}{hint}"
+    yield from undecoded(complete)
+
+
+def undecoded(runs: Sequence[Run]) -> Iterator[str]:
+    """Binary files in a folder are too usual to speak of."""
+    unread = {
+        (name, out.decoder): None
+        for run in runs
+        for name, out in run.outputs.items()
+        if re.search(r"bytes \((?!it has decode)", out.decoder)
+        and (out.type == "file" or re.search(r"bytes \((?!it is binary)", out.decoder))
+    }
+    for name, decoder in unread:
+        yield f"masks cannot see inside output {name!r}, which is compared as {decoder}"
+
+
+class BoundJson(Json):
+    key: str
+    rtol: float
+    atol: float
+
+
+class ToleranceJson(Json):
+    bounds: list[BoundJson]
+    reference: str
+    absolute: float
+    relative: float
+
+
+def tolerance_json(status: RowStatus) -> ToleranceJson | None:
+    if not (masks := status.record.mask_set.tolerances):
+        return None
+    outputs = list(_agreeing_outputs(status))
+    return ToleranceJson(
+        [BoundJson(key, float(mask.rtol), float(mask.atol)) for key, mask in masks.items()],
+        status.record.evidence[0],
+        max((float(out.absolute) for out in outputs), default=0),
+        max((float(out.relative) for out in outputs), default=0),
+    )
+
+
+def remarks(status: RowStatus) -> Iterator[str]:
+    if seen := tolerance_json(status):
+        bounds = listed(
+            [*dict.fromkeys(map(bounds_text, status.record.mask_set.tolerances.values()))], 3
+        )
+        largest = (
+            f"the largest difference seen is {seen.absolute:.3g}, or {seen.relative:.3g} of a value"
+        )
+        yield f"not exact: within tolerance ({bounds}) of run {short(seen.reference)}; {largest}"
+
+
+def _agreeing_outputs(status: RowStatus) -> Iterator[Output]:
+    dossier, masks = status.dossier, status.record.masks
+    again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks}
+    for key in status.member_of:
+        if (judged := again.get(key, dossier.runs[key])).masks == masks:
+            yield from judged.outputs.values()

@@ -1,0 +1,129 @@
+"""The first page's list of rows, and all that they can be found by."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ledgerd.base.text import visible
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.subjects import FAILED, UNREPEATED
+from ledgerd.queries.survey import Item, Survey
+from ledgerd.queries.waiting import waiting_of
+from ledgerd.records.model import Run, as_list
+from ledgerd.render import claim_tables, entries, provenance
+from ledgerd.render.names import call_of
+from ledgerd.render.site.subject import later_signers
+from ledgerd.repo.hub import CommittedRecord
+from ledgerd.rules.state import Dossier
+
+Row = dict[str, Any]
+
+_IN_DOUBT = ("contested", "unsupported", "unresolved", UNREPEATED, FAILED, "waiting")
+_RANKS = {name: rank for rank, name in enumerate([*_IN_DOUBT, "", "unclaimed", "withdrawn"])}
+
+
+def rows(found: Survey, table: entries.TableJson, dossiers: Mapping[str, Dossier]) -> list[Row]:
+    """What is in doubt comes first, and then the newest."""
+    items = {item.id: item for item in found.items}
+    every = [(one.at, _claimed(one, items[one.id])) for one in table.rows + table.not_certified]
+    certified = {(row["subject"], row["route"]): row for _, row in every[: len(table.rows)]}
+    for dossier in dossiers.values():
+        for one in waiting_of(dossier):
+            note = claim_tables.need_text(one)
+            # The policy has been raised since, and one line for both is clearer than two.
+            if row := certified.get((dossier.subject, one.record.route)):
+                row["note"] = "; ".join(
+                    filter(None, [row["note"], f"waiting: a row under today's policy {note}"])
+                )
+                continue
+            about = {
+                "signers": one.signers,
+                "counted": str(len(one.runs)),
+                "note": f"its row {note}",
+            }
+            every.append((one.record.at, _bare(one.id, "waiting", one.record) | about))
+    for key in dossiers.keys() - {row["subject"] for _, row in every}:
+        every.append((dossiers[key].first_run.at, _bare(key, "unclaimed", dossiers[key].first_run)))
+    every.sort(key=lambda pair: (pair[0], pair[1]["id"]), reverse=True)
+    every.sort(key=lambda pair: _RANKS.get(pair[1]["standing"], _RANKS[""]))
+    for _, row in every:
+        row["words"] = sorted({*_words(dossiers[row["subject"]])} - {""})
+    return [{key: _visible(value) for key, value in row.items() if value} for _, row in every]
+
+
+def _bare(key: str, standing: str, run: Run) -> Row:
+    about = {"id": key, "subject": run.subject, "standing": standing}
+    return about | {"route": run.route, "procedure": call_of(run)}
+
+
+def _claimed(one: entries.Entry, item: Item) -> Row:
+    ran = []
+    if isinstance(row := item.status, RowStatus):
+        ran += [f"commit {provenance.source_cell(row)}"] if one.source else []
+        trace = provenance.trace_cell(row)
+        ran.append({"complete": "traced", "partial": "traced in part"}.get(trace, trace))
+    return {
+        **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
+        "tag": "" if one.exact else "within tolerance",
+        "procedure": entries.procedure_text(one),
+        "inputs": entries.input_texts(one, 12),
+        "outputs": entries.output_texts(one, 12),
+        "signers": [*one.signers, *later_signers(item)],
+        "masks": [f"{account.key} {account.why}" for account in one.masks],
+        "judging": entries.judging_texts(one),
+        "ran": ran + ["sandbox"] * one.sandbox,
+        "note": one.cause or "; ".join(one.notes),
+        "facts": entries.fact_texts(one),
+    }
+
+
+def _words(dossier: Dossier) -> Iterator[str]:
+    """Names that the list does not show."""
+    subject = dossier.first_run.definition
+    yield from (text for value in subject.params.values() for text in as_list(value))
+    yield from (item.name for item in subject.inputs)
+    yield from (text for spec in subject.outputs.values() for text in (spec.path, *spec.globs))
+    yield from subject.packages
+    yield from (claim.signer for claim in (*dossier.rows.values(), *dossier.outcome_sets.values()))
+    for run in dossier.runs.values():
+        yield from (run.signer, run.procedure, run.route)
+        yield from (str(run.conditions.get(name, "")) for name in ("host", "node"))
+        yield from (text for n, out in run.files.items() for text in (n, out.path, *out.members))
+
+
+def _visible(value: str | list[str]) -> str | list[str]:
+    return visible(value) if isinstance(value, str) else [visible(text) for text in value]
+
+
+def hashes(
+    found: Survey, every: Sequence[Row], dossiers: Mapping[str, Dossier]
+) -> dict[str, dict[str, list[int]]]:
+    """The places of the rows that each hash leads to, in one part for each first digit."""
+    own = {row["id"]: place for place, row in enumerate(every) if row["standing"] != "waiting"}
+    of_subject, leads = defaultdict(list), defaultdict(set)
+    for place, row in enumerate(every):
+        of_subject[row["subject"]].append(place)
+    for key, place in own.items():
+        leads[key].add(place)
+    for subject, dossier in dossiers.items():
+        for key in _hashes_of(dossier):
+            leads[key].update(of_subject[subject])
+        for key, finding in dossier.findings.items():
+            leads[key] |= {own[finding.base], own[finding.other.row]}
+    for oid in found.line:
+        leads[oid] |= leads[CommittedRecord(found.state.objects, oid).id]
+    parts: dict[str, dict[str, list[int]]] = {digit: {} for digit in "0123456789abcdef"}
+    for key in sorted(key for key in leads if leads[key]):
+        parts[key[0]][key] = sorted(leads[key])
+    return parts
+
+
+def _hashes_of(dossier: Dossier) -> Iterator[str]:
+    yield from (dossier.subject, *dossier.runs, *dossier.set_asides, *dossier.withdrawals)
+    yield from (item.sha256 for item in dossier.first_run.definition.inputs)
+    for key, again in dossier.rejudgements.items():
+        yield from (key, again.outcome or key, *(out.digest for out in again.outputs.values()))
+    for run in dossier.runs.values():
+        yield from filter(None, [run.outcome, run.source and run.source.commit])
+        for out in run.files.values():
+            yield from (out.raw, out.digest, *out.members.values())

@@ -1,0 +1,49 @@
+"""How some claims stand, as `status` and `show` both say it."""
+
+from collections.abc import Iterator
+
+from ledgerd.base.text import count, listed, short
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries.status import Status
+from ledgerd.render import claim_tables, hub
+from ledgerd.render.hub import HubJson
+from ledgerd.render.lines import Line, yellow
+from ledgerd.render.result import Json
+from ledgerd.render.rows import RowJson, rows_json
+
+
+class ListedRowJson(RowJson):
+    on_hub: bool | None
+
+
+class StatusJson(Json):
+    rows: list[ListedRowJson]
+    outcome_sets: list[claim_tables.SetJson]
+    findings: list[claim_tables.FindingJson]
+    spooled: int
+    parked: list[str]
+    hub: HubJson | None
+
+
+def status_json(status: Status) -> StatusJson:
+    backlog, rows = status.hub, rows_json(status.rows)
+    return StatusJson.of(
+        status,
+        rows=[ListedRowJson.of(r, on_hub=backlog and r.id not in backlog.unpushed) for r in rows],
+        outcome_sets=[*map(claim_tables.set_json, status.sets)],
+        findings=[*map(claim_tables.finding_json, status.findings)],
+        hub=backlog and hub.backlog_json(backlog),
+    )
+
+
+def waiting_lines(ledger: LocalLedger, status: Status) -> Iterator[Line]:
+    """What this host knows and others may not, and the reverse."""
+    for row in status.rows:
+        if status.hub and row.id in status.hub.unpushed:
+            yield f"{short(row.id)}: not on the hub yet, where other hosts' runs may refuse it"
+    yield from hub.backlog_lines(ledger, status.hub)
+    if status.spooled:
+        waiting, flush = count(status.spooled, "run"), ledger.command("flush")
+        yield yellow(f"{waiting} in the spool, not yet counted: `{flush}` commits it")
+    if status.parked:
+        yield yellow(f"parked, each with its reason in a .why file: {listed(status.parked, 3)}")

@@ -1,1 +1,0 @@
-"""Results as lines for people and as JSON for programs."""

@@ -1,1 +1,0 @@
-"""The answers of the commands under "Correct the record" in the help."""

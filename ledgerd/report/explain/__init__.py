@@ -1,1 +1,0 @@
-"""The answers of the commands under "Look and explain" in the help."""

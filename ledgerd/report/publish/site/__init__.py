@@ -1,1 +1,0 @@
-"""`report`: a static site that works from a file, with no network."""

@@ -1,1 +1,0 @@
-"""The answers of the commands under "Run and record" in the help."""

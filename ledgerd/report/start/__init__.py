@@ -1,1 +1,0 @@
-"""The answers of the commands under "Start here" in the help."""

@@ -1,1 +1,0 @@
-"""Whether a commit may ship. Nothing from the commit is executed."""

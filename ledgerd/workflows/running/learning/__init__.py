@@ -1,1 +1,0 @@
-"""`add`: a procedure from watching a command."""

@@ -1,1 +1,0 @@
-"""Runs as a Slurm job array. Slurm schedules; ledgerd only submits, waits and records."""

@@ -1,1 +1,0 @@
-"""The commands that take records to others, or from them."""
