@@ -49,7 +49,7 @@ def owed(ledger: LocalLedger, state: State, is_thorough: bool = False) -> dict[P
     found, kept = {}, ledger.home.kept
     shares_all = ledger.bucket and ledger.bucket.place.share == "all"
     for dossier in _changed(state, None if is_thorough else last(ledger.home).tree):
-        private = kept_bytes.of(dossier, kept)
+        private = kept_bytes.private_in(dossier, kept)
         rejudged = {record.run for record in dossier.rejudgements.values()}
         for key in dossier.runs if shares_all else kept_bytes.worth_sharing(dossier):
             # Until it is judged, a run keeps even the outputs that have `keep = false`.

@@ -219,7 +219,9 @@ def conclude(ledger: LocalLedger, done: Comparison, base: RowStatus, other: RowS
     shared, differing = findings.contrast(first, next(iter(cited.values()), second))
     if differing:
         done.groups = explain(first, [second], base.record.mask_set, ledger.kept)
-    is_private = any(kept_bytes.of(row.dossier, ledger.kept).digests for row in (base, other))
+    is_private = any(
+        kept_bytes.private_in(row.dossier, ledger.kept).digests for row in (base, other)
+    )
     record = Finding(
         **stamps.heading(ledger.writer.name, base.record.procedure, base.record.subject),
         rejudgements=[*cited],

@@ -3,8 +3,7 @@
 from typing import Any
 
 from ledgerd.commands import options
-from ledgerd.daemon.loop import serve
-from ledgerd.daemon.settings import Settings
+from ledgerd.daemon.loop import Settings, serve
 from ledgerd.render.result import Json, Reply, reply_of
 
 

@@ -14,7 +14,7 @@ from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import visible
 from ledgerd.commands import options
-from ledgerd.daemon.settings import Settings, project_file
+from ledgerd.daemon.loop import Settings, project_file
 from ledgerd.render.lines import indented
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.system import disk, installed

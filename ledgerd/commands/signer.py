@@ -4,7 +4,7 @@ import click
 
 from ledgerd.actions import policy
 from ledgerd.commands import options
-from ledgerd.render.policy import amended_reply, listing_reply
+from ledgerd.commands.policy import amended_reply, listing_reply
 from ledgerd.render.result import Reply
 
 _ROLE = click.Choice(policy.ROLES)

@@ -1,6 +1,7 @@
 """ """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
@@ -9,12 +10,12 @@ import click
 from msgspec import structs
 
 from ledgerd.actions import uploads
+from ledgerd.actions.uploads import Uploaded
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
 from ledgerd.commands import options
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.render.hub import UploadJson, upload_json, upload_lines
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.repo import audit
@@ -32,7 +33,7 @@ class StoreJson(Json):
     copied: int
     bucket: str | None
     share: str | None
-    upload: UploadJson | None
+    upload: "UploadJson | None"
 
 
 @click.argument("folder", required=False, type=click.Path())
@@ -136,3 +137,28 @@ def use_bucket(ledger: LocalLedger, url: str | None, share: bucket.Share | None)
 def leave_bucket(ledger: LocalLedger) -> None:
     uploads.forget(ledger.home)
     ledger.home.bucket_file.unlink(missing_ok=True)
+
+
+class UploadJson(Json):
+    files: int
+    size: int
+    unsent: int
+    trouble: str | None
+
+
+def upload_json(done: Uploaded | None) -> UploadJson | None:
+    return UploadJson.of(done) if done else None
+
+
+def upload_lines(done: Uploaded | None) -> Iterator[Line]:
+    if done and done.files:
+        yield f"sent the bucket {count(done.files, 'file')}, {count(done.size, 'byte')}"
+    yield from unsent_lines(done)
+
+
+def unsent_lines(done: Uploaded | None) -> Iterator[Line]:
+    if done and done.trouble:
+        yield yellow(done.trouble)
+    if done and done.unsent:
+        files = count(done.unsent, "file")
+        yield f"the bucket is owed {files}, which the next sync or `ledgerd store --upload` sends"

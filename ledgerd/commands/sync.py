@@ -7,7 +7,7 @@ import click
 
 from ledgerd.actions.sync import DEFAULT_WAIT, Synced, sync
 from ledgerd.base.text import count, short
-from ledgerd.commands import options
+from ledgerd.commands import options, store
 from ledgerd.records.model import kind_of
 from ledgerd.render import claim_tables, hub, rows
 from ledgerd.render.lines import Line, Styled, red, yellow
@@ -59,7 +59,7 @@ class SyncJson(Json):
     batches: int
     refusal: RefusalJson | None
     error: ErrorJson | None
-    upload: hub.UploadJson | None
+    upload: store.UploadJson | None
 
 
 def sync_reply(done: Synced) -> Reply:
@@ -77,7 +77,7 @@ def sync_reply(done: Synced) -> Reply:
         held=[HeldJson(*pair) for pair in done.held.items()],
         rows=rows.rows_json(done.doubted),
         outcome_sets=[*map(claim_tables.set_json, done.doubted_sets)],
-        upload=hub.upload_json(done.upload),
+        upload=store.upload_json(done.upload),
         error=ErrorJson(done.problem) if done.problem else None,
     )
     return reply_of(code, data, _sync_lines(done))
@@ -98,7 +98,7 @@ def _sync_lines(done: Synced) -> Iterator[Line]:
     if done.restored:
         lost = count(done.restored, "commit")
         yield yellow(f"the hub had lost {lost}, which went back as they were")
-    yield from hub.upload_lines(done.upload)
+    yield from store.upload_lines(done.upload)
     tally = f"pushed {done.pushed}, fetched {done.fetched}, pending {done.pending}"
     if done.refusal:
         yield from [*coloured_refusal(done.refusal), f"sync stopped: {tally}"]

@@ -2,7 +2,7 @@
 
 from ledgerd.actions.corrections import withdraw
 from ledgerd.commands import options
-from ledgerd.render.corrections import corrections_reply
+from ledgerd.commands.set_aside import corrections_reply
 from ledgerd.render.result import Reply
 
 

@@ -1,6 +1,15 @@
-"""Decides when to sync, to upload, to review the rows and to repack. A child does each."""
+"""Decides when to sync, to upload, to review the rows and to repack. A child does each.
+
+MEND_ Keeps up to a set number of workers on the queue.
+
+MEND_ One `sync`, as a child of the daemon.
+
+MEND_ One upload to the bucket, as a child of the daemon.
+"""
 
 import random
+import signal
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,8 +20,15 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from msgspec import Struct
 
 from ledgerd.actions.session import Session
-from ledgerd.daemon import children, logs
+from ledgerd.actions.sync import sync
+from ledgerd.actions.uploads import Uploaded, upload
+from ledgerd.base.errors import Problem, Refusal
+from ledgerd.base.text import clip, count
+from ledgerd.daemon import children
+from ledgerd.daemon.children import log
 from ledgerd.host import state_files
+from ledgerd.host.queue import Queue
+from ledgerd.ledger import LocalLedger
 from ledgerd.repo.hub import Hub
 from ledgerd.repo.storage import drop_spare_log, plain_environment, repack_command
 
@@ -123,7 +139,7 @@ class Syncer(_Chore):
     def _start(self) -> children.Child | None:
         if not (self._every and Hub(self._session.git).url):
             return None
-        return children.spawn("syncing", self._session)
+        return children.spawn("chores", self._session, "sync")
 
     def _finished(self, child: children.Child) -> float:
         before, held = self.last.trouble, self.last.held
@@ -137,7 +153,7 @@ class Syncer(_Chore):
         jitter = random.uniform(0.5, 1.5)
         if not self.last.trouble:
             if before:
-                logs.log.info("%s works again", self._DOING)
+                log.info("%s works again", self._DOING)
             self._failures = 0
             return self._every * jitter
         if self.last.trouble != before:
@@ -158,7 +174,7 @@ class Uploader(Syncer):
 
     def _start(self) -> children.Child | None:
         is_wanted = self._session.home.bucket_file.exists()
-        return children.spawn("uploading", self._session) if is_wanted else None
+        return children.spawn("chores", self._session, "upload") if is_wanted else None
 
     def _finished(self, child: children.Child) -> float:
         pause = super()._finished(child)
@@ -183,5 +199,97 @@ class Repacker(_Chore):
             return _RETRY_SECONDS
         drop_spare_log(self._session.home.path)
         self.repacks += 1
-        logs.log.info("repacked in %.1f s", time.monotonic() - self._began)
+        log.info("repacked in %.1f s", time.monotonic() - self._began)
         return float("inf")
+
+
+_MOST_CRASHES = 3
+_REST_SECONDS = 1
+_FULL_DISK_SECONDS = 4
+
+
+class Dispatcher:
+    def __init__(self, session: Session, limit: int, on_error: Callable[[str], None]) -> None:
+        self.queue = Queue(session.home)
+        self.workers: dict[int, children.Child] = {}
+        self.queued = 0
+        self._session, self._limit, self._on_error = session, limit, on_error
+        self._cancelled: set[int] = set()
+        self._rest_until = 0.0
+
+    def step(self) -> float:
+        """Returns the seconds until it next has something to do, if nothing changes."""
+        for number, worker in list(self.workers.items()):
+            if worker.poll() is not None:
+                del self.workers[number]
+                self._cancelled.discard(number)
+                self._ended(number, worker)
+        waiting = self.queue.waiting()
+        for number in self.workers.keys() - {*waiting, *self._cancelled}:
+            if self.queue.was_cancelled(number):
+                self._cancelled.add(number)
+                children.signal_group(self.workers[number], signal.SIGTERM)
+        for number in waiting if time.monotonic() >= self._rest_until else ():
+            if len(self.workers) >= self._limit:
+                break
+            if number not in self.workers and self._is_readable(number):
+                self.workers[number] = children.spawn("worker", self._session, str(number))
+        self.queued = len(set(waiting) - self.workers.keys())
+        return _REST_SECONDS if self.queued and len(self.workers) < self._limit else float("inf")
+
+    def _is_readable(self, number: int) -> bool:
+        try:
+            return self.queue.get(number) is not None
+        except (Problem, PermissionError) as error:
+            self._on_error(f"job {number} is discarded: {error}")
+            self.queue.discard(number)
+            return False
+
+    def _ended(self, number: int, worker: children.Child) -> None:
+        if said := children.reap(worker).decode(errors="replace").strip():
+            (self._on_error if said.startswith("failed") else log.info)(f"job {number} {said}")
+            return
+        self._rest_until = time.monotonic() + _REST_SECONDS * (number in self.queue.waiting())
+        if worker.returncode == children.TRY_LATER:
+            self._rest_until += _FULL_DISK_SECONDS
+            self._on_error(f"job {number} waits: the disk is full")
+            return
+        with self.queue.changing(number) as job:
+            if job:
+                job.crashes += 1
+                job.message = f"its worker ended with status {worker.returncode}"
+                job.state = "failed" if job.crashes >= _MOST_CRASHES else "queued"
+                self._on_error(f"job {number}: {job.message}")
+
+
+def _sync_once(session: Session, _: list[str]) -> None:
+    try:
+        done = sync(session, attended=False)
+    except (Problem, Refusal, OSError) as error:
+        told = Exchanged(trouble=clip(str(error), 1000))
+    else:
+        if done.pushed or done.fetched or done.restored:
+            counts = (done.pushed, done.fetched, done.restored)
+            log.info("synced: pushed %d, fetched %d, restored %d", *counts)
+        for one in done.refused:
+            log.error("parked %s: refused (%s). Next: %s", one.id, one.refusal, one.refusal.advice)
+        refusal = done.refusal and f"{done.refusal.message}. `ledgerd sync` says what to do"
+        held = next((f"a record waits: {why}" for why in done.held.values()), None)
+        texts = (clip(text, 1000) if text else None for text in (done.problem or refusal, held))
+        told = Exchanged(done.pending, *texts)
+    sys.stdout.buffer.write(state_files.encode(told))
+
+
+def _upload_once(ledger: LocalLedger, _: list[str]) -> None:
+    try:
+        done = upload(ledger) or Uploaded()
+    except (Problem, Refusal, OSError) as error:
+        done = Uploaded(trouble=str(error))
+    if done.files:
+        log.info("sent the bucket %s", count(done.files, "file"))
+    told = Exchanged(done.unsent, done.trouble and clip(done.trouble, 1000))
+    sys.stdout.buffer.write(state_files.encode(told))
+
+
+if __name__ == "__main__":
+    children.as_child(_sync_once if sys.argv[-1] == "sync" else _upload_once)

@@ -1,4 +1,7 @@
-"""The daemon's one loop. Every turn rescans, so an event only ever makes a turn come sooner."""
+"""What a daemon is told on its command line.
+
+MEND_ The daemon's one loop. Every turn rescans, so an event only ever makes a turn come sooner.
+"""
 
 import ctypes
 import gc
@@ -8,17 +11,19 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count
-from ledgerd.daemon import children, logs
-from ledgerd.daemon.chores import Repacker, Reviewer, Syncer, Uploader
-from ledgerd.daemon.dispatch import Dispatcher
-from ledgerd.daemon.settings import Settings, project_file
+from ledgerd.daemon import children
+from ledgerd.daemon.children import log
+from ledgerd.daemon.chores import Dispatcher, Repacker, Reviewer, Syncer, Uploader
 from ledgerd.host import stamps, state_files
+from ledgerd.ledger import LocalLedger
+from ledgerd.project import config
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.writer import Busy, Writer
@@ -29,6 +34,30 @@ from ledgerd.system.process_control import handling_signals, heeded_stops
 
 if TYPE_CHECKING:
     from ledgerd.daemon.metrics import Metrics, Values
+
+
+@dataclass(frozen=True)
+class Settings:
+    jobs: int = 1
+    sync_every: float = 60
+    poll: bool = False
+    metrics_file: Path | None = None
+    metrics_port: int | None = None
+    no_cosign: bool = False
+
+    def words(self) -> list[str]:
+        file = self.metrics_file and self.metrics_file.absolute()
+        options = {"--jobs": self.jobs, "--metrics-file": file, "--metrics-port": self.metrics_port}
+        given = [word for flag, value in options.items() if value for word in (flag, str(value))]
+        if self.sync_every != Settings.sync_every:
+            given += ["--sync-every", f"{self.sync_every:g}"]
+        return given + ["--poll"] * self.poll + ["--no-cosign"] * self.no_cosign
+
+
+def project_file(ledger: LocalLedger) -> Path:
+    """It need not exist yet."""
+    return config.locate(ledger.paths.config) or ledger.home.path.parent / config.FILE_NAME
+
 
 _RESCAN, _POLL, _SOON, _RETRY = 5.0, 0.5, 0.05, 1.0
 _LAST_COMMITS_SECONDS = 3
@@ -93,12 +122,12 @@ class _Daemon:
 
     def error(self, message: str) -> None:
         self._errors += 1
-        logs.log.error("%s", message)
+        log.error("%s", message)
         self.report.last_error, self.report.last_error_at = clip(message, 600), stamps.now()
 
     def run(self, events: watching.FolderEvents) -> None:
         how = "watching" if events.watching else "polling"
-        logs.log.info("ready: %s the spool of %s, as %s", how, self.home.path, self.report.signer)
+        log.info("ready: %s the spool of %s, as %s", how, self.home.path, self.report.signer)
         self.notifier.say(f"READY=1\nSTATUS={how} the spool")
         longest = min(_RESCAN if events.watching else _POLL, self.notifier.interval)
         try:
@@ -143,7 +172,7 @@ class _Daemon:
             self._failing[what] = str(error)
             return _RETRY
         if self._failing.pop(what, None):
-            logs.log.info("%s works again", what)
+            log.info("%s works again", what)
         return pause
 
     def _commit(self) -> float:
@@ -164,7 +193,7 @@ class _Daemon:
         report.trouble = None
         report.committed += committed
         if committed:
-            logs.log.info("committed %s", count(committed, "run"))
+            log.info("committed %s", count(committed, "run"))
         if (parked := len(spool.parked_files())) > self._parked:
             self.error(f"{count(parked, 'file')} parked in {spool.parked}, each with its reason")
         self._parked = parked
@@ -235,4 +264,4 @@ class _Daemon:
             while (pause := self._commit()) <= _SOON and time.monotonic() < deadline:
                 time.sleep(pause)
         self._publish(events, up=False)
-        logs.log.info("stopped")
+        log.info("stopped")

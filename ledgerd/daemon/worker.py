@@ -11,7 +11,7 @@ from ledgerd.actions.session import Session
 from ledgerd.actions.tracing import Tracing
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
-from ledgerd.daemon import children, logs
+from ledgerd.daemon import children
 from ledgerd.host import state_files
 from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.ledger import LocalLedger
@@ -33,13 +33,13 @@ class _Tally(RunProgress):
         self._queue, self._number = queue, number
 
     def recorded(self, run_id: str | None, run: Run) -> None:
-        logs.log.info("job %d: %s (%s)", self._number, run.summary, run_id)
+        children.log.info("job %d: %s (%s)", self._number, run.summary, run_id)
         with self._queue.changing(self._number) as job:
             if job and run_id and run.end != "void" and not (run.trace or why_unjudged(run)):
                 job.runs.append(run_id)
 
     def note(self, text: str) -> None:
-        logs.log.warning("job %d: %s", self._number, text)
+        children.log.warning("job %d: %s", self._number, text)
 
 
 def main(daemon: Session, words: list[str]) -> None:

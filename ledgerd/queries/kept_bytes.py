@@ -86,7 +86,7 @@ def of_outputs(outputs: Iterable[Output], kept: Kept) -> Iterator[str]:
                 yield from (e.get("json", "") for e in printed_index(output, kept.fetch).values())
 
 
-class Private(Struct):
+class PrivateBytes(Struct):
     digests: set[str] = set()
     """By what the records say."""
     values: set[bytes] = set()
@@ -95,11 +95,11 @@ class Private(Struct):
     def is_in(self, blob: Blob) -> bool:
         return secret_search.holds(blob, self.values)
 
-    def __or__(self, other: "Private") -> "Private":
-        return Private(self.digests | other.digests, self.values | other.values)
+    def __or__(self, other: "PrivateBytes") -> "PrivateBytes":
+        return PrivateBytes(self.digests | other.digests, self.values | other.values)
 
 
-def of(dossier: Dossier, kept: Kept) -> Private:
+def private_in(dossier: Dossier, kept: Kept) -> PrivateBytes:
     """A run that was passed a secret and never searched for it is taken to have written it."""
     found, doubtful, clean, unsearched = set(), set(), set(), set()
     for run in dossier.runs.values():
@@ -113,7 +113,7 @@ def of(dossier: Dossier, kept: Kept) -> Private:
         if any(map(_may_be_secret, passed)):
             doubtful |= _digests(run, [*run.files, *run.logs], kept)
     values = secret_search.spellings(one.value for one in secrets.of_variables(unsearched))
-    return Private((found | (doubtful - clean)) - {sha256(b"")}, values)
+    return PrivateBytes((found | (doubtful - clean)) - {sha256(b"")}, values)
 
 
 def variables_in(run: Run, output: str) -> list[str]:
@@ -141,10 +141,10 @@ def _digests(run: Run, names: Iterable[str], kept: Kept) -> set[str]:
     return {*of_outputs(outputs, kept), *logs} - {""}
 
 
-class Public(Kept):
+class PublicKept(Kept):
     """A store in which the private bytes seem not to be kept."""
 
-    def __init__(self, kept: Kept, private: Private) -> None:
+    def __init__(self, kept: Kept, private: PrivateBytes) -> None:
         super().__init__(kept.own, kept.shared, kept.hold)
         self._kept, self._private = kept, private
 

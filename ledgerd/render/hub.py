@@ -5,7 +5,6 @@ MEND_ What the bucket has been sent, and what it has not.
 
 from collections.abc import Iterator
 
-from ledgerd.actions.uploads import Uploaded
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.view import Backlog, Delivery
@@ -22,7 +21,7 @@ def sync_next(found: Delivery | None, until_then: str) -> Iterator[Line]:
         yield f"{how}; until then, {until_then}"
 
 
-class HubJson(Json):
+class HubInfo(Json):
     url: str
     seen: str | None
     unpushed: int
@@ -32,10 +31,10 @@ class HubJson(Json):
     branch: str
 
 
-def backlog_json(found: Backlog) -> HubJson:
+def hub_info(found: Backlog) -> HubInfo:
     last, unpushed = found.contact, len(found.unpushed)
     url, branch = found.address.words[0], found.address.branch
-    return HubJson(url, last.at, unpushed, [*found.held], last.trouble, last.stopped, branch)
+    return HubInfo(url, last.at, unpushed, [*found.held], last.trouble, last.stopped, branch)
 
 
 def backlog_lines(ledger: LocalLedger, found: Backlog | None) -> Iterator[Line]:
@@ -72,28 +71,3 @@ def renamed_lines(renamed: dict[str, str]) -> Iterator[Line]:
 
 def _stopped(sync: str, trouble: str | None) -> Line:
     return red(f"syncing has stopped: {trouble}. `{sync}` says more")
-
-
-class UploadJson(Json):
-    files: int
-    size: int
-    unsent: int
-    trouble: str | None
-
-
-def upload_json(done: Uploaded | None) -> UploadJson | None:
-    return UploadJson.of(done) if done else None
-
-
-def upload_lines(done: Uploaded | None) -> Iterator[Line]:
-    if done and done.files:
-        yield f"sent the bucket {count(done.files, 'file')}, {count(done.size, 'byte')}"
-    yield from unsent_lines(done)
-
-
-def unsent_lines(done: Uploaded | None) -> Iterator[Line]:
-    if done and done.trouble:
-        yield yellow(done.trouble)
-    if done and done.unsent:
-        files = count(done.unsent, "file")
-        yield f"the bucket is owed {files}, which the next sync or `ledgerd store --upload` sends"

@@ -6,7 +6,7 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.status import Status
 from ledgerd.render import claim_tables, hub
-from ledgerd.render.hub import HubJson
+from ledgerd.render.hub import HubInfo
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Json
 from ledgerd.render.rows import RowJson, rows_json
@@ -22,7 +22,7 @@ class StatusJson(Json):
     findings: list[claim_tables.FindingJson]
     spooled: int
     parked: list[str]
-    hub: HubJson | None
+    hub: HubInfo | None
 
 
 def status_json(status: Status) -> StatusJson:
@@ -32,7 +32,7 @@ def status_json(status: Status) -> StatusJson:
         rows=[ListedRowJson.of(r, on_hub=backlog and r.id not in backlog.unpushed) for r in rows],
         outcome_sets=[*map(claim_tables.set_json, status.sets)],
         findings=[*map(claim_tables.finding_json, status.findings)],
-        hub=backlog and hub.backlog_json(backlog),
+        hub=backlog and hub.hub_info(backlog),
     )
 
 

@@ -113,10 +113,10 @@ def pack(
 class _Packer:
     def __init__(self, session: Session, choice: Choice, done: Packed) -> None:
         self._kept, self._choice, self._parts = session.kept, choice, done.parts
-        self._private = kept_bytes.Private()
+        self._private = kept_bytes.PrivateBytes()
         for step in done.steps:
             dossier = done.row.dossier.state.dossier(step.run.subject)
-            self._private |= kept_bytes.of(dossier, self._kept)
+            self._private |= kept_bytes.private_in(dossier, self._kept)
         passed = {name for step in done.steps for name in step.run.definition.pass_env}
         self._secrets = secret_search.spellings(
             one.value for one in secrets.of_variables(filter(secrets.is_secret_name, passed))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ledgerd.actions import policy, uploads
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
+from ledgerd.commands import store
 from ledgerd.host import state_files
 from ledgerd.host.home import Home
 from ledgerd.host.queue import list_jobs
@@ -16,7 +17,7 @@ from ledgerd.queries import changes
 from ledgerd.queries.status import Status
 from ledgerd.queries.subjects import FAILED
 from ledgerd.queries.survey import Item
-from ledgerd.render import claim_tables, hub, provenance, rows, standing
+from ledgerd.render import claim_tables, provenance, rows, standing
 from ledgerd.render.claim_tables import Printed
 from ledgerd.render.lines import Grid, Line, Styled, green, red, warning_lines, yellow
 from ledgerd.render.names import call_of, tally_text
@@ -111,7 +112,7 @@ def reply_with(
     host, lines = _host(ledger.home, found), list(_lines(ledger, found, words, tables))
     if not (words or ledger.git.work_tree):
         lines += _host_lines(host, found.spooled)
-        lines += hub.unsent_lines(uploads.last(ledger.home))
+        lines += store.unsent_lines(uploads.last(ledger.home))
     return reply_of(found.code, [*data, host], lines)
 
 

@@ -33,7 +33,7 @@ _LARGEST_SAMPLED = 4 << 20
 def page(
     dossier: Dossier, items: list[Item], upstream: list[str], kept: Kept | None
 ) -> dict[str, Any]:
-    kept = kept and kept_bytes.Public(kept, kept_bytes.of(dossier, kept))
+    kept = kept and kept_bytes.PublicKept(kept, kept_bytes.private_in(dossier, kept))
     first, judged = dossier.first_run, _outcomes(dossier, items)
     definition = fields.of_subject(first.definition, first.sources)
     outcomes = Counter(filter(None, judged.values()))
