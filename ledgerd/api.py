@@ -301,7 +301,7 @@ def _command(command: str | Sequence[AnyPath]) -> list[str]:
 
 
 def _certification(done: certify.Certification | None, reply: Reply) -> Certification:
-    row = _picked(Row, structs.asdict(rows.row_json(done.row))) if done and done.row else None
+    row = _picked(Row, structs.asdict(rows.row_info(done.row))) if done and done.row else None
     rule = str(done.refusal.rule) if done and done.refusal else None
     return Certification(**_common(reply), row=row, refused_by=rule)
 

@@ -32,7 +32,7 @@ from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.contrast import explain
 from ledgerd.records.model import Run
-from ledgerd.render import differences, runs, strength
+from ledgerd.render import differences, rows, runs
 from ledgerd.render.lines import Line, green, red, yellow
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.rules import findings, standing
@@ -320,7 +320,7 @@ class BisectJson(Json):
     title: str | None
     before: str | None
     candidates: list[str]
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     skipped: list[str]
     tried: list[TriedJson]
     finding: str | None
@@ -335,7 +335,7 @@ def bisection_reply(done: Bisection, repeats: bool, again: Callable[..., str]) -
         title=found.title if found else None,
         before=done.before.commit.id if done.before else None,
         candidates=done.candidates,
-        groups=differences.groups_json(done.groups or done.last.groups),
+        groups=differences.group_infos(done.groups or done.last.groups),
         skipped=[one.commit for one in tried if one.verdict in passed_over],
         tried=tried,
         finding=done.finding,
@@ -371,7 +371,7 @@ def _verdict_lines(done: Bisection, repeats: bool, again: Callable[..., str]) ->
         said = "repeats" if repeats else f"gives the same result as {before.commit}"
         yield yellow(f"nothing to find: {last.commit} {said}")
         if repeats and last.row:
-            yield f"  {strength.strength_of(last.row)}; -n asks for more"
+            yield f"  {rows.strength_of(last.row)}; -n asks for more"
     elif done.ending == "noisy":
         yield red(
             f"cannot tell: no change is seen up to {before.commit}, and {named} does not repeat"
@@ -397,7 +397,7 @@ def _found_lines(done: Bisection, repeats: bool) -> Iterator[Line]:
         changes = readiness.subject_changes(before.run.definition, run.definition)
         yield f"  changed: {listed([text for _, text in changes])}"
     if weakest := before.row if repeats else done.last.row:
-        yield f"  {strength.strength_of(weakest)}; -n asks for more"
+        yield f"  {rows.strength_of(weakest)}; -n asks for more"
     if done.finding:
         yield f"  finding {short(done.finding)}"
 

@@ -10,12 +10,11 @@ from ledgerd.actions.certify import Certification, certify
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.commands import options, run_options
 from ledgerd.queries import changes, instruments, steps
-from ledgerd.render import differences, hub, masks, paste, provenance, rows, runs, strength
+from ledgerd.render import differences, hub, masks, paste, rows, runs
 from ledgerd.render.differences import SplitJson
 from ledgerd.render.lines import Line, green, indented, red, warning_lines, yellow
-from ledgerd.render.names import claim_of
 from ledgerd.render.result import Json, RefusalJson, Reply, refusal_lines, reply_of
-from ledgerd.render.runs import RunJson, TraceJson
+from ledgerd.render.runs import RunInfo, TraceInfo, claim_of
 from ledgerd.runner.execute import DEFAULT_GAP
 
 _MOST_MASKS = 5
@@ -26,8 +25,8 @@ def certification_warnings(done: Certification) -> list[str]:
     judged = row.evidence if row else [result.run for result in done.new_runs]
     warnings = list(masks.warnings(judged, done.hints))
     warnings += masks.unchecked(row.record) if row else []
-    warnings += provenance.row_warnings(row) if row else []
-    warnings += provenance.kin_warnings(done.unrepeated_kin)
+    warnings += rows.provenance_warnings(row) if row else []
+    warnings += rows.kin_warnings(done.unrepeated_kin)
     warnings += [f"since it ran: {changes.described(done.stale)}"] if row and done.stale else []
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
@@ -50,41 +49,41 @@ class CertifyJson(Json):
     refusal: RefusalJson | None
     splits: list[SplitJson]
     on_hub: bool | None
-    strength: strength.StrengthJson | None
+    strength: rows.StrengthInfo | None
     new_row: bool
-    runs: list[RunJson]
+    runs: list[RunInfo]
     rejudged: list[str]
     subject: str
     outcome: str | None
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     warnings: list[str]
-    trace: TraceJson | None
-    stale: list[provenance.StaleJson]
+    trace: TraceInfo | None
+    stale: list[rows.StaleJson]
     differs_from: DiffersJson | None
     exact: bool
-    tolerance: masks.ToleranceJson | None
+    tolerance: masks.ToleranceInfo | None
 
 
 def certification_reply(done: Certification) -> Reply:
     row = done.row
-    last = next((runs.trace_json(one.id, one.run) for one in reversed(done.traces)), None)
+    last = next((runs.trace_info(one.id, one.run) for one in reversed(done.traces)), None)
     data = CertifyJson.of(
         done,
-        trace=provenance.row_trace_json(row) if row else last,
-        stale=[*map(provenance.StaleJson.of, done.stale)],
+        trace=rows.row_trace_info(row) if row else last,
+        stale=[*map(rows.StaleJson.of, done.stale)],
         row=row and row.id,
         differs_from=(last_row := done.differs_from) and DiffersJson.of(last_row),
         later_processes=row.later_processes if row else 0,
         splits=[*map(SplitJson.of, done.splits)],
-        strength=row and strength.strength_json(row.agreeing_processes),
+        strength=row and rows.strength_info(row.agreeing_processes),
         exact=not done.plan.mask_set.tolerances,
-        tolerance=row and masks.tolerance_json(row),
+        tolerance=row and masks.tolerance_info(row),
         new_row=done.is_new,
-        runs=runs.runs_json(done.new_runs),
+        runs=runs.run_infos(done.new_runs),
         rejudged=list(done.rejudged.made),
         subject=done.plan.subject_id,
         outcome=row and row.record.outcome,
-        groups=differences.groups_json(done.groups),
+        groups=differences.group_infos(done.groups),
         warnings=certification_warnings(done),
     )
     return reply_of(0 if row else 1 if done.refusal else 2, data, _lines(done, data.warnings))
@@ -116,8 +115,8 @@ def _lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
         yield green(f"{word}: {claim_of(status.record)}")
         ids = f"row {short(status.id)}  outcome {short(status.record.outcome)}"
         yield f"  {ids}  {rows.processes_of(status)} processes ({new})"
-        yield f"  {strength.strength_of(status)}"
-        yield from indented(provenance.summary(status))
+        yield f"  {rows.strength_of(status)}"
+        yield from indented(rows.what_ran(status))
         accounts = masks.accounts(status.record, status.evidence)
         yield from (f"  masked: {masks.account_line(one)}" for one in accounts[:_MOST_MASKS])
         if (more := len(accounts) - _MOST_MASKS) > 0:

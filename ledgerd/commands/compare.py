@@ -34,11 +34,10 @@ from ledgerd.queries.view import Delivery, delivery
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import Why, one_line, why_ended
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Rejudgement, Run
-from ledgerd.render import claim_tables, differences, hub, paste, rows, runs, strength
+from ledgerd.render import claim_tables, differences, hub, paste, rows, runs
 from ledgerd.render.lines import Line, Styled, green, red, warning_lines
-from ledgerd.render.names import claim_of
 from ledgerd.render.result import Json, RefusalJson, Reply, reply_of
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo, claim_of
 from ledgerd.render.summary import with_summary
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import findings
@@ -302,7 +301,7 @@ class SideJson(Json):
     subject: str
     row: str | None
     processes: int
-    runs: list[RunJson]
+    runs: list[RunInfo]
 
 
 class CompareJson(Json):
@@ -318,7 +317,7 @@ class CompareJson(Json):
     only_base: list[str]
     only_other: list[str]
     first: str | None
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     refusal: RefusalJson | None
     warnings: list[str]
 
@@ -339,11 +338,11 @@ def comparison_reply(done: Comparison, expect: str | None) -> Reply:
         exact=not done.base.plan.mask_set.tolerances,
         base=_side_json(done.base),
         other=done.other and _side_json(done.other),
-        changed=claim_tables.finding_json(finding).changed if finding else [],
+        changed=claim_tables.finding_info(finding).changed if finding else [],
         only_base=done.only[0],
         only_other=done.only[1],
         first=finding and claim_tables.first_to_part(finding),
-        groups=differences.groups_json(done.groups if finding else last.groups),
+        groups=differences.group_infos(done.groups if finding else last.groups),
         refusal=done.refusal or last.refusal,
         warnings=warnings,
     )
@@ -357,7 +356,7 @@ def comparison_reply(done: Comparison, expect: str | None) -> Reply:
 
 def _side_json(side: Certification) -> SideJson:
     procedure, subject = side.plan.procedure, side.plan.subject_id
-    row, made = side.row.id if side.row else None, runs.runs_json(side.new_runs)
+    row, made = side.row.id if side.row else None, runs.run_infos(side.new_runs)
     return SideJson(procedure.name, procedure.route, subject, row, side.processes, made)
 
 
@@ -402,7 +401,7 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
         if names:
             yield f"  not compared, since only the {which} has it: {listed(names)}"
     weakest = min(statuses, key=lambda status: status.agreeing_processes)
-    yield f"  on each side, {strength.strength_of(weakest)}"
+    yield f"  on each side, {rows.strength_of(weakest)}"
     yield f"  finding {short(finding.id)}" + ("" if done.is_new else ", which was already recorded")
     yield from differences.group_lines(done.groups, is_noise=False)
 

@@ -33,7 +33,7 @@ from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.contrast import readable, with_decoders
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run, as_list
-from ledgerd.render import names, runs
+from ledgerd.render import lines, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, paragraph, red, yellow
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.render.summary import with_summary
@@ -253,7 +253,7 @@ class ConformJson(Json):
     matches: bool
     leaves: int
     matched: int
-    runs: list[runs.RunJson]
+    runs: list[runs.RunInfo]
     warnings: list[str]
 
 
@@ -295,7 +295,7 @@ def conform_reply(done: Conformance) -> Reply:
         said == {True},
         sum(case.leaves for case in cases),
         sum(case.matched for case in cases),
-        runs.runs_json(case.result for case in done.cases if case.result),
+        runs.run_infos(case.result for case in done.cases if case.result),
         done.notes,
     )
     return reply_of(1 if False in said else 2 if None in said else 0, data, _lines(done, data))
@@ -327,7 +327,7 @@ def _lines(done: Conformance, data: ConformJson) -> Iterator[Line]:
     )
     if changes := Counter(case.change for case in data.cases if case.change):
         ordered = {word: changes[word] for word in ("better", "worse", "same")}
-        yield f"Since the last time: {names.tally_text(ordered)}."
+        yield f"Since the last time: {lines.tally_text(ordered)}."
     ranked = sorted(data.cases, key=lambda case: (case.change != "worse", bool(case.matches)))
     rows = [_cells(case) for case in ranked[:_MOST_SHOWN]]
     yield from paragraph(Grid(rows, ["oracle", "case", "score", "first difference"], indent=2))

@@ -15,11 +15,11 @@ from ledgerd.ledger import LocalLedger
 from ledgerd.queries.view import delivery
 from ledgerd.queries.waiting import Waiting, waiting_in
 from ledgerd.render import hub, runs
-from ledgerd.render.claim_tables import WaitingJson, waiting_json
+from ledgerd.render.claim_tables import WaitingInfo, waiting_info
 from ledgerd.render.lines import Line, emit, red, yellow
-from ledgerd.render.names import call_of
 from ledgerd.render.replay import preview_lines, reproduction_reply
 from ledgerd.render.result import Json, RefusalJson, Reply, reply_of
+from ledgerd.render.runs import call_of
 
 _CODES = {"certified": 0, "signed": 0, "refused": 1, "not-run": 2}
 
@@ -30,7 +30,7 @@ class CosignedJson(Json):
     procedure: str
     result: str
     row: str | None
-    runs: list[runs.RunJson]
+    runs: list[runs.RunInfo]
     refusal: RefusalJson | None
     warnings: list[str]
     missing: list[str]
@@ -40,7 +40,7 @@ class CosignedJson(Json):
 class CosignJson(Json):
     ok: bool
     cosigned: list[CosignedJson]
-    waiting: list[WaitingJson]
+    waiting: list[WaitingInfo]
 
 
 def result_of(one: Cosigned) -> str:
@@ -76,7 +76,7 @@ def cosign_reply(ledger: LocalLedger, done: Sequence[Cosigned], left: Sequence[W
         lines.append(f"{len(left)} waiting, but for another signer than {ledger.writer.name}")
     else:
         lines.append(f"nothing waits for a signer, as of the last `{ledger.command('sync')}`")
-    return reply_of(code, CosignJson(not code, each, [*map(waiting_json, left)]), lines)
+    return reply_of(code, CosignJson(not code, each, [*map(waiting_info, left)]), lines)
 
 
 def _json(one: Cosigned) -> CosignedJson:
@@ -88,7 +88,7 @@ def _json(one: Cosigned) -> CosignedJson:
         procedure=run.procedure,
         result=result_of(one),
         row=made.row.id if made and made.row else None,
-        runs=runs.runs_json(made.new_runs if made else []),
+        runs=runs.run_infos(made.new_runs if made else []),
         refusal=RefusalJson.of(refusal) if refusal else None,
         warnings=[text for _, text in shown.differences] if shown else [],
         missing=[item.name for item in shown.rebuilt.missing] if shown else [],

@@ -10,10 +10,10 @@ from ledgerd.commands import options
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.lineage import Lineage, Link, Step, lineage
 from ledgerd.records.model import OutcomeSet, Row, Run
-from ledgerd.render import claim_tables, names, rows
+from ledgerd.render import claim_tables, rows, runs
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.rows import RowJson
+from ledgerd.render.rows import RowInfo
 
 # A long chain of turns would otherwise walk off the screen.
 _DEEPEST_INDENT = 12
@@ -37,15 +37,15 @@ class StepJson(Json):
     route: str
     standing: str | None
     runs: int
-    rows: list[RowJson]
-    outcome_sets: list[claim_tables.SetJson]
+    rows: list[RowInfo]
+    outcome_sets: list[claim_tables.SetInfo]
 
 
 class LineageJson(Json):
     id: str
     steps: list[StepJson]
     links: list[LinkJson]
-    findings: list[claim_tables.FindingJson]
+    findings: list[claim_tables.FindingInfo]
 
 
 def lineage_reply(found: Lineage) -> Reply:
@@ -55,7 +55,7 @@ def lineage_reply(found: Lineage) -> Reply:
         for x in found.links
     ]
     steps = [*map(_step_json, found.steps.values())]
-    findings = [*map(claim_tables.finding_json, found.findings)]
+    findings = [*map(claim_tables.finding_info, found.findings)]
     return reply_of(0, LineageJson(ids[found.start], steps, links, findings), _lines(found))
 
 
@@ -70,8 +70,8 @@ def _step_json(step: Step) -> StepJson:
         params=record.definition.params,
         standing=step.claim and step.claim.standing,
         runs=len(step.dossier.runs),
-        rows=rows.rows_json(step.rows),
-        outcome_sets=[*map(claim_tables.set_json, step.sets)],
+        rows=rows.row_infos(step.rows),
+        outcome_sets=[*map(claim_tables.set_info, step.sets)],
     )
 
 
@@ -101,11 +101,11 @@ def _lines(found: Lineage) -> Iterator[Line]:
 
 
 def _step_line(step: Step, indent: str, mark: str) -> Line:
-    claim, text = step.claim, f"{indent}{short(step.id)}  {names.claim_of(_record(step))}"
+    claim, text = step.claim, f"{indent}{short(step.id)}  {runs.claim_of(_record(step))}"
     if isinstance(claim, RowStatus):
         said = f"{claim.standing}, {rows.processes_of(claim)} processes"
-        return claim_tables.coloured(claim.standing, f"{text}: {said}{mark}")
-    said = claim_tables.seen(claim) if claim else count(len(step.dossier.runs), "run")
+        return rows.coloured(claim.standing, f"{text}: {said}{mark}")
+    said = claim_tables.members_seen(claim) if claim else count(len(step.dossier.runs), "run")
     return yellow(f"{text}: not certified, {said}{mark}")
 
 

@@ -21,10 +21,10 @@ from ledgerd.queries.claims import RowStatus, row_status, rows_of
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.status import status_of
 from ledgerd.records.model import Row
-from ledgerd.render import claim_tables, differences, names, rows, runs
+from ledgerd.render import claim_tables, differences, rows, runs
 from ledgerd.render.lines import Line, indented
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo
 from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.standing import Standing
@@ -115,21 +115,21 @@ def _is_same_case(status: RowStatus, plan: Plan) -> bool:
 
 class MatchesJson(Json):
     matches: bool
-    row: rows.RowJson
-    runs: list[RunJson]
-    groups: list[differences.GroupJson]
+    row: rows.RowInfo
+    runs: list[RunInfo]
+    groups: list[differences.GroupInfo]
 
 
 def matched_reply(done: Matched) -> Reply:
-    made, groups = runs.runs_json([done.result]), differences.groups_json(done.groups)
-    data = MatchesJson(done.holds, rows.row_json(done.row), made, groups)
+    made, groups = runs.run_infos([done.result]), differences.group_infos(done.groups)
+    data = MatchesJson(done.holds, rows.row_info(done.row), made, groups)
     return reply_of(int(not done.holds), data, _lines(done))
 
 
 def _lines(done: Matched) -> Iterator[Line]:
     row, run = done.row.record, done.result.run
     verb = "matches" if run.outcome == row.outcome else "no longer matches"
-    yield f"{names.claim_of(run)} {verb} row {short(done.row.id)} ({done.row.standing})"
+    yield f"{runs.claim_of(run)} {verb} row {short(done.row.id)} ({done.row.standing})"
     yield f"  run {short(done.result.id)}  {runs.ending(run)}; the row has {short(row.outcome)}"
     if done.doubt and run.outcome == row.outcome:
         yield f"  but {done.doubt}"

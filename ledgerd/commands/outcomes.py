@@ -23,10 +23,10 @@ from ledgerd.queries.contrast import explain, grouped, readable
 from ledgerd.queries.view import Delivery, delivery
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, Run, SetMember
-from ledgerd.render import claim_tables, differences, hub, names, runs
+from ledgerd.render import claim_tables, differences, hub, runs
 from ledgerd.render.lines import Grid, Line, Styled, indented, red
 from ledgerd.render.result import Json, RefusalJson, Reply, refusal_lines, reply_of
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections
@@ -179,14 +179,14 @@ class OutcomesJson(Json):
     id: str | None
     standing: str | None
     new_set: bool
-    members: list[claim_tables.CountJson]
-    instrumented: list[RunJson]
+    members: list[claim_tables.CountInfo]
+    instrumented: list[RunInfo]
     one_state: bool | None
     relabellings: dict[str, dict[str, str]]
     refusal: RefusalJson | None
     subject: str
-    runs: list[RunJson]
-    groups: list[differences.GroupJson]
+    runs: list[RunInfo]
+    groups: list[differences.GroupInfo]
 
 
 def outcomes_reply(done: Outcomes) -> Reply:
@@ -197,11 +197,11 @@ def outcomes_reply(done: Outcomes) -> Reply:
         id=found and found.id,
         standing=found and found.standing,
         new_set=done.is_new,
-        members=[claim_tables.CountJson(*pair) for pair in counts.items()],
-        instrumented=[runs.run_json(*pair) for pair in done.instrumented.items()],
+        members=[claim_tables.CountInfo(*pair) for pair in counts.items()],
+        instrumented=[runs.run_info(*pair) for pair in done.instrumented.items()],
         subject=done.plan.subject_id,
-        runs=runs.runs_json(done.new_runs),
-        groups=differences.groups_json(done.groups),
+        runs=runs.run_infos(done.new_runs),
+        groups=differences.group_infos(done.groups),
     )
     next_step = hub.sync_next(done.delivery, "runs of other hosts may still refuse it")
     code = 0 if found else 1 if done.refusal else 2
@@ -212,7 +212,8 @@ def _lines(done: Outcomes, counts: dict[str, int]) -> Iterator[Line]:
     yield from runs.trouble_lines(done.plan, done.new_runs)
     if found := done.recorded:
         yield Styled(
-            f"not certified: {names.claim_of(found.record)}: {claim_tables.seen(found)}", "cyan"
+            f"not certified: {runs.claim_of(found.record)}: {claim_tables.members_seen(found)}",
+            "cyan",
         )
         word = "recorded" if done.is_new else "already recorded"
         yield f"  {word} as set {short(found.id)} ({count(len(done.new_runs), 'new run')})"

@@ -15,7 +15,7 @@ from ledgerd.records import sshsig
 from ledgerd.render import hub, rows
 from ledgerd.render.lines import Grid, Styled, green, warning_lines
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.rows import RowJson
+from ledgerd.render.rows import RowInfo
 from ledgerd.rules.state import State
 
 _COLOURS = {"active": "green", "retired": "white", "revoked": "red"}
@@ -42,7 +42,7 @@ class PolicyJson(Json):
 
 class AmendedJson(Json):
     changed: bool
-    rows: list[RowJson]
+    rows: list[RowInfo]
 
 
 def policy_json(state: State) -> PolicyJson:
@@ -77,7 +77,7 @@ def amended_reply(ledger: LocalLedger, done: Amended, *remarks: str) -> Reply:
         until_then = "the hub and the other hosts go by the old policy"
         lines = [green(f"policy: {done.said}"), *remarks, *rows.table_lines(done.rows), *warnings]
         lines += hub.sync_next(delivery(ledger), until_then)
-    return reply_of(0, [data, AmendedJson(done.is_new, rows.rows_json(done.rows))], lines)
+    return reply_of(0, [data, AmendedJson(done.is_new, rows.row_infos(done.rows))], lines)
 
 
 @click.group("policy", invoke_without_command=True)

@@ -7,13 +7,13 @@ from ledgerd.queries.claims import rows_of
 from ledgerd.render import rows
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.rows import RowJson
+from ledgerd.render.rows import RowInfo
 
 
 class RejudgeJson(Json):
     ids: list[str]
     unjudged: dict[str, str]
-    rows: list[RowJson]
+    rows: list[RowInfo]
 
 
 @options.procedure_arguments
@@ -30,6 +30,6 @@ def command(procedure: str, params: tuple[str, ...]) -> Reply:
     touched = rows_of(dossier)
     lines: list[Line] = [f"{short(key)}  {record.summary}" for key, record in done.made.items()]
     lines += [yellow(f"run {short(k)} is left unjudged: {why}") for k, why in done.left.items()]
-    data = RejudgeJson(list(done.made), done.left, rows.rows_json(touched))
+    data = RejudgeJson(list(done.made), done.left, rows.row_infos(touched))
     lines = [*(lines or ["nothing to rejudge"]), *rows.table_lines(touched)]
     return reply_of(int(bool(done.left)), data, lines)

@@ -9,19 +9,19 @@ from ledgerd.commands import options
 from ledgerd.ledger import LocalLedger
 from ledgerd.render import rows
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.rows import RowJson
+from ledgerd.render.rows import RowInfo
 
 
 class CorrectionsJson(Json):
     ids: list[str]
-    rows: list[RowJson]
+    rows: list[RowInfo]
 
 
 def corrections_reply(ledger: LocalLedger, made: list[Correction], verb: str) -> Reply:
     touched = rows_touched(ledger, made)
     said = {True: f"is {verb}", False: f"was already {verb}"}
     lines = [f"{short(one.target)} {said[one.is_new]}, by {short(one.id)}" for one in made]
-    data = CorrectionsJson([one.id for one in made], rows.rows_json(touched))
+    data = CorrectionsJson([one.id for one in made], rows.row_infos(touched))
     return reply_of(0, data, [*lines, *rows.table_lines(touched)])
 
 

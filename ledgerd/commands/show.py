@@ -23,22 +23,12 @@ from ledgerd.queries.status import Status, status_of, with_spool
 from ledgerd.records import model
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run
-from ledgerd.render import (
-    claim_tables,
-    differences,
-    fields,
-    names,
-    provenance,
-    rows,
-    runs,
-    standing,
-    strength,
-)
+from ledgerd.render import claim_tables, differences, fields, rows, runs, standing
 from ledgerd.render.differences import SplitJson
 from ledgerd.render.fields import Pairs, many
 from ledgerd.render.lines import Line, indented, paragraph
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
 from ledgerd.store.blob import Blob
@@ -118,7 +108,7 @@ class ShownJson(Json):
     id: str
     kind: str
     record: dict[str, Any] | None
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     splits: list[SplitJson]
     unrepeated_subjects: list[str]
 
@@ -128,27 +118,27 @@ class ReadingJson(Json):
 
 
 class SubjectJson(Json):
-    runs: list[RunJson]
+    runs: list[RunInfo]
 
 
-def shown_json(shown: Shown) -> list[Json]:
+def shown_json(shown: Shown) -> list[Any]:
     record, status = shown.record, standing.status_json(shown.status)
     data = ShownJson(
         id=shown.id,
         kind=model.kind_of(record) if record else "subject",
         record=plain(record),
-        groups=differences.groups_json(shown.groups),
+        groups=differences.group_infos(shown.groups),
         splits=[*map(SplitJson.of, shown.splits)],
         unrepeated_subjects=list(shown.unrepeated),
     )
     if isinstance(record, model.Row):
-        status.findings = [*map(claim_tables.finding_json, shown.cited_by)]
+        status.findings = [*map(claim_tables.finding_info, shown.cited_by)]
     if isinstance(record, model.Claim | model.Finding):
         return [data, status]
     if isinstance(record, model.Run):
         reading = ReadingJson(readings.reading(shown.dossier, shown.id))
-        return [runs.run_json(shown.id, record), data, status, reading]
-    return [data, status, SubjectJson([runs.run_json(*p) for p in shown.dossier.runs.items()])]
+        return [runs.run_info(shown.id, record), data, status, reading]
+    return [data, status, SubjectJson([runs.run_info(*p) for p in shown.dossier.runs.items()])]
 
 
 def shown_lines(shown: Shown) -> Iterator[Line]:
@@ -204,11 +194,11 @@ def _run(dossier: Dossier, key: str, run: model.Run) -> Pairs:
         yield "instrument", f"{run.instrument.name} {command}".strip()
         yield from (("", f"{name}={clip(text, 200)}") for name, text in run.instrument.env.items())
     if reading := readings.reading(dossier, key):
-        yield "reading", strength.READINGS[reading]
+        yield "reading", rows.READINGS[reading]
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from fields.of_subject(run.definition, run.sources)
-    yield from provenance.of_run(run)
+    yield from fields.provenance_of_run(run)
     yield from fields.of_outputs(run.files)
     yield from fields.of_masks(run, [run] if run.outcome else [])
     for name, value in run.conditions.items():
@@ -220,23 +210,23 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
     row, first = status.record, status.evidence[0]
 
     def pairs() -> Pairs:
-        yield "claim", names.claim_of(row)
+        yield "claim", runs.claim_of(row)
         yield "outcome", row.outcome
         yield "processes", rows.processes_of(status)
         if not status.in_doubt:
-            yield "strength", strength.strength_of(status)
-        varied = strength.variation(status.dossier, status.verdicts)
+            yield "strength", rows.strength_of(status)
+        varied = rows.variation(status.dossier, status.verdicts)
         yield "varied", ", ".join(varied.varied)
         yield "not varied", ", ".join(varied.not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"
         yield "subject", row.subject
         yield from fields.of_subject(row.definition, first.sources)
-        yield from provenance.of_row(status)
+        yield from fields.provenance_of_row(status)
         yield from fields.of_outputs(first.outputs)
         yield from fields.of_masks(row, status.evidence)
         yield from fields.of_facts(row)
 
-    yield claim_tables.coloured(status.standing, f"row {status.id}: {status.standing}")
+    yield rows.coloured(status.standing, f"row {status.id}: {status.standing}")
     yield from indented(rows.remarks(status))
     yield fields.grid(pairs())
     roles = {**status.verdicts, **dict.fromkeys(row.evidence, "evidence")}
@@ -245,14 +235,17 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
     yield from claim_tables.finding_table(shown.cited_by)
     if shown.unrepeated:
         yield from paragraph(f"Other subjects of {row.procedure} that did not repeat:")
-        yield from (f"  {short(k)}  {names.claim_of(r)}" for k, r in shown.unrepeated.items())
+        yield from (f"  {short(k)}  {runs.claim_of(r)}" for k, r in shown.unrepeated.items())
 
 
 def _set_lines(shown: Shown, status: SetStatus) -> Iterator[Line]:
     record, cited = status.record, [shown.dossier.runs[key] for key in status.record.evidence]
 
     def pairs() -> Pairs:
-        yield "claim", f"{names.claim_of(record)}: not certified, {claim_tables.seen(status)}"
+        yield (
+            "claim",
+            f"{runs.claim_of(record)}: not certified, {claim_tables.members_seen(status)}",
+        )
         yield from many("members", [f"{key}  x{n}" for key, n in status.counts.items()])
         yield "signed", f"by {record.signer}, at {record.at}"
         yield "subject", record.subject
@@ -260,7 +253,7 @@ def _set_lines(shown: Shown, status: SetStatus) -> Iterator[Line]:
         yield from fields.of_masks(record, cited)
         yield from fields.of_facts(record)
 
-    yield claim_tables.coloured(status.standing, f"outcome set {status.id}: {status.standing}")
+    yield rows.coloured(status.standing, f"outcome set {status.id}: {status.standing}")
     yield from indented(claim_tables.set_remarks(status))
     yield fields.grid(pairs())
     roles = {**status.verdicts, **dict.fromkeys(status.member_of, "inside")}
@@ -282,7 +275,7 @@ def _finding_lines(shown: Shown, status: FindingStatus) -> Iterator[Line]:
         yield from fields.of_masks(base, shown.status.rows[0].evidence)
         yield "signed", f"by {record.signer}, at {record.at}"
 
-    yield claim_tables.coloured(status.standing, f"finding {status.id}: {status.standing}")
+    yield rows.coloured(status.standing, f"finding {status.id}: {status.standing}")
     yield from indented(claim_tables.finding_remarks(status))
     yield fields.grid(pairs())
     yield from ("", *rows.table_lines(shown.status.rows))

@@ -163,7 +163,7 @@ class SuggestedJson(Json):
     runs: int
     not_kept: int
     outcomes: int
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     warnings: list[str]
 
 
@@ -183,7 +183,7 @@ def _suggestion_json(one: Suggestion) -> SuggestionJson:
 
 def suggestion_reply(done: Suggested) -> Reply:
     masks = [*map(_suggestion_json, done.masks)]
-    groups = differences.groups_json(done.groups)
+    groups = differences.group_infos(done.groups)
     warnings = [done.refusal.message] if done.refusal else []
     data = SuggestedJson.of(done, masks=masks, groups=groups, warnings=warnings)
     return reply_of(0, data, _suggestion_lines(done))

@@ -20,7 +20,7 @@ from ledgerd.render.result import (
     refusal_lines,
     reply_of,
 )
-from ledgerd.render.rows import RowJson
+from ledgerd.render.rows import RowInfo
 
 
 class RefusedJson(RefusalJson):
@@ -50,8 +50,8 @@ class SyncJson(Json):
     duplicates: list[DuplicateJson]
     held: list[HeldJson]
     renamed: dict[str, str]
-    rows: list[RowJson]
-    outcome_sets: list[claim_tables.SetJson]
+    rows: list[RowInfo]
+    outcome_sets: list[claim_tables.SetInfo]
     url: str
     branch: str
     tip: str
@@ -75,8 +75,8 @@ def sync_reply(done: Synced) -> Reply:
         ],
         duplicates=[DuplicateJson(*pair) for pair in done.duplicates.items()],
         held=[HeldJson(*pair) for pair in done.held.items()],
-        rows=rows.rows_json(done.doubted),
-        outcome_sets=[*map(claim_tables.set_json, done.doubted_sets)],
+        rows=rows.row_infos(done.doubted),
+        outcome_sets=[*map(claim_tables.set_info, done.doubted_sets)],
         upload=store.upload_json(done.upload),
         error=ErrorJson(done.problem) if done.problem else None,
     )

@@ -21,8 +21,7 @@ from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims, lookup
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run
-from ledgerd.render.lines import Line, green
-from ledgerd.render.names import tally_text
+from ledgerd.render.lines import Line, green, tally_text
 from ledgerd.render.result import Json, RefusalJson, Reply, coloured_refusal, reply_of
 from ledgerd.repo import audit
 from ledgerd.repo.audit import SubjectWork

@@ -26,8 +26,8 @@ from ledgerd.records.model import Observation, Run
 from ledgerd.render import rows
 from ledgerd.render.fields import first_rows
 from ledgerd.render.lines import Line, green, red, yellow
-from ledgerd.render.names import claim_of
 from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.runs import claim_of
 from ledgerd.rules.dissent import Verdict, is_trusted
 from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept
@@ -191,7 +191,7 @@ class WhichJson(Json):
 
 class CertifiedJson(Json):
     certified: bool
-    rows: list[rows.RowJson]
+    rows: list[rows.RowInfo]
 
 
 def which_reply(done: Whereabouts) -> Reply:
@@ -257,7 +257,7 @@ def certified_reply(done: Whereabouts) -> Reply:
     for _, row in [pair for pair in agreeing if code == 1 and pair[1].standing.holds][:1]:
         get = f"ledgerd get {short(row.id)}:{agreeing[0][0].output} -o FILE"
         lines.append(f"They agree with that row only under its masks. `{get}` writes its own.")
-    return reply_of(code, [*found.parts, CertifiedJson(code == 0, rows.rows_json(standing))], lines)
+    return reply_of(code, [*found.parts, CertifiedJson(code == 0, rows.row_infos(standing))], lines)
 
 
 @click.argument("file", type=click.Path())

@@ -1,107 +1,67 @@
-"""Outcome sets and findings.
+"""What is listed beside rows: outcome sets, findings, and runs that wait for another signer."""
 
-MEND_ The runs that wait for another signer.
-"""
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from msgspec import Struct, structs
 
 from ledgerd.base.text import clip, count, listed, short
+from ledgerd.queries import instruments
 from ledgerd.queries.claims import FindingStatus, SetStatus, revoked_keys
 from ledgerd.queries.waiting import Waiting
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject, as_list
-from ledgerd.render import strength
-from ledgerd.render.lines import Grid, Line, Styled, paragraph
-from ledgerd.render.names import call_of, claim_of, outcomes_seen
-from ledgerd.render.result import Json
-from ledgerd.render.strength import InstrumentJson
+from ledgerd.render.lines import Line, paragraph
+from ledgerd.render.rows import ClaimInfo, ClaimLine, claim_info, claim_table, withdrawal_of
+from ledgerd.render.runs import call_of, claim_of
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Assessment, Standing
 
-_COLOURS = {"certified": "green", "recorded": "cyan", "contested": "red", "withdrawn": "white"}
+_MOST_WAITING = 20
 
 
-class ClaimJson(Json):
-    """What a row and an outcome set have in common."""
-
-    id: str
-    procedure: str
-    params: dict[str, str | list[str]]
-    route: str
-    standing: str
-    subject: str
-    masks: str
-    dissent: list[str]
-    unjudged: list[str]
-    instruments: list[InstrumentJson]
-    facts: dict[str, str | dict[str, str]]
-
-
-class CountJson(Json):
+class CountInfo(Struct):
     outcome: str
     count: int
 
 
-class MemberJson(CountJson):
+class MemberInfo(CountInfo):
     evidence: list[str]
 
 
-class SetJson(ClaimJson):
-    members: list[MemberJson]
+class SetInfo(ClaimInfo):
+    members: list[MemberInfo]
     one_state: bool | None
     relabellings: dict[str, dict[str, str]]
     why: str | None
     successor: str | None
 
 
-class FindingJson(Json):
-    id: str
-    verdict: str
-    standing: str
-    base: str
-    other: str
-    changed: list[str]
-    compared: list[str]
-    differing: list[str]
-    first: str | None
-    leaves: list[dict[str, Any]]
-    exact: bool
+def set_info(status: SetStatus) -> SetInfo:
+    record = status.record
+    return SetInfo(
+        **structs.asdict(claim_info(status)),
+        members=[MemberInfo(key, status.counts[key], runs) for key, runs in record.cited.items()],
+        one_state=record.one_state,
+        relabellings=record.relabellings,
+        why=record.why,
+        successor=status.successor,
+    )
 
 
-def coloured(found: str, text: str | None = None) -> Styled:
-    return Styled(text or str(found), _COLOURS.get(found, "yellow"))
+def outcomes_seen(counts: Iterable[int]) -> str:
+    """Return a text such as '2 outcomes, seen 3 and 2 times'."""
+    *rest, last = map(str, counts)
+    times = f"{clip(', '.join(rest), 60)} and {last}" if rest else last
+    return f"{count(len(rest) + 1, 'outcome')}, seen {times} times"
 
 
-class Printed(NamedTuple):
-    """A line of a table, and what is said of it below."""
-
-    id: str
-    standing: str
-    cells: list[str]
-    remarks: Sequence[str] = ()
-
-
-def table(header: list[str], every: Sequence[Printed]) -> list[Line]:
-    rows: list[list[str | Styled]] = [
-        [short(one.id), coloured(one.standing), *one.cells] for one in every
-    ]
-    said = (f"{short(one.id)}: {remark}" for one in every for remark in one.remarks)
-    return [Grid(rows, header), *said] if every else []
-
-
-def seen(status: SetStatus) -> str:
+def members_seen(status: SetStatus) -> str:
     return outcomes_seen(status.counts.values())
 
 
-def set_json(status: SetStatus) -> SetJson:
-    record = status.record
-    members = [MemberJson(key, status.counts[key], runs) for key, runs in record.cited.items()]
-    tallies = strength.tallies_json(status.dossier, status.verdicts)
-    return SetJson.of(status, record, record.definition, members=members, instruments=tallies)
-
-
 def one_state(answer: bool | None, relabellings: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+    """Yield whether a set's members are one state, or nothing if that was not asked."""
     if answer is False:
         yield "the members are not one state: no renaming of the IDs makes them equal"
     elif answer:
@@ -113,9 +73,10 @@ def one_state(answer: bool | None, relabellings: Mapping[str, Mapping[str, str]]
 
 
 def set_remarks(status: SetStatus) -> Iterator[str]:
+    """Yield whatever a reader must know before relying on the outcome set."""
     dossier, record = status.dossier, status.record
-    if withdrawal := dossier.withdrawals.get(dossier.withdrawn.get(status.id, "")):
-        yield f"withdrawn by {withdrawal.signer}: {withdrawal.why}"
+    if withdrawal := withdrawal_of(dossier, status.id):
+        yield withdrawal
         return
     if record.why:
         yield record.why
@@ -131,37 +92,57 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     for run in status.excused:
         aside = dossier.set_asides[dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer}: {aside.why}"
-    yield from strength.set_remarks(dossier, status.verdicts)
+    for tally in instruments.tallies(dossier, status.verdicts):
+        inside, outside = count(len(tally.agreeing), "run"), len(tally.differing)
+        yield f"apart, under {tally.instrument.name}: {inside} inside the set, {outside} outside"
 
 
-def printed_set(one: SetStatus) -> Printed:
-    return Printed(one.id, one.standing, [claim_of(one.record), seen(one)], [*set_remarks(one)])
+def set_line(one: SetStatus) -> ClaimLine:
+    cells = [claim_of(one.record), members_seen(one)]
+    return ClaimLine(one.id, one.standing, cells, list(set_remarks(one)))
 
 
 def set_table(sets: list[SetStatus]) -> list[Line]:
-    return table_of_sets([*map(printed_set, sets)])
+    return table_of_sets([set_line(one) for one in sets])
 
 
-def table_of_sets(every: Sequence[Printed]) -> list[Line]:
-    return paragraph(*table(["outcome set", "standing", "not certified", ""], every))
+def table_of_sets(every: Sequence[ClaimLine]) -> list[Line]:
+    return paragraph(*claim_table(["outcome set", "standing", "not certified", ""], every))
 
 
-def finding_json(status: FindingStatus) -> FindingJson:
-    record = status.record
-    other, leaves = record.other.row, plain(record.leaves)
-    return FindingJson.of(
-        status,
-        record,
-        exact=not status.rows[0].mask_set.tolerances,
-        other=other,
-        changed=changes(*(row.definition for row in status.rows)),
+class FindingInfo(Struct):
+    id: str
+    verdict: str
+    standing: Standing
+    base: str
+    other: str
+    changed: list[str]
+    compared: list[str]
+    differing: list[str]
+    first: str | None
+    leaves: list[dict[str, Any]]
+    exact: bool
+
+
+def finding_info(status: FindingStatus) -> FindingInfo:
+    record, (base, other) = status.record, status.rows
+    return FindingInfo(
+        id=status.id,
+        verdict=record.verdict,
+        standing=status.standing,
+        base=record.base,
+        other=record.other.row,
+        changed=changes(base.definition, other.definition),
+        compared=record.compared,
+        differing=record.differing,
         first=first_to_part(status),
-        leaves=leaves,
+        leaves=plain(record.leaves),
+        exact=not base.mask_set.tolerances,
     )
 
 
 def first_to_part(status: FindingStatus) -> str | None:
-    """In the order that the baseline declares its outputs."""
+    """Return the first output that differs, in the order that the baseline declares them."""
     base = status.dossier.runs[status.rows[0].evidence[0]]
     return next((name for name in base.outputs if name in status.record.differing), None)
 
@@ -199,37 +180,36 @@ def _settings(subject: Subject) -> dict[str, str]:
 
 
 def finding_remarks(status: FindingStatus) -> Iterator[str]:
+    """Yield each reason why the finding does not hold."""
     dossier = status.dossier
-    if withdrawal := dossier.withdrawals.get(dossier.withdrawn.get(status.id, "")):
-        yield f"withdrawn by {withdrawal.signer}: {withdrawal.why}"
+    if withdrawal := withdrawal_of(dossier, status.id):
+        yield withdrawal
         return
     for there, key in findings.sides(dossier, status.record):
-        if (found := Assessment(there, key, there.rows[key]).standing) is not Standing.CERTIFIED:
-            yield f"its row {short(key)} is {found}"
+        standing = Assessment(there, key, there.rows[key]).standing
+        if standing is not Standing.CERTIFIED:
+            yield f"its row {short(key)} is {standing}"
     if dossier.state.policy.revoked(status.record.signer):
         yield f"the key of {status.record.signer} is revoked"
     if findings.has_lost_rejudgements(dossier, status.record):
         yield "a rejudgement that it cites is contradicted, or its key is revoked"
 
 
-def printed_finding(one: FindingStatus) -> Printed:
+def finding_line(one: FindingStatus) -> ClaimLine:
     cells = [one.record.verdict, *map(claim_of, one.rows), first_to_part(one) or ""]
-    return Printed(one.id, one.standing, cells, [*finding_remarks(one)])
+    return ClaimLine(one.id, one.standing, cells, [*finding_remarks(one)])
 
 
 def finding_table(every: list[FindingStatus]) -> list[Line]:
-    return table_of_findings([*map(printed_finding, every)])
+    return table_of_findings([*map(finding_line, every)])
 
 
-def table_of_findings(every: Sequence[Printed]) -> list[Line]:
+def table_of_findings(every: Sequence[ClaimLine]) -> list[Line]:
     header = ["finding", "standing", "verdict", "from", "to", "first parts at"]
-    return paragraph(*table(header, every))
+    return paragraph(*claim_table(header, every))
 
 
-_MOST = 20
-
-
-class WaitingJson(Json):
+class WaitingInfo(Struct):
     id: str
     subject: str
     procedure: str
@@ -241,8 +221,19 @@ class WaitingJson(Json):
     needs: int
 
 
-def waiting_json(one: Waiting) -> WaitingJson:
-    return WaitingJson.of(one, one.record)
+def waiting_info(one: Waiting) -> WaitingInfo:
+    run = one.record
+    return WaitingInfo(
+        id=one.id,
+        subject=run.subject,
+        procedure=run.procedure,
+        route=run.route,
+        masks=run.masks,
+        outcome=run.outcome,
+        runs=one.runs,
+        signers=one.signers,
+        needs=one.needs,
+    )
 
 
 def need_of(one: Waiting) -> str:
@@ -253,11 +244,13 @@ def need_text(one: Waiting) -> str:
     return f"needs {need_of(one)}" if one.needs else "has its signers, and is still to be made"
 
 
-def printed(one: Waiting) -> Printed:
-    return Printed(one.id, "waiting", [call_of(one.record), listed(one.signers), need_of(one)])
+def waiting_line(one: Waiting) -> ClaimLine:
+    return ClaimLine(one.id, "waiting", [call_of(one.record), listed(one.signers), need_of(one)])
 
 
-def waiting_table(every: Sequence[Printed]) -> Iterator[Line]:
-    yield from table(["run", "standing", "procedure", "signed by", "needs"], every[-_MOST:])
-    if len(every) > _MOST:
-        yield f"and {len(every) - _MOST} earlier, which --json lists"
+def waiting_table(every: Sequence[ClaimLine]) -> Iterator[Line]:
+    yield from claim_table(
+        ["run", "standing", "procedure", "signed by", "needs"], every[-_MOST_WAITING:]
+    )
+    if len(every) > _MOST_WAITING:
+        yield f"and {len(every) - _MOST_WAITING} earlier, which --json lists"

@@ -1,11 +1,8 @@
-"""Groups of differing leaves, with their causes and cures.
-
-MEND_ Where two runs part, in words and in JSON.
-
-MEND_ Says where outcomes split.
-"""
+"""How runs differ, as text and as JSON: the groups of leaves, where runs part, and what splits."""
 
 from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
 
 from ledgerd.base.text import clip, count, excerpts, listed, short
 from ledgerd.explain.causes import Cause
@@ -21,25 +18,28 @@ from ledgerd.render.result import Json
 MOST_SHOWN, MOST_IN_A_DIFF = 20, 50
 _MOST_IN_JSON = 1000
 _WIDTH = 60
+_POINTS_SHOWN = 5
+# Three names for where a run was made. The first that splits is the one that people use.
+_PLACES = ("signer", "node", "host")
 
 
-class SizeJson(Json):
+class SizeInfo(Struct):
     absolute: float
     relative: float
 
 
-class ExampleJson(Json):
+class ExampleInfo(Struct):
     path: str
     values: list[str | None]
 
 
-class DraftJson(Json):
+class DraftInfo(Struct):
     path: str
     pattern: str | None
     unordered: bool
 
 
-class ArrayJson(Json):
+class ArrayInfo(Struct):
     type: str
     shape: list[int]
     elements: int
@@ -47,7 +47,9 @@ class ArrayJson(Json):
     region: list[tuple[int, int]] | None
 
 
-class GroupJson(Json):
+class GroupInfo(Struct):
+    """The leaves that differ at one path, their likely cause, and the two values of the first."""
+
     output: str
     path: str
     count: int
@@ -56,49 +58,69 @@ class GroupJson(Json):
     basis: str
     shown_by: list[str]
     cures: list[str]
-    size: SizeJson | None
-    example: ExampleJson
+    size: SizeInfo | None
+    example: ExampleInfo
     note: str | None
-    masks: list[DraftJson]
-    array: ArrayJson | None
+    masks: list[DraftInfo]
+    array: ArrayInfo | None
+
+    @property
+    def values(self) -> tuple[str | None, str | None]:
+        """The first leaf on each side, or None where it is absent."""
+        return self.example.values[0], self.example.values[1]
 
 
-def groups_json(groups: list[Group]) -> list[GroupJson]:
-    return [*map(_group_json, groups[:_MOST_IN_JSON])]
+def group_infos(groups: list[Group]) -> list[GroupInfo]:
+    return [_group_info(group) for group in groups[:_MOST_IN_JSON]]
 
 
-def _group_json(one: Group) -> GroupJson:
-    size, note = one.size and SizeJson(*one.size), one.example.note or None
-    first = ExampleJson(one.example.pointer, _excerpts(one, 300))
-    masks = [DraftJson(d.path, "|".join(d.patterns) or None, d.is_unordered) for d in one.drafts]
-    array = None
-    if spread := one.example.spread:
-        described = spread.element.name, [*spread.shape], spread.total
-        array = ArrayJson(*described, _ulps(one), spread.region or None)
-    return GroupJson.of(
-        one, array=array, change=_change(one), size=size, example=first, note=note, masks=masks
+def _group_info(group: Group) -> GroupInfo:
+    first, array, change = group.example, None, str(group.example.form)
+    if first.form == "changed" and None in (first.a, first.b):
+        change = "appeared" if first.a is None else "vanished"
+    if spread := first.spread:
+        element, region = spread.element.name, spread.region or None
+        array = ArrayInfo(element, list(spread.shape), spread.total, _ulps(group), region)
+    return GroupInfo(
+        output=group.output,
+        path=group.path,
+        count=group.count,
+        change=change,
+        cause=group.cause.value,
+        basis=group.basis,
+        shown_by=group.shown_by,
+        cures=group.cures,
+        size=SizeInfo(*group.size) if group.size else None,
+        example=ExampleInfo(first.pointer, _excerpts(group, 300)),
+        note=first.note or None,
+        masks=[
+            DraftInfo(d.path, "|".join(d.patterns) or None, d.is_unordered) for d in group.drafts
+        ],
+        array=array,
     )
 
 
 def group_lines(
     groups: list[Group], most: int = MOST_SHOWN, named: bool = True, is_noise: bool = True
 ) -> Iterator[Line]:
-    header, skip = ["output", "path", "count", "cause", "example"], int(not named)
-    if rows := [cells(found)[skip:] for found in groups[:most]]:
+    """Yield a table of the groups, with their outputs if `named`, and cures if `is_noise`."""
+    header, skip = ["output", "path", "count", "cause", "example"], 0 if named else 1
+    if rows := [_cells(found)[skip:] for found in groups[:most]]:
         yield from paragraph(Grid(rows, header[skip:], indent=2))
     if rest := groups[most:]:
         yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
-    if is_noise and (cures := cure_lines([one for one in groups[:most] if not one.shown_by])):
+    cures = cure_lines([one for one in groups[:most] if not one.shown_by]) if is_noise else []
+    if cures:
         yield from paragraph("To cure it at the source:", *indented(cures))
 
 
-def cells(found: Group) -> tuple[str, str, str, Styled, str]:
+def _cells(found: Group) -> tuple[str, str, str, Styled, str]:
     causes = Styled(cause_text(found), "red" if found.cause.may_be_state else "")
     return found.output, found.path or "(all)", str(found.count), causes, example(found)
 
 
 def cause_text(found: Group) -> str:
-    """With how it is known, which "unknown" and "looks like" say already."""
+    """Return the causes and how they are known, which "unknown" and "looks like" say already."""
     causes = ", ".join(found.shown_by or found.causes)
     is_plain = not found.shown_by and all(cause.may_be_state for cause in found.causes)
     return causes if is_plain else f"{causes} ({'shown' if found.shown_by else 'guessed'})"
@@ -107,7 +129,7 @@ def cause_text(found: Group) -> str:
 def brief(
     groups: list[Group], declared: Mapping[str, OutputSpec], most: int = 3, in_order: bool = False
 ) -> str:
-    """For one line: 'reach: 192 against 193'. `in_order` is for runs of which none came first."""
+    """Return one line, as 'reach: 192 against 193'. `in_order` sorts runs with no first one."""
 
     def one(found: Group) -> str:
         is_signal = found.output in declared and declared[found.output].pattern
@@ -119,7 +141,7 @@ def brief(
 
 
 def values(found: Group, width: int = _WIDTH) -> list[str]:
-    """Of its first leaf, on each side."""
+    """Return the text of the group's first leaf, on each side."""
     return ["(absent)" if text is None else text or "(empty)" for text in _excerpts(found, width)]
 
 
@@ -133,15 +155,17 @@ def example(found: Group) -> str:
     where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
     if first.form in ("inserted", "removed"):
         return f"{found.count} {first.form}, first {where}{b if first.a is None else a}"
-    return f"{where}{a} against {b}" + (f" ({said})" if (said := remark(found)) else "")
+    said = remark(found)
+    return f"{where}{a} against {b}" + (f" ({said})" if said else "")
 
 
 def remark(found: Group) -> str:
-    first = found.example
+    """Return what is known of the group beyond its two values, such as how far apart they are."""
+    first, size = found.example, found.size
     remarks = [first.note] if first.note else []
     if first.spread:
         remarks += _of_array(found, first.spread)
-    elif (size := found.size) and not size.absolute:
+    elif size and not size.absolute:
         remarks.append("the same number, in another type or spelling")
     elif size and found.cause in (Cause.REAL, Cause.FLOAT, Cause.CLOCK):
         share = f", or {size.relative:.2g} of the value" if found.cause is Cause.FLOAT else ""
@@ -160,8 +184,9 @@ def _of_array(found: Group, spread: Spread) -> Iterator[str]:
     if spread.region:
         (top, bottom), (left, right) = spread.region[:2]
         yield f"in x {left}-{right}, y {top}-{bottom}"
-    if (size := found.size) and (ulps := _ulps(found)) is not None:
-        steps = f"{ulps:,} ULP{'s' * (ulps != 1)}"
+    size, ulps = found.size, _ulps(found)
+    if size and ulps is not None:
+        steps = "1 ULP" if ulps == 1 else f"{ulps:,} ULPs"
         yield f"by up to {size.absolute:.3g}, or {size.relative:.2g} of the value, or {steps}"
     elif size:
         yield f"by up to {size.absolute:.6g}"
@@ -181,60 +206,47 @@ def renamings(names: Mapping[str, str]) -> list[str]:
     return list(shown.values())
 
 
-def _change(found: Group) -> str:
-    first = found.example
-    if first.form == "changed" and None in (first.a, first.b):
-        return "appeared" if first.a is None else "vanished"
-    return first.form
-
-
 def _excerpts(found: Group, width: int) -> list[str | None]:
     a, b = found.example.shown()
     cut = excerpts(a or "", b or "", width)
     return [None if text is None else part for text, part in zip((a, b), cut, strict=True)]
 
 
-_SHOWN = 5
-
-
-class PointJson(Json):
+class PointInfo(Struct):
     item: str
     leaves: int
     absolute: float
 
 
-class PartingJson(Json):
+class PartingInfo(Struct):
     output: str
     first: str
-    growth: list[PointJson]
+    growth: list[PointInfo]
 
 
-def parting_json(found: Parting) -> PartingJson:
-    return PartingJson(found.output, found.first, [*map(PointJson.of, found.points)])
+def parting_info(found: Parting) -> PartingInfo:
+    growth = [PointInfo(point.item, point.leaves, point.absolute) for point in found.points]
+    return PartingInfo(found.output, found.first, growth)
 
 
 def parting_lines(found: Parting | None, named: bool = False) -> Iterator[str]:
-    """Nothing for one item, which the table says enough of."""
-    if not found or len(points := found.points) < 2:
+    """Yield where two runs part and how that grows. Of one item, the table says enough."""
+    if not found or len(found.points) < 2:
         return
+    points = found.points
     where = f" of {found.output}" if named and found.output != found.first else ""
     yield f"They part at {clip(found.first, 80)}{where}."
     if not found.has_numbers and len({point.leaves for point in points}) == 1:
         return
     last = len(points) - 1
-    shown = [points[at] for at in sorted({round(n * last / (_SHOWN - 1)) for n in range(_SHOWN)})]
+    places = {round(n * last / (_POINTS_SHOWN - 1)) for n in range(_POINTS_SHOWN)}
 
     def size(point: Point) -> str:
         return f"{point.absolute:.3g}" if found.has_numbers else count(point.leaves, "leaf")
 
-    what = "By how much" if found.has_numbers else "In how many"
-    yield f"{what}: " + ", ".join(
-        f"{size(p)} at {clip(p.item.rpartition('/')[2], 40)}" for p in shown
-    )
-
-
-# Three names for where a run was made. The first that splits is the one that people use.
-_PLACES = ("signer", "node", "host")
+    shown = [points[at] for at in sorted(places)]
+    sizes = ", ".join(f"{size(p)} at {clip(p.item.rpartition('/')[2], 40)}" for p in shown)
+    yield f"{'By how much' if found.has_numbers else 'In how many'}: {sizes}"
 
 
 class SplitJson(Json):
@@ -245,7 +257,8 @@ class SplitJson(Json):
 
 def split_texts(found: list[Split]) -> Iterator[str]:
     places = [split for name in _PLACES for split in found if split.factor == name]
-    for split in places[:1]:
+    if places:
+        split = places[0]
         noun, names = "node" if split.factor == "node" else "host", sorted(split.differing)
         who = f"{noun} {names[0]} differs" if len(names) == 1 else f"{noun}s {listed(names)} differ"
         yield f"only {who}; the runs of {listed(sorted(split.agreeing))} agree"
@@ -257,8 +270,9 @@ def split_texts(found: list[Split]) -> Iterator[str]:
 
 def split_lines(found: list[Split]) -> Iterator[Line]:
     yield from (yellow(text) for text in split_texts(found))
-    for split in found[:1]:
-        if (fewest := min(sum(split.differing.values()), sum(split.agreeing.values()))) < 3:
+    if found:
+        fewest = min(sum(found[0].differing.values()), sum(found[0].agreeing.values()))
+        if fewest < 3:
             yield f"  with {count(fewest, 'run')} on one side, that may be chance: make more there"
 
 

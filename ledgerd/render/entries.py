@@ -16,11 +16,11 @@ from ledgerd.queries.lineage import Doubt, revoked_upstream
 from ledgerd.queries.subjects import unjudged
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Run, as_list
-from ledgerd.render import claim_tables, differences, fields, masks, provenance, rows, strength
-from ledgerd.render.masks import MaskJson, ToleranceJson
-from ledgerd.render.names import claim_of, outcomes_seen
+from ledgerd.render import claim_tables, differences, fields, masks, rows
+from ledgerd.render.claim_tables import outcomes_seen
+from ledgerd.render.masks import MaskInfo, ToleranceInfo
 from ledgerd.render.result import Json
-from ledgerd.render.runs import SourceJson, TraceJson
+from ledgerd.render.runs import SourceInfo, TraceInfo, claim_of
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
@@ -56,22 +56,22 @@ class Entry(Json):
     signers: dict[str, int]
     signed_by: str | None
     at: str
-    masks: list[MaskJson]
+    masks: list[MaskInfo]
     facts: dict[str, str | dict[str, str]]
     notes: list[str]
     cause: str | None
-    source: SourceJson | None
-    trace: TraceJson | None
+    source: SourceInfo | None
+    trace: TraceInfo | None
     ran: list[str]
     exact: bool
-    tolerance: ToleranceJson | None
+    tolerance: ToleranceInfo | None
     decode: dict[str, str]
     fail_on: str | None
     against: dict[str, str]
     sandbox: bool
 
 
-class FindingEntry(claim_tables.FindingJson):
+class FindingEntry(claim_tables.FindingInfo):
     sides: list[str]
 
 
@@ -131,7 +131,9 @@ def _of_share(
     for dossier in found.state.dossiers(share):
         every += (entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
         for one in findings_of(dossier):
-            said = FindingEntry.of(claim_tables.finding_json(one), sides=[*map(claim_of, one.rows)])
+            said = FindingEntry(
+                **structs.asdict(claim_tables.finding_info(one)), sides=[*map(claim_of, one.rows)]
+            )
             findings.append((one.record.at, one.id, said))
     return every, findings
 
@@ -154,17 +156,17 @@ def entry(item: Item, upstream: list[str]) -> Entry:
         outcomes=_outcomes(item, runs),
         processes=row.record.processes if row else len(runs),
         counted=rows.processes_of(row) if row else str(len(runs)),
-        strength=strength.strength_of(row) if row and is_certified else None,
+        strength=rows.strength_of(row) if row and is_certified else None,
         evidence=item.runs,
         signers=Counter(run.signer for run in runs),
         signed_by=record.signer if isinstance(record, Claim) else None,
         masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
         facts=record.facts if isinstance(record, Claim) else {},
-        source=next(iter(provenance.sources_of(row) if row else traces.sources(runs)), None),
-        trace=row and provenance.row_trace_json(row),
-        ran=list(provenance.summary(row)) if row else [],
+        source=next(iter(rows.sources_of(row) if row else traces.sources(runs)), None),
+        trace=row and rows.row_trace_info(row),
+        ran=list(rows.what_ran(row)) if row else [],
         exact=not record.mask_set.tolerances,
-        tolerance=row and masks.tolerance_json(row),
+        tolerance=row and masks.tolerance_info(row),
         decode=fields.decoders_of(record),
         fail_on=record.mask_set.fail_on or None,
         against={name: one.input for name, one in record.mask_set.against.items()},
@@ -187,7 +189,7 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         if status.dissent:
             yield from _where([runs[0], *(dossier.runs[key] for key in status.dissent)])
     elif status:
-        yield claim_tables.seen(status)
+        yield claim_tables.members_seen(status)
         yield from claim_tables.set_remarks(status)
         yield from _where(runs)
     else:

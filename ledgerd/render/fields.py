@@ -1,12 +1,15 @@
-"""The parts of a record, as named lines."""
+"""The parts of a record, as pairs of a name and a text, for `show` and the site."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from ledgerd.base.text import clip, count, short
-from ledgerd.records.model import Claim, Judged, Output, Run, Subject
-from ledgerd.render import masks
+from ledgerd.queries.claims import RowStatus
+from ledgerd.records.model import Claim, Judged, Output, Revision, Run, Subject, Trace
+from ledgerd.render import masks, rows, runs
 from ledgerd.render.lines import Grid, Line
+from ledgerd.rules.state import Dossier
 
 Pairs = Iterator[tuple[str, str]]
 
@@ -18,15 +21,17 @@ def grid(pairs: Pairs) -> Grid:
 
 
 def many(name: str, values: list[str]) -> Pairs:
+    """Yield the first few values, with the name beside the first alone."""
     for index, value in enumerate(values[:MOST_LISTED]):
         yield "" if index else name, value
     if len(values) > MOST_LISTED:
         yield "", f"and {len(values) - MOST_LISTED} more, which --json lists"
 
 
-def first_rows(rows: list[list[str]], *header: str, lister: str = "--json") -> Iterator[Line]:
-    yield Grid(rows[:MOST_LISTED], header, indent=2)
-    if rest := rows[MOST_LISTED:]:
+def first_rows(lines: list[list[str]], *header: str, lister: str = "--json") -> Iterator[Line]:
+    """Yield a table of the first lines, and how many more `lister` would show."""
+    yield Grid(lines[:MOST_LISTED], header, indent=2)
+    if rest := lines[MOST_LISTED:]:
         yield f"  and {len(rest)} more, which {lister} lists"
 
 
@@ -51,7 +56,8 @@ def of_subject(subject: Subject, sources: Mapping[str, str]) -> Pairs:
     yield from many("versions", [f"{k}: {clip(v, 200)}" for k, v in subject.versions.items()])
     yield from many("packages", [f"{name} {version}" for name, version in subject.packages.items()])
     yield from many("reads", subject.reads)
-    yield "workdir", "" if subject.steps else "a sandbox" if subject.sandbox else subject.workdir
+    if not subject.steps:
+        yield "workdir", "a sandbox" if subject.sandbox else subject.workdir
 
 
 def of_outputs(outputs: Mapping[str, Output]) -> Pairs:
@@ -77,7 +83,7 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
 
 
 def decoders_of(record: Judged) -> dict[str, str]:
-    """Those that its procedure chose, or brought."""
+    """Return the decoders that the record's procedure chose or brought, by output."""
     commands = {name: shlex.join(one.run) for name, one in record.mask_set.commands.items()}
     return record.mask_set.decode | commands
 
@@ -87,3 +93,47 @@ def of_facts(claim: Claim) -> Pairs:
         values = [value] if isinstance(value, str) else [f"{k} = {v}" for k, v in value.items()]
         source = f"read from {claim.fact_sources[name]}" if name in claim.fact_sources else "stated"
         yield from many("fact", [f"{name}: {text} ({source})" for text in values])
+
+
+def provenance_of_run(run: Run) -> Pairs:
+    yield from _of_sources([run.source] if run.source else [])
+    if run.trace:
+        yield from _of_trace(run.trace)
+
+
+def provenance_of_row(status: RowStatus) -> Pairs:
+    yield "required", ", ".join(status.record.require)
+    yield from _of_sources(rows.sources_of(status))
+    key = rows.traced_run(status)
+    yield "trace", rows.trace_cell(status) + (f", run {short(key)}" if key else "")
+    trace = status.dossier.runs[key].trace if key else None
+    if trace:
+        yield from _of_trace(trace)
+    yield from many("traces differ", list(_between_traces(status.dossier)))
+
+
+def _of_sources(sources: list[Revision]) -> Pairs:
+    texts = [runs.source_text(s, 64) + (f", in {s.folder}" if s.folder else "") for s in sources]
+    yield from many("source", texts)
+    yield from many("Git ignores", sources[0].ignored if sources else [])
+
+
+def _of_trace(trace: Trace) -> Pairs:
+    yield from many("not seen", trace.gaps)
+    yield from many("undeclared", [f"{path}  {short(h)}" for path, h in trace.undeclared.items()])
+    for name in ("shadowed", "wrote", "network", "programs"):
+        yield from many(name, getattr(trace, name))
+    yield from many("used", runs.packages_used(trace))
+
+
+def _between_traces(dossier: Dossier) -> Iterator[str]:
+    used = {
+        key: {path: short(h) for path, h in run.trace.undeclared.items()} | run.trace.packages
+        for key, run in dossier.runs.items()
+        if run.trace and run.trace.listing
+    }
+    for (_, was), (key, now) in pairwise(used.items()):
+        for name in was | now:
+            if was.get(name) != now.get(name):
+                before, after = was.get(name, "unused"), now.get(name, "unused")
+                yield f"{name} {before} \u2192 {after}, from run {short(key)}"

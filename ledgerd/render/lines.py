@@ -3,10 +3,10 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from ledgerd.base.text import visible
 from ledgerd.store.blob import Blob
@@ -34,7 +34,7 @@ def indented(texts: Iterable[str], by: str = "  ") -> list[str]:
 
 
 def paragraph(*lines: Line) -> list[Line]:
-    """The lines after an empty one, or nothing if there are none."""
+    """Return the lines after an empty one, or nothing if there are none."""
     return ["", *lines] if lines else []
 
 
@@ -42,8 +42,13 @@ def warning_lines(texts: Iterable[str]) -> list[Line]:
     return [yellow(f"warning: {text}") for text in texts]
 
 
+def tally_text(counts: Mapping[Any, int]) -> str:
+    """Return a text such as '2 certified, 1 contested'."""
+    return ", ".join(f"{number} {name}" for name, number in counts.items() if number)
+
+
 def emit_raw(blob: Blob) -> None:
-    """Exactly, except to a terminal, which would obey the control codes in them."""
+    """Write the bytes to stdout: exactly, except to a terminal, which would obey control codes."""
     if not sys.stdout.isatty():
         sys.stdout.buffer.writelines(blob.chunks())
     elif b"\0" in blob.read(0, 8192):
@@ -60,7 +65,7 @@ def emit(lines: Iterable[Line], err: bool = False) -> None:
 
 
 def as_text(lines: Iterable[Line]) -> str:
-    """The same without colour, for a caller that prints it or not."""
+    """Return what `emit` would print, without colour."""
     return "\n".join(_rendered(line, io.StringIO()) for line in lines)
 
 
@@ -77,7 +82,7 @@ def _rendered(line: Line, stream: TextIO) -> str:
 
 
 def _grid_lines(grid: Grid, stream: TextIO) -> Iterator[str]:
-    """Never cut or folded to the window: an ID or a path must survive a copy and a grep."""
+    """Yield lines that are never cut or folded: an ID or a path must survive a copy and a grep."""
     header = [[Styled(name, "reset") for name in grid.header]] if grid.header else []
     rows = [*header, *grid.rows]
     columns = (_padded(column, stream) for column in zip_longest(*rows, fillvalue=""))
@@ -85,7 +90,7 @@ def _grid_lines(grid: Grid, stream: TextIO) -> Iterator[str]:
 
 
 def _padded(column: Sequence[str | Styled], stream: TextIO) -> list[str]:
-    """A long column often has few different cells."""
+    """Return the cells at one width. Each is measured once, since a long column repeats them."""
     sizes = {cell: _width(cell if isinstance(cell, str) else cell.text) for cell in set(column)}
     width = max(sizes.values())
     padded = {cell: _rendered(cell, stream) + " " * (width - size) for cell, size in sizes.items()}
@@ -93,7 +98,8 @@ def _padded(column: Sequence[str | Styled], stream: TextIO) -> list[str]:
 
 
 def _width(text: str) -> int:
-    if (shown := visible(text)).isascii():
+    shown = visible(text)
+    if shown.isascii():
         return len(shown)
     from rich.cells import cell_len
 

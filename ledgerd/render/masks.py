@@ -1,22 +1,18 @@
-"""What each mask of a record did, and warnings of those that did nothing.
-
-MEND_ What makes a row within tolerance a weaker claim.
-"""
+"""What each mask of a record did, warnings of those that did nothing, and tolerances."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.explain.outcome import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
 from ledgerd.records.model import UNCHECKED, Judged, Mask, Output, Row, Run
-from ledgerd.render.result import Json
 
 
-class MaskJson(Json):
+class MaskInfo(Struct):
     key: str
     action: str
     rule: str | None
@@ -24,20 +20,20 @@ class MaskJson(Json):
     leaves: int | None
 
 
-def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskJson]:
-    """Each mask and declared change, with its reason and the most leaves that it met in a run."""
+def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskInfo]:
+    """Return each mask and declared change, with the most leaves that it met in one run."""
     rules: dict[str, tuple[str, str]]
     rules = {key: (mask.action, mask.pattern) for key, mask in record.mask_set.masks.items()}
     rules |= {key: ("tolerance", bounds_text(m)) for key, m in record.mask_set.tolerances.items()}
     rules |= {key: ("against", describe_change(c)) for key, c in record.mask_set.changes.items()}
     met = {key: max((run.mask_hits.get(key, 0) for run in runs), default=None) for key in rules}
     return [
-        MaskJson(key, action, rule or None, record.reasons[key], met[key])
+        MaskInfo(key, action, rule or None, record.reasons[key], met[key])
         for key, (action, rule) in rules.items()
     ]
 
 
-def account_line(account: MaskJson) -> str:
+def account_line(account: MaskInfo) -> str:
     key, action, rule, why, leaves = structs.astuple(account)
     how = {"pattern": f" matching {rule}", "unordered": " in any order", "against": f" ({rule})"}
     how["tolerance"] = f" within {rule}"
@@ -52,7 +48,7 @@ def bounds_text(mask: Mask) -> str:
 
 
 def decoder_set(record: Judged) -> int | None:
-    """None if nothing is decoded."""
+    """Return the number of the record's decoder set, or None if nothing is decoded."""
     return record.mask_set.decoders.get("set", 1) if record.mask_set.decoders else None
 
 
@@ -63,8 +59,9 @@ def unchecked(row: Row) -> Iterator[str]:
 
 
 def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Iterator[str]:
-    """Masks that did nothing, which are usually misspelt or cannot see inside their output."""
-    if not (complete := [run for run in runs if run.outcome]):
+    """Yield a warning of each mask that did nothing: it is misspelt, or cannot see its output."""
+    complete = [run for run in runs if run.outcome]
+    if not complete:
         return
     is_counted = any(map(messages.was_decoded, complete))
     outputs = (pair for run in complete for pair in run.outputs.items())
@@ -78,7 +75,7 @@ def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Ite
 
 
 def undecoded(runs: Sequence[Run]) -> Iterator[str]:
-    """Binary files in a folder are too usual to speak of."""
+    """Yield a warning of each output read as bytes. Binaries in a folder are too usual for it."""
     unread = {
         (name, out.decoder): None
         for run in runs
@@ -90,39 +87,40 @@ def undecoded(runs: Sequence[Run]) -> Iterator[str]:
         yield f"masks cannot see inside output {name!r}, which is compared as {decoder}"
 
 
-class BoundJson(Json):
+class BoundInfo(Struct):
     key: str
     rtol: float
     atol: float
 
 
-class ToleranceJson(Json):
-    bounds: list[BoundJson]
+class ToleranceInfo(Struct):
+    bounds: list[BoundInfo]
     reference: str
     absolute: float
     relative: float
 
 
-def tolerance_json(status: RowStatus) -> ToleranceJson | None:
-    if not (masks := status.record.mask_set.tolerances):
+def tolerance_info(status: RowStatus) -> ToleranceInfo | None:
+    """Return a row's bounds and the largest differences seen, or None for an exact row."""
+    masks = status.record.mask_set.tolerances
+    if not masks:
         return None
     outputs = list(_agreeing_outputs(status))
-    return ToleranceJson(
-        [BoundJson(key, float(mask.rtol), float(mask.atol)) for key, mask in masks.items()],
-        status.record.evidence[0],
-        max((float(out.absolute) for out in outputs), default=0),
-        max((float(out.relative) for out in outputs), default=0),
+    return ToleranceInfo(
+        bounds=[BoundInfo(key, float(mask.rtol), float(mask.atol)) for key, mask in masks.items()],
+        reference=status.record.evidence[0],
+        absolute=max((float(out.absolute) for out in outputs), default=0),
+        relative=max((float(out.relative) for out in outputs), default=0),
     )
 
 
-def remarks(status: RowStatus) -> Iterator[str]:
-    if seen := tolerance_json(status):
-        bounds = listed(
-            [*dict.fromkeys(map(bounds_text, status.record.mask_set.tolerances.values()))], 3
-        )
-        largest = (
-            f"the largest difference seen is {seen.absolute:.3g}, or {seen.relative:.3g} of a value"
-        )
+def tolerance_remarks(status: RowStatus) -> Iterator[str]:
+    """Yield what makes a row within tolerance a weaker claim, or nothing for an exact row."""
+    if seen := tolerance_info(status):
+        every = map(bounds_text, status.record.mask_set.tolerances.values())
+        bounds = listed(list(dict.fromkeys(every)), 3)
+        sizes = f"{seen.absolute:.3g}, or {seen.relative:.3g} of a value"
+        largest = f"the largest difference seen is {sizes}"
         yield f"not exact: within tolerance ({bounds}) of run {short(seen.reference)}; {largest}"
 
 
@@ -130,5 +128,6 @@ def _agreeing_outputs(status: RowStatus) -> Iterator[Output]:
     dossier, masks = status.dossier, status.record.masks
     again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks}
     for key in status.member_of:
-        if (judged := again.get(key, dossier.runs[key])).masks == masks:
+        judged = again.get(key, dossier.runs[key])
+        if judged.masks == masks:
             yield from judged.outputs.values()

@@ -5,6 +5,8 @@ MEND_ What new runs mean for the claims on their subject. It takes the ledger to
 
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from ledgerd.actions.effect import Effect, effect_of
 from ledgerd.actions.runs import Recording
 from ledgerd.actions.session import Session
@@ -17,7 +19,7 @@ from ledgerd.queries.view import delivery
 from ledgerd.render import hub, masks, runs
 from ledgerd.render.lines import Line, red, warning_lines, yellow
 from ledgerd.render.result import ErrorJson, Json, Reply, reply_of
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo
 from ledgerd.runner.execute import RunResult, Unjudged
 from ledgerd.runner.run_record import why_unjudged
 
@@ -43,7 +45,7 @@ def lines_of(ledger: LocalLedger, effect: Effect, by_daemon: bool) -> tuple[list
 
 def _readings(ledger: LocalLedger, results: list[RunResult]) -> dict[str, tuple[Reading, str]]:
     """For runs that are no plain controls."""
-    from ledgerd.render.strength import READINGS
+    from ledgerd.render.rows import READINGS
 
     first = results[0].run
     dossier, found = ledger.state().dossier(first.subject), {}
@@ -57,7 +59,7 @@ def _readings(ledger: LocalLedger, results: list[RunResult]) -> dict[str, tuple[
     return found
 
 
-class NewRunJson(RunJson):
+class NewRunJson(RunInfo):
     reading: str | None
 
 
@@ -103,7 +105,10 @@ def recorded_reply(results: list[RunResult], recording: Recording, lines: Iterab
     lines = [*lines, *said, *warning_lines(warnings)]
     lines += [yellow(f"{short(key)}: {text}") for key, (_, text) in read.items()]
     readings = {key: reading for key, (reading, _) in read.items()}
-    made = [NewRunJson.of(r, reading=readings.get(r.id or "")) for r in runs.runs_json(results)]
+    made = [
+        NewRunJson(**structs.asdict(r), reading=readings.get(r.id or ""))
+        for r in runs.run_infos(results)
+    ]
     data, last = RunsJson(made, effect.contested, warnings), results[-1].run
     if why_unjudged(last):
         message = str(Unjudged(results))

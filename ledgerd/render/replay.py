@@ -14,12 +14,12 @@ from ledgerd.project.procedure import Value
 from ledgerd.queries.view import delivery
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Row
-from ledgerd.render import differences, hub, names, rows, runs
+from ledgerd.render import differences, hub, rows, runs
 from ledgerd.render.differences import SplitJson
 from ledgerd.render.lines import Grid, Line, green, red, warning_lines, yellow
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.rows import RowJson
-from ledgerd.render.runs import RunJson
+from ledgerd.render.rows import RowInfo
+from ledgerd.render.runs import RunInfo
 from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan
 
@@ -31,9 +31,9 @@ class ReproduceJson(Json):
     warnings: list[str]
     missing: list[dict[str, Any]]
     inputs: dict[str, Path]
-    runs: list[RunJson]
-    rows: list[RowJson]
-    groups: list[differences.GroupJson]
+    runs: list[RunInfo]
+    rows: list[RowInfo]
+    groups: list[differences.GroupInfo]
     splits: list[SplitJson]
 
 
@@ -56,7 +56,7 @@ def preview_lines(done: Reproduction, is_recorded: bool = True) -> Iterator[Line
     table.append(["folder", f"{procedure.root}, in place" if in_place else procedure.workdir])
     table += [["reads", path] for path in first.definition.reads]
     table += [["package", " ".join(pair)] for pair in first.definition.packages.items()]
-    yield f"{names.claim_of(first)}, as {first.signer} recorded it:"
+    yield f"{runs.claim_of(first)}, as {first.signer} recorded it:"
     # Not a Grid, whose cells end at some width.
     yield from (f"  {name:8}  {text}" for name, text in table)
     yield from warning_lines(text for _, text in done.differences)
@@ -87,9 +87,9 @@ def reproduction_json(done: Reproduction) -> ReproduceJson:
         warnings=[text for _, text in done.differences],
         missing=plain(done.rebuilt.missing),
         inputs=done.rebuilt.found_at,
-        runs=runs.runs_json(done.runs),
-        rows=rows.rows_json(done.rows),
-        groups=differences.groups_json(done.groups),
+        runs=runs.run_infos(done.runs),
+        rows=rows.row_infos(done.rows),
+        groups=differences.group_infos(done.groups),
         splits=[*map(SplitJson.of, done.splits)],
     )
 

@@ -1,122 +1,379 @@
-"""Rows and their standing."""
+"""Rows, as text and as JSON: how one stands, what ran for it, and how much it shows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from ledgerd.base.text import listed, short
-from ledgerd.queries.claims import RowStatus, revoked_keys
-from ledgerd.render import claim_tables, masks, names, provenance, strength
-from ledgerd.render.lines import Line
-from ledgerd.render.runs import SourceJson, TraceJson
+from msgspec import Struct, structs
+
+from ledgerd.base.text import count, listed, short
+from ledgerd.queries import instruments, traces
+from ledgerd.queries.claims import RowStatus, SetStatus, revoked_keys
+from ledgerd.queries.instruments import Reading
+from ledgerd.records.messages import Why, why_ended
+from ledgerd.records.model import Revision, Trace
+from ledgerd.render import masks, runs
+from ledgerd.render.lines import Grid, Line, Styled
+from ledgerd.render.result import Json
+from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier
+from ledgerd.runner.vary import FACTORS, FORWARDS
+
+_COLOURS = {"certified": "green", "recorded": "cyan", "contested": "red", "withdrawn": "white"}
+READINGS = {
+    Reading.UNREADABLE: "unreadable: its controls have not been shown to agree",
+    Reading.AGREES: "it agrees with its controls, and is counted apart from them",
+    Reading.NOT_NEUTRAL: "it differs from its controls: the instrument is not neutral here",
+    Reading.DISSENTS: "it differs from its controls, and must agree, so it is dissent",
+}
 
 
-class RowJson(claim_tables.ClaimJson):
+class StaleJson(Json):
+    name: str
+    was: str
+    now: str
+
+
+class InstrumentInfo(Struct):
+    name: str
+    must_agree: bool
+    neutral: bool
+    agreeing: list[str]
+    differing: list[str]
+
+
+class StrengthInfo(Struct):
+    processes: int
+    misses_even_split: int | float
+    rules_out: float | None
+
+
+class ClaimInfo(Struct):
+    """What a row and an outcome set have in common."""
+
+    id: str
+    procedure: str
+    params: dict[str, str | list[str]]
+    route: str
+    standing: Standing
+    subject: str
+    masks: str
+    dissent: list[str]
+    unjudged: list[str]
+    instruments: list[InstrumentInfo]
+    facts: dict[str, str | dict[str, str]]
+
+
+class RowInfo(ClaimInfo):
+    """A claim that runs agree, and how it stands today."""
+
     processes: int
     later_processes: int
     instrumented: int
     outcome: str
-    mask_list: list[masks.MaskJson]
+    mask_list: list[masks.MaskInfo]
     warnings: list[str]
     evidence: list[str]
     set_aside: list[str]
     executables: int
-    strength: strength.StrengthJson
+    strength: StrengthInfo
     varied: list[str]
     sensitive_to: list[str]
     not_varied: list[str]
     pinned_to: str | None
-    source: SourceJson | None
-    trace: TraceJson | None
+    source: runs.SourceInfo | None
+    trace: runs.TraceInfo | None
     require: list[str]
     sandbox: bool
     exact: bool
-    tolerance: masks.ToleranceJson | None
+    """False if its runs agree only within a tolerance."""
+    tolerance: masks.ToleranceInfo | None
     decoders: int | None
 
 
-def row_json(status: RowStatus) -> RowJson:
-    row = status.record
-    return RowJson.of(
-        row,
-        status,
-        row.definition,
-        strength.variation(status.dossier, status.verdicts),
-        mask_list=masks.accounts(row, status.evidence),
-        warnings=warnings(status),
-        exact=not row.mask_set.tolerances,
-        tolerance=masks.tolerance_json(status),
-        decoders=masks.decoder_set(row),
-        source=next(iter(provenance.sources_of(status)), None),
-        trace=provenance.row_trace_json(status),
-        set_aside=set_aside_runs(status),
-        strength=strength.strength_json(status.agreeing_processes),
-        instruments=strength.tallies_json(status.dossier, status.verdicts),
+def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
+    record = status.record
+    return ClaimInfo(
+        id=status.id,
+        procedure=record.procedure,
+        params=record.definition.params,
+        route=record.route,
+        standing=status.standing,
+        subject=record.subject,
+        masks=record.masks,
+        dissent=status.dissent,
+        unjudged=status.unjudged,
+        instruments=[
+            InstrumentInfo(used.name, used.must_agree, not differing, agreeing, differing)
+            for used, agreeing, differing in instruments.tallies(status.dossier, status.verdicts)
+        ],
+        facts=record.facts,
     )
 
 
-def rows_json(rows: Iterable[RowStatus]) -> list[RowJson]:
-    return [*map(row_json, rows)]
+def row_info(status: RowStatus) -> RowInfo:
+    row, tried = status.record, variation(status.dossier, status.verdicts)
+    return RowInfo(
+        **structs.asdict(claim_info(status)),
+        processes=row.processes,
+        later_processes=status.later_processes,
+        instrumented=status.instrumented,
+        outcome=row.outcome,
+        mask_list=masks.accounts(row, status.evidence),
+        warnings=warnings(status),
+        evidence=row.evidence,
+        set_aside=set_aside_runs(status),
+        executables=status.executables,
+        strength=strength_info(status.agreeing_processes),
+        varied=tried.varied,
+        sensitive_to=tried.sensitive_to,
+        not_varied=tried.not_varied,
+        pinned_to=row.definition.pinned_to,
+        source=runs.source_info(sources_of(status)),
+        trace=row_trace_info(status),
+        require=list(row.require),
+        sandbox=row.definition.sandbox,
+        exact=not row.mask_set.tolerances,
+        tolerance=masks.tolerance_info(status),
+        decoders=masks.decoder_set(row),
+    )
+
+
+def row_infos(every: Iterable[RowStatus]) -> list[RowInfo]:
+    return [row_info(status) for status in every]
 
 
 def set_aside_runs(status: RowStatus) -> list[str]:
     return [key for key in status.dossier.runs if key in status.dossier.aside]
 
 
-def processes_of(status: RowStatus) -> str:
-    """'2', or '2 + 3' once later runs have agreed."""
-    later, traced = status.later_processes, status.instrumented
-    text = str(status.record.processes) + (f" + {later}" if later else "")
-    return text + (f" + {traced} instrumented" if traced else "")
+class ClaimLine(NamedTuple):
+    """A line of a table of claims, and what is said of it below the table."""
+
+    id: str
+    standing: str
+    cells: list[str]
+    remarks: Sequence[str] = ()
 
 
-def printed(status: RowStatus) -> claim_tables.Printed:
-    row, masked = status.record, str(len(status.record.mask_set.masks))
-    cells = [names.call_of(row), row.route, processes_of(status), masked, short(row.outcome)]
-    cells += [provenance.source_cell(status), provenance.trace_cell(status)]
-    return claim_tables.Printed(status.id, status.standing, cells, [*remarks(status)])
+def coloured(standing: str, text: str | None = None) -> Styled:
+    """Return a standing, or the text, in the colour of that standing."""
+    return Styled(text or str(standing), _COLOURS.get(standing, "yellow"))
 
 
-def table_lines(rows: list[RowStatus]) -> list[Line]:
-    return table_of([*map(printed, rows)])
+def claim_table(header: list[str], every: Sequence[ClaimLine]) -> list[Line]:
+    """Return a table with its remarks, or nothing if it would be empty."""
+    grid = Grid([[short(one.id), coloured(one.standing), *one.cells] for one in every], header)
+    said = (f"{short(one.id)}: {remark}" for one in every for remark in one.remarks)
+    return [grid, *said] if every else []
 
 
-def table_of(every: Sequence[claim_tables.Printed]) -> list[Line]:
+def table_lines(every: list[RowStatus]) -> list[Line]:
+    return table_of([row_line(status) for status in every])
+
+
+def table_of(every: Sequence[ClaimLine]) -> list[Line]:
     header = ["row", "standing", "procedure", "route", "processes", "masks", "outcome"]
-    return claim_tables.table([*header, "source", "trace"], every)
+    return claim_table([*header, "source", "trace"], every)
+
+
+def row_line(status: RowStatus) -> ClaimLine:
+    row, masked = status.record, str(len(status.record.mask_set.masks))
+    cells = [runs.call_of(row), row.route, processes_of(status), masked, short(row.outcome)]
+    cells += [source_cell(status), trace_cell(status)]
+    return ClaimLine(status.id, status.standing, cells, list(remarks(status)))
+
+
+def processes_of(status: RowStatus) -> str:
+    """Return '2', or '2 + 3' once later runs have agreed."""
+    text = str(status.record.processes)
+    if status.later_processes:
+        text += f" + {status.later_processes}"
+    return f"{text} + {status.instrumented} instrumented" if status.instrumented else text
+
+
+def withdrawal_of(dossier: Dossier, key: str) -> str | None:
+    """Return who withdrew a record and why, or None if nobody did."""
+    withdrawal = dossier.withdrawals.get(dossier.withdrawn.get(key, ""))
+    return f"withdrawn by {withdrawal.signer}: {withdrawal.why}" if withdrawal else None
 
 
 def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
-    """Whatever a reader must know before relying on the row."""
-    dossier = status.dossier
-    if withdrawal := dossier.withdrawals.get(dossier.withdrawn.get(status.id, "")):
-        yield f"withdrawn by {withdrawal.signer}: {withdrawal.why}"
+    """Yield whatever a reader must know before relying on the row."""
+    dossier, row = status.dossier, status.record
+    if withdrawal := withdrawal_of(dossier, status.id):
+        yield withdrawal
         return
     if status.against:
         yield status.described(3)
-    yield from masks.remarks(status)
+    yield from masks.tolerance_remarks(status)
     revoked = listed(revoked_keys(status))
     if status.standing is Standing.UNSUPPORTED:
         fault = status.pin_fault or "runs that it cites were set aside"
         yield f"it rests on the revoked key of {revoked}" if revoked else fault
-    elif revoked:
-        yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
-    if status.standing is not Standing.UNSUPPORTED and (
-        natural := status.record.definition.pinned_to
-    ):
-        cited = status.record.pin and status.record.pin.reproduced_by
-        who = f"row {short(cited.row)}" if cited else "it"
-        yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
-    yield from strength.remarks(dossier, status.verdicts)
+    else:
+        if revoked:
+            yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
+        if natural := row.definition.pinned_to:
+            cited = row.pin and row.pin.reproduced_by
+            who = f"row {short(cited.row)}" if cited else "it"
+            yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
+    yield from _instrument_remarks(dossier, status.verdicts)
     for run in set_aside_runs(status):
-        aside = dossier.set_asides[key := dossier.aside[run]]
+        key = dossier.aside[run]
+        aside = dossier.set_asides[key]
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
     if any("strays" in run.conditions for run in status.evidence):
         yield "its runs left processes behind: their work may be unfinished"
     if status.executables > 1:
         yield f"its evidence spans {status.executables} different executables"
-    yield from (f"warning: {text}" for text in warnings(status) if warn)
+    if warn:
+        yield from (f"warning: {text}" for text in warnings(status))
+
+
+class VariationInfo(Struct):
+    varied: list[str]
+    sensitive_to: list[str]
+    not_varied: list[str]
+
+
+def variation(dossier: Dossier, said: Mapping[str, Verdict]) -> VariationInfo:
+    """What `check --vary` has recorded."""
+    changed, unclear = _variations(dossier, said)
+    shown = {factor: yes for factor, yes in changed.items() if yes or factor not in unclear}
+    varied = [factor for factor in FACTORS if factor in shown]
+    sensitive = [factor for factor in varied if shown[factor]]
+    return VariationInfo(varied, sensitive, [factor for factor in FACTORS if factor not in shown])
+
+
+def _variations(
+    dossier: Dossier, said: Mapping[str, Verdict]
+) -> tuple[dict[str, bool], dict[str, list[str]]]:
+    """Whether each factor changed the outcome, and its runs that differed but not every time."""
+    changed: dict[str, bool] = {}
+    unclear: dict[str, list[str]] = {}
+    every = instruments.tallies(dossier, said) if instruments.controls_agree(dossier, said) else []
+    forwards = [tally for tally in every if tally.instrument.name == FORWARDS]
+    moved = [key for tally in forwards for key in tally.agreeing + tally.differing]
+    for used, agreeing, differing in every:
+        if not (factor := used.varies):
+            continue
+        if factor == "file-order" and moved:
+            usual, keys = {dossier.runs[key].outcome for key in moved}, agreeing + differing
+            differing = [key for key in keys if dossier.runs[key].outcome not in usual]
+            agreeing = [key for key in keys if key not in differing]
+        answered = [k for k in differing if why_ended(dossier.runs[k]) is not Why.TIMEOUT]
+        is_sensitive = len(answered) > 1 and not agreeing
+        changed[factor] = changed.get(factor, False) or is_sensitive
+        if differing and not is_sensitive:
+            unclear.setdefault(factor, []).extend(answered)
+    return changed, unclear
+
+
+def _instrument_remarks(dossier: Dossier, said: Mapping[str, Verdict]) -> Iterator[str]:
+    if not instruments.controls_agree(dossier, said):
+        return
+    changed, unclear = _variations(dossier, said)
+    if sensitive := [factor for factor in FACTORS if changed.get(factor)]:
+        yield f"its outcome changes with {', '.join(sensitive)}"
+    if stray := [short(key) for keys in unclear.values() for key in keys]:
+        yield f"warning: under --vary, run {listed(stray, 3)} differed, and no factor explains that"
+    for tally in instruments.tallies(dossier, said):
+        if tally.differing and not tally.instrument.name.startswith(("vary:", "pin:")):
+            runs = listed([short(key) for key in tally.differing], 3)
+            if not dossier.runs[tally.differing[0]].trace:
+                yield f"instrument {tally.instrument.name} is not neutral here: run {runs}"
+            elif not tally.agreeing:
+                verb = "is not" if len(tally.differing) > 1 else "may not be"
+                yield f"the tracer {verb} neutral here: run {runs}"
 
 
 def warnings(status: RowStatus) -> list[str]:
+    """Return the warnings of a row's masks, and then those of what ran."""
     hidden = [*masks.warnings(status.evidence), *masks.unchecked(status.record)]
-    return [*hidden, *provenance.row_warnings(status)]
+    return [*hidden, *provenance_warnings(status)]
+
+
+def provenance_warnings(status: RowStatus) -> Iterator[str]:
+    dossier, key = status.dossier, traced_run(status)
+    if key:
+        run = dossier.runs[key]
+        if key not in status.member_of and run.end == "void":
+            yield traces.shortfall(dossier, key)
+        elif run.trace:
+            yield from runs.trace_warnings(run.trace)
+        return
+    source = dossier.runs[status.record.evidence[0]].source
+    if source and source.ignored:
+        ignored = listed(source.ignored, 3)
+        yield f"Git ignores {ignored}, so its source has not got all of its inputs"
+
+
+def kin_warnings(subjects: Sequence[str]) -> Iterator[str]:
+    for key in map(short, subjects):
+        said = f"subject {key} differs from this one only in packages, reads or sandbox"
+        yield f"{said}, and did not repeat: `ledgerd show {key}`"
+
+
+def what_ran(status: RowStatus) -> Iterator[str]:
+    """Yield a line on the row's source, if it has one, and a line on its trace."""
+    if sources := sources_of(status):
+        yield f"source: {listed([runs.source_text(source) for source in sources], 3)}"
+    if trace := _agreeing_trace(status):
+        yield f"traced: {runs.trace_text(trace)}"
+    else:
+        yield "not traced: it is tied only to the files that are declared"
+
+
+def sources_of(status: RowStatus) -> list[Revision]:
+    """Return the sources of the row's evidence, and of later controls that agree."""
+    agreeing = (status.dossier.runs[key] for key in status.member_of)
+    return traces.sources([*status.evidence, *(run for run in agreeing if not run.instrument)])
+
+
+def source_cell(status: RowStatus) -> str:
+    sources = sources_of(status)
+    if not sources:
+        return "-"
+    return (sources[0].commit or "none")[:8] + ("" if sources[0].clean else "-dirty")
+
+
+def traced_run(status: RowStatus) -> str | None:
+    return traces.newest(status.dossier, status.member_of)
+
+
+def row_trace_info(status: RowStatus) -> runs.TraceInfo | None:
+    key = traced_run(status)
+    return runs.trace_info(key, status.dossier.runs[key]) if key else None
+
+
+def trace_cell(status: RowStatus) -> str:
+    if trace := _agreeing_trace(status):
+        return "complete" if trace.complete else "partial"
+    return "not traced"
+
+
+def _agreeing_trace(status: RowStatus) -> Trace | None:
+    key = traced_run(status)
+    return status.dossier.runs[key].trace if key and key in status.member_of else None
+
+
+def strength_info(processes: int) -> StrengthInfo:
+    missed = round(min(1, instruments.missed(0.5, processes)), 9)
+    return StrengthInfo(processes, missed, instruments.ruled_out(processes))
+
+
+def strength_of(status: RowStatus) -> str:
+    """Return what the row's count of agreeing runs rules out."""
+    processes = status.agreeing_processes
+    agreeing = f"{count(processes, 'agreeing run')}, if independent,"
+    if share := instruments.ruled_out(processes):
+        text = f"{agreeing} rule out a divergence of {share * 100:g}% or more, with 95% confidence"
+    elif processes < 2:
+        text = "too few of its runs still count to rule anything out"
+    else:
+        chance = "half the time" if processes == 2 else f"1 time in {2 ** (processes - 1)}"
+        text = f"{agreeing} miss an even split {chance}"
+    if status.excused:
+        text += f", but that leaves out {count(len(status.excused), 'run')} set aside as dissent"
+    return text

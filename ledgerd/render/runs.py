@@ -1,20 +1,24 @@
-"""Runs, and why one did not complete."""
+"""Runs, as text and as JSON: what one is called, how it ended, what it used, and why it failed."""
 
+import json
 import os
+import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from msgspec import Struct
+
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.records.ids import plain
+from ledgerd.records.ids import plain, sha256
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Run
+from ledgerd.records.model import Claim, End, Revision, Run, Trace, as_list
 from ledgerd.render.lines import Line, red, yellow
-from ledgerd.render.result import Json
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 
 _TAIL_LINES = 12
-_SAVED = ("file", "folder", "files")
+_IN_PROJECT = "{root}/"
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
 _CURES: dict[Why | None, str] = {
     Why.INPUT: "Run it again once the inputs are still. If the command itself writes that file, "
@@ -31,19 +35,14 @@ _CURES: dict[Why | None, str] = {
 NO_VERDICT = yellow("no verdict: a void run counts neither for nor against")
 
 
-class SourceJson(Json):
+class SourceInfo(Struct):
     commit: str | None
     clean: bool
     folder: str
     ignored: list[str]
 
 
-class PackageJson(Json):
-    name: str
-    version: str
-
-
-class TraceJson(Json):
+class TraceInfo(Struct):
     run: str | None
     complete: bool
     gaps: list[str]
@@ -52,12 +51,16 @@ class TraceJson(Json):
     wrote: list[str]
     network: list[str]
     programs: list[str]
-    packages: list[PackageJson]
+    packages: list[dict[str, str]]
+    """Each has a `name` and a `version`."""
 
 
-class RunJson(Json):
+class RunInfo(Struct):
+    """One process: how it ended, and the ID of what it made or the cause of its failure."""
+
     id: str | None
-    end: str
+    """None for a run that was not recorded."""
+    end: End
     outcome: str | None
     cause: str | None
     exit: str | None
@@ -69,28 +72,86 @@ class RunJson(Json):
     masks: str
     outputs: dict[str, Any]
     written: dict[str, Any]
-    source: SourceJson | None
-    trace: TraceJson | None
+    source: SourceInfo | None
+    trace: TraceInfo | None
 
 
-def trace_json(run_id: str | None, run: Run) -> TraceJson | None:
-    if not (trace := run.trace):
+def run_info(run_id: str | None, run: Run) -> RunInfo:
+    return RunInfo(
+        id=run_id,
+        end=run.end,
+        outcome=run.outcome,
+        cause=run.cause,
+        exit=run.exit,
+        grade=run.grade,
+        instrument=run.instrument.name if run.instrument else None,
+        procedure=run.procedure,
+        route=run.route,
+        subject=run.subject,
+        masks=run.masks,
+        outputs=plain(run.outputs),
+        written=plain(run.written),
+        source=source_info([run.source] if run.source else []),
+        trace=trace_info(run_id, run),
+    )
+
+
+def run_infos(results: Iterable[RunResult]) -> list[RunInfo]:
+    return [run_info(result.id if result.spooled else None, result.run) for result in results]
+
+
+def source_info(sources: list[Revision]) -> SourceInfo | None:
+    """Return the first of the sources, or None if there is none."""
+    if not sources:
         return None
-    packages = [PackageJson(*pair) for pair in trace.packages.items()]
-    return TraceJson.of(trace, run=run_id, undeclared=list(trace.undeclared), packages=packages)
+    one = sources[0]
+    return SourceInfo(commit=one.commit, clean=one.clean, folder=one.folder, ignored=one.ignored)
 
 
-def run_json(run_id: str | None, run: Run) -> RunJson:
-    files = {"outputs": plain(run.outputs), "written": plain(run.written)}
-    used = run.instrument and run.instrument.name
-    return RunJson.of(run, id=run_id, instrument=used, trace=trace_json(run_id, run), **files)
+def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
+    """Return the run's trace, or None if it was not traced."""
+    trace = run.trace
+    if not trace:
+        return None
+    return TraceInfo(
+        run=run_id,
+        complete=trace.complete,
+        gaps=trace.gaps,
+        undeclared=list(trace.undeclared),
+        shadowed=trace.shadowed,
+        wrote=trace.wrote,
+        network=trace.network,
+        programs=trace.programs,
+        packages=[{"name": name, "version": version} for name, version in trace.packages.items()],
+    )
 
 
-def runs_json(results: Iterable[RunResult]) -> list[RunJson]:
-    return [run_json(result.id if result.spooled else None, result.run) for result in results]
+def claim_of(record: Run | Claim) -> str:
+    """Return a name such as 'one-turn save=#1a2b3c4d via load'.
+
+    It is for the screen. Signed summaries have their own, frozen, wording.
+    """
+    return f"{clip(record.procedure, 60)}{_params(record)} via {clip(record.route, 40)}"
+
+
+def call_of(record: Run | Claim) -> str:
+    """Return the same name without the route, such as 'one-turn save=#1a2b3c4d'."""
+    return record.procedure + _params(record)
+
+
+def _params(record: Run | Claim) -> str:
+    files = {item.name: item.sha256 for item in record.definition.inputs}
+
+    def shown(value: str) -> str:
+        is_word = value not in files and re.fullmatch(r"[A-Za-z0-9_.+/-]{1,24}", value)
+        return value if is_word else "#" + files.get(value, sha256(value.encode()))[:8]
+
+    params = sorted(record.definition.params.items())
+    return clip("".join(f" {name}={','.join(map(shown, as_list(v)))}" for name, v in params), 81)
 
 
 def ending(run: Run) -> str:
+    """Return the run's outcome with its first few values, or why it has none."""
     if not run.outcome:
         return f"{run.end}: {run.cause}"
     values = [f"{name}={clip(out.value, 40)}" for name, out in run.outputs.items() if out.value]
@@ -98,20 +159,71 @@ def ending(run: Run) -> str:
 
 
 def run_line(run_id: str | None, run: Run) -> Line:
+    """Return the line that is printed when a run ends."""
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"
-    text += f"  under {run.instrument.name}" if run.instrument else ""
-    if run_id and (
-        saved := [
-            name
-            for name, out in run.written.items()
-            if out.type in _SAVED and not run.definition.outputs[name].stream
-        ]
-    ):
+    if run.instrument:
+        text += f"  under {run.instrument.name}"
+    saved = [
+        name
+        for name, out in run.written.items()
+        if out.type in ("file", "folder", "files") and not run.definition.outputs[name].stream
+    ]
+    if run_id and saved:
         text += f"  (`ledgerd get {short(run_id)}:{saved[0]} -o PATH` has what it wrote)"
     return text if run.outcome else red(text)
 
 
+def source_text(source: Revision, width: int = 12) -> str:
+    if not source.commit:
+        return "a checkout with no commit"
+    changes = "" if source.clean else " with uncommitted changes or missing files"
+    return source.commit[:width] + changes
+
+
+def packages_used(trace: Trace) -> list[str]:
+    """Return each package with its version, the system's last."""
+    names = sorted(trace.packages, key=lambda name: name.startswith("deb:"))
+    return [f"{name} {trace.packages[name]}" for name in names]
+
+
+def trace_text(trace: Trace) -> str:
+    used = f"it used {listed(packages_used(trace), 4) or 'no package'}"
+    if not trace.complete:
+        return f"only in part; {used}"
+    if trace.undeclared or trace.wrote or trace.network or trace.shadowed:
+        return used
+    return f"nothing undeclared; {used}"
+
+
+def trace_warnings(trace: Trace) -> Iterator[str]:
+    """Yield what the run did undeclared, each with the line that declares it, where one can."""
+    own = [p.removeprefix(_IN_PROJECT) for p in trace.undeclared if p.startswith(_IN_PROJECT)]
+    others = [path for path in trace.undeclared if not path.startswith(_IN_PROJECT)]
+    for key, paths in (("inputs", own), ("reads", others)):
+        if paths:
+            line = f"{key} = {json.dumps(_gathered(paths), ensure_ascii=False)}"
+            yield f"it read {listed(paths, 3)}, undeclared. Add to the procedure: {line}"
+    if trace.wrote:
+        yield f"it wrote outside its folder, where later runs may read: {listed(trace.wrote, 3)}"
+    if trace.network:
+        yield f"it used the network: {listed(trace.network, 3)}. sandbox = true keeps it off"
+    if trace.omitted:
+        yield f"its trace leaves out {count(trace.omitted, 'more path')}"
+    if trace.gaps:
+        yield f"the trace is not complete: {listed(trace.gaps, 3)}"
+
+
+def _gathered(paths: list[str]) -> list[str]:
+    """Return the paths, or their folders if they are too many for one line."""
+    while len(paths) > 5 and any(path.count("/") > 1 for path in paths):
+        depth = max(path.count("/") for path in paths)
+        above = (posixpath.dirname(p) if p.count("/") == depth else p for p in paths)
+        paths = list(dict.fromkeys(above))
+    return paths
+
+
 def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:
+    """Yield the last lines of a run's stderr, given its tail and its whole size."""
     if not size:
         yield "It wrote nothing to stderr."
         return
@@ -122,21 +234,25 @@ def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:
 
 
 def trouble_lines(plan: Plan, results: list[RunResult]) -> Iterator[Line]:
-    """What to look at after a series that stopped early."""
-    if not results or (last := results[-1]).run.end == "complete" or last.stopped:
+    """Yield what to look at after a series that stopped early, and otherwise nothing."""
+    if not results or results[-1].run.end == "complete" or results[-1].stopped:
         return
-    if why_ended(last.run) is Why.AGAINST:
+    last = results[-1]
+    why = why_ended(last.run)
+    if why is Why.AGAINST:
         if last.spooled:
             yield f"`ledgerd diff {short(last.id)} --input` lists all that changed."
-        return
-    if last.run.trace and last.run.trace.shadowed:
+    elif last.run.trace and last.run.trace.shadowed:
         yield from _shadow_lines(plan, last.run.trace.shadowed)
-        return
-    if cure := _CURES.get(why := why_ended(last.run)):
+    elif why in _CURES:
         if why is Why.EXPORT and last.stderr_size:
             yield from stderr_lines(last.stderr_tail, last.stderr_size)
-        yield cure
-        return
+        yield _CURES[why]
+    else:
+        yield from _failure_lines(plan, last)
+
+
+def _failure_lines(plan: Plan, last: RunResult) -> Iterator[Line]:
     if last.failing_line:
         yield f"The line that fail_on matched: {clip(last.failing_line, 300)}"
     if last.run.process:
@@ -146,8 +262,9 @@ def trouble_lines(plan: Plan, results: list[RunResult]) -> Iterator[Line]:
     if last.denied:
         cure = "Name the project's files in `inputs`, and any others in `reads`"
         yield f"It looked for these, which its sandbox has not got: {listed(last.denied)}. {cure}."
-    yield from _withheld(plan)
-    if not last.run.process and isinstance(run := plan.procedure.run, list) and " " in run[0]:
+    yield f"Withheld from the run: {'; '.join(_withheld(plan))}."
+    command = plan.procedure.run
+    if not last.run.process and isinstance(command, list) and " " in command[0]:
         yield "The first word names the program. For a shell line, use sh -c 'LINE'."
 
 
@@ -155,10 +272,10 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
     yield f"It ran other bytes than its inputs: {listed(paths, 3)}."
     names = (name for source in plan.sources for name in source.found)
     name = max((name for name in names if paths[0].endswith(f"/{name}")), key=len, default="")
-    if plan.procedure.origin.commit_folder and not name:
+    export = plan.procedure.origin.commit_folder
+    if export and not name:
         yield (
-            "That is the checkout's file, and commit "
-            f"{plan.procedure.origin.commit_folder.commit} has another. "
+            f"That is the checkout's file, and commit {export.commit} has another. "
             "Make it an input, or reach it through {root}, and not by its own path or by PATH."
         )
     elif name.endswith(".py"):
@@ -169,26 +286,24 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
         )
     else:
         yield "Make the command use the copy in its own folder, by a relative path."
-    if export := plan.procedure.origin.commit_folder:
+    if export:
         yield f"With `--config ledgerd.toml`, {export.commit} is run by your own file."
 
 
-def _withheld(plan: Plan) -> Iterator[Line]:
-    procedure, withheld = plan.procedure, []
+def _withheld(plan: Plan) -> Iterator[str]:
+    procedure, is_typed = plan.procedure, plan.procedure.origin.is_typed
     if procedure.workdir != "in-place":
         names = [source.name for source in plan.sources]
         if "." not in names:
             but = f" but {listed(names)}" if names else ""
-            how = "-i" if procedure.origin.is_typed else "inputs"
-            withheld.append(f"all of the project's files{but} ({how})")
-        elif procedure.origin.is_typed:
-            withheld.append("ignored files and .git (--also, or --workdir in-place)")
+            yield f"all of the project's files{but} ({'-i' if is_typed else 'inputs'})"
+        elif is_typed:
+            yield "ignored files and .git (--also, or --workdir in-place)"
     if procedure.origin.commit_folder:
-        withheld.append("what is not committed, and .git")
-    if not procedure.origin.is_typed:
+        yield "what is not committed, and .git"
+    if not is_typed:
         passed = {*_ALWAYS_SET, *procedure.pass_env, *procedure.env}
         variables = count(len(os.environ.keys() - passed), "environment variable")
-        withheld.append(f"your HOME and {variables} (pass_env, env)")
+        yield f"your HOME and {variables} (pass_env, env)"
     if not plan.stdin:
-        withheld.append("standard input" + ("" if procedure.origin.is_typed else " (stdin)"))
-    yield f"Withheld from the run: {'; '.join(withheld)}."
+        yield "standard input" if is_typed else "standard input (stdin)"

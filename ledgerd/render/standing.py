@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.status import Status
@@ -9,29 +11,34 @@ from ledgerd.render import claim_tables, hub
 from ledgerd.render.hub import HubInfo
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Json
-from ledgerd.render.rows import RowJson, rows_json
+from ledgerd.render.rows import RowInfo, row_infos
 
 
-class ListedRowJson(RowJson):
+class ListedRowJson(RowInfo):
     on_hub: bool | None
 
 
 class StatusJson(Json):
     rows: list[ListedRowJson]
-    outcome_sets: list[claim_tables.SetJson]
-    findings: list[claim_tables.FindingJson]
+    outcome_sets: list[claim_tables.SetInfo]
+    findings: list[claim_tables.FindingInfo]
     spooled: int
     parked: list[str]
     hub: HubInfo | None
 
 
 def status_json(status: Status) -> StatusJson:
-    backlog, rows = status.hub, rows_json(status.rows)
+    backlog, rows = status.hub, row_infos(status.rows)
     return StatusJson.of(
         status,
-        rows=[ListedRowJson.of(r, on_hub=backlog and r.id not in backlog.unpushed) for r in rows],
-        outcome_sets=[*map(claim_tables.set_json, status.sets)],
-        findings=[*map(claim_tables.finding_json, status.findings)],
+        rows=[
+            ListedRowJson(
+                **structs.asdict(r), on_hub=r.id not in backlog.unpushed if backlog else None
+            )
+            for r in rows
+        ],
+        outcome_sets=[*map(claim_tables.set_info, status.sets)],
+        findings=[*map(claim_tables.finding_info, status.findings)],
         hub=backlog and hub.hub_info(backlog),
     )
 

@@ -8,7 +8,7 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.queries import changes, steps
 from ledgerd.queries.steps import Selection, StepStatus
 from ledgerd.queries.view import delivery
-from ledgerd.render import hub, provenance
+from ledgerd.render import hub, rows
 from ledgerd.render.lines import Grid, Line, Styled, as_text, green, paragraph, red, yellow
 from ledgerd.render.result import Json, Reply, reply_of
 
@@ -27,7 +27,7 @@ class StepJson(Json):
     row: str | None
     subject: str | None
     changed: list[str]
-    stale: list[provenance.StaleJson]
+    stale: list[rows.StaleJson]
     cause: str | None
     new_runs: int
 
@@ -83,7 +83,7 @@ def _reply(
     codes = {one.code for one in every}
     code = 1 if 1 in codes else max(codes)
     listing = [
-        StepJson.of(one, name=one.step.name, stale=[*map(provenance.StaleJson.of, one.stale)])
+        StepJson.of(one, name=one.step.name, stale=[*map(rows.StaleJson.of, one.stale)])
         for one in every
     ]
     lines = [*before, *_lines(selection, every), *after]

@@ -29,7 +29,7 @@ from ledgerd.formats.node import Node, TooMuch
 from ledgerd.formats.select import select
 from ledgerd.formats.sets import SET_1
 from ledgerd.formats.short_cuts import Folded, Items, as_items
-from ledgerd.render.differences import groups_json
+from ledgerd.render.differences import group_infos
 from ledgerd.store.blob import Blob
 
 LIMITS = SET_1.limits
@@ -74,10 +74,10 @@ def edited(rng, items, others):
 
 def both_ways(monkeypatch, a, b, masks=()):
     monkeypatch.setattr(align, "WINDOW", 12)
-    quick = groups_json(groups(a, b, masks))
+    quick = group_infos(groups(a, b, masks))
     monkeypatch.setattr(MaskedFile, "_masks_items_alike", lambda _: False)
     monkeypatch.setattr(walk, "as_items", lambda _: None)
-    return quick, groups_json(groups(a, b, masks))
+    return quick, group_infos(groups(a, b, masks))
 
 
 @pytest.fixture(params=[0, 40, folded_json._SMALL])

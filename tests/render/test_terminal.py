@@ -54,7 +54,7 @@ def test_every_command_has_help_with_an_example_and_takes_json(empty):
 
 def test_version(empty):
     assert empty.cli("--version").stdout == f"ledgerd {__version__}\n"
-    assert empty.json("--version") == {"version": __version__}
+    assert empty.json("--version") == {"ok": True, "version": __version__}
 
 
 def test_no_color(box):

@@ -189,7 +189,7 @@ class NoRowJson(Json):
 
 
 class TrialJson(Json):
-    runs: list[runs.RunJson]
+    runs: list[runs.RunInfo]
 
 
 def added_reply(done: Added) -> Reply:
@@ -210,7 +210,7 @@ def added_reply(done: Added) -> Reply:
     lines += runs.trouble_lines(plan, [result])
     lines += [red(f"its trial is {runs.ending(result.run)}, so nothing was written")]
     code = 1 if result.run.end == "failed" else 2
-    return reply_of(code, [data, NoRowJson(), TrialJson(runs.runs_json([result]))], lines)
+    return reply_of(code, [data, NoRowJson(), TrialJson(runs.run_infos([result]))], lines)
 
 
 @click.argument("name")

@@ -22,10 +22,10 @@ from ledgerd.project.config import WORKDIRS
 from ledgerd.project.procedure import WRITTEN, Procedure
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import as_list
-from ledgerd.render import differences, masks, paste, provenance, runs
+from ledgerd.render import differences, masks, paste, runs
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
 from ledgerd.render.result import Json, RefusalJson, Reply, reply_of
-from ledgerd.render.runs import RunJson, TraceJson
+from ledgerd.render.runs import RunInfo, TraceInfo
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import FACTORS, Asked, asked_for
 from ledgerd.system import files
@@ -41,11 +41,11 @@ class CheckJson(Json):
     compared: list[str]
     not_compared: list[str]
     not_compared_differ: list[str]
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     recorded: bool
-    runs: list[RunJson]
+    runs: list[RunInfo]
     refusal: RefusalJson | None
-    trace: TraceJson | None
+    trace: TraceInfo | None
     warnings: list[str]
 
 
@@ -57,16 +57,16 @@ def check_reply(
     warnings += _trace_warnings(done)
     warnings += done.varied.warnings if done.varied else []
     others = done.not_compared
-    groups = differences.groups_json(done.groups)
+    groups = differences.group_infos(done.groups)
     data = CheckJson.of(
         done,
         compared=list(done.runs[0].run.outputs),
-        trace=traced and runs.trace_json(traced.id if traced.spooled else None, traced.run),
+        trace=traced and runs.trace_info(traced.id if traced.spooled else None, traced.run),
         not_compared=list(others),
         not_compared_differ=[name for name, differs in others.items() if differs],
         exact=not done.plan.mask_set.tolerances,
         groups=groups,
-        runs=runs.runs_json(done.runs),
+        runs=runs.run_infos(done.runs),
         warnings=warnings,
     )
     code = {True: 0, False: 1, None: 2}[done.repeats]
@@ -83,7 +83,7 @@ def check_reply(
 def _trace_warnings(done: Checked) -> Iterator[str]:
     if not (done.traced and (run := done.traced.run).trace):
         return
-    yield from provenance.trace_warnings(run.trace)
+    yield from runs.trace_warnings(run.trace)
     outcome = done.traced_outcome or run.outcome
     if done.repeats and run.end != "void" and outcome != done.runs[0].run.outcome:
         yield "the traced run does not agree: the tracer is not neutral here, or it does not repeat"
@@ -163,7 +163,7 @@ def _check_lines(done: Checked, warnings: list[str], again: Again) -> Iterator[L
     yield _verdict(done)
     yield from _scope_lines(done, again)
     if done.traced and done.traced.run.end != "void" and (trace := done.traced.run.trace):
-        yield f"  traced: {provenance.trace_text(trace)}"
+        yield f"  traced: {runs.trace_text(trace)}"
     yield from _failure_lines(done, again)
     yield from differences.group_lines(done.groups)
     yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)

@@ -10,7 +10,7 @@ from ledgerd.explain.causes import cures_of_factor
 from ledgerd.render import differences, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
 from ledgerd.render.result import Json
-from ledgerd.render.runs import RunJson
+from ledgerd.render.runs import RunInfo
 from ledgerd.runner.vary import Asked
 
 if TYPE_CHECKING:
@@ -53,13 +53,13 @@ class VariedJson(Json):
     not_tested: dict[str, str]
     not_applicable: list[str]
     cured_by: list[str]
-    effects: dict[str, list[differences.GroupJson]]
+    effects: dict[str, list[differences.GroupInfo]]
     cures: dict[str, list[str]]
     sites: list[SiteJson]
     not_located: dict[str, str]
     stopped: bool
     cost: int
-    instrumented: list[RunJson]
+    instrumented: list[RunInfo]
 
 
 def exit_status(found: "Varied") -> int:
@@ -85,13 +85,13 @@ def varied_json(done: Checked, asked: Asked) -> VariedJson:
         not_applicable=found.not_applicable if found else [],
         not_tested={factor: reasons[factor] for factor in factors if factor in reasons},
         cured_by=found.cured_by if found else [],
-        effects={factor: differences.groups_json(each) for factor, each in done.effects.items()},
+        effects={factor: differences.group_infos(each) for factor, each in done.effects.items()},
         cures={factor: _cures(done, factor) for factor in sensitive},
         sites=[_site_json(factor, site) for factor, each in sites for site in each],
         not_located=found.not_located if found else {},
         stopped=bool(found and found.was_stopped),
         cost=len(done.runs) + (found.cost - len(found.controls) if found else 0),
-        instrumented=runs.runs_json(found.runs if found else ()),
+        instrumented=runs.run_infos(found.runs if found else ()),
     )
 
 

@@ -256,22 +256,22 @@ class DiffJson(Json):
     same_bytes: bool
     exact: bool
     first: str | None
-    groups: list[differences.GroupJson]
+    groups: list[differences.GroupInfo]
     truncated: bool
     relabelling: dict[str, str] | None
     against: AgainstJson | None
     notes: list[str]
-    parting: differences.PartingJson | None
+    parting: differences.PartingInfo | None
 
 
 def diff_reply(done: Diffed) -> Reply:
-    groups, cut = differences.groups_json(done.groups), done.is_truncated
+    groups, cut = differences.group_infos(done.groups), done.is_truncated
     first = done.groups[0].output if done.groups else None
     against = done.against and AgainstJson(not done.against.complaints, done.against.complaints)
     parted = parting(done.groups)
     data = DiffJson.of(
         done,
-        parting=parted and differences.parting_json(parted),
+        parting=parted and differences.parting_info(parted),
         first=first,
         groups=groups,
         truncated=cut,

@@ -26,7 +26,7 @@ from ledgerd.queries.status import status_of
 from ledgerd.records import sshsig
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Output, Row
-from ledgerd.render import masks, provenance, rows, strength
+from ledgerd.render import masks, rows
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.repo import audit
 from ledgerd.repo.writer import signer_name
@@ -58,7 +58,7 @@ def statement(status: RowStatus, root: str) -> dict[str, Any]:
         "outcome": row.outcome,
         "processes": row.processes,
         "laterProcesses": status.later_processes,
-        "rulesOut": strength.strength_json(status.agreeing_processes).rules_out,
+        "rulesOut": rows.strength_info(status.agreeing_processes).rules_out,
         "evidence": [
             {"run": key, "signer": run.signer, "grade": run.grade, "startedOn": run.at}
             for key, run in zip(row.evidence, status.evidence, strict=True)
@@ -70,10 +70,10 @@ def statement(status: RowStatus, root: str) -> dict[str, Any]:
         "notes": list(rows.remarks(status)),
     }
     ran = {
-        "source": [plain(one) | {"clean": one.clean} for one in provenance.sources_of(status)],
-        "trace": msgspec.to_builtins(provenance.row_trace_json(status)),
+        "source": [plain(one) | {"clean": one.clean} for one in rows.sources_of(status)],
+        "trace": msgspec.to_builtins(rows.row_trace_info(status)),
         "require": row.require,
-        "tolerance": msgspec.to_builtins(masks.tolerance_json(status)),
+        "tolerance": msgspec.to_builtins(masks.tolerance_info(status)),
     }
     predicate |= {key: value for key, value in ran.items() if value}
     predicate["exact"] = not row.mask_set.tolerances

@@ -7,7 +7,7 @@ from pathlib import Path
 from ledgerd.base.text import count, listed, short
 from ledgerd.commands.export.bundle import IGNORED, Packed, Part
 from ledgerd.records.model import as_list
-from ledgerd.render import names
+from ledgerd.render import runs
 from ledgerd.render.lines import Grid, Line, green, paragraph, yellow
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.render.table import escaped, markdown_table
@@ -101,7 +101,7 @@ def _lines(done: Packed, file: Path | None) -> Iterator[Line]:
             "--include NAME. Take what is not needed out of the inputs, and certify again."
         )
     for step in (step for step in done.steps if not (step.row and step.row.standing.holds)):
-        yield yellow(f"warning: {names.claim_of(step.run)}, an earlier step, is not certified")
+        yield yellow(f"warning: {runs.claim_of(step.run)}, an earlier step, is not certified")
     if file:
         yield from paragraph(green(f"wrote {file}, of {file.stat().st_size:,} bytes"))
         line = shlex.join(["ledgerd", "reproduce", file.name, "--root", short(done.root)])
@@ -114,7 +114,7 @@ def page(done: Packed) -> str:
     record, (holds, left_out) = done.row.record, _halves(done)
     lines = [
         _PAGE.format(
-            claim=escaped(names.claim_of(record)),
+            claim=escaped(runs.claim_of(record)),
             processes=record.processes,
             row=done.row.id,
             subject=record.subject,

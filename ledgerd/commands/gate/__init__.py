@@ -325,7 +325,7 @@ def _lines(done: Gated, name: str) -> Iterator[Line]:
 def _remarks(done: Gated, one: Passage) -> Iterator[str | Styled]:
     if one.changed:
         yield yellow(f"    its definition changed since {done.since}: {listed(one.changed)}")
-    yield from (f"    {text}" for row in one.rows[-1:] for text in masks.remarks(row))
+    yield from (f"    {text}" for row in one.rows[-1:] for text in masks.tolerance_remarks(row))
     if one.as_recorded:
         yield f"    taken as the row recorded them: {listed(one.as_recorded)}"
     yield from (yellow(f"    warning: {text}") for text in one.warnings)

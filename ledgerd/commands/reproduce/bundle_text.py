@@ -8,7 +8,7 @@ from ledgerd.base.text import count, short
 from ledgerd.commands.reproduce.bundle import Unpacked
 from ledgerd.records import sshsig
 from ledgerd.records.ids import plain
-from ledgerd.render import differences, names, replay, runs
+from ledgerd.render import differences, replay, runs
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
 from ledgerd.render.replay import ReproduceJson
 from ledgerd.render.result import Json, Reply, reply_of
@@ -25,7 +25,7 @@ class BundleJson(Json):
 def preview_lines(done: Unpacked) -> Iterator[Line]:
     row, state = done.row, done.row.dossier.state
     yield green(f"verified: every rule holds in {count(done.commits, 'commit')}")
-    yield f"  row    {short(row.id)}  {names.claim_of(row.record)}, certified"
+    yield f"  row    {short(row.id)}  {runs.claim_of(row.record)}, certified"
     yield f"  root   {done.root}"
     yield f"  tip    {state.commit}"
     for name in dict.fromkeys([row.record.signer, *(run.signer for run in row.evidence)]):
@@ -58,7 +58,7 @@ def _lines(done: Unpacked, agrees: bool | None) -> Iterator[Line]:
     for step, one in (pair for pair in done.steps if pair[1].runs):
         yield from runs.trouble_lines(one.rebuilt.plan, one.runs)
         verdict = {True: "agrees", False: "differs", None: "is void"}[one.agrees]
-        yield f"{names.claim_of(step.run)}: {verdict}"
+        yield f"{runs.claim_of(step.run)}: {verdict}"
         yield from differences.group_lines(one.groups)
         yield from warning_lines(text for _, text in one.differences if not one.agrees)
     if agrees:

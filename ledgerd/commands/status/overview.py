@@ -20,8 +20,8 @@ from ledgerd.queries.survey import Item, unclaimed
 from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Run, subjects_of
 from ledgerd.render import claim_tables, rows, standing
-from ledgerd.render.claim_tables import Printed
 from ledgerd.render.result import Json, Reply
+from ledgerd.render.rows import ClaimLine
 from ledgerd.repo.index import summaries
 from ledgerd.rules.state import Dossier, State
 
@@ -111,7 +111,7 @@ def overview_reply(ledger: LocalLedger, with_json: bool) -> Reply:
     whole = overview(ledger, state := ledger.state(), "status", _as_text)
     found = deciding(ledger, state, whole)
     lists = whole.rows, whole.sets, whole.findings, whole.unclaimed, whole.unsigned
-    tables = Tables(*([Printed(*one.shown) for one in every] for every in lists))
+    tables = Tables(*([ClaimLine(*one.shown) for one in every] for every in lists))
     data: list[Json] = []
     if with_json:
         whole, hub = overview(ledger, state, "status-json", _as_json), found.hub
@@ -131,27 +131,27 @@ def _shown(every: list[Listed]) -> list[Any]:
 def _as_text(one: Listable) -> tuple[Any, ...]:
     match one:
         case RowStatus():
-            return rows.printed(one)
+            return rows.row_line(one)
         case SetStatus():
-            return claim_tables.printed_set(one)
+            return claim_tables.set_line(one)
         case FindingStatus():
-            return claim_tables.printed_finding(one)
+            return claim_tables.finding_line(one)
         case Waiting():
-            return claim_tables.printed(one)
+            return claim_tables.waiting_line(one)
     return text.printed_unclaimed(one)
 
 
 def _as_json(one: Listable) -> Any:
-    made: Json
+    made: Struct
     match one:
         case RowStatus():
-            made = rows.row_json(one)
+            made = rows.row_info(one)
         case SetStatus():
-            made = claim_tables.set_json(one)
+            made = claim_tables.set_info(one)
         case FindingStatus():
-            made = claim_tables.finding_json(one)
+            made = claim_tables.finding_info(one)
         case Waiting():
-            made = claim_tables.waiting_json(one)
+            made = claim_tables.waiting_info(one)
         case _:
             made = UnclaimedJson.of(one, one.record)
     return msgspec.to_builtins(made, enc_hook=str)

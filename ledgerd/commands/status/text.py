@@ -17,11 +17,11 @@ from ledgerd.queries import changes
 from ledgerd.queries.status import Status
 from ledgerd.queries.subjects import FAILED
 from ledgerd.queries.survey import Item
-from ledgerd.render import claim_tables, provenance, rows, standing
-from ledgerd.render.claim_tables import Printed
-from ledgerd.render.lines import Grid, Line, Styled, green, red, warning_lines, yellow
-from ledgerd.render.names import call_of, tally_text
+from ledgerd.render import claim_tables, rows, standing
+from ledgerd.render.lines import Grid, Line, Styled, green, red, tally_text, warning_lines, yellow
 from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.rows import ClaimLine
+from ledgerd.render.runs import call_of
 from ledgerd.runner.captures import open_captures
 
 _MOST_UNCLAIMED = 20
@@ -30,8 +30,8 @@ _MOST_UNCLAIMED = 20
 class ProcedureJson(Json):
     certified: bool
     subject: str
-    other_rows: list[rows.RowJson]
-    stale: list[provenance.StaleJson]
+    other_rows: list[rows.RowInfo]
+    stale: list[rows.StaleJson]
     changed: list[str]
 
 
@@ -44,7 +44,7 @@ class UnclaimedJson(Json):
 
 class NotCertifiedJson(Json):
     not_certified: list[UnclaimedJson]
-    waiting: list[claim_tables.WaitingJson]
+    waiting: list[claim_tables.WaitingInfo]
 
 
 class DaemonJson(Json):
@@ -79,29 +79,29 @@ class HostJson(Json):
 
 
 class Tables(NamedTuple):
-    rows: list[Printed]
-    sets: list[Printed]
-    findings: list[Printed]
-    unclaimed: list[Printed]
-    unsigned: list[Printed]
+    rows: list[ClaimLine]
+    sets: list[ClaimLine]
+    findings: list[ClaimLine]
+    unclaimed: list[ClaimLine]
+    unsigned: list[ClaimLine]
 
 
 def status_reply(ledger: LocalLedger, found: Status, words: Sequence[str]) -> Reply:
     others = [UnclaimedJson.of(one, one.record) for one in found.unclaimed]
-    unsigned = [*map(claim_tables.waiting_json, found.unsigned)]
+    unsigned = [*map(claim_tables.waiting_info, found.unsigned)]
     data: list[Json] = [standing.status_json(found), NotCertifiedJson(others, unsigned)]
     if found.plan:
-        other_rows = rows.rows_json(found.other_rows)
-        stale, changed = [*map(provenance.StaleJson.of, found.stale)], list(dict(found.changes))
+        other_rows = rows.row_infos(found.other_rows)
+        stale, changed = [*map(rows.StaleJson.of, found.stale)], list(dict(found.changes))
         data.append(
             ProcedureJson(found.code == 0, found.plan.subject_id, other_rows, stale, changed)
         )
     tables = Tables(
-        [*map(rows.printed, found.rows + found.other_rows)],
-        [*map(claim_tables.printed_set, found.sets)],
-        [*map(claim_tables.printed_finding, found.findings)],
+        [*map(rows.row_line, found.rows + found.other_rows)],
+        [*map(claim_tables.set_line, found.sets)],
+        [*map(claim_tables.finding_line, found.findings)],
         [*map(printed_unclaimed, found.unclaimed)],
-        [*map(claim_tables.printed, found.unsigned)],
+        [*map(claim_tables.waiting_line, found.unsigned)],
     )
     return reply_with(ledger, found, words, tables, data)
 
@@ -147,12 +147,12 @@ def _host_lines(host: HostJson, spooled: int) -> Iterator[Line]:
     yield from warning_lines(text for text in host.warnings if policy.ONLY_ADMIN not in text)
 
 
-def printed_unclaimed(one: Item) -> Printed:
+def printed_unclaimed(one: Item) -> ClaimLine:
     word = "failed" if one.standing == FAILED else "did not repeat"
-    return Printed(one.id, word, [call_of(one.record), str(len(one.runs))])
+    return ClaimLine(one.id, word, [call_of(one.record), str(len(one.runs))])
 
 
-def _unclaimed_lines(every: list[Printed]) -> Iterator[Line]:
+def _unclaimed_lines(every: list[ClaimLine]) -> Iterator[Line]:
     table: list[list[str | Styled]] = [
         [short(one.id), red(one.standing), *one.cells] for one in every[-_MOST_UNCLAIMED:]
     ]
@@ -170,7 +170,7 @@ def _lines(
     yield from claim_tables.table_of_findings(tables.findings)
     yield from _unclaimed_lines(tables.unclaimed)
     yield from claim_tables.waiting_table(tables.unsigned)
-    yield from warning_lines(provenance.kin_warnings(found.unrepeated_kin))
+    yield from warning_lines(rows.kin_warnings(found.unrepeated_kin))
     if found.stale:
         yield from _stale_lines(ledger, found, words)
         if not (found.ok or found.first_in_doubt):

@@ -19,7 +19,7 @@ from ledgerd.queries.survey import Item, Survey
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Run
 from ledgerd.render import entries, table
-from ledgerd.render.names import call_of
+from ledgerd.render.runs import call_of
 from ledgerd.render.site import findings, index, procedures, signers, subject
 from ledgerd.render.site.badges import badge
 from ledgerd.render.site.graph import Graph

@@ -5,7 +5,7 @@ from typing import Any
 from ledgerd.queries.claims import FindingStatus
 from ledgerd.records.model import MAX_LEAVES
 from ledgerd.render import claim_tables
-from ledgerd.render.names import claim_of
+from ledgerd.render.runs import claim_of
 from ledgerd.render.site.dissent import output_text
 from ledgerd.rules import findings
 

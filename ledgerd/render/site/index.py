@@ -10,8 +10,9 @@ from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
 from ledgerd.queries.waiting import waiting_of
 from ledgerd.records.model import Run, as_list
-from ledgerd.render import claim_tables, entries, provenance
-from ledgerd.render.names import call_of
+from ledgerd.render import claim_tables, entries
+from ledgerd.render.rows import source_cell, trace_cell
+from ledgerd.render.runs import call_of
 from ledgerd.render.site.subject import later_signers
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules.state import Dossier
@@ -59,8 +60,8 @@ def _bare(key: str, standing: str, run: Run) -> Row:
 def _claimed(one: entries.Entry, item: Item) -> Row:
     ran = []
     if isinstance(row := item.status, RowStatus):
-        ran += [f"commit {provenance.source_cell(row)}"] if one.source else []
-        trace = provenance.trace_cell(row)
+        ran += [f"commit {source_cell(row)}"] if one.source else []
+        trace = trace_cell(row)
         ran.append({"complete": "traced", "partial": "traced in part"}.get(trace, trace))
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},

@@ -7,8 +7,8 @@ from typing import Any
 from ledgerd.queries import history
 from ledgerd.queries.dimensions import Case
 from ledgerd.records.model import Run
-from ledgerd.render import columns, provenance
-from ledgerd.render.names import claim_of
+from ledgerd.render import columns, runs
+from ledgerd.render.runs import claim_of
 
 _MOST_CASES, _MOST_HISTORIES, _MOST_STEPS = 1000, 100, 100
 
@@ -32,7 +32,7 @@ def page(name: str, cases: list[Case], controls: Sequence[Run]) -> dict[str, Any
 
 
 def _source(run: Run) -> str:
-    return provenance.source_text(run.source) if run.source else ""
+    return runs.source_text(run.source) if run.source else ""
 
 
 def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
@@ -40,10 +40,10 @@ def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
     for run in sorted(controls, key=lambda run: run.at):
         if run.source and run.source.commit:
             by_case[run.route, history.case_of(run)].append(run)
-    for runs in by_case.values():
-        if len(steps := list(_steps(runs))) > 1:
+    for made in by_case.values():
+        if len(steps := list(_steps(made))) > 1:
             more = max(len(steps) - _MOST_STEPS, 0)
-            yield {"name": claim_of(runs[-1]), "steps": steps[more:][::-1], "more": more}
+            yield {"name": claim_of(made[-1]), "steps": steps[more:][::-1], "more": more}
 
 
 def _steps(runs: list[Run]) -> Iterator[dict[str, Any]]:

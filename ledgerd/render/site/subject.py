@@ -16,8 +16,9 @@ from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.survey import Item
 from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Row, Run
-from ledgerd.render import claim_tables, entries, fields, names, provenance, strength
-from ledgerd.render.masks import MaskJson, bounds_text
+from ledgerd.render import claim_tables, entries, fields, rows, runs
+from ledgerd.render.masks import MaskInfo, bounds_text
+from ledgerd.render.runs import claim_of
 from ledgerd.render.site import dissent
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
@@ -50,7 +51,7 @@ def page(
     shown = {run["id"] for run in odd + runs[-(_MOST_RUNS - len(odd)) :][: _MOST_RUNS - len(odd)]}
     return {
         "subject": dossier.subject,
-        "titles": [*dict.fromkeys(map(names.claim_of, labels))],
+        "titles": [*dict.fromkeys(map(claim_of, labels))],
         "procedures": [*dict.fromkeys(one.procedure for one in labels)],
         "waiting": [*map(_waiting, waiting_of(dossier))],
         "upstream": upstream,
@@ -93,14 +94,14 @@ def _run(
         "run": run,
         "host": run.conditions.get("node") or run.conditions.get("host", ""),
         "notes": notes,
-        "source": provenance.source_text(run.source, 8) if run.source else "",
+        "source": runs.source_text(run.source, 8) if run.source else "",
         "is_apart": bool(run.instrument or aside),
         **(_look(ranks[outcome]) if outcome else look),
     }
 
 
 def _waiting(one: Waiting) -> dict[str, Any]:
-    return {"one": one, "title": names.claim_of(one.record), "needs": claim_tables.need_text(one)}
+    return {"one": one, "title": claim_of(one.record), "needs": claim_tables.need_text(one)}
 
 
 def _claim(item: Item, upstream: list[str], kept: Kept | None) -> dict[str, Any]:
@@ -112,8 +113,8 @@ def _claim(item: Item, upstream: list[str], kept: Kept | None) -> dict[str, Any]
         "masks": [structs.asdict(one) | {"samples": samples[one.key]} for one in found.masks],
         "outputs": entries.output_texts(found, 12),
         "facts": entries.fact_texts(found),
-        "variation": strength.variation(item.dossier, said) if said else None,
-        "title": names.claim_of(item.record),
+        "variation": rows.variation(item.dossier, said) if said else None,
+        "title": claim_of(item.record),
         "judging": entries.judging_texts(found),
         "bounds": [*map(bounds_text, item.record.mask_set.tolerances.values())],
         "later": later_signers(item),
@@ -128,7 +129,7 @@ def later_signers(item: Item) -> list[str]:
     return sorted(agreeing - {runs[key].signer for key in item.runs})
 
 
-def _hidden(account: MaskJson, run: Run, kept: Kept) -> list[str]:
+def _hidden(account: MaskInfo, run: Run, kept: Kept) -> list[str]:
     """Some of the values. A pattern hides only a part of a leaf, so whole ones would mislead."""
     if account.action != "ignore" or not account.leaves:
         return []
