@@ -21,10 +21,10 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.explain.groups import Group
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import history, judging, kin, pinning, traces
+from ledgerd.queries import claims, history, judging, kin
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import explain, mask_hints
-from ledgerd.queries.splits import Split, splits
+from ledgerd.queries.subjects import Split, splits
 from ledgerd.queries.view import Delivery, backlog, delivery
 from ledgerd.records.model import Row
 from ledgerd.repo.writer import Batch
@@ -56,8 +56,8 @@ def explain_refusal(
     options = ["-n", str(target)] if target > least else []
     again = f"`{request.command(ledger, 'certify', *options)}`"
     if refusal.rule is Rule.REQUIRED:
-        if last := traces.newest(dossier, ()):
-            refusal.message += f": {traces.shortfall(dossier, last)}"
+        if last := claims.newest_trace(dossier, ()):
+            refusal.message += f": {claims.trace_shortfall(dossier, last)}"
             refusal.advice = (
                 f"see `{ledger.command('show', short(last))}`, mend that, and run {again}"
             )
@@ -74,7 +74,7 @@ def explain_refusal(
         there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
         refusal.advice = f"sync; then, on another signer's host, {there}"
     elif refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
-        if natural := pinning.natural_run(dossier.state, plan.subject):
+        if natural := claims.natural_run(dossier.state, plan.subject):
             groups = explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, ledger.kept)
             return Explained(processes, groups, [], is_pin_unproven=True)
     elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
@@ -215,7 +215,7 @@ def _offer(tracing: Tracing, goal: int, facts: Facts, batch: Batch) -> tuple[str
             processes=standing.strength(dossier, cited)[0],
             evidence=cited,
             set_aside=Objections(dossier, plan.masks_id, [first.outcome or ""]).excused,
-            pin=pinning.pin_for(dossier, plan.subject, agreeing[0]),
+            pin=claims.pin_for(dossier, plan.subject, agreeing[0]),
             require=dossier.state.policy.require,
             trace=tracing.citable(dossier),
         )

@@ -16,8 +16,8 @@ from ledgerd.base.text import short
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
-from ledgerd.queries import kept_outputs, lookup
-from ledgerd.queries.waiting import Waiting, waiting_in, waiting_of
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import Waiting, waiting_in, waiting_of
 from ledgerd.records.model import Run, as_list
 from ledgerd.runner import readiness
 from ledgerd.runner.plan import Plan
@@ -107,7 +107,7 @@ def own_step(session: Session, one: Waiting) -> tuple[list[str], Reproduction] |
                 changed = recorded_inputs.changed_since(one.dossier, run, plan.procedure)
                 found += replay.undeclared_changes(changed)
                 inputs = {source.name: source.top.path for source in plan.sources}
-                named = kept_outputs.Named(one.id, run, run)
+                named = lookup.NamedRun(one.id, run, run)
                 return list(step.line), Reproduction(named, Rebuilt(plan, [], inputs), found, {})
     return None
 

@@ -48,8 +48,10 @@ def _verdict(dossier: Dossier, claim: Row | OutcomeSet, key: str, run: Run, kept
     recorded = Objections(dossier, claim.masks, claim.cited).verdicts.get(key, Verdict.UNJUDGED)
     if recorded is not Verdict.UNJUDGED:
         return recorded
-    from ledgerd.actions.rejudge import recompute
-    from ledgerd.queries.contrast import readable  # These import every decoder.
+    from ledgerd.queries.contrast import (
+        readable,  # These import every decoder.
+        recompute,
+    )
 
     # A daemon will sign this rejudgement later.
     try:

@@ -17,7 +17,7 @@ from ledgerd.project import commit_folder
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
-from ledgerd.queries import kept_outputs, traces
+from ledgerd.queries import claims, kept_outputs
 from ledgerd.records.model import Input, Run
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import borrowing, recorded, trace_listing
@@ -97,7 +97,7 @@ def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[Sou
         return
     if not (repository.top and root.is_relative_to(repository.top)):
         return
-    noted = [one.commit for one in traces.sources(dossier.runs.values()) if one.commit]
+    noted = [one.commit for one in claims.sources_of_runs(dossier.runs.values()) if one.commit]
     yield from [*filter(None, map(repository.find, dict.fromkeys(noted[:20])))][:_MOST_NOTED]
     folder, tried = root.relative_to(repository.top), set(noted[:_MOST_NOTED])
     skip_for = left_out_of(rebuilt.plan.procedure, rebuilt.plan.outputs, [])

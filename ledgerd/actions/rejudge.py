@@ -1,6 +1,5 @@
 """Judges recorded runs again under other masks, from their kept bytes."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -10,21 +9,17 @@ from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.explain import outcome
-from ledgerd.explain.outcome import Judgement
-from ledgerd.formats import patterns
-from ledgerd.formats.node import TooSlow
 from ledgerd.host import stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries import pinning
-from ledgerd.queries.contrast import readable
+from ledgerd.queries import claims
+from ledgerd.queries.contrast import readable, recompute
 from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.writer import Batch
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import conclusion, run_record
 from ledgerd.runner.plan import Plan
-from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
 
 _AT_ONCE = 100
@@ -35,25 +30,6 @@ class Rejudged(Struct):
     made: dict[str, Rejudgement] = {}
     left: dict[str, str] = {}
     """The runs that could not be rejudged here, and why."""
-
-
-def recompute(
-    run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept, rereads: bool = False
-) -> Judgement:
-    """How a complete run fares under these masks. It runs no command."""
-
-    def log(name: str) -> Blob:
-        digest = next((value for key, value in run.logs.items() if key == name), "unknown")
-        return kept.fetch(digest)
-
-    try:
-        fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
-        if failure := patterns.first_failure(fail_on, log):
-            return Judgement({}, failure[0])
-        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
-    except (re.error, TooSlow) as error:
-        raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
-    return Judgement({}, done.cause) if done.cause else done
 
 
 def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output]:
@@ -95,7 +71,7 @@ def rejudge_for_rows(
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
     wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.judging.reasons)} if plan else {}
     pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
-    natural = pinning.natural_run(dossier.state, pinned) if pinned else None
+    natural = claims.natural_run(dossier.state, pinned) if pinned else None
     if natural and natural.mask_set.reference:
         wanted[natural.masks] = natural.mask_set, natural.reasons
     wanted = {masks: pair for masks, pair in wanted.items() if not pair[0].lacks_reference}

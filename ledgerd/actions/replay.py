@@ -14,18 +14,18 @@ from ledgerd.actions.tracing import void_at_commit
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.explain.groups import Group
-from ledgerd.queries import kept_outputs, splits
+from ledgerd.queries import lookup, subjects
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.lookup import UnknownId
-from ledgerd.queries.splits import Split
+from ledgerd.queries.subjects import Split
 from ledgerd.records.model import Row
 from ledgerd.runner import readiness, recorded
 from ledgerd.runner.execute import RunResult
 
 
 class Reproduction(Struct):
-    named: kept_outputs.Named
+    named: lookup.NamedRun
     rebuilt: recorded.Rebuilt
     differences: list[tuple[bool, str]]
     whence: dict[str, str]
@@ -50,7 +50,7 @@ def prepared(
 ) -> Iterator[Reproduction]:
     """Finds the inputs, and runs nothing."""
     try:
-        named = kept_outputs.named_run(session.state(), text)
+        named = lookup.named_run(session.state(), text)
     except UnknownId as error:
         raise Problem(f"{error}. If it is new, run `{session.command('sync')}`") from error
     if named.run.end != "complete" or named.run.instrument:
@@ -88,4 +88,4 @@ def carry_out(session: Session, done: Reproduction, number: int) -> None:
     first = done.named.run
     if differing := [r.run for r in done.runs if r.run.outcome not in (None, first.outcome)]:
         done.groups = explain(first, differing, plan.mask_set, kept, dossier)
-    done.splits = splits.splits(dossier, plan.masks_id, first.outcome or "")
+    done.splits = subjects.splits(dossier, plan.masks_id, first.outcome or "")

@@ -133,12 +133,13 @@ class Session(LocalLedger):
 
         def lookup(reference: str) -> Fetched:
             from ledgerd.queries import kept_bytes, kept_outputs, upstream
+            from ledgerd.queries.lookup import named_run
 
             if step := needed.get(reference):
                 return upstream.fetch(self, step, reference, folder, will_run)
             copy = kept_outputs.copy_out(state := self.state(), self.kept, reference, folder())
             key, _, name = reference[1:].partition(":")
-            run = kept_outputs.named_run(state, key).run
+            run = named_run(state, key).run
             return Fetched(copy, reference, secrets=kept_bytes.variables_in(run, name))
 
         variant = declared_variant(procedure, instrument) if instrument is not None else None
@@ -209,11 +210,11 @@ class Session(LocalLedger):
     def natural_run(self, procedure: Procedure, state: "State | None" = None) -> str | None:
         if not procedure.pinned_to:
             return None
-        from ledgerd.queries import kept_outputs
+        from ledgerd.queries.lookup import named_run
         from ledgerd.rules import standing
 
         try:
-            named = kept_outputs.named_run(state := state or self.state(), procedure.pinned_to)
+            named = named_run(state := state or self.state(), procedure.pinned_to)
         except Problem as error:
             raise procedure.problem("pinned_to", str(error)) from error
         if named.run.end != "complete" or named.run.definition.pinned_to or named.run.instrument:

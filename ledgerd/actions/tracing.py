@@ -8,7 +8,7 @@ from ledgerd.actions import evidence
 from ledgerd.actions.runs import Recording
 from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal, Rule
-from ledgerd.queries import changes, traces
+from ledgerd.queries import changes, claims
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.rules import rows
@@ -89,8 +89,8 @@ class Tracing(Struct):
         again = self.request.command(self.session, "certify", "--again")
         return Refusal(
             Rule.EVIDENCE,
-            f"its trace is stale: {changes.described(stale)}",
-            changes.ways_on(stale, again),
+            f"its trace is stale: {changes.stale_text(stale)}",
+            changes.stale_advice(stale, again),
         )
 
     def first(self, stale: list[Stale], controls: int = 0) -> None:
@@ -110,7 +110,7 @@ class Tracing(Struct):
         if not self.request.no_run and ((self.is_wanted and is_due) or is_renewal):
             self._trace()
             return
-        key = traces.newest(dossier, own) if self.is_wanted else None
+        key = claims.newest_trace(dossier, own) if self.is_wanted else None
         if key and why_ended(run := dossier.runs[key]) is Why.SHADOWED:
             cause = f"its controls may not have run the subject: {run.cause}"
             raise Problem(f"{cause}. Cure that, and certify it without --no-run.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, cast
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
@@ -20,6 +20,29 @@ from ledgerd.project.procedure import (
 from ledgerd.records.model import EXIT_OUTPUT, OutputSpec, Workdir
 from ledgerd.runner.inputs import is_private
 from ledgerd.system import files
+
+
+class MaskOptions(Struct, frozen=True, kw_only=True):
+    """The masks and the tolerance of a command line."""
+
+    masks: Sequence[str] = ()
+    patterns: Sequence[tuple[str, str]] = ()
+    unordered: Sequence[str] = ()
+    rtol: float = 0
+    atol: float = 0
+
+    def added_to(self, procedure: Procedure) -> Procedure:
+        """Return the procedure with these masks too. Raises Problem if one is bad."""
+        outputs, judging = procedure.outputs, procedure.judging
+        if procedure.compares_written:  # A mask may then name any file.
+            outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
+        typed = self.masks, self.patterns, self.unordered
+        extra, reasons = config_outputs.typed_masks(*typed, outputs, judging.decoder_set)
+        masks = judging.masks | extra
+        near, why = config_outputs.typed_tolerance(self.rtol, self.atol, masks)
+        made = procedure.with_judging(masks=masks | near, reasons=judging.reasons | reasons | why)
+        check_tolerances(made)
+        return made
 
 
 def typed_procedure(

@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 from ledgerd.actions import across_commits, evidence, tracing
 from ledgerd.actions.certify import Certification, certify_plan
 from ledgerd.actions.evidence import Request
-from ledgerd.actions.rejudge import recompute, rejudge_for_plan
+from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Rule
 from ledgerd.base.text import clip, count, listed, short
@@ -30,7 +30,7 @@ from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.contrast import explain
+from ledgerd.queries.contrast import explain, recompute
 from ledgerd.records.model import Run
 from ledgerd.render import differences, rows, runs
 from ledgerd.render.lines import Line, green, red, yellow

@@ -27,7 +27,7 @@ def certification_warnings(done: Certification) -> list[str]:
     warnings += masks.unchecked(row.record) if row else []
     warnings += rows.provenance_warnings(row) if row else []
     warnings += rows.kin_warnings(done.unrepeated_kin)
-    warnings += [f"since it ran: {changes.described(done.stale)}"] if row and done.stale else []
+    warnings += [f"since it ran: {changes.stale_text(done.stale)}"] if row and done.stale else []
     warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if row and row.seconds_spanned < DEFAULT_GAP:
         warnings.append(

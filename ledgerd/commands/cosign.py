@@ -12,8 +12,8 @@ from ledgerd.base.text import count, short
 from ledgerd.commands import options
 from ledgerd.commands.certify import certification_reply
 from ledgerd.ledger import LocalLedger
+from ledgerd.queries.claims import Waiting, waiting_in
 from ledgerd.queries.view import delivery
-from ledgerd.queries.waiting import Waiting, waiting_in
 from ledgerd.render import hub, runs
 from ledgerd.render.claim_tables import WaitingInfo, waiting_info
 from ledgerd.render.lines import Line, emit, red, yellow

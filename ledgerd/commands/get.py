@@ -14,7 +14,7 @@ from ledgerd.explain import outcome
 from ledgerd.formats import parts
 from ledgerd.formats.parts import SIDECARS, TREES, unmasked
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import kept_outputs
+from ledgerd.queries import kept_outputs, lookup
 from ledgerd.records.model import Output, Run
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.store.blob import Blob
@@ -31,7 +31,7 @@ class Got(NamedTuple):
 
 def get(ledger: LocalLedger, reference: str, target: Path | None, force: bool) -> Got:
     text, _, name = reference.removeprefix("@").partition(":")
-    key, run, _ = kept_outputs.named_run(ledger.state(), text)
+    key, run, _ = lookup.named_run(ledger.state(), text)
     kept, outputs = ledger.kept, run.files
     if not name and len(outputs) == 1:
         name = next(iter(outputs))

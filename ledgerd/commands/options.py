@@ -16,10 +16,12 @@ import click
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.ledger import LocalLedger, Paths
+from ledgerd.project.project import Project
 from ledgerd.render.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from ledgerd.actions.session import Session
+    from ledgerd.queries.planner import Planner
 
 
 def _named(option: str) -> Path | None:
@@ -98,6 +100,19 @@ def ledger(runs_to_stderr: bool = False, runs_shown: bool = True) -> LocalLedger
     given = click.get_current_context().obj
     progress = TerminalProgress(runs_to_stderr or wants_json(), runs_shown)
     return LocalLedger(Paths(**{name: given.get(name) for name in _PATHS}), progress)
+
+
+def project() -> Project:
+    """Return the project that --config names, as the commit of any --rev has it."""
+    ctx = click.get_current_context()
+    found, rev = Project(ctx.obj.get("config")), ctx.meta.get(_REV)
+    return found if rev is None else ctx.with_resource(found.at(rev, ledger().progress))
+
+
+def planner(runs_to_stderr: bool = False, runs_shown: bool = True) -> "Planner":
+    from ledgerd.queries.planner import Planner  # It imports pygit2.
+
+    return Planner(ledger(runs_to_stderr, runs_shown), project())
 
 
 def wants_json() -> bool:

@@ -18,7 +18,7 @@ from ledgerd.explain.groups import Group
 from ledgerd.explain.relabel import relabel
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import claims, judging, pinning
+from ledgerd.queries import claims, judging
 from ledgerd.queries.contrast import explain, grouped, readable
 from ledgerd.queries.view import Delivery, delivery
 from ledgerd.records.ids import bounded
@@ -144,7 +144,7 @@ def _offer(
     record = OutcomeSet(
         **evidence.claim_fields(dossier, plan, cited, ledger.writer.name, facts),
         members=members,
-        pin=pinning.pin_for(dossier, plan.subject, None),
+        pin=claims.pin_for(dossier, plan.subject, None),
         why=why,
         one_state=done.one_state,
         relabellings=done.relabellings,

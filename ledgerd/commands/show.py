@@ -14,12 +14,12 @@ from ledgerd.actions.session import Session
 from ledgerd.base.text import clip, listed, short
 from ledgerd.commands import options
 from ledgerd.explain.groups import Group
-from ledgerd.queries import claims, lookup, splits
+from ledgerd.queries import claims, lookup, subjects
 from ledgerd.queries import instruments as readings
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.queries.contrast import explain
-from ledgerd.queries.splits import Split
 from ledgerd.queries.status import Status, status_of, with_spool
+from ledgerd.queries.subjects import Split
 from ledgerd.records import model
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run
@@ -57,7 +57,9 @@ def show(session: Session, text: str) -> Shown:
         status = with_spool(session, state, claims.rows_of(dossier))
         status.sets = claims.sets_of(dossier)
         status.findings = claims.findings_about(state, {dossier.subject})
-        return Shown(dossier.subject, None, dossier, status, splits=splits.of_subject(dossier))
+        return Shown(
+            dossier.subject, None, dossier, status, splits=subjects.splits_of_subject(dossier)
+        )
     key, record = lookup.find(state, text)
     dossier, kept = state.dossier(record.subject), session.kept
     shown = Shown(key, record, dossier, status_of(session, state, key, record))
@@ -66,7 +68,7 @@ def show(session: Session, text: str) -> Shown:
         shown.compared_with = rows[0].dissent
         dissenters = (dossier.runs[run] for run in shown.compared_with)
         shown.groups = explain(rows[0].evidence[0], dissenters, record.mask_set, kept, dossier)
-        shown.splits = splits.splits(dossier, record.masks, record.outcome)
+        shown.splits = subjects.splits(dossier, record.masks, record.outcome)
         shown.unrepeated = _unrepeated(state, record)
         about = claims.findings_about(state, {record.subject})
         shown.cited_by = [one for one in about if key in (one.record.base, one.record.other.row)]
@@ -74,13 +76,13 @@ def show(session: Session, text: str) -> Shown:
         first, *rest = (dossier.runs[member.evidence[0]] for member in record.members)
         shown.compared_with = [member.evidence[0] for member in record.members[1:]]
         shown.groups = explain(first, rest, record.mask_set, kept, dossier)
-        shown.splits = splits.splits(dossier, record.masks, record.members[0].outcome)
+        shown.splits = subjects.splits(dossier, record.masks, record.members[0].outcome)
     elif isinstance(record, Run) and record.outcome:
         said = dissent.verdicts(dossier, record.masks, record.outcome)
         shown.compared_with = [run for run in said if said[run] is dissent.Verdict.DIFFERS]
         others = (dossier.runs[run] for run in shown.compared_with)
         shown.groups = explain(record, others, record.mask_set, kept, dossier)
-        shown.splits = splits.of_subject(dossier)
+        shown.splits = subjects.splits_of_subject(dossier)
     elif isinstance(record, Run) and "stderr" in record.logs:
         with suppress(NotKept):
             shown.stderr = kept.fetch(record.logs["stderr"])

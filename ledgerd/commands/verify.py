@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
-from ledgerd.actions.rejudge import recompute
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
@@ -19,6 +18,7 @@ from ledgerd.formats.decoders import foreign
 from ledgerd.formats.node import TIMED_OUT
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims, lookup
+from ledgerd.queries.contrast import recompute
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run
 from ledgerd.render.lines import Line, green, tally_text

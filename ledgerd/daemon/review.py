@@ -25,8 +25,17 @@ from ledgerd.host.state_files import Invocation
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries.claims import RowStatus, SetStatus, row_status, rows_of, set_status, sets_of
-from ledgerd.queries.waiting import Waiting, waiting_in, waiting_of
+from ledgerd.queries.claims import (
+    RowStatus,
+    SetStatus,
+    Waiting,
+    row_status,
+    rows_of,
+    set_status,
+    sets_of,
+    waiting_in,
+    waiting_of,
+)
 from ledgerd.repo.index import summaries
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State

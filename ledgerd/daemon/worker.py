@@ -17,8 +17,7 @@ from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries import judging
-from ledgerd.queries.claims import doubted_by
-from ledgerd.queries.waiting import waiting_of
+from ledgerd.queries.claims import doubted_by, waiting_of
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Row, Run
 from ledgerd.runner import RunProgress

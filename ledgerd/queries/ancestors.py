@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
-from ledgerd.queries import kept_outputs, lineage
+from ledgerd.queries import lineage, lookup
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.records.model import Input, Run
 from ledgerd.rules.state import State
@@ -51,7 +51,7 @@ def _maker(
     if (origin := run.sources.get(item.name, "")).startswith("@"):
         text, _, output = origin[1:].partition(":")
         with suppress(Problem):
-            key, named, _ = kept_outputs.named_run(state, text)
+            key, named, _ = lookup.named_run(state, text)
             if output in named.outputs and named.subject != run.subject:
                 return _with_row(state, key, named), output
     for link in links:

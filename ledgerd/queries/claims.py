@@ -1,12 +1,27 @@
-"""Rows, outcome sets and findings, each with how it stands."""
+"""Rows, outcome sets and findings with their standing, and the runs that wait to become a row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
+from ledgerd.base.errors import Refusal, Rule
+from ledgerd.base.text import listed
 from ledgerd.host import stamps
-from ledgerd.records.model import Finding, OutcomeSet, Row, Run
-from ledgerd.rules import findings, standing
+from ledgerd.queries import lookup
+from ledgerd.records.model import (
+    Cited,
+    Finding,
+    MaskSet,
+    OutcomeSet,
+    Output,
+    Pin,
+    Policy,
+    Revision,
+    Row,
+    Run,
+    Subject,
+)
+from ledgerd.rules import dissent, findings, rows, standing
 from ledgerd.rules.dissent import agrees, is_trusted
 from ledgerd.rules.standing import Assessment, Standing
 from ledgerd.rules.state import Dossier, State
@@ -23,6 +38,14 @@ class RowStatus(Assessment[Row]):
     @property
     def evidence(self) -> list[Run]:
         return [self.dossier.runs[key] for key in self.record.evidence]
+
+    @property
+    def controls(self) -> dict[str, Run]:
+        """The trusted controls that agree with it, its evidence first."""
+        runs = {key: self.dossier.runs[key] for key in (*self.record.evidence, *self.member_of)}
+        return {
+            k: run for k, run in runs.items() if is_trusted(self.dossier, k) and not run.instrument
+        }
 
     @property
     def agreeing_processes(self) -> int:
@@ -90,7 +113,7 @@ class FindingStatus(Struct, frozen=True):
 
 
 def revoked_keys(status: RowStatus | SetStatus) -> list[str]:
-    """Of those who signed the claim, or a run that it cites."""
+    """Return the revoked signers of the claim, and of the runs that it cites."""
     record, dossier = status.record, status.dossier
     cited = [
         *record.evidence,
@@ -126,7 +149,7 @@ def findings_of(dossier: Dossier) -> list[FindingStatus]:
 
 
 def findings_about(state: State, subjects: set[str] | None = None) -> list[FindingStatus]:
-    """Those with either side among the subjects, or all."""
+    """Return the findings with either side among the subjects, or all, oldest first."""
     found = [
         finding_status(dossier, key)
         for dossier in state.dossiers()
@@ -137,7 +160,7 @@ def findings_about(state: State, subjects: set[str] | None = None) -> list[Findi
 
 
 def doubted_by(dossier: Dossier, runs: list[str]) -> tuple[list[RowStatus], list[SetStatus]]:
-    """The rows that these new runs contest or leave unresolved, and the sets that they contest."""
+    """Return the rows that these new runs put in doubt, and the sets that they contest."""
     made = [run for key in runs if (run := dossier.get(Run, key))]
 
     # Most runs agree with every claim, and then the subject's other runs need not be read.
@@ -148,3 +171,134 @@ def doubted_by(dossier: Dossier, runs: list[str]) -> tuple[list[RowStatus], list
     sets = [set_status(dossier, key) for key in suspects(dossier.outcome_sets)]
     new = set(runs)
     return [r for r in rows if new & {*r.against}], [s for s in sets if new & {*s.dissent}]
+
+
+def newest_trace(dossier: Dossier, agreeing: Container[str]) -> str | None:
+    """Return the traced run that speaks for the subject: one that agrees, if there is any."""
+    traced = [key for key, run in dossier.runs.items() if run.trace and key not in dossier.aside]
+    return next(reversed([key for key in traced if key in agreeing] or traced), None)
+
+
+def trace_shortfall(dossier: Dossier, key: str) -> str:
+    """Return why this traced run is not a complete trace that agrees."""
+    run = dossier.runs[key]
+    if run.end == "void":
+        return f"the traced run is void: {run.cause}"
+    if run.trace and run.trace.gaps:
+        return f"the trace is not complete: {listed(run.trace.gaps, 3)}"
+    return "the traced run does not agree with the controls"
+
+
+def sources_of_runs(runs: Iterable[Run]) -> list[Revision]:
+    """Return the source of each run once, and the clean ones first."""
+    found = {(r.source.commit, r.source.clean): r.source for r in runs if r.source}
+    return sorted(found.values(), key=lambda source: not source.clean)
+
+
+class Waiting(Struct, frozen=True):
+    dossier: Dossier
+    runs: list[str]
+    signers: list[str]
+    needs: int
+    """How many more signers. With none, only the row is still to be made."""
+
+    @property
+    def id(self) -> str:
+        return self.runs[0]
+
+    @property
+    def record(self) -> Run:
+        return self.dossier.runs[self.id]
+
+    def is_open_to(self, signer: str) -> bool:
+        return signer not in self.signers or not self.needs
+
+
+def waiting_in(state: State, among: Iterable[Dossier] | None = None) -> list[Waiting]:
+    """Return all that waits for a signer, oldest first."""
+    dossiers = (among or state.dossiers()) if state.policy.min_signers > 1 else ()
+    every = (one for dossier in dossiers for one in waiting_of(dossier))
+    return sorted(every, key=lambda one: (one.record.at, one.id))
+
+
+def waiting_of(dossier: Dossier) -> Iterator[Waiting]:
+    """Yield each set of this subject's runs that would be a row, if it had more signers."""
+    policy = dossier.state.policy
+    if policy.min_signers < 2:
+        return
+    controls = (run for run in dissent.counted_runs(dossier).values() if not run.instrument)
+    # Earlier masks have been given up.
+    for route, masks in {run.route: run.masks for run in controls if run.outcome}.items():
+        able = citable_runs(dossier, route, masks)
+        if not able or _is_settled(dossier, route, masks):
+            continue
+        first = dossier.runs[able[0]]
+        is_barred = unmeetable(policy, first.definition, first.mask_set)
+        if not (is_barred or dissent.Objections(dossier, masks, [first.outcome or ""]).against):
+            signers = sorted({dossier.runs[key].signer for key in able})
+            yield Waiting(dossier, able, signers, max(policy.min_signers - len(signers), 0))
+
+
+def citable_runs(dossier: Dossier, route: str, masks: str) -> list[str]:
+    """Return the runs that a new row could cite: any tolerance's reference, and then the oldest."""
+    able = [k for k in standing.supporters(dossier, route, masks) if rows.can_be_cited(dossier, k)]
+    if able and dossier.runs[able[0]].mask_set.tolerances:
+        able.sort(key=lambda key: not rows.is_reference(dossier, key))
+    return able
+
+
+def unmeetable(policy: Policy, subject: Subject, mask_set: MaskSet) -> Refusal | None:
+    """Return a refusal if the policy requires what no run of this subject and masks can have."""
+    if "sandboxed" in policy.require and not subject.sandbox:
+        return Refusal(Rule.REQUIRED, *rows.NOT_SANDBOXED)
+    if "exact" in policy.require and mask_set.tolerances:
+        return Refusal(Rule.REQUIRED, *rows.NOT_EXACT)
+    return None
+
+
+def _is_settled(dossier: Dossier, route: str, masks: str) -> bool:
+    """A row that somebody withdrew comes back only if somebody certifies it."""
+    same = [key for key, row in dossier.rows.items() if (row.route, row.masks) == (route, masks)]
+    is_withdrawn = bool(same) and same[-1] in dossier.withdrawn
+    return is_withdrawn or bool(standing.holder(dossier, Row, route, masks))
+
+
+def natural_run(state: State, subject: Subject) -> Run | None:
+    """Return the run that a subject is pinned to, if it is."""
+    if not subject.pinned_to:
+        return None
+    run = lookup.find(state, subject.pinned_to, [Run])[1]
+    assert isinstance(run, Run)
+    return run
+
+
+def pin_for(dossier: Dossier, subject: Subject, run_id: str | None) -> Pin | None:
+    """Return the best pin for a new claim, which the rules may still refuse. None if unpinned."""
+    if (natural := natural_run(state := dossier.state, subject)) is None:
+        return None
+    outputs = standing.outputs_as_natural(dossier, run_id, natural) if run_id else {}
+    cited = _control_of(state, subject) if standing.unmatched_outputs(natural, outputs) else None
+    return Pin(subject=natural.subject, reproduced_by=cited)
+
+
+def pin_fault(state: State, run: Run) -> str | None:
+    """Return why a run under a pin cannot be read yet, or None if it can, or has no pin."""
+    natural = natural_run(state, run.definition)
+    outputs: Mapping[str, Output] = run.outputs
+    if natural and natural.mask_set.tolerances:
+        dossier = state.dossier(run.subject)
+        key = next((key for key, one in dossier.runs.items() if one.nonce == run.nonce), None)
+        outputs = standing.outputs_as_natural(dossier, key, natural) if key else outputs
+    if not (natural and (names := standing.unmatched_outputs(natural, outputs))):
+        return None
+    if _control_of(state, run.definition):
+        return None
+    return f"the pin has not reproduced its natural run, from which this differs in {listed(names)}"
+
+
+def _control_of(state: State, subject: Subject) -> Cited | None:
+    for dossier in state.dossiers():
+        for key, row in dossier.live_rows.items():
+            if standing.is_control_for(row, subject) and standing.is_certified(dossier, key):
+                return Cited(subject=dossier.subject, row=key)
+    return None

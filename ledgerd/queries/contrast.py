@@ -1,25 +1,87 @@
-"""Says at which leaves recorded runs differ."""
+"""Do these runs agree, and if not, at which leaves do they differ?"""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import structs
 
-from ledgerd.explain import idle_masks, suggestions
+from ledgerd.base.errors import Problem
+from ledgerd.explain import idle_masks, outcome, suggestions
 from ledgerd.explain.comparison import Outputs, compare, is_raw_equal
 from ledgerd.explain.difference import Difference
 from ledgerd.explain.groups import Group, group, in_context
+from ledgerd.explain.outcome import Judgement
+from ledgerd.formats import patterns
 from ledgerd.formats.judge import Judge
+from ledgerd.formats.node import TooSlow
 from ledgerd.formats.sets import SETS
 from ledgerd.records import ids, messages
-from ledgerd.records.model import MaskSet, Output, Run
+from ledgerd.records.model import MaskSet, Output, Rejudgement, Run
+from ledgerd.rules import findings
 from ledgerd.rules.dissent import raw_outputs
 from ledgerd.rules.state import Dossier
-from ledgerd.store.kept import Kept
+from ledgerd.store.blob import Blob
+from ledgerd.store.kept import Kept, NotKept
 
 # More than one pair, since a leaf that varies may well agree in any single pair.
 _MOST_COMPARED = 8
 MOST_DRAFTED = 100
+
+
+class Contrast(NamedTuple):
+    """How some runs compare with a baseline, in the outputs that both have."""
+
+    agrees: bool | None
+    """None if that cannot be told."""
+    shared: Sequence[str] = ()
+    differing: Sequence[str] = ()
+    doubt: str = ""
+    """Why it cannot be told."""
+
+
+def hold_against(
+    base: Run, others: Iterable[Run | Rejudgement], kept: Kept | None = None
+) -> Contrast:
+    """Return whether these complete runs, which agree among themselves, agree with `base`.
+
+    They are judged under its masks, and its tolerance's reference. Where their digests were not
+    made so, that takes their kept bytes.
+    """
+    found = []
+    for other in others:
+        try:
+            shared, differing = findings.contrast(base, _judged_as(base, other, kept))
+        except NotKept:
+            return Contrast(None, doubt="its bytes, or those of the reference, are not kept here")
+        if not shared:
+            return Contrast(None, doubt="it has no output with the same name")
+        found.append(Contrast(not differing, shared, differing))
+    if len({one.agrees for one in found}) > 1:
+        return Contrast(None, doubt="only some of its runs are within tolerance of the baseline")
+    return found[0]
+
+
+def _judged_as(base: Run, other: Run | Rejudgement, kept: Kept | None) -> Run | Rejudgement:
+    """Return `other` with digests that can be held against those of `base`. Raises NotKept."""
+    mask_set = base.mask_set
+    is_alike = findings.judges_alike(mask_set, other.mask_set)
+    # Under a tolerance, each subject has a reference of its own.
+    if is_alike and mask_set.reference == other.mask_set.reference:
+        return other
+    is_read = other.mask_set.commands == mask_set.commands
+    outputs = {}
+    for name in base.outputs.keys() & other.outputs.keys():
+        ours, theirs = base.outputs[name], other.outputs[name]
+        if is_raw_equal(ours, theirs):
+            outputs[name] = ours
+        elif kept is None:
+            raise NotKept(theirs.raw)
+        else:
+            theirs = theirs if is_read else structs.replace(theirs, decoded=None)
+            outputs[name] = Judge(mask_set, kept.fetch).output(name, theirs)
+    return structs.replace(other, outputs=outputs)
 
 
 def explain(
@@ -29,6 +91,7 @@ def explain(
     kept: Kept,
     dossier: Dossier | None = None,
 ) -> list[Group]:
+    """Return the leaves at which the complete ones of `others` differ from `reference`."""
     judge = Judge(with_decoders(mask_set), kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
     found: list[Difference] = []
@@ -39,13 +102,13 @@ def explain(
 
 
 def with_decoders(mask_set: MaskSet) -> MaskSet:
-    """With the set that a mask would get, so that drafts have its paths."""
+    """Return the masks with the decoder set that a mask would get, whose paths drafts need."""
     decoders = mask_set.decoders or SETS[-1].versions
     return structs.replace(mask_set, decoders=decoders)
 
 
 def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
-    """For the masks that matched nothing in any of these runs."""
+    """Return, for each mask that matched nothing in these runs, what it may have meant."""
     if not (complete := [run for run in runs if run.outcome and messages.was_decoded(run)]):
         return {}
     first = complete[0]
@@ -54,13 +117,14 @@ def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
 
 
 def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
+    """Return differences as groups, of which the first `most` have drafts of masks."""
     groups = in_context(group(found))
     suggestions.add_drafts(groups[:most], found)
     return groups
 
 
 def readable(run: Run, mask_set: MaskSet, dossier: Dossier | None = None) -> dict[str, Output]:
-    """Its outputs, with what these masks' `decode` commands printed for them, if that is known."""
+    """Return a run's outputs, with what these masks' `decode` commands printed, if known."""
     outputs = {}
     for name, out in run.files.items():
         command = mask_set.commands.get(name)
@@ -77,9 +141,28 @@ def readable(run: Run, mask_set: MaskSet, dossier: Dossier | None = None) -> dic
 
 
 def unsettled(outputs: Outputs, a: Run, b: Run, mask_set: MaskSet) -> dict[str, Output]:
-    """Equal digests settle an output even when its bytes are gone."""
+    """Return the outputs that equal digests do not settle, as they do with no bytes kept."""
     if not (a.masks == b.masks == ids.masks_id(mask_set)):
         return dict(outputs)
     digests = [{name: (out.type, out.digest) for name, out in r.outputs.items()} for r in (a, b)]
     settled = {name for name, _ in digests[0].items() & digests[1].items()}
     return {name: out for name, out in outputs.items() if name not in settled}
+
+
+def recompute(
+    run: Run, raw: Mapping[str, Output], mask_set: MaskSet, kept: Kept, rereads: bool = False
+) -> Judgement:
+    """Return how a complete run fares under these masks. It runs nothing. Raises NotKept."""
+
+    def log(name: str) -> Blob:
+        digest = next((value for key, value in run.logs.items() if key == name), "unknown")
+        return kept.fetch(digest)
+
+    try:
+        fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
+        if failure := patterns.first_failure(fail_on, log):
+            return Judgement({}, failure[0])
+        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
+    except (re.error, TooSlow) as error:
+        raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
+    return Judgement({}, done.cause) if done.cause else done

@@ -39,11 +39,6 @@ def differing_outputs(before: Run, after: Run) -> list[str] | None:
     return findings.contrast(before, after)[1] if is_alike else None
 
 
-def case_of(run: Run) -> str:
-    """It stays the same while the program and its fixed inputs change."""
-    return repr([sorted(run.definition.params.items()), sorted(_given_files(run).items())])
-
-
 def _given_files(run: Run) -> dict[str, str]:
     """Another procedure's output is the same case, whichever run made it."""
     return {

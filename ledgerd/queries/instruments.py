@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Instrument
 from ledgerd.rules import dissent, standing
 from ledgerd.rules.state import Dossier
+from ledgerd.runner.vary import FACTORS, FORWARDS
 
 
 class Reading(StrEnum):
@@ -24,7 +26,7 @@ class Tally(NamedTuple):
 
 
 def tallies(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> list[Tally]:
-    """For each instrument, its runs that count for or against a claim."""
+    """Return, for each instrument, its runs that count for or against a claim."""
     found: dict[tuple[str, bool], Tally] = {}
     for key, verdict in said.items():
         used = dossier.runs[key].instrument
@@ -40,13 +42,13 @@ def tallies(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> list[Tally
 
 
 def controls_agree(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> bool:
-    """Against controls that do not, every instrument would seem to matter."""
+    """Return whether all do. Against controls that do not, every instrument seems to matter."""
     controls = (k for k in said if not (dossier.runs[k].instrument or k in dossier.aside))
     return all(said[key] is dissent.Verdict.AGREES for key in controls)
 
 
 def reading(dossier: Dossier, key: str) -> Reading | None:
-    """None for a control, and for a run that is void."""
+    """Return what an instrumented run shows, or None for a control or a void run."""
     run = dossier.runs[key]
     if not run.instrument or run.end == "void":
         return None
@@ -78,11 +80,12 @@ _DOUBT = 0.05
 
 
 def missed(share: float, runs: int) -> float:
-    """The chance that all agree, although a second outcome has this share."""
+    """Return the chance that all runs agree, although a second outcome has this share."""
     return (1 - share) ** runs + share**runs
 
 
 def runs_to_rule_out(share: float) -> int:
+    """Return how many agreeing runs exclude a second outcome with this share."""
     runs = max(2, math.floor(math.log(_DOUBT) / math.log1p(-share)))
     while missed(share, runs) > _DOUBT:
         runs += 1
@@ -90,7 +93,7 @@ def runs_to_rule_out(share: float) -> int:
 
 
 def ruled_out(runs: int) -> float | None:
-    """The least share that is excluded with 95% confidence, rounded up to two digits."""
+    """Return the least share that is excluded with 95% confidence, rounded up to two digits."""
     if missed(0.5, runs) > _DOUBT:
         return None
     low, high = 0.0, 0.5
@@ -99,3 +102,41 @@ def ruled_out(runs: int) -> float | None:
         low, high = (middle, high) if missed(middle, runs) > _DOUBT else (low, middle)
     scale: int = 10 ** (1 - math.floor(math.log10(high)))
     return math.ceil(high * scale) / scale
+
+
+class Variation(NamedTuple):
+    """What the runs of `check --vary` have recorded. Each list is of factors, but the last."""
+
+    varied: list[str]
+    sensitive_to: list[str]
+    not_varied: list[str]
+    unexplained: list[str]
+    """The runs that differed under a factor, though not every time."""
+
+
+def variation(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> Variation:
+    """Return which factors were varied, and which changed the outcome that `said` is about."""
+    changed: dict[str, bool] = {}
+    unclear: dict[str, list[str]] = {}
+    every = tallies(dossier, said) if controls_agree(dossier, said) else []
+    forwards = [tally for tally in every if tally.instrument.name == FORWARDS]
+    moved = [key for tally in forwards for key in tally.agreeing + tally.differing]
+    for used, agreeing, differing in every:
+        if not used.varies:
+            continue
+        if used.varies == "file-order" and moved:
+            usual, keys = {dossier.runs[key].outcome for key in moved}, agreeing + differing
+            differing = [key for key in keys if dossier.runs[key].outcome not in usual]
+            agreeing = [key for key in keys if key not in differing]
+        answered = [k for k in differing if why_ended(dossier.runs[k]) is not Why.TIMEOUT]
+        is_sensitive = len(answered) > 1 and not agreeing
+        changed[used.varies] = changed.get(used.varies, False) or is_sensitive
+        if differing and not is_sensitive:
+            unclear.setdefault(used.varies, []).extend(answered)
+    varied = [f for f in FACTORS if changed.get(f) or (f in changed and f not in unclear)]
+    return Variation(
+        varied,
+        [factor for factor in varied if changed[factor]],
+        [factor for factor in FACTORS if factor not in varied],
+        [key for keys in unclear.values() for key in keys],
+    )

@@ -2,33 +2,18 @@
 
 import os
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
 from ledgerd.formats import parts
 from ledgerd.formats.parts import TREES
-from ledgerd.queries import lookup
-from ledgerd.records.model import Output, Row, Run
+from ledgerd.queries import kept_bytes, lookup
+from ledgerd.queries.lookup import named_run
+from ledgerd.records.model import Output, Run
 from ledgerd.rules.state import State
+from ledgerd.runner.inputs import Fetched
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system.files import STEADY_TIME
-
-
-class Named(NamedTuple):
-    id: str
-    run: Run
-    record: Run | Row
-    """What the ID named: the run, or a row that cites it first."""
-
-
-def named_run(state: State, text: str) -> Named:
-    key, record = lookup.find(state, text, [Run, Row])
-    assert isinstance(record, Run | Row)
-    key = record.evidence[0] if isinstance(record, Row) else key
-    run = state.dossier(record.subject).get(Run, key)
-    assert run is not None, "a verified row cites runs that are there"
-    return Named(key, run, record)
 
 
 class NotHere(Problem):
@@ -44,6 +29,18 @@ def copy_out(state: State, kept: Kept, reference: str, folder: Path) -> Path:
         raise Problem(f"{reference}: {unknown} {forms}")
     key, run, _ = named_run(state, key)
     return copy_of(kept, key, run, reference, folder)
+
+
+def fetch_named(state: State, kept: Kept, reference: str, folder: Path) -> Fetched:
+    """Write '@ID:OUTPUT' into the folder. Raises Problem if there are no such bytes here."""
+    text, colon, name = reference[1:].partition(":")
+    if not (colon and lookup.looks_like_id(text)):
+        unknown = f"there is no procedure {text!r}. Write" if colon else "write"
+        forms = f"@ID:OUTPUT, @PROCEDURE:OUTPUT, or ./{reference} for a file of that name"
+        raise Problem(f"{reference}: {unknown} {forms}")
+    key, run, _ = lookup.named_run(state, text)
+    copy = copy_of(kept, key, run, reference, folder)
+    return Fetched(copy, reference, secrets=kept_bytes.variables_in(run, name))
 
 
 def name_of(output: Output) -> str:

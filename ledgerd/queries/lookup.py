@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import lru_cache
 from itertools import tee
+from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
-from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Subject, kind_of
+from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Run, Subject, kind_of
 from ledgerd.repo.index import dossiers_with, successor_ids
 from ledgerd.rules.state import Objects, State, back_from, first_parent
 
@@ -146,3 +147,19 @@ def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
         if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", data)):
             return _matching(state, named[1].decode())
     return {}
+
+
+class NamedRun(NamedTuple):
+    id: str
+    run: Run
+    record: Run | Row
+    """What the ID named: the run, or a row that cites it first."""
+
+
+def named_run(state: State, text: str) -> NamedRun:
+    key, record = find(state, text, [Run, Row])
+    assert isinstance(record, Run | Row)
+    key = record.evidence[0] if isinstance(record, Row) else key
+    run = state.dossier(record.subject).get(Run, key)
+    assert run is not None, "a verified row cites runs that are there"
+    return NamedRun(key, run, record)

@@ -14,7 +14,7 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import short
 from ledgerd.formats import parts
 from ledgerd.formats.parts import SIDECARS, sidecars_of, unmasked
-from ledgerd.queries import kept_outputs, lookup
+from ledgerd.queries import lookup
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Output, Row, Run
 from ledgerd.store.blob import CHUNK, Blob
@@ -78,7 +78,7 @@ class Operands:
                 advice = "Name a file, a folder, or a run's or a row's ID."
                 raise Problem(f"{error}. {advice}") from error
         self.has_ledger = True
-        run_id, run, record = kept_outputs.named_run(self.session.state(), key)
+        run_id, run, record = lookup.named_run(self.session.state(), key)
         label = f"run {short(run_id)}"
         label += (
             f" of row {short(lookup.find(self.session.state(), key, [Row])[0])}"

@@ -8,9 +8,9 @@ from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import changes, claims, kin, lookup
+from ledgerd.queries.claims import Waiting, waiting_of
 from ledgerd.queries.survey import Item, unclaimed
 from ledgerd.queries.view import Backlog, backlog
-from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Policy, Row, Run, subjects_of
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, uncommitted
 from ledgerd.rules import findings

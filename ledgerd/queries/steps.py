@@ -11,7 +11,7 @@ from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.queries import upstream
-from ledgerd.queries.changes import described
+from ledgerd.queries.changes import stale_text
 from ledgerd.queries.status import Status
 from ledgerd.rules.state import State
 from ledgerd.runner.trace_listing import Stale
@@ -112,7 +112,7 @@ def summary(session: Session, step: Step, found: Status) -> StepStatus:
     elif row and not row.standing.holds:
         done.cause = f"row {short(row.id)} is {row.standing}"
     elif row:
-        done.cause = None if found.ok else f"it is stale: {described(found.stale)}"
+        done.cause = None if found.ok else f"it is stale: {stale_text(found.stale)}"
     elif found.unclaimed:
         done.cause = found.unclaimed[0].standing.replace("-", " ")
     elif changes:

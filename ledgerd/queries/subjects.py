@@ -1,13 +1,136 @@
-"""Whether a subject has failed to repeat, and which other subjects are near it."""
+"""Did this subject fail to repeat, where do its outcomes split, and did any near it fail to?"""
 
-from ledgerd.rules import dissent
-from ledgerd.rules.state import Dossier
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from itertools import chain, product
+
+from msgspec import Struct, structs
+
+from ledgerd.queries import lookup
+from ledgerd.records import ids
+from ledgerd.records.model import MaskSet, Rejudgement, Row, Run, Subject
+from ledgerd.rules import dissent, standing
+from ledgerd.rules.dissent import Objections
+from ledgerd.rules.state import Dossier, State
 
 UNREPEATED, FAILED = "did-not-repeat", "failed"
 
 
+def objections(dossier: Dossier, has_masks: Callable[[MaskSet], bool]) -> Objections:
+    """Return what a subject's runs say against its outcome. It repeats if none is `against`.
+
+    They are judged under the asker's masks if anything has been, since masks are a fair cure, and
+    otherwise under the latest.
+    """
+    counted = dissent.counted_runs(dossier)
+    judged: list[Run | Rejudgement] = [run for run in counted.values() if run.outcome]
+    judged += [one for one in dossier.rejudgements.values() if one.outcome and one.run in counted]
+    rows = {key: row for key, row in dossier.live_rows.items() if has_masks(row.mask_set)}
+    holding = (row for key, row in rows.items() if standing.is_certified(dossier, key))
+    ours = (one for one in judged if has_masks(one.mask_set))
+    first: Row | Run | Rejudgement | None = next(
+        chain(holding, rows.values(), ours, judged[-1:]), None
+    )
+    return Objections(dossier, first.masks if first else "", [(first and first.outcome) or ""])
+
+
+def unrepeated(dossier: Dossier) -> str | None:
+    """Return UNREPEATED or FAILED if the subject's runs did so under any masks, and else None."""
+    counted = dissent.counted_runs(dossier)
+    if not any(run.outcome for run in counted.values()):
+        return FAILED if counted else None
+    outcomes = defaultdict(set)
+    for run in counted.values():
+        outcomes[run.masks].add(run.outcome)
+    for record in dossier.rejudgements.values():
+        if record.run in counted:
+            outcomes[record.masks].add(record.outcome)
+    has_failed = any(run.end == "failed" for run in counted.values())
+    if (
+        has_failed
+        or any(len(seen) > 1 for seen in outcomes.values())
+        or unjudged(dossier, [*counted])
+    ):
+        return UNREPEATED
+    return FAILED if {None} in outcomes.values() else None
+
+
 def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:
-    """The runs with other bytes than the latest, which nobody has judged under its masks."""
+    """Return the runs with other bytes than the latest, which nobody has judged under its masks."""
     latest = next((dossier.runs[key] for key in reversed(keys) if dossier.runs[key].outcome), None)
     said = dissent.verdicts(dossier, latest.masks, latest.outcome or "") if latest else {}
     return [key for key in keys if said.get(key) is dissent.Verdict.UNJUDGED]
+
+
+def unrepeated_twins(state: State, row: Row) -> list[str]:
+    """Return the subjects with dissent that differ from the row's only in what they declare.
+
+    That is `packages`, `reads` and `sandbox`, which must not be a way out of dissent.
+    """
+
+    def bare(subject: Subject) -> Subject:
+        return structs.replace(subject, packages={}, reads=[], sandbox=False)
+
+    own = row.definition
+    near = {
+        ids.subject_id(structs.replace(own, packages=packages, reads=reads, sandbox=sandbox))
+        for packages, reads, sandbox in product((own.packages, {}), (own.reads, []), (True, False))
+    }
+    for subject, key in lookup.recent_subjects(state, row.procedure).items():
+        run = state.dossier(subject).get(Run, key)
+        if run and bare(run.definition) == bare(own):
+            near.add(subject)
+    said = {
+        one: objections(state.dossier(one), row.mask_set.__eq__) for one in near - {row.subject}
+    }
+    return sorted(one for one in said if said[one].dissent and said[one].member_of)
+
+
+_MACHINE = ("node", "host", "cpu", "gpu", "kernel", "aslr", "executable", "scratch")
+
+
+class Split(Struct, frozen=True):
+    """No value of the factor is on both sides, and each that differs differs in one way."""
+
+    factor: str
+    agreeing: dict[str, int]
+    """Each value, and how many runs had it."""
+    differing: dict[str, int]
+
+
+def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
+    """Return each condition, such as the host, that parts the runs with an outcome from others."""
+    said = dissent.verdicts(dossier, masks, outcome)
+    judged = {key for key in said if said[key] is not dissent.Verdict.UNJUDGED}
+    controls = {k: run for k, run in dossier.runs.items() if k in judged and not run.instrument}
+    counted = {key: run for key, run in controls.items() if key not in dossier.aside}
+    factors = {key: _factors(run) for key, run in counted.items()}
+    found = []
+    for factor in dict.fromkeys(name for each in factors.values() for name in each):
+        sides: tuple[Counter[str], Counter[str]] = (Counter(), Counter())
+        outcomes = defaultdict(set)
+        for key, run in counted.items():
+            value, differs = factors[key].get(factor, ""), said[key] is not dissent.Verdict.AGREES
+            sides[differs][value] += 1
+            outcomes[value].add((run.outcome if run.masks == masks else "") if differs else outcome)
+        if all(sides) and "" not in outcomes and all(len(seen) == 1 for seen in outcomes.values()):
+            found.append(Split(factor, dict(sides[0]), dict(sides[1])))
+    return found
+
+
+def splits_of_subject(dossier: Dossier) -> list[Split]:
+    """Return the splits against the latest row, or else against the commonest outcome."""
+    if rows := sorted(dossier.live_rows.values(), key=lambda row: row.at):
+        return splits(dossier, rows[-1].masks, rows[-1].outcome)
+    runs = (run for key, run in dossier.runs.items() if key not in dossier.aside)
+    seen = Counter((run.masks, run.outcome) for run in runs if run.outcome and not run.instrument)
+    return next((splits(dossier, *pair) for pair, _ in seen.most_common(1)), [])
+
+
+def _factors(run: Run) -> dict[str, str]:
+    found, noted = {"signer": run.signer}, run.conditions
+    found |= {name: value for name in _MACHINE if isinstance(value := noted.get(name), str)}
+    for table, noun in (("tools", "tool"), ("env", "env")):
+        if isinstance(values := noted.get(table), dict):
+            found |= {f"{noun} {name}": value or "(unset)" for name, value in values.items()}
+    return found

@@ -1,106 +1,205 @@
-"""The ledger with all that its hub has, for an answer that a release will rest on.
+"""One view of the ledger, with all that is pending: the spool, open captures and the hub."""
 
-MEND_ Where this copy stands with its hub.
-"""
-
-from contextlib import suppress
+from collections.abc import Container, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import count
-from ledgerd.host import spool, state_files
+from ledgerd.base.text import count, short
+from ledgerd.host.spool import id_in, read_record
+from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
-from ledgerd.records.codec import Malformed, parse
-from ledgerd.repo.hub import Hub, HubAddress, HubContact, find_fork, only_ours
+from ledgerd.records.codec import Malformed, TooNew, parse
+from ledgerd.records.model import Record
+from ledgerd.repo import incoming
+from ledgerd.repo.hub import CommittedRecord, Hub, HubAddress, HubContact, find_fork, only_ours
 from ledgerd.repo.index import IndexedState
+from ledgerd.repo.remote import Remote
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, may_overturn, uncommitted
+from ledgerd.rules import dissent
 from ledgerd.rules.state import State
+from ledgerd.runner.captures import Capture, open_captures
 from ledgerd.system import disk
 
 
-class Latest(Struct):
-    state: State
-    waiting: list[Uncommitted]
-    """What is not in that state, and could overturn a part of it."""
-    unpushed: set[str] = set()
-    notes: list[str] = []
+class Pending(Struct, frozen=True):
+    """Something that is not counted yet, and could overturn a claim once it is."""
 
+    place: Literal["spool", "capture", "hub"]
+    what: str
+    cure: str
+    subject: str
+    """Empty if it may bear on every subject."""
+    record: Record | None = None
+    capture: Capture | None = None
 
-def latest(ledger: LocalLedger, offline: bool = False) -> Latest:
-    """It needs no key, and leaves main where it is. Raises Problem if the hub does not answer."""
-    state, git, spool = ledger.state(), ledger.git, ledger.home.spool
-    found = Latest(state, [])
-    if hub := (upstream := Hub(git)).address:
-        tip = upstream.tip if offline else _hubs_tip(ledger, hub, state)
-        fork = find_fork(git.objects, state.commit, tip)
-        found.unpushed = {one.id for one in only_ours(git.objects, fork)}
-        theirs = only_ours(git.objects, fork._replace(ours=fork.theirs, theirs=fork.ours))
-        if theirs:
-            lacked, sync = count(len(theirs), "record"), ledger.command("sync")
-            found.notes.append(f"this copy is {lacked} behind its hub: `{sync}` gets them")
-        if tip and theirs and not found.unpushed:
-            found.state = IndexedState(git, tip)
-        else:
-            records = filter(may_overturn, (parse(one.read()) for one in theirs))
-            found.waiting = [Uncommitted(git.path, record) for record in records]
-        found.notes += ["the hub was not asked, and may have dissent"] * offline
-    found.waiting += [*uncommitted(spool, found.state), *committed_since(git, spool, state)]
-    return found
-
-
-def why_unsure(ledger: LocalLedger, one: Uncommitted) -> str:
-    place, cure = (
-        ("at the hub", "sync") if one.path == ledger.git.path else ("in the spool", "flush")
-    )
-    return f"a record {place} may overturn it ({one.record.summary}). Run `{ledger.command(cure)}`"
-
-
-def _hubs_tip(ledger: LocalLedger, hub: HubAddress, state: State) -> str | None:
-    from ledgerd.repo import incoming
-    from ledgerd.repo.remote import Remote
-
-    on_wait = partial(ledger.progress.note, "waiting for a sync to end")
-    with disk.locked(ledger.home.path / "sync.lock", on_wait):
-        try:
-            with ledger.progress.working("asking the hub"):
-                seen = Remote(ledger.git, hub).fetch()
-        except Problem as error:
-            cure = "Try again later, or add --offline to judge by this copy alone"
-            raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
-        return incoming.believe(ledger.git, hub, state.commit, seen, None, ledger.progress.track)
+    def could_overturn(
+        self, subjects: Container[str], masks: str, outcomes: Container[str | None]
+    ) -> bool:
+        """Return whether it could contradict these outcomes of one of the subjects."""
+        if self.subject and self.subject not in subjects:
+            return False
+        if self.capture:
+            return self.capture.has_outputs()
+        return not (self.record and dissent.agrees(self.record, masks, outcomes))
 
 
 class Backlog(Struct, frozen=True):
+    """Where this copy stands with its hub."""
+
     address: HubAddress
     contact: HubContact
     unpushed: set[str]
     """The records in main that the hub has not got."""
     held: dict[str, str]
-    is_behind: bool
-    """A sync was cut short after it had fetched."""
+    fetched: list[CommittedRecord]
+    """The hub's records that main has not got."""
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.fetched)
+
+
+class View(Struct, frozen=True):
+    state: State
+    pending: list[Pending] = []
+    hub: Backlog | None = None
+    notes: list[str] = []
+
+    def overturning(
+        self, subjects: Container[str], masks: str, outcomes: Container[str | None]
+    ) -> list[Pending]:
+        """Return what could contradict these outcomes of the subjects, under these masks."""
+        return [one for one in self.pending if one.could_overturn(subjects, masks, outcomes)]
+
+
+def current_view(ledger: LocalLedger, state: State | None = None) -> View:
+    """Return all that this host knows, without asking the hub."""
+    state = state or ledger.state()
+    hub = backlog(ledger, state)
+    return View(state, [*_at_hub(ledger, hub), *_pending_here(ledger, state, state)], hub)
+
+
+def writers_view(ledger: LocalLedger, state: State) -> View:
+    """Return the view of whoever holds the ledger's lock, and has just committed the spool.
+
+    Runs that have arrived since then come after whatever is written now, so they are left out.
+    """
+    spool, hub = ledger.home.spool, backlog(ledger, state)
+    flush = f"`{ledger.command('flush')}` commits it, once that is mended"
+    stuck = [
+        Pending("spool", f"run {short(key)} cannot leave the spool ({why})", flush, subject or "")
+        for key, (subject, why) in ledger.writer.held.items()
+    ]
+    aside = (one for one in uncommitted(spool, state) if one.path.parent != spool.ready)
+    waiting = [_in_spool(ledger, one) for one in aside]
+    return View(state, [*stuck, *_at_hub(ledger, hub), *waiting, *_captures(ledger)], hub)
+
+
+def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
+    """Return the view with the hub's records too, for an answer that a release will rest on.
+
+    It needs no key, and leaves main where it is. Raises Problem if the hub does not answer.
+    """
+    own, hub = ledger.state(), Hub(ledger.git)
+    if not hub.address:
+        return current_view(ledger, own)
+    tip = hub.tip if offline else _fetch(ledger, hub.address, own)
+    found, state, notes = _backlog_at(ledger, own, hub.address, tip), own, []
+    if found.fetched:
+        lacked, sync = count(len(found.fetched), "record"), ledger.command("sync")
+        notes.append(f"this copy is {lacked} behind its hub: `{sync}` gets them")
+    if offline:
+        notes.append("the hub was not asked, and may have dissent")
+    if tip and found.fetched and not found.unpushed:
+        state, found = IndexedState(ledger.git, tip), structs.replace(found, fetched=[])
+    return View(state, [*_at_hub(ledger, found), *_pending_here(ledger, state, own)], found, notes)
+
+
+def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None:
+    on_wait = partial(ledger.progress.note, "waiting for a sync to end")
+    with disk.locked(ledger.home.path / "sync.lock", on_wait):
+        try:
+            with ledger.progress.working("asking the hub"):
+                seen = Remote(ledger.git, address).fetch()
+        except Problem as error:
+            cure = "Try again later, or add --offline to judge by this copy alone"
+            raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
+        return incoming.believe(
+            ledger.git, address, state.commit, seen, None, ledger.progress.track
+        )
+
+
+def _pending_here(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]:
+    """Yield what this host has beyond `state`, given that its main was at `own`."""
+    # In the order in which a run moves, so that one which moves meanwhile is met twice.
+    yield from _captures(ledger)
+    spool = ledger.home.spool
+    for path in spool.pending():
+        try:
+            read_record(path)
+        except TooNew as error:
+            yield Pending("spool", f"{path} cannot be read ({error})", "upgrade ledgerd", "")
+        except (OSError, Malformed):
+            continue  # It has been committed, or is no record.
+    for one in (*uncommitted(spool, state), *committed_since(ledger.git, spool, own)):
+        yield _in_spool(ledger, one)
+
+
+def _in_spool(ledger: LocalLedger, one: Uncommitted) -> Pending:
+    spool, summary = ledger.home.spool, one.record.summary
+    what, cure = f"a run in the spool ({summary})", f"`{ledger.command('flush')}`"
+    if one.path.parent == spool.held:
+        what = f"a record in the spool that is not in force ({summary})"
+        cure = f"`{ledger.command('sync')}`, with the key of {one.record.signer}"
+        cure += f"; to give it up, delete {one.path}"
+    elif one.path.parent == spool.parked:
+        what = f"a parked run in the spool ({summary})"
+        cure = f"read {one.path}.why; to give it up, delete {one.path}"
+    return Pending("spool", what, cure, one.subject, one.record)
+
+
+def _captures(ledger: LocalLedger) -> Iterator[Pending]:
+    for one in open_captures(ledger.home.path):
+        end = f"`{ledger.command('end', one.id[:8])}` records it"
+        yield Pending(
+            "capture", "an open capture that has outputs", end, one.setup.subject, None, one
+        )
+
+
+def _at_hub(ledger: LocalLedger, hub: Backlog | None) -> Iterator[Pending]:
+    for one in hub.fetched if hub else ():
+        record = parse(one.read())
+        if may_overturn(record):
+            what = f"a record at the hub that is not counted yet ({record.summary})"
+            yield Pending("hub", what, f"`{ledger.command('sync')}`", one.subject, record)
 
 
 def backlog(ledger: LocalLedger, state: State) -> Backlog | None:
-    """None for a ledger with no hub."""
-    if not (address := (upstream := Hub(ledger.git)).address):
-        return None
-    fork = find_fork(state.objects, state.commit, upstream.tip)
+    """Return where this copy stood with its hub at the last sync, or None if it has no hub."""
+    hub = Hub(ledger.git)
+    return _backlog_at(ledger, state, hub.address, hub.tip) if hub.address else None
+
+
+def _backlog_at(ledger: LocalLedger, state: State, address: HubAddress, tip: str | None) -> Backlog:
+    fork = find_fork(state.objects, state.commit, tip)
     unpushed = {one.id for one in only_ours(state.objects, fork)}
-    held = held_records(ledger)
-    return Backlog(address, upstream.contact(), unpushed, held, bool(fork.theirs))
+    fetched = only_ours(state.objects, fork._replace(ours=fork.theirs, theirs=fork.ours))
+    return Backlog(address, Hub(ledger.git).contact(), unpushed, held_records(ledger), fetched)
 
 
 def held_records(ledger: LocalLedger) -> dict[str, str]:
-    """The records other than runs that wait in the spool, and why."""
+    """Return the ID of each record other than a run that waits in the spool, and why it waits."""
     found = {}
     for path in disk.listing(ledger.home.spool.held):
-        found[spool.id_in(path)] = f"{path} cannot be read by this version of ledgerd"
-        with suppress(OSError, Malformed):
-            record = spool.read_record(path)[1]
-            found[spool.id_in(path)] = (
+        try:
+            record = read_record(path)[1]
+        except (OSError, Malformed):
+            found[id_in(path)] = f"{path} cannot be read by this version of ledgerd"
+        else:
+            found[id_in(path)] = (
                 f"it ({record.summary}) is NOT in force. It needs the key of {record.signer} "
                 "(`sync --key FILE`), and waits for any other record that could overturn it. "
                 f"To give it up, delete {path}"
@@ -117,13 +216,37 @@ class Delivery(NamedTuple):
 
 
 def delivery(ledger: LocalLedger) -> Delivery | None:
-    """None for a ledger with no hub."""
-    if not (upstream := Hub(ledger.git)).url:
+    """Return how new records reach the hub, or None if there is no hub."""
+    hub = Hub(ledger.git)
+    if not hub.url:
         return None
     # The daemon has no other key than its own, to sign the record again with.
-    daemon, contact = (
-        None if ledger.paths.key else state_files.running_daemon(ledger.home),
-        upstream.contact(),
+    daemon = None if ledger.paths.key else running_daemon(ledger.home)
+    contact = hub.contact()
+    return Delivery(
+        ledger.command("sync"), bool(daemon and daemon.syncs and not contact.trouble), contact
     )
-    by_daemon = bool(daemon and daemon.syncs and not contact.trouble)
-    return Delivery(ledger.command("sync"), by_daemon, contact)
+
+
+class Latest(Struct):
+    state: State
+    waiting: list[Uncommitted]
+    unpushed: set[str] = set()
+    notes: list[str] = []
+
+
+def latest(ledger: LocalLedger, offline: bool = False) -> Latest:
+    view = fetched_view(ledger, offline)
+    waiting = [
+        Uncommitted(ledger.git.path if one.place == "hub" else ledger.home.path, one.record)
+        for one in view.pending
+        if one.record
+    ]
+    return Latest(view.state, waiting, view.hub.unpushed if view.hub else set(), view.notes)
+
+
+def why_unsure(ledger: LocalLedger, one: Uncommitted) -> str:
+    place, cure = (
+        ("at the hub", "sync") if one.path == ledger.git.path else ("in the spool", "flush")
+    )
+    return f"a record {place} may overturn it ({one.record.summary}). Run `{ledger.command(cure)}`"

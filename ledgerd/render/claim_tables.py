@@ -7,8 +7,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.queries import instruments
-from ledgerd.queries.claims import FindingStatus, SetStatus, revoked_keys
-from ledgerd.queries.waiting import Waiting
+from ledgerd.queries.claims import FindingStatus, SetStatus, Waiting, revoked_keys
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Subject, as_list
 from ledgerd.render.lines import Line, paragraph

@@ -10,7 +10,7 @@ from ledgerd.explain.difference import Spread
 from ledgerd.explain.groups import Group
 from ledgerd.explain.parting import Parting, Point
 from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
-from ledgerd.queries.splits import Split
+from ledgerd.queries.subjects import Split
 from ledgerd.records.model import OutputSpec
 from ledgerd.render.lines import Grid, Line, Styled, indented, paragraph, yellow
 from ledgerd.render.result import Json

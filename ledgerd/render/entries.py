@@ -9,8 +9,7 @@ from operator import attrgetter
 from msgspec import field, structs
 
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.queries import splits as splitting
-from ledgerd.queries import traces
+from ledgerd.queries import claims, subjects
 from ledgerd.queries.claims import RowStatus, SetStatus, findings_of
 from ledgerd.queries.lineage import Doubt, revoked_upstream
 from ledgerd.queries.subjects import unjudged
@@ -162,7 +161,7 @@ def entry(item: Item, upstream: list[str]) -> Entry:
         signed_by=record.signer if isinstance(record, Claim) else None,
         masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
         facts=record.facts if isinstance(record, Claim) else {},
-        source=next(iter(rows.sources_of(row) if row else traces.sources(runs)), None),
+        source=next(iter(rows.sources_of(row) if row else claims.sources_of_runs(runs)), None),
         trace=row and rows.row_trace_info(row),
         ran=list(rows.what_ran(row)) if row else [],
         exact=not record.mask_set.tolerances,
@@ -205,9 +204,9 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
             yield f"under other masks, a run fails: {clip(failed[0], 120)}"
     if item.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN):
         if isinstance(status, RowStatus):
-            found = splitting.splits(dossier, status.record.masks, status.record.outcome)
+            found = subjects.splits(dossier, status.record.masks, status.record.outcome)
         else:
-            found = splitting.of_subject(dossier)
+            found = subjects.splits_of_subject(dossier)
         yield from differences.split_texts(found)
 
 

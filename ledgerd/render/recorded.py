@@ -12,7 +12,7 @@ from ledgerd.actions.runs import Recording
 from ledgerd.actions.session import Session
 from ledgerd.base.text import short
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import pinning
+from ledgerd.queries import claims
 from ledgerd.queries.claims import doubted_by
 from ledgerd.queries.instruments import Reading, reading
 from ledgerd.queries.view import delivery
@@ -50,7 +50,7 @@ def _readings(ledger: LocalLedger, results: list[RunResult]) -> dict[str, tuple[
     first = results[0].run
     dossier, found = ledger.state().dossier(first.subject), {}
     for result in (result for result in results if result.run.end != "void"):
-        if fault := pinning.why_unreadable(dossier.state, result.run):
+        if fault := claims.pin_fault(dossier.state, result.run):
             found[result.id] = (Reading.UNREADABLE, f"unreadable: {fault}")
         elif first.instrument:
             said = reading(dossier, result.id) if result.id in dossier.runs else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.queries import instruments, traces
+from ledgerd.queries import claims, instruments
 from ledgerd.queries.claims import RowStatus, SetStatus, revoked_keys
 from ledgerd.queries.instruments import Reading
 from ledgerd.records.messages import Why, why_ended
@@ -299,7 +299,7 @@ def provenance_warnings(status: RowStatus) -> Iterator[str]:
     if key:
         run = dossier.runs[key]
         if key not in status.member_of and run.end == "void":
-            yield traces.shortfall(dossier, key)
+            yield claims.trace_shortfall(dossier, key)
         elif run.trace:
             yield from runs.trace_warnings(run.trace)
         return
@@ -328,7 +328,9 @@ def what_ran(status: RowStatus) -> Iterator[str]:
 def sources_of(status: RowStatus) -> list[Revision]:
     """Return the sources of the row's evidence, and of later controls that agree."""
     agreeing = (status.dossier.runs[key] for key in status.member_of)
-    return traces.sources([*status.evidence, *(run for run in agreeing if not run.instrument)])
+    return claims.sources_of_runs(
+        [*status.evidence, *(run for run in agreeing if not run.instrument)]
+    )
 
 
 def source_cell(status: RowStatus) -> str:
@@ -339,7 +341,7 @@ def source_cell(status: RowStatus) -> str:
 
 
 def traced_run(status: RowStatus) -> str | None:
-    return traces.newest(status.dossier, status.member_of)
+    return claims.newest_trace(status.dossier, status.member_of)
 
 
 def row_trace_info(status: RowStatus) -> runs.TraceInfo | None:

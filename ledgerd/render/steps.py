@@ -107,5 +107,5 @@ def _note(one: StepStatus) -> str:
     if one.cause:
         return one.cause
     changed = f"; changed: {listed(one.changed, 3)}" if one.changed else ""
-    stale = f"warning: since it ran: {changes.described(one.stale)}" if one.stale else ""
+    stale = f"warning: since it ran: {changes.stale_text(one.stale)}" if one.stale else ""
     return count(one.new_runs, "new run") + changed if one.new_runs else stale

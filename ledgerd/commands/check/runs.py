@@ -18,7 +18,7 @@ from ledgerd.explain.groups import Group, credit, stirred_in
 from ledgerd.host import home, stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries import pinning
+from ledgerd.queries import claims, contrast
 from ledgerd.queries.contrast import explain, mask_hints
 from ledgerd.records import ids
 from ledgerd.repo.uncommitted import dissenting_runs
@@ -163,10 +163,10 @@ def _check(
                 return Checked(plan, [traced], recorded, traced=traced)
         done = Checked(plan, make_runs(plan, number, gap), recorded, traced=traced)
         if traced and traced.run.outcome and plan.mask_set.reference:
-            again = rejudge.recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
+            again = contrast.recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
             done.traced_outcome = ids.outcome_id(again.outputs)
         _judge(session, done, kept, params)
-        if recorded and (fault := pinning.why_unreadable(session.writer.state(), done.runs[0].run)):
+        if recorded and (fault := claims.pin_fault(session.writer.state(), done.runs[0].run)):
             progress.note(f"what it measures is unreadable: {fault}")
         if asked.factors and done.repeats is not None and done.runs[0].run.outcome:
             os.chmod(folder, 0o711)  # A program that root runs may drop to another user.

@@ -23,7 +23,7 @@ from ledgerd.project.gate_settings import GateSettings, Needs, parse_pin
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
-from ledgerd.queries import kept_outputs, lookup, upstream, view
+from ledgerd.queries import lookup, upstream, view
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Input, Run
 from ledgerd.render import masks
@@ -241,7 +241,7 @@ class _AtCommit:
     def _is_output(self, reference: str, rows: list[RowStatus], item: Input, run: Run) -> bool:
         key, _, name = reference[1:].partition(":")
         makers = {k: one for row in rows for k, one in upstream.vouched_runs(row).items()}
-        makers = makers or {key: kept_outputs.named_run(self._state, key).run}
+        makers = makers or {key: lookup.named_run(self._state, key).run}
         outputs = {k: one.outputs[name] for k, one in makers.items() if name in one.outputs}
         # A folder's hash as an input is not always its hash as an output.
         cited = outputs.get(run.sources.get(item.name, "").removesuffix(f":{name}")[1:])

@@ -16,7 +16,7 @@ from ledgerd.formats import parts
 from ledgerd.host import home
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, params
-from ledgerd.queries import kept_outputs, lookup
+from ledgerd.queries import lookup
 from ledgerd.queries.ancestors import Ancestor, ancestors, files_at_root
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import explain
@@ -177,7 +177,7 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
     ]
     if not (step.row and step.row.standing.holds):
         found.append((False, f"its row is {step.row.standing}" if step.row else "it has no row"))
-    named = kept_outputs.Named(step.id, run, step.row.record if step.row else run)
+    named = lookup.NamedRun(step.id, run, step.row.record if step.row else run)
     rows = [step.row] if step.row else []
     return Reproduction(named, structs.replace(rebuilt, plan=plan), found, {}, rows=rows)
 

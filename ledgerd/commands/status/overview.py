@@ -14,10 +14,9 @@ from ledgerd.commands.status import text
 from ledgerd.commands.status.text import NotCertifiedJson, Tables, UnclaimedJson
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims
-from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus, Waiting, waiting_of
 from ledgerd.queries.status import Status, with_spool
 from ledgerd.queries.survey import Item, unclaimed
-from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Run, subjects_of
 from ledgerd.render import claim_tables, rows, standing
 from ledgerd.render.result import Json, Reply

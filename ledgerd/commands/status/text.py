@@ -117,9 +117,9 @@ def reply_with(
 
 
 def _stale_lines(ledger: LocalLedger, found: Status, words: Sequence[str]) -> Iterator[Line]:
-    said = f"since it ran: {changes.described(found.stale)}"
+    said = f"since it ran: {changes.stale_text(found.stale)}"
     yield yellow(f"warning: {said}") if found.ok else red(f"{words[0]} is stale, {said}")
-    yield f"next: {changes.ways_on(found.stale, ledger.command('certify', *words, '--again'))}"
+    yield f"next: {changes.stale_advice(found.stale, ledger.command('certify', *words, '--again'))}"
 
 
 def _host(home: Home, found: Status) -> HostJson:

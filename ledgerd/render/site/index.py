@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.base.text import visible
-from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
-from ledgerd.queries.waiting import waiting_of
 from ledgerd.records.model import Run, as_list
 from ledgerd.render import claim_tables, entries
 from ledgerd.render.rows import source_cell, trace_cell

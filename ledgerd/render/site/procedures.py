@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledgerd.queries import history
+from ledgerd.queries import changes, history
 from ledgerd.queries.dimensions import Case
 from ledgerd.records.model import Run
 from ledgerd.render import columns, runs
@@ -39,7 +39,7 @@ def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
     by_case = defaultdict(list)
     for run in sorted(controls, key=lambda run: run.at):
         if run.source and run.source.commit:
-            by_case[run.route, history.case_of(run)].append(run)
+            by_case[run.route, changes.case_of(run)].append(run)
     for made in by_case.values():
         if len(steps := list(_steps(made))) > 1:
             more = max(len(steps) - _MOST_STEPS, 0)

@@ -12,9 +12,8 @@ from ledgerd.formats import paths, select
 from ledgerd.formats.node import Undecodable
 from ledgerd.formats.sets import named_by
 from ledgerd.queries import kept_bytes
-from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.claims import RowStatus, Waiting, waiting_of
 from ledgerd.queries.survey import Item
-from ledgerd.queries.waiting import Waiting, waiting_of
 from ledgerd.records.model import Row, Run
 from ledgerd.render import claim_tables, entries, fields, rows, runs
 from ledgerd.render.masks import MaskInfo, bounds_text

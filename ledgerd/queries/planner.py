@@ -1,0 +1,297 @@
+"""From a procedure and its words to a plan: its inputs hashed, and what the ledger adds to that."""
+
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from ledgerd.base import secrets
+from ledgerd.base.errors import Problem
+from ledgerd.formats.parts import TREES
+from ledgerd.formats.sets import SETS, named_by
+from ledgerd.host.home import state_folder
+from ledgerd.ledger import LocalLedger
+from ledgerd.project import params
+from ledgerd.project.pipeline import Pipeline, Step
+from ledgerd.project.procedure import Procedure
+from ledgerd.project.project import Project
+from ledgerd.project.source_repo import SourceCommit
+from ledgerd.queries import kept_bytes, kept_outputs, lookup, reliance
+from ledgerd.queries.changes import Staleness, staleness_of
+from ledgerd.queries.claims import row_status
+from ledgerd.queries.reliance import Answer, ProcedureCall, Reason, ReasonKind, Unsure
+from ledgerd.queries.view import View, current_view
+from ledgerd.records import ids
+from ledgerd.records.model import Input, OutcomeSet, Output, Row, Run
+from ledgerd.rules import rows, standing
+from ledgerd.rules.state import Dossier, State
+from ledgerd.runner.inputs import Fetched
+from ledgerd.runner.plan import Plan, declared_variant, make_plan
+from ledgerd.system import disk
+
+
+class NotReady(Unsure):
+    """A step upstream may not be relied on, or its output is not on this host."""
+
+    def __init__(self, step: Step, message: str, cure: str, *, lacks_bytes: bool = False) -> None:
+        super().__init__([Reason(ReasonKind.UPSTREAM, message, cure)])
+        self.step, self.lacks_bytes = step, lacks_bytes
+
+
+class Assessed(NamedTuple):
+    """A plan, and whether its result may be relied on."""
+
+    plan: Plan
+    answer: Answer
+    staleness: Staleness
+
+
+class Planner:
+    """Plans the procedures of one project, against one ledger, which need not exist."""
+
+    def __init__(self, ledger: LocalLedger, project: Project | None = None) -> None:
+        self.ledger, self.project = ledger, project or Project(ledger.paths.config)
+        self.pipeline = Pipeline(self.project.procedure, self._is_procedure)
+        self.reliable: dict[Step, Assessed] = {}
+        """The steps that have been found reliable. Every step downstream asks again."""
+
+    @contextmanager
+    def at(self, rev: str | SourceCommit | None) -> Iterator["Planner"]:
+        """Yield a planner for the project as that commit has it, or this one for None."""
+        if rev is None:
+            yield self
+        else:
+            with self.project.at(rev, self.ledger.progress) as project:
+                yield Planner(self.ledger, project)
+
+    def call(self, words: Sequence[str]) -> ProcedureCall:
+        return ProcedureCall(self.ledger.paths, words, self.project.rev)
+
+    def plan_named(self, words: Sequence[str]) -> AbstractContextManager[Plan]:
+        """Plan the procedure that the first word names, with the others as its parameters."""
+        return self.plan(self.project.procedure(words[0]), words[1:])
+
+    @contextmanager
+    def plan(
+        self,
+        procedure: Procedure,
+        words: Sequence[str],
+        *,
+        instrument: str | None = None,
+        will_run: bool = True,
+        asks_ledger: bool = True,
+        lasting: Path | None = None,
+    ) -> Iterator[Plan]:
+        """Yield the plan of a procedure with these K=V words.
+
+        Kept outputs that they name last as long as the plan, or stay in `lasting`. Raises NotReady
+        if it needs a step that is not certified, and Problem if a word or an input is bad.
+        """
+        ledger, stack = self.ledger, ExitStack()
+
+        def folder() -> Path:
+            parent = lasting or stack.enter_context(disk.scratch_folder())
+            return Path(tempfile.mkdtemp(prefix="ledgerd-", dir=parent))
+
+        def fetch(reference: str) -> Fetched:
+            if reference in needed:
+                return self._output_of(needed[reference], reference, folder, will_run)
+            return kept_outputs.fetch_named(ledger.state(), ledger.kept, reference, folder())
+
+        variant = declared_variant(procedure, instrument) if instrument is not None else None
+        if procedure.pinned_to:
+            procedure = with_whole_pin(procedure, ledger.state())
+        if procedure.origin.is_typed and ledger.exists() and ledger.home.bucket_file.exists():
+            procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS)
+        given, needed = self._upstream(procedure, params.parse(words))
+        with stack:
+            with ledger.progress.working("hashing the inputs"):
+                plan = make_plan(procedure, given, fetch, own_files(ledger))
+            for name in params.unfilled(procedure, plan.values):
+                hint = f"if it is a parameter, add {name}=VALUE"
+                ledger.progress.note(f"{{{name}}} stays as it is; {hint}")
+            plan = hiding_secrets(structs.replace(plan, variant=variant), ledger)
+            if asks_ledger and not procedure.origin.is_typed and ledger.exists():
+                plan = _as_the_ledger_has_it(plan, ledger)
+            yield plan
+
+    def assess(self, step: Step, view: View | None = None) -> Assessed:
+        """Return whether a step may be relied on for today's inputs. Raises as `plan` does."""
+        if step in self.reliable:
+            return self.reliable[step]
+        with self.plan(self.pipeline.load(step.name), step.words, will_run=False) as plan:
+            found = self.assess_plan(plan, step.line, view or current_view(self.ledger))
+        if not found.answer.why_not:
+            self.reliable[step] = found
+        return found
+
+    def assess_plan(self, plan: Plan, words: Sequence[str], view: View) -> Assessed:
+        dossier, claim = view.state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
+        live = [key for key, row in dossier.live_rows.items() if (row.route, row.masks) == claim]
+        staleness = Staleness()
+        if live:
+            agreeing = row_status(dossier, live[-1]).member_of
+            staleness = staleness_of(self.ledger, plan, dossier, agreeing)
+        return Assessed(plan, reliance.of_plan(view, plan, self.call(words), staleness), staleness)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.project.names())
+
+    def _is_procedure(self, text: str) -> bool:
+        # An ID wins over a name that looks like it.
+        if lookup.looks_like_id(text) and lookup.is_known(self.ledger.state(), text):
+            return False
+        return text in self._names or self.project.lends(text)
+
+    def _upstream(
+        self, procedure: Procedure, given: dict[str, list[str]]
+    ) -> tuple[dict[str, list[str]], dict[str, Step]]:
+        """Return its own parameters, and the reliable steps whose outputs they name."""
+        if not any("=@" in word for word in params.as_words({**procedure.params, **given})):
+            return given, {}
+        needed, name = self.pipeline.upstream(procedure, given), procedure.name
+        for step in self.pipeline.ordered(needed.values(), self.reliable):
+            try:
+                why_not = self.assess(step).answer.why_not
+            except NotReady:
+                raise
+            except Problem as error:
+                raise Problem(f"{name} needs an output of {step.name}: {error}") from error
+            if why_not:
+                cause = f"{name} needs an output of {shlex.join(step.line)}"
+                cause += f", which is not certified for today's inputs: {why_not[0].message}"
+                both = self.call(["--all", *Step.of(name, given).line]).command("certify")
+                is_new = why_not[0].kind is ReasonKind.NO_ROW
+                raise NotReady(
+                    step, cause, f"`{both}` certifies both" if is_new else why_not[0].next
+                )
+        return self.pipeline.own(procedure, given), needed
+
+    def _output_of(
+        self, step: Step, reference: str, folder: Callable[[], Path], will_run: bool
+    ) -> Fetched:
+        """Return '@PROCEDURE:OUTPUT'. If nothing will run, a file's hash is enough."""
+        plan, found, _ = self.reliable[step]
+        assert found.row
+        name, kept, runs = reference.partition(":")[2], self.ledger.kept, found.row.controls
+        # Under masks, runs that agree have other bytes, and only some may be on this host.
+        firsts = {run.outputs[name].raw: key for key, run in reversed(runs.items())}
+        here = (k for k in runs if k in firsts.values() and kept.has(runs[k].outputs[name].raw))
+        key = next(iter(runs)) if len(firsts) == 1 else next(here, next(iter(runs)))
+        output = runs[key].outputs[name]
+        is_tree = output.type in TREES
+        item = Input(
+            name="", type="folder" if is_tree else "file", sha256=output.raw, size=output.size
+        )
+        fetched = Fetched(
+            Path(kept_outputs.name_of(output)),
+            f"@{key}:{name}",
+            is_clean=lambda: bool(plan.revision and plan.revision.clean),
+            secrets=kept_bytes.variables_in(runs[key], name),
+        )
+        if output.has_bytes and not (will_run or is_tree):
+            return fetched._replace(promised=item)
+        try:
+            return fetched._replace(
+                path=kept_outputs.copy_of(kept, key, runs[key], reference, folder())
+            )
+        except kept_outputs.NotHere:
+            if not will_run:
+                return fetched._replace(promised=item)
+            if name in plan.procedure.not_kept:
+                cure = f"Take `keep = false` off that output of {step.name}, and run it once more"
+                raise Problem(f"{reference}: its bytes are not kept. {cure}.") from None
+            cause = f"{reference}: its bytes are not on this host"
+            cure = f"`{self.call(step.line).command('run')}` makes them"
+            raise NotReady(step, cause, cure, lacks_bytes=True) from None
+
+
+def own_files(ledger: LocalLedger) -> list[Path]:
+    """Return what ledgerd itself writes to, which is never an input unless it is named."""
+    paths = [Path("/proc/self/fd/1"), Path("/proc/self/fd/2"), ledger.paths.ledger]
+    return [path.resolve() for path in (*paths, disk.scratch_root()) if path]
+
+
+def hiding_secrets(plan: Plan, ledger: LocalLedger) -> Plan:
+    """Return the plan with the ledger and the keys listed, for its sandbox to cover over."""
+    if not plan.procedure.sandbox:
+        return plan
+    if plan.procedure.origin.is_typed or not ledger.exists():
+        return structs.replace(plan, secrets=[state_folder()])
+    return structs.replace(plan, secrets=[ledger.home.path, state_folder(), *ledger.key_files()])
+
+
+def with_whole_pin(procedure: Procedure, state: State) -> Procedure:
+    """Return it with the whole ID of the run that it is pinned to. Raises Problem for a bad one."""
+    if not procedure.pinned_to:
+        return procedure
+    try:
+        key, run, _ = lookup.named_run(state, procedure.pinned_to)
+    except Problem as error:
+        raise procedure.problem("pinned_to", str(error)) from error
+    if run.end != "complete" or run.definition.pinned_to or run.instrument:
+        cause = standing.natural_fault(state.dossier(run.subject), key)
+        raise procedure.problem("pinned_to", str(cause))
+    return structs.replace(procedure, pinned_to=key)
+
+
+def for_a_claim(plan: Plan, state: State, kind: type[Row | OutcomeSet]) -> Plan:
+    """Return the plan under the newest decoder set, unless its claim is there already, and holds.
+
+    An older set gives some different files one digest, so no new claim is made under it.
+    """
+    decoders, dossier = plan.mask_set.decoders, state.dossier(plan.subject_id)
+    if not decoders or named_by(decoders) is SETS[-1]:
+        return plan
+    if standing.holder(dossier, kind, plan.procedure.route, plan.masks_id):
+        return plan
+    newest = plan.procedure.read_with(SETS[-1]).with_judging(decoders=None)
+    return structs.replace(plan, procedure=newest)
+
+
+def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
+    """Return the plan with the subject for its modes, its decoder set, and any reference."""
+    if plan.modes:
+        plan = _apart_from_other_modes(plan, ledger.committed_state())
+    is_settled = plan.procedure.judging.names_its_set and not plan.mask_set.lacks_reference
+    if is_settled or not plan.mask_set.decoders:
+        return plan
+    if plan.mask_set.tolerances:
+        # A run that the daemon is about to commit may be the reference.
+        dossier = ledger.state().dossier(plan.subject_id)
+        return structs.replace(plan, reference=_reference(dossier, plan))
+    # A subject stays on the decoder set of its live claims.
+    claims = ledger.committed_state().dossier(plan.subject_id).live_claims.values()
+    sets = [named_by(one.mask_set.decoders) for one in claims if plan.declares(one.mask_set)]
+    chosen = max(sets, key=lambda one: one.number, default=SETS[-1])
+    return structs.replace(plan, procedure=plan.procedure.with_judging(decoder_set=chosen))
+
+
+def _apart_from_other_modes(plan: Plan, state: State) -> Plan:
+    """A file's hash does not hold its mode, so the modes that came first keep the plain subject."""
+    apart = plan.with_modes()
+    if state.dossier(apart.subject_id).ids(Run):
+        return apart
+    dossier = state.dossier(plan.subject_id)
+    keys = [claim.evidence[0] for claim in dossier.live_claims.values()] or dossier.ids(Run)
+    runs = (dossier.get(Run, key) for key in keys if key not in dossier.aside)
+    owner = next((run for run in runs if run and run.end != "void"), None)
+    return apart if owner and not plan.has_modes_of(owner) else plan
+
+
+def _reference(dossier: Dossier, plan: Plan) -> dict[str, Output]:
+    """Return the oldest live row's reference, or that of the oldest control that could be one."""
+    oldest = sorted(dossier.live_rows.values(), key=lambda row: row.at)
+    wanted = plan.procedure.route, plan.mask_set
+    for key in (*(row.evidence[0] for row in oldest), *dossier.runs):
+        run = dossier.runs[key]
+        fits = (run.route, ids.without_reference(run.mask_set)) == wanted
+        if fits and rows.is_reference(dossier, key) and rows.can_be_cited(dossier, key):
+            return {**run.mask_set.reference}
+    return {}

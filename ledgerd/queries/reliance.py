@@ -1,0 +1,329 @@
+"""May this result be relied on? Every command that says yes or no to that asks `answer`.
+
+It is yes only if a row is certified and meets today's policy, its outcome was not seen to follow
+the clock, the host or the user, it fits the asker's files, and nothing pending could overturn it.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.text import count, listed, short
+from ledgerd.ledger import Paths
+from ledgerd.project import params
+from ledgerd.queries import instruments
+from ledgerd.queries.changes import Staleness, stale_advice, stale_text
+from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
+from ledgerd.queries.subjects import objections
+from ledgerd.queries.view import View
+from ledgerd.records import ids
+from ledgerd.records.model import MaskSet, Run, as_list
+from ledgerd.rules import standing
+from ledgerd.rules.dissent import Objections, Verdict
+from ledgerd.rules.rows import check_substance
+from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier
+from ledgerd.runner.plan import Plan
+
+_NEVER_STEADY = ("clock", "hostname", "user")
+"""The factors that nobody who repeats a run can hold still."""
+
+_CURES = {
+    Verdict.DIFFERS: "cure the difference at its source, or mask it if it is not state "
+    "(an admin can excuse a run with a known fault: `{set_aside}`)",
+    Verdict.FAILED: "mend what failed; if that leaves the subject as it is, `{set_aside}`",
+    Verdict.UNJUDGED: "run `{rejudge}` where the outputs are kept, or else `{set_aside}`",
+}
+
+
+class ReasonKind(StrEnum):
+    """docs/reference/relying.md describes each."""
+
+    NO_ROW = "no-row"
+    DISSENT = "dissent"
+    UNJUDGED = "unjudged"
+    UNSUPPORTED = "unsupported"
+    WITHDRAWN = "withdrawn"
+    POLICY = "policy"
+    SENSITIVE = "sensitive"
+    STALE = "stale"
+    FILES = "files"
+    DEFINITION = "definition"
+    UPSTREAM = "upstream"
+    SPOOL = "spool"
+    CAPTURE = "capture"
+    HUB = "hub"
+    UNKNOWN = "unknown"
+
+
+_UNSURE = (ReasonKind.SPOOL, ReasonKind.CAPTURE, ReasonKind.HUB, ReasonKind.UNKNOWN)
+
+
+class Reason(Struct, frozen=True):
+    """Why a result may not be relied on, and a step that helps."""
+
+    kind: ReasonKind
+    message: str
+    next: str
+
+
+def code_of(reasons: Sequence[Reason]) -> int:
+    """Return 0 for no reasons, 2 if they only leave it open, and otherwise 1."""
+    if not reasons:
+        return 0
+    return 2 if all(one.kind in _UNSURE for one in reasons) else 1
+
+
+class Unreliable(Refusal):
+    """There is a row, or could be one, and the answer is still no."""
+
+    def __init__(self, why_not: Sequence[Reason]) -> None:
+        rules = {ReasonKind.DISSENT: Rule.DISSENT, ReasonKind.UNJUDGED: Rule.DISSENT}
+        rules |= {ReasonKind.SENSITIVE: Rule.DISSENT, ReasonKind.POLICY: Rule.REQUIRED}
+        first, self.why_not = why_not[0], list(why_not)
+        super().__init__(rules.get(first.kind, Rule.EVIDENCE), first.message, first.next)
+
+
+class Unsure(Problem):
+    """Something leaves the answer open."""
+
+    def __init__(self, why_not: Sequence[Reason]) -> None:
+        super().__init__(f"{why_not[0].message}. Next: {why_not[0].next}")
+        self.why_not = list(why_not)
+
+
+def require(why_not: Sequence[Reason]) -> None:
+    """Raise Unreliable or Unsure, unless there is no reason."""
+    if why_not:
+        raise Unsure(why_not) if code_of(why_not) == 2 else Unreliable(why_not)
+
+
+class ProcedureCall(NamedTuple):
+    """How a procedure is named on a command line, so that advice can be pasted."""
+
+    paths: Paths
+    words: Sequence[str]
+    """Its name, and its K=V words."""
+    rev: str | None = None
+    options: Sequence[str] = ()
+    """For the commands that make a claim."""
+
+    def command(self, verb: str, *more: str) -> str:
+        options = self.options if verb in ("certify", "outcomes") else ()
+        return self.paths.command(verb, *self.words, *options, *more, rev=self.rev)
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What the asker's files come to. Only this differs from one command to another."""
+
+    dossiers: list[Dossier]
+    """Every subject that they could be."""
+    route: str
+    has_masks: Callable[[MaskSet], bool]
+    call: ProcedureCall
+    only: str | None = None
+    """The ID of the one row that is asked about, if there is one."""
+    no_row: Reason | None = None
+    """What to say if nothing is known of them."""
+    misfits: Callable[[RowStatus], Iterable[Reason]] = lambda _: ()
+    """Why a row does not answer for them."""
+    fits: Callable[[Run], bool] = lambda _: False
+    """Whether a pending run of some other subject is theirs too."""
+
+
+class Answer(Struct, frozen=True):
+    row: RowStatus | None
+    """The one to rely on, or else the one that came nearest."""
+    why_not: list[Reason]
+
+    @property
+    def code(self) -> int:
+        return code_of(self.why_not)
+
+
+def answer(view: View, question: Question) -> Answer:
+    """Return the row that may be relied on, or the reasons why there is none."""
+    every = [row for dossier in question.dossiers for row in rows_of(dossier)]
+    asked = [row for row in every if _is_asked_for(row, question)]
+    asked.sort(key=lambda row: (row.id in row.dossier.live_rows, row.record.at), reverse=True)
+    for dossier in question.dossiers:
+        said = objections(dossier, question.has_masks)
+        if said.against:
+            row = next((row for row in asked if row.dossier is dossier), None)
+            return Answer(row, [_dissent(said, row, question.call)])
+    if not asked:
+        return Answer(None, [_no_row(every, question)])
+    tried = []
+    for row in asked:
+        reasons = _fallen(row, question.call) or [
+            *shortfalls(row, question.call),
+            *_sensitivity(row, question.call),
+            *question.misfits(row),
+        ]
+        tried.append(Answer(row, reasons))
+        if code_of(reasons) != 1:
+            return Answer(row, reasons + _pending(view, row, question))
+    return next((one for one in tried if one.row and one.row.standing.holds), tried[0])
+
+
+def of_plan(view: View, plan: Plan, call: ProcedureCall, staleness: Staleness) -> Answer:
+    """Return the answer for the checkout's files, on this host as it is today."""
+    reasons = stale_reasons(plan, call, staleness)
+    question = Question(
+        dossiers=[view.state.dossier(plan.subject_id)],
+        route=plan.procedure.route,
+        has_masks=lambda mask_set: ids.masks_id(mask_set) == plan.masks_id,
+        call=call,
+        misfits=lambda _: reasons,
+    )
+    return answer(view, question)
+
+
+def of_row(view: View, row: RowStatus, paths: Paths) -> Answer:
+    """Return the answer for a row's own files."""
+    record, first = row.record, row.evidence[0]
+    given = {
+        k: [first.sources.get(v, v) for v in as_list(value)]
+        for k, value in record.definition.params.items()
+    }
+    rev = (
+        short(first.source.commit)
+        if first.source and first.source.clean and first.source.commit
+        else None
+    )
+    question = Question(
+        dossiers=[row.dossier],
+        route=record.route,
+        has_masks=lambda mask_set: ids.masks_id(mask_set) == record.masks,
+        call=ProcedureCall(paths, [record.procedure, *params.as_words(given)], rev),
+        only=row.id,
+    )
+    return answer(view, question)
+
+
+def _is_asked_for(row: RowStatus, question: Question) -> bool:
+    is_alike = row.record.route == question.route and question.has_masks(row.record.mask_set)
+    return is_alike and question.only in (None, row.id)
+
+
+def _dissent(said: Objections, row: RowStatus | None, call: ProcedureCall) -> Reason:
+    kind = ReasonKind.DISSENT if said.dissent else ReasonKind.UNJUDGED
+    what = "it has dissent" if said.dissent else "not all of its runs are judged"
+    if row and row.standing.in_doubt:
+        what = f"row {short(row.id)} is {row.standing}"
+    show = call.paths.command("show", short(said.against[0]))
+    steps = against_dissent(call, said, said.against)
+    return Reason(kind, f"{what}: {said.described(2)}", f"`{show}` says why; {steps}")
+
+
+def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) -> str:
+    """Return what to do about the runs with these IDs, which do not agree."""
+    steps = []
+    for verdict, cure in _CURES.items():
+        runs = [short(key) for key in keys if said.verdicts[key] is verdict]
+        if runs:
+            set_aside = call.paths.command("set-aside", *runs, "--why", "the cause")
+            steps.append(cure.format(set_aside=set_aside, rejudge=call.command("rejudge")))
+    return "; ".join(steps)
+
+
+def _no_row(others: list[RowStatus], question: Question) -> Reason:
+    certify = f"`{question.call.command('certify')}`"
+    for one in (one for dossier in question.dossiers for one in waiting_of(dossier)):
+        if (
+            one.needs
+            and one.record.route == question.route
+            and question.has_masks(one.record.mask_set)
+        ):
+            message = f"its runs agree, and wait for {count(one.needs, 'more signer')}"
+            return Reason(ReasonKind.NO_ROW, message, _cosign(question.call, one.id))
+    live = [row for row in others if row.id in row.dossier.live_rows]
+    if live:
+        message = f"row {short(live[-1].id)} has other masks or another route"
+        return Reason(ReasonKind.NO_ROW, message, certify)
+    return question.no_row or Reason(ReasonKind.NO_ROW, "it has no row", certify)
+
+
+def _cosign(call: ProcedureCall, run: str) -> str:
+    return (
+        f"`{call.paths.command('cosign', short(run))}`, on another signer's host, between two syncs"
+    )
+
+
+def _fallen(row: RowStatus, call: ProcedureCall) -> list[Reason]:
+    """Return why a row does not hold, when its subject as a whole has no dissent."""
+    if row.standing.holds:
+        return []
+    kind = ReasonKind.WITHDRAWN if row.standing is Standing.WITHDRAWN else ReasonKind.UNSUPPORTED
+    message = f"row {short(row.id)} is {row.standing}"
+    return [Reason(kind, message, f"`{call.command('certify')}` makes another")]
+
+
+def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
+    """Yield each way in which a row falls short of today's policy. Its standing shows none."""
+    dossier, record, certify = row.dossier, row.record, f"`{call.command('certify')}`"
+    policy, name = dossier.state.policy, f"row {short(row.id)}"
+    lacking: list[str] = [one for one in policy.require if one not in record.require]
+    if lacking:
+        barred = unmeetable(policy, record.definition, record.mask_set)
+        step = f"{certify}, once you {barred.advice}" if barred else certify
+        message = f"{name} was made before the policy required {listed(lacking)}"
+        yield Reason(ReasonKind.POLICY, message, step)
+    able = standing.supporters(dossier, record.route, record.masks)
+    processes, signers = standing.strength(dossier, (key for key in able if key in row.member_of))
+    if processes < policy.min_processes or signers < policy.min_signers:
+        has = f"{count(processes, 'process')} and {count(signers, 'signer')}"
+        needs = f"today's policy needs {policy.min_processes} and {policy.min_signers}"
+        step = _cosign(call, record.evidence[0]) if signers < policy.min_signers else certify
+        yield Reason(ReasonKind.POLICY, f"{name} has {has}, and {needs}", step)
+    try:
+        for run in row.evidence:
+            check_substance(run.outputs, policy.max_masked_percent, "its runs")
+    except Refusal as refusal:
+        message = f"{name} is short of today's policy: {refusal.message}"
+        yield Reason(
+            ReasonKind.POLICY, message, f"`{call.command('certify')}`, once you {refusal.advice}"
+        )
+
+
+def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
+    sensitive = instruments.variation(row.dossier, row.verdicts).sensitive_to
+    factors = [factor for factor in sensitive if factor in _NEVER_STEADY]
+    if factors:
+        locate = call.command("check", "--locate", *(f"--factor={name}" for name in factors))
+        message = f"recorded runs show that its outcome changes with {listed(factors)}"
+        step = f"`{locate}` says where it reads that. Cure it, or mask it, and certify again"
+        yield Reason(ReasonKind.SENSITIVE, message, step)
+
+
+def stale_reasons(plan: Plan, call: ProcedureCall, staleness: Staleness) -> list[Reason]:
+    """With `trace = true`, a row does not answer for other files than those that it ran."""
+    again = call.command("certify", "--again")
+    if staleness.doubt:
+        step = f"bring that folder back, or run `{again}`, which traces it anew"
+        return [Reason(ReasonKind.UNKNOWN, staleness.doubt, step)]
+    if staleness.changed and plan.procedure.trace:
+        message = f"its trace is stale: {stale_text(staleness.changed)}"
+        return [Reason(ReasonKind.STALE, message, stale_advice(staleness.changed, again))]
+    return []
+
+
+def _pending(view: View, row: RowStatus, question: Question) -> list[Reason]:
+    subjects = {dossier.subject for dossier in question.dossiers}
+    runs = (one.record for one in view.pending if isinstance(one.record, Run))
+    subjects.update(run.subject for run in runs if question.fits(run))
+    return doubts(view, subjects, row.record.masks, row.record.cited)
+
+
+def doubts(
+    view: View, subjects: Container[str], masks: str, outcomes: Container[str | None]
+) -> list[Reason]:
+    """Return a reason for each place where something could still contradict these outcomes."""
+    first = {one.place: one for one in reversed(view.overturning(subjects, masks, outcomes))}
+    return [
+        Reason(ReasonKind(one.place), f"{one.what} may overturn it", one.cure)
+        for one in first.values()
+    ]
