@@ -39,7 +39,7 @@ def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Outpu
     is_same = run.mask_set.against == mask_set.against
     missing = {name: out for name, out in outputs.items() if not (out.decoded and is_same)}
     outputs |= outcome.with_decoded(
-        missing, mask_set, subject, procedure.root, kept.fetch, lambda _, d: kept.add_bytes(d)
+        missing, mask_set, subject, procedure.root, kept.fetch, keep=lambda _, d: kept.add_bytes(d)
     )
     kept.sync()
     return outputs

@@ -10,7 +10,7 @@ import click
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
-from ledgerd.explain import outcome
+from ledgerd.explain import changes
 from ledgerd.formats import parts
 from ledgerd.formats.parts import SIDECARS, TREES, unmasked
 from ledgerd.ledger import LocalLedger
@@ -73,7 +73,7 @@ def _named(run: Run, name: str, kept: Kept) -> Output | None:
                 if member.path in (inner, name) and member.kind in ("file", "exec"):
                     is_program = member.kind == "exec"
                     return unmasked("file", member.sha256, member.size, executable=is_program)
-    return outcome.input_named(run.definition, name)
+    return changes.input_named(run.definition, name)
 
 
 def _save(kept: Kept, output: Output, target: Path, force: bool) -> None:

@@ -111,7 +111,7 @@ def _survey(ledger: LocalLedger, done: Outcomes, dossier: Dossier) -> None:
     try:
         for other in others:
             sides = (readable(run, plan.mask_set, dossier) for run in (first, other))
-            found = relabel(plan.mask_set, kept.fetch, *plan.procedure.relabel, *sides)
+            found = relabel(plan.mask_set, kept.fetch, plan.procedure.relabel, *sides)
             if found.names is None:
                 done.one_state, done.relabellings = False, {}
                 done.groups = grouped(found.walker.found) or done.groups

@@ -19,8 +19,8 @@ from ledgerd.explain.difference import Difference
 from ledgerd.explain.groups import Group, group
 from ledgerd.explain.suggestions import (
     Suggestion,
-    _noise_by_output,
     is_too_large,
+    noise_by_output,
     suggestions,
     tolerances,
 )
@@ -91,7 +91,7 @@ def _draft(
     if named_by(declared.decoders).number < 2 or done.procedure.not_kept:
         done.masks = suggestions(rest, old, plan.outputs)
         return
-    if _noise_by_output(done.groups):
+    if noise_by_output(done.groups):
         # Any of them could be the reference, so each is held against each.
         for at in range(1, min(len(runs), _MOST_PAIRED) - 1):
             found += _differences(judge, runs[at:_MOST_PAIRED])

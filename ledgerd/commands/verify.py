@@ -15,7 +15,7 @@ from ledgerd.base.text import count, short
 from ledgerd.commands import options
 from ledgerd.explain.outcome import Judgement
 from ledgerd.formats.decoders import foreign
-from ledgerd.formats.node import TIMED_OUT
+from ledgerd.formats.nodes import TIMED_OUT
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims, lookup
 from ledgerd.queries.contrast import recompute

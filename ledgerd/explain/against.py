@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from msgspec import structs
 
 from ledgerd.base.text import clip, count
-from ledgerd.explain import align
-from ledgerd.explain.difference import Difference, as_float, exact_number, is_doubtful
-from ledgerd.explain.outcome import describe_change, input_named
+from ledgerd.explain import align, changes
+from ledgerd.explain.changes import exact_number, is_doubtful
+from ledgerd.explain.difference import Difference
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats import paths
 from ledgerd.formats.judge import Judge
@@ -33,10 +33,10 @@ class AgainstCheck:
 def first_broken(
     mask_set: MaskSet, subject: Subject, outputs: Mapping[str, Output], fetch: Fetch
 ) -> tuple[str | None, dict[str, int]]:
-    """The cause for which the run fails, if it does, and the leaves that each change bound."""
+    """Return the cause for which the run fails, or None, and the leaves that each change bound."""
     hits: dict[str, int] = {}
     for name, against in sorted(mask_set.against.items()):
-        source, output = input_named(subject, against.input), outputs.get(name)
+        source, output = changes.input_named(subject, against.input), outputs.get(name)
         if not (source and output and output.type == "file"):
             return f"{Why.AGAINST} {name}: it takes one input file and one output file", hits
         checked = check(mask_set, name, source, output, fetch)
@@ -49,6 +49,7 @@ def first_broken(
 def check(
     mask_set: MaskSet, name: str, source: Output, output: Output, fetch: Fetch
 ) -> AgainstCheck:
+    """Return how the output `name` stands against its `source`, by the declared changes."""
     against, checked = mask_set.against[name], AgainstCheck()
     walker = Walker(align.plain)
     walker.output = name
@@ -56,10 +57,9 @@ def check(
     judge = Judge(mask_set, fetch, [Spec(path, "look") for path in against.changes])
     sides = [structs.replace(source, decoded=source.decoded or output.decoded), output]
     a, b = (next(judge.pieces(name, side)) for side in sides)
-    files = [replace(side.file, choice=side.file.choice or "auto") for side in (a, b)]
     try:
         with judge.masks.watch.watching():
-            walker.files((), files[0], files[1], (a.part.raw, b.part.raw))
+            walker.files((), a.file.decoded(), b.file.decoded(), (a.part.raw, b.part.raw))
     except Enough:
         checked.complaints.append(f"over {MOST:,} leaves changed; mask the part that is derived")
     _account(against, walker.found, checked)
@@ -67,11 +67,11 @@ def check(
 
 
 def _account(against: Against, differences: list[Difference], checked: AgainstCheck) -> None:
-    changes = sorted(against.changes.items())
-    matcher = paths.Matcher([path for path, _ in changes])
+    declared = sorted(against.changes.items())
+    matcher = paths.Matcher([path for path, _ in declared])
     met: set[str] = set()
     for found in differences:
-        covering = [changes[number] for number in _covering(matcher, found)]
+        covering = [declared[number] for number in _covering(matcher, found)]
         met.update(path for path, _ in covering)
         fitting = [path for path, change in covering if _fits(change, found)]
         checked.hits.update(dict.fromkeys(fitting, found.leaves))
@@ -79,16 +79,18 @@ def _account(against: Against, differences: list[Difference], checked: AgainstCh
             if not checked.unexplained:
                 checked.complaints.append(_unexplained(found, [change for _, change in covering]))
             checked.unexplained.append(found)
-    if checked.unexplained and (idle := [path for path, _ in changes if path not in met]):
+    idle = [path for path, _ in declared if path not in met]
+    if checked.unexplained and idle:
         checked.complaints[-1] += f"; nothing changed at {idle[0]}"
-    for path, change in changes:
+    for path, change in declared:
         seen = checked.hits[path]
-        if seen != change.count and (change.count is not None or not (seen or _is_free(change))):
+        if seen != change.count and (
+            change.count is not None or not (seen or changes.is_free(change))
+        ):
             wanted = "at least 1" if change.count is None else change.count
-            said = describe_change(structs.replace(change, count=None))
-            checked.complaints.append(
-                f"{path} ({said}) holds for {count(seen, 'leaf')}, and must for {wanted}"
-            )
+            said = changes.describe_change(structs.replace(change, count=None))
+            holds = f"holds for {count(seen, 'leaf')}, and must for {wanted}"
+            checked.complaints.append(f"{path} ({said}) {holds}")
 
 
 def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
@@ -101,19 +103,16 @@ def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
         if segment.is_loose:
             name, alias = name if is_xml else "", ""
         position = position.step(name, alias if is_xml else None)
-    if not (found.form == "bytes" and (span := paths.span_of(found.path[-1].key))):
+    span = paths.span_of(found.path[-1].key) if found.form == "bytes" else None
+    if not span:
         return position.matched
     declared = {n: paths.span_of(rest[0]) for n, rest in position.ahead if len(rest) == 1}
     around = [n for n, each in declared.items() if each and each[0] <= span[0] < span[1] <= each[1]]
     return position.matched + around
 
 
-def _is_free(change: Change) -> bool:
-    return change.before is change.after is change.add is None
-
-
 def _fits(change: Change, found: Difference) -> bool:
-    if _is_free(change):
+    if changes.is_free(change):
         return True
     if not (found.form == "changed" and found.texts and found.a and found.b):
         return False
@@ -124,23 +123,8 @@ def _fits(change: Change, found: Difference) -> bool:
     if len(quoted) == 1 and (exact_number(quoted[0]) is not None or quoted[0].lower() in _WORDS):
         return False
     if change.add is not None:
-        return x is not None and y is not None and _adds(change, Fraction(x), Fraction(y))
-    return _is(change.before, a) and _is(change.after, b)
-
-
-def _is(wanted: str | None, text: str) -> bool:
-    if wanted in (None, text) or (wanted in ("true", "false") and wanted == text.lower()):
-        return True
-    return (value := exact_number(text)) is not None and value == exact_number(wanted or "")
-
-
-def _adds(change: Change, x: Fraction, y: Fraction) -> bool:
-    step, slack = exact_number(change.add or ""), exact_number(change.within or "0")
-    if step is None or slack is None:
-        return False
-    # A program that adds in binary floating point prints 0.30000000000000004.
-    is_float_sum = y.denominator > 10**9 and as_float(x) + as_float(step) == as_float(y)
-    return abs(y - x - Fraction(step)) <= Fraction(slack) or is_float_sum
+        return x is not None and y is not None and changes.is_sum(change, Fraction(x), Fraction(y))
+    return changes.is_value(change.before, a) and changes.is_value(change.after, b)
 
 
 def _unexplained(found: Difference, covering: list[Change]) -> str:
@@ -148,10 +132,8 @@ def _unexplained(found: Difference, covering: list[Change]) -> str:
     text = f"{clip(found.pointer, 80) or 'the file'} went from {a} to {b}"
     if found.note:
         return f"{text} ({found.note})"
-    if covering and any(map(is_doubtful, found.texts or ())):
+    if not covering:
+        return f"{text}, which is not declared"
+    if any(map(is_doubtful, found.texts or ())):
         return f"{text}, where the comma may be a decimal one or not"
-    return (
-        f"{text}, not {describe_change(covering[0])}"
-        if covering
-        else f"{text}, which is not declared"
-    )
+    return f"{text}, not {changes.describe_change(covering[0])}"

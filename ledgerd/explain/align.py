@@ -6,21 +6,24 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-from ledgerd.formats.node import Node, Stream
+from ledgerd.formats.nodes import Node, Stream
 from ledgerd.formats.short_cuts import Items
 
 WINDOW = 10_000
 _DIGITS = re.compile(r"\w*\d\w*")
 
+_Stretch = tuple[range, range]
+
 
 class Keyed(NamedTuple):
+    """An item of a sequence."""
+
     token: tuple[str, Node]
     """What must be equal: the node, and its key unless that is only its number."""
     key: str
 
 
 Pair = tuple[Keyed | None, Keyed | None]
-_Stretch = tuple[range, range]
 Aligner = Callable[[Iterable[Keyed], Iterable[Keyed]], Iterator[Pair]]
 
 
@@ -33,7 +36,7 @@ class _Window:
         self._start = 0
 
     def advance(self, used: int) -> list[Hashable]:
-        """Returns the tokens that it then holds."""
+        """Drop the items that were used, fill up again, and return the tokens that it holds."""
         del self._held[:used]
         self._start += used
         self._held += islice(self._source, WINDOW - len(self._held))
@@ -47,12 +50,12 @@ class _Window:
 
 
 def closest(first: Iterable[Keyed], second: Iterable[Keyed]) -> Iterator[Pair]:
-    """The pairs that differ, after the fewest edits. Holds one window of each in memory."""
+    """Yield the pairs that differ after the fewest edits, with one window of each in memory."""
     return _closest(_Window(first), _Window(second))
 
 
 def closest_tokens(first: Items, second: Items) -> Iterator[Pair]:
-    """The same, with nodes made only for what differs. Both have the same `node`."""
+    """Yield what `closest` would, making nodes only for what differs. Both have one `node`."""
     return _closest(_Window(first.tokens, first.node), _Window(second.tokens, second.node))
 
 
@@ -65,7 +68,8 @@ def _closest(a: _Window, b: _Window) -> Iterator[Pair]:
         most = WINDOW if is_last else WINDOW * 3 // 4
         used = [0, 0]
         for step in [len(ours)] if ours == theirs else _steps(a, b, *_numbers([ours, theirs])):
-            if (room := most - max(used)) <= 0:
+            room = most - max(used)
+            if room <= 0:
                 break
             if isinstance(step, int):
                 used = [each + min(step, room) for each in used]
@@ -78,7 +82,7 @@ def _closest(a: _Window, b: _Window) -> Iterator[Pair]:
 
 
 def plain(first: Iterable[Keyed], second: Iterable[Keyed]) -> Iterator[Pair]:
-    """By place, less any equal ends. A verdict rests on this, so no library's ties decide it."""
+    """Pair by place, less any equal ends. A verdict rests on this, so no library's ties decide."""
     a, b = list(first), list(second)
     if len(a) != len(b):
         most = min(len(a), len(b))
@@ -91,6 +95,7 @@ def plain(first: Iterable[Keyed], second: Iterable[Keyed]) -> Iterator[Pair]:
 def without_common(
     first: Iterable[Keyed], second: Iterable[Keyed]
 ) -> tuple[list[Keyed], list[Keyed]]:
+    """Return each side without the items that the other has too, sorted by their outlines."""
     a, b = list(first), list(second)
     common = Counter(item.token for item in a) & Counter(item.token for item in b)
 
@@ -106,7 +111,7 @@ def without_common(
 
 
 def _steps(a: _Window, b: _Window, ours: list[int], theirs: list[int]) -> Iterator[Pair | int]:
-    """Each pair that differs, and how many equal pairs come between."""
+    """Yield each pair that differs, and how many equal pairs come between."""
     for left, right in _stretches(a, b, ours, theirs):
         equal = 0
         for i, j in zip_longest(left, right):
@@ -121,12 +126,12 @@ def _steps(a: _Window, b: _Window, ours: list[int], theirs: list[int]) -> Iterat
 
 
 def _stretches(a: _Window, b: _Window, ours: list[int], theirs: list[int]) -> Iterator[_Stretch]:
-    """Within each, items are paired by place."""
+    """Yield the stretches of the two sides within which items are paired by place."""
     blocks = _blocks(ours, theirs)
     if len(ours) == len(theirs):
         edits = sum(max(len(left), len(right)) for same, left, right in blocks if not same)
         # Two changed values are likelier than a row lost here and a row gained there.
-        if sum(map(int.__ne__, ours, theirs)) <= edits + (edits > 2) * edits // 2:
+        if sum(map(int.__ne__, ours, theirs)) <= (edits + edits // 2 if edits > 2 else edits):
             yield range(len(ours)), range(len(theirs))
             return
     for _, left, right in blocks:
@@ -153,7 +158,7 @@ def _numbers(sides: Sequence[Sequence[Hashable]]) -> list[list[int]]:
 
 
 def _blocks(a: list[int], b: list[int]) -> list[tuple[bool, range, range]]:
-    """Runs of equal items, and what lies between them."""
+    """Return the runs of equal items, and what lies between them."""
     from rapidfuzz.distance import Levenshtein
 
     blocks, i, j = [], 0, 0

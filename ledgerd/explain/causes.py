@@ -1,9 +1,7 @@
-"""Guesses why a leaf differs.
+"""Guesses why a leaf differs, and says what would cure that at the source.
 
 When in doubt it looks like real state, the safer mistake. Of bytes that were not read, or that mean
-nothing to ledgerd, it makes no guess.
-
-MEND_ What to do at the source, which makes a stronger row than a mask does.
+nothing to ledgerd, it makes no guess. A cure makes a stronger row than a mask does.
 """
 
 import re
@@ -13,13 +11,14 @@ from functools import lru_cache
 from unicodedata import normalize
 
 from ledgerd.explain import fields, ranges
-from ledgerd.explain.difference import Difference, exact_number
+from ledgerd.explain.changes import exact_number
+from ledgerd.explain.difference import Difference
 from ledgerd.formats.decoders.elf import BUILD_ID
-from ledgerd.formats.node import ARCHIVES, LAYOUT
+from ledgerd.formats.nodes import ARCHIVES, LAYOUT
 
 
 class Cause(StrEnum):
-    """From the one that most needs a look."""
+    """Why a leaf may differ, in order from the cause that most needs a look."""
 
     REAL = "looks like real state"
     UNKNOWN = "unknown"
@@ -78,10 +77,11 @@ _OWNERS = ("uid", "gid", "uname", "gname")
 
 
 def causes_of(found: Difference) -> set[Cause]:
+    """Return the likely causes: one, or one for each field of a line that differs."""
     if found.form in ("order", "layout"):
         return {Cause.ORDER if found.form == "order" else Cause.LAYOUT}
-    if (spread := found.spread) and (spread.element.is_float or found.leaves > 1):
-        if spread.is_noise:
+    if found.spread and (found.spread.element.is_float or found.leaves > 1):
+        if found.spread.is_noise:
             return {Cause.FLOAT}
         return {Cause.CLOCK if _hint(key_of(found)) is Cause.CLOCK else Cause.REAL}
     if all(side is None or side.base == LAYOUT for side in (found.a, found.b)):
@@ -104,11 +104,13 @@ def _of_texts(found: Difference, a: str, b: str) -> set[Cause]:
         return {Cause.UNICODE}
     if key in _OWNERS and found.origin and found.origin.format in ARCHIVES:
         return {Cause.USER}
-    if (whole := _of_values(key, a, b)) is not Cause.REAL:
+    whole = _of_values(key, a, b)
+    if whole is not Cause.REAL:
         return {whole}
     if found.form == "bytes" and _PATH.fullmatch(a) and _PATH.fullmatch(b):
         return {Cause.FOLDER}
-    if sorted(ours := fields.words(a)) == sorted(theirs := fields.words(b)) and ours != theirs:
+    ours, theirs = fields.words(a), fields.words(b)
+    if ours != theirs and sorted(ours) == sorted(theirs):
         return {Cause.ORDER}
     unread = Cause.UNKNOWN if found.form == "bytes" else Cause.REAL
     of_fields = set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
@@ -121,13 +123,13 @@ def cause_of_field(field: fields.Field) -> Cause:
 
 
 def key_of(found: Difference) -> str:
-    """The last part of its path that is a name."""
+    """Return the last part of its path that is a name, or nothing for a line of text."""
     named = (s.key for s in reversed(found.path) if s.wild != "*" and s.key[:5] != "#text")
     return next(named, "").partition("[")[0] if found.a and found.a.base != "line" else ""
 
 
 def is_like(cause: Cause, key: str, text: str) -> bool:
-    """Whether a value that has not varied yet is of the kind that does."""
+    """Return whether a value that has not varied yet is of the kind that does."""
     # These two are told by their key alone: a whole number too short for a Unix time, and a moment.
     if len(text) < 10 and text.isascii() and text.isdigit():
         text = "0"
@@ -179,7 +181,8 @@ def _of_paths(a: str, b: str) -> Cause | None:
     left, right = (fields.COMPILED["folder"].sub("", text) for text in (a, b))
     if left == right and left != a:
         return Cause.FOLDER
-    if not (parts := fields.around_temporary(left, right)):
+    parts = fields.around_temporary(left, right)
+    if not parts:
         return None
     is_file = "/" not in left or ("." in parts[1] and "/" not in parts[1])
     return Cause.TEMPORARY if is_file else Cause.FOLDER
@@ -278,9 +281,7 @@ _OF_TOOL = {
         "user": "use `zip -X`",
     },
     "gzip": {f"{_TIMES} layout": "use `gzip -n`, or in Python give GzipFile mtime=0"},
-    "jar": {
-        f"{_TIMES} timezone": "give jar `--date=2020-01-01T00:00:00Z`, from JDK 17.0.3 on",
-    },
+    "jar": {f"{_TIMES} timezone": "give jar `--date=2020-01-01T00:00:00Z`, from JDK 17.0.3 on"},
     "ar": {f"{_TIMES} user umask file-modes": "give ar the modifier D, as in `ar rcD`"},
     "dpkg-deb": {
         _TIMES: f"{_SET_EPOCH}, which dpkg-deb heeds",
@@ -327,6 +328,7 @@ def _of_tool(tool: str, *keys: str) -> str | None:
 
 
 def cure_for(cause: Cause, tool: str, is_temporary: bool) -> str | None:
+    """Return what to do about a cause in what this tool wrote, if anything is known."""
     if cause is Cause.IDS and tool in _COMPILERS:
         return "a build ID follows the other bytes, so cure those"
     if cause is Cause.FOLDER and is_temporary:
@@ -337,7 +339,10 @@ def cure_for(cause: Cause, tool: str, is_temporary: bool) -> str | None:
 
 
 def cures_of_factor(factor: str, found: Iterable[tuple[Cause, str]], code: str) -> list[str]:
-    """`found` has the cause and the tool of what it changed. `code` names its readers' files."""
+    """Return what to do about a factor of `check --vary`.
+
+    `found` has the cause and the tool of what it changed. `code` names its readers' files.
+    """
     found = [*found, *((Cause.REAL, tool) for tool in ("numpy", "torch") if f"/{tool}/" in code)]
     cures = []
     for cause, tool in found:

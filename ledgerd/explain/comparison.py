@@ -1,13 +1,8 @@
-"""Compares two sets of outputs, file by file, once the masks are applied.
-
-MEND_ Lets the steps of one `diff` share the digests that each of them needs.
-
-MEND_ How many of an oracle's leaves another program's outputs have too.
-"""
+"""Compares two sets of outputs file by file, under the masks, and scores one by the other."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from ledgerd.base.text import by_number, short
@@ -17,7 +12,8 @@ from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masked_file import Piece
 from ledgerd.formats.masking import Tally
-from ledgerd.formats.node import MissingExtra, Node, Undecodable, census
+from ledgerd.formats.nodes import MissingExtra, Node, Undecodable, census
+from ledgerd.formats.parts import unmasked
 from ledgerd.records.ids import raw_digest
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.store.kept import Fetch, NotKept
@@ -28,7 +24,7 @@ Outputs = Mapping[str, Output]
 
 
 def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
-    """Compares the outputs that both have, in the first's order."""
+    """Return a walker with the differences in the outputs that both have, in the first's order."""
     walker = walker or Walker()
     with judge.masks.watch.watching(), suppress(Enough):
         for name in filter(second.__contains__, first):
@@ -45,11 +41,8 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name, before = walker.output, len(walker.found)
     if is_raw_equal(a, b) and a.decoded == b.decoded and not (walker.rename and a.has_bytes):
         return
-    if (
-        a.type == b.type == "signal"
-        and judge.mask_set.tolerances
-        and judge.signal(name, b, a).digest == a.raw
-    ):
+    may_be_near = a.type == b.type == "signal" and judge.mask_set.tolerances
+    if may_be_near and judge.signal(name, b, a).digest == a.raw:
         return
     if a.type != b.type or not a.has_bytes:
         walker.add((), _whole(a), _whole(b), "whole", AS_A_WHOLE)
@@ -104,7 +97,7 @@ def _kind(piece: Piece | None) -> Node | None:
 
 
 def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:
-    """Gives each step its judge."""
+    """Return what gives each step of one `diff` its judge, so that they share digests."""
     # A judge stops using a pattern that once took too long, so its answers have a history.
     if any(mask.action == "pattern" for mask in mask_set.masks.values()):
         return partial(Judge, mask_set, fetch)
@@ -114,15 +107,13 @@ def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:
 class _Remembering(Judge):
     def __init__(self, mask_set: MaskSet, fetch: Fetch) -> None:
         super().__init__(mask_set, fetch)
-        self._known: dict[str, list[tuple[Output, Output]]] = {}
+        self._known: dict[tuple[str, str], Output] = {}
 
     def output(self, name: str, raw: Output) -> Output:
-        known = self._known.setdefault(name, [])
-        for asked, answer in known:
-            if asked == raw:
-                return answer
-        known.append((raw, answer := super().output(name, raw)))
-        return answer
+        key = name, repr(raw)  # It holds dicts, and so has no hash.
+        if key not in self._known:
+            self._known[key] = super().output(name, raw)
+        return self._known[key]
 
 
 @dataclass
@@ -134,19 +125,23 @@ class Score:
 
 
 class _Counting(Walker):
-    """A difference keeps only a glimpse of a row or a table, so their leaves are counted here."""
+    """A walker that counts the leaves of a row or a table, of which a difference has a glimpse."""
 
     def __init__(self) -> None:
         super().__init__()
         self.sizes: dict[tuple[str, Path], int] = {}
 
     def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
-        if (node := a or b) and node.children:
+        node = a or b
+        if node and node.children:
             self.sizes[self.output, path] = census(node)[1]
 
 
 def score(judge: Judge, oracle: Outputs, ours: Outputs, agreeing: set[str]) -> Score:
-    """`agreeing` names the outputs whose digests are the oracle's. No other gets full marks."""
+    """Return how many of the oracle's leaves are ours too.
+
+    `agreeing` names the outputs whose digests are the oracle's. No other gets full marks.
+    """
     total = Score()
     for name, output in oracle.items():
         files = _leaves_by_file(judge, name, output)
@@ -154,9 +149,7 @@ def score(judge: Judge, oracle: Outputs, ours: Outputs, agreeing: set[str]) -> S
         lost = more = 0
         if name not in agreeing:
             walker = _Counting()
-            absent = Output(
-                type="absent", raw=output.raw, size=0, digest=output.raw, leaves=0, hidden=0
-            )
+            absent = unmasked("absent", output.raw, 0)
             compare(judge, {name: output}, {name: ours.get(name, absent)}, walker)
             lost, more = _lost(walker, files, leaves)
             total.found += walker.found
@@ -167,7 +160,7 @@ def score(judge: Judge, oracle: Outputs, ours: Outputs, agreeing: set[str]) -> S
 
 
 def _lost(walker: _Counting, files: dict[tuple[str, Path], int], leaves: int) -> tuple[int, int]:
-    """The oracle's leaves that differ, and those that it has not got."""
+    """Return how many of the oracle's leaves differ, and how many it has not got."""
     if len(walker.found) >= MOST:  # The rest was not looked at, and gets no credit.
         return leaves, 0
     unlike = files.keys() & walker.unlike
@@ -187,22 +180,19 @@ def _lost(walker: _Counting, files: dict[tuple[str, Path], int], leaves: int) ->
 
 
 def _leaves_by_file(judge: Judge, name: str, output: Output) -> dict[tuple[str, Path], int]:
-    """Of each file, decoded even where no mask asks for that."""
+    """Count the leaves of each file, which is decoded even where no mask asks for that."""
     with suppress(NotKept), judge.masks.watch.watching():
         if output.has_bytes:
             pieces = (one for one in judge.pieces(name, output) if not judge.hides(one))
-            return {
-                (p.name, (*map(Segment, p.prefix),)): _of_file(p)
-                for p in pieces
-                if p.part.is_regular
-            }
+            files = (one for one in pieces if one.part.is_regular)
+            return {(one.name, (*map(Segment, one.prefix),)): _of_file(one) for one in files}
     return {(name, ()): max(1, output.leaves - output.hidden)}
 
 
 def _of_file(piece: Piece) -> int:
     tally = Tally()
     try:
-        tree_digest(replace(piece.file, choice=piece.file.choice or "auto").open(tally).tree)
+        tree_digest(piece.file.decoded().open(tally).tree)
     except (Undecodable, MissingExtra):
         return 1
     return tally.leaves - tally.hidden

@@ -1,16 +1,8 @@
-"""One place at which two outputs differ.
-
-MEND_ What the differences between two arrays come to.
-
-MEND_ Reads the text of a leaf as an exact number.
-"""
+"""One place at which two outputs differ, and what the differences between two arrays come to."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
-from fractions import Fraction
 from itertools import islice
 from typing import Literal, NamedTuple
 from unicodedata import normalize
@@ -19,9 +11,18 @@ from ledgerd.base.text import clip, short
 from ledgerd.formats import masking, paths
 from ledgerd.formats.arrays import Element
 from ledgerd.formats.masked_file import MaskedFile
-from ledgerd.formats.node import HASH, INDEXED, ORDER, Node
+from ledgerd.formats.nodes import HASH, INDEXED, ORDER, Node
 
 MOST_PLACES = 8
+
+SUMMARY = "summary"
+AS_A_WHOLE = "compared as a whole"
+UNREAD = "unread"
+"""The kind of a summary that stands for bytes of which nothing is known."""
+_EMPTY = {"object", "section", "element", *INDEXED}
+_PREVIEW = 8
+Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
+"""`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
 
 
 @dataclass(eq=False)
@@ -66,18 +67,6 @@ class Spread:
         return [place // step % length for step, length in zip(steps, self.shape, strict=True)]
 
 
-SUMMARY = "summary"
-AS_A_WHOLE = "compared as a whole"
-UNREAD = "unread"
-"""The kind of a summary that stands for bytes of which nothing is known."""
-_EMPTY = {"object", "section", "element", *INDEXED}
-_PREVIEW = 8
-
-
-Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
-"""`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
-
-
 class Segment(NamedTuple):
     key: str
     wild: str = ""
@@ -106,7 +95,7 @@ class Origin:
 
 
 class Difference(NamedTuple):
-    """`a` or `b` is None where the leaf is absent."""
+    """A place, and the leaf on each side of it, which is None where the leaf is absent."""
 
     output: str
     path: Path
@@ -121,27 +110,28 @@ class Difference(NamedTuple):
 
     @property
     def pointer(self) -> str:
-        return "".join("/" + segment.text for segment in self.path)
+        return pointer_of(self.path)
 
     @property
     def texts(self) -> tuple[str, str] | None:
-        """If both sides are leaves."""
+        """The text of each side, or None unless both are leaves."""
         if self.a and self.b and not {SUMMARY, UNREAD} & {self.a.kind, self.b.kind}:
             return masking.shown_text(self.a), masking.shown_text(self.b)
         return None
 
     @property
     def values(self) -> tuple[str, str] | None:
-        """The same, or those of a signal."""
+        """The text of each side, if both are leaves or signals."""
         is_signal = self.note == AS_A_WHOLE
         return (self.a.text, self.b.text) if self.a and self.b and is_signal else self.texts
 
     @property
     def is_opaque(self) -> bool:
-        """Its bytes were not seen, or no decoder gave them a meaning."""
+        """Whether its bytes were not seen, or no decoder gave them a meaning."""
         return bool(self.a and self.b and _is_opaque(self.a) and _is_opaque(self.b))
 
     def shown(self) -> list[str | None]:
+        """Return each side for display, so that two which differ never look the same."""
         sides = self.a, self.b
         texts = [side and _shown(side) for side in sides]
         a, b = (text or "" for text in texts)
@@ -150,6 +140,10 @@ class Difference(NamedTuple):
         if texts[0] != texts[1] or not self.texts:
             return texts
         return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
+
+
+def pointer_of(path: Path) -> str:
+    return "".join("/" + segment.text for segment in path)
 
 
 def said(text: str) -> Node:
@@ -165,7 +159,7 @@ def _is_opaque(leaf: Node) -> bool:
 
 
 def brief(node: Node | None) -> Node | None:
-    """A leaf as it is, and anything larger by its first few leaves."""
+    """Return a leaf as it is, and for anything larger a summary of its first few leaves."""
     if node is None:
         return None
     if not node.children:
@@ -185,30 +179,6 @@ def _shown(leaf: Node) -> str:
     text = masking.shown_text(leaf)
     if leaf.kind == ORDER:
         return text.replace("\0", ", ")
-
     if leaf.base == HASH:
         return f"sha256 {short(text)}"
     return f'"{text}"' if leaf.base == "string" else text
-
-
-_NUMBER = re.compile(
-    r"[-+]?([0-9]{1,400}([.,][0-9]{0,400})?|\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?",
-)
-_HUGE = 10**308
-# A decimal comma, or one between thousands?
-_DOUBTFUL = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-
-
-def exact_number(text: str) -> Decimal | None:
-    if not _NUMBER.fullmatch(text := text.strip()) or is_doubtful(text):
-        return None
-    return Decimal(text.replace(",", "."))
-
-
-def is_doubtful(text: str) -> bool:
-    return _DOUBTFUL.fullmatch(text.strip()) is not None
-
-
-def as_float(value: Decimal | Fraction) -> float:
-    """Never infinite, which JSON cannot hold."""
-    return float(value) if -_HUGE < value < _HUGE else 1e308 if value > 0 else -1e308

@@ -1,8 +1,7 @@
 """The fields of a line, and patterns for those that differ. None may hide a field that agreed.
 
-MEND_ A time of day with the date and the zone beside it, which all move together.
-
-MEND_ Names that come from the host: its own, its user's, and those of temporary files.
+A moment is a time of day with the date and the zone beside it, which all move together. Names that
+come from the host are its own, its user's, and those of temporary files.
 """
 
 import getpass
@@ -34,7 +33,7 @@ MOMENT = (
     rf"|{_CLOCK}{_AFTER}(?:,? | on ){_DATE}\b|(?:{NAMED['time']}){_AFTER})"
 )
 
-_WHOLE, _TIME = re.compile(MOMENT), re.compile(NAMED["time"])
+_WHOLE = re.compile(MOMENT)
 _SHAPES = {
     rf"{_DAY}|{_MONTH}": "[A-Z][a-z]+",
     rf"{_ZONE}|(?<= ){_OFFSET}": r"[A-Z+-][A-Z\d:+-]+",
@@ -45,29 +44,8 @@ _SHAPES = {
 }
 _PART = re.compile("|".join(f"({part})" for part in _SHAPES) + r"|(\W)")
 
-
-def is_moment(text: str) -> bool:
-    match = _WHOLE.match(text + " ")
-    return match is not None and match.end() == len(text)
-
-
-def _moment_shape(moment: str) -> str:
-    """A pattern for the same form at any other moment."""
-    shapes = [*_SHAPES.values()]
-
-    def general(part: re.Match[str]) -> str:
-        number = (part.lastindex or 0) - 1
-        return shapes[number] if number < len(shapes) else part[0].replace(".", r"\.")
-
-    # `{time}` knows some forms only as far as the zone, which summer changes.
-    known = _TIME.match(moment + " ")
-    end = known.end() if known else 0
-    return "{time}" * bool(known) + _PART.sub(general, moment[end:])
-
-
 HOST_OR_USER = re.compile(r"([A-Za-z_][\w.-]{0,63}@)?(?!\d+$)\w[\w.-]{0,252}")
 BEFORE_USER = re.compile(r"(?i)(by|user|owner|author|builder|login|name|as)$")
-
 _HOME = re.compile(r"^(/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
 # Python's tempfile, mktemp, gcc, pytest, Go, and then anything random in a temporary folder.
 _TEMPORARY = re.compile(
@@ -75,6 +53,43 @@ _TEMPORARY = re.compile(
     r"|pytest-(?P<d>\d+)|go-build(?P<e>\d+)|(?:pip|build)-[a-z-]+-(?P<f>[a-z0-9_]{8}))\b"
 )
 _IN_TEMPORARY = re.compile(r"(?:/var)?/tmp/(?:[^/]*?[-._])??([A-Za-z0-9_]{6,19})(?=/|$|\.\w{1,4}$)")
+
+LONGEST = 20_000
+# A date with its time is one field, since the day that agreed today will not tomorrow.
+_WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
+_FIELD = re.compile(rf"({MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
+_NUMBER, _DURATION = r"\d[\d.]*(?:e-?\d+)?", r"(?:\d[\d.]*[nuµm]?[smh])+"
+_SAFE_ALONE = ("uuid", "address")
+"""Shapes that say what they are, and need no word before them."""
+COMPILED = {name: re.compile(text) for name, text in NAMED.items()}
+
+
+def is_moment(text: str) -> bool:
+    return _is_all(_WHOLE, text)
+
+
+def is_named(name: str, field: str) -> bool:
+    return _is_all(COMPILED[name], field)
+
+
+def _is_all(pattern: re.Pattern[str], field: str) -> bool:
+    """Return whether the pattern matches all of the field, as it would before a space."""
+    match = pattern.match(field + " ")
+    return match is not None and match.end() == len(field)
+
+
+def _moment_shape(moment: str) -> str:
+    """Return a pattern for the same form at any other moment."""
+    shapes = [*_SHAPES.values()]
+
+    def general(part: re.Match[str]) -> str:
+        number = (part.lastindex or 0) - 1
+        return shapes[number] if number < len(shapes) else part[0].replace(".", r"\.")
+
+    # `{time}` knows some forms only as far as the zone, which summer changes.
+    known = COMPILED["time"].match(moment + " ")
+    start, rest = ("{time}", moment[known.end() :]) if known else ("", moment)
+    return start + _PART.sub(general, rest)
 
 
 @cache
@@ -95,7 +110,7 @@ def differ_in_home(a: str, b: str) -> bool:
 
 
 def around_temporary(a: str, b: str) -> tuple[str, str] | None:
-    """What comes before and after the random part of a temporary name, if only that differs."""
+    """Return what is before and after a temporary name's random part, if only that differs."""
     for pattern in (_TEMPORARY, _IN_TEMPORARY):
         ours, theirs = pattern.search(a), pattern.search(b)
         if not (ours and theirs and _around(ours) == _around(theirs)):
@@ -112,23 +127,12 @@ def _around(match: re.Match[str]) -> tuple[str, str]:
 
 
 def _is_random(text: str) -> bool:
-    """Not a word, with or without a number after it."""
+    """Return False for a word, with or without a number after it."""
     return not re.fullmatch(r"[A-Z]?(?:[^\W\daeiouyA-Z]{0,3}[aeiouy]{1,2})+[a-z]{0,3}\d{0,2}", text)
 
 
 def _are_unlike(a: str, b: str) -> bool:
     return abs(len(a) - len(b)) < 3 and 2 * sum(map(str.__ne__, a, b)) > len(a)
-
-
-LONGEST = 20_000
-
-# A date with its time is one field, since the day that agreed today will not tomorrow.
-_WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
-_FIELD = re.compile(rf"({MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
-_NUMBER, _DURATION = r"\d[\d.]*(?:e-?\d+)?", r"(?:\d[\d.]*[nuµm]?[smh])+"
-_SAFE_ALONE = ("uuid", "address")
-"""Shapes that say what they are, and need no word before them."""
-COMPILED = {name: re.compile(text) for name, text in NAMED.items()}
 
 
 class Field(NamedTuple):
@@ -138,19 +142,14 @@ class Field(NamedTuple):
     unit: str
 
 
-def is_named(name: str, field: str) -> bool:
-    """Whether a named pattern matches all of it, as it would before a space."""
-    match = COMPILED[name].match(field + " ")
-    return match is not None and match.end() == len(field)
-
-
 def words(text: str) -> list[str]:
     return _FIELD.findall(text[:LONGEST])
 
 
 def changed(a: str, b: str) -> list[Field] | None:
-    """None if the lines are not alike."""
-    if not (sides := _split(a, b)):
+    """Return the fields that differ, or None if the lines are not alike."""
+    sides = _split(a, b)
+    if not sides:
         return None
     ours, theirs = sides
     places = [at for at in range(1, len(ours), 2) if ours[at] != theirs[at]]
@@ -158,11 +157,12 @@ def changed(a: str, b: str) -> list[Field] | None:
 
 
 def patterns_for(a: str, b: str) -> list[str] | None:
-    """A pattern for each field that differs, tied to the word before it or to the line's start.
+    """Return a pattern for each field that differs, tied to the word before it or to the start.
 
-    None if the lines are not alike. Empty if a field has nothing to tie it to, as in CSV.
+    Return None if the lines are not alike, and no patterns if a field has no tie, as in CSV.
     """
-    if not (is_unicode(a + b) and (sides := _split(a, b))):
+    sides = _split(a, b) if is_unicode(a + b) else None
+    if not sides:
         return None
     ours, theirs = sides
     patterns: list[str] = []
@@ -197,7 +197,7 @@ def _split(a: str, b: str) -> tuple[list[str], list[str]] | None:
 
 
 def _label(parts: list[str], at: int) -> str:
-    """Logs write `name[PID]:`, or `[PID]` after the time."""
+    """Return the word before a field, or "pid" for `name[PID]:` or `[PID]` after the time."""
     if at == 1:
         return ""
     is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:")
@@ -216,7 +216,7 @@ def _literal(text: str) -> str:
 
 
 def _anchor(word: str) -> str:
-    """The word before a field, as it will be on another day or host."""
+    """Return a pattern for the word before a field, as it will be on another day or host."""
     if is_moment(word):
         return _moment_shape(word)
     return r"[\w.-]+" if word in hosts() else _literal(word)
@@ -227,11 +227,11 @@ def _spaced(gap: str) -> str:
 
 
 def _shape(a: str, b: str) -> str:
-    """Matches both fields, and what they will be on another day or host."""
+    """Return a pattern for both fields, and for what they will be on another day or host."""
     if is_moment(a) and is_moment(b):
         return _moment_shape(a)
     # A duration gains or loses digits, and changes its unit, on another host.
-    for lasting in (_DURATION, _NUMBER)[: 1 + ("." in a + b)]:
+    for lasting in (_DURATION, _NUMBER) if "." in a + b else (_DURATION,):
         if re.fullmatch(lasting, a) and re.fullmatch(lasting, b):
             return lasting
     for name in _SAFE_ALONE:
@@ -240,15 +240,16 @@ def _shape(a: str, b: str) -> str:
     if COMPILED["folder"].sub("\0", a) == COMPILED["folder"].sub("\0", b):
         return "{folder}"
     if around := around_temporary(a, b):
-        start = _literal(around[0].rpartition("/")[2])
-        return r"[\w./+@~-]*/" * ("/" in around[0]) + rf"{start}\w+{_literal(around[1])}"
+        _, slash, start = around[0].rpartition("/")
+        folders = r"[\w./+@~-]*/" if slash else ""
+        return rf"{folders}{_literal(start)}\w+{_literal(around[1])}"
     if HOST_OR_USER.fullmatch(a) and {a, b} & (hosts() | users()):
         return _WORD
     return _shape_of_tokens(a, b)
 
 
 def _shape_of_tokens(a: str, b: str) -> str:
-    """Every number is let go: a minute that agreed today will not later."""
+    """Return a pattern that lets every number go: a minute that agreed today will not later."""
     ours, theirs = (re.findall(r"\w+|\W", field) for field in (a, b))
     if len(ours) != len(theirs):
         return _WORD

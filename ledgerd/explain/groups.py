@@ -1,8 +1,7 @@
 """Groups differing leaves by wildcard, each group with its likely cause and its size.
 
-MEND_ What a group's cause owes to more than its own values: other groups, the tool, a search.
-
-MEND_ Which tool wrote a file, going by the marks that each leaves.
+A cause may also owe something to other groups, to the tool that wrote the file, and to the factors
+that a search varied.
 """
 
 import re
@@ -16,14 +15,35 @@ from unicodedata import normalize
 
 from ledgerd.explain import fields
 from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for
-from ledgerd.explain.difference import Difference, Origin, Path, Segment, as_float, exact_number
+from ledgerd.explain.changes import as_float, exact_number
+from ledgerd.explain.difference import Difference, Origin, Path, Segment, pointer_of
 from ledgerd.formats import paths
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.nodes import Undecodable
 from ledgerd.store.kept import NotKept
 
 _MOST_DIAGNOSED = 5_000
 _DIGITS = re.compile("([0-9]+)")
 _Key = tuple[object, ...]
+
+_SEARCHED = 16 << 20
+_BY_FORMAT = {"tar": "tar", "pyc": "pyc", "rpm": "rpm"}
+_BY_FORMAT |= {"npy": "numpy", "pt": "torch", "safetensors": "torch"}
+_MATPLOTLIB = {b"atplotlib": "matplotlib", b"": ""}
+# By its first bytes, and then by the first mark that it has.
+_BY_CONTENT = {
+    b"!<arch>\ndebian-binary": {b"": "dpkg-deb"},
+    b"!<arch>": {b"": "ar"},
+    b"\x1f\x8b": {b"": "gzip"},
+    b"PK": {b".dist-info/WHEEL": "wheel", b"META-INF/": "jar", b".npyPK": "numpy", b"": "zip"},
+    b"\x7fELF": {b"\xff Go buildinf:": "go", b"rustc version": "rustc", b"": "gcc"},
+    b"%PDF": _MATPLOTLIB | {b"": "pdf"},
+    b"%!PS": _MATPLOTLIB,
+    b"<?xml": _MATPLOTLIB,
+    b"{": {b'"nbformat"': "notebook", b"": ""},
+}
+
+_MOST_WITH_TOOLS = 100
+_RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
 
 
 class Draft(NamedTuple):
@@ -75,7 +95,7 @@ class Group:
 
     @cached_property
     def count(self) -> int:
-        """A leaf that differs in several pairs of runs is one leaf."""
+        """The number of leaves. One that differs in several pairs of runs is one leaf."""
         return sum({member.path: member.leaves for member in self.members}.values())
 
     @property
@@ -88,21 +108,18 @@ class Group:
 
     @cached_property
     def size(self) -> Size | None:
-        absolute = relative = 0.0
-        is_numeric = False
         is_line = self.example.a and self.example.a.base == "line"
         is_noise = is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
         if self.example.form != "changed" or is_noise or self.example.is_opaque:
             return None
-        for member in self.members:
-            for x, y in numbers_in(member):
-                is_numeric = True
-                absolute, relative = max(absolute, abs(x)), max(relative, y)
-        return Size(absolute, relative) if is_numeric else None
+        gaps = [pair for member in self.members for pair in numbers_in(member)]
+        if not gaps:
+            return None
+        return Size(max(abs(gap) for gap, _ in gaps), max(share for _, share in gaps))
 
 
 def group(differences: Iterable[Difference]) -> list[Group]:
-    """Outputs keep their order. Within one, what looks like real state comes first."""
+    """Return the groups by output, in order. Within one, what looks like real state is first."""
     buckets: dict[_Key, list[Difference]] = defaultdict(list)
     diagnosed: dict[_Key, set[Cause]] = defaultdict(set)
     outputs: dict[str, int] = {}
@@ -134,7 +151,7 @@ def group(differences: Iterable[Difference]) -> list[Group]:
 
 
 def _causes_of_line(found: Difference, alike: dict[object, set[Cause]]) -> set[Cause]:
-    """Lines that differ in the same digits of the same words differ for the same reasons."""
+    """Return the causes, shared by all lines that differ in the same digits of the same words."""
     a, b = (_DIGITS.split(text) for text in found.texts or ("", ""))
     outline = (found.form, *a[::2], None, *b[::2], *map(str.__eq__, a[1::2], b[1::2]))
     # Only the size of a difference tells float noise from state.
@@ -155,7 +172,7 @@ def _ranked(causes: set[Cause], members: list[Difference]) -> list[Cause]:
 
 
 def _wild(path: Sequence[Segment], at: int) -> str:
-    """Members of an archive are alike in their metadata, and not in their data."""
+    """Return a segment's wildcard. An archive's members are alike in metadata, but not in data."""
     is_member = not path[at].key.isdigit() and path[at + 1 : at + 2] == (Segment("data"),)
     return "" if is_member and path[at].wild == "*" else path[at].wild
 
@@ -166,7 +183,7 @@ def _unnumbered(key: str) -> str:
 
 
 def _common_path(members: list[Difference]) -> str:
-    """Indexes become `*`. So do the digits of keys, such as player0 and player1, that vary."""
+    """Return a path with `*` for indexes, and for digits that vary, as in player0 and player1."""
     first, path = members[0].path, ""
     for at, segment in enumerate(first):
         varies = any(member.path[at].key != segment.key for member in members)
@@ -175,11 +192,10 @@ def _common_path(members: list[Difference]) -> str:
 
 
 def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
-    """The difference between each pair, and its share of the larger."""
-    if spread := found.spread:
-        yield from [(spread.absolute, spread.relative)] if spread.scale else []
-        return
-    if not (found.values and found.a):
+    """Yield the difference between each pair of numbers, and its share of the larger."""
+    if found.spread and found.spread.scale:
+        yield found.spread.absolute, found.spread.relative
+    if found.spread or not (found.values and found.a):
         return
     changed = fields.changed(*found.values) if found.a.base == "line" else None
     # Not the clock or the process ID that the same line may have.
@@ -190,31 +206,10 @@ def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))
 
 
-_SEARCHED = 16 << 20
-_BY_FORMAT = {
-    **{name: name for name in ("tar", "pyc", "rpm")},
-    "npy": "numpy",
-    "pt": "torch",
-    "safetensors": "torch",
-}
-_MATPLOTLIB = {b"atplotlib": "matplotlib", b"": ""}
-# By its first bytes, and then by the first mark that it has.
-_BY_CONTENT = {
-    b"!<arch>\ndebian-binary": {b"": "dpkg-deb"},
-    b"!<arch>": {b"": "ar"},
-    b"\x1f\x8b": {b"": "gzip"},
-    b"PK": {b".dist-info/WHEEL": "wheel", b"META-INF/": "jar", b".npyPK": "numpy", b"": "zip"},
-    b"\x7fELF": {b"\xff Go buildinf:": "go", b"rustc version": "rustc", b"": "gcc"},
-    b"%PDF": _MATPLOTLIB | {b"": "pdf"},
-    b"%!PS": _MATPLOTLIB,
-    b"<?xml": _MATPLOTLIB,
-    b"{": {b'"nbformat"': "notebook", b"": ""},
-}
-
-
-def tool_of(found: Difference, known: dict[int, str]) -> str:
-    """`known` remembers it for each file."""
-    if not (origin := found.origin):
+def _tool_of(found: Difference, known: dict[int, str]) -> str:
+    """Return the tool that wrote the file, going by its marks. `known` remembers it by file."""
+    origin = found.origin
+    if not origin:
         return ""
     if origin.outer and origin.outer.format == "elf":  # A section.
         origin = origin.outer
@@ -228,7 +223,8 @@ def tool_of(found: Difference, known: dict[int, str]) -> str:
 
 def _by_content(origin: Origin) -> str:
     with suppress(Undecodable, NotKept):
-        head = (blob := origin.file.blob()).read(0, 32)
+        blob = origin.file.blob()
+        head = blob.read(0, 32)
         for magic, marks in _BY_CONTENT.items():
             # What differs inside a compressed file is not the compressor's doing.
             if head.startswith(magic) and not (magic == b"\x1f\x8b" and origin.format):
@@ -237,20 +233,17 @@ def _by_content(origin: Origin) -> str:
     return ""
 
 
-_MOST_WITH_TOOLS = 100
-_RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
-
-
 def in_context(groups: list[Group]) -> list[Group]:
+    """Return the groups, with what each one's cause owes to the others, and with their tools."""
     _pair_spellings(groups)
     groups, known = _with_offsets_merged(groups), dict[int, str]()
     for one in groups[:_MOST_WITH_TOOLS]:
-        one.tool = tool_of(one.example, known)
+        one.tool = _tool_of(one.example, known)
     return groups
 
 
 def _pair_spellings(groups: list[Group]) -> None:
-    """A key or a file that vanished, and appeared in another Unicode form."""
+    """Mark each key or file that vanished, and appeared in another Unicode form."""
     alike = defaultdict(list)
     for one in groups:
         if not (one.example.a and one.example.b) and not one.path.isascii():
@@ -262,14 +255,12 @@ def _pair_spellings(groups: list[Group]) -> None:
 
 
 def _with_offsets_merged(groups: list[Group]) -> list[Group]:
-    """Tables point into a program's strings, so one other path changes hundreds of their bytes."""
-    named = {
-        (one.output, one.example.path[: origin.depth]): one.cause
-        for one in groups
-        if one.cause in (Cause.FOLDER, Cause.TEMPORARY)
-        and (origin := one.example.origin)
-        and origin.format == "elf"
-    }
+    """Merge the hundreds of offsets that one other path changes in a program's tables."""
+    named = {}
+    for one in groups:
+        origin = one.example.origin
+        if origin and origin.format == "elf" and one.cause in (Cause.FOLDER, Cause.TEMPORARY):
+            named[one.output, one.example.path[: origin.depth]] = one.cause
     kept, offsets = [], defaultdict[tuple[str, Path], list[Difference]](list)
     for one in groups:
         path = one.example.path
@@ -283,14 +274,14 @@ def _with_offsets_merged(groups: list[Group]) -> list[Group]:
             kept.append(one)
     for (output, outer), (first, *rest) in offsets.items():
         members = [first._replace(note="offsets, which follow the strings"), *rest]
-        where = "".join(f"/{segment.text}" for segment in outer) + "/**"
+        where = pointer_of(outer) + "/**"
         last = max(at for at, one in enumerate(kept) if one.output == output)
         kept.insert(last + 1, Group(output, where, members, [named[output, outer]], follows=True))
     return kept
 
 
 def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
-    """The factors that change just what entropy does, and leave no address or time there.
+    """Return the factors that change just what entropy does, and leave no address or time there.
 
     OpenSSL, for one, mixes both into its seed. A program that seeds itself is rid of all three.
     """
@@ -312,7 +303,7 @@ def _fields(found: Difference) -> list[fields.Field]:
 
 
 def credit(groups: list[Group], effects: Mapping[str, list[Group]], cure: Sequence[str]) -> None:
-    """`effects` is what each factor changed. Pinning those in `cure` made all of `groups` go."""
+    """Set `shown_by` from what each factor changed. Pinning those in `cure` made `groups` go."""
     for factor, each in effects.items():
         for one in each:
             one.shown_by = [factor]

@@ -1,9 +1,8 @@
 """For a mask that matched nothing, the path that it may have meant."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from difflib import get_close_matches
 from itertools import islice
 
@@ -11,7 +10,7 @@ from ledgerd.base.text import listed
 from ledgerd.formats import paths
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masked_file import Closed, Piece
-from ledgerd.formats.node import Node, Undecodable, is_index
+from ledgerd.formats.nodes import Node, Undecodable, is_index
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.store.kept import Fetch, NotKept
 
@@ -20,17 +19,13 @@ _FILES, _NODES, _ROWS, _PATHS = 50, 50_000, 20, 3000
 
 
 def hints(
-    keys: Iterable[str], mask_set: MaskSet, outputs: Mapping[str, Output], fetch: Fetch
+    keys: Collection[str], mask_set: MaskSet, outputs: Mapping[str, Output], fetch: Fetch
 ) -> dict[str, str]:
-    """The end of a warning, for each key that has one."""
+    """Return the end of a warning, for each of these masks' keys that has one."""
+    bare = MaskSet(decode=mask_set.decode, commands=mask_set.commands, decoders=mask_set.decoders)
+    known = list(islice(_known(Judge(bare, fetch), outputs), _NODES)) if keys else []
     found = {}
-    judge = Judge(
-        MaskSet(decode=mask_set.decode, commands=mask_set.commands, decoders=mask_set.decoders),
-        fetch,
-    )
-    known: list[tuple[set[str], str]] | None = None
     for key in keys:
-        known = list(islice(_known(judge, outputs), _NODES)) if known is None else known
         name, path = paths.split_key(key)
         fits = paths.wildcard(name or "*").fullmatch
         own = list(dict.fromkeys(at for names, at in known if any(map(fits, names))))[:_PATHS]
@@ -76,8 +71,7 @@ def _of_piece(piece: Piece) -> Iterator[str]:
     if prefix := paths.pointer(piece.prefix):
         yield prefix
     if piece.part.is_regular:
-        file = replace(piece.file, choice=piece.file.choice or "auto")
-        yield from _below(Node("file", "", Closed(file)), prefix)
+        yield from _below(Node("file", "", Closed(piece.file.decoded())), prefix)
 
 
 def _below(node: Node, here: str) -> Iterator[str]:
@@ -87,7 +81,8 @@ def _below(node: Node, here: str) -> Iterator[str]:
         for key, child in node.children:
             if is_index(node, key) and int(key) >= _ROWS:
                 return
-            yield (path := f"{here}/{'*' if is_index(node, key) else paths.escape(key)}")
+            path = f"{here}/{'*' if is_index(node, key) else paths.escape(key)}"
+            yield path
             yield from _below(child, path)
             if node.kind == "csv" and key == "0":
                 cells = (cell.text.strip().casefold() for _, cell in child.children)

@@ -13,7 +13,7 @@ _MOST_STEPS = 200
 
 @np.errstate(all="ignore")
 def measure(a: Array, b: Array, with_region: bool = False) -> Spread:
-    """Of the elements that are not within `a`'s tolerances."""
+    """Return how the elements differ that are not within `a`'s tolerances."""
     element, found = a.element, Spread(a.element, a.shape)
     found.step = -(-a.shape[0] // _MOST_STEPS)
     for number, (ours, theirs) in enumerate(zip(a.batches(), b.batches(), strict=True)):
@@ -23,10 +23,12 @@ def measure(a: Array, b: Array, with_region: bool = False) -> Spread:
         differs = x != y
         if a.tolerances:
             differs &= ~is_within(values_of(element, y), values_of(element, x), a.tolerances)
-        if not (count := int(np.count_nonzero(differs))):
+        count = int(np.count_nonzero(differs))
+        if not count:
             continue
         found.count += count
-        if (room := MOST_PLACES - len(found.places)) or with_region:
+        room = MOST_PLACES - len(found.places)
+        if room or with_region:
             places = np.flatnonzero(differs) + start
             found.places += places[:room].tolist()
             if with_region:
@@ -44,7 +46,9 @@ def _gaps(found: Spread, x: Numbers, y: Numbers) -> Numbers:
     if not element.is_float:
         gaps: Numbers = (np.maximum(ours, theirs) - np.minimum(ours, theirs)).view(x.dtype)
         ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    elif not np.isfinite((gaps := np.abs(ours - theirs)).max()):
+    else:
+        gaps = np.abs(ours - theirs)
+    if element.is_float and not np.isfinite(gaps.max()):
         is_finite = np.isfinite(gaps)
         found.not_finite += int(np.count_nonzero(~is_finite & (x != y)))
         return _gaps(found, np.where(is_finite, x, 0), np.where(is_finite, y, 0))
@@ -58,9 +62,10 @@ def _gaps(found: Spread, x: Numbers, y: Numbers) -> Numbers:
 
 
 def _ulps(x: Numbers, y: Numbers) -> int:
-    """Floats of one sign are in the order of their bits."""
+    """Return the most steps between any pair. Floats of one sign are in their bits' order."""
     steps, sign = np.maximum(x, y) - np.minimum(x, y), 1 << 8 * x.itemsize - 1
-    if (mixed := x ^ y).max() >= sign:
+    mixed = x ^ y
+    if mixed.max() >= sign:
         steps = np.where(mixed >= sign, (x & sign - 1) + (y & sign - 1), steps)
     return int(steps.max())
 
@@ -73,10 +78,8 @@ def _grow(found: Spread, start: int, differs: Numbers, count: int, gaps: Numbers
         if here := count if is_all else int(np.count_nonzero(differs[part])):
             item = first // size * found.step
             before, gap = found.growth.get(item, (0, 0.0))
-            found.growth[item] = (
-                before + here,
-                max(gap, 0 if gaps is None else float(gaps[part].max())),
-            )
+            largest = 0 if gaps is None else float(gaps[part].max())
+            found.growth[item] = before + here, max(gap, largest)
 
 
 def _widen(found: Spread, places: Numbers) -> None:

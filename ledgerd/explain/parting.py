@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ledgerd.base.text import by_number
 from ledgerd.explain.causes import Cause
-from ledgerd.explain.difference import Difference
+from ledgerd.explain.difference import Difference, Segment, pointer_of
 from ledgerd.explain.groups import Group, numbers_in
 
 _MOST_POINTS = 200
@@ -30,7 +29,6 @@ class Parting(NamedTuple):
     output: str
     first: str
     points: list[Point]
-    is_files: bool
 
     @property
     def has_numbers(self) -> bool:
@@ -40,7 +38,7 @@ class Parting(NamedTuple):
 
 
 def parting(groups: Iterable[Group]) -> Parting | None:
-    """Of numbered files if several differ, or of the sequence with most of an output's changes.
+    """Return where numbered files part, or else the sequence with most of an output's changes.
 
     Clocks and the like differ from the start, and say nothing of where the state parts.
     """
@@ -50,16 +48,18 @@ def parting(groups: Iterable[Group]) -> Parting | None:
     for found in members:
         gap = max((abs(gap) for gap, _ in numbers_in(found)), default=0.0)
         inner = found.path[: found.origin.depth] if found.origin else found.path
-        name = "".join(f"/{segment.text}" for segment in inner)
-        if numbers := _NUMBER.findall(file := name or found.output):
+        name = pointer_of(inner)
+        file = name or found.output
+        if numbers := _NUMBER.findall(file):
             key = found.output if name else "", _NUMBER.sub("*", file)
             files[key].append(Point(file, int(numbers[-1]), found.leaves, gap))
         if found.origin and found.origin.format not in _NO_ORDER:
             for sequence, point in _items(found, gap):
                 items[found.output, sequence].append(point)
     for (output, _), points in files.items():
-        if len(merged := _merged(points)) > 1:
-            return Parting(output or merged[0].item, merged[0].item, _thinned(merged), True)
+        merged = _merged(points)
+        if len(merged) > 1:
+            return Parting(output or merged[0].item, merged[0].item, _thinned(merged))
     if not items:
         return None
     output = next(iter(items))[0]
@@ -68,18 +68,15 @@ def parting(groups: Iterable[Group]) -> Parting | None:
     # One table among many in a save is not the save's order in time.
     if 2 * _sum(merged).leaves < sum(found.leaves for found in members if found.output == output):
         return None
-    return Parting(output, merged[0].item, _thinned(merged), False)
+    return Parting(output, merged[0].item, _thinned(merged))
 
 
 def _items(found: Difference, gap: float) -> Iterator[tuple[str, Point]]:
-    indexes = (
-        n
-        for n, s in enumerate(found.path)
-        if s.wild and not s.is_loose and _is_numbered(s.key, s.wild)
-    )
-    if (at := next(indexes, None)) is None:
+    indexes = [n for n, segment in enumerate(found.path) if _is_numbered(segment)]
+    if not indexes:
         return
-    outer, key = "".join(f"/{segment.text}" for segment in found.path[:at]), found.path[at].key
+    at = indexes[0]
+    outer, key = pointer_of(found.path[:at]), found.path[at].key
     number, spread = int(_NUMBER.findall(key)[-1]), found.spread
     # The columns of a table are one sequence.
     is_column = spread and found.origin and found.origin.format in ("parquet", "arrow")
@@ -91,17 +88,18 @@ def _items(found: Difference, gap: float) -> Iterator[tuple[str, Point]]:
         yield "" if is_column else outer, Point(f"{outer}/{first}", first, count, largest)
 
 
-def _is_numbered(key: str, wild: str) -> bool:
-    return bool(_NUMBER.fullmatch(key) if wild == "*" else re.search(r"\[[0-9]{1,18}\]$", key))
+def _is_numbered(segment: Segment) -> bool:
+    if segment.is_loose or not segment.wild:
+        return False
+    pattern = r"\A[0-9]{1,18}\Z" if segment.wild == "*" else r"\[[0-9]{1,18}\]$"
+    return bool(re.search(pattern, segment.key))
 
 
 def _merged(points: list[Point]) -> list[Point]:
     alike = defaultdict(list)
     for point in points:
         alike[point.number].append(point)
-    return sorted(
-        map(_sum, alike.values()), key=lambda point: (point.number, by_number(point.item))
-    )
+    return [_sum(alike[number]) for number in sorted(alike)]
 
 
 def _thinned(points: list[Point]) -> list[Point]:

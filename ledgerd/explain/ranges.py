@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
-from ledgerd.formats.node import Node
+from ledgerd.formats.nodes import Node
 from ledgerd.formats.paths import Span
 from ledgerd.formats.sets import NAMED
 from ledgerd.store.blob import Blob
@@ -27,7 +27,7 @@ _RUN = re.compile(rb"[^\0]+(?:\0{1,%d}[^\0]+)*+" % _GAP)
 _BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
 _FOLDER = re.compile(NAMED["folder"].encode())
 _BYTE_ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
-_PRINTABLE = re.compile(rb"[ -~]*")
+_UNPRINTABLE = re.compile(rb"[^ -~]")
 
 
 class Range(NamedTuple):
@@ -38,9 +38,10 @@ class Range(NamedTuple):
 
 
 def differing(a: Blob, b: Blob, hidden: Sequence[Span]) -> Iterator[Range]:
-    """At the same offsets, as far as both go."""
+    """Yield the ranges that differ at the same offsets and are not hidden, as far as both go."""
     last: Range | None = None
-    for at in range(0, size := min(a.size, b.size), _BLOCK):
+    size = min(a.size, b.size)
+    for at in range(0, size, _BLOCK):
         ours, theirs = (side.read(at, min(_BLOCK, size - at)) for side in (a, b))
         if ours == theirs:
             continue
@@ -61,7 +62,7 @@ def differing(a: Blob, b: Blob, hidden: Sequence[Span]) -> Iterator[Range]:
 
 
 def whole_field(a: Blob, b: Blob, found: Range) -> tuple[Range, str]:
-    """All of the field, since the bytes of it that agreed today will not tomorrow. And a note."""
+    """Return all of the range's field, whose other bytes will not agree tomorrow, and a note."""
     if whole := _build_id(a, found):
         return whole, BUILD_ID
     if _string(a, found) and _string(b, found):
@@ -71,9 +72,9 @@ def whole_field(a: Blob, b: Blob, found: Range) -> tuple[Range, str]:
 
 
 def _word(blob: Blob, found: Range) -> Range:
-    """Only of digits, since a letter may as well be a byte of something else."""
-    lead = min(found.start, _LONGEST_NUMBER)
-    around = blob.read(at := found.start - lead, lead + 2 * _LONGEST_NUMBER)
+    """Widen the range to a whole number. A letter may as well be a byte of something else."""
+    at, lead = max(0, found.start - _LONGEST_NUMBER), min(found.start, _LONGEST_NUMBER)
+    around = blob.read(at, lead + 2 * _LONGEST_NUMBER)
     for digits in re.finditer(rb"\d{4,}", around):
         if digits.start() <= lead and found.end - at <= digits.end():
             return Range(at + digits.start(), at + digits.end(), found.differing)
@@ -81,7 +82,7 @@ def _word(blob: Blob, found: Range) -> Range:
 
 
 def _unix_time(a: Blob, b: Blob, found: Range) -> Range | None:
-    """Of two recent times within a day of each other, in any usual unit and byte order."""
+    """Return the field of two recent times a day or less apart, in any unit and byte order."""
     for size, unit in ((4, 1), (8, 10**3), (8, 10**6), (8, 10**9)):
         starts = range(max(0, found.end - size), min(found.start, a.size - size) + 1)
         for start, order in product(reversed(starts), _BYTE_ORDERS):
@@ -92,17 +93,17 @@ def _unix_time(a: Blob, b: Blob, found: Range) -> Range | None:
 
 
 def _build_id(blob: Blob, found: Range) -> Range | None:
-    """The whole GNU build ID that the range is in, though its first or last byte agreed."""
-    before = blob.read(at := max(0, found.start - 48), found.start - at)
-    if match := _BUILD_ID.search(before):
-        start = at + match.end()
-        if found.end <= (end := start + match[1][0]):
-            return Range(start, end, found.differing)
-    return None
+    """Return the whole GNU build ID that the range is in, though its first or last byte agreed."""
+    at = max(0, found.start - 48)
+    match = _BUILD_ID.search(blob.read(at, found.start - at))
+    if not match:
+        return None
+    start, end = at + match.end(), at + match.end() + match[1][0]
+    return Range(start, end, found.differing) if found.end <= end else None
 
 
 def folders(a: Blob, b: Blob, found: Range) -> list[Node] | None:
-    """The two runs' folders, if the range has them. A linker orders its strings by their hash."""
+    """Return the two runs' folders, if the range has them. A linker orders strings by hash."""
     size = min(found.end - found.start, _BLOCK)
     seen = [_FOLDER.search(side.read(found.start, size)) for side in (a, b)]
     names = {match[0].decode(): None for match in seen if match}
@@ -110,7 +111,7 @@ def folders(a: Blob, b: Blob, found: Range) -> list[Node] | None:
 
 
 def leaves(a: Blob, b: Blob, found: Range) -> list[Node]:
-    """Both sides as the strings that the range is in, or else in hex."""
+    """Return both sides as the strings that the range is in, or else in hex."""
     strings = [_string(side, found) for side in (a, b)]
     if all(strings):
         return [Node("line", text) for text in strings]
@@ -126,4 +127,4 @@ def _string(blob: Blob, found: Range) -> str:
 
 
 def _printable(data: bytes) -> str:
-    return match[0].decode() if (match := _PRINTABLE.match(data)) else ""
+    return _UNPRINTABLE.split(data, 1)[0].decode()

@@ -1,7 +1,5 @@
 """Whether two sets of outputs are one state with other IDs.
 
-MEND_ Looks for one renaming of IDs that makes a tree equal to another.
-
 IDs are coloured by where they occur, until that tells no more of them apart; then one is paired by
 trial. Hashes only guide the search: whatever it returns is checked leaf by leaf.
 """
@@ -19,7 +17,7 @@ from ledgerd.explain.walk import Walker
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masked_file import Closed, MaskedFile
 from ledgerd.formats.masking import ID, UNORDERED, Spec, sort_unordered
-from ledgerd.formats.node import Node, Stream, Undecodable
+from ledgerd.formats.nodes import Node, Stream, Undecodable
 from ledgerd.records.model import MaskSet
 from ledgerd.store.kept import Fetch
 
@@ -35,7 +33,7 @@ class GaveUp(Exception):
 
 
 def renamed(node: Node, names: Mapping[str, str]) -> Node:
-    """Packed files are left as they are."""
+    """Return the tree with its IDs renamed. Packed files are left as they are."""
     if _is_id(node):
         before, name, after = _parts(node)
         return node._replace(text=before + names.get(name, name) + after)
@@ -49,7 +47,7 @@ def renamed(node: Node, names: Mapping[str, str]) -> Node:
 
 
 class BijectionSearch:
-    """Both trees are wholly in memory."""
+    """Looks for a renaming of IDs that makes one tree equal another. Both are in memory."""
 
     def __init__(self, a: Node, b: Node) -> None:
         self._trees = a, b
@@ -57,10 +55,12 @@ class BijectionSearch:
         self.ids = [list(dict.fromkeys(_ids(tree))) for tree in self._trees]
 
     def find(self) -> dict[str, str] | None:
+        """Return the renaming, or None if there is none. Raise GaveUp if it takes too long."""
         start = [dict.fromkeys(side, 0) for side in self.ids]
         stack = [iter([start])]
         while stack:
-            if (colours := next(stack[-1], None)) is None:
+            colours = next(stack[-1], None)
+            if colours is None:
                 stack.pop()
             elif refined := self._refine(colours):
                 classes = _classes(refined)
@@ -71,11 +71,12 @@ class BijectionSearch:
         return None
 
     def nearest(self) -> dict[str, str]:
-        """Where there is none: one by the company that IDs keep, to show what else differs."""
+        """Return a renaming by the company that IDs keep, to show what else differs."""
         ours, theirs = (_company(tree) for tree in self._trees)
         votes: Counter[tuple[str, str]] = Counter()
         for feature, xs in ours.items():
-            if len(xs) * len(ys := theirs.get(feature, {})) <= _MOST_ALIKE:
+            ys = theirs.get(feature, {})
+            if len(xs) * len(ys) <= _MOST_ALIKE:
                 votes.update(product(xs, ys))
         names: dict[str, str] = {}
         free = dict.fromkeys(self.ids[1])
@@ -124,7 +125,7 @@ class BijectionSearch:
 
 
 def _company(tree: Node) -> dict[tuple[str, ...], dict[str, None]]:
-    """For each place, and each value beside an ID, the IDs that are found there."""
+    """Return the IDs that are found at each place, and beside each value there."""
     found: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
 
     def visit(node: Node, place: str) -> None:
@@ -149,7 +150,7 @@ def _classes(colours: list[Colours]) -> _Classes:
 
 
 def _paired(xs: list[str], ys: list[str]) -> Iterator[tuple[str, str]]:
-    """An ID keeps its name if it can."""
+    """Pair the IDs of one colour. An ID keeps its name if it can."""
     both = set(xs) & set(ys)
     yield from ((x, x) for x in xs if x in both)
     yield from zip(*([n for n in side if n not in both] for side in (xs, ys)), strict=True)
@@ -168,7 +169,7 @@ def _is_id(node: Node) -> bool:
 
 
 def _parts(leaf: Node) -> tuple[str, str, str]:
-    """SVG and HTML refer to an ID as `#name` or `url(#name)`."""
+    """Split a leaf around its ID, to which SVG and HTML refer as `#name` or `url(#name)`."""
     text = leaf.text
     if text.startswith("url(#") and text.endswith(")"):
         return "url(#", text[5:-1], ")"
@@ -192,11 +193,12 @@ class Relabelled(NamedTuple):
 def relabel(
     mask_set: MaskSet,
     fetch: Fetch,
-    ids: Sequence[str],
-    unordered: Sequence[str],
+    declared: tuple[Sequence[str], Sequence[str]],
     first: Outputs,
     second: Outputs,
 ) -> Relabelled:
+    """Compare under the best renaming. `declared` is the paths of IDs, and of what is unordered."""
+    ids, unordered = declared
     specs = [Spec(key, "id") for key in ids]
     judge = Judge(mask_set, fetch, specs + [Spec(key, "unordered") for key in unordered])
     shared = [name for name in first if name in second]
@@ -219,7 +221,7 @@ def relabel(
 
 
 def _everything(judge: Judge, names: list[str], outputs: Outputs) -> Node:
-    """One tree, since one bijection must serve all the files."""
+    """Return all the files as one tree, since one bijection must serve them all."""
     files = [
         (f"{name}/{piece.part.member.path}", _file(piece.file))
         for name in names
@@ -231,7 +233,7 @@ def _everything(judge: Judge, names: list[str], outputs: Outputs) -> Node:
 
 
 def _file(file: MaskedFile) -> Node:
-    if any(file.masks.specs[number].action == "id" for number, _ in file.position.ahead):
+    if file.has_action("id"):
         with suppress(Undecodable):
             return _in_memory(file.open().tree)
     return Node("file")

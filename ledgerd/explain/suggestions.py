@@ -1,8 +1,6 @@
-"""Drafts the narrowest masks that would hide each group, and checks what else they would hide.
+"""Drafts the narrowest masks that would hide each group, and words them as a procedure would.
 
-MEND_ The drafts of many groups, as the masks that a procedure would declare.
-
-MEND_ The smallest round tolerance that covers the float noise in some differences.
+It checks what else a draft would hide. Float noise gets the least round tolerance that covers it.
 """
 
 import re
@@ -16,11 +14,11 @@ from typing import NamedTuple
 
 from ledgerd.explain import causes, fields, ranges
 from ledgerd.explain.causes import Cause
-from ledgerd.explain.difference import Difference, Origin
+from ledgerd.explain.difference import Difference, Origin, pointer_of
 from ledgerd.explain.groups import Draft, Group, numbers_in
 from ledgerd.formats import masking, patterns
 from ledgerd.formats.masked_file import MaskedFile
-from ledgerd.formats.node import ARCHIVES, Node, Undecodable
+from ledgerd.formats.nodes import ARCHIVES, Node, Undecodable
 from ledgerd.formats.select import select
 from ledgerd.formats.sets import NAMED
 from ledgerd.records import ids
@@ -31,8 +29,30 @@ _MOST_MEMBERS = 5_000
 _MOST_AGREEING = 100_000
 _TreeOf = Callable[[MaskedFile], Node]
 
+TOO_LARGE = "too large to call noise"
+_NOISE_IN_TEXT = 2e-5
+
+# Each is true even if it is signed as it stands.
+_REASONS = {
+    Cause.REAL: "varies",
+    Cause.UNKNOWN: "varies",
+    Cause.UNICODE: "its Unicode form varies",
+    Cause.HOST: "looks like the host's name",
+    Cause.USER: "looks like the user's name",
+    Cause.TEMPORARY: "looks like a temporary name",
+    Cause.FLOAT: "varies in its last digits",
+    Cause.IDS: "looks like a generated ID",
+    Cause.ORDER: "its order varies",
+    Cause.FOLDER: "looks like the run's folder",
+    Cause.ADDRESS: "looks like an address",
+    Cause.PID: "looks like a process ID",
+    Cause.CLOCK: "looks like a clock",
+    Cause.LAYOUT: "the file's layout varies",
+}
+
 
 def add_drafts(groups: Iterable[Group], everything: Iterable[Difference]) -> None:
+    """Give each group its drafts. `everything` tells the leaves that differ from the others."""
     differing = {(found.output, found.pointer) for found in everything}
     opened: list[tuple[MaskedFile, Node]] = []
 
@@ -58,13 +78,13 @@ class _Agreeing:
         self._found, self._differing = found, differing
         origin = found.example.origin
         outer = found.example.path[: origin.depth if origin else 0]
-        self._prefix = "".join("/" + segment.text for segment in outer)
+        self._prefix = pointer_of(outer)
         self._is_archive = bool(origin and origin.format in ARCHIVES)
         self._seen: list[tuple[str, str]] = []
         self._rest = self._read(origin, tree_of) if origin else iter(())
 
     def where(self, test: Callable[[str], object]) -> Iterator[str]:
-        """The places of those whose text passes."""
+        """Yield the places of those whose text passes the test."""
         if self._is_archive:  # What its members spend of its budget must not vary with the test.
             deque(self._rest, 0)
         every = chain(self._seen, self._rest)
@@ -75,8 +95,8 @@ class _Agreeing:
         with suppress(Undecodable):
             leaves = islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING)
             for at, leaf in leaves:
-                self._seen.append(pair := (at, masking.shown_text(leaf)))
-                yield pair
+                self._seen.append((at, masking.shown_text(leaf)))
+                yield self._seen[-1]
 
     def _differs(self, at: str) -> bool:
         # A row may be numbered otherwise on this side, or differ as a whole.
@@ -113,15 +133,12 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
 
 
 def _is_prose(found: Group) -> bool:
-    """A message that holds a time or a path, and more."""
+    """Return whether it is a message that holds a time or a path, and more."""
     texts = found.example.texts
-    if (
-        not texts
-        or found.cause in (Cause.REAL, Cause.UNKNOWN, Cause.ORDER)
-        or found.path.endswith("/mtime")
-    ):
+    is_noise = found.cause not in (Cause.REAL, Cause.UNKNOWN, Cause.ORDER)
+    if not (texts and is_noise) or found.path.endswith("/mtime"):
         return False
-    if len(fields.words(texts[0])) > 1 + (found.cause is Cause.IDS):
+    if len(fields.words(texts[0])) > (2 if found.cause is Cause.IDS else 1):
         return True
     return found.cause is Cause.FOLDER and fields.patterns_for(*texts) == ["{folder}"]
 
@@ -150,7 +167,7 @@ def _byte_drafts(found: Difference) -> list[Draft]:
 
 
 def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:
-    """Hides the fields that vary, or else single leaves."""
+    """Return drafts that hide the fields that vary, or else single leaves, or None."""
     drafts: dict[str, dict[str, None]] = defaultdict(dict)
 
     @cache
@@ -171,12 +188,8 @@ def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:
 
 
 def _is_clock(pattern: str, found: Group) -> bool:
-    """The time at the start of each line of a log may have agreed in some of them by luck."""
+    """Return whether it is the time that starts a log's lines, which may agree in some by luck."""
     return pattern.startswith("^") and pattern.endswith("{time}") and found.count > _MOST_DRAFTS
-
-
-TOO_LARGE = "too large to call noise"
-_NOISE_IN_TEXT = 2e-5
 
 
 def is_too_large(found: Group) -> bool:
@@ -184,7 +197,7 @@ def is_too_large(found: Group) -> bool:
     return bool(spread and spread.element.is_float and found.cause is Cause.REAL)
 
 
-def _noise_by_output(groups: Iterable[Group]) -> dict[str, list[Group]]:
+def noise_by_output(groups: Iterable[Group]) -> dict[str, list[Group]]:
     noisy = defaultdict(list)
     for found in groups:
         if found.cause is Cause.FLOAT:
@@ -193,7 +206,7 @@ def _noise_by_output(groups: Iterable[Group]) -> dict[str, list[Group]]:
 
 
 def covering_tolerance(groups: Iterable[Group], old: Mask | None = None) -> Mask:
-    """Near zero, noise is a large share of a value. That takes `atol`, and the rest `rtol`."""
+    """Return a tolerance for the groups: `atol` for noise near zero, and `rtol` for the rest."""
     rtol, atol = (float(old.rtol), float(old.atol)) if old else (0.0, 0.0)
     gaps = [
         (abs(gap), share, share > (one.spread.noise if one.spread else _NOISE_IN_TEXT))
@@ -211,34 +224,12 @@ def covering_tolerance(groups: Iterable[Group], old: Mask | None = None) -> Mask
 
 
 def _round(bound: float) -> float:
-    """Up to a power of ten."""
-    power = float(f"1e{Decimal(repr(bound)).adjusted()}")
-    return (
-        0
-        if not bound
-        else power
-        if power >= bound
-        else float(f"1e{Decimal(repr(bound)).adjusted() + 1}")
-    )
-
-
-# Each is true even if it is signed as it stands.
-_REASONS = {
-    Cause.REAL: "varies",
-    Cause.UNKNOWN: "varies",
-    Cause.UNICODE: "its Unicode form varies",
-    Cause.HOST: "looks like the host's name",
-    Cause.USER: "looks like the user's name",
-    Cause.TEMPORARY: "looks like a temporary name",
-    Cause.FLOAT: "varies in its last digits",
-    Cause.IDS: "looks like a generated ID",
-    Cause.ORDER: "its order varies",
-    Cause.FOLDER: "looks like the run's folder",
-    Cause.ADDRESS: "looks like an address",
-    Cause.PID: "looks like a process ID",
-    Cause.CLOCK: "looks like a clock",
-    Cause.LAYOUT: "the file's layout varies",
-}
+    """Return the least power of ten that is not below it, or zero for zero."""
+    if not bound:
+        return 0
+    exponent = Decimal(repr(bound)).adjusted()
+    power = float(f"1e{exponent}")
+    return power if power >= bound else float(f"1e{exponent + 1}")
 
 
 class Suggestion(NamedTuple):
@@ -263,7 +254,7 @@ class Suggestion(NamedTuple):
 
 
 def doubt_about(found: Group) -> str | None:
-    """Why its drafts should not be taken without thought."""
+    """Return why the group's drafts should not be taken without thought, or None."""
     if found.cause is Cause.REAL:
         return str(Cause.REAL)
     if found.cause is Cause.UNKNOWN:
@@ -282,15 +273,15 @@ def doubt_about(found: Group) -> str | None:
 
 
 def _is_short(found: Difference) -> bool:
-    """Such an ID was counted out, and not drawn at random."""
+    """Return whether an ID is so short that it was counted out, and not drawn at random."""
     return any(len(text) < 8 for text in found.texts or ())
 
 
 def tolerances(
     groups: Iterable[Group], old: Mapping[str, Mask], outputs: Collection[str]
 ) -> list[Suggestion]:
-    """One for each output with float noise. The files of a glob share one."""
-    noisy, made = _noise_by_output(groups), []
+    """Return a tolerance for each output with float noise. The files of a glob share one."""
+    noisy, made = noise_by_output(groups), []
     is_shared = len(outputs) == 1 or bool(noisy.keys() - set(outputs))
     each = {"": [one for some in noisy.values() for one in some]} if is_shared and noisy else noisy
     for output, found in each.items():
@@ -301,18 +292,15 @@ def tolerances(
             mask.action == "tolerance" and key.partition("/")[0] in ("", name)
             for key, mask in old.items()
         )
-        made.append(
-            Suggestion(
-                name + path, path, covering_tolerance(found, old.get(name + path)), found, widens
-            )
-        )
+        mask = covering_tolerance(found, old.get(name + path))
+        made.append(Suggestion(name + path, path, mask, found, widens))
     return made
 
 
 def with_tolerances(
     groups: list[Group], old: Mapping[str, Mask], outputs: Collection[str]
 ) -> list[Suggestion]:
-    """In place of the masks that would hide floats."""
+    """Return the suggestions, with tolerances in place of the masks that would hide floats."""
     rest = [one for one in groups if one.cause is not Cause.FLOAT and not is_too_large(one)]
     return tolerances(groups, old, outputs) + suggestions(rest, old, outputs)
 
@@ -320,8 +308,10 @@ def with_tolerances(
 def suggestions(
     groups: Iterable[Group], old: Mapping[str, Mask], outputs: Collection[str]
 ) -> list[Suggestion]:
-    """Each includes any old pattern under its key. A doubtful one follows the safe one that it
-    would replace, and includes that."""
+    """Return the drafts as masks, each of which includes any old pattern under its key.
+
+    A doubtful one follows the safe one that it would replace, and includes that.
+    """
     needed_by: dict[Draft, list[Group]] = defaultdict(list)
     for found in groups:
         for draft in found.drafts:

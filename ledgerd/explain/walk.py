@@ -24,7 +24,7 @@ from ledgerd.formats import paths
 from ledgerd.formats.arrays import Array
 from ledgerd.formats.masked_file import Closed, MaskedFile, Opened
 from ledgerd.formats.masking import PARTLY_HIDDEN, UNORDERED
-from ledgerd.formats.node import (
+from ledgerd.formats.nodes import (
     ARCHIVES,
     INDEXED,
     ORDER,
@@ -56,6 +56,8 @@ class Enough(Exception):
 
 
 class Walker:
+    """Collects the differences between files, in `found`. It raises Enough past `MOST`."""
+
     def __init__(self, aligner: Aligner = align.closest) -> None:
         self.found: list[Difference] = []
         self.notes: dict[str, None] = {}
@@ -76,21 +78,23 @@ class Walker:
         b: Node | None,
         form: Form,
         note: str = "",
+        *,
         leaves: int = 1,
         spread: Spread | None = None,
     ) -> None:
         if len(self.found) >= MOST:
             raise Enough
         self.note_sides(path, a, b)
-        sides = brief(a), brief(b)
-        self.found.append(
-            Difference(self.output, path, *sides, form, note, self._origin, leaves, spread)
+        found = Difference(
+            self.output, path, brief(a), brief(b), form, note, self._origin, leaves, spread
         )
+        self.found.append(found)
 
     def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
-        """For a subclass that needs more of them than a difference keeps."""
+        """Do nothing. A subclass may need more of the sides than a difference keeps."""
 
     def files(self, path: Path, a: MaskedFile, b: MaskedFile, hashes: tuple[str, str]) -> None:
+        """Add the differences between two files, or one for their hashes if they can't be read."""
         before, outer = len(self.found), self._origin
         try:
             self._opened(path, a, b)
@@ -151,13 +155,18 @@ class Walker:
             end = found.end
             key = f"{found.start}-{found.end - 1}"
             ours, theirs = ranges.leaves(a, b, found)
-            if ours.kind == "hex" and (folders := ranges.folders(a, b, found)):
+            folders = ranges.folders(a, b, found) if ours.kind == "hex" else None
+            if folders:
                 (ours, theirs), note = folders, ranges.MOVED
-            self.add((*here, Segment(key, key)), ours, theirs, "bytes", note, found.differing)
+            self.add(
+                (*here, Segment(key, key)), ours, theirs, "bytes", note, leaves=found.differing
+            )
         if a.size != b.size:
             ours, theirs = (unread(count(side.size, "byte")) for side in (a, b))
             self.add(here, ours, theirs, "whole", "the sizes differ, so later bytes may be shifted")
-        elif (rest := next(every, None)) or len(self.found) == before:
+            return
+        rest = next(every, None)
+        if rest or len(self.found) == before:
             note = "the masks hide other places"
             if rest:
                 note = f"more bytes differ, from {rest.start} on"
@@ -202,7 +211,7 @@ class Walker:
         return None
 
     def _arrays(self, path: Path, a: Array, b: Array) -> None:
-        """One difference stands for all, unless they are few enough to be masked one by one."""
+        """Add one difference for all, unless they are few enough to be masked one by one."""
         from ledgerd.explain.measure import measure
 
         is_image = bool(self._origin and self._origin.format == "png")
@@ -211,7 +220,7 @@ class Walker:
         for place in spread.places if is_few else spread.places[:1]:
             here = (*path, *(Segment(str(n), "*") for n in spread.index(place)))
             leaves = 1 if is_few else spread.count
-            self.add(here, a.leaf(place), b.leaf(place), "changed", "", leaves, spread)
+            self.add(here, a.leaf(place), b.leaf(place), "changed", leaves=leaves, spread=spread)
 
     def _leaves(self, path: Path, a: Node | None, b: Node | None) -> None:
         if isinstance(a, Near) and isinstance(b, Near):
@@ -275,9 +284,10 @@ class Walker:
             return self._align(*align.without_common(_items(a), _items(b)))
         if self._align is align.closest:
             # A linker orders strings by their hashes, so one new string moves the others.
-            is_linked = self._origin and self._origin.format == "elf"
-            if is_linked and any(new := align.without_common(_items(a), _items(b))):
-                return align.plain(*new)
+            if self._origin and self._origin.format == "elf":
+                new = align.without_common(_items(a), _items(b))
+                if any(new):
+                    return align.plain(*new)
             ours, theirs = as_items(a), as_items(b)
             if ours and theirs and ours.node == theirs.node:
                 return align.closest_tokens(ours, theirs)
@@ -319,7 +329,7 @@ def _are_text(*sides: Opened) -> bool:
 
 
 def _is_binary(file: MaskedFile) -> bool:
-    """A short binary file may well have no NUL, and so pass for text."""
+    """Return whether it looks binary, though it has no NUL and so passes for text."""
     if file.position.is_alive or file.choice not in (None, "auto"):
         return False
     head = file.blob().read(0, 512)

@@ -1,26 +1,27 @@
-"""The types that an array's elements may have. All are little-endian.
-
-MEND_ An array and a column of text, as the children of a node.
-"""
+"""An array of numbers and a column of text, as a node's children. All is little-endian."""
 
 import hashlib
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
-from ledgerd.formats.node import FLOAT, Bulk, Child, Node, Undecodable, new_node
+from ledgerd.formats.nodes import FLOAT, Bulk, Child, Node, Undecodable, new_node
 from ledgerd.formats.tolerance import Tolerance
 from ledgerd.store.blob import Blob
+
+BATCH = 1 << 15
+"""Elements at a time: few enough that the work on them stays in the processor's cache."""
+_MOST_AXES = 64
 
 
 class Element(NamedTuple):
     name: str
     size: int
     code: str = ""
-    """For `struct`. With none, it is only bytes, or a float of one or two that `table` reads."""
+    """For `struct`. With none, it is only bytes, or a float of one or two that a table reads."""
     fraction: int = 0
     """A float's bits after the point."""
 
@@ -29,7 +30,7 @@ class Element(NamedTuple):
         return bool(self.fraction)
 
     def spelt(self, data: bytes) -> Iterator[tuple[str, str]]:
-        """The kind and the text of each. No two elements have one text."""
+        """Yield the kind and the text of each element. No two elements have one text."""
         size = self.size
         if not (self.code or self.is_float):
             return (("hex", data[at : at + size].hex()) for at in range(0, len(data), size))
@@ -52,7 +53,7 @@ def raw_element(size: int) -> Element:
 
 @cache
 def float_table(element: Element) -> list[float]:
-    """The value of every bit pattern of a small float."""
+    """Return the value of every bit pattern of a small float."""
     top, fraction = 8 * element.size - 1, element.fraction
     most = (1 << top - fraction) - 1
     values = []
@@ -81,14 +82,8 @@ _EVERY = [
 ELEMENTS = {element.name: element for element in _EVERY}
 
 
-BATCH = 1 << 15
-"""Elements at a time: few enough that the work on them stays in the processor's cache."""
-
-_MOST_AXES = 64
-
-
 class Array(Bulk):
-    """Its bytes are in C order, so that one set of values has one hash."""
+    """Numbers whose bytes are in C order, so that one set of values has one hash."""
 
     def __init__(self, element: Element, shape: Sequence[int], data: Callable[[], Blob]) -> None:
         self.element, self.shape, self.data = element, tuple(shape), data
@@ -116,9 +111,8 @@ class Array(Bulk):
 
     def __iter__(self) -> Iterator[Child]:
         if self.axes == 1:
-            leaves = (
-                new_node((*pair, ())) for b in self.batches() for pair in self.element.spelt(b)
-            )
+            pairs = chain.from_iterable(map(self.element.spelt, self.batches()))
+            leaves = (new_node((*pair, ())) for pair in pairs)
             return zip(map(str, count()), leaves, strict=False)
         blob, inner = self.data(), self.shape[1:]
         step = math.prod(inner) * self.element.size
@@ -127,7 +121,7 @@ class Array(Bulk):
 
 
 def array_node(element: Element, shape: Sequence[int], data: Blob | Callable[[], Blob]) -> Node:
-    """One with no axes is a leaf."""
+    """Return an array, or a leaf if it has no axes. Raise Undecodable if the shape is wrong."""
     if len(shape) > _MOST_AXES or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
         raise Undecodable("an array has no valid shape")
     if isinstance(data, Blob) and data.size != math.prod(shape) * element.size:
@@ -141,7 +135,7 @@ def array_node(element: Element, shape: Sequence[int], data: Blob | Callable[[],
 
 
 def complex_node(name: str, shape: Sequence[int], data: Blob | Callable[[], Blob]) -> Node:
-    """A last axis holds the real and the imaginary part."""
+    """Return an array whose last axis holds the real and the imaginary part."""
     node = array_node(ELEMENTS[f"float{int(name.removeprefix('complex')) // 2}"], (*shape, 2), data)
     return node._replace(kind=f"{node.kind} complex")
 
@@ -157,11 +151,7 @@ class Texts(Bulk):
 
     def __iter__(self) -> Iterator[Child]:
         content = self._content.open()
-        sizes = (
-            size for chunk in self._lengths.chunks() for (size,) in struct.iter_unpack("<q", chunk)
-        )
-        for number, size in enumerate(sizes):
-            yield (
-                str(number),
-                new_node(("string", content.read(size).decode(errors="surrogateescape"), ())),
-            )
+        sizes = (struct.iter_unpack("<q", chunk) for chunk in self._lengths.chunks())
+        for number, (size,) in enumerate(chain.from_iterable(sizes)):
+            text = content.read(size).decode(errors="surrogateescape")
+            yield str(number), new_node(("string", text, ()))

@@ -1,9 +1,7 @@
-"""Masks a large text, CSV or JSON Lines file in blocks, on every core.
+"""Masks a large text, CSV or JSON Lines file in blocks, a column at a time, on every core.
 
 The result is the JSON that the plain way gives, so no digest depends on what is here. The plain way
 reads the head, and any block that cannot be read alone.
-
-MEND_ Masks many rows of one shape a column at a time, and writes the JSON that each would have.
 """
 
 import re
@@ -19,10 +17,9 @@ from typing import NamedTuple
 
 from ledgerd.formats import digest
 from ledgerd.formats.decoders.text import NUMBERED, Column, LineRows, RowShape, Text
-from ledgerd.formats.digest import compact
 from ledgerd.formats.masking import GAP, PARTLY_HIDDEN, Masker, Masks, Tally
-from ledgerd.formats.node import Child, Node, Stream, Written, weight
-from ledgerd.formats.paths import Position
+from ledgerd.formats.nodes import Child, Node, Stream, Written, weight
+from ledgerd.formats.paths import Position, Span
 from ledgerd.system import cores
 
 NUMBER = "\1"
@@ -35,26 +32,36 @@ _CONTAINERS = ("object", "array")
 _Part = str | Iterable[str]
 """The same for every row, or one for each."""
 
+HEAD, BLOCK = 1 << 12, 1 << 19
+_LONGEST_LINE = 1 << 20
+"""Below every limit that the plain way would have to tell of."""
+_WORTH_FORKING = 16
+"""Blocks."""
+WORTH_A_TEMPLATE = 8
+"""Rows of one shape."""
+_MOST_SHAPES, _MOST_COUNTED, _LONGEST_SHAPE = 32, 1000, 40_000
+
 
 def finished(strings: list[str]) -> tuple[bytes, int]:
-    """As JSON with a `%d` for each row's number, and how many of those it has."""
+    """Return the strings as JSON with a `%d` for each row's number, and the count of those."""
     json = "".join(strings).encode().replace(b"\0", rb"\u0000").replace(b"%", b"%%")
     with_numbers = json.replace(NUMBER.encode(), b"%d")
     return with_numbers, len(with_numbers) - len(json)
 
 
 class Template:
-    """For ignore masks and patterns only. It counts in the masker's tally."""
+    """Masks many rows of one shape with ignore masks and patterns, and writes their JSON."""
 
     def __init__(self, masker: Masker, columns: list[Column]) -> None:
         self._masker, self._columns, self._rows = masker, iter(columns), len(columns[0])
 
     def fill(self, sample: Node, position: Position) -> list[str]:
-        """`sample` is one of the rows. Each row gets the same number of strings."""
+        """Return the same number of strings for each row. `sample` is one of the rows."""
         parts = [f',["{NUMBER}",', *self._parts(sample, position), "]"]
         merged: list[_Part] = []
         for part in parts:
-            if merged and isinstance(last := merged[-1], str) and isinstance(part, str):
+            last = merged[-1] if merged else None
+            if isinstance(last, str) and isinstance(part, str):
                 merged[-1] = last + part
             else:
                 merged.append(part)
@@ -74,8 +81,8 @@ class Template:
         inner: list[_Part] = []
         for key, child, below in position.below(node):
             if parts := self._parts(child, below):
-                inner += [f"{',' if inner else ''}[{compact(key)},", *parts, "]"]
-        return [compact(node[:2])[:-1] + ",[", *inner, "]]"]
+                inner += [f"{',' if inner else ''}[{digest.compact(key)},", *parts, "]"]
+        return [digest.compact(node[:2])[:-1] + ",[", *inner, "]]"]
 
     def _hide(self, node: Node, numbers: list[int]) -> None:
         for _, child in node.children:
@@ -93,7 +100,9 @@ class Template:
         if numbers := masker.masks.at(position).pattern:
             left = self._replaced(numbers, texts)
         if left is None:
-            return [[compact(masker.prune(Node(leaf.kind, text), position)) for text in texts]]
+            return [
+                [digest.compact(masker.prune(Node(leaf.kind, text), position)) for text in texts]
+            ]
         masker.tally.leaves += _weight(leaf, texts)
         if numbers:
             hit = [*map(ne, texts, left)]
@@ -107,7 +116,7 @@ class Template:
         return ['["', kinds, '",', map(encode_basestring_ascii, left), ",[]]"]
 
     def _replaced(self, numbers: list[int], texts: Column) -> Column | None:
-        """None where each must be masked by itself."""
+        """Return the texts under the patterns, or None where each must be masked by itself."""
         masks = self._masker.masks
         if len(numbers) > 1 or "\0" in "".join(texts):
             return None
@@ -124,25 +133,14 @@ def _weight(leaf: Node, texts: Column) -> int:
 
 
 def _wholly_hidden(texts: Column, left: Column) -> Column:
-    if all(rests := [*map(str.rstrip, left, repeat(" \t\r\n" + GAP))]):
+    rests = [*map(str.rstrip, left, repeat(" \t\r\n" + GAP))]
+    if all(rests):
         return []
     return [
         text
         for text, rest in compress(zip(texts, left, strict=True), map(not_, rests))
         if text != rest and not rest.replace(GAP, "").strip(" \t\r\n")
     ]
-
-
-HEAD, BLOCK = 1 << 12, 1 << 19
-_LONGEST_LINE = 1 << 20
-"""Below every limit that the plain way would have to tell of."""
-_WORTH_FORKING = 16
-"""Blocks."""
-WORTH_A_TEMPLATE = 8
-"""Rows of one shape."""
-_MOST_SHAPES, _MOST_COUNTED, _LONGEST_SHAPE = 32, 1000, 40_000
-
-_Span = tuple[int, int]
 
 
 class _Masked(NamedTuple):
@@ -161,7 +159,7 @@ class _Known(NamedTuple):
 class _Feed(Iterator[str]):
     """The lines of each block that is not skipped."""
 
-    def __init__(self, text: Text, spans: Sequence[_Span]) -> None:
+    def __init__(self, text: Text, spans: Sequence[Span]) -> None:
         self._text, self._spans = text, spans
         self.next_block = 0
         self.waiting: deque[str] = deque()
@@ -193,9 +191,10 @@ class _Weave:
         return self._places[self._done - 1], self._left[start : self._at]
 
     def take(self, pattern: re.Pattern[str]) -> tuple[Sequence[int], list[list[str]]] | None:
-        """The lines that match, if they are enough: their places, and each group's texts."""
+        """Take out the lines that match, if enough do. Return their places and groups' texts."""
         pieces, step = pattern.split(self._left[self._at :]), pattern.groups + 1
-        if len(between := pieces[::step]) <= WORTH_A_TEMPLATE:
+        between = pieces[::step]
+        if len(between) <= WORTH_A_TEMPLATE:
             return None
         places, self._left = self._places[self._done :], "".join(between)
         self._places, self._at, self._done = (), 0, 0
@@ -206,20 +205,23 @@ class _Weave:
         return places, [pieces[group::step] for group in range(1, step)]
 
 
-def _read(text: Text, span: _Span) -> str:
-    """It ends with a line feed, even where the file does not."""
+def _read(text: Text, span: Span) -> str:
+    """Return a block's text, which ends with a line feed even where the file does not."""
     block = text.blob.read(span[0], span[1] - span[0]).decode(errors=text.errors)
     return block if block.endswith("\n") else block + "\n"
 
 
-def _spans(text: Text) -> list[_Span] | None:
-    cuts, size = [0], text.blob.size
+def _spans(text: Text) -> list[Span] | None:
+    """Return the head and the blocks, cut at line feeds, or None if a line is too long."""
+    cuts, at, size = [0], HEAD, text.blob.size
     with text.blob.open() as file:
-        while (at := cuts[-1] + (BLOCK if cuts[1:] else HEAD)) < size:
+        while at < size:
             file.seek(at)
-            if len(rest := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+            rest = file.readline(_LONGEST_LINE)
+            if len(rest) == _LONGEST_LINE:
                 return None
             cuts.append(at + len(rest))
+            at = cuts[-1] + BLOCK
     return [*pairwise(cuts if cuts[-1] == size else [*cuts, size])]
 
 
@@ -248,11 +250,13 @@ class _Blocks:
         self._met: Counter[str] = Counter()
 
     def json(self) -> Iterator[bytes]:
-        if (spans := _spans(self._rows.text)) is None:
+        spans = _spans(self._rows.text)
+        if spans is None:
             yield from self._plain(iter(self._rows))
             return
         reader = self._reader = self._rows.reader()
-        children = reader.children(feed := _Feed(self._rows.text, spans))
+        feed = _Feed(self._rows.text, spans)
+        children = reader.children(feed)
 
         def to_the_end_of_a_block() -> Iterator[Child]:
             for child in children:
@@ -282,7 +286,7 @@ class _Blocks:
     def _plain(self, children: Iterator[Child]) -> Iterator[bytes]:
         return digest.written(self._masker.children(Node("", "", children), self._position))
 
-    def _block(self, span: _Span) -> _Masked | None:
+    def _block(self, span: Span) -> _Masked | None:
         masker, block = replace(self._masker, tally=Tally()), _read(self._rows.text, span)
         with masker.masks.watch.watching():  # A fork has no timer.
             strings = self._all_alike(block, masker) or self._by_shape(block, masker)
@@ -295,9 +299,10 @@ class _Blocks:
                 return None
             block = block.replace("\r", "")
         columns = self._reader.columns(block[:-1])
-        if columns and len(columns[0]) >= WORTH_A_TEMPLATE and (one := self._reader.child(first)):
-            return Template(masker, columns).fill(one[1], self._position.any_index)
-        return None
+        if not columns or len(columns[0]) < WORTH_A_TEMPLATE:
+            return None
+        one = self._reader.child(first)
+        return Template(masker, columns).fill(one[1], self._position.any_index) if one else None
 
     def _by_shape(self, block: str, masker: Masker) -> list[str] | None:
         weave = _Weave(block)
@@ -305,16 +310,20 @@ class _Blocks:
             if strings := self._fill(known, weave, masker):
                 return strings
         while line := weave.first():
-            if not (child := self._reader.child(line[1])):
+            place, text = line
+            child = self._reader.child(text)
+            if not child:
                 return None
-            weave.rows[line[0]] = self._alone(child, masker)
-            if child[0] == NUMBERED and (new := self._learn(line[1], child[1])):
+            weave.rows[place] = self._alone(child, masker)
+            new = self._learn(text, child[1]) if child[0] == NUMBERED else None
+            if new:
                 self._fill(new, weave, masker)
         return weave.rows
 
-    def _fill(self, known: _Known, weave: "_Weave", masker: Masker) -> list[str] | None:
-        """Returns the strings only if they are the whole block's."""
-        if not (taken := weave.take(known.pattern)):
+    def _fill(self, known: _Known, weave: _Weave, masker: Masker) -> list[str] | None:
+        """Fill in the rows of one shape. Return the strings only if they are the whole block's."""
+        taken = weave.take(known.pattern)
+        if not taken:
             return None
         places, columns = taken
         template = Template(masker, [*map(known.shape.unescape, columns)])
@@ -330,20 +339,21 @@ class _Blocks:
     def _alone(self, child: Child, masker: Masker) -> str:
         key, node = child
         position = self._position.any_index if key == NUMBERED else self._position.step(key)
-        if not (kept := masker.prune(node, position)):
-            return ""
-        return f',["{key or NUMBER}",{digest.as_json(kept)}]'
+        kept = masker.prune(node, position)
+        return f',["{key or NUMBER}",{digest.as_json(kept)}]' if kept else ""
 
     def _learn(self, text: str, row: Node) -> _Known | None:
-        """A shape is compiled once it has come up often enough to repay that."""
+        """Return the row's shape, compiled, once it has come up often enough to repay that."""
         if len(self._known) == _MOST_SHAPES or len(self._met) == _MOST_COUNTED:
             return None
-        if not (shape := self._reader.shape(text, row)):
+        shape = self._reader.shape(text, row)
+        if not shape:
             return None
         self._met[shape.pattern[:_LONGEST_SHAPE]] += 1
         if self._met[shape.pattern] != WORTH_A_TEMPLATE:
             return None
-        if not (pattern := re.compile(rf"\n{shape.pattern}(?![^\n])")).groups:
+        pattern = re.compile(rf"\n{shape.pattern}(?![^\n])")
+        if not pattern.groups:
             return None
-        self._known.append(known := _Known(pattern, shape, row))
-        return known
+        self._known.append(_Known(pattern, shape, row))
+        return self._known[-1]

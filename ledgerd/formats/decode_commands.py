@@ -5,8 +5,7 @@ import json
 import os
 import shutil
 import signal
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
@@ -32,17 +31,21 @@ _BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSE
 
 
 class _Failed(Exception):
-    """The message goes into a record, so it holds nothing that the command printed."""
+    """The command failed on a file. This goes into a record, so it holds nothing it printed."""
 
 
 def pin(words: list[str], root: Path) -> Command:
-    """With the hash of each file that it names, so that an edited decoder is other masks."""
+    """Return the command with the hash of each file that it names. Raise BadFile if it can't run.
+
+    So an edited decoder makes other masks.
+    """
     named = {word: root / _filled(word, root) for word in words if word != "{}"}
     found = {word: path for word, path in named.items() if os.path.isfile(path)}
     if "/" not in words[0]:
         found.pop(words[0], None)
     if words[0] not in found:
-        if "/" in words[0] or not (program := shutil.which(words[0])):
+        program = None if "/" in words[0] else shutil.which(words[0])
+        if not program:
             raise files.BadFile(f"there is no program {words[0]!r}")
         # An interpreter differs from host to host, and its script says what is done.
         found = found or {words[0]: Path(program)}
@@ -55,9 +58,9 @@ def pin(words: list[str], root: Path) -> Command:
 
 
 def decoded(
-    command: Command, root: Path, output: Output, also: Sequence[Output], fetch: Fetch, keep: Keep
+    command: Command, root: Path, output: Output, also: list[Output], fetch: Fetch, *, keep: Keep
 ) -> Output:
-    """`output`, with an index of what the command printed for each of its files and of `also`."""
+    """Return `output` with an index of what the command prints for its files and for `also`."""
     if not output.has_bytes:
         return output
     index: dict[str, dict[str, str]] = {}
@@ -76,36 +79,38 @@ def _filled(word: str, root: Path) -> str:
 
 
 def _run(command: Command, root: Path, part: Part, suffix: str, fetch: Fetch) -> bytes:
-    with suppress(files.BadFile):
-        if pin(command.run, root) == command:
-            with disk.scratch_folder() as top:
-                (folder := top / "decode").mkdir()
-                copy = folder / f"file{suffix.replace(chr(0), '')[:40]}"
-                for ending, digest in {"": part.member.sha256, **part.sidecars}.items():
-                    fetch(digest).save(copy.with_name(copy.name + ending))
-                return _checked(_output(command.run, root, copy))
-    raise Problem(f"the decode command {command.run[0]!r} changed during the run")
+    try:
+        is_unchanged = pin(command.run, root) == command
+    except files.BadFile:
+        is_unchanged = False
+    if not is_unchanged:
+        raise Problem(f"the decode command {command.run[0]!r} changed during the run")
+    with disk.scratch_folder() as top:
+        copy = top / "decode" / f"file{suffix.replace(chr(0), '')[:40]}"
+        copy.parent.mkdir()
+        for ending, digest in {"": part.member.sha256, **part.sidecars}.items():
+            fetch(digest).save(copy.with_name(copy.name + ending))
+        return _checked(_output(command.run, root, copy))
 
 
 def _output(run: list[str], root: Path, copy: Path) -> Blob:
     words = [str(copy) if word == "{}" else _filled(word, root) for word in run]
     env = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "TZ": "UTC"}
     env |= {"HOME": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
-    with copy.open("rb") as stdin, (printed := copy.with_name("printed")).open("wb") as stdout:
+    printed, it = copy.with_name("printed"), f"the decode command {run[0]!r}"
+    with copy.open("rb") as stdin, printed.open("wb") as stdout:
         try:
             with started(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
                 status = _wait(child, printed)
         except OSError as error:
-            raise Problem(
-                f"the decode command {run[0]!r} could not run: {error.strerror}"
-            ) from error
+            raise Problem(f"{it} could not run: {error.strerror}") from error
     # These say how this host is, and nothing of the file.
     if number := -status if status < 0 else _BY_A_SHELL.get(status):
-        raise Problem(f"the decode command {run[0]!r} was ended by {signal_name(number)}")
+        raise Problem(f"{it} was ended by {signal_name(number)}")
     if status in (126, 127):
-        raise Problem(f"the decode command {run[0]!r} exited {status}: a program could not be run")
+        raise Problem(f"{it} exited {status}: a program could not be run")
     if status and is_cramped():
-        raise Problem(f"the decode command {run[0]!r} exited {status} while memory was limited")
+        raise Problem(f"{it} exited {status} while memory was limited")
     if disk.has_no_room(printed.parent):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(printed.parent))
     if status:
@@ -124,7 +129,7 @@ def _wait(child: ProcessTree, printed: Path) -> int:
 
 
 def _checked(printed: Blob) -> bytes:
-    """A command that prints nothing would make every file equal to every other."""
+    """Return what was printed. Raise _Failed if it is no data, which would make all files equal."""
     data = printed.read()
     if len(data) < 100 and b"".join(data.split()) in (b"", b"{}", b"[]", b"null", b'""'):
         raise _Failed(f"printed no data: {one_line(data.decode().strip(), 10)!r}")

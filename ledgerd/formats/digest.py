@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import Any
 
-from ledgerd.formats.node import Bulk, Child, Node, Written
+from ledgerd.formats.nodes import Bulk, Child, Node, Written
 
 # The NUL and the 0xFF keep this apart from the raw hash of any sensible file.
 _PREFIX = b"\xffledgerd tree 1\0"
@@ -25,7 +25,10 @@ def tree_digest(root: Node) -> str:
 
 
 def unordered_digest(children: Iterable[Child]) -> str:
-    """A sum, so that a stream needs no sorting. Wide terms keep it from cancelling."""
+    """Return a digest that is the same for the children in any order.
+
+    It is a sum, so that a stream needs no sorting. Wide terms keep it from cancelling.
+    """
     total = 0
     for key, child in children:
         term = hashlib.shake_256(compact([key, tree_digest(child)]).encode())
@@ -34,7 +37,7 @@ def unordered_digest(children: Iterable[Child]) -> str:
 
 
 def in_order(children: Iterable[Child]) -> Written:
-    """Sorted by their JSON, which is all that is held of them."""
+    """Return the children sorted by their JSON, which is all that is held of them."""
     counted = Counter(f",[{compact(key)},{as_json(child)}]" for key, child in children)
     texts = sorted(counted)
 
@@ -56,7 +59,7 @@ def as_json(node: Node) -> str:
 
 
 def written(children: Iterable[Child]) -> Iterator[bytes]:
-    """Their JSON, each after a comma."""
+    """Yield the children's JSON, each after a comma."""
     batch: list[Child] = []
     size = 0
     for child in children:
@@ -83,9 +86,8 @@ def _json(node: Node) -> Iterator[bytes]:
     elif isinstance(children, Bulk):
         yield compact([node.kind, node.text, children.sha256()]).encode()
     else:
-        parts = filter(
-            None, children.json() if isinstance(children, Written) else written(children)
-        )
+        json_parts = children.json() if isinstance(children, Written) else written(children)
+        parts = filter(None, json_parts)
         yield f"{compact(node[:2])[:-1]},[".encode() + next(parts, b"")[1:]
         yield from parts
         yield b"]]"

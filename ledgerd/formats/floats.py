@@ -15,13 +15,12 @@ Numbers = NDArray[Any]
 
 
 def bits_of(element: Element, data: bytes) -> Numbers:
-    return np.frombuffer(
-        data, f"<u{element.size}" if element.size in (1, 2, 4, 8) else f"V{element.size}"
-    )
+    kind = "<u" if element.size in (1, 2, 4, 8) else "V"
+    return np.frombuffer(data, f"{kind}{element.size}")
 
 
 def values_of(element: Element, bits: Numbers) -> Numbers:
-    """Exactly. A float of one or two bytes becomes one of four."""
+    """Return the exact values of the bits. A float of one or two bytes becomes one of four."""
     if element.is_float and element.size < 4:
         return _table(element)[bits]
     return bits.view(f"<{element.code}")
@@ -41,7 +40,7 @@ def _bound(sizes: Numbers, tolerances: Sequence[Tolerance]) -> Numbers:
 
 @np.errstate(all="ignore")
 def is_within(values: Numbers, reference: Numbers, tolerances: Sequence[Tolerance]) -> Numbers:
-    """A NaN is within any tolerance of a NaN, and an infinity of none but itself."""
+    """Return which are near the reference's. A NaN is near a NaN, and an infinity only itself."""
     theirs = reference.astype(np.float64, copy=False)
     gaps = np.abs(values - theirs)
     near: Numbers = gaps <= _bound(np.abs(theirs), tolerances)
@@ -53,19 +52,14 @@ def is_within(values: Numbers, reference: Numbers, tolerances: Sequence[Toleranc
 
 @np.errstate(all="ignore")
 def snapped(
-    element: Element,
-    data: bytes,
-    theirs: bytes,
-    tolerances: Sequence[Tolerance],
-    seen: Deviation,
+    element: Element, data: bytes, theirs: bytes, tolerances: Sequence[Tolerance], seen: Deviation
 ) -> bytes:
-    """`data`, with the reference's float in place of each that is within tolerance of it."""
+    """Return `data`, with the reference's float in place of each that is within tolerance of it."""
     ours, reference = bits_of(element, data), bits_of(element, theirs)
     wide = values_of(element, reference).astype(np.float64, copy=False)
     sizes = np.abs(wide)
-    seen.hidden += int(
-        np.count_nonzero((sizes <= _bound(sizes, tolerances)) & (sizes > 0) & (sizes < np.inf))
-    )
+    may_vanish = (sizes <= _bound(sizes, tolerances)) & (sizes > 0) & (sizes < np.inf)
+    seen.hidden += int(np.count_nonzero(may_vanish))
     if data == theirs:
         return data
     values = values_of(element, ours)

@@ -1,9 +1,4 @@
-"""Turns an output's bytes into the digest that is compared, under one mask set.
-
-MEND_ Replaces a masked tree's floats by the reference's, where they are within tolerance.
-
-The two are walked in step. Where their shapes part, the digests differ whatever the floats are.
-"""
+"""Turns an output's bytes into the digest that is compared, under one mask set."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +8,12 @@ from itertools import chain, repeat
 
 from msgspec import structs
 
-from ledgerd.formats import parts, tolerance
 from ledgerd.formats.arrays import Array
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.masked_file import Piece, pieces_of
 from ledgerd.formats.masking import Masks, Spec, Tally, specs_of
-from ledgerd.formats.node import TIMED_OUT, Bulk, Child, Node, Stream, Undecodable
-from ledgerd.formats.parts import TREES, as_bytes, is_empty
+from ledgerd.formats.nodes import TIMED_OUT, Bulk, Child, Node, Stream, Undecodable
+from ledgerd.formats.parts import TREES, as_bytes, dump_manifest, is_empty
 from ledgerd.formats.sets import named_by
 from ledgerd.formats.tolerance import Deviation, Near, marked, snapped
 from ledgerd.records import ids, messages
@@ -44,10 +38,14 @@ class _SnappedArray(Array):
 
 
 def snap(node: Node, reference: Node, seen: Deviation) -> Node:
-    """`seen` is filled in as the result is read."""
+    """Return the tree with the reference's float in place of each that is within tolerance.
+
+    The two are walked in step. Where their shapes part, the digests differ whatever the floats are.
+    `seen` is filled in as the result is read.
+    """
     children, theirs = node.children, reference.children
     if isinstance(node, Near):
-        return tolerance.snapped(node, reference, seen)
+        return snapped(node, reference, seen)
     if isinstance(children, Array) and children.tolerances:
         other = theirs if isinstance(theirs, Array) and reference.kind == node.kind else None
         return Node(node.kind, node.text, _SnappedArray(children, other, seen))
@@ -81,10 +79,11 @@ class Judge:
         return pieces_of(name, output, self.mask_set, self.masks, self.fetch)
 
     def hides(self, piece: Piece) -> list[int]:
+        """Return the numbers of the masks that hide all of the piece."""
         return self.masks.at(piece.file.position).ignore
 
     def output(self, name: str, raw: Output) -> Output:
-        """`raw` with the digest and leaf counts that these masks give it."""
+        """Return `raw` with the digest and leaf counts that these masks give it."""
         if raw.type == "signal" and self.mask_set.tolerances:
             return self.signal(name, raw, self.mask_set.reference.get(name, raw))
         if not (raw.has_bytes and self.mask_set.decodes):
@@ -92,9 +91,8 @@ class Judge:
         reference = self.mask_set.reference.get(name)
         if reference and not self._rereads and _bytes_of(reference) == _bytes_of(raw):
             counts = {key: getattr(reference, key) for key in ("digest", "leaves", "hidden")}
-            return structs.replace(
-                raw, **counts, **Deviation().recorded(), decoder=messages.SAME_BYTES
-            )
+            counts |= Deviation().recorded()
+            return structs.replace(raw, **counts, decoder=messages.SAME_BYTES)
         tally, listing, seen = Tally(), [], Deviation()
         theirs = cache(partial(self._reference_files, name, reference))
         with self.masks.watch.watching():
@@ -103,28 +101,25 @@ class Judge:
                 if numbers := self.hides(piece):
                     tally.hide(numbers, 1, int(member.kind != "dir"))
                 else:
-                    listing.append(
-                        member._replace(sha256=self._digest(piece, tally, theirs, seen), size=0)
-                    )
+                    digest = self._digest(piece, tally, theirs, seen)
+                    listing.append(member._replace(sha256=digest, size=0))
         if raw.type in TREES or not listing:
-            digest = ids.sha256(parts.dump_manifest(listing))
+            digest = ids.sha256(dump_manifest(listing))
         else:
             digest = listing[0].sha256
         for number, hits in tally.hits.items():
             self.hits[self.masks.specs[number].key] += hits
         leaves, hidden = (tally.leaves, tally.hidden) if raw.size else (0, 0)
         # What went wrong comes first, so that it is never cut off.
-        used = sorted(
-            tally.decoders, key=lambda text: (TIMED_OUT not in text, "(" not in text, text)
-        )
+        used = sorted(tally.decoders, key=lambda one: (TIMED_OUT not in one, "(" not in one, one))
         decoder = one_line(", ".join(used), 300)
         counts = {"digest": digest, "leaves": leaves, "hidden": hidden, "decoder": decoder}
         return structs.replace(raw, **counts, **seen.recorded())
 
     def signal(self, name: str, raw: Output, reference: Output) -> Output:
-        """Only a tolerance reaches a signal, whose value is then a line of text."""
+        """Return a signal as it is judged. Only a tolerance reaches it, as a line of text."""
         numbers, seen = self.masks.at(self.masks.start(name)).tolerance, Deviation()
-        tolerances = [self.masks.specs[number].tolerance for number in numbers]
+        tolerances = self.masks.tolerances(numbers)
         ours, theirs = (marked(Node("line", side.value), tolerances) for side in (raw, reference))
         digest = raw.raw
         # A value that is too long is recorded as its hash.
@@ -133,10 +128,6 @@ class Judge:
             self.hits.update(self.masks.specs[number].key for number in numbers)
         hidden = int(seen.hidden > seen.more_leaves)
         return structs.replace(raw, digest=digest, hidden=hidden, **seen.recorded())
-
-    def _has_tolerance(self, piece: Piece) -> bool:
-        ahead = piece.file.position.ahead
-        return any(self.masks.specs[number].action == "tolerance" for number, _ in ahead)
 
     def _reference_files(self, name: str, reference: Output | None) -> dict[str, Piece]:
         every = self.pieces(name, reference) if reference and reference.has_bytes else ()
@@ -157,7 +148,7 @@ class Judge:
             try:
                 opened = piece.file.open(own)
                 tree = opened.tree
-                if self._has_tolerance(piece):
+                if piece.file.has_action("tolerance"):
                     tree = self._snapped(tree, piece, theirs().get(piece.part.member.path), near)
                 digest = tree_digest(tree)
             except Undecodable as error:

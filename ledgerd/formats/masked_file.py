@@ -1,7 +1,4 @@
-"""One file under the masks: decoded as far as they need, whether it is an output or is in one.
-
-MEND_ The parts of an output, each with the masks that apply to it.
-"""
+"""The files of an output under its masks, each decoded as far as the masks need."""
 
 import json
 import re
@@ -12,13 +9,13 @@ from itertools import islice, takewhile
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from ledgerd.formats import blocks, masking, paths
+from ledgerd.formats import blocks, masking
 from ledgerd.formats.decoders.choice import DecodeRequest
 from ledgerd.formats.decoders.text import Reading
 from ledgerd.formats.masking import Masker, Masks, Tally
-from ledgerd.formats.node import Child, Long, Node, Packed, Stream, TooMuch, TooSlow, Undecodable
+from ledgerd.formats.nodes import Child, Long, Node, Packed, Stream, TooMuch, TooSlow, Undecodable
 from ledgerd.formats.parts import Part, parts_of
-from ledgerd.formats.paths import Position
+from ledgerd.formats.paths import Position, Span
 from ledgerd.formats.sets import Budget
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.store.blob import Blob
@@ -33,7 +30,7 @@ class Opened(NamedTuple):
     decoder: str
     blob: Blob | None = None
     """Set where the tree is one hash: the bytes, and the spans of them that are hidden."""
-    hidden: tuple[paths.Span, ...] = ()
+    hidden: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,10 +48,19 @@ class MaskedFile:
         """Whether its leaves decide, and not its bytes."""
         return self.position.is_alive or self.choice is not None
 
-    def open(self, tally: Tally | None = None) -> Opened:
-        """With a `tally` the tree is fit for a digest. Without, packed files stay `Closed`.
+    def has_action(self, action: str) -> bool:
+        """Return whether a mask of this kind may reach anything in the file."""
+        return any(self.masks.specs[number].action == action for number, _ in self.position.ahead)
 
-        Raises Undecodable, and so may the tree's streams as they are read.
+    def decoded(self) -> "MaskedFile":
+        """Return the file, to be judged by its leaves even if no mask asks for that."""
+        return replace(self, choice=self.choice or "auto")
+
+    def open(self, tally: Tally | None = None) -> Opened:
+        """Decode and mask it. With a `tally` the tree is fit for a digest.
+
+        Without one, packed files stay `Closed`. Raise Undecodable, as the tree's streams also may
+        when they are read.
         """
         decoders = self.masks.decoders
         if self.depth > decoders.limits.LAYERS:
@@ -67,7 +73,7 @@ class MaskedFile:
             self.choice or "auto",
             {suffix: sidecar() for suffix, sidecar in self.sidecars.items()},
             self._rank,
-            lambda reading: self._has_byte_masks() and not self._hits(reading),
+            self._prefers_bytes,
             [rest for _, rest in self.position.ahead],
             tally is not None,
         )
@@ -84,10 +90,8 @@ class MaskedFile:
     def _member(
         self, budget: Budget, tally: Tally | None, packed: Packed, position: Position
     ) -> Node:
-        inherited = self.choice and "auto"
-        inner = MaskedFile(packed.blob, self.masks, position, inherited, {}, budget, self.depth + 1)
-        if packed.choice:
-            inner = replace(inner, choice=packed.choice)
+        choice = packed.choice or ("auto" if self.choice else self.choice)
+        inner = MaskedFile(packed.blob, self.masks, position, choice, {}, budget, self.depth + 1)
         if tally is None:
             return Node("file", "", Closed(inner))
         blob = packed.blob()
@@ -101,18 +105,15 @@ class MaskedFile:
         return masking.masked_bytes(blob, [], tally)
 
     def _masks_items_alike(self) -> bool:
-        """A mask unfolds what it reaches into, and a folded item never equals an unfolded one."""
-        return not any(
-            self.masks.specs[number].action == "unordered"
-            or any(_UNNAMED.fullmatch(segment) and segment not in ("*", "**") for segment in rest)
-            for number, rest in self.position.ahead
-        )
+        """Return whether all items stay folded, since a folded one never equals one unfolded."""
+        segments = {segment for _, rest in self.position.ahead for segment in rest} - {"*", "**"}
+        return not (self.has_action("unordered") or any(map(_UNNAMED.fullmatch, segments)))
 
-    def _has_byte_masks(self) -> bool:
-        return bool(masking.byte_masks_at(self.masks, self.position))
+    def _prefers_bytes(self, reading: Reading) -> bool:
+        return bool(masking.byte_masks_at(self.masks, self.position)) and not self._hits(reading)
 
     def _hits(self, reading: Reading) -> set[int]:
-        """The masks that find something in the first rows."""
+        """Return the numbers of the masks that find something in the first rows."""
         if not self.position.is_alive:
             return set()
         tree, tally = reading.tree, Tally()
@@ -156,7 +157,7 @@ class Closed(Packed):
 
 
 class Piece(NamedTuple):
-    """Masks know it as `name`, with `prefix` before its leaves."""
+    """A part of an output under the masks, which know it as `name`, with `prefix` before it."""
 
     name: str
     prefix: tuple[str, ...]
@@ -167,6 +168,7 @@ class Piece(NamedTuple):
 def pieces_of(
     name: str, output: Output, mask_set: MaskSet, masks: Masks, fetch: Fetch
 ) -> Iterator[Piece]:
+    """Yield each part of the output, with the masks that apply to it."""
     printed = printed_index(output, fetch) if name in mask_set.commands else None
     for part in parts_of(output, fetch):
         path = part.member.path
@@ -185,13 +187,13 @@ def pieces_of(
 
 
 def printed_index(output: Output, fetch: Fetch) -> dict[str, dict[str, str]]:
-    """For each file's raw digest, the hash of the `json` that was printed, or an `error`."""
+    """Return, by each file's raw digest, the hash of the `json` that was printed, or an `error`."""
     index: dict[str, dict[str, str]] = json.loads(fetch(output.decoded or "unknown").read())
     return index
 
 
 def _printed(entry: Mapping[str, str], fetch: Fetch) -> Blob:
-    """What the user's `decode` command printed for a file. It is never run from here."""
+    """Return what the user's `decode` command printed for a file. It is never run from here."""
     if "error" in entry:
         raise Undecodable(entry["error"])
     return fetch(entry.get("json", "unknown"))

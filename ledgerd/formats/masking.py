@@ -1,6 +1,6 @@
-"""Applies masks to a decoded tree, and counts what they hide.
+"""Applies masks to a decoded tree or to plain bytes, and counts what they hide.
 
-MEND_ Masks for plain bytes: `/bytes/16-23` hides a range, and `/bytes` takes a pattern.
+In plain bytes, `/bytes/16-23` hides a range, and `/bytes` takes a pattern.
 """
 
 import re
@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 from ledgerd.formats import digest, paths, patterns
 from ledgerd.formats.arrays import Array
 from ledgerd.formats.decoders.text import LineRows
-from ledgerd.formats.digest import compact
-from ledgerd.formats.node import (
+from ledgerd.formats.nodes import (
     ARCHIVES,
     HASH,
     LAYOUT,
@@ -25,7 +24,6 @@ from ledgerd.formats.node import (
     Node,
     Packed,
     Stream,
-    TooMuch,
     census,
     is_index,
     new_node,
@@ -83,7 +81,7 @@ class Masks:
         self.watch = patterns.Watch()
 
     def start(self, *names: str) -> Position:
-        """The masks that apply to an output known by any of these names."""
+        """Return the root position of an output that is known by any of these names."""
         return self._matcher.start(
             number
             for number, (name, wildcard) in enumerate(self._names)
@@ -91,13 +89,16 @@ class Masks:
         )
 
     def at(self, position: Position) -> Effects:
-        if (known := self._effects.get(position)) is None:
+        if position not in self._effects:
             by_action = (
                 [number for number in position.matched if self.specs[number].action == action]
                 for action in Effects._fields
             )
-            known = self._effects[position] = Effects(*by_action)
-        return known
+            self._effects[position] = Effects(*by_action)
+        return self._effects[position]
+
+    def tolerances(self, numbers: list[int]) -> list[Tolerance]:
+        return [self.specs[number].tolerance for number in numbers]
 
 
 @dataclass(slots=True)
@@ -123,7 +124,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Masker:
-    """A stream is masked and counted as it is read."""
+    """Masks one file's tree. A stream is masked and counted as it is read."""
 
     masks: Masks
     tally: Tally
@@ -138,7 +139,7 @@ class Masker:
         return self.mask_rows is not None
 
     def prune(self, node: Node, position: Position) -> Node | None:
-        """What is left to compare. An ignored node leaves no trace, so it may also be absent."""
+        """Return what is left to compare. An ignored node gives None, so it may also be absent."""
         effects, children = self.masks.at(position), node.children
         if effects.ignore:
             self.tally.hide(effects.ignore, *census(node))
@@ -146,20 +147,19 @@ class Masker:
         if not children:
             leaf = self._leaf(node, effects)
             if effects.tolerance:
-                leaf = marked(leaf, self._tolerances(effects), self.has_cells and weight(leaf) > 0)
+                is_cell = self.has_cells and weight(leaf) > 0
+                leaf = marked(leaf, self.masks.tolerances(effects.tolerance), is_cell)
                 self.tally.hits.update(effects.tolerance if isinstance(leaf, Near) else ())
             return leaf
         if isinstance(children, Packed):
             return self.unpack(children, position)
-        if isinstance(children, Bulk) and (whole := self._bulk(node, children, position)):
+        whole = self._bulk(node, children, position) if isinstance(children, Bulk) else None
+        if whole:
             return whole
         if isinstance(children, LineRows) and self.mask_rows and not effects.unordered:
             return Node(node.kind, node.text, self.mask_rows(self, node, children, position))
-        if (
-            position.numbered
-            and node.base == "element"
-            and not (self.for_digest or effects.unordered)
-        ):
+        is_numbered = position.numbered and node.base == "element"
+        if is_numbered and not (self.for_digest or effects.unordered):
             return node._replace(children=tuple(self._numbered(node, position)))
         if isinstance(children, Stream):
             if not (position.is_alive or self.for_digest or children.may_hold_files):
@@ -174,17 +174,15 @@ class Masker:
         return self._unordered(kept, effects.unordered) if effects.unordered else kept
 
     def _bulk(self, node: Node, children: Bulk, position: Position) -> Node | None:
-        """None if the masks treat its leaves in several ways, or must read each as text."""
+        """Mask it whole. Return None if masks treat its leaves unalike, or read them as text."""
         for _ in range(children.axes):
             if position.indices != set() or self.masks.at(position).unordered:
                 return None
             position = position.any_index
         effects, is_array = self.masks.at(position), isinstance(children, Array)
         # A pattern that is meant for all the text of an output must not spell out a model.
-        patterns = [
-            n for n in effects.pattern if not (is_array and "**" in self.masks.specs[n].key)
-        ]
-        if patterns or effects.id:
+        keys = [self.masks.specs[number].key for number in effects.pattern]
+        if effects.id or any(not (is_array and "**" in key) for key in keys):
             return None
         if effects.ignore:
             self.tally.hide(effects.ignore, children.count, children.count)
@@ -194,21 +192,18 @@ class Masker:
         if not (effects.tolerance and isinstance(children, Array) and children.element.is_float):
             return node
         self.tally.hits.update(dict.fromkeys(effects.tolerance, children.count))
-        return Node(node.kind, node.text, children.within(self._tolerances(effects)))
-
-    def _tolerances(self, effects: Effects) -> list[Tolerance]:
-        return [self.masks.specs[number].tolerance for number in effects.tolerance]
+        return Node(node.kind, node.text, children.within(self.masks.tolerances(effects.tolerance)))
 
     def children(self, node: Node, position: Position) -> Iterator[Child]:
         for key, child, below in position.below(node):
             if not (below.is_alive or child.children):
                 self.tally.leaves += weight(child)
                 yield key, child
-            elif (kept := self.prune(child, below)) is not None:
+            elif kept := self.prune(child, below):
                 yield key, kept
 
     def _numbered(self, element: Node, position: Position) -> Iterator[Child]:
-        """For a comparison to name, since hiding one sibling would move the others."""
+        """Yield children under numbered keys for a comparison: hiding one would move the others."""
         for key, alias, child in paths.numbered(element):
             if kept := self.prune(child, position.step(key, alias)):
                 yield alias if key in position.numbered else key, kept
@@ -245,11 +240,11 @@ class Masker:
                 yield "0" if is_index(node, key) else key, child
 
         if node.kind in ARCHIVES:  # Its members are sorted already.
-            return node._replace(
-                children=Stream(lambda: (c for c in loose() if c[1].kind != ORDER))
-            )
+            members = Stream(lambda: (child for child in loose() if child[1].kind != ORDER))
+            return node._replace(children=members)
         rest = loose()
-        if (first := next(rest, None)) is None:
+        first = next(rest, None)
+        if first is None:
             return Node(node.kind, node.text)
         every = chain([first], rest)
         kept: Iterable[Child]
@@ -272,7 +267,7 @@ def sort_unordered(children: Iterable[Child]) -> tuple[Child, ...]:
 
 
 def solid(node: Node) -> Node:
-    """The tree in memory, but for its packed files."""
+    """Return the tree in memory, but for its packed files."""
     if not isinstance(node.children, Stream) or isinstance(node.children, Packed):
         return node
     children = tuple((key, solid(child)) for key, child in node.children)
@@ -282,7 +277,7 @@ def solid(node: Node) -> Node:
 
 
 def gaps(spans: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
-    """What lies before, between and after the spans. Spans that touch are one."""
+    """Return what lies before, between and after the spans. Spans that touch are one."""
     found: list[tuple[int, int]] = []
     at = 0
     for start, end in sorted(spans):
@@ -293,33 +288,36 @@ def gaps(spans: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:
 
 
 def shown_text(leaf: Node) -> str:
-    """A leaf's text, with an ellipsis for each part that a pattern hid."""
+    """Return a leaf's text, with an ellipsis for each part that a pattern hid."""
     if leaf.kind.endswith(PARTLY_HIDDEN):
         return leaf.text.replace(GAP, "…").replace(_NUL, "\0")
     return leaf.text
 
 
 def byte_masks_at(masks: Masks, position: Position) -> dict[int, Span | None]:
-    """A wildcard never stands for `bytes`: a pattern meant for logs must not cut into a model."""
+    """Return the masks for plain bytes by number, each with its span or None for a pattern.
+
+    A wildcard never stands for `bytes`: a pattern meant for logs must not cut into a model.
+    """
     found: dict[int, Span | None] = {}
     for number, rest in position.ahead:
         action = masks.specs[number].action
         if rest == [BYTES_KEY] and action == "pattern":
             found[number] = None
-        elif len(rest) == 2 and rest[0] == BYTES_KEY and action == "ignore":
-            found |= {number: span} if (span := span_of(rest[1])) else {}
+        elif len(rest) == 2 and rest[0] == BYTES_KEY and action == "ignore" and span_of(rest[1]):
+            found[number] = span_of(rest[1])
     return found
 
 
 def hidden_spans(blob: Blob, masks: Masks, position: Position, tally: Tally) -> list[Span]:
-    spans, most = [], masks.decoders.limits.WHOLE_BYTES
+    """Return the spans that masks hide in plain bytes, and count their hits."""
+    spans = []
     for number, span in byte_masks_at(masks, position).items():
         if span:
             end = min(span[1], blob.size)
             found = [(span[0], end)] if span[0] < end else []
-        elif blob.size > most:
-            raise TooMuch(f"a pattern searches at most {most >> 20} MiB of bytes")
         else:
+            masks.decoders.limits.check_size(blob.size, "a pattern searches at most {} of bytes")
             found = masks.watch.spans(masks.patterns[number], blob.read().decode("latin-1"))
         tally.hits[number] += sum(end - start for start, end in found)
         spans += found
@@ -327,11 +325,13 @@ def hidden_spans(blob: Blob, masks: Masks, position: Position, tally: Tally) -> 
 
 
 def masked_bytes(blob: Blob, spans: list[Span], tally: Tally) -> Node:
-    """Where a mask cuts into the bytes, each of them counts as a leaf."""
+    """Return the leaf for plain bytes. Where a mask cuts into them, each counts as a leaf."""
     if not spans:
         tally.leaves += blob.size > 0
         return Node(HASH, blob.sha256)
     parts = [blob.part(start, end - start) for start, end in gaps(spans, blob.size)]
     tally.leaves += blob.size
     tally.hidden += blob.size - sum(part.size for part in parts)
-    return Node(HASH + PARTLY_HIDDEN, sha256(compact([part.sha256 for part in parts]).encode()))
+    return Node(
+        HASH + PARTLY_HIDDEN, sha256(digest.compact([part.sha256 for part in parts]).encode())
+    )

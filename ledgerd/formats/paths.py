@@ -5,11 +5,16 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from ledgerd.formats.node import Node
+from ledgerd.formats.nodes import Node
 
 _MOST_REMEMBERED = 4096
 
 Pairs = frozenset[tuple[int, int]]
+
+BYTES_KEY = "bytes"
+Span = tuple[int, int]
+_OFFSET = "(0x[0-9a-fA-F]{1,15}|[0-9]{1,18})"
+_RANGE = re.compile(f"{_OFFSET}(?:-{_OFFSET})?")
 
 
 def escape(segment: str) -> str:
@@ -21,10 +26,11 @@ def pointer(segments: Iterable[str]) -> str:
 
 
 def split_key(key: str) -> tuple[str | None, str]:
-    """'name:/path' as (name, path), and '/path' as (None, path)."""
+    """Split 'name:/path' into (name, path), and '/path' into (None, path), or raise ValueError."""
     if key.startswith("/"):
         return None, key
-    if (colon := key.find(":/", 1)) < 0:
+    colon = key.find(":/", 1)
+    if colon < 0:
         raise ValueError("a path starts with '/', or with a name and ':/'")
     return key[:colon], key[colon + 1 :]
 
@@ -65,7 +71,8 @@ class Matcher:
             while self.segments[number][done : done + 1] == ["**"]:
                 done += 1
                 alive.add((number, done))
-        if (key := frozenset(alive)) not in self._positions:
+        key = frozenset(alive)
+        if key not in self._positions:
             self._positions[key] = Position(self, key)
         return self._positions[key]
 
@@ -88,9 +95,8 @@ class Position:
                 self._always.append((number, done + 1))
             elif segment is not None:
                 self._tests.append((matcher.wildcards[segment], (number, done + 1)))
-        self.numbered = {
-            rest[0].partition("[")[0] for _, rest in self.ahead if rest and "[" in rest[0]
-        }
+        following = [rest[0] for _, rest in self.ahead if rest]
+        self.numbered = {segment.partition("[")[0] for segment in following if "[" in segment}
         """The names that a path tells apart by number here."""
         self.only = _literal(self.ahead[0][1]) if len(pairs) == 1 else None
         """The one key under which anything is alive, where that is plain to see."""
@@ -99,7 +105,7 @@ class Position:
 
     @cached_property
     def indices(self) -> set[int] | None:
-        """The numbers that a path tells apart from the others here, or None if they have no end."""
+        """Return the numbers that a path tells from the others here, or None if endless."""
         ahead = (rest[0] for _, rest in self.ahead if rest and rest[0] not in ("*", "**"))
         digits = [segment for segment in ahead if re.fullmatch("[0-9*]+", segment)]
         is_endless = any("*" in segment or len(segment) > 18 for segment in digits)
@@ -107,13 +113,14 @@ class Position:
 
     @cached_property
     def any_index(self) -> "Position":
-        """Where every other number leads."""
+        """Return the position to which every number outside `indices` leads."""
         return self._matcher.position(self._always)
 
     def step(self, key: str, alias: str | None = None) -> "Position":
+        """Return the position of the child under `key`, which in XML also answers to `alias`."""
         name = key if self._tests else ""
-        if not alias and (known := self._by_key.get(name)) is not None:
-            return known
+        if not alias and name in self._by_key:
+            return self._by_key[name]
         passed = tuple(
             onward
             for test, onward in self._tests
@@ -140,28 +147,17 @@ def _literal(rest: list[str]) -> str | None:
 
 
 def numbered(element: Node) -> Iterator[tuple[str, str, Node]]:
-    """The children of an XML element answer both to `name` and to `name[2]`."""
+    """Yield an XML element's children, each with both of its keys: `name` and `name[2]`."""
     seen: Counter[str] = Counter()
     for key, child in element.children:
         yield key, key if key[0] == "@" else f"{key}[{seen[key]}]", child
         seen[key] += 1
 
 
-BYTES_KEY = "bytes"
-
-
-Span = tuple[int, int]
-
-
-_OFFSET = "(0x[0-9a-fA-F]{1,15}|[0-9]{1,18})"
-
-
-_RANGE = re.compile(f"{_OFFSET}(?:-{_OFFSET})?")
-
-
 def span_of(segment: str) -> Span | None:
-    """Both ends are included, as in HTTP."""
-    if not (match := _RANGE.fullmatch(segment)):
+    """Return the span of a range of bytes, or None. Its text includes both ends, as in HTTP."""
+    match = _RANGE.fullmatch(segment)
+    if not match:
         return None
     first, last = (int(n, 16 if "x" in n else 10) for n in (match[1], match[2] or match[1]))
     return first, last + 1

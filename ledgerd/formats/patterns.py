@@ -1,9 +1,4 @@
-"""Users' regular expressions, and a limit on the time that any takes.
-
-MEND_ `re` tries `^a|b` in full at every place of a line. By itself, each half is far quicker.
-
-MEND_ Searches logs of any size, for `fail_on` and for signals.
-"""
+"""Runs users' regular expressions on leaves and on logs, with a limit on the time they take."""
 
 import json
 import re
@@ -17,19 +12,29 @@ from itertools import repeat
 from operator import add, ne
 
 from ledgerd.formats.decoders.unicode_14 import for_search
-from ledgerd.formats.node import TIMED_OUT, TooSlow
+from ledgerd.formats.nodes import TIMED_OUT, TooSlow
 from ledgerd.records.messages import one_line
 from ledgerd.store.blob import Blob
 
 _BRANCH_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\(\?.|.", re.DOTALL)
 _LOOKS_BACK = re.compile(r"\^|\\[AbB0-9]|\(\?[^:=!>]")
 
+SECONDS = 5.0
+# Escapes and classes are matched too, so that braces in them are passed over.
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\{([a-z]+)\}", re.DOTALL)
+_TICK = 0.1
+_SECONDS_PER_CHARACTER = 1e-6
+
+LOG_WINDOW = 16 << 20
+LOG_OVERLAP = 1 << 20
+
 
 @cache
 def halves(pattern: re.Pattern[str]) -> tuple[re.Pattern[str], re.Pattern[str]] | None:
-    """What finds its match at the start, and what finds its others in the text after that.
+    """Return what finds a match at the start, and what finds the others in the text after that.
 
-    None unless some branches start with `^`, and the others never look at what is before them.
+    `re` tries `^a|b` in full at every place of a line, and each half by itself is far quicker.
+    Return None unless some branches start with `^`, and the others never look behind them.
     """
     tokens = _BRANCH_TOKEN.findall(pattern.pattern)
     if pattern.flags != re.UNICODE or any(re.fullmatch(r"\(\?[^:=!<>i]|#", t) for t in tokens):
@@ -49,19 +54,12 @@ def halves(pattern: re.Pattern[str]) -> tuple[re.Pattern[str], re.Pattern[str]] 
     return re.compile(rf"\A(?:{pattern.pattern})"), re.compile("|".join(map("".join, loose)))
 
 
-SECONDS = 5.0
-
-# Escapes and classes are matched too, so that braces in them are passed over.
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\{([a-z]+)\}", re.DOTALL)
-_TICK = 0.1
-_SECONDS_PER_CHARACTER = 1e-6
-
-
 def names_in(pattern: str) -> list[str]:
     return [name for name in _TOKEN.findall(pattern) if name]
 
 
 def expand(pattern: str, named: Mapping[str, str]) -> str:
+    """Return the pattern with each `{name}` replaced by what it stands for."""
     return _TOKEN.sub(lambda m: f"(?:{named[m[1]]})" if m[1] in named else m[0], pattern)
 
 
@@ -96,7 +94,7 @@ class Watch:
             signal.signal(signal.SIGVTALRM, handler)
 
     def spans(self, pattern: re.Pattern[str], text: str) -> list[tuple[int, int]]:
-        """Of the matches that are not empty."""
+        """Return the spans of the matches that are not empty, or raise TooSlow."""
         if not text.isascii():
             pattern, text = for_search(pattern, text)
         self._start(pattern, text)
@@ -108,13 +106,14 @@ class Watch:
     def replaced(
         self, pattern: re.Pattern[str], gap: str, texts: Sequence[str]
     ) -> list[str] | None:
-        """With `gap` for each of its `spans`, or None where `re.sub` would not give just that."""
+        """Return the texts with `gap` for each of `spans`, or None if `re.sub` can't give that."""
         whole = "".join(texts)
         if _may_be_empty(pattern) or for_search(pattern, whole)[1] != whole:
             return None
         self._start(pattern, whole)
         try:
-            if not (both := halves(pattern)):
+            both = halves(pattern)
+            if not both:
                 return [*map(pattern.sub, repeat(gap), texts)]
             rests = [*map(both[0].sub, repeat(""), texts)]
             starts = map(("", gap).__getitem__, map(ne, texts, rests))
@@ -123,7 +122,7 @@ class Watch:
             self._running = None
 
     def find(self, pattern: re.Pattern[str], text: str, last: bool) -> re.Match[str] | None:
-        """Only its places are to be read, and not its text."""
+        """Return the first match or the last. Only its places hold for `text`, and not its text."""
         pattern, text = for_search(pattern, text)
         self._start(pattern, text)
         found = None
@@ -154,17 +153,12 @@ class Watch:
 
 
 def _too_slow(pattern: re.Pattern[str]) -> TooSlow:
-    return TooSlow(
-        f"a pattern {TIMED_OUT}: {one_line(pattern.pattern, 40)}; look for a repeat inside a repeat"
-    )
-
-
-LOG_WINDOW = 16 << 20
-LOG_OVERLAP = 1 << 20
+    shown = one_line(pattern.pattern, 40)
+    return TooSlow(f"a pattern {TIMED_OUT}: {shown}; look for a repeat inside a repeat")
 
 
 def first_failure(fail_on: str, log: Callable[[str], Blob]) -> tuple[str, str] | None:
-    """The cause to record and the line to show. The line may hold secrets, so stays here."""
+    """Return the cause to record and the line to show, which may hold secrets, or else None."""
     for name in ("stdout", "stderr") if fail_on else ():
         for before, text, match in _matches_in_log(fail_on, log(name), last=False):
             at = match.start()
@@ -175,29 +169,32 @@ def first_failure(fail_on: str, log: Callable[[str], Blob]) -> tuple[str, str] |
 
 
 def last_value(pattern: str, log: Blob) -> str | None:
-    """The whole match, its one group, or all of its groups in their places as a JSON list."""
+    """Return the last match: all of it, its one group, or its groups as a JSON list."""
     value = None
     for _, text, last in _matches_in_log(pattern, log, last=True):
         whole, *groups = (text[start:end] if start >= 0 else None for start, end in last.regs)
-        value = (
-            json.dumps(groups, ensure_ascii=False) if groups[1:] else (groups or [whole])[0] or ""
-        )
+        if len(groups) > 1:
+            value = json.dumps(groups, ensure_ascii=False)
+        else:
+            value = (groups[0] if groups else whole) or ""
     return value
 
 
 def _matches_in_log(
     pattern: str, log: Blob, last: bool
 ) -> Iterator[tuple[int, str, re.Match[str]]]:
-    """A match from each window that has one, after the lines before that window, and its text."""
+    """Yield a match from each window that has one, after the count of lines before and its text."""
     watch, compiled = Watch(), re.compile(pattern, re.MULTILINE)
     at = lines = 0
     while True:
         data = log.read(at, LOG_WINDOW)
         is_last = at + LOG_WINDOW >= log.size
-        if not is_last and (end := data.rfind(b"\n", LOG_WINDOW - LOG_OVERLAP)) > 0:
+        end = data.rfind(b"\n", LOG_WINDOW - LOG_OVERLAP)
+        if not is_last and end > 0:
             data = data[:end]
+        text = data.decode("utf-8", "surrogateescape")
         with watch.watching():
-            match = watch.find(compiled, text := data.decode("utf-8", "surrogateescape"), last)
+            match = watch.find(compiled, text, last)
         if match:
             yield lines, text, match
         if is_last:

@@ -2,25 +2,28 @@
 
 import json
 import os
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
 
 from ledgerd.formats.decoders import compression
-from ledgerd.formats.node import TooMuch, Undecodable
+from ledgerd.formats.nodes import TooMuch, Undecodable
 from ledgerd.formats.sets import Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
 
 
 def spellings(values: Iterable[str]) -> set[bytes]:
-    """As they are, and as JSON and a URL would have them."""
+    """Return the values as they are, and as JSON and a URL would have them."""
     forms = ((one, json.dumps(one)[1:-1], quote(os.fsencode(one), safe="")) for one in values)
     return {os.fsencode(form) for each in forms for form in each}
 
 
 def holds(blob: Blob, wanted: Collection[bytes]) -> bool:
-    """Also true of a file that is packed past the limits, since it might."""
+    """Return whether the file holds any of `wanted`, or is packed past the limits and so might."""
     try:
         return bool(wanted) and _holds(blob, wanted, Budget(blob.size, Limits()), Limits.LAYERS)
     except TooMuch:
@@ -53,10 +56,6 @@ def _packed_in(blob: Blob, budget: Budget) -> Iterator[Blob]:
 
 
 def _members(blob: Blob, budget: Budget) -> Iterator[Blob]:
-    import tarfile
-    import zipfile
-    import zlib
-
     def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             budget.unpack(len(chunk))

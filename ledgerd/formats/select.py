@@ -6,19 +6,19 @@ from contextlib import suppress
 from ledgerd.formats import paths
 from ledgerd.formats.masked_file import Closed, MaskedFile
 from ledgerd.formats.masking import Masks, Spec
-from ledgerd.formats.node import Node, Undecodable
+from ledgerd.formats.nodes import Node, Undecodable
 from ledgerd.formats.sets import DecoderSet
 from ledgerd.formats.short_cuts import Rows, named
 from ledgerd.store.blob import Blob
 
 
 def select(root: Node, path: str) -> Iterator[tuple[str, Node]]:
-    """The leaves at or below a path, each with its own pointer."""
+    """Yield the leaves at or below a path, each with its own pointer."""
     return _visit(root, paths.Matcher([path]).start([0]), "")
 
 
 def select_in(blob: Blob, path: str, decoders: DecoderSet) -> tuple[list[tuple[str, Node]], str]:
-    """The same for a file, and how that was read."""
+    """Return those of a file, and how it was read. Raise Undecodable if it has no leaves."""
     masks = Masks([Spec(path, "look")], decoders)
     opened = MaskedFile(lambda: blob, masks, masks.start("")).open()
     if opened.blob:
@@ -33,14 +33,11 @@ def _visit(node: Node, position: paths.Position, here: str) -> Iterator[tuple[st
     if not node.children:
         if position.matched:
             yield here, node
-    elif (only := position.only) is not None and node.base != "element":
-        onward, there = position.step(only), f"{here}/{only}"
-        for child in named(node, only):
-            if child.children:
-                yield from _visit(child, onward, there)
-            elif onward.matched:
-                yield there, child
-    elif (column := _column(node, position, here)) is not None:
+    elif position.only is not None and node.base != "element":
+        onward = position.step(position.only)
+        for child in named(node, position.only):
+            yield from _visit(child, onward, f"{here}/{position.only}")
+    elif column := _column(node, position, here):
         yield from column
     else:
         names = iter(own_keys(node))
@@ -55,13 +52,14 @@ def _column(node: Node, position: paths.Position, here: str) -> Iterator[tuple[s
         return None
     match position.ahead:
         case [(_, ["*", key])] if key == position.step("").only:
-            if (cells := node.children.column(key)) is not None:
+            cells = node.children.column(key)
+            if cells is not None:
                 return ((f"{here}/{number}/{key}", cell) for number, cell in cells)
     return None
 
 
 def own_keys(node: Node) -> list[str]:
-    """For an XML element, its children's keys, with numbers on those that repeat."""
+    """Return the keys of an XML element's children, with numbers on those that repeat."""
     if node.base != "element":
         return []
     every = list(paths.numbered(node))

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.formats.node import TooMuch
+from ledgerd.formats.nodes import TooMuch
 
 MIB = 1 << 20
 
 
 class Limits:
-    """Digests depend on these, so a decoder set that wants others has a subclass."""
+    """How much work one file may ask for. Digests depend on these, so others need a subclass."""
 
     WHOLE_BYTES = 256 * MIB
     """For the formats that are parsed in memory."""
@@ -29,6 +29,11 @@ class Limits:
     LAYERS = 8
     MEMBERS = 500_000
     UNPACKED_BYTES = 1024 * MIB
+
+    def check_size(self, size: int, complaint: str) -> None:
+        """Raise TooMuch if it is too large to hold in memory. `{}` stands for the limit."""
+        if size > self.WHOLE_BYTES:
+            raise TooMuch(complaint.format(f"{self.WHOLE_BYTES >> 20} MiB"))
 
     def check_depth(self, depth: int) -> None:
         if depth > self.DEPTH:
@@ -44,7 +49,7 @@ class Limits:
 
 
 class Budget:
-    """Shared by all that is packed in one file, and in proportion to that file's size."""
+    """What all that is packed in one file may unpack to, in proportion to that file's size."""
 
     def __init__(self, size: int, limits: Limits) -> None:
         self.limits = limits
@@ -62,6 +67,7 @@ class Budget:
             raise TooMuch(f"it unpacks to over {self._most_leaves:,} leaves")
 
 
+# What `{time}`, `{pid}` and the like stand for in a mask's pattern.
 # Each stops short of what could be the next field: a comma and digits may be a CSV's next cell.
 _FRACTION = r"(?:\.\d+|,\d{3}(?=[] :|-])|,\d{9}(?=[-+Z]))?"
 _CLOCK = rf"\d\d?:\d\d:\d\d{_FRACTION}"
@@ -143,7 +149,7 @@ class DecoderSet(Struct, frozen=True, kw_only=True):
         return ("auto", *self.textual, "tsv", *self.binary, "bytes")
 
     def for_comparison(self) -> "DecoderSet":
-        """With quicker decoders that give equal trees. No digest is made from these."""
+        """Return this set with quicker decoders that give equal trees, and make no digests."""
         quicker = {name: _QUICKER.get(read, read) for name, read in self.textual.items()}
         return structs.replace(self, textual=quicker)
 
@@ -211,7 +217,7 @@ SETS = [SET_1, SET_2]
 
 
 def named_by(versions: Mapping[str, int]) -> DecoderSet:
-    """The set that a mask set's `decoders` names. Raises Problem if this ledgerd has none such."""
+    """Return the set that a mask set's `decoders` names. Raise Problem if it is unknown here."""
     for one in SETS:
         if versions.items() <= one.versions.items():
             return one

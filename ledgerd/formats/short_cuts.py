@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledgerd.formats.node import Child, Node, Stream, Undecodable
+from ledgerd.formats.nodes import Child, Node, Stream, Undecodable
 
 
 class Folded(Struct, frozen=True):
@@ -47,10 +47,11 @@ class Rows(Stream, ABC):
 
     @abstractmethod
     def column(self, key: str) -> Iterable[tuple[int, Node]] | None:
-        """The leaves under a key with their rows' numbers, or None if there is no short way."""
+        """Return the leaves under a key with their rows' numbers, or None if that is no quicker."""
 
 
 def as_items(node: Node) -> Items | None:
+    """Return the node's children as tokens, or None if they have no such form."""
     if isinstance(node.children, Rows):
         with suppress(Undecodable):  # It is raised again, in its turn, when the stream is read.
             return node.children.items()
@@ -58,6 +59,8 @@ def as_items(node: Node) -> Items | None:
 
 
 def named(parent: Node, name: str) -> Iterable[Node]:
-    if isinstance(children := parent.children, Folded):
+    """Return the children under one key, without making the nodes of the others."""
+    children = parent.children
+    if isinstance(children, Folded):
         return [children.node(value) for key, value in children.pairs(children.data) if key == name]
     return (child for key, child in children if key == name)

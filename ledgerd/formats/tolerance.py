@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Context, Decimal, localcontext
 from typing import NamedTuple
 
-from ledgerd.formats.node import FLOAT, Node
+from ledgerd.formats.nodes import FLOAT, Node
 from ledgerd.records.ids import bound_text
 
 _POWER = r"[eEdD][-+]?[0-9]{1,4}"
@@ -58,7 +58,10 @@ class Near(Node):
 
 
 def marked(leaf: Node, tolerances: Sequence[Tolerance], is_cell: bool = False) -> Node:
-    """A string is text, unless it is a cell of a CSV file, which may quote everything."""
+    """Return the leaf as a Near if it has floats, and otherwise as it is.
+
+    A string is text, unless it is a cell of a CSV file, which may quote everything.
+    """
     is_float = leaf.kind.startswith(FLOAT) and "\0" not in leaf.text
     if is_float or (is_cell and _WITH_COMMA.fullmatch(leaf.text)):
         parts = ["", leaf.text, ""]
@@ -74,7 +77,7 @@ def marked(leaf: Node, tolerances: Sequence[Tolerance], is_cell: bool = False) -
 
 
 def snapped(leaf: Near, reference: Node, seen: Deviation) -> Node:
-    """With the reference's float in place of each that is within tolerance of it."""
+    """Return the leaf with the reference's float in place of each that is within tolerance."""
     ours = leaf.parts.copy()
     theirs = reference.parts if isinstance(reference, Near) else ours
     theirs = theirs if len(theirs) == len(ours) else ours
@@ -82,15 +85,16 @@ def snapped(leaf: Near, reference: Node, seen: Deviation) -> Node:
     with localcontext(_EXACT):
         for at in range(1, len(ours), 2):
             wanted = _value(theirs[at])
-            bound = (
-                max(one.bound(wanted) for one in leaf.tolerances) if wanted.is_finite() else None
-            )
-            seen.hidden += bound is not None and 0 < abs(wanted) <= bound
+            size, bound = abs(wanted), None
+            if wanted.is_finite():
+                bound = max(one.bound(wanted) for one in leaf.tolerances)
+                seen.hidden += 0 < size <= bound
             if ours[at] == theirs[at]:
                 continue
-            if (value := _value(ours[at])).is_finite() and bound is not None:
+            value = _value(ours[at])
+            if value.is_finite() and bound is not None:
                 gap = abs(value - wanted)
-                seen.note(float(gap), float(gap) / size if (size := float(abs(wanted))) else 0)
+                seen.note(float(gap), float(gap) / float(size) if float(size) else 0)
                 ours[at] = theirs[at] if gap <= bound else ours[at]
             elif value.is_nan() and wanted.is_nan():
                 ours[at] = theirs[at]

@@ -15,7 +15,7 @@ from ledgerd.explain.groups import Group, group, in_context
 from ledgerd.explain.outcome import Judgement
 from ledgerd.formats import patterns
 from ledgerd.formats.judge import Judge
-from ledgerd.formats.node import TooSlow
+from ledgerd.formats.nodes import TooSlow
 from ledgerd.formats.sets import SETS
 from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Run
@@ -162,7 +162,7 @@ def recompute(
         fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
         if failure := patterns.first_failure(fail_on, log):
             return Judgement({}, failure[0])
-        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads)
+        done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads=rereads)
     except (re.error, TooSlow) as error:
         raise Problem(f"masks {ids.masks_id(mask_set)} have a bad pattern: {error}") from error
     return Judgement({}, done.cause) if done.cause else done

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct, structs
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.explain.outcome import describe_change
+from ledgerd.explain.changes import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
 from ledgerd.records.model import UNCHECKED, Judged, Mask, Output, Row, Run

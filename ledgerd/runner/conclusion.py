@@ -20,7 +20,7 @@ from ledgerd.base.secrets import Secret
 from ledgerd.explain import outcome
 from ledgerd.explain.outcome import JudgedOutput, Memory
 from ledgerd.formats import parts
-from ledgerd.formats.node import TooSlow
+from ledgerd.formats.nodes import TooSlow
 from ledgerd.host.home import state_folder
 from ledgerd.host.spool import RunNote, directions_of
 from ledgerd.records import codec, ids, messages
@@ -199,7 +199,7 @@ class Conclusion(Struct, kw_only=True):
         judging, memory = (run.mask_set, run.definition), JudgedBefore(run.mask_set)
         try:
             add = self.collector.add
-            self._raw = outcome.with_decoded(self._raw, *judging, self.root, self._fetch, add)
+            self._raw = outcome.with_decoded(self._raw, *judging, self.root, self._fetch, keep=add)
             done = outcome.judge(self._raw, *judging, self._fetch, memory=memory)
         except files.BadFile as error:
             return self._failed(run, str(error))

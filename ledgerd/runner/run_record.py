@@ -12,7 +12,7 @@ from msgspec import structs
 from ledgerd.base import __version__, secrets
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats import paths
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.parts import member_for, parts_of
 from ledgerd.formats.select import select_in
 from ledgerd.host import stamps

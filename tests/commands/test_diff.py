@@ -116,7 +116,7 @@ def test_without_the_bytes_only_digests_can_tell(box):
 
 def names(a, b, ids=("/units/*/id", "/orders/*/*"), unordered=("/units",)):
     a, b = (side if isinstance(side, bytes) else json.dumps(side).encode() for side in (a, b))
-    return relabel(mask_set(), fetcher(a, b), ids, unordered, {"o": raw(a)}, {"o": raw(b)}).names
+    return relabel(mask_set(), fetcher(a, b), (ids, unordered), {"o": raw(a)}, {"o": raw(b)}).names
 
 
 def state(ids, orders, gold=1):

@@ -4,7 +4,7 @@ import pytest
 from forge import Clone
 
 from ledgerd.actions.session import Session
-from ledgerd.formats.node import TIMED_OUT
+from ledgerd.formats.nodes import TIMED_OUT
 from ledgerd.ledger import Paths
 from ledgerd.queries import lookup
 from ledgerd.queries.status import status_of

@@ -25,7 +25,7 @@ from ledgerd.formats.decoders import json as json_batches
 from ledgerd.formats.decoders.json import parse
 from ledgerd.formats.masked_file import MaskedFile
 from ledgerd.formats.masking import Masks
-from ledgerd.formats.node import Node, TooMuch
+from ledgerd.formats.nodes import Node, TooMuch
 from ledgerd.formats.select import select
 from ledgerd.formats.sets import SET_1
 from ledgerd.formats.short_cuts import Folded, Items, as_items

@@ -7,7 +7,7 @@ import re
 import pytest
 from judging import judged, pattern, tarred
 
-from ledgerd.formats import blocks, node, patterns
+from ledgerd.formats import blocks, nodes, patterns
 from ledgerd.formats.decoders import text
 from ledgerd.formats.sets import SET_1, SET_2, Budget
 from ledgerd.store.blob import CHUNK, Blob
@@ -150,7 +150,7 @@ def test_a_slow_pattern_is_stopped_in_a_fork_too(small_blocks, monkeypatch):
     monkeypatch.setattr(patterns, "SECONDS", 0.2)
     data = b"fine\n" * 5000 + b"a" * 60 + b"!\n" + b"fine\n" * 5000
     output, _ = judged(data, {"/*": pattern("(a+)+$")}, "text", SET_2)
-    assert node.TIMED_OUT in output.decoder
+    assert nodes.TIMED_OUT in output.decoder
 
 
 def test_a_pattern_in_halves_hides_what_it_does_whole():

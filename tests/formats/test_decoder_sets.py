@@ -12,7 +12,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.formats import sets
 from ledgerd.formats.decoders.text import Reading
 from ledgerd.formats.judge import Judge
-from ledgerd.formats.node import Node
+from ledgerd.formats.nodes import Node
 from ledgerd.formats.sets import SET_1, BinaryFormat, Limits
 from ledgerd.project import config
 from ledgerd.records import ids

@@ -12,7 +12,7 @@ from specimens import SAVE, TEMPLATES, mutated
 
 from ledgerd.formats import paths
 from ledgerd.formats.decoders import ini
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.select import select
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed

@@ -7,7 +7,7 @@ import pytest
 from judging import UNORDERED, differences, judged, pattern, tarred
 
 from ledgerd.formats.decoders import folded_json, json
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.sets import SET_1
 
 SCALARS = ["1", "-12.5e3", "NaN", "true", "null", '"a"', '"]},"', r'"\\"', r'"\"["', '"é1"', "[]"]

@@ -147,7 +147,7 @@ def _conclude(done: Diffed, walker: Walker, a: Operand, b: Operand) -> None:
 
 def _relabelled(done: Diffed, operands: Operands, declared: Relabel, *sides: _Side) -> Walker:
     try:
-        found = relabel(done.mask_set, operands.fetch, *declared, *sides)
+        found = relabel(done.mask_set, operands.fetch, declared, *sides)
     except NotKept:
         cause = "--relabel needs the bytes of both sides, and they are not kept here"
         raise Problem(cause) from None
@@ -233,7 +233,12 @@ def _decoded(
         fresh = {n: out for n, out in outputs.items() if side.is_part or not out.decoded}
         with suppress(NotKept):
             outputs |= outcome.with_decoded(
-                fresh, mask_set, None, procedure.root, operands.fetch, lambda _, d: operands.keep(d)
+                fresh,
+                mask_set,
+                None,
+                procedure.root,
+                operands.fetch,
+                keep=lambda _, d: operands.keep(d),
             )
     elif any(not outputs[name].decoded for name in mask_set.commands.keys() & outputs.keys()):
         raise Problem(

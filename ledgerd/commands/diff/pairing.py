@@ -14,7 +14,7 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import listed
-from ledgerd.explain.outcome import input_named
+from ledgerd.explain.changes import input_named
 from ledgerd.formats.parts import TREES, Member
 from ledgerd.project import config, params
 from ledgerd.project.procedure import Procedure

@@ -1,10 +1,6 @@
-"""What zip and tar share: `/<member>/mtime`, `/<member>/data/...` and `/#order`.
+"""What archives share, and three small ones: ar, cpio and rpm.
 
-MEND_ ar, as in static libraries and Debian's packages: `/<member>/mtime` and `/<member>/data/...`.
-
-MEND_ cpio, in its two ASCII forms: `/<member>/mtime` and `/<member>/data/...`.
-
-MEND_ rpm: `/header/<tag>`, `/signature/<tag>` and `/payload/<member>/...`.
+A member has `/<member>/mtime` and the like, and `/<member>/data/...`. Their order is `/#order`.
 """
 
 import re
@@ -13,8 +9,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from ledgerd.formats import nodes
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import (
+from ledgerd.formats.nodes import (
     LAYOUT,
     META,
     ORDER,
@@ -24,24 +21,28 @@ from ledgerd.formats.node import (
     Stream,
     TooMuch,
     Undecodable,
-    bytes_leaf,
-    indexed,
 )
 from ledgerd.store.blob import Blob
 
 
-def member_node(metadata: Mapping[str, str], data: Callable[[], Blob] | None) -> Node:
-    children = [(key, Node(META, text)) for key, text in metadata.items() if text]
+def member_node(fields: Mapping[str, str], data: Callable[[], Blob] | None) -> Node:
+    children = nodes.metadata({key: text for key, text in fields.items() if text})
     if data is None:
         return Node("member", "", tuple(children))
     children.append(("data", Node("file", "", Packed(data))))
     return Node("member", "", Stream(lambda: children))
 
 
+def trailing_bytes(rest: Blob) -> list[Child]:
+    """Return a child for what follows an archive's end, unless that is only zeros."""
+    has_more = any(chunk.strip(b"\0") for chunk in rest.chunks())
+    return nodes.bytes_leaf("#trailing", rest) if has_more else []
+
+
 def archive_node(
     kind: str, names: Sequence[str], make: Callable[[int], Node], rest: Sequence[Child]
 ) -> Node:
-    """Members are sorted by name, so that another order is one difference and not many."""
+    """Return the members sorted by name, so that another order is one difference and not many."""
 
     def children() -> Iterator[Child]:
         for number in sorted(range(len(names)), key=names.__getitem__):
@@ -60,18 +61,20 @@ _AR_LONGEST_NAME = 4096
 
 
 def decode_ar(blob: Blob, request: DecodeRequest) -> Node:
+    """Decode an ar archive, such as a static library or a Debian package."""
     names: list[str] = []
     members: list[tuple[tuple[str, ...], int, int]] = []
     at, long_names = 8, Blob.of(b"")
     while at < blob.size or blob.read(0, 8) != b"!<arch>\n":
-        if not (header := _AR_HEADER.match(blob.read(at, 60))) or not header[6].strip().isdigit():
+        header = _AR_HEADER.match(blob.read(at, 60))
+        if not header or not header[6].strip().isdigit():
             raise Undecodable("it is a damaged ar archive")
         request.budget.limits.check_members(len(names))
         name, *fields, size = (text.decode("latin-1").rstrip(" ") for text in header.groups())
-        data, at = blob.part(at + 60, int(size)), (end := at + 60 + int(size))
-        if at > blob.size or blob.read(at, at % 2) not in (b"", b"\n"):
+        data, end = blob.part(at + 60, int(size)), at + 60 + int(size)
+        if end > blob.size or blob.read(end, end % 2) not in (b"", b"\n"):
             raise Undecodable("its ar archive is cut short, or is damaged")
-        at += at % 2
+        at = end + end % 2
         if name == "//":
             long_names = data
         elif re.fullmatch("/[0-9]+", name):
@@ -85,9 +88,9 @@ def decode_ar(blob: Blob, request: DecodeRequest) -> Node:
         members.append((tuple(map(sys.intern, fields)), end - data.size, data.size))
 
     def make(number: int) -> Node:
-        fields, start, size = members[number]
-        metadata, data = dict(zip(_AR_FIELDS, fields, strict=True)), blob.part(start, size)
-        return member_node(metadata, (lambda: data) if data.size else None)
+        texts, start, size = members[number]
+        fields, data = dict(zip(_AR_FIELDS, texts, strict=True)), blob.part(start, size)
+        return member_node(fields, (lambda: data) if data.size else None)
 
     return archive_node("ar", names, make, [])
 
@@ -98,20 +101,15 @@ def _text(name: bytes) -> str:
 
 _NEW = "inode mode uid gid links mtime size major minor rmajor rminor name checksum"
 _OLD = "device inode mode uid gid links rdevice mtime name size"
-_CPIO_FORMS = [
-    (re.compile("07070[12]" + "([0-9A-Fa-f]{8})" * 13), _NEW.split(), 16, 4),
-    (
-        re.compile("070707" + "([0-7]{6})" * 7 + "([0-7]{11})([0-7]{6})([0-7]{11})"),
-        _OLD.split(),
-        8,
-        1,
-    ),
-]
+_NEW_HEADER = re.compile("07070[12]" + "([0-9A-Fa-f]{8})" * 13)
+_OLD_HEADER = re.compile("070707" + "([0-7]{6})" * 7 + "([0-7]{11})([0-7]{6})([0-7]{11})")
+_CPIO_FORMS = [(_NEW_HEADER, _NEW.split(), 16, 4), (_OLD_HEADER, _OLD.split(), 8, 1)]
 _CPIO_LAST = "TRAILER!!!"
 _CPIO_LONGEST_NAME = 1 << 16
 
 
 def decode_cpio(blob: Blob, request: DecodeRequest) -> Node:
+    """Decode a cpio archive, in either of its ASCII forms."""
     names: list[str] = []
     starts: list[int] = []
     at = 0
@@ -122,23 +120,18 @@ def decode_cpio(blob: Blob, request: DecodeRequest) -> Node:
         names.append(name)
 
     def make(number: int) -> Node:
-        _, metadata, data, _ = _cpio_member(blob, starts[number])
-        return member_node(metadata, (lambda: data) if data.size else None)
+        _, fields, data, _ = _cpio_member(blob, starts[number])
+        return member_node(fields, (lambda: data) if data.size else None)
 
-    rest = [("#trailer", make(-1))]
-    has_more = any(chunk.strip(b"\0") for chunk in blob.part(at).chunks())
-    return archive_node(
-        "cpio",
-        names[:-1],
-        make,
-        rest + bytes_leaf("#trailing", blob.part(at)) if has_more else rest,
-    )
+    rest = [("#trailer", make(-1)), *trailing_bytes(blob.part(at))]
+    return archive_node("cpio", names[:-1], make, rest)
 
 
 def _cpio_member(blob: Blob, at: int) -> tuple[str, dict[str, str], Blob, int]:
     head = blob.read(at, 110).decode("latin-1")
     for pattern, keys, base, unit in _CPIO_FORMS:
-        if not (header := pattern.match(head)):
+        header = pattern.match(head)
+        if not header:
             continue
         fields = {key: int(text, base) for key, text in zip(keys, header.groups(), strict=True)}
         length, size = fields.pop("name"), fields.pop("size")
@@ -147,16 +140,12 @@ def _cpio_member(blob: Blob, at: int) -> tuple[str, dict[str, str], Blob, int]:
         end = (start + size + unit - 1) // unit * unit
         if not 0 < length <= _CPIO_LONGEST_NAME or start + size > blob.size:
             break
-        if (
-            blob.read(named + length - 1, start - named - length + 1)
-            + blob.read(start + size, end - start - size)
-        ).strip(b"\0"):
+        after_name = blob.read(named + length - 1, start - named - length + 1)
+        if (after_name + blob.read(start + size, end - start - size)).strip(b"\0"):
             break
-        metadata = {
-            key: f"{value:o}" if key == "mode" else str(value) for key, value in fields.items()
-        }
-        name = blob.read(named, length - 1).decode(errors="surrogateescape")
-        return name, metadata | {"form": head[:6]}, blob.part(start, size), end
+        texts = {key: str(value) for key, value in fields.items()}
+        texts |= {"mode": f"{fields['mode']:o}", "form": head[:6]}
+        return _text(blob.read(named, length - 1)), texts, blob.part(start, size), end
     raise Undecodable("it is a damaged cpio archive")
 
 
@@ -191,6 +180,7 @@ _RPM_TAGS = {
 
 
 def decode_rpm(blob: Blob, request: DecodeRequest) -> Node:
+    """Decode an rpm, as `/header/<tag>`, `/signature/<tag>` and `/payload/<member>/...`."""
     try:
         signature, end = _rpm_tags(blob, _RPM_LEAD, "signature")
         header, start = _rpm_tags(blob, end + -end % 8, "header")
@@ -203,9 +193,10 @@ def decode_rpm(blob: Blob, request: DecodeRequest) -> Node:
 
 
 def _rpm_tags(blob: Blob, at: int, part: str) -> tuple[Node, int]:
-    """And where they end."""
+    """Return the tags of the signature or of the header, and where they end."""
     magic, number, size = struct.unpack(">8sII", blob.read(at, 16))
-    if magic != _RPM_MAGIC or (end := at + 16 + 16 * number + size) > blob.size or not number:
+    end = at + 16 + 16 * number + size
+    if magic != _RPM_MAGIC or end > blob.size or not number:
         raise ValueError
     if end - at > _RPM_LARGEST:
         raise TooMuch(f"its rpm {part} is over {_RPM_LARGEST >> 20} MiB")
@@ -228,10 +219,10 @@ def _rpm_value(kind: int, count: int, data: bytes) -> Node:
         rest = data[count * struct.calcsize(code) :]
     elif kind in _RPM_STRINGS:
         *strings, rest = data.split(b"\0", count)
-        texts = [text.decode(errors="surrogateescape") for text in strings]
+        texts = [_text(string) for string in strings]
     else:
         texts, rest = [data[:count].hex()], data[count:]
     if rest.strip(b"\0") or count > len(data) or (kind in _RPM_STRINGS and len(texts) < count):
         raise ValueError
     leaves = [Node(f"{META} {kind}", text) for text in texts]
-    return leaves[0] if len(leaves) == 1 else Node(f"array {kind}", "", indexed(leaves))
+    return leaves[0] if len(leaves) == 1 else Node(f"array {kind}", "", nodes.indexed(leaves))

@@ -1,8 +1,7 @@
-"""PyTorch's zip checkpoints: `/<key>/<tensor>/<i>/<j>`. Nothing is unpickled.
+"""Model checkpoints. Nothing is unpickled.
 
-MEND_ zip in set 2: one that PyTorch saved is read as a checkpoint.
-
-MEND_ safetensors: `/<tensor>/<i>/<j>`, and `/__metadata__/<key>`. Names are sorted.
+PyTorch's are zips, read as `/<key>/<tensor>/<i>/<j>`. safetensors are `/<tensor>/<i>/<j>`, sorted
+by name, and `/__metadata__/<key>`.
 """
 
 import json
@@ -13,24 +12,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ledgerd.formats import arrays
-from ledgerd.formats.arrays import array_node, complex_node
+from ledgerd.formats import nodes
+from ledgerd.formats.arrays import ELEMENTS, array_node, complex_node, raw_element
 from ledgerd.formats.decoders import pickled
 from ledgerd.formats.decoders.choice import DecodeRequest
 from ledgerd.formats.decoders.pickled import PickledObject
 from ledgerd.formats.decoders.zip import data_of, data_start, read_directory
 from ledgerd.formats.decoders.zip import decode as decode_zip
 from ledgerd.formats.digest import tree_digest
-from ledgerd.formats.node import (
-    META,
-    Child,
-    Node,
-    Stream,
-    TooMuch,
-    Undecodable,
-    bytes_leaf,
-    packed_bytes,
-)
+from ledgerd.formats.nodes import META, Child, Node, Stream, TooMuch, Undecodable
 from ledgerd.store.blob import Blob
 
 _FIRST_MEMBER = re.compile(rb"PK\x03\x04.{26}[^/]*/data\.pkl", re.DOTALL)
@@ -54,9 +44,19 @@ _PARAMETER = "torch._utils._rebuild_parameter"
 # It is made from the file's name and the other members' checksums.
 _NOT_COMPARED = ".data/serialization_id"
 
-
-def is_checkpoint(blob: Blob) -> bool:
-    return _FIRST_MEMBER.match(blob.read(0, 512)) is not None
+_MAX_HEADER = 100_000_000
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+}
+_SAFETENSORS_TYPES |= {
+    f"{word[0].upper()}{bits}": f"{word}{bits}"
+    for word in ("int", "uint", "float")
+    for bits in (8, 16, 32, 64)
+}
+_METADATA = "__metadata__"
 
 
 def decode_torch(blob: Blob, request: DecodeRequest) -> Node:
@@ -87,9 +87,11 @@ class _Checkpoint:
         for name in sorted(self._members.keys() - self._read):
             data = self._member(name)
             is_note = data.size < 100 and not name.startswith("data/")
-            node = Node(META, data.read().decode("latin-1")) if is_note else packed_bytes(data)
+            node = (
+                Node(META, data.read().decode("latin-1")) if is_note else nodes.packed_bytes(data)
+            )
             children.append((f"#{name}", node))
-        return Node("checkpoint", top.kind * is_table, Stream(lambda: children))
+        return Node("checkpoint", top.kind if is_table else "", Stream(lambda: children))
 
     def _member(self, name: str) -> Blob:
         info = self._members[name]
@@ -122,27 +124,21 @@ class _Checkpoint:
     ) -> tuple[Node, str] | None:
         word, kind, key, device, _ = storage.call[0].items
         named = kind.text.removeprefix("torch.").removesuffix("Storage")
-        name = (
-            _STORAGES.get(named, "")
-            if callee.endswith("2")
-            else rest[4].text.removeprefix("torch.")
-        )
+        is_typed = callee.endswith("2")
+        name = _STORAGES.get(named, "") if is_typed else rest[4].text.removeprefix("torch.")
         is_complex = name in ("complex64", "complex128")
-        if not (is_complex or name in arrays.ELEMENTS) or (word, storage.kind) != (
-            "storage",
-            "binpersid",
-        ):
+        if not (is_complex or name in ELEMENTS) or word != "storage" or storage.kind != "binpersid":
             return None
-        size = int(name[7:]) // 8 if is_complex else arrays.ELEMENTS[name].size
+        size = int(name[7:]) // 8 if is_complex else ELEMENTS[name].size
         shape, strides = rest[0].items, rest[1].items
         if not all(type(n) is int and n >= 0 for n in (start, *shape, *strides)):
             raise ValueError
-        self._read.add(member := f"data/{key}")
+        self._read.add(f"data/{key}")
         self._budget.unpack(math.prod(shape) * size)
-        span = (
-            1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True)) if all(shape) else 0
-        )
-        data = self._member(member).part(start * size, span * size)
+        span = 0
+        if all(shape):
+            span = 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
+        data = self._member(f"data/{key}").part(start * size, span * size)
         wanted = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         read: Blob | Callable[[], Blob] = data
         if span and any(n > 1 and a != b for n, a, b in zip(shape, strides, wanted, strict=True)):
@@ -152,38 +148,26 @@ class _Checkpoint:
         node = (
             complex_node(name, shape, read)
             if is_complex
-            else array_node(arrays.ELEMENTS[name], shape, read)
+            else array_node(ELEMENTS[name], shape, read)
         )
         return node, "" if device == "cpu" else str(device)
 
 
 def decode_zip_2(blob: Blob, request: DecodeRequest) -> Node:
+    """Decode a zip as set 2 does: one that PyTorch saved is read as a checkpoint."""
     # Such a path names a member, as masks did before there was that decoder.
     names_member = any("~1" in rest[0] or rest[1:2] == ["data"] for rest in request.ahead if rest)
-    if request.choice == "auto" and not names_member and is_checkpoint(blob):
+    if request.choice == "auto" and not names_member and _FIRST_MEMBER.match(blob.read(0, 512)):
         return decode_torch(blob, request)
     return decode_zip(blob, request)
 
 
-_MAX_HEADER = 100_000_000
-_SAFETENSORS_TYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-}
-_SAFETENSORS_TYPES |= {
-    f"{word[0].upper()}{bits}": f"{word}{bits}"
-    for word in ("int", "uint", "float")
-    for bits in (8, 16, 32, 64)
-}
-_METADATA = "__metadata__"
-
-
 def decode_safetensors(blob: Blob, request: DecodeRequest) -> Node:
-    if (size := int.from_bytes(blob.read(0, 8), "little")) > min(_MAX_HEADER, blob.size - 8):
+    size = int.from_bytes(blob.read(0, 8), "little")
+    if size > min(_MAX_HEADER, blob.size - 8):
         raise (TooMuch if size <= blob.size else Undecodable)("its safetensors header is too long")
-    request.budget.limits.check_members((text := blob.read(8, size)).count(b"{"))
+    text = blob.read(8, size)
+    request.budget.limits.check_members(text.count(b"{"))
     try:
         header = json.loads(text.decode(), object_pairs_hook=_once_each)
         children = _safetensors_children(header, blob.part(8 + size))
@@ -193,40 +177,36 @@ def decode_safetensors(blob: Blob, request: DecodeRequest) -> Node:
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
+    table = dict(pairs)
+    if len(table) < len(pairs):
         raise ValueError
     return table
 
 
 def _safetensors_children(header: dict[str, Any], data: Blob) -> list[Child]:
     # Its writer puts these keys in a random order.
-    notes = [
-        (key, Node(META, text + ""))
-        for key, text in sorted((header.pop(_METADATA, None) or {}).items())
-    ]
+    remarks = dict(sorted((header.pop(_METADATA, None) or {}).items()))
+    if not all(isinstance(text, str) for text in remarks.values()):
+        raise ValueError
     children, end = [], 0
     for name, entry in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
         start, stop = entry["data_offsets"]
-        if (
-            len(entry) != 3
-            or start != end
-            or not start <= stop <= data.size
-            or {type(start), type(stop)} != {int}
-        ):
+        is_next = start == end and start <= stop <= data.size
+        if len(entry) != 3 or not is_next or {type(start), type(stop)} != {int}:
             raise ValueError
-        children.append(
-            (name, _safetensor(entry["dtype"], [*entry["shape"]], data.part(start, stop - start)))
-        )
+        tensor = _safetensor(entry["dtype"], [*entry["shape"]], data.part(start, stop - start))
+        children.append((name, tensor))
         end = stop
     children.sort(key=lambda child: child[0])
-    children += [(_METADATA, Node("object", "", tuple(notes)))] if notes else []
-    return children + bytes_leaf("#trailing", data.part(end))
+    if remarks:
+        children.append((_METADATA, nodes.object_node(nodes.metadata(remarks))))
+    return children + nodes.bytes_leaf("#trailing", data.part(end))
 
 
 def _safetensor(dtype: str, shape: list[int], data: Blob) -> Node:
     if dtype == "C64":
         return complex_node("complex64", shape, data)
-    if element := arrays.ELEMENTS.get(_SAFETENSORS_TYPES.get(dtype, "")):
+    if element := ELEMENTS.get(_SAFETENSORS_TYPES.get(dtype, "")):
         return array_node(element, shape, data)
-    packed = array_node(arrays.raw_element(1), [data.size], data)
+    packed = array_node(raw_element(1), [data.size], data)
     return packed._replace(text=f"{dtype} {shape}")

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from ledgerd.formats.decoders.text import NotText, Reading, Text
-from ledgerd.formats.node import Node, Undecodable, extended
+from ledgerd.formats.nodes import Node, Undecodable, extended
 from ledgerd.formats.sets import Budget, DecoderSet
 from ledgerd.store.blob import Blob
 
@@ -44,6 +44,7 @@ class DecodeRequest:
 
 
 def decode(blob: Blob, request: DecodeRequest) -> Decoded:
+    """Decompress the file and decode it. Raise Undecodable if it does not fit its decoder."""
     if request.choice == "bytes":
         return Decoded(None, blob, 'bytes (it has decode = "bytes")')
     blob, layers = resolve_name(request.decoders.compression)(blob, request.budget)
@@ -61,12 +62,9 @@ def _binary_format(blob: Blob, request: DecodeRequest) -> str | None:
     head, choice = blob.read(0, 512), request.choice
     wants_bytes = any(rest[:1] == ["bytes"] for rest in request.ahead)
     for name, one in request.decoders.binary.items():
-        fits = head.startswith(one.magic, one.magic_at) and not (
-            wants_bytes and one.yields_to_bytes
-        )
-        if choice == name or (
-            choice == "auto" and fits and re.match(one.test.encode(), head, re.S)
-        ):
+        may_guess = choice == "auto" and not (wants_bytes and one.yields_to_bytes)
+        has_magic = may_guess and head.startswith(one.magic, one.magic_at)
+        if choice == name or (has_magic and re.match(one.test.encode(), head, re.S)):
             return name
     return None
 
@@ -95,7 +93,7 @@ def _textual(blob: Blob, request: DecodeRequest) -> tuple[Node | None, str]:
 
 
 def _doubt(chosen: str, ranks: dict[tuple[str, int], tuple[int, ...]]) -> list[str]:
-    """Where the masks find leaves in two formats alike, and the file is clearly in neither."""
+    """Return a note if the masks find leaves in two formats alike, and neither is convincing."""
     best = max(ranks.values(), default=(0,))
     rivals = [name for (name, _), rank in ranks.items() if rank == best and name != chosen]
     is_open = rivals and best[0] and not best[-1]

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from ledgerd.formats.decoders.spill import Entry, Spill, SpilledBytes, as_text, note, serve
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.decoders.foreign import IndexEntry, Spill, SpilledBytes, as_text, note, serve
+from ledgerd.formats.nodes import Undecodable
 
 _ROWS = 8192
 # Which of these pyarrow knows depends on its version. Unknown, each is its storage and two notes.
@@ -21,7 +21,7 @@ _TEXT = ("string", "large_string", "string_view")
 _BINARY = ("binary", "large_binary", "binary_view")
 
 
-def read(name: str, file: IO[bytes], spill: Spill) -> Entry:
+def read(name: str, file: IO[bytes], spill: Spill) -> IndexEntry:
     for extension in _EXTENSIONS:
         with suppress(KeyError):
             pa.unregister_extension_type(f"arrow.{extension}")
@@ -45,11 +45,8 @@ def _parquet(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
     groups = map(opened.metadata.row_group, range(opened.num_row_groups))
     chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
     spill.expect(sum(max(one.total_uncompressed_size, one.num_values) for one in chunks))
-    return (
-        opened.schema_arrow,
-        opened.metadata.metadata,
-        opened.iter_batches(_ROWS, use_threads=False),
-    )
+    batches = opened.iter_batches(_ROWS, use_threads=False)
+    return opened.schema_arrow, opened.metadata.metadata, batches
 
 
 def _arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
@@ -59,11 +56,10 @@ def _arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
     notes = dict(opened.schema.metadata or {})
 
     def batches() -> Iterator[Any]:
-        every = (
-            map(opened.get_batch_with_custom_metadata, range(opened.num_record_batches))
-            if is_file
-            else opened.iter_batches_with_custom_metadata()
-        )
+        if is_file:
+            every = map(opened.get_batch_with_custom_metadata, range(opened.num_record_batches))
+        else:
+            every = opened.iter_batches_with_custom_metadata()
         for number, (batch, own) in enumerate(every):
             spill.expect(batch.num_rows)
             notes.update({b"%d %s" % (number, key): text for key, text in (own or {}).items()})
@@ -75,7 +71,7 @@ def _arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
 
 
 class _Column:
-    """A null has the value zero, or no length. Its place is hashed apart."""
+    """Gathers a column's values. A null is zero or has no length, and its place is hashed apart."""
 
     def __init__(self, field: Any, spill: Spill, depth: int) -> None:
         spill.limits.check_depth(depth)
@@ -113,31 +109,28 @@ class _Column:
             self._data.add(values.fill_null(False).to_numpy(zero_copy_only=False).tobytes())
         elif len(values) and not types.is_null(kind):
             width = kind.bit_width // 8
-            data = np.frombuffer(
-                values.buffers()[1], "u1", len(values) * width, values.offset * width
-            )
-            self._data.add(
-                (data.reshape(-1, width) * ~is_null[:, None] if is_null.any() else data).tobytes()
-            )
+            buffer = values.buffers()[1]
+            data = np.frombuffer(buffer, "u1", len(values) * width, values.offset * width)
+            if is_null.any():
+                data = data.reshape(-1, width) * ~is_null[:, None]
+            self._data.add(data.tobytes())
 
     def _add_lengths(self, lengths: Any) -> None:
         self._lengths.add(lengths.fill_null(0).to_numpy().astype("<i8").tobytes())
 
-    def entry(self) -> Entry:
+    def entry(self) -> IndexEntry:
         kind, shape = self._type, [self._count]
         notes = [f"{self._nulls} null, at {self._places.hexdigest()}"] if self._nulls else []
         notes += [] if self._field.nullable else ["never null"]
         notes += [ascii(pair) for pair in sorted((self._field.metadata or {}).items())]
-        made: Entry
+        made: IndexEntry
         if types.is_struct(kind):
             made = {"kind": "object", "children": [(c._field.name, c.entry()) for c in self._inner]}
         elif self._inner:
             lengths = {"dtype": "'<i8'", "shape": shape, "data": self._lengths.place()}
             children = [("#lengths", lengths), ("values", self._inner[0].entry())]
-            made = {
-                "kind": "object map" if types.is_map(kind) else "object list",
-                "children": children,
-            }
+            name = "object map" if types.is_map(kind) else "object list"
+            made = {"kind": name, "children": children}
         elif str(kind) in _TEXT + _BINARY:
             name = f"array {'string' if str(kind) in _TEXT else 'binary'} {self._count}"
             made = {"kind": name, "lengths": self._lengths.place(), "data": self._data.place()}

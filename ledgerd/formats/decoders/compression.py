@@ -1,6 +1,6 @@
-"""gzip, xz, bzip2 and zstd, version 1. What is inside counts; headers and levels do not.
+"""gzip, xz, bzip2 and zstd. What is inside counts; headers and levels do not.
 
-MEND_ Compression in set 2. It adds lz4 and lzma, and takes the padding that the formats allow.
+Set 2 adds lz4 and lzma, and takes the padding that the formats allow.
 """
 
 import bz2
@@ -10,28 +10,38 @@ import struct
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ledgerd.formats.node import TooMuch, Undecodable
+from ledgerd.formats.nodes import TooMuch, Undecodable
 from ledgerd.formats.sets import Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
 
 _READ = 1 << 15
 _XZ_MEMORY = 1 << 30
 
-
-def zstd_module() -> Any:
-    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-
-
-MAGIC = {
+_MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "xz": re.compile(rb"\xfd7zXZ\0"),
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
 }
-STREAMS: dict[str, Callable[[], Any]] = {
+
+_MOST_WINDOW_BITS = 30
+_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_MAGIC_2 = _MAGIC | {
+    "lz4": re.compile(rb"\x04\x22\x4d\x18"),
+    # It has no magic, so this is the header that its tools write.
+    "lzma": re.compile(rb"\x5d\0..[\0-\x40](\xff{8}|.{5}\0{3})\0", re.DOTALL),
+}
+
+
+def zstd_module() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+_STREAMS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(31),
     "deflate": lambda: zlib.decompressobj(-15),
     "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY),
@@ -41,33 +51,39 @@ STREAMS: dict[str, Callable[[], Any]] = {
 
 
 class TruncatedStream(Undecodable):
-    """The stream is good as far as it goes."""
+    """The stream is good as far as it goes, and ends too soon."""
 
 
 def format_of(blob: Blob) -> str | None:
     head = blob.read(0, 16)
-    return next((name for name, magic in MAGIC.items() if magic.match(head)), None)
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
 def is_cut_short(blob: Blob) -> bool:
+    """Return whether the file is a compressed stream that its writer has not finished."""
+    name = format_of(blob)
+    if not name:
+        return False
     try:
-        for _ in (
-            inflate(name, blob, Budget(blob.size, Limits())) if (name := format_of(blob)) else ()
-        ):
+        for _ in inflate(name, blob, Budget(blob.size, Limits())):
             pass
     except Undecodable as error:
         return isinstance(error, TruncatedStream)
     return False
 
 
-def unwrap(blob: Blob, budget: Budget) -> tuple[Blob, list[str]]:
+def unwrap(blob: Blob, budget: Budget, version: int = 1) -> tuple[Blob, list[str]]:
+    """Return what is inside all layers of compression, and their names, or raise Undecodable."""
     layers: list[str] = []
-    while name := format_of(blob):
+    while name := format_of(blob) if version == 1 else _format_at(blob, 0)[0]:
         if len(layers) == budget.limits.LAYERS:
             raise TooMuch(f"it is compressed more than {budget.limits.LAYERS} times")
-        blob = Blob.gather(inflate(name, blob, budget))
+        blob = Blob.gather((inflate if version == 1 else _inflate_2)(name, blob, budget))
         layers.append(name)
     return blob, layers
+
+
+unwrap_2 = partial(unwrap, version=2)
 
 
 def inflate(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
@@ -76,17 +92,18 @@ def inflate(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
     while at < blob.size:
         if at and format_of(blob.part(at)) != name:
             raise Undecodable(f"other bytes follow its {name} stream")
-        at = yield from one_stream(name, STREAMS[name](), blob, at, budget)
+        at = yield from _one_stream(name, _STREAMS[name](), blob, at, budget)
 
 
-def one_stream(
+def _one_stream(
     name: str, stream: Any, blob: Blob, at: int, budget: Budget
 ) -> Generator[bytes, None, int]:
-    """Returns where it ends."""
+    """Yield the contents of the stream that starts at `at`, and return where it ends."""
     is_hungry = True
     while not stream.eof:
         if is_hungry:
-            if not (data := blob.read(at, _READ)):
+            data = blob.read(at, _READ)
+            if not data:
                 raise TruncatedStream(f"its {name} stream is cut short")
             at += len(data)
         else:
@@ -111,24 +128,14 @@ def _decompress(name: str, stream: Any, data: bytes) -> bytes:
     return chunk
 
 
-_MOST_WINDOW_BITS = 30
-_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
-_MAGIC_2 = MAGIC | {
-    "lz4": re.compile(rb"\x04\x22\x4d\x18"),
-    # It has no magic, so this is the header that its tools write.
-    "lzma": re.compile(rb"\x5d\0..[\0-\x40](\xff{8}|.{5}\0{3})\0", re.DOTALL),
-}
-
-
 def _zstd() -> Any:
-    module = zstd_module()
-    return module.ZstdDecompressor(
-        options={module.DecompressionParameter.window_log_max: _MOST_WINDOW_BITS}
-    )
+    zstd = zstd_module()
+    options = {zstd.DecompressionParameter.window_log_max: _MOST_WINDOW_BITS}
+    return zstd.ZstdDecompressor(options=options)
 
 
 class _Lz4:
-    """It raises what the other decompressors do."""
+    """An lz4 decompressor that raises what the others do."""
 
     def __init__(self) -> None:
         import lz4.frame
@@ -146,28 +153,19 @@ class _Lz4:
         return b"" if value is None else value
 
 
-_STREAMS_2: dict[str, Callable[[], Any]] = STREAMS | {
+_STREAMS_2: dict[str, Callable[[], Any]] = _STREAMS | {
     "zstd": _zstd,
     "lz4": _Lz4,
     "lzma": lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, 1 << _MOST_WINDOW_BITS),
 }
 
 
-def unwrap_2(blob: Blob, budget: Budget) -> tuple[Blob, list[str]]:
-    layers: list[str] = []
-    while name := _format_at(blob, 0)[0]:
-        if len(layers) == budget.limits.LAYERS:
-            raise TooMuch(f"it is compressed more than {budget.limits.LAYERS} times")
-        blob = Blob.gather(_inflate_2(name, blob, budget))
-        layers.append(name)
-    return blob, layers
-
-
 def _format_at(blob: Blob, at: int) -> tuple[str | None, int]:
-    """Of the next stream, and where that starts."""
-    start = at
-    while _SKIPPABLE.match(head := blob.read(at, 16)) and len(head) >= 8:
+    """Return the format of the next stream, and where it starts after any skippable frames."""
+    start, head = at, blob.read(at, 16)
+    while _SKIPPABLE.match(head) and len(head) >= 8:
         at += 8 + struct.unpack_from("<I", head, 4)[0]
+        head = blob.read(at, 16)
     name = next((name for name, magic in _MAGIC_2.items() if magic.match(head)), None)
     return (name if at == start or name in ("zstd", "lz4") else None), at
 
@@ -180,7 +178,7 @@ def _inflate_2(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
             return
         if found != name:
             raise Undecodable(f"other bytes follow its {name} stream")
-        at = yield from one_stream(name, _STREAMS_2[name](), blob, at, budget)
+        at = yield from _one_stream(name, _STREAMS_2[name](), blob, at, budget)
         while blob.read(at, 1) == b"\0":
             padding = blob.read(at, 1 << 16)
             at += len(padding) - len(padding.lstrip(b"\0"))

@@ -23,7 +23,7 @@ from ledgerd.formats.decoders.text import (
     line,
 )
 from ledgerd.formats.decoders.unicode_14 import as_in_14
-from ledgerd.formats.node import LAYOUT, META, Child, Node, TooMuch, new_node
+from ledgerd.formats.nodes import LAYOUT, META, Child, Node, TooMuch, new_node
 
 # On a tie the first wins, since a file with semicolons may have a decimal comma in each row.
 _DELIMITERS = "\t;,|"
@@ -38,7 +38,7 @@ class _CsvRecord(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Without the empty cells that a spreadsheet pads a row with."""
+        """The number of cells, without the empty ones that a spreadsheet pads a row with."""
         return max((n + 1 for n, cell in enumerate(self.cells) if cell.strip()), default=0)
 
 
@@ -52,25 +52,26 @@ class _Dialect(NamedTuple):
 
 
 def read(text: Text, choice: str) -> list[Reading]:
+    """Return the readings with and without a header, the likelier first."""
     csv.field_size_limit(text.limits.CELL_BYTES)
     delimiters = "\t" if choice == "tsv" else _DELIMITERS
-    shapes = [_dialect(text, delimiter) for delimiter in delimiters if delimiter in text.head]
-    shape = max(shapes, key=lambda found: found.regularity, default=None)
-    if not (shape and shape.regularity):
-        shape = _dialect(text, "\t" if choice == "tsv" else ",")
-    first = shape.rows[0].cells if shape.rows else []
-    is_regular = len(shape.rows) > 1 and shape.regularity >= 0.6
+    dialects = [_dialect(text, delimiter) for delimiter in delimiters if delimiter in text.head]
+    dialect = max(dialects, key=lambda found: found.regularity, default=None)
+    if not (dialect and dialect.regularity):
+        dialect = _dialect(text, "\t" if choice == "tsv" else ",")
+    first = dialect.rows[0].cells if dialect.rows else []
+    is_regular = len(dialect.rows) > 1 and dialect.regularity >= 0.6
     has_names = not any(map(_is_number, first))
-    numbers = [_is_number(cell) for row in shape.rows for cell in row.cells]
-    said = [] if shape.delimiter == "," else [f"split at {shape.delimiter!r}"]
-    below = [f"header on line {shape.titles + 1}"] if shape.titles else []
+    numbers = [_is_number(cell) for row in dialect.rows for cell in row.cells]
+    said = [] if dialect.delimiter == "," else [f"split at {dialect.delimiter!r}"]
+    below = [f"header on line {dialect.titles + 1}"] if dialect.titles else []
     named = Reading(
-        _tree(text, shape, True),
-        is_regular and _is_header(first) and (any(numbers) or not _is_prose(shape.rows[0])),
+        _tree(text, dialect, True),
+        is_regular and _is_header(first) and (any(numbers) or not _is_prose(dialect.rows[0])),
         "; ".join(said + below),
     )
     bare = Reading(
-        _tree(text, shape, False),
+        _tree(text, dialect, False),
         named.is_convincing or (is_regular and not has_names and sum(numbers) * 2 >= len(numbers)),
         "; ".join([*said, "no header"]),
     )
@@ -133,13 +134,14 @@ def _noting(lines: Iterator[str], taken: list[str]) -> Iterator[str]:
         yield text + "\n"
 
 
-def _tree(text: Text, shape: _Dialect, has_header: bool) -> Node:
-    return Node("csv", shape.delimiter, LineRows(text, partial(_CsvReader, shape, has_header)))
+def _tree(text: Text, dialect: _Dialect, has_header: bool) -> Node:
+    return Node("csv", dialect.delimiter, LineRows(text, partial(_CsvReader, dialect, has_header)))
 
 
 class _CsvReader(RowReader):
-    def __init__(self, shape: _Dialect, has_header: bool) -> None:
-        self._delimiter, self._titles, self._has_header = shape.delimiter, shape.titles, has_header
+    def __init__(self, dialect: _Dialect, has_header: bool) -> None:
+        self._delimiter, self._titles = dialect.delimiter, dialect.titles
+        self._has_header = has_header
         self._names: list[str] = []
 
     def children(self, lines: Iterator[str]) -> Iterator[Child]:
@@ -196,7 +198,8 @@ def _names(cells: list[str]) -> list[str]:
     seen: Counter[str] = Counter()
     names = []
     for number, cell in enumerate(cells):
-        seen[name := cell.strip() or str(number)] += 1
+        name = cell.strip() or str(number)
+        seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return names
 

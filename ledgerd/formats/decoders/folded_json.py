@@ -10,16 +10,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from ledgerd.formats.decoders.json import JsonBatch, read_in_batches
+from ledgerd.formats.decoders.json import LITERALS, JsonBatch, read_in_batches
 from ledgerd.formats.decoders.json import read as read_json
 from ledgerd.formats.decoders.text import Reading, Text
-from ledgerd.formats.node import Node, new_node
+from ledgerd.formats.nodes import Node, new_node
 from ledgerd.formats.sets import Limits
 from ledgerd.formats.short_cuts import Folded, Items
 
 # An object's bytes are copied into each object around it, so a large one must not be folded.
 _SMALL = 1 << 16
-_LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
 _EMPTY = marshal.dumps([], 2)
 _OBJECT, _ARRAY = _EMPTY[0], marshal.dumps((), 2)[0]
 
@@ -33,7 +32,7 @@ def folded_tree(text: str, limits: Limits) -> Node:
 
 
 def _container(opening: str, batches: Iterator[JsonBatch]) -> Any:
-    """What the decoder would give, or one that gives the same node and takes less room."""
+    """Return what the decoder would, or a value that gives the same node in less room."""
     values: list[Any] = []
     for batch in batches:
         values += batch.values
@@ -41,9 +40,8 @@ def _container(opening: str, batches: Iterator[JsonBatch]) -> Any:
             break
     else:
         return _object(values) if opening == "{" else values
-    return _of_tokens(
-        opening, chain(values, chain.from_iterable(batch.values for batch in batches))
-    )
+    rest = chain.from_iterable(batch.values for batch in batches)
+    return _of_tokens(opening, chain(values, rest))
 
 
 def _of_tokens(opening: str, values: Iterable[Any]) -> Node:
@@ -98,4 +96,4 @@ def _node(value: Any) -> Node:
         return new_node(("object", "", pairs))
     if kind is list:
         return _of_tokens("[", value)
-    return value if kind is Node else _LITERALS[value]
+    return value if kind is Node else LITERALS[value]

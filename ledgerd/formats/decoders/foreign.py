@@ -1,29 +1,34 @@
 """Parquet, Arrow and HDF5, which their own libraries read in a process apart.
 
-Those are large and written in C, and a stranger's file may crash them. The reader writes the values
-in one plain form, whatever their chunking or compression, and then an index of them as JSON.
+Those are large and written in C, and a stranger's file may crash them. That process runs `columns`
+or `hdf5`, which calls `serve`. It writes the values in one plain form, whatever their chunking or
+compression, and then an index of them as JSON.
 """
 
 import ast
+import errno
 import json
 import os
+import resource
+import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
 from subprocess import PIPE, Popen
-from typing import Any
+from typing import IO, Any, NoReturn
 
 from ledgerd.base.errors import Problem
 from ledgerd.formats.arrays import Texts
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import MissingExtra, Node, Stream, TooMuch, Undecodable
-from ledgerd.formats.sets import Budget
+from ledgerd.formats.nodes import META, MissingExtra, Node, Stream, TooMuch, Undecodable
+from ledgerd.formats.sets import MIB, Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
+from ledgerd.system.machine import is_cramped
 
 _LIBRARIES = {"parquet": "pyarrow", "arrow": "pyarrow", "hdf5": "h5py"}
 _READERS = {"parquet": "columns", "arrow": "columns", "hdf5": "hdf5"}
@@ -32,18 +37,24 @@ _IS_SAID_DAMAGED = ContextVar("is said damaged", default=False)
 _latest: dict[tuple[str, str], Blob] = {}
 """A comparison opens each side more than once."""
 
+IndexEntry = dict[str, Any]
+
+_SECONDS, _BYTES_A_SECOND = 60, 1 << 20
+_LACKING = ("allocation failed", "lloc of size", "not built")
+
 
 def decode(blob: Blob, request: DecodeRequest) -> Node:
     name, limits = request.format, request.budget.limits
     if not find_spec(_LIBRARIES[name]):
         cure = "install it with `pip install 'ledgerd[formats]'`"
-        raise MissingExtra(
-            f'reading {name} takes the extra `formats`: {cure}, or use decode = "bytes"'
-        )
-    if (spilt := _latest.get(key := (name, blob.sha256))) is None:
+        cure += ', or use decode = "bytes"'
+        raise MissingExtra(f"reading {name} takes the extra `formats`: {cure}")
+    key = name, blob.sha256
+    if key not in _latest:
         if len(_latest) > 1:
             del _latest[next(iter(_latest))]
-        spilt = _latest[key] = _read(name, blob, limits.UNPACKED_BYTES + 100 * blob.size)
+        _latest[key] = _read(name, blob, limits.UNPACKED_BYTES + 100 * blob.size)
+    spilt = _latest[key]
     size = int.from_bytes(spilt.read(spilt.size - 8))
     index = json.loads(spilt.read(spilt.size - 8 - size, size))
     if index.get("is_unsure"):
@@ -57,7 +68,7 @@ def decode(blob: Blob, request: DecodeRequest) -> Node:
 
 @contextmanager
 def taking_failure_for_damage() -> Iterator[None]:
-    """To recompute a digest whose record says that the file is damaged."""
+    """Take a reader's crash for a damaged file, to recompute a digest whose record says so."""
     token = _IS_SAID_DAMAGED.set(True)
     try:
         yield
@@ -66,7 +77,7 @@ def taking_failure_for_damage() -> Iterator[None]:
 
 
 def _unsure(name: str, how: str) -> Exception:
-    """A library that lacks memory or threads fails just as one that has met damage."""
+    """Return the error for a failure that may be from damage, or from a lack of memory."""
     if _IS_SAID_DAMAGED.get():
         return Undecodable(f"it is damaged {name}")
     cure = 'Give it more memory or, if the file is damaged, use decode = "bytes"'
@@ -112,3 +123,89 @@ def _node(entry: dict[str, Any], spilt: Blob, budget: Budget) -> Node:
         return Node(entry["kind"], text, texts if texts.count else ())
     children = [(key, _node(one, spilt, budget)) for key, one in entry.get("children", ())]
     return Node(entry["kind"], text, Stream(lambda: children) if children else ())
+
+
+class Spill:
+    """What a reader writes: runs of bytes, and then entries that say what they are."""
+
+    def __init__(self, out: IO[bytes], most: int) -> None:
+        self._out, self._at, self._most, self._left = out, 0, most, most
+        self.limits = Limits()
+
+    def expect(self, size: int) -> None:
+        """Raise TooMuch if so many bytes more would pass the limit, before they are in memory."""
+        if size > self._left:
+            raise TooMuch(f"it unpacks to over {self._most // MIB:,} MiB")
+
+    def spend(self, size: int) -> None:
+        self.expect(size)
+        self._left -= size
+
+    def take(self, file: IO[bytes]) -> tuple[int, int]:
+        """Write out a file and close it. Return where it went, and its size."""
+        start, size = self._at, file.tell()
+        with file:
+            file.seek(0)
+            shutil.copyfileobj(file, self._out)
+        self._at += size
+        return start, size
+
+    def finish(self, index: IndexEntry) -> None:
+        data = json.dumps(index).encode()
+        self._out.write(data + len(data).to_bytes(8))
+        self._out.flush()
+
+
+class SpilledBytes:
+    """One run, which may grow beside others."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._spill, self._file = spill, tempfile.SpooledTemporaryFile(MIB)  # noqa: SIM115
+
+    def add(self, data: bytes) -> None:
+        self._spill.spend(len(data))
+        self._file.write(data)
+
+    def place(self) -> tuple[int, int]:
+        return self._spill.take(self._file)
+
+
+def note(text: str | bytes) -> IndexEntry:
+    return {"kind": META, "text": as_text(text)}
+
+
+def as_text(text: str | bytes) -> str:
+    return text if isinstance(text, str) else text.decode(errors="surrogateescape")
+
+
+def _is_this_hosts(error: Exception) -> bool:
+    """Return whether the trouble is this host's, and so must not become a digest."""
+    is_lacking = any(words in str(error) for words in _LACKING)
+    # A seek to a wild place is EINVAL, and the file's.
+    is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)
+    return isinstance(error, MemoryError | ImportError) or is_lacking or is_system
+
+
+def serve(read: Callable[[str, IO[bytes], Spill], IndexEntry]) -> NoReturn:
+    """Write what `read` makes of standard input, or why it cannot be read, and exit.
+
+    The process's arguments are the format and a limit in bytes.
+    """
+    name, most = sys.argv[1], int(sys.argv[2])
+    seconds = _SECONDS + os.fstat(0).st_size // _BYTES_A_SECOND
+    if resource.getrlimit(resource.RLIMIT_CPU)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    spill = Spill(sys.stdout.buffer, most)
+    index: IndexEntry
+    try:
+        index = read(name, sys.stdin.buffer, spill)
+    except Undecodable as error:
+        index = {"error": str(error), "is_limit": isinstance(error, TooMuch)}
+    except Exception as error:
+        if _is_this_hosts(error):
+            raise
+        # HDF5 reports a buffer that it could not get as a filter that failed, as it does damage.
+        index = {"error": f"it is damaged {name}", "is_limit": False, "is_unsure": is_cramped()}
+    spill.finish(index)
+    os._exit(0)  # A library may trip over a damaged file once more as it closes it.

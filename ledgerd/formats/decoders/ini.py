@@ -7,7 +7,7 @@ A value is `/<section>/<key>`, a table's cell `/<section>/<key>/<row>/<column>`,
 import re
 
 from ledgerd.formats.decoders.text import Reading, Text
-from ledgerd.formats.node import Child, Node, Undecodable, indexed
+from ledgerd.formats.nodes import Child, Node, Undecodable, indexed, notes
 
 _END = r"[ \t]*(?:\r?\n|\Z)"
 _CELL = r'"(?:[^"\\]|\\[\s\S])*+"|\$[^$]*+\$|[^ \t\r\n,"${}]++'
@@ -51,12 +51,11 @@ class _Scanner:
 def read(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not _START.match(text.head):
         return []
-    text.check_fits("INI")
-    text.check_marks(b",\n")
-    return [Reading(parse(text.whole("INI")))]
+    return [Reading(parse(text.whole("INI", b",\n")))]
 
 
 def parse(text: str) -> Node:
+    """Return the tree of an INI file, or raise Undecodable with the line at which it is not one."""
     scanner = _Scanner(text)
     sections = list(_section(scanner, keys=False))
     while True:
@@ -74,29 +73,27 @@ def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
         column = scanner.at - scanner.text.rfind("\n", 0, scanner.at)
         if comment := scanner.take(_COMMENT):
             comments.append(Node(f"comment after {len(entries)}", comment[0].removesuffix("\r")))
+            continue
         # Some dialects read a deeper line as part of the value above, so that is left to text.
-        elif keys and column <= (indent or column) and (key := scanner.take(_KEY)):
-            indent = column
-            entries.append((key[1].rstrip(" \t"), _value(scanner)))
-        else:
+        key = scanner.take(_KEY) if keys and column <= (indent or column) else None
+        if not key:
             break
-    notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
-    return (*entries, *notes)
+        indent = column
+        entries.append((key[1].rstrip(" \t"), _value(scanner)))
+    return (*entries, *notes("#", comments))
 
 
 def _value(scanner: _Scanner) -> Node:
     start = scanner.at
     if header := scanner.take(_HEADER):
         return _table(scanner, header[1])
-    if row := scanner.take(_ROW):
-        # Elsewhere `tmp=$TMP` is far likelier than a value that swallows the lines below it.
-        if "\n" in row[1] and not scanner.is_freeciv:
-            scanner.at = start
-            return Node("value", scanner.need(_REST)[0].rstrip(" \t\r"))
+    row = scanner.take(_ROW)
+    # Elsewhere `tmp=$TMP` is far likelier than a value that swallows the lines below it.
+    if row and (scanner.is_freeciv or "\n" not in row[1]):
         cells = _ONE_CELL.findall(row[1])
         return _cell(cells[0]) if len(cells) == 1 else Node("value", row[1])
-    scanner.take(_REST)
-    return Node("value", scanner.text[start : scanner.at].rstrip(" \t\r"))
+    scanner.at = start
+    return Node("value", scanner.need(_REST)[0].rstrip(" \t\r"))
 
 
 def _table(scanner: _Scanner, header: str) -> Node:

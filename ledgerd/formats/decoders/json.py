@@ -1,8 +1,7 @@
-"""JSON and notebooks, version 1. Key order, repeated keys and number spelling stay visible.
+"""JSON, notebooks and JSON Lines. Key order, repeated keys and number spelling stay visible.
 
-MEND_ Reads large JSON a window at a time, since its values in Python take up to 110 times its size.
-
-MEND_ JSON Lines, version 1. A line that is not a JSON object or array is a leaf of text.
+Large JSON is read a window at a time, since its values in Python take up to 110 times its size. In
+JSON Lines, a line that is not an object or an array is a leaf of text.
 """
 
 import json
@@ -25,7 +24,7 @@ from ledgerd.formats.decoders.text import (
     Text,
     line,
 )
-from ledgerd.formats.node import LAYOUT, Child, Long, Node, TooMuch, Undecodable, new_node
+from ledgerd.formats.nodes import LAYOUT, Child, Long, Node, TooMuch, Undecodable, new_node
 from ledgerd.formats.sets import Limits
 
 WINDOW = 1 << 16
@@ -37,6 +36,29 @@ _ENDS = {"[": "]", "{": "}"}
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_ELSE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
+
+_SCALAR = r"-?[0-9][-+.0-9eE]*|true|false|null|NaN|-?Infinity"
+_START = re.compile(rf'\s*(\{{\s*["}}]|\[\s*(["{{[\]]|({_SCALAR})\s*[],]))')
+_OPENING = re.compile(r"[ \t\n\r]*[\[{]")
+LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
+Build = Callable[[str, Limits], Node]
+
+_CHECKER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode)
+
+_SAMPLE = 50
+_BARE = r'[^"\\\x00-\x1f]*'
+_VALUES = {
+    "string": rf'"({_BARE})"',
+    "escaped": rf'"({_BARE}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_BARE})*)"',
+    # An empty branch is quicker than a `?`.
+    "number": r"(-?(?:[1-9][0-9]*|0)(?:\.[0-9]+|)(?:[eE][-+]?[0-9]+|)|NaN|-?Infinity)",
+    "literal": "(true|false|null)",
+}
+# Of a line that is known to be JSON. What has no name is a key or a mark.
+_TOKEN = re.compile(
+    r'"(?:[^"\\]|\\.)*"\s*:|(?P<string>"[^"\\]*")|(?P<escaped>"(?:[^"\\]|\\.)*")'
+    r"|(?P<literal>true|false|null)|(?P<number>[-+.\w]+)|."
+)
 
 
 class JsonBatch(NamedTuple):
@@ -51,13 +73,14 @@ BuildContainer = Callable[[str, Iterator[JsonBatch]], Any]
 
 
 def is_shallow(text: str, most: int) -> bool:
-    """For JSON, exactly whether no more than so many containers are ever open."""
+    """Return whether no more than `most` containers are ever open in this valid JSON."""
     data = text.encode(errors="surrogateescape")
     marks = data.replace(rb"\\", b"").replace(rb"\"", b"").translate(_AS_BRACKETS, _ALL_ELSE)
     # Two quotes in a row leave every bracket inside or outside a string, as it was.
     brackets = _STRING.sub(b"", marks.replace(b'""', b""))
     for _ in range(most):
-        if not (brackets := brackets.replace(b"[]", b"")):
+        brackets = brackets.replace(b"[]", b"")
+        if not brackets:
             break
     return not brackets
 
@@ -65,7 +88,7 @@ def is_shallow(text: str, most: int) -> bool:
 def read_in_batches(
     text: str, decoder: json.JSONDecoder, build: BuildContainer, limits: Limits
 ) -> Any:
-    """Accepts and refuses what `decoder.decode` and the limit on nesting do."""
+    """Return the text's value. Accept and refuse what `decoder` and the limit on nesting do."""
     reader = _BatchReader(text, decoder, build, limits)
     value = reader.value(0)
     if reader.skip(_SPACE) < len(text):
@@ -81,13 +104,15 @@ class _BatchReader:
         self.at = 0
 
     def skip(self, pattern: re.Pattern[str]) -> int:
-        if not (match := pattern.match(self._text, self.at)):
+        match = pattern.match(self._text, self.at)
+        if not match:
             raise json.JSONDecodeError("Expecting a mark", self._text, self.skip(_SPACE))
         self.at = match.end()
         return self.at
 
     def value(self, depth: int) -> Any:
-        if (opening := self._text[self.skip(_SPACE) : self.at + 1]) in _ENDS:
+        opening = self._text[self.skip(_SPACE) : self.at + 1]
+        if opening in _ENDS:
             self._limits.check_depth(depth)
             self.at += 1
             return self._build(opening, self._batches(opening, depth + 1))
@@ -118,19 +143,22 @@ class _BatchReader:
         return key, self.value(depth)
 
     def _window(self, opening: str, depth: int) -> JsonBatch | None:
-        """The values that are whole within it. What is wrong with the next is found by `_one`."""
+        """Return the values that are whole in the next window. `_one` finds the next's fault."""
         window, values, at, end = self._text[self.at : self.at + WINDOW], [], 0, 0
         scan = self._decoder.scan_once  # type: ignore[attr-defined]
         try:
             while True:
-                value, at = scan(window, start := at)
+                if opening == "{" and not window.startswith('"', at):
+                    break
+                value, at = scan(window, at)
                 if opening == "{":
-                    if window[start] != '"' or not (colon := _COLON.match(window, at)):
+                    colon = _COLON.match(window, at)
+                    if not colon:
                         break
                     item, at = scan(window, colon.end())
                     value = value, item
-                # A number that ends with the window may go on.
-                if not (mark := _MARK.match(window, at)):
+                mark = _MARK.match(window, at)
+                if not mark:  # A number that ends with the window may go on.
                     break
                 values.append(value)
                 end, at = at, mark.end()
@@ -146,14 +174,6 @@ class _BatchReader:
         return JsonBatch(values, slice(self.at - end, self.at))
 
 
-_SCALAR = r"-?[0-9][-+.0-9eE]*|true|false|null|NaN|-?Infinity"
-_START = re.compile(rf'\s*(\{{\s*["}}]|\[\s*(["{{[\]]|({_SCALAR})\s*[],]))')
-_OPENING = re.compile(r"[ \t\n\r]*[\[{]")
-_LITERALS = {value: Node("literal", json.dumps(value)) for value in (True, False, None)}
-
-Build = Callable[[str, Limits], Node]
-
-
 def _number(text: str) -> Node:
     return new_node(("number", text, ()))
 
@@ -161,7 +181,6 @@ def _number(text: str) -> Node:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=tuple, parse_int=_number, parse_float=_number, parse_constant=_number
 )
-_CHECKER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode)
 
 
 def plain_tree(text: str, limits: Limits) -> Node:
@@ -169,7 +188,7 @@ def plain_tree(text: str, limits: Limits) -> Node:
 
 
 def streamed_tree(text: str, limits: Limits) -> Node:
-    """The same tree. A long container is checked now, and its nodes are made as they are read."""
+    """Return the plain tree, but make a long container's nodes only as they are read."""
     if len(text) <= WINDOW or not _OPENING.match(text):
         return plain_tree(text, limits)
 
@@ -208,24 +227,25 @@ def read(text: Text, choice: str, build: Build | None = None) -> list[Reading]:
         return []
     if text.blob.size > HEAD:
         _check_start(text.head, text.limits)
-    text.check_fits("JSON")
-    text.check_marks(b",")
-    root = parse(text.whole("JSON"), text.limits, build or builder(text))
+    root = parse(text.whole("JSON", b","), text.limits, build or builder(text))
     return [Reading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))]
 
 
 def parse(text: str, limits: Limits, build: Build = plain_tree) -> Node:
+    """Return the tree that `build` makes, or raise Undecodable with the line of the fault."""
     limits.check_leaves(text.count(","))
     try:
         return build(text, limits)
     except json.JSONDecodeError as error:
-        raise _not_json(error) from error
+        is_extra = error.msg == "Extra data"
+        fault = "other bytes follow its JSON," if is_extra else "it is not JSON"
+        raise Undecodable(f"{fault} at line {error.lineno}") from error
     except RecursionError as error:
         raise TooMuch(f"it nests over {limits.DEPTH} deep") from error
 
 
 def _check_start(head: str, limits: Limits) -> None:
-    """A large log that only starts like JSON must not be read into memory."""
+    """Raise Undecodable for a large log that only starts like JSON, before it is read."""
     try:
         parse(head, limits)
     except Undecodable as error:
@@ -236,18 +256,12 @@ def _check_start(head: str, limits: Limits) -> None:
             raise
 
 
-def _not_json(error: json.JSONDecodeError) -> Undecodable:
-    if error.msg == "Extra data":
-        return Undecodable(f"other bytes follow its JSON, at line {error.lineno}")
-    return Undecodable(f"it is not JSON at line {error.lineno}")
-
-
 def _node(value: Any, depth: int, limits: Limits) -> Node:
     kind = type(value)
     if kind is str:
         return Node("string", value)
     if kind is not tuple and kind is not list:
-        return value if kind is Node else _LITERALS[value]
+        return value if kind is Node else LITERALS[value]
     limits.check_depth(depth)
     pairs = value if kind is tuple else zip(map(str, range(len(value))), value, strict=True)
     inner = depth + 1
@@ -258,23 +272,6 @@ def _node(value: Any, depth: int, limits: Limits) -> Node:
         for key, item in pairs
     ]
     return new_node(("object" if kind is tuple else "array", "", tuple(children)))
-
-
-_SAMPLE = 50
-
-_BARE = r'[^"\\\x00-\x1f]*'
-_VALUES = {
-    "string": rf'"({_BARE})"',
-    "escaped": rf'"({_BARE}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_BARE})*)"',
-    # An empty branch is quicker than a `?`.
-    "number": r"(-?(?:[1-9][0-9]*|0)(?:\.[0-9]+|)(?:[eE][-+]?[0-9]+|)|NaN|-?Infinity)",
-    "literal": "(true|false|null)",
-}
-# Of a line that is known to be JSON. What has no name is a key or a mark.
-_TOKEN = re.compile(
-    r'"(?:[^"\\]|\\.)*"\s*:|(?P<string>"[^"\\]*")|(?P<escaped>"(?:[^"\\]|\\.)*")'
-    r"|(?P<literal>true|false|null)|(?P<number>[-+.\w]+)|."
-)
 
 
 def read_lines(text: Text, choice: str) -> list[Reading]:

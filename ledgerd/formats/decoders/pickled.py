@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ledgerd.formats.node import HASH, META, Child, Node, Stream, TooMuch, Undecodable
+from ledgerd.formats.nodes import FLOAT, HASH, META, Child, Node, Stream, Undecodable
 from ledgerd.formats.sets import Budget
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
@@ -74,11 +74,9 @@ class _Machine:
             return PickledObject(_EMPTY[name])
         if name in _GATHERED or name.startswith("TUPLE"):
             given = self._marked() if name in _GATHERED else self._last(int(name[-1]))
-            return (
-                PickledObject("dict", pairs=given)
-                if name == "DICT"
-                else PickledObject(_GATHERED.get(name, "tuple"), items=given)
-            )
+            if name == "DICT":
+                return PickledObject("dict", pairs=given)
+            return PickledObject(_GATHERED.get(name, "tuple"), items=given)
         if name in _CALLS:
             return PickledObject(name.lower(), self._last(_CALLS[name]))
         if name.endswith("GLOBAL"):
@@ -96,8 +94,8 @@ class _Machine:
 
 
 def load(blob: Blob, budget: Budget) -> Any:
-    if blob.size > budget.limits.WHOLE_BYTES:
-        raise TooMuch(f"its pickle is over {budget.limits.WHOLE_BYTES >> 20} MiB")
+    """Return the pickle's one value, with a PickledObject for each container or call."""
+    budget.limits.check_size(blob.size, "its pickle is over {}")
     machine, stream = _Machine(), io.BytesIO(blob.read())
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -113,7 +111,7 @@ def load(blob: Blob, budget: Budget) -> Any:
 
 
 class PickleBuilder:
-    """`special` may give a node of its own for a call."""
+    """Makes nodes of what `load` returns. `special` may give a node of its own for a call."""
 
     def __init__(
         self, budget: Budget, special: Callable[[PickledObject], Node | None] = lambda _: None
@@ -153,32 +151,26 @@ class PickleBuilder:
                 yield "#key", name
             trait = "" if name.kind == "string" else f" (key: {name.kind})"
             yield name.text, child._replace(kind=child.kind + trait)
-        given = made.call[bool(made.callee) :]
-        arguments = [
-            one
-            for one in given
-            if not (isinstance(one, PickledObject) and one.kind == "tuple" and not one.items)
-        ]
-        yield from (("#arguments", self.node(one)) for one in (given if arguments else ()))
+        given = made.call[1:] if made.callee else made.call
+        if not all(map(_is_empty_tuple, given)):
+            yield from (("#arguments", self.node(one)) for one in given)
         yield from (("#state", self.node(one)) for one in made.states)
+
+
+def _is_empty_tuple(value: Any) -> bool:
+    return isinstance(value, PickledObject) and value.kind == "tuple" and not value.items
 
 
 def _leaf(value: Any) -> Node:
     if isinstance(value, PickledName):
         return Node(f"{META} name", value.text)
     if isinstance(value, bytes | bytearray):
-        kind = type(value).__name__
-        is_short = len(value) <= _SHORT_BYTES
-        return (
-            Node(f"blob {kind}", value.hex())
-            if is_short
-            else Node(f"{HASH} {kind}", sha256(bytes(value)))
-        )
+        if len(value) <= _SHORT_BYTES:
+            return Node(f"blob {type(value).__name__}", value.hex())
+        return Node(f"{HASH} {type(value).__name__}", sha256(bytes(value)))
     if isinstance(value, float):
-        return Node(
-            "number float",
-            repr(value) if value == value else f"nan {struct.pack('<d', value).hex()}",
-        )
+        text = repr(value) if value == value else f"nan {struct.pack('<d', value).hex()}"
+        return Node(FLOAT, text)
     if type(value) is int:
         return Node("number", str(value) if value.bit_length() < 2000 else hex(value))
     return Node("string", value) if isinstance(value, str) else Node("literal", str(value))

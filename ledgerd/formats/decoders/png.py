@@ -5,22 +5,12 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 
+from ledgerd.formats import nodes
 from ledgerd.formats.arrays import ELEMENTS, array_node
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import (
-    META,
-    Child,
-    Node,
-    Stream,
-    TooMuch,
-    Undecodable,
-    bytes_leaf,
-    packed_bytes,
-)
+from ledgerd.formats.nodes import META, Child, Node, Stream, Undecodable
 from ledgerd.formats.sets import Budget
 from ledgerd.store.blob import Blob
-
-PIXELS = "pixels"
 
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 # Where each of Adam7's passes starts, and its steps.
@@ -33,13 +23,14 @@ _PASSES = [
     (1, 0, 2, 2),
     (0, 1, 1, 2),
 ]
+_TEXTS = ("tEXt", "zTXt", "iTXt")
+_TIME = "{}-{:02}-{:02} {:02}:{:02}:{:02}"
 _LONGEST_TEXT = 1 << 20
 _DAMAGED = "it is a damaged PNG"
 
 
 def decode(blob: Blob, request: DecodeRequest) -> Node:
-    if blob.size > (most := request.budget.limits.WHOLE_BYTES):
-        raise TooMuch(f"over {most >> 20} MiB is not read as PNG")
+    request.budget.limits.check_size(blob.size, "over {} is not read as PNG")
     try:
         children = list(_children(blob, request.budget))
     except (ValueError, LookupError, struct.error, zlib.error) as error:
@@ -61,35 +52,29 @@ def _children(blob: Blob, budget: Budget) -> Iterator[Child]:
         raise ValueError
     width, height, depth, colour, method, is_interlaced = struct.unpack(">IIBBHB", chunks[0][1])
     described = {"width": width, "height": height, "depth": depth, "colour": colour}
-    yield (
-        "#header",
-        Node("object", "", tuple((k, Node(META, str(v))) for k, v in described.items())),
-    )
-    texts = [_text(kind, data, budget) for kind, data in chunks if kind in ("tEXt", "zTXt", "iTXt")]
-    yield from [("text", Node("object", "", tuple(texts)))] if texts else []
+    yield "#header", nodes.object_node(nodes.metadata(described))
+    texts = [_text(kind, data, budget) for kind, data in chunks if kind in _TEXTS]
+    if texts:
+        yield "text", nodes.object_node(texts)
     for kind, data in chunks[1:-1]:
         if kind == "tIME":
+            yield kind, Node(META, _TIME.format(*struct.unpack(">H5B", data)))
+        elif kind not in ("IDAT", *_TEXTS):
             yield (
                 kind,
-                Node(META, "{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*struct.unpack(">H5B", data))),
+                Node(META, data.hex()) if len(data) <= 32 else nodes.packed_bytes(Blob.of(data)),
             )
-        elif kind not in ("IDAT", "tEXt", "zTXt", "iTXt"):
-            yield kind, Node(META, data.hex()) if len(data) <= 32 else packed_bytes(Blob.of(data))
     shape = height, width, _CHANNELS[colour]
-    if (
-        method
-        or is_interlaced > 1
-        or not all(shape)
-        or depth not in (1, 2, 4, 8, 16)[3 * (shape[2] > 1) :]
-    ):
+    depths = (8, 16) if shape[2] > 1 else (1, 2, 4, 8, 16)
+    if method or is_interlaced > 1 or not all(shape) or depth not in depths:
         raise ValueError
-    if (size := height * width * 4 * (1 + (depth == 16))) > budget.limits.WHOLE_BYTES:
-        raise TooMuch(f"its pixels take over {budget.limits.WHOLE_BYTES >> 20} MiB")
+    size = height * width * (8 if depth == 16 else 4)
+    budget.limits.check_size(size, "its pixels take over {}")
     budget.unpack(size)
     packed = b"".join(data for kind, data in chunks if kind == "IDAT")
     read = partial(_pixels, packed, shape, depth, is_interlaced)
-    yield PIXELS, array_node(ELEMENTS["uint16" if depth == 16 else "uint8"], shape, read)
-    yield from bytes_leaf("#trailing", blob.part(at))
+    yield "pixels", array_node(ELEMENTS["uint16" if depth == 16 else "uint8"], shape, read)
+    yield from nodes.bytes_leaf("#trailing", blob.part(at))
 
 
 def _text(kind: str, data: bytes, budget: Budget) -> Child:
@@ -107,24 +92,23 @@ def _text(kind: str, data: bytes, budget: Budget) -> Child:
 
 
 def _inflated(data: bytes, most: int) -> bytes:
-    text = (stream := zlib.decompressobj()).decompress(data, most + 1)
+    stream = zlib.decompressobj()
+    text = stream.decompress(data, most + 1)
     if not stream.eof or stream.unused_data or len(text) > most:
         raise ValueError
     return text
 
 
 def _pixels(packed: bytes, shape: tuple[int, int, int], depth: int, is_interlaced: int) -> Blob:
-    """Pillow undoes the filters, and is told of modes in which it changes no value."""
+    """Return the samples. Pillow undoes the filters, in modes in which it changes no value."""
     from PIL import Image
 
     height, width, channels = shape
-    passes = _PASSES if is_interlaced else [(0, 0, 1, 1)]
-    sizes = (
-        (len(range(x, width, across)), len(range(y, height, down))) for x, y, across, down in passes
-    )
-    wanted = sum(
-        rows * (1 + (columns * channels * depth + 7) // 8) for columns, rows in sizes if columns
-    )
+    wanted = 0
+    for x, y, across, down in _PASSES if is_interlaced else [(0, 0, 1, 1)]:
+        columns, rows = len(range(x, width, across)), len(range(y, height, down))
+        if columns:
+            wanted += rows * (1 + (columns * channels * depth + 7) // 8)
     mode = ["L", "LA", "RGB", "RGBA"][channels - 1]
 
     def read(mode: str, raw: str) -> bytes:
@@ -136,7 +120,7 @@ def _pixels(packed: bytes, shape: tuple[int, int, int], depth: int, is_interlace
         if depth <= 8:
             return Blob.of(read(mode, mode) if depth == 8 else read("P", f"P;{depth}"))
         if channels <= 2:
-            both = read(*["LA" if channels == 1 else "RGBA"] * 2)
+            both = read("LA", "LA") if channels == 1 else read("RGBA", "RGBA")
             high, low = both[::2], both[1::2]
         else:  # It keeps one byte of each two, so it is asked for each in turn.
             high, low = read(mode, f"{mode};16B"), read(mode, f"{mode};16L")

@@ -5,8 +5,9 @@ Python's own `marshal` reads only its own version, and can crash on a bad file.
 
 import struct
 
+from ledgerd.formats import nodes
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import HASH, META, Node, TooMuch, Undecodable, bytes_leaf, indexed
+from ledgerd.formats.nodes import HASH, META, Child, Node, TooMuch, Undecodable
 from ledgerd.formats.sets import Limits
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
@@ -28,26 +29,20 @@ _SHORT = 32
 
 def decode(blob: Blob, request: DecodeRequest) -> Node:
     limits = request.budget.limits
-    if blob.size > limits.WHOLE_BYTES:
-        raise TooMuch(f"over {limits.WHOLE_BYTES >> 20} MiB is not read as bytecode")
+    limits.check_size(blob.size, "over {} is not read as bytecode")
     try:
         magic, ending, flags, first, second = struct.unpack("<H2sIII", blob.read(0, 16))
         if magic < _PYTHON_3_8 or ending != b"\r\n":
             raise ValueError
-        reader = _MarshalReader(
-            blob.read(16), _SINCE_3_11 if magic >= _PYTHON_3_11 else _BEFORE_3_11, limits
-        )
+        fields = _SINCE_3_11 if magic >= _PYTHON_3_11 else _BEFORE_3_11
+        reader = _MarshalReader(blob.read(16), fields, limits)
         code = reader.value(0)
     except (ValueError, LookupError, struct.error) as error:
         raise Undecodable("it is not the bytecode of a Python that is known") from error
     source = {"hash": blob.read(8, 8).hex()} if flags & 1 else {"mtime": first, "size": second}
-    children = [("#magic", Node(META, str(magic))), ("#flags", Node(META, str(flags)))]
-    children.append(
-        ("source", Node("object", "", tuple((k, Node(META, str(v))) for k, v in source.items())))
-    )
-    return Node(
-        "pyc", "", (*children, ("code", code), *bytes_leaf("#trailing", blob.part(16 + reader.at)))
-    )
+    children = nodes.metadata({"#magic": magic, "#flags": flags})
+    children += [("source", nodes.object_node(nodes.metadata(source))), ("code", code)]
+    return Node("pyc", "", (*children, *nodes.bytes_leaf("#trailing", blob.part(16 + reader.at))))
 
 
 class _MarshalReader:
@@ -57,15 +52,17 @@ class _MarshalReader:
         self.at = self._size = self._deepest = 0
 
     def value(self, depth: int) -> Node:
-        """One that is shared is there each time, since Python shares them differently each time."""
+        """Read a value. A shared one is there each time, since Python's sharing varies."""
         is_shared, kind = divmod(self._take(1)[0], 128)
         if chr(kind) == "r":
-            if not (known := self._shared[self._number("<I")]):
+            known = self._shared[self._number("<I")]
+            if not known:
                 raise ValueError
             self._grow(known[1], depth + known[2])
             return known[0]
         place, size, deepest = len(self._shared), self._size, self._deepest
-        self._shared += [None] * is_shared
+        if is_shared:
+            self._shared.append(None)
         self._deepest = 0
         self._grow(1, depth)
         node = self._content(chr(kind), depth + 1)
@@ -77,7 +74,8 @@ class _MarshalReader:
 
     def _grow(self, size: int, depth: int) -> None:
         self._size, self._deepest = self._size + size, max(self._deepest, depth)
-        if self._size > (most := self._limits.WHOLE_LEAVES // 10):
+        most = self._limits.WHOLE_LEAVES // 10
+        if self._size > most:
             raise TooMuch(f"it has over {most:,} values")
         self._limits.check_depth(depth)
 
@@ -86,38 +84,36 @@ class _MarshalReader:
             return Node("literal", _CONSTANTS[kind])
         if kind in _SEQUENCES:
             count = 3 if kind == ":" else self._number("<B" if kind == ")" else "<I")
-            return Node(
-                f"array {_SEQUENCES[kind]}", "", indexed(self.value(depth) for _ in range(count))
-            )
+            items = nodes.indexed(self.value(depth) for _ in range(count))
+            return Node(f"array {_SEQUENCES[kind]}", "", items)
         if kind == "c":
-            every = (
-                (
-                    f.lstrip("#"),
-                    Node(META, str(self._number("<i"))) if f[0] == "#" else self.value(depth),
-                )
-                for f in self._fields
-            )
-            return Node("object", "", tuple(every))
+            return nodes.object_node(self._field(name, depth) for name in self._fields)
         if kind in "aAzZut":
             data = self._take(self._number("<B" if kind in "zZ" else "<I"))
-            return Node(
-                "string", data.decode("utf-8" if kind in "ut" else "latin-1", "surrogatepass")
-            )
+            codec = "utf-8" if kind in "ut" else "latin-1"
+            return Node("string", data.decode(codec, "surrogatepass"))
         if kind == "s":
             data = self._take(self._number("<I"))
             return Node("blob", data.hex()) if len(data) <= _SHORT else Node(HASH, sha256(data))
         if kind == "l":
             count = self._number("<i")
-            return Node("hex integer", "-" * (count < 0) + self._take(2 * abs(count)).hex())
+            digits = self._take(2 * abs(count)).hex()
+            return Node("hex integer", f"-{digits}" if count < 0 else digits)
         if kind == "i":
             return Node("number", str(self._number("<i")))
         return Node("hex float", self._take({"g": 8, "y": 16}[kind]).hex())
+
+    def _field(self, name: str, depth: int) -> Child:
+        if name.startswith("#"):
+            return name[1:], Node(META, str(self._number("<i")))
+        return name, self.value(depth)
 
     def _number(self, form: str) -> int:
         return int(struct.unpack(form, self._take(struct.calcsize(form)))[0])
 
     def _take(self, size: int) -> bytes:
-        if (end := self.at + size) > len(self._data):
+        end = self.at + size
+        if end > len(self._data):
             raise ValueError
         data, self.at = self._data[self.at : end], end
         return data

@@ -1,16 +1,15 @@
-"""SQLite, version 1: `/<table>/<row>/<column>`.
+"""SQLite: `/<table>/<row>/<column>`.
 
 A copy is opened, because opening a database folds its WAL in and removes it. No view, trigger,
-computed column or virtual table is ever evaluated.
-
-MEND_ SQLite in set 2. A table's rowids are one value of the table, so a deleted row moves no other.
+computed column or virtual table is ever evaluated. In set 2 a table's rowids are one value of the
+table, so a deleted row moves no other.
 """
 
 import hashlib
 import marshal
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import compress, count, islice, repeat
@@ -18,25 +17,16 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from ledgerd.formats import nodes
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import (
-    HASH,
-    LAYOUT,
-    META,
-    ROWIDS,
-    Child,
-    Node,
-    Stream,
-    Undecodable,
-    bytes_leaf,
-    new_node,
-)
+from ledgerd.formats.nodes import HASH, LAYOUT, META, ROWIDS, Child, Node, Stream, Undecodable
 from ledgerd.formats.short_cuts import Items, Rows
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
 from ledgerd.system import cores, disk
 
 _NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_PRAGMAS = ("user_version", "application_id")
 _COMPUTED = 2
 _ROWID = "#rowid"
 _SHORT_BLOB = 64
@@ -45,33 +35,33 @@ _BATCH = 10_000
 _NULL = Node("literal", "NULL")
 
 
-def decode(
-    blob: Blob, request: DecodeRequest, table: "Callable[[_DatabaseCopy, str], Node] | None" = None
-) -> Node:
+def decode(blob: Blob, request: DecodeRequest, version: int = 1) -> Node:
     database = _DatabaseCopy(blob, request)
     with _reading():
-        schema = list(
-            database.ask("SELECT name, type, sql, rootpage FROM sqlite_master ORDER BY 1, 2")
-        )
-        settings = [
-            (f"#{name}", Node(META, str(value)))
-            for name in ("user_version", "application_id")
-            if (value := next(database.ask(f"PRAGMA {name}"))[0])
+        schema = [
+            *database.ask("SELECT name, type, sql, rootpage FROM sqlite_master ORDER BY 1, 2")
         ]
-    children = [
-        (name, table(database, name) if table else Node("table", "", _SqliteTable(database, name)))
-        for name, kind, _, page in schema
-        if kind == "table" and page
-    ]
+        pragmas = {f"#{name}": next(database.ask(f"PRAGMA {name}"))[0] for name in _PRAGMAS}
+    settings = nodes.metadata({key: value for key, value in pragmas.items() if value})
+    children = []
+    for name, kind, _, page in schema:
+        if kind == "table" and page:
+            rows = _SqliteTable(database, name, has_rowids=version == 1)
+            children.append((name, Node("table", "" if version == 1 else rows.rowids(), rows)))
     statements = tuple((name, Node(META, sql)) for name, _, sql, _ in schema if sql)
     children += [("#schema", Node(META, "", statements)), *settings]
     header = blob.read(0, 100)
     page_size, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:32])
     if pages and not request.sidecars:
-        children += bytes_leaf(
-            "#trailing", blob.part(pages * (65536 if page_size == 1 else page_size))
-        )
+        end = pages * (65536 if page_size == 1 else page_size)
+        children += nodes.bytes_leaf("#trailing", blob.part(end))
     return Node("sqlite", "", Stream(lambda: children))
+
+
+def decode_2(blob: Blob, request: DecodeRequest) -> Node:
+    # A mask that names a rowid is for the leaves of set 1.
+    is_named = any(_ROWID in rest for rest in request.ahead)
+    return decode(blob, request, version=1 if is_named else 2)
 
 
 @contextmanager
@@ -86,7 +76,8 @@ def _reading() -> Iterator[None]:
 
 class _DatabaseCopy:
     def __init__(self, blob: Blob, request: DecodeRequest) -> None:
-        weakref.finalize(self, (stack := ExitStack()).close)
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
         folder = stack.enter_context(disk.scratch_folder())
         blob.save(folder / "db")
         for suffix in request.sidecars.keys() & {"-wal", "-journal"}:
@@ -101,7 +92,7 @@ class _DatabaseCopy:
             self._connection.execute("PRAGMA trusted_schema = OFF")
 
     def ask(self, sql: str) -> Iterator[Any]:
-        """Text is decoded the quick way until some is not UTF-8. Then the query starts again."""
+        """Yield a query's rows. If a text is not UTF-8, go on with a slower way to decode it."""
         numbers = count(1)
         try:
             yield from compress(self._connection.execute(sql), numbers)
@@ -113,8 +104,9 @@ class _DatabaseCopy:
 
 
 class _SqliteTable(Rows):
-    def __init__(self, database: _DatabaseCopy, name: str) -> None:
-        self._database, self._name = database, _quoted(name)
+    def __init__(self, database: _DatabaseCopy, name: str, has_rowids: bool) -> None:
+        """With `has_rowids`, a row whose rowid is not the next one has a leaf for it."""
+        self._database, self._name, self._has_rowids = database, _quoted(name), has_rowids
         self._cell = _own_cell if name.startswith("sqlite_") else _cell
         self._is_sound = False
         """Whether every row was read once. One column alone would not meet damage in another."""
@@ -131,7 +123,7 @@ class _SqliteTable(Rows):
         return Items(tokens(), self._row)
 
     def _tokens(self) -> Iterator[bytes | Node]:
-        """Marshalled, since Python holds 1 equal to 1.0. Version 2 has one form for each value."""
+        """Yield rows marshalled, since Python holds 1 equal to 1.0. Version 2 has one form each."""
         names = ", ".join(map(_quoted, self._shape.names))
         rows = self._select(names) if names and not self._shape.own_rowid else self._values()
         with _reading():
@@ -162,34 +154,55 @@ class _SqliteTable(Rows):
         with _reading():
             if key in self._shape.names:
                 yield from enumerate(self._cell(value) for (value,) in self._select(_quoted(key)))
-            elif key == _ROWID and (rowid := self._shape.own_rowid):
-                last = 0
-                for number, (this,) in enumerate(self._select(rowid)):
-                    if this != last + 1:
-                        yield number, Node(LAYOUT, str(this))
-                    last = this
+            elif key == _ROWID and self._shape.own_rowid:
+                for number, rowid in self._gaps(self._shape.own_rowid):
+                    yield number, Node(LAYOUT, str(rowid))
+
+    def _gaps(self, rowid: str) -> Iterator[tuple[int, int]]:
+        """Yield the number and the rowid of each row whose rowid is not the next one."""
+        last = 0
+        for number, (this,) in enumerate(self._select(rowid)):
+            if this != last + 1:
+                yield number, this
+            last = this
+
+    def rowids(self) -> str:
+        """Return a text that stands for them, or none if they count from 1 or are in a column."""
+        shape, digest, has_gaps = self._read_shape(), hashlib.sha256(), False
+        with _reading():
+            # A key that is INTEGER and has an index of its own, as with DESC, is not the rowid.
+            indexes = self._database.ask(f"PRAGMA index_list({self._name})")
+            has_index = any(index[3] == "pk" for index in indexes) and shape.scan == "NOT INDEXED"
+            rowid = shape.own_rowid or (_rowid_name(shape.names) if has_index else None)
+            # With the plus, it reads the table and no index.
+            ends = f"min(+{rowid}), max(+{rowid}) - count(+{rowid})"
+            if not rowid or next(self._select(ends)) in ((1, 0), (None, None)):
+                return ""
+            for gap in self._gaps(rowid):
+                digest.update(b"%d %d\n" % gap)
+                has_gaps = True
+        return f"{ROWIDS}with gaps, {digest.hexdigest()}" if has_gaps else ""
 
     def _select(self, wanted: str) -> Iterator[Any]:
         return self._database.ask(f"SELECT {wanted} FROM {self._name} {self._shape.scan}")
 
     def _own_index(self) -> str:
-        """NOT INDEXED does not bind a table WITHOUT ROWID. Only its own index has no entry."""
+        """Return the scan of a table WITHOUT ROWID, which NOT INDEXED does not bind."""
         ask = self._database.ask
         listed = {name for (name,) in ask("SELECT name FROM sqlite_master WHERE type = 'index'")}
-        own = [
-            index[1] for index in ask(f"PRAGMA index_list({self._name})") if index[1] not in listed
-        ]
+        indexes = ask(f"PRAGMA index_list({self._name})")
+        own = [index[1] for index in indexes if index[1] not in listed]  # Only its own is unlisted.
         return f"INDEXED BY {_quoted(own[0])}" if own else "NOT INDEXED"
 
     @cached_property
     def _shape(self) -> "_TableLayout":
-        return self._read_shape()
+        shape = self._read_shape()
+        return shape if self._has_rowids else shape._replace(own_rowid=None)
 
     def _read_shape(self) -> "_TableLayout":
         with _reading():
             columns = list(self._database.ask(f"PRAGMA table_xinfo({self._name})"))
-            taken = {column[1].lower() for column in columns}
-            rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+            rowid = _rowid_name(column[1] for column in columns)
             try:
                 list(self._database.ask(f"SELECT {rowid} FROM {self._name} LIMIT 0"))
             except sqlite3.OperationalError as error:
@@ -224,7 +237,12 @@ class _RowMaker(Struct, frozen=True):
         cells = tuple(zip(self.names, map(self.cell, values), strict=False))
         if self.has_rowid and len(values) > len(self.names):
             cells += ((_ROWID, Node(LAYOUT, str(values[-1]))),)
-        return new_node(("row", "", cells))
+        return nodes.new_node(("row", "", cells))
+
+
+def _rowid_name(columns: Iterable[str]) -> str | None:
+    taken = {name.lower() for name in columns}
+    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
 
 
 def _quoted(name: str) -> str:
@@ -232,55 +250,14 @@ def _quoted(name: str) -> str:
 
 
 def _own_cell(value: object) -> Node:
-    """SQLite's own tables are about the data."""
+    """Return a cell of one of SQLite's own tables, which are about the data."""
     kind, text, _ = _cell(value)
     return Node(f"{META} {kind}", text)
 
 
 def _cell(value: object) -> Node:
     if isinstance(value, str):
-        return new_node(("string", value, ()))
+        return nodes.new_node(("string", value, ()))
     if isinstance(value, bytes):
         return Node("blob", value.hex()) if len(value) <= _SHORT_BLOB else Node(HASH, sha256(value))
-    return _NULL if value is None else new_node(("number", repr(value), ()))
-
-
-def decode_2(blob: Blob, request: DecodeRequest) -> Node:
-    # A mask that names one is for the leaves of set 1.
-    is_named = any("#rowid" in rest for rest in request.ahead)
-    return decode(blob, request, None if is_named else _table_2)
-
-
-def _table_2(database: _DatabaseCopy, name: str) -> Node:
-    rows = _SqliteTable2(database, name)
-    return Node("table", rows.rowids(), rows)
-
-
-class _SqliteTable2(_SqliteTable):
-    @cached_property
-    def _shape(self) -> _TableLayout:
-        return self._read_shape()._replace(own_rowid=None)
-
-    def rowids(self) -> str:
-        """Nothing if they count from 1, or if a column holds them."""
-        shape, digest, gaps = self._read_shape(), hashlib.sha256(), 0
-        with _reading():
-            # A key that is INTEGER and has an index of its own, as with DESC, is not the rowid.
-            indexes = self._database.ask(f"PRAGMA index_list({self._name})")
-            has_index = any(index[3] == "pk" for index in indexes) and shape.scan == "NOT INDEXED"
-            taken = {name.lower() for name in shape.names}
-            spare = next((n for n in ("rowid", "_rowid_", "oid") if n not in taken), None)
-            rowid, last = shape.own_rowid or (spare if has_index else None), 0
-            if not rowid or self._counts_from_1(rowid):
-                return ""
-            for number, (this,) in enumerate(self._select(rowid)):
-                if this != last + 1:
-                    digest.update(b"%d %d\n" % (number, this))
-                    gaps += 1
-                last = this
-        return f"{ROWIDS}with gaps, {digest.hexdigest()}" if gaps else ""
-
-    def _counts_from_1(self, rowid: str) -> bool:
-        # With the plus, it reads the table and no index.
-        ends = f"min(+{rowid}), max(+{rowid}) - count(+{rowid})"
-        return next(self._select(ends)) in ((1, 0), (None, None))
+    return _NULL if value is None else nodes.new_node(("number", repr(value), ()))

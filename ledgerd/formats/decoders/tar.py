@@ -1,10 +1,6 @@
-"""tar, version 1: sdists too. No member is written to disk, and no link leaves the archive.
+"""tar, and so sdists. No member is written to disk, and no link leaves the archive.
 
-MEND_ tar in set 2: a hard link to a sparse file has that file's data.
-
-MEND_ The headers of a tar, version 1. Not `tarfile`, which reads odd ones otherwise in each Python.
-
-Raises ValueError for one that is damaged.
+Headers are not read with `tarfile`, which reads odd ones otherwise in each Python.
 """
 
 import re
@@ -14,8 +10,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ledgerd.formats.decoders import archives
+from ledgerd.formats.decoders.archives import trailing_bytes
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import Node, Undecodable, bytes_leaf
+from ledgerd.formats.nodes import Node, Undecodable
 from ledgerd.formats.sets import Budget
 from ledgerd.store.blob import CHUNK, Blob
 
@@ -27,6 +24,10 @@ _WITHOUT_DATA = (b"1", b"2", b"3", b"4", _FOLDER, b"6")
 _MOST_EXTENSIONS = 300
 _PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
 _PAX_TEXTS = {"GNU.sparse.name": "name", "linkpath": "link", "uname": "user", "gname": "group"}
+
+_TYPES = {b"0": "file", b"\0": "file", b"1": "hard link", b"2": "link", b"5": "folder"}
+_DEVICES = (b"3", b"4", b"6")
+_MERGED = ("path", "linkpath", "size", "mtime", "uid", "gid", "uname", "gname")
 
 
 class _NoHeader(ValueError):
@@ -62,6 +63,8 @@ class _TarHeader:
 
 
 class _TarReader:
+    """Yields each member's header, or raises ValueError at one that is damaged."""
+
     def __init__(self, blob: Blob) -> None:
         self._blob, self._at = blob, 0
         self._for_all: dict[str, str] = {}
@@ -69,8 +72,8 @@ class _TarReader:
         """Of the members so far."""
 
     def __iter__(self) -> Iterator[_TarHeader]:
-        while self._blob.read(start := self.end, BLOCK) != bytes(BLOCK):
-            self._at = start
+        while self._blob.read(self.end, BLOCK) != bytes(BLOCK):
+            self._at = start = self.end
             try:
                 header = self._member(0)
             except _NoHeader:
@@ -89,7 +92,8 @@ class _TarReader:
         return data
 
     def _member(self, depth: int) -> _TarHeader:
-        header = _header(block := self._take(BLOCK))
+        block = self._take(BLOCK)
+        header = _header(block)
         if header.type in (_LONG_NAME, _LONG_LINK):
             return self._with_long_name(header, depth)
         if header.type in _PAX:
@@ -104,10 +108,10 @@ class _TarReader:
         return header
 
     def _skip_data(self, header: _TarHeader) -> None:
-        self.end = header.data_at + header.has_data * _padded(header.size)
+        self.end = header.data_at + (_padded(header.size) if header.has_data else 0)
 
     def _extended(self, depth: int) -> _TarHeader:
-        """The member that an extension belongs to, which has to be there."""
+        """Return the member that an extension belongs to, which has to be there."""
         if depth >= _MOST_EXTENSIONS:
             raise ValueError
         try:
@@ -124,13 +128,11 @@ class _TarReader:
         return header
 
     def _with_old_map(self, header: _TarHeader, block: bytes) -> _TarHeader:
-        header.sparse, size, has_more = (
-            _stretches(block[386:482]),
-            _number(block[483:495]),
-            block[482],
-        )
+        header.sparse, size = _stretches(block[386:482]), _number(block[483:495])
+        has_more = block[482]
         while has_more:
-            header.sparse += filter(all, _stretches((block := self._take(BLOCK))[:504]))
+            block = self._take(BLOCK)
+            header.sparse += filter(all, _stretches(block[:504]))
             has_more = block[504]
         header.data_at = self._at
         self._skip_data(header)
@@ -142,7 +144,8 @@ class _TarReader:
         pax = self._for_all if extension.type == _FOR_ALL else dict(self._for_all)
         pax.update(_pax_records(data))
         header = self._extended(depth)
-        if (numbers := self._pax_map(pax, data, header)) is not None:
+        numbers = self._pax_map(pax, data, header)
+        if numbers is not None:
             header.sparse = list(numbers)
         if extension.type != _FOR_ALL:
             _apply(pax, header)
@@ -153,7 +156,7 @@ class _TarReader:
     def _pax_map(
         self, pax: dict[str, str], data: bytes, header: _TarHeader
     ) -> Iterator[tuple[int, int]] | None:
-        """GNU tar has three ways to say where a sparse file's data is."""
+        """Return where a sparse file's data is, which GNU tar says in one of three ways."""
         if "GNU.sparse.map" in pax:
             numbers = iter([*map(int, pax["GNU.sparse.map"].split(","))])
         elif "GNU.sparse.size" in pax:
@@ -199,7 +202,8 @@ def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
         yield "hdrcharset", named[1].decode()
     at = 0
     while found := _PAX_RECORD.match(data, at):
-        if not (length := int(found[1])):
+        length = int(found[1])
+        if not length:
             raise _NoHeader
         at += length
         yield _decoded(found[2]), _decoded(data[found.end() : at - 1])
@@ -246,15 +250,11 @@ def _decoded(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-_TYPES = {b"0": "file", b"\0": "file", b"1": "hard link", b"2": "link", b"5": "folder"}
-_DEVICES = (b"3", b"4", b"6")
-_MERGED = ("path", "linkpath", "size", "mtime", "uid", "gid", "uname", "gname")
-
-
 def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> Node:
     infos: list[_TarHeader] = []
+    reader = _TarReader(blob)
     try:
-        for info in (reader := _TarReader(blob)):
+        for info in reader:
             infos.append(info)
             request.budget.limits.check_members(len(infos))
     except (ValueError, IndexError) as error:
@@ -283,9 +283,7 @@ def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> 
         return archives.member_node(_metadata(info), data if has_data else None)
 
     # A damaged header is taken for the end, so all that was not read must show.
-    rest = blob.part(reader.end)
-    has_more = any(chunk.strip(b"\0") for chunk in rest.chunks())
-    trailing = bytes_leaf("#trailing", rest) if has_more else []
+    trailing = trailing_bytes(blob.part(reader.end))
     return archives.archive_node("tar", [info.name for info in infos], make, trailing)
 
 
@@ -314,11 +312,13 @@ def _sparse(blob: Blob, info: _TarHeader, budget: Budget) -> Blob:
     def chunks() -> Iterator[bytes]:
         done, stored_at = 0, info.data_at
         for place, size in [*(info.sparse or ()), (info.size, 0)]:
-            while (hole := min(place, info.size) - done) > 0:
-                yield bytes(min(hole, CHUNK))
-                done += min(hole, CHUNK)
-            if (wanted := min(place + size, info.size) - done) > 0:
-                if not 0 <= (start := stored_at + done - place) <= blob.size - wanted:
+            while done < min(place, info.size):
+                hole = min(min(place, info.size) - done, CHUNK)
+                yield bytes(hole)
+                done += hole
+            start, wanted = stored_at + done - place, min(place + size, info.size) - done
+            if wanted > 0:
+                if not 0 <= start <= blob.size - wanted:
                     raise Undecodable("it is a damaged tar")
                 yield from blob.part(start, wanted).chunks()
                 done += wanted
@@ -328,5 +328,5 @@ def _sparse(blob: Blob, info: _TarHeader, budget: Budget) -> Blob:
     return Blob.gather(chunks() if info.has_data else ())
 
 
-def decode_2(blob: Blob, request: DecodeRequest) -> Node:
-    return decode(blob, request, follows_sparse=True)
+decode_2 = partial(decode, follows_sparse=True)
+"""In set 2, a hard link to a sparse file has that file's data."""

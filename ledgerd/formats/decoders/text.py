@@ -1,27 +1,24 @@
-"""Bytes as text, however it was saved. How it was saved stays visible, as `#encoding`.
+"""Bytes as text, however it was saved, and text as rows. Plain text has a leaf for each line.
 
-MEND_ Bytes as text, in set 2: UTF-8, or what a byte order mark says. Nothing is guessed.
-
-MEND_ Text, CSV and JSON Lines as rows. Past its head, such a file can be read a block at a time.
-
-MEND_ Text, version 1: a leaf for each line. Line endings stay visible.
+How it was saved stays visible, as `#encoding`, and so do line endings. Past its head, a file of
+text, CSV or JSON Lines can be read a block at a time.
 """
 
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
-from ledgerd.formats.node import LAYOUT, Child, Node, Stream, TooMuch, Undecodable, new_node
+from ledgerd.formats.nodes import LAYOUT, Child, Node, Stream, TooMuch, Undecodable, new_node
 from ledgerd.formats.sets import Budget, Limits
 from ledgerd.store.blob import Blob
 
 HEAD = 1 << 16
 
-MARKS = {
+_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32-LE",
     codecs.BOM_UTF32_BE: "UTF-32-BE",
     codecs.BOM_UTF16_LE: "UTF-16-LE",
@@ -31,6 +28,11 @@ MARKS = {
 # Windows-1252 leaves five bytes out. With Latin-1 for those, no two bytes read the same.
 _WESTERN = "".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256))
 _ALL_BUT_SEPARATORS = bytes({*range(256)} - {*b"\n\r,;\t|"})
+
+Column = Sequence[str]
+"""The text of one leaf, in each of several rows."""
+NUMBERED = ""
+"""In place of the key of a row whose number is not known yet."""
 
 
 class NotText(Undecodable):
@@ -68,21 +70,18 @@ class Text:
         return lines if self.blob.size <= HEAD or len(lines) == 1 else lines[:-1]
 
     def check_fits(self, name: str) -> None:
-        if self.blob.size > self.limits.WHOLE_BYTES:
-            raise TooMuch(f"over {self.limits.WHOLE_BYTES >> 20} MiB is not read as {name}")
+        self.limits.check_size(self.blob.size, f"over {{}} is not read as {name}")
 
-    def check_marks(self, marks: bytes) -> None:
-        """Takes each for a leaf, before the text is in memory."""
-        if self.blob.size > self.limits.WHOLE_LEAVES:
+    def whole(self, name: str, marks: bytes = b"") -> str:
+        """Return all of it, or raise TooMuch. Each of the `marks` in it is taken for a leaf."""
+        self.check_fits(name)
+        if marks and self.blob.size > self.limits.WHOLE_LEAVES:
             chunks = self.blob.chunks()
             self.limits.check_leaves(sum(chunk.count(mark) for chunk in chunks for mark in marks))
-
-    def whole(self, name: str) -> str:
-        self.check_fits(name)
         return self.blob.read().decode(errors=self.errors)
 
     def lines(self) -> Iterator[str]:
-        """Without their line feeds."""
+        """Yield the lines without their line feeds. Raise TooMuch at one that is too long."""
         rest = bytearray()
         for chunk in self.blob.chunks():
             before, feed, after = chunk.rpartition(b"\n")
@@ -100,29 +99,41 @@ class Text:
         return [("#ending", Node(LAYOUT, "no final newline"))] if is_unfinished else []
 
 
-def from_bytes(blob: Blob, budget: Budget) -> Text:
-    start, saved = blob.read(0, 4), []
-    if mark := next(filter(start.startswith, MARKS), None):
-        saved.append(f"{MARKS[mark]} with a BOM")
+def from_bytes(blob: Blob, budget: Budget, version: int = 1) -> Text:
+    """Return the file as text, or raise NotText.
+
+    Set 1 guesses at UTF-16 and Latin-1. Set 2 takes UTF-8, or what a byte order mark says.
+    """
+    saved = []
+    mark = next(filter(blob.read(0, 4).startswith, _MARKS), None)
+    wide = _unmarked_utf16(blob.read(0, 256)) if version == 1 else None
+    if mark:
+        saved.append(f"{_MARKS[mark]} with a BOM")
         blob = blob.part(len(mark))
         if mark != codecs.BOM_UTF8:
-            blob = from_wide(blob, MARKS[mark])
-    elif wide := _unmarked_utf16(blob.read(0, 256)):
+            blob = _from_wide(blob, _MARKS[mark])
+    elif wide:
         saved.append(wide)
-        blob = from_wide(blob, wide)
+        blob = _from_wide(blob, wide)
     is_utf8, ends_in_cr = scan(blob, budget)
-    if not is_utf8:
+    if not is_utf8 and version == 1:
         saved.append("Latin-1")
-        blob = _converted(blob, lambda c: c.decode("latin-1").translate(_WESTERN).encode())
+        blob = Blob.gather(c.decode("latin-1").translate(_WESTERN).encode() for c in blob.chunks())
     if ends_in_cr:
         saved.append("lines end in CR")
-        blob = _converted(blob, lambda chunk: chunk.replace(b"\r", b"\n"))
+        blob = Blob.gather(chunk.replace(b"\r", b"\n") for chunk in blob.chunks())
     layout = [("#encoding", Node(LAYOUT, ", ".join(saved)))] if saved else []
-    return Text(blob, layout, budget.limits)
+    if version == 1:
+        return Text(blob, layout, budget.limits)
+    note = "" if is_utf8 else "it is not UTF-8, so a mask needs * or . for each other byte"
+    return Text(blob, layout, budget.limits, "surrogateescape", note)
+
+
+from_bytes_2 = partial(from_bytes, version=2)
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
-    """Only where it starts as lines of ASCII, which an array of 16-bit numbers hardly does."""
+    """Return the codec if it starts as lines of ASCII, which an array of numbers hardly does."""
     for name in ("UTF-16-LE", "UTF-16-BE") if len(head) >= 16 and b"\0" in head[:2] else ():
         text = head.decode(name, "ignore")
         if "\n" in text and sum(" " <= c <= "~" or c in "\t\r\n" for c in text) > 0.9 * len(text):
@@ -130,19 +141,15 @@ def _unmarked_utf16(head: bytes) -> str | None:
     return None
 
 
-def from_wide(blob: Blob, name: str) -> Blob:
+def _from_wide(blob: Blob, name: str) -> Blob:
     try:
         return Blob.gather(text.encode() for text in codecs.iterdecode(blob.chunks(), name))
     except UnicodeError as error:
         raise NotText(f"it starts as {name} text, and does not go on so") from error
 
 
-def _converted(blob: Blob, convert: Callable[[bytes], bytes]) -> Blob:
-    return Blob.gather(map(convert, blob.chunks()))
-
-
 def scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
-    """Whether it is UTF-8, and whether its lines end in CR alone."""
+    """Return whether it is UTF-8, and whether its lines end in CR alone. Raise NotText at a NUL."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     is_utf8, has_lf, has_cr, seen, separators = True, False, False, 0, 0
     for chunk in blob.chunks():
@@ -160,28 +167,6 @@ def scan(blob: Blob, budget: Budget) -> tuple[bool, bool]:
     return is_utf8, has_cr and not has_lf
 
 
-def from_bytes_2(blob: Blob, budget: Budget) -> Text:
-    saved = []
-    if mark := next(filter(blob.read(0, 4).startswith, MARKS), None):
-        saved.append(f"{MARKS[mark]} with a BOM")
-        blob = blob.part(len(mark))
-        blob = blob if mark == codecs.BOM_UTF8 else from_wide(blob, MARKS[mark])
-    is_utf8, ends_in_cr = scan(blob, budget)
-    if ends_in_cr:
-        saved.append("lines end in CR")
-        blob = Blob.gather(chunk.replace(b"\r", b"\n") for chunk in blob.chunks())
-    layout = [("#encoding", Node(LAYOUT, ", ".join(saved)))] if saved else []
-    note = "" if is_utf8 else "it is not UTF-8, so a mask needs * or . for each other byte"
-    return Text(blob, layout, budget.limits, "surrogateescape", note)
-
-
-Column = Sequence[str]
-"""The text of one leaf, in each of several rows."""
-
-NUMBERED = ""
-"""In place of the key of a row whose number is not known yet."""
-
-
 class RowShape(NamedTuple):
     """Rows that differ only in the text of their leaves."""
 
@@ -191,14 +176,14 @@ class RowShape(NamedTuple):
 
 
 class RowReader(ABC):
-    """`children` says what a file means. The rest are quicker ways to it, once `is_steady`."""
+    """Reads rows. `children` says what a file means, and the rest are quicker ways to it."""
 
     number = 0
     """Of the next row."""
 
     @abstractmethod
     def children(self, lines: Iterator[str]) -> Iterator[Child]:
-        """It takes no line before it needs it."""
+        """Yield the file's children, taking no line before it is needed."""
 
     @property
     def is_steady(self) -> bool:
@@ -207,13 +192,13 @@ class RowReader(ABC):
 
     @abstractmethod
     def child(self, text: str) -> Child | None:
-        """None if it goes on in the next line."""
+        """Return the child for one line of a steady file, or None if it goes on in the next."""
 
     @abstractmethod
     def shape(self, text: str, row: Node) -> RowShape | None: ...
 
     def columns(self, block: str) -> list[Column] | None:
-        """Of lines with no CR, if it is plain to see that all have the shape of the first."""
+        """Return the columns of lines with no CR, if all plainly have the shape of the first."""
         return None
 
     def numbered(self, row: Node) -> Child:
@@ -246,7 +231,7 @@ def read(text: Text, choice: str) -> list[Reading]:
 
 
 def line(text: str) -> Node:
-    """A CR goes into the kind, so that `$` in a pattern finds the end of the line."""
+    """Return a line's leaf. A CR goes into the kind, so that `$` in a pattern finds the end."""
     return new_node(("line cr", text[:-1], ()) if text.endswith("\r") else ("line", text, ()))
 
 

@@ -1,16 +1,16 @@
-"""TOML 1.0, version 1. Numbers and dates keep their spelling, and comments are `/#/0` onward.
-
-MEND_ TOML in set 2, which is TOML 1.1 on every Python.
-"""
+"""TOML 1.0 in set 1 and 1.1 in set 2. Values keep their spelling, and comments are at `/#`."""
 
 import re
 import tomllib
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import tomli
+
 from ledgerd.formats.decoders.text import Reading, Text
 from ledgerd.formats.decoders.unicode_14 import as_in_14
-from ledgerd.formats.node import Node, Undecodable, extended, indexed
+from ledgerd.formats.nodes import Node, Undecodable, extended, indexed, notes
 from ledgerd.formats.sets import MIB, Limits
 from ledgerd.records.codec import uses_toml_1_1
 
@@ -30,13 +30,10 @@ _TOKEN = re.compile(
 
 
 def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]:
-    if choice == "auto" and not (
-        _START.match(as_in_14(text.head)) and text.blob.size <= GUESSED_BYTES
-    ):
+    may_guess = text.blob.size <= GUESSED_BYTES and _START.match(as_in_14(text.head))
+    if choice == "auto" and not may_guess:
         return []
-    text.check_fits("TOML")
-    text.check_marks(b",=")
-    whole = text.whole("TOML")
+    whole = text.whole("TOML", b",=")
     # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
     is_likely = bool(_SPACED.match(whole) or _OWN_SYNTAX.search(as_in_14(whole)))
     try:
@@ -49,7 +46,7 @@ def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]
 
 
 def _parse(text: str, limits: Limits, parser: ModuleType) -> Node:
-    """tomllib forgets spelling, so each bare value is swapped for a float that stands for it."""
+    """Return the tree. Parsers forget spelling, so a float stands in for each bare value."""
     spelled: list[str] = []
     comments: list[Node] = []
     brackets: list[str] = []
@@ -85,8 +82,7 @@ def _parse(text: str, limits: Limits, parser: ModuleType) -> Node:
     if parser is tomllib and (uses_toml_1_1(text) or any(map(_NO_SECONDS.match, spelled))):
         raise ValueError
     table = parser.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))
-    notes = [("#", Node("comments", "", indexed(comments)))] if comments else []
-    return extended(_node(table, 0, limits), notes)
+    return extended(_node(table, 0, limits), notes("#", comments))
 
 
 def _node(value: Any, depth: int, limits: Limits) -> Node:
@@ -98,7 +94,4 @@ def _node(value: Any, depth: int, limits: Limits) -> Node:
     return value if isinstance(value, Node) else Node("string", value)
 
 
-def read_2(text: Text, choice: str) -> list[Reading]:
-    import tomli
-
-    return read(text, choice, tomli)
+read_2 = partial(read, parser=tomli)

@@ -89,15 +89,16 @@ ff41-ff5a ff66-ffbe ffc2-ffc7 ffca-ffcf ffd2-ffd7 ffda-ffdc 10000-1000b 1000d-10
 
 
 def as_in_14(text: str) -> str:
-    """Of the same length."""
+    """Return a text of the same length, in which no letter or digit is newer than Unicode 14."""
     if _IS_14 or text.isascii():
         return text
     return _newer().sub(lambda found: chr(ord(found[0]) + _SHIFT), text)
 
 
 def for_search(pattern: re.Pattern[str], text: str) -> tuple[re.Pattern[str], str]:
-    """Both as they are to be matched. The places that are found hold for the text itself."""
-    if _IS_14 or not _CLASS.search(pattern.pattern) or (older := as_in_14(text)) == text:
+    """Return both as they are to be matched. The places that are found hold for `text` itself."""
+    older = text if _IS_14 or not _CLASS.search(pattern.pattern) else as_in_14(text)
+    if older == text:
         return pattern, text
     return re.compile(as_in_14(pattern.pattern), pattern.flags), older
 

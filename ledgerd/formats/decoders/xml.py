@@ -1,8 +1,6 @@
-"""XML, version 1: `/suite/case[2]/@time`, and `#text` for what an element holds.
+"""XML: `/suite/case[2]/@time`, and `#text` for what an element holds.
 
 Nothing is fetched. Names keep their prefixes, and all before the root element is one leaf.
-
-MEND_ XML in set 2: an ampersand in a CDATA section or a comment is only text.
 """
 
 import re
@@ -11,7 +9,7 @@ from pyexpat import ExpatError, ParserCreate, errors
 
 from ledgerd.formats.decoders.text import Reading, Text
 from ledgerd.formats.decoders.unicode_14 import as_in_14
-from ledgerd.formats.node import LAYOUT, META, Child, Node, TooMuch, Undecodable
+from ledgerd.formats.nodes import LAYOUT, META, Child, Node, TooMuch, Undecodable
 from ledgerd.formats.sets import MIB
 from ledgerd.store.blob import Blob
 
@@ -20,9 +18,17 @@ _START = re.compile(r"\s*<([?!]|[^\W\d])")
 _MOST_EXPANDED = 4 * MIB
 _REFERENCE = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)")
 
+# An entity's value may hold what looks like the start of one, so a declaration is kept whole.
+_UNPARSED = re.compile(
+    rb"""(<!ENTITY(?:[^>"']|"[^"]*+"|'[^']*+')*+>?)"""
+    rb"|<!\[CDATA\[.*?(?:]]>|\Z)|<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)",
+    re.DOTALL,
+)
+_LATIN_1 = re.compile(rb"""<\?xml[^>]*encoding *= *["'](ISO-8859-1|latin-?1)["']""", re.IGNORECASE)
+
 
 def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> list[Reading]:
-    """In what `unparsed` matches, an ampersand is not taken for an entity."""
+    """Return the reading. In what `unparsed` matches, an ampersand is not taken for an entity."""
     if choice == "auto" and not _START.match(as_in_14(text.head)):
         return []
     text.check_fits("XML")
@@ -54,15 +60,13 @@ class _XmlBuilder:
         parser.EndElementHandler = self._end
         parser.CharacterDataHandler = self._text.append
         parser.CommentHandler = lambda text: self._add("#comment", Node("comment", text))
-        parser.ProcessingInstructionHandler = lambda name, text: self._add(
-            f"?{name}", Node("instruction", text)
-        )
+        parser.ProcessingInstructionHandler = self._instruction
         parser.EntityDeclHandler = self._entity
         parser.SkippedEntityHandler = _undeclared
         parser.StartDoctypeDeclHandler = self._doctype
 
     def check(self) -> None:
-        """Refuses what `build` would, before a tree of 40 times the file's size is in memory."""
+        """Raise what `build` would, before a tree of 40 times the file's size is in memory."""
         parser, limits = self._parser, self._limits
         ends: list[str] = []
         others: list[str] = []
@@ -88,8 +92,9 @@ class _XmlBuilder:
 
     def build(self) -> Node:
         # Expat starts a long token again with each chunk, so it gets few of them.
+        step = 16 * MIB
         try:
-            for at in range(0, self._blob.size, step := 16 * MIB):
+            for at in range(0, self._blob.size, step):
                 self._parser.Parse(self._blob.read(at, step), False)
             self._parser.Parse(b"", True)
         finally:
@@ -109,6 +114,9 @@ class _XmlBuilder:
     def _end(self, name: str) -> None:
         self._flush()
         self._add(name, Node("element", "", tuple(self._open.pop())))
+
+    def _instruction(self, name: str, text: str) -> None:
+        self._add(f"?{name}", Node("instruction", text))
 
     def _add(self, key: str, node: Node) -> None:
         self._flush()
@@ -140,16 +148,8 @@ class _XmlBuilder:
             raise TooMuch(f"its XML entities may expand to over {_MOST_EXPANDED >> 20} MiB")
 
 
-# An entity's value may hold what looks like the start of one, so a declaration is kept whole.
-_UNPARSED = re.compile(
-    rb"""(<!ENTITY(?:[^>"']|"[^"]*+"|'[^']*+')*+>?)"""
-    rb"|<!\[CDATA\[.*?(?:]]>|\Z)|<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)",
-    re.DOTALL,
-)
-_LATIN_1 = re.compile(rb"""<\?xml[^>]*encoding *= *["'](ISO-8859-1|latin-?1)["']""", re.IGNORECASE)
-
-
 def read_2(text: Text, choice: str) -> list[Reading]:
+    """Read as set 2 does: Latin-1 if declared, and `&` as text in a CDATA section or a comment."""
     if _LATIN_1.match(text.blob.read(0, 200)) and not text.layout:
         text.check_fits("XML")
         text = replace(text, blob=Blob.of(text.blob.read().decode("latin-1").encode()))

@@ -1,6 +1,6 @@
-"""YAML, version 1, from the parser's events: nothing is constructed, and no alias is expanded.
+"""YAML. Nothing is constructed, and no alias is expanded.
 
-MEND_ YAML in set 2: version 1.2, with the paths of set 1. Directives are under `/#directives`.
+Set 1 reads libyaml's events. Set 2 is YAML 1.2 with the same paths, and `/#directives`.
 """
 
 import re
@@ -11,19 +11,20 @@ from ledgerd.base.errors import Problem
 from ledgerd.formats.decoders.text import Reading, Text
 from ledgerd.formats.decoders.toml import GUESSED_BYTES
 from ledgerd.formats.decoders.unicode_14 import as_in_14
-from ledgerd.formats.decoders.yaml_parser import YamlParser
+from ledgerd.formats.decoders.yaml_parser import YamlParser, mapping_entry, plain_kind, traits_of
 from ledgerd.formats.digest import tree_digest
-from ledgerd.formats.node import Child, Node, Undecodable, extended, indexed
+from ledgerd.formats.nodes import Child, Node, Undecodable, extended, indexed, notes
 from ledgerd.formats.sets import Limits
 
-START = re.compile(r"(\s*+#.*)*+\s*+(%YAML|---\s|- |[^\s:{[<][^:\n]*:\s)")
-NAME = re.compile(r"[^\W\d][\w./-]*")
-_LITERALS = ("", "~", "null", "true", "false")
+_START = re.compile(r"(\s*+#.*)*+\s*+(%YAML|---\s|- |[^\s:{[<][^:\n]*:\s)")
+_NAME = re.compile(r"[^\W\d][\w./-]*")
 _ENDS = ("MappingEndEvent", "SequenceEndEvent", "DocumentEndEvent", "StreamEndEvent")
+
+_CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def read(text: Text, choice: str) -> list[Reading]:
-    if choice == "auto" and not (START.match(text.head) and text.blob.size <= GUESSED_BYTES):
+    if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     import yaml
 
@@ -36,9 +37,8 @@ def read(text: Text, choice: str) -> list[Reading]:
         tree = builder.build()
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise Undecodable(
-            "it is not YAML" + (f" at line {mark.line + 1}" if mark else "")
-        ) from error
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise Undecodable(f"it is not YAML{where}") from error
     return [Reading(tree, builder.has_structure and builder.is_tidy)]
 
 
@@ -58,13 +58,10 @@ class _EventBuilder:
         while self._next():
             documents.append(self._node(self._next(), 0))
             self._next()
-        is_plain = len(documents) == 1 and documents[0].base in ("object", "array")
-        root = documents[0] if is_plain else Node("documents", "", indexed(documents))
-        notes = Node("comments", "", indexed(self._comments))
-        return extended(root, [("#", notes)] if self._comments else [])
+        return extended(_root(documents), notes("#", self._comments))
 
     def _next(self) -> Any:
-        """The next event, or None at the end of a collection."""
+        """Return the next event, or None at the end of a collection."""
         event = next(self._events)
         skipped = self._text[self._at : event.start_mark.index]
         if getattr(event, "style", None) in ("|", ">"):
@@ -87,49 +84,35 @@ class _EventBuilder:
         return node
 
     def _content(self, event: Any, depth: int) -> Node:
-        name = type(event).__name__
-        traits = (f" &{event.anchor}" if event.anchor else "") + (
-            f" <{event.tag}>" if event.tag else ""
-        )
+        name, traits = type(event).__name__, traits_of(event.anchor, event.tag)
         if name == "ScalarEvent":
-            self.is_tidy &= bool(event.style or depth > 1) or (
-                event.start_mark.line == event.end_mark.line
+            is_folded = event.start_mark.line != event.end_mark.line
+            if is_folded and not event.style and depth <= 1:
+                self.is_tidy = False
+            return Node(
+                ("string" if event.style else plain_kind(event.value)) + traits, event.value
             )
-            plain = "literal" if event.value.lower() in _LITERALS else "value"
-            return Node(("string" if event.style else plain) + traits, event.value)
         if name == "SequenceStartEvent":
             items = [self._node(item, depth + 1) for item in iter(self._next, None)]
             return Node("array" + traits, "", indexed(items))
         children = [self._pair(key, depth + 1) for key in iter(self._next, None)]
-        keys = {key for key, _ in children}
+        mapping = Node("object" + traits, "", tuple(children))
         self.has_structure = True
-        if not depth:
-            self.is_tidy &= len(keys) == len(children) and all(
-                map(NAME.fullmatch, map(as_in_14, keys))
-            )
-        return Node("object" + traits, "", tuple(children))
+        if not (depth or _has_tidy_keys(mapping)):
+            self.is_tidy = False
+        return mapping
 
     def _pair(self, event: Any, depth: int) -> Child:
-        key = self._node(event, depth)
+        key, line = self._node(event, depth), event.start_mark.line + 1
         if key.base in ("object", "array"):
-            raise Undecodable(
-                f"its YAML has a collection as a key, at line {event.start_mark.line + 1}"
-            )
-        value = self._node(self._next(), depth)
-        # `1:` and `"1":` are different keys.
-        trait = "" if key.kind in ("value", "literal") else f" (key: {key.kind})"
-        return key.text, value._replace(kind=value.kind + trait)
-
-
-_CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")
+            raise Undecodable(f"its YAML has a collection as a key, at line {line}")
+        return mapping_entry(key, self._node(self._next(), depth))
 
 
 def read_2(text: Text, choice: str) -> list[Reading]:
-    if choice == "auto" and not (START.match(text.head) and text.blob.size <= GUESSED_BYTES):
+    if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
-    text.check_fits("YAML")
-    text.check_marks(b",\n")
-    whole = text.whole("YAML").replace("\r\n", "\n").replace("\r", "\n")
+    whole = text.whole("YAML", b",\n").replace("\r\n", "\n").replace("\r", "\n")
     parser = YamlParser(whole, text.limits)
     try:
         if control := _CONTROL.search(whole):
@@ -139,17 +122,18 @@ def read_2(text: Text, choice: str) -> list[Reading]:
     except ValueError as error:
         line = whole.count("\n", 0, parser.at) + 1
         raise Undecodable(f"it is not YAML at line {line}") from error
-    is_plain = len(documents) == 1 and documents[0].base in ("object", "array")
-    root = documents[0] if is_plain else Node("documents", "", indexed(documents))
-    notes = {"#": parser.comments, "#directives": parser.directives}
-    tree = extended(
-        root, ((key, Node("comments", "", indexed(of))) for key, of in notes.items() if of)
-    )
+    remarks = notes("#", parser.comments) + notes("#directives", parser.directives)
+    tree = extended(_root(documents), remarks)
     is_tidy = not parser.has_folded_value and all(map(_has_tidy_keys, documents))
     return [Reading(tree, parser.has_mapping and is_tidy)]
 
 
+def _root(documents: list[Node]) -> Node:
+    is_plain = len(documents) == 1 and documents[0].base in ("object", "array")
+    return documents[0] if is_plain else Node("documents", "", indexed(documents))
+
+
 def _has_tidy_keys(document: Node) -> bool:
-    """A log passes for YAML, but with repeated or wordy keys."""
+    """Return False for repeated or wordy keys, which a log that passes for YAML has."""
     keys = [key for key, _ in document.children] if document.base == "object" else []
-    return len({*keys}) == len(keys) and all(NAME.fullmatch(as_in_14(key)) for key in keys)
+    return len({*keys}) == len(keys) and all(_NAME.fullmatch(as_in_14(key)) for key in keys)

@@ -1,8 +1,6 @@
-"""zip, version 1: wheels, jars, npz and office files too. No member is written under its name.
+"""zip, and so wheels, jars, npz and office files. No member is written under its name.
 
-MEND_ The directory of a zip, version 1. Not `zipfile`, which refuses more with each Python.
-
-Raises ValueError or struct.error for one that is damaged.
+The directory is not read with `zipfile`, which refuses more with each Python.
 """
 
 import os
@@ -10,20 +8,25 @@ import struct
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from ledgerd.formats.decoders import archives, compression
+from ledgerd.formats.decoders import archives
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.node import META, Child, Node, Undecodable, bytes_leaf
+from ledgerd.formats.decoders.compression import inflate
+from ledgerd.formats.nodes import META, Child, Node, Undecodable, bytes_leaf
 from ledgerd.formats.sets import Budget, Limits
 from ledgerd.store.blob import Blob
 
-END, END_SIZE, END_REACH = b"PK\5\6", 22, 22 + 0x10000
-ZIP64 = 0x0001
+_END, _END_SIZE, _END_REACH = b"PK\5\6", 22, 22 + 0x10000
+_ZIP64 = 0x0001
 _LOCATOR_SIZE, _END64_SIZE = 20, 56
 _ENTRY = struct.Struct("<4sxBBxHHHHIIIHHH4xII")
 _UTF8_NAME, _NEWEST_VERSION, _TOO_LARGE = 0x800, 63, 0xFFFFFFFF
+
+_METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
+_ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
+_UNIX_TIME = 0x5455
 
 
 class ZipEntry(NamedTuple):
@@ -49,12 +52,14 @@ class ZipDirectory(NamedTuple):
 
 
 def read_directory(blob: Blob, limits: Limits) -> ZipDirectory:
+    """Return the zip's directory. Raise ValueError or struct.error if it is damaged."""
     end, comment = _end_record(blob)
     size, stated_at = struct.unpack("<II", blob.read(end + 12, 8))
     if large := _end64_record(blob, end):
         end -= _LOCATOR_SIZE + _END64_SIZE
         size, stated_at = struct.unpack("<QQ", large[-16:])
-    if (at := end - size) < 0:
+    at = end - size
+    if at < 0:
         raise ValueError
     limits.check_members(_count(blob.part(at, size), limits.MEMBERS + 1))
     # Whatever was put in front, such as a launcher, moves every member.
@@ -62,34 +67,39 @@ def read_directory(blob: Blob, limits: Limits) -> ZipDirectory:
 
 
 def _count(directory: Blob, most: int) -> int:
-    """Before any entry is in memory. It stops at damage, which `_entries` then finds."""
+    """Count the entries before any is in memory. Stop at damage, which `_entries` then finds."""
     number = 0
     with directory.open() as file:
-        while number < most and (entry := file.read(_ENTRY.size)).startswith(b"PK\1\2"):
+        while number < most:
+            entry = file.read(_ENTRY.size)
+            if not entry.startswith(b"PK\1\2"):
+                break
             file.seek(sum(struct.unpack_from("<3H", entry, 28)), os.SEEK_CUR)
             number += 1
     return number
 
 
-def fields_of(extra: bytes) -> Iterator[tuple[int, bytes]]:
-    """The tag of each field, and the whole of it."""
+def _fields_of(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the tag of each extra field, and the whole of the field."""
     at = 0
     while len(extra) - at >= 4:
         tag, size = struct.unpack_from("<HH", extra, at)
-        if (end := at + 4 + size) > len(extra):
+        end = at + 4 + size
+        if end > len(extra):
             raise ValueError
         yield tag, extra[at:end]
         at = end
 
 
 def _end_record(blob: Blob) -> tuple[int, bytes]:
-    tail = blob.read(start := max(0, blob.size - END_REACH))
-    is_last = tail[-END_SIZE:].startswith(END) and tail.endswith(b"\0\0")
-    at = len(tail) - END_SIZE if is_last else tail.rfind(END)
-    if not 0 <= at <= len(tail) - END_SIZE:
+    start = max(0, blob.size - _END_REACH)
+    tail = blob.read(start)
+    is_last = tail[-_END_SIZE:].startswith(_END) and tail.endswith(b"\0\0")
+    at = len(tail) - _END_SIZE if is_last else tail.rfind(_END)
+    if not 0 <= at <= len(tail) - _END_SIZE:
         raise ValueError
-    length = int.from_bytes(tail[at + END_SIZE - 2 : at + END_SIZE], "little")
-    return start + at, tail[at + END_SIZE :][:length]
+    length = int.from_bytes(tail[at + _END_SIZE - 2 : at + _END_SIZE], "little")
+    return start + at, tail[at + _END_SIZE :][:length]
 
 
 def _end64_record(blob: Blob, end: int) -> bytes | None:
@@ -98,9 +108,10 @@ def _end64_record(blob: Blob, end: int) -> bytes | None:
     magic, disk, disks = struct.unpack("<4sI8xI", blob.read(end - _LOCATOR_SIZE, _LOCATOR_SIZE))
     if magic != b"PK\6\7":
         return None
-    if disk or disks > 1 or (at := end - _LOCATOR_SIZE - _END64_SIZE) < 0:
+    at = end - _LOCATOR_SIZE - _END64_SIZE
+    if disk or disks > 1 or at < 0:
         raise ValueError
-    return record if (record := blob.read(at, _END64_SIZE)).startswith(b"PK\6\6") else None
+    return blob.read(at, _END64_SIZE) if blob.read(at, 4) == b"PK\6\6" else None
 
 
 def _entries(data: bytes, shift: int) -> Iterator[ZipEntry]:
@@ -110,8 +121,9 @@ def _entries(data: bytes, shift: int) -> Iterator[ZipEntry]:
         stored_size, size, *lengths, attributes, header_at = rest
         if magic != b"PK\1\2" or version > _NEWEST_VERSION:
             raise ValueError
-        at += _ENTRY.size
-        raw_name, extra, comment = [data[at : (at := at + length)] for length in lengths]
+        cuts = [*accumulate(lengths, initial=at + _ENTRY.size)]
+        raw_name, extra, comment = (data[start:end] for start, end in pairwise(cuts))
+        at = cuts[-1]
         name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
         size, stored_size, header_at = _widened([size, stored_size, header_at], extra)
         about = (system, flags, method, _spelled(date, time), crc, attributes, extra, comment)
@@ -119,8 +131,8 @@ def _entries(data: bytes, shift: int) -> Iterator[ZipEntry]:
 
 
 def _widened(numbers: list[int], extra: bytes) -> list[int]:
-    """Each that is too large for its own place is in the zip64 field."""
-    for field in (field for tag, field in fields_of(extra) if tag == ZIP64):
+    """Return the numbers, taking each that was too large for its place from the zip64 field."""
+    for field in (field for tag, field in _fields_of(extra) if tag == _ZIP64):
         at = 4
         for place, number in enumerate(numbers):
             if number == _TOO_LARGE or (place, number) == (0, 2**64 - 1):
@@ -131,11 +143,6 @@ def _widened(numbers: list[int], extra: bytes) -> list[int]:
 def _spelled(date: int, time: int) -> str:
     day = f"{1980 + (date >> 9)}-{date >> 5 & 15:02}-{date & 31:02}"
     return f"{day} {time >> 11:02}:{time >> 5 & 63:02}:{(time & 31) * 2:02}"
-
-
-_METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
-_ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
-_UNIX_TIME = 0x5455
 
 
 def decode(blob: Blob, request: DecodeRequest) -> Node:
@@ -153,8 +160,9 @@ def decode(blob: Blob, request: DecodeRequest) -> Node:
 
     rest = [("#comment", Node(META, comment.decode("latin-1")))] if comment else []
     rest += _between(blob, infos, starts, directory)
-    tail = blob.read(at := max(0, blob.size - END_REACH))
-    end = tail.rfind(END) + END_SIZE + len(comment)
+    at = max(0, blob.size - _END_REACH)
+    tail = blob.read(at)
+    end = tail.rfind(_END) + _END_SIZE + len(comment)
     rest += bytes_leaf("#trailing", blob.part(at + end))
     return archives.archive_node("zip", [info.name for info in infos], make, rest)
 
@@ -171,7 +179,7 @@ def data_start(blob: Blob, info: ZipEntry) -> int:
 def _between(
     blob: Blob, infos: list[ZipEntry], starts: list[int], directory: int
 ) -> Iterator[Child]:
-    """Bytes that belong to no member, such as a launcher or an APK's signature."""
+    """Yield the bytes that belong to no member, such as a launcher or an APK's signature."""
     spans = sorted(
         (info.header_at, start + info.stored_size, info.flags & _HAS_DESCRIPTOR)
         for info, start in zip(infos, starts, strict=True)
@@ -185,11 +193,11 @@ def _between(
 
 def _metadata(info: ZipEntry) -> dict[str, str]:
     mtime, extra, rest = info.mtime, [], info.extra
-    for tag, field in fields_of(info.extra):
+    for tag, field in _fields_of(info.extra):
         rest = rest[len(field) :]
         if tag == _UNIX_TIME and len(field) == 9:
             mtime += f" ({int.from_bytes(field[5:], 'little')})"
-        elif tag != ZIP64:
+        elif tag != _ZIP64:
             extra.append(field.hex())
     return {
         "mtime": mtime,
@@ -203,12 +211,11 @@ def _metadata(info: ZipEntry) -> dict[str, str]:
 
 
 def data_of(stored: Blob, info: ZipEntry, budget: Budget) -> Blob:
+    """Return a member's data, or its stored bytes if those cannot be read. Check its CRC."""
     method = _METHODS.get(info.method)
     if method is None or info.flags & _ENCRYPTED:
         return stored
-    data = (
-        stored if method == "stored" else Blob.gather(compression.inflate(method, stored, budget))
-    )
+    data = stored if method == "stored" else Blob.gather(inflate(method, stored, budget))
     crc = 0
     for chunk in data.chunks():
         crc = zlib.crc32(chunk, crc)

@@ -9,7 +9,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
 from ledgerd.formats import paths, select
-from ledgerd.formats.node import Undecodable
+from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.sets import named_by
 from ledgerd.queries import kept_bytes
 from ledgerd.queries.claims import RowStatus, Waiting, waiting_of

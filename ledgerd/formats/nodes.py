@@ -5,7 +5,7 @@ packed file is a Stream itself, so a tuple is always wholly in memory.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -13,9 +13,7 @@ from typing import NamedTuple
 from ledgerd.base.errors import Problem
 from ledgerd.store.blob import Blob
 
-INDEXED = frozenset(
-    {"array", "table", "text", "comments", "csv", "jsonl", "documents"},
-)
+INDEXED = frozenset({"array", "table", "text", "comments", "csv", "jsonl", "documents"})
 ARCHIVES = ("zip", "tar", "ar", "cpio")
 LAYOUT, META, HASH = "layout", "meta", "hash"
 """Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
@@ -57,7 +55,7 @@ class Stream:
 
 
 class Long(Stream):
-    """It stands for a tuple that would take too much memory, and has that one's digest."""
+    """Stands for a tuple that would take too much memory, and has the digest of that tuple."""
 
     may_hold_files = False
 
@@ -66,7 +64,7 @@ class Long(Stream):
 
 
 class Written(Stream):
-    """It can also give the compact JSON of its children, each after a comma, and far sooner."""
+    """A stream that can also give its children's compact JSON, each after a comma, far sooner."""
 
     def __init__(
         self, make: Callable[[], Iterable[Child]], json: Callable[[], Iterable[bytes]]
@@ -105,7 +103,7 @@ class TooMuch(Undecodable):
 
 
 class TooSlow(TooMuch):
-    """Of a pattern. Unlike the other limits, this one depends on the host."""
+    """A pattern took too long. Unlike the other limits, this one depends on the host."""
 
 
 class MissingExtra(Problem):
@@ -116,12 +114,27 @@ def indexed(nodes: Iterable[Node]) -> tuple[Child, ...]:
     return tuple((str(index), node) for index, node in enumerate(nodes))
 
 
+def object_node(children: Iterable[Child]) -> Node:
+    return Node("object", "", tuple(children))
+
+
+def metadata(values: Mapping[str, object]) -> list[Child]:
+    return [(key, Node(META, str(value))) for key, value in values.items()]
+
+
+def notes(key: str, comments: Sequence[Node]) -> list[Child]:
+    """Return a child that holds the comments, or none if there are none."""
+    return [(key, Node("comments", "", indexed(comments)))] if comments else []
+
+
 def is_index(parent: Node, key: str) -> bool:
     return key.isdigit() and parent.base in INDEXED
 
 
 def extended(node: Node, more: Iterable[Child]) -> Node:
-    if not (last := tuple(more)):
+    """Return the node with more children after its own."""
+    last = tuple(more)
+    if not last:
         return node
     if not isinstance(node.children, Stream):
         return node._replace(children=(*node.children, *last))
@@ -129,24 +142,24 @@ def extended(node: Node, more: Iterable[Child]) -> Node:
 
 
 def bytes_leaf(key: str, blob: Blob) -> list[Child]:
-    """Bytes that a format has no place for, if there are any."""
+    """Return a child for bytes that a format has no place for, or none if there are none."""
     return [(key, Node(LAYOUT, f"{blob.size} bytes {blob.sha256}"))] if blob.size else []
 
 
 def packed_bytes(data: Blob) -> Node:
-    """Bytes in which a comparison finds ranges, and a mask can hide some."""
+    """Return a node for bytes in which a comparison finds ranges, and a mask can hide some."""
     return Node("file", "", Packed(lambda: data, "bytes"))
 
 
 def weight(leaf: Node) -> int:
-    """What does not count must not dilute the share that is hidden."""
+    """Return 1 if the leaf has substance. Blanks and layout must not dilute the hidden share."""
     if leaf.kind.startswith(("line", "text", "value")):
         return 1 if leaf.text.strip(" \t\r") else 0
     return 0 if leaf.kind.startswith((LAYOUT, META, "comment")) else 1
 
 
 def census(node: Node) -> tuple[int, int]:
-    """How many leaves it has, and how many of them count."""
+    """Return how many leaves the node has, and how many of them count."""
     if not node.children or isinstance(node.children, Packed):
         return 1, weight(node)
     if isinstance(node.children, Bulk):
