@@ -1,5 +1,6 @@
 """The two ways to end without a yes. Any other exception is a bug."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
@@ -43,9 +44,7 @@ class Problem(Exception):
 
 
 def did_you_mean(word: str, choices: Iterable[str], noun: str) -> str:
-    """The end of a message about an unknown name: the nearest choice, or else all of them."""
-    import difflib
-
+    """Return the end of a message about an unknown name: the nearest choice, or else all."""
     known = sorted(choices)
     if near := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {near[0]!r}?"

@@ -1,10 +1,12 @@
-"""How long work says what it is doing. This one tells nobody."""
+"""How long work tells the user what it is doing. Every layer takes this small interface."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
 class Progress:
+    """Tells nobody, and has nobody to ask. The command line has its own kinds."""
+
     @contextmanager
     def working(self, what: str) -> Iterator[None]:
         yield
@@ -13,15 +15,15 @@ class Progress:
         return commits
 
     def transfer(self, what: str, size: int) -> Callable[[int], None]:
-        """Call the result, from any thread, with each further number of bytes."""
+        """Return a function to call, from any thread, with each further number of bytes."""
         return lambda _: None
 
     def secret(self, prompt: str) -> str | None:
-        """A passphrase, if there is somebody to ask."""
+        """Ask for a passphrase. Return None if there is nobody to ask."""
         return None
 
     def confirm(self, question: str) -> bool:
         return False
 
     def note(self, text: str) -> None:
-        """Something that the user should know, and that changes no verdict."""
+        """Tell the user something that changes no verdict."""

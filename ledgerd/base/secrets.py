@@ -1,13 +1,11 @@
-"""What looks like a password, a token or a key. Signed history can never lose one.
-
-The variables that hold a bucket's secrets, which no record, log or run may get.
-"""
+"""Finds what looks like a password, a token or a key. Signed history can never lose one."""
 
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+# The variables that hold a bucket's secrets, which no record, log or run may get.
 BUCKET_CREDENTIALS = frozenset(
     {
         "AWS_ACCESS_KEY_ID",
@@ -22,13 +20,6 @@ BUCKET_CREDENTIALS = frozenset(
         "AWS_WEB_IDENTITY_TOKEN_FILE",
     }
 )
-
-
-def without_credentials(text: str, *more: str | None) -> str:
-    """A server's error may quote what it was sent."""
-    for secret in (*map(os.environ.get, BUCKET_CREDENTIALS), *more):
-        text = text.replace(secret, "***") if secret and len(secret) > 3 else text
-    return text
 
 
 _KEY = r"(api|access|secret|private|licen[sc]e|auth|account|signing|encryption|master|subscription)"
@@ -94,13 +85,21 @@ class Secret(NamedTuple):
     value: str
 
 
+def without_credentials(text: str, *more: str | None) -> str:
+    """Return a server's error with a bucket's secrets starred out, since it may quote them."""
+    for secret in (*map(os.environ.get, BUCKET_CREDENTIALS), *more):
+        if secret and len(secret) >= _SHORTEST:
+            text = text.replace(secret, "***")
+    return text
+
+
 def is_secret_name(name: str) -> bool:
     is_like = _SECRET_NAME.search(name) and not _NOT_SECRET.search(name)
     return bool(is_like) or name in BUCKET_CREDENTIALS
 
 
 def found_in(text: str) -> Iterator[Secret]:
-    """Each secret after a flag, in a header, a URL or an assignment, or of a known form."""
+    """Yield each secret after a flag, in a header, a URL or an assignment, or of a known form."""
     for pattern in _BY_NAME:
         # A match may start inside another, as in CFLAGS=-DPASSWORD=x.
         for match in re.finditer(f"(?={pattern})", text):
@@ -113,20 +112,21 @@ def found_in(text: str) -> Iterator[Secret]:
 
 
 def of_caller() -> list[Secret]:
-    """The values of the variables whose names say that they are secret."""
-    named = (Secret(name, value) for name, value in os.environ.items() if is_secret_name(name))
+    """Return the values of the variables whose names say that they are secret."""
     # Words such as "postgres" are passwords too, but a path only leads to one.
     return [
-        one
-        for one in named
-        if len(one.value) >= _SHORTEST_PASSED and not _NO_VALUE.fullmatch(one.value)
+        Secret(name, value)
+        for name, value in os.environ.items()
+        if is_secret_name(name) and len(value) >= _SHORTEST_PASSED
+        if not _NO_VALUE.fullmatch(value)
     ]
 
 
 def of_variables(names: Iterable[str]) -> list[Secret]:
-    """The values of these variables, and the passwords within those."""
+    """Return the values of these variables, and the passwords within those."""
     found = []
-    for name, value in ((name, os.environ.get(name, "")) for name in names):
+    for name in names:
+        value = os.environ.get(name, "")
         shortest = _SHORTEST if is_secret_name(name) else _SHORTEST_PASSED
         if len(value) >= shortest and not name.endswith("_VISIBLE_DEVICES"):
             inner = (one.value for one in found_in(value) if len(one.value) >= _SHORTEST)
@@ -135,7 +135,7 @@ def of_variables(names: Iterable[str]) -> list[Secret]:
 
 
 def first_in(text: str, known: Iterable[Secret], allowed: Collection[str] = ()) -> str | None:
-    """The name of a secret in the text, which is `known` or looks like one, and is not allowed."""
+    """Return the name of a secret in the text, `known` or not, that is not allowed, or None."""
     every = [*(one for one in known if one.value in text), *found_in(text)]
     harmless = {one.value for one in every if one.name in allowed}
     return next((one.name for one in every if one.value not in harmless), None)

@@ -295,7 +295,7 @@ def _run_alarm(ledger: LocalLedger, found: Registered) -> str | None:
         logs = {name: folder / name for name in ("stdout", "stderr")}
         try:
             ending = process_control.launch(
-                words, procedure.root, env, None, logs, _ALARM_SECONDS, stop, lambda _: None, None
+                words, procedure.root, env, logs=logs, timeout=_ALARM_SECONDS, stop=stop
             )
         except OSError as error:
             return f"could not start {words[0]!r}: {error.strerror}"

@@ -1,10 +1,4 @@
-"""Where a ledger is, and what this host keeps beside its history. Imports nothing of Git.
-
-The newest tip of a ledger that this host has verified, so that its loss does not go unnoticed.
-
-It is noted twice. The note in the ledger serves every account. The one in this account's state
-folder outlasts a ledger that is put back from a backup. A disk that takes neither does no harm.
-"""
+"""Finds a ledger, and what this host notes beside its history. Imports nothing of Git."""
 
 import os
 import re
@@ -43,17 +37,18 @@ class Home(Struct, frozen=True):
 
     @property
     def kept(self) -> Kept:
-        """Without any bucket."""
+        """Return this host's kept bytes, without any bucket."""
         return self.kept_in(self.shared_store())
 
     def kept_in(self, shared: Path | None) -> Kept:
         return Kept(self.path / "kept", shared, shared and shared / "held" / self._copy_name())
 
     def _copy_name(self) -> str:
-        """Hosts often have their ledgers at one path, but not under one name."""
-        name = ""
-        with suppress(Problem):
+        """Return what tells this copy from others. Hosts often share a path, but not a name."""
+        try:
             name = self.host().name
+        except Problem:  # A copy that only reads has no key.
+            name = ""
         return sha256(os.fsencode(f"{name} {self.path.resolve()}"))[:16]
 
     @property
@@ -61,6 +56,7 @@ class Home(Struct, frozen=True):
         return self.path / "bucket" / "place.json"
 
     def shared_store(self) -> Path | None:
+        """Return the folder that store.toml names, or None. Raise Problem if it is malformed."""
         file = self.path / "store.toml"
         try:
             folder = tomllib.loads(file.read_text("utf-8-sig")).get("folder")
@@ -80,6 +76,7 @@ class Home(Struct, frozen=True):
             file.unlink(missing_ok=True)
 
     def host(self) -> Host:
+        """Return whom this host signs as. Raise Problem if host.toml is missing or malformed."""
         file = self.path / "host.toml"
         try:
             table = tomllib.loads(file.read_text("utf-8-sig"))
@@ -99,13 +96,13 @@ class Home(Struct, frozen=True):
 
 
 def state_folder() -> Path:
-    """For this account's secrets, which never go inside a ledger."""
+    """Return the folder for this account's secrets, which never go inside a ledger."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     return (state if state.is_absolute() else Path.home() / ".local/state") / "ledgerd"
 
 
 def search(named: Path | None) -> Home | None:
-    """The ledger that was named, else the nearest one at or above the current folder."""
+    """Return the nearest ledger or None, or else the named one. Raise Problem if that is none."""
     if named:
         folder = named.absolute()
         if found := _at(folder, named=True):
@@ -119,12 +116,15 @@ def _above(here: Path) -> Home | None:
 
 
 def nearest(folder: Path) -> Home:
-    if folder.is_dir() and (found := _above(folder)):
+    """Return the ledger at or above a folder. Raise Problem if there is none."""
+    found = _above(folder) if folder.is_dir() else None
+    if found:
         return found
     raise Problem(f"there is no ledger at or above {folder}. `ledgerd init` makes one.")
 
 
 def find(named: Path | None) -> Home:
+    """Return what `search` finds. Raise Problem if that is nothing."""
     if found := search(named):
         return found
     cause = f"there is no {DEFAULT_NAME} here or above"
@@ -132,13 +132,14 @@ def find(named: Path | None) -> Home:
 
 
 def repository_at(folder: Path) -> Path | None:
-    """The Git directory of a bare repository, a clone, a submodule or a linked work tree."""
+    """Return the Git directory of a bare repository, clone, submodule or work tree, or None."""
     dot_git = folder / ".git"
     if dot_git.is_file():
         folder /= os.fsdecode(dot_git.read_bytes()).removeprefix("gitdir:").strip()
     elif dot_git.is_dir():
         folder = dot_git
-    if (common := folder / "commondir").is_file():
+    common = folder / "commondir"
+    if common.is_file():
         folder /= os.fsdecode(common.read_bytes()).strip()
     is_repository = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
     return folder.resolve() if is_repository else None
@@ -152,7 +153,8 @@ def _at(folder: Path, named: bool) -> Home | None:
         return Home(folder.resolve())
     is_ledger = all((folder / name).exists() for name in (POLICY_FILE, SIGNERS_FILE))
     if named or is_ledger or not (folder.name == ".git" or (folder / ".git").exists()):
-        return Home(found) if (found := repository_at(folder)) else None
+        found = repository_at(folder)
+        return Home(found) if found else None
     return None
 
 
@@ -162,16 +164,22 @@ class NotedTip(NamedTuple):
 
 
 class VerifiedTip:
+    """The newest tip that this host has verified, so that its loss does not go unnoticed.
+
+    It is noted twice. The note in the ledger serves every account. The one in this account's state
+    folder outlasts a ledger that is put back from a backup. A disk that takes neither does no harm.
+    """
+
     def __init__(self, ledger: Path) -> None:
         self._inside = ledger / "verified"
         self._name = sha256(os.fsencode(ledger.resolve()))[:32]
 
     def in_ledger(self) -> NotedTip | None:
-        """Its mark says which copy of the ledger verified the tip."""
+        """Return the ledger's note, whose mark says which copy verified the tip, or None."""
         return _read_tip(self._inside)
 
     def by_account(self) -> NotedTip | None:
-        """Its mark is the first commit, since another ledger may come to have the same path."""
+        """Return the account's note, or None. As paths are reused, its mark is the first commit."""
         with suppress(RuntimeError):  # An account with no home.
             return _read_tip(self._outside)
         return None
@@ -181,10 +189,12 @@ class VerifiedTip:
             disk.write_atomically(self._inside, _tip_line(noted))
 
     def note_for_account(self, tip: str, find_root: Callable[[], str]) -> None:
-        if (old := self.by_account()) and old.tip == tip:
+        old = self.by_account()
+        if old and old.tip == tip:
             return
         with suppress(OSError, RuntimeError):
-            (folder := self._outside.parent).mkdir(parents=True, exist_ok=True)
+            folder = self._outside.parent
+            folder.mkdir(parents=True, exist_ok=True)
             with disk.temporary_name(folder) as draft, draft.open("xb", buffering=0) as file:
                 file.write(_tip_line(NotedTip(tip, old.mark if old else find_root())))
                 draft.replace(self._outside)

@@ -1,9 +1,4 @@
-"""Private keys. They are OpenSSH files, and never live inside a ledger.
-
-Reads a public key in the forms in which people pass one on.
-
-Signs through ssh-agent, with OpenSSH's own programs.
-"""
+"""Reads OpenSSH keys, and signs through ssh-agent. Private keys never live inside a ledger."""
 
 import base64
 import os
@@ -18,6 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired, run
 
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
@@ -32,6 +28,16 @@ _LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]+=*)")
 _EXPORTED = re.compile(r"---- BEGIN SSH2 PUBLIC KEY ----\n(.*?)---- END", re.DOTALL)
 _PRIVATE = re.compile(rb"-----BEGIN OPENSSH PRIVATE KEY-----(.*?)-----END", re.DOTALL)
 _PRIVATE_MAGIC = b"openssh-key-v1\0"
+_TRIES = 3
+_LARGEST = 1 << 16
+_ANSWER_SECONDS = 10
+# An agent may ask its owner to confirm each use.
+_SIGN_SECONDS = 120
+_SIGN, _SIGNED, _RSA_SHA_256 = b"\x0d", b"\x0e", 2
+_unlocked: dict[bytes, sshsig.PrivateKey] = {}
+
+Ask = Callable[[str], str | None]
+"""A prompt to a passphrase, or None if there is nobody to ask."""
 
 
 def looks_like_public(text: str) -> bool:
@@ -39,7 +45,10 @@ def looks_like_public(text: str) -> bool:
 
 
 def parse_public(text: str) -> str:
-    """The key's one spelling. No message quotes the text, which may be a private key."""
+    """Return the one spelling of a public key, in any form in which people pass one on.
+
+    Raise Malformed. No message quotes the text, which may be a private key.
+    """
     if "PRIVATE KEY-----" in text or text.startswith("PuTTY-User-Key-File"):
         raise Malformed("it is a private key, which is never shared. Name its .pub file")
     lines = re.sub(r"(?m)^\s*#.*", "", text)
@@ -52,24 +61,25 @@ def parse_public(text: str) -> str:
         raise Malformed("it holds no OpenSSH public key, which looks like `ssh-ed25519 AAAA...`")
     if len(found) > 1:
         raise Malformed(f"it holds {len(found)} keys, and a signer has one")
-    sshsig.load_public(line := found.pop())
+    line = found.pop()
+    sshsig.load_public(line)
     return line
 
 
 def _public_inside(private: bytes) -> str | None:
-    """OpenSSH keeps the public half in the clear, so it needs no passphrase."""
-    with suppress(ValueError):
-        if data := unarmoured(private):
-            at = len(_PRIVATE_MAGIC)
-            for _ in ("cipher", "kdf", "kdf options"):
-                at += 4 + int.from_bytes(data[at : at + 4])
-            return _line_of(_string(data[at + 4 :]))
-    return None
-
-
-def unarmoured(private: bytes) -> bytes:
-    """Raises ValueError."""
-    return base64.b64decode(match[1]) if (match := _PRIVATE.search(private)) else b""
+    """Return an OpenSSH key's public half, kept in the clear, or None. Raise Malformed if unfit."""
+    armoured = _PRIVATE.search(private)
+    try:
+        data = base64.b64decode(armoured[1]) if armoured else b""
+        at = len(_PRIVATE_MAGIC)
+        for _ in ("cipher", "kdf", "kdf options"):
+            at += 4 + int.from_bytes(data[at : at + 4])
+        public = _line_of(_string(data[at + 4 :])) if data else None
+    except ValueError:
+        return None
+    if public:
+        sshsig.load_public(public)
+    return public
 
 
 def _string(data: bytes) -> bytes:
@@ -80,22 +90,11 @@ def _line_of(blob: bytes) -> str:
     return f"{_string(blob).decode('ascii')} {base64.b64encode(blob).decode()}"
 
 
-Ask = Callable[[str], str | None]
-"""A prompt to a passphrase, or None if there is nobody to ask."""
-
-_TRIES = 3
-_SEED_AT = 161
-_LARGEST = 1 << 16
-_unlocked: dict[bytes, sshsig.PrivateKey] = {}
-
-
 def default_key(name: str) -> Path:
-    """This account's key for a signer name, made on first use."""
+    """Return the path of this account's key for a signer's name, which is made on first use."""
     folder = home.state_folder() / "keys"
     path = folder / name
     if not path.exists():
-        from cryptography.hazmat.primitives import serialization
-
         disk.make_folder(folder).chmod(0o700)
         key = Ed25519PrivateKey.generate()
         form = serialization.PrivateFormat.OpenSSH
@@ -108,31 +107,34 @@ def default_key(name: str) -> Path:
 
 
 def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
-    """A key with a passphrase, or a .pub file, signs through ssh-agent if that holds it."""
+    """Return a key that can sign. Raise Problem if there is none to be had from this file.
+
+    A key with a passphrase, or a .pub file, signs through ssh-agent if that holds it.
+    """
     data = _read(path)
     try:
         if private := _unlocked.get(data) or _open(data, None):
             return sshsig.SigningKey.of(private)
 
-        if (public := _stated_public(path, data)) and _agent_holds(public):
+        public = _stated_public(path, data)
+        if public and _agent_holds(public):
             return sshsig.SigningKey(public, partial(_agent_sign, public))
         if b"PRIVATE KEY-----" not in data:
             cause = "ssh-agent does not hold its private half"
             raise Malformed(f"{cause}. Add that, or name it, without .pub")
-        advice = f"Run `ssh-add {shlex.quote(str(path))}` first"
-        return sshsig.SigningKey.of(_unlock(path, data, ask, advice))
+        return sshsig.SigningKey.of(_unlock(path, data, ask))
     except Malformed as error:
         raise Problem(f"cannot use key {path}: {error}") from error
 
 
 def private_or_agent(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey | None, str]:
-    """With its public line. None if it is ssh-agent that signs."""
+    """Return the private key, or None if it is ssh-agent that signs, and the public line."""
     public, data = load(path, ask).public, _read(path)
     return _unlocked.get(data) or _open(data, None), public
 
 
 def public_of(path: Path, ask: Ask | None = None) -> str:
-    """It asks for a passphrase only if the file says nothing without one."""
+    """Return a key's public line. Ask for a passphrase only if it says nothing without one."""
     with suppress(Malformed):
         if public := _stated_public(path, _read(path)):
             return public
@@ -150,11 +152,11 @@ def _read(path: Path) -> bytes:
 
 def _stated_public(path: Path, data: bytes) -> str | None:
     if b"PRIVATE KEY-----" not in data:
-        if not (looks_like_public(text := data.decode()) or "PUBLIC KEY" in text):
+        text = data.decode()
+        if not (looks_like_public(text) or "PUBLIC KEY" in text):
             raise Malformed("it is not an OpenSSH private key")
         return parse_public(text)
     if public := _public_inside(data):
-        sshsig.load_public(public)
         return public
     with suppress(OSError):  # A PEM file hides its public half too.
         return parse_public(as_saved(Path(f"{path}.pub").read_bytes()))
@@ -162,15 +164,10 @@ def _stated_public(path: Path, data: bytes) -> str | None:
 
 
 def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
-    """None if it needs another passphrase, or is only a public key."""
+    """Return the private key, or None if it needs another passphrase or is only a public key."""
     if b"PRIVATE KEY-----" not in data:
         return None
-    if public := _public_inside(data):
-        sshsig.load_public(public)
-        if usual := _bare_ed25519(data, public):
-            return usual
-    from cryptography.hazmat.primitives import serialization
-
+    public = _public_inside(data)
     loader = serialization.load_ssh_private_key if public else serialization.load_pem_private_key
     try:
         private = loader(data, passphrase)
@@ -190,28 +187,15 @@ def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
     return private
 
 
-def _bare_ed25519(data: bytes, public: str) -> Ed25519PrivateKey | None:
-    """The usual key, without the library's loader, whose import is a tenth of a short run."""
-    if len(seed := unarmoured(data)[_SEED_AT : _SEED_AT + 32]) < 32:
-        return None
-    key = Ed25519PrivateKey.from_private_bytes(seed)
-    return key if sshsig.public_line(key.public_key()) == public else None
-
-
-def _unlock(path: Path, data: bytes, ask: Ask | None, advice: str) -> sshsig.PrivateKey:
+def _unlock(path: Path, data: bytes, ask: Ask | None) -> sshsig.PrivateKey:
     for _ in range(_TRIES):
-        if not (typed := ask and ask(f"Passphrase for {path}: ")):
+        typed = ask(f"Passphrase for {path}: ") if ask else None
+        if not typed:
+            advice = f"Run `ssh-add {shlex.quote(str(path))}` first"
             raise Malformed(f"it has a passphrase, and none was given. {advice}")
         if key := _open(data, typed.encode(errors="surrogateescape")):
             return _unlocked.setdefault(data, key)
     raise Malformed("the passphrase is wrong")
-
-
-_ANSWER_SECONDS = 10
-# An agent may ask its owner to confirm each use.
-_SIGN_SECONDS = 120
-_SIGN, _SIGNED, _RSA_SHA_256 = b"\x0d", b"\x0e", 2
-_LONGEST_ANSWER = 1 << 16
 
 
 def _agent_holds(public: str) -> bool:
@@ -225,7 +209,8 @@ def _agent_holds(public: str) -> bool:
 def _agent_sign(public: str, message: bytes) -> str:
     with tempfile.TemporaryDirectory(prefix="ledgerd-") as folder:
         # Given only a public key, ssh-keygen turns to the agent.
-        (file := Path(folder, "key.pub")).write_text(f"{public}\n")
+        file = Path(folder, "key.pub")
+        file.write_text(f"{public}\n")
         words: list[str | Path] = ["ssh-keygen", "-q", "-Y", "sign", "-n", "git", "-f", file]
         try:
             done = run(words, input=message, capture_output=True, timeout=_SIGN_SECONDS)
@@ -238,9 +223,9 @@ def _agent_sign(public: str, message: bytes) -> str:
 
 
 def agent_sign_plainly(public: str, message: bytes) -> bytes:
-    """A signature of the message itself, which ssh-keygen cannot ask for. RSA uses SHA-256."""
+    """Return ssh-agent's signature of the bare message, which ssh-keygen cannot ask for."""
     kind, blob = public.split()
-    flags = _RSA_SHA_256 * (kind == "ssh-rsa")
+    flags = _RSA_SHA_256 if kind == "ssh-rsa" else 0
     asked = _SIGN + sshsig.pack(base64.b64decode(blob), message) + flags.to_bytes(4)
     try:
         with socket.socket(socket.AF_UNIX) as line:
@@ -248,7 +233,7 @@ def agent_sign_plainly(public: str, message: bytes) -> bytes:
             line.connect(os.environ.get("SSH_AUTH_SOCK", ""))
             line.sendall(sshsig.pack(asked))
             with line.makefile("rb") as said:
-                answer = said.read(min(int.from_bytes(said.read(4)), _LONGEST_ANSWER))
+                answer = said.read(min(int.from_bytes(said.read(4)), _LARGEST))
     except OSError as error:
         raise Problem(f"ssh-agent could not be asked to sign: {error}") from error
     if not answer.startswith(_SIGNED):

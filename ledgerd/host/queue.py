@@ -56,8 +56,10 @@ class Queue:
         self._ended = self.folder / "ended"
 
     def add(self, job: Job, secrets: dict[str, str] | None = None) -> Job:
+        """Give a job its number and queue it. Its secrets go in a private file of their own."""
         if secrets:
-            state_files.save(file := state_folder() / "jobs" / f"{job.nonce}.json", secrets, 0o600)
+            file = state_folder() / "jobs" / f"{job.nonce}.json"
+            state_files.save(file, secrets, 0o600)
             job.secrets = str(file)
         with self._lock():
             job.id = 1 + max([*_numbers(self.open), *_numbers(self._ended)], default=0)
@@ -66,11 +68,11 @@ class Queue:
         return job
 
     def waiting(self) -> list[int]:
-        """The open jobs, in the order in which they are to run."""
+        """Return the numbers of the open jobs, in the order in which they are to run."""
         return _numbers(self.open)
 
     def get(self, number: int) -> Job | None:
-        """An open job."""
+        """Return an open job, or None. Raise Problem if it is unreadable or another account's."""
         if file := self._open_file(number):
             with suppress(FileNotFoundError):
                 require_own(file)
@@ -82,21 +84,27 @@ class Queue:
         return job is None or job.state == "cancelled"
 
     def jobs(self) -> list[Job]:
+        """Return all jobs that can be read, by number."""
         found = {}
         # Open ones first, so that a job that ends meanwhile is seen twice rather than never.
-        for file in (file for folder in (self.open, self._ended) for file in disk.listing(folder)):
-            with suppress(Problem, OSError):
-                if file.suffix == ".json" and (job := state_files.load(file, Job)):
+        for folder in (self.open, self._ended):
+            for file in disk.listing(folder):
+                try:
+                    job = state_files.load(file, Job) if file.suffix == ".json" else None
+                except (Problem, OSError):
+                    continue
+                if job:
                     found[job.id] = job
         return [found[number] for number in sorted(found)]
 
     @contextmanager
     def changing(self, number: int) -> Iterator[Job | None]:
-        """An open job to change, or None if it has ended. It moves on if its new state says so."""
+        """Yield an open job, or None if it has ended. Then save it, and close it if it is over."""
         with self._lock():
             job = self.get(number)
             yield job
-            if job and (file := self._open_file(number)):
+            file = self._open_file(number)
+            if job and file:
                 state_files.save(file, job)
                 if job.state not in ("queued", "running"):
                     self._close(file, job)
@@ -114,7 +122,7 @@ class Queue:
                 self._close(file, None)
 
     def working_on(self, number: int) -> AbstractContextManager[int]:
-        """A killed daemon's worker may still be ending when the next daemon starts the job."""
+        """Lock a job. A killed daemon's worker may still be ending when the next starts it."""
         return disk.locked(self.open / f".{number}.lock")
 
     def _close(self, file: Path, job: Job | None) -> None:
@@ -142,8 +150,10 @@ def _numbers(folder: Path) -> list[int]:
 
 
 def list_jobs(home: Home) -> list[Job]:
-    """All jobs. What was running when the daemon stopped is only waiting now."""
+    """Return all jobs. One that was running when the daemon stopped is only queued now."""
     jobs = Queue(home).jobs()
-    for job in () if state_files.running_daemon(home) else jobs:
-        job.state = "queued" if job.state == "running" else job.state
+    if not state_files.running_daemon(home):
+        for job in jobs:
+            if job.state == "running":
+                job.state = "queued"
     return jobs

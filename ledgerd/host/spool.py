@@ -27,7 +27,6 @@ _ROOM = 64 << 10
 _REFUSED = "refused-"
 _LEFT = "left"
 
-
 LONGEST_RUN = 30 * 86400
 """In seconds, where no lock can say whether a run on another host is still going."""
 
@@ -36,50 +35,62 @@ Rescue = Callable[[bytes, Path], AbstractContextManager[bytes]]
 
 
 class RunNote:
-    """A run in flight."""
+    """What stands for a run in flight, until its finished record takes the place."""
 
     def __init__(self, spool: "Spool", path: Path, stack: ExitStack, void_record: bytes) -> None:
         self._spool, self.path, self._stack = spool, path, stack
         # Space for the finished record is taken now, in case the run fills the disk.
-        self._room = self._locked_file("room", bytes(len(void_record) + _ROOM))
+        self._room = _locked_beside(path, "room", bytes(len(void_record) + _ROOM), stack)
         self._room.seek(0)
-        self._put(void_record)
-
-    def update(self, record: bytes) -> None:
-        """A better record to stand for the run, if there is room for it."""
-        with suppress(OSError):
-            self._put(record)
-
-    def leave_directions(self, directions: bytes) -> None:
-        self._locked_file(_LEFT, directions)
-
-    def discard(self) -> None:
-        """For a run whose program is known never to have started."""
-        self.path.unlink()
-
-    def _put(self, record: bytes) -> None:
-        file = self._locked_file("new", record)
-        os.fsync(file.fileno())
-        os.replace(file.name, self.path)
+        _replace_note(path, void_record, stack)
         disk.sync_folder(self.path.parent)
 
-    def _locked_file(self, suffix: str, content: bytes) -> BinaryIO:
-        name = self.path.with_name(f".{self.path.name}.{suffix}")
-        self._stack.callback(name.unlink, missing_ok=True)
-        file = name.open("xb")
-        self._stack.callback(_close, file)
-        disk.try_lock(file.fileno())
-        file.write(content)
-        file.flush()
-        return file
+    def update(self, record: bytes) -> None:
+        """Have a better record stand for the run, if there is room for it."""
+        with suppress(OSError):
+            _replace_note(self.path, record, self._stack)
+            disk.sync_folder(self.path.parent)
+
+    def leave_directions(self, directions: bytes) -> None:
+        """Say where the run's files are, in case the launcher is killed."""
+        _locked_beside(self.path, _LEFT, directions, self._stack)
+
+    def discard(self) -> None:
+        """Drop the note of a run whose program is known never to have started."""
+        self.path.unlink()
 
     def finish(self, record: bytes) -> None:
+        """Put the finished record in the note's place, and move it on to `ready`."""
         self._room.write(record)
         self._room.truncate()
         self._room.flush()
         os.fsync(self._room.fileno())
         os.replace(self._room.name, self.path)
         self._spool.promote(self.path, record)
+
+
+def _beside(note: Path, suffix: str) -> Path:
+    return note.with_name(f".{note.name}.{suffix}")
+
+
+def _locked_beside(note: Path, suffix: str, content: bytes, stack: ExitStack) -> BinaryIO:
+    """Write a new hidden file beside a note. It is locked until `stack` closes and removes it."""
+    name = _beside(note, suffix)
+    stack.callback(name.unlink, missing_ok=True)
+    file = name.open("xb")
+    stack.callback(_close, file)
+    disk.try_lock(file.fileno())
+    file.write(content)
+    file.flush()
+    return file
+
+
+def _replace_note(note: Path, record: bytes, stack: ExitStack) -> None:
+    """Put a record in a note's place, locked so that nobody else takes it up meanwhile."""
+    _beside(note, "new").unlink(missing_ok=True)  # A writer that was killed may have left it.
+    file = _locked_beside(note, "new", record, stack)
+    os.fsync(file.fileno())
+    os.replace(file.name, note)
 
 
 def _close(file: BinaryIO) -> None:
@@ -115,7 +126,8 @@ class Spool:
     def put(self, record: bytes, is_run: bool) -> Path:
         """Take back a record that has left the history."""
         folder = disk.make_folder(self.ready if is_run else self.held)
-        disk.write_atomically(path := folder / _name_for(record), record)
+        path = folder / _name_for(record)
+        disk.write_atomically(path, record)
         return path
 
     def mark_dropped(self, record_id: str, successor: str | None) -> None:
@@ -123,9 +135,9 @@ class Spool:
         disk.write_atomically(mark, (successor or "").encode())
 
     def successors(self, prefix: str) -> list[str]:
-        """The IDs of the records that took the place of those whose IDs start so."""
+        """Return the IDs of the records that took the place of those whose IDs start so."""
         marks = (mark for mark in disk.listing(self.dropped) if mark.name.startswith(prefix))
-        return [key for mark in marks if (key := mark.read_text("ascii", "replace"))]
+        return list(filter(None, (mark.read_text("ascii", "replace") for mark in marks)))
 
     def recover(self, rescue: Rescue | None = None) -> None:
         """Move on the notes whose launchers are gone.
@@ -135,29 +147,23 @@ class Spool:
         for path, file in self._abandoned(self._is_known_dead):
             self._move_on(path, file.read(MAX_RECORD + 1), rescue)
             if _is_from_here(path):
-                path.with_name(f".{path.name}.room").unlink(missing_ok=True)
+                _beside(path, "room").unlink(missing_ok=True)
 
     def recover_job(self, job: str, rescue: Rescue) -> None:
-        """The same for a job that its scheduler says has ended."""
+        """Move on the notes of a job that its scheduler says has ended."""
         for path, file in self._abandoned(lambda _: True):
+            data = file.read(MAX_RECORD + 1)
             with suppress(Malformed):
-                if parse(data := file.read(MAX_RECORD + 1)).extra.get("job") == job:
+                if parse(data).extra.get("job") == job:
                     self._move_on(path, data, rescue)
 
     def _move_on(self, path: Path, record: bytes, rescue: Rescue | None) -> None:
         if not (rescue and directions_of(path).exists()):
             self.promote(path, record)
             return
-        draft = path.with_name(f".{path.name}.new")
         with rescue(record, path) as fuller, ExitStack() as stack:
             with suppress(OSError):  # On a full disk, the old record stands.
-                # Locked, so that nobody else takes it up once it has the note's name.
-                stack.enter_context(disk.locked(draft))
-                with draft.open("wb") as file:
-                    file.write(fuller)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(draft, path)
+                _replace_note(path, fuller, stack)
                 record = fuller
             self.promote(path, record)
             directions_of(path).unlink(missing_ok=True)
@@ -169,6 +175,7 @@ class Spool:
         return len(disk.names(self.ready))
 
     def pending(self) -> list[Path]:
+        """Return the finished records, and the notes whose launchers are gone."""
         return [*self.waiting(), *(path for path, _ in self._abandoned(self._is_known_dead))]
 
     def park(self, path: Path, reason: str) -> None:
@@ -180,21 +187,21 @@ class Spool:
         disk.sync_folder(self.parked)
 
     def park_refused(self, record: bytes, reason: str) -> Path:
-        """For a record other than a run."""
+        """Park a record other than a run, and return its path."""
         path = disk.make_folder(self.parked) / f"{_REFUSED}{sha256(record)}.toml"
         disk.write_atomically(path.with_name(path.name + ".why"), f"{reason}\n".encode())
         disk.write_atomically(path, record)
         return path
 
     def parked_runs(self) -> list[Path]:
-        """The parked files that may be runs."""
+        """Return the parked files that may be runs."""
         return [path for path in self.parked_files() if not path.name.startswith(_REFUSED)]
 
     def parked_files(self) -> list[Path]:
         return [path for path in disk.listing(self.parked) if path.suffix != ".why"]
 
     def _is_known_dead(self, note: Path) -> bool:
-        """Whether a free lock shows it. On some mounts, another host's lock is never seen."""
+        """Return whether a free lock shows it. On some mounts, another host's is never seen."""
         if _is_from_here(note) or not disk.unsafe_mount_option(self.started):
             return True
         return time.time() - note.stat().st_mtime > LONGEST_RUN
@@ -211,7 +218,7 @@ class Spool:
 
 
 def directions_of(note: Path) -> Path:
-    return note.with_name(f".{note.name}.{_LEFT}")
+    return _beside(note, _LEFT)
 
 
 def _is_from_here(note: Path) -> bool:
@@ -234,6 +241,7 @@ def read_run(path: Path, record_id: str | None = None) -> tuple[bytes, Run]:
 
 
 def read_record(path: Path, record_id: str | None = None) -> tuple[bytes, Record]:
+    """Return a spooled file's bytes and record. Raise Malformed unless it is one, with that ID."""
     if path.is_symlink() or not path.is_file():
         raise Malformed("it is not a regular file")
     with path.open("rb") as file:

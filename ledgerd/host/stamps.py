@@ -18,7 +18,7 @@ class Heading(TypedDict):
 
 
 def heading(signer: str, procedure: str, subject: str) -> Heading:
-    """The fields that start a new record. `messages.summarised` fills in its summary."""
+    """Return the fields that start a new record. `messages.summarised` fills in its summary."""
     return Heading(
         format=FORMAT,
         summary="",
@@ -35,7 +35,7 @@ def now() -> str:
 
 
 def seconds_between(earlier: str, later: str) -> float:
-    """0 if either is not a real date: only their shape is checked on admission."""
+    """Return the seconds between two times, or 0 if one is no date, which admission allows."""
     try:
         return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
     except ValueError:

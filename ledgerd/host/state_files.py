@@ -1,11 +1,9 @@
-"""A host's own small files, such as jobs and open captures, as JSON with a version.
+"""This host's own small files, as JSON with a version, and two that it shares with its daemon.
 
-The daemon's lock, which also says how it is. Commands read it without importing Git.
+The daemon's lock also says how the daemon is, and commands read it without importing Git.
 
-How this host's owner called a procedure, so that the daemon can call it the same way.
-
-Only what was typed here is ever run again. A row in the ledger supplies no command, parameter or
-path.
+An invocation is how this host's owner called a procedure, so that the daemon can call it the same
+way. Only what was typed here is ever run again: a row supplies no command, parameter or path.
 """
 
 import json
@@ -26,7 +24,14 @@ from ledgerd.system import disk
 
 T = TypeVar("T")
 
+# What of the caller's environment decides which programs a run finds, and where it works.
+CARRIED_VARIABLES = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
+
 _VERSION = 1
+# Always the same size and written in place, so that a full disk can still be reported.
+_REPORT_SIZE = 16384
+_PAUSE = 0.02
+_CATCH_UP_SECONDS = 5
 
 
 def encode(value: object) -> bytes:
@@ -35,7 +40,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes, kind: type[T]) -> T:
-    """Raises ValueError."""
+    """Return what `encode` was given. Raise ValueError if it is anything else."""
     whole = json.loads(data)
     if not isinstance(whole, dict) or whole.get("format") != _VERSION:
         raise ValueError("it is not of a format that this ledgerd knows")
@@ -48,19 +53,13 @@ def save(path: Path, value: object, mode: int = 0o644) -> None:
 
 
 def load(path: Path, kind: type[T]) -> T | None:
-    """None if there is no such file."""
+    """Return what was saved, or None if there is no such file. Raise Problem if it is damaged."""
     try:
         return decode(path.read_bytes(), kind)
     except FileNotFoundError:
         return None
     except ValueError as error:
         raise Problem(f"{path} cannot be read: {error}") from error
-
-
-# Always the same size and written in place, so that a full disk can still be reported.
-_REPORT_SIZE = 16384
-_PAUSE = 0.02
-_CATCH_UP_SECONDS = 5
 
 
 class DaemonReport(Struct, kw_only=True):
@@ -84,14 +83,15 @@ class DaemonLock:
         self.report = report
 
     def moved_to(self, home: Home) -> Home | None:
-        """Where the ledger is now, unless it is where it was."""
+        """Return where the ledger is now, or None if it is where it was."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.path.samestat(os.fstat(self._descriptor), _lock_file(home).stat()):
                 return None
         return Home(Path(os.readlink(f"/proc/self/fd/{self._descriptor}")).parent)
 
     def publish(self) -> None:
-        if (data := encode(self.report)) != self._published:
+        data = encode(self.report)
+        if data != self._published:
             with suppress(OSError):
                 os.pwrite(self._descriptor, data.ljust(_REPORT_SIZE), 0)
                 self._published = data
@@ -99,6 +99,7 @@ class DaemonLock:
 
 @contextmanager
 def daemon_lock(home: Home, report: DaemonReport) -> Iterator[DaemonLock]:
+    """Hold the daemon's lock, and publish its report. Raise Problem if another daemon has it."""
     descriptor = os.open(_lock_file(home), os.O_RDWR | os.O_CREAT, 0o666)
     try:
         # A command that is only asking holds the lock too, for an instant.
@@ -120,12 +121,12 @@ def daemon_lock(home: Home, report: DaemonReport) -> Iterator[DaemonLock]:
 
 
 def running_daemon(home: Home) -> DaemonReport | None:
-    """None unless a daemon is up."""
+    """Return the report of the daemon that is up, or None."""
     return last_daemon(home) if disk.is_locked(_lock_file(home)) else None
 
 
 def last_daemon(home: Home) -> DaemonReport | None:
-    """From the daemon that is up, or that last was."""
+    """Return the report of the daemon that is up, or that last was, or None."""
     for _ in range(3):
         try:
             return decode(_lock_file(home).read_bytes(), DaemonReport)
@@ -137,10 +138,11 @@ def last_daemon(home: Home) -> DaemonReport | None:
 
 
 def let_daemon_catch_up(home: Home) -> None:
-    """So that a command which reads the ledger sees the runs of the command before it."""
+    """Wait a little for the spool, so that a command sees the runs of the command before it."""
     waiting, deadline = set(home.spool.waiting()), time.monotonic() + _CATCH_UP_SECONDS
-    while waiting and (report := running_daemon(home)) and not report.trouble:
-        if len(waiting) <= report.held or time.monotonic() > deadline:
+    while waiting and time.monotonic() <= deadline:
+        report = running_daemon(home)
+        if not report or report.trouble or len(waiting) <= report.held:
             return
         time.sleep(_PAUSE)
         waiting &= set(home.spool.waiting())
@@ -148,10 +150,6 @@ def let_daemon_catch_up(home: Home) -> None:
 
 def _lock_file(home: Home) -> Path:
     return home.path / "daemon.lock"
-
-
-# What of the caller's environment decides which programs a run finds, and where it works.
-CARRIED_VARIABLES = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
 
 
 class Invocation(Struct, frozen=True, kw_only=True):
@@ -165,7 +163,8 @@ class Invocation(Struct, frozen=True, kw_only=True):
 
 
 def invocation_of_caller(procedure: Procedure, words: Sequence[str]) -> Invocation:
-    os.umask(umask := os.umask(0o077))
+    umask = os.umask(0o077)
+    os.umask(umask)
     return Invocation(
         umask=umask,
         config=str(procedure.origin.file),
@@ -179,7 +178,10 @@ def invocation_of_caller(procedure: Procedure, words: Sequence[str]) -> Invocati
 def remember_invocation(
     home: Home, row: str, procedure: Procedure, words: Sequence[str], ran: bool
 ) -> None:
-    """Only a command that made agreeing runs has shown that its environment is the right one."""
+    """Note how a row's procedure was called, in place of an earlier note only if it `ran`.
+
+    Only a command that made agreeing runs has shown that its environment is the right one.
+    """
     if procedure.origin.commit_folder:  # The daemon repeats only what is in a checkout.
         return
     called = invocation_of_caller(procedure, words)
@@ -191,19 +193,20 @@ def remember_invocation(
 
 
 def move_invocation(home: Home, old_row: str, row: str) -> None:
-    """Another host's row has taken the place of this one's."""
+    """Hand an invocation on to another host's row that has taken the place of this one's."""
     with suppress(OSError):
         if not _invocation_file(home, row).exists():
             os.replace(_invocation_file(home, old_row), _invocation_file(home, row))
 
 
 def rows_with_invocations(home: Home) -> set[str]:
-    """The rows that `recall` knows."""
     return {name.removesuffix(".json") for name in disk.names(home.path / "invocations")}
 
 
 def recall_invocation(home: Home, row: str) -> Invocation | None:
-    if (file := _invocation_file(home, row)).exists():
+    """Return how a row's procedure was called here, or None. Raise Problem if not trusted."""
+    file = _invocation_file(home, row)
+    if file.exists():
         require_own(file)
     return load(file, Invocation)
 
@@ -214,7 +217,7 @@ def require_passed(names: Sequence[str], whose: str = "the job's") -> None:
 
 
 def require_own(path: Path) -> None:
-    """In a shared folder, another account could otherwise have this one run its commands."""
+    """Raise Problem for another account's file, which could have this one run its commands."""
     if path.stat().st_uid not in (0, os.geteuid()):
         raise Problem(f"{path} belongs to another account, and the daemon serves only its own")
 

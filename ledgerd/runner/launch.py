@@ -301,13 +301,15 @@ class RunProcess:
                 words,
                 space.folder,
                 env,
-                stdin,
-                self.logs,
-                timeout,
-                stop,
-                self._on_output,
-                space.scratch if space.is_private and not disk.is_spared(space.scratch) else None,
-                prepare,
+                stdin=stdin,
+                logs=self.logs,
+                timeout=timeout,
+                stop=stop,
+                on_output=self._on_output,
+                litter=space.scratch
+                if space.is_private and not disk.is_spared(space.scratch)
+                else None,
+                prepare=prepare,
                 is_scheduled=bool(environment.slurm_job()),
                 descriptors=started.descriptors if started else (),
             )

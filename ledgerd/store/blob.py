@@ -1,4 +1,4 @@
-"""Bytes that may be too many for memory."""
+"""Blob: bytes that may be too many for memory, and are read a piece at a time."""
 
 import errno
 import hashlib
@@ -25,6 +25,7 @@ class Blob:
 
     @classmethod
     def of(cls, source: bytes | Path) -> "Blob":
+        """Return a blob of these bytes, or of this file. Raise OSError if it cannot be opened."""
         if isinstance(source, bytes):
             return cls(lambda at, size: source[at : at + size], len(source))
         with source.open("rb") as file:
@@ -44,7 +45,7 @@ class Blob:
 
     @classmethod
     def gather(cls, chunks: Iterable[bytes]) -> "Blob":
-        """In memory if they are few, and else in a temporary file that has no name."""
+        """Collect chunks in memory if they are few, and else in a temporary file with no name."""
         rest, first = iter(chunks), bytearray()
         for chunk in rest:
             first += chunk
@@ -52,15 +53,11 @@ class Blob:
                 with tempfile.TemporaryFile() as file:
                     file.writelines(chain([first], rest))
                     file.flush()
-                    return cls._of_file(file.fileno())
+                    own = os.dup(file.fileno())
+                blob = cls(partial(_read_at, own), os.fstat(own).st_size)
+                weakref.finalize(blob, os.close, own)
+                return blob
         return cls.of(bytes(first))
-
-    @classmethod
-    def _of_file(cls, descriptor: int) -> "Blob":
-        own = os.dup(descriptor)
-        blob = cls(lambda at, size: os.pread(own, size, at), os.fstat(own).st_size)
-        weakref.finalize(blob, os.close, own)
-        return blob
 
     def read(self, at: int = 0, size: int | None = None) -> bytes:
         left = self.size - at
@@ -78,11 +75,12 @@ class Blob:
         return io.BufferedReader(_BlobFile(self), 1 << 16)
 
     def save(self, path: Path) -> None:
-        """A long stretch of zeros becomes a hole."""
+        """Write it to a new file, in which a long stretch of zeros becomes a hole."""
         with path.open("xb") as file:
             for chunk in self.chunks():
                 for at in range(0, len(chunk), len(_HOLE)):
-                    if (part := chunk[at : at + len(_HOLE)]) == _HOLE:
+                    part = chunk[at : at + len(_HOLE)]
+                    if part == _HOLE:
                         file.seek(len(part), os.SEEK_CUR)
                     else:
                         file.write(part)
@@ -96,8 +94,12 @@ class Blob:
         return digest.hexdigest()
 
 
+def _read_at(descriptor: int, at: int, size: int) -> bytes:
+    return os.pread(descriptor, size, at)
+
+
 def _paged(read: Callable[[int, int], bytes], at: int, size: int) -> bytes:
-    """Decoders read headers a few bytes at a time, and each read would open the file."""
+    """Read through a cache: decoders take a few bytes at a time, and each read opens the file."""
     number, start = divmod(at, _PAGE)
     return _page(read, number)[start : start + size] if start + size < _PAGE else read(at, size)
 
@@ -118,7 +120,8 @@ class _BlobFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._blob.size)[whence]) < 0:
+        at = offset + (0, self._at, self._blob.size)[whence]
+        if at < 0:
             raise OSError("a seek to before the start")
         self._at = at
         return at

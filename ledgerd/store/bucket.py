@@ -1,7 +1,4 @@
-"""Kept bytes in an S3 bucket, each under its SHA-256. Nothing here ever deletes one.
-
-Kept bytes, with a bucket behind them for what this host has not got.
-"""
+"""Kept bytes in an S3 bucket, each under its SHA-256. Nothing here ever deletes one."""
 
 import os
 import re
@@ -37,7 +34,7 @@ _RIGHTS = "It takes credentials with s3:ListBucket and s3:GetObject, and s3:PutO
 
 
 class BucketPlace(Struct, frozen=True):
-    """It holds no secret. The last three serve a daemon, which has no login shell."""
+    """Where a bucket is, with no secret. The last three serve a daemon, with no login shell."""
 
     bucket: str
     prefix: str
@@ -63,8 +60,9 @@ def is_url(text: str) -> bool:
 
 
 def place_at(url: str, root: str, share: Share) -> BucketPlace:
-    """Each ledger has its own part, which is named for its first commit."""
-    if not (found := _URL.fullmatch(url.strip())):
+    """Return this ledger's part of a bucket, named for its first commit. Or raise Problem."""
+    found = _URL.fullmatch(url.strip())
+    if not found:
         # Not quoted, since the usual slip is a secret in it.
         raise Problem(
             "a bucket's address is s3://BUCKET/PREFIX, with the bucket's name in lower case. "
@@ -79,7 +77,7 @@ def place_at(url: str, root: str, share: Share) -> BucketPlace:
 
 
 def _named_region() -> str | None:
-    """botocore reads only the second, though the other AWS tools prefer the first."""
+    # botocore reads only the second, though the other AWS tools prefer the first.
     return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
 
 
@@ -91,21 +89,25 @@ def _named_endpoint() -> str | None:
 
 
 class Bucket:
+    """A client of one bucket. Its methods raise BucketTrouble."""
+
     def __init__(self, place: BucketPlace, progress: Progress) -> None:
         self.place, self.progress = place, progress
         self._clients: dict[int, Any] = {}
         self._secrets: list[str | None] = []
 
     def connect(self) -> Any:
-        """A forked process must not share its parent's connections."""
-        if (pid := os.getpid()) not in self._clients:
+        """Return this process's client. A fork must not share its parent's connections."""
+        pid = os.getpid()
+        if pid not in self._clients:
             with self._talking("use"):
                 self._clients[pid] = self._new_client()
         return self._clients[pid]
 
     def download(self, digest: str, file: BinaryIO) -> bool:
-        """False if it is not there. What was written is still to be checked."""
-        if (size := self.size(digest)) is None:
+        """Write the bytes to a file, unchecked. Return False if the bucket has not got them."""
+        size = self.size(digest)
+        if size is None:
             return False
         with self._talking("read from"):
             counter = self._counter(f"fetching {digest[:12]}", size)
@@ -113,7 +115,7 @@ class Bucket:
         return True
 
     def upload(self, path: Path) -> None:
-        """Past PART it goes in parts, and shows only once all of them have arrived."""
+        """Send a kept file. Past PART it goes in parts, and shows only once all have arrived."""
         with self._talking("write to"), path.open("rb") as file:
             counter = self._counter(f"sending {path.name[:12]}", path.stat().st_size)
             self.connect().upload_fileobj(file, *self._address(path.name), Callback=counter)
@@ -129,7 +131,7 @@ class Bucket:
             raise
 
     def sizes(self) -> dict[str, int] | None:
-        """Of all that it holds, or None if it may not be listed."""
+        """Return the size of all that it holds, by hash, or None if it may not be listed."""
         try:
             with self._talking("list"):
                 pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
@@ -141,7 +143,7 @@ class Bucket:
             raise
 
     def look(self, expected: Iterable[str]) -> None:
-        """Raises BucketTrouble unless it can be listed, or has one of the `expected` files.
+        """Raise BucketTrouble unless it can be listed, or has one of the `expected` files.
 
         A public bucket often lets anyone read, and nobody list.
         """
@@ -210,25 +212,21 @@ class Bucket:
         except (Problem, MemoryError):
             raise
         except Exception as error:  # boto3, s3transfer and urllib3 have no base class in common.
-            if (
-                isinstance(error, OSError)
-                and error.errno
-                and not isinstance(error, ConnectionError)
-            ):
+            is_of_a_file = isinstance(error, OSError) and error.errno
+            if is_of_a_file and not isinstance(error, ConnectionError):
                 raise  # This host's own disk.
             answer = error.response if isinstance(error, ClientError) else {}
             status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
             said = ": ".join(filter(None, map(answer.get("Error", {}).get, ("Code", "Message"))))
-            said = clip(
-                without_credentials(said or str(error) or repr(error), *self._secrets), 300
-            ).rstrip(".")
+            said = without_credentials(said or str(error) or repr(error), *self._secrets)
+            said = clip(said, 300).rstrip(".")
             if status == 403:
-                said += f". {_RIGHTS}" + ", and none were found" * (not self._secrets)
+                said += f". {_RIGHTS}" if self._secrets else f". {_RIGHTS}, and none were found"
             raise BucketTrouble(f"cannot {doing} {self.place}: {said}", status) from None
 
 
 class KeptWithBucket(Kept):
-    """What it fetches is checked, and then kept here like any other bytes."""
+    """Kept bytes with a bucket behind them. What is fetched is checked, and then kept here."""
 
     def __init__(self, local: Kept, bucket: Bucket) -> None:
         super().__init__(local.own, local.shared, local.hold)
@@ -244,7 +242,10 @@ class KeptWithBucket(Kept):
                 list(pool.map(self._download, lacking[1:]))
 
     def _find(self, digest: str) -> Blob | None:
-        return super()._find(digest) or (super()._find(digest) if self._download(digest) else None)
+        found = super()._find(digest)
+        if not found and self._download(digest):
+            return super()._find(digest)
+        return found
 
     def _download(self, digest: str) -> bool:
         if self._is_down or digest in self._absent or not is_name(digest):
@@ -269,7 +270,8 @@ class KeptWithBucket(Kept):
                 disk.try_lock(file.fileno())  # Or `gc` would take it for a killed command's.
             if not self._bucket.download(digest, file):
                 return False
-        if not (is_whole := files.hash_file(str(draft)).sha256 == digest):
+        is_whole = files.hash_file(draft).sha256 == digest
+        if not is_whole:
             self._bucket.progress.note(
                 f"{self._bucket.place}/{digest[:2]}/{digest} does not match its hash, and was not "
                 "used. Delete it there, and run `ledgerd store --upload` where the run was made"

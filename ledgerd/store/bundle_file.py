@@ -30,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Runtim
 
 
 class BundleIndex(Struct):
-    """Only where to look. The ledger says what is true, and the hashes what is whole."""
+    """Where to look, and no more. The ledger says what is true, and the hashes what is whole."""
 
     format: int
     row: Id
@@ -40,13 +40,14 @@ class BundleIndex(Struct):
 
 
 def allowance(size: int) -> int:
-    """How many bytes a file of this size may unpack to."""
+    """Return how many bytes a file of this size may unpack to."""
     return max(size * _MOST_GROWTH, _ALWAYS_ALLOWED)
 
 
 def write(
     path: Path, index: BundleIndex, page: str, ledger: Path, blobs: Mapping[str, Blob]
 ) -> None:
+    """Write a bundle, uncompressed if it would otherwise unpack to more than is allowed."""
     if len(blobs) > MOST_FILES:
         raise Problem(f"a bundle holds up to {MOST_FILES:,} files. Name some with --leave-out.")
     members = {PAGE: Blob.of(page.encode()), INDEX: Blob.of(msgspec.json.encode(index))}
@@ -68,7 +69,7 @@ def write(
 
 
 def unpack(path: Path, ledger: Path, kept: Path) -> BundleIndex:
-    """Writes the ledger's history to one file, and the other bytes as a store keeps them."""
+    """Write its history to `ledger` and its files to the store `kept`. Raise Problem if damaged."""
     with _naming(path, "it is not a whole zip file"):
         archive = zipfile.ZipFile(path)
     with archive:
@@ -87,9 +88,10 @@ def unpack(path: Path, ledger: Path, kept: Path) -> BundleIndex:
         for digest in dict.fromkeys(index.files):
             (kept / digest[:2]).mkdir(parents=True, exist_ok=True)
             with (kept / digest[:2] / digest).open("wb") as out:
-                if _copy(chunks(name := f"{FILES}/{digest}"), out) != digest:
+                name = f"{FILES}/{digest}"
+                if _copy(chunks(name), out) != digest:
                     raise _damaged(path, f"{name} has other bytes than its name says")
-        for _ in chunks(PAGE):
+        for _ in chunks(PAGE):  # Reading it checks its CRC.
             pass
     return index
 
@@ -115,7 +117,9 @@ def _check(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> None:
 
 
 def require_room(path: Path, size: int, folder: Path) -> None:
-    if size > (most := allowance(path.stat().st_size)):
+    """Raise Problem unless the bundle may unpack to `size` bytes, and `folder` has the room."""
+    most = allowance(path.stat().st_size)
+    if size > most:
         raise Problem(
             f"{path} would unpack to {size:,} bytes, and one of its size may take {most:,}"
         )

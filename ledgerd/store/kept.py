@@ -1,6 +1,6 @@
 """Output bytes, stored by their SHA-256 outside Git's history.
 
-Many small kept files in one, since making each and flushing it costs more than the run.
+Many small files go in one pack, since making each and flushing it costs more than the run:
 
     the bytes of each member, one after another
     for each, in the order of their hashes: SHA-256 (32 bytes), offset (8) and size (4)
@@ -8,15 +8,13 @@ Many small kept files in one, since making each and flushing it costs more than 
 
 Numbers are big-endian. A pack never changes. One that is damaged has no members, or wrong ones,
 which their hashes show.
-
-Which bytes of a shared folder each copy of a ledger still wants.
 """
 
 import os
 import re
 import struct
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -24,10 +22,14 @@ from typing import BinaryIO
 
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import disk, files
+from ledgerd.system import disk
+from ledgerd.system.files import BadFile, hash_file
 
 MANY = 256
 _RECENT_PACKS = 4
+_LARGEST_PACKED = 1 << 15
+_ENTRY, _END = struct.Struct(">32sQI"), struct.Struct(">Q15s")
+_MAGIC = b"ledgerd pack 1\n"
 _NOT_THERE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 
@@ -40,7 +42,7 @@ Fetch = Callable[[str], Blob]
 
 
 class Kept:
-    """Every read is checked against its hash, so a damaged file counts as not kept.
+    """This host's kept bytes. Every read is checked, so a damaged file counts as not kept.
 
     With a `shared` folder, bytes go there. While that is away they go to the ledger's own. The file
     `hold` there lists what this copy of the ledger has added, so that no other's `gc` removes it.
@@ -55,6 +57,7 @@ class Kept:
         self._packs: dict[Path, KeptPack] = {}
 
     def fetch(self, digest: str) -> Blob:
+        """Return the bytes with this hash. Raise NotKept if they are not to be had."""
         if found := self._find(digest):
             return found
         raise NotKept(digest)
@@ -63,26 +66,29 @@ class Kept:
         return self._find(digest) is not None
 
     def path_of(self, digest: str) -> Path | None:
-        """Where this host has a file of that name, if need be from a pack. It is not checked."""
-        paths = (folder / digest[:2] / digest for folder in self._folders() if is_name(digest))
-        if (
-            not (found := next(filter(os.path.isfile, paths), None))
-            and (data := self._packed(digest)) is not None
-        ):
-            _copy(data, str(found := self.own / digest[:2] / digest), make_parents=True)
-        return found
+        """Return this host's file of that name, unchecked, or None. A packed one is written out."""
+        for path in self._paths(digest):
+            if os.path.isfile(path):
+                return path
+        data = self._packed(digest)
+        if data is None:
+            return None
+        path = self.own / digest[:2] / digest
+        _copy(data, str(path), make_parents=True)
+        return path
 
     def prefetch(self, digests: Iterable[str]) -> None:
-        """These will all be read soon."""
+        """Get ready to read all of these, if they are elsewhere."""
 
     def note_held(self, digests: Iterable[str]) -> None:
+        """Note in the shared folder that this copy of the ledger wants these bytes."""
         if self.hold:
             self.hold.parent.mkdir(exist_ok=True)
             with self.hold.open("a") as file:
                 file.writelines(f"{digest}\n" for digest in digests)
 
     def add(self, digest: str, source: str | Path | bytes) -> None:
-        """Durable only after `sync`, which is far cheaper once all of a run's files are written."""
+        """Keep a file or bytes. It is durable after `sync`, which is cheapest done once."""
         for folder in self._folders():
             target = f"{folder}/{digest[:2]}/{digest}"
             try:
@@ -98,7 +104,7 @@ class Kept:
                 return
 
     def add_as_pack(self, sources: Mapping[str, str | bytes]) -> set[str]:
-        """The small ones, if they are many. Returns those that are then kept, as by `add`."""
+        """Keep the small ones in a pack, if they are many. Return those that are then kept."""
         if len(sources) <= MANY or self.shared:
             return set()
 
@@ -113,24 +119,26 @@ class Kept:
                     lacking = dict.fromkeys(lacking.keys() - whole)
         if len(lacking) <= MANY:
             return set(small) - lacking.keys()
-        name = sha256("".join(sorted(lacking)).encode()) + _PACK_SUFFIX
-        with _draft(target := f"{self.own}/packs/{name}", make_parents=True) as file:
+        name = sha256("".join(sorted(lacking)).encode()) + ".pack"
+        target = f"{self.own}/packs/{name}"
+        with _draft(target, make_parents=True) as file:
             _write_pack(file, ((key, _read(sources[key])) for key in small if key in lacking))
         self._added[name] = target
         self._packs.pop(Path(target), None)
         return set(small)
 
-    def packs(self) -> "list[KeptPack]":
-        """Those that were last written or used come first."""
-        dated = []
-        for path in disk.listing(folder) if (folder := self.own / "packs").is_dir() else ():
+    def packs(self) -> list["KeptPack"]:
+        """Return the packs, with those that were last written or used first."""
+        folder, dated = self.own / "packs", []
+        for path in disk.listing(folder) if folder.is_dir() else ():
             with suppress(*_NOT_THERE):
                 dated.append((-path.stat().st_mtime, path, self._packs.get(path) or KeptPack(path)))
         self._packs = {path: one for _, path, one in sorted(dated)}
         return [*self._packs.values()]
 
     def add_bytes(self, data: bytes) -> str:
-        self.add(digest := sha256(data), data)
+        digest = sha256(data)
+        self.add(digest, data)
         return digest
 
     def sync(self) -> None:
@@ -149,7 +157,7 @@ class Kept:
             yield from (p for p in folder.glob("??/*") if is_name(p.name))
 
     def drafts(self) -> Iterator[Path]:
-        """Copies that are being written, or whose writer was killed."""
+        """Yield the copies that are being written, or whose writer was killed."""
         for folder in self._folders():
             yield from folder.glob("??/.*.tmp")
         yield from self.own.glob("packs/.*.tmp")
@@ -157,23 +165,60 @@ class Kept:
     def _folders(self) -> list[Path]:
         return [self.shared, self.own] if self.shared else [self.own]
 
+    def _paths(self, digest: str) -> list[Path]:
+        return [folder / digest[:2] / digest for folder in self._folders() if is_name(digest)]
+
     def _find(self, digest: str) -> Blob | None:
-        for folder in self._folders() if is_name(digest) else ():
+        for path in self._paths(digest):
             with suppress(*_NOT_THERE):
-                if (blob := Blob.of(folder / digest[:2] / digest)).sha256 == digest:
+                blob = Blob.of(path)
+                if blob.sha256 == digest:
                     return blob
-        return None if (data := self._packed(digest)) is None else Blob.of(data)
+        data = self._packed(digest)
+        return None if data is None else Blob.of(data)
 
     def _packed(self, digest: str) -> bytes | None:
+        if not is_name(digest):
+            return None
         # The folder is listed again only if those that are known do not have it.
-        for listing in (self._packs.values, self.packs) if is_name(digest) else ():
+        for listing in (self._packs.values, self.packs):
             for one in listing():
                 with suppress(OSError):
-                    if (data := one.read(digest)) is not None and sha256(data) == digest:
+                    data = one.read(digest)
+                    if data is not None and sha256(data) == digest:
                         if one is not next(iter(self._packs.values())):
                             self._packs = {one.path: one} | self._packs
                         return data
         return None
+
+
+def write_listing(
+    kept: Kept, members: Sequence[tuple[str, str, str, int]], top: Path, as_inputs: bool = False
+) -> None:
+    """Write a listing's members (path, kind, SHA-256, size) under `top`. The path "" is `top`.
+
+    Raise BadFile for one that would lie outside it, and NotKept if its bytes are not to be had.
+    With `as_inputs` a link is a BadFile too, and a file that is there already stays as it is.
+    """
+    top = Path(os.path.realpath(top))
+    kept.prefetch(digest for _, kind, digest, _ in members if kind != "dir")
+    for name, kind, digest, _ in members:
+        if as_inputs and kind not in ("file", "exec", "dir"):
+            raise BadFile(f"{name!r} is a link", name)
+        path = top / name
+        # An earlier member may be a link, so only the real path tells.
+        real = Path(os.path.realpath(path))
+        if name.startswith("/") or ".." in path.parts or not real.is_relative_to(top):
+            raise BadFile(f"{name!r} leaves the run's folder", name)
+        if kind == "dir":
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "link":
+            os.symlink(kept.fetch(digest).read(), os.fsencode(path))
+        elif not (as_inputs and path.exists()):
+            kept.fetch(digest).save(path)
+            path.chmod(0o755 if kind == "exec" else 0o644)
 
 
 def is_name(text: str) -> bool:
@@ -181,9 +226,9 @@ def is_name(text: str) -> bool:
 
 
 def _touch(path: str, digest: str) -> bool:
-    """Whether it is there already, and whole."""
+    """Mark a kept file as just used, and return whether it is there and whole."""
     try:
-        is_whole = files.hash_file(path).sha256 == digest
+        is_whole = hash_file(path).sha256 == digest
     except OSError:
         return False
     with suppress(OSError):
@@ -196,10 +241,7 @@ def _size(source: str | bytes) -> int:
 
 
 def _read(source: str | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    with open(source, "rb", buffering=0) as file:
-        return file.readall()
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
 def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
@@ -212,7 +254,8 @@ def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
 
 @contextmanager
 def _draft(target: str, make_parents: bool) -> Iterator[BinaryIO]:
-    if not os.path.isdir(folder := target.rpartition("/")[0]):
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
         Path(folder).mkdir(parents=make_parents, exist_ok=True)
     temporary = f"{folder}/.{os.urandom(8).hex()}.tmp"
     try:
@@ -226,14 +269,6 @@ def _draft(target: str, make_parents: bool) -> Iterator[BinaryIO]:
         raise
 
 
-_PACK_SUFFIX = ".pack"
-_LARGEST_PACKED = 1 << 15
-"""Of a member."""
-
-_ENTRY, _END = struct.Struct(">32sQI"), struct.Struct(">Q15s")
-_MAGIC = b"ledgerd pack 1\n"
-
-
 def _write_pack(file: BinaryIO, members: Iterable[tuple[str, bytes]]) -> None:
     entries, at = [], 0
     for digest, data in members:
@@ -243,7 +278,7 @@ def _write_pack(file: BinaryIO, members: Iterable[tuple[str, bytes]]) -> None:
 
 
 class KeptPack:
-    """Raises OSError."""
+    """One pack. Opening or reading it may raise OSError."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._blob = path, Blob.of(path)
@@ -259,7 +294,7 @@ class KeptPack:
         return {digest.hex(): (at, size) for digest, at, size in entries}
 
     def read(self, digest: str) -> bytes | None:
-        """Not checked against its hash."""
+        """Return a member's bytes, unchecked, or None if it has no such member."""
         # The whole index is read only for a caller that keeps coming back.
         place = self.places.get(digest) if self._hits > 16 else self._search(bytes.fromhex(digest))
         self._hits += place is not None
@@ -277,6 +312,7 @@ class KeptPack:
 
 
 def wanted_by_others(kept: Kept) -> set[str]:
+    """Return the bytes in the shared folder that other copies of the ledger still want."""
     if not kept.hold:
         return set()
     files = (path for path in disk.listing(kept.hold.parent) if path.stem != kept.hold.name)
@@ -284,6 +320,7 @@ def wanted_by_others(kept: Kept) -> set[str]:
 
 
 def stop_wanting(kept: Kept, digests: Collection[str]) -> None:
+    """Take these off the list of what this copy of the ledger wants in the shared folder."""
     if not (kept.hold and kept.hold.exists() and digests):
         return
     # Moved aside and not rewritten, since a run may be adding to it. Others still count it there.

@@ -1,8 +1,6 @@
-"""Durable writes, and locks.
+"""Durable writes, locks, cheap copies and scratch folders.
 
-Copies a file as cheaply as its file system allows. The standard library fills in every hole.
-
-Temporary folders. One whose maker was killed is removed when the next is made.
+A scratch folder whose maker was killed is removed when the next one is made.
 """
 
 import errno
@@ -22,6 +20,15 @@ _ABOUT_THE_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW, errno.ENXIO),
 )
+_UNSAFE_OPTIONS = ("nolock", "local_lock=all", "local_lock=flock", "localflock", "nocto")
+_FICLONE = 0x40049409
+_WORTH_CLONING, _CHUNK = 1 << 16, 1 << 20
+
+_SCRATCH_PREFIX = "ledgerd-"
+# Locked while the folder is in use. One without it is not known to be ours, and is left alone.
+_IN_USE = ".in-use"
+# A link. While it leads to a file, the folder outlasts its maker.
+_SPARED_FOR = ".held-for"
 
 
 def is_full(error: BaseException) -> bool:
@@ -29,7 +36,7 @@ def is_full(error: BaseException) -> bool:
 
 
 def is_hosts_fault(error: BaseException) -> bool:
-    """Whether it says how this host is just now, and nothing about the file that was being read."""
+    """Return whether an error is about this host just now, and not about the file being read."""
     return isinstance(error, MemoryError) or (
         isinstance(error, OSError) and error.errno not in (None, *_ABOUT_THE_FILE)
     )
@@ -50,16 +57,15 @@ def sync_folder(path: Path) -> None:
 
 
 def unsafe_mount_option(path: Path, mounts: Path = Path("/proc/mounts")) -> str | None:
-    """One with which another machine's locks or writes go unseen."""
+    """Return a mount option that hides other machines' locks or writes at `path`, or None."""
     table = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
     above = [f for f in table if path.resolve().is_relative_to(f[1].replace("\\040", " "))]
     options = max(reversed(above), key=lambda fields: len(fields[1]))[3].split(",") if above else []
-    unsafe = ("nolock", "local_lock=all", "local_lock=flock", "localflock", "nocto")
-    return next(filter(unsafe.__contains__, options), None)
+    return next((option for option in options if option in _UNSAFE_OPTIONS), None)
 
 
 def names(folder: Path) -> list[str]:
-    """Sorted, without the hidden files that are still being written."""
+    """Return a folder's names, if any, sorted and without the hidden ones still being written."""
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except FileNotFoundError:
@@ -71,6 +77,7 @@ def listing(folder: Path) -> list[Path]:
 
 
 def make_folder(path: Path) -> Path:
+    """Make a folder and its parents durably, and return it."""
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
@@ -80,7 +87,7 @@ def make_folder(path: Path) -> Path:
 
 @contextmanager
 def temporary_name(folder: Path) -> Iterator[Path]:
-    """A hidden name to write under. Whatever is still there at the end is removed."""
+    """Yield a hidden name to write under. Whatever is still there at the end is removed."""
     path = folder / f".{os.urandom(8).hex()}.tmp"
     try:
         yield path
@@ -89,22 +96,29 @@ def temporary_name(folder: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool = True) -> None:
-    """After a crash the file is whole or as it was. Without `replace`, the first writer wins."""
+    """Write a file so that, after a crash, it is whole or as it was.
+
+    Without `replace`, raise FileExistsError if another writer came first.
+    """
     with temporary_name(path.parent) as temporary:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(temporary, path)
+        if replace:
+            os.replace(temporary, path)
+        else:
+            os.link(temporary, path)
     sync_folder(path.parent)
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """For a path that the user named, which may be a link or a device."""
+    """Write to a path that the user named, which may be a link or a device."""
     if path.exists() and not path.is_file():
         path.write_bytes(data)
     else:
-        make_folder((real := Path(os.path.realpath(path))).parent)
+        real = Path(os.path.realpath(path))
+        make_folder(real.parent)
         write_atomically(real, data)
 
 
@@ -133,6 +147,7 @@ def is_locked(path: Path) -> bool:
 def locked(
     path: Path, on_wait: Callable[[], None] | None = None, flags: int = os.O_RDWR | os.O_CREAT
 ) -> Iterator[int]:
+    """Lock a file and yield its descriptor. Call `on_wait` first if another process has it."""
     descriptor = os.open(path, flags, 0o666)
     try:
         if not try_lock(descriptor):
@@ -144,21 +159,21 @@ def locked(
         os.close(descriptor)
 
 
-_FICLONE = 0x40049409
-_WORTH_CLONING, _CHUNK = 1 << 16, 1 << 20
-
-
 def copy_into(source: str | Path, target: int) -> None:
-    """`target` is the descriptor of an empty file. A clone shares blocks until they change."""
+    """Copy a file into the descriptor of an empty one, as a clone if the file system allows.
+
+    The standard library would fill in every hole.
+    """
     with open(source, "rb", buffering=0) as file:
-        found = os.fstat(origin := file.fileno())
+        origin = file.fileno()
+        found = os.fstat(origin)
         if found.st_size >= _WORTH_CLONING:
             with suppress(OSError):
                 fcntl.ioctl(target, _FICLONE, origin)
                 return
         is_sparse = found.st_blocks * 512 < found.st_size
         for start, end in _stretches_of_data(origin) if is_sparse else [(0, found.st_size)]:
-            while start < end and (chunk := os.pread(origin, min(_CHUNK, end - start), start)):
+            while chunk := os.pread(origin, min(_CHUNK, end - start), start):
                 start += os.pwrite(target, chunk, start)
         if is_sparse:
             os.ftruncate(target, found.st_size)
@@ -173,17 +188,12 @@ def _stretches_of_data(descriptor: int) -> Iterator[tuple[int, int]]:
             if error.errno == errno.ENXIO:  # Only a hole is left.
                 return
             raise
-        yield start, (end := os.lseek(descriptor, start, os.SEEK_HOLE))
-
-
-_SCRATCH_PREFIX = "ledgerd-"
-# Locked while the folder is in use. One without it is not known to be ours, and is left alone.
-_IN_USE = ".in-use"
-# A link. While it leads to a file, the folder outlasts its maker.
-_SPARED_FOR = ".held-for"
+        end = os.lseek(descriptor, start, os.SEEK_HOLE)
+        yield start, end
 
 
 def scratch_root() -> Path:
+    """Return the folder that scratch folders go in. Raise Problem if it cannot be made."""
     path = Path(os.environ.get("LEDGERD_SCRATCH") or tempfile.gettempdir()).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -194,8 +204,9 @@ def scratch_root() -> Path:
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """It holds one hidden file, so a command is given a folder inside it."""
-    _sweep_once(parent := parent or scratch_root())
+    """Yield a temporary folder. It holds a hidden file, so give a command a folder inside it."""
+    parent = parent or scratch_root()
+    _sweep_once(parent)
     path = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
     try:
         with marked_as_scratch(path):
@@ -206,14 +217,15 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def marked_as_scratch(path: Path) -> Iterator[None]:
-    """Has `sweep` remove the folder, once it is no longer in use."""
-    with locked(draft := path / f"{_IN_USE}.new"):
+    """Mark a folder as in use for the block, and as one for `sweep_scratch` to remove after."""
+    draft = path / f"{_IN_USE}.new"
+    with locked(draft):
         draft.rename(path / _IN_USE)
         yield
 
 
 def spare_scratch(path: Path, holder: Path) -> None:
-    """Spares the folder of a maker that is killed, for as long as `holder` exists."""
+    """Keep a scratch folder even if its maker is killed, for as long as `holder` exists."""
     (path / _SPARED_FOR).symlink_to(os.path.realpath(holder))
 
 
@@ -222,7 +234,7 @@ def is_spared(path: Path) -> bool:
 
 
 def spared_for(parent: Path, holder: Path) -> Path | None:
-    """Only this user's, since anyone can make such a link."""
+    """Return the folder kept for `holder`, or None. Anyone can link, so it must be this user's."""
     for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
         with suppress(OSError):
             if path.lstat().st_uid == os.geteuid() and (path / _SPARED_FOR).samefile(holder):
@@ -231,7 +243,7 @@ def spared_for(parent: Path, holder: Path) -> Path | None:
 
 
 def vacate_scratch(path: Path) -> None:
-    """Frees a set path of what a killed run left there."""
+    """Free a set path of what a killed run left there."""
     if is_spared(path):
         path.rename(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=path.parent))
     else:
@@ -239,7 +251,7 @@ def vacate_scratch(path: Path) -> None:
 
 
 def sweep_scratch(parent: Path) -> int:
-    """Returns how many folders it removed."""
+    """Remove this user's abandoned scratch folders, and return how many there were."""
     removed = 0
     with suppress(OSError):
         for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
@@ -267,10 +279,12 @@ def _give_up() -> None:
 
 
 def remove_tree(path: Path) -> None:
+    """Remove a folder as far as it can be, and raise nothing."""
     try:
         shutil.rmtree(path)
     except (OSError, RecursionError):
         # A run left folders that cannot be written to, or that nest too deep for Python.
-        for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]) if os.path.lexists(path) else ():
-            with suppress(OSError):
-                subprocess.run([*words, "--", path], capture_output=True)
+        if os.path.lexists(path):
+            for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+                with suppress(OSError):
+                    subprocess.run([*words, "--", path], capture_output=True)

@@ -1,7 +1,5 @@
 """Finds and hashes files. Paths are relative to a base folder, and sorted bytewise.
 
-The SHA-256 of files on disk, which may be very many or very large.
-
 Commands and file names are UTF-8, or one subject would be other bytes in another locale.
 """
 
@@ -14,6 +12,7 @@ import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -24,28 +23,16 @@ from ledgerd.base.errors import Problem
 from ledgerd.system import disk
 from ledgerd.system.process_control import STOP_SIGNALS
 
-_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
-
-
-def ensure_utf8() -> None:
-    """Python chooses its encoding as it starts, so this may start the program again."""
-    if not _IS_UTF8:
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-
-
-def require_utf8(texts: Iterable[str]) -> None:
-    """For a program that has imported ledgerd, and so cannot be started again."""
-    for text in () if _IS_UTF8 else texts:
-        if not text.isascii():
-            cause = f"this Python takes {text!a} for {sys.getfilesystemencoding()}, and not UTF-8"
-            raise Problem(f"{cause}. Start it with PYTHONUTF8=1.")
-
-
 LARGE = 4 << 20
 """Worth a thread."""
 
 SMALL = 1 << 15
+"""Worth reading whole."""
 
+Skip = Callable[[str], bool]
+
+_MAX_DEPTH = 200
+_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
 _BUFFER, _MOST_THREADS = 1 << 18, 8
 _INTERRUPTIONS = (*STOP_SIGNALS, signal.SIGALRM)
 
@@ -53,72 +40,6 @@ _INTERRUPTIONS = (*STOP_SIGNALS, signal.SIGALRM)
 class Hashed(NamedTuple):
     sha256: str
     size: int
-
-
-def hash_file(path: str | os.PathLike[str], give_up: Event | None = None) -> Hashed:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        digest = hashlib.sha256(first := os.read(descriptor, SMALL))
-        if not (more := os.read(descriptor, 1)):
-            return Hashed(digest.hexdigest(), len(first))
-        digest.update(more)
-        size, buffer = len(first) + 1, memoryview(bytearray(_BUFFER))
-        while length := os.readv(descriptor, [buffer]):
-            if give_up and give_up.is_set():
-                raise InterruptedError
-            digest.update(buffer[:length])
-            size += length
-        return Hashed(digest.hexdigest(), size)
-    finally:
-        os.close(descriptor)
-
-
-def read_exactly(path: str, size: int) -> bytes | None:
-    """None if it has another size by now, or cannot be read."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            data = os.read(descriptor, size + 1)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    return data if len(data) == size else None
-
-
-def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
-    """On several threads. What is missing from the answer, for any cause, is left to the caller."""
-    done: dict[str, Hashed] = {}
-    give_up = Event()
-
-    def work(path: str) -> None:
-        with suppress(OSError, MemoryError):
-            done[path] = hash_file(path, give_up)
-
-    if len(paths) > 1:
-        from concurrent.futures import ThreadPoolExecutor, wait
-
-        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
-        try:
-            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
-                # A stop that lands inside the pool's own locking is lost, or hangs it.
-                mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-                try:
-                    futures = [pool.submit(work, path) for path in paths]
-                    while wait(futures, 0.05).not_done:
-                        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                        signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-                finally:
-                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        finally:
-            give_up.set()
-            pool.shutdown(cancel_futures=True)
-    return done
-
-
-Skip = Callable[[str], bool]
-
-_MAX_DEPTH = 200
 
 
 class BadFile(Exception):
@@ -144,12 +65,12 @@ class Found(NamedTuple):
 
     @property
     def written(self) -> tuple[int, int, int]:
-        """Changes when the file is written. Not ctime, which chmod and ln change too."""
+        """Return what changes when the file is written. Not ctime, which chmod and ln change."""
         return self.stat.st_ino, self.stat.st_mtime_ns, self.stat.st_size
 
 
 class FileSystem:
-    """This host's. A commit can stand in for it, so that its files need not be written out."""
+    """This host's files. A commit can stand in for it, so that it need not be written out."""
 
     def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
         return os.stat(path, follow_symlinks=follow)
@@ -158,12 +79,12 @@ class FileSystem:
         return os.listdir(folder)
 
     def hash_some(self, every: Iterable[Found]) -> dict[str, Hashed]:
-        """A start on the hashing, by `where`."""
+        """Return the hashes of those files that are worth hashing together, by `where`."""
         large = (f for f in every if f.stat.st_size >= LARGE and stat.S_ISREG(f.stat.st_mode))
         return hash_together([found.where for found in large])
 
     def mode(self, path: str | Path, follow: bool = True) -> int:
-        """0 if there is nothing."""
+        """Return a path's mode, or 0 if there is nothing."""
         try:
             return self.stat(path, follow).st_mode
         except (OSError, ValueError):
@@ -176,7 +97,7 @@ STEADY_TIME = 946_684_800
 
 
 def above(name: str) -> list[str]:
-    """From its top folder down to itself."""
+    """Return the folders that hold a relative name, from the top down, and then the name."""
     parts = name.split("/")
     return ["/".join(parts[: n + 1]) for n in range(len(parts))]
 
@@ -194,7 +115,7 @@ def has_wildcard(pattern: str) -> bool:
 
 
 def inside(path: str) -> str:
-    """The path in its plain form, if it stays inside the run's folder."""
+    """Return a path in its plain form. Raise BadFile if it leaves the run's folder."""
     plain = posixpath.normpath(path)
     if plain.startswith("/") or ".." in path.split("/"):
         raise BadFile(f"{path!r} leaves the run's folder")
@@ -202,6 +123,7 @@ def inside(path: str) -> str:
 
 
 def look(path: str | Path, name: str, follow: bool = True, on: FileSystem = DISK) -> Found:
+    """Return the file, folder or link at `path`, known as `name`. Otherwise raise BadFile."""
     try:
         found = on.stat(path, follow)
     except OSError as error:
@@ -215,24 +137,26 @@ def look(path: str | Path, name: str, follow: bool = True, on: FileSystem = DISK
 def walk(
     top: Found, follow: bool, skip: Skip, *above: Found, on: FileSystem = DISK
 ) -> Iterator[Found]:
-    """`top`, then everything in it."""
+    """Yield `top`, and then everything in it. Raise BadFile at what cannot be used."""
     _check_no_loop(top, above)
     yield top
     for name, path in _children(top, on):
         if skip(name):
             continue
-        if (found := look(path, name, follow, on)).is_folder or len(above) == _MAX_DEPTH:
+        found = look(path, name, follow, on)
+        if found.is_folder or len(above) == _MAX_DEPTH:
             yield from walk(found, follow, skip, *above, top, on=on)
         else:
             yield found
 
 
 def unusable(top: Found, skip: Skip, *above: Found) -> Iterator[BadFile]:
-    """All that would stop a `walk` which follows links, or the hashing of what it finds."""
+    """Yield all that would stop a `walk` which follows links, or the hashing of what it finds."""
     for name, path in _children(top):
         try:
             if not skip(name):
-                _check_no_loop(found := look(path, name), (*above, top))
+                found = look(path, name)
+                _check_no_loop(found, (*above, top))
                 if not os.access(path, os.R_OK):
                     raise BadFile(f"{name!r} cannot be read", name)
                 yield from unusable(found, skip, *above, top)
@@ -243,7 +167,7 @@ def unusable(top: Found, skip: Skip, *above: Found) -> Iterator[BadFile]:
 def expand(
     base: Path, pattern: str, is_input: bool, skip: Skip, on: FileSystem = DISK
 ) -> list[str]:
-    """What a pattern matches. A name that exists is taken literally.
+    """Return the names that a pattern matches. A name that exists is taken literally.
 
     For an input, `**` follows links and wildcards pass over dot files. For an output, neither.
     """
@@ -270,7 +194,7 @@ def expand(
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Whether `expand` would find this name as an output, if it existed."""
+    """Return whether `expand` would find this name as an output, if it existed."""
 
     def fit(names: list[str], segments: list[str]) -> bool:
         if not (names and segments):
@@ -283,7 +207,58 @@ def matches(name: str, pattern: str) -> bool:
     return fit(name.split("/"), pattern.split("/"))
 
 
+def hash_file(path: str | os.PathLike[str], give_up: Event | None = None) -> Hashed:
+    """Return a file's SHA-256 and size. Raise OSError, also once `give_up` is set."""
+    digest, size = hashlib.sha256(), 0
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(_BUFFER):
+            if give_up and give_up.is_set():
+                raise InterruptedError
+            digest.update(chunk)
+            size += len(chunk)
+    return Hashed(digest.hexdigest(), size)
+
+
+def read_exactly(path: str, size: int) -> bytes | None:
+    """Return a small file's bytes, or None if it has another size by now, or cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read(size + 1)
+    except OSError:
+        return None
+    return data if len(data) == size else None
+
+
+def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
+    """Hash files on several threads. Any that the answer lacks are left to the caller."""
+    done: dict[str, Hashed] = {}
+    give_up = Event()
+
+    def work(path: str) -> None:
+        with suppress(OSError, MemoryError):
+            done[path] = hash_file(path, give_up)
+
+    if len(paths) > 1:
+        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        try:
+            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
+                # A stop that lands inside the pool's own locking is lost, or hangs it.
+                mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                try:
+                    futures = [pool.submit(work, path) for path in paths]
+                    while wait(futures, 0.05).not_done:
+                        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                        signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+                finally:
+                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        finally:
+            give_up.set()
+            pool.shutdown(cancel_futures=True)
+    return done
+
+
 def hashed(found: Found) -> Hashed:
+    """Return the hash of a file, or of a link's text. Raise BadFile if it cannot be read."""
     if stat.S_ISLNK(found.stat.st_mode):
         target = link_text(found.path)
         return Hashed(hashlib.sha256(target).hexdigest(), len(target))
@@ -298,7 +273,7 @@ def link_text(path: Path) -> bytes:
 
 
 def below(name: str, top: str) -> str:
-    """`name` as seen from the folder `top`."""
+    """Return `name` as seen from the folder `top`."""
     return name if top == "." else name[len(top) + 1 :]
 
 
@@ -333,3 +308,19 @@ def _children(folder: Found, on: FileSystem = DISK) -> list[tuple[str, str]]:
     require_utf8(names)
     prefix = "" if folder.name == "." else folder.name + "/"
     return [(prefix + name, f"{folder.where}/{name}") for name in names]
+
+
+def ensure_utf8() -> None:
+    """Start the program again unless it uses UTF-8. Python chooses its encoding as it starts."""
+    if not _IS_UTF8:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
+def require_utf8(texts: Iterable[str]) -> None:
+    """Raise Problem if a text needs UTF-8, in a program that imported ledgerd without it."""
+    if _IS_UTF8:
+        return
+    for text in texts:
+        if not text.isascii():
+            cause = f"this Python takes {text!a} for {sys.getfilesystemencoding()}, and not UTF-8"
+            raise Problem(f"{cause}. Start it with PYTHONUTF8=1.")

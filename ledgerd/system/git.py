@@ -52,6 +52,7 @@ class GitExit(NamedTuple):
 
 
 def has_git() -> bool:
+    """Return whether the `git` command is installed."""
     return shutil.which("git") is not None
 
 

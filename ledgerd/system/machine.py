@@ -1,10 +1,6 @@
-"""The conditions of this machine, as Linux tells them.
+"""What Linux tells of this machine and of its processes, and what systemd is told."""
 
-What only Linux can tell of a process: who it is, and what it does.
-
-systemd's readiness and watchdog protocol: one datagram for each message.
-"""
-
+import mmap
 import os
 import re
 import socket
@@ -19,12 +15,13 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 
+NO_RANDOMIZE = 0x0040000
 _FORKED_WITHOUT_EXEC = 0x40
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 class ProcessId(Struct, frozen=True):
-    """PIDs, start times and namespaces each repeat alone, so it takes all of these."""
+    """Which process it is. PIDs, start times and namespaces each repeat, so it takes all."""
 
     boot: str
     namespace: int
@@ -43,7 +40,7 @@ class ProcessInfo(NamedTuple):
 
 
 def identify_process(pid: int) -> ProcessId:
-    """Of a process that has not been reaped."""
+    """Return the identity of a process that has not been reaped. Otherwise raise OSError."""
     boot, namespace = boot_and_namespace()
     return ProcessId(boot=boot, namespace=namespace, pid=pid, start=int(_stat(pid)[19]))
 
@@ -53,7 +50,7 @@ def pids() -> list[int]:
 
 
 def describe_process(pid: int) -> ProcessInfo:
-    """Another user's executable and folder cannot be read, and are left empty."""
+    """Return what a process runs. Another user's executable and folder are left empty."""
     fields = _stat(pid)
     return ProcessInfo(
         process=identify_process(pid),
@@ -67,7 +64,7 @@ def describe_process(pid: int) -> ProcessInfo:
 
 
 def files_being_written(pid: int) -> set[Path]:
-    """The files that a process has open for writing, as far as this account may see."""
+    """Return the files that a process has open for writing, as far as this account may see."""
     found = set()
     with suppress(OSError):
         for entry in os.scandir(f"/proc/{pid}/fd"):
@@ -87,12 +84,13 @@ def wall_time_ns(ticks: int) -> int:
 
 
 def _stat(pid: int) -> list[bytes]:
-    """The fields after the process's name, which may hold anything."""
+    """Return the fields after the process's name, which may hold anything."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 @cache
 def boot_and_namespace() -> tuple[str, int]:
+    """Return this boot's ID and this PID namespace. Raise Problem if /proc is not usable."""
     with suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -115,11 +113,9 @@ def _read_proc(path: str | Path) -> str:
         return ""
 
 
-NO_RANDOMIZE = 0x0040000
-
-
 @cache
 def conditions() -> dict[str, str]:
+    """Return this machine's name, kernel, CPU, GPU and ASLR, as far as they are known."""
     system = os.uname()
     cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", _read_proc("/proc/cpuinfo"), re.MULTILINE)
     cards = "".join(map(_read_proc, sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))))
@@ -137,8 +133,7 @@ def conditions() -> dict[str, str]:
 
 
 def is_cramped() -> bool:
-    """Whether a limit on memory could be why a reader failed."""
-    import mmap
+    """Return whether a limit on memory could be why a reader failed."""
 
     no_reserve, room = 0x4000, 8 << 30  # Twice HDF5's largest chunk. None of it is touched.
     try:
@@ -149,6 +144,8 @@ def is_cramped() -> bool:
 
 
 class SystemdNotifier:
+    """systemd's readiness and watchdog protocol: one datagram for each message."""
+
     def __init__(self) -> None:
         # Taken out of the environment, so that no child can speak for the daemon.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -158,7 +155,7 @@ class SystemdNotifier:
 
     def say(self, message: str) -> None:
         if self._address:
-            address = self._address.replace("@", "\0", self._address.startswith("@"))
+            address = re.sub(r"\A@", "\0", self._address)  # An abstract socket.
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
                 channel.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, address)
 

@@ -1,6 +1,6 @@
-"""The signals that ask ledgerd to stop.
+"""Runs one command, sees to it that all its processes end, and heeds the signals to stop.
 
-Starts one command, and sees to it that every process that comes from it ends.
+The command's parent is the script keeper.py, which outlives ledgerd for long enough to clean up.
 """
 
 import ctypes
@@ -22,12 +22,18 @@ from msgspec import Struct
 from ledgerd.system import machine
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-
-
 # How schedulers and limits warn a job that its time is up. Each would kill ledgerd outright.
 _WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 # Long enough for most runs to be judged whole, and short enough to feel like a stop.
 _FINISH_SECONDS = 1
+# How long the command's children get to finish, once it has exited.
+GRACE = 2.0
+# How long a command that is asked to stop gets to save its work.
+_STOP_GRACE = 10.0
+_TICK, _LONGEST_STEP = 0.05, 0.5
+_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
 class StoppedMidway(KeyboardInterrupt):
@@ -49,7 +55,7 @@ class StopRequest(Struct):
 
     @contextmanager
     def until_asked_anew(self) -> Iterator[None]:
-        """Raises CutShort in the block at the next signal, whatever came before."""
+        """Raise StoppedMidway in the block at the next signal, whatever came before."""
 
         def cut() -> None:
             self.then = None
@@ -63,7 +69,7 @@ class StopRequest(Struct):
 
     @contextmanager
     def cutting_short(self) -> Iterator[None]:
-        """Raises CutShort in a block that a stop has waited for long enough."""
+        """Raise StoppedMidway in a block that a stop has waited for long enough."""
         is_open = True
 
         def cut(*_: object) -> None:
@@ -87,7 +93,7 @@ class StopRequest(Struct):
 
 
 def heeded_stops() -> list[signal.Signals]:
-    """Not those that the caller had ignored, as nohup does."""
+    """Return the stop signals, but for those that the caller had ignored, as nohup does."""
     return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
 
 
@@ -103,15 +109,12 @@ def handling_signals(
 
 @contextmanager
 def deferred_stop() -> Iterator[StopRequest]:
-    """Turns stop signals into a flag, so that none lands between a run and its record."""
-    stop = StopRequest()
-    numbers = [
-        *heeded_stops(),
-        *(n for n in _WARNING_SIGNALS if signal.getsignal(n) == signal.SIG_DFL),
-    ]
-    with handling_signals(
-        numbers if threading.current_thread() is threading.main_thread() else [], stop.ask
-    ):
+    """Turn stop signals into a flag, so that none lands between a run and its record."""
+    stop, numbers = StopRequest(), []
+    if threading.current_thread() is threading.main_thread():
+        numbers = heeded_stops()
+        numbers += [n for n in _WARNING_SIGNALS if signal.getsignal(n) == signal.SIG_DFL]
+    with handling_signals(numbers, stop.ask):
         yield stop
 
 
@@ -123,11 +126,12 @@ def signal_name(number: int) -> str:
 
 
 def never_drop_interrupts() -> None:
-    """Python drops an interrupt that lands in a finalizer, as at the end of any import."""
+    """Resend an interrupt that lands in a finalizer, as after any import, where it is dropped."""
     usual = sys.unraisablehook
 
     def send_again(dropped: "sys.UnraisableHookArgs") -> None:
-        if dropped.exc_type is KeyboardInterrupt and (heeded := heeded_stops()):
+        heeded = heeded_stops()
+        if dropped.exc_type is KeyboardInterrupt and heeded:
             # Later, or it would land in this hook.
             timer = threading.Timer(0.02, signal.pthread_kill, (threading.get_ident(), heeded[0]))
             timer.daemon = True
@@ -138,17 +142,9 @@ def never_drop_interrupts() -> None:
     sys.unraisablehook = send_again
 
 
-_TICK, _LONGEST_STEP = 0.05, 0.5
-# How long the command's children get to finish, once it has exited.
-GRACE = 2.0
-# How long a command that is asked to stop gets to save its work.
-_STOP_GRACE = 10.0
-_SET_CHILD_SUBREAPER = 36
-_libc = ctypes.CDLL(None)
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
-
-
 class Ending(Struct):
+    """How a command ended. A negative `status` is a signal."""
+
     process: machine.ProcessId
     status: int = 0
     timed_out: bool = False
@@ -167,7 +163,7 @@ class Ending(Struct):
 class ProcessTree:
     """A command and its descendants, as their keeper reports them."""
 
-    def __init__(self, keeper: "Popen[bytes]", report: int) -> None:
+    def __init__(self, keeper: Popen[bytes], report: int) -> None:
         self.stdout, self.stderr, self.report = keeper.stdout, keeper.stderr, report
         self.status: int | None = None
         """The command's own, once it has ended."""
@@ -178,7 +174,7 @@ class ProcessTree:
         self.listen()
 
     def listen(self) -> None:
-        """Waits for the keeper's next words."""
+        """Wait for the keeper's next words, and take them in."""
         chunk = os.read(self.report, 4096)
         self.is_over |= not chunk
         *lines, self._heard = (self._heard + chunk).split(b"\n")
@@ -192,7 +188,7 @@ class ProcessTree:
                 self.survivors = numbers
 
     def wait(self, seconds: float) -> int | None:
-        """The command's status, or None if it is still running after so long."""
+        """Return the command's status, or None if it is still running after so long."""
         deadline = time.monotonic() + seconds
         with selectors.PollSelector() as selector:
             selector.register(self.report, selectors.EVENT_READ)
@@ -203,7 +199,7 @@ class ProcessTree:
         return -signal.SIGKILL if self.status is None else self.status
 
     def signal(self, number: int) -> None:
-        """To the command's own group, unless it has been reaped."""
+        """Signal the command's own group, unless the command has been reaped."""
         if self.status is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
@@ -213,17 +209,21 @@ def launch(
     words: list[str],
     folder: Path,
     env: Mapping[str, str],
-    stdin: Path | None,
+    *,
     logs: Mapping[str, Path],
     timeout: float | None,
     stop: StopRequest,
-    on_output: Callable[[bytes], None],
-    litter: Path | None,
+    stdin: Path | None = None,
+    on_output: Callable[[bytes], None] = lambda _: None,
+    litter: Path | None = None,
     prepare: Sequence[Callable[[], object]] = (),
     is_scheduled: bool = False,
     descriptors: Sequence[int] = (),
 ) -> Ending:
-    """Raises OSError if the command cannot start. `litter` is removed if ledgerd is killed."""
+    """Run a command to its end, and copy its output to `logs`. Raise OSError if it cannot start.
+
+    `litter` is removed if ledgerd is killed. `prepare` is called in the child, before its exec.
+    """
     with ExitStack() as stack:
         opened = (logs[name].open("wb", buffering=0) for name in ("stdout", "stderr"))
         out, err = map(stack.enter_context, opened)
@@ -248,7 +248,8 @@ def launch(
     # A shutdown signals every process, and the command may be the first to notice.
     # Under a scheduler that goes for any status, since a command may save its work and exit 0.
     if is_scheduled or any(ending.status in (-number, 128 + number) for number in STOP_SIGNALS):
-        time.sleep(0 if stop.signal else 2 * _TICK)
+        if not stop.signal:
+            time.sleep(2 * _TICK)
         ending.stopped_by = stop.signal or ending.stopped_by
     return ending
 
@@ -260,9 +261,9 @@ def started(
     prepare: Sequence[Callable[[], object]] = (),
     **how: Any,
 ) -> Iterator[ProcessTree]:
-    """A command whose every process is killed when the block ends, or when ledgerd does.
+    """Start a command, whose every process is killed when the block ends, or when ledgerd does.
 
-    `how` goes to Popen. Raises OSError if the command cannot start.
+    `how` goes to Popen. Raise OSError if the command cannot start.
     """
     with ExitStack() as stack:
         (theirs, orders), (report, reporting) = os.pipe(), os.pipe()
@@ -289,7 +290,7 @@ def started(
 
 
 def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[], object]]) -> None:
-    """Called in Popen's child, which becomes the keeper. Its own child goes on to the command."""
+    """Turn Popen's child into the keeper. Its own child returns, and goes on to the command."""
     zero = ctypes.c_ulong(0)
     _libc.prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, the status is lost.
@@ -331,7 +332,7 @@ class _Pump:
             self._selector.register(pipe, selectors.EVENT_READ, log)
 
     def step(self) -> bool:
-        """Returns whether more may come. Raises OSError if a log cannot be written."""
+        """Copy one tick's output, and return whether more may come. A log may raise OSError."""
         if self.tree.is_over and self.tree.report in self._selector.get_map():
             self._selector.unregister(self.tree.report)
         if not self._selector.get_map():
@@ -365,7 +366,7 @@ def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: StopReques
 
 
 def _let_it_save(pump: _Pump, stop: StopRequest, is_scheduled: bool) -> None:
-    """A job may write its checkpoint when it is told to stop. A second signal ends the wait."""
+    """Give a job that is told to stop time for its checkpoint. A second signal ends the wait."""
     if not is_scheduled:  # A scheduler has told it already.
         pump.tree.signal(signal.SIGTERM)
     deadline = time.monotonic() + _STOP_GRACE

@@ -1,4 +1,9 @@
-"""Watches which files, programs and addresses a tree of processes uses, with no privilege."""
+"""Follows a tree of processes through ptrace, with no privilege.
+
+It can note what they use (`events`), keep them from changing the user's files (`guard`), and change
+what the kernel tells them (`interception`). `tracer` starts `follower`, in a process of its own
+that has only the standard library. `python_hook` and `python_lines` are copied into a run.
+"""
 
 START = "/ledgerd-starts-here"
 """A sandbox opens this once it is set up, so that the tracer can leave out what came before."""

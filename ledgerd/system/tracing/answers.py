@@ -1,10 +1,6 @@
-"""One system call of a steered run, and the state that such calls share.
+"""Rewrites what the kernel answers about entropy, folders, names, CPUs, clocks and files.
 
-Rewrites what the kernel answers about entropy, folders, the host, the user and the CPUs.
-
-Moves or stops the clocks, and keeps each timed wait as long as the program meant it to be.
-
-Rewrites the times, owner and mode in what `stat` answers.
+Each answer is a generator, which is given one stopped call.
 """
 
 import hashlib
@@ -32,6 +28,17 @@ Steps = Generator[None, int, None]
 """What comes before `yield` runs as the call starts. The rest gets its result."""
 
 _RED_ZONE = 128
+_DO_NOT_BLOCK = 1
+_HASH_SECRET, _MALLOC_KEY = (24, _DO_NOT_BLOCK), (8, _DO_NOT_BLOCK)
+_NAME_BYTES = 65
+_SECOND = 10**9
+_DATES = (0, 5, 8, 11)
+"""CLOCK_REALTIME, with its coarse, alarm and TAI forms."""
+_STEADY = (1, 4, 6, 7, 9)
+_TIME = struct.Struct("qq")
+_ABSOLUTE, _WAIT_UNTIL, _BY_DATE = 1, 9, 256
+_BEGAN = time.monotonic_ns()
+_UPTIME = 1000 * _SECOND
 
 
 class InterceptedThread:
@@ -48,9 +55,12 @@ class InterceptedThread:
 
 
 class InterceptedRun:
-    def __init__(self, order: Interception) -> None:
-        self.order, self.factors, self.observed = order, order.factors, InterceptionReport()
-        self.sites = Sites(order, self.observed.sites)
+    """What the calls of one run share."""
+
+    def __init__(self, settings: Interception) -> None:
+        self.settings, self.factors = settings, settings.factors
+        self.observed = InterceptionReport()
+        self.sites = Sites(settings, self.observed.sites)
         self.ticks = 0
         self.clock_errors: dict[bool, int] = {}
         self.bound: set[object] = set()
@@ -70,19 +80,20 @@ class StoppedCall:
         self.undo: list[Callable[[], None]] = []
 
     def asks(self, factor: str, call: str = "", counts: bool = True) -> Any:
-        """The factor's value for this read, or None for the real one. Only once it returned."""
-        order = self.run.order
+        """Return the factor's value for this read, or None for the real one. Ask after `yield`."""
+        settings = self.run.settings
         self.run.observed.reads[factor] += counts
-        if (release := order.release) and release.factor == factor:
+        release = settings.release
+        if release and release.factor == factor:
             site = self.run.sites.at(self.pid, self.thread.lineage, call or self.call.action)
             if release.sites is None or site in release.sites:
                 return release.value
-        return order.values.get(factor)
+        return settings.values.get(factor)
 
-    def steers(self, factor: str) -> bool:
-        order = self.run.order
-        is_released = order.release is not None and order.release.factor == factor
-        return is_released or order.values.get(factor) is not None
+    def intercepts(self, factor: str) -> bool:
+        settings = self.run.settings
+        is_released = settings.release is not None and settings.release.factor == factor
+        return is_released or settings.values.get(factor) is not None
 
     def path(self) -> str:
         named = tracee.paths(self.pid, self.call, self.arguments)
@@ -98,7 +109,7 @@ class StoppedCall:
         tracee.set_register(self.pid, tracee.RESULT, result)
 
     def substitute(self, place: int, value: int | bytes) -> None:
-        """For this call only. Bytes go below the stack, since the argument's own may be shared."""
+        """Change an argument for this call. Bytes go below the stack: its own may be shared."""
         pid, register = self.pid, tracee.ARGUMENTS[place]
         if isinstance(value, bytes):
             at = (tracee.register(pid, tracee.STACK) - _RED_ZONE - len(value)) & ~15
@@ -112,24 +123,21 @@ class StoppedCall:
         self.substitute(self.call.paths[0][1], os.fsencode(path) + b"\0")
 
 
-_DO_NOT_BLOCK = 1
-_HASH_SECRET, _MALLOC_KEY = (24, _DO_NOT_BLOCK), (8, _DO_NOT_BLOCK)
-_NAME_BYTES = 65
-
-
 def drawn(stop: StoppedCall, seed: int, size: int) -> bytes:
-    """Each thread has a stream for each size, so that one more draw does not move the others."""
+    """Draw bytes. A thread has a stream for each size, so one more draw moves no other."""
     key = f"{seed} {stop.thread.lineage} {size} {stop.thread.next(size)}"
     return hashlib.shake_128(key.encode()).digest(size)
 
 
 def getrandom(stop: StoppedCall) -> Steps:
     kind = stop.arguments[1:3]
-    if (size := (yield)) <= 0:
+    size = yield
+    if size <= 0:
         return
     # Under -I, -E or -R, or with no environment, Python draws the seed that it was to be given.
     if kind == _HASH_SECRET and stop.thread.program.startswith("python"):
-        if (seed := stop.asks("hash-seed")) is not None:
+        seed = stop.asks("hash-seed")
+        if seed is not None:
             stop.write(0, hashlib.shake_128(b"%d" % seed).digest(size))
         return
     seed = stop.asks("entropy", counts=kind != _MALLOC_KEY)
@@ -139,13 +147,17 @@ def getrandom(stop: StoppedCall) -> Steps:
 
 
 def getdents64(stop: StoppedCall) -> Steps:
-    if (size := (yield)) <= 0:
+    size = yield
+    if size <= 0:
         return
     data, entries, at = stop.read(1, size), [], 0
     while at < len(data):
-        entries.append(data[at : (at := at + struct.unpack_from("H", data, at + 16)[0])])
+        (length,) = struct.unpack_from("H", data, at + 16)
+        entries.append(data[at : at + length])
+        at += length
     named = [entry for entry in entries if _name(entry) not in (b".", b"..")]
-    if len(named) < 2 or not (order := stop.asks("readdir")):
+    order = stop.asks("readdir") if len(named) > 1 else None
+    if not order:
         return
     named = named if order == "backwards" else sorted(named, key=_name)
     rest = iter(named if order == "sorted" else named[::-1])
@@ -160,7 +172,9 @@ def _name(entry: bytes) -> bytes:
 
 
 def uname(stop: StoppedCall) -> Steps:
-    if not (yield) and (name := stop.asks("hostname")):
+    if (yield):
+        return
+    if name := stop.asks("hostname"):
         stop.write(0, name.encode().ljust(_NAME_BYTES, b"\0"), _NAME_BYTES)
 
 
@@ -169,21 +183,25 @@ def _real_id(stop: StoppedCall) -> int:
 
 
 def get_id(stop: StoppedCall) -> Steps:
-    if (yield) == _real_id(stop) and (user := stop.asks("user")):
+    if (yield) != _real_id(stop):
+        return
+    if user := stop.asks("user"):
         stop.answer(user.number)
 
 
 def get_ids(stop: StoppedCall) -> Steps:
-    if not (yield) and (user := stop.asks("user")):
+    if (yield):
+        return
+    if user := stop.asks("user"):
         for place in range(3):
             if stop.read(place, 4) == struct.pack("I", _real_id(stop)):
                 stop.write(place, struct.pack("I", user.number))
 
 
 def take_ids(stop: StoppedCall) -> Steps:
-    """A program hands back the IDs that it was told, which the kernel would refuse."""
-    order = stop.run.order
-    user = order.values.get("user") or (order.release and order.release.value)
+    """Put the real IDs in place of those that a program was told, which the kernel refuses."""
+    settings = stop.run.settings
+    user = settings.values.get("user") or (settings.release and settings.release.value)
     if not isinstance(user, User):
         return
     places, is_chown = str(stop.call.detail), "0" not in str(stop.call.detail)
@@ -195,22 +213,24 @@ def take_ids(stop: StoppedCall) -> Steps:
 
 
 def sched_getaffinity(stop: StoppedCall) -> Steps:
-    if (size := (yield)) > 0 and (cpu := stop.asks("cpus")) is not None and cpu < 8 * size:
+    size = yield
+    cpu = stop.asks("cpus") if size > 0 else None
+    if cpu is not None and cpu < 8 * size:
         stop.write(2, (1 << cpu).to_bytes(size, "little"))
 
 
 def sched_setaffinity(stop: StoppedCall) -> Steps:
-    if (yield) or not stop.steers("cpus"):
+    if (yield) or not stop.intercepts("cpus"):
         return
     if int.from_bytes(stop.read(2, min(stop.arguments[1], 512))).bit_count() > 1:
         stop.run.observed.escapes["cpus"] = f"{stop.thread.program} chose its own CPUs"
 
 
 def getcwd(stop: StoppedCall) -> Steps:
-    folder = stop.run.order.folder
-    if (yield) > 0 and f"{(path := tracee.text(stop.pid, stop.arguments[0]))}/".startswith(
-        f"{folder}/"
-    ):
+    if (yield) <= 0:
+        return
+    folder, path = stop.run.settings.folder, tracee.text(stop.pid, stop.arguments[0])
+    if f"{path}/".startswith(f"{folder}/"):
         alias = stop.asks("folder")
         told = os.fsencode(f"{alias}{path.removeprefix(folder)}\0")
         if alias and len(told) <= stop.arguments[1]:
@@ -223,16 +243,6 @@ def is_line_released(stop: StoppedCall) -> Steps:
         yield
         if stop.asks("line", "line"):
             stop.answer(1)
-
-
-_SECOND = 10**9
-_DATES = (0, 5, 8, 11)
-"""CLOCK_REALTIME, with its coarse, alarm and TAI forms."""
-_STEADY = (1, 4, 6, 7, 9)
-_TIME = struct.Struct("qq")
-_ABSOLUTE, _WAIT_UNTIL, _BY_DATE = 1, 9, 256
-_BEGAN = time.monotonic_ns()
-_UPTIME = 1000 * _SECOND
 
 
 def clock_gettime(stop: StoppedCall) -> Steps:
@@ -251,7 +261,8 @@ def gettimeofday(stop: StoppedCall) -> Steps:
 
 def whole_seconds(stop: StoppedCall) -> Steps:
     if (yield) > 0:
-        stop.answer(told := _told(stop, 0, time.time_ns()) // _SECOND)
+        told = _told(stop, 0, time.time_ns()) // _SECOND
+        stop.answer(told)
         if stop.arguments[0]:
             stop.write(0, struct.pack("q", told))
 
@@ -260,11 +271,12 @@ def _told(stop: StoppedCall, which: int, real: int) -> int:
     clock: Clock | None = stop.asks("clock")
     is_date, told = which in _DATES, real
     if clock and clock.starts_at is None:
-        told += clock.ahead * is_date
+        told += clock.ahead if is_date else 0
     elif clock and clock.starts_at and (is_date or not clock.only_dates):
         stop.run.ticks += 1
         start = clock.starts_at + clock.ahead if is_date else _UPTIME
-        told = start + stop.run.ticks * clock.tick + clock.runs * (time.monotonic_ns() - _BEGAN)
+        elapsed = time.monotonic_ns() - _BEGAN if clock.runs else 0
+        told = start + stop.run.ticks * clock.tick + elapsed
     if is_date or which in _STEADY:
         stop.thread.clock_errors[is_date] = stop.run.clock_errors[is_date] = told - real
     return told
@@ -288,7 +300,7 @@ def timerfd_settime(stop: StoppedCall) -> Steps:
 
 
 def _wait_until(stop: StoppedCall, place: int, is_date: bool, offset: int = 0) -> Steps:
-    """The deadline was worked out from what the program was last told."""
+    """Keep a wait as long as it was meant: its deadline comes from what the program was told."""
     error = stop.thread.clock_errors.get(is_date, stop.run.clock_errors.get(is_date))
     given = stop.read(place, offset + 16)
     if error and len(given) == offset + 16 and any(given[offset:]):
@@ -314,27 +326,27 @@ _FILE_TIME = struct.Struct("qI")
 def file_status(stop: StoppedCall) -> Steps:
     if (yield):
         return
-    order, layout = stop.run.order, _STATX if stop.call.action == "statx" else _STAT
-    data = bytearray(stop.read(place := int(stop.call.detail or 0), layout.size))
+    settings, layout = stop.run.settings, _STATX if stop.call.action == "statx" else _STAT
+    place = int(stop.call.detail or 0)
+    data = bytearray(stop.read(place, layout.size))
     (mode,) = struct.unpack_from("H", data, layout.mode)
-    is_new = _FILE_TIME.unpack_from(data, layout.times[-1])[0] >= order.since
-    is_inside = f"{stop.path()}/".startswith(f"{order.folder}/")
+    is_new = _FILE_TIME.unpack_from(data, layout.times[-1])[0] >= settings.since
+    is_inside = f"{stop.path()}/".startswith(f"{settings.folder}/")
     is_file = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
     # An interpreter looks at thousands of its own files, and no output has their times.
     is_own = is_file and (is_inside or is_new)
-    if (
-        is_own
-        and "file-times" in stop.run.factors
-        and (times := stop.asks("file-times", counts=is_new))
-    ):
-        _move_times(data, layout, times, order.since)
-    if "user" in stop.run.factors and (
-        user := stop.asks("user") if is_own else order.values.get("user")
-    ):
+    factors, times, user = stop.run.factors, None, None
+    if is_own and "file-times" in factors:
+        times = stop.asks("file-times", counts=is_new)
+    if times:
+        _move_times(data, layout, times, settings.since)
+    if "user" in factors:
+        user = stop.asks("user") if is_own else settings.values.get("user")
+    if user:
         for at, real in ((layout.owner, os.getuid()), (layout.owner + 4, os.getgid())):
             if struct.unpack_from("I", data, at)[0] == real:
                 struct.pack_into("I", data, at, user.number)
-    if is_inside and "file-modes" in stop.run.factors and stop.asks("file-modes"):
+    if is_inside and "file-modes" in factors and stop.asks("file-modes"):
         struct.pack_into("H", data, layout.mode, mode ^ stat.S_IWGRP)
     stop.write(place, bytes(data))
 

@@ -1,7 +1,4 @@
-"""The system calls that the tracer stops at, and the seccomp filter that lets all others pass.
-
-The system calls through which each factor reaches a program.
-"""
+"""The system calls that the tracer stops at, and the seccomp filter that lets all others pass."""
 
 import os
 import struct
@@ -23,29 +20,29 @@ class Call(NamedTuple):
     """If set, that argument must have one of these bits."""
 
 
-_FIRST, _SECOND, AT_FOLDER, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
+FIRST, _SECOND, AT_FOLDER, _TO = (None, 0), (None, 1), (0, 1), (2, 3)
 _MOUNTS = "it changed its view of the file system"
 ALWAYS = {
-    "open": Call("open", 2, None, (_FIRST,), 1),
-    "creat": Call("write", 85, None, (_FIRST,)),
+    "open": Call("open", 2, None, (FIRST,), 1),
+    "creat": Call("write", 85, None, (FIRST,)),
     "openat": Call("open", 257, 56, (AT_FOLDER,), 2),
     "openat2": Call("open2", 437, 437, (AT_FOLDER,), 2),
-    "execve": Call("exec", 59, 221, (_FIRST,)),
+    "execve": Call("exec", 59, 221, (FIRST,)),
     "execveat": Call("exec", 322, 281, (AT_FOLDER,)),
-    "truncate": Call("write", 76, 45, (_FIRST,)),
-    "mkdir": Call("write", 83, None, (_FIRST,)),
+    "truncate": Call("write", 76, 45, (FIRST,)),
+    "mkdir": Call("write", 83, None, (FIRST,)),
     "mkdirat": Call("write", 258, 34, (AT_FOLDER,)),
     "symlink": Call("write", 88, None, (_SECOND,)),
     "symlinkat": Call("write", 266, 36, ((1, 2),)),
-    "chmod": Call("write", 90, None, (_FIRST,)),
+    "chmod": Call("write", 90, None, (FIRST,)),
     "fchmodat": Call("write", 268, 53, (AT_FOLDER,)),
-    "unlink": Call("remove", 87, None, (_FIRST,)),
-    "rmdir": Call("remove", 84, None, (_FIRST,)),
+    "unlink": Call("remove", 87, None, (FIRST,)),
+    "rmdir": Call("remove", 84, None, (FIRST,)),
     "unlinkat": Call("remove", 263, 35, (AT_FOLDER,)),
-    "rename": Call("move", 82, None, (_FIRST, _SECOND)),
+    "rename": Call("move", 82, None, (FIRST, _SECOND)),
     "renameat": Call("move", 264, 38, (AT_FOLDER, _TO)),
     "renameat2": Call("move", 316, 276, (AT_FOLDER, _TO)),
-    "link": Call("link", 86, None, (_FIRST, _SECOND)),
+    "link": Call("link", 86, None, (FIRST, _SECOND)),
     "linkat": Call("link", 265, 37, (AT_FOLDER, _TO)),
     "connect": Call("address", 42, 203, (), 1),
     "sendto": Call("address", 44, 206, (), 4),
@@ -61,10 +58,10 @@ ALWAYS = {
     "setns": Call("gap", 308, 268, (), _MOUNTS),
 }
 _LOOKING = {
-    "stat": Call("look", 4, None, (_FIRST,)),
-    "lstat": Call("look", 6, None, (_FIRST,)),
-    "access": Call("look", 21, None, (_FIRST,)),
-    "chdir": Call("look", 80, 49, (_FIRST,)),
+    "stat": Call("look", 4, None, (FIRST,)),
+    "lstat": Call("look", 6, None, (FIRST,)),
+    "access": Call("look", 21, None, (FIRST,)),
+    "chdir": Call("look", 80, 49, (FIRST,)),
     "newfstatat": Call("look", 262, 79, (AT_FOLDER,)),
     "statx": Call("look", 332, 291, (AT_FOLDER,)),
     "faccessat": Call("look", 269, 48, (AT_FOLDER,)),
@@ -78,7 +75,8 @@ _ALLOW, _TRACE = 0x7FFF0000, 0x7FF00000
 
 
 def by_number(every: Iterable[Call]) -> dict[int, Call]:
-    return {number: call for call in every if (number := getattr(call, MACHINE)) is not None}
+    """Return those calls that this machine has, by their numbers on it."""
+    return {getattr(call, MACHINE): call for call in every if getattr(call, MACHINE) is not None}
 
 
 def of_files(with_looks: bool) -> dict[int, Call]:
@@ -86,7 +84,7 @@ def of_files(with_looks: bool) -> dict[int, Call]:
 
 
 def seccomp_filter(calls: dict[int, Call]) -> bytes:
-    """Classic BPF, over the call's number at offset 0, architecture at 4 and arguments at 16."""
+    """Return classic BPF over the call's number at offset 0, architecture at 4, arguments at 16."""
     allow, trace = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)
     steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, ARCH or 0), allow, (_LOAD, 0, 0, 0)]
     for number, call in calls.items():
@@ -100,7 +98,7 @@ def seccomp_filter(calls: dict[int, Call]) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])
 
 
-_PATH, _AT = ((None, 0),), ((0, 1),)
+# The calls through which each factor reaches a program.
 _WATCHED = [
     *(ALWAYS[name] for name in ("open", "openat", "openat2", "bind")),
     Call("connect", 42, 203),
@@ -109,11 +107,11 @@ _WATCHED = [
 ]
 # The detail is the place of the buffer.
 _STATS = [
-    Call("stat", 4, None, _PATH, 1),
+    Call("stat", 4, None, (FIRST,), 1),
     Call("stat", 5, 80, (), 1),
-    Call("stat", 6, None, _PATH, 1),
-    Call("stat", 262, 79, _AT, 2),
-    Call("statx", 332, 291, _AT, 4),
+    Call("stat", 6, None, (FIRST,), 1),
+    Call("stat", 262, 79, (AT_FOLDER,), 2),
+    Call("statx", 332, 291, (AT_FOLDER,), 4),
 ]
 # The detail has a digit for the place of each argument that is a user or a group.
 _TAKING_IDS = [
@@ -157,4 +155,5 @@ _BY_FACTOR = {
 
 def of_factors(factors: set[str], takes_stacks: bool) -> dict[int, Call]:
     own = (call for factor in factors for call in _BY_FACTOR.get(factor, ()))
-    return by_number([*_WATCHED, *own, *[Call("rt_sigreturn", 15, 139)] * takes_stacks])
+    for_stacks = [Call("rt_sigreturn", 15, 139)] if takes_stacks else []
+    return by_number([*_WATCHED, *own, *for_stacks])

@@ -1,4 +1,4 @@
-"""What a traced process's system calls mean. Each fact is written once, as it is first seen."""
+"""Notes which files, programs and addresses a traced process uses. Each is written only once."""
 
 import errno
 import os
@@ -27,6 +27,8 @@ class Kind(StrEnum):
     GAP = "g"
 
 
+_OF_PATHS = {"write": Kind.WRITE, "remove": Kind.REMOVE, "look": Kind.LOOK}
+
 Seen = dict[Kind, list[str]]
 """The paths or texts of each kind, in the order of their first use."""
 
@@ -43,9 +45,6 @@ class TraceSettings(NamedTuple):
     def calls(self) -> dict[int, Call]:
         return of_files(self.misses) if self.private else {}
 
-    def handler(self, out: BinaryIO) -> "EventRecorder":
-        return EventRecorder(self, out)
-
 
 GUARD_ONLY = TraceSettings("", [], False, True)
 """For a run that is only guarded."""
@@ -60,14 +59,13 @@ class _Entered(NamedTuple):
 class EventRecorder:
     needs_parents = False
 
-    def __init__(self, order: TraceSettings, out: BinaryIO) -> None:
-        self._order, self._out, self._inputs = order, out, set(order.inputs)
+    def __init__(self, settings: TraceSettings, out: BinaryIO) -> None:
+        self._settings, self._out, self._inputs = settings, out, set(settings.inputs)
         self._seen: set[str] = set()
         self._misses = 0
-        self.has_started = not order.waits_for_start
+        self.has_started = not settings.waits_for_start
 
     def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> _Entered | None:
-        """Returns what `leave` needs, if the call's result matters."""
         if not self.has_started:
             self.has_started = call.action == "open" and START in tracee.paths(pid, call, arguments)
             return None
@@ -81,12 +79,11 @@ class EventRecorder:
     def leave(self, pid: int, entered: _Entered, result: int) -> None:
         call, arguments, paths = entered
         if result < 0:
-            if -result in _DENIED and self._order.misses and call.paths:
+            if -result in _DENIED and self._settings.misses and call.paths:
                 for path in (paths or tracee.paths(pid, call, arguments))[:1]:
                     self.note(Kind.MISS, path)
         elif call.action.startswith("open"):
-            flags = arguments[int(call.detail or 0)]
-            flags = tracee.word(pid, flags) if call.action == "open2" else flags
+            flags = tracee.open_flags(pid, call, arguments)
             if not flags & os.O_PATH and flags & os.O_TMPFILE != os.O_TMPFILE:
                 self.note(_use_of(flags), os.readlink(f"/proc/{pid}/fd/{result}"))
         elif call.action == "gap":
@@ -94,14 +91,12 @@ class EventRecorder:
         elif call.action in ("move", "link") and len(paths) == 2:
             self.note(Kind.REMOVE if call.action == "move" else Kind.READ, paths[0])
             self.note(Kind.WRITE, paths[1])
-        elif kind := {"write": Kind.WRITE, "remove": Kind.REMOVE, "look": Kind.LOOK}.get(
-            call.action
-        ):
+        elif call.action in _OF_PATHS:
             for path in paths:
-                self.note(kind, path)
+                self.note(_OF_PATHS[call.action], path)
 
     def executed(self, pid: int, entered: _Entered | None) -> None:
-        """The kernel loads a program, its interpreter and the ELF loader with no open."""
+        """Note a new program. The kernel loads it and its interpreters with no open."""
         if self.has_started:
             for path in entered.paths if entered else ():
                 self.note(Kind.PROGRAM, path)
@@ -120,12 +115,13 @@ class EventRecorder:
 
     def note(self, kind: Kind, text: str) -> None:
         if kind not in (Kind.NETWORK, Kind.GAP):
-            is_private = text.startswith(self._order.private) and not self._order.everything
+            is_private = text.startswith(self._settings.private) and not self._settings.everything
             if not text.startswith("/") or (is_private and text not in self._inputs):
                 return
             if Kind.WRITE + text in self._seen:  # What it reads back or removes is its own.
                 return
-        if (key := kind + text) in self._seen:
+        key = kind + text
+        if key in self._seen:
             return
         if kind in (Kind.MISS, Kind.LOOK):
             self._misses += 1
@@ -143,21 +139,20 @@ class EventRecorder:
     def _address(self, pid: int, call: Call, arguments: tuple[int, ...]) -> None:
         place = arguments[int(call.detail or 0)]
         place = tracee.word(pid, place) if call.action == "message" and place else place
-        if not (found := tracee.address(pid, place)):
+        found = tracee.address(pid, place)
+        if not found:
             return
         where, port = found
+        is_binding = call.action == "bind"
         if port is not None:
-            if port or call.action != "bind":
+            if port or not is_binding:
                 self.note(Kind.NETWORK, f"{where}:{port}")
-        elif (
-            call.action != "bind"
-            and not where.startswith(self._order.private)
-            and os.path.exists(where)
-        ):
+        elif not (is_binding or where.startswith(self._settings.private)) and os.path.exists(where):
             self.note(Kind.NETWORK, where)
 
 
 def seen_in(written: bytes) -> Seen:
+    """Read back what an EventRecorder wrote."""
     seen: Seen = defaultdict(list)
     for event in os.fsdecode(written).split("\0")[:-1]:
         seen[Kind(event[0])].append(event[1:])

@@ -16,7 +16,9 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from ledgerd.system.tracing import calls, guard, tracee
 from ledgerd.system.tracing.calls import Call
+from ledgerd.system.tracing.events import EventRecorder, TraceSettings
 from ledgerd.system.tracing.guard import BlockedCall, Protected
+from ledgerd.system.tracing.interception import Interception
 from ledgerd.system.tracing.tracee import CALL_STOP, CONTINUE, UNTIL_CALL, ptrace
 
 _SEIZE, _LISTEN, _GET_CALL = 0x4206, 0x4208, 0x420E
@@ -33,7 +35,7 @@ class Handler(Protocol):
     """Whether a new thread must wait until `forked` has been told of it."""
 
     def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> Any:
-        """Returns what `leave` needs, or None if the call's result does not matter."""
+        """Return what `leave` needs, or None if the call's result does not matter."""
 
     def leave(self, pid: int, entered: Any, result: int) -> None: ...
     def executed(self, pid: int, entered: Any) -> None: ...
@@ -42,9 +44,7 @@ class Handler(Protocol):
     def close(self) -> None: ...
 
 
-class TracerSettings(Protocol):
-    def calls(self) -> dict[int, Call]: ...
-    def handler(self, out: BinaryIO) -> Handler: ...
+TracerSettings = TraceSettings | Interception
 
 
 class _Spoilt(NamedTuple):
@@ -68,7 +68,7 @@ class _Follower:
         self._info = ctypes.create_string_buffer(88)
 
     def follow(self) -> None:
-        """Until no process is left."""
+        """Handle each stop, until no process is left."""
         while True:
             try:
                 pid, status = tracee.next_stop()
@@ -98,14 +98,16 @@ class _Follower:
         if event == tracee.SECCOMP_EVENT and self._read_call(pid):
             call, *arguments = struct.unpack_from("7Q", self._info, 24)
             self._entered[pid] = self._enter(pid, call, tuple(arguments))
-        elif number == CALL_STOP and (entered := self._entered.pop(pid, None)):
+        elif number == CALL_STOP:
+            entered = self._entered.pop(pid, None)
             if isinstance(entered, _Spoilt):
                 tracee.set_register(pid, entered.register, entered.was)
                 tracee.set_register(pid, tracee.RESULT, -entered.error)
-            elif self._read_call(pid):
+            elif entered and self._read_call(pid):
                 self._handler.leave(pid, entered, struct.unpack_from("q", self._info, 24)[0])
         elif event in _FORKS:
-            self._known.add(child := _message(pid))
+            child = _message(pid)
+            self._known.add(child)
             self._handler.forked(pid, child)
             if child in self._held:
                 self._held.remove(child)
@@ -135,25 +137,36 @@ class _Follower:
 
 
 def _message(pid: int) -> int:
-    ptrace(tracee.GET_MESSAGE, pid, None, ctypes.byref(message := ctypes.c_ulong()))
+    message = ctypes.c_ulong()
+    ptrace(tracee.GET_MESSAGE, pid, None, ctypes.byref(message))
     return message.value
 
 
-def main(order_file: str) -> None:
-    """Writes the handler's account to standard output, after the answer, and then any refusal."""
+def _handler_for(settings: TracerSettings, out: BinaryIO) -> Handler:
+    if isinstance(settings, TraceSettings):
+        return EventRecorder(settings, out)
+    from ledgerd.system.tracing.interceptor import Interceptor
+
+    return Interceptor(settings, out)
+
+
+def main(settings_file: str) -> None:
+    """Write the answer to standard output, and at the end the handler's account and any refusal."""
     tracee.libc.prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(FINISH, lambda *_: sys.exit())
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)  # The command would die with it, and save nothing.
-    with open(order_file, "rb") as file:
-        order, protected = pickle.load(file)
-    if not (pid := os.read(0, 32)):
+    with open(settings_file, "rb") as file:
+        settings, protected = pickle.load(file)
+    pid = os.read(0, 32)
+    if not pid:
         return
     failed = ptrace(_SEIZE, int(pid), None, _OPTIONS)
     os.write(1, b"%d" % (ctypes.get_errno() if failed else 0))
     # In memory, so that a run that fills the disk is still followed to its end.
-    handler = order.handler(account := io.BytesIO())
-    follower = _Follower(handler, order.calls(), protected, int(pid))
+    account = io.BytesIO()
+    handler = _handler_for(settings, account)
+    follower = _Follower(handler, settings.calls(), protected, int(pid))
     try:
         follower.follow()
     except SystemExit:

@@ -7,10 +7,10 @@ import stat
 from typing import NamedTuple
 
 from ledgerd.system.tracing import tracee
-from ledgerd.system.tracing.calls import ALWAYS, Call, by_number
+from ledgerd.system.tracing.calls import ALWAYS, AT_FOLDER, FIRST, Call, by_number
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_FIRST, _AT = ((None, 0),), ((0, 1),)
+_FIRST, _AT = (FIRST,), (AT_FOLDER,)
 _NAMED = [
     *("creat", "truncate", "openat2", "unlink", "rmdir", "unlinkat"),
     *("rename", "renameat", "renameat2", "link", "linkat", "io_uring_setup"),
@@ -56,8 +56,10 @@ class Protected(NamedTuple):
     def of(cls, paths: frozenset[str], but: str) -> "Protected":
         above: set[str] = set()
         for path in paths:
-            while (path := os.path.dirname(path)) not in above:
-                above.add(path)
+            folder = os.path.dirname(path)
+            while folder not in above:
+                above.add(folder)
+                folder = os.path.dirname(folder)
         return cls(paths, but, frozenset(above))
 
     def calls(self) -> dict[int, Call]:
@@ -84,7 +86,7 @@ class BlockedCall(NamedTuple):
 def refusal(
     protected: Protected, pid: int, call: Call, given: tuple[int, ...]
 ) -> BlockedCall | None:
-    """What is wrong with a call that is about to start, if anything."""
+    """Return why a call that is about to start must be blocked, or None if it may go on."""
     if call.action == "ptrace":
         return BlockedCall("", True, errno.EPERM)
     if call.action == "gap":  # io_uring, which would open files unseen.
@@ -99,12 +101,11 @@ def refusal(
 def _refusal(
     pid: int, call: Call, given: tuple[int, ...], path: str, place: int
 ) -> BlockedCall | None:
-    """None for a call that changes nothing, or that the kernel refuses by itself."""
+    """Return None for a call that changes nothing, or that the kernel refuses by itself."""
     is_there, is_cache = os.path.lexists(path), bool(_CACHES.search(path))
     is_import = not is_there and bool(_OF_AN_IMPORT.search(path))
     if call.action.startswith("open"):
-        flags = given[int(call.detail or 0)]
-        flags = tracee.word(pid, flags) if call.action == "open2" else flags
+        flags = tracee.open_flags(pid, call, given)
         if not (is_there or flags & os.O_CREAT):
             return None
         if is_there and not flags & (_WRITING & ~os.O_CREAT):
@@ -118,7 +119,7 @@ def _refusal(
         return None if is_same else BlockedCall(path, is_cache)
     if call.action == "link" and place == 0:  # Those who make hard links can also copy.
         return BlockedCall(path, True, errno.EXDEV)
-    if is_there if call.action == "make" else call.action == "remove" and not is_there:
+    if (call.action == "make" and is_there) or (call.action == "remove" and not is_there):
         return None
     return BlockedCall(path, is_cache, is_unnoticed=is_import)
 
@@ -131,7 +132,7 @@ def _is_database(path: str) -> bool:
 
 
 def _targets(pid: int, call: Call, given: tuple[int, ...]) -> list[str]:
-    """The files that it would act on."""
+    """Return the real paths of the files that a call would act on."""
     follows = call.action in ("open", "open2", "write", "chmod")
     if call.action == "at":
         if not (call.paths and given[1]):

@@ -1,17 +1,15 @@
-"""What the tracer is to steer in one run, and what it then reports."""
+"""Which of the kernel's answers the tracer is to change in one run, and what it then reports."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from ledgerd.system.tracing.calls import Call
-    from ledgerd.system.tracing.interceptor import Interceptor
+from ledgerd.system.tracing.calls import Call, of_factors
 
 
 class Clock(NamedTuple):
-    """In nanoseconds."""
+    """What the clocks are to say, in nanoseconds."""
 
     starts_at: int | None = None
     """None is the real time."""
@@ -62,15 +60,8 @@ class Interception(NamedTuple):
     def factors(self) -> set[str]:
         return {*self.values, *([self.release.factor] if self.release else ())}
 
-    def calls(self) -> "dict[int, Call]":
-        from ledgerd.system.tracing.calls import of_factors
-
+    def calls(self) -> dict[int, Call]:
         return of_factors(self.factors, bool(self.release))
-
-    def handler(self, out: BinaryIO) -> "Interceptor":
-        from ledgerd.system.tracing.interceptor import Interceptor
-
-        return Interceptor(self, out)
 
 
 class Frame(NamedTuple):
@@ -96,7 +87,7 @@ class Site(NamedTuple):
     """Or else it is only where two runs first part."""
 
     def within(self, *folders: str) -> "Site":
-        """With the paths that its files have in the project."""
+        """Return the site with the paths that its files have in the project."""
 
         def inside(text: str) -> str:
             return re.sub("|".join(re.escape(f"{folder}/") for folder in folders), "", text)
@@ -118,7 +109,7 @@ class InterceptionReport:
         self.escapes: dict[str, str] = {}
         """By factor, how a program got away from it."""
         self.gap = ""
-        """Why not every process was steered."""
+        """Why not every process was intercepted."""
         self.server = ""
         """A connection to a process that is no part of the run."""
         self.network = ""

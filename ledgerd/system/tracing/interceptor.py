@@ -1,6 +1,6 @@
-"""Sends each stop of a steered run to what answers it, and notes how programs get away.
+"""Sends each stop of an intercepted run to what answers it, and notes how programs get away.
 
-Files that a program opens in place of the system's, where those would give a factor away.
+It also keeps a run off the network, and gives it stand-ins for system files that tell a factor.
 """
 
 import os
@@ -15,19 +15,20 @@ from errno import EINPROGRESS, ENETUNREACH
 from typing import Any, BinaryIO
 
 from ledgerd.system.tracing import START, answers, tracee
-from ledgerd.system.tracing.answers import (
-    InterceptedRun,
-    InterceptedThread,
-    Steps,
-    StoppedCall,
-    drawn,
-)
+from ledgerd.system.tracing.answers import InterceptedRun, InterceptedThread, Steps, StoppedCall
 from ledgerd.system.tracing.calls import Call
 from ledgerd.system.tracing.interception import Interception, User
 from ledgerd.system.tracing.stacks import program_of
 
 _RANDOM_BYTES, _ENDLESS = 1 << 20, 1 << 40
 _CPU = "/sys/devices/system/cpu"
+_IGNORED, _RANDOM, _VDSO = 1, 25, 33
+"""Keys of the auxiliary vector, which the kernel puts on a new program's stack."""
+_NO_RANDOMIZE = 0x40000
+_MOST_NAMED = 50
+# These answer questions, and do none of a run's work.
+_SERVICES = ("/nscd/", "/run/systemd/", "/dev/log", "/dbus/", "/sss/", "/run/avahi-daemon/")
+_NAME_SERVER = 53
 
 
 def _real(path: str) -> bytes:
@@ -36,13 +37,11 @@ def _real(path: str) -> bytes:
 
 
 def _random(stop: StoppedCall, path: str, seed: int | None) -> bytes:
-    data = drawn(stop, seed or 0, 16 if path.endswith("uuid") else _RANDOM_BYTES)
+    data = answers.drawn(stop, seed or 0, 16 if path.endswith("uuid") else _RANDOM_BYTES)
     data = os.urandom(len(data)) if seed is None else data
     if path.endswith("uuid"):
-        return (
-            re.sub(r"(.{8})(.{4}).(...).(...)", r"\1-\2-4\3-8\4-", data.hex(), count=1).encode()
-            + b"\n"
-        )
+        uuid = re.sub(r"(.{8})(.{4}).(...).(...)", r"\1-\2-4\3-8\4-", data.hex(), count=1)
+        return f"{uuid}\n".encode()
     return data
 
 
@@ -55,17 +54,18 @@ def _hostname(_: StoppedCall, path: str, name: str | None) -> bytes:
 
 
 def _accounts(stop: StoppedCall, path: str, user: User | None) -> bytes:
-    """The real numbers get the new name too, since some come from where nothing is steered."""
-    release = stop.run.order.release
+    """Add the other user. The real numbers get its name too, as not all reads are intercepted."""
+    release = stop.run.settings.release
     other = user or (release.value if release else None)
     if not isinstance(other, User):
         return _real(path)
     home = os.path.expanduser("~")
-    numbers = [(other.number, other.number), *[(os.getuid(), os.getgid())] * bool(user)]
+    numbers = [(other.number, other.number)]
+    if user:
+        numbers.append((os.getuid(), os.getgid()))
     form = "{0}:x:{2}:\n" if path == "/etc/group" else "{0}:x:{1}:{2}:{0}:{3}:/bin/sh\n"
-    return os.fsencode("".join(form.format(other.name, *pair, home) for pair in numbers)) + _real(
-        path
-    )
+    added = "".join(form.format(other.name, *pair, home) for pair in numbers)
+    return os.fsencode(added) + _real(path)
 
 
 def _cpus(_: StoppedCall, path: str, cpu: int | None) -> bytes:
@@ -87,24 +87,19 @@ _GROUPS: list[tuple[str, _Filler, list[str]]] = [
 _STAND_INS = {path: (factor, fill) for factor, fill, paths in _GROUPS for path in paths}
 
 
-def is_start(stop: StoppedCall) -> bool:
-    return stop.call.action.startswith("open") and stop.path() == START
-
-
-def open_file(stop: StoppedCall) -> Steps:
-    path, order = stop.path(), stop.run.order
-    if path in order.watched:
+def _open_file(stop: StoppedCall) -> Steps:
+    path, settings = stop.path(), stop.run.settings
+    if path in settings.watched:
         stop.run.observed.opened.setdefault(path, stop.thread.program)
     if path not in _STAND_INS or not os.path.exists(path):
         return
     factor, fill = _STAND_INS[path]
-    flags = stop.arguments[int(stop.call.detail or 0)]
-    flags = tracee.word(stop.pid, flags) if stop.call.action == "open2" else flags
-    if not stop.steers(factor) or flags & os.O_ACCMODE != os.O_RDONLY:
+    flags = tracee.open_flags(stop.pid, stop.call, stop.arguments)
+    if not stop.intercepts(factor) or flags & os.O_ACCMODE != os.O_RDONLY:
         stop.run.observed.reads[factor] += 1
         return
     # Filled only once it is open, since until then the site is not known.
-    with tempfile.NamedTemporaryFile(dir=order.scratch, prefix="") as file:
+    with tempfile.NamedTemporaryFile(dir=settings.scratch, prefix="") as file:
         os.fchmod(file.fileno(), 0o644)
         stop.open_instead(file.name)
         if (yield) >= 0:
@@ -113,25 +108,19 @@ def open_file(stop: StoppedCall) -> Steps:
                 file.truncate(_ENDLESS)
 
 
-_IGNORED, _RANDOM, _VDSO = 1, 25, 33
-"""Keys of the auxiliary vector, which the kernel puts on a new program's stack."""
-_NO_RANDOMIZE = 0x40000
-_MOST_NAMED = 50
-# These answer questions, and do none of a run's work.
-_SERVICES = ("/nscd/", "/run/systemd/", "/dev/log", "/dbus/", "/sss/", "/run/avahi-daemon/")
-_NAME_SERVER = 53
-
-
 def _bind(stop: StoppedCall) -> Steps:
-    if not (yield) and (found := tracee.address(stop.pid, stop.arguments[1])):
+    if (yield):
+        return
+    if found := tracee.address(stop.pid, stop.arguments[1]):
         stop.run.bound.add(found[0] if found[1] is None else found[1])
 
 
 def _connect(stop: StoppedCall) -> Steps:
-    if not (found := tracee.address(stop.pid, stop.arguments[1])):
+    found = tracee.address(stop.pid, stop.arguments[1])
+    if not found:
         return
     where, port = found
-    if "/nscd/" in where and (stop.steers("user") or stop.steers("hostname")):
+    if "/nscd/" in where and (stop.intercepts("user") or stop.intercepts("hostname")):
         stop.substitute(2, 0)  # Its cache has the real names.
     if _is_kept_offline(stop, where, port):
         yield from _refuse(stop)
@@ -143,19 +132,20 @@ def _connect(stop: StoppedCall) -> Steps:
 def _send(stop: StoppedCall) -> Steps:
     is_plain = stop.call.action == "sendto"
     place = stop.arguments[4] if is_plain else tracee.word(stop.pid, stop.arguments[1])
-    if (found := tracee.address(stop.pid, place)) and _is_kept_offline(stop, *found):
+    found = tracee.address(stop.pid, place)
+    if found and _is_kept_offline(stop, *found):
         yield from _refuse(stop)
 
 
 def _is_server(stop: StoppedCall, where: str, port: int | None) -> bool:
-    """Whether a process that is no part of the run may do its work there."""
+    """Return whether a process that is no part of the run may do its work there."""
     bound = stop.run.bound
     is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
     return not (is_own or port in (0, _NAME_SERVER) or any(name in where for name in _SERVICES))
 
 
 def _is_kept_offline(stop: StoppedCall, where: str, port: int | None) -> bool:
-    """Notes a use of the network. Keys from pinned entropy can be guessed, so it bars that."""
+    """Note a use of the network, and bar it if entropy is pinned: its keys can be guessed."""
     if port is None or port in (0, _NAME_SERVER):
         return False
     # The C library connects datagram sockets to this host, only to rank its addresses.
@@ -164,7 +154,7 @@ def _is_kept_offline(stop: StoppedCall, where: str, port: int | None) -> bool:
         return False
     observed = stop.run.observed
     observed.network = f"{stop.thread.program} used the network ({where}:{port})"
-    observed.was_kept_offline = stop.steers("entropy")
+    observed.was_kept_offline = stop.intercepts("entropy")
     return observed.was_kept_offline
 
 
@@ -175,13 +165,10 @@ def _refuse(stop: StoppedCall) -> Steps:
 
 
 def _is_this_host(where: str) -> bool:
-    """Only an address of this host can be bound."""
     host = where.strip("[]")
-    with (
-        suppress(OSError),
-        socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as one,
-    ):
-        one.bind((host, 0))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with suppress(OSError), socket.socket(family) as one:
+        one.bind((host, 0))  # Only an address of this host can be bound.
         return True
     return False
 
@@ -191,19 +178,19 @@ def _is_loopback(host: str) -> bool:
 
 
 def _is_stream(stop: StoppedCall) -> bool:
-    """A datagram socket is connected just to learn this host's own address."""
+    # A datagram socket is connected just to learn this host's own address.
     name = os.getxattr(f"/proc/{stop.pid}/fd/{stop.arguments[0]}", "system.sockprotoname")
     return not name.startswith(b"UDP")
 
 
 def _refuse_io_uring(stop: StoppedCall) -> Steps:
-    """It would open and stat files unseen. Programs do without it, as on older kernels."""
+    """Fail it, since it would open files unseen. Programs do without, as on older kernels."""
     stop.substitute(0, 0)
     yield
 
 
 _ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
-    **dict.fromkeys(("open", "open2"), open_file),
+    **dict.fromkeys(("open", "open2"), _open_file),
     **dict.fromkeys(("stat", "statx"), answers.file_status),
     **dict.fromkeys(("getuid", "geteuid", "getgid", "getegid"), answers.get_id),
     **dict.fromkeys(("getresuid", "getresgid"), answers.get_ids),
@@ -232,14 +219,14 @@ _ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
 class Interceptor:
     needs_parents = True
 
-    def __init__(self, order: Interception, out: BinaryIO) -> None:
-        self._run, self._out = InterceptedRun(order), out
+    def __init__(self, settings: Interception, out: BinaryIO) -> None:
+        self._run, self._out = InterceptedRun(settings), out
         self._threads: dict[int, InterceptedThread] = {}
-        self._has_started = not order.waits_for_start
-        if order.release and order.release.factor == "folder":
+        self._has_started = not settings.waits_for_start
+        if settings.release and settings.release.factor == "folder":
             with suppress(FileNotFoundError):
-                os.unlink(order.release.value)
-            os.symlink(order.folder, order.release.value)
+                os.unlink(settings.release.value)
+            os.symlink(settings.folder, settings.release.value)
 
     def _thread(self, pid: int) -> InterceptedThread:
         return self._threads.get(pid) or self._threads.setdefault(pid, InterceptedThread("", ""))
@@ -249,10 +236,11 @@ class Interceptor:
     ) -> tuple[StoppedCall, Steps] | None:
         stop = StoppedCall(self._run, self._thread(pid), pid, call, arguments)
         if not self._has_started:
-            self._has_started = is_start(stop)
+            self._has_started = call.action.startswith("open") and stop.path() == START
         elif answer := _ANSWERS.get(call.action):
+            steps = answer(stop)
             with suppress(StopIteration):
-                next(steps := answer(stop))
+                next(steps)
                 return stop, steps
         return None
 
@@ -280,7 +268,7 @@ class Interceptor:
         with open(f"/proc/{pid}/environ", "rb") as file:
             entries = file.read().split(b"\0")
         given = {os.fsdecode(entry.partition(b"=")[0]) for entry in entries}
-        for name in set(self._run.order.variables) - given:
+        for name in set(self._run.settings.variables) - given:
             programs = observed.started_without.setdefault(name, [])
             if thread.program not in programs and len(programs) < _MOST_NAMED:
                 programs.append(thread.program)
@@ -297,7 +285,8 @@ class Interceptor:
         at += 8 * (tracee.word(pid, at) + 2)  # Past the count and the arguments.
         while tracee.word(pid, at):
             at += 8
-        vector = tracee.read(pid, at := at + 8, 1024)
+        at += 8
+        vector = tracee.read(pid, at, 1024)
         for offset in range(0, len(vector) - 15, 16):
             key, value = struct.unpack_from("QQ", vector, offset)
             if not key:
@@ -305,7 +294,7 @@ class Interceptor:
             if key == _VDSO and "clock" in self._run.factors:
                 # Without the vDSO, a program asks the kernel for the time.
                 tracee.write(pid, at + offset, struct.pack("Q", _IGNORED))
-            elif key == _RANDOM and stop.steers("entropy"):
+            elif key == _RANDOM and stop.intercepts("entropy"):
                 # Go seeds its maps from these bytes.
                 seed = stop.asks("entropy", "AT_RANDOM", counts=False)
                 if seed is not None:

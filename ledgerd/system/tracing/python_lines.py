@@ -47,7 +47,8 @@ class _Switch:
     """Gives the released lines other variables, or another umask."""
 
     def __init__(self, other: "dict[str, Any]") -> None:
-        os.umask(umask := os.umask(0))
+        umask = os.umask(0)
+        os.umask(umask)
         usual = {"env": {name: os.environ.get(name) for name in other["env"]}, "umask": umask}
         self._states = {False: usual, True: {**usual, **other}}
         self._is_on = False
@@ -105,13 +106,13 @@ class _Trail:
 
 
 def _outline(value: object, is_printed: bool = False, depth: int = 3) -> object:
-    """Runs none of the program's code. A set's order matters only once something iterates it."""
+    """Sum up a value, running none of the program's code. A set's order matters once iterated."""
     kind = type(value)
     if kind in (int, float, bool):
         return hash(value)
     if isinstance(value, (str, bytes)) and kind in (str, bytes):
         return value[:_LETTERS]
-    if depth and kind in (list, tuple, dict, *(set, frozenset) * is_printed):
+    if depth and (kind in (list, tuple, dict) or (is_printed and kind in (set, frozenset))):
         items: Any = value.items() if isinstance(value, dict) else value
         return [_outline(item, is_printed, depth - 1) for item in islice(items, _ITEMS)]
     return id(value) if is_printed and kind.__repr__ is object.__repr__ else None

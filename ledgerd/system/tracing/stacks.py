@@ -1,6 +1,6 @@
 """Says where a stopped thread is in its program's source.
 
-Unwinds a stopped thread with elfutils' libdw. Without it, only one frame is known.
+Machine code is unwound with elfutils' libdw. Without that, only one frame is known.
 """
 
 import codecs
@@ -23,77 +23,6 @@ _BORROWED = re.compile(
     r"/go/src/|/pkg/mod/|^(\./)?(\.\./)*(sysdeps|library)/"
 )
 _MOST_FRAMES = 24
-
-
-def program_of(pid: int) -> str:
-    return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
-
-
-class Sites:
-    def __init__(self, order: Interception, found: dict[str, Site]) -> None:
-        self._order, self._found = order, found
-        self._dump = os.path.join(order.scratch, STACK_FILE)
-        self._native = None
-        if order.release:
-            self._native = NativeStacks()
-
-    def forget(self, pid: int) -> None:
-        if self._native:
-            self._native.forget(pid)
-
-    def at(self, pid: int, lineage: str, call: str) -> str:
-        """Notes the site, and returns a key that is the same in each run."""
-        assert self._native
-        with open(f"/proc/{pid}/status", errors="replace") as file:
-            status = dict(re.findall(r"^(Tgid|SigCgt):\s*(\w+)", file.read(), re.MULTILINE))
-        process, stack = int(status["Tgid"]), []
-        is_hooked = tracee.opened(pid, STACK_DESCRIPTOR) == self._dump
-        if is_hooked and int(status["SigCgt"], 16) >> STACK_SIGNAL - 1 & 1:
-            stack = self._python_stack(process, pid)
-        if not stack and call != "AT_RANDOM":
-            stack = self._native.frames(process, pid, _MOST_FRAMES)
-        own = next((f for f in stack if self._is_own(f)), None)
-        program = program_of(pid)
-        # The run's folder has another name each time.
-        key = repr((program, call, own[:2]) if own else (program, call, lineage, stack[:8]))
-        key = key.replace(self._order.folder, "")
-        if key not in self._found:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                command = shlex.join(os.fsdecode(file.read(300)).rstrip("\0").split("\0"))
-            self._found[key] = Site(program, command, call, stack, own)
-        return key
-
-    def _is_own(self, frame: Frame) -> bool:
-        if not frame.file or frame.library.startswith(("python", "libpython")):
-            return False
-        inside = frame.file.removeprefix(self._order.folder + "/")
-        if re.match(r"(runtime|time|os|syscall|internal|crypto|math)[./]", frame.function):  # Go's.
-            return False
-        return not _BORROWED.search(inside if inside == frame.file else f"./{inside}")
-
-    def _python_stack(self, process: int, pid: int) -> list[Frame]:
-        """From faulthandler, which needs no lock and costs the program nothing in between."""
-        os.truncate(self._dump, 0)
-        tracee.handle_signal(process, pid, STACK_SIGNAL)
-        with open(self._dump, errors="replace") as file:
-            found = _PYTHON_FRAME.findall(file.read())
-        frames = (
-            Frame(self._real(_unescaped(path)), int(line), _unescaped(name))
-            for path, line, name in found
-        )
-        return [one for one in frames if not (one.file or "").startswith(self._order.scratch)]
-
-    def _real(self, path: str) -> str:
-        """A program that was told of another folder finds its own source there."""
-        release = self._order.release
-        is_told = release and release.factor == "folder"
-        return path.replace(release.value, self._order.folder) if release and is_told else path
-
-
-def _unescaped(text: str) -> str:
-    escape = r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})"
-    return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
-
 
 LIBDW = "libdw.so.1"
 _MOST_OPEN = 16
@@ -120,6 +49,77 @@ _SIGNATURES: dict[str, list[type]] = {
 }
 
 
+def program_of(pid: int) -> str:
+    return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+
+
+class Sites:
+    def __init__(self, settings: Interception, found: dict[str, Site]) -> None:
+        self._settings, self._found = settings, found
+        self._dump = os.path.join(settings.scratch, STACK_FILE)
+        self._native = None
+        if settings.release:
+            self._native = NativeStacks()
+
+    def forget(self, pid: int) -> None:
+        if self._native:
+            self._native.forget(pid)
+
+    def at(self, pid: int, lineage: str, call: str) -> str:
+        """Note the site, and return a key for it that is the same in each run."""
+        assert self._native
+        with open(f"/proc/{pid}/status", errors="replace") as file:
+            status = dict(re.findall(r"^(Tgid|SigCgt):\s*(\w+)", file.read(), re.MULTILINE))
+        process, stack = int(status["Tgid"]), []
+        is_hooked = tracee.opened(pid, STACK_DESCRIPTOR) == self._dump
+        if is_hooked and int(status["SigCgt"], 16) >> STACK_SIGNAL - 1 & 1:
+            stack = self._python_stack(process, pid)
+        if not stack and call != "AT_RANDOM":
+            stack = self._native.frames(process, pid, _MOST_FRAMES)
+        own = next((f for f in stack if self._is_own(f)), None)
+        program = program_of(pid)
+        # The run's folder has another name each time.
+        key = repr((program, call, own[:2]) if own else (program, call, lineage, stack[:8]))
+        key = key.replace(self._settings.folder, "")
+        if key not in self._found:
+            with open(f"/proc/{pid}/cmdline", "rb") as file:
+                command = shlex.join(os.fsdecode(file.read(300)).rstrip("\0").split("\0"))
+            self._found[key] = Site(program, command, call, stack, own)
+        return key
+
+    def _is_own(self, frame: Frame) -> bool:
+        if not frame.file or frame.library.startswith(("python", "libpython")):
+            return False
+        inside = frame.file.removeprefix(self._settings.folder + "/")
+        if re.match(r"(runtime|time|os|syscall|internal|crypto|math)[./]", frame.function):  # Go's.
+            return False
+        return not _BORROWED.search(inside if inside == frame.file else f"./{inside}")
+
+    def _python_stack(self, process: int, pid: int) -> list[Frame]:
+        """Ask faulthandler, which needs no lock and costs the program nothing in between."""
+        os.truncate(self._dump, 0)
+        tracee.handle_signal(process, pid, STACK_SIGNAL)
+        with open(self._dump, errors="replace") as file:
+            found = _PYTHON_FRAME.findall(file.read())
+        frames = (
+            Frame(self._real(_unescaped(path)), int(line), _unescaped(name))
+            for path, line, name in found
+        )
+        return [one for one in frames if not (one.file or "").startswith(self._settings.scratch)]
+
+    def _real(self, path: str) -> str:
+        """Undo the other folder that a program was told of, where it finds its own source."""
+        release = self._settings.release
+        if release and release.factor == "folder":
+            return path.replace(release.value, self._settings.folder)
+        return path
+
+
+def _unescaped(text: str) -> str:
+    escape = r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})"
+    return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
+
+
 def load_libdw() -> ctypes.CDLL | None:
     with suppress(OSError):
         library = ctypes.CDLL(LIBDW)
@@ -140,11 +140,13 @@ class NativeStacks:
             self._callbacks = (c_void_p * 4)(*(ctypes.cast(one, c_void_p) for one in finders))
 
     def forget(self, process: int) -> None:
-        if self._dw and (session := self._sessions.pop(process, None)):
+        session = self._sessions.pop(process, None)
+        if self._dw and session:
             self._dw.dwfl_end(session)
 
     def frames(self, process: int, pid: int, most: int) -> list[Frame]:
-        if not (dw := self._dw):
+        dw = self._dw
+        if not dw:
             return _innermost(pid)
         if is_new := process not in self._sessions:
             if len(self._sessions) >= _MOST_OPEN:
@@ -162,7 +164,8 @@ class NativeStacks:
             dw.dwfl_linux_proc_attach(session, process, True)
 
         def take(frame: int, _: int) -> bool:
-            if is_known := dw.dwfl_frame_pc(frame, byref(place := c_uint64()), None):
+            place = c_uint64()
+            if is_known := dw.dwfl_frame_pc(frame, byref(place), None):
                 places.append(place.value - 1)  # In the call, and not after it.
             return not is_known or len(places) >= most
 
@@ -175,24 +178,28 @@ class NativeStacks:
         return [frame for frame in found if frame] or _innermost(pid)
 
     def _frame(self, dw: ctypes.CDLL, session: int, place: int) -> Frame | None:
-        if not (module := dw.dwfl_addrmodule(session, place)):
+        module, start = dw.dwfl_addrmodule(session, place), c_uint64()
+        if not module:
             return None
-        library = dw.dwfl_module_info(module, None, byref(start := c_uint64()), *[None] * 5)
-        if (key := (library, place - start.value)) not in self._frames:
+        library = dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
+        key = library, place - start.value
+        if key not in self._frames:
             self._frames[key] = _looked_up(dw, module, place, *key)
         return self._frames[key]
 
 
 def _looked_up(dw: ctypes.CDLL, module: int, place: int, library: bytes, offset: int) -> Frame:
-
     function, file, line = dw.dwfl_module_addrname(module, place), None, c_int()
     # Unit by unit, since Go and Clang write no index of their addresses.
     unit, bias = None, c_uint64()
-    while not file and (unit := dw.dwfl_module_nextcu(module, unit, byref(bias))):
+    while unit := dw.dwfl_module_nextcu(module, unit, byref(bias)):
         at = place - bias.value
-        if dw.dwarf_haspc(unit, at) > 0 and (source := dw.dwarf_getsrc_die(unit, at)):
+        source = dw.dwarf_getsrc_die(unit, at) if dw.dwarf_haspc(unit, at) > 0 else None
+        if source:
             file = dw.dwarf_linesrc(source, None, None)
             dw.dwarf_lineno(source, byref(line))
+        if file:
+            break
     return Frame(
         os.fsdecode(file) if file and line.value else None,
         line.value or None,
@@ -204,7 +211,10 @@ def _looked_up(dw: ctypes.CDLL, module: int, place: int, library: bytes, offset:
 
 def _by_frame_pointers(pid: int) -> Iterator[int]:
     frame = tracee.register(pid, tracee.FRAME)
-    while frame and (place := tracee.word(pid, frame + 8)):
+    while frame:
+        place = tracee.word(pid, frame + 8)
+        if not place:
+            return
         yield place - 1
         frame = tracee.word(pid, frame)
 

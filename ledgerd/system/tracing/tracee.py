@@ -28,12 +28,12 @@ _put_off: deque[tuple[int, int]] = deque()
 
 
 def next_stop() -> tuple[int, int]:
-    """A thread and its status. Raises ChildProcessError if none is left."""
+    """Return the next thread to stop, and its status. Raise ChildProcessError if none is left."""
     return _put_off.popleft() if _put_off else os.waitpid(-1, _ALL_THREADS)
 
 
 def read(pid: int, address: int, size: int) -> bytes:
-    """As much as is mapped. The kernel refuses a call whose pointer is bad."""
+    """Return as much of the memory as is mapped. The kernel refuses a call with a bad pointer."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         try:
             return os.pread(memory.fileno(), size, address)
@@ -74,6 +74,7 @@ def _registers(
 
 
 def paths(pid: int, call: Call, arguments: tuple[int, ...]) -> list[str]:
+    """Return the absolute paths that a call names."""
     found = []
     for descriptor, place in call.paths:
         if name := text(pid, arguments[place]):
@@ -83,7 +84,13 @@ def paths(pid: int, call: Call, arguments: tuple[int, ...]) -> list[str]:
     return found
 
 
+def open_flags(pid: int, call: Call, arguments: tuple[int, ...]) -> int:
+    flags = arguments[int(call.detail or 0)]
+    return word(pid, flags) if call.action == "open2" else flags
+
+
 def opened(pid: int, descriptor: int) -> str:
+    """Return the path of a descriptor, or of the working folder for AT_CWD, or else nothing."""
     descriptor &= 0xFFFFFFFF
     is_cwd = descriptor == AT_CWD & 0xFFFFFFFF
     try:
@@ -93,8 +100,9 @@ def opened(pid: int, descriptor: int) -> str:
 
 
 def address(pid: int, place: int) -> tuple[str, int | None] | None:
-    """A host and its port, or the path of a socket and None."""
-    if len(raw := read(pid, place, 110) if place else b"") < 8:
+    """Return a host and its port, or a socket's path and None, or None for anything else."""
+    raw = read(pid, place, 110) if place else b""
+    if len(raw) < 8:
         return None
     (family,), (port,) = struct.unpack_from("H", raw), struct.unpack_from("!H", raw, 2)
     if family == socket.AF_UNIX and raw[2]:
@@ -106,7 +114,7 @@ def address(pid: int, place: int) -> tuple[str, int | None] | None:
 
 
 def handle_signal(process: int, pid: int, number: int) -> None:
-    """Has a thread that is leaving a call run its handler, and come back to where it was.
+    """Have a thread that is leaving a call run its handler, and come back to where it was.
 
     The seccomp filter must stop at rt_sigreturn, and at no call that the handler makes.
     """
@@ -115,16 +123,20 @@ def handle_signal(process: int, pid: int, number: int) -> None:
     ptrace(_SET_MASK, pid, 8, ctypes.byref(only_this))
     libc.tgkill(process, pid, number)
     ptrace(CONTINUE, pid, None, None)
-    while (stop := os.WSTOPSIG(status := _stop_of(pid))) != CALL_STOP:
-        event = status >> 16
+    status = _stop_of(pid)
+    while os.WSTOPSIG(status) != CALL_STOP:
+        stop, event = os.WSTOPSIG(status), status >> 16
         ptrace(UNTIL_CALL if event == SECCOMP_EVENT else CONTINUE, pid, None, 0 if event else stop)
+        status = _stop_of(pid)
     ptrace(_SET_MASK, pid, 8, ctypes.byref(usual))
 
 
 def _stop_of(pid: int) -> int:
     # Waiting for this thread alone would hang if another ended their process.
-    while (stop := os.waitpid(-1, _ALL_THREADS))[0] != pid:
+    stop = os.waitpid(-1, _ALL_THREADS)
+    while stop[0] != pid:
         _put_off.append(stop)
+        stop = os.waitpid(-1, _ALL_THREADS)
     if not os.WIFSTOPPED(stop[1]):
         _put_off.append(stop)
         raise ProcessLookupError

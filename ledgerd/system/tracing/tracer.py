@@ -16,6 +16,7 @@ from ledgerd.system.tracing.calls import Call
 from ledgerd.system.tracing.events import Kind, TraceSettings, seen_in
 from ledgerd.system.tracing.follower import FINISH, TracerSettings
 from ledgerd.system.tracing.guard import BlockedCall, Protected
+from ledgerd.system.tracing.tracee import libc
 
 _SET_PTRACER, _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER = 0x59616D61, 38, 22, 2
 _LEAST_LINUX = (5, 3)
@@ -28,19 +29,19 @@ _START = (
 
 class Tracer:
     def __init__(
-        self, process: "subprocess.Popen[bytes]", folder: Path, stopped_at: dict[int, Call]
+        self, process: subprocess.Popen[bytes], folder: Path, stopped_at: dict[int, Call]
     ) -> None:
         self._process, self._folder = process, folder
         self.refused: BlockedCall | None = None
         """What the guard kept the run from, once it has finished."""
-        self._filter = ctypes.create_string_buffer(steps := calls.seccomp_filter(stopped_at))
+        steps = calls.seccomp_filter(stopped_at)
+        self._filter = ctypes.create_string_buffer(steps)
         self._program = struct.pack("HP", len(steps) // 8, ctypes.addressof(self._filter))
-        self._libc = ctypes.CDLL(None, use_errno=True)
 
     def attach(self) -> None:
-        """Called in the child, last before its exec."""
+        """Put this process under the tracer. Call it in the child, last before its exec."""
         assert self._process.stdin and self._process.stdout
-        prctl, zero = self._libc.prctl, ctypes.c_ulong(0)
+        prctl, zero = libc.prctl, ctypes.c_ulong(0)
         prctl(_SET_PTRACER, ctypes.c_ulong(self._process.pid), zero, zero, zero)  # For Yama.
         self._process.stdin.write(b"%d" % os.getpid())
         if error := int(self._process.stdout.read(32)):
@@ -59,7 +60,7 @@ class Tracer:
         return "its process did not start"
 
     def finish(self) -> bytes:
-        """What the handler wrote, once the command has ended. Raises Untraceable."""
+        """Return what the handler wrote, once the command has ended. Or raise Untraceable."""
         try:
             told = self._process.communicate(timeout=_LAST_PROCESSES_SECONDS)[0]
         except subprocess.TimeoutExpired:
@@ -72,23 +73,22 @@ class Tracer:
 
 
 @contextmanager
-def tracing(order: TracerSettings, protected: Protected | None = None) -> Iterator[Tracer]:
-    """Raises Untraceable, also in place of a failure to attach."""
+def tracing(settings: TracerSettings, protected: Protected | None = None) -> Iterator[Tracer]:
+    """Start a tracer. Raise Untraceable, also in place of a child's failure to attach."""
     if calls.ARCH is None:
         raise Untraceable(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
     if tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2])) < _LEAST_LINUX:
         raise Untraceable("it needs Linux 5.3 or later")
     with disk.scratch_folder() as folder:
-        (folder / "order").write_bytes(pickle.dumps((order, protected)))
+        (folder / "settings").write_bytes(pickle.dumps((settings, protected)))
         words = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START.format(__package__)]
-        words += map(str, [Path(__file__).parents[3], folder / "order"])
+        words += map(str, [Path(__file__).parents[3], folder / "settings"])
         pipe = subprocess.PIPE
         with subprocess.Popen(
             words, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True
         ) as process:
-            tracer = Tracer(
-                process, folder, (protected.calls() if protected else {}) | order.calls()
-            )
+            guarded = protected.calls() if protected else {}
+            tracer = Tracer(process, folder, guarded | settings.calls())
             try:
                 yield tracer
             except subprocess.SubprocessError as error:
@@ -98,6 +98,7 @@ def tracing(order: TracerSettings, protected: Protected | None = None) -> Iterat
 
 
 def why_unavailable() -> str | None:
+    """Return why nothing can be traced on this host, or None if it can."""
     try:
         with tracing(TraceSettings("/nowhere/", [], False, False)) as tracer:
             subprocess.run(["/bin/sh", "-c", ":"], preexec_fn=tracer.attach)
