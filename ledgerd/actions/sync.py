@@ -104,7 +104,7 @@ class Exchange:
             steps = f"`ledgerd hub PATH`, then run `{session.command('sync', 'URL')}`"
             raise Problem(f"this ledger has no hub yet. Make one with {steps}.")
         own = self.home.path.resolve()
-        if Path(address.url).resolve() in (own, *[own.parent] * (not address.is_guest)):
+        if Path(address.url).resolve() in (own, *[own.parent] * (not address.is_beside_project)):
             raise Problem(f"{address.url} is this ledger itself. `ledgerd hub PATH` makes a hub.")
         self._address, self._remote = address, Remote(self.git, address, attended)
         self._turns = PushBackoff(self.git.objects)
@@ -198,7 +198,7 @@ class Exchange:
             self._was_reached, fetched = True, time.monotonic()
             own = audit.verified_state(self.git).commit
             base = incoming.believe(
-                self.git, self._address, own, seen, self._accept, self.session.progress.track
+                self.git, self._address, own, seen, self._accept, track=self.session.progress.track
             )
             if base and seen:
                 self._count(own, known, base)

@@ -30,7 +30,8 @@ from ledgerd.host import state_files
 from ledgerd.host.queue import Queue
 from ledgerd.ledger import LocalLedger
 from ledgerd.repo.hub import Hub
-from ledgerd.repo.storage import drop_spare_log, plain_environment, repack_command
+from ledgerd.repo.storage import drop_spare_log, repack_command
+from ledgerd.system.git import plain_environment
 
 # A chore rests in proportion to its cost, but an alarm must not wait long for that.
 _REST, _LONGEST_REST = 4, 10

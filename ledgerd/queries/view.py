@@ -128,7 +128,7 @@ def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None
             cure = "Try again later, or add --offline to judge by this copy alone"
             raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
         return incoming.believe(
-            ledger.git, address, state.commit, seen, None, ledger.progress.track
+            ledger.git, address, state.commit, seen, None, track=ledger.progress.track
         )
 
 

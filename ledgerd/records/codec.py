@@ -1,13 +1,6 @@
-"""Records to bytes and back. `parse` is the only reader, and it is strict.
+"""Records to bytes and back, and what a record must agree with itself about.
 
-A short cut through the few forms of TOML that ledgerd writes.
-
-It never refuses: on anything else it gives up, and `tomllib` decides. The faster libraries accept
-TOML 1.1 in part, so with them a verdict would depend on the version that a host has installed.
-
-Tells TOML 1.1 from 1.0, so that what is read does not depend on the Python.
-
-What a record must agree with itself about, whatever else is in the ledger.
+`parse` is the only reader, and it is strict.
 """
 
 import json
@@ -21,28 +14,29 @@ import msgspec
 import tomli_w
 
 from ledgerd.base.text import clip
-from ledgerd.records import ids
-from ledgerd.records.ids import plain
-from ledgerd.records.model import (
-    CONTROL,
-    EXIT_OUTPUT,
-    FORMAT,
-    KINDS,
-    Judged,
-    OutcomeSet,
-    Policy,
-    Record,
-    Rejudgement,
-    Row,
-    Run,
-)
+from ledgerd.records import ids, model
+from ledgerd.records.model import Judged, OutcomeSet, Policy, Record, Rejudgement, Row, Run
 
 MAX_RECORD = 1 << 20
 MAX_EXTRA = 4096
 
-_BY_KIND: dict[object, Any] = {kind.__struct_config__.tag: kind for kind in KINDS}
+_BY_KIND: dict[object, Any] = {kind.__struct_config__.tag: kind for kind in model.KINDS}
 # tomli-w escapes ASCII controls only, and `git show` would hand the others to the terminal.
-_UNESCAPED = rf"(?![\t\n])[{CONTROL}]"
+_UNESCAPED = re.compile(rf"[{model.CONTROL}](?<![\t\n])")
+
+# Only the escapes that mean the same in JSON.
+_TEXT = r'[^"\\\x00-\x1f\x7f]*+'
+_STRING = rf'"{_TEXT}(?:\\["\\nrt]{_TEXT})*+"'
+_KEY = rf'[A-Za-z0-9_-]++|"{_TEXT}"'
+_OTHER = rf"0|[1-9][0-9]{{0,17}}|true|false|{_STRING}|\[\n(?:    {_STRING},\n)++\]"
+_PAIR = re.compile(rf'({_KEY}) = (?:"({_TEXT})"|({_OTHER}))\n|.++|\n')
+_HEADER = re.compile(rf"(\[?)((?:{_KEY})(?:\.(?:{_KEY}))*+)(\]?)\]")
+_KEYS = re.compile(_KEY)
+_LONGEST_PLAIN = 1 << 14
+_TOKEN = (
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
+    r"|'''.*?'{3,5}|'[^']*'|#[^\n]*|,[ \t]*\}|[][{}\n]"
+)
 
 
 class Malformed(Exception):
@@ -54,54 +48,57 @@ class TooNew(Malformed):
 
 
 def to_toml(table: dict[str, object]) -> str:
-    if (text := tomli_w.dumps(table)).isascii():
-        return text
-    return re.sub(_UNESCAPED, lambda m: f"\\u{ord(m[0]):04x}", text)
+    """Return the table as TOML, with every control character escaped."""
+    return _UNESCAPED.sub(lambda m: f"\\u{ord(m[0]):04x}", tomli_w.dumps(table))
 
 
 def dump(record: Record) -> bytes:
-    """The bytes that are committed. Their SHA-256 is the record's ID."""
-    return to_toml(plain(record)).encode()
+    """Return the bytes that are committed. Their SHA-256 is the record's ID."""
+    return to_toml(ids.plain(record)).encode()
 
 
 @lru_cache(2)  # On its way in, a record is read by the spool, the batch and the rules in turn.
 def parse(data: bytes) -> Record:
-    """The record in these bytes. Raises Malformed, or TooNew for a later format."""
+    """Return the record in these bytes. Raise Malformed, or TooNew for a later format."""
     if len(data) > MAX_RECORD:
         raise Malformed(f"it has {len(data)} bytes, and the limit is {MAX_RECORD}")
 
     table = _table_in(data)
-    if type(version := table.get("format")) is int and version > FORMAT:
-        raise TooNew(f"it is of format {version}, and this ledgerd reads up to format {FORMAT}")
+    version, newest = table.get("format"), model.FORMAT
+    if type(version) is int and version > newest:
+        raise TooNew(f"it is of format {version}, and this ledgerd reads up to format {newest}")
     try:
         # Given the union, msgspec would work it out anew for each record.
         record: Record = msgspec.convert(table, _BY_KIND.get(str(table.get("kind")), Record))
     except msgspec.ValidationError as error:
         raise Malformed(clip(str(error), 300)) from error
-    if record.format == 1 and (key := next(_keys_of_format_2(table), None)):
-        raise Malformed(f"format 1 has no key {key!r}")
+    later_key = next(_keys_of_format_2(table), None) if record.format == 1 else None
+    if later_key:
+        raise Malformed(f"format 1 has no key {later_key!r}")
     if record.extra and len(json.dumps(record.extra)) > MAX_EXTRA:
         raise Malformed(f"its [extra] table is over {MAX_EXTRA} bytes")
     return record
 
 
 def _keys_of_format_2(table: dict[str, Any]) -> Iterator[str]:
-    """Even at its default, such a key stops a ledgerd that knows only format 1."""
-    yield from table.keys() & {"require", "trace", *(("source",) * (table["kind"] == "run"))}
+    """Yield the keys that format 1 lacks. Even at its default, one stops a reader of that."""
+    yield from table.keys() & {"require", "trace"}
+    if table["kind"] == "run":
+        yield from table.keys() & {"source"}
     yield from table.get("definition", {}).keys() & {"sandbox", "reads", "packages"}
     for output in (*table.get("outputs", {}).values(), *table.get("written", {}).values()):
         yield from output.keys() & {"members", "absolute", "relative"}
     yield from table.keys() & {"rejudgements"}
-    yield from (mask_set := table.get("mask_set", {})).keys() & {"reference"}
+    mask_set = table.get("mask_set", {})
+    yield from mask_set.keys() & {"reference"}
     for mask in mask_set.get("masks", {}).values():
         yield from {*mask, mask["action"]} & {"rtol", "atol", "tolerance"}
 
 
 def _table_in(data: bytes) -> dict[str, Any]:
-    # A run that a daemon commits only writes.
-
     try:
-        if table := read_plain_toml(text := data.decode()):
+        text = data.decode()
+        if table := read_plain_toml(text):
             return table
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -111,23 +108,16 @@ def _table_in(data: bytes) -> dict[str, Any]:
     return table
 
 
-# Only the escapes that mean the same in JSON.
-_TEXT = r'[^"\\\x00-\x1f\x7f]*+'
-_STRING = rf'"{_TEXT}(?:\\["\\nrt]{_TEXT})*+"'
-_KEY = rf'[A-Za-z0-9_-]++|"{_TEXT}"'
-_OTHER = rf"0|[1-9][0-9]{{0,17}}|true|false|{_STRING}|\[\n(?:    {_STRING},\n)++\]"
-_PAIR = re.compile(rf'({_KEY}) = (?:"({_TEXT})"|({_OTHER}))\n|.++|\n')
-_HEADER = re.compile(rf"(\[?)((?:{_KEY})(?:\.(?:{_KEY}))*+)(\]?)\]")
-_KEYS = re.compile(_KEY)
-_LONGEST_PLAIN = 1 << 14
-
-
 class _OtherForm(Exception):
-    """The text has some other form."""
+    """The text has a form of TOML that ledgerd does not write."""
 
 
 def read_plain_toml(text: str) -> dict[str, Any] | None:
-    """The table that `tomllib` would give, or None if the text has any other form."""
+    """Return the table that `tomllib` would, or None unless the text has the forms ledgerd writes.
+
+    This short cut never refuses: where it gives up, `tomllib` decides. The faster libraries accept
+    TOML 1.1 in part, so with them a verdict would depend on the version that a host has installed.
+    """
     if len(text) > _LONGEST_PLAIN or not text.endswith("\n"):
         return None
     first, *sections = text[:-1].split("\n\n[")
@@ -144,7 +134,8 @@ def _place(
     table: dict[str, Any], path: list[str], name: str, in_list: bool, pairs: dict[str, Any]
 ) -> None:
     for key in path:
-        if type(table := table.setdefault(key, {})) is not dict:
+        table = table.setdefault(key, {})
+        if type(table) is not dict:
             raise _OtherForm
     if name not in table:
         table[name] = [pairs.copy()] if in_list else pairs.copy()
@@ -162,7 +153,8 @@ def _section(text: str) -> tuple[list[str], str, bool, dict[str, Any]]:
 
 @lru_cache(128)
 def _header(text: str) -> tuple[list[str], str, bool]:
-    if not (match := _HEADER.fullmatch(text)) or bool(match[1]) != bool(match[3]):
+    match = _HEADER.fullmatch(text)
+    if not match or bool(match[1]) != bool(match[3]):
         raise _OtherForm
     *path, name = (key.strip('"') for key in _KEYS.findall(match[2]))
     return path, name, bool(match[1])
@@ -181,14 +173,8 @@ def _value(text: str) -> object:
     return int(text) if text.isdigit() else json.loads(text.replace(",\n]", "]"))
 
 
-_TOKEN = (
-    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
-    r"|'''.*?'{3,5}|'[^']*'|#[^\n]*|,[ \t]*\}|[][{}\n]"
-)
-
-
 def uses_toml_1_1(text: str) -> bool:
-    """Whether parsed text needs TOML 1.1, which some Pythons accept and others refuse.
+    """Return whether text that has been parsed needs TOML 1.1, which only some Pythons accept.
 
     Times without seconds need no check, since no field of a record takes a TOML time.
     """
@@ -206,7 +192,7 @@ def uses_toml_1_1(text: str) -> bool:
 
 
 def check_consistency(record: Record) -> None:
-    """Raises Malformed if an ID does not recompute, or if two fields contradict each other."""
+    """Raise Malformed if an ID does not recompute, or if two fields contradict each other."""
     if isinstance(record, Run | Row | OutcomeSet):
         _recomputes("subject", record.subject, ids.subject_id(record.definition))
         subject = record.definition
@@ -246,8 +232,8 @@ def _recomputes(field: str, stated: str | None, computed: str) -> None:
 
 
 def _check_what_ran(run: Run) -> None:
-    if source := run.source:
-        _require(source.commit or not source.clean, "its source is clean, but names no commit")
+    if run.source and run.source.clean:
+        _require(run.source.commit, "its source is clean, but names no commit")
     if trace := run.trace:
         _require(run.instrument and run.grade == "launched", "a traced run is an instrument")
         _require(run.end == "void" or not trace.shadowed, "a run with a shadowed input is void")
@@ -265,10 +251,10 @@ def _check_masks(record: Judged) -> None:
         all((mask.action == "pattern") == bool(mask.pattern) for mask in masks.values()),
         "a pattern mask must have a pattern, and any other mask none",
     )
-    bounds = (
-        (mask.action == "tolerance", {mask.rtol, mask.atol} != {"0"}) for mask in masks.values()
+    _require(
+        all((m.action == "tolerance") == ({m.rtol, m.atol} != {"0"}) for m in masks.values()),
+        "a tolerance needs a bound, and any other mask none",
     )
-    _require(all(a == b for a, b in bounds), "a tolerance needs a bound, and any other mask none")
     has_tolerance = bool(record.mask_set.tolerances)
     _require(has_tolerance or not record.mask_set.reference, "it has a reference but no tolerance")
     _require(not (has_tolerance and isinstance(record, OutcomeSet)), "a set takes no tolerance")
@@ -298,7 +284,7 @@ def _check_ending(record: Run | Rejudgement) -> None:
 def _check_complete_run(run: Run) -> None:
     _require(not run.written, "it is complete, so what it wrote belongs in its outputs")
     specs, wanted = run.definition.outputs, run.definition.exit
-    names = {*specs, EXIT_OUTPUT} if wanted == "any" else set(specs)
+    names = {*specs, model.EXIT_OUTPUT} if wanted == "any" else set(specs)
     _require(
         run.outputs.keys() == names,
         f"it has outputs {sorted(run.outputs)}, and its subject declares {sorted(names)}",

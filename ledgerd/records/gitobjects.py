@@ -1,12 +1,7 @@
-"""Git's commits, read strictly.
+"""Git's commits and trees, read strictly.
 
 The rules read raw objects, so grafts, replace refs and a library's leniency cannot change a
 verdict, and whatever they accept reads the same in stock Git.
-
-Git's trees, read strictly.
-
-A commit changes one ID in a tree of hundreds. So a tree stays as its bytes, and the work of
-checking its names is shared among the trees that have the same ones.
 """
 
 import hashlib
@@ -21,6 +16,8 @@ from msgspec import Struct
 
 from ledgerd.records.codec import Malformed
 
+FILE_MODE, TREE_MODE = b"100644", b"40000"
+
 _IDENT = rb"([^<>\n\0]+) <[^<>\n\0]*> (?:0|[1-9][0-9]{0,11}) [+-][0-9]{4}\n"
 _COMMIT = re.compile(
     rb"(tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)author %b" % _IDENT
@@ -28,9 +25,15 @@ _COMMIT = re.compile(
     re.DOTALL,
 )
 _SIGNATURE = re.compile(rb"gpgsig ([^\n]*\n(?: [^\n]*\n)*)")
+_ID = 20
+_HEAD = re.compile(r"([0-7]{5,6} [^\0/]++\0).{20}", re.DOTALL)
+# Latin-1 keeps every byte, and keeps Git's bytewise order.
+_BYTES = "latin-1"
 
 
 class LedgerCommit(NamedTuple):
+    """The fields of a raw commit, and the bytes that were signed."""
+
     tree: str
     parents: list[str]
     committer: str
@@ -50,8 +53,9 @@ def object_id(kind: str, data: bytes) -> str:
 
 
 def parse_commit(data: bytes) -> LedgerCommit:
-    """Splits a raw commit into its fields and the bytes that were signed. Raises Malformed."""
-    if not (match := _COMMIT.fullmatch(data)):
+    """Return the fields of a raw commit. Raise Malformed unless it is well formed."""
+    match = _COMMIT.fullmatch(data)
+    if not match:
         raise Malformed("it is not a well-formed Git commit")
     head, tree, parents, _, committer, headers, message = match.groups()
     signature = None
@@ -68,24 +72,20 @@ def parse_commit(data: bytes) -> LedgerCommit:
     )
 
 
-def format_commit(
-    tree: str, parent: str | None, signer: str, seconds: int, message: str, signature: str = ""
-) -> bytes:
-    """A raw commit. Without `signature`, these are the bytes to sign."""
+def format_commit(tree: str, parent: str | None, signer: str, seconds: int, message: str) -> bytes:
+    """Return a raw commit with no signature yet, which is the bytes to sign."""
     ident = f"{signer} <{signer}> {seconds} +0000"
-    lines = [f"tree {tree}", *([f"parent {parent}"] if parent else [])]
+    lines = [f"tree {tree}"]
+    if parent:
+        lines.append(f"parent {parent}")
     lines += [f"author {ident}", f"committer {ident}"]
-    if signature:
-        lines.append("gpgsig " + signature.replace("\n", "\n "))
     return "\n".join([*lines, "", message]).encode()
 
 
-FILE_MODE, TREE_MODE = b"100644", b"40000"
-
-_ID = 20
-_HEAD = re.compile(r"([0-7]{5,6} [^\0/]++\0).{20}", re.DOTALL)
-# Latin-1 keeps every byte, and keeps Git's bytewise order.
-_BYTES = "latin-1"
+def signed_commit(unsigned: bytes, signature: str) -> bytes:
+    """Return the commit from `format_commit` with its armoured signature in place."""
+    header = "\ngpgsig " + signature.replace("\n", "\n ")
+    return unsigned.replace(b"\n\n", header.encode() + b"\n\n", 1)
 
 
 class TreeEntry(Struct, frozen=True, gc=False):
@@ -103,7 +103,11 @@ class _TreeLayout(Struct, frozen=True):
 
 
 class GitTree:
-    """The entries of one Git tree, by name. Raises Malformed unless they are sound and sorted."""
+    """The entries of one Git tree, by name. Raise Malformed unless they are sound and sorted.
+
+    A commit changes one ID in a tree of hundreds. So a tree stays as its bytes, and the work of
+    checking its names is shared among the trees that have the same ones.
+    """
 
     __slots__ = ("_layout", "data")
 
@@ -117,19 +121,23 @@ class GitTree:
         return iter(self._layout.places)
 
     def get(self, name: str) -> TreeEntry | None:
-        if (place := (layout := self._layout).places.get(name)) is None:
+        place = self._layout.places.get(name)
+        if place is None:
             return None
-        data, start, end = self.data, layout.starts[place], layout.starts[place + 1]
+        data, start, end = self.data, self._layout.starts[place], self._layout.starts[place + 1]
         return TreeEntry(data[start : end - _ID - len(name) - 2], data[end - _ID : end].hex())
 
     def entries(self, prefix: str = "") -> list[tuple[str, TreeEntry]]:
-        return [(n, entry) for n in self if n.startswith(prefix) and (entry := self.get(n))]
+        """Return the names that start with `prefix`, in Git's order, each with its entry."""
+        named = ((name, self.get(name)) for name in self if name.startswith(prefix))
+        return [(name, entry) for name, entry in named if entry]
 
     def compare(self, data: bytes) -> tuple["GitTree", list[str]]:
-        """The tree with those bytes, and the sorted names whose entries differ from this one's."""
+        """Return the tree with those bytes, and the sorted names at which it differs from this."""
         old, names, starts = self.data, self._layout.names, self._layout.starts
         if not old:
-            return (new := GitTree(data)), sorted(new._layout.names)
+            new = GitTree(data)
+            return new, sorted(new)
         place = bisect_left(starts, True, 1, key=lambda end: not data.startswith(old[:end])) - 1
         # Usually one entry has another ID, or is new, and what follows it is as it was.
         if len(data) == len(old) and place < len(names):
@@ -138,21 +146,25 @@ class GitTree:
                 return GitTree(data, self._layout), [names[place]]
         start, after = starts[place], len(data) - len(old) + starts[place]
         is_inserted = after > start and data[after:] == old[start:]
-        if is_inserted and (one := _HEAD.fullmatch(data[start:after].decode(_BYTES))):
-            layout = _with_head(self._layout, place, one[1])
+        added = _HEAD.fullmatch(data[start:after].decode(_BYTES)) if is_inserted else None
+        if added:
+            layout = _with_head(self._layout, place, added[1])
             return GitTree(data, layout), [layout.names[place]]
         new = GitTree(data)
         return new, sorted(name for name in {*self, *new} if self.get(name) != new.get(name))
 
     def with_entry(self, name: str, entry: TreeEntry) -> "GitTree":
+        """Return a tree with this entry added, or in place of the one of that name."""
         heads, places, starts = self._layout.heads, self._layout.places, self._layout.starts
         head = f"{entry.mode.decode()} {name}\0"
-        first = places[name] if name in places else bisect(heads, _order(head), key=_order)
-        before, after = self.data[: starts[first]], self.data[starts[first + (name in places)] :]
-        data = before + head.encode(_BYTES) + bytes.fromhex(entry.oid) + after
-        if name not in places:
-            return GitTree(data, _with_head(self._layout, first, head))
-        return GitTree(data, self._layout if heads[first] == head else None)
+        written = head.encode(_BYTES) + bytes.fromhex(entry.oid)
+        if name in places:
+            place = places[name]
+            data = self.data[: starts[place]] + written + self.data[starts[place + 1] :]
+            return GitTree(data, self._layout if heads[place] == head else None)
+        place = bisect(heads, _order(head), key=_order)
+        data = self.data[: starts[place]] + written + self.data[starts[place] :]
+        return GitTree(data, _with_head(self._layout, place, head))
 
 
 @lru_cache(512)
@@ -168,18 +180,20 @@ def _layout_of(heads: tuple[str, ...]) -> _TreeLayout:
 
 
 def _with_head(layout: _TreeLayout, place: int, head: str) -> _TreeLayout:
-    """What `_layout_of` would give with one more entry, without checking the others again."""
+    """Return what `_layout_of` would with one more entry, without checking the others again."""
     heads = (*layout.heads[:place], head, *layout.heads[place:])
-    near, name = [*map(_order, heads[max(0, place - 1) : place + 2])], head[:-1].split(" ", 1)[1]
+    name = head[:-1].split(" ", 1)[1]
+    near = [_order(one) for one in heads[max(0, place - 1) : place + 2]]
     if name in layout.places or near != sorted(near):
         raise _damaged()
-    names, starts = [*layout.names[:place], name, *layout.names[place:]], layout.starts
-    later = map((len(head) + _ID).__add__, starts[place:])
-    places = dict(zip(names, count(), strict=False))
-    return _TreeLayout(heads, names, places, [*starts[: place + 1], *later])
+    names = [*layout.names[:place], name, *layout.names[place:]]
+    size = len(head) + _ID
+    starts = [*layout.starts[: place + 1], *(start + size for start in layout.starts[place:])]
+    return _TreeLayout(heads, names, dict(zip(names, count(), strict=False)), starts)
 
 
 def _order(head: str) -> str:
+    """Return what Git sorts an entry by: its name, with a slash if it is a folder."""
     return head[6:-1] + "/" if head.startswith("40000 ") else head[head.index(" ") + 1 : -1]
 
 

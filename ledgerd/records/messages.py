@@ -1,6 +1,7 @@
-"""Summaries and commit messages. Their wording is part of format 1: the rules recompute it.
+"""The wording in a ledger: summaries, commit messages, and the first words of causes.
 
-Why a run did not complete. A record holds only a sentence, so its first words are frozen.
+It is frozen, since the rules recompute it. Display text has helpers of its own, in `base.text`,
+so that a nicer line breaks no signature.
 """
 
 import re
@@ -10,41 +11,53 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from ledgerd.records import model
 from ledgerd.records.ids import sha256
-from ledgerd.records.model import (
-    CONTROL,
-    Claim,
-    Entry,
-    Filed,
-    Finding,
-    Judged,
-    Observation,
-    OutcomeSet,
-    Record,
-    Rejudgement,
-    Row,
-    Run,
-    SetAside,
-    Subject,
-    Withdrawal,
-    as_list,
-    kind_of,
-)
+from ledgerd.records.model import Entry, Finding, Observation, OutcomeSet, Rejudgement, Row, Run
 
 E = TypeVar("E", bound=Entry | Observation)
 
 POLICY_PREFIX = "policy: "
+SAME_BYTES = "the reference's own bytes"
+"""In place of the decoder of an output that needed none."""
+_CONTROL = re.compile(f"[{model.CONTROL}]")
 _TRAILER = re.compile(r"^(\w+): (.*)$", re.MULTILINE)
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_.+/-]{1,24}")
 
 
+class Why(StrEnum):
+    """Why a run did not complete. A record holds only a sentence, which starts with these."""
+
+    EXIT = "exit"
+    KILLED = "killed by"
+    TIMEOUT = "timed out"
+    STOPPED = "stopped"
+    INPUT = "input"
+    OUTPUT = "output"
+    AGAINST = "against"
+    SHADOWED = "shadowed"
+    EXPORT = "the export"
+    GUARDED = "it was kept"
+    UNTRACED = "could not be traced"
+
+
+def why_ended(run: Run) -> Why | None:
+    """Return why a run did not complete, or None if it did, or for any other cause."""
+    return next((why for why in Why if (run.cause or "").startswith(f"{why} ")), None)
+
+
+def was_decoded(run: Run) -> bool:
+    """Return False if the run's `mask_hits` leave out what the masks met in the reference."""
+    return all(output.decoder != SAME_BYTES for output in run.outputs.values())
+
+
 def summarised(record: E) -> E:
-    """The record with the summary that its other fields give."""
+    """Return the record with the summary that its other fields give."""
     return structs.replace(record, summary=summary_of(record))
 
 
 def summary_of(record: Entry | Observation) -> str:
-    """The one line that a record must hold, which is also its commit's title."""
+    """Return the one line that a record must hold, which is also its commit's title."""
     if isinstance(record, Observation):
         return f"observed {_count(len(record.hashes), 'hash')} in {one_line(record.source, 80)}"
     if isinstance(record, Run):
@@ -66,7 +79,7 @@ def summary_of(record: Entry | Observation) -> str:
         under = f"under masks {record.masks[:12]}"
         return f"rejudged {name} run {record.run[:12]} {under}: {_ending(record)}"
     why = one_line(record.why, 80)
-    if isinstance(record, SetAside):
+    if isinstance(record, model.SetAside):
         return f'set aside {name} run {record.run[:12]}: "{why}"'
     return f'withdrew {name} {record.target_kind} {record.target[:12]}: "{why}"'
 
@@ -78,14 +91,14 @@ def _seen(counts: Iterable[int]) -> str:
     return f"{_count(len(rest) + 1, 'outcome')}, seen {times} times"
 
 
-def _claim_of(record: Run | Claim) -> str:
+def _claim_of(record: Run | model.Claim) -> str:
     """'one-turn save=#1a2b3c4d via load'."""
     words = [one_line(record.procedure, 60), _params_of(record.definition)]
     return " ".join([*filter(None, words), "via", one_line(record.route, 40)])
 
 
-def _params_of(subject: Subject) -> str:
-    """Files, and values that are not plain words, show as digests."""
+def _params_of(subject: model.Subject) -> str:
+    """Return 'name=value ...', with a digest for a file or a value that is no plain word."""
     files = {item.name: item.sha256 for item in subject.inputs}
 
     def show(value: str) -> str:
@@ -94,27 +107,26 @@ def _params_of(subject: Subject) -> str:
         return "#" + files.get(value, sha256(value.encode()))[:8]
 
     pairs = (
-        f"{name}={','.join(map(show, as_list(value)))}"
+        f"{name}={','.join(map(show, model.as_list(value)))}"
         for name, value in sorted(subject.params.items())
     )
     return one_line(" ".join(pairs), 80)
 
 
-def message_of(record: Record, record_id: str, contests: Sequence[str]) -> str:
-    """The whole commit message. `contests` are the IDs of the claims that it speaks against."""
-    trailers = [("Kind", kind_of(record)), ("Record", record_id)]
-    if isinstance(record, Filed):
+def message_of(record: model.Record, record_id: str, contests: Sequence[str]) -> str:
+    """Return the commit message. `contests` are the IDs of the claims that it speaks against."""
+    trailers = [("Kind", model.kind_of(record)), ("Record", record_id)]
+    if isinstance(record, model.Filed):
         trailers += [("Subject", record.subject), ("Procedure", record.procedure)]
     if isinstance(record, Run | Row | OutcomeSet):
         trailers.append(("Route", record.route))
-    if isinstance(record, Judged):
+    if isinstance(record, model.Judged):
         trailers.append(("Masks", record.masks))
     if isinstance(record, Run | Row | Rejudgement) and record.outcome:
         trailers.append(("Outcome", record.outcome))
     if isinstance(record, Run) and record.source and record.source.commit:
-        trailers.append(
-            ("Source", record.source.commit + ("" if record.source.clean else "-dirty"))
-        )
+        suffix = "" if record.source.clean else "-dirty"
+        trailers.append(("Source", record.source.commit + suffix))
     trailers += _citations(record)
     trailers += [("Contests", row) for row in contests]
     return f"{record.summary}\n\n" + "".join(f"{key}: {value}\n" for key, value in trailers)
@@ -129,7 +141,7 @@ def trailers_of(commit: bytes) -> dict[str, str]:
     return dict(_TRAILER.findall(last_paragraph.decode(errors="replace")))
 
 
-def _citations(record: Record) -> list[tuple[str, str]]:
+def _citations(record: model.Record) -> list[tuple[str, str]]:
     if isinstance(record, Row):
         return [("Processes", str(record.processes)), *(("Evidence", r) for r in record.evidence)]
     if isinstance(record, OutcomeSet):
@@ -139,9 +151,9 @@ def _citations(record: Record) -> list[tuple[str, str]]:
     if isinstance(record, Finding):
         rows = [("Evidence", record.base), ("Evidence", record.other.row)]
         return [("Compared", record.other.subject), ("Verdict", record.verdict), *rows]
-    if isinstance(record, Rejudgement | SetAside):
+    if isinstance(record, Rejudgement | model.SetAside):
         return [("Target", record.run)]
-    return [("Target", record.target)] if isinstance(record, Withdrawal) else []
+    return [("Target", record.target)] if isinstance(record, model.Withdrawal) else []
 
 
 def _ending(record: Run | Rejudgement) -> str:
@@ -151,39 +163,11 @@ def _ending(record: Run | Rejudgement) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "h")) else "s")
-
-
-SAME_BYTES = "the reference's own bytes"
-"""In place of the decoder of an output that needed none."""
-
-
-def was_decoded(run: Run) -> bool:
-    """Otherwise its `mask_hits` leave out what the masks met in the reference."""
-    return all(output.decoder != SAME_BYTES for output in run.outputs.values())
+    plural = noun + ("es" if noun.endswith(("s", "h")) else "s")
+    return f"{number} {noun if number == 1 else plural}"
 
 
 def one_line(text: str, limit: int) -> str:
-    """The text with its control characters escaped, cut to at most `limit` characters."""
-    if not ((text := text[: limit + 1]).isascii() and text.isprintable()):
-        text = re.sub(f"[{CONTROL}]", lambda m: f"\\u{ord(m[0]):04x}", text.replace("\n", "\\n"))
+    """Return the text with its control characters escaped, cut to at most `limit` characters."""
+    text = _CONTROL.sub(lambda m: f"\\u{ord(m[0]):04x}", text[: limit + 1].replace("\n", "\\n"))
     return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
-class Why(StrEnum):
-    EXIT = "exit"
-    KILLED = "killed by"
-    TIMEOUT = "timed out"
-    STOPPED = "stopped"
-    INPUT = "input"
-    OUTPUT = "output"
-    AGAINST = "against"
-    SHADOWED = "shadowed"
-    EXPORT = "the export"
-    GUARDED = "it was kept"
-    UNTRACED = "could not be traced"
-
-
-def why_ended(run: Run) -> Why | None:
-    """None for a complete run, and for any other cause."""
-    return next((why for why in Why if (run.cause or "").startswith(f"{why} ")), None)

@@ -145,7 +145,7 @@ class MaskSet(RecordPart, frozen=True, kw_only=True):
 
     @property
     def lacks_reference(self) -> bool:
-        """The next control will then be it."""
+        """Whether it has a tolerance with no reference yet. The next control will be that."""
         return not self.reference and bool(self.tolerances)
 
     @property
@@ -155,7 +155,7 @@ class MaskSet(RecordPart, frozen=True, kw_only=True):
 
     @property
     def changes(self) -> dict[str, Change]:
-        """Each under the key that its reason has."""
+        """Every change under `against`, by the key that its reason has."""
         return {
             change_key(name, path): change
             for name, against in self.against.items()
@@ -474,8 +474,6 @@ FOLDERS: dict[type[Filed], str] = {
     SetAside: "set-asides",
     Withdrawal: "withdrawals",
 }
-
-
 WITHDRAWABLE: dict[TargetKind, type[Entry]] = {
     "row": Row,
     "set-aside": SetAside,
@@ -485,7 +483,7 @@ WITHDRAWABLE: dict[TargetKind, type[Entry]] = {
 
 
 def subjects_of(record: Record) -> set[str]:
-    """Its own, and those that it cites. A policy has the empty one."""
+    """Return the subject of a record and those that it cites. A policy has the empty one."""
     if isinstance(record, Policy):
         return {""}
     if isinstance(record, Observation):
@@ -493,8 +491,10 @@ def subjects_of(record: Record) -> set[str]:
     found = {record.subject}
     if isinstance(record, Finding):
         found.add(record.other.subject)
-    elif isinstance(record, Claim) and (pin := record.pin):
-        found |= {pin.subject, pin.reproduced_by.subject if pin.reproduced_by else pin.subject}
+    elif isinstance(record, Claim) and record.pin:
+        found.add(record.pin.subject)
+        if record.pin.reproduced_by:
+            found.add(record.pin.reproduced_by.subject)
     return found
 
 
@@ -503,15 +503,15 @@ def kind_of(record: Record) -> str:
 
 
 def as_list(value: str | list[str]) -> list[str]:
-    """A parameter's values, or a command's words."""
+    """Return a parameter's values, or a command's words, as a list."""
     return [value] if isinstance(value, str) else value
 
 
 def is_label(text: str) -> bool:
-    """Whether the text can be the name of a procedure, a route or an output."""
+    """Return whether the text can be the name of a procedure, a route or an output."""
     return re.match(LABEL, text) is not None
 
 
 def is_unicode(text: str) -> bool:
-    """False for an argument or file name whose bytes are not UTF-8."""
+    """Return False for an argument or file name whose bytes are not UTF-8."""
     return text.isascii() or re.search(r"[\ud800-\udfff]", text) is None

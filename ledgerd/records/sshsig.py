@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
 
 from ledgerd.records.codec import Malformed
@@ -21,7 +21,6 @@ _HEAD = _MAGIC + (1).to_bytes(4)
 _NAMESPACE = b"git"
 _BEGIN, _END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
 _ARMOUR = re.compile(rf"{_BEGIN}\n((?:[A-Za-z0-9+/=]++\n)++){_END}\n?".encode())
-_ED25519 = re.compile("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42}")
 _CURVE_HASH = {256: hashes.SHA256(), 384: hashes.SHA384(), 521: hashes.SHA512()}
 _RSA_HASH = {b"rsa-sha2-256": hashes.SHA256(), b"rsa-sha2-512": hashes.SHA512()}
 
@@ -38,31 +37,22 @@ class SigningKey(NamedTuple):
 
 
 def public_line(key: PublicKey) -> str:
-    """'ssh-ed25519 AAAA...', the one spelling of a key."""
-    if isinstance(key, ed25519.Ed25519PublicKey):
-        blob = pack(b"ssh-ed25519", key.public_bytes_raw())
-        return f"ssh-ed25519 {base64.b64encode(blob).decode()}"
-    from cryptography.hazmat.primitives import serialization  # It takes 15 ms.
-
+    """Return the one spelling of a key, such as 'ssh-ed25519 AAAA...'."""
     encoding, form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
     return key.public_bytes(encoding, form).decode()
 
 
 def fingerprint(line: str) -> str:
-    """As `ssh-keygen -l` prints it."""
+    """Return the fingerprint of a public key, as `ssh-keygen -l` prints it."""
     digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
 @lru_cache(maxsize=256)
 def load_public(line: str) -> PublicKey:
-    """Reads a key in its one spelling. Raises Malformed for any other, or for a weak key."""
+    """Return the key with this one spelling. Raise Malformed for any other, or a weak key."""
     if not line.startswith(("ssh-ed25519 ", "ssh-rsa ", "ecdsa-sha2-nistp")):
         raise Malformed("the key is not Ed25519, ECDSA or RSA")
-    if _ED25519.fullmatch(line):
-        return ed25519.Ed25519PublicKey.from_public_bytes(base64.b64decode(line.split()[1])[-32:])
-    from cryptography.hazmat.primitives import serialization
-
     try:
         key = serialization.load_ssh_public_key(line.encode())
     except (ValueError, NotImplementedError, UnsupportedAlgorithm) as error:
@@ -76,7 +66,7 @@ def load_public(line: str) -> PublicKey:
 
 
 def sign(key: PrivateKey, message: bytes) -> str:
-    """An armoured signature of the message, in Git's namespace."""
+    """Return an armoured signature of the message, in Git's namespace."""
     data = _signed_data(b"sha512", message)
     name, blob = public_line(key.public_key()).encode().split()
     if isinstance(key, ed25519.Ed25519PrivateKey):
@@ -93,8 +83,9 @@ def sign(key: PrivateKey, message: bytes) -> str:
 
 
 def verify(armoured: bytes, message: bytes) -> str:
-    """The public key that signed the message. Raises Malformed if the signature is not good."""
-    if not (match := _ARMOUR.fullmatch(armoured)):
+    """Return the public key that signed the message. Raise Malformed if it is not good."""
+    match = _ARMOUR.fullmatch(armoured)
+    if not match:
         raise Malformed("it is not one SSH signature")
     text = match[1].replace(b"\n", b"")
     try:
@@ -143,10 +134,12 @@ def _mpint(number: int) -> bytes:
 
 
 def pack(*strings: bytes) -> bytes:
+    """Return the strings in SSH's wire format, each after its length."""
     return b"".join(len(string).to_bytes(4) + string for string in strings)
 
 
 def unpack(data: bytes, number: int) -> list[bytes]:
+    """Return the strings that `pack` joined. Raise Malformed unless there are just `number`."""
     strings, at = [], 0
     for _ in range(number):
         end = at + 4 + int.from_bytes(data[at : at + 4])

@@ -20,7 +20,7 @@ _FIRST_SLOTS = 3
 
 
 def last_round(objects: Objects, tip: str) -> list[str]:
-    """The signers who have landed since any one of them last did so twice, oldest first."""
+    """Return the signers who have landed since any of them last did so twice, oldest first."""
     commits = (objects.commit(oid) for oid, _ in islice(back_from(objects, tip), _MOST_READ))
     signers: list[str] = []
     later = None
@@ -49,22 +49,23 @@ class PushBackoff:
         return max(3 * (self._quickest or 0), _LEAST_SLOT)
 
     def saw(self, tip: str, seconds: float) -> None:
-        """After each fetch, which took that long."""
+        """Note the tip that a fetch showed, and how long the fetch took."""
         self._quickest = min(self._quickest or seconds, seconds)
         if tip != self._seen:
             self._round = last_round(self._objects, tip)
             is_fresh = abs(time.time() - self._objects.commit(tip).time) < _JUST_NOW
             is_busy = self._seen or (is_fresh and len(self._round) > 2)
-            self._moves += bool(self._seen)
+            if self._seen:
+                self._moves += 1
             self._seen, self._quiet_since = tip, time.monotonic() if is_busy else -float("inf")
 
     def landed(self, tip: str) -> None:
-        """This host's own push is no sign of a crowd."""
+        """Note this host's own push, which is no sign of a crowd."""
         self._seen, self._round = tip, last_round(self._objects, tip)
         self._quiet_since = time.monotonic() if self._moves else -float("inf")
 
     def before_pushing(self, signers: set[str]) -> float:
-        """How long a host with these signers' records leaves the hub to others. It may be 0."""
+        """Return the seconds for which a host with these signers' records leaves the hub alone."""
         places = [place for place, name in enumerate(self._round, 1) if name in signers]
         # Hosts that have had a turn may want no other, so the first wait is short.
         slots = min(max(places, default=0), _FIRST_SLOTS << min(self._moves, 8))
@@ -72,6 +73,6 @@ class PushBackoff:
         return max(self._quiet_since + wanted - time.monotonic(), 0)
 
     def after_losing(self, losses: int, enrolled: int) -> float:
-        """Those who are owed a turn cannot see each other, so they spread out at random."""
+        """Return a random pause, since those who are owed a turn cannot see each other."""
         rivals = min(2 ** min(losses, 8), max(enrolled - len(self._round), 2))
         return random.uniform(0, min(rivals * self._slot, _LONGEST_PAUSE))

@@ -1,17 +1,8 @@
-"""The one gateway to Git: raw objects in and out, and main moved by compare-and-swap.
-
-The `git` command on a local repository, for what libgit2 cannot do.
-
-Reads a repository whose refs are in a reftable, which libgit2 cannot open.
-
-That is enough to audit a clone, and for a hook to judge a push.
-"""
+"""A ledger's Git repository: raw objects in and out, and main moved by compare-and-swap."""
 
 import errno
 import os
 import shlex
-import shutil
-import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,27 +21,10 @@ from ledgerd.repo.storage import Journal, Written
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import Objects
 from ledgerd.system import disk
-from ledgerd.system.git import NO_GIT, git_environment
+from ledgerd.system.git import git_environment, has_git, run_git
 
-
-def ask_git(repository: Path, *words: str, stdin: Path = Path(os.devnull)) -> str | None:
-    """What it printed, or None if it failed. Git applies `safe.directory` as it finds the path."""
-    line = ["git", "-c", "safe.bareRepository=all", "-C", str(repository), *words]
-    env = git_environment() | {"GIT_CEILING_DIRECTORIES": str(repository.resolve().parent)}
-    if not shutil.which("git"):
-        raise Problem(NO_GIT)
-    with stdin.open("rb") as source:
-        done = subprocess.run(line, env=env, stdin=source, capture_output=True)
-    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def git_command(repository: Path, *words: str) -> str:
-    """A line to paste. `-C` would not do under `safe.bareRepository=explicit`."""
-    return shlex.join(["git", f"--git-dir={repository}", *words])
-
-
-_TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
-_TROUBLE = (pygit2.GitError, KeyError, OSError, ValueError)
+OBJECT_TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
+GIT_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
 _NOT_DAMAGE = (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _WORTH_A_PACK = 40
 _MAX_OBJECT = 64 * MAX_RECORD
@@ -77,15 +51,19 @@ class Damaged(Problem):
 
 
 class ReflogEntry(NamedTuple):
-    """An entry of a reflog."""
+    """One move of a ref: the commit that it left, and why."""
 
     left: str
     reason: str
 
 
 class Git:
+    """One repository. Its methods raise Damaged, or another Problem, where libgit2 fails.
+
+    If it `heals`, an object that is missed is put back from the journal.
+    """
+
     def __init__(self, path: Path, heals: bool = True) -> None:
-        """If it `heals`, an object that is missed is put back from the journal."""
         self.path, self.journal, self._heals = path, Journal(path), heals
         with self._trouble("open", Damaged):
             self._odb = self._open()
@@ -95,10 +73,9 @@ class Git:
 
     @staticmethod
     def open(path: Path, heals: bool = True) -> "Git":
-        if not (path / "reftable").is_dir():
-            return Git(path, heals)
-
-        return ReftableGit(path, heals)
+        """Open a repository, whichever way it keeps its refs."""
+        kind = _ReftableGit if (path / "reftable").is_dir() else Git
+        return kind(path, heals)
 
     def _open(self) -> pygit2.Odb:
         try:
@@ -112,7 +89,7 @@ class Git:
         return self._repo.odb
 
     def _open_another_accounts(self) -> pygit2.Repository:
-        """Git decides, since libgit2 knows only some of the ways to set `safe.directory`."""
+        """Open it if Git trusts it. libgit2 knows only some ways to set `safe.directory`."""
         top = self.path.parent if self.path.name == ".git" else self.path
         if ask_git(top, "rev-parse", "--git-dir") is None:
             trust = f"git config --global --add safe.directory {shlex.quote(str(top))}"
@@ -145,7 +122,7 @@ class Git:
 
     @property
     def place(self) -> str:
-        """Marks what is remembered here. What came with a copied folder is somebody else's word."""
+        """A mark for what is remembered here. What came with a copied folder is another's word."""
         return str(self.path.stat().st_ino)
 
     def require_writable(self) -> None:
@@ -155,22 +132,24 @@ class Git:
             raise Problem(f"{cause}. {advice}")
 
     def require_whole_history(self) -> None:
-        if (shallow := self.path / "shallow").exists() and shallow.stat().st_size:
+        shallow, grafts = self.path / "shallow", self.path / "info/grafts"
+        if shallow.exists() and shallow.stat().st_size:
             cause = f"{self.path} is a shallow clone, and part of a history cannot be checked"
             raise Problem(f"{cause}. Run `{git_command(self.path, 'fetch', '--unshallow')}`.")
-        if (grafts := self.path / "info/grafts").exists():
+        if grafts.exists():
             raise Problem(f"{grafts} makes `git log` show another history. Remove it.")
 
     def see_also(self, objects_folder: str) -> None:
         self._odb.add_disk_alternate(objects_folder)
 
     def read(self, kind: str, oid: str) -> bytes:
+        """Return the bytes of an object. Raise Malformed if it is of another kind, or too large."""
         try:
             found, size = self._odb.read_header(oid)
-            if found != _TYPES[kind] or size > _MAX_OBJECT:
+            if found != OBJECT_TYPES[kind] or size > _MAX_OBJECT:
                 raise Malformed(f"object {oid} is not a {kind} of a size that a ledger holds")
             return self._odb.read(oid)[1]
-        except _TROUBLE as error:
+        except GIT_ERRORS as error:
             if isinstance(error, KeyError):
                 if self._heals and self.heal():
                     return self.read(kind, oid)
@@ -178,7 +157,7 @@ class Git:
             raise self._problem(f"read object {oid} of", error, Damaged) from error
 
     def heal(self) -> int:
-        """Puts back what a prune took of the recent writes. Returns how many objects that was."""
+        """Put back what a prune took of the recent writes, and return how many objects that was."""
         return self._restore(self.journal.objects())
 
     def _restore(self, objects: Iterable[Written]) -> int:
@@ -199,15 +178,15 @@ class Git:
 
     def _store(self, objects: Collection[Written]) -> None:
         with self._trouble("write to"):
-            if len(objects) >= _WORTH_A_PACK and shutil.which("git"):
+            if len(objects) >= _WORTH_A_PACK and has_git():
                 storage.write_pack(self.path, objects)
                 return
             for kind, data in objects:
                 try:
-                    self._odb.write(_TYPES[kind], data)
+                    self._odb.write(OBJECT_TYPES[kind], data)
                 except (pygit2.GitError, OSError):
                     # A repack removes folders as they empty, perhaps this object's own.
-                    self._odb.write(_TYPES[kind], data)
+                    self._odb.write(OBJECT_TYPES[kind], data)
 
     def tip(self) -> str:
         if tip := self.target(MAIN):
@@ -219,6 +198,7 @@ class Git:
         raise Problem(f"{cause}. In a clone, {cure}.")
 
     def resolve(self, name: str) -> str | None:
+        """Return the commit that a revision names, or None."""
         try:
             return str(self._repo.revparse_single(name).peel(pygit2.Commit).id)
         except (KeyError, ValueError, pygit2.GitError):
@@ -248,20 +228,21 @@ class Git:
         return "refs/remotes/origin/main" if self.work_tree else MAIN
 
     def moves(self) -> list[ReflogEntry]:
-        """Of the shared main, newest first, as far as this copy's reflog remembers."""
+        """Return the moves of the shared main, newest first, as far as the reflog remembers."""
         with self._trouble("read the reflog of", Damaged):
             reference = self._repo.references.get(self.shared_main)
             log = reference.log() if reference else ()
             return [ReflogEntry(str(entry.oid_old), entry.message) for entry in log]
 
     def log_move(self, reason: str) -> None:
-        """An entry in main's reflog, though main stays where it is."""
-        line = f"{(tip := self.tip())} {tip} ledgerd <ledgerd> {int(time.time())} +0000\t{reason}\n"
+        """Add an entry to main's reflog, though main stays where it is."""
+        tip = self.tip()
+        line = f"{tip} {tip} ledgerd <ledgerd> {int(time.time())} +0000\t{reason}\n"
         with (disk.make_folder(self.path / "logs/refs/heads") / "main").open("a") as log:
             log.write(line)
 
     def swap_main(self, old: str | None, new: str, reason: str) -> bool:
-        """Move main if it is still at `old`. The caller holds the ledger's lock."""
+        """Move main and return True, if it is still at `old`. The caller holds the lock."""
         self.outwait_ref_locks()
         with self._trouble("move main in"):
             if old is None:
@@ -273,7 +254,7 @@ class Git:
             try:
                 reference.set_target(new, reason)
             except (pygit2.GitError, OSError):
-                if self.tip() != old or self._ref_lock.exists() or self.heal():
+                if self.tip() != old or (self.path / f"{MAIN}.lock").exists() or self.heal():
                     return False
                 raise
         return True
@@ -288,17 +269,13 @@ class Git:
             with self._trouble("configure"):
                 self._repo.config[key] = value
 
-    @property
-    def _ref_lock(self) -> Path:
-        return self.path / f"{MAIN}.lock"
-
     def outwait_ref_locks(self, refs: Iterable[str] = (MAIN, "HEAD")) -> None:
-        """A push to main locks HEAD as well, and one that is killed leaves both locks."""
+        """Wait until the locks go, and delete stale ones. A push to main locks HEAD as well."""
         for lock in (self.path / f"{ref}.lock" for ref in refs):
             with suppress(FileNotFoundError):
                 first, since = lock.stat(), time.monotonic()
-                while _is_same_file(first, now := lock.stat()):
-                    age = max(time.monotonic() - since, time.time() - now.st_mtime)
+                while _is_same_file(first, lock.stat()):
+                    age = max(time.monotonic() - since, time.time() - first.st_mtime)
                     if age > _STALE_LOCK_SECONDS:
                         lock.unlink()
                     time.sleep(0.02)
@@ -307,7 +284,7 @@ class Git:
     def _trouble(self, doing: str, kind: type[Problem] = Problem) -> Iterator[None]:
         try:
             yield
-        except _TROUBLE as error:
+        except GIT_ERRORS as error:
             raise self._problem(doing, error, kind) from error
 
     def _problem(self, doing: str, error: Exception, kind: type[Problem] = Problem) -> Problem:
@@ -319,25 +296,19 @@ class Git:
         return (Problem if is_sound else kind)(f"cannot {doing} {self.path}: {cause}")
 
 
-def is_branch_name(name: str) -> bool:
-    is_usual = name not in ("HEAD", "@") and not name.startswith("-")
-    return is_usual and pygit2.reference_is_valid_name(f"refs/heads/{name}")
+class _ReftableGit(Git):
+    """A repository whose refs are in a reftable, which libgit2 cannot open.
 
+    It is only read. That is enough to audit a clone, and for a hook to judge a push.
+    """
 
-def _is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
-    """On a busy hub, the next push's lock gets the inode that the last one freed."""
-    return os.path.samestat(one, other) and one.st_mtime_ns == other.st_mtime_ns
-
-
-class ReftableGit(Git):
     def _open(self) -> pygit2.Odb:
-        if (
-            layout := self._ask("rev-parse", "--is-bare-repository", "--show-object-format")
-        ) is None:
+        layout = self._ask("rev-parse", "--is-bare-repository", "--show-object-format")
+        if layout is None:
             cause = f"{self.path} keeps its refs in a reftable, and the `git` here cannot read it"
             raise Problem(f"{cause}. Use Git 2.45 or later, or clone it with --ref-format=files.")
         if not layout.endswith("sha1"):
-            raise self._problem("open", ValueError("object format"))
+            raise Problem(f"{self.path} is {SHA_256}")
         self._is_bare = layout.startswith("true")
         return pygit2.Odb(str(self.path / "objects"))
 
@@ -366,7 +337,8 @@ class ReftableGit(Git):
         return [ReflogEntry(old[0], new[2]) for new, old in pairwise(entries)]
 
     def setting(self, key: str, local: bool = True) -> str | None:
-        return self._ask("config", *(["--local"] if local else []), "--get", key)
+        scope = ["--local"] if local else []
+        return self._ask("config", *scope, "--get", key)
 
     def configure(self, key: str, value: str) -> None:
         if self._ask("config", "--local", key, value) is None:
@@ -377,3 +349,33 @@ class ReftableGit(Git):
 
     def _ask(self, *words: str) -> str | None:
         return ask_git(self.path, *words)
+
+
+def ask_git(repository: Path, *words: str, stdin: bytes | Path = b"") -> str | None:
+    """Run `git` for what libgit2 cannot do, and return what it printed, or None if it failed."""
+    env = git_environment() | {"GIT_CEILING_DIRECTORIES": str(repository.resolve().parent)}
+    # With -C, Git applies `safe.directory` as it finds the path.
+    there = ["-c", "safe.bareRepository=all", "-C", str(repository)]
+    return run_git(*there, *words, env=env, stdin=stdin).answer
+
+
+def git_command(repository: Path, *words: str) -> str:
+    """Return a line to paste. `-C` would not do under `safe.bareRepository=explicit`."""
+    return shlex.join(["git", f"--git-dir={repository}", *words])
+
+
+def loose_objects(folder: Path) -> pygit2.Odb:
+    """Open only the loose objects in an `objects` folder, whatever state the rest is in."""
+    odb = pygit2.Odb()
+    odb.add_backend(pygit2.OdbBackendLoose(str(folder), -1, False), 1)
+    return odb
+
+
+def is_branch_name(name: str) -> bool:
+    is_usual = name not in ("HEAD", "@") and not name.startswith("-")
+    return is_usual and pygit2.reference_is_valid_name(f"refs/heads/{name}")
+
+
+def _is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
+    """On a busy hub, the next push's lock gets the inode that the last one freed."""
+    return os.path.samestat(one, other) and one.st_mtime_ns == other.st_mtime_ns

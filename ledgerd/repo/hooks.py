@@ -1,7 +1,4 @@
-"""Installs the hook shims.
-
-A ledger on one branch of a project's repository, as that repository's hooks see it.
-"""
+"""Installs and checks the hook shims, and judges a ledger on a branch of a project's repository."""
 
 import os
 import shlex
@@ -13,25 +10,22 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.repo import audit
-from ledgerd.repo.audit import replay_line
 from ledgerd.repo.git import Git
-from ledgerd.repo.storage import plain_environment
-from ledgerd.rules import history, state
+from ledgerd.rules import history
 from ledgerd.rules.history import MAIN
-from ledgerd.rules.state import State
+from ledgerd.rules.state import State, commits_since
 from ledgerd.system import disk, installed
+from ledgerd.system.git import plain_environment
 
 NAMES = ("pre-receive", "pre-push")
 SOURCE = "source"
 _MARK = b"\n# ledgerd hook:"
 _KEPT = ".before-ledgerd"
-
-
 NOT_EXECUTABLE = "nothing can be executed there: look for a noexec mount, or at your umask"
 
 
 def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
-    """The hooks that were written, and notes on whatever they displaced."""
+    """Install the ledger's own hooks. Return their paths, and notes on whatever they displaced."""
     folder, notes = git.path / "hooks", []
     # Relative where Git allows it, so that a moved or copied ledger still runs its own hooks.
     wanted = str(folder) if git.work_tree else "hooks"
@@ -48,17 +42,20 @@ def install(git: Git, force: bool = False) -> tuple[list[Path], list[str]]:
 
 
 def write_shims(folder: Path, shims: dict[str, str], force: bool, notes: list[str]) -> list[Path]:
-    """`shims` names the shipped file for each hook."""
+    """Write each hook from the shipped file that `shims` names for it, and return their paths.
+
+    Raise Problem if another's hook is in the way, unless `force` keeps it to run after ledgerd's.
+    """
     paths = [folder / name for name in shims]
     foreign = {path: path.with_name(path.name + _KEPT) for path in paths if _is_foreign(path)}
     for path, kept in foreign.items():
         if os.path.lexists(kept):
             raise Problem(f"neither {path} nor {kept} is ledgerd's. Merge them into the second.")
         if not force:
-            again = "ledgerd hooks install" + " --source" * (SOURCE in shims.values())
+            option = " --source" if SOURCE in shims.values() else ""
             raise Problem(
-                f"{path} is someone else's hook. `{again} --force` keeps it as "
-                f"{kept.name}, and runs it after ledgerd's."
+                f"{path} is someone else's hook. `ledgerd hooks install{option} --force` keeps it "
+                f"as {kept.name}, and runs it after ledgerd's."
             )
     for path, kept in foreign.items():
         os.link(path, kept, follow_symlinks=False)
@@ -81,7 +78,7 @@ class HookFault(NamedTuple):
 
 
 def faults(git: Git) -> list[HookFault]:
-    """Why a push might not be judged. Each hook must refuse a deletion of main."""
+    """Return why a push might not be judged. Each hook is tried with a deletion of main."""
     found, folder = [], git.path / "hooks"
     if git.setting("core.hooksPath") not in ("hooks", str(folder)):
         found.append(
@@ -90,7 +87,8 @@ def faults(git: Git) -> list[HookFault]:
     gone, tip = "0" * 40, "1" * 40
     pushes = {"pre-receive": f"{tip} {gone} {MAIN}", "pre-push": f"(delete) {gone} {MAIN} {tip}"}
     for name, push in pushes.items():
-        if _is_foreign(path := folder / name):
+        path = folder / name
+        if _is_foreign(path):
             found.append(HookFault(f"{name} is someone else's", needs_force=True))
         elif not os.access(path, os.X_OK):
             found.append(HookFault(f"{name} is {'not executable' if path.exists() else 'missing'}"))
@@ -107,20 +105,22 @@ def _is_foreign(path: Path) -> bool:
 
 
 class BranchLedger:
+    """A ledger on one branch of a project's repository, as that repository's hooks see it."""
+
     def __init__(self, git_dir: Path, branch: str, root: str | None) -> None:
         self._git = Git.open(git_dir, heals=False)
         self.branch, self._root, self.ref = branch, root, f"refs/heads/{branch}"
         self._note = git_dir / "ledgerd-verified"
 
     def check_push(self, old: str | None, new: str | None) -> None:
-        """Raises Refusal, as a hub's hook does."""
+        """Raise Refusal unless the push passes the rules, as a hub's hook does."""
         if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
             self._git.see_also(quarantine)
         history.check_branch(self._git.objects, self.branch, old, new, self._root)
         self._git.outwait_ref_locks([self.ref])
 
     def state(self) -> State:
-        """The branch may have been moved past the hook, so what is new on it is judged."""
+        """Return the tip, after judging what is new: the branch may have moved past the hook."""
         tip = self._git.target(self.ref)
         known = self._note.read_text(errors="replace").strip() if self._note.exists() else ""
         if not tip:
@@ -130,14 +130,15 @@ class BranchLedger:
             return State(self._git.objects, tip)
         if not known:
             return self._judged(None, audit.line_of(self._git, tip))
-        if not (line := state.commits_since(self._git.objects, known, tip)):
+        line = commits_since(self._git.objects, known, tip)
+        if not line:
             cause = f"branch {self.branch} was at {known}, and {tip} does not extend it"
             advice = "`ledgerd sync` on a host restores it. To accept it, install the hook again"
             raise Refusal(Rule.HISTORY, cause, advice)
         return self._judged(known, line)
 
     def adopt(self) -> None:
-        """Judges all that the branch holds now, whatever it held before."""
+        """Judge all that the branch holds now, whatever it held before."""
         if line := audit.line_of(self._git, self._git.target(self.ref)):
             self._judged(None, line)
         else:
@@ -152,7 +153,7 @@ class BranchLedger:
 
         if self._root and not known:
             history.check_root(line[0], self._root, "this is another ledger: check --root")
-        state = replay_line(self._git.objects, known, line, iter, advise)
+        state = audit.replay_line(self._git.objects, known, line, iter, advise)
         with suppress(OSError):
             disk.write_atomically(self._note, state.commit.encode())
         return state

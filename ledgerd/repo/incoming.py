@@ -17,12 +17,14 @@ def _reset(hub: HubAddress, commit: str) -> str:
 def replay(
     git: Git, hub: HubAddress, base: str | None, line: list[str], track: Track = iter
 ) -> State:
-    """Judges the hub's commits after `base`, which this copy has verified."""
+    """Judge the hub's commits after `base`, which this copy has verified."""
 
     def advise(last_good: str | None) -> str:
         if not last_good:
             return "check that this URL is a ledger's hub, or name its branch with --branch"
-        install = ["ledgerd", "hooks", "install", *["--source", *hub.words[1:]] * hub.is_guest]
+        install = ["ledgerd", "hooks", "install"]
+        if hub.is_beside_project:
+            install += ["--source", "--branch", hub.branch]
         return (
             "its hook was bypassed, or it has none. Nothing was taken from it. On the hub, run "
             f"`{_reset(hub, last_good)}` and `{shlex.join(install)}`; then sync each host"
@@ -36,14 +38,14 @@ def replay(
 
 
 def believe(
-    git: Git, hub: HubAddress, own: str, seen: str | None, accept: str | None, track: Track
+    git: Git, hub: HubAddress, own: str, seen: str | None, accept: str | None, *, track: Track
 ) -> str | None:
-    """The tip to build on: the hub's, or the remembered one if the hub has fallen behind it.
+    """Return the tip to build on: the hub's, or the remembered one if the hub has fallen behind.
 
-    `own` is this copy's verified main, and `seen` what the hub shows.
+    `own` is this copy's verified main, and `seen` what the hub shows. Raise Refusal if that breaks
+    a rule, is another ledger, or was rewritten and `accept` names none of its new commits.
     """
-    upstream = Hub(git)
-    known = upstream.tip
+    known = Hub(git).tip
     if seen in (None, known):
         return known
     fork = find_fork(git.objects, known or own, seen)
@@ -61,7 +63,7 @@ def believe(
         replay(git, hub, fork.base, fork.theirs, track)
     assert seen is not None
     if known and fork.ours:
-        kept = upstream.keep(known), upstream.keep(seen)
+        kept = Hub(git).keep(known), Hub(git).keep(seen)
         if not (accept and any(oid.startswith(accept) for oid in fork.theirs)):
             raise _diverged(git, hub, fork, kept)
     return seen

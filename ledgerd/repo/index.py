@@ -1,19 +1,15 @@
-"""Which subjects to look in for a record's ID, so that a search need not open them all.
+"""Caches that spare a command from opening every subject: an index of IDs, and summaries.
 
-The file only narrows a search: each record is still read from the verified tree. It is written
-whole, with a checksum, and is made again if it is damaged, copied, or of another history.
-
-Something small about every subject, worked out again only where a record has been added.
-
-A summary holds for as long as the policy, this code, and each subject that it read are the same.
-The file has a checksum, and is made again if it is damaged, copied, or of another history.
+Neither is trusted further than its checksum, and each is made again if it is damaged, copied, or
+of another history. The index only narrows a search: a record is still read from the verified tree.
 """
 
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import DecodeError, Struct, msgpack
@@ -23,19 +19,43 @@ from ledgerd.formats.decoders.compression import zstd_module
 from ledgerd.host.home import Home
 from ledgerd.records.gitobjects import TreeEntry
 from ledgerd.records.ids import subject_folder
-from ledgerd.rules import state
-from ledgerd.rules.state import Dossier, State, changed_paths
+from ledgerd.records.messages import trailers_of
+from ledgerd.rules.state import Dossier, State, back_from, changed_paths
 from ledgerd.system import cores, disk, installed
 
 if TYPE_CHECKING:  # Looking up an ID must not make `run` import pygit2.
     from ledgerd.repo.git import Git
 
-_FILE = "ids"
-_WORTH_SAVING = 32
-# An entry is the start of a record's ID, then the start of its subject's.
+T = TypeVar("T")
+
+WORTH_SAVING = 32
+"""Commits, or subjects. Fewer are sooner worked out each time."""
+# An entry of the index is this many bytes of a record's ID, then as many of its subject's.
 _HALF = 4
-_FEW_FANS = 128
-_TRAILERS = re.compile(rb"\nRecord: (\w{8})\w+\nSubject: (\w{8})")
+_SHARE, _FEW_FANS = 200, 128
+_EVERYTHING = ""
+
+
+class _CacheFile:
+    """A file that is written whole, and is read only if its checksum fits its body and `seal`."""
+
+    def __init__(self, path: Path, seal: str) -> None:
+        self._path, self._seal = path, seal
+
+    def read(self) -> bytes | None:
+        try:
+            data = self._path.read_bytes()
+        except OSError:
+            return None
+        return data[4:] if data[:4] == self._checksum(data[4:]) else None
+
+    def write(self, body: bytes) -> None:
+        with suppress(OSError):  # A copy that cannot be written to is only slower.
+            disk.make_folder(self._path.parent)
+            disk.write_atomically(self._path, self._checksum(body) + body)
+
+    def _checksum(self, body: bytes) -> bytes:
+        return zlib.crc32(body, zlib.crc32(self._seal.encode())).to_bytes(4)
 
 
 class IndexedState(State):
@@ -45,49 +65,49 @@ class IndexedState(State):
         super().__init__(git.objects, commit)
         self.git = git
 
-    def indexed(self, prefix: str) -> Iterator[Dossier]:
-        wanted = bytes.fromhex(prefix[: min(len(prefix) // 2, _HALF) * 2])
-        entries, starts, at = self._entries, set(), -1
-        while (at := entries.find(wanted, at + 1)) >= 0:
-            if at % (2 * _HALF) == 0 and at < len(entries):
-                starts.add(entries[at + _HALF : at + 2 * _HALF].hex())
-        for start in sorted(starts):
-            yield from self.dossiers(start)
-
     @cached_property
-    def _entries(self) -> bytes:
-        known, entries = self._load()
+    def index(self) -> bytes:
+        """An entry for each record of a subject. The file is brought up to date on the way."""
+        file = _CacheFile(self.git.path / "ids", f"1 {self.git.place}")
+        saved = file.read() or b""
+        known, entries = saved[:40].decode(errors="replace"), b""
         new = []
-        for oid, data in state.back_from(self.objects, self.commit):
+        for oid, data in back_from(self.objects, self.commit):
             if oid == known:
+                entries = saved[40:]
                 break
-            new.append(b"".join(found.groups()) if (found := _TRAILERS.search(data)) else b"")
-        else:
-            entries = b""
-        entries += bytes.fromhex(b"".join(new).decode())
-        if len(new) >= _WORTH_SAVING:
-            with suppress(OSError):
-                body = self.commit.encode() + entries
-                disk.write_atomically(self.git.path / _FILE, self._checksum(body) + body)
+            trailers = trailers_of(data)
+            keys = (trailers["Record"], trailers["Subject"]) if "Subject" in trailers else ()
+            new.append("".join(key[: 2 * _HALF] for key in keys))
+        entries += bytes.fromhex("".join(new))
+        if len(new) >= WORTH_SAVING:
+            file.write(self.commit.encode() + entries)
         return entries
 
-    def _load(self) -> tuple[str | None, bytes]:
-        with suppress(OSError):
-            data = (self.git.path / _FILE).read_bytes()
-            if data[:4] == self._checksum(data[4:]):
-                return data[4:44].decode(errors="replace"), data[44:]
-        return None, b""
 
-    def _checksum(self, body: bytes) -> bytes:
-        return zlib.crc32(body, zlib.crc32(f"1 {self.git.place}".encode())).to_bytes(4)
+def dossiers_with(state: State, prefix: str) -> Iterator[Dossier]:
+    """Return at least the dossiers that have a record whose ID starts with `prefix`."""
+    if not isinstance(state, IndexedState):
+        return state.dossiers()
+    wanted = bytes.fromhex(prefix[: min(len(prefix) // 2, _HALF) * 2])
+    entries, subjects = state.index, set()
+    at = entries.find(wanted)
+    while 0 <= at < len(entries):
+        if at % (2 * _HALF) == 0:
+            subjects.add(entries[at + _HALF : at + 2 * _HALF].hex())
+        at = entries.find(wanted, at + 1)
+    return (dossier for start in sorted(subjects) for dossier in state.dossiers(start))
 
 
-T = TypeVar("T")
+def successor_ids(state: State, prefix: str) -> list[str]:
+    """Return the records that took the place, on this host, of any whose ID starts so."""
+    return Home(state.git.path).spool.successors(prefix) if isinstance(state, IndexedState) else []
 
-WORTH_SAVING = 32
-"""Subjects. Fewer are sooner worked out each time."""
-_SHARE = 200
-_EVERYTHING = ""
+
+def subject_shares(state: State) -> list[str]:
+    """Return prefixes that divide the subjects for work on several cores: one, if they are few."""
+    fans = state.names("subjects")
+    return fans if len(fans) > _FEW_FANS else [""]
 
 
 class _SavedSummaries(Struct, Generic[T], array_like=True):
@@ -113,17 +133,14 @@ class _WatchedState(State):
 def summaries(
     git: "Git", state: State, name: str, kind: type[T], work: Callable[[Dossier], T]
 ) -> dict[str, T]:
-    """By subject, in order. `work` may read nothing but the ledger, and `name` stands for it."""
-    file = git.path / "summaries" / name
-    seal = f"{git.place} {installed.fingerprint()} {state.policy_id}".encode()
-    saved, due = _SavedSummaries[T](state.tree, {}, {}), None
-    with suppress(OSError, DecodeError, Problem):
-        data = file.read_bytes()
-        if data[:4] == _checksum(seal, data[4:]):
-            shape: Any = _SavedSummaries
-            old = msgpack.decode(zstd_module().decompress(data[4:]), type=shape[kind])
-            saved, due = old, _due(old, state)
-    subjects = [*state.subjects()] if due is None else due
+    """Return what `work` gives for each subject, in order, cached under `name`.
+
+    `work` may read nothing but the ledger. Its result is used again for as long as the policy, this
+    code, and each subject that it read are the same.
+    """
+    seal = f"{git.place} {installed.fingerprint()} {state.policy_id}"
+    file = _CacheFile(git.path / "summaries" / name, seal)
+    saved, due = _still_true(file.read(), state, kind)
 
     def work_on(share: list[str]) -> list[tuple[T, list[str]]]:
         made = []
@@ -132,52 +149,36 @@ def summaries(
             made.append((work(watched.dossier(subject)), sorted(watched.seen - {subject})))
         return made
 
-    shares = [subjects[at : at + _SHARE] for at in range(0, len(subjects), _SHARE)]
+    shares = [due[at : at + _SHARE] for at in range(0, len(due), _SHARE)]
     with cores.spread(work_on, shares) as results:
-        every = (one for share in results for one in share)
-        for subject, (summary, others) in zip(subjects, every, strict=True):
+        for subject, (summary, others) in zip(due, chain.from_iterable(results), strict=True):
             saved.summaries[subject] = summary
             if others or subject in saved.others:
                 saved.others[subject] = others
     saved.tree, saved.summaries = state.tree, dict(sorted(saved.summaries.items()))
-    if len(subjects) >= WORTH_SAVING:
-        with suppress(OSError):
-            disk.make_folder(file.parent)
-            body = zstd_module().compress(msgpack.encode(saved))
-            disk.write_atomically(file, _checksum(seal, body) + body)
+    if len(due) >= WORTH_SAVING:
+        file.write(zstd_module().compress(msgpack.encode(saved)))
     return saved.summaries
 
 
-def _due(saved: _SavedSummaries[T], state: State) -> list[str]:
-    """Raises Problem if the tree that it is of is gone. Takes out the subjects that are."""
+def _still_true(
+    body: bytes | None, state: State, kind: type[T]
+) -> tuple[_SavedSummaries[T], list[str]]:
+    """Return the saved summaries, and the subjects whose summaries must be worked out again."""
+    if body:
+        with suppress(DecodeError, Problem):  # The tree that they are of may have been pruned.
+            shape: Any = _SavedSummaries
+            saved = msgpack.decode(zstd_module().decompress(body), type=shape[kind])
+            return saved, _drop_changed(saved, state)
+    return _SavedSummaries(state.tree, {}, {}), list(state.subjects())
+
+
+def _drop_changed(saved: _SavedSummaries[T], state: State) -> list[str]:
+    """Take out the subjects that changed, and return those that are left to work out."""
     changed = {_EVERYTHING} if saved.tree != state.tree else set()
     for change in changed_paths(state.objects, saved.tree, state.tree, depth=3):
         if change.path[0] == "subjects":
             changed.add(change.path[2])
             saved.summaries.pop(change.path[2], None)
     changed |= {key for key, others in saved.others.items() if not changed.isdisjoint(others)}
-    return [subject for subject in sorted(changed - {_EVERYTHING}) if _has(state, subject)]
-
-
-def _has(state: State, subject: str) -> bool:
-    return state.entry(subject_folder(subject)) is not None
-
-
-def _checksum(seal: bytes, body: bytes) -> bytes:
-    return zlib.crc32(body, zlib.crc32(seal)).to_bytes(4)
-
-
-def dossiers_with(state: State, prefix: str) -> Iterator[Dossier]:
-    """Yield at least the dossiers that have a record whose ID starts with `prefix`."""
-    return state.indexed(prefix) if isinstance(state, IndexedState) else state.dossiers()
-
-
-def successor_ids(state: State, prefix: str) -> list[str]:
-    """Return the records that took the place, on this host, of any whose ID starts so."""
-    return Home(state.git.path).spool.successors(prefix) if isinstance(state, IndexedState) else []
-
-
-def subject_shares(state: State) -> list[str]:
-    """Return prefixes that divide the subjects for work on several cores: one, if they are few."""
-    fans = state.names("subjects")
-    return fans if len(fans) > _FEW_FANS else [""]
+    return [key for key in sorted(changed - {_EVERYTHING}) if state.entry(subject_folder(key))]

@@ -2,8 +2,6 @@
 
 Afterwards each of them is in main, parked with its reason, held in the spool, or found to say
 what a record of the hub says. Files are written before main moves, so a crash loses none.
-
-Offers pending records to the rules again, in memory, and sorts out what becomes of each.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,18 +18,18 @@ from ledgerd.host.home import Home
 from ledgerd.host.spool import Spool, id_in, read_record
 from ledgerd.records import codec, ids, sshsig
 from ledgerd.records.codec import Malformed, TooNew
-from ledgerd.records.model import Filed, OutcomeSet, Policy, Record, Row, Run, subjects_of
-from ledgerd.repo import audit, hub, writer
+from ledgerd.records.model import OutcomeSet, Policy, Record, Row, Run, subjects_of
+from ledgerd.repo import audit, writer
 from ledgerd.repo.git import SYNCED, Git
-from ledgerd.repo.hub import CommittedRecord, Fork, only_ours
-from ledgerd.repo.uncommitted import EVERY_SUBJECT, may_overturn, uncommitted
+from ledgerd.repo.hub import CommittedRecord, Fork, find_fork, only_ours
+from ledgerd.repo.uncommitted import EVERY_SUBJECT, may_overturn, subject_of, uncommitted
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import admission, standing
 from ledgerd.rules.state import State
 from ledgerd.system import disk
 
 
-class PendingRecord(NamedTuple):
+class _Pending(NamedTuple):
     id: str
     data: bytes
     record: Record
@@ -39,12 +37,13 @@ class PendingRecord(NamedTuple):
     """Where it waits, unless it is in main."""
 
     @classmethod
-    def of(cls, logged: CommittedRecord) -> "PendingRecord":
-        return cls(logged.id, data := logged.read(), codec.parse(data))
+    def of(cls, committed: CommittedRecord) -> "_Pending":
+        data = committed.read()
+        return cls(committed.id, data, codec.parse(data))
 
     @property
     def subject(self) -> str:
-        return self.record.subject if isinstance(self.record, Filed) else EVERY_SUBJECT
+        return subject_of(self.record)
 
 
 class Keyring:
@@ -55,7 +54,9 @@ class Keyring:
         self._loaded: dict[str, sshsig.SigningKey | None] = {}
 
     def of(self, policy: Policy, name: str) -> sshsig.SigningKey | None:
-        if not (signer := policy.signers.get(name)):
+        """Return the key of this signer, or None if it is not at hand."""
+        signer = policy.signers.get(name)
+        if not signer:
             return None
         if signer.key not in self._loaded:
             self._loaded[signer.key] = None
@@ -68,20 +69,22 @@ class Keyring:
         return self._loaded[signer.key]
 
 
-class Readmission:
+class _Readmission:
+    """Offers pending records to the rules again, in memory, and sorts out what becomes of each."""
+
     def __init__(self, git: Git, onto: str, keyring: Keyring, blocked: set[str]) -> None:
         self._git, self._onto, self._keyring = git, onto, keyring
         self._blocked = set(blocked)
         """No claim goes ahead of a record that has to wait, and that could overturn it."""
 
-    def settle(self, pending: list[PendingRecord], touched: set[str]) -> None:
-        """Where the hub has news of a subject, runs go first. Elsewhere the order stays."""
+    def settle(self, pending: list[_Pending], touched: set[str]) -> None:
+        """Offer them all. Runs go first in the subjects that are `touched` by the hub's news."""
         early = [p for p in pending if isinstance(p.record, Run) and p.subject in touched]
         has_others = any(not isinstance(one.record, Run) for one in pending)
         while True:
             self.batch = Batch(self._git.read, self._onto, None)
-            self.held: dict[str, PendingRecord] = {}
-            self.refused: list[tuple[PendingRecord, Refusal]] = []
+            self.held: dict[str, _Pending] = {}
+            self.refused: list[tuple[_Pending, Refusal]] = []
             self.duplicates: dict[str, str | None] = {}
             self._stalled: set[str] = set()
             for one in [*early, *pending]:
@@ -98,7 +101,7 @@ class Readmission:
             return EVERY_SUBJECT in self._stalled
         return bool({EVERY_SUBJECT, *subjects_of(record)} & (self._blocked | self._stalled))
 
-    def _offer(self, one: PendingRecord) -> None:
+    def _offer(self, one: _Pending) -> None:
         record, state = one.record, self.batch.state
         self.held.pop(one.id, None)
         if state.holds(one.id, record):
@@ -113,8 +116,8 @@ class Readmission:
         key = self._keyring.of(state.policy, record.signer)
         if not key or self._must_wait(record):
             self.held[one.id] = one
-            # What follows may build on it.
-            self._stalled |= set() if is_run else {one.subject} & subjects_of(record)
+            if not is_run:  # What follows may build on it.
+                self._stalled |= {one.subject} & subjects_of(record)
             return
         try:
             self.batch.sign_with(key)
@@ -151,21 +154,21 @@ Advise = Callable[[Record, Refusal], str]
 
 
 def rebase(home: Home, git: Git, hub_tip: str | None, keyring: Keyring, advise: Advise) -> Rebased:
-    """`hub_tip` has been verified. It is None for a hub that is empty."""
+    """Move main onto `hub_tip`, which has been verified, and is None for an empty hub."""
     with writer.lock(home):
         state, spool = audit.verified_state(git), home.spool
-        fork, held = hub.find_fork(git.objects, state.commit, hub_tip), _held(spool)
+        fork, held = find_fork(git.objects, state.commit, hub_tip), _held(spool)
         theirs = [CommittedRecord(git.objects, oid) for oid in fork.theirs]
         newest = State(git.objects, hub_tip) if hub_tip and theirs else state
         blocked = _blocked(spool, newest, keyring)
         onto, redone = _to_redo(git, state.commit, fork, blocked)
         if onto == state.commit and not held:
             return Rebased()
-        ours = [PendingRecord.of(one) for one in redone]
+        ours = [_Pending.of(one) for one in redone]
         # A record in both places is from a crash, and the copy with the file must win.
         every = {one.id: one for one in [*held, *ours, *held]}
         landed = {one.id for one in theirs}
-        attempt = Readmission(git, onto, keyring, blocked)
+        attempt = _Readmission(git, onto, keyring, blocked)
         touched = {one.subject for one in theirs} | {one.subject for one in held}
         attempt.settle([one for one in every.values() if one.id not in landed], touched)
         done = _put_aside(spool, attempt, advise)
@@ -180,7 +183,7 @@ def rebase(home: Home, git: Git, hub_tip: str | None, keyring: Keyring, advise: 
 
 
 def _blocked(spool: Spool, state: State, keyring: Keyring) -> set[str]:
-    """The subjects with a run that may dissent, and that this sync cannot commit."""
+    """Return the subjects with a run that may dissent, and that this sync cannot commit."""
 
     def can_commit(path: Path, signer: str) -> bool:
         is_allowed = path.parent != spool.parked and signer in state.policy.active("run")
@@ -193,17 +196,17 @@ def _blocked(spool: Spool, state: State, keyring: Keyring) -> set[str]:
 def _to_redo(
     git: Git, tip: str, fork: Fork, blocked: set[str]
 ) -> tuple[str, list[CommittedRecord]]:
-    """The commit to build on, and the records of main that come after it."""
+    """Return the commit to build on, and the records of main that come after it."""
     if fork.theirs:
         return fork.theirs[-1], only_ours(git.objects, fork)
     ours = [CommittedRecord(git.objects, oid) for oid in fork.ours] if blocked else []
     for index, one in enumerate(ours):
-        if not one.is_run and subjects_of(PendingRecord.of(one).record) & blocked:
+        if not one.is_run and subjects_of(_Pending.of(one).record) & blocked:
             return git.objects.commit(fork.ours[index]).parents[0], ours[index:]
     return tip, []
 
 
-def _put_aside(spool: Spool, attempt: Readmission, advise: Advise) -> Rebased:
+def _put_aside(spool: Spool, attempt: _Readmission, advise: Advise) -> Rebased:
     done = Rebased(duplicates=attempt.duplicates)
     for one, refusal in attempt.refused:
         refusal.commit, refusal.advice = None, advise(one.record, refusal)
@@ -222,9 +225,9 @@ def _put_aside(spool: Spool, attempt: Readmission, advise: Advise) -> Rebased:
 
 
 def some_runs(git: Git, hub_tip: str, keyring: Keyring, runs: Sequence[CommittedRecord]) -> str:
-    """A head with only these runs on the hub's tip. Main stays as it is."""
-    attempt = Readmission(git, hub_tip, keyring, set())
-    attempt.settle([PendingRecord.of(one) for one in runs], set())
+    """Write a head with only these runs on the hub's tip, and return it. Main stays as it is."""
+    attempt = _Readmission(git, hub_tip, keyring, set())
+    attempt.settle([_Pending.of(one) for one in runs], set())
     git.write(attempt.batch.new_objects.values())
     return attempt.batch.state.commit
 
@@ -239,12 +242,12 @@ def _move_main(git: Git, tip: str, fork: Fork, batch: Batch, is_redone: bool) ->
         raise Problem(f"main moved in {git.path} during the sync. Run it again.")
 
 
-def _held(spool: Spool) -> list[PendingRecord]:
+def _held(spool: Spool) -> list[_Pending]:
     found = []
     for path in disk.listing(spool.held):
         try:
             data, record = read_record(path, id_in(path))
-            found.append(PendingRecord(ids.sha256(data), data, record, path))
+            found.append(_Pending(ids.sha256(data), data, record, path))
         except TooNew:
             continue
         except Malformed as error:

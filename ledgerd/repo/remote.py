@@ -1,34 +1,31 @@
-"""Fetches and pushes with the `git` command, which knows the user's ssh and credential settings.
+"""Carries a history to and from a hub, or a bundle file, with the `git` command.
 
-A ledger's whole history as one file of Git's own, which `git clone` reads.
+That command knows the user's ssh and credential settings.
 """
 
 import os
 import re
 import resource
-import signal
-import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, Popen, TimeoutExpired
-from typing import Any
 
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, visible
 from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE
 from ledgerd.records.model import is_unicode
-from ledgerd.repo import hub
 from ledgerd.repo.git import SHA_256, Git, is_branch_name
-from ledgerd.repo.hub import HUB_TIP, OWN_REFS, HubAddress, without_password
+from ledgerd.repo.hub import HUB_TIP, OWN_REFS, HubAddress, find_fork, without_password
 from ledgerd.rules.history import MAIN
 from ledgerd.system import disk
-from ledgerd.system.git import NO_GIT, git_environment
+from ledgerd.system.git import GitExit, run_git, run_git_remote
 
 FETCHED = f"{OWN_REFS}fetched"
 # Only for the daemon: a person can see a stall, and may be typing a password.
 _UNATTENDED_SECONDS = 900
 _GLANCE_SECONDS = 20
+# What unpacking a stranger's bundle may take.
+_MOST_MEMORY = 1 << 30
+_BYTES_A_SECOND, _LEAST_SECONDS = 100_000, 30
 _SETTINGS = (
     "color.remote=never",
     "color.ui=never",
@@ -58,7 +55,7 @@ class LostRace(Exception):
 
 
 def hub_url(url: str) -> str:
-    """The URL, with a path made absolute so that it means the same from any folder."""
+    """Return the URL, with a path made absolute. Raise Problem if it cannot be one."""
     if not url or url.startswith("-") or visible(url) != url or not is_unicode(url):
         raise Problem(f"{url!r} is not a hub's address. Give an ssh or https URL, or a path.")
     is_remote = ":" in url.partition("/")[0]
@@ -66,6 +63,7 @@ def hub_url(url: str) -> str:
 
 
 def branch_named(text: str) -> str:
+    """Return the short name of a branch. Raise Problem if Git would not take it."""
     name = text.removeprefix("refs/heads/")
     if visible(name) != name or not (is_unicode(name) and is_branch_name(name)):
         raise Problem(f"{text!r} cannot be the name of a branch. {_OWN_BRANCH}.")
@@ -73,24 +71,27 @@ def branch_named(text: str) -> str:
 
 
 class Remote:
+    """A hub, as this repository reaches it. Unless `attended`, Git asks nothing and is timed."""
+
     def __init__(self, git: Git, address: HubAddress, attended: bool = True) -> None:
         self._git, self.address, self._attended = git, address, attended
         self._url, self._ref, self.shown = address.url, address.ref, str(address)
 
     def fetch(self, *more: str) -> str | None:
-        """The hub's tip, not yet verified. None if it has none."""
+        """Return the hub's tip, which is not yet verified, or None if it has none."""
         self._git.point(FETCHED, None)
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]
         refspec = f"+{self._ref}:{FETCHED}"
         status, said = self._run("fetch", *options, *more, "--", self._url, refspec)
         if status and "couldn't find remote ref" in said:
             return None
-        if status or not (tip := self._git.target(FETCHED)):
+        tip = None if status else self._git.target(FETCHED)
+        if not tip:
             raise self._failed("fetch from", said)
         return tip
 
     def look(self) -> None:
-        """Raises Problem unless it answers, and can be a hub. It changes nothing."""
+        """Raise Problem unless it answers and can be a hub, and Refusal if it holds no ledger."""
         asked = ["--", self._url, HUB_TIP, self._ref, "HEAD"]
         status, said = self._run("ls-remote", *asked, seconds=_GLANCE_SECONDS)
         if status:
@@ -101,18 +102,17 @@ class Remote:
                 f"{self.shown} is a host's copy, which has a hub of its own. Name that hub: "
                 f"`ledgerd status` there shows it. If this is a backup, delete its ref {HUB_TIP}."
             )
-
         if re.search(r"(?m)^[0-9a-f]{64}\t", said):
             raise self._of_another_hash()
         tip = re.search(rf"(?m)^(\w+)\t{re.escape(self._ref)}$", said)
-        may_be_source = self.address.is_guest or self._git.target(MAIN)
+        may_be_source = self.address.is_beside_project or self._git.target(MAIN)
         if tip and may_be_source and not self._git.resolve(tip[1]) and self._holds_other_files():
             cause = f"branch {self.address.branch} of {without_password(self._url)} holds no ledger"
             advice = "check the URL. A ledger beside a project needs a --branch of its own"
             raise Refusal(Rule.HISTORY, cause, advice)
 
     def _holds_other_files(self) -> bool:
-        """From its newest commit alone, so that a slip does not fetch a project's history."""
+        """Tell from its newest commit alone, so that a slip does not fetch a project's history."""
         # Some servers cannot send so little, and then the rules decide.
         with disk.scratch_folder() as folder, suppress(Problem):
             trial = Remote(Git.create(folder / "tip"), self.address, self._attended)
@@ -122,6 +122,7 @@ class Remote:
         return False
 
     def push(self, oid: str) -> None:
+        """Move the hub's branch to `oid`. Raise LostRace, the hub's Refusal, or Problem."""
         # No pre-push hook: each of these commits has passed the rules here already.
         options = ["--porcelain", "--no-verify", "--no-signed", "--no-follow-tags"]
         options += ["--recurse-submodules=no"]
@@ -129,10 +130,11 @@ class Remote:
         if not status:
             self._confirm(oid)
             return
-        if (found := _REFUSED.search(said)) and found[1] in list(Rule):
+        found = _REFUSED.search(said)
+        if found and found[1] in list(Rule):
             refusal = Refusal(Rule(found[1]), f"the hub says: {found[2]}", found[4])
             refusal.commit = found[3]
-            if self.address.is_guest and "a ledger has only" in found[2]:
+            if self.address.is_beside_project and "a ledger has only" in found[2]:
                 refusal.advice = "that hub is for a ledger alone: sync with it without --branch"
             raise refusal
         for sign, reason in _CANNOT_HOLD.items():
@@ -145,7 +147,7 @@ class Remote:
     def _confirm(self, oid: str) -> None:
         """Git's settings, or the hub's hooks, can make a push succeed and change nothing."""
         tip = self.fetch()
-        if not tip or hub.find_fork(self._git.objects, tip, oid).theirs:
+        if not tip or find_fork(self._git.objects, tip, oid).theirs:
             raise Problem(
                 f"Git says that it pushed, but {self.shown} has not got {oid[:12]}. See whether "
                 "`git config --show-origin --get-regexp 'pushinsteadof|pushurl'` sends pushes "
@@ -153,10 +155,11 @@ class Remote:
             )
 
     def _of_another_hash(self) -> Problem:
+        if not self.address.is_beside_project:
+            return Problem(f"{self.shown} is {SHA_256}")
         cause = f"{self.shown} is a SHA-256 Git repository, and a ledger uses SHA-1"
-        cure = "Give the ledger a repository of its own, with `ledgerd hub PATH`"
         return Problem(
-            f"{cause}. {cure}." if self.address.is_guest else f"{self.shown} is {SHA_256}"
+            f"{cause}. Give the ledger a repository of its own, with `ledgerd hub PATH`."
         )
 
     def _failed(self, doing: str, said: str) -> Problem:
@@ -166,33 +169,13 @@ class Remote:
         return kind(f"cannot {doing} {self.shown}: {_brief(said)}")
 
     def _run(self, *words: str, seconds: int = _UNATTENDED_SECONDS) -> tuple[int, str]:
-        env = git_environment()
-        env |= {} if self._attended else {"GIT_TERMINAL_PROMPT": "0"}
+        """Return Git's exit status, and all that it said."""
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-        line = ["git", f"--git-dir={self._git.path}", *settings, *words]
-        how: dict[str, Any] = {"cwd": "/", "env": env, "start_new_session": not self._attended}
-        # A file, since an ssh that stays on as a control master would hold a pipe open.
-        with tempfile.TemporaryFile() as log:
-            try:
-                child = Popen(line, stdin=DEVNULL, stdout=log, stderr=log, **how)
-            except FileNotFoundError as error:
-                raise Problem(NO_GIT) from error
-            try:
-                child.wait(None if self._attended else seconds)
-            except TimeoutExpired:
-                return 1, f"no answer in {seconds} s"
-            finally:
-                self._end(child)
-            log.seek(0)
-            lines = log.read(1 << 16).decode(errors="replace").splitlines()
-        said = "\n".join(line.rstrip() for line in lines)
-        return child.returncode, without_password(said) or f"git ended with {child.returncode}"
-
-    def _end(self, child: Popen[bytes]) -> None:
-        if child.poll() is None:
-            with suppress(ProcessLookupError):
-                (os.kill if self._attended else os.killpg)(child.pid, signal.SIGTERM)
-            child.wait()
+        line = [f"--git-dir={self._git.path}", *settings, *words]
+        done = run_git_remote(*line, unattended_seconds=None if self._attended else seconds)
+        lines = done.stderr.decode(errors="replace").splitlines()
+        said = without_password("\n".join(line.rstrip() for line in lines))
+        return done.returncode, said or f"git ended with {done.returncode}"
 
 
 def _brief(said: str) -> str:
@@ -202,42 +185,29 @@ def _brief(said: str) -> str:
     return "; ".join(clip(line.expandtabs(1), 300) for line in lines[-5:])
 
 
-_MOST_MEMORY = 1 << 30
-_BYTES_A_SECOND, _LEAST_SECONDS = 100_000, 30
-
-
 def write_bundle(git: Git, tip: str, file: Path) -> None:
-    """Through a repository of its own, since main may have moved on from the tip."""
+    """Write the whole history up to `tip` as one file, which `git clone` reads."""
+    # Through a repository of its own, since main may have moved on from the tip.
     own = Git.create(file.with_name("packing"))
     (own.path / "objects/info/alternates").write_text(f"{(git.path / 'objects').resolve()}\n")
     (own.path / MAIN).write_text(f"{tip}\n")
-    if said := _git(own, "bundle", "create", "--quiet", str(file), "HEAD", "main"):
-        raise Problem(f"Git cannot pack {git.path}: {said}")
+    done = run_git(
+        f"--git-dir={own.path}", "bundle", "create", "--quiet", str(file), "HEAD", "main"
+    )
+    _require_success(done, f"Git cannot pack {git.path}")
 
 
 def read_bundle(file: Path, place: Path) -> Git:
-    """Its objects, in a new repository. Nothing is verified yet, and there is no main."""
+    """Return a new repository with a bundle's objects. Nothing is verified, and it has no main."""
     seconds = _LEAST_SECONDS + file.stat().st_size // _BYTES_A_SECOND
     limits = {resource.RLIMIT_DATA: _MOST_MEMORY, resource.RLIMIT_CPU: seconds}
-    if said := _git(
-        Git.create(place), "-c", "pack.threads=1", "bundle", "unbundle", str(file), limits=limits
-    ):
-        raise Problem(f"Git cannot read its ledger: {said}")
+    there = [f"--git-dir={Git.create(place).path}", "-c", "pack.threads=1"]
+    done = run_git(*there, "bundle", "unbundle", str(file), limits=limits)
+    _require_success(done, "Git cannot read its ledger")
     return Git.open(place, heals=False)
 
 
-def _git(git: Git, *words: str, limits: dict[int, int] | None = None) -> str:
-    """What went wrong, if anything."""
-
-    def limit() -> None:
-        for kind, most in (limits or {}).items():
-            soft, hard = resource.getrlimit(kind)
-            resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
-
-    line = ["git", f"--git-dir={git.path}", *words]
-    try:
-        done = subprocess.run(line, env=git_environment(), capture_output=True, preexec_fn=limit)
-    except FileNotFoundError:
-        raise Problem(NO_GIT) from None
-    said = clip(" ".join(done.stderr.decode(errors="replace").split()), 300)
-    return (said or f"it ended with {done.returncode}") if done.returncode else ""
+def _require_success(done: GitExit, failure: str) -> None:
+    if done.returncode:
+        said = clip(" ".join(done.stderr.decode(errors="replace").split()), 300)
+        raise Problem(f"{failure}: {said or f'it ended with {done.returncode}'}")

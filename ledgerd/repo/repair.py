@@ -1,12 +1,8 @@
-"""Makes a repository's own files fit to open. What is damaged is moved aside, and never deleted.
-
-Finds how much of a history can be had, from the ledger itself and from other copies of it.
-"""
+"""Repairs a damaged ledger where it is: first the repository's own files, and then its history."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,33 +11,36 @@ import pygit2
 from ledgerd.base.errors import Refusal
 from ledgerd.records.codec import Malformed
 from ledgerd.records.ids import README_FILE
-from ledgerd.repo import git
-from ledgerd.repo.git import Damaged, Git
+from ledgerd.repo.git import GIT_ERRORS, OBJECT_TYPES, Damaged, Git, ask_git, loose_objects
 from ledgerd.repo.storage import Written
-from ledgerd.rules import admission, state
+from ledgerd.rules import admission
 from ledgerd.rules.history import MAIN
-from ledgerd.rules.state import Objects, State
+from ledgerd.rules.state import Objects, State, back_from
 from ledgerd.system import disk
 
 _REF = re.compile(rb"([0-9a-f]{40}|ref: refs/[!-~]+)\n?")
 _PACKED_REF = re.compile(rb"(# pack-refs with:[ a-z-]*|[0-9a-f]{40} refs/[!-~]+|\^[0-9a-f]{40})\n")
 _MOVE = re.compile(rb"[0-9a-f]{40} [0-9a-f]{40} [^\0\n]*\n")
 _OWN_SETTING = re.compile(r"^\t(hub|root) = ([ -~]+)\n", re.MULTILINE)
+_WORTH_WRITING = 5000
 
 
 class FileRepair:
+    """Makes a repository's files fit to open. What is damaged is moved aside, never deleted."""
+
     def __init__(self, path: Path, aside: Path) -> None:
         self._path, self._aside = path, aside
 
     def repair(self) -> Iterator[str]:
-        """Says what it does."""
+        """Repair each file, and yield a line for each thing that is done."""
         for folder in ("objects/pack", "refs/heads"):
             disk.make_folder(self._path / folder)
         if not _REF.fullmatch(self._read("HEAD")):
             yield self._rewrite("HEAD", f"ref: {MAIN}\n".encode())
         for name, form in (("packed-refs", _PACKED_REF), (f"logs/{MAIN}", _MOVE)):
             lines = self._read(name).splitlines(keepends=True)
-            if (sound := [*filter(form.fullmatch, lines)]) != lines:
+            sound = [*filter(form.fullmatch, lines)]
+            if sound != lines:
                 yield self._rewrite(name, b"".join(sound))
         for ref in sorted(self._path.glob("refs/**/*")):
             if ref.is_file() and not _REF.fullmatch(ref.read_bytes()):
@@ -51,7 +50,7 @@ class FileRepair:
         yield from self._loose_objects()
 
     def _settings(self) -> Iterator[str]:
-        with suppress(pygit2.GitError, OSError, ValueError):
+        with suppress(*GIT_ERRORS):
             if "core.repositoryformatversion" in pygit2.Config(str(self._path / "config")):
                 return
         readable = _OWN_SETTING.findall(self._read("config").decode(errors="replace"))
@@ -66,32 +65,33 @@ class FileRepair:
         folder = self._path / "objects/pack"
         for stem in sorted({file.stem for file in folder.glob("pack-*")}):
             pack = folder / f"{stem}.pack"
-            if git.ask_git(self._path, "verify-pack", str(pack)) is not None:
+            if ask_git(self._path, "verify-pack", str(pack)) is not None:
                 continue
             (folder / "multi-pack-index").unlink(missing_ok=True)
             parts = sorted(folder.glob(f"{stem}.*"))
             yield from map(self._put_aside, parts)
             # Perhaps only its index was at fault.
             if pack in parts:
-                git.ask_git(self._path, "index-pack", "--stdin", stdin=self._place_of(pack))
+                ask_git(self._path, "index-pack", "--stdin", stdin=self._place_of(pack))
                 for leftover in folder.glob("tmp_pack_*"):
                     leftover.unlink()
 
     def _loose_objects(self) -> Iterator[str]:
-        odb = pygit2.Odb()
-        odb.add_backend(pygit2.OdbBackendLoose(str(self._path / "objects"), -1, False), 1)
+        odb = loose_objects(self._path / "objects")
         for file in sorted(self._path.glob(f"objects/[0-9a-f][0-9a-f]/{'[0-9a-f]' * 38}")):
             try:
                 odb.read(file.parent.name + file.name)
-            except (pygit2.GitError, KeyError, OSError, ValueError):
+            except GIT_ERRORS:
                 with suppress(FileNotFoundError):  # Packed since.
                     yield self._put_aside(file)
 
     def _read(self, name: str) -> bytes:
-        return file.read_bytes() if (file := self._path / name).exists() else b""
+        file = self._path / name
+        return file.read_bytes() if file.exists() else b""
 
     def _rewrite(self, name: str, data: bytes) -> str:
-        if (file := self._path / name).exists():
+        file = self._path / name
+        if file.exists():
             disk.write_atomically(self._place_of(file), file.read_bytes())
         disk.write_atomically(file, data)
         return f"wrote {name} again"
@@ -106,9 +106,6 @@ class FileRepair:
         return place
 
 
-_WORTH_WRITING = 5000
-
-
 class Reach(NamedTuple):
     """How far the line to a tip is whole and valid."""
 
@@ -119,12 +116,15 @@ class Reach(NamedTuple):
 
 
 class HistoryRepair:
-    """Whatever it has to take from a donor, it writes into the ledger."""
+    """Finds how much of a history can be had, from the ledger itself and from other copies of it.
+
+    Whatever it has to take from such a donor, it writes into the ledger.
+    """
 
     def __init__(self, git: Git, donors: Iterable[Callable[[], pygit2.Odb | None]]) -> None:
         self.restored = 0
         self._git, self._objects = git, Objects(self._read)
-        self._unopened = (odb for donor in donors if (odb := donor()) is not None)
+        self._unopened = iter(donors)
         self._opened: list[pygit2.Odb] = []
         self._taken: dict[str, Written] = {}
         self._known: dict[str, Reach] = {}
@@ -149,15 +149,16 @@ class HistoryRepair:
 
     def _read_readme(self, state: State) -> None:
         """No rule reads it, but Git cannot send a history without it."""
-        if (entry := state.entry((README_FILE,))) and entry.oid != self._readme:
+        entry = state.entry((README_FILE,))
+        if entry and entry.oid != self._readme:
             self._read("blob", entry.oid)
             self._readme = entry.oid
 
     def _new_part(self, tip: str) -> tuple[list[str], Reach]:
-        """The commits that have not been met yet, oldest first, and how things stand before."""
+        """Return the commits that have not been met yet, oldest first, and the reach before."""
         line: list[str] = []
         try:
-            for oid, _ in state.back_from(self._objects, tip):
+            for oid, _ in back_from(self._objects, tip):
                 if oid in self._known:
                     return line[::-1], self._known[oid]
                 line.append(oid)
@@ -172,19 +173,23 @@ class HistoryRepair:
             return self._git.read(kind, oid)
         except Damaged:
             # libgit2 checks what it reads against the ID, so a donor needs no trust.
-            for donor in chain(tuple(self._opened), self._open_more()):
-                with suppress(pygit2.GitError, KeyError, OSError, ValueError):
+            for donor in self._donors():
+                with suppress(*GIT_ERRORS):
                     found, data = donor.read(oid)
                     return self._take(oid, kind, found, data)
             raise
 
-    def _open_more(self) -> Iterator[pygit2.Odb]:
-        for odb in self._unopened:
-            self._opened.append(odb)
-            yield odb
+    def _donors(self) -> Iterator[pygit2.Odb]:
+        """Yield the donors, each opened only once those before it have not helped."""
+        yield from self._opened
+        for open_donor in self._unopened:
+            odb = open_donor()
+            if odb is not None:
+                self._opened.append(odb)
+                yield odb
 
     def _take(self, oid: str, kind: str, found: int, data: bytes) -> bytes:
-        if pygit2.enums.ObjectType(found).name.lower() != kind:
+        if found != OBJECT_TYPES[kind]:
             raise Malformed(f"object {oid} is not a {kind}")
         if len(self._taken) >= _WORTH_WRITING:
             self._write()

@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.host.home import DEFAULT_NAME, Home, Host
-from ledgerd.records import codec, gitobjects, ids, sshsig
+from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.model import Filed, Policy, Record, Run
-from ledgerd.repo.git import _TROUBLE, _TYPES
+from ledgerd.repo.git import GIT_ERRORS, OBJECT_TYPES, loose_objects
 from ledgerd.repo.storage import Journal, Written
-from ledgerd.rules.state import State, commits_since
+from ledgerd.rules.state import State, back_from
 
 _BESIDE_THE_HISTORY = (
     "spool",
@@ -30,9 +30,6 @@ _BESIDE_THE_HISTORY = (
     "invocations",
     "daemon",
 )
-_RECORD = re.compile(rb"\nRecord: ([0-9a-f]{64})\n")
-
-
 _Found = Iterable[Written | None]
 """None stands for an object that cannot be read."""
 
@@ -47,15 +44,19 @@ class Salvaged(Struct):
 
 
 class DamagedCopy:
+    """What is left of a ledger, at a path. Raise Problem if nothing there looks like one."""
+
     def __init__(self, path: Path) -> None:
         self._home = Home(path / DEFAULT_NAME if (path / DEFAULT_NAME).is_dir() else path)
         if not any((self._home.path / name).exists() for name in ("objects", "spool")):
             raise Problem(f"--salvage {path}: this is not what is left of a ledger")
 
     def host(self) -> Host | None:
-        with suppress(Problem):
+        """Return its settings, or None if they cannot be read."""
+        try:
             return self._home.host()
-        return None
+        except Problem:
+            return None
 
     def root(self) -> str | None:
         with suppress(OSError):
@@ -65,20 +66,21 @@ class DamagedCopy:
         return None
 
     def salvage(self, home: Home, state: State, name: str, public: str) -> Salvaged:
-        """Into the spool of `home`, where `sync` judges each record as it does any other."""
+        """Put what it has beyond `state` in the spool of `home`, for `sync` to judge."""
         for part in _BESIDE_THE_HISTORY:
-            if (source := self._home.path / part).is_dir():
+            source = self._home.path / part
+            if source.is_dir():
                 copy = _link if part == "kept" else shutil.copy2
                 shutil.copytree(source, home.path / part, symlinks=True, copy_function=copy)
             elif source.exists():
                 shutil.copy2(source, home.path / part)
-        wrecked = Journal(self._home.path).objects()
-        found = chain(every_object(self._home.path / "objects"), wrecked)
+        recent = Journal(self._home.path).objects()
+        found = chain(every_object(self._home.path / "objects"), recent)
         return respool(found, home, state, {name: public})
 
 
 def respool(objects: _Found, home: Home, state: State, own: dict[str, str]) -> Salvaged:
-    """Puts back in the spool the records among these objects that `state` has not got.
+    """Put back in the spool the records among these objects that `state` has not got.
 
     `own` is this host's name and key, which may be newer than the policy.
     """
@@ -105,9 +107,8 @@ def respool(objects: _Found, home: Home, state: State, own: dict[str, str]) -> S
 def _search(
     objects: _Found, state: State, keys: dict[str, str], done: Salvaged
 ) -> tuple[dict[str, tuple[bytes, Record]], dict[tuple[str, str], str]]:
-    """The records that `state` lacks, and the signed commits' titles by (signer, record)."""
-    line = commits_since(state.objects, None, state.commit) or []
-    safe = {_record_of(state.objects.commit(oid)) for oid in line}
+    """Return the records that `state` lacks, and the signed commits' titles by (signer, record)."""
+    safe = {_record_of(data) for _, data in back_from(state.objects, state.commit)}
     records, titles = {}, {}
     for found in objects:
         if not found:
@@ -115,18 +116,18 @@ def _search(
             continue
         kind, data = found
         with suppress(codec.Malformed):
-            if kind == "blob" and (key := ids.sha256(data)) not in safe:
-                records[key] = (data, codec.parse(data))
+            if kind == "blob" and ids.sha256(data) not in safe:
+                records[ids.sha256(data)] = (data, codec.parse(data))
             elif kind == "commit":
-                commit = gitobjects.parse_commit(data)
-                if (key := _record_of(commit)) and key not in safe and _is_by(commit, keys):
+                commit, key = gitobjects.parse_commit(data), _record_of(data)
+                if key and key not in safe and _is_by(commit, keys):
                     title = commit.message.partition(b"\n")[0].decode(errors="replace")
                     titles[commit.committer, key] = title
     return records, titles
 
 
-def _record_of(commit: gitobjects.LedgerCommit) -> str:
-    return found[1].decode() if (found := _RECORD.search(commit.message)) else ""
+def _record_of(commit: bytes) -> str | None:
+    return messages.trailers_of(commit).get("Record")
 
 
 def _is_by(commit: gitobjects.LedgerCommit, keys: dict[str, str]) -> bool:
@@ -134,7 +135,7 @@ def _is_by(commit: gitobjects.LedgerCommit, keys: dict[str, str]) -> bool:
 
 
 def _order(record: Record, found: dict[str, tuple[bytes, Record]]) -> tuple[str, int]:
-    """Policies have no time, and each follows the one that it replaces."""
+    """Return a key to sort by. Policies have no time, and each follows the one it replaces."""
     if isinstance(record, Policy) and record.replaces in found:
         return "", _order(found[record.replaces][1], found)[1] + 1
     return record.at if isinstance(record, Filed) else "", 0
@@ -147,32 +148,30 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def every_object(folder: Path) -> Iterator[tuple[str, bytes] | None]:
-    """Of a repository that may not open at all. None for an object or a pack that is damaged."""
-    kinds = {number: kind for kind, number in _TYPES.items()}
+def every_object(folder: Path) -> Iterator[Written | None]:
+    """Yield the objects of a repository that may not open, and None for each that is damaged."""
     # Each part by itself, so that one that is damaged hides no other.
-    for index in [None, *sorted(folder.glob("pack/*.idx"))]:
+    loose = (file.parent.name + file.name for file in folder.glob(f"??/{'?' * 38}"))
+    yield from _read_each(loose_objects(folder), loose)
+    for index in sorted(folder.glob("pack/*.idx")):
         with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:
             try:
-                if index:
-                    (Path(alone) / "pack").mkdir()
-                    for file in (index, index.with_suffix(".pack")):
-                        (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
-                    odb = pygit2.Odb(alone)
-                    oids = [str(oid) for oid in odb]
-                    if not oids:
-                        yield None
-                else:
-                    odb = pygit2.Odb()
-                    odb.add_backend(pygit2.OdbBackendLoose(str(folder), -1, False), 1)
-                    oids = [p.parent.name + p.name for p in folder.glob(f"??/{'?' * 38}")]
-            except _TROUBLE:
-                yield None
-                continue
-            for oid in oids:
-                try:
-                    number, data = odb.read(oid)
-                except _TROUBLE:
-                    yield None
-                else:
-                    yield kinds.get(number, "tag"), data
+                (Path(alone) / "pack").mkdir()
+                for file in (index, index.with_suffix(".pack")):
+                    (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
+                odb = pygit2.Odb(alone)
+                oids = [str(oid) for oid in odb]
+            except GIT_ERRORS:
+                oids = []
+            yield from _read_each(odb, oids) if oids else [None]
+
+
+def _read_each(odb: pygit2.Odb, oids: Iterable[str]) -> Iterator[Written | None]:
+    kinds = {number: kind for kind, number in OBJECT_TYPES.items()}
+    for oid in oids:
+        try:
+            number, data = odb.read(oid)
+        except GIT_ERRORS:
+            yield None
+        else:
+            yield kinds.get(number, "tag"), data

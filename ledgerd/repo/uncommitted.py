@@ -20,28 +20,36 @@ EVERY_SUBJECT = ""
 
 
 class Uncommitted(NamedTuple):
+    """A record that is not in the history, and where it waits."""
+
     path: Path
     record: Record
 
     @property
     def subject(self) -> str:
-        return self.record.subject if isinstance(self.record, Filed) else EVERY_SUBJECT
+        return subject_of(self.record)
 
     def could_overturn(
         self, subjects: Iterable[str], masks: str = "", outcomes: Container[str | None] = ()
     ) -> bool:
-        """Whether it could contradict these outcomes of the subjects, once it is committed."""
+        """Return whether it could contradict these outcomes of the subjects, once committed."""
         is_about = self.subject in (EVERY_SUBJECT, *subjects)
         return is_about and not dissent.agrees(self.record, masks, outcomes)
 
 
+def subject_of(record: Record) -> str:
+    return record.subject if isinstance(record, Filed) else EVERY_SUBJECT
+
+
 def may_overturn(record: Record) -> bool:
+    """Return whether a record of this sort can ever unsettle a claim."""
     if isinstance(record, Run):
         return dissent.may_dissent(record)
     return isinstance(record, Policy | Withdrawal | Rejudgement)
 
 
 def uncommitted(spool: Spool, state: State) -> Iterator[Uncommitted]:
+    """Yield the records in the spool that `state` has not got, and that may overturn a claim."""
     for path in (*spool.pending(), *disk.listing(spool.held), *spool.parked_runs()):
         with suppress(OSError, Malformed):
             data, record = read_record(path)
@@ -51,15 +59,16 @@ def uncommitted(spool: Spool, state: State) -> Iterator[Uncommitted]:
 
 
 def dissenting_runs(spool: Spool, dossier: Dossier, record: Run | Row) -> list[Uncommitted]:
-    """The waiting runs that could contest the record's outcome."""
+    """Return the waiting runs that could contest the record's outcome."""
     runs = (one for one in uncommitted(spool, dossier.state) if isinstance(one.record, Run))
     return [r for r in runs if r.could_overturn([dossier.subject], record.masks, [record.outcome])]
 
 
 def committed_since(git: Git, spool: Spool, state: State) -> Iterator[Uncommitted]:
-    """What was committed after `state` was read, and so is in neither it nor the spool."""
+    """Yield the same of what was committed after `state` was read, and has left the spool."""
     if git.tip() == state.commit:
         return
     for oid in hub.find_fork(git.objects, state.commit, audit.verified_state(git).commit).theirs:
-        if may_overturn(record := parse(CommittedRecord(git.objects, oid).read())):
+        record = parse(CommittedRecord(git.objects, oid).read())
+        if may_overturn(record):
             yield Uncommitted(spool.ready, record)

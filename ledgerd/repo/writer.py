@@ -1,8 +1,6 @@
-"""Appends to a ledger, under its lock. Every append commits the spool first.
+"""Makes signed commits, and appends them to a ledger under its lock.
 
-Signed commits made in memory. Each passes the rules before anything is written.
-
-Whom a key signs as, and which spooled runs it may commit.
+Each passes the rules in memory before anything is written. Every append commits the spool first.
 """
 
 import os
@@ -28,11 +26,23 @@ from ledgerd.records.model import FORMAT, Entry, Observation, Policy, Role, Run
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub
-from ledgerd.rules import admission
-from ledgerd.rules.admission import admit
+from ledgerd.rules.admission import admit, allowed_signers, signer_of
 from ledgerd.rules.dissent import contested_by
 from ledgerd.rules.state import Dossier, Objects, Reader, State
 from ledgerd.system import disk
+
+T = TypeVar("T")
+_Held = dict[str, tuple[str, bytes]]
+"""Objects by ID, each with its kind."""
+
+_MOST_TRIES = 50
+_BATCH = 200
+# How long a file that makes no sense may still be on its way in.
+_ARRIVING_SECONDS = 2
+
+
+class Busy(Exception):
+    """Another writer holds the ledger's lock."""
 
 
 class OlderFormat(Exception):
@@ -40,9 +50,11 @@ class OlderFormat(Exception):
 
 
 class Batch:
+    """Signed commits on top of `tip`, held in `new_objects`. Each has passed the rules."""
+
     def __init__(self, read: Reader, tip: str | None, key: sshsig.SigningKey | None) -> None:
-        self.new_objects: dict[str, tuple[str, bytes]] = {}
-        self._draft: dict[str, tuple[str, bytes]] = {}
+        self.new_objects: _Held = {}
+        self._draft: _Held = {}
         self._key = key
         # Not a method: with no cycle, all that a batch holds is freed as soon as it is dropped.
         self._objects = Objects(partial(_read_through, self._draft, self.new_objects, read))
@@ -57,7 +69,7 @@ class Batch:
         self._key = key
 
     def add(self, data: bytes) -> str:
-        """Commit a record, unless it is there already. Returns its ID, or raises Refusal."""
+        """Commit a record, unless it is there already. Return its ID, or raise Refusal."""
         record, record_id = codec.parse(data), ids.sha256(data)
         if self._state and self._state.holds(record_id, record):
             return record_id
@@ -70,13 +82,13 @@ class Batch:
         return record_id
 
     def add_record(self, record: Entry | Observation) -> str:
-        """The same for a new record, which still needs its summary. Raises OlderFormat."""
+        """Give a new record its summary, and `add` it. Raise OlderFormat."""
         if record.format > self.state.policy.format:
             raise OlderFormat
         return self.add(codec.dump(messages.summarised(record)))
 
     def amend_policy(self, new: Policy, signer: str, what: str) -> None:
-        """Replaces the policy in force. `what` is the change, for the commit's title."""
+        """Replace the policy in force. `what` is the change, for the commit's title."""
         self.add_policy(
             structs.replace(
                 new,
@@ -92,7 +104,7 @@ class Batch:
         self._add_policy(policy, codec.dump(policy), {ids.README_FILE: readme} if readme else {})
 
     def _add_policy(self, policy: Policy, data: bytes, files: dict[str, bytes]) -> None:
-        files |= {ids.POLICY_FILE: data, ids.SIGNERS_FILE: admission.allowed_signers(policy)}
+        files |= {ids.POLICY_FILE: data, ids.SIGNERS_FILE: allowed_signers(policy)}
         message = messages.message_of(policy, ids.sha256(data), [])
         self._commit((), files, policy.signer, message)
 
@@ -102,17 +114,18 @@ class Batch:
         assert self._key, "a batch with no key yet is given one through sign_with"
         self._draft.clear()
         tree, parent = (self._state.tree, self._state.commit) if self._state else (None, None)
-        fields = (self._insert(tree, folder, files), parent, signer, int(time.time()), message)
-        signature = self._key.sign(gitobjects.format_commit(*fields))
-        commit = self._store("commit", gitobjects.format_commit(*fields, signature))
+        tree = self._insert(tree, folder, files)
+        unsigned = gitobjects.format_commit(tree, parent, signer, int(time.time()), message)
+        commit = self._store("commit", gitobjects.signed_commit(unsigned, self._key.sign(unsigned)))
         self._state = admit(self._objects, self._state, commit)
         self.new_objects |= self._draft
 
     def _insert(self, tree: str | None, folder: Sequence[str], files: Mapping[str, bytes]) -> str:
         old = self._objects.tree(tree) if tree else EMPTY_TREE
         if folder:
-            below = found.oid if (found := old.get(folder[0])) else None
-            entries = {folder[0]: TreeEntry(TREE_MODE, self._insert(below, folder[1:], files))}
+            found = old.get(folder[0])
+            below = self._insert(found.oid if found else None, folder[1:], files)
+            entries = {folder[0]: TreeEntry(TREE_MODE, below)}
         else:
             entries = {n: TreeEntry(FILE_MODE, self._store("blob", d)) for n, d in files.items()}
         for name, entry in entries.items():
@@ -125,16 +138,13 @@ class Batch:
         return oid
 
 
-_Held = dict[str, tuple[str, bytes]]
-
-
 def _read_through(draft: _Held, new: _Held, read: Reader, kind: str, oid: str) -> bytes:
     held = draft.get(oid) or new.get(oid)
     return held[1] if held else read(kind, oid)
 
 
 def enrol_line(name: str, public: str) -> str:
-    """It holds the key itself, since the admin is at another machine."""
+    """Return the command that enrols a key. It holds the key, since the admin is elsewhere."""
     return shlex.join(["ledgerd", "signer", "add", name, public])
 
 
@@ -143,24 +153,27 @@ def signer_name(policy: Policy, public: str) -> str | None:
 
 
 class Identity:
+    """Whom a key signs as, and which spooled runs it may commit."""
+
     def __init__(self, git: Git, home: Home, key_file: Path, public: str) -> None:
         self._public = public
         self._hoped_for = None
         """The name that `clone` gave this host, which an admin may not have enrolled yet."""
-        with suppress(Problem):
-            if (host := home.host()).key == key_file.absolute() and Hub(git).url:
+        with suppress(Problem):  # A ledger that is only a hub or a clone has no host.toml.
+            host = home.host()
+            if host.key == key_file.absolute() and Hub(git).url:
                 self._hoped_for = host.name
         self.name = ""
         self.waits = False
 
     def look_up(self, policy: Policy, strict: bool = True) -> None:
-        """If `strict`, a key that is not active raises, unless it only waits to be enrolled."""
+        """Find the key's name. If `strict`, raise Problem unless it is active, or waits to be."""
         known = signer_name(policy, self._public)
         self.name = known or self._hoped_for or self.name
         self.waits = bool(self._hoped_for and not known)
         if strict and not self.waits:
             try:
-                admission.signer_of(policy, self._public)
+                signer_of(policy, self._public)
             except Refusal as refusal:
                 raise Problem(f"cannot sign: {refusal.message}. Next: {refusal.advice}.") from None
 
@@ -174,6 +187,7 @@ class Identity:
             raise Problem(f"{self.not_enrolled}. Until then, `ledgerd run` keeps its runs.")
 
     def cannot_sign(self, run: Run, policy: Policy, adopt: Collection[str]) -> str | None:
+        """Return why this key may not commit the run, or None if it may."""
         if self.waits:
             return self.not_enrolled
         if run.signer == self.name:
@@ -195,7 +209,7 @@ class Identity:
         return f"it needs the key of {run.signer}{state}. If that cannot sign again, run {flush}"
 
     def as_own(self, run: Run, run_id: str, adopt: Collection[str]) -> bytes:
-        """The same bytes each time, so that a crash cannot commit a run twice.
+        """Return the run under this key's name: the same bytes each time, so never twice.
 
         This key did not see another's run, so it is attested: it can dissent but never support.
         """
@@ -204,19 +218,9 @@ class Identity:
         return codec.dump(structs.replace(run, signer=self.name, grade=grade, extra=extra))
 
 
-T = TypeVar("T")
-
-_MOST_TRIES = 50
-_BATCH = 200
-# How long a file that makes no sense may still be on its way in.
-_ARRIVING_SECONDS = 2
-
-
-class Busy(Exception):
-    """Another writer holds the ledger's lock."""
-
-
 class Writer:
+    """Appends to this host's ledger with one key. Raise Problem if that key cannot sign."""
+
     def __init__(
         self,
         home: Home,
@@ -247,7 +251,7 @@ class Writer:
         return self.state().dossier(subject)
 
     def require_role(self, role: Role) -> None:
-        """Asked before long work whose record would then be refused."""
+        """Raise Problem unless the key has the role. It is asked before long work."""
         policy = self.state().policy
         self.who.look_up(policy)
         if self.who.waits and role == "run":
@@ -265,7 +269,7 @@ class Writer:
             return self._drain(adopt=adopt)
 
     def flush_some(self) -> int:
-        """One batch, for a caller that must not wait. Raises Busy."""
+        """Flush one batch, for a caller that must not wait. Raise Busy."""
 
         def refuse() -> None:
             raise Busy
@@ -278,15 +282,16 @@ class Writer:
         with lock(self.home):
             self._drain()
             self.who.require_enrolled()
-            with suppress(OlderFormat):
+            try:
                 return self._transact(build)
-            self._raise_format()
+            except OlderFormat:
+                self._raise_format()
             return self._transact(build)
 
     def raise_format(self) -> None:
-        """Brings an older ledger to the newest format, which is the only one that is written.
+        """Bring an older ledger to the newest format, which is the only one that is written.
 
-        Raises Problem if that is not this key's decision alone.
+        Raise Problem if that is not this key's decision alone.
         """
         with lock(self.home):
             self._raise_format()
@@ -299,25 +304,19 @@ class Writer:
             )
 
     def _add_newest_format(self, batch: Batch) -> int | None:
-        """Returns the format that it replaces, if any."""
+        """Return the format that it replaces, if any."""
         policy = batch.state.policy
         if policy.format == FORMAT:
             return None
-        has_hub = bool(Hub(self.git).url)
-        if has_hub or self.name not in policy.active("admin"):
-            cure = f"an admin runs `ledgerd policy set format={FORMAT}`"
+        cause = f"this ledger is of format {policy.format}, and ledgerd writes only format {FORMAT}"
+        if Hub(self.git).url:
             raise Problem(
-                f"this ledger is of format {policy.format}, and ledgerd writes only format "
-                f"{FORMAT}. "
-                + (
-                    f"Once every host is upgraded, {cure}, and each syncs."
-                    if has_hub
-                    else f"First, {cure}."
-                )
+                f"{cause}. Once every host is upgraded, {_raising(FORMAT)}, and each syncs."
             )
-        batch.amend_policy(
-            structs.replace(policy, format=FORMAT), self.name, f"set format={FORMAT}"
-        )
+        if self.name not in policy.active("admin"):
+            raise Problem(f"{cause}. First, {_raising(FORMAT)}.")
+        newest = structs.replace(policy, format=FORMAT)
+        batch.amend_policy(newest, self.name, f"set format={FORMAT}")
         return policy.format
 
     def _transact(self, build: Callable[[Batch], T]) -> T:
@@ -343,12 +342,14 @@ class Writer:
 
         self.home.spool.recover(self._rescue)
         self.held = {}
-        waiting, committed = disk.names(ready := self.home.spool.ready), 0
+        ready = self.home.spool.ready
+        waiting, committed = disk.names(ready), 0
         for start in range(0, len(waiting), _BATCH):
             paths = [ready / name for name in waiting[start : start + _BATCH]]
             for path in self._transact(partial(offer, paths)):
-                if new_id := self.renamed.get(old_id := spool.id_in(path)):
-                    self.home.spool.mark_dropped(old_id, new_id)
+                old_id = spool.id_in(path)
+                if old_id in self.renamed:
+                    self.home.spool.mark_dropped(old_id, self.renamed[old_id])
                 path.unlink(missing_ok=True)
                 committed += 1
             if in_passing and committed:
@@ -356,6 +357,7 @@ class Writer:
         return committed
 
     def _offer(self, batch: Batch, path: Path, patient: bool, adopt: Collection[str]) -> bool:
+        """Return whether the spooled run is now in the batch. If not, it is held or parked."""
         if not os.path.lexists(path):
             return False  # Parked on an earlier try.
         record_id = spool.id_in(path)
@@ -367,8 +369,7 @@ class Writer:
                 self.held[record_id] = (run.subject, reason)
                 return False
             if run.format > batch.state.policy.format:  # The policy that raised it was undone.
-                cure = f"an admin runs `ledgerd policy set format={run.format}`"
-                self.held[record_id] = (run.subject, f"it waits until {cure}")
+                self.held[record_id] = (run.subject, f"it waits until {_raising(run.format)}")
                 return False
             if run.signer == self.name:
                 batch.add(data)
@@ -389,6 +390,10 @@ class Writer:
         return False
 
 
+def _raising(version: int) -> str:
+    return f"an admin runs `ledgerd policy set format={version}`"
+
+
 def open_for_writing(home: Home) -> Git:
     git = Git.open(home.path)
     git.require_writable()
@@ -401,7 +406,7 @@ def lock(home: Home, on_wait: Callable[[], None] | None = None) -> AbstractConte
 
 
 def advance(git: Git, old: str, new: State, reason: str) -> bool:
-    """Move main to a state that has passed the rules, if it is still at `old`."""
+    """Move main to a state that has passed the rules. Return False if it has left `old`."""
     if not git.swap_main(old, new.commit, reason):
         return False
     audit.remember(git, new.commit)

@@ -8,10 +8,6 @@ If `admit` returns, then of the commit:
 - its message says what the record says, and the record what the ledger shows.
 
 It reads no clock, configuration or keyring. What it cannot check, it does not admit.
-
-The rules of each ledger format. A later one starts from the table before it, and adds to it.
-
-The rules for policy.toml, and who may sign what.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -23,28 +19,22 @@ from ledgerd.base.text import clip, listed
 from ledgerd.records import codec, ids, messages, model, sshsig
 from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.gitobjects import FILE_MODE, LedgerCommit
-from ledgerd.records.model import (
-    Filed,
-    Observation,
-    Policy,
-    Record,
-    Rejudgement,
-    Role,
-    Run,
-    SetAside,
-)
+from ledgerd.records.model import Filed, Observation, Policy, Record, Role, Run
 from ledgerd.rules import corrections, dissent, findings, rows
 from ledgerd.rules.state import Dossier, Objects, PathChange, State, changed_paths
 
 Check = Callable[[Dossier, str, Any], None]
 """Takes the record's subject as it stands before the commit, the record's ID, and the record."""
 
-RULES: dict[int, Mapping[type[model.Record], Sequence[Check]]] = {
+# The rules of each ledger format. A later one starts from the table before it, and adds to it.
+RULES: dict[int, Mapping[type[Record], Sequence[Check]]] = {
     1: {
-        **dict.fromkeys((model.Policy, model.Observation, model.Run), ()),
-        **dict.fromkeys(
-            (model.Rejudgement, model.SetAside, model.Withdrawal), (corrections.check_correction,)
-        ),
+        model.Policy: [],
+        model.Observation: [],
+        model.Run: [],
+        model.Rejudgement: [corrections.check_correction],
+        model.SetAside: [corrections.check_correction],
+        model.Withdrawal: [corrections.check_correction],
         model.Row: [rows.check_row],
         model.OutcomeSet: [rows.check_outcome_set],
         model.Finding: [findings.check_finding],
@@ -52,127 +42,18 @@ RULES: dict[int, Mapping[type[model.Record], Sequence[Check]]] = {
 }
 RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_requirements]}
 
-
-def checks_for(policy: model.Policy, record: model.Record) -> Sequence[Check]:
-    """What the record must pass while `policy` is in force.
-
-    Raises Malformed if that policy's format cannot hold it. Only a policy may be newer.
-    """
-    rules = RULES[policy.format]
-    is_newer = record.format > policy.format and not isinstance(record, model.Policy)
-    if is_newer or type(record) not in rules:
-        what = f"{model.kind_of(record)} record of format {record.format}"
-        raise Malformed(f"a ledger of format {policy.format} holds no {what}")
-    return rules[type(record)]
+_SIGN = "sign the commit with your enrolled SSH key: `git -c gpg.format=ssh commit -S`"
+_REDO = "drop this commit, and let ledgerd make the record"
 
 
 class RoleMissing(Refusal):
     """The signer lacks the role that this takes, or nobody would be left who has it."""
 
 
-def allowed_signers(policy: Policy) -> bytes:
-    """The file that lets stock Git check signatures, those of retired and revoked keys too."""
-    signers = sorted(policy.signers.items())
-    return "".join(f'{name} namespaces="git" {who.key}\n' for name, who in signers).encode()
-
-
-def signer_of(policy: Policy, key: str) -> str:
-    """The name under which a public key may sign now. Raises Refusal if it may not."""
-    advice = "sign with a key that is active in policy.toml, or ask an admin to add this one"
-    for name, signer in policy.signers.items():
-        if signer.key == key:
-            if signer.state == "active":
-                return name
-            raise Refusal(Rule.SIGNATURE, f"the key of {name} is {signer.state}", advice)
-    raise Refusal(Rule.SIGNATURE, f"key {sshsig.fingerprint(key)} is not in the policy", advice)
-
-
-def check_authority(parent: State | None, policy: Policy, name: str, record: Record) -> None:
-    """Raises Refusal unless the record is `name`'s own, and `name` has the role for it."""
-    if record.signer != name:
-        message = f"the record names {record.signer} as its signer, but the key is that of {name}"
-        raise Refusal(Rule.SIGNATURE, message, "a record must be committed by its own signer")
-    roles = policy.signers[name].roles
-    enough = _roles_for(parent, record)
-    if not set(enough) & set(roles):
-        kind, role = model.kind_of(record), enough[0]
-        message = f"this {kind} record needs the role {role!r}, and {name} has {roles}"
-        advice = f"ask a signer who has the role {role!r} to make it"
-        raise RoleMissing(Rule.SIGNATURE, message, advice)
-
-
-def _roles_for(parent: State | None, record: Record) -> list[Role]:
-    if parent is None or isinstance(record, Policy):
-        return ["admin"]
-    if isinstance(record, Run | Observation):
-        return ["run"]
-    if isinstance(record, SetAside | Rejudgement):
-        run = parent.dossier(record.subject).get(Run, record.run)
-        if run and isinstance(record, SetAside) and run.end == "complete":
-            return ["admin"]
-        if run and isinstance(record, Rejudgement) and run.signer == record.signer:
-            return ["certify", "run"]
-    return ["certify"]
-
-
-def check_policy(parent: State | None, new: Policy, signers_file: bytes) -> None:
-    """Raises Refusal unless `new` may follow the policy in force, and gives this signers' file."""
-    if parent is None:
-        _require_of_policy(
-            new.nonce and not new.replaces, "the first policy needs a nonce and replaces none"
-        )
-    else:
-        complaint = f"it replaces {new.replaces}, but the policy in force is {parent.policy_id}"
-        _require_of_policy(new.replaces == parent.policy_id, complaint)
-        _check_succession(parent.policy, new)
-    signers = new.signers.values()
-    _require_of_policy(new.active("admin"), "it leaves no active admin", RoleMissing)
-    _require_of_policy(
-        len({signer.key for signer in signers}) == len(signers), "it gives a key two names"
-    )
-    for name, signer in new.signers.items():
-        try:
-            sshsig.load_public(signer.key)
-        except Malformed as error:
-            _require_of_policy(False, f"signer {name}: {error}")
-    _require_of_policy(new.min_processes >= 2, f"min_processes is {new.min_processes}, below 2")
-    _require_of_policy(new.min_signers >= 1, f"min_signers is {new.min_signers}, below 1")
-    percent = new.max_masked_percent
-    _require_of_policy(percent < 100, f"max_masked_percent is {percent}, above 99")
-    _require_of_policy(
-        signers_file == allowed_signers(new), "allowed_signers is not the one that it gives"
-    )
-
-
-def _check_succession(old: Policy, new: Policy) -> None:
-    _require_of_policy(
-        new.format >= old.format, f"it lowers the format from {old.format} to {new.format}"
-    )
-    # Old records name their signers, so a name must mean one key for good.
-    for name, before in old.signers.items():
-        after = new.signers.get(name)
-        _require_of_policy(
-            after and after.key == before.key, f"it drops or changes the key of {name}"
-        )
-        _require_of_policy(
-            new.revoked(name) or not old.revoked(name), f"it restores {name}, who was revoked"
-        )
-
-
-def _require_of_policy(condition: object, complaint: str, kind: type[Refusal] = Refusal) -> None:
-    if not condition:
-        advice = "correct the new policy.toml and allowed_signers, and commit them on the tip"
-        raise kind(Rule.POLICY, f"the policy is not valid: {complaint}", advice)
-
-
-_SIGN = "sign the commit with your enrolled SSH key: `git -c gpg.format=ssh commit -S`"
-_REDO = "drop this commit, and let ledgerd make the record"
-
-
 def admit(objects: Objects, parent: State | None, oid: str) -> State:
-    """Judges the commit with the ID `oid`, and returns the ledger as it stands after it.
+    """Judge the commit with the ID `oid`, and return the ledger as it stands after it.
 
-    `parent` is the state that it must build on, or None for a ledger's first commit. Raises Refusal
+    `parent` is the state that it must build on, or None for a ledger's first commit. Raise Refusal
     if a rule is broken, and Problem if an object cannot be read or is of a later format.
     """
     try:
@@ -205,8 +86,8 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
 
     path, blob = _record_file(changed)
     record_id, record = _parse(objects, path, blob)
-    checks = checks_for(policy, record)
-    check_authority(parent, policy, name, record)
+    checks = _checks_for(policy, record)
+    _check_authority(parent, policy, name, record)
     _check_path(path, record_id, record)
     codec.check_consistency(record)
     contests = dissent.contested_by(parent, record) if parent else []
@@ -214,7 +95,7 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
 
     state = State(objects, oid, commit.tree)
     if isinstance(record, Policy):
-        check_policy(parent, record, state.read((ids.SIGNERS_FILE,)))
+        _check_policy(parent, record, state.read((ids.SIGNERS_FILE,)))
     elif parent and isinstance(record, Filed):
         for check in checks:
             check(parent.dossier(record.subject), record_id, record)
@@ -250,7 +131,7 @@ def _first_policy(objects: Objects, changed: list[PathChange]) -> Policy:
 
 
 def _record_file(changed: list[PathChange]) -> tuple[tuple[str, ...], str]:
-    """The path and blob of the commit's one record."""
+    """Return the path and blob of the commit's one record."""
     files = {c.path: c.new.oid for c in changed if c.new and c.new.mode == FILE_MODE}
     if len(files) == len(changed):
         top = (ids.POLICY_FILE,)
@@ -277,7 +158,8 @@ def _parse(objects: Objects, path: tuple[str, ...], blob: str) -> tuple[str, Rec
 
 
 def _check_path(path: tuple[str, ...], record_id: str, record: Record) -> None:
-    if path != (expected := ids.path_of(record, record_id)):
+    expected = ids.path_of(record, record_id)
+    if path != expected:
         message = f"the record is at {'/'.join(path)}, and its content gives {'/'.join(expected)}"
         raise Refusal(Rule.APPEND_ONLY, message, _REDO)
 
@@ -299,3 +181,99 @@ def _check_summary(record: Record) -> None:
     if record.summary != expected:
         message = f"the summary is {record.summary!r}, and the record's fields give {expected!r}"
         raise Refusal(Rule.MESSAGE, message, _REDO)
+
+
+def _checks_for(policy: Policy, record: Record) -> Sequence[Check]:
+    """Return what the record must pass while `policy` is in force.
+
+    Raise Malformed if that policy's format cannot hold it. Only a policy may be newer.
+    """
+    rules = RULES[policy.format]
+    is_newer = record.format > policy.format and not isinstance(record, Policy)
+    if is_newer or type(record) not in rules:
+        what = f"{model.kind_of(record)} record of format {record.format}"
+        raise Malformed(f"a ledger of format {policy.format} holds no {what}")
+    return rules[type(record)]
+
+
+def allowed_signers(policy: Policy) -> bytes:
+    """Return the file that lets stock Git check signatures, of retired and revoked keys too."""
+    signers = sorted(policy.signers.items())
+    return "".join(f'{name} namespaces="git" {who.key}\n' for name, who in signers).encode()
+
+
+def signer_of(policy: Policy, key: str) -> str:
+    """Return the name under which a public key may sign now. Raise Refusal if it may not."""
+    advice = "sign with a key that is active in policy.toml, or ask an admin to add this one"
+    for name, signer in policy.signers.items():
+        if signer.key == key:
+            if signer.state == "active":
+                return name
+            raise Refusal(Rule.SIGNATURE, f"the key of {name} is {signer.state}", advice)
+    raise Refusal(Rule.SIGNATURE, f"key {sshsig.fingerprint(key)} is not in the policy", advice)
+
+
+def _check_authority(parent: State | None, policy: Policy, name: str, record: Record) -> None:
+    """Raise Refusal unless the record is `name`'s own, and `name` has the role for it."""
+    if record.signer != name:
+        message = f"the record names {record.signer} as its signer, but the key is that of {name}"
+        raise Refusal(Rule.SIGNATURE, message, "a record must be committed by its own signer")
+    roles = policy.signers[name].roles
+    enough = _roles_for(parent, record)
+    if not set(enough) & set(roles):
+        kind, role = model.kind_of(record), enough[0]
+        message = f"this {kind} record needs the role {role!r}, and {name} has {roles}"
+        advice = f"ask a signer who has the role {role!r} to make it"
+        raise RoleMissing(Rule.SIGNATURE, message, advice)
+
+
+def _roles_for(parent: State | None, record: Record) -> list[Role]:
+    if parent is None or isinstance(record, Policy):
+        return ["admin"]
+    if isinstance(record, Run | Observation):
+        return ["run"]
+    if isinstance(record, model.SetAside | model.Rejudgement):
+        run = parent.dossier(record.subject).get(Run, record.run)
+        if run and isinstance(record, model.SetAside) and run.end == "complete":
+            return ["admin"]
+        if run and isinstance(record, model.Rejudgement) and run.signer == record.signer:
+            return ["certify", "run"]
+    return ["certify"]
+
+
+def _check_policy(parent: State | None, new: Policy, signers_file: bytes) -> None:
+    """Raise Refusal unless `new` may follow the policy in force, and gives this signers' file."""
+    if parent is None:
+        _require(new.nonce and not new.replaces, "the first policy needs a nonce and replaces none")
+    else:
+        complaint = f"it replaces {new.replaces}, but the policy in force is {parent.policy_id}"
+        _require(new.replaces == parent.policy_id, complaint)
+        _check_succession(parent.policy, new)
+    signers = new.signers.values()
+    _require(new.active("admin"), "it leaves no active admin", RoleMissing)
+    _require(len({signer.key for signer in signers}) == len(signers), "it gives a key two names")
+    for name, signer in new.signers.items():
+        try:
+            sshsig.load_public(signer.key)
+        except Malformed as error:
+            _require(False, f"signer {name}: {error}")
+    _require(new.min_processes >= 2, f"min_processes is {new.min_processes}, below 2")
+    _require(new.min_signers >= 1, f"min_signers is {new.min_signers}, below 1")
+    percent = new.max_masked_percent
+    _require(percent < 100, f"max_masked_percent is {percent}, above 99")
+    _require(signers_file == allowed_signers(new), "allowed_signers is not the one that it gives")
+
+
+def _check_succession(old: Policy, new: Policy) -> None:
+    _require(new.format >= old.format, f"it lowers the format from {old.format} to {new.format}")
+    # Old records name their signers, so a name must mean one key for good.
+    for name, before in old.signers.items():
+        after = new.signers.get(name)
+        _require(after and after.key == before.key, f"it drops or changes the key of {name}")
+        _require(new.revoked(name) or not old.revoked(name), f"it restores {name}, who was revoked")
+
+
+def _require(condition: object, complaint: str, kind: type[Refusal] = Refusal) -> None:
+    if not condition:
+        advice = "correct the new policy.toml and allowed_signers, and commit them on the tip"
+        raise kind(Rule.POLICY, f"the policy is not valid: {complaint}", advice)

@@ -9,7 +9,7 @@ Correction = Rejudgement | SetAside | Withdrawal
 
 
 def check_correction(dossier: Dossier, _: str, record: Correction) -> None:
-    """Raises Refusal unless its target is here, and no other record already says the same."""
+    """Raise Refusal unless its target is here, and no other record already says the same."""
     if isinstance(record, Withdrawal):
         kind = WITHDRAWABLE[record.target_kind]
         _check_target(record, record.target_kind, record.target, dossier.get(kind, record.target))

@@ -53,7 +53,7 @@ class Objections:
         self.dissent = [key for key in self.against if self.verdicts[key] is not Verdict.UNJUDGED]
 
     def counts_against(self, run: Run) -> bool:
-        """Whether the run dissents if it does not agree."""
+        """Return whether the run dissents if it does not agree."""
         return can_dissent(run) or (may_dissent(run) and self.tracer_is_neutral)
 
     @property
@@ -62,7 +62,7 @@ class Objections:
         return [self.dossier.runs[k] for k in self.dissent if self.verdicts[k] is Verdict.DIFFERS]
 
     def described(self, most: int, keys: list[str] | None = None) -> str:
-        """'run 3f9a1c failed (exit 1), run ...', of these runs, or of all with dissent first."""
+        """Return 'run 3f9a1c failed (exit 1), ...', of these runs, or of all, dissent first."""
         return listed([*map(self._describe, keys or self.dissent + self.unjudged)], most)
 
     def _describe(self, key: str) -> str:
@@ -81,28 +81,28 @@ class Objections:
 
 
 def can_dissent(run: Run) -> bool:
-    """False for a void run, and for one under an instrument that need not agree."""
+    """Return False for a void run, and for one under an instrument that need not agree."""
     return run.end != "void" and (run.instrument is None or run.instrument.must_agree)
 
 
 def may_dissent(run: Run) -> bool:
-    """Also true for a traced run, since that depends on the subject's other runs."""
+    """Return whether a run can dissent, or is traced, so that the subject's other runs decide."""
     return can_dissent(run) or (run.end != "void" and run.trace is not None)
 
 
 def tracer_is_neutral(dossier: Dossier, agreeing: Iterable[str]) -> bool:
-    """Whether a traced run is among those that agree, and is not set aside."""
+    """Return whether a traced run is among those that agree, and is not set aside."""
     return any(dossier.runs[key].trace and key not in dossier.aside for key in agreeing)
 
 
 def counted_runs(dossier: Dossier) -> dict[str, Run]:
-    """The runs that would dissent if they differed, by ID."""
+    """Return the runs that would dissent if they differed, by ID."""
     runs = dossier.runs.items()
     return {key: run for key, run in runs if can_dissent(run) and key not in dossier.aside}
 
 
 def agrees(record: Record, masks: str, outcomes: Container[str | None]) -> bool:
-    """Whether it is a run that gave one of the outcomes under these very masks.
+    """Return whether it is a run that gave one of the outcomes under these very masks.
 
     A traced one is never taken on sight, since its agreement can turn another into dissent.
     """
@@ -115,13 +115,13 @@ def agrees(record: Record, masks: str, outcomes: Container[str | None]) -> bool:
 
 
 def is_trusted(dossier: Dossier, run_id: str) -> bool:
-    """Whether its agreement counts: it is not set aside, and its key is not revoked."""
+    """Return whether a run's agreement counts: it is not set aside, and its key not revoked."""
     signer = dossier.runs[run_id].signer
     return run_id not in dossier.aside and not dossier.state.policy.revoked(signer)
 
 
 def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
-    """What each run that is not void says of an outcome under a mask set."""
+    """Return what each run that is not void says of an outcome under a mask set, by its ID."""
     opinions = defaultdict(list)
     for record in dossier.rejudgements.values():
         if record.masks == masks:
@@ -141,6 +141,7 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
 
     runs = {key: run for key, run in dossier.runs.items() if run.end != "void"}
     found = {key: judge(key, run) for key, run in runs.items()}
+    # A run that was never judged under these masks agrees if it has the bytes of one that does.
     twins = defaultdict(list)
     for key, run in runs.items():
         if found[key] is Verdict.AGREES and is_trusted(dossier, key):
@@ -158,13 +159,13 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
 
 
 def raw_outputs(record: Run | Rejudgement) -> frozenset[tuple[str, str, str, int]]:
-    """Equal for two records exactly if their outputs are the same bytes."""
+    """Return a value that is equal for two records just if their outputs are the same bytes."""
     outputs = record.outputs.items()
     return frozenset((name, o.type, raw_digest(o.raw, o.sidecars), o.size) for name, o in outputs)
 
 
 def contested_by(state: State, record: Record) -> list[str]:
-    """The rows and outcome sets that a new record speaks against, for its `Contests` trailers."""
+    """Return the claims that a new record speaks against, for its `Contests` trailers."""
     if not isinstance(record, Run | Rejudgement):
         return []
     dossier = state.dossier(record.subject)
@@ -174,10 +175,11 @@ def contested_by(state: State, record: Record) -> list[str]:
         run = None if record.run in dossier.aside else dossier.get(Run, record.run)
     if run is None or not may_dissent(run):
         return []
-    return sorted(
-        key
-        for key, claim in dossier.live_claims.items()
-        if run.end == "failed"
-        or (claim.masks == record.masks and record.outcome not in claim.cited)
-        if can_dissent(run) or Objections(dossier, claim.masks, claim.cited).tracer_is_neutral
-    )
+    contested = []
+    for key, claim in dossier.live_claims.items():
+        differs = claim.masks == record.masks and record.outcome not in claim.cited
+        if run.end != "failed" and not differs:
+            continue
+        if can_dissent(run) or Objections(dossier, claim.masks, claim.cited).tracer_is_neutral:
+            contested.append(key)
+    return sorted(contested)

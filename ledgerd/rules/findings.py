@@ -1,47 +1,51 @@
-"""A finding compares two rows, and is worth no more than they are."""
+"""The rules for a finding. It compares two rows, and is worth no more than they are."""
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import Finding, MaskSet, Rejudgement, Row, Run
-from ledgerd.rules import rows, standing
-from ledgerd.rules.standing import Assessment, Standing
+from ledgerd.rules import rows
+from ledgerd.rules.standing import Assessment, Standing, standing_given
 from ledgerd.rules.state import Dossier
 
 _REBUILD = "drop this commit; `ledgerd compare` runs both controls, and builds the finding"
 
 
 def judges_alike(a: MaskSet, b: MaskSet) -> bool:
-    """Whether equal outputs get equal digests. `fail_on` and `against` change no digest."""
-    views = [(m.masks, m.decode, m.commands, m.decodes and m.decoders) for m in (a, b)]
-    return views[0] == views[1]
+    """Return whether equal outputs get equal digests. `fail_on` and `against` change none."""
+    same = (a.masks, a.decode, a.commands) == (b.masks, b.decode, b.commands)
+    return same and (not a.decodes or a.decoders == b.decoders)
 
 
 def contrast(base: Run, other: Run | Rejudgement) -> tuple[list[str], list[str]]:
-    """The outputs that both have, and those of them that differ, in the baseline's order."""
+    """Return the outputs that both have, and those that differ, in the baseline's order."""
     shared = [name for name in base.outputs if name in other.outputs]
     seen = [{n: (out.type, out.digest) for n, out in run.outputs.items()} for run in (base, other)]
     return shared, [name for name in shared if seen[0][name] != seen[1][name]]
 
 
 def sides(dossier: Dossier, finding: Finding) -> list[tuple[Dossier, str]]:
-    """The baseline's dossier and row ID, then the other side's."""
+    """Return the baseline's dossier and row ID, and then the other side's."""
     there = dossier.state.dossier(finding.other.subject)
     return [(dossier, finding.base), (there, finding.other.row)]
 
 
 def finding_standing(dossier: Dossier, key: str, finding: Finding) -> Standing:
-    """A finding is recorded for as long as both of its rows are certified."""
+    """Return how a finding stands. It is recorded for as long as both rows are certified."""
     found = {Assessment(d, row, d.rows[row]).standing for d, row in sides(dossier, finding)}
     is_weak = bool(found - {Standing.CERTIFIED, Standing.UNRESOLVED})
     is_weak |= has_lost_rejudgements(dossier, finding)
-    return standing.precedence(dossier, key, finding, False, is_weak, Standing.UNRESOLVED in found)
+    is_open = Standing.UNRESOLVED in found
+    return standing_given(dossier, key, finding, contested=False, weak=is_weak, unresolved=is_open)
 
 
 def has_lost_rejudgements(dossier: Dossier, finding: Finding) -> bool:
-    """One that contradicts it weighs as much now as it would have when the finding was admitted."""
+    """Return whether a rejudgement that it cites is by a revoked key, or any contradicts it.
+
+    A later one weighs as much as it would have when the finding was admitted.
+    """
     if not finding.rejudgements:
         return False
-    there, base = sides(dossier, finding)[1][0], dossier.rows[finding.base]
+    there, base = dossier.state.dossier(finding.other.subject), dossier.rows[finding.base]
     cited = [there.rejudgements[key] for key in finding.rejudgements]
     first, every = dossier.runs[base.evidence[0]], _rejudged(there, base, finding.other.row)
     return any(dossier.state.policy.revoked(one.signer) for one in cited) or any(
@@ -50,7 +54,7 @@ def has_lost_rejudgements(dossier: Dossier, finding: Finding) -> bool:
 
 
 def recorded_finding(dossier: Dossier, base: str, other: str) -> str | None:
-    """The ID of the finding that compares these two rows and holds."""
+    """Return the ID of the finding that compares these two rows and holds, or None."""
     for key, old in dossier.findings.items():
         same_rows = (old.base, old.other.row) == (base, other)
         if same_rows and finding_standing(dossier, key, old) is Standing.RECORDED:
@@ -59,7 +63,7 @@ def recorded_finding(dossier: Dossier, base: str, other: str) -> str | None:
 
 
 def check_finding(dossier: Dossier, _: str, finding: Finding) -> None:
-    """Raises Refusal unless both rows are certified, and show what the finding says."""
+    """Raise Refusal unless both rows are certified, and show what the finding says."""
     if finding.subject == finding.other.subject:
         raise _unfounded("both sides are the same subject, so nothing was changed")
     (base, first), (other, second) = (_certified(*side) for side in sides(dossier, finding))
@@ -93,7 +97,7 @@ def check_finding(dossier: Dossier, _: str, finding: Finding) -> None:
 def _against_the_reference(
     dossier: Dossier, finding: Finding, base: Row, other: Row
 ) -> list[Run | Rejudgement]:
-    """The other row's evidence under the baseline's masks, where each has its own reference."""
+    """Return the other row's evidence under the baseline's masks, if their references differ."""
     if not base.mask_set.tolerances or base.masks == other.masks:
         if finding.rejudgements:
             raise _unfounded("it cites rejudgements, and both rows are judged alike without them")
@@ -110,13 +114,14 @@ def _against_the_reference(
 
 
 def _rejudged(there: Dossier, base: Row, row: str) -> list[Rejudgement]:
-    """Every complete rejudgement of a row's evidence under the baseline's masks."""
+    """Return every complete rejudgement of a row's evidence under the baseline's masks."""
     every, evidence = there.rejudgements.values(), there.rows[row].evidence
     return [one for one in every if one.outcome and one.masks == base.masks and one.run in evidence]
 
 
 def _certified(dossier: Dossier, key: str) -> tuple[Row, Run]:
-    if (row := dossier.get(Row, key)) is None:
+    row = dossier.get(Row, key)
+    if row is None:
         raise _unfounded(f"row {key} is not in the ledger under subject {dossier.subject}")
     found = Assessment(dossier, key, row)
     if found.standing is not Standing.CERTIFIED:

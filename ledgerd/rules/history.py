@@ -8,7 +8,7 @@ MAIN = "refs/heads/main"
 
 
 def check_root(first: str, root: str, advice: str) -> None:
-    """Raises Refusal unless the first commit's ID starts with `root`."""
+    """Raise Refusal unless the first commit's ID starts with `root`."""
     if not first.startswith(root):
         raise Refusal(Rule.HISTORY, f"this ledger's first commit is {first}, not {root}", advice)
 
@@ -16,10 +16,10 @@ def check_root(first: str, root: str, advice: str) -> None:
 def check_update(
     objects: Objects, ref: str, old: str | None, new: str | None, root: str | None = None
 ) -> None:
-    """Judges a push that moves `ref` from `old` to `new`, and every commit that it brings.
+    """Judge a push that moves `ref` from `old` to `new`, and every commit that it brings.
 
     None stands for a ref that does not exist. `root` is the first commit that an empty hub needs.
-    Raises as `admit` does.
+    Raise as `admit` does.
     """
     if ref != MAIN:
         message = f"a ledger has only {MAIN}, and this push changes {ref}"
@@ -30,11 +30,12 @@ def check_update(
 def check_branch(
     objects: Objects, name: str, old: str | None, new: str | None, root: str | None
 ) -> None:
-    """The same, for the branch that is known to hold the ledger."""
+    """Judge a push as `check_update` does, to the branch that is known to hold the ledger."""
     if new is None:
         advice = "a ledger is never deleted by a push"
         raise Refusal(Rule.HISTORY, f"this push deletes {name}", advice)
-    if (line := commits_since(objects, old, new)) is None:
+    line = commits_since(objects, old, new)
+    if line is None:
         message = f"{name} is at {old}, and {new} does not extend it"
         steps = f"`ledgerd sync`, or `git fetch` and make your commits again on top of {name}"
         refusal = Refusal(Rule.HISTORY, message, f"history is never rewritten: {steps}")

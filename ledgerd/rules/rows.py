@@ -1,6 +1,4 @@
-"""The rules for a row. Each recomputes from the runs what the row says about itself.
-
-What a policy of format 2 may ask of each new row, beyond its thresholds.
+"""The rules for rows and outcome sets. Each recomputes from the runs what a claim says of itself.
 
 An outcome set says "one of these, and nothing else so far". It certifies nothing.
 """
@@ -14,7 +12,15 @@ from ledgerd.records.model import Claim, OutcomeSet, Output, Row, Run
 from ledgerd.rules import dissent, standing
 from ledgerd.rules.state import Dossier
 
-REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
+_REBUILD = "drop this commit; `ledgerd certify` builds the row from the recorded runs"
+NOT_SANDBOXED = (
+    "the policy requires a sandbox, and this subject has none",
+    "add `sandbox = true` to the procedure",
+)
+NOT_EXACT = (
+    "the policy requires exact rows, and these masks have a tolerance",
+    "take the tolerance out, and cure the noise at its source",
+)
 
 
 class EmptyOutputs(Refusal):
@@ -22,29 +28,60 @@ class EmptyOutputs(Refusal):
 
 
 def check_row(dossier: Dossier, row_id: str, row: Row) -> None:
-    """Raises Refusal unless enough fresh processes support the row, and no run dissents."""
-    check_citations(dossier, row)
-    _reference(dossier, row)
-    _dissent(dossier, row_id, row)
-    check_processes(dossier, row, row.evidence, row.processes)
+    """Raise Refusal unless enough fresh processes support the row, and no run dissents."""
+    _check_citations(dossier, row)
+    # A reference must be a run like any other, and not a point that was chosen between them.
+    first = row.evidence[0]
+    if row.mask_set.tolerances and not is_reference(dossier, first):
+        fault = "is not the control that is the masks' reference"
+        raise Refusal(Rule.MASKS, f"run {first}, the first evidence, {fault}", _REBUILD, [first])
+    _check_dissent(dossier, row_id, row)
+    _check_processes(dossier, row, row.evidence, row.processes)
     if existing := standing.holder(dossier, Row, row.route, row.masks):
         message = f"row {existing} already certifies this subject, route and masks"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; the claim stands without it")
 
 
-def check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
-    """Raises Refusal unless each cited run is here, with the claim's route, masks and outcome."""
+def check_outcome_set(dossier: Dossier, key: str, record: OutcomeSet) -> None:
+    """Raise Refusal unless each outcome has repeated, and every control lies inside the set."""
+    _check_citations(dossier, record)
+    found = standing.Assessment(dossier, key, record)
+    if blocking := found.dissent + found.unjudged:
+        raise Refusal(
+            Rule.DISSENT,
+            f"the set has outcomes {listed([*map(short, record.cited)])}, but {found.described(5)}",
+            "every control must lie inside the set: `ledgerd outcomes` builds it from all of them",
+            blocking,
+        )
+    _check_excused(record, found.excused)
+    for member in record.members:
+        try:
+            _check_processes(dossier, record, member.evidence, member.processes)
+        except Refusal as refusal:
+            refusal.message = f"for outcome {short(member.outcome)}, {refusal.message}"
+            refusal.advice = "make more runs with `ledgerd outcomes -n`, until each has repeated"
+            raise
+    if standing.strength(dossier, record.evidence)[0] < sum(m.processes for m in record.members):
+        message = "one process is cited for two outcomes"
+        raise Refusal(Rule.PROCESSES, message, "each run needs a fresh process: set one aside")
+    if existing := standing.holder(dossier, OutcomeSet, record.route, record.masks):
+        message = f"outcome set {existing} already says this of the subject, route and masks"
+        raise Refusal(Rule.DUPLICATE, message, "drop this commit; the set stands without it")
+
+
+def _check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
+    """Raise Refusal unless each cited run is here, with the claim's route, masks and outcome."""
     # A cited run that is not here is the business of `evidence`.
     cited = {k: dossier.runs[k] for k in claim.evidence if k in dossier.runs}
-    _route(claim, cited)
-    _masks(dossier, claim, cited)
+    _check_route(claim, cited)
+    _check_masks(dossier, claim, cited)
     for outcome, keys in claim.cited.items():
-        _evidence(dossier, outcome, keys)
+        _check_evidence(dossier, outcome, keys)
     names = sorted({run.procedure for run in cited.values()})
     if claim.procedure not in names:
         message = f"the row names procedure {claim.procedure!r}, and its runs name {listed(names)}"
-        raise Refusal(Rule.EVIDENCE, message, REBUILD)
-    if fault := standing.pin_fault(dossier, claim, standing.is_certified):
+        raise Refusal(Rule.EVIDENCE, message, _REBUILD)
+    if fault := standing.pin_fault(dossier, claim):
         advice = (
             "certify this procedure with the natural run's own parameters, "
             "and mend its pin until it agrees"
@@ -53,7 +90,7 @@ def check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
 
 
 def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str) -> None:
-    """Raises Refusal if the outputs are empty, or too much of one is hidden."""
+    """Raise Refusal if the outputs are empty, or too much of one is hidden."""
     for name, out in outputs.items():
         if out.hidden * 100 > out.leaves * max_percent:
             share = f"{out.hidden} of {count(out.leaves, 'leaf')} in output {name!r} of {whose}"
@@ -66,44 +103,33 @@ def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str)
         raise EmptyOutputs(Rule.MASKS, message, advice)
 
 
-def _reference(dossier: Dossier, row: Row) -> None:
-    """So that it is a run like any other, and not a point that was chosen between them."""
-    first = row.evidence[0]
-    if row.mask_set.tolerances and not is_reference(dossier, first):
-        message = (
-            f"run {first}, the first evidence, is not the control that is the masks' reference"
-        )
-        raise Refusal(Rule.MASKS, message, REBUILD, [first])
-
-
 def is_reference(dossier: Dossier, run_id: str) -> bool:
+    """Return whether the run is a control whose outputs are the reference of its own masks."""
     run = dossier.runs[run_id]
-    return (
-        standing.can_support(dossier, run_id)
-        and ids.reference_of(run.outputs) == run.mask_set.reference
-    )
+    is_control = standing.can_support(dossier, run_id)
+    return is_control and ids.reference_of(run.outputs) == run.mask_set.reference
 
 
-def _route(row: Claim, cited: dict[str, Run]) -> None:
+def _check_route(row: Claim, cited: dict[str, Run]) -> None:
     for key, run in cited.items():
         if run.route != row.route:
             message = f"the row claims route {row.route!r}, but run {key} declared {run.route!r}"
-            raise Refusal(Rule.ROUTE, message, REBUILD, [key])
+            raise Refusal(Rule.ROUTE, message, _REBUILD, [key])
 
 
-def _masks(dossier: Dossier, row: Claim, cited: dict[str, Run]) -> None:
+def _check_masks(dossier: Dossier, row: Claim, cited: dict[str, Run]) -> None:
     for key, run in cited.items():
         if run.masks != row.masks:
             message = f"the row has masks {row.masks}, but run {key} was judged under {run.masks}"
-            raise Refusal(Rule.MASKS, message, REBUILD, [key])
+            raise Refusal(Rule.MASKS, message, _REBUILD, [key])
         if run.end == "complete":
             limit = dossier.state.policy.max_masked_percent
             check_substance(run.outputs, limit, f"run {short(key)}")
 
 
-def _evidence(dossier: Dossier, outcome: str, keys: list[str]) -> None:
+def _check_evidence(dossier: Dossier, outcome: str, keys: list[str]) -> None:
     if not keys:
-        raise Refusal(Rule.EVIDENCE, "the row cites no runs", REBUILD)
+        raise Refusal(Rule.EVIDENCE, "the row cites no runs", _REBUILD)
     for key in keys:
         run = dossier.runs.get(key)
         if run is None:
@@ -116,10 +142,10 @@ def _evidence(dossier: Dossier, outcome: str, keys: list[str]) -> None:
             fault = f"has outcome {run.outcome}, and the row says {outcome}"
         else:
             continue
-        raise Refusal(Rule.EVIDENCE, f"cited run {key} {fault}", REBUILD, [key])
+        raise Refusal(Rule.EVIDENCE, f"cited run {key} {fault}", _REBUILD, [key])
 
 
-def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
+def _check_dissent(dossier: Dossier, row_id: str, row: Row) -> None:
     found = standing.Assessment(dossier, row_id, row)
     if blocking := found.dissent + found.unjudged:
         cited = listed([short(key) for key in row.evidence], 3)
@@ -130,24 +156,24 @@ def _dissent(dossier: Dossier, row_id: str, row: Row) -> None:
             else "run `ledgerd rejudge` on the procedure, on the host that kept those outputs"
         )
         raise Refusal(Rule.DISSENT, message, advice, blocking)
-    check_excused(row, found.excused)
+    _check_excused(row, found.excused)
 
 
-def check_excused(claim: Claim, excused: list[str]) -> None:
-    """Raises Refusal unless the claim lists just the dissenters that were set aside."""
+def _check_excused(claim: Claim, excused: list[str]) -> None:
+    """Raise Refusal unless the claim lists just the dissenters that were set aside."""
     if sorted(claim.set_aside) != excused:
         said = f"the row lists [{listed(claim.set_aside)}] as set aside"
         message = f"{said}, and the dissenters that were set aside are [{listed(excused)}]"
-        raise Refusal(Rule.DISSENT, message, REBUILD, excused)
+        raise Refusal(Rule.DISSENT, message, _REBUILD, excused)
 
 
-def check_processes(dossier: Dossier, row: Claim, evidence: list[str], counted: int) -> None:
-    """Raises Refusal unless the runs meet the policy's thresholds, and are `counted` processes."""
+def _check_processes(dossier: Dossier, row: Claim, evidence: list[str], counted: int) -> None:
+    """Raise Refusal unless the runs meet the policy's thresholds, and are `counted` processes."""
     policy = dossier.state.policy
     processes, signers = standing.strength(dossier, evidence)
     stated = (row.min_processes, row.min_signers)
     needed = (policy.min_processes, policy.min_signers)
-    advice = REBUILD
+    advice = _REBUILD
     if len(set(evidence)) != len(evidence):
         twice = next(key for key in evidence if evidence.count(key) > 1)
         message = f"the row cites run {twice} more than once, and a run is one process"
@@ -169,26 +195,18 @@ def check_processes(dossier: Dossier, row: Claim, evidence: list[str], counted: 
     raise Refusal(Rule.PROCESSES, message, advice, evidence)
 
 
-NOT_SANDBOXED = (
-    "the policy requires a sandbox, and this subject has none",
-    "add `sandbox = true` to the procedure",
-)
-NOT_EXACT = (
-    "the policy requires exact rows, and these masks have a tolerance",
-    "take the tolerance out, and cure the noise at its source",
-)
-
-
 def check_requirements(dossier: Dossier, _: str, row: Row) -> None:
-    """Raises Refusal unless the row states the policy's requirements, and meets each."""
+    """Raise Refusal unless the row states what a policy of format 2 requires, and meets it."""
     wanted = dossier.state.policy.require
     if set(row.require) != set(wanted):
         said = f"the row states the requirements [{listed([*row.require])}]"
-        raise Refusal(Rule.REQUIRED, f"{said}, and the policy's are [{listed([*wanted])}]", REBUILD)
+        raise Refusal(
+            Rule.REQUIRED, f"{said}, and the policy's are [{listed([*wanted])}]", _REBUILD
+        )
     traces = agreeing_traces(dossier, row.masks, row.outcome)
     if row.trace and row.trace not in traces:
         message = f"the row cites {row.trace} as its trace, which is not a traced run that agrees"
-        raise Refusal(Rule.EVIDENCE, message, REBUILD)
+        raise Refusal(Rule.EVIDENCE, message, _REBUILD)
     if "traced" in wanted and not (row.trace and has_complete_trace(dossier.runs[row.trace])):
         advice = "`ledgerd show` on the traced run says what it missed, or where it differs"
         message = "the policy requires a complete trace that agrees, and the row has none"
@@ -198,21 +216,21 @@ def check_requirements(dossier: Dossier, _: str, row: Row) -> None:
     if "exact" in wanted and row.mask_set.tolerances:
         raise Refusal(Rule.REQUIRED, *NOT_EXACT)
     if dirty := [key for key in row.evidence if not can_be_cited(dossier, key)]:
-        message = (
-            f"the policy requires clean source, and run {listed([*map(short, dirty)])} has none"
-        )
-        raise Refusal(Rule.REQUIRED, message, REBUILD, dirty)
+        runs = listed([*map(short, dirty)])
+        message = f"the policy requires clean source, and run {runs} has none"
+        raise Refusal(Rule.REQUIRED, message, _REBUILD, dirty)
 
 
 def can_be_cited(dossier: Dossier, run_id: str) -> bool:
-    """Whether the run meets the requirements that are on each run of a row's evidence."""
+    """Return whether a run meets the requirements that are on each run of a row's evidence."""
     source = dossier.runs[run_id].source
     return "committed" not in dossier.state.policy.require or bool(source and source.clean)
 
 
 def agreeing_traces(dossier: Dossier, masks: str, outcome: str) -> list[str]:
-    """The traced runs whose agreement counts, oldest first."""
-    if not (traced := [key for key, run in dossier.runs.items() if run.trace]):
+    """Return the IDs of the traced runs whose agreement counts, oldest first."""
+    traced = [key for key, run in dossier.runs.items() if run.trace]
+    if not traced:
         return []
     said = dissent.verdicts(dossier, masks, outcome)
     agreeing = (key for key in traced if said.get(key) is dissent.Verdict.AGREES)
@@ -221,30 +239,3 @@ def agreeing_traces(dossier: Dossier, masks: str, outcome: str) -> list[str]:
 
 def has_complete_trace(run: Run) -> bool:
     return bool(run.trace and run.trace.complete)
-
-
-def check_outcome_set(dossier: Dossier, key: str, record: OutcomeSet) -> None:
-    """Raises Refusal unless each outcome has repeated, and every control lies inside the set."""
-    check_citations(dossier, record)
-    found = standing.Assessment(dossier, key, record)
-    if blocking := found.dissent + found.unjudged:
-        raise Refusal(
-            Rule.DISSENT,
-            f"the set has outcomes {listed([*map(short, record.cited)])}, but {found.described(5)}",
-            "every control must lie inside the set: `ledgerd outcomes` builds it from all of them",
-            blocking,
-        )
-    check_excused(record, found.excused)
-    for member in record.members:
-        try:
-            check_processes(dossier, record, member.evidence, member.processes)
-        except Refusal as refusal:
-            refusal.message = f"for outcome {short(member.outcome)}, {refusal.message}"
-            refusal.advice = "make more runs with `ledgerd outcomes -n`, until each has repeated"
-            raise
-    if standing.strength(dossier, record.evidence)[0] < sum(m.processes for m in record.members):
-        message = "one process is cited for two outcomes"
-        raise Refusal(Rule.PROCESSES, message, "each run needs a fresh process: set one aside")
-    if existing := standing.holder(dossier, OutcomeSet, record.route, record.masks):
-        message = f"outcome set {existing} already says this of the subject, route and masks"
-        raise Refusal(Rule.DUPLICATE, message, "drop this commit; the set stands without it")

@@ -1,13 +1,11 @@
-"""The ledger as it stands at one commit. The tree is the index, and is read only as needed.
+"""The ledger as it stands at one commit, what a commit changes, and which commits come before it.
 
-What a commit changes. Only subtrees whose IDs differ are opened, whatever the ledger's size.
-
-Walks along first parents. It judges nothing.
+The tree is the index, and is read only as needed.
 """
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, TypeVar
@@ -22,9 +20,8 @@ E = TypeVar("E", bound=Entry)
 R = TypeVar("R", bound=Record)
 
 _MOST_TREES, _LATELY = 8192, 32
-
-_rejudged: dict[str, tuple[GitTree, dict[str, list[str]]]] = {}
-"""By subject: a folder of rejudgements, and for each run at least the IDs that are in it."""
+_RECORD_DEPTH = 6
+_FIRST_PARENT = re.compile(rb"tree [0-9a-f]{40}\nparent ([0-9a-f]{40})\n")
 
 Reader = Callable[[str, str], bytes]
 """(object type, object ID) to content. Raises Malformed for an object of another type."""
@@ -37,6 +34,7 @@ class Objects:
         self.read = read
         self._trees: dict[str, GitTree] = {}
         self._replaced: deque[str] = deque()
+        self._rejudged: dict[str, tuple[GitTree, dict[str, list[str]]]] = {}
         self.record: Callable[[str], tuple[str, Record]] = lru_cache(4096)(partial(_record, read))
 
     def commit(self, oid: str) -> gitobjects.LedgerCommit:
@@ -46,7 +44,7 @@ class Objects:
         return self._trees.get(oid) or self._remember(oid, GitTree(self.read("tree", oid)))
 
     def compare(self, old: str | None, new: str | None) -> tuple[GitTree, GitTree, list[str]]:
-        """Both trees, and the names at which they differ."""
+        """Return the trees with these IDs, and the names at which they differ. None is empty."""
         before = self.tree(old) if old else EMPTY_TREE
         if not new:
             return before, *before.compare(b"")
@@ -57,6 +55,21 @@ class Objects:
         if len(self._replaced) > _LATELY:
             self._trees.pop(self._replaced.popleft(), None)
         return before, self._remember(new, after), names
+
+    def rejudgement_ids(self, dossier: "Dossier", folder: GitTree, run: str) -> list[str]:
+        """Return at least the IDs of a run's rejudgements that are in this folder of the dossier.
+
+        Each new one is held against these, so only what was added since the last call is read.
+        """
+        known, by_run = self._rejudged.pop(dossier.subject, (EMPTY_TREE, {}))
+        for name in known.compare(folder.data)[1]:
+            key = name.removesuffix(".toml")
+            if added := dossier.get(model.Rejudgement, key):
+                by_run.setdefault(added.run, []).append(key)
+        if len(self._rejudged) >= _LATELY:
+            self._rejudged.clear()
+        self._rejudged[dossier.subject] = folder, by_run
+        return by_run.get(run, [])
 
     def _remember(self, oid: str, tree: GitTree) -> GitTree:
         if len(self._trees) >= _MOST_TREES:
@@ -90,16 +103,17 @@ class State:
         return self.load(Policy, (ids.POLICY_FILE,))[1]
 
     def entry(self, path: Sequence[str]) -> TreeEntry | None:
-        """What the tree has at a path, if anything."""
+        """Return what the tree has at a path, or None."""
         found = TreeEntry(TREE_MODE, self.tree)
         for name in path:
-            if found.mode != TREE_MODE or not (below := self.objects.tree(found.oid).get(name)):
+            below = self.objects.tree(found.oid).get(name) if found.mode == TREE_MODE else None
+            if not below:
                 return None
             found = below
         return found
 
     def holds(self, record_id: str, record: Record) -> bool:
-        """A policy is held only while it is in force."""
+        """Return whether the record is in the ledger. A policy is only while it is in force."""
         if isinstance(record, Policy):
             return record_id == self.policy_id
         return self.entry(ids.path_of(record, record_id)) is not None
@@ -109,26 +123,28 @@ class State:
         return list(self.objects.tree(found.oid)) if found else []
 
     def read(self, path: Sequence[str]) -> bytes:
-        if not (found := self.entry(path)):
+        found = self.entry(path)
+        if not found:
             raise self._damaged(path, "it is missing")
         return self.objects.read("blob", found.oid)
 
     def load(
         self, kind: type[R], path: Sequence[str], found: TreeEntry | None = None
     ) -> tuple[str, R]:
-        """The ID and the record at a path. `found` is its entry, if that is known already."""
-        if not (found := found or self.entry(path)):
+        """Return the ID and the record at a path. `found` is its entry, if that is known."""
+        found = found or self.entry(path)
+        if not found:
             raise self._damaged(path, "it is missing")
         try:
             record_id, record = self.objects.record(found.oid)
-        except codec.Malformed as error:
+        except Malformed as error:
             raise self._damaged(path, str(error)) from error
         if not isinstance(record, kind) or path[-1] not in (ids.POLICY_FILE, f"{record_id}.toml"):
             raise self._damaged(path, "its content does not belong at this path")
         return record_id, record
 
     def dossier(self, subject: str) -> "Dossier":
-        """The records of the subject with this ID. One that never ran has none."""
+        """Return the records of the subject with this ID. One that never ran has none."""
         return Dossier(self, subject)
 
     def subjects(self, prefix: str = "") -> Iterator[str]:
@@ -149,15 +165,18 @@ class State:
         return Problem(f"{fault}. `ledgerd verify` names the commit that broke the ledger.")
 
 
+def _oldest_first(records: Iterable[tuple[str, E]]) -> dict[str, E]:
+    return dict(sorted(records, key=lambda pair: (pair[1].at, pair[0])))
+
+
 def _all_of(kind: type[E]) -> "cached_property[dict[str, E]]":
-    """A dossier's records of one kind, which are read when they are first asked for."""
+    """Return a property for a dossier's records of one kind, read when first asked for."""
 
     def read(dossier: "Dossier") -> dict[str, E]:
-        loaded = [
+        return _oldest_first(
             dossier.state.load(kind, ids.record_path(kind, dossier.subject, key), found)
             for key, found in dossier._files(kind)
-        ]
-        return dict(sorted(loaded, key=lambda pair: (pair[1].at, pair[0])))
+        )
 
     return cached_property(read)
 
@@ -178,28 +197,21 @@ class Dossier:
         self.subject = subject
 
     def ids(self, kind: type[Filed], prefix: str = "") -> list[str]:
-        """The IDs of one kind that start so, with no record read."""
+        """Return the IDs of one kind that start with `prefix`, with no record read."""
         return [key for key, _ in self._files(kind, prefix)]
 
     def get(self, kind: type[E], record_id: str) -> E | None:
         path = ids.record_path(kind, self.subject, record_id)
-        return self.state.load(kind, path, found)[1] if (found := self.state.entry(path)) else None
+        found = self.state.entry(path)
+        return self.state.load(kind, path, found)[1] if found else None
 
     def rejudgements_of(self, run: str) -> dict[str, model.Rejudgement]:
-        """Each new one is held against these, so only what was added since last time is read."""
-        folder = self._folder.get(model.FOLDERS[model.Rejudgement])
-        tree = self.state.objects.tree(folder.oid) if folder else EMPTY_TREE
-        known, by_run = _rejudged.pop(self.subject, (EMPTY_TREE, {}))
-        for key in (name.removesuffix(".toml") for name in known.compare(tree.data)[1]):
-            if one := self.get(model.Rejudgement, key):
-                by_run.setdefault(one.run, []).append(key)
-        if len(_rejudged) >= _LATELY:
-            _rejudged.clear()
-        _rejudged[self.subject] = tree, by_run
-        found = [
-            (key, one) for key in by_run.get(run, ()) if (one := self.get(model.Rejudgement, key))
-        ]
-        return dict(sorted(found, key=lambda pair: (pair[1].at, pair[0])))
+        """Return one run's rejudgements, without reading those of the others again."""
+        found = self._folder.get(model.FOLDERS[model.Rejudgement])
+        folder = self.state.objects.tree(found.oid) if found else EMPTY_TREE
+        keys = self.state.objects.rejudgement_ids(self, folder, run)
+        loaded = ((key, self.get(model.Rejudgement, key)) for key in keys)
+        return _oldest_first((key, record) for key, record in loaded if record)
 
     @cached_property
     def withdrawn(self) -> dict[str, str]:
@@ -229,7 +241,7 @@ class Dossier:
 
     @property
     def first_run(self) -> Run:
-        """Every subject in a ledger has one, and it holds the subject's definition."""
+        """The oldest run. Every subject in a ledger has one, and it holds the definition."""
         return next(iter(self.runs.values()))
 
     @cached_property
@@ -238,15 +250,13 @@ class Dossier:
         return self.state.objects.tree(found.oid) if found else EMPTY_TREE
 
     def _files(self, kind: type[Filed], prefix: str = "") -> list[tuple[str, TreeEntry]]:
-        if not (top := self._folder.get(model.FOLDERS[kind])):
+        top = self._folder.get(model.FOLDERS[kind])
+        if not top:
             return []
         tree = self.state.objects.tree
         folders = [fan for _, fan in tree(top.oid).entries(prefix[:2])] if kind is Run else [top]
         files = (file for folder in folders for file in tree(folder.oid).entries(prefix))
         return [(name.removesuffix(".toml"), entry) for name, entry in files]
-
-
-_RECORD_DEPTH = 6
 
 
 class PathChange(NamedTuple):
@@ -255,14 +265,19 @@ class PathChange(NamedTuple):
     new: TreeEntry | None
 
     def __str__(self) -> str:
-        verb = "adds" if self.old is None else "deletes" if self.new is None else "edits"
-        return f"{verb} {'/'.join(self.path)}"
+        path = "/".join(self.path)
+        if self.old is None:
+            return f"adds {path}"
+        return f"deletes {path}" if self.new is None else f"edits {path}"
 
 
 def changed_paths(
     objects: Objects, before: str | None, after: str | None, *above: str, depth: int = _RECORD_DEPTH
 ) -> Iterator[PathChange]:
-    """Between the trees with these IDs."""
+    """Yield what differs between the trees with these IDs, down to `depth` names.
+
+    Only subtrees whose IDs differ are opened, whatever the ledger's size.
+    """
     was, now, names = objects.compare(before, after)
     # An empty folder has no files to report, yet adding one is a change.
     if above and not (was.data or now.data):
@@ -278,11 +293,8 @@ def changed_paths(
             yield PathChange((*above, name), old, new)
 
 
-_FIRST_PARENT = re.compile(rb"tree [0-9a-f]{40}\nparent ([0-9a-f]{40})\n")
-
-
 def back_from(objects: Objects, tip: str) -> Iterator[tuple[str, bytes]]:
-    """Each commit and its bytes, newest first. It ends at one that names no parent."""
+    """Yield each commit and its bytes along first parents, newest first."""
     at: str | None = tip
     while at:
         try:
@@ -294,17 +306,18 @@ def back_from(objects: Objects, tip: str) -> Iterator[tuple[str, bytes]]:
 
 
 def first_parent(commit: bytes) -> str | None:
-    return found[1].decode() if (found := _FIRST_PARENT.match(commit)) else None
+    found = _FIRST_PARENT.match(commit)
+    return found[1].decode() if found else None
 
 
 def commits_since(objects: Objects, old: str | None, new: str) -> list[str] | None:
-    """The first-parent line after `old` up to `new`, oldest first. None if `old` is not on it."""
+    """Return the commits after `old` up to `new`, oldest first, or None if `old` is not before."""
     line: list[str] = []
     for oid, _ in back_from(objects, new):
         if oid == old:
             return line[::-1]
         line.append(oid)
-    with suppress(Malformed):
+    with suppress(Malformed):  # The line ends at a commit that `admit` refuses, and names.
         if old and not objects.commit(line[-1]).parents:
             return None
     return line[::-1]

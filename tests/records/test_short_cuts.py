@@ -1,18 +1,32 @@
-"""Each quick way gives what the plain way gives. `--fuzz N` makes it longer."""
+"""Each quick way gives what the plain way gives. `--hypothesis-profile stress` searches longer."""
 
-import random
 import re
 import tomllib
+from collections import Counter
 
 import pytest
 import rfc8785
 import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from memory import Memory
-from specimens import mutated
 
 from ledgerd.records import codec, ids
 from ledgerd.records.codec import Malformed, uses_toml_1_1
 from ledgerd.records.gitobjects import EMPTY_TREE, GitTree, TreeEntry
+
+MANY = settings(max_examples=15 * settings().max_examples)
+
+
+@st.composite
+def damaged(draw, data, inserted):
+    """The bytes with one to three short stretches replaced, or copied from elsewhere in them."""
+    for _ in range(draw(st.integers(1, 3))):
+        at, source = (draw(st.sampled_from(range(len(data) + 1))) for _ in "12")
+        copied = data[source : source + draw(st.integers(0, 40))]
+        new = draw(st.one_of(inserted, inserted, st.just(copied)))
+        data = data[:at] + new + data[at + draw(st.sampled_from([0, 0, 1, 1, 2, 30])) :]
+    return data
 
 
 def is_read_alike(text):
@@ -23,48 +37,70 @@ def is_read_alike(text):
     return quick is not None
 
 
-def test_damaged_records_are_read_as_tomllib_reads_them(rounds):
-    memory, rng = Memory(), random.Random(1)
+def test_damaged_records_are_read_as_tomllib_reads_them():
+    memory, quick = Memory(), Counter()
     records = [codec.dump(r) for r in (memory.first, memory.run(), memory.row(memory.pair()))]
     assert all(is_read_alike(data.decode()) for data in records)
-    texts = (mutated(rng, rng.choice(records), b"\"\\[]{}.,=#'\n\r\t \x7f\0a01e") for _ in rounds)
-    assert len(rounds) > sum(is_read_alike(text.decode()) for text in texts) > len(rounds) // 20
+    signs = st.text("\"\\[]{}.,=#'\n\r\t \x7f\0a01e", max_size=2).map(str.encode)
+
+    @MANY
+    @given(st.sampled_from(records).flatmap(lambda data: damaged(data, signs)))
+    def check(data):
+        quick[is_read_alike(data.decode())] += 1
+
+    check()
+    assert min(quick[True], quick[False]) > quick.total() // 20
 
 
-def test_tables_in_any_order_are_read_as_tomllib_reads_them(rounds):
-    rng, keys = random.Random(2), ["a", "a", "b", '"a"', '"a.b"', '""', '"]"']
-    values = ["1", "0", "01", "true", '""', '"\\\\"', '"\\e"', "[]", '[\n    ",",\n    "]",\n]']
-
-    def pairs():
-        return "".join(
-            f"{rng.choice(keys)} = {rng.choice(values)}\n" for _ in range(rng.randrange(2))
-        )
-
-    def section():
-        path = ".".join(rng.choices(keys, k=rng.randrange(1, 3)))
-        return "\n" + rng.choice(["[%s]", "[%s]", "[[%s]]", "[[%s]]", "[[%s]"]) % path + "\n"
-
-    texts = (
-        "z = 1\n" + pairs() + "".join(section() + pairs() for _ in range(rng.randrange(4)))
-        for _ in range(10 * len(rounds))
-    )
-    assert sum(map(is_read_alike, texts)) > len(rounds)
+KEYS = st.sampled_from(["a", "a", "b", '"a"', '"a.b"', '""', '"]"'])
+VALUES = ["1", "0", "01", "true", '""', '"\\\\"', '"\\e"', "[]", '[\n    ",",\n    "]",\n]']
+PAIRS = st.lists(st.builds("{} = {}\n".format, KEYS, st.sampled_from(VALUES)), max_size=2)
+HEADERS = st.builds(
+    str.format,
+    st.sampled_from(["\n[{}]\n", "\n[{}]\n", "\n[[{}]]\n", "\n[[{}]]\n", "\n[[{}]\n"]),
+    st.lists(KEYS, min_size=1, max_size=2).map(".".join),
+)
 
 
-def test_any_text_is_read_back_and_has_its_rfc_8785_form(rounds):
-    rng = random.Random(3)
-    letters = [*map(chr, range(128)), *'"\\\n ,]' * 40, "é", "\u2028", "\uffff", "\U0001f600"]
+def test_tables_in_any_order_are_read_as_tomllib_reads_them():
+    quick = Counter()
 
-    def text():
-        return "".join(rng.choices(letters, k=rng.randrange(4)))
+    @settings(max_examples=2 * MANY.max_examples)
+    @given(PAIRS, st.lists(st.tuples(HEADERS, st.one_of(st.just([]), PAIRS)), max_size=3))
+    def check(first, sections):
+        rest = (header + "".join(pairs) for header, pairs in sections)
+        quick[is_read_alike("".join(["z = 1\n", *first, *rest]))] += 1
 
-    quick = 0
-    for _ in rounds:
-        table = {"k": text(), text(): [text(), text()], "t": {text(): True, text(): {}}}
-        assert ids.canonical(table) == rfc8785.dumps(table)
-        quick += is_read_alike(tomli_w.dumps(table))
-        quick += is_read_alike(tomli_w.dumps({"a": text(), "b": [text(), text()]}))
-    assert quick > len(rounds) // 4
+    check()
+    assert min(quick[True], quick[False]) > quick.total() // 20
+
+
+LETTERS = st.one_of(
+    st.sampled_from('"\\\n ,]'),
+    st.characters(codec="ascii"),
+    st.sampled_from("aé\u2028\uffff\U0001f600"),
+)
+TEXTS = st.text(LETTERS, max_size=3)
+
+
+@MANY
+@given(st.dictionaries(TEXTS, st.one_of(TEXTS, st.booleans(), st.lists(TEXTS, max_size=2))))
+def test_a_value_has_its_rfc_8785_form(table):
+    for value in (table, {"t": table}):
+        assert ids.canonical(value) == rfc8785.dumps(value)
+
+
+def test_any_text_is_read_back_as_tomllib_reads_it():
+    quick = Counter()
+
+    @MANY
+    @given(TEXTS, TEXTS, st.lists(TEXTS, min_size=1, max_size=2))
+    def check(key, text, texts):
+        for table in ({"a": text, "b": texts}, {key: texts, "t": {key: True, text: {}}}):
+            quick[is_read_alike(tomli_w.dumps(table))] += 1
+
+    check()
+    assert quick[True] > quick.total() // 8
 
 
 def test_a_table_that_two_records_share_is_not_changed_by_either():
@@ -86,24 +122,43 @@ def plainly_read(data):
     return entries if written(entries) == data else None
 
 
-def test_trees_are_built_compared_and_refused_as_by_a_plain_reader(rounds):
-    rng, refused = random.Random(4), 0
+OIDS = st.one_of(
+    st.just(b"40000 a\0".ljust(20)),
+    st.integers(0, 255).map(lambda number: number.to_bytes(20)),
+    st.binary(min_size=20, max_size=20),
+)
+NAMES = st.text("a0. \xff", min_size=1, max_size=2)
+ENTRIES = st.builds(TreeEntry, st.sampled_from([b"40000", b"100644"]), OIDS.map(bytes.hex))
 
-    def entry():
-        oid = rng.choice([b"40000 a\0".ljust(20), bytes(19) + rng.randbytes(1), rng.randbytes(20)])
-        name = "".join(rng.choices("a0. \xff", k=rng.randrange(1, 3)))
-        return name, TreeEntry(rng.choice([b"40000", b"40000", b"100644"]), oid.hex())
 
-    for _ in range(4 * len(rounds)):
-        old, tree = dict(entry() for _ in range(rng.randrange(9))), EMPTY_TREE
-        for name, one in old.items():
-            tree = tree.with_entry(name, one)
+@st.composite
+def changed_trees(draw, old):
+    """The bytes of a tree that is nearly `old`: sound, with an entry out of place, or damaged."""
+    gone = draw(st.sets(NAMES, max_size=2))
+    kept = {name: entry for name, entry in old.items() if name not in gone}
+    sound = written(kept | draw(st.dictionaries(NAMES, ENTRIES, max_size=2)))
+    parts = re.findall(rb"\d+ [^\0]+\0.{20}", written(old), re.DOTALL)
+    parts.insert(draw(st.integers(0, len(parts))), written({draw(NAMES): draw(ENTRIES)}))
+    junk = st.binary(max_size=2)
+    others = st.just(b"".join(parts)), damaged(sound, junk), damaged(written(old), junk)
+    return draw(st.one_of(st.just(sound), *others))
+
+
+def test_trees_are_built_compared_and_refused_as_by_a_plain_reader():
+    refused = Counter()
+
+    @MANY
+    @given(st.lists(st.tuples(NAMES, ENTRIES), max_size=8), st.data())
+    def check(additions, source):
+        old, tree = {}, EMPTY_TREE
+        for name, entry in additions:
+            if name not in old or old[name].mode == entry.mode:
+                old[name], tree = entry, tree.with_entry(name, entry)
         assert tree.data == written(old)
-        kept = {name: one for name, one in old.items() if rng.random() > 0.05}
-        data = written(kept | dict(entry() for _ in range(rng.randrange(3))))
-        data = rng.choice([data, mutated(rng, data), mutated(rng, tree.data)])
-        if (new := plainly_read(data)) is None:
-            refused += 1
+        data = source.draw(changed_trees(old))
+        new = plainly_read(data)
+        refused[new is None] += 1
+        if new is None:
             for read in (tree.compare, GitTree):
                 with pytest.raises(Malformed):
                     read(data)
@@ -111,4 +166,6 @@ def test_trees_are_built_compared_and_refused_as_by_a_plain_reader(rounds):
             after, names = tree.compare(data)
             assert after.entries() == list(new.items())
             assert names == sorted({name for name, _ in old.items() ^ new.items()})
-    assert len(rounds) < refused < 3 * len(rounds)
+
+    check()
+    assert min(refused[True], refused[False]) > refused.total() // 4

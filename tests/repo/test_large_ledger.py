@@ -62,9 +62,9 @@ tip = "{line[place - 1]}"
 for at, oid in enumerate({line[place:]}):
     old = git.objects.commit(oid)
     text = old.message.decode() + "More: x\\n" * (at == 0 or oid == "{line[-1]}")
-    fields = old.tree, tip, old.committer, 1, text
-    signature = keys.load(keys.default_key(old.committer)).sign(gitobjects.format_commit(*fields))
-    made.append(("commit", gitobjects.format_commit(*fields, signature)))
+    unsigned = gitobjects.format_commit(old.tree, tip, old.committer, 1, text)
+    signature = keys.load(keys.default_key(old.committer)).sign(unsigned)
+    made.append(("commit", gitobjects.signed_commit(unsigned, signature)))
     print(tip := gitobjects.object_id(*made[-1]))
 git.write(made)
 """

@@ -1,15 +1,16 @@
 """What is remembered of each subject never changes an answer."""
 
+import json
 import shutil
+import sys
 
 import pytest
 
-from ledgerd.actions.session import Session
-from ledgerd.commands.status.overview import overview_reply
-from ledgerd.render.lines import as_text
 from ledgerd.repo import audit, index
 from ledgerd.repo.git import Git
 from ledgerd.system import installed
+
+ALWAYS_SAVED = "from ledgerd.repo import index; index.WORTH_SAVING = 1; import ledgerd.__main__"
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +21,12 @@ def always_saved(monkeypatch, box):
 
 
 def answer(box):
-    reply = overview_reply(Session(box.ledger), with_json=True)
-    return reply.code, reply.json(), as_text(reply.lines)
+    text, data = (
+        box.sh(sys.executable, "-c", ALWAYS_SAVED, "status", *words, code=None)
+        for words in ([], ["--json"])
+    )
+    assert any((box.ledger / "summaries").iterdir())
+    return data.returncode, json.loads(data.stdout), text.stdout
 
 
 def assert_as_if_new(box):

@@ -111,16 +111,11 @@ class Forger(Batch):
 
 
 @pytest.mark.parametrize("part", range(3))
-def test_admit_raises_only_a_refusal_or_a_problem(ledger, request, part):
+def test_admit_raises_only_a_refusal_or_a_problem(ledger, part):
     rules = set()
 
     @seed(part)
-    @settings(
-        max_examples=request.config.getoption("--fuzz") // 3,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    @settings(max_examples=5 * settings().max_examples, suppress_health_check=list(HealthCheck))
     @given(st.data())
     def offer(data):
         kind = data.draw(st.sampled_from(sorted(ledger.by_kind)))

@@ -1,186 +1,268 @@
-"""Seeded random histories, judged by the rules and by a naive model."""
+"""Histories that Hypothesis makes up, judged by the rules and by a naive model.
 
-import random
+`--hypothesis-profile stress` searches longer.
+"""
+
 from collections import Counter
 
-import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from memory import CLEAN, DIRTY, ROLES, SUBJECT_ID, Memory, outputs
 from reference import Reference
 
 from ledgerd.base.errors import Refusal
 from ledgerd.records.model import Instrument
 from ledgerd.rules.standing import Assessment
+from ledgerd.rules.state import Objects, State
 
-PARTS = 2
-RAW = "rstuvw"
+NOWHERE = "0" * 64
+RAW = {outputs(raw)["out"].raw: raw for raw in "rstuvw"}
+REQUIREMENTS = st.lists(st.sampled_from(["traced", "committed", "exact"]), max_size=2, unique=True)
+SIGNERS = st.sampled_from(list(ROLES))
+PLAIN_RUNS = st.fixed_dictionaries(
+    {"raw": st.sampled_from(list(RAW.values())), "pid": st.integers(1, 6), "signer": SIGNERS}
+)
+OTHER_ENDINGS = [{"digest": "b"}, {"end": "failed"}, {"end": "void"}]
+OTHER_MASKS = [{"masks": "n"}, {"masks": "n", "digest": "b"}]
+ODDITIES = st.sampled_from(
+    [
+        *OTHER_ENDINGS,
+        *OTHER_MASKS,
+        {"route": "continuation"},
+        {"hidden": 9},
+        {"hidden": 10},
+        {"grade": "observed"},
+        {"grade": "attested"},
+        {"instrument": Instrument(name="t")},
+        {"instrument": Instrument(name="t", must_agree=True)},
+        {"source": DIRTY},
+        {"source": None},
+        {"format": 1},
+    ]
+)
+"""Ways in which a run can be other than a plain control that agrees."""
+TRACE_ODDITIES = st.sampled_from([{}, {}, {"gaps": ["io_uring"]}, *OTHER_ENDINGS, *OTHER_MASKS])
+LIES = ["cites", "omits", "trace", "require", "processes", "set_aside", "masks", "route", "signer"]
 
 
-class History:
-    def __init__(self, seed, seen):
-        self.dice = random.Random(seed)
-        self.ledger, self.model = Memory(), Reference(ROLES)
-        self.seed, self.seen = seed, seen
-        self.steps = []
-        self.trouble = 1
+def standings(dossier):
+    return {key: Assessment(dossier, key, row).standing for key, row in dossier.rows.items()}
 
-    def usually(self, common, *rare, chance=0.12):
-        return self.dice.choice(rare) if self.dice.random() < chance * self.trouble else common
 
-    def pick(self, *kinds):
-        keys = [key for kind in kinds for key in self.model.all(kind)]
-        return self.dice.choice(keys) if keys else None
+class Ledger(RuleBasedStateMachine):
+    """Any exception of `admit` but a Refusal ends the test, as a wrong verdict does."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.ledger, self.model, self.seen = Memory(), Reference(ROLES), seen
+        self.objects = Objects(self.ledger.read)
+        """Kept for the whole history, as a replay keeps it, with all that it caches."""
 
     def offer(self, record):
         try:
             self.model.records[self.ledger.add(record)] = record
         except Refusal as refusal:
             return str(refusal.rule)
-        self.steps.append(record)
         return "admitted"
 
-    def signer(self):
-        return self.dice.choice(list(ROLES))
+    def one_of(self, data, keys):
+        return data.draw(st.sampled_from(list(keys)))
 
-    def run(self):
-        out = outputs(self.dice.choice(RAW), self.usually("a", "b"), hidden=self.usually(1, 9, 10))
-        traced = [Instrument(name="t"), Instrument(name="t", must_agree=True)]
-        make, more = self.ledger.run, {"instrument": self.usually(None, *traced)}
-        if self.model.format == 2 and self.dice.random() < 0.3:
-            make, more = self.ledger.traced, {"gaps": self.usually([], ["io_uring"])}
-        elif self.model.format == 2 and self.dice.random() < 0.9:
-            more |= {"format": 2, "source": self.usually(CLEAN, DIRTY, None)}
-        self.offer(
-            make(
-                **more,
-                masks=self.usually("m", "n", chance=0.25),
-                end=self.usually("complete", "failed", "void"),
-                out=out,
-                pid=self.dice.randint(1, 6),
-                route=self.usually("load", "continuation"),
-                grade=self.usually("launched", "observed", "attested"),
-                signer=self.signer(),
-            )
-        )
+    def add_run(self, fields, traced=False):
+        fields = dict(fields)
+        out = outputs(fields.pop("raw"), fields.pop("digest", "a"), hidden=fields.pop("hidden", 1))
+        source = fields.pop("source", CLEAN)
+        if traced:
+            return self.offer(self.ledger.traced(out=out, **fields | {"format": 2}))
+        if fields.setdefault("format", self.model.format) == 2:
+            fields["source"] = source
+        return self.offer(self.ledger.run(out=out, **fields))
 
-    def rejudge(self):
-        key = self.pick("Run")
-        if key and (run := self.model.records[key]).outputs:
-            (raw,) = (r for r in RAW if outputs(r)["out"].raw == run.outputs["out"].raw)
-            out, masks = outputs(raw, self.usually("a", "b")), self.dice.choice("mn")
-            self.offer(self.ledger.rejudgement(key, masks, out, signer=self.signer()))
-
-    def set_aside(self):
-        troublesome = list(self.model.against(self.ledger.row([])))
-        if key := self.usually(troublesome and self.dice.choice(troublesome), self.pick("Run")):
-            self.offer(self.ledger.set_aside(key, signer=self.signer()))
-
-    def withdraw(self):
-        if key := self.pick("Row", "SetAside"):
-            kind = "row" if key in self.model.all("Row") else "set-aside"
-            self.offer(self.ledger.withdrawal(key, kind, signer=self.signer()))
-
-    def policy(self):
-        name, state = self.dice.choice(["bob", "carol", "dave"]), self.usually("revoked", "retired")
-        if self.model.format == 2 and self.dice.random() < 0.6:
-            self.model.require = self.dice.sample(
-                ["traced", "committed", "exact"], self.dice.randint(0, 2)
-            )
-            self.ledger.policy(require=self.model.require)
-        elif self.dice.random() < 0.3:
-            self.model.min_processes = self.dice.randint(2, 3)
-            self.model.min_signers = self.dice.randint(1, 2)
-            self.ledger.policy(
-                min_processes=self.model.min_processes, min_signers=self.model.min_signers
-            )
-        elif self.model.states[name] != "revoked":
-            self.model.states[name] = state
-            self.ledger.change_signer(name, state=state)
-
-    def row(self):
-        claim = {"masks": self.usually("m", "n"), "route": self.usually("load", "continuation")}
-        blank = self.ledger.row([], **claim)
-        runs = self.model.all("Run")
+    def add_row(self, data, lies=(), masks="m"):
+        """Offers the row that the model would build, with each of `lies` told in it."""
+        model, runs = self.model, self.model.all("Run")
+        blank = self.ledger.row([], masks)
         evidence = [
             key
             for key, run in runs.items()
             if (run.route, run.masks, run.outcome) == (blank.route, blank.masks, blank.outcome)
-            and not self.model.aside(key)
-            and self.dice.random() < 0.8
+            and not model.aside(key)
         ]
-        evidence += self.usually([], *([key] for key in runs)) if runs else []
+        if "omits" in lies:
+            evidence = [key for key in evidence if data.draw(st.booleans())]
+        if "cites" in lies:
+            evidence.append(self.one_of(data, runs))
         complete = [key for key in evidence if runs[key].end == "complete"]
-        excused = [key for key in self.model.against(blank) if self.model.aside(key)]
-        traced = [key for key, run in runs.items() if run.trace]
-        trace = self.usually(next(iter(self.model.good_traces(blank)), None), None, *traced)
-        row = self.ledger.row(
-            evidence,
-            trace=trace,
-            require=self.usually(self.model.require, [], chance=0.05),
-            processes=self.model.support(complete)[0] + self.usually(0, 1),
-            set_aside=self.usually(excused, [], excused[1:]),
-            signer=self.signer(),
-            **claim,
-        )
-        expected = self.model.admits_row(row)
+        excused = [key for key in model.against(blank) if model.aside(key)]
+        fields = {
+            "masks": masks,
+            "trace": next(iter(model.good_traces(blank)), None),
+            "processes": model.support(complete)[0],
+            "set_aside": excused,
+            "signer": self.one_of(data, self.able("certify")),
+        }
+        untrue = {
+            "trace": st.sampled_from([None, NOWHERE, *runs]),
+            "require": REQUIREMENTS,
+            "processes": st.integers(0, 6),
+            "set_aside": st.sampled_from([[], excused[1:], [*runs][:1]]),
+            "masks": st.sampled_from("mn"),
+            "route": st.just("continuation"),
+            "signer": SIGNERS,
+        }
+        fields |= {name: data.draw(untrue[name]) for name in lies if name in untrue}
+        if {"trace", "require"} & set(lies):
+            fields["format"] = 2
+        row = self.ledger.row(evidence, **fields)
+        expected = model.admits_row(row)
         verdict = self.offer(row)
         self.seen[verdict] += 1
-        assert (verdict == "admitted") == expected, f"seed {self.seed}: {verdict} for {row}"
+        assert (verdict == "admitted") == expected, f"{verdict} for {row}"
 
-    def standings(self, dossier):
-        return {k: Assessment(dossier, k, row).standing for k, row in dossier.rows.items()}
+    def able(self, role):
+        states = self.model.states
+        return [name for name in ROLES if states[name] == "active" and role in ROLES[name]]
 
-    def play(self, with_policy=True):
-        moves = [self.run, self.row, self.rejudge, self.set_aside, self.withdraw, self.policy]
-        for number in range(48):
-            if with_policy and number == (0, 20, None)[self.seed % 3]:
-                self.model.format = 2
-                self.ledger.policy(format=2)
-            # Calm spells let rows in, and stormy ones unsettle them.
-            self.trouble = (0.3, 1.5)[number // 12 % 2]
-            corrections = [weight * self.trouble for weight in (3, 3, 1, with_policy)]
-            self.dice.choices(moves, [8, 6, *corrections])[0]()
-            found = self.standings(self.ledger.dossier)
-            assert found == {k: self.model.standing(k) for k in found}, f"seed {self.seed}"
-            self.seen.update(map(str, found.values()))
-        return self
+    @initialize(
+        data=st.data(),
+        require=st.one_of(REQUIREMENTS, st.just(["traced"]), st.none()),
+        runs=st.lists(PLAIN_RUNS, min_size=2, max_size=3, unique_by=lambda run: run["pid"]),
+        dice=st.randoms(use_true_random=True),
+    )
+    def start(self, data, require, runs, dice):
+        """Most of the rules show only once there is a row, so a history starts near one."""
+        self.dice = dice
+        if require is not None:
+            self.raise_format()
+            self.require(require)
+        for run in runs:
+            self.add_run(run)
+        if require and "traced" in require:
+            self.add_run(data.draw(PLAIN_RUNS), traced=True)
+        if data.draw(st.booleans()):
+            self.add_row(data)
+
+    @rule(run=PLAIN_RUNS, masks=st.sampled_from("mmn"))
+    def plain_run(self, run, masks):
+        self.add_run(run | {"masks": masks})
+
+    @rule(run=PLAIN_RUNS, odd=ODDITIES, more=st.one_of(st.just({}), ODDITIES))
+    def odd_run(self, run, odd, more):
+        self.add_run(run | more | odd)
+
+    @precondition(lambda self: self.model.format == 2)
+    @rule(
+        run=PLAIN_RUNS,
+        odd=TRACE_ODDITIES,
+    )
+    def traced_run(self, run, odd):
+        self.add_run(run | odd, traced=True)
+
+    @rule(data=st.data(), masks=st.sampled_from("mmmn"))
+    def true_row(self, data, masks):
+        self.add_row(data, masks=masks)
+
+    @rule(data=st.data(), lies=st.lists(st.sampled_from(LIES), min_size=1, max_size=2))
+    def false_row(self, data, lies):
+        self.add_row(data, lies)
+
+    @rule(data=st.data(), digests=st.text("aab", min_size=1, max_size=2), signer=SIGNERS)
+    def rejudge(self, data, digests, signer):
+        runs = {key: run for key, run in self.model.all("Run").items() if run.outputs}
+        masks = self.one_of(data, "mmmn")
+        others = [key for key, run in runs.items() if run.masks != self.ledger.row([], masks).masks]
+        key = self.one_of(data, others or runs)
+        for digest in digests:
+            out = outputs(RAW[runs[key].outputs["out"].raw], digest)
+            self.offer(self.ledger.rejudgement(key, masks, out, signer=signer))
+
+    @rule(data=st.data())
+    def excuse_all_dissent(self, data):
+        signer = self.one_of(data, self.able("admin"))
+        for key in self.model.against(self.ledger.row([])):
+            self.offer(self.ledger.set_aside(key, signer=signer))
+
+    @rule(data=st.data(), signer=SIGNERS)
+    def set_aside(self, data, signer):
+        self.offer(self.ledger.set_aside(self.one_of(data, self.model.all("Run")), signer=signer))
+
+    @precondition(lambda self: self.model.all("Row") or self.model.all("SetAside"))
+    @rule(data=st.data(), signer=SIGNERS)
+    def withdraw(self, data, signer):
+        rows = self.model.all("Row")
+        key = self.one_of(data, rows | self.model.all("SetAside"))
+        kind = "row" if key in rows else "set-aside"
+        self.offer(self.ledger.withdrawal(key, kind, signer=signer))
+
+    @rule(data=st.data(), what=st.sampled_from(["terms", "thresholds", "revoked", "retired"]))
+    def change_policy(self, data, what):
+        model = self.model
+        if what == "terms" and model.format == 1:
+            self.raise_format()
+        elif what == "terms":
+            self.require(data.draw(REQUIREMENTS))
+        elif what == "thresholds":
+            model.min_processes = data.draw(st.integers(2, 3))
+            model.min_signers = data.draw(st.integers(1, 2))
+            self.ledger.policy(min_processes=model.min_processes, min_signers=model.min_signers)
+        else:
+            name = self.one_of(data, ["bob", "carol", "dave"])
+            if model.states[name] != "revoked":
+                model.states[name] = what
+                self.ledger.change_signer(name, state=what)
+
+    def raise_format(self):
+        self.model.format = 2
+        self.ledger.policy(format=2)
+
+    def require(self, requirements):
+        self.model.require = requirements
+        self.ledger.policy(require=requirements)
+
+    def dossier(self):
+        return State(self.objects, self.ledger.tip).dossier(SUBJECT_ID)
+
+    @invariant()
+    def each_row_stands_as_in_the_model(self):
+        found = standings(self.dossier())
+        assert found == {key: self.model.standing(key) for key in self.model.all("Row")}
+        self.seen.update(map(str, found.values()))
+
+    @invariant()
+    def standing_does_not_depend_on_the_order_of_records(self):
+        shuffled = self.dossier()
+        for kind in ("runs", "rows", "rejudgements", "set_asides", "withdrawals"):
+            records = list(getattr(shuffled, kind).items())
+            setattr(shuffled, kind, dict(self.dice.sample(records, len(records))))
+            if shuffled.rows and list(getattr(shuffled, kind).items()) != records:
+                self.seen[f"shuffled {kind}"] += 1
+        assert standings(shuffled) == standings(self.dossier())
+
+    @invariant()
+    def the_rejudgements_of_a_run_are_those_among_all(self):
+        dossier = self.dossier()
+        for run in {one.run for one in dossier.rejudgements.values()}:
+            plainly = [key for key, one in dossier.rejudgements.items() if one.run == run]
+            assert list(dossier.rejudgements_of(run)) == plainly
 
 
-def seeds(request, part):
-    return range(part, request.config.getoption("--histories"), PARTS)
-
-
-@pytest.mark.parametrize("part", range(PARTS))
-def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing(request, part):
+def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing():
     seen = Counter()
-    for seed in seeds(request, part):
-        History(seed, seen).play()
+    length = settings(max_examples=2 * settings().max_examples, stateful_step_count=40)
+    run_state_machine_as_test(lambda: Ledger(seen), settings=length)
     # Else the histories could be too dull to tell the two apart.
     assert set(seen) >= {
         *("admitted", "signature", "route", "masks", "evidence", "dissent", "processes"),
-        *("duplicate", "certified", "contested", "unsupported", "unresolved", "withdrawn"),
-        "required",
+        *("duplicate", "required", "format"),
+        *("certified", "contested", "unsupported", "unresolved", "withdrawn"),
+        *(f"shuffled {kind}" for kind in ("runs", "rows", "rejudgements", "set_asides")),
+        "shuffled withdrawals",
     }
-
-
-def shuffled(state, dice):
-    """The subject's records, with each kind in a new order. Also how many kinds that moved."""
-    dossier, moved = state.dossier(SUBJECT_ID), 0
-    for kind in ("runs", "rows", "rejudgements", "set_asides", "withdrawals"):
-        records = list(getattr(dossier, kind).items())
-        order = dice.sample(records, len(records))
-        setattr(dossier, kind, dict(order))
-        moved += list(getattr(dossier, kind)) != [key for key, _ in records]
-    return dossier, moved
-
-
-@pytest.mark.parametrize("part", range(PARTS))
-def test_standing_does_not_depend_on_the_order_of_records(request, part):
-    seen = Counter()
-    for seed in seeds(request, part):
-        history = History(seed, Counter()).play()
-        expected = history.standings(history.ledger.dossier)
-        for _ in range(5):
-            dossier, moved = shuffled(history.ledger.state, history.dice)
-            assert history.standings(dossier) == expected, f"seed {seed}"
-            seen.update(moved=moved, rows=len(expected))
-    assert min(seen["moved"], seen["rows"]) > 0

@@ -71,7 +71,7 @@ class Reference:
         return (
             row.format <= self.format
             and set(row.require) == set(self.require)
-            and (not trace or (row.trace in self.good_traces(row) and not self.revoked(trace)))
+            and (not row.trace or (row.trace in self.good_traces(row) and not self.revoked(trace)))
             and ("traced" not in self.require or bool(trace and not trace.trace.gaps))
             and ("committed" not in self.require or all(s and s.clean for s in sources))
         )
