@@ -15,7 +15,7 @@ from ledgerd.base.text import count
 from ledgerd.commands import options
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import compare
-from ledgerd.explain.difference import Difference
+from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.groups import Group, group
 from ledgerd.explain.suggestions import (
     Suggestion,
@@ -110,8 +110,8 @@ def _at_hand(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output] | 
     return None
 
 
-def _differences(judge: Judge, runs: list[dict[str, Output]]) -> list[Difference]:
-    found: list[Difference] = []
+def _differences(judge: Judge, runs: list[dict[str, Output]]) -> list[LeafDifference]:
+    found: list[LeafDifference] = []
     seen = set()
     for other in runs[1:]:
         for difference in compare(judge, runs[0], other).found:

@@ -10,7 +10,7 @@ from msgspec import structs
 from ledgerd.base.text import clip, count
 from ledgerd.explain import align, changes
 from ledgerd.explain.changes import exact_number, is_doubtful
-from ledgerd.explain.difference import Difference
+from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats import paths
 from ledgerd.formats.judge import Judge
@@ -26,7 +26,7 @@ _WORDS = ("true", "false", "null")
 class AgainstCheck:
     hits: Counter[str] = field(default_factory=Counter)
     """How many differences each change explains, by its path."""
-    unexplained: list[Difference] = field(default_factory=list)
+    unexplained: list[LeafDifference] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)
 
 
@@ -66,7 +66,7 @@ def check(
     return checked
 
 
-def _account(against: Against, differences: list[Difference], checked: AgainstCheck) -> None:
+def _account(against: Against, differences: list[LeafDifference], checked: AgainstCheck) -> None:
     declared = sorted(against.changes.items())
     matcher = paths.Matcher([path for path, _ in declared])
     met: set[str] = set()
@@ -93,7 +93,7 @@ def _account(against: Against, differences: list[Difference], checked: AgainstCh
             checked.complaints.append(f"{path} ({said}) {holds}")
 
 
-def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
+def _covering(matcher: paths.Matcher, found: LeafDifference) -> list[int]:
     position = matcher.start(range(len(matcher.segments)))
     is_xml = found.origin and found.origin.format == "xml"
     for segment in found.path[:-1] if found.form == "bytes" else found.path:
@@ -111,7 +111,7 @@ def _covering(matcher: paths.Matcher, found: Difference) -> list[int]:
     return position.matched + around
 
 
-def _fits(change: Change, found: Difference) -> bool:
+def _fits(change: Change, found: LeafDifference) -> bool:
     if changes.is_free(change):
         return True
     if not (found.form == "changed" and found.texts and found.a and found.b):
@@ -127,7 +127,7 @@ def _fits(change: Change, found: Difference) -> bool:
     return changes.is_value(change.before, a) and changes.is_value(change.after, b)
 
 
-def _unexplained(found: Difference, covering: list[Change]) -> str:
+def _unexplained(found: LeafDifference, covering: list[Change]) -> str:
     a, b = ("(absent)" if text is None else clip(text, 40) for text in found.shown())
     text = f"{clip(found.pointer, 80) or 'the file'} went from {a} to {b}"
     if found.note:

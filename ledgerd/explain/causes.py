@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from ledgerd.explain import fields, ranges
 from ledgerd.explain.changes import exact_number
-from ledgerd.explain.difference import Difference
+from ledgerd.explain.difference import LeafDifference
 from ledgerd.formats.decoders.elf import BUILD_ID
 from ledgerd.formats.nodes import ARCHIVES, LAYOUT
 
@@ -76,7 +76,7 @@ _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
 _OWNERS = ("uid", "gid", "uname", "gname")
 
 
-def causes_of(found: Difference) -> set[Cause]:
+def causes_of(found: LeafDifference) -> set[Cause]:
     """Return the likely causes: one, or one for each field of a line that differs."""
     if found.form in ("order", "layout"):
         return {Cause.ORDER if found.form == "order" else Cause.LAYOUT}
@@ -98,7 +98,7 @@ def causes_of(found: Difference) -> set[Cause]:
     return _of_texts(found, *found.texts)
 
 
-def _of_texts(found: Difference, a: str, b: str) -> set[Cause]:
+def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
     key = key_of(found)
     if normalize("NFC", a) == normalize("NFC", b):
         return {Cause.UNICODE}
@@ -122,7 +122,7 @@ def cause_of_field(field: fields.Field) -> Cause:
     return _of_values(field.label, field.a, field.b, field.unit)
 
 
-def key_of(found: Difference) -> str:
+def key_of(found: LeafDifference) -> str:
     """Return the last part of its path that is a name, or nothing for a line of text."""
     named = (s.key for s in reversed(found.path) if s.wild != "*" and s.key[:5] != "#text")
     return next(named, "").partition("[")[0] if found.a and found.a.base != "line" else ""

@@ -6,12 +6,20 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from ledgerd.base.text import by_number, short
-from ledgerd.explain.difference import AS_A_WHOLE, SUMMARY, Difference, Path, Segment, said, unread
+from ledgerd.explain.difference import (
+    AS_A_WHOLE,
+    SUMMARY,
+    LeafDifference,
+    Path,
+    Segment,
+    said,
+    unread,
+)
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masked_file import Piece
-from ledgerd.formats.masking import Tally
+from ledgerd.formats.masking import MaskTally
 from ledgerd.formats.nodes import MissingExtra, Node, Undecodable, census
 from ledgerd.formats.parts import unmasked
 from ledgerd.records.ids import raw_digest
@@ -121,7 +129,7 @@ class Score:
     leaves: int = 0
     """The oracle's that no mask hides, and those that only the other side has."""
     matched: int = 0
-    found: list[Difference] = field(default_factory=list)
+    found: list[LeafDifference] = field(default_factory=list)
 
 
 class _Counting(Walker):
@@ -190,7 +198,7 @@ def _leaves_by_file(judge: Judge, name: str, output: Output) -> dict[tuple[str, 
 
 
 def _of_file(piece: Piece) -> int:
-    tally = Tally()
+    tally = MaskTally()
     try:
         tree_digest(piece.file.decoded().open(tally).tree)
     except (Undecodable, MissingExtra):

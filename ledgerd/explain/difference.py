@@ -83,7 +83,7 @@ Path = tuple[Segment, ...]
 
 
 @dataclass
-class Origin:
+class LeafOrigin:
     """The file that the first side's leaf is in, and how many segments lead to that file."""
 
     file: MaskedFile
@@ -91,10 +91,10 @@ class Origin:
     format: str
     tree: Node | None
     """Dropped when the next file is opened, or a folder's would fill the memory."""
-    outer: "Origin | None" = None
+    outer: "LeafOrigin | None" = None
 
 
-class Difference(NamedTuple):
+class LeafDifference(NamedTuple):
     """A place, and the leaf on each side of it, which is None where the leaf is absent."""
 
     output: str
@@ -103,7 +103,7 @@ class Difference(NamedTuple):
     b: Node | None
     form: Form = "changed"
     note: str = ""
-    origin: Origin | None = None
+    origin: LeafOrigin | None = None
     leaves: int = 1
     spread: Spread | None = None
     """Of the whole array, if the leaf is in one."""

@@ -16,7 +16,7 @@ from unicodedata import normalize
 from ledgerd.explain import fields
 from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for
 from ledgerd.explain.changes import as_float, exact_number
-from ledgerd.explain.difference import Difference, Origin, Path, Segment, pointer_of
+from ledgerd.explain.difference import LeafDifference, LeafOrigin, Path, Segment, pointer_of
 from ledgerd.formats import paths
 from ledgerd.formats.nodes import Undecodable
 from ledgerd.store.kept import NotKept
@@ -65,7 +65,7 @@ class Size(NamedTuple):
 class Group:
     output: str
     path: str
-    members: list[Difference]
+    members: list[LeafDifference]
     causes: list[Cause]
     """The one that most needs a look is first."""
     drafts: list[Draft] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Group:
         return [factor for cause in self.causes for factor in FACTORS_OF.get(cause, ())]
 
     @property
-    def example(self) -> Difference:
+    def example(self) -> LeafDifference:
         return self.members[0]
 
     @property
@@ -118,9 +118,9 @@ class Group:
         return Size(max(abs(gap) for gap, _ in gaps), max(share for _, share in gaps))
 
 
-def group(differences: Iterable[Difference]) -> list[Group]:
+def group(differences: Iterable[LeafDifference]) -> list[Group]:
     """Return the groups by output, in order. Within one, what looks like real state is first."""
-    buckets: dict[_Key, list[Difference]] = defaultdict(list)
+    buckets: dict[_Key, list[LeafDifference]] = defaultdict(list)
     diagnosed: dict[_Key, set[Cause]] = defaultdict(set)
     outputs: dict[str, int] = {}
     alike: dict[object, set[Cause]] = {}
@@ -150,7 +150,7 @@ def group(differences: Iterable[Difference]) -> list[Group]:
     return sorted(groups, key=lambda g: (outputs[g.output], g.cause is not Cause.REAL, -g.count))
 
 
-def _causes_of_line(found: Difference, alike: dict[object, set[Cause]]) -> set[Cause]:
+def _causes_of_line(found: LeafDifference, alike: dict[object, set[Cause]]) -> set[Cause]:
     """Return the causes, shared by all lines that differ in the same digits of the same words."""
     a, b = (_DIGITS.split(text) for text in found.texts or ("", ""))
     outline = (found.form, *a[::2], None, *b[::2], *map(str.__eq__, a[1::2], b[1::2]))
@@ -160,7 +160,7 @@ def _causes_of_line(found: Difference, alike: dict[object, set[Cause]]) -> set[C
     return alike[outline]
 
 
-def _ranked(causes: set[Cause], members: list[Difference]) -> list[Cause]:
+def _ranked(causes: set[Cause], members: list[LeafDifference]) -> list[Cause]:
     if causes == {Cause.IDS}:
         # One ID that became two, or two that became one, is a change of state.
         pairs = {member.texts for member in members if member.texts}
@@ -182,7 +182,7 @@ def _unnumbered(key: str) -> str:
     return "*".join(map(paths.escape, re.split(r"[0-9]+", key)))
 
 
-def _common_path(members: list[Difference]) -> str:
+def _common_path(members: list[LeafDifference]) -> str:
     """Return a path with `*` for indexes, and for digits that vary, as in player0 and player1."""
     first, path = members[0].path, ""
     for at, segment in enumerate(first):
@@ -191,7 +191,7 @@ def _common_path(members: list[Difference]) -> str:
     return path
 
 
-def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
+def numbers_in(found: LeafDifference) -> Iterable[tuple[float, float]]:
     """Yield the difference between each pair of numbers, and its share of the larger."""
     if found.spread and found.spread.scale:
         yield found.spread.absolute, found.spread.relative
@@ -206,7 +206,7 @@ def numbers_in(found: Difference) -> Iterable[tuple[float, float]]:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))
 
 
-def _tool_of(found: Difference, known: dict[int, str]) -> str:
+def _tool_of(found: LeafDifference, known: dict[int, str]) -> str:
     """Return the tool that wrote the file, going by its marks. `known` remembers it by file."""
     origin = found.origin
     if not origin:
@@ -221,7 +221,7 @@ def _tool_of(found: Difference, known: dict[int, str]) -> str:
     return known[id(origin)]
 
 
-def _by_content(origin: Origin) -> str:
+def _by_content(origin: LeafOrigin) -> str:
     with suppress(Undecodable, NotKept):
         blob = origin.file.blob()
         head = blob.read(0, 32)
@@ -261,7 +261,7 @@ def _with_offsets_merged(groups: list[Group]) -> list[Group]:
         origin = one.example.origin
         if origin and origin.format == "elf" and one.cause in (Cause.FOLDER, Cause.TEMPORARY):
             named[one.output, one.example.path[: origin.depth]] = one.cause
-    kept, offsets = [], defaultdict[tuple[str, Path], list[Difference]](list)
+    kept, offsets = [], defaultdict[tuple[str, Path], list[LeafDifference]](list)
     for one in groups:
         path = one.example.path
         files = ((one.output, path[:depth]) for depth in range(len(path)))
@@ -298,7 +298,7 @@ def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
     return [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
 
 
-def _fields(found: Difference) -> list[fields.Field]:
+def _fields(found: LeafDifference) -> list[fields.Field]:
     return (fields.changed(*found.texts) if found.texts else None) or []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ledgerd.explain.causes import Cause
-from ledgerd.explain.difference import Difference, Segment, pointer_of
+from ledgerd.explain.difference import LeafDifference, Segment, pointer_of
 from ledgerd.explain.groups import Group, numbers_in
 
 _MOST_POINTS = 200
@@ -71,7 +71,7 @@ def parting(groups: Iterable[Group]) -> Parting | None:
     return Parting(output, merged[0].item, _thinned(merged))
 
 
-def _items(found: Difference, gap: float) -> Iterator[tuple[str, Point]]:
+def _items(found: LeafDifference, gap: float) -> Iterator[tuple[str, Point]]:
     indexes = [n for n, segment in enumerate(found.path) if _is_numbered(segment)]
     if not indexes:
         return

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ledgerd.explain import causes, fields, ranges
 from ledgerd.explain.causes import Cause
-from ledgerd.explain.difference import Difference, Origin, pointer_of
+from ledgerd.explain.difference import LeafDifference, LeafOrigin, pointer_of
 from ledgerd.explain.groups import Draft, Group, numbers_in
 from ledgerd.formats import masking, patterns
 from ledgerd.formats.masked_file import MaskedFile
@@ -51,7 +51,7 @@ _REASONS = {
 }
 
 
-def add_drafts(groups: Iterable[Group], everything: Iterable[Difference]) -> None:
+def add_drafts(groups: Iterable[Group], everything: Iterable[LeafDifference]) -> None:
     """Give each group its drafts. `everything` tells the leaves that differ from the others."""
     differing = {(found.output, found.pointer) for found in everything}
     opened: list[tuple[MaskedFile, Node]] = []
@@ -90,7 +90,7 @@ class _Agreeing:
         every = chain(self._seen, self._rest)
         return (at for at, text in every if test(text) and not self._differs(at))
 
-    def _read(self, origin: Origin, tree_of: _TreeOf) -> Iterator[tuple[str, str]]:
+    def _read(self, origin: LeafOrigin, tree_of: _TreeOf) -> Iterator[tuple[str, str]]:
         inner = "".join("/" + part for part in self._found.path.split("/")[1 + origin.depth :])
         with suppress(Undecodable):
             leaves = islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING)
@@ -157,7 +157,7 @@ def _draft_ignore(found: Group, agreeing: _Agreeing) -> None:
         found.drafts = [Draft(place) for place in places]
 
 
-def _byte_drafts(found: Difference) -> list[Draft]:
+def _byte_drafts(found: LeafDifference) -> list[Draft]:
     if found.is_opaque:
         return [Draft(found.pointer)]
     # A range would cover only what moved this time, and a string is found by what it says.
@@ -272,7 +272,7 @@ def doubt_about(found: Group) -> str | None:
     return None
 
 
-def _is_short(found: Difference) -> bool:
+def _is_short(found: LeafDifference) -> bool:
     """Return whether an ID is so short that it was counted out, and not drawn at random."""
     return any(len(text) < 8 for text in found.texts or ())
 

@@ -10,9 +10,9 @@ from ledgerd.base.text import clip, count, short
 from ledgerd.explain import align, ranges
 from ledgerd.explain.align import Aligner, Keyed
 from ledgerd.explain.difference import (
-    Difference,
     Form,
-    Origin,
+    LeafDifference,
+    LeafOrigin,
     Path,
     Segment,
     Spread,
@@ -59,7 +59,7 @@ class Walker:
     """Collects the differences between files, in `found`. It raises Enough past `MOST`."""
 
     def __init__(self, aligner: Aligner = align.closest) -> None:
-        self.found: list[Difference] = []
+        self.found: list[LeafDifference] = []
         self.notes: dict[str, None] = {}
         """How files were read, where that may surprise."""
         self.output = ""
@@ -68,8 +68,8 @@ class Walker:
         self.rename: Callable[[Node], Node] | None = None
         """Applied to the first side's trees."""
         self._align = aligner
-        self._origin: Origin | None = None
-        self._latest: Origin | None = None
+        self._origin: LeafOrigin | None = None
+        self._latest: LeafOrigin | None = None
 
     def add(
         self,
@@ -85,7 +85,7 @@ class Walker:
         if len(self.found) >= MOST:
             raise Enough
         self.note_sides(path, a, b)
-        found = Difference(
+        found = LeafDifference(
             self.output, path, brief(a), brief(b), form, note, self._origin, leaves, spread
         )
         self.found.append(found)
@@ -108,7 +108,7 @@ class Walker:
             self._origin = outer
         is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
         if is_unexplained and not (a.is_judged or self.rename):
-            self._origin = Origin(a, len(path), "", None)
+            self._origin = LeafOrigin(a, len(path), "", None)
             self.add(path, *_hashes(hashes), "layout", SAME_DATA)
             self._origin = outer
 
@@ -134,7 +134,9 @@ class Walker:
             self.notes |= dict.fromkeys(f"read as {decoder}" for decoder in odd)
         if self._latest:
             self._latest.tree = None
-        self._origin = self._latest = Origin(files[0], len(path), _format(a), a.tree, self._origin)
+        self._origin = self._latest = LeafOrigin(
+            files[0], len(path), _format(a), a.tree, self._origin
+        )
         if a.blob and b.blob:
             if a.tree != b.tree:
                 self._bytes(path, a.blob, b.blob, list(set(a.hidden) & set(b.hidden)))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ledgerd.formats import digest
 from ledgerd.formats.decoders.text import NUMBERED, Column, LineRows, RowShape, Text
-from ledgerd.formats.masking import GAP, PARTLY_HIDDEN, Masker, Masks, Tally
+from ledgerd.formats.masking import GAP, PARTLY_HIDDEN, Masker, Masks, MaskTally
 from ledgerd.formats.nodes import Child, Node, Stream, Written, weight
 from ledgerd.formats.paths import Position, Span
 from ledgerd.system import cores
@@ -147,7 +147,7 @@ class _Masked(NamedTuple):
     json: bytes
     """With a `%d` for the number of each row."""
     rows: int
-    tally: Tally
+    tally: MaskTally
 
 
 class _Known(NamedTuple):
@@ -287,7 +287,7 @@ class _Blocks:
         return digest.written(self._masker.children(Node("", "", children), self._position))
 
     def _block(self, span: Span) -> _Masked | None:
-        masker, block = replace(self._masker, tally=Tally()), _read(self._rows.text, span)
+        masker, block = replace(self._masker, tally=MaskTally()), _read(self._rows.text, span)
         with masker.masks.watch.watching():  # A fork has no timer.
             strings = self._all_alike(block, masker) or self._by_shape(block, masker)
         return _Masked(*finished(strings), masker.tally) if strings else None

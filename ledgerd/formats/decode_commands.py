@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.formats.parts import Part, member_for, parts_of
+from ledgerd.formats.parts import OutputPart, member_for, parts_of
 from ledgerd.formats.sets import Limits
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Command, Output
@@ -78,7 +78,7 @@ def _filled(word: str, root: Path) -> str:
     return word.replace("{root}", str(root))
 
 
-def _run(command: Command, root: Path, part: Part, suffix: str, fetch: Fetch) -> bytes:
+def _run(command: Command, root: Path, part: OutputPart, suffix: str, fetch: Fetch) -> bytes:
     try:
         is_unchanged = pin(command.run, root) == command
     except files.BadFile:

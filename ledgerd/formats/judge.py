@@ -11,7 +11,7 @@ from msgspec import structs
 from ledgerd.formats.arrays import Array
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.masked_file import Piece, pieces_of
-from ledgerd.formats.masking import Masks, Spec, Tally, specs_of
+from ledgerd.formats.masking import Masks, MaskTally, Spec, specs_of
 from ledgerd.formats.nodes import TIMED_OUT, Bulk, Child, Node, Stream, Undecodable
 from ledgerd.formats.parts import TREES, as_bytes, dump_manifest, is_empty
 from ledgerd.formats.sets import named_by
@@ -93,7 +93,7 @@ class Judge:
             counts = {key: getattr(reference, key) for key in ("digest", "leaves", "hidden")}
             counts |= Deviation().recorded()
             return structs.replace(raw, **counts, decoder=messages.SAME_BYTES)
-        tally, listing, seen = Tally(), [], Deviation()
+        tally, listing, seen = MaskTally(), [], Deviation()
         theirs = cache(partial(self._reference_files, name, reference))
         with self.masks.watch.watching():
             for piece in self.pieces(name, raw):
@@ -137,14 +137,18 @@ class Judge:
         reference = NOTHING
         with suppress(Undecodable):
             if theirs and theirs.part != ours.part:
-                reference = theirs.file.open(Tally()).tree
+                reference = theirs.file.open(MaskTally()).tree
         return snap(tree, reference, seen)
 
     def _digest(
-        self, piece: Piece, tally: Tally, theirs: Callable[[], dict[str, Piece]], seen: Deviation
+        self,
+        piece: Piece,
+        tally: MaskTally,
+        theirs: Callable[[], dict[str, Piece]],
+        seen: Deviation,
     ) -> str:
         if piece.part.is_regular and piece.file.is_judged:
-            own, near = Tally(), Deviation()
+            own, near = MaskTally(), Deviation()
             try:
                 opened = piece.file.open(own)
                 tree = opened.tree

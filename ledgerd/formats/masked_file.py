@@ -11,10 +11,19 @@ from typing import NamedTuple
 
 from ledgerd.formats import blocks, masking
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.decoders.text import Reading
-from ledgerd.formats.masking import Masker, Masks, Tally
-from ledgerd.formats.nodes import Child, Long, Node, Packed, Stream, TooMuch, TooSlow, Undecodable
-from ledgerd.formats.parts import Part, parts_of
+from ledgerd.formats.decoders.text import TextReading
+from ledgerd.formats.masking import Masker, Masks, MaskTally
+from ledgerd.formats.nodes import (
+    Child,
+    Long,
+    Node,
+    PackedFile,
+    Stream,
+    TooMuch,
+    TooSlow,
+    Undecodable,
+)
+from ledgerd.formats.parts import OutputPart, parts_of
 from ledgerd.formats.paths import Position, Span
 from ledgerd.formats.sets import Budget
 from ledgerd.records.model import MaskSet, Output
@@ -56,7 +65,7 @@ class MaskedFile:
         """Return the file, to be judged by its leaves even if no mask asks for that."""
         return replace(self, choice=self.choice or "auto")
 
-    def open(self, tally: Tally | None = None) -> Opened:
+    def open(self, tally: MaskTally | None = None) -> Opened:
         """Decode and mask it. With a `tally` the tree is fit for a digest.
 
         Without one, packed files stay `Closed`. Raise Undecodable, as the tree's streams also may
@@ -65,7 +74,7 @@ class MaskedFile:
         decoders = self.masks.decoders
         if self.depth > decoders.limits.LAYERS:
             raise TooMuch(f"it has archives over {decoders.limits.LAYERS} deep")
-        blob, counts = self.blob(), tally or Tally()
+        blob, counts = self.blob(), tally or MaskTally()
         budget = self.budget or Budget(blob.size, decoders.limits)
         request = DecodeRequest(
             decoders.for_comparison() if tally is None and self._masks_items_alike() else decoders,
@@ -88,7 +97,7 @@ class MaskedFile:
         return Opened(masker.prune(tree, self.position) or Node("hidden"), name)
 
     def _member(
-        self, budget: Budget, tally: Tally | None, packed: Packed, position: Position
+        self, budget: Budget, tally: MaskTally | None, packed: PackedFile, position: Position
     ) -> Node:
         choice = packed.choice or ("auto" if self.choice else self.choice)
         inner = MaskedFile(packed.blob, self.masks, position, choice, {}, budget, self.depth + 1)
@@ -109,14 +118,14 @@ class MaskedFile:
         segments = {segment for _, rest in self.position.ahead for segment in rest} - {"*", "**"}
         return not (self.has_action("unordered") or any(map(_UNNAMED.fullmatch, segments)))
 
-    def _prefers_bytes(self, reading: Reading) -> bool:
+    def _prefers_bytes(self, reading: TextReading) -> bool:
         return bool(masking.byte_masks_at(self.masks, self.position)) and not self._hits(reading)
 
-    def _hits(self, reading: Reading) -> set[int]:
+    def _hits(self, reading: TextReading) -> set[int]:
         """Return the numbers of the masks that find something in the first rows."""
         if not self.position.is_alive:
             return set()
-        tree, tally = reading.tree, Tally()
+        tree, tally = reading.tree, MaskTally()
         masker = Masker(self.masks, tally, lambda *_: tree, None, tree.base == "csv")
         if isinstance(tree.children, Stream) and not isinstance(tree.children, Long):
             rows = takewhile(lambda _: tally.leaves < _TRIED_LEAVES, tree.children)
@@ -130,7 +139,7 @@ class MaskedFile:
             return set()
         return set(+tally.hits)
 
-    def _rank(self, reading: Reading) -> tuple[int, ...]:
+    def _rank(self, reading: TextReading) -> tuple[int, ...]:
         # A path such as `/*` or `/*/1` fits any text, so it cannot speak for a doubtful reading.
         ahead = self.position.ahead
         named = {number for number, rest in ahead if not _UNNAMED.fullmatch("".join(rest))}
@@ -148,7 +157,7 @@ def _read_through(children: Iterable[Child]) -> None:
             _read_through(child.children)
 
 
-class Closed(Packed):
+class Closed(PackedFile):
     """A packed file in a masked tree, which a comparison opens if its bytes differ."""
 
     def __init__(self, file: MaskedFile) -> None:
@@ -161,7 +170,7 @@ class Piece(NamedTuple):
 
     name: str
     prefix: tuple[str, ...]
-    part: Part
+    part: OutputPart
     file: MaskedFile
 
 

@@ -22,7 +22,7 @@ from ledgerd.formats.nodes import (
     Child,
     Long,
     Node,
-    Packed,
+    PackedFile,
     Stream,
     census,
     is_index,
@@ -102,7 +102,7 @@ class Masks:
 
 
 @dataclass(slots=True)
-class Tally:
+class MaskTally:
     leaves: int = 0
     hidden: int = 0
     hits: Counter[int] = field(default_factory=Counter)
@@ -115,7 +115,7 @@ class Tally:
         for number in numbers:
             self.hits[number] += every
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "MaskTally") -> None:
         self.leaves += other.leaves
         self.hidden += other.hidden
         self.hits += other.hits
@@ -127,8 +127,8 @@ class Masker:
     """Masks one file's tree. A stream is masked and counted as it is read."""
 
     masks: Masks
-    tally: Tally
-    unpack: Callable[[Packed, Position], Node]
+    tally: MaskTally
+    unpack: Callable[[PackedFile, Position], Node]
     mask_rows: Callable[["Masker", Node, LineRows, Position], Stream] | None
     """Masks a file's rows for a digest. It is None for a tree that will only be compared."""
     has_cells: bool = False
@@ -151,7 +151,7 @@ class Masker:
                 leaf = marked(leaf, self.masks.tolerances(effects.tolerance), is_cell)
                 self.tally.hits.update(effects.tolerance if isinstance(leaf, Near) else ())
             return leaf
-        if isinstance(children, Packed):
+        if isinstance(children, PackedFile):
             return self.unpack(children, position)
         whole = self._bulk(node, children, position) if isinstance(children, Bulk) else None
         if whole:
@@ -268,7 +268,7 @@ def sort_unordered(children: Iterable[Child]) -> tuple[Child, ...]:
 
 def solid(node: Node) -> Node:
     """Return the tree in memory, but for its packed files."""
-    if not isinstance(node.children, Stream) or isinstance(node.children, Packed):
+    if not isinstance(node.children, Stream) or isinstance(node.children, PackedFile):
         return node
     children = tuple((key, solid(child)) for key, child in node.children)
     if any(isinstance(child.children, Stream) for _, child in children):
@@ -309,7 +309,7 @@ def byte_masks_at(masks: Masks, position: Position) -> dict[int, Span | None]:
     return found
 
 
-def hidden_spans(blob: Blob, masks: Masks, position: Position, tally: Tally) -> list[Span]:
+def hidden_spans(blob: Blob, masks: Masks, position: Position, tally: MaskTally) -> list[Span]:
     """Return the spans that masks hide in plain bytes, and count their hits."""
     spans = []
     for number, span in byte_masks_at(masks, position).items():
@@ -324,7 +324,7 @@ def hidden_spans(blob: Blob, masks: Masks, position: Position, tally: Tally) -> 
     return spans
 
 
-def masked_bytes(blob: Blob, spans: list[Span], tally: Tally) -> Node:
+def masked_bytes(blob: Blob, spans: list[Span], tally: MaskTally) -> Node:
     """Return the leaf for plain bytes. Where a mask cuts into them, each counts as a leaf."""
     if not spans:
         tally.leaves += blob.size > 0

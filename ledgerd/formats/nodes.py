@@ -73,7 +73,7 @@ class Written(Stream):
         self.json = json
 
 
-class Packed(Stream):
+class PackedFile(Stream):
     """In place of children: a file that is not decoded until a mask or a comparison asks."""
 
     def __init__(self, blob: Callable[[], Blob], choice: str | None = None) -> None:
@@ -148,7 +148,7 @@ def bytes_leaf(key: str, blob: Blob) -> list[Child]:
 
 def packed_bytes(data: Blob) -> Node:
     """Return a node for bytes in which a comparison finds ranges, and a mask can hide some."""
-    return Node("file", "", Packed(lambda: data, "bytes"))
+    return Node("file", "", PackedFile(lambda: data, "bytes"))
 
 
 def weight(leaf: Node) -> int:
@@ -160,7 +160,7 @@ def weight(leaf: Node) -> int:
 
 def census(node: Node) -> tuple[int, int]:
     """Return how many leaves the node has, and how many of them count."""
-    if not node.children or isinstance(node.children, Packed):
+    if not node.children or isinstance(node.children, PackedFile):
         return 1, weight(node)
     if isinstance(node.children, Bulk):
         return node.children.count, node.children.count

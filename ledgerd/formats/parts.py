@@ -75,7 +75,7 @@ def member_for(found: files.Found, path: str, known: Hashed | None = None) -> Me
     return Member(path, kind, digest, size)
 
 
-class Part(NamedTuple):
+class OutputPart(NamedTuple):
     """A file of an output, with the hashes of its SQLite sidecars by their suffixes."""
 
     member: Member
@@ -94,18 +94,20 @@ def is_database(blob: Blob) -> bool:
     return blob.read(0, 16) in SET_1.binary["sqlite"].magic
 
 
-def parts_of(output: Output, fetch: Fetch) -> list[Part]:
+def parts_of(output: Output, fetch: Fetch) -> list[OutputPart]:
     """Return the output's files. The sidecars of a database are in its part."""
     if output.type not in TREES:
-        return [Part(Member("", "file", output.raw, output.size), output.sidecars)]
-    members = {member.path: Part(member) for member in parse_manifest(fetch(output.raw).read())}
+        return [OutputPart(Member("", "file", output.raw, output.size), output.sidecars)]
+    members = {
+        member.path: OutputPart(member) for member in parse_manifest(fetch(output.raw).read())
+    }
     for path in [path for path in members if path.endswith(SIDECARS)]:
         name = path.rpartition("-")[0]
         owner = members.get(name)
         is_pair = owner and owner.is_regular and members[path].is_regular
         if owner and is_pair and is_database(fetch(owner.member.sha256)):
             sidecar = {path[len(name) :]: members.pop(path).member.sha256}
-            members[name] = Part(owner.member, {**owner.sidecars, **sidecar})
+            members[name] = OutputPart(owner.member, {**owner.sidecars, **sidecar})
     return list(members.values())
 
 

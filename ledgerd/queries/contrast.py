@@ -10,7 +10,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem
 from ledgerd.explain import idle_masks, outcome, suggestions
 from ledgerd.explain.comparison import Outputs, compare, is_raw_equal
-from ledgerd.explain.difference import Difference
+from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.groups import Group, group, in_context
 from ledgerd.explain.outcome import Judgement
 from ledgerd.formats import patterns
@@ -94,7 +94,7 @@ def explain(
     """Return the leaves at which the complete ones of `others` differ from `reference`."""
     judge = Judge(with_decoders(mask_set), kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
-    found: list[Difference] = []
+    found: list[LeafDifference] = []
     for other in islice(distinct.values(), _MOST_COMPARED):
         ours, theirs = (readable(run, mask_set, dossier) for run in (reference, other))
         found += compare(judge, unsettled(ours, reference, other, mask_set), theirs).found
@@ -116,7 +116,7 @@ def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     return idle_masks.hints(idle, first.mask_set, first.outputs, kept.fetch) if idle else {}
 
 
-def grouped(found: list[Difference], most: int = MOST_DRAFTED) -> list[Group]:
+def grouped(found: list[LeafDifference], most: int = MOST_DRAFTED) -> list[Group]:
     """Return differences as groups, of which the first `most` have drafts of masks."""
     groups = in_context(group(found))
     suggestions.add_drafts(groups[:most], found)

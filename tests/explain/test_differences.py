@@ -3,9 +3,10 @@
 import getpass
 import json
 import os
-import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import (
     UNORDERED,
     agree,
@@ -224,31 +225,35 @@ def test_a_comparison_stops_when_it_has_seen_enough(monkeypatch):
     assert len(differences(js(list(range(99))), js(list(range(100, 199))))) == 10
 
 
+def trees(depth):
+    leaves = st.sampled_from([1, 2, "1", "a1", "a2"])
+    if not depth:
+        return leaves
+    below = trees(depth - 1)
+    return leaves | st.lists(below, max_size=3) | st.dictionaries(st.sampled_from("abc"), below)
+
+
+@st.composite
+def altered(draw, value):
+    """The value, with some of its parts replaced and some in the reverse order."""
+    change = draw(st.sampled_from([*["keep"] * 5, "reverse", "reverse", "replace"]))
+    if change == "replace":
+        return draw(trees(1))
+    step = -1 if change == "reverse" else 1
+    if isinstance(value, dict):
+        return {key: draw(altered(value[key])) for key in [*value][::step]}
+    return [draw(altered(item)) for item in value[::step]] if isinstance(value, list) else value
+
+
 def test_random_trees_differ_exactly_when_their_digests_do():
-    rng = random.Random(4)
-
-    def tree(depth):
-        if depth == 0 or (depth < 3 and rng.random() < 0.3):
-            return rng.choice([1, 2, "1", "a1", "a2"])
-        if rng.random() < 0.5:
-            return [tree(depth - 1) for _ in range(rng.randrange(4))]
-        return {key: tree(depth - 1) for key in rng.sample("abc", rng.randrange(4))}
-
-    def mutated(value):
-        if rng.random() < 0.08:
-            return tree(1)
-        items = list(value.items()) if isinstance(value, dict) else value
-        if isinstance(items, list) and rng.random() < 0.2:
-            items = items[::-1]
-        if isinstance(value, dict):
-            return {key: mutated(item) for key, item in items}
-        return list(map(mutated, items)) if isinstance(value, list) else value
-
+    kinds = st.sampled_from([UNORDERED, pattern(r"\d"), Mask(action="ignore")])
+    paths = st.sampled_from(["/*", "/**", "/*/a", "/*/*", "/**/b", "/*/1", "/**/0"])
     verdicts = []
-    for _ in range(600):
-        kinds = [UNORDERED, pattern(r"\d"), Mask(action="ignore")]
-        paths = ["/*", "/**", "/*/a", "/*/*", "/**/b", "/*/1", "/**/0"]
-        masks = {rng.choice(paths): rng.choice(kinds) for _ in range(2)}
-        a = tree(3)
-        verdicts.append(agree(js([a]), js([mutated(a)]), masks))
-    assert 100 < sum(verdicts) < 500
+
+    @settings(max_examples=6 * settings().max_examples)
+    @given(trees(3), st.dictionaries(paths, kinds, min_size=1, max_size=2), st.data())
+    def check(a, masks, data):
+        verdicts.append(agree(js([a]), js([data.draw(altered(a))]), masks))
+
+    check()
+    assert min(verdicts.count(True), verdicts.count(False)) > 100

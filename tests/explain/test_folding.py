@@ -1,10 +1,11 @@
 """The short ways that a comparison takes, each held against the plain way."""
 
 import json
-import random
-from itertools import product
+from itertools import cycle, islice, product
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import (
     UNORDERED,
     database,
@@ -67,17 +68,26 @@ def table(shape, rows, more=""):
     return database(f"CREATE TABLE t {shape}; CREATE INDEX i ON t (v); {inserts} {more}")
 
 
-def edited(rng, items, others):
-    kept = [rng.choice(others) if rng.random() < 0.1 else item for item in items]
-    return [item for item in kept for _ in range(rng.choice([0, 2, *[1] * 15]))]
+@st.composite
+def edited(draw, items, others):
+    """A list of several windows, and the same with some items changed, dropped or doubled."""
+    first = [*islice(cycle(draw(st.lists(items, min_size=5, max_size=40, unique=True))), 40)]
+    second = [[item] for item in first]
+    for at in draw(st.lists(st.integers(0, 39), min_size=6, max_size=16, unique=True)):
+        other = draw(st.sampled_from(others) | items)
+        second[at] = draw(st.sampled_from([[other], [], [first[at]] * 2, [other, first[at]]]))
+    return first, [item for items in second for item in items]
 
 
-def both_ways(monkeypatch, a, b, masks=()):
-    monkeypatch.setattr(align, "WINDOW", 12)
-    quick = group_infos(groups(a, b, masks))
-    monkeypatch.setattr(MaskedFile, "_masks_items_alike", lambda _: False)
-    monkeypatch.setattr(walk, "as_items", lambda _: None)
-    return quick, group_infos(groups(a, b, masks))
+def assert_same_both_ways(a, b, masks=()):
+    """Return whether they differ."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(align, "WINDOW", 12)
+        quick = group_infos(groups(a, b, masks))
+        patch.setattr(MaskedFile, "_masks_items_alike", lambda _: False)
+        patch.setattr(walk, "as_items", lambda _: None)
+        assert quick == group_infos(groups(a, b, masks))
+    return bool(quick)
 
 
 @pytest.fixture(params=[0, 40, folded_json._SMALL])
@@ -117,18 +127,23 @@ def test_brackets_tell_the_depth_that_the_plain_reader_finds(depth, level):
             parse(text, LIMITS)
 
 
-@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     "masks",
     [(), ["/*/v"], ["/3/v/a", "/1*/n"], {"/**/a": pattern("1")}, {"/": UNORDERED}],
     ids=["none", "every item", "some items", "pattern", "unordered"],
 )
-def test_json_differs_as_it_does_unfolded(small, monkeypatch, seed, masks):
-    rng = random.Random(seed)
-    items = [f'{{"n":{n % 7},"v":{rng.choice(VALUES)}}}' for n in range(40)]
-    a, b = (f"[{','.join(side)}]".encode() for side in (items, edited(rng, items, VALUES)))
-    quick, plain = both_ways(monkeypatch, a, b, masks)
-    assert quick == plain != []
+def test_json_differs_as_it_does_unfolded(small, masks):
+    items = st.builds('{{"n":{},"v":{}}}'.format, st.integers(0, 6), st.sampled_from(VALUES))
+    differs = []
+
+    @settings(max_examples=settings().max_examples // 5)
+    @given(edited(items, VALUES))
+    def check(sides):
+        a, b = (f"[{','.join(side)}]".encode() for side in sides)
+        differs.append(assert_same_both_ways(a, b, masks))
+
+    check()
+    assert sum(differs) >= 4
 
 
 def test_a_mask_on_one_item_does_not_set_it_apart_from_its_equal():
@@ -160,16 +175,15 @@ def test_no_row_is_lost_or_repeated_at_text_that_is_not_utf8():
     assert [leaf.text for _, leaf in found] == ["a", "b", "\udcff", "c"]
 
 
-@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("shape", TABLES)
-def test_tables_differ_as_they_do_row_by_row(monkeypatch, seed, shape):
-    monkeypatch.setattr(sqlite, "_BATCH", 7 if seed % 2 else 100)
-    rng = random.Random(seed)
-    cells = rng.choices(CELLS, k=40)
-    a = table(shape, enumerate(cells))
-    b = table(shape, enumerate(edited(rng, cells, CELLS)), "DELETE FROM t WHERE id = 20")
-    quick, plain = both_ways(monkeypatch, a, b)
-    assert quick == plain != []
+@settings(max_examples=settings().max_examples // 8)
+@given(sides=edited(st.sampled_from(CELLS), CELLS), batch=st.sampled_from([100, 7]))
+def test_tables_differ_as_they_do_row_by_row(shape, sides, batch):
+    a = table(shape, enumerate(sides[0]))
+    b = table(shape, enumerate(sides[1]), "DELETE FROM t WHERE id = 20")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sqlite, "_BATCH", batch)
+        assert assert_same_both_ways(a, b)
 
 
 @pytest.mark.parametrize("key", ["v", "V", "id", "#rowid", "absent"])

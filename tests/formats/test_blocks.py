@@ -1,10 +1,12 @@
 """Rows that are masked a block at a time, held against the plain way."""
 
 import json
-import random
 import re
+from itertools import product
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import judged, pattern, tarred
 
 from ledgerd.formats import blocks, nodes, patterns
@@ -12,25 +14,8 @@ from ledgerd.formats.decoders import text
 from ledgerd.formats.sets import SET_1, SET_2, Budget
 from ledgerd.store.blob import CHUNK, Blob
 
-WORDS = [
-    *(
-        "",
-        " ",
-        "\t",
-        "a",
-        "pid=12",
-        "pid=1pid=2",
-        "12",
-        "*",
-        "%d",
-        "100%",
-        "\\",
-        "\\n",
-        "é",
-        "\x7f",
-    ),
-    *("10:00:01", "\x0b", "\u2028", "😀", "\udcff", "x 1 *", "\U00011f50"),
-]
+WORDS = ["", " ", "\t", "a", "pid=12", "pid=1pid=2", "12", "*", "%d", "100%", "\\", "\\n", "é"]
+WORDS += ["\x7f", "10:00:01", "\x0b", "\u2028", "😀", "\udcff", "x 1 *", "\U00011f50"]
 CELLS = [*WORDS, '"q"', '""', '"a,b"', '"say ""hi"""', '5" disk', '"a"b', '"two\nlines"', '"', "\r"]
 VALUES = [
     *(json.dumps(word, ensure_ascii=escapes) for word in WORDS for escapes in (True, False)),
@@ -64,40 +49,34 @@ MASKS = [
 ]
 
 
-def text_line(pick):
-    return pick(WORDS) + pick(WORDS)
+OBJECTS = ['{"a": %s, "b": %s, "c": [%s]}', '{"b":%s,"%%\\"é":{"a":%s},"c":%s} ']
+EXAMPLES = settings().max_examples
+
+words, cells, values = map(st.sampled_from, (WORDS, CELLS, VALUES))
+FORMATS = {
+    "text": st.lists(words, max_size=2).map("".join),
+    "csv": (st.tuples(cells, cells, cells) | st.lists(cells, max_size=4)).map(",".join),
+    "jsonl": st.builds(
+        str.__mod__,
+        st.sampled_from([*OBJECTS, "[%s,%s,%s]", "%s%s%s"]),
+        st.tuples(values, values, values),
+    ),
+}
 
 
-def csv_line(pick):
-    return ",".join(pick(CELLS) for _ in range(pick([3, 3, 1, 2, 4])))
-
-
-def json_line(pick):
-    forms = ['{"a": %s, "b": %s, "c": [%s]}', '{"b":%s,"%%\\"é":{"a":%s},"c":%s} ', "[%s,%s,%s]"]
-    return pick([*forms, "%s%s%s"]) % (pick(VALUES), pick(VALUES), pick(VALUES))
-
-
-FORMATS = {"text": text_line, "csv": csv_line, "jsonl": json_line}
-
-
-def sample(form, seed):
-    """Most lines are like a usual one, with a few oddities or with many."""
-    rng = random.Random(seed)
-    odds, end = rng.choice([0, 0.003, 0.03, 0.3]), rng.choice(["\n", "\n", "\r\n"])
-    usual = [rng.random() ** 2 for _ in range(8)]
-
-    def line():
-        habits = iter(usual)
-
-        def pick(options):
-            habit = options[int(next(habits) * len(options))]
-            return rng.choice(options) if rng.random() < odds else habit
-
-        return pick([FORMATS[form](pick)] * 9 + [""]) + (end if rng.random() >= odds else "\n")
-
-    head = rng.choice(["", "\ufeff", "A title\n"]) + ("a,b,c" + end) * (form == "csv")
-    whole = head + "".join(line() for _ in range(300))
-    return whole[: -rng.randrange(2) or None].encode(errors="surrogateescape")
+@st.composite
+def files(draw, form):
+    """A few usual lines in turn, with the row's number in them, and odd lines among them."""
+    end = draw(st.sampled_from(["\n", "\r\n"]))
+    usual = draw(st.lists(FORMATS[form], min_size=1, max_size=3))
+    rows = draw(st.sampled_from([60, 300]))
+    lines = [usual[n % len(usual)].replace("12", str(n)) + end for n in range(rows)]
+    odd = st.tuples(st.just("") | FORMATS[form], st.sampled_from([end, "\n"])).map("".join)
+    for at, line, run in draw(st.lists(st.tuples(st.integers(0, rows), odd, st.integers(1, 4)))):
+        lines[at : at + run] = [line] * run
+    head = draw(st.sampled_from(["", "\ufeff", "A title\n"]))
+    whole = "".join([head, "a,b,c" + end if form == "csv" else "", *lines])
+    return (whole[:-1] if draw(st.booleans()) else whole).encode(errors="surrogateescape")
 
 
 @pytest.fixture
@@ -118,18 +97,28 @@ def test_blocks_give_the_digest_and_counts_of_the_plain_way(small_blocks, monkey
     monkeypatch.setattr(blocks, "_WORTH_FORKING", 1000)
     filled, fill = [], blocks.Template.fill
     monkeypatch.setattr(blocks.Template, "fill", lambda *a: filled.append(1) or fill(*a))
-    for seed in range(100):
-        how = sample(form, seed), MASKS[seed % len(MASKS)], form, [SET_1, SET_2][seed % 5 > 0]
-        assert judged(*how) == plainly(monkeypatch, *how), seed
+
+    @settings(max_examples=3 * EXAMPLES)
+    @given(files(form), st.sampled_from(MASKS), st.sampled_from([SET_2, SET_1]))
+    def check(data, masks, decoders):
+        how = data, masks, form, decoders
+        assert judged(*how) == plainly(monkeypatch, *how)
+
+    check()
     assert len(filled) > 300
 
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_forks_give_the_same(small_blocks, monkeypatch, form):
     monkeypatch.setattr(blocks, "_WORTH_FORKING", 2)
-    for seed in range(100, 104):
-        how = tarred({"m": sample(form, seed)}), {"/m/data": pattern(r"\d+")}, "auto", SET_2
-        assert judged(*how) == plainly(monkeypatch, *how), seed
+
+    @settings(max_examples=EXAMPLES // 10)
+    @given(files(form))
+    def check(data):
+        how = tarred({"m": data}), {"/m/data": pattern(r"\d+")}, "auto", SET_2
+        assert judged(*how) == plainly(monkeypatch, *how)
+
+    check()
 
 
 def test_a_hidden_cell_may_be_written_in_a_way_that_no_block_takes(small_blocks):
@@ -154,53 +143,43 @@ def test_a_slow_pattern_is_stopped_in_a_fork_too(small_blocks, monkeypatch):
 
 
 def test_a_pattern_in_halves_hides_what_it_does_whole():
-    rng, watch, halved = random.Random(1), patterns.Watch(), 0
-    parts = ["^", "^", "|", "|", "|", "a", "b", "a+", "[|^]", r"\|", "(a|b)", "(?=b)", "$", r"\b"]
-    parts += ["(?<=a)", "(^b|a)", r"(a)\1", "(?i:A)", "(?#|^)", " "]
-    for _ in range(8000):
-        whole = re.compile("".join(rng.choices(parts, k=rng.randrange(2, 7))))
-        texts = ["".join(rng.choices("aab |", k=6)) for _ in range(8)]
-        if (left := watch.replaced(whole, "_", texts)) is not None:
-            assert left == [whole.sub(lambda m: "_" * bool(m[0]), text) for text in texts], whole
-            halved += bool(patterns.halves(whole))
-    assert halved > 20
+    letters = st.sampled_from(["a", "b", "a+", " ", "[|^]", r"\|", "(a|b)", "(?i:A)"])
+    marks = st.sampled_from(["^", "$", r"\b", "(?=b)", "(?<=a)", "(^b|a)", r"(a)\1", "(?#|^)"])
+    part = letters | marks | st.tuples(marks, letters).map("".join)
+    branch = st.tuples(st.sampled_from(["", "^"]), part, st.just("") | letters).map("".join)
+    texts = ["".join(each) for size in range(5) for each in product("ab |", repeat=size)]
+    watch, halved = patterns.Watch(), set()
+
+    @settings(max_examples=6 * EXAMPLES)
+    @given(st.lists(branch, min_size=1, max_size=3).map("|".join).map(re.compile))
+    def check(whole):
+        left = watch.replaced(whole, "_", texts)
+        if left is not None:
+            assert left == [whole.sub(lambda m: "_" if m[0] else "", text) for text in texts]
+            halved.add(patterns.halves(whole))
+
+    check()
+    assert len(halved) > 20
 
 
 def test_both_sets_find_the_same_times():
-    rng, (old, new) = random.Random(2), (re.compile(s.patterns["time"]) for s in (SET_1, SET_2))
-    parts = [
-        "2026-12-25",
-        "2026/1",
-        "T",
-        " ",
-        " ",
-        " ",
-        "10:00:01",
-        "9:00:01",
-        "10:00",
-        ",123",
-        ".5",
-    ]
-    parts += [
-        "Z",
-        "+01:00",
-        "Fri",
-        "Fri, ",
-        "Dec",
-        "Mar 5",
-        "Mon Dec 25 ",
-        "25",
-        "5/Dec/2026:",
-        ":",
-    ]
+    old, new = (re.compile(one.patterns["time"]) for one in (SET_1, SET_2))
+    parts = ["2026-12-25", "2026/1", "T", " ", "10:00:01", "9:00:01", "10:00", ",123", ".5", "Z"]
+    parts += ["+01:00", "Fri", "Fri, ", "Dec", "Mar 5", "Mon Dec 25 ", "25", "5/Dec/2026:", ":"]
     parts += [" 2026", " UTC", " PM", "D:", "20261225100001", "٣", "\n", "M", "25 Dec 2026 "]
-    found = 0
-    for _ in range(300):
-        text = "".join(rng.choices(parts, k=1000))
+    phrases = st.lists(st.sampled_from(parts) | st.just(" "), max_size=4).map("".join)
+    found = []
+
+    @settings(max_examples=2 * EXAMPLES)
+    @given(phrases, phrases)
+    def check(before, after):
+        text = "\n".join(before + a + b + after for a, b in product(parts, repeat=2))
         spans = [match.span() for match in old.finditer(text)]
         assert [match.span() for match in new.finditer(text)] == spans
-        found += len(spans)
-    assert found > 5000
+        found.append(len(spans))
+
+    check()
+    assert sum(found) > 5000
 
 
 @pytest.mark.parametrize(

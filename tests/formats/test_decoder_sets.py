@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.formats import sets
-from ledgerd.formats.decoders.text import Reading
+from ledgerd.formats.decoders.text import TextReading
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.nodes import Node
 from ledgerd.formats.sets import SET_1, BinaryFormat, Limits
@@ -37,7 +37,9 @@ class Tighter(Limits):
 def add_set_2(monkeypatch):
     tree = Node("object", "", (("key", Node("string", "from set 2")),))
     module = SimpleNamespace(
-        read=lambda text, _: [Reading(tree, is_certain=True)] if "[section]" in text.head else [],
+        read=lambda text, _: (
+            [TextReading(tree, is_certain=True)] if "[section]" in text.head else []
+        ),
         decode=lambda *_: tree,
     )
     monkeypatch.setitem(sys.modules, "further_decoders", module)

@@ -17,6 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import database, npy, pattern, tarred, zipped, zstd
 from PIL import Image
 from set_2 import agree, counts, differences, groups, is_within, judged, leaves, sample
@@ -401,16 +403,16 @@ def test_toml_1_1_and_an_ampersand_in_cdata():
     assert agree(svg % 1, svg % 2, ["/svg/@t"])
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_blocks_of_lines_hide_what_single_lines_would(seed):
-    rng = random.Random(seed)
-    lines = [f"{rng.choice(['é', 'a'])} pid={n} ok" for n in range(2500)]
+@pytest.mark.parametrize("at", [0, 1023, 1025, 2499])
+@settings(max_examples=settings().max_examples // 30)
+@given(letters=st.text("aé", min_size=1))
+def test_blocks_of_lines_hide_what_single_lines_would(at, letters):
+    lines = [f"{letters[n % len(letters)]} pid={n} ok" for n in range(2500)]
     masks = {"/*": pattern(r"pid=\d+"), "/1024": pattern("ok|no")}
 
     def text(at, line):
         return "\n".join([*lines[:at], line, *lines[at + 1 :]]).encode()
 
-    at = rng.choice([0, 1023, 1025, 2499])
     a = text(at, "a pid=1 ok")
     assert agree(a, text(at, "a pid=22 ok"), masks)
     assert agree(text(1024, "a pid=1 ok"), text(1024, "a pid=1 no"), masks)

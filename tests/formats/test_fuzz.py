@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import agree, judged
 from specimens import SAVE, TEMPLATES, mutated
 
@@ -50,9 +52,7 @@ def test_damaged_ini_is_refused_or_loses_only_spacing(rounds):
     assert len(seen) > len(rounds) // 50
 
 
-def test_paths_match_as_a_plain_search_does(rounds):
-    rng = random.Random(3)
-
+def test_paths_match_as_a_plain_search_does():
     def fits(text, key):
         if not text:
             return not key
@@ -69,25 +69,27 @@ def test_paths_match_as_a_plain_search_does(rounds):
         return bool(keys) and fits(segments[0], keys[0]) and covers(segments[1:], keys[1:])
 
     def some(parts, most):
-        return [
-            "".join(rng.choices(parts, k=rng.randrange(4))) for _ in range(rng.randrange(1, most))
-        ]
+        segments = st.lists(st.sampled_from(parts), max_size=3).map("".join)
+        return st.lists(segments, min_size=1, max_size=most)
 
-    matches = 0
-    for _ in rounds:
-        masks = [some(["a", "a", "*", "*", "**", ".", "[", "~0", "~1", "~2"], 4) for _ in range(3)]
+    mask = some(["a", "a", "*", "*", "**", ".", "[", "~0", "~1", "~2"], 3)
+    place = some("aaa.[~/*\n", 4)
+    matches = []
+
+    @settings(max_examples=5 * settings().max_examples)
+    @given(st.tuples(*[mask] * 5), st.tuples(*[place] * 6))
+    def check(masks, places):
         matcher = paths.Matcher(["/" + "/".join(mask) for mask in masks])
-        for keys in (some("aaa.[~/*\n", 5) for _ in range(3)):
-            position, own = matcher.start(range(3)), paths.Matcher([paths.pointer(keys)]).start([0])
+        for keys in places:
+            position, own = matcher.start(range(5)), paths.Matcher([paths.pointer(keys)]).start([0])
             for key in keys:
                 position, own = position.step(key), own.step(key)
-            assert position.matched == [n for n in range(3) if covers(masks[n], keys)], (
-                masks,
-                keys,
-            )
+            assert position.matched == [n for n in range(5) if covers(masks[n], keys)]
             assert own.matched == [0]
-            matches += len(position.matched)
-    assert matches > len(rounds) // 2
+            matches.extend(position.matched)
+
+    check()
+    assert len(matches) > 750
 
 
 def test_many_wildcards_do_not_backtrack():

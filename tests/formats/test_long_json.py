@@ -1,9 +1,10 @@
 """JSON that is read a window at a time, held against JSON that is read whole."""
 
-import random
 import tracemalloc
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import UNORDERED, differences, judged, pattern, tarred
 
 from ledgerd.formats.decoders import folded_json, json
@@ -21,14 +22,19 @@ MASKS = [
 ]
 
 
-def document(rng, depth=0):
-    if depth and rng.random() < 0.2 * depth:
-        return rng.choice(SCALARS)
-    items = [document(rng, depth + 1) for _ in range(rng.randrange(not depth, 6))]
-    comma = rng.choice([",", ", ", " ,\n\t"])
-    if rng.random() < 0.5:
-        return f"[{comma.join(items)} ]"
-    return "{ " + comma.join(f'"{rng.choice("ab")}" : {item}' for item in items) + "}"
+EXAMPLES = settings().max_examples
+
+
+def containers(items):
+    commas = st.sampled_from([",", ", ", " ,\n\t"])
+    pairs = st.builds('"{}" : {}'.format, st.sampled_from("ab"), items)
+    arrays = st.builds(str.join, commas, st.lists(items, max_size=5)).map("[{} ]".format)
+    objects = st.builds(str.join, commas, st.lists(pairs, max_size=5)).map("{{ {}}}".format)
+    return arrays | objects
+
+
+scalars = st.sampled_from(SCALARS)
+documents = containers(scalars | containers(scalars | containers(scalars | containers(scalars))))
 
 
 def whole(node):
@@ -44,17 +50,22 @@ def outcome(text, build):
 
 @pytest.mark.parametrize("build", [json.streamed_tree, folded_json.folded_tree])
 def test_it_takes_and_refuses_the_same_texts(monkeypatch, build):
-    rng, refused = random.Random(1), 0
-    for _ in range(1500):
-        monkeypatch.setattr(json, "WINDOW", rng.choice([1, 7, 30, 100]))
-        text = document(rng)
-        if rng.random() < 0.7:
-            at = rng.randrange(len(text))
-            text = text[:at] + rng.choice(["", *'[]{},:" 1\f']) + text[at + rng.randrange(2) :]
-        plain = outcome(text, json.plain_tree)
-        assert outcome(text, build) == plain, text
-        refused += isinstance(plain, str)
-    assert 400 < refused < 1100
+    is_refused = []
+
+    @settings(max_examples=3 * EXAMPLES)
+    @given(documents, st.sampled_from([1, 7, 30, 100]), st.integers(min_value=0))
+    def check(document, window, place):
+        monkeypatch.setattr(json, "WINDOW", window)
+        at = place % len(document)
+        before, rests = document[:at], (document[at:], document[at + 1 :])
+        damaged = [before + new + rest for new in ["", *'[]{},:" 1\f'] for rest in rests]
+        for text in [*damaged, before + rests[0].replace('"a" :', "1 :", 1)]:
+            plain = outcome(text, json.plain_tree)
+            assert outcome(text, build) == plain, text
+            is_refused.append(isinstance(plain, str))
+
+    check()
+    assert min(is_refused.count(True), is_refused.count(False)) > 400
 
 
 @pytest.mark.parametrize("depth", [100, 101, 102])
@@ -66,16 +77,16 @@ def test_the_limit_on_nesting_is_the_same(monkeypatch, depth, window):
 
 
 @pytest.mark.parametrize("masks", MASKS)
-def test_digests_and_counts_are_the_same(monkeypatch, masks):
-    rng = random.Random(2)
-    for _ in range(20):
-        one, rows = document(rng), [document(rng).replace("\n", " ") for _ in range(3)]
-        texts = [one, "\ufeff" + one, "\n".join([*rows, "text"])]
-        for data in [*map(str.encode, texts), tarred({"m": one.encode()})]:
-            with monkeypatch.context() as patch:
-                patch.setattr(json, "WINDOW", 12)
-                streamed = judged(data, masks)
-            assert streamed == judged(data, masks), data
+@settings(max_examples=EXAMPLES // 3)
+@given(one=documents, rows=st.lists(documents, min_size=1, max_size=3))
+def test_digests_and_counts_are_the_same(masks, one, rows):
+    lines = [row.replace("\n", " ") for row in rows]
+    texts = [one, "\ufeff" + one, "\n".join([*lines, "text"])]
+    for data in [*map(str.encode, texts), tarred({"m": one.encode()})]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(json, "WINDOW", 12)
+            streamed = judged(data, masks)
+        assert streamed == judged(data, masks), data
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from ledgerd.formats.nodes import (
     ORDER,
     Child,
     Node,
-    Packed,
+    PackedFile,
     Stream,
     TooMuch,
     Undecodable,
@@ -29,7 +29,7 @@ def member_node(fields: Mapping[str, str], data: Callable[[], Blob] | None) -> N
     children = nodes.metadata({key: text for key, text in fields.items() if text})
     if data is None:
         return Node("member", "", tuple(children))
-    children.append(("data", Node("file", "", Packed(data))))
+    children.append(("data", Node("file", "", PackedFile(data))))
     return Node("member", "", Stream(lambda: children))
 
 
@@ -187,7 +187,7 @@ def decode_rpm(blob: Blob, request: DecodeRequest) -> Node:
     except (ValueError, struct.error) as error:
         raise Undecodable("it is a damaged rpm") from error
     lead = Node(LAYOUT, (blob.read(0, _RPM_LEAD) + blob.read(end, -end % 8)).hex())
-    payload = Node("file", "", Packed(lambda: blob.part(start)))
+    payload = Node("file", "", PackedFile(lambda: blob.part(start)))
     children = [("#lead", lead), ("signature", signature), ("header", header), ("payload", payload)]
     return Node("rpm", "", Stream(lambda: children))
 

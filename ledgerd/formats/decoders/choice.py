@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from ledgerd.formats.decoders.text import NotText, Reading, Text
+from ledgerd.formats.decoders.text import NotText, Text, TextReading
 from ledgerd.formats.nodes import Node, Undecodable, extended
 from ledgerd.formats.sets import Budget, DecoderSet
 from ledgerd.store.blob import Blob
@@ -33,9 +33,9 @@ class DecodeRequest:
     budget: Budget
     choice: str
     sidecars: Mapping[str, Blob]
-    rank: Callable[[Reading], tuple[int, ...]]
+    rank: Callable[[TextReading], tuple[int, ...]]
     """The first reading with the highest rank is taken."""
-    prefers_bytes: Callable[[Reading], bool]
+    prefers_bytes: Callable[[TextReading], bool]
     ahead: Sequence[Sequence[str]] = ()
     """What is left of each mask's path."""
     is_for_digest: bool = False
@@ -102,13 +102,13 @@ def _doubt(chosen: str, ranks: dict[tuple[str, int], tuple[int, ...]]) -> list[s
 
 def _readings(
     text: Text, request: DecodeRequest, failures: list[str]
-) -> Iterator[tuple[tuple[str, int], Reading]]:
+) -> Iterator[tuple[tuple[str, int], TextReading]]:
     choice = request.choice
     for name, read in request.decoders.textual.items():
         if choice not in ("auto", name) and (choice, name) != ("tsv", "csv"):
             continue
         try:
-            readings: list[Reading] = resolve_name(read)(text, choice)
+            readings: list[TextReading] = resolve_name(read)(text, choice)
         except Undecodable as error:
             failures.append(str(error))
             continue

@@ -16,10 +16,10 @@ from ledgerd.formats.decoders.text import (
     NUMBERED,
     Column,
     LineRows,
-    Reading,
     RowReader,
     RowShape,
     Text,
+    TextReading,
     line,
 )
 from ledgerd.formats.decoders.unicode_14 import as_in_14
@@ -51,7 +51,7 @@ class _Dialect(NamedTuple):
     """How many records come before those."""
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str) -> list[TextReading]:
     """Return the readings with and without a header, the likelier first."""
     csv.field_size_limit(text.limits.CELL_BYTES)
     delimiters = "\t" if choice == "tsv" else _DELIMITERS
@@ -65,12 +65,12 @@ def read(text: Text, choice: str) -> list[Reading]:
     numbers = [_is_number(cell) for row in dialect.rows for cell in row.cells]
     said = [] if dialect.delimiter == "," else [f"split at {dialect.delimiter!r}"]
     below = [f"header on line {dialect.titles + 1}"] if dialect.titles else []
-    named = Reading(
+    named = TextReading(
         _tree(text, dialect, True),
         is_regular and _is_header(first) and (any(numbers) or not _is_prose(dialect.rows[0])),
         "; ".join(said + below),
     )
-    bare = Reading(
+    bare = TextReading(
         _tree(text, dialect, False),
         named.is_convincing or (is_regular and not has_names and sum(numbers) * 2 >= len(numbers)),
         "; ".join([*said, "no header"]),

@@ -12,7 +12,7 @@ from typing import Any
 
 from ledgerd.formats.decoders.json import LITERALS, JsonBatch, read_in_batches
 from ledgerd.formats.decoders.json import read as read_json
-from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.nodes import Node, new_node
 from ledgerd.formats.sets import Limits
 from ledgerd.formats.short_cuts import Folded, Items
@@ -23,7 +23,7 @@ _EMPTY = marshal.dumps([], 2)
 _OBJECT, _ARRAY = _EMPTY[0], marshal.dumps((), 2)[0]
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str) -> list[TextReading]:
     return read_json(text, choice, folded_tree)
 
 

@@ -6,7 +6,7 @@ A value is `/<section>/<key>`, a table's cell `/<section>/<key>/<row>/<column>`,
 
 import re
 
-from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.nodes import Child, Node, Undecodable, indexed, notes
 
 _END = r"[ \t]*(?:\r?\n|\Z)"
@@ -48,10 +48,10 @@ class _Scanner:
         return self.at < len(self.text)
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str) -> list[TextReading]:
     if choice == "auto" and not _START.match(text.head):
         return []
-    return [Reading(parse(text.whole("INI", b",\n")))]
+    return [TextReading(parse(text.whole("INI", b",\n")))]
 
 
 def parse(text: str) -> Node:

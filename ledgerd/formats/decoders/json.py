@@ -18,10 +18,10 @@ from ledgerd.formats.decoders.text import (
     NUMBERED,
     Column,
     LineRows,
-    Reading,
     RowReader,
     RowShape,
     Text,
+    TextReading,
     line,
 )
 from ledgerd.formats.nodes import LAYOUT, Child, Long, Node, TooMuch, Undecodable, new_node
@@ -221,14 +221,16 @@ def builder(text: Text) -> Build:
     return streamed_tree if text.is_for_digest else plain_tree
 
 
-def read(text: Text, choice: str, build: Build | None = None) -> list[Reading]:
+def read(text: Text, choice: str, build: Build | None = None) -> list[TextReading]:
     # A lone number is more likely a line of text, and must decode as its neighbours do.
     if choice == "auto" and not _START.match(text.head):
         return []
     if text.blob.size > HEAD:
         _check_start(text.head, text.limits)
     root = parse(text.whole("JSON", b","), text.limits, build or builder(text))
-    return [Reading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))]
+    return [
+        TextReading(root if root.base in ("object", "array") else Node("json", "", (("#", root),)))
+    ]
 
 
 def parse(text: str, limits: Limits, build: Build = plain_tree) -> Node:
@@ -274,7 +276,7 @@ def _node(value: Any, depth: int, limits: Limits) -> Node:
     return new_node(("object" if kind is tuple else "array", "", tuple(children)))
 
 
-def read_lines(text: Text, choice: str) -> list[Reading]:
+def read_lines(text: Text, choice: str) -> list[TextReading]:
     if choice == "auto" and not any(raw.lstrip()[:1] in "{[" for raw in text.head_lines() if raw):
         return []
     rows = LineRows(text, partial(_JsonLinesReader, text))
@@ -283,7 +285,7 @@ def read_lines(text: Text, choice: str) -> list[Reading]:
     if choice == "auto" and not records:
         return []
     tree = Node("jsonl", "", rows)
-    return [Reading(tree, records * 2 > len(sample), is_certain=records == len(sample))]
+    return [TextReading(tree, records * 2 > len(sample), is_certain=records == len(sample))]
 
 
 class _JsonLinesReader(RowReader):

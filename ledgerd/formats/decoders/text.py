@@ -39,7 +39,7 @@ class NotText(Undecodable):
     """It is not text at all."""
 
 
-class Reading(NamedTuple):
+class TextReading(NamedTuple):
     """One way to understand a text."""
 
     tree: Node
@@ -226,8 +226,8 @@ class LineRows(Stream):
         return LineRows(self.text, self.reader, [*self._last, *last])
 
 
-def read(text: Text, choice: str) -> list[Reading]:
-    return [Reading(Node("text", "", LineRows(text, _LineReader)))]
+def read(text: Text, choice: str) -> list[TextReading]:
+    return [TextReading(Node("text", "", LineRows(text, _LineReader)))]
 
 
 def line(text: str) -> Node:

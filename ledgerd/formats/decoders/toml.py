@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli
 
-from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.decoders.unicode_14 import as_in_14
 from ledgerd.formats.nodes import Node, Undecodable, extended, indexed, notes
 from ledgerd.formats.sets import MIB, Limits
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 )
 
 
-def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]:
+def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[TextReading]:
     may_guess = text.blob.size <= GUESSED_BYTES and _START.match(as_in_14(text.head))
     if choice == "auto" and not may_guess:
         return []
@@ -37,7 +37,7 @@ def read(text: Text, choice: str, parser: ModuleType = tomllib) -> list[Reading]
     # `a=1` is as likely a line that a script printed, and the next run's may not be TOML.
     is_likely = bool(_SPACED.match(whole) or _OWN_SYNTAX.search(as_in_14(whole)))
     try:
-        return [Reading(_parse(whole, text.limits, parser), is_likely)]
+        return [TextReading(_parse(whole, text.limits, parser), is_likely)]
     except ValueError as error:
         if choice == "auto" and not is_likely:
             return []

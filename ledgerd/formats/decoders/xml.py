@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from pyexpat import ExpatError, ParserCreate, errors
 
-from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.decoders.unicode_14 import as_in_14
 from ledgerd.formats.nodes import LAYOUT, META, Child, Node, TooMuch, Undecodable
 from ledgerd.formats.sets import MIB
@@ -27,7 +27,7 @@ _UNPARSED = re.compile(
 _LATIN_1 = re.compile(rb"""<\?xml[^>]*encoding *= *["'](ISO-8859-1|latin-?1)["']""", re.IGNORECASE)
 
 
-def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> list[Reading]:
+def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> list[TextReading]:
     """Return the reading. In what `unparsed` matches, an ampersand is not taken for an entity."""
     if choice == "auto" and not _START.match(as_in_14(text.head)):
         return []
@@ -35,7 +35,7 @@ def read(text: Text, choice: str, unparsed: re.Pattern[bytes] | None = None) -> 
     try:
         if text.blob.size > min(MIB, text.limits.WHOLE_LEAVES):
             _XmlBuilder(text, unparsed).check()
-        return [Reading(_XmlBuilder(text, unparsed).build())]
+        return [TextReading(_XmlBuilder(text, unparsed).build())]
     except ExpatError as error:
         if error.code == errors.codes[errors.XML_ERROR_NO_MEMORY]:
             raise MemoryError from error
@@ -148,7 +148,7 @@ class _XmlBuilder:
             raise TooMuch(f"its XML entities may expand to over {_MOST_EXPANDED >> 20} MiB")
 
 
-def read_2(text: Text, choice: str) -> list[Reading]:
+def read_2(text: Text, choice: str) -> list[TextReading]:
     """Read as set 2 does: Latin-1 if declared, and `&` as text in a CDATA section or a comment."""
     if _LATIN_1.match(text.blob.read(0, 200)) and not text.layout:
         text.check_fits("XML")

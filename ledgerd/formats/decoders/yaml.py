@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ledgerd.base.errors import Problem
-from ledgerd.formats.decoders.text import Reading, Text
+from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.decoders.toml import GUESSED_BYTES
 from ledgerd.formats.decoders.unicode_14 import as_in_14
 from ledgerd.formats.decoders.yaml_parser import YamlParser, mapping_entry, plain_kind, traits_of
@@ -23,7 +23,7 @@ _ENDS = ("MappingEndEvent", "SequenceEndEvent", "DocumentEndEvent", "StreamEndEv
 _CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")
 
 
-def read(text: Text, choice: str) -> list[Reading]:
+def read(text: Text, choice: str) -> list[TextReading]:
     if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     import yaml
@@ -39,7 +39,7 @@ def read(text: Text, choice: str) -> list[Reading]:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise Undecodable(f"it is not YAML{where}") from error
-    return [Reading(tree, builder.has_structure and builder.is_tidy)]
+    return [TextReading(tree, builder.has_structure and builder.is_tidy)]
 
 
 class _EventBuilder:
@@ -109,7 +109,7 @@ class _EventBuilder:
         return mapping_entry(key, self._node(self._next(), depth))
 
 
-def read_2(text: Text, choice: str) -> list[Reading]:
+def read_2(text: Text, choice: str) -> list[TextReading]:
     if choice == "auto" and not (_START.match(text.head) and text.blob.size <= GUESSED_BYTES):
         return []
     whole = text.whole("YAML", b",\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -125,7 +125,7 @@ def read_2(text: Text, choice: str) -> list[Reading]:
     remarks = notes("#", parser.comments) + notes("#directives", parser.directives)
     tree = extended(_root(documents), remarks)
     is_tidy = not parser.has_folded_value and all(map(_has_tidy_keys, documents))
-    return [Reading(tree, parser.has_mapping and is_tidy)]
+    return [TextReading(tree, parser.has_mapping and is_tidy)]
 
 
 def _root(documents: list[Node]) -> Node:
