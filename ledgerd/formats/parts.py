@@ -147,7 +147,13 @@ def sidecars_of(found: files.Found) -> dict[str, files.Found]:
 
 
 def unmasked(
-    kind: OutputType, raw: str, size: int, path: str = "", value: str = "", executable: bool = False
+    kind: OutputType,
+    raw: str,
+    size: int,
+    path: str = "",
+    *,
+    value: str = "",
+    executable: bool = False,
 ) -> Output:
     """Return an output whose digest is still the hash of its bytes."""
     return Output(

@@ -12,7 +12,6 @@ from ledgerd.formats.decoders.text import Text, TextReading
 from ledgerd.formats.decoders.unicode_14 import as_in_14
 from ledgerd.formats.nodes import Node, Undecodable, extended, indexed, notes
 from ledgerd.formats.sets import MIB, Limits
-from ledgerd.records.codec import uses_toml_1_1
 
 GUESSED_BYTES = 16 * MIB
 
@@ -26,6 +25,10 @@ _TOKEN = re.compile(
     r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
     r"|'{3}.*?'{3,5}|'[^']*'|#[^\r\n]*|[][{}=,\n]|\d{4}-\d\d-\d\d \d\d:[-+:.\w]*|[-+:.\w]+",
     re.DOTALL,
+)
+_VERSION_TOKEN = (
+    r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'
+    r"|'''.*?'{3,5}|'[^']*'|#[^\n]*|,[ \t]*\}|[][{}\n]"
 )
 
 
@@ -79,10 +82,28 @@ def _parse(text: str, limits: Limits, parser: ModuleType) -> Node:
     except RecursionError:
         limits.check_depth(limits.DEPTH + 1)
     swapped = _TOKEN.sub(swap, text)
-    if parser is tomllib and (uses_toml_1_1(text) or any(map(_NO_SECONDS.match, spelled))):
+    if parser is tomllib and (_needs_1_1(text) or any(map(_NO_SECONDS.match, spelled))):
         raise ValueError
     table = parser.loads(swapped, parse_float=lambda mark: Node("value", spelled[int(mark[:-2])]))
     return extended(_node(table, 0, limits), notes("#", comments))
+
+
+def _needs_1_1(text: str) -> bool:
+    """Return whether valid TOML has a table or an escape that only some Pythons' tomllib takes.
+
+    Records have a check like it. Set 1's digests rest on this one, so the two are kept apart.
+    """
+    brackets: list[str] = []
+    for token in re.findall(_VERSION_TOKEN, text, re.DOTALL):
+        if token in ("[", "{"):
+            brackets.append(token)
+        elif token in ("]", "}"):
+            brackets.pop()
+        if token[0] == "," or (token == "\n" and brackets[-1:] == ["{"]):
+            return True
+        if token[0] == '"' and re.search(r"\\[ex]", token.replace("\\\\", "")):
+            return True
+    return False
 
 
 def _node(value: Any, depth: int, limits: Limits) -> Node:
