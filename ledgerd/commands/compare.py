@@ -27,7 +27,7 @@ from ledgerd.host import stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries import claims, kept_bytes
+from ledgerd.queries import changes, claims, kept_bytes
 from ledgerd.queries.claims import FindingStatus, RowStatus
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.view import Delivery, delivery
@@ -36,9 +36,9 @@ from ledgerd.records.messages import Why, one_line, why_ended
 from ledgerd.records.model import EXIT_OUTPUT, MAX_LEAVES, Cited, Finding, Leaves, Rejudgement, Run
 from ledgerd.render import claim_tables, differences, hub, paste, rows, runs
 from ledgerd.render.lines import Line, Styled, green, red, warning_lines
+from ledgerd.render.markdown import with_summary
 from ledgerd.render.result import Json, RefusalJson, Reply, reply_of
 from ledgerd.render.runs import RunInfo, claim_of
-from ledgerd.render.summary import with_summary
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import findings
 from ledgerd.rules.rows import EmptyOutputs
@@ -396,7 +396,7 @@ def _finding_lines(done: Comparison, finding: FindingStatus) -> Iterator[Line]:
         )
         yield f"  {word}  row {short(status.id)}  {claim_of(status.record)}  {counted}{at}"
         yield from (f"    {remark}" for remark in rows.remarks(status, warn=False))
-    yield from (f"  {text}" for text in claim_tables.changes(base.definition, other.definition)[:8])
+    yield from (f"  {text}" for text in changes.described(base.definition, other.definition)[:8])
     for which, names in zip(("baseline", "changed side"), done.only, strict=True):
         if names:
             yield f"  not compared, since only the {which} has it: {listed(names)}"

@@ -35,8 +35,8 @@ from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run, as_list
 from ledgerd.render import lines, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, paragraph, red, yellow
+from ledgerd.render.markdown import with_summary
 from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.render.summary import with_summary
 from ledgerd.runner import inputs
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan

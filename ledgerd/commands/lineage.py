@@ -1,25 +1,24 @@
-"""A lineage, as a tree."""
+"""`lineage`: the steps before and after one, as a tree."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec import field
+from msgspec import Struct, field
 
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
 from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.lineage import Lineage, Link, Step, lineage
-from ledgerd.records.model import OutcomeSet, Row, Run
+from ledgerd.queries.lineage import Lineage, LineageStep, Link, lineage
 from ledgerd.render import claim_tables, rows, runs
 from ledgerd.render.lines import Line, yellow
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
 from ledgerd.render.rows import RowInfo
 
 # A long chain of turns would otherwise walk off the screen.
 _DEEPEST_INDENT = 12
 
 
-class LinkJson(Json):
+class LinkInfo(Struct):
     source: str = field(name="from")
     target: str = field(name="to")
     output: str
@@ -29,7 +28,7 @@ class LinkJson(Json):
     certified: bool
 
 
-class StepJson(Json):
+class LineageStepInfo(Struct):
     id: str
     subject: str
     procedure: str
@@ -41,38 +40,48 @@ class StepJson(Json):
     outcome_sets: list[claim_tables.SetInfo]
 
 
-class LineageJson(Json):
+class LineageResult(Result):
     id: str
-    steps: list[StepJson]
-    links: list[LinkJson]
+    steps: list[LineageStepInfo]
+    links: list[LinkInfo]
     findings: list[claim_tables.FindingInfo]
 
 
-def lineage_reply(found: Lineage) -> Reply:
-    ids = {subject: step.id for subject, step in found.steps.items()}
-    links = [
-        LinkJson.of(x, source=ids[x.source], target=ids[x.target], certified=found.is_certified(x))
-        for x in found.links
-    ]
-    steps = [*map(_step_json, found.steps.values())]
-    findings = [*map(claim_tables.finding_info, found.findings)]
-    return reply_of(0, LineageJson(ids[found.start], steps, links, findings), _lines(found))
+@options.id_argument("ID")
+def command(identifier: str) -> LineageResult:
+    """Show the steps whose outputs led to this one, and those that used its own.
+
+    Each step stands alone: a certified input does not certify what is made from it.
+
+    Example: ledgerd lineage 3f9a1c
+    """
+    found = lineage(options.ledger().state(), identifier)
+    return LineageResult(
+        id=found.steps[found.start].id,
+        steps=[_step_info(step) for step in found.steps.values()],
+        links=[_link_info(found, link) for link in found.links],
+        findings=[claim_tables.finding_info(one) for one in found.findings],
+        lines=list(_lines(found)),
+    )
 
 
-def _record(step: Step) -> Row | OutcomeSet | Run:
-    return step.claim.record if step.claim else step.first
-
-
-def _step_json(step: Step) -> StepJson:
-    return StepJson.of(
-        step,
-        record := _record(step),
-        params=record.definition.params,
-        standing=step.claim and step.claim.standing,
+def _step_info(step: LineageStep) -> LineageStepInfo:
+    return LineageStepInfo(
+        id=step.id,
+        subject=step.record.subject,
+        procedure=step.record.procedure,
+        params=step.record.definition.params,
+        route=step.record.route,
+        standing=step.claim.standing if step.claim else None,
         runs=len(step.dossier.runs),
         rows=rows.row_infos(step.rows),
-        outcome_sets=[*map(claim_tables.set_info, step.sets)],
+        outcome_sets=[claim_tables.set_info(one) for one in step.sets],
     )
+
+
+def _link_info(found: Lineage, link: Link) -> LinkInfo:
+    ends = found.steps[link.source].id, found.steps[link.target].id
+    return LinkInfo(*ends, link.output, link.input, link.sha256, link.run, found.is_certified(link))
 
 
 def _lines(found: Lineage) -> Iterator[Line]:
@@ -90,9 +99,11 @@ def _lines(found: Lineage) -> Iterator[Line]:
             if by:
                 doubt = "" if found.is_certified(by) else ", which no certified row vouches for"
                 yield f"{indent[3:]}└─ {by.output} ({short(by.sha256)}{doubt}) as {by.input}"
-            mark = "  (above)" if subject in shown else "  ← this" if subject == found.start else ""
-            yield _step_line(found.steps[subject], indent, mark)
-            if subject not in shown:
+            step = found.steps[subject]
+            if subject in shown:
+                yield _step_line(step, indent, "  (above)")
+            else:
+                yield _step_line(step, indent, "  ← this" if subject == found.start else "")
                 shown.add(subject)
                 waiting += [(link.target, link, depth + 1) for link in reversed(onward[subject])]
     if not found.links:
@@ -100,21 +111,10 @@ def _lines(found: Lineage) -> Iterator[Line]:
     yield from claim_tables.finding_table(found.findings)
 
 
-def _step_line(step: Step, indent: str, mark: str) -> Line:
-    claim, text = step.claim, f"{indent}{short(step.id)}  {runs.claim_of(_record(step))}"
+def _step_line(step: LineageStep, indent: str, mark: str) -> Line:
+    claim, text = step.claim, f"{indent}{short(step.id)}  {runs.claim_of(step.record)}"
     if isinstance(claim, RowStatus):
         said = f"{claim.standing}, {rows.processes_of(claim)} processes"
         return rows.coloured(claim.standing, f"{text}: {said}{mark}")
     said = claim_tables.members_seen(claim) if claim else count(len(step.dossier.runs), "run")
     return yellow(f"{text}: not certified, {said}{mark}")
-
-
-@options.id_argument("ID")
-def command(identifier: str) -> Reply:
-    """Show the steps whose outputs led to this one, and those that used its own.
-
-    Each step stands alone: a certified input does not certify what is made from it.
-
-    Example: ledgerd lineage 3f9a1c
-    """
-    return lineage_reply(lineage(options.session().state(), identifier))

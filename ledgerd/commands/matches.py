@@ -16,12 +16,12 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
 from ledgerd.explain.groups import Group
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import lookup
+from ledgerd.queries import changes, lookup
 from ledgerd.queries.claims import RowStatus, row_status, rows_of
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.status import status_of
 from ledgerd.records.model import Row
-from ledgerd.render import claim_tables, differences, rows, runs
+from ledgerd.render import differences, rows, runs
 from ledgerd.render.lines import Line, indented
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.render.runs import RunInfo
@@ -134,7 +134,7 @@ def _lines(done: Matched) -> Iterator[Line]:
     if done.doubt and run.outcome == row.outcome:
         yield f"  but {done.doubt}"
     if run.subject != row.subject:
-        changed = claim_tables.changes(row.definition, run.definition)
+        changed = changes.described(row.definition, run.definition)
         yield from indented(changed, "  since then, ")
     yield from indented(rows.remarks(done.row))
     yield from runs.trouble_lines(done.plan, [done.result])

@@ -14,7 +14,7 @@ from ledgerd.actions.session import Session
 from ledgerd.base.text import clip, listed, short
 from ledgerd.commands import options
 from ledgerd.explain.groups import Group
-from ledgerd.queries import claims, lookup, subjects
+from ledgerd.queries import changes, claims, instruments, lookup, subjects
 from ledgerd.queries import instruments as readings
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.queries.contrast import explain
@@ -217,7 +217,7 @@ def _row_lines(shown: Shown, status: RowStatus) -> Iterator[Line]:
         yield "processes", rows.processes_of(status)
         if not status.in_doubt:
             yield "strength", rows.strength_of(status)
-        varied = rows.variation(status.dossier, status.verdicts)
+        varied = instruments.variation(status.dossier, status.verdicts)
         yield "varied", ", ".join(varied.varied)
         yield "not varied", ", ".join(varied.not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"
@@ -268,7 +268,7 @@ def _finding_lines(shown: Shown, status: FindingStatus) -> Iterator[Line]:
 
     def pairs() -> Pairs:
         yield "verdict", record.verdict
-        yield from many("changed", claim_tables.changes(base.definition, other.definition))
+        yield from many("changed", changes.described(base.definition, other.definition))
         yield "compared", ", ".join(record.compared)
         yield "differing", ", ".join(record.differing)
         for one in record.leaves[: fields.MOST_LISTED]:

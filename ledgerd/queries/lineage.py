@@ -1,26 +1,28 @@
 """Which subjects' outputs are which others' inputs. A link carries bytes, never a certification."""
 
 from collections import defaultdict, deque
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledgerd.base.errors import Problem
 from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus, rows_of
-from ledgerd.records.model import Run
+from ledgerd.records.model import Claim, Input, Run
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
+from ledgerd.system import files
 
 
-class Step(Struct, frozen=True):
+class LineageStep(Struct, frozen=True):
+    """A subject, with its claims."""
+
     dossier: Dossier
     rows: list[RowStatus]
     sets: list[SetStatus]
-
-    @property
-    def first(self) -> Run:
-        return self.dossier.first_run
 
     @property
     def claim(self) -> RowStatus | SetStatus | None:
@@ -33,6 +35,10 @@ class Step(Struct, frozen=True):
     @property
     def id(self) -> str:
         return self.claim.id if self.claim else self.dossier.subject
+
+    @property
+    def record(self) -> Claim | Run:
+        return self.claim.record if self.claim else self.dossier.first_run
 
 
 class Link(NamedTuple):
@@ -47,28 +53,50 @@ class Link(NamedTuple):
 
 class Lineage(Struct, frozen=True):
     start: str
-    steps: dict[str, Step]
+    steps: dict[str, LineageStep]
     links: list[Link]
     findings: list[FindingStatus]
 
     def is_certified(self, link: Link) -> bool:
-        """Whether the bytes are those of a run that a certified row vouches for."""
+        """Return whether the bytes are those of a run that a certified row vouches for."""
         rows = (row for row in self.steps[link.source].rows if row.standing is Standing.CERTIFIED)
         return any(row.verdicts.get(link.run) is Verdict.AGREES for row in rows)
 
 
 def lineage(state: State, text: str) -> Lineage:
+    """Return all that is upstream or downstream of the subject or record with this ID."""
     start = lookup.subject(state, text) or lookup.find(state, text)[1].subject
-    dossiers = sorted(state.dossiers(), key=lambda d: d.first_run.at)
+    dossiers = _oldest_first(state)
     every = links(dossiers)
-    reached = _reach(start, every, 0) | _reach(start, every, 1)
-    shown = (dossier for dossier in dossiers if dossier.subject in reached)
-    steps = {d.subject: Step(d, rows_of(d), claims.sets_of(d)) for d in shown}
+    down = [(link.source, link.target) for link in every]
+    reached = _reach(start, down) | _reach(start, [(b, a) for a, b in down])
+    steps = {one.subject: _step(one) for one in dossiers if one.subject in reached}
     inside = [link for link in every if link.source in reached and link.target in reached]
     return Lineage(start, steps, inside, claims.findings_about(state, reached))
 
 
+def _oldest_first(state: State) -> list[Dossier]:
+    return sorted(state.dossiers(), key=lambda one: one.first_run.at)
+
+
+def _step(dossier: Dossier) -> LineageStep:
+    return LineageStep(dossier, rows_of(dossier), claims.sets_of(dossier))
+
+
+def _reach(start: str, edges: list[tuple[str, str]]) -> set[str]:
+    onward = defaultdict(set)
+    for here, there in edges:
+        onward[here].add(there)
+    reached, waiting = {start}, [start]
+    while waiting:
+        new = onward[waiting.pop()] - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
 def links(dossiers: list[Dossier]) -> list[Link]:
+    """Return each input of these subjects that has the bytes of another one's output."""
     made: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
     for dossier in dossiers:
         for key, run in dossier.runs.items():
@@ -88,20 +116,20 @@ def links(dossiers: list[Dossier]) -> list[Link]:
 class Doubt(NamedTuple):
     """A step that rests on revoked keys."""
 
-    step: Step
+    step: LineageStep
     keys: list[str]
 
 
 def revoked_upstream(state: State) -> dict[str, dict[str, Doubt]]:
-    """For each subject, the inputs that come from such a step, directly or through others."""
+    """Return, for each subject, the inputs that descend from a step that is in such doubt."""
     if not any(map(state.policy.revoked, state.policy.signers)):
         return {}
-    dossiers = sorted(state.dossiers(), key=lambda d: d.first_run.at)
-    onward = defaultdict(list)
+    dossiers, onward = _oldest_first(state), defaultdict(list)
     for link in links(dossiers):
         onward[link.source].append(link)
-    steps = (Step(d, rows_of(d), claims.sets_of(d)) for d in dossiers if d.subject in onward)
-    waiting = deque((s.dossier.subject, Doubt(s, keys)) for s in steps if (keys := _revoked(s)))
+    steps = (_step(one) for one in dossiers if one.subject in onward)
+    doubts = (Doubt(step, _revoked(step)) for step in steps)
+    waiting = deque((doubt.step.dossier.subject, doubt) for doubt in doubts if doubt.keys)
     seen = {subject for subject, _ in waiting}
     found: dict[str, dict[str, Doubt]] = defaultdict(dict)
     while waiting:
@@ -114,22 +142,83 @@ def revoked_upstream(state: State) -> dict[str, dict[str, Doubt]]:
     return dict(found)
 
 
-def _revoked(step: Step) -> list[str]:
+def _revoked(step: LineageStep) -> list[str]:
     if claim := step.claim:
         return [] if claim.standing.holds else claims.revoked_keys(claim)
     signers = sorted({run.signer for run in step.dossier.runs.values()})
     return signers if all(map(step.dossier.state.policy.revoked, signers)) else []
 
 
-def _reach(start: str, every: list[Link], side: int) -> set[str]:
-    """Downstream from side 0, and upstream from side 1."""
-    onward = defaultdict(list)
-    for link in every:
-        ends = (link.source, link.target)
-        onward[ends[side]].append(ends[1 - side])
-    reached, waiting = {start}, [start]
-    while waiting:
-        new = set(onward[waiting.pop()]) - reached
-        reached |= new
-        waiting += new
-    return reached
+class Ancestor(NamedTuple):
+    """A run that led to a row. A bundle's writer and its reader must find the same ones."""
+
+    id: str
+    run: Run
+    row: RowStatus | None
+    """The one that says most of it."""
+    made: dict[str, tuple[str, str]]
+    """For each input that an earlier one made: that one's subject, and its output."""
+
+
+def ancestors(row: RowStatus) -> list[Ancestor]:
+    """Return the runs that led to the row, upstream first. Its own run is the last."""
+    state = row.dossier.state
+    feeding = defaultdict(list)
+    for link in links(_oldest_first(state)):
+        feeding[link.target, link.input].append(link)
+    every = [Ancestor(row.record.evidence[0], row.evidence[0], row, {})]
+    seen = {row.record.subject}
+    for one in every:
+        for item in one.run.definition.inputs:
+            if found := _maker(state, one.run, item, feeding[one.run.subject, item.name]):
+                maker, output = found
+                one.made[item.name] = maker.run.subject, output
+                if maker.run.subject not in seen:
+                    seen.add(maker.run.subject)
+                    every.append(maker)
+    by_subject = {one.run.subject: one for one in sorted(every[1:], key=lambda one: one.run.at)}
+    needs = {key: by_subject.keys() & dict(one.made.values()) for key, one in by_subject.items()}
+    with suppress(CycleError):  # Steps can undo each other. Time then gives the order.
+        by_subject = {key: by_subject[key] for key in TopologicalSorter(needs).static_order()}
+    return [*by_subject.values(), every[0]]
+
+
+def _maker(state: State, run: Run, item: Input, links: list[Link]) -> tuple[Ancestor, str] | None:
+    """Return the run that the input names, or else the first certified one to make its bytes."""
+    origin = run.sources.get(item.name, "")
+    if origin.startswith("@"):
+        text, _, output = origin[1:].partition(":")
+        with suppress(Problem):  # This ledger may not have that run.
+            key, named, _ = lookup.named_run(state, text)
+            if output in named.outputs and named.subject != run.subject:
+                return _with_row(state, key, named), output
+    for link in links:
+        found = _with_row(state, link.run, state.dossier(link.source).runs[link.run])
+        # Bytes that were made later are not where this run got them.
+        if found.row and found.row.standing.holds and found.run.at < run.at:
+            return found, link.output
+    return None
+
+
+def _with_row(state: State, key: str, run: Run) -> Ancestor:
+    rows = [row for row in rows_of(state.dossier(run.subject)) if key in row.member_of]
+    row = max(rows, key=lambda one: one.standing.holds, default=None)
+    if row and run.instrument:
+        key, run = row.record.evidence[0], row.evidence[0]
+    return Ancestor(key, run, row, {})
+
+
+def files_at_root(step: Ancestor) -> dict[str, str]:
+    """Return the hashes of the project's files that the step needs and that are no inputs."""
+    agreeing = (step.row.dossier.runs[key] for key in step.row.member_of) if step.row else ()
+    traced = [run.trace.source_files for run in agreeing if run.trace][-1:]
+    commands = step.run.mask_set.commands.values()
+    # A program on PATH is the host's.
+    programs = {name for command in commands for name in command.run[:1] if "/" not in name}
+    found: dict[str, str] = {}
+    for digests in (*traced, *(command.files for command in commands)):
+        for name, digest in digests.items():
+            if name not in programs:
+                with suppress(files.BadFile):
+                    found[files.inside(name.replace("{root}", "."))] = digest
+    return found

@@ -1,6 +1,6 @@
 """All that a verified ledger says, as `table` and `report` show it. It reads nothing else."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from ledgerd.base.text import count
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
-from ledgerd.queries.subjects import FAILED, UNREPEATED, unjudged
+from ledgerd.queries.subjects import FAILED, UNREPEATED, unrepeated
 from ledgerd.queries.view import backlog
 from ledgerd.records.model import Claim, Run
 from ledgerd.repo.uncommitted import uncommitted
@@ -42,22 +42,23 @@ class Item(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True):
+    """Which items are wanted. Each field that is not empty must match one of its names."""
+
     procedures: Sequence[str] = ()
     routes: Sequence[str] = ()
     standings: Sequence[str] = ()
     hosts: Sequence[str] = ()
 
     def takes(self, item: Item) -> bool:
-        runs = item.dossier.runs.values() if self.hosts else ()
-        hosts = ((run.signer, *map(run.conditions.get, ("host", "node"))) for run in runs)
-        names = {str(name) for each in hosts for name in each}
+        runs = item.dossier.runs.values()
+        hosts = (n for r in runs for n in (r.signer, *map(r.conditions.get, ("host", "node"))))
         return all(
-            not wanted or found & set(wanted)
-            for wanted, found in [
-                (self.procedures, {one.procedure for one in item.labels}),
-                (self.routes, {one.route for one in item.labels}),
-                (self.standings, {item.standing}),
-                (self.hosts, names),
+            not wanted or any(name in wanted for name in names)
+            for wanted, names in [
+                (self.procedures, (one.procedure for one in item.labels)),
+                (self.routes, (one.route for one in item.labels)),
+                (self.standings, [item.standing]),
+                (self.hosts, hosts),
             ]
         )
 
@@ -68,6 +69,7 @@ class Survey(Struct, dict=True):
     tip: str
     """What was verified. The state may be an earlier one."""
     line: list[str]
+    """The commits, from the root to that state."""
     wanted: Filter
 
     def items_of(self, dossier: Dossier) -> Iterator[Item]:
@@ -75,14 +77,15 @@ class Survey(Struct, dict=True):
 
     @cached_property
     def items(self) -> list[Item]:
-        """With every record behind them, which in a large ledger takes much memory."""
+        """Those that are wanted, oldest first. In a large ledger their records take much memory."""
         every = (item for dossier in self.state.dossiers() for item in self.items_of(dossier))
         return sorted(every, key=lambda item: (item.record.at, item.id))
 
 
 def survey(ledger: LocalLedger, at: str | None = None, wanted: Filter | None = None) -> Survey:
+    """Verify the ledger, and return it as of `at`. Raises Problem if that is not one commit."""
     state = ledger.audited_state()
-    line = commits_since(state.objects, None, tip := state.commit) or []
+    tip, line = state.commit, commits_since(state.objects, None, state.commit) or []
     if at is not None:
         line = line[: _place(ledger, line, at) + 1]
         state = State(state.objects, line[-1])
@@ -96,7 +99,8 @@ def _note_what_is_left_out(ledger: LocalLedger, state: State) -> None:
     if waiting := len(list(uncommitted(ledger.home.spool, state))):
         records = count(waiting, "record")
         ledger.progress.note(f"this leaves out {records} in the spool: see `{status}`")
-    if (hub := backlog(ledger, state)) and (hub.unpushed or hub.is_behind or hub.contact.stopped):
+    hub = backlog(ledger, state)
+    if hub and (hub.unpushed or hub.is_behind or hub.contact.stopped):
         ledger.progress.note(f"this copy is not level with its hub: see `{status}`")
 
 
@@ -117,28 +121,15 @@ def items_of(dossier: Dossier) -> Iterator[Item]:
 
 
 def unclaimed(dossier: Dossier) -> Item | None:
-    """A subject with no claim, if a control failed or two differ under any masks."""
-    if dossier.live_claims:
+    """Return the subject as an item if it has no claim, and failed or did not repeat."""
+    standing = None if dossier.live_claims else unrepeated(dossier)
+    if not standing:
         return None
     runs = dissent.counted_runs(dossier)
-    outcomes = defaultdict(set)
-    for run in runs.values():
-        outcomes[run.masks].add(run.outcome)
-    for record in dossier.rejudgements.values():
-        if record.run in runs:
-            outcomes[record.masks].add(record.outcome)
-    is_split = len({run.end for run in runs.values()}) > 1 or any(
-        len(s) > 1 for s in outcomes.values()
-    )
-    if is_split or unjudged(dossier, list(runs)):
-        standing = UNREPEATED
-    elif any(None in seen for seen in outcomes.values()):
-        standing = FAILED
-    else:
-        return None
     return Item(dossier.subject, standing, next(iter(runs.values())), dossier, list(runs))
 
 
 def tally(standings: Iterable[str]) -> dict[str, int]:
+    """Return how often each standing occurs, with `certified` first."""
     counted = Counter(standings)
     return {str(name): counted[name] for name in (Standing.CERTIFIED, *STANDINGS) if counted[name]}

@@ -1,1 +1,1 @@
-"""What several commands print: shared text, the parts of their JSON, tables and the site."""
+"""What several commands print: shared text, and the parts of their JSON."""

@@ -6,10 +6,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.queries import instruments
+from ledgerd.queries import changes, instruments
 from ledgerd.queries.claims import FindingStatus, SetStatus, Waiting, revoked_keys
 from ledgerd.records.ids import plain
-from ledgerd.records.model import Subject, as_list
 from ledgerd.render.lines import Line, paragraph
 from ledgerd.render.rows import ClaimInfo, ClaimLine, claim_info, claim_table, withdrawal_of
 from ledgerd.render.runs import call_of, claim_of
@@ -131,7 +130,7 @@ def finding_info(status: FindingStatus) -> FindingInfo:
         standing=status.standing,
         base=record.base,
         other=record.other.row,
-        changed=changes(base.definition, other.definition),
+        changed=changes.described(base.definition, other.definition),
         compared=record.compared,
         differing=record.differing,
         first=first_to_part(status),
@@ -144,38 +143,6 @@ def first_to_part(status: FindingStatus) -> str | None:
     """Return the first output that differs, in the order that the baseline declares them."""
     base = status.dossier.runs[status.rows[0].evidence[0]]
     return next((name for name in base.outputs if name in status.record.differing), None)
-
-
-def changes(a: Subject, b: Subject) -> list[str]:
-    """All that the two sides did differently, so that a reader sees more than one was changed."""
-    found = [f"{name}: {clip(was, 60)} → {clip(now, 60)}" for name, was, now in changed(a, b)]
-    return found or ["the order of the inputs, or where the outputs come from"]
-
-
-def changed(a: Subject, b: Subject) -> list[tuple[str, str, str]]:
-    """Each setting's name, and its two values."""
-    before, after = _settings(a), _settings(b)
-    names = (name for name in before | after if before.get(name) != after.get(name))
-    return [(name, before.get(name, "(none)"), after.get(name, "(none)")) for name in names]
-
-
-def _settings(subject: Subject) -> dict[str, str]:
-    found = {name: " ".join(as_list(value)) for name, value in subject.params.items()}
-    found |= {f"input {item.name}": short(item.sha256) for item in subject.inputs}
-    found |= {f"env {name}": value for name, value in subject.env.items()}
-    found |= {f"`{name}`": value for name, value in subject.versions.items()}
-    found |= {f"package {name}": version for name, version in subject.packages.items()}
-    rest = {
-        "command": " ".join(as_list(subject.run or subject.steps)),
-        "stdin": subject.stdin,
-        "pass_env": " ".join(subject.pass_env),
-        "exit": str(subject.exit),
-        "workdir": subject.workdir,
-        "sandbox": "yes" * subject.sandbox,
-        "reads": " ".join(subject.reads),
-        "pinned_to": short(subject.pinned_to or ""),
-    }
-    return found | {name: value for name, value in rest.items() if value}
 
 
 def finding_remarks(status: FindingStatus) -> Iterator[str]:

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple, TextIO
 
+import click
+
 from ledgerd.base.text import visible
 from ledgerd.store.blob import Blob
 
@@ -76,8 +78,6 @@ def _rendered(line: Line, stream: TextIO) -> str:
         return "\n".join(_grid_lines(line, stream))
     if not line.colour or os.environ.get("NO_COLOR") or not stream.isatty():
         return visible(line.text)
-    import click
-
     return click.style(visible(line.text), fg=line.colour, bold=True)
 
 

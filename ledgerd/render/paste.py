@@ -1,7 +1,5 @@
 """Drafted masks, as they are pasted into ledgerd.toml or onto a command line."""
 
-import json
-import re
 import shlex
 from collections.abc import Collection, Iterator
 
@@ -21,12 +19,11 @@ _ADVICE = "Mask only what is not state, such as a clock or a process ID."
 def paste_lines(
     groups: list[Group], procedure: Procedure | None, outputs: Collection[str]
 ) -> Iterator[Line]:
+    """Yield masks that would hide these groups: as TOML for a procedure, or as options."""
     old = procedure.judging.masks if procedure else {}
     if procedure is None or (procedure.judging.decoder_set.number > 1 and not procedure.not_kept):
-        shown = [
-            one for at, one in enumerate(groups) if at < MOST_SHOWN or one.cause is Cause.FLOAT
-        ]
-        drafts = with_tolerances(shown, old, outputs)
+        floats = (one for one in groups[MOST_SHOWN:] if one.cause is Cause.FLOAT)
+        drafts = with_tolerances([*groups[:MOST_SHOWN], *floats], old, outputs)
     else:
         drafts = suggestions(groups[:MOST_SHOWN], old, outputs)
     if not drafts:
@@ -55,22 +52,18 @@ def paste_lines(
 def table_lines(
     procedure: Procedure, taken: list[Suggestion], commented: list[Suggestion]
 ) -> Iterator[str]:
-    """The whole table, since it replaces any that the procedure has or extends."""
-    name = procedure.name
-    yield f"[procedures.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else _string(name)}.masks]"
+    """Yield the whole table of masks, since it replaces any that the procedure has or extends."""
+    import tomlkit
+
+    masks, reasons = procedure.judging.masks, procedure.judging.reasons
     new = {found.key for found in taken}
-    for key, mask in procedure.judging.masks.items():
-        if key not in new:
-            yield _entry(key, mask, procedure.judging.reasons[key])
+    yield visible(f"[{tomlkit.key(['procedures', procedure.name, 'masks']).as_string()}]")
+    yield from (_entry(key, mask, reasons[key]) for key, mask in masks.items() if key not in new)
     for found in taken:
-        why = "; ".join(
-            dict.fromkeys([procedure.judging.reasons.get(found.key, found.why), found.why])
-        )
+        why = "; ".join(dict.fromkeys([reasons.get(found.key, found.why), found.why]))
         yield _entry(found.key, found.mask, why) + (f"  # {found.doubt}" if found.doubt else "")
     for found in commented:
-        instead = (
-            ", in place of its line above" if found.key in {*new, *procedure.judging.masks} else ""
-        )
+        instead = ", in place of its line above" if found.key in {*new, *masks} else ""
         yield f"# {_entry(found.key, found.mask, found.why)}  # {found.doubt}{instead}"
 
 
@@ -95,7 +88,8 @@ def _bounds(mask: Mask) -> list[tuple[str, str]]:
 
 
 def _string(text: str, literal: bool = False) -> str:
-    """As TOML."""
-    if literal and "'" not in text and visible(text) == text:
-        return f"'{text}'"
-    return visible(json.dumps(text, ensure_ascii=False))
+    """Return the text as a TOML string: a literal one if that is asked for and needs no escape."""
+    import tomlkit
+
+    is_literal = literal and "'" not in text and visible(text) == text
+    return visible(tomlkit.string(text, literal=is_literal).as_string())

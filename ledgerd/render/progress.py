@@ -1,7 +1,4 @@
-"""Progress on stderr: a live line on a terminal, and plain lines anywhere else.
-
-MEND_ The live line on a terminal. It waits a moment, so that quick work does not pay for rich.
-"""
+"""Progress on stderr: a live line on a terminal, and plain lines anywhere else."""
 
 import os
 import subprocess
@@ -9,7 +6,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from getpass import getpass
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from ledgerd.base.text import clip, visible
 from ledgerd.records.model import Run
@@ -20,11 +20,13 @@ from ledgerd.runner import RunProgress
 if TYPE_CHECKING:
     import rich.progress
 
+_WAIT_SECONDS = 0.15
+
 
 class TerminalProgress(RunProgress):
     def __init__(self, runs_to_stderr: bool, runs_shown: bool = True) -> None:
         self._runs_to_stderr, self._runs_shown = runs_to_stderr, runs_shown
-        self._live: Live | None = None
+        self._live: _LiveLine | None = None
 
     @contextmanager
     def working(self, what: str, total: int | None = None) -> Iterator[None]:
@@ -32,7 +34,7 @@ class TerminalProgress(RunProgress):
             yield
             return
 
-        self._live = Live(visible(what), total)
+        self._live = _LiveLine(visible(what), total)
         try:
             yield
         finally:
@@ -62,7 +64,8 @@ class TerminalProgress(RunProgress):
         return advance
 
     def output(self, chunk: bytes) -> None:
-        if self._live and (lines := chunk[-400:].decode(errors="replace").strip().splitlines()):
+        lines = chunk[-400:].decode(errors="replace").strip().splitlines()
+        if self._live and lines:
             self._live.update(said=clip(lines[-1], 200))
 
     def recorded(self, run_id: str | None, run: Run) -> None:
@@ -80,7 +83,7 @@ class TerminalProgress(RunProgress):
             self._say(f"  {line}".rstrip(), err=self._runs_to_stderr)
 
     def secret(self, prompt: str) -> str | None:
-        """From the terminal or from SSH_ASKPASS, chosen as ssh chooses."""
+        """Ask the terminal or SSH_ASKPASS, chosen as ssh chooses. Return None if neither can."""
         program, wish = os.environ.get("SSH_ASKPASS"), os.environ.get("SSH_ASKPASS_REQUIRE")
         at_terminal = False
         with suppress(OSError), open("/dev/tty"):
@@ -90,14 +93,10 @@ class TerminalProgress(RunProgress):
             return None if done.returncode else os.fsdecode(done.stdout).rstrip("\r\n")
         if not at_terminal:
             return None
-        from getpass import getpass
-
         with self._paused():
             return getpass(visible(prompt))
 
     def confirm(self, question: str) -> bool:
-        import click
-
         with self._paused():
             return sys.stdin.isatty() and click.confirm(question, err=True)
 
@@ -110,10 +109,9 @@ class TerminalProgress(RunProgress):
         return self._live.paused() if self._live else nullcontext()
 
 
-_WAIT_SECONDS = 0.15
+class _LiveLine:
+    """The line on a terminal. It waits a moment, so that quick work does not pay for rich."""
 
-
-class Live:
     def __init__(self, what: str, total: int | None) -> None:
         self._what, self._total = what, total
         self._fields: dict[str, Any] = {"said": ""}

@@ -9,7 +9,6 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.queries import claims, instruments
 from ledgerd.queries.claims import RowStatus, SetStatus, revoked_keys
 from ledgerd.queries.instruments import Reading
-from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Revision, Trace
 from ledgerd.render import masks, runs
 from ledgerd.render.lines import Grid, Line, Styled
@@ -17,7 +16,6 @@ from ledgerd.render.result import Json
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
-from ledgerd.runner.vary import FACTORS, FORWARDS
 
 _COLOURS = {"certified": "green", "recorded": "cyan", "contested": "red", "withdrawn": "white"}
 READINGS = {
@@ -112,7 +110,7 @@ def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
 
 
 def row_info(status: RowStatus) -> RowInfo:
-    row, tried = status.record, variation(status.dossier, status.verdicts)
+    row, tried = status.record, instruments.variation(status.dossier, status.verdicts)
     return RowInfo(
         **structs.asdict(claim_info(status)),
         processes=row.processes,
@@ -231,61 +229,23 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield from (f"warning: {text}" for text in warnings(status))
 
 
-class VariationInfo(Struct):
-    varied: list[str]
-    sensitive_to: list[str]
-    not_varied: list[str]
-
-
-def variation(dossier: Dossier, said: Mapping[str, Verdict]) -> VariationInfo:
-    """What `check --vary` has recorded."""
-    changed, unclear = _variations(dossier, said)
-    shown = {factor: yes for factor, yes in changed.items() if yes or factor not in unclear}
-    varied = [factor for factor in FACTORS if factor in shown]
-    sensitive = [factor for factor in varied if shown[factor]]
-    return VariationInfo(varied, sensitive, [factor for factor in FACTORS if factor not in shown])
-
-
-def _variations(
-    dossier: Dossier, said: Mapping[str, Verdict]
-) -> tuple[dict[str, bool], dict[str, list[str]]]:
-    """Whether each factor changed the outcome, and its runs that differed but not every time."""
-    changed: dict[str, bool] = {}
-    unclear: dict[str, list[str]] = {}
-    every = instruments.tallies(dossier, said) if instruments.controls_agree(dossier, said) else []
-    forwards = [tally for tally in every if tally.instrument.name == FORWARDS]
-    moved = [key for tally in forwards for key in tally.agreeing + tally.differing]
-    for used, agreeing, differing in every:
-        if not (factor := used.varies):
-            continue
-        if factor == "file-order" and moved:
-            usual, keys = {dossier.runs[key].outcome for key in moved}, agreeing + differing
-            differing = [key for key in keys if dossier.runs[key].outcome not in usual]
-            agreeing = [key for key in keys if key not in differing]
-        answered = [k for k in differing if why_ended(dossier.runs[k]) is not Why.TIMEOUT]
-        is_sensitive = len(answered) > 1 and not agreeing
-        changed[factor] = changed.get(factor, False) or is_sensitive
-        if differing and not is_sensitive:
-            unclear.setdefault(factor, []).extend(answered)
-    return changed, unclear
-
-
 def _instrument_remarks(dossier: Dossier, said: Mapping[str, Verdict]) -> Iterator[str]:
     if not instruments.controls_agree(dossier, said):
         return
-    changed, unclear = _variations(dossier, said)
-    if sensitive := [factor for factor in FACTORS if changed.get(factor)]:
-        yield f"its outcome changes with {', '.join(sensitive)}"
-    if stray := [short(key) for keys in unclear.values() for key in keys]:
-        yield f"warning: under --vary, run {listed(stray, 3)} differed, and no factor explains that"
-    for tally in instruments.tallies(dossier, said):
-        if tally.differing and not tally.instrument.name.startswith(("vary:", "pin:")):
-            runs = listed([short(key) for key in tally.differing], 3)
-            if not dossier.runs[tally.differing[0]].trace:
-                yield f"instrument {tally.instrument.name} is not neutral here: run {runs}"
-            elif not tally.agreeing:
-                verb = "is not" if len(tally.differing) > 1 else "may not be"
-                yield f"the tracer {verb} neutral here: run {runs}"
+    tried = instruments.variation(dossier, said)
+    if tried.sensitive_to:
+        yield f"its outcome changes with {', '.join(tried.sensitive_to)}"
+    if tried.unexplained:
+        stray = listed([short(key) for key in tried.unexplained], 3)
+        yield f"warning: under --vary, run {stray} differed, and no factor explains that"
+    for used, agreeing, differing in instruments.tallies(dossier, said):
+        if differing and not used.name.startswith(("vary:", "pin:")):
+            keys = listed([short(key) for key in differing], 3)
+            if not dossier.runs[differing[0]].trace:
+                yield f"instrument {used.name} is not neutral here: run {keys}"
+            elif not agreeing:
+                verb = "is not" if len(differing) > 1 else "may not be"
+                yield f"the tracer {verb} neutral here: run {keys}"
 
 
 def warnings(status: RowStatus) -> list[str]:

@@ -1,13 +1,7 @@
-"""Decides which output or input `diff` holds against which.
-
-MEND_ A path on disk, in the shape of the recorded output that `diff` holds it against.
-
-A glob's output is a list of files, even if it matched one, and a folder's is a tree.
-"""
+"""Decides which output or input `diff` holds against which, and gives the two one shape."""
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
@@ -23,11 +17,13 @@ from ledgerd.records.model import MaskSet, Output, Run
 from ledgerd.store.kept import NotKept
 from ledgerd.system import files
 
+_MOST_TRIED = 20
+
 
 def named_alike(
     sides: list[Operand], procedure: Procedure | None, output: str | None
 ) -> list[Operand]:
-    """A file takes the name of the output that it stands for, since masks go by that."""
+    """Return the sides under one output's name, since masks go by that."""
     a, b = sides
     if not (a.is_part or b.is_part or output):
         if not a.outputs.keys() & b.outputs.keys():
@@ -37,7 +33,7 @@ def named_alike(
     recorded = [name for side in sides if side.run and side.is_part for name in side.outputs]
     whole = [{n: out.path for n, out in s.outputs.items()} for s in sides if not s.is_part]
     declared = {name: spec.path for name, spec in procedure.outputs.items()} if procedure else {}
-    choices = whole[0] if whole else {} if recorded else declared
+    choices = next(iter(whole), {} if recorded else declared)
     name = output or next(iter(recorded), None) or _guess(choices, sides)
     for known in (*whole, choices):
         if known and name not in known:
@@ -63,14 +59,17 @@ def _guess(choices: dict[str, str], sides: list[Operand]) -> str:
 def with_input(
     operands: Operands, side: Operand, base: MaskSet, input_name: str | None, output: str | None
 ) -> list[Operand]:
-    if not (run := side.run):
+    """Return a run's input and its outputs as two sides. Raises Problem if it cannot."""
+    run = side.run
+    if not run:
         raise Problem("--input takes a run or a row. For two files, name both.")
     ruled = [name for name in side.outputs if name in base.against and output in (None, name)]
     rule = base.against[ruled[0]].input if len(ruled) == 1 else None
     plain = [item.name for item in run.definition.inputs if item.type == "file"]
     given = [name for name in plain if name in run.sources] or plain
     name = input_name or rule or (given[0] if len(given) == 1 else None)
-    if not (source := input_named(run.definition, name or "")):
+    source = input_named(run.definition, name or "")
+    if not source:
         hint = did_you_mean(name or "", plain, "input files")
         raise Problem(f"say which input of {side.label} to compare, with --from NAME; {hint}")
     staged = next(item.name for item in run.definition.inputs if item.sha256 == source.raw)
@@ -83,10 +82,11 @@ def with_input(
 
 
 def _find_input(operands: Operands, run: Run, staged: str, source: Output) -> None:
+    """Make the input's bytes fetchable, from the project if need be, or raise Problem."""
     with suppress(NotKept):
         operands.fetch(source.raw)
         return
-    file = config.locate(operands.session.paths.config)
+    file = config.locate(operands.ledger.paths.config)
     for folder in (Path.cwd(), *([file.parent] if file else [])):
         for path in (folder / staged, folder / run.sources.get(staged, staged)):
             if path.is_file() and path.stat().st_size == source.size:
@@ -96,10 +96,11 @@ def _find_input(operands: Operands, run: Run, staged: str, source: Output) -> No
         raise Problem(f"{cause}. If you have the file, run `ledgerd diff FILE ID:OUTPUT`.")
 
 
-_MOST_TRIED = 20
-
-
 def shaped_alike(operands: Operands, a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """Return the sides, with a path in the shape of the recorded output that it is held against.
+
+    A glob's output is a list of files, even if it matched one, and a folder's is a tree.
+    """
     if a.run and b.is_path:
         return _fitted(operands, a, a.run, b)
     if b.run and a.is_path:
@@ -118,7 +119,7 @@ def _fitted(operands: Operands, side: Operand, run: Run, path: Operand) -> tuple
             for end, key in given.sidecars.items()
         ]
         recorded, given = (
-            structs.replace(operands.listing(each), type=recorded.type)
+            operands.listing(each, recorded.type)
             for each in (with_sidecars(members, chosen.path), files_of)
         )
     elif recorded.type == "files" and given.type == "folder":
@@ -128,7 +129,7 @@ def _fitted(operands: Operands, side: Operand, run: Run, path: Operand) -> tuple
         given = operands.listing(
             _matches(operands.members(given), operands.members(recorded), globs)
         )
-    return replace(side, outputs={name: recorded}), replace(path, outputs={name: given})
+    return side.having({name: recorded}), path.having({name: given})
 
 
 def _counterpart(members: list[Member], typed: str, given: Output, what: str) -> Member:
@@ -150,7 +151,7 @@ def _counterpart(members: list[Member], typed: str, given: Output, what: str) ->
 
 
 def _matches(given: list[Member], recorded: list[Member], globs: list[str]) -> list[Member]:
-    """The folder may stand for the run's own, or for any on the way to the files."""
+    """Return the outputs in a folder, which may stand for the run's own or for any inside it."""
     above = {parent for one in recorded for parent in PurePosixPath(one.path).parents}
     known = {one.path for one in recorded}
 

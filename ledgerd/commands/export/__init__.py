@@ -27,7 +27,7 @@ from ledgerd.records import sshsig
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Output, Row
 from ledgerd.render import masks, rows
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Json, Result, reply_of
 from ledgerd.repo import audit
 from ledgerd.repo.writer import signer_name
 from ledgerd.rules.standing import Standing
@@ -175,7 +175,7 @@ def command(
     leave_out: tuple[str, ...],
     include: tuple[str, ...],
     places: tuple[Path, ...],
-) -> Reply:
+) -> Result:
     """Write a certified row as an attestation, or as a bundle.
 
     An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
@@ -187,13 +187,10 @@ def command(
     session = options.session()
     row = certified(session, identifier)
     if bundle:
-        from ledgerd.commands.export.bundle import Choice, pack
-        from ledgerd.commands.export.bundle_page import packed_reply, page
+        from ledgerd.commands.export.bundle import BundleChoice, write_bundle
 
         file = None if dry_run else bundle
-        return packed_reply(
-            pack(session, row, file, places, Choice(leave_out, include), page), file
-        )
+        return write_bundle(session, row, file, places, BundleChoice(leave_out, include))
     tip = row.dossier.state.commit
     said = statement(row, audit.first_commit(session.git.objects, tip))
     envelope, key = sealed(session, row, said)

@@ -3,33 +3,39 @@
 import json
 import os
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.actions import recorded_inputs
 from ledgerd.actions.session import Session
 from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
+from ledgerd.base.text import count, listed, short
 from ledgerd.formats import parts, secret_search
 from ledgerd.formats.parts import TREES
 from ledgerd.project import params, source_repo
 from ledgerd.queries import kept_bytes
-from ledgerd.queries.ancestors import Ancestor, ancestors, files_at_root
 from ledgerd.queries.claims import RowStatus
-from ledgerd.records.model import Output, Run
+from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
+from ledgerd.records.model import Output, Row, Run, as_list
+from ledgerd.render import runs
+from ledgerd.render.lines import Grid, Line, green, paragraph, yellow
+from ledgerd.render.markdown import escaped, markdown_table
+from ledgerd.render.result import Result
 from ledgerd.repo import remote
-from ledgerd.rules.state import commits_since
+from ledgerd.rules.state import State, commits_since
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan
 from ledgerd.store import bundle_file
 from ledgerd.store.blob import Blob
-from ledgerd.store.kept import NotKept
+from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import disk, files
 
 ASKED = "it was named with --leave-out"
@@ -37,9 +43,50 @@ IGNORED = "Git ignores it, and --include does not name it"
 SECRET = "it holds a value that pass_env gave a run"
 CARRIER = "it holds a file that is left out, and --include does not name it"
 _SEARCHED_SIZES, _MOST_SEARCHED = range(8, 1 << 16), 100
+_PAGE = """\
+# A ledgerd bundle
+
+It holds one claim, and what you need to check it: **{claim}** gave the same outputs in
+{record.processes} fresh processes, and no recorded run disagrees. Such a claim is called a row.
+
+| | |
+| --- | --- |
+| row | `{row}` |
+| the ledger's first commit | `{root}` |
+| its last commit | `{tip}` |
+
+Anyone can make a ledger that is valid in itself, so get the first commit's ID from its owner by
+another channel. Runs that were recorded after the last commit are not here.
+
+## With ledgerd
+
+```sh
+ledgerd reproduce BUNDLE --root {root}
+```
+
+It verifies the ledger and the files, shows every command, and asks before it runs them as you.
+
+## With stock Git
+
+Unpack the bundle with `unzip`, and work in that folder.
+
+```sh
+git clone --quiet ledger.bundle ledger
+test "$(git -C ledger rev-list --max-parents=0 main)" = {root}
+test "$(git -C ledger rev-parse main)" = {tip}
+git -C ledger config gpg.ssh.allowedSignersFile allowed_signers
+test "$(git -C ledger log --format=%G? | sort -u)" = G
+test -z "$(find files -type f -exec sha256sum {{}} + | awk '"files/" $1 != $2')"
+git -C ledger log --oneline --grep='^Subject: {record.subject}$'
+```
+
+Each `test` must pass. The last command lists every record of this claim's command and inputs.
+`ledger/README.md` has more checks, and says what stock Git cannot check. To run a step by hand,
+copy its inputs from `files/` to their names. A folder's file there lists its members' hashes.
+"""
 
 
-class Choice(NamedTuple):
+class BundleChoice(NamedTuple):
     """Names or globs, as the user typed them."""
 
     leave_out: Sequence[str] = ()
@@ -50,7 +97,7 @@ IsIgnored = Callable[[str, Path], bool]
 """Takes the name that a run knows a file by, and where the file is."""
 
 
-class Part(NamedTuple):
+class BundlePart(Struct, frozen=True):
     procedure: str
     kind: str
     name: str
@@ -60,64 +107,116 @@ class Part(NamedTuple):
     """Why it is left out."""
 
 
-class Packed(Struct):
-    row: RowStatus
+class BundleResult(Result):
+    bundle: Path | None
+    row: str
     root: str
+    tip: str
     commits: int
-    steps: list[Ancestor]
-    parts: list[Part] = []
-
-    @property
-    def tip(self) -> str:
-        return self.row.dossier.state.commit
+    steps: list[str]
+    holds: list[BundlePart]
+    left_out: list[BundlePart]
 
 
-def pack(
+def write_bundle(
     session: Session,
     row: RowStatus,
     file: Path | None,
     places: Sequence[Path],
-    choice: Choice,
-    page: Callable[[Packed], str],
-) -> Packed:
-    """With no file, it only says what that would hold."""
-    state = row.dossier.state
+    choice: BundleChoice,
+) -> BundleResult:
+    """Write the row's bundle, or with no file only say what it would hold."""
+    state, steps = row.dossier.state, ancestors(row)
     line = commits_since(state.objects, None, state.commit) or []
-    done = Packed(row, line[0], len(line), ancestors(row))
     with ExitStack() as stack:
-        packer = _Packer(session, choice, done)
-        for step in done.steps:
+        packer = _Packer(session.kept, choice, state, steps)
+        for step in steps:
             try:
                 found = stack.enter_context(recorded_inputs.located(session, step.run, places))
             except Problem as error:
-                done.parts.append(Part(step.run.procedure, "step", "its command", why=str(error)))
+                lost = BundlePart(step.run.procedure, "step", "its command", why=str(error))
+                packer.parts.append(lost)
             else:
                 packer.add_inputs(step, found)
             packer.add_outputs(step)
-        for option, patterns in zip(("--leave-out", "--include"), choice, strict=True):
-            if idle := [one for one in patterns if one not in packer.used]:
-                raise Problem(
-                    f"{option} {idle[0]!r} names nothing in it. Try --dry-run without it."
-                )
         blobs = packer.finish()
+        done = BundleResult(
+            bundle=file,
+            row=row.id,
+            root=line[0],
+            tip=state.commit,
+            commits=len(line),
+            steps=[step.row.id if step.row else step.id for step in steps],
+            holds=[part for part in packer.parts if not part.why],
+            left_out=[part for part in packer.parts if part.why],
+        )
         if file:
+            index = bundle_file.BundleIndex(bundle_file.FORMAT, row.id, line[0], done.tip, [*blobs])
             with disk.scratch_folder() as folder, session.progress.working(f"writing {file}"):
-                remote.write_bundle(session.git, done.tip, ledger := folder / bundle_file.LEDGER)
-                index = bundle_file.BundleIndex(
-                    bundle_file.FORMAT, row.id, done.root, done.tip, [*blobs]
-                )
-                bundle_file.write(file, index, page(done), ledger, blobs)
+                history = folder / bundle_file.LEDGER
+                remote.write_bundle(session.git, done.tip, history)
+                bundle_file.write(file, index, _page(done, row.record, steps), history, blobs)
+    done.lines = list(_lines(done, state, steps))
     return done
 
 
+def _lines(done: BundleResult, state: State, steps: list[Ancestor]) -> Iterator[Line]:
+    holds, left_out, file = done.holds, done.left_out, done.bundle
+    every = sorted({one.first_run.procedure for one in state.dossiers()})
+    yield f"It holds the whole ledger: {count(done.commits, 'commit')}, up to {done.tip}."
+    yield f"That shows the commands, values, hosts and signers of: {listed(every, 12)}."
+    if table := [[p.procedure, p.kind, p.name, f"{p.size:,}"] for p in holds]:
+        yield from paragraph(Grid(table, ["procedure", "kind", "name", "bytes"], indent=2))
+    if table := [[p.procedure, p.kind, p.name, p.why or ""] for p in left_out]:
+        yield from paragraph(yellow("It leaves out:"), Grid(table, indent=2))
+    if ignored := [part.name for part in left_out if part.why == IGNORED and part.kind != "output"]:
+        yield yellow(
+            f"A reviewer cannot rerun it without {listed(ignored, 3)}. Pack what is public with "
+            "--include NAME. Take what is not needed out of the inputs, and certify again."
+        )
+    for step in steps:
+        if not (step.row and step.row.standing.holds):
+            yield yellow(f"warning: {runs.claim_of(step.run)}, an earlier step, is not certified")
+    if file:
+        yield from paragraph(green(f"wrote {file}, of {file.stat().st_size:,} bytes"))
+        line = shlex.join(["ledgerd", "reproduce", file.name, "--root", short(done.root)])
+        yield f"A reviewer runs `{line}`."
+    else:
+        yield from paragraph("Nothing was written.")
+
+
+def _page(done: BundleResult, record: Row, steps: list[Ancestor]) -> str:
+    """Return the page that tells a reviewer what the bundle is, and how to check it."""
+    holds, left_out, table = done.holds, done.left_out, []
+    claim = escaped(runs.claim_of(record))
+    lines = [_PAGE.format(claim=claim, record=record, row=done.row, root=done.root, tip=done.tip)]
+    for step in steps:
+        subject, row = step.run.definition, step.row
+        command = subject.run if isinstance(subject.run, str) else shlex.join(subject.run)
+        values = [f"{k}={','.join(as_list(v))}" for k, v in subject.params.items()]
+        stands = f"{short(row.id)}, {row.standing}" if row else "none"
+        table.append([step.run.procedure, command or "by hand", " ".join(values), stands])
+    lines += ["## Steps", "", *markdown_table(["procedure", "command", "parameters", "row"], table)]
+    table = [[p.procedure, p.kind, p.name, f"files/{p.sha256}"] for p in holds]
+    lines += ["", "## Files", "", *markdown_table(["procedure", "kind", "name", "file"], table)]
+    if table := [[p.procedure, p.kind, p.name, p.sha256 or "", p.why or ""] for p in left_out]:
+        header = ["procedure", "kind", "name", "sha256", "why"]
+        lines += ["", "## Left out", "", *markdown_table(header, table)]
+    return "\n".join([*lines, ""])
+
+
 class _Packer:
-    def __init__(self, session: Session, choice: Choice, done: Packed) -> None:
-        self._kept, self._choice, self._parts = session.kept, choice, done.parts
+    """Gathers the steps' files, and decides which of them stay out."""
+
+    def __init__(
+        self, kept: Kept, choice: BundleChoice, state: State, steps: list[Ancestor]
+    ) -> None:
+        self._kept, self._choice = kept, choice
+        self.parts: list[BundlePart] = []
         self._private = kept_bytes.PrivateBytes()
-        for step in done.steps:
-            dossier = done.row.dossier.state.dossier(step.run.subject)
-            self._private |= kept_bytes.private_in(dossier, self._kept)
-        passed = {name for step in done.steps for name in step.run.definition.pass_env}
+        for step in steps:
+            self._private |= kept_bytes.private_in(state.dossier(step.run.subject), kept)
+        passed = {name for step in steps for name in step.run.definition.pass_env}
         self._secrets = secret_search.spellings(
             one.value for one in secrets.of_variables(filter(secrets.is_secret_name, passed))
         )
@@ -126,17 +225,19 @@ class _Packer:
         """Each digest, and why."""
         self._public: set[str] = set()
         """Of the inputs that Git does not ignore."""
-        self.used: set[str] = set()
+        self._used: set[str] = set()
         self._files: dict[int, dict[str, str]] = {}
         """For each part, the digest of each of its files."""
 
     def finish(self) -> dict[str, Blob]:
-        """What is left out under one name must not get in under another."""
-        withheld = {
-            k: why
-            for k, why in self._withheld.items()
-            if not (why == IGNORED and k in self._public)
-        }
+        """Return the bytes to pack, and mark each part that is left out under any of its names."""
+        for option, patterns in zip(("--leave-out", "--include"), self._choice, strict=True):
+            if idle := [one for one in patterns if one not in self._used]:
+                raise Problem(
+                    f"{option} {idle[0]!r} names nothing in it. Try --dry-run without it."
+                )
+        every = self._withheld.items()
+        withheld = {key: why for key, why in every if why != IGNORED or key not in self._public}
         for digest, blob in self._all.items():
             is_secret = digest in self._private.digests or self._private.is_in(blob)
             if is_secret or secret_search.holds(blob, self._secrets):
@@ -144,25 +245,27 @@ class _Packer:
         withheld |= self._carriers(withheld)
         blobs: dict[str, Blob] = {}
         for place, named in self._files.items():
-            part = self._parts[place]
+            part = self.parts[place]
             lacking = {name: digest for name, digest in named.items() if digest in withheld}
             if part.why:
                 continue
             if lacking and (part.kind == "output" or lacking.keys() >= named.keys() - {""}):
-                self._parts[place] = part._replace(why=withheld[next(iter(lacking.values()))])
+                self.parts[place] = structs.replace(
+                    part, why=withheld[next(iter(lacking.values()))]
+                )
                 continue
             blobs |= {key: self._all[key] for key in sorted(named.values()) if key not in withheld}
-            self._parts += [
-                Part(part.procedure, "file", name, key, self._all[key].size, withheld[key])
+            self.parts += [
+                BundlePart(part.procedure, "file", name, key, self._all[key].size, withheld[key])
                 for name, key in lacking.items()
             ]
         return blobs
 
     def _carriers(self, withheld: dict[str, str]) -> dict[str, str]:
-        """The outputs that have a small withheld file inside, as an archive of the inputs does."""
+        """Return the outputs with a small withheld file inside, as an archive of the inputs has."""
         small = [key for key in withheld if self._all[key].size in _SEARCHED_SIZES]
         wanted = {self._all[key].read() for key in small[:_MOST_SEARCHED]}
-        outputs = (named for at, named in self._files.items() if self._parts[at].kind == "output")
+        outputs = (named for at, named in self._files.items() if self.parts[at].kind == "output")
         keys = {key for named in outputs for key in named.values()} - withheld.keys() - self._public
         return {key: CARRIER for key in keys if secret_search.holds(self._all[key], wanted)}
 
@@ -171,40 +274,49 @@ class _Packer:
         is_ignored = _ignored_by(step.run, plan.procedure.root)
         for source in plan.sources:
             item, origin = source.record(), step.run.sources.get(source.name, "")
-            part = Part(name, "input", item.name, item.sha256, item.size)
+            part = BundlePart(name, "input", item.name, item.sha256, item.size)
             is_own = source.name not in step.made
             ignored = {k for k, one in source.found.items() if is_own and is_ignored(k, one.path)}
             self._add(part, _blobs_of(source), [origin, source.param or ""], ignored)
         for item in found.rebuilt.missing:
             why = "an earlier step makes it" if item.name in step.made else "it was not found here"
-            self._parts.append(Part(name, "input", item.name, item.sha256, item.size, why=why))
+            self.parts.append(BundlePart(name, "input", item.name, item.sha256, item.size, why=why))
         self._add_files_at_root(step, plan, is_ignored)
 
     def _add_files_at_root(self, step: Ancestor, plan: Plan, is_ignored: IsIgnored) -> None:
         name, wanted = step.run.procedure, files_at_root(step)
         for path, digest in wanted.items():
-            blob = Blob.of(there) if (there := plan.procedure.root / path).is_file() else None
+            there = plan.procedure.root / path
+            blob = Blob.of(there) if there.is_file() else None
             if blob and blob.sha256 == digest:
                 ignored = {path} if is_ignored(path, there) else set()
-                self._add(Part(name, "file", path, digest, blob.size), {path: blob}, [], ignored)
+                self._add(
+                    BundlePart(name, "file", path, digest, blob.size), {path: blob}, [], ignored
+                )
             else:
-                self._parts.append(Part(name, "file", path, digest, why="it was not found here"))
+                self.parts.append(
+                    BundlePart(name, "file", path, digest, why="it was not found here")
+                )
         runs = step.row.dossier.runs.values() if step.row else ()
         read = [path for run in runs if run.trace for path in run.trace.undeclared]
         read += [*plan.procedure.reads, *params.paths_at_root(plan.procedure, plan.values)]
         packed = {*wanted, *(n for source in plan.sources for n in source.found), "."}
         for path in dict.fromkeys(os.path.normpath(p).removeprefix("{root}/") for p in read):
             if path not in packed and not any(one.startswith(f"{path}/") for one in packed):
-                self._parts.append(Part(name, "file", path, why="it is used, and is not an input"))
+                self.parts.append(
+                    BundlePart(name, "file", path, why="it is used, and is not an input")
+                )
 
     def add_outputs(self, step: Ancestor) -> None:
         for name, output in step.run.outputs.items():
             if output.has_bytes:
-                part = Part(step.run.procedure, "output", name, output.raw, output.size)
+                part = BundlePart(step.run.procedure, "output", name, output.raw, output.size)
                 try:
                     self._add(part, self._kept_blobs(output), [output.path])
                 except NotKept:
-                    self._parts.append(part._replace(why="its bytes are not kept on this host"))
+                    self.parts.append(
+                        structs.replace(part, why="its bytes are not kept on this host")
+                    )
 
     def _kept_blobs(self, output: Output) -> dict[str, Blob]:
         digests = [output.raw, *output.sidecars.values()]
@@ -214,25 +326,27 @@ class _Packer:
         blobs = {digest: self._kept.fetch(digest) for digest in digests}
         with suppress(NotKept):
             if output.decoded:
-                printed = json.loads((index := self._kept.fetch(output.decoded)).read()).values()
-                blobs |= {
-                    one["json"]: self._kept.fetch(one["json"]) for one in printed if "json" in one
-                }
+                index = self._kept.fetch(output.decoded)
+                printed = [
+                    one["json"] for one in json.loads(index.read()).values() if "json" in one
+                ]
+                blobs |= {digest: self._kept.fetch(digest) for digest in printed}
                 blobs[output.decoded] = index
         return blobs
 
     def _add(
         self,
-        part: Part,
+        part: BundlePart,
         blobs: dict[str, Blob],
         other_names: Iterable[str],
         ignored: Collection[str] = (),
     ) -> None:
-        """`blobs` are by their names, of which some may be `ignored` by Git."""
+        """Add a part with its files, by name. Some of those may be `ignored` by Git."""
         names = [part.name, *filter(None, other_names)]
         is_asked = self._is_named(self._choice.leave_out, names)
         for name, blob in blobs.items():
-            self._all[digest := blob.sha256] = blob
+            digest = blob.sha256
+            self._all[digest] = blob
             if is_asked or self._is_named(self._choice.leave_out, [name]):
                 self._withheld |= {digest: ASKED} if blob.size else {}
             elif self._is_named(self._choice.include, [*names, *files.above(name)]):
@@ -241,13 +355,13 @@ class _Packer:
                 self._withheld.setdefault(digest, IGNORED)
             elif part.kind != "output" and name not in ignored:
                 self._public.add(digest)
-        self._parts.append(part._replace(why=ASKED if is_asked else None))
-        self._files[len(self._parts) - 1] = {name: blob.sha256 for name, blob in blobs.items()}
+        self.parts.append(structs.replace(part, why=ASKED if is_asked else None))
+        self._files[len(self.parts) - 1] = {name: blob.sha256 for name, blob in blobs.items()}
 
     def _is_named(self, patterns: Sequence[str], names: list[str]) -> bool:
         plain = {one: posixpath.normpath(one) for one in patterns}
         found = {one for one in patterns if any(fnmatchcase(name, plain[one]) for name in names)}
-        self.used |= found
+        self._used |= found
         return bool(found)
 
 
@@ -261,12 +375,12 @@ def _blobs_of(source: Source) -> dict[str, Blob]:
 
 
 def _ignored_by(run: Run, root: Path) -> IsIgnored:
-    """By what Git says here, or said when the run was made."""
+    """Return a test of whether Git ignores a file here, or did when the run was made."""
     then, ignored_in = set(run.source.ignored if run.source else ()), cache(source_repo.ignored_in)
 
     @cache
     def tops_of(folder: Path) -> list[Path]:
-        """The root, and each submodule on the way, which has rules of its own."""
+        """Return the root, and each submodule on the way, which has rules of its own."""
         inner = (one for one in (folder, *folder.parents) if root in one.parents)
         return [root, *(one for one in inner if (one / ".git").exists())]
 

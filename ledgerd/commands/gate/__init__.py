@@ -365,6 +365,6 @@ def command(
     reply = gate_reply(gate.judge(rev, asked, ref, since), rev)
     if not summary:
         return reply
-    from ledgerd.render.summary import with_summary
+    from ledgerd.render.markdown import with_summary
 
     return with_summary(reply, summary, f"ledgerd gate {rev}")

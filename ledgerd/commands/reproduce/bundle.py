@@ -17,9 +17,9 @@ from ledgerd.host import home
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, params
 from ledgerd.queries import lookup
-from ledgerd.queries.ancestors import Ancestor, ancestors, files_at_root
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import explain
+from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
 from ledgerd.records.model import Input, Row
 from ledgerd.repo import audit, remote
 from ledgerd.repo.git import Damaged

@@ -1,4 +1,4 @@
-"""One line of the table for each row, outcome set, and subject that did not repeat."""
+"""The entries of the whole table: one for each claim, and for each subject that did not repeat."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from operator import attrgetter
 
-from msgspec import field, structs
+from msgspec import Struct, field, structs
 
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.queries import claims, subjects
@@ -18,26 +18,27 @@ from ledgerd.records.model import Claim, Run, as_list
 from ledgerd.render import claim_tables, differences, fields, masks, rows
 from ledgerd.render.claim_tables import outcomes_seen
 from ledgerd.render.masks import MaskInfo, ToleranceInfo
-from ledgerd.render.result import Json
-from ledgerd.render.runs import SourceInfo, TraceInfo, claim_of
+from ledgerd.render.runs import SourceInfo, TraceInfo, claim_of, source_info
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
 
 
-class InputJson(Json):
+class InputInfo(Struct):
     name: str
     source: str | None = field(name="from")
     sha256: str
 
 
-class OutputJson(Json):
+class OutputInfo(Struct):
     name: str
     digest: str
     value: str | None
 
 
-class Entry(Json):
+class TableEntry(Struct):
+    """A row, an outcome set, or a subject that failed or did not repeat."""
+
     id: str
     kind: str
     standing: str
@@ -45,8 +46,8 @@ class Entry(Json):
     procedure: str
     params: dict[str, str | list[str]]
     route: str
-    inputs: list[InputJson]
-    outputs: list[OutputJson]
+    inputs: list[InputInfo]
+    outputs: list[OutputInfo]
     outcomes: dict[str, int]
     processes: int
     counted: str
@@ -74,34 +75,33 @@ class FindingEntry(claim_tables.FindingInfo):
     sides: list[str]
 
 
-class TableJson(Json):
+class TableInfo(Struct):
     root: str
     tip: str
     at: str
     commits: int
     filters: dict[str, list[str]]
     standings: dict[str, int]
-    rows: list[Entry]
-    not_certified: list[Entry]
+    rows: list[TableEntry]
+    not_certified: list[TableEntry]
     findings: list[FindingEntry]
 
 
-def table_json(found: Survey) -> TableJson:
-    # Worked out here, and not once in each process.
+def table_info(found: Survey) -> TableInfo:
+    """Return the whole table, oldest first, with the findings about what is in it."""
+    # The notes are worked out here, and not once in each process.
     work = partial(_of_share, found, upstream_notes(found))
     with cores.spread(work, subject_shares(found.state)) as made:
         shares = list(made)
     every = sorted((one for share, _ in shares for one in share), key=attrgetter("at", "id"))
     shown = {one.id for one in every}
     findings = sorted(one for _, share in shares for one in share)
-    return TableJson(
+    return TableInfo(
         root=found.root,
         tip=found.tip,
         at=found.state.commit,
         commits=len(found.line),
-        filters={
-            key: list(values) for key, values in structs.asdict(found.wanted).items() if values
-        },
+        filters={key: list(names) for key, names in structs.asdict(found.wanted).items() if names},
         standings=tally(one.standing for one in every),
         rows=[one for one in every if one.standing == Standing.CERTIFIED],
         not_certified=[one for one in every if one.standing != Standing.CERTIFIED],
@@ -110,11 +110,11 @@ def table_json(found: Survey) -> TableJson:
 
 
 def upstream_notes(found: Survey) -> dict[str, list[str]]:
-    """By subject."""
+    """Return, by subject, a note of each input that descends from a revoked key's work."""
 
     def note(name: str, doubt: Doubt) -> str:
         step, keys = doubt
-        maker = f"{claim_of(step.claim.record if step.claim else step.first)} ({short(step.id)})"
+        maker = f"{claim_of(step.record)} ({short(step.id)})"
         rests = f"which rests on the revoked key of {listed(keys)}"
         return f"its input {name} descends from {maker}, {rests}"
 
@@ -124,11 +124,11 @@ def upstream_notes(found: Survey) -> dict[str, list[str]]:
 
 def _of_share(
     found: Survey, upstream: dict[str, list[str]], share: str
-) -> tuple[list[Entry], list[tuple[str, str, FindingEntry]]]:
-    """One subject at a time, so that its records need not stay in memory."""
-    every, findings = list[Entry](), []
+) -> tuple[list[TableEntry], list[tuple[str, str, FindingEntry]]]:
+    """Return a share's entries and findings. No subject's records need stay in memory."""
+    every, findings = list[TableEntry](), []
     for dossier in found.state.dossiers(share):
-        every += (entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
+        every += (_entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
         for one in findings_of(dossier):
             said = FindingEntry(
                 **structs.asdict(claim_tables.finding_info(one)), sides=[*map(claim_of, one.rows)]
@@ -137,35 +137,41 @@ def _of_share(
     return every, findings
 
 
-def entry(item: Item, upstream: list[str]) -> Entry:
+def _entry(item: Item, upstream: list[str]) -> TableEntry:
     record, row = item.record, item.status if isinstance(item.status, RowStatus) else None
     runs = [item.dossier.runs[key] for key in item.runs]
     subject, staged = record.definition, runs[0].sources
     is_certified, said = item.standing == Standing.CERTIFIED, list(_remarks(item, runs))
-    said += upstream if item.standing != Standing.WITHDRAWN else []
+    if item.standing != Standing.WITHDRAWN:
+        said += upstream
     inputs = sorted(subject.inputs, key=lambda one: one.name not in staged)
     outputs = runs[0].outputs if row else {}
-    return Entry.of(
-        item,
-        record,
-        kind="row" if row else "outcome-set" if item.status else "subject",
+    claim = "row" if row else "outcome-set"
+    return TableEntry(
+        id=item.id,
+        kind=claim if item.status else "subject",
+        standing=item.standing,
+        subject=record.subject,
+        procedure=record.procedure,
+        route=record.route,
+        at=record.at,
         params={k: v for k, v in subject.params.items() if not set(as_list(v)) & staged.keys()},
-        inputs=[InputJson(one.name, staged.get(one.name), one.sha256) for one in inputs],
-        outputs=[OutputJson(name, out.digest, out.value or None) for name, out in outputs.items()],
+        inputs=[InputInfo(one.name, staged.get(one.name), one.sha256) for one in inputs],
+        outputs=[OutputInfo(name, out.digest, out.value or None) for name, out in outputs.items()],
         outcomes=_outcomes(item, runs),
         processes=row.record.processes if row else len(runs),
         counted=rows.processes_of(row) if row else str(len(runs)),
         strength=rows.strength_of(row) if row and is_certified else None,
         evidence=item.runs,
-        signers=Counter(run.signer for run in runs),
+        signers=dict(Counter(run.signer for run in runs)),
         signed_by=record.signer if isinstance(record, Claim) else None,
         masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
         facts=record.facts if isinstance(record, Claim) else {},
-        source=next(iter(rows.sources_of(row) if row else claims.sources_of_runs(runs)), None),
-        trace=row and rows.row_trace_info(row),
+        source=source_info(rows.sources_of(row) if row else claims.sources_of_runs(runs)),
+        trace=rows.row_trace_info(row) if row else None,
         ran=list(rows.what_ran(row)) if row else [],
         exact=not record.mask_set.tolerances,
-        tolerance=row and masks.tolerance_info(row),
+        tolerance=masks.tolerance_info(row) if row else None,
         decode=fields.decoders_of(record),
         fail_on=record.mask_set.fail_on or None,
         against={name: one.input for name, one in record.mask_set.against.items()},
@@ -192,7 +198,8 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         yield from claim_tables.set_remarks(status)
         yield from _where(runs)
     else:
-        if len(seen := _outcomes(item, runs)) > 1:
+        seen = _outcomes(item, runs)
+        if len(seen) > 1:
             yield outcomes_seen(seen.values())
         yield from _where(runs)
         if unknown := unjudged(dossier, item.runs):
@@ -211,7 +218,7 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
 
 
 def _where(runs: list[Run]) -> Iterator[str]:
-    """From the records alone, so that every clone says the same."""
+    """Yield the outputs that differ, from the records alone, so that all clones say the same."""
     digests: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for run in runs:
         for name, out in run.outputs.items():
@@ -225,13 +232,13 @@ def _where(runs: list[Run]) -> Iterator[str]:
         yield f"runs differ in {listed([*names.values()], 4)}"
 
 
-def input_texts(one: Entry, width: int) -> list[str]:
-    """One that was another run's output is named `@ID:OUTPUT`, and that ID is cut too."""
+def input_texts(one: TableEntry, width: int) -> list[str]:
+    """Return each input with its hash, cut to `width`, as is the ID in an `@ID:OUTPUT`."""
     names = (re.sub(rf"^(@\w{{{width}}})\w+:", r"\1:", i.source or i.name) for i in one.inputs)
     return [f"{name} {i.sha256[:width]}" for name, i in zip(names, one.inputs, strict=True)]
 
 
-def output_texts(one: Entry, width: int) -> list[str]:
+def output_texts(one: TableEntry, width: int) -> list[str]:
     if one.kind != "row":
         return [f"{outcome[:width]} x{number}" for outcome, number in one.outcomes.items()]
     return [
@@ -240,13 +247,13 @@ def output_texts(one: Entry, width: int) -> list[str]:
     ]
 
 
-def procedure_text(one: Entry) -> str:
+def procedure_text(one: TableEntry) -> str:
     pairs = (f"{name}={clip(','.join(as_list(value)), 60)}" for name, value in one.params.items())
     return " ".join([one.procedure, *pairs])
 
 
-def judging_texts(one: Entry) -> list[str]:
-    """What decides whether its runs agree, beside the masks."""
+def judging_texts(one: TableEntry) -> list[str]:
+    """Return what decides whether its runs agree, beside the masks."""
     return [
         *(f"decode {name}: {decoder}" for name, decoder in one.decode.items()),
         *([f"fail_on {one.fail_on}"] if one.fail_on else []),
@@ -254,11 +261,11 @@ def judging_texts(one: Entry) -> list[str]:
     ]
 
 
-def signer_texts(one: Entry) -> list[str]:
+def signer_texts(one: TableEntry) -> list[str]:
     return [f"{name} x{number}" for name, number in one.signers.items()]
 
 
-def fact_texts(one: Entry) -> list[str]:
+def fact_texts(one: TableEntry) -> list[str]:
     return [
         f"{name} {path} = {text}" if path else f"{name} = {text}"
         for name, value in one.facts.items()

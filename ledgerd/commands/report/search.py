@@ -5,43 +5,42 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ledgerd.base.text import visible
+from ledgerd.commands.report.subject import later_signers
+from ledgerd.commands.table import entries
 from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
 from ledgerd.records.model import Run, as_list
-from ledgerd.render import claim_tables, entries
+from ledgerd.render import claim_tables
 from ledgerd.render.rows import source_cell, trace_cell
 from ledgerd.render.runs import call_of
-from ledgerd.render.site.subject import later_signers
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules.state import Dossier
 
-Row = dict[str, Any]
+_Listed = dict[str, Any]
 
 _IN_DOUBT = ("contested", "unsupported", "unresolved", UNREPEATED, FAILED, "waiting")
 _RANKS = {name: rank for rank, name in enumerate([*_IN_DOUBT, "", "unclaimed", "withdrawn"])}
 
 
-def rows(found: Survey, table: entries.TableJson, dossiers: Mapping[str, Dossier]) -> list[Row]:
-    """What is in doubt comes first, and then the newest."""
+def listing(
+    found: Survey, table: entries.TableInfo, dossiers: Mapping[str, Dossier]
+) -> list[_Listed]:
+    """Return the lines of the first page. What is in doubt comes first, and then the newest."""
     items = {item.id: item for item in found.items}
     every = [(one.at, _claimed(one, items[one.id])) for one in table.rows + table.not_certified]
     certified = {(row["subject"], row["route"]): row for _, row in every[: len(table.rows)]}
     for dossier in dossiers.values():
         for one in waiting_of(dossier):
             note = claim_tables.need_text(one)
-            # The policy has been raised since, and one line for both is clearer than two.
             if row := certified.get((dossier.subject, one.record.route)):
-                row["note"] = "; ".join(
-                    filter(None, [row["note"], f"waiting: a row under today's policy {note}"])
-                )
-                continue
-            about = {
-                "signers": one.signers,
-                "counted": str(len(one.runs)),
-                "note": f"its row {note}",
-            }
-            every.append((one.record.at, _bare(one.id, "waiting", one.record) | about))
+                # The policy has been raised since, and one line for both is clearer than two.
+                notes = [row["note"], f"waiting: a row under today's policy {note}"]
+                row["note"] = "; ".join(filter(None, notes))
+            else:
+                row = _bare(one.id, "waiting", one.record) | {"signers": one.signers}
+                row |= {"counted": str(len(one.runs)), "note": f"its row {note}"}
+                every.append((one.record.at, row))
     for key in dossiers.keys() - {row["subject"] for _, row in every}:
         every.append((dossiers[key].first_run.at, _bare(key, "unclaimed", dossiers[key].first_run)))
     every.sort(key=lambda pair: (pair[0], pair[1]["id"]), reverse=True)
@@ -51,16 +50,16 @@ def rows(found: Survey, table: entries.TableJson, dossiers: Mapping[str, Dossier
     return [{key: _visible(value) for key, value in row.items() if value} for _, row in every]
 
 
-def _bare(key: str, standing: str, run: Run) -> Row:
+def _bare(key: str, standing: str, run: Run) -> _Listed:
     about = {"id": key, "subject": run.subject, "standing": standing}
     return about | {"route": run.route, "procedure": call_of(run)}
 
 
-def _claimed(one: entries.Entry, item: Item) -> Row:
+def _claimed(one: entries.TableEntry, item: Item) -> _Listed:
     ran = []
-    if isinstance(row := item.status, RowStatus):
-        ran += [f"commit {source_cell(row)}"] if one.source else []
-        trace = trace_cell(row)
+    if isinstance(item.status, RowStatus):
+        ran += [f"commit {source_cell(item.status)}"] if one.source else []
+        trace = trace_cell(item.status)
         ran.append({"complete": "traced", "partial": "traced in part"}.get(trace, trace))
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
@@ -71,14 +70,14 @@ def _claimed(one: entries.Entry, item: Item) -> Row:
         "signers": [*one.signers, *later_signers(item)],
         "masks": [f"{account.key} {account.why}" for account in one.masks],
         "judging": entries.judging_texts(one),
-        "ran": ran + ["sandbox"] * one.sandbox,
+        "ran": [*ran, "sandbox"] if one.sandbox else ran,
         "note": one.cause or "; ".join(one.notes),
         "facts": entries.fact_texts(one),
     }
 
 
 def _words(dossier: Dossier) -> Iterator[str]:
-    """Names that the list does not show."""
+    """Yield the names that a subject can be found by, and that the list does not show."""
     subject = dossier.first_run.definition
     yield from (text for value in subject.params.values() for text in as_list(value))
     yield from (item.name for item in subject.inputs)
@@ -96,9 +95,9 @@ def _visible(value: str | list[str]) -> str | list[str]:
 
 
 def hashes(
-    found: Survey, every: Sequence[Row], dossiers: Mapping[str, Dossier]
+    found: Survey, every: Sequence[_Listed], dossiers: Mapping[str, Dossier]
 ) -> dict[str, dict[str, list[int]]]:
-    """The places of the rows that each hash leads to, in one part for each first digit."""
+    """Return the places of the rows that each hash leads to, in one part for each first digit."""
     own = {row["id"]: place for place, row in enumerate(every) if row["standing"] != "waiting"}
     of_subject, leads = defaultdict(list), defaultdict(set)
     for place, row in enumerate(every):

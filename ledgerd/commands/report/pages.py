@@ -1,0 +1,199 @@
+"""What the site's smaller templates show: a procedure, its badge, a finding, and the signers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.cells import cell_len, chop_cells
+
+from ledgerd.actions.policy import THRESHOLDS
+from ledgerd.base.text import clip
+from ledgerd.commands.table import columns
+from ledgerd.commands.table.columns import output_text
+from ledgerd.queries import changes
+from ledgerd.queries.claims import FindingStatus
+from ledgerd.queries.subjects import FAILED, UNREPEATED
+from ledgerd.queries.survey import Item, Survey, tally
+from ledgerd.records import codec, sshsig
+from ledgerd.records.gitobjects import LedgerCommit
+from ledgerd.records.model import MAX_LEAVES, Policy, Run
+from ledgerd.render import claim_tables, runs
+from ledgerd.render.runs import claim_of
+from ledgerd.repo.hub import CommittedRecord
+from ledgerd.rules import findings
+from ledgerd.rules.standing import Standing
+
+_MOST_CASES, _MOST_HISTORIES, _MOST_STEPS = 1000, 100, 100
+_COLOURS = {"green": "#1a7f37", "red": "#cf222e", "amber": "#9a6700", "grey": "#57606a"}
+_DARK = "#3d444d"
+_CELL, _MARGIN, _HEIGHT = 6.6, 7, 20
+# As many as fit a phone without shrinking.
+_MOST_CELLS = 44
+
+
+def procedure_page(
+    name: str, cases: list[columns.SubjectValues], controls: Sequence[Run]
+) -> dict[str, Any]:
+    """Return the values of `procedure.html`: its cases as a table, and each over its commits."""
+    every = columns.lines_of(name, cases)
+    lines = every[:_MOST_CASES]
+    histories = list(_histories(controls))
+    return {
+        "name": name,
+        "dimensions": [*dict.fromkeys(key for line, _ in lines for key in line.dimensions)],
+        "outputs": [*dict.fromkeys(key for line, _ in lines for key in line.outputs)],
+        "lines": [
+            {"line": line, "item": item, "source": _source(item.dossier.runs[item.runs[0]])}
+            for line, item in lines
+        ],
+        "more": len(every) - len(lines),
+        "histories": histories[-_MOST_HISTORIES:],
+        "more_histories": max(len(histories) - _MOST_HISTORIES, 0),
+    }
+
+
+def _source(run: Run) -> str:
+    return runs.source_text(run.source) if run.source else ""
+
+
+def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    by_case = defaultdict(list)
+    for run in sorted(controls, key=lambda run: run.at):
+        if run.source and run.source.commit:
+            by_case[run.route, changes.case_of(run)].append(run)
+    for made in by_case.values():
+        steps = list(_steps(made))
+        if len(steps) > 1:
+            more = max(len(steps) - _MOST_STEPS, 0)
+            yield {"name": claim_of(made[-1]), "steps": steps[more:][::-1], "more": more}
+
+
+def _steps(runs: list[Run]) -> Iterator[dict[str, Any]]:
+    """Yield one for each commit, subject and mask set, in the order that they were first run."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[_source(run), run.subject, run.masks].append(run)
+    before = None
+    for (source, subject, _), group in groups.items():
+        outcomes = [*dict.fromkeys(run.outcome for run in group)]
+        if outcomes == [None]:
+            change = "failed"
+        elif outcomes[1:]:
+            change = "its runs disagree"
+        else:
+            change, before = _change(before, group[0]), group[0]
+        about = {"source": source, "subject": subject, "at": group[0].at, "runs": len(group)}
+        yield about | {"outcomes": [*filter(None, outcomes)], "change": change}
+
+
+def _change(before: Run | None, after: Run) -> str:
+    if not before:
+        return ""
+    # Under a tolerance, each subject has a reference of its own.
+    has_other_reference = before.mask_set.tolerances and before.masks != after.masks
+    if has_other_reference or not findings.judges_alike(before.mask_set, after.mask_set):
+        return "judged in another way, so not compared"
+    _, differing = findings.contrast(before, after)
+    differing += sorted(before.outputs.keys() ^ after.outputs.keys())
+    return f"changed: {', '.join(differing)}" if differing else "the same"
+
+
+def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
+    """Return the values of `badge.svg`, which is green only if all that is known is certified."""
+    live = [item for item in items if item.standing != Standing.WITHDRAWN]
+    counts = tally(item.standing for item in live)
+    words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat"}
+    text = ", ".join(f"{n} {words.get(name, name)}" for name, n in counts.items())
+    certified = [one for one in live if one.standing == Standing.CERTIFIED]
+    if inexact := sum(bool(one.record.mask_set.tolerances) for one in certified):
+        some = "" if inexact == len(certified) else f"{inexact} "
+        text = text.replace("certified", f"certified ({some}within tolerance)")
+    if counts.keys() & {Standing.CONTESTED, UNREPEATED, FAILED}:
+        colour = "red"
+    elif counts.keys() - {Standing.CERTIFIED}:
+        colour = "amber"
+    else:
+        colour = "green" if counts else "grey"
+    # XML has no way to write these two.
+    label, text = re.sub("[\ufffe\uffff]", "?", clip(procedure, 200)), text or "not certified"
+    return {"label": label, "text": text, **_laid_out([(label, _DARK), (text, _COLOURS[colour])])}
+
+
+def _laid_out(parts: list[tuple[str, str]]) -> dict[str, Any]:
+    """Return boxes for the texts: side by side if they fit, and else one above the other."""
+    is_stacked = sum(cell_len(text) for text, _ in parts) > _MOST_CELLS
+    boxes: list[dict[str, Any]] = []
+    x = y = 0
+    for text, fill in parts:
+        for line in chop_cells(text, _MOST_CELLS):
+            length = round(cell_len(line.strip()) * _CELL)
+            boxes.append({"text": line.strip(), "fill": fill, "x": x, "y": y, "length": length})
+            x, y = (0, y + _HEIGHT) if is_stacked else (x + length + 2 * _MARGIN, 0)
+    width = x or max(box["length"] for box in boxes) + 2 * _MARGIN
+    return {"boxes": boxes, "width": width, "height": y or _HEIGHT, "margin": _MARGIN}
+
+
+def finding_summary(status: FindingStatus) -> dict[str, Any]:
+    record, rows = status.record, status.rows
+    keys = (record.base, record.other.row)
+    return {
+        "id": status.id,
+        "record": record,
+        "standing": str(status.standing),
+        "sides": [
+            {"id": key, "subject": row.subject, "name": claim_of(row)}
+            for key, row in zip(keys, rows, strict=True)
+        ],
+        "changes": changes.described(*(row.definition for row in rows)),
+    }
+
+
+def finding_page(status: FindingStatus) -> dict[str, Any]:
+    record, sides = status.record, findings.sides(status.dossier, status.record)
+    made = [there.runs[there.rows[key].evidence[0]] for there, key in sides]
+    changed = changes.between(*(row.definition for row in status.rows))
+    return finding_summary(status) | {
+        "changed": [
+            (one.label, *("(none)" if text is None else text for text in (one.was, one.now)))
+            for one in changed
+        ],
+        "outputs": {n: [output_text(run.outputs[n]) for run in made] for n in record.compared},
+        "remarks": [*claim_tables.finding_remarks(status)],
+        "is_exact": not status.rows[0].mask_set.tolerances,
+        "is_cut": len(record.leaves) == MAX_LEAVES,
+    }
+
+
+def signers_page(found: Survey) -> dict[str, Any]:
+    """Return the values of `signers.html`: the policy, and what each earlier one changed."""
+    state, history = found.state, []
+    before: dict[str, str] = {}
+    for oid in found.line:
+        logged = CommittedRecord(state.objects, oid)
+        if logged.kind == "policy":
+            policy = codec.parse(logged.read())
+            assert isinstance(policy, Policy)
+            # From the policies themselves: a title is free text, and could say anything.
+            now = _facts(policy)
+            new = [text for name, text in now.items() if before.get(name) != text]
+            date, before = _date(state.objects.commit(oid)), now
+            history.append({"commit": oid, "date": date, "policy": policy, "changes": new})
+    keys = {name: sshsig.fingerprint(one.key) for name, one in state.policy.signers.items()}
+    return {"policy": state.policy, "fingerprints": keys, "history": history[::-1]}
+
+
+def _facts(policy: Policy) -> dict[str, str]:
+    states = {name: f"{one.state} ({', '.join(one.roles)})" for name, one in policy.signers.items()}
+    signers = {f"signer {name}": f"{name} is {state}" for name, state in states.items()}
+    return signers | {key: f"{key} = {getattr(policy, key)}" for key in THRESHOLDS}
+
+
+def _date(commit: LedgerCommit) -> str:
+    """Return the commit's date as its signer's clock had it, or nothing if it is malformed."""
+    with suppress(ValueError, OverflowError):
+        if found := re.search(rb"\ncommitter .*> (\d+) ", commit.signed_bytes):
+            return datetime.fromtimestamp(int(found[1]), UTC).strftime("%Y-%m-%d %H:%M")
+    return ""

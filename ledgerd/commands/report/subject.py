@@ -1,0 +1,311 @@
+"""The page of one subject: its claims, its runs, and how those that dissent differ."""
+
+import base64
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import structs
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import by_number, clip, short
+from ledgerd.commands.table import entries
+from ledgerd.commands.table.columns import output_text
+from ledgerd.explain.comparison import NOT_KEPT
+from ledgerd.explain.groups import Group
+from ledgerd.explain.parting import parting
+from ledgerd.formats import paths, select
+from ledgerd.formats.nodes import Undecodable
+from ledgerd.formats.parts import parts_of
+from ledgerd.formats.sets import named_by
+from ledgerd.queries import instruments, kept_bytes
+from ledgerd.queries.claims import RowStatus, Waiting, waiting_of
+from ledgerd.queries.contrast import explain
+from ledgerd.queries.lineage import Link
+from ledgerd.queries.survey import Item
+from ledgerd.records.model import Row, Run
+from ledgerd.render import claim_tables, differences, fields, runs
+from ledgerd.render.masks import MaskInfo, bounds_text
+from ledgerd.render.runs import claim_of
+from ledgerd.rules.dissent import is_trusted
+from ledgerd.rules.standing import Standing
+from ledgerd.rules.state import Dossier
+from ledgerd.store.kept import Kept, NotKept
+
+_COLOURS = 6
+_REACH, _MOST_BOXES = 3, 24
+_MOST_RUNS, _MOST_VALUES = 500, 3
+# Looking inside an output is only for illustration, and must not make a report slow.
+_LARGEST_SAMPLED = 4 << 20
+_MOST_DIFFS, _WIDTH = 8, 120
+_LEFT, _RIGHT, _TOP, _BOTTOM = 70, 590, 12, 150
+_MOST_IMAGES, _LARGEST_IMAGE = 3, 1 << 20
+
+
+def page(
+    dossier: Dossier, claims: list[tuple[Item, entries.TableEntry]], kept: Kept | None
+) -> dict[str, Any]:
+    """Return the values of `subject.html` that the subject alone decides."""
+    items = [item for item, _ in claims]
+    kept = kept and kept_bytes.PublicKept(kept, kept_bytes.private_in(dossier, kept))
+    first, judged = dossier.first_run, _outcomes(dossier, items)
+    definition = fields.of_subject(first.definition, first.sources)
+    outcomes = Counter(filter(None, judged.values()))
+    # A is what a row claims, however many runs dissent.
+    rows = (item.record for item in items[::-1] if item.standing != Standing.WITHDRAWN)
+    claimed = [row.outcome for row in rows if isinstance(row, Row) and row.outcome in outcomes]
+    ranked = dict.fromkeys([*claimed, *(outcome for outcome, _ in outcomes.most_common())])
+    ranks = {outcome: rank for rank, outcome in enumerate(ranked)}
+    labels = [*(item.record for item in items), *dossier.runs.values()]
+    cited = {key for item in items if item.status for key in item.runs}
+    runs = [_run(dossier, key, judged[key], ranks, key in cited) for key in dossier.runs]
+    # However many there are, no run that is out of the ordinary is left off.
+    odd = [run for run in runs if run["mark"] != "A"][:_MOST_RUNS]
+    shown = {run["id"] for run in odd + runs[::-1][: _MOST_RUNS - len(odd)]}
+    return {
+        "subject": dossier.subject,
+        "titles": [*dict.fromkeys(map(claim_of, labels))],
+        "procedures": [*dict.fromkeys(one.procedure for one in labels)],
+        "waiting": [*map(_waiting, waiting_of(dossier))],
+        "definition": [(name, text) for name, text in definition if text],
+        "claims": [_claim(item, entry, kept) for item, entry in claims],
+        "runs": [run for run in runs if run["id"] in shown],
+        "total": len(runs),
+        "outcomes": [{"id": key, "count": outcomes[key], **_look(ranks[key])} for key in ranks],
+    }
+
+
+def _outcomes(dossier: Dossier, items: list[Item]) -> dict[str, str | None]:
+    """Return each run's outcome under the last claim's masks, lest an older one seem to dissent."""
+    found = {key: run.outcome for key, run in dossier.runs.items()}
+    live = [item.status for item in items if item.standing != Standing.WITHDRAWN and item.status]
+    return found | live[-1].member_of if live else found
+
+
+def _look(rank: int) -> dict[str, str]:
+    """Return a letter as well as a colour, for readers who cannot tell the colours apart."""
+    return {"mark": chr(ord("A") + rank) if rank < 26 else "+", "tone": f"o{min(rank, _COLOURS)}"}
+
+
+def _run(
+    dossier: Dossier, key: str, outcome: str | None, ranks: dict[str, int], is_cited: bool
+) -> dict[str, Any]:
+    run = dossier.runs[key]
+    notes = ["evidence"] if is_cited else []
+    notes += ["attested"] if run.grade == "attested" else []
+    notes += [f"under {run.instrument.name}"] if run.instrument else []
+    notes += ["made under other masks, and agrees under these"] if outcome != run.outcome else []
+    notes += ["its key is revoked"] if dossier.state.policy.revoked(run.signer) else []
+    if aside := dossier.set_asides.get(dossier.aside.get(key, "")):
+        notes.append(f"set aside by {aside.signer}: {aside.why}")
+    look = {"mark": "!" if run.end == "failed" else "-", "tone": run.end}
+    return {
+        "id": key,
+        "run": run,
+        "host": run.conditions.get("node") or run.conditions.get("host", ""),
+        "notes": notes,
+        "source": runs.source_text(run.source, 8) if run.source else "",
+        "is_apart": bool(run.instrument or aside),
+        **(_look(ranks[outcome]) if outcome else look),
+    }
+
+
+def _waiting(one: Waiting) -> dict[str, Any]:
+    return {"one": one, "title": claim_of(one.record), "needs": claim_tables.need_text(one)}
+
+
+def _claim(item: Item, found: entries.TableEntry, kept: Kept | None) -> dict[str, Any]:
+    first = item.dossier.runs[item.runs[0]]
+    samples = {one.key: _hidden(one, first, kept) if kept else [] for one in found.masks}
+    said = item.status.verdicts if isinstance(item.status, RowStatus) else None
+    return structs.asdict(found) | {
+        "masks": [structs.asdict(one) | {"samples": samples[one.key]} for one in found.masks],
+        "outputs": entries.output_texts(found, 12),
+        "facts": entries.fact_texts(found),
+        "variation": instruments.variation(item.dossier, said) if said else None,
+        "title": claim_of(item.record),
+        "judging": entries.judging_texts(found),
+        "bounds": [*map(bounds_text, item.record.mask_set.tolerances.values())],
+        "later": later_signers(item),
+        **_diffs(item, kept),
+    }
+
+
+def later_signers(item: Item) -> list[str]:
+    """Return those whose runs agree with a claim, and are not cited by it."""
+    runs, keys = item.dossier.runs, item.status.member_of if item.status else ()
+    agreeing = {runs[key].signer for key in keys if is_trusted(item.dossier, key)}
+    return sorted(agreeing - {runs[key].signer for key in item.runs})
+
+
+def _hidden(account: MaskInfo, run: Run, kept: Kept) -> list[str]:
+    """Return some values that a mask hid. Of a pattern, whole leaves would mislead."""
+    if account.action != "ignore" or not account.leaves:
+        return []
+    found: list[str] = []
+    with suppress(ValueError, NotKept, Undecodable, Problem):
+        name, path = paths.split_key(account.key)
+        decoders = named_by(run.mask_set.decoders)
+        for output, out in run.outputs.items():
+            is_plain = out.type == "file" and not out.decoded and out.size <= _LARGEST_SAMPLED
+            if is_plain and name in (None, output):
+                leaves = select.select_in(kept.fetch(out.raw), path, decoders)[0][:_MOST_VALUES]
+                found += [f"{clip(at, 80)} = {clip(leaf.text, 60)}" for at, leaf in leaves]
+    return found[:_MOST_VALUES]
+
+
+def _diffs(item: Item, kept: Kept | None) -> dict[str, Any]:
+    """Return a diff for each outcome that is not the first, and the number that are left out."""
+    runs, status = item.dossier.runs, item.status
+    is_row, against = isinstance(status, RowStatus), status.dissent if status else []
+    first = next((key for key in item.runs if runs[key].outcome), None)
+    distinct: dict[str | None, str] = {}
+    for key in against if is_row else against + item.runs:
+        distinct.setdefault(runs[key].outcome or runs[key].cause, key)
+    distinct.pop(runs[first].outcome if first else None, None)
+    shown = []
+    for key in [*distinct.values()][:_MOST_DIFFS]:
+        one: dict[str, Any] = {"id": key, "run": runs[key], "sides": None}
+        if first and runs[key].outcome:
+            sides = [f"run {short(k)} of {runs[k].signer}" for k in (first, key)]
+            one["sides"] = [f"{'The row' if is_row else 'First'}: {sides[0]}", f"This: {sides[1]}"]
+            one |= _between(item, runs[first], runs[key], kept)
+        shown.append(one)
+    return {"diffs": shown, "more_diffs": len(distinct) - len(shown)}
+
+
+def _between(item: Item, first: Run, other: Run, kept: Kept | None) -> dict[str, Any]:
+    groups = []
+    if kept:
+        with suppress(Problem):  # What the records say is shown instead.
+            groups = explain(first, [other], item.record.mask_set, kept, item.dossier)
+    groups = [group for group in groups if group.example.note != NOT_KEPT]
+    lines = [*map(_line, groups[: differences.MOST_SHOWN])]
+    images, more_images = _images(first, other, groups, kept) if kept else ([], 0)
+    return {
+        "lines": lines,
+        "more": len(groups) - len(lines),
+        "is_cut": any(line["is_cut"] for line in lines),
+        "unseen": [*_unseen(first, other, {group.output for group in groups})],
+        "plot": _plot(groups),
+        "images": images,
+        "more_images": more_images,
+    }
+
+
+def _line(group: Group) -> dict[str, Any]:
+    return {
+        "output": group.output,
+        "path": group.path or "(all)",
+        "count": group.count,
+        "first": group.example.pointer if group.example.pointer != group.path else "",
+        "cause": differences.cause_text(group),
+        "remark": differences.remark(group),
+        "sides": differences.values(group, _WIDTH),
+        "is_cut": any(len(text or "") > _WIDTH for text in group.example.shown()),
+    }
+
+
+def _unseen(first: Run, other: Run, seen: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield the outputs that differ and are not `seen`, of which the records alone must speak."""
+    is_alike = first.masks == other.masks
+    for name, ours in first.outputs.items():
+        theirs = other.outputs.get(name, ours)
+        if name not in seen and len({o.digest if is_alike else o.raw for o in (ours, theirs)}) > 1:
+            yield name, [output_text(out, is_alike) for out in (ours, theirs)]
+
+
+def _plot(groups: list[Group]) -> dict[str, Any] | None:
+    """Return a plot of how two runs part, on a logarithmic scale, since noise grows by factors."""
+    found = parting(groups)
+    if not found:
+        return None
+    every = ((p, p.absolute if found.has_numbers else p.leaves) for p in found.points)
+    sized = [(point, size) for point, size in every if size]
+    if len(sized) < 2:
+        return None
+    low, high = min(size for _, size in sized), max(size for _, size in sized)
+    first, last, span = sized[0][0], sized[-1][0], math.log(high) - math.log(low)
+
+    def place(number: int, size: float) -> tuple[float, float]:
+        across = (number - first.number) / (last.number - first.number)
+        up = (math.log(size) - math.log(low)) / span if span else 1
+        x, y = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
+        return round(x, 1), round(y, 1)
+
+    return {
+        "points": [place(point.number, size) for point, size in sized],
+        "items": [clip(first.item, 30), clip(last.item, 30)],
+        "sizes": [_label(low) if span else "", _label(high)],
+        "caption": " ".join(differences.parting_lines(found, named=True)),
+    }
+
+
+def _label(size: float) -> str:
+    return f"{size:,.0f}" if 100 <= size < 1e6 else f"{size:.2g}"
+
+
+def _images(
+    first: Run, other: Run, groups: list[Group], kept: Kept
+) -> tuple[list[dict[str, Any]], int]:
+    """Return the first few PNG files whose pixels differ, and how many more there are."""
+    found = (one for one in groups if one.example.origin and one.example.origin.format == "png")
+    files = {
+        "/".join(filter(None, [m.output, *(s.key for s in m.path[: m.origin.depth])]))
+        for one in found
+        for m in one.members
+        if m.origin and m.spread
+    }
+    shown = []
+    with suppress(NotKept):
+        sides = [dict(_files(run, kept)) for run in (first, other)] if files else []
+        for name in sorted(files.intersection(*sides), key=by_number)[:_MOST_IMAGES]:
+            blobs = [kept.fetch(side[name]) for side in sides]
+            if all(blob.size <= _LARGEST_IMAGE and blob.read(1, 3) == b"PNG" for blob in blobs):
+                data = [base64.b64encode(blob.read()).decode() for blob in blobs]
+                shown.append({"name": name, "data": data})
+    return shown, len(files) - len(shown)
+
+
+def _files(run: Run, kept: Kept) -> Iterator[tuple[str, str]]:
+    for name, output in run.outputs.items():
+        for part in parts_of(output, kept.fetch) if output.has_bytes else ():
+            inner = part.member.path
+            path = inner if output.type == "files" else f"{name}/{inner}".rstrip("/")
+            yield path, part.member.sha256
+
+
+class LineageGraph:
+    """The links between subjects, of which a subject's page shows those near it."""
+
+    def __init__(self, links: Sequence[Link]) -> None:
+        self._into: dict[str, list[Link]] = defaultdict(list)
+        self._out_of: dict[str, list[Link]] = defaultdict(list)
+        for link in links:
+            self._into[link.target].append(link)
+            self._out_of[link.source].append(link)
+
+    def around(self, subject: str) -> dict[str, Any] | None:
+        """Return the nearest steps in layers from the top down, or None if there are none."""
+        layers, is_cut = {subject: 0}, False
+        for step, table in ((-1, self._into), (1, self._out_of)):
+            edge = [subject]
+            while edge:
+                here = edge.pop(0)
+                for link in table.get(here, ()):
+                    there = link.source if step < 0 else link.target
+                    if there in layers:
+                        continue
+                    if abs(layers[here]) == _REACH or len(layers) >= _MOST_BOXES:
+                        is_cut = True
+                        break
+                    layers[there] = layers[here] + step
+                    edge.append(there)
+        if len(layers) == 1:
+            return None
+        levels: dict[int, dict[str, list[Link]]] = defaultdict(dict)
+        for key, layer in layers.items():
+            levels[layer][key] = [link for link in self._into.get(key, ()) if link.source in layers]
+        return {"layers": [levels[n] for n in sorted(levels)], "is_cut": is_cut}
