@@ -9,7 +9,6 @@ from pathlib import Path
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import visible
 from ledgerd.host import home
-from ledgerd.ledger import Paths
 from ledgerd.render.result import refusal_lines
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub
@@ -20,6 +19,7 @@ Update = tuple[str, str | None, str | None]
 
 
 def main(hook: str, is_source: bool = False) -> int:
+    """Judge the updates on stdin by the rules, or else by the gate. Return the exit code."""
     try:
         updates = _updates(hook, os.fsdecode(sys.stdin.buffer.read()).split("\n"))
         if is_source and not _gate(updates):
@@ -45,12 +45,13 @@ def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
             old, new, ref = line.split(" ")
         else:
             _, new, ref, old = line.rsplit(" ", 3)
-        yield ref, _commit(old), _commit(new)
+        yield ref, old if old.strip("0") else None, new if new.strip("0") else None
 
 
 def _gate(updates: Iterable[Update]) -> bool:
     from ledgerd.actions.session import Session
     from ledgerd.commands.gate import Gate, gate_reply
+    from ledgerd.ledger import Paths
     from ledgerd.project.gate_settings import Needs
     from ledgerd.project.source_repo import SourceRepo
     from ledgerd.render.lines import emit
@@ -76,21 +77,17 @@ def _judge(hook: str, updates: Iterable[Update]) -> None:
     if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
         git.see_also(quarantine)
     upstream = Hub(git)
-    if hook == "pre-receive" and (hub := upstream.address):
+    if hook == "pre-receive" and upstream.address:
         raise Refusal(
             Rule.HISTORY,
             "this ledger has a hub, so it takes no pushes",
-            f"send your records there: `ledgerd sync {shlex.join(hub.words)}`",
+            f"send your records there: `ledgerd sync {shlex.join(upstream.address.words)}`",
         )
     root = upstream.root if hook == "pre-receive" else None
     for ref, old, new in updates:
         history.check_update(git.objects, ref, old, new, root)
     if hook == "pre-receive":
         git.outwait_ref_locks()
-
-
-def _commit(oid: str) -> str | None:
-    return oid if oid.strip("0") else None
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""What `init`, `clone` and `hub` share: a new repository, and a name and key for this host.
-
-MEND_ Starts a ledger.
-"""
+"""Starts a ledger or a copy of one: a new repository, and a name and key for this host."""
 
 import getpass
 import os
@@ -26,54 +23,7 @@ from ledgerd.repo.git import Git
 from ledgerd.repo.writer import Batch
 from ledgerd.system import disk, installed
 
-
-def free_place(path: Path | None, instead: str = "For another, use --ledger PATH.") -> Path:
-    path = (path or Path(DEFAULT_NAME)).resolve()
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise Problem(f"{path} already exists, and is left as it is. {instead}")
-    if not is_unicode(str(path)):
-        raise Problem(f"the path of a ledger must be UTF-8: {path}")
-    return path
-
-
-@contextmanager
-def new_repository(path: Path) -> Iterator[Git]:
-    """Built aside and renamed, so that a failure leaves no half of a ledger."""
-    with disk.scratch_folder(disk.make_folder(path.parent)) as beside:
-        git = Git.create(draft := beside / "ledger")
-        hooks.install(git)
-        disk.write_atomically(draft / ".gitignore", b"*\n")
-        yield git
-        VerifiedTip(path).forget_for_account()
-        free_place(path)  # Another command may have made one meanwhile.
-        os.rename(draft, path)
-        disk.sync_folder(path.parent)
-
-
-def signer_name(name: str | None, what: str = "--name") -> str:
-    if name is None:
-        user = "user"
-        with suppress(KeyError, OSError):
-            user = getpass.getuser()
-        return _tidy(f"{user}@{socket.gethostname().partition('.')[0]}")
-    if not re.match(SIGNER_NAME, name):
-        raise Problem(f"{what} {name!r}: use letters, digits and . _ @ + -, as in {_tidy(name)}")
-    return name
-
-
-def new_host(name: str, key_file: Path | None) -> Host:
-    host = Host(name, key_file.absolute() if key_file else keys.default_key(name))
-    if not is_unicode(str(host.key)):
-        raise Problem(f"the path of a key must be UTF-8: {host.key}")
-    return host
-
-
-def _tidy(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._@+-]+", "-", name)[:63].strip("._@+-") or "signer"
-
-
-def first_thresholds() -> dict[str, Any]:
-    return tomllib.loads(installed.shipped_file("ledger/policy.toml"))
+THRESHOLDS = ("min_processes", "min_signers", "max_masked_percent")
 
 
 class NewLedger(Struct, frozen=True):
@@ -84,6 +34,7 @@ class NewLedger(Struct, frozen=True):
 
 
 def init(ledger: LocalLedger, name: str | None) -> NewLedger:
+    """Start a ledger whose only signer has every role. Raise Problem if its place is taken."""
     path, name = free_place(ledger.paths.ledger), signer_name(name)
     host = new_host(name, ledger.paths.key)
     key = keys.load(host.key, ledger.progress.secret)
@@ -103,3 +54,54 @@ def init(ledger: LocalLedger, name: str | None) -> NewLedger:
         audit.publish_signers(git, batch.state, path)
         Home(git.path).set_host(host)
     return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))
+
+
+def first_thresholds() -> dict[str, Any]:
+    return tomllib.loads(installed.shipped_file("ledger/policy.toml"))
+
+
+def free_place(path: Path | None, instead: str = "For another, use --ledger PATH.") -> Path:
+    """Return the absolute path for a new ledger. Raise Problem if something is there."""
+    path = (path or Path(DEFAULT_NAME)).resolve()
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise Problem(f"{path} already exists, and is left as it is. {instead}")
+    if not is_unicode(str(path)):
+        raise Problem(f"the path of a ledger must be UTF-8: {path}")
+    return path
+
+
+@contextmanager
+def new_repository(path: Path) -> Iterator[Git]:
+    """Yield an empty repository that moves to `path` at the end, so a failure leaves nothing."""
+    with disk.scratch_folder(disk.make_folder(path.parent)) as beside:
+        git = Git.create(beside / "ledger")
+        hooks.install(git)
+        disk.write_atomically(git.path / ".gitignore", b"*\n")
+        yield git
+        VerifiedTip(path).forget_for_account()
+        free_place(path)  # Another command may have made one meanwhile.
+        os.rename(git.path, path)
+        disk.sync_folder(path.parent)
+
+
+def signer_name(name: str | None, what: str = "--name") -> str:
+    """Return the name, or user@host for None. Raise Problem if no signer can be called that."""
+    if name is None:
+        user = "user"
+        with suppress(KeyError, OSError):
+            user = getpass.getuser()
+        return _tidy(f"{user}@{socket.gethostname().partition('.')[0]}")
+    if not re.match(SIGNER_NAME, name):
+        raise Problem(f"{what} {name!r}: use letters, digits and . _ @ + -, as in {_tidy(name)}")
+    return name
+
+
+def new_host(name: str, key_file: Path | None) -> Host:
+    host = Host(name, key_file.absolute() if key_file else keys.default_key(name))
+    if not is_unicode(str(host.key)):
+        raise Problem(f"the path of a key must be UTF-8: {host.key}")
+    return host
+
+
+def _tidy(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._@+-]+", "-", name)[:63].strip("._@+-") or "signer"

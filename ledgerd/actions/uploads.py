@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.host import stamps, state_files
@@ -19,25 +20,69 @@ from ledgerd.rules.state import Dossier, State, changed_paths
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.store.blob import Blob
 from ledgerd.store.bucket import AT_ONCE, PART, Bucket, BucketTrouble
+from ledgerd.store.kept import Kept
 from ledgerd.system import disk
 
 
-class Uploaded(Struct):
-    """How the last try went."""
-
+class UploadInfo(Struct):
     files: int = 0
     size: int = 0
     unsent: int = 0
     trouble: str | None = None
+
+
+class LastUpload(UploadInfo):
     at: str | None = None
     tree: str | None = None
     """Nothing is owed for the ledger as it was with this tree."""
 
 
-def last(home: Home) -> Uploaded:
+def upload(ledger: LocalLedger, is_thorough: bool = False) -> UploadInfo | None:
+    """Send what is owed, and return how it went, trouble included. Return None without a bucket.
+
+    A thorough upload believes only the bucket's own listing.
+    """
+    home, bucket, done = ledger.home, ledger.bucket, UploadInfo()
+    if not bucket:
+        return None
+    on_wait = partial(ledger.progress.note, "waiting for an upload to end")
+    with disk.locked(home.bucket_file.with_name("lock"), on_wait):
+        state, began, tree = ledger.state(), stamps.now(), last(home).tree
+        marks = owed(ledger, state, is_thorough)
+        try:
+            with ledger.progress.working(f"sharing bytes with {bucket.place}"):
+                sizes = bucket.sizes() if is_thorough else None
+                if is_thorough and sizes is None:
+                    bucket.look(expected(state))
+                for mark in list(marks):
+                    _send(home.kept, bucket, marks[mark], sizes, done)
+                    disk.make_folder(mark.parent)
+                    mark.touch()
+                    del marks[mark]
+            tree = state.tree
+        except (BucketTrouble, OSError) as error:
+            done.trouble, done.unsent = str(error), len(set(chain(*marks.values())))
+        noted = LastUpload(**structs.asdict(done), at=began, tree=tree)
+        with suppress(OSError):
+            state_files.save(_folder(home) / "last.json", noted)
+    return done
+
+
+def look(ledger: LocalLedger, bucket: Bucket) -> UploadInfo:
+    """Return whether the bucket answers, and how much it is owed. Nothing is sent."""
+    state = ledger.state()
+    unsent = len(set(chain(*owed(ledger, state).values())))
+    try:
+        bucket.look(expected(state))
+    except BucketTrouble as error:
+        return UploadInfo(unsent=unsent, trouble=str(error))
+    return UploadInfo(unsent=unsent)
+
+
+def last(home: Home) -> LastUpload:
     with suppress(Problem):  # Only a short cut: without it, all is looked at again.
-        return state_files.load(_folder(home) / "last.json", Uploaded) or Uploaded()
-    return Uploaded()
+        return state_files.load(_folder(home) / "last.json", LastUpload) or LastUpload()
+    return LastUpload()
 
 
 def forget(home: Home) -> None:
@@ -45,7 +90,7 @@ def forget(home: Home) -> None:
 
 
 def owed(ledger: LocalLedger, state: State, is_thorough: bool = False) -> dict[Path, list[Path]]:
-    """Each run's files, by the mark that says that they were sent."""
+    """Return each run's files that are still to be sent, by the mark that will say they were."""
     found, kept = {}, ledger.home.kept
     shares_all = ledger.bucket and ledger.bucket.place.share == "all"
     for dossier in _changed(state, None if is_thorough else last(ledger.home).tree):
@@ -53,10 +98,10 @@ def owed(ledger: LocalLedger, state: State, is_thorough: bool = False) -> dict[P
         rejudged = {record.run for record in dossier.rejudgements.values()}
         for key in dossier.runs if shares_all else kept_bytes.worth_sharing(dossier):
             # Until it is judged, a run keeps even the outputs that have `keep = false`.
-            if why_unjudged(run := dossier.runs[key]) and key not in rejudged:
+            if why_unjudged(dossier.runs[key]) and key not in rejudged:
                 continue
-            digests = sorted(set(kept_bytes.for_others(run, kept)) - private.digests)
-            paths = [path for digest in digests if (path := kept.path_of(digest))]
+            digests = set(kept_bytes.for_others(dossier.runs[key], kept)) - private.digests
+            paths = [path for path in map(kept.path_of, sorted(digests)) if path]
             name = sha256("".join(path.name for path in paths).encode())
             mark = _folder(ledger.home) / name[:2] / name[2:32]
             if paths and (is_thorough or not mark.exists()):
@@ -65,63 +110,21 @@ def owed(ledger: LocalLedger, state: State, is_thorough: bool = False) -> dict[P
 
 
 def expected(state: State) -> Iterator[str]:
-    """Files that a bucket of this ledger is likely to have."""
+    """Yield the digests of files that a bucket of this ledger is likely to have."""
     for dossier in state.dossiers():
         for key in kept_bytes.worth_sharing(dossier):
             yield from (out.raw for out in dossier.runs[key].files.values() if out.has_bytes)
 
 
-def standing(ledger: LocalLedger) -> Uploaded:
-    """Whether the bucket answers, and how much it is owed. Nothing is sent."""
-    marks = owed(ledger, state := ledger.state())
-    found = Uploaded(unsent=len({path for paths in marks.values() for path in paths}))
-    try:
-        if ledger.bucket:
-            ledger.bucket.look(expected(state))
-    except BucketTrouble as error:
-        found.trouble = str(error)
-    return found
-
-
-def upload(ledger: LocalLedger, is_thorough: bool = False) -> Uploaded | None:
-    """A thorough one believes only the bucket's own listing. Trouble is reported, not raised."""
-    if not (bucket := ledger.bucket):
-        return None
-    home, on_wait = ledger.home, partial(ledger.progress.note, "waiting for an upload to end")
-    with disk.locked(home.bucket_file.with_name("lock"), on_wait):
-        state, done = ledger.state(), Uploaded(at=stamps.now(), tree=last(home).tree)
-        marks = owed(ledger, state, is_thorough)
-        try:
-            with ledger.progress.working(f"sharing bytes with {bucket.place}"):
-                sizes = bucket.sizes() if is_thorough else None
-                if is_thorough and sizes is None:
-                    bucket.look(expected(state))
-                for mark, paths in list(marks.items()):
-                    _send(ledger, bucket, paths, sizes, done)
-                    disk.make_folder(mark.parent)
-                    mark.touch()
-                    del marks[mark]
-            done.tree = state.tree
-        except (BucketTrouble, OSError) as error:
-            done.trouble = str(error)
-            done.unsent = len({path for paths in marks.values() for path in paths})
-        with suppress(OSError):
-            state_files.save(_folder(home) / "last.json", done)
-    return done
-
-
 def _send(
-    ledger: LocalLedger,
-    bucket: Bucket,
-    paths: list[Path],
-    sizes: dict[str, int] | None,
-    done: Uploaded,
+    kept: Kept, bucket: Bucket, paths: list[Path], sizes: dict[str, int] | None, done: UploadInfo
 ) -> None:
-    kept = ledger.home.kept
+    """Send those that the bucket lacks, going by `sizes` if there is such a listing of it."""
 
     def send(path: Path) -> int | None:
         there = bucket.size(path.name) if sizes is None else sizes.get(path.name)
-        if there == (size := path.stat().st_size) or not kept.has(path.name):
+        size = path.stat().st_size
+        if there == size or not kept.has(path.name):
             return None
         bucket.upload(path)
         if sizes is not None:
@@ -134,7 +137,8 @@ def _send(
     with ThreadPoolExecutor(AT_ONCE) as pool:
         for each, some in ((map, sorted(set(paths) - set(small))), (pool.map, small)):
             for size in each(send, some):
-                done.files, done.size = done.files + (size is not None), done.size + (size or 0)
+                if size is not None:
+                    done.files, done.size = done.files + 1, done.size + size
 
 
 def _changed(state: State, since: str | None) -> Iterator[Dossier]:

@@ -1,17 +1,12 @@
-"""Makes this host's copy of a ledger, once all of its history has passed the rules.
-
-MEND_ The answer of `clone`.
-"""
+"""`clone`: makes this host's copy of a ledger, once all of its history has passed the rules."""
 
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from msgspec import Struct
 
 from ledgerd.actions import new_ledger
-from ledgerd.actions.session import Session
 from ledgerd.actions.sync import typed_address
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count
@@ -23,99 +18,17 @@ from ledgerd.queries import lookup
 from ledgerd.records import sshsig
 from ledgerd.records.model import Policy
 from ledgerd.render.lines import Line, green, red, yellow
-from ledgerd.render.result import Json, Reply, reply_of
-from ledgerd.repo import audit, incoming, salvage, writer
+from ledgerd.render.result import Result
+from ledgerd.repo import audit, incoming, writer
+from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub, HubAddress
 from ledgerd.repo.remote import Remote
-from ledgerd.repo.salvage import Salvaged
-from ledgerd.repo.writer import enrol_line
+from ledgerd.repo.salvage import DamagedCopy, Salvaged
 from ledgerd.rules import history
+from ledgerd.rules.state import State
 
 
-class Cloned(Struct, frozen=True):
-    path: Path
-    address: HubAddress
-    root: str
-    tip: str
-    commits: int
-    host: Host
-    public: str
-    policy: Policy
-    salvaged: salvage.Salvaged | None
-
-
-def clone(
-    ledger: LocalLedger,
-    url: str,
-    branch: str | None,
-    root: str | None,
-    name: str | None,
-    damaged: Path | None,
-) -> Cloned:
-    path, hub = new_ledger.free_place(ledger.paths.ledger), typed_address(url, branch)
-    root = None if root is None else lookup.commit_prefix("--root", root)
-    old = damaged and salvage.DamagedCopy(damaged)
-    former = old.host() if old and not (name or ledger.paths.key) else None
-    wanted = former.name if former else new_ledger.signer_name(name)
-    with new_ledger.new_repository(path) as git:
-        (remote := Remote(git, hub)).look()
-        if not (tip := remote.fetch()):
-            there = shlex.join(["ledgerd", "sync", "URL", *hub.words[1:]])
-            advice = f"Run `{there}` on the host that has the ledger, then clone again"
-            raise Problem(f"{hub.words[0]} has no branch {hub.branch} yet. {advice}.")
-        line = audit.line_of(git, tip)
-        if pinned := root or (old and old.root()):
-            history.check_root(line[0], pinned, "this is another ledger: check the URL")
-        try:
-            state = incoming.replay(git, hub, None, line, ledger.progress.track)
-        except Refusal as refusal:
-            refusal.advice += "; no clone was made"
-            raise
-        if (
-            (own := VerifiedTip(path).by_account())
-            and own.mark == line[0]
-            and not (old or own.tip in line)
-        ):
-            cause = f"the ledger that was here had reached {own.tip}, which the hub has not got"
-            ledger.progress.note(f"{cause}. If any of it is left, clone again with --salvage.")
-        host = former or new_ledger.new_host(wanted, ledger.paths.key)
-        public = keys.public_of(host.key, ledger.progress.secret)
-        host = Host(_name_for(ledger, state.policy, wanted, public, bool(name)), host.key)
-        git.swap_main(None, tip, "ledgerd clone")
-        audit.note_checked(git, tip)
-        audit.publish_signers(git, state, path)
-        upstream, home = Hub(git), Home(git.path)
-        upstream.remember(hub)
-        upstream.root, upstream.tip = line[0], tip
-        upstream.note_contact(None)
-        home.set_host(host)
-        saved = old.salvage(home, state, host.name, public) if old else None
-    return Cloned(path, hub, line[0], tip, len(line), host, public, state.policy, saved)
-
-
-def _name_for(
-    ledger: LocalLedger, policy: Policy, wanted: str, public: str, was_typed: bool
-) -> str:
-    if (known := writer.signer_name(policy, public)) is None:
-        if wanted in policy.signers:
-            cause = f"the name {wanted} belongs to another key in this ledger, for good"
-            raise Problem(f"{cause}. Choose another with --name, or give that key with --key.")
-        return wanted
-    if (state := policy.signers[known].state) != "active":
-        raise Problem(f"this is the key of {known}, which is {state}. A new --name gets a new key.")
-    if was_typed and known != wanted:
-        ledger.progress.note(f"this key is enrolled as {known}, so that is this host's name")
-    return known
-
-
-class SalvagedJson(Json):
-    records: int
-    unsigned: int
-    lost: list[str]
-    unreadable: int
-
-
-class CloneJson(Json):
+class CloneResult(Result):
     root: str
     tip: str
     commits: int
@@ -128,39 +41,7 @@ class CloneJson(Json):
     fingerprint: str
     enrolled: bool
     enrol: str | None
-    salvaged: SalvagedJson | None
-
-
-def clone_reply(session: Session, done: Cloned, was_pinned: bool) -> Reply:
-    name = done.host.name
-    enrol = None if name in done.policy.signers else enrol_line(name, done.public)
-    key = {"public_key": done.public, "fingerprint": sshsig.fingerprint(done.public)}
-    key |= {"url": done.address.words[0], "branch": done.address.branch}
-    data = CloneJson.of(done, done.host, ledger=done.path, enrolled=not enrol, enrol=enrol, **key)
-    check = "" if was_pinned else " (check it with the ledger's owner)"
-    lines: list[Line] = [
-        green(f"cloned into {done.path}: every rule holds in {count(done.commits, 'commit')}"),
-        f"  root:   {done.root}{check}",
-        f"  signer: {name}, {data.fingerprint}" + ("" if enrol else ", enrolled"),
-        f"  key:    {done.host.key}",
-    ]
-    lines += _salvage_lines(session, done.salvaged, done.path) if done.salvaged else []
-    if enrol:
-        lines += [
-            "next: an admin runs this line, and then `ledgerd sync`:",
-            f"  {enrol}",
-            "Until then, `ledgerd run` keeps its runs here.",
-        ]
-    return reply_of(0, data, lines)
-
-
-def _salvage_lines(session: Session, saved: Salvaged, ledger: Path) -> Iterator[Line]:
-    records, damaged = count(saved.records, "record"), count(saved.unreadable, "object")
-    yield f"  salvaged {records}, which `{session.command('sync')}` sends; {damaged} unreadable"
-    if saved.unsigned:
-        runs = count(saved.unsigned, "run")
-        yield yellow(f"{runs} had no signed commit left: see {ledger}/spool/parked")
-    yield from (red(f"lost: {title}") for title in saved.lost)
+    salvaged: Salvaged | None
 
 
 @click.argument("url")
@@ -174,12 +55,109 @@ def _salvage_lines(session: Session, saved: Salvaged, ledger: Path) -> Iterator[
 )
 def command(
     url: str, branch: str | None, root: str | None, name: str | None, salvage: Path | None
-) -> Reply:
+) -> CloneResult:
     """Verify a hub's ledger, and copy it to ./.ledger.
 
     Without --key, a key is made for this host. It prints the line that enrols that key.
 
     Example: ledgerd clone git@lab:/srv/ledger.git --root 1f0c2d9 --name lab-2
     """
-    session = options.session()
-    return clone_reply(session, clone(session, url, branch, root, name, salvage), root is not None)
+    ledger = options.ledger()
+    path, hub = new_ledger.free_place(ledger.paths.ledger), typed_address(url, branch)
+    root = None if root is None else lookup.commit_prefix("--root", root)
+    old = DamagedCopy(salvage) if salvage else None
+    former = old.host() if old and not (name or ledger.paths.key) else None
+    wanted = former.name if former else new_ledger.signer_name(name)
+    with new_ledger.new_repository(path) as git:
+        line, state = _fetch(ledger, git, hub, root or (old.root() if old else None))
+        seen = VerifiedTip(path).by_account()
+        if seen and seen.mark == line[0] and not (old or seen.tip in line):
+            cause = f"the ledger that was here had reached {seen.tip}, which the hub has not got"
+            ledger.progress.note(f"{cause}. If any of it is left, clone again with --salvage.")
+        key = (former or new_ledger.new_host(wanted, ledger.paths.key)).key
+        public = keys.public_of(key, ledger.progress.secret)
+        signer = _name_for(state.policy, wanted, public)
+        if name and signer != wanted:
+            ledger.progress.note(f"this key is enrolled as {signer}, so that is this host's name")
+        git.swap_main(None, state.commit, "ledgerd clone")
+        audit.note_checked(git, state.commit)
+        audit.publish_signers(git, state, path)
+        upstream, home = Hub(git), Home(git.path)
+        upstream.remember(hub)
+        upstream.root, upstream.tip = line[0], state.commit
+        upstream.note_contact(None)
+        home.set_host(Host(signer, key))
+        saved = old.salvage(home, state, signer, public) if old else None
+
+    enrol = None if signer in state.policy.signers else writer.enrol_line(signer, public)
+    lines: list[Line] = [
+        green(f"cloned into {path}: every rule holds in {count(len(line), 'commit')}"),
+        f"  root:   {line[0]}" + ("" if root else " (check it with the ledger's owner)"),
+        f"  signer: {signer}, {sshsig.fingerprint(public)}" + ("" if enrol else ", enrolled"),
+        f"  key:    {key}",
+    ]
+    if saved:
+        records, sync = count(saved.records, "record"), ledger.command("sync")
+        damaged = count(saved.unreadable, "object")
+        lines.append(f"  salvaged {records}, which `{sync}` sends; {damaged} unreadable")
+        lines += loss_lines(saved, Home(path))
+    if enrol:
+        lines += ["next: an admin runs this line, and then `ledgerd sync`:", f"  {enrol}"]
+        lines.append("Until then, `ledgerd run` keeps its runs here.")
+    return CloneResult(
+        root=line[0],
+        tip=state.commit,
+        commits=len(line),
+        ledger=path,
+        url=hub.words[0],
+        branch=hub.branch,
+        name=signer,
+        key=key,
+        public_key=public,
+        fingerprint=sshsig.fingerprint(public),
+        enrolled=not enrol,
+        enrol=enrol,
+        salvaged=saved,
+        lines=lines,
+    )
+
+
+def loss_lines(saved: Salvaged, home: Home) -> Iterator[Line]:
+    """Yield what a salvage could not get back."""
+    if saved.unsigned:
+        runs = count(saved.unsigned, "run")
+        yield yellow(f"{runs} had no signed commit left: see {home.spool.parked}")
+    yield from (red(f"lost: {title}") for title in saved.lost)
+
+
+def _fetch(
+    ledger: LocalLedger, git: Git, hub: HubAddress, root: str | None
+) -> tuple[list[str], State]:
+    """Return the hub's commits and the state after them. Raise Refusal if one breaks a rule."""
+    remote = Remote(git, hub)
+    remote.look()
+    line = audit.line_of(git, remote.fetch())
+    if not line:
+        there = shlex.join(["ledgerd", "sync", "URL", *hub.words[1:]])
+        advice = f"Run `{there}` on the host that has the ledger, then clone again"
+        raise Problem(f"{hub.words[0]} has no branch {hub.branch} yet. {advice}.")
+    if root:
+        history.check_root(line[0], root, "this is another ledger: check the URL")
+    try:
+        return line, incoming.replay(git, hub, None, line, ledger.progress.track)
+    except Refusal as bad:
+        refusal = Refusal(bad.rule, bad.message, f"{bad.advice}; no clone was made", bad.runs)
+        refusal.commit = bad.commit
+        raise refusal from bad
+
+
+def _name_for(policy: Policy, wanted: str, public: str) -> str:
+    """Return the key's enrolled name, or else the wanted one. Raise Problem if it cannot sign."""
+    known = writer.signer_name(policy, public)
+    if not known and wanted in policy.signers:
+        cause = f"the name {wanted} belongs to another key in this ledger, for good"
+        raise Problem(f"{cause}. Choose another with --name, or give that key with --key.")
+    if known and policy.signers[known].state != "active":
+        state = policy.signers[known].state
+        raise Problem(f"this is the key of {known}, which is {state}. A new --name gets a new key.")
+    return known or wanted

@@ -1,24 +1,25 @@
-""" """
+"""`completion`: the script that a shell needs to complete a command line."""
 
 import click
-from click.shell_completion import get_completion_class
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
-class CompletionJson(Json):
+class CompletionResult(Result):
     shell: str
     script: str
 
 
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
 @click.pass_context
-def command(context: click.Context, shell: str) -> Reply:
+def command(context: click.Context, shell: str) -> CompletionResult:
     """Print a script that completes commands, options, procedures and IDs.
 
     Example: ledgerd completion bash > ~/.local/share/bash-completion/completions/ledgerd
     """
-    kind = get_completion_class(shell)
-    assert kind is not None
-    script = kind(context.find_root().command, {}, "ledgerd", "_LEDGERD_COMPLETE").source()
-    return reply_of(0, CompletionJson(shell, script), script.splitlines())
+    completer = _SHELLS[shell](context.find_root().command, {}, "ledgerd", "_LEDGERD_COMPLETE")
+    script = completer.source()
+    return CompletionResult(shell, script, lines=script.splitlines())

@@ -1,24 +1,24 @@
-""" """
+"""`daemon`: runs the daemon's loop in the foreground."""
 
 from typing import Any
 
 from ledgerd.commands import options
-from ledgerd.daemon.loop import Settings, serve
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.daemon.loop import DaemonSettings, serve
+from ledgerd.render.result import Result
 
 
-class StoppedJson(Json):
+class DaemonResult(Result):
     committed: int
     last_error: str | None
 
 
 @options.daemon_options
-def command(**settings: Any) -> Reply:
+def command(**settings: Any) -> DaemonResult:
     """Commit runs, sync, work the queue and re-verify rows.
 
     Runs in the foreground until SIGTERM or Ctrl-C, and logs to stderr.
 
     Example: ledgerd daemon --jobs 2 --metrics-file ledgerd.prom
     """
-    report = serve(options.session(), Settings(**settings))
-    return reply_of(0, StoppedJson.of(report), [])
+    report = serve(options.ledger(), DaemonSettings(**settings))
+    return DaemonResult(report.committed, report.last_error)

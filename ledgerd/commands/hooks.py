@@ -1,15 +1,13 @@
-"""`hooks install --source`: the gate as a hook of the project's own repository."""
+"""`hooks install`: the rules as a ledger's hooks, or the gate as those of the project itself."""
 
 import os
 import shlex
-from collections.abc import Sequence
+import subprocess
+import sys
 from pathlib import Path
 
 import click
-from msgspec import Struct
 
-from ledgerd import hook
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
 from ledgerd.commands.gate import file_in
@@ -20,18 +18,19 @@ from ledgerd.project.gate_settings import GateSettings, Needs
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
 from ledgerd.repo import hooks
-from ledgerd.repo.hooks import BranchLedger
 from ledgerd.repo.remote import branch_named
 
+_USUAL_REFS = ("refs/tags/*", "refs/heads/main", "refs/heads/master")
 
-class HooksJson(Json):
+
+class HooksResult(Result):
     hooks: list[Path]
     notes: list[str]
 
 
-class SourceJson(Json):
+class SourceHooksResult(HooksResult):
     refs: dict[str, list[str]]
     ledger: Path | None
     branch: str | None
@@ -65,7 +64,7 @@ def install(
     pin: bool,
     branch: str | None,
     root: str | None,
-) -> Reply:
+) -> HooksResult:
     """Install pre-receive and pre-push in a ledger or a clone of one.
 
     With --source, they go in the project's own repository, and run `gate`. Run it again after
@@ -73,28 +72,42 @@ def install(
 
     Example: ledgerd hooks install --ledger audit-clone
     """
+    ledger = options.ledger()
     if not source:
         if refs or procedures or pin or branch or root:
-            raise click.UsageError(
-                "--ref, --procedure, --pin, --branch and --root go with --source."
-            )
-        return _installed(*hooks.install(options.session().git, force))
+            usage = "--ref, --procedure, --pin, --branch and --root go with --source."
+            raise click.UsageError(usage)
+        paths, notes = hooks.install(ledger.git, force)
+        return HooksResult(paths, notes, lines=_installed_lines(paths, notes))
 
-    done = install_gate(options.session(), refs, procedures, pin, force, branch, root)
-    reply, rules = _installed(done.hooks, done.notes), done.settings.refs
-    needs = {ref: [*map(shlex.join, one.procedures)] for ref, one in rules.items()}
-    lines = [
-        f"{ref} needs {', '.join(needs[ref])}{', as pinned' * bool(rules[ref].pins)}"
-        for ref in rules
-    ]
-    ledger, guarded = done.settings.ledger, done.settings.branch
-    lines += [f"refs/heads/{guarded} takes only what passes the ledger's rules"] * bool(guarded)
-    return reply_of(0, [*reply.parts, SourceJson(needs, ledger, guarded)], [*reply.lines, *lines])
-
-
-def _installed(paths: list[Path], notes: list[str]) -> Reply:
-    lines = [*(f"installed {path}" for path in paths), *(f"note: {note}" for note in notes)]
-    return reply_of(0, HooksJson(paths, notes), lines)
+    repository = SourceRepo.around(Path.cwd(), as_hook=True)
+    old = gate_settings.read(repository)
+    branch = old.branch if branch is None else _ledger_branch(branch, repository)
+    root = old.root if root is None else lookup.commit_prefix("--root", root)
+    if root and not branch:
+        raise Problem("--root goes with --branch")
+    ledger = ledger.with_paths(ledger=ledger.paths.ledger or old.ledger)
+    is_inside = branch and not (ledger.paths.ledger or repository.top)
+    place = None if is_inside else _ledger_path(ledger, repository)
+    file, at = _declarations(repository, old, ledger.paths.config)
+    named = [gate_settings.parse_procedure(text) for text in procedures]
+    known = config.names_in(at.declarations) if at else []
+    unknown = [words[0] for words in named if at and words[0] not in known]
+    notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
+    rules = {}
+    if branch and not (at or named or pin or refs or old.refs):
+        notes.append(f"HEAD has no {file}, so no other ref is gated")
+    else:
+        # The settings of other refs stay, and so do these refs' procedures unless some are named.
+        for pattern in refs or old.refs or _USUAL_REFS:
+            was = old.refs.get(pattern, Needs())
+            rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
+    if branch:
+        hooks.BranchLedger(repository.common_dir, branch, root).adopt()
+    shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
+    paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
+    gate_settings.write(repository, GateSettings(place, file, rules, branch, root))
+    return _source_result(paths, notes, gate_settings.read(repository))
 
 
 @command.command(hidden=True)
@@ -102,98 +115,66 @@ def _installed(paths: list[Path], notes: list[str]) -> Reply:
 @options.flag("--source", "As the gate of the project's own repository.")
 def run(name: str, source: bool) -> int:
     """What a shim calls if it was copied by hand, and so names no Python."""
-    return hook.main(name, source)
+    words = ["--source", name] if source else [name]
+    return subprocess.call([sys.executable, "-P", "-m", "ledgerd.hook", *words])
 
 
-USUAL_REFS = ("refs/tags/*", "refs/heads/main", "refs/heads/master")
+def _installed_lines(paths: list[Path], notes: list[str]) -> list[str]:
+    return [*(f"installed {path}" for path in paths), *(f"note: {note}" for note in notes)]
 
 
-class Installed(Struct):
-    hooks: list[Path]
-    notes: list[str]
-    settings: GateSettings
+def _source_result(paths: list[Path], notes: list[str], now: GateSettings) -> SourceHooksResult:
+    needs = {ref: [*map(shlex.join, one.procedures)] for ref, one in now.refs.items()}
+    lines = _installed_lines(paths, notes)
+    for ref, one in now.refs.items():
+        lines.append(f"{ref} needs {', '.join(needs[ref])}{', as pinned' if one.pins else ''}")
+    if now.branch:
+        lines.append(f"refs/heads/{now.branch} takes only what passes the ledger's rules")
+    return SourceHooksResult(paths, notes, needs, now.ledger, now.branch, lines=lines)
 
 
-def install_gate(
-    session: Session,
-    refs: Sequence[str],
-    procedures: Sequence[str],
-    pin: bool,
-    force: bool,
-    branch: str | None,
-    root: str | None,
-) -> Installed:
-    """The settings of other refs stay, and so do these refs' procedures unless some are named."""
-    repository = SourceRepo.around(Path.cwd(), as_hook=True)
-    old = gate_settings.read(repository)
-    branch = old.branch if branch is None else _guest_branch(branch, repository)
-    root = old.root if root is None else lookup.commit_prefix("--root", root)
-    if root and not branch:
-        raise Problem("--root goes with --branch")
-    session = session.with_paths(ledger=session.paths.ledger or old.ledger)
-    is_own = branch and not (session.paths.ledger or repository.top)
-    ledger = None if is_own else _ledger(session, repository)
-    head = repository.find("HEAD")
-    file = (
-        file_in(head, old, session.paths.config)
-        if head
-        else _file_before_any_commit(repository, session)
-    )
-    at = Committed(head, file) if head and file in head.entries else None
-    named = [*map(gate_settings.parse_procedure, procedures)]
-    rules = {}
-    only_guards = bool(branch) and not (at or named or pin or refs or old.refs)
-    for pattern in () if only_guards else refs or old.refs or USUAL_REFS:
-        was = old.refs.get(pattern, Needs())
-        rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
-    unknown = [
-        words[0] for words in named if at and words[0] not in config.names_in(at.declarations)
-    ]
-    notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
-    notes += [f"HEAD has no {file}, so no other ref is gated"] * only_guards
-    if branch:
-        BranchLedger(repository.common_dir, branch, root).adopt()
-    shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
-    paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
-    gate_settings.write(repository, GateSettings(ledger, file, rules, branch, root))
-    return Installed(paths, notes, gate_settings.read(repository))
-
-
-def _guest_branch(text: str, repository: SourceRepo) -> str:
+def _ledger_branch(text: str, repository: SourceRepo) -> str:
     name = branch_named(text)
     if name == "main" or repository.ask("symbolic-ref", "-q", "HEAD") == f"refs/heads/{name}":
         raise Problem(f"{name} is the project's own branch. Name the ledger's: `--branch ledger`.")
     return name
 
 
-def _ledger(ledger: LocalLedger, repository: SourceRepo) -> Path:
+def _ledger_path(ledger: LocalLedger, repository: SourceRepo) -> Path:
+    """Return the verified ledger's path, relative if it can move together with the checkout."""
     path = ledger.home.path.resolve()
     if path == repository.git_dir.resolve():
         cure = "Run this in the source's repository, with --ledger PATH or --branch NAME"
         raise Problem(f"the ledger and the source are one repository here. {cure}.")
     ledger.state()
-    # Relative if it is in the checkout, so that they can move together.
     is_beside = repository.top and path.is_relative_to(repository.top)
     return Path(os.path.relpath(path, repository.common_dir)) if is_beside else path
 
 
-def _file_before_any_commit(repository: SourceRepo, ledger: LocalLedger) -> str:
-    file, top = config.locate(ledger.paths.config), repository.top
-    if top and file and file.resolve().is_relative_to(top):
-        return str(file.resolve().relative_to(top))
-    return os.path.normpath(ledger.paths.config or config.FILE_NAME)
+def _declarations(
+    repository: SourceRepo, settings: GateSettings, named: Path | None
+) -> tuple[str, Committed | None]:
+    """Return the path of `ledgerd.toml` in a commit, and that file as HEAD has it, if it does."""
+    if head := repository.find("HEAD"):
+        file = file_in(head, settings, named)
+        return file, Committed(head, file) if file in head.entries else None
+    found, top = config.locate(named), repository.top
+    if top and found and found.resolve().is_relative_to(top):
+        return str(found.resolve().relative_to(top)), None
+    return os.path.normpath(named or config.FILE_NAME), None
 
 
 def _needs(wanted: Needs, at: Committed | None, pin: bool, file: str) -> Needs:
+    """Return `wanted`, with every procedure if it names none, and with new pins if `pin`."""
     if not at:
         if pin or not wanted.procedures:
             cure = "Commit it first" + ("" if pin else ", or name the procedures with --procedure")
             raise Problem(f"HEAD has no {file}. {cure}.")
         return wanted
-    names = config.names_in(at.declarations)
-    pipeline = Pipeline(at.procedure, names.__contains__)
     if wanted.procedures and not pin:
         return wanted
+    names = config.names_in(at.declarations)
+    pipeline = Pipeline(at.procedure, names.__contains__)
     procedures = wanted.procedures or [[n] for n in names if not pipeline.lacking(Step(n))]
     if not procedures:
         raise Problem("each procedure needs a parameter. Add --procedure 'NAME PARAMETER=VALUE'.")
@@ -205,9 +186,11 @@ def _needs(wanted: Needs, at: Committed | None, pin: bool, file: str) -> Needs:
 
 def _hooks_folder(repository: SourceRepo) -> Path:
     common = repository.common_dir
-    if not (named := repository.ask("config", "--path", "core.hooksPath")):
+    named = repository.ask("config", "--path", "core.hooksPath")
+    if not named:
         return common / "hooks"
-    if (folder := ((repository.top or common) / named).resolve()).is_relative_to(common):
+    folder = ((repository.top or common) / named).resolve()
+    if folder.is_relative_to(common):
         return folder
     raise Problem(
         f"core.hooksPath is {named}, which other repositories or a commit may share. Run "

@@ -1,4 +1,4 @@
-"""Makes the bare repository that hosts sync with."""
+"""`hub`: makes the bare repository that hosts sync with. It is empty until one does."""
 
 import os
 import re
@@ -10,23 +10,34 @@ import click
 from ledgerd.actions import new_ledger
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
-from ledgerd.host import home
-from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup
 from ledgerd.render.lines import Line, green
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
 from ledgerd.repo import audit, hooks
 from ledgerd.repo.hub import Hub
 
 
-def make_hub(ledger: LocalLedger, path: Path, root: str | None) -> tuple[Path, str]:
-    """The hub, and the first commit that it requires. It is empty until a host syncs."""
+class HubResult(Result):
+    hub: Path
+    root: str
+
+
+@click.argument("path", type=options.PATH)
+@options.value("--root COMMIT", "The ledger's first commit. Default: this ledger's.")
+def command(path: Path, root: str | None) -> HubResult:
+    """Make a bare repository that enforces the rules for many hosts.
+
+    It takes only the ledger with this first commit.
+
+    Example: ledgerd hub /srv/ledger.git --root 1f0c2d9
+    """
+    ledger = options.ledger()
     if re.match(r"[^/]*:", str(path)):
         cause = f"{path} looks like a URL"
         raise Problem(f"{cause}. Run `ledgerd hub` on the server itself, with a path there.")
     if root is not None:
         root = lookup.commit_prefix("--root", root)
-    elif home.search(ledger.paths.ledger):
+    elif ledger.exists():
         root = audit.first_commit(ledger.git.objects, ledger.state().commit)
     else:
         raise Problem("add --root with the ledger's first commit, which `ledgerd verify` prints")
@@ -40,24 +51,6 @@ def make_hub(ledger: LocalLedger, path: Path, root: str | None) -> tuple[Path, s
         git.configure("receive.fsckObjects", "true")
         # One flush for a push, where loose objects would take one each.
         git.configure("receive.unpackLimit", "20")
-    return path, root
-
-
-class NewHubJson(Json):
-    hub: Path
-    root: str
-
-
-@click.argument("path", type=options.PATH)
-@options.value("--root COMMIT", "The ledger's first commit. Default: this ledger's.")
-def command(path: Path, root: str | None) -> Reply:
-    """Make a bare repository that enforces the rules for many hosts.
-
-    It takes only the ledger with this first commit.
-
-    Example: ledgerd hub /srv/ledger.git --root 1f0c2d9
-    """
-    path, root = make_hub(options.session(), path, root)
     place = shlex.quote(str(path))
     lines: list[Line] = [
         green(f"new hub at {path}, for the ledger with root {root}"),
@@ -65,4 +58,4 @@ def command(path: Path, root: str | None) -> Reply:
         f"next: on the host that has the ledger, run `ledgerd sync {place}`, or give that URL;",
         f"      on each other host, run `ledgerd clone URL --root {root}`",
     ]
-    return reply_of(0, NewHubJson(path, root), lines)
+    return HubResult(path, root, lines=lines)

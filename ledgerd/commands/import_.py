@@ -1,4 +1,4 @@
-"""Imports a list of hashes as observations, which say what bytes hashed to and certify nothing."""
+"""`import`: records a list of hashes as observations, which certify nothing."""
 
 import re
 import sys
@@ -7,25 +7,21 @@ from functools import partial
 from pathlib import Path
 
 import click
-from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import as_saved, clip, count, listed, short
 from ledgerd.commands import options
-from ledgerd.ledger import LocalLedger
 from ledgerd.queries.view import delivery
 from ledgerd.records import codec, ids
 from ledgerd.records.model import Observation, Observed
 from ledgerd.render import hub
 from ledgerd.render.lines import Line
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
 from ledgerd.repo.writer import Batch
 
 _HEX = "(?P<hash>[0-9A-Fa-f]+)"
-_FORMS = (
-    re.compile(rf"(?P<kind>[A-Za-z][\w/-]*) ?\((?P<name>.+)\) ?= ?{_HEX}\s*"),
-    re.compile(rf"{_HEX}(?: [ *]|[ \t])(?P<name>.*\S.*)"),
-)
+_TAGGED = re.compile(rf"(?P<kind>[A-Za-z][\w/-]*) ?\((?P<name>.+)\) ?= ?{_HEX}\s*")
+_PLAIN = re.compile(rf"{_HEX}(?: [ *]|[ \t])(?P<name>.*\S.*)")
 _ESCAPES = {"n": "\n", "r": "\r", "\\": "\\"}
 _OTHER_LENGTHS = {32: "MD5", 40: "SHA-1", 56: "SHA-224", 96: "SHA-384", 128: "SHA-512"}
 _LONGEST_NAME = 4096
@@ -34,31 +30,51 @@ _MOST_NAMED = 10
 _PER_RECORD = codec.MAX_RECORD // 8
 
 
-class Imported(Struct, frozen=True):
+class ImportResult(Result):
+    ids: list[str]
     hashes: int
-    records: dict[str, bool]
-    """Each ID, and whether it is new."""
+    new: bool
 
 
-def import_inventory(ledger: LocalLedger, source: str, data: bytes) -> Imported:
-    hashes, writer = parse(source, data), ledger.writer
-    writer.require_role("run")
-    name = ids.bounded(source, 200)
-    draft = partial(Observation, format=1, summary="", signer=writer.name, source=name)
+@click.argument("sums", type=click.Path(path_type=Path, dir_okay=False, allow_dash=True))
+def command(sums: Path) -> ImportResult:
+    """Record an existing list of SHA-256 hashes, as observations.
 
-    def add_all(batch: Batch) -> dict[str, bool]:
-        before = batch.state
-        keys = [batch.add_record(draft(hashes=part)) for part in _parts(hashes)]
-        return {key: not before.entry(ids.observation_path(key)) for key in keys}
+    `which` finds them. They never certify anything. SUMS is what sha256sum or BSD's sha256
+    writes, or - for standard input.
 
-    return Imported(len(hashes), writer.append(add_all))
+    Example: ledgerd import determinism-hashes.txt
+    """
+    ledger, is_piped = options.ledger(), str(sums) == "-"
+    source = "standard input" if is_piped else sums.name
+    hashes = parse(source, sys.stdin.buffer.read() if is_piped else sums.read_bytes())
+    ledger.writer.require_role("run")
+    # Always format 1, so that a list that was imported before keeps its IDs.
+    draft = partial(Observation, format=1, summary="", source=ids.bounded(source, 200))
+
+    def add_all(batch: Batch) -> tuple[list[str], bool]:
+        before, signer = batch.state, ledger.writer.name
+        keys = [batch.add_record(draft(signer=signer, hashes=part)) for part in _parts(hashes)]
+        return keys, not all(before.entry(ids.observation_path(key)) for key in keys)
+
+    keys, is_new = ledger.writer.append(add_all)
+    verb = "imported" if is_new else "already imported:"
+    lines: list[Line] = [
+        f"{verb} {count(len(hashes), 'hash')}, as observation {listed([*map(short, keys)], 3)}",
+        "They say what bytes hashed to, not what made them, so they certify nothing.",
+    ]
+    if is_new:
+        lines += hub.sync_next(delivery(ledger), "other hosts do not see them")
+    return ImportResult(keys, len(hashes), is_new, lines=lines)
 
 
 def parse(source: str, data: bytes) -> list[Observed]:
+    """Return each entry of a list of hashes, once. Raise Problem with its faulty lines."""
     found, faults = [], []
     for number, line in enumerate(re.split("[\n\0]", as_saved(data)), 1):
         # Lists that were joined have a byte-order mark in the middle.
-        if (line := line.lstrip("\ufeff").lstrip()) and not line.startswith(("#", ";")):
+        line = line.lstrip("\ufeff").lstrip()
+        if line and not line.startswith(("#", ";")):
             try:
                 found.append(_entry(line))
             except ValueError as fault:
@@ -75,13 +91,14 @@ def parse(source: str, data: bytes) -> list[Observed]:
 def _entry(line: str) -> Observed:
     # sha256sum starts a line with a backslash when it has escaped the name.
     bare = line.removeprefix("\\")
-    if not (match := next(filter(None, (form.fullmatch(bare) for form in _FORMS)), None)):
+    match = _TAGGED.fullmatch(bare) or _PLAIN.fullmatch(bare)
+    if not match:
         raise ValueError("it is neither `HASH  NAME` nor `SHA256 (NAME) = HASH`")
     digest, name, kind = match["hash"], match["name"], match.groupdict().get("kind", "SHA256")
     if kind.upper() not in ("SHA256", "SHA-256", "SHA2-256"):
         raise ValueError(f"it is {kind}, and only SHA-256 is taken")
     if len(digest) != 64:
-        like = f", as {other} has" if (other := _OTHER_LENGTHS.get(len(digest))) else ""
+        like = f", as {_OTHER_LENGTHS[len(digest)]} has" if len(digest) in _OTHER_LENGTHS else ""
         raise ValueError(f"its hash has {len(digest)} digits{like}, and SHA-256 has 64")
     if bare != line:
         name = re.sub(r"\\([nr\\])", lambda found: _ESCAPES[found[1]], name)
@@ -92,37 +109,10 @@ def _parts(hashes: list[Observed]) -> Iterator[list[Observed]]:
     part: list[Observed] = []
     size = 0
     for one in hashes:
-        if (size := size + len(one.name) + 20) > _PER_RECORD:
+        cost = len(one.name) + 20
+        if size + cost > _PER_RECORD:
             yield part
-            part, size = [], len(one.name) + 20
+            part, size = [], 0
         part.append(one)
+        size += cost
     yield part
-
-
-class ImportJson(Json):
-    ids: list[str]
-    hashes: int
-    new: bool
-
-
-@click.argument("sums", type=click.Path(path_type=Path, dir_okay=False, allow_dash=True))
-def command(sums: Path) -> Reply:
-    """Record an existing list of SHA-256 hashes, as observations.
-
-    `which` finds them. They never certify anything. SUMS is what sha256sum or BSD's sha256
-    writes, or - for standard input.
-
-    Example: ledgerd import determinism-hashes.txt
-    """
-    session, is_piped = options.session(), str(sums) == "-"
-    data = sys.stdin.buffer.read() if is_piped else sums.read_bytes()
-    done = import_inventory(session, "standard input" if is_piped else sums.name, data)
-    is_new, ids = any(done.records.values()), list(done.records)
-    verb = "imported" if is_new else "already imported:"
-    lines: list[Line] = [
-        f"{verb} {count(done.hashes, 'hash')}, as observation {listed([*map(short, ids)], 3)}",
-        "They say what bytes hashed to, not what made them, so they certify nothing.",
-    ]
-    if is_new:
-        lines += hub.sync_next(delivery(session), "other hosts do not see them")
-    return reply_of(0, ImportJson(ids, done.hashes, is_new), lines)

@@ -1,14 +1,14 @@
-""" """
+"""`init`: starts a ledger."""
 
 from pathlib import Path
 
 from ledgerd.actions.new_ledger import init
 from ledgerd.commands import options
 from ledgerd.render.lines import Line, green
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
 
 
-class InitJson(Json):
+class InitResult(Result):
     root: str
     ledger: Path
     name: str
@@ -17,15 +17,14 @@ class InitJson(Json):
 
 
 @options.name_option
-def command(name: str | None) -> Reply:
+def command(name: str | None) -> InitResult:
     """Start a ledger in ./.ledger.
 
     Its key has every role. Without --key, a key is made under the XDG state folder.
 
     Example: ledgerd init --name lab-1
     """
-    new = init(options.session(), name)
-    data = InitJson.of(new, new.host, ledger=new.path)
+    new = init(options.ledger(), name)
     lines: list[Line] = [
         green(f"new ledger at {new.path}"),
         f"  root:   {new.root} (give auditors this, for `verify --root`)",
@@ -33,4 +32,4 @@ def command(name: str | None) -> Reply:
         f"  key:    {new.host.key} (back it up: it is the only admin key)",
         "next: `ledgerd add NAME -- COMMAND`, or write ledgerd.toml and run `ledgerd certify NAME`",
     ]
-    return reply_of(0, data, lines)
+    return InitResult(new.root, new.path, new.host.name, new.host.key, new.fingerprint, lines=lines)

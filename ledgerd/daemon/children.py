@@ -1,6 +1,6 @@
-"""One line for each event, on stderr. Under journald it carries a priority and no time.
+"""The daemon's own processes, and the log that they share with it.
 
-MEND_ The daemon's own processes. They keep it small and responsive, and none outlives it.
+They keep it small and responsive, and none outlives it.
 """
 
 import logging
@@ -9,23 +9,26 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-from ledgerd.actions.session import Session
 from ledgerd.base.text import visible
 from ledgerd.host import stamps
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.system import disk, files, process_control
 
-log = logging.getLogger("ledgerd")
+Child = Popen[bytes]
 
+TRY_LATER = os.EX_TEMPFAIL
+_STOP_SECONDS = 10
 _PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 
-class _Lines(logging.Handler):
+class _LogLines(logging.Handler):
+    """One line for each event, on stderr. Under journald it carries a priority and no time."""
+
     def emit(self, record: logging.LogRecord) -> None:
         text = visible(record.getMessage())
         with suppress(OSError):  # A full disk under the log must not stop the daemon.
@@ -37,32 +40,25 @@ class _Lines(logging.Handler):
             os.write(2, f"{line}\n".encode())
 
 
-log.addHandler(_Lines())
-log.setLevel(logging.INFO)
-log.propagate = False
-
-
-Child = Popen[bytes]
-
-TRY_LATER = os.EX_TEMPFAIL
-
-_STOP_SECONDS = 10
+log = logging.Logger("ledgerd", logging.INFO)
+log.addHandler(_LogLines())
 
 
 def spawn(module: str, ledger: LocalLedger, *words: str) -> Child:
-    """Its standard input is a pipe that closes only when the daemon is gone."""
+    """Start a module of this package. Its stdin is a pipe that closes when the daemon is gone."""
     paths = [str(path or "") for path in (ledger.home.path, ledger.paths.config, ledger.paths.key)]
     line = [sys.executable, "-P", "-m", f"ledgerd.daemon.{module}", *paths, *words]
     return Popen(line, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
 
 def reap(child: Child) -> bytes:
-    """What a child that has exited printed. It must be little enough for a pipe."""
+    """Return what a child that has exited printed. It must be little enough for a pipe."""
     return child.communicate()[0]
 
 
-def stop(children: Iterable[Child], still_alive: Callable[[], None]) -> None:
-    children, deadline = list(children), time.monotonic() + _STOP_SECONDS
+def stop(children: list[Child], still_alive: Callable[[], None]) -> None:
+    """Ask them to end, and kill those that will not. `still_alive` is called while it waits."""
+    deadline = time.monotonic() + _STOP_SECONDS
     for child in children:
         signal_group(child, signal.SIGTERM)
     while any(child.poll() is None for child in children) and time.monotonic() < deadline:
@@ -79,21 +75,21 @@ def signal_group(child: Child, number: int) -> None:
             os.killpg(child.pid, number)
 
 
-def as_child(main: Callable[[Session, list[str]], None]) -> None:
-    """The other side of `spawn`. Being stopped raises KeyboardInterrupt in `main`."""
+def as_child(main: Callable[[LocalLedger, list[str]], None]) -> None:
+    """Call `main` with what `spawn` was given. Being stopped raises KeyboardInterrupt in it."""
 
     def outlive_nobody() -> None:
         os.read(0, 1)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     files.ensure_utf8()
-    ledger, config, key = (Path(word) if word else None for word in sys.argv[1:4])
+    paths = Paths(*(Path(word) if word else None for word in sys.argv[1:4]))
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         process_control.never_drop_interrupts()
         threading.Thread(target=outlive_nobody, daemon=True).start()
         try:
-            main(Session(Paths(ledger, config, key)), sys.argv[4:])
+            main(LocalLedger(paths), sys.argv[4:])
         except OSError as error:
             if not disk.is_full(error):
                 raise

@@ -1,7 +1,7 @@
 """Prometheus metrics, in a text file or on a loopback port."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import prometheus_client as prometheus
@@ -15,24 +15,24 @@ Values = Mapping[str, float | Mapping[str, int]]
 
 # Name to (help, label). One that ends in _total is a counter.
 _METRICS = {
-    "committed_total": ("Spooled runs that this daemon has committed.", None),
-    "errors_total": ("Errors that this daemon has logged.", None),
-    "event_overflows_total": ("Times that inotify lost events, and a rescan made up for it.", None),
-    "repacks_total": ("Repacks that this daemon has finished.", None),
-    "spool_pending": ("Runs that wait in the spool.", None),
-    "spool_parked": ("Spool files that could not be committed.", None),
-    "spool_blocked": ("1 while the spool cannot be committed.", None),
-    "sync_pending": ("Records that the hub had not got after the last sync.", None),
-    "sync_blocked": ("1 if the last sync failed.", None),
+    "committed_total": ("Spooled runs that this daemon has committed.", ""),
+    "errors_total": ("Errors that this daemon has logged.", ""),
+    "event_overflows_total": ("Times that inotify lost events, and a rescan made up for it.", ""),
+    "repacks_total": ("Repacks that this daemon has finished.", ""),
+    "spool_pending": ("Runs that wait in the spool.", ""),
+    "spool_parked": ("Spool files that could not be committed.", ""),
+    "spool_blocked": ("1 while the spool cannot be committed.", ""),
+    "sync_pending": ("Records that the hub had not got after the last sync.", ""),
+    "sync_blocked": ("1 if the last sync failed.", ""),
     "jobs": ("Open jobs.", "state"),
     "rows": ("Rows, at the last review.", "standing"),
-    "up": ("1 while the daemon runs, and 0 once it has stopped cleanly.", None),
+    "up": ("1 while the daemon runs, and 0 once it has stopped cleanly.", ""),
 }
 
 _OPENING = b"# HELP ledgerd_"
 
 
-class Metrics(Collector):
+class _Metrics(Collector):
     def __init__(self, file: Path | None, ledger: Path) -> None:
         self._file, self._ledger = file, ledger
         self._own: dict[str, str] = {}
@@ -53,14 +53,17 @@ class Metrics(Collector):
         for name, value in self._values.items():
             text, label = _METRICS[name]
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"ledgerd_{name}", text, labels=[*self._own, *([label] if label else [])])
-            for key, number in value.items() if isinstance(value, Mapping) else [("", value)]:
-                family.add_metric([*self._own.values(), *([key] if label else [])], number)
+            family = kind(f"ledgerd_{name}", text)
+            if isinstance(value, Mapping):
+                for key, number in value.items():
+                    family.add_sample(f"ledgerd_{name}", {**self._own, label: key}, number)
+            else:
+                family.add_sample(f"ledgerd_{name}", self._own, value)
             yield family
 
 
 def _has_neighbour(file: Path) -> bool:
-    """A folder's files are served as one target, where only a label tells two ledgers apart."""
+    """Return whether another ledger's file is served with it, so that it needs a label."""
     for other in set(file.parent.glob("*.prom")) - {file}:
         with suppress(OSError), other.open("rb") as text:
             if text.read(len(_OPENING)) == _OPENING:
@@ -69,21 +72,20 @@ def _has_neighbour(file: Path) -> bool:
 
 
 @contextmanager
-def exporting(file: Path | None, port: int | None, ledger: Path) -> Iterator[Metrics]:
-    metrics = Metrics(file, ledger)
+def exporting(
+    file: Path | None, port: int | None, ledger: Path
+) -> Iterator[Callable[[Values], None]]:
+    """Yield a function that publishes values. Raise Problem if the file or port is unusable."""
+    metrics = _Metrics(file, ledger)
     try:
         metrics.update({})
     except OSError as error:
         raise Problem(f"--metrics-file {file}: {error.strerror}") from error
-    if not port:
-        yield metrics
-        return
-    try:
-        server, _ = prometheus.start_http_server(port, "127.0.0.1", metrics.registry)
-    except OSError as error:
-        raise Problem(f"--metrics-port {port}: {error.strerror}") from error
-    with server:
-        try:
-            yield metrics
-        finally:
-            server.shutdown()
+    with ExitStack() as stack:
+        if port:
+            try:
+                server, _ = prometheus.start_http_server(port, "127.0.0.1", metrics.registry)
+            except OSError as error:
+                raise Problem(f"--metrics-port {port}: {error.strerror}") from error
+            stack.callback(stack.enter_context(server).shutdown)
+        yield metrics.update

@@ -41,7 +41,7 @@ class _Tally(RunProgress):
         children.log.warning("job %d: %s", self._number, text)
 
 
-def main(daemon: Session, words: list[str]) -> None:
+def main(daemon: LocalLedger, words: list[str]) -> None:
     queue, number = Queue(daemon.home), int(words[0])
     with queue.working_on(number):
         with queue.changing(number) as job:

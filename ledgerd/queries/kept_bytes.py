@@ -1,6 +1,6 @@
-"""Whose bytes must last, and which bytes a run has.
+"""Which kept bytes a run has, which must last, and which must stay on this host.
 
-MEND_ Which kept bytes hold a `pass_env` value, and so go to no bucket, bundle or site.
+Those that hold a `pass_env` value go to no bucket, bundle or site.
 """
 
 import os
@@ -24,7 +24,7 @@ from ledgerd.store.kept import Kept, NotKept
 
 
 def worth_sharing(dossier: Dossier) -> set[str]:
-    """Dissent, what it dissents from, each claim's first evidence, and each reference."""
+    """Return the runs that dissent or are dissented from, first evidence, and references."""
     runs = dossier.runs
     keys = {key for key, run in runs.items() if run.end == "failed"}
     keys |= {row.evidence[0] for row in dossier.rows.values()}
@@ -40,7 +40,7 @@ def worth_sharing(dossier: Dossier) -> set[str]:
 
 
 def worth_keeping(dossier: Dossier) -> set[str]:
-    """Also unjudged and rejudged runs, and each signer's last trace."""
+    """Return the runs worth sharing, the unjudged and rejudged, and each signer's last trace."""
     runs = dossier.runs
     keys = worth_sharing(dossier) | {key for key, run in runs.items() if why_unjudged(run)}
     keys |= {record.run for record in dossier.rejudgements.values()}
@@ -49,22 +49,20 @@ def worth_keeping(dossier: Dossier) -> set[str]:
 
 
 def may_be_cited_first(dossier: Dossier) -> set[str]:
-    """By a row that another host makes, or has made and not yet sent."""
+    """Return the runs that could be the first evidence of a row that another host makes."""
     runs = reversed(dossier.runs.items())
     firsts = {(run.route, run.masks, run.outcome, run.signer): key for key, run in runs}
     return {key for key in firsts.values() if dossier.runs[key].outcome}
 
 
 def for_others(run: Run, kept: Kept) -> Iterator[str]:
-    """Inputs stay here, but for those without which the run cannot be judged."""
+    """Yield the digests to share: logs, outputs, and only the inputs that it is judged by."""
     yield from run.logs.values()
     yield from of_outputs(run.files.values(), kept)
     judged_by = {rule.input for rule in run.mask_set.against.values()}
     for item in run.definition.inputs:
-        if judged_by & {
-            item.name,
-            run.staged[item.name].param if item.name in run.staged else None,
-        }:
+        staged = run.staged.get(item.name)
+        if item.name in judged_by or (staged and staged.param in judged_by):
             yield item.sha256
 
 
@@ -100,10 +98,11 @@ class PrivateBytes(Struct):
 
 
 def private_in(dossier: Dossier, kept: Kept) -> PrivateBytes:
-    """A run that was passed a secret and never searched for it is taken to have written it."""
+    """Return a subject's private bytes. A run not searched for its secret may have written it."""
     found, doubtful, clean, unsearched = set(), set(), set(), set()
     for run in dossier.runs.values():
-        if not (passed := _passed_to(run)) and not run.private:
+        passed = _passed_to(run)
+        if not (passed or run.private):
             continue
         found |= _digests(run, run.private, kept)
         if SECRET_IN in run.conditions:
@@ -117,14 +116,14 @@ def private_in(dossier: Dossier, kept: Kept) -> PrivateBytes:
 
 
 def variables_in(run: Run, output: str) -> list[str]:
-    """Those whose values this output holds, or may."""
+    """Return the variables whose values this output holds, or may hold."""
     if SECRET_IN in run.conditions:
         return run.private.get(output, "").split()
     return [*filter(_may_be_secret, _passed_to(run))]
 
 
 def _may_be_secret(name: str) -> bool:
-    """For a run that was not searched. A plain variable that is set here can be searched for."""
+    """Return False only for a plain variable that is harmless, or can be searched for here."""
     return secrets.is_secret_name(name) or not (
         name in os.environ or environment.is_influential(name)
     )

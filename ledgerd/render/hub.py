@@ -1,19 +1,17 @@
-"""What commands say of the hub, and of the records that it has not got.
-
-MEND_ What the bucket has been sent, and what it has not.
-"""
+"""What commands say of the hub, and of the records that it has not got."""
 
 from collections.abc import Iterator
+
+from msgspec import Struct
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.view import Backlog, Delivery
 from ledgerd.render.lines import Line, red, yellow
-from ledgerd.render.result import Json
 
 
 def sync_next(found: Delivery | None, until_then: str) -> Iterator[Line]:
-    """For a command that has just written to a ledger with a hub."""
+    """Yield how a record that was just written will reach the hub, if there is one."""
     if found and found.contact.stopped:
         yield _stopped(found.command, found.contact.trouble)
     elif found:
@@ -21,7 +19,7 @@ def sync_next(found: Delivery | None, until_then: str) -> Iterator[Line]:
         yield f"{how}; until then, {until_then}"
 
 
-class HubInfo(Json):
+class HubInfo(Struct):
     url: str
     seen: str | None
     unpushed: int

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from ledgerd.actions.policy import THRESHOLDS
+from ledgerd.actions.new_ledger import THRESHOLDS
 from ledgerd.base.text import clip
 from ledgerd.commands.table import columns
 from ledgerd.commands.table.columns import output_text

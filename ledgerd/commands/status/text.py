@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ledgerd.actions import policy, uploads
+from ledgerd.actions import uploads
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
-from ledgerd.commands import store
+from ledgerd.commands import policy, store
 from ledgerd.host import state_files
 from ledgerd.host.home import Home
 from ledgerd.host.queue import list_jobs
@@ -112,6 +112,8 @@ def reply_with(
     host, lines = _host(ledger.home, found), list(_lines(ledger, found, words, tables))
     if not (words or ledger.git.work_tree):
         lines += _host_lines(host, found.spooled)
+        # `init` and `doctor` speak of an only admin, which is how most ledgers stay.
+        lines += warning_lines(policy.policy_warnings(found.policy, of_only_admin=False))
         lines += store.unsent_lines(uploads.last(ledger.home))
     return reply_of(found.code, [*data, host], lines)
 
@@ -130,7 +132,7 @@ def _host(home: Home, found: Status) -> HostJson:
         {state: tally[state] for state in ("queued", "running", "failed")},
         [CaptureJson(c.id, c.setup.procedure, c.setup.folder) for c in open_captures(home.path)],
         LastErrorJson(last.last_error_at, last.last_error) if last and last.last_error else None,
-        policy.warnings(found.policy),
+        policy.policy_warnings(found.policy),
     )
 
 
@@ -143,8 +145,6 @@ def _host_lines(host: HostJson, spooled: int) -> Iterator[Line]:
     elif error := host.last_error:
         yield f"last error, at {str(error.at)[:19]}Z: {error.message}"
     yield from (f"capture {c.id[:8]} of {c.procedure} is open on {c.watch}" for c in host.captures)
-    # `init` and `doctor` speak of an only admin, which is how most ledgers stay.
-    yield from warning_lines(text for text in host.warnings if policy.ONLY_ADMIN not in text)
 
 
 def printed_unclaimed(one: Item) -> ClaimLine:
