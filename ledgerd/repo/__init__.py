@@ -1,1 +1,1 @@
-"""The ledger in Git: the gateway to it, verified reads, and the writer."""
+"""The ledger in Git: the repository, verified reads, the writer, the hub, and repairs."""

@@ -377,5 +377,5 @@ def is_branch_name(name: str) -> bool:
 
 
 def _is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
-    """On a busy hub, the next push's lock gets the inode that the last one freed."""
+    """Compare the times too: on a busy hub, a new lock gets the inode that the last one freed."""
     return os.path.samestat(one, other) and one.st_mtime_ns == other.st_mtime_ns

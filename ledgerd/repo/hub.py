@@ -14,9 +14,9 @@ from ledgerd.records.codec import Malformed
 from ledgerd.records.model import KINDS
 from ledgerd.rules.state import Objects, State
 
+# `run` needs no repository while a daemon is up, and then must not pay for importing pygit2.
 if TYPE_CHECKING:
     from ledgerd.repo.git import Git
-
 
 OWN_REFS = "refs/ledgerd/"
 HUB_TIP = f"{OWN_REFS}hub"

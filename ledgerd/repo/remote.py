@@ -145,7 +145,7 @@ class Remote:
         raise self._failed("push to", said)
 
     def _confirm(self, oid: str) -> None:
-        """Git's settings, or the hub's hooks, can make a push succeed and change nothing."""
+        """Raise Problem unless the hub has it. Settings or hooks can make a push do nothing."""
         tip = self.fetch()
         if not tip or find_fork(self._git.objects, tip, oid).theirs:
             raise Problem(

@@ -148,7 +148,7 @@ class HistoryRepair:
         return found
 
     def _read_readme(self, state: State) -> None:
-        """No rule reads it, but Git cannot send a history without it."""
+        """Restore the README too. No rule reads it, but Git cannot send a history without it."""
         entry = state.entry((README_FILE,))
         if entry and entry.oid != self._readme:
             self._read("blob", entry.oid)

@@ -1,4 +1,7 @@
-"""The `history` rule for a whole update of a ref."""
+"""The `history` rule for a whole update of a ref, as a hook sees it.
+
+`admit` judges one commit against its parent. Only here is it seen that a push drops commits.
+"""
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.rules import admission

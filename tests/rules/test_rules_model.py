@@ -5,7 +5,8 @@
 
 from collections import Counter
 
-from hypothesis import settings
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -32,24 +33,26 @@ PLAIN_RUNS = st.fixed_dictionaries(
 )
 OTHER_ENDINGS = [{"digest": "b"}, {"end": "failed"}, {"end": "void"}]
 OTHER_MASKS = [{"masks": "n"}, {"masks": "n", "digest": "b"}]
-ODDITIES = st.sampled_from(
-    [
-        *OTHER_ENDINGS,
-        *OTHER_MASKS,
-        {"route": "continuation"},
-        {"hidden": 9},
-        {"hidden": 10},
-        {"grade": "observed"},
-        {"grade": "attested"},
-        {"instrument": Instrument(name="t")},
-        {"instrument": Instrument(name="t", must_agree=True)},
-        {"source": DIRTY},
-        {"source": None},
-        {"format": 1},
-    ]
-)
+ODD_RUNS = [
+    *OTHER_ENDINGS,
+    *OTHER_MASKS,
+    {"route": "continuation"},
+    {"hidden": 9},
+    {"hidden": 10},
+    {"grade": "observed"},
+    {"grade": "attested"},
+    {"instrument": Instrument(name="t")},
+    {"instrument": Instrument(name="t", must_agree=True)},
+    {"source": DIRTY},
+    {"source": None},
+    {"format": 1},
+]
 """Ways in which a run can be other than a plain control that agrees."""
+ODDITIES = st.sampled_from(ODD_RUNS)
 TRACE_ODDITIES = st.sampled_from([{}, {}, {"gaps": ["io_uring"]}, *OTHER_ENDINGS, *OTHER_MASKS])
+FIRST_TERMS = st.one_of(REQUIREMENTS, st.just(["traced"]), st.none())
+"""None leaves the ledger at format 1."""
+FIRST_RUNS = st.lists(PLAIN_RUNS, min_size=2, max_size=3, unique_by=lambda run: run["pid"])
 LIES = ["cites", "omits", "trace", "require", "processes", "set_aside", "masks", "route", "signer"]
 
 
@@ -133,22 +136,26 @@ class Ledger(RuleBasedStateMachine):
 
     @initialize(
         data=st.data(),
-        require=st.one_of(REQUIREMENTS, st.just(["traced"]), st.none()),
-        runs=st.lists(PLAIN_RUNS, min_size=2, max_size=3, unique_by=lambda run: run["pid"]),
-        dice=st.randoms(use_true_random=True),
+        odd=st.one_of(st.just({}), ODDITIES),
+        lies=st.lists(st.sampled_from(LIES), max_size=1),
     )
-    def start(self, data, require, runs, dice):
+    def start(self, data, odd, lies):
         """Most of the rules show only once there is a row, so a history starts near one."""
-        self.dice = dice
+        self.dice = data.draw(st.randoms(use_true_random=True))
+        self.add_first_runs(data, odd)
+        self.add_row(data, lies)
+
+    def add_first_runs(self, data, odd):
+        require = data.draw(FIRST_TERMS)
         if require is not None:
             self.raise_format()
             self.require(require)
-        for run in runs:
+        for run in data.draw(FIRST_RUNS):
             self.add_run(run)
+        if odd:
+            self.add_run(data.draw(PLAIN_RUNS) | {"pid": 7} | odd)
         if require and "traced" in require:
             self.add_run(data.draw(PLAIN_RUNS), traced=True)
-        if data.draw(st.booleans()):
-            self.add_row(data)
 
     @rule(run=PLAIN_RUNS, masks=st.sampled_from("mmn"))
     def plain_run(self, run, masks):
@@ -202,22 +209,27 @@ class Ledger(RuleBasedStateMachine):
         kind = "row" if key in rows else "set-aside"
         self.offer(self.ledger.withdrawal(key, kind, signer=signer))
 
-    @rule(data=st.data(), what=st.sampled_from(["terms", "thresholds", "revoked", "retired"]))
+    @rule(data=st.data(), what=st.sampled_from(["terms", "min_processes", "min_signers"]))
     def change_policy(self, data, what):
-        model = self.model
-        if what == "terms" and model.format == 1:
+        """A row follows, since stricter terms may leave room for a second."""
+        if what == "terms" and self.model.format == 1:
             self.raise_format()
         elif what == "terms":
             self.require(data.draw(REQUIREMENTS))
-        elif what == "thresholds":
-            model.min_processes = data.draw(st.integers(2, 3))
-            model.min_signers = data.draw(st.integers(1, 2))
-            self.ledger.policy(min_processes=model.min_processes, min_signers=model.min_signers)
         else:
-            name = self.one_of(data, ["bob", "carol", "dave"])
-            if model.states[name] != "revoked":
-                model.states[name] = what
-                self.ledger.change_signer(name, state=what)
+            number = self.one_of(data, (3, 2) if what == "min_processes" else (2, 1))
+            setattr(self.model, what, number)
+            self.ledger.policy(**{what: number})
+        self.add_row(data)
+
+    @rule(
+        name=st.sampled_from(["bob", "carol", "dave"]),
+        state=st.sampled_from(["revoked", "retired", "active"]),
+    )
+    def change_signer(self, name, state):
+        if self.model.states[name] != "revoked":
+            self.model.states[name] = state
+            self.ledger.change_signer(name, state=state)
 
     def raise_format(self):
         self.model.format = 2
@@ -256,7 +268,7 @@ class Ledger(RuleBasedStateMachine):
 
 def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing():
     seen = Counter()
-    length = settings(max_examples=2 * settings().max_examples, stateful_step_count=40)
+    length = settings(max_examples=3 * settings().max_examples, stateful_step_count=40)
     run_state_machine_as_test(lambda: Ledger(seen), settings=length)
     # Else the histories could be too dull to tell the two apart.
     assert set(seen) >= {
@@ -266,3 +278,20 @@ def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing():
         *(f"shuffled {kind}" for kind in ("runs", "rows", "rejudgements", "set_asides")),
         "shuffled withdrawals",
     }
+
+
+@pytest.mark.parametrize("odd", ODD_RUNS, ids=str)
+@settings(max_examples=settings().max_examples // 5)
+@given(data=st.data())
+def test_they_agree_on_each_odd_run_each_lie_and_each_revoked_key(odd, data):
+    """Long histories are few, and may never put one of these just where it decides a verdict."""
+    history = Ledger(Counter())
+    history.add_first_runs(data, odd)
+    for lie in data.draw(st.permutations([None, *LIES])):
+        history.add_row(data, [lie])
+    history.excuse_all_dissent(data)
+    history.add_row(data)
+    for name in data.draw(st.permutations(["bob", "carol", "dave"])):
+        history.each_row_stands_as_in_the_model()
+        history.change_signer(name, "revoked")
+    history.each_row_stands_as_in_the_model()
