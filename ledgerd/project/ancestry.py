@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection
-from itertools import pairwise
 
 from ledgerd.project.source_repo import SourceRepo
 
@@ -19,28 +18,28 @@ class Span:
         """Parents first, so the last is the earliest that is known to be bad."""
 
     def clear(self, commit: str) -> None:
-        """It is good, and so its ancestors are no suspects."""
+        """Take a commit for good, so that it and its ancestors are no suspects."""
         cleared = self._ancestors(commit)
         self.suspects = [one for one in self.suspects if one not in cleared]
 
     def blame(self, commit: str) -> None:
+        """Take a commit for bad, so that only it and its ancestors are suspects."""
         kept = self._ancestors(commit)
         self.suspects = [one for one in self.suspects if one in kept]
 
     def middle(self, skipped: Collection[str]) -> str | None:
-        """The one that tells most. Commits that cannot be judged tend to come in a row."""
+        """Return the commit that tells most, away from the skipped, which tend to come in a row."""
         weights = self._weights()
-        if not (untried := [one for one in self.suspects[:-1] if one not in skipped]):
-            return None
+        untried = [one for one in self.suspects[:-1] if one not in skipped]
         walls = sorted({0, len(weights), *(weights[one] for one in skipped if one in weights)})
 
         def merit(commit: str) -> tuple[int, int]:
             weight = weights[commit]
-            low, high = gaps[bisect_left(walls, weight) - 1]
+            above = bisect_left(walls, weight)
+            low, high = walls[above - 1], walls[above]
             return min(weight - low, high - weight), min(weight, len(weights) - weight)
 
-        gaps = list(pairwise(walls))
-        return max(untried, key=merit)
+        return max(untried, key=merit, default=None)
 
     def _ancestors(self, commit: str) -> set[str]:
         found = {commit}
@@ -49,7 +48,7 @@ class Span:
         return found
 
     def _weights(self) -> dict[str, int]:
-        """How many suspects each one holds, with itself. A set of them is the bits of a number."""
+        """Return how many suspects each holds, with itself. A set is the bits of a number."""
         children = Counter(parent for one in self.suspects for parent in self.parents[one])
         sets: dict[str, int] = {}
         weights = {}

@@ -36,6 +36,8 @@ class _Node(NamedTuple):
 
 
 class CommitFiles(FileSystem):
+    """Stands in for the disk, with the commit's files at TOP."""
+
     def __init__(self, commit: SourceCommit) -> None:
         self.commit = commit
         self.filtered: dict[str, str] = {}
@@ -50,11 +52,12 @@ class CommitFiles(FileSystem):
         return os.stat_result((_MODES.get(node.mode, stat.S_IFREG), node.number, *(0,) * 8))
 
     def names(self, folder: str) -> list[str]:
-        self._enter(real := self._real(folder))
+        real = self._real(folder)
+        self._enter(real)
         return self._names[real]
 
     def hash_some(self, every: Iterable[Found]) -> dict[str, Hashed]:
-        """All of them."""
+        """Return the hashes of all these files, by `where`."""
         nodes = {f.where: self._nodes[self._real(f.where)] for f in every if not f.is_folder}
         missing = defaultdict(list)
         for node in dict.fromkeys(nodes.values()):
@@ -65,7 +68,7 @@ class CommitFiles(FileSystem):
         return {where: self._hashes[node] for where, node in nodes.items()}
 
     def hashes(self, paths: Iterable[Path]) -> dict[Path, str]:
-        """Of those that are regular files."""
+        """Return the SHA-256 of each of these paths that is a regular file."""
         there = (path for path in paths if stat.S_ISREG(self.mode(path)))
         found = self.hash_some(Found("", str(path), self.stat(path)) for path in there)
         return {Path(where): one.sha256 for where, one in found.items()}
@@ -85,50 +88,55 @@ class CommitFiles(FileSystem):
 
     def _mount(self, top: str, commit: SourceCommit) -> None:
         for number, (path, entry) in enumerate(commit.entries.items(), len(self._nodes)):
-            self._nodes[where := f"{top}/{path}"] = _Node(commit, path, *entry, number)
-            folder, _, name = where.rpartition("/")
+            self._nodes[f"{top}/{path}"] = _Node(commit, path, *entry, number)
+            folder, _, name = f"{top}/{path}".rpartition("/")
             self._names[folder].append(name)
 
     def _enter(self, folder: str) -> None:
-        if (node := self._nodes[folder]).mode == SUBMODULE:
-            if not (inner := node.commit.submodule(node.path)):
-                raise Problem(node.commit.lacks_submodule(node.path))
+        node = self._nodes[folder]
+        if node.mode == SUBMODULE:
+            inner = node.commit.submodule(node.path)
+            if not inner:
+                raise node.commit.lacks_submodule(node.path)
             self._nodes[folder] = node._replace(mode=FOLDER)
             self._mount(folder, inner)
 
     def _real(self, path: str, follow: bool = True) -> str:
-        """Raises OSError as a disk would. A link that leaves the commit leads to nothing."""
-        if (node := self._nodes.get(path)) and not (follow and node.mode == LINK):
+        """Resolve links, or raise OSError as a disk would. One that leaves leads to nothing."""
+        node = self._nodes.get(path)
+        if node and not (follow and node.mode == LINK):
             return path
         real, links, rest = str(TOP), 0, path.removeprefix(str(TOP)).split("/")[::-1]
         while rest:
             self._enter(real)
             real = posixpath.normpath(f"{real}/{rest.pop()}")
-            if not (node := self._nodes.get(real)):
+            node = self._nodes.get(real)
+            if not node:
                 raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
             if node.mode == LINK and (follow or rest):
-                if (links := links + 1) > _MOST_LINKS:
+                links, target = links + 1, os.fsdecode(self._bytes_of(node))
+                if links > _MOST_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-                if (target := os.fsdecode(self._bytes_of(node))).startswith("/"):
+                if target.startswith("/"):
                     raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
                 real, rest = posixpath.dirname(real), [*rest, *target.split("/")[::-1]]
         return real
 
     def _hashed(self, commit: SourceCommit, nodes: list[_Node]) -> Iterator[tuple[_Node, Hashed]]:
         paths = [node.path for node in nodes]
-        commit.fetch(
-            [*paths, *(path for path in commit.entries if path.endswith(".gitattributes"))]
-        )
-        filters, converted = _conversions(commit, paths)
+        attributes = [path for path in commit.entries if path.endswith(".gitattributes")]
+        commit.fetch(paths + attributes)
+        filters, converted = _conversions(commit, paths) if attributes else ({}, {})
         self.filtered |= {path: name for path, name in filters.items() if name != "lfs"}
         yield from ((node, converted[node.path]) for node in nodes if node.path in converted)
         stored = [node for node in nodes if node.path not in converted]
         blobs = commit.repository.blobs(node.oid for node in stored)
         for node, (size, chunks) in zip(stored, blobs, strict=True):
-            digest = hashlib.sha256(first := next(chunks, b""))
+            first = next(chunks, b"")
+            digest, pointer = hashlib.sha256(first), _POINTER.fullmatch(first)
             for chunk in chunks:
                 digest.update(chunk)
-            if filters.get(node.path) == "lfs" and (pointer := _POINTER.fullmatch(first)):
+            if pointer and filters.get(node.path) == "lfs":
                 yield node, Hashed(pointer[1].decode(), int(pointer[2]))
             else:
                 yield node, Hashed(digest.hexdigest(), size)
@@ -137,16 +145,15 @@ class CommitFiles(FileSystem):
 def _conversions(
     commit: SourceCommit, paths: list[str]
 ) -> tuple[dict[str, str], dict[str, Hashed]]:
-    """Each file's filter, and the hashes of those that Git itself changes as it checks them out.
+    """Return each file's filter, and the hashes of those that Git changes as it checks them out.
 
     No filter is run, since its command may name a script in the commit.
     """
-    if not any(path.endswith(".gitattributes") for path in commit.entries):
-        return {}, {}
     with disk.scratch_folder() as private:
-        (folder := private / "files").mkdir()
-        with commit.index(folder) as index:
-            said = index.git("check-attr", "--cached", "--all", "--stdin", "-z", paths=paths)
+        folder = private / "files"
+        folder.mkdir()
+        with commit.index(folder) as git:
+            said = git("check-attr", "--cached", "--all", "--stdin", "-z", paths=paths)
             words = iter(os.fsdecode(said).split("\0")[:-1])
             given = [one for one in zip(words, words, words, strict=True) if one[2] != "unset"]
             filters = {path: value for path, name, value in given if name == "filter"}
@@ -156,5 +163,5 @@ def _conversions(
                 if name in ("ident", "working-tree-encoding") or (name, value) == ("eol", "crlf")
             }
             wanted = [p for p in paths if p in changing and p not in filters]
-            index.git("checkout-index", "--stdin", "-z", paths=wanted)
+            git("checkout-index", "--stdin", "-z", paths=wanted)
         return filters, {path: hash_file(folder / path) for path in wanted}

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats.sets import SETS
 from ledgerd.project.config_outputs import (
+    DEFAULT_OUTPUTS,
     DeclaredOutputs,
     Pin,
     check_pointer,
@@ -40,6 +41,10 @@ WORKDIRS = ("fresh", "fixed", "in-place")
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
+FILE_NAME = "ledgerd.toml"
+
+_MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
+
 
 class Declaration(ConfigTable):
     """A procedure's table, with what the readers of several keys need."""
@@ -51,13 +56,9 @@ class Declaration(ConfigTable):
 
     @cached_property
     def declared(self) -> DeclaredOutputs:
+        if "outputs" not in self.values:
+            return DeclaredOutputs(DEFAULT_OUTPUTS, {}, {}, frozenset())
         return read_outputs(self, self._pin, self.decoders)
-
-
-def _pin_in_folder(words: list[str], root: Path) -> Command:
-    from ledgerd.formats import decode_commands
-
-    return decode_commands.pin(words, root)
 
 
 class ConfigKey(NamedTuple):
@@ -67,8 +68,135 @@ class ConfigKey(NamedTuple):
     """It means nothing for steps that a person carries out."""
 
 
+def load(name: str, named_file: Path | None = None) -> Procedure:
+    """Return a procedure of the named or nearest file. Raise Problem for any fault in it."""
+    top = read(name, named_file)
+    return procedure_in(top, name, Path(top.file).parent.resolve())
+
+
+def procedure_in(top: ConfigTable, name: str, root: Path, pin: Pin | None = None) -> Procedure:
+    return read_procedure(name, Declaration(_keys(top, name), root, pin))
+
+
+def names_in(top: ConfigTable) -> list[str]:
+    """Return the procedures' names, but for those that are only there to be extended."""
+    every = top.table("procedures")
+    bases = {every.table(name).get("extends", "") for name in every.values}
+    return [n for n in every.values if n not in bases or {"run", "steps"} & {*_merged(every, n)}]
+
+
+def is_declared_in(data: bytes, procedure: Procedure) -> bool:
+    """Whether another version of its file gives the procedure the very same keys."""
+    try:
+        there = _keys(parse(data, FILE_NAME), procedure.name)
+    except Problem:
+        return False
+    alarm = {"on_contested": ""}
+    return there.values | alarm == procedure.origin.table.values | alarm
+
+
+def locate(named_file: Path | None) -> Path | None:
+    return named_file.absolute() if named_file else nearest(Path.cwd())
+
+
+def nearest(here: Path) -> Path | None:
+    candidates = (folder / FILE_NAME for folder in (here, *here.parents))
+    return next((file for file in candidates if file.exists()), None)
+
+
+def procedures(wanted: str, named_file: Path | None) -> ConfigTable:
+    return read(wanted, named_file).table("procedures")
+
+
+def read(wanted: str, named_file: Path | None) -> ConfigTable:
+    """Parse the named or nearest file. If there is none, the Problem shows one for `wanted`."""
+    file = locate(named_file)
+    if file is None:
+        raise Problem(
+            f"there is no {FILE_NAME} here or above. `ledgerd add NAME -- COMMAND` writes one. "
+            "The smallest one is:\n\n"
+            f"[procedures.{wanted if re.fullmatch(NAME, wanted) else 'mine'}]\n"
+            'run = "your command"\nroute = "fresh"'
+        )
+    if not file.is_file():
+        raise Problem(f"{file}: there is no such regular file")
+    return parse(file.read_bytes(), file)
+
+
+@lru_cache(maxsize=8)
+def parse(data: bytes, file: Path | str) -> ConfigTable:
+    top = ConfigTable(_parse_bytes(data, file), file)
+    top.allow(["procedures", "on_contested"])
+    return top
+
+
+def _parse_bytes(data: bytes, file: Path | str) -> dict[str, Any]:
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Problem(f"{file}: line {line} is not UTF-8. Save the file as UTF-8.") from error
+    try:
+        return _with_sweeps_as_spelt(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        raise Problem(f"{file}: {error}{_syntax_hint(text, str(error))}") from error
+
+
+def _with_sweeps_as_spelt(text: str) -> dict[str, Any]:
+    """Parse TOML, but keep the floats in `each` as text: version 3.10 is not 3.1."""
+    top = tomllib.loads(text)
+    every = top["procedures"] if isinstance(top.get("procedures"), dict) else {}
+    if swept := [name for name, keys in every.items() if isinstance(keys, dict) and "each" in keys]:
+        spelt = tomllib.loads(text, parse_float=str)["procedures"]
+        for name in swept:
+            every[name]["each"] = spelt[name]["each"]
+    return top
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    lines = re.split(r"\r\n|\r|\n", text)
+    place = re.search(r"line (\d+)", error)
+    if not place:
+        return ""
+    line = lines[int(place[1]) - 1]
+    hint = ""
+    if "\\" in line and '"' in line:
+        hint = "\nIn TOML a backslash is literal only inside 'single quotes'."
+    elif any(mark in line for mark in _MISREAD_QUOTES):
+        hint = "\nTOML takes straight quotes only."
+    elif "\xa0" in line:
+        hint = "\nThat line has a no-break space."
+    return f"\n  {line.strip()[:200]}{hint}"
+
+
+def _keys(top: ConfigTable, name: str) -> ConfigTable:
+    every = top.table("procedures")
+    if name not in every.values:
+        hint = did_you_mean(name, every.values, "procedures")
+        raise Problem(f"{every.file}: there is no procedure {name!r}; {hint}")
+    every.label(name, name)
+    shared = {key: read_command(top, key) for key in top.values.keys() & {"on_contested"}}
+    return every.child(name, shared | _merged(every, name))
+
+
+def _merged(procedures: ConfigTable, name: str, *children: str) -> dict[str, Any]:
+    """Return a procedure's keys, on top of those of all that it extends."""
+    table = procedures.table(name)
+    table.allow(KEYS)
+    base = table.get("extends", "")
+    if not base:
+        return table.values
+    if base in (name, *children):
+        raise table.problem("extends", f"goes in a circle through {base!r}")
+    if base not in procedures.values:
+        hint = did_you_mean(base, procedures.values, "procedures")
+        raise table.problem("extends", f"there is no procedure {base!r}; {hint}")
+    return _merged(procedures, base, name, *children) | table.values
+
+
 def read_procedure(name: str, table: Declaration) -> Procedure:
-    """Raises Problem, naming the file and the key."""
+    """Return the procedure that a table declares. Raise Problem, naming the file and the key."""
     if "run" not in table.values and "steps" not in table.values:
         raise table.problem("run", "is missing; give a command, or steps for a person")
     if "route" not in table.values:
@@ -90,6 +218,12 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     return made
 
 
+def _pin_in_folder(words: list[str], root: Path) -> Command:
+    from ledgerd.formats import decode_commands
+
+    return decode_commands.pin(words, root)
+
+
 def read_command(table: ConfigTable, key: str) -> Value:
     value = table.one_of(key, str, list)
     command = value if isinstance(value, str) else [item.word(key) for item in table.items(key)]
@@ -99,11 +233,12 @@ def read_command(table: ConfigTable, key: str) -> Value:
 
 
 def _steps(table: Declaration, _: str) -> list[str]:
-    for key in (key for key in table.values if KEYS[key].needs_launch):
-        raise table.problem(key, "is for a command that ledgerd launches, and this has steps")
+    if keys := [key for key in table.values if KEYS[key].needs_launch]:
+        raise table.problem(keys[0], "is for a command that ledgerd launches, and this has steps")
     if any(spec.stream for spec in table.declared.outputs.values()):
         raise table.problem("outputs", "a procedure with steps must name the files that it writes")
-    if not (steps := table.strings("steps")) or not all(map(str.strip, steps)):
+    steps = table.strings("steps")
+    if not steps or not all(map(str.strip, steps)):
         raise table.problem("steps", "is empty, or has an empty step")
     return steps
 
@@ -124,7 +259,8 @@ def _instruments(table: ConfigTable, key: str) -> dict[str, Instrument]:
 
 
 def _pinned_to(table: ConfigTable, key: str) -> str:
-    if not re.fullmatch("[0-9a-fA-F]{4,64}", text := table.get(key, "")):
+    text = table.get(key, "")
+    if not re.fullmatch("[0-9a-fA-F]{4,64}", text):
         raise table.problem(key, f"must be the ID of a run or a row, not {text!r}")
     return text
 
@@ -150,27 +286,25 @@ def _inputs(table: ConfigTable, _: str) -> list[InputSpec]:
 
 
 def _params(procedure: ConfigTable, name: str) -> dict[str, Value]:
-    table = procedure.table(name)
-    for key in table.values:
+    table, found = procedure.table(name), dict[str, Value]()
+    for key, value in table.values.items():
         if key == "root" or not re.fullmatch(NAME, key):
             raise table.problem(key, "a parameter's name is letters, digits, _ and -, and not root")
-    return {
-        key: [item.word(key) for item in table.items(key)]
-        if isinstance(value, list)
-        else table.word(key)
-        for key, value in table.values.items()
-    }
+        is_list = isinstance(value, list)
+        found[key] = [item.word(key) for item in table.items(key)] if is_list else table.word(key)
+    return found
 
 
 def _each(procedure: ConfigTable, name: str) -> dict[str, list[str]]:
     found = {key: [*dict.fromkeys(as_list(v))] for key, v in _params(procedure, name).items()}
-    for key in (key for key, values in found.items() if not values):
-        raise procedure.table(name).problem(key, "has no values")
+    if empty := [key for key, values in found.items() if not values]:
+        raise procedure.table(name).problem(empty[0], "has no values")
     return found
 
 
 def _variables(table: ConfigTable, key: str, names: Iterable[str] | None = None) -> list[str]:
-    for name in (names := table.strings(key) if names is None else names):
+    names = table.strings(key) if names is None else names
+    for name in names:
         if not re.fullmatch(r"[^=\s\0]+", name):
             raise table.problem(key, f"{name!r} is not the name of an environment variable")
     return sorted(set(names))
@@ -182,8 +316,9 @@ def _env(table: ConfigTable, key: str) -> dict[str, str]:
 
 
 def _pass_env(table: ConfigTable, key: str) -> list[str]:
-    for both in set(names := _variables(table, key)) & table.table("env").values.keys():
-        raise table.problem(key, f"{both} is also set in env; keep one of the two")
+    names = _variables(table, key)
+    if both := table.table("env").values.keys() & names:
+        raise table.problem(key, f"{min(both)} is also set in env; keep one of the two")
     return names
 
 
@@ -196,25 +331,29 @@ def _facts(table: ConfigTable, key: str) -> dict[str, str]:
 
 
 def _exit(table: ConfigTable, key: str) -> object:
-    if (value := table.values[key]) != "any" and (type(value) is not int or not 0 <= value <= 255):
+    value = table.values[key]
+    if value != "any" and (type(value) is not int or not 0 <= value <= 255):
         raise table.problem(key, f'must be a number from 0 to 255, or "any", not {value!r}')
     return value
 
 
 def _timeout(table: ConfigTable, key: str) -> object:
-    if type(seconds := table.values[key]) not in (int, float) or not 0 < seconds < math.inf:
+    seconds = table.values[key]
+    if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
         raise table.problem(key, f"must be a number of seconds above 0, not {seconds!r}")
     return seconds
 
 
 def _sandbox(table: ConfigTable, key: str) -> bool:
-    if (wanted := table.get(key, False)) and table.values.get("workdir") == "in-place":
+    wanted = table.get(key, False)
+    if wanted and table.values.get("workdir") == "in-place":
         raise table.problem(key, 'needs a folder of its own, so it cannot go with "in-place"')
     return wanted
 
 
 def _reads(table: ConfigTable, key: str) -> list[str]:
-    for path in (paths := table.strings(key)):
+    paths = table.strings(key)
+    for path in paths:
         if not path.strip() or "\0" in path or len(path) > 1000:
             raise table.problem(key, f"{path[:80]!r} is not a path")
     return sorted({posixpath.normpath(path) for path in paths})
@@ -232,7 +371,7 @@ def _packages(table: ConfigTable, key: str) -> list[str]:
 
 
 def package_name(kind: str, name: str) -> str:
-    """In the one spelling that a subject holds. For Python, that is PEP 503's."""
+    """Return the one spelling that a subject holds. For Python, that is PEP 503's."""
     return f"{kind}:{re.sub('[-_.]+', '-', name).lower() if kind == 'python' else name}"
 
 
@@ -273,128 +412,3 @@ KEYS = {
     "on_contested": ConfigKey(read_command),
 }
 """Every key that a procedure may have. One that is absent keeps the Procedure's default."""
-
-
-FILE_NAME = "ledgerd.toml"
-
-_MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
-
-
-def load(name: str, named_file: Path | None = None) -> Procedure:
-    top = read(name, named_file)
-    return procedure_in(top, name, Path(top.file).parent.resolve())
-
-
-def procedure_in(top: ConfigTable, name: str, root: Path, pin: Pin | None = None) -> Procedure:
-    return read_procedure(name, Declaration(_keys(top, name), root, pin))
-
-
-def names_in(top: ConfigTable) -> list[str]:
-    """Without those that have no command, and are only there to be extended."""
-    every = top.table("procedures")
-    bases = {every.table(name).get("extends", "") for name in every.values}
-    return [n for n in every.values if n not in bases or {"run", "steps"} & {*_merged(every, n)}]
-
-
-def _keys(top: ConfigTable, name: str) -> ConfigTable:
-    every = top.table("procedures")
-    if name not in every.values:
-        hint = did_you_mean(name, every.values, "procedures")
-        raise Problem(f"{every.file}: there is no procedure {name!r}; {hint}")
-    every.label(name, name)
-    shared = {key: read_command(top, key) for key in top.values.keys() & {"on_contested"}}
-    return every.child(name, shared | _merged(every, name))
-
-
-def is_declared_in(data: bytes, procedure: Procedure) -> bool:
-    """Whether another version of its file gives the procedure the very same keys."""
-    try:
-        there = _keys(parse(data, FILE_NAME), procedure.name)
-    except Problem:
-        return False
-    alarm = {"on_contested": ""}
-    return there.values | alarm == procedure.origin.table.values | alarm
-
-
-def locate(named_file: Path | None) -> Path | None:
-    return named_file.absolute() if named_file else nearest(Path.cwd())
-
-
-def nearest(here: Path) -> Path | None:
-    return next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).exists()), None)
-
-
-def procedures(wanted: str, named_file: Path | None) -> ConfigTable:
-    return read(wanted, named_file).table("procedures")
-
-
-def read(wanted: str, named_file: Path | None) -> ConfigTable:
-    if (file := locate(named_file)) is None:
-        raise Problem(
-            f"there is no {FILE_NAME} here or above. `ledgerd add NAME -- COMMAND` writes one. "
-            "The smallest one is:\n\n"
-            f"[procedures.{wanted if re.fullmatch(NAME, wanted) else 'mine'}]\n"
-            'run = "your command"\nroute = "fresh"'
-        )
-    if not file.is_file():
-        raise Problem(f"{file}: there is no such regular file")
-    return parse(file.read_bytes(), file)
-
-
-@lru_cache(maxsize=8)
-def parse(data: bytes, file: Path | str) -> ConfigTable:
-    top = ConfigTable(_parse_bytes(data, file), file)
-    top.allow(["procedures", "on_contested"])
-    return top
-
-
-def _parse_bytes(data: bytes, file: Path | str) -> dict[str, Any]:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Problem(f"{file}: line {line} is not UTF-8. Save the file as UTF-8.") from error
-    try:
-        return _with_sweeps_as_spelt(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (ValueError, RecursionError) as error:
-        raise Problem(f"{file}: {error}{_syntax_hint(text, str(error))}") from error
-
-
-def _with_sweeps_as_spelt(text: str) -> dict[str, Any]:
-    """A sweep is often over numbers, and version 3.10 is not 3.1."""
-    top = tomllib.loads(text)
-    every = top["procedures"] if isinstance(top.get("procedures"), dict) else {}
-    if swept := [name for name, keys in every.items() if isinstance(keys, dict) and "each" in keys]:
-        spelt = tomllib.loads(text, parse_float=str)["procedures"]
-        for name in swept:
-            every[name]["each"] = spelt[name]["each"]
-    return top
-
-
-def _syntax_hint(text: str, error: str) -> str:
-    lines = re.split(r"\r\n|\r|\n", text)
-    if not (place := re.search(r"line (\d+)", error)):
-        return ""
-    line = lines[int(place[1]) - 1]
-    hint = ""
-    if "\\" in line and '"' in line:
-        hint = "\nIn TOML a backslash is literal only inside 'single quotes'."
-    elif any(mark in line for mark in _MISREAD_QUOTES):
-        hint = "\nTOML takes straight quotes only."
-    elif "\xa0" in line:
-        hint = "\nThat line has a no-break space."
-    return f"\n  {line.strip()[:200]}{hint}"
-
-
-def _merged(procedures: ConfigTable, name: str, *children: str) -> dict[str, Any]:
-    table = procedures.table(name)
-    table.allow(KEYS)
-    if not (base := table.get("extends", "")):
-        return table.values
-    if base in (name, *children):
-        raise table.problem("extends", f"goes in a circle through {base!r}")
-    if base not in procedures.values:
-        hint = did_you_mean(base, procedures.values, "procedures")
-        raise table.problem("extends", f"there is no procedure {base!r}; {hint}")
-    return _merged(procedures, base, name, *children) | table.values

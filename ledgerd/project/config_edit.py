@@ -21,11 +21,12 @@ def as_text(name: str, keys: dict[str, Any]) -> str:
 
 
 def add_procedure(file: Path, name: str, keys: dict[str, Any]) -> None:
-    """Raises Problem if the file cannot be read as TOML in UTF-8, or has that name already."""
+    """Add a procedure. Raise Problem if the file is not TOML in UTF-8, or has that name."""
     file = file.resolve()
     old = file.read_bytes() if file.exists() else b""
     try:
-        text = _with_procedure(re.sub(r"\r\n?", "\n", saved := old.decode("utf-8-sig")), name, keys)
+        saved = old.decode("utf-8-sig")
+        text = _with_procedure(re.sub(r"\r\n?", "\n", saved), name, keys)
     except (TOMLKitError, ValueError) as error:
         cure = f"so add this yourself:\n\n{as_text(name, keys)}"
         raise Problem(f"cannot add to {file} ({error}), {cure}") from error
@@ -50,19 +51,18 @@ def _with_procedure(text: str, name: str, keys: dict[str, Any]) -> str:
         return tomlkit.dumps(document)
     # At the very end, where no comment loses its place.
     new = tomlkit.table(is_super_table=True).add(name, _table(keys))
-    gap = "\n" * (2 - (len(text) - len(text.rstrip("\n")))) if text else ""
-    return text + gap + tomlkit.dumps({"procedures": new})
+    while text and not text.endswith("\n\n"):
+        text += "\n"
+    return text + tomlkit.dumps({"procedures": new})
 
 
 def _table(keys: dict[str, Any]) -> Table:
-    """As a person would write it: with dotted keys, and a list on one line if it fits."""
+    """Return a table as a person writes it: with dotted keys, and a list on one line if it fits."""
     table = tomlkit.table()
     for key, value in keys.items():
-        pairs = (
-            [([key, k], v) for k, v in value.items()]
-            if isinstance(value, dict)
-            else [([key], value)]
-        )
+        pairs = [([key], value)]
+        if isinstance(value, dict):
+            pairs = [([key, name], inner) for name, inner in value.items()]
         for path, inner in pairs:
             item = _inline(inner)
             if isinstance(inner, list) and len(".".join(path) + item.as_string()) > _WIDTH - 3:

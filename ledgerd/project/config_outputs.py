@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple, cast
 
 from ledgerd.base.errors import did_you_mean
+from ledgerd.formats import paths
 from ledgerd.formats.sets import DecoderSet
 from ledgerd.project.procedure import ConfigTable, Relabel
 from ledgerd.records import ids
@@ -27,9 +28,14 @@ from ledgerd.system.files import BadFile, has_wildcard
 MAX_OUTPUTS = 100
 DEFAULT_OUTPUTS = {"stdout": OutputSpec(stream="stdout")}
 
-
 Pin = Callable[[list[str]], Command]
 """Gives a `decode` command the hashes of its files. Raises BadFile."""
+
+MAX_MASKS = 500
+_TYPED = "given on the command line"
+
+Outputs = Mapping[str, OutputSpec]
+MasksAndReasons = tuple[dict[str, Mask], dict[str, str]]
 
 
 class DeclaredOutputs(NamedTuple):
@@ -40,15 +46,13 @@ class DeclaredOutputs(NamedTuple):
 
 
 def from_globs(table: ConfigTable, globs: list[str]) -> dict[str, OutputSpec]:
-    """Outputs that were listed without names are named by their paths."""
+    """Return outputs that were listed without names, each named by its path."""
     names = [table.label("outputs", glob.removeprefix("./").rstrip("/") or glob) for glob in globs]
     return {n: OutputSpec(globs=[n]) if has_wildcard(n) else OutputSpec(path=n) for n in names}
 
 
 def read_outputs(procedure: ConfigTable, pin: Pin, decoders: DecoderSet) -> DeclaredOutputs:
     declared = procedure.one_of("outputs", dict, list, str)
-    if declared is None:
-        return DeclaredOutputs(DEFAULT_OUTPUTS, {}, {}, frozenset())
     decode, commands, not_kept = {}, {}, set()
     if isinstance(declared, dict):
         outputs, table = {}, procedure.table("outputs")
@@ -73,7 +77,8 @@ def read_outputs(procedure: ConfigTable, pin: Pin, decoders: DecoderSet) -> Decl
 
 
 def _decode_command(entry: ConfigTable, pin: Pin) -> Command:
-    if not (words := entry.strings("decode")) or not words[0]:
+    words = entry.strings("decode")
+    if not words or not words[0]:
         raise entry.problem("decode", 'is empty; write a command such as ["./dump", "{}"]')
     try:
         return pin(words)
@@ -99,21 +104,11 @@ def _output(entry: ConfigTable) -> OutputSpec:
     return OutputSpec(globs=globs, optional=optional)
 
 
-MAX_MASKS = 500
-_TYPED = "given on the command line"
-
-Outputs = Mapping[str, OutputSpec]
-MasksAndReasons = tuple[dict[str, Mask], dict[str, str]]
-
-
 def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> MasksAndReasons:
-    """The masks, and the reason for each."""
+    """Return the masks, and the reason for each."""
     _check_number(table)
     masks, reasons = {}, {}
     for key in table.values:
-        # Only masks need all that this imports.
-        from ledgerd.formats.paths import span_of
-
         _check_output_name(table, key, check_pointer(table, key, key), outputs)
         entry, reasons[key] = _explained(table, key, "pattern", "unordered", "rtol", "atol")
         if entry.values.keys() & {"rtol", "atol"}:
@@ -122,18 +117,20 @@ def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> Ma
         pattern, is_unordered = _pattern(entry, decoders.patterns), entry.get("unordered", False)
         if "unordered" in entry.values and (pattern or not is_unordered):
             raise entry.problem("unordered", "can only be true, and does not go with a pattern")
-        if (span := span_of(key.rpartition("/bytes/")[2])) and span[0] >= span[1]:
+        span = paths.span_of(key.rpartition("/bytes/")[2])
+        if span and span[0] >= span[1]:
             raise table.problem(key, "the range ends before it starts")
-        masks[key] = Mask(
-            action="pattern" if pattern else "unordered" if is_unordered else "ignore",
-            pattern=pattern,
-        )
+        if pattern:
+            masks[key] = Mask(action="pattern", pattern=pattern)
+        else:
+            masks[key] = Mask(action="unordered" if is_unordered else "ignore")
     return masks, reasons
 
 
 def _tolerance(entry: ConfigTable) -> Mask:
-    for key in entry.values.keys() & {"pattern", "unordered"}:
-        raise entry.problem(key, 'does not go with a tolerance; give one of them the path "*:PATH"')
+    if others := entry.values.keys() & {"pattern", "unordered"}:
+        cause = 'does not go with a tolerance; give one of them the path "*:PATH"'
+        raise entry.problem(min(others), cause)
     bounds = {key: entry.one_of(key, int, float) or 0 for key in ("rtol", "atol")}
     for key, bound in bounds.items():
         if not 0 <= bound < 2**53:
@@ -145,13 +142,12 @@ def _tolerance(entry: ConfigTable) -> Mask:
 
 
 def typed_tolerance(rtol: float, atol: float, taken: Mapping[str, Mask]) -> MasksAndReasons:
-    """For every float. It replaces a declared tolerance of the same path."""
+    """Return a command line's tolerance for every float. It replaces one of the same path."""
     if not (rtol or atol):
         return {}, {}
     key = "/**" if "/**" not in taken or taken["/**"].action == "tolerance" else "*:/**"
-    return {key: _tolerance(ConfigTable({"rtol": rtol, "atol": atol}, "the command line"))}, {
-        key: _TYPED
-    }
+    entry = ConfigTable({"rtol": rtol, "atol": atol}, "the command line")
+    return {key: _tolerance(entry)}, {key: _TYPED}
 
 
 def typed_masks(
@@ -161,22 +157,24 @@ def typed_masks(
     outputs: Outputs,
     decoders: DecoderSet,
 ) -> MasksAndReasons:
-    """The same for those of a command line."""
+    """Return the masks of a command line, and their reasons. `partial` has (path, pattern)."""
     why = _TYPED
     joined = {path: "|".join(text for key, text in partial if key == path) for path, _ in partial}
     typed: dict[str, object] = {path: {"pattern": one, "why": why} for path, one in joined.items()}
     table = ConfigTable(typed, "the command line", ["--mask"])
-    for path in typed.keys() & set(unordered):
+    if both := typed.keys() & set(unordered):
+        path = min(both)
         raise table.problem(path, f"has a pattern and is unordered; give the pattern {path}/**")
     typed |= {path: {"unordered": True, "why": why} for path in unordered}
     typed |= dict.fromkeys(ignored, why)
-    if not is_unicode(text := shlex.join([*typed, *(text for _, text in partial)])):
+    text = shlex.join([*typed, *(pattern for _, pattern in partial)])
+    if not is_unicode(text):
         raise table.problem(None, f"{text} is not UTF-8")
     return read_masks(table, outputs, decoders)
 
 
 def read_against(table: ConfigTable, outputs: Outputs) -> tuple[dict[str, Against], dict[str, str]]:
-    """What each output is held against, and the reason for each change."""
+    """Return what each output is held against, and the reason for each change."""
     every, reasons = {}, {}
     for name in table.values:
         if name not in outputs:
@@ -184,7 +182,8 @@ def read_against(table: ConfigTable, outputs: Outputs) -> tuple[dict[str, Agains
             raise table.problem(name, f"there is no output {name!r}; {hint}")
         if outputs[name].globs:
             raise table.problem(name, "this output is a list of files, and `against` takes one")
-        _check_number(own := table.table(name))
+        own = table.table(name)
+        _check_number(own)
         if not own.get("input", ""):
             raise own.problem("input", "is missing; name the input file, or its parameter")
         changes = {}
@@ -213,20 +212,22 @@ def _check_number(table: ConfigTable) -> None:
 
 
 def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable, str]:
-    """A string alone is the reason."""
+    """Return an entry and its reason. A string alone is the reason."""
     value = table.one_of(key, str, dict)
     entry = table.child(key, {"why": value} if isinstance(value, str) else value)
     entry.allow([*allowed, "why"])
-    if not (why := entry.get("why", "")).strip() or len(why) > MAX_REASON:
+    why = entry.get("why", "")
+    if not why.strip() or len(why) > MAX_REASON:
         raise table.problem(key, f"needs a reason (`why`) of 1 to {MAX_REASON} characters")
     return entry, why
 
 
 def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
-    pattern = entry.regex("pattern")
     from ledgerd.formats import patterns
 
-    for name in set(patterns.names_in(pattern)) - named.keys():
+    pattern = entry.regex("pattern")
+    if unknown := set(patterns.names_in(pattern)) - named.keys():
+        name = min(unknown)
         hint = did_you_mean(name, named, "named patterns")
         cause = f"{{{name}}} is not a named pattern (\\{{ is a brace)"
         raise entry.problem("pattern", f"{cause}; {hint}")
@@ -240,7 +241,8 @@ def _change(entry: ConfigTable) -> Change:
         raise entry.problem("add", "does not go with `from` or `to`")
     if "within" in given and "add" not in given:
         raise entry.problem("within", "goes with `add`")
-    if not 0 <= (count := entry.get("count", 0)) < 2**63:
+    count = entry.get("count", 0)
+    if not 0 <= count < 2**63:
         raise entry.problem("count", "must be 0 or more")
     return Change(
         before=_value(entry, "from", str, bool),
@@ -263,9 +265,7 @@ def _value(entry: ConfigTable, key: str, *kinds: type) -> str | None:
 
 
 def check_pointer(table: ConfigTable, key: str, text: str) -> str | None:
-    """The name before the path, if there is one."""
-    from ledgerd.formats import paths
-
+    """Return the name before a path, if there is one. Raise Problem if it is no path."""
     try:
         name, path = paths.split_key(text)
     except ValueError as error:
@@ -279,8 +279,6 @@ def _check_output_name(table: ConfigTable, key: str, name: str | None, outputs: 
     # The files that a glob will match are not known yet, and a mask may name any of them.
     if name is None or name in outputs or any(spec.globs for spec in outputs.values()):
         return
-    from ledgerd.formats import paths
-
     if not any(map(paths.wildcard(name).fullmatch, outputs)):
         hint = did_you_mean(name, outputs, "outputs")
         raise table.problem(key, f"there is no output {name!r}; {hint}")

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.ids import sha256
 
 SECTION = "ledgerd-gate"
-_KEYS = ("procedure", "pin")
+_KEYS, _KEYS_OF_A_REF = ("ledger", "file", "branch", "root"), ("procedure", "pin")
 
 
 class Needs(Struct):
@@ -36,14 +37,14 @@ class GateSettings(Struct):
     """That ledger's first commit."""
 
     def needs(self, ref: str | None) -> Needs:
-        """With no ref, all that any ref needs."""
+        """Return what a ref needs, or with None, all that any ref needs."""
         rules = [one for pattern, one in self.refs.items() if not ref or matches(ref, pattern)]
         procedures = [words for one in rules for words in one.procedures]
         return Needs(procedures, [pin for one in rules for pin in one.pins])
 
 
 def matches(ref: str, pattern: str) -> bool:
-    """'main' stands for a branch or a tag of that name."""
+    """Whether a ref fits a pattern, where 'main' stands for a branch or a tag of that name."""
     prefixes = [""] if pattern.startswith("refs/") else ["refs/heads/", "refs/tags/"]
     return any(fnmatchcase(ref, prefix + pattern) for prefix in prefixes)
 
@@ -66,20 +67,19 @@ def parse_pin(text: str) -> tuple[str, str]:
 
 
 def parse_procedure(text: str) -> list[str]:
-    try:
+    with suppress(ValueError):
         if words := shlex.split(text):
             return words
-    except ValueError:
-        pass
     raise Problem(f"{text!r} is not a procedure's name, with any NAME=VALUE after it")
 
 
 def read(repository: SourceRepo) -> GateSettings:
-    """A slip in them is an error, or it would open the gate."""
+    """Return the repository's settings. Raise Problem for a slip, which would open the gate."""
     found = GateSettings()
     for key, value in repository.settings(rf"^{SECTION}\."):
         pattern, _, name = key.removeprefix(f"{SECTION}.").rpartition(".")
-        if name not in (known := _KEYS if pattern else ("ledger", "file", "branch", "root")):
+        known = _KEYS_OF_A_REF if pattern else _KEYS
+        if name not in known:
             hint = did_you_mean(name, known, "keys")
             raise Problem(f"{repository.common_dir}/config: {key} is an unknown key; {hint}")
         if name == "ledger":
@@ -99,8 +99,9 @@ def write(repository: SourceRepo, settings: GateSettings) -> None:
         for value in values:
             repository.must("config", "--local", "--add", f"{SECTION}.{key}", value)
 
-    for key in ("ledger", "file", "branch", "root"):
-        put(key, [str(value)] if (value := getattr(settings, key)) else [])
+    for key in _KEYS:
+        value = getattr(settings, key)
+        put(key, [str(value)] if value else [])
     for pattern, needs in settings.refs.items():
         put(f"{pattern}.procedure", [*map(shlex.join, needs.procedures)])
         put(f"{pattern}.pin", ["=".join(pin) for pin in needs.pins])

@@ -41,7 +41,7 @@ class Step(NamedTuple):
 
 class Pipeline:
     def __init__(self, load: Callable[[str], Procedure], is_name: Callable[[str], bool]) -> None:
-        """`is_name` tells a procedure's name from a record's ID."""
+        """Take a loader of procedures, and a test that tells their names from records' IDs."""
         self.load, self._is_name = cache(load), cache(is_name)
         self.needs = cache(self._needs_of)
 
@@ -49,13 +49,13 @@ class Pipeline:
         return self.upstream(self.load(step.name), step.given)
 
     def upstream(self, procedure: Procedure, given: Given) -> dict[str, Step]:
-        """The step behind each '@PROCEDURE:OUTPUT' among its file parameters."""
+        """Return the step behind each '@PROCEDURE:OUTPUT' among its file parameters."""
         values = {name: as_list(value) for name, value in {**procedure.params, **given}.items()}
         plain = {n: v for n, v in values.items() if not any(text.startswith("@") for text in v)}
         own, found = params.names_in(procedure), {}
         for text, name in self._references(procedure, values).items():
-            other = self.load(name)
-            if (output := text.partition(":")[2]) not in other.outputs:
+            other, output = self.load(name), text.partition(":")[2]
+            if output not in other.outputs:
                 hint = did_you_mean(output, other.outputs, "outputs")
                 raise Problem(f"{text}: {name} has no output {output!r}; {hint}")
             # One name with a default on each side is two parameters, and not one that is shared.
@@ -65,7 +65,7 @@ class Pipeline:
         return found
 
     def takes(self, procedure: Procedure, given: Given = _NONE) -> set[str]:
-        """Its own parameters, and those of all that is upstream of it."""
+        """Return its own parameters, and those of all that is upstream of it."""
         every, names = [procedure], {procedure.name}
         for one in every:
             values = {**one.params, **one.each, **(given if one is procedure else {})}
@@ -75,27 +75,29 @@ class Pipeline:
         return {name for one in every for name in params.names_in(one)}
 
     def own(self, procedure: Procedure, given: Given) -> dict[str, list[str]]:
-        """Without what is only there to be passed upstream."""
-        if not (others := given.keys() - params.names_in(procedure)):
-            return dict(given)
-        others &= self.takes(procedure, given)
+        """Return `given` without what is only there to be passed upstream."""
+        others = given.keys() - params.names_in(procedure)
+        if others:
+            others &= self.takes(procedure, given)
         return {name: value for name, value in given.items() if name not in others}
 
     def lacking(self, step: Step) -> list[str]:
-        """The parameters that it, or a step upstream, has no value for."""
+        """Return the parameters that it, or a step upstream, has no value for."""
         every = self.ordered(self.cases(step)[:1])
         return [name for one in every for name in params.lacking(self.load(one.name), one.given)]
 
     def cases(self, step: Step, each: Given = _NONE) -> list[Step]:
-        """One for each combination of the swept parameters that have no value yet."""
+        """Return a step for each combination of the swept parameters that have no value yet."""
         procedure = self.load(step.name)
         if procedure.each or each:
             taken = self.takes(procedure, {**step.given, **each})
-            for name in sorted(procedure.each.keys() - taken):
+            if unknown := procedure.each.keys() - taken:
+                name = min(unknown)
                 hint = did_you_mean(name, taken, "parameters")
                 raise procedure.problem("each", f"it has no parameter {name!r}; {hint}")
             each = {name: values for name, values in each.items() if name in taken}
-        if len(found := [*islice(self._cases(step, each), MOST_CASES + 1)]) > MOST_CASES:
+        found = list(islice(self._cases(step, each), MOST_CASES + 1))
+        if len(found) > MOST_CASES:
             raise Problem(f"{step.name} has over {MOST_CASES:,} combinations. Sweep fewer values.")
         return found
 
@@ -109,17 +111,18 @@ class Pipeline:
         yield step
 
     def _dimensions(self, step: Step, each: Given) -> Iterator[tuple[str, list[str]]]:
-        """What is swept upstream is swept here too."""
+        """Yield each swept parameter with its values. What is swept upstream is swept here too."""
         yield from each.items()
         every, seen = [step], {step}
         for one in every:
             given = one.given
             yield from (pair for pair in self.load(one.name).each.items() if pair[0] not in given)
-            every += (new := [n for n in self.needs(one).values() if n not in seen])
+            new = [needed for needed in self.needs(one).values() if needed not in seen]
+            every += new
             seen.update(new)
 
     def ordered(self, steps: Iterable[Step], known: Container[Step] = ()) -> list[Step]:
-        """With all that they need, upstream first. Raises Problem for a cycle."""
+        """Return the steps with all that they need, upstream first. Raise Problem for a cycle."""
         graph: dict[Step, list[Step]] = {}
         waiting = list(steps)
         for step in waiting:

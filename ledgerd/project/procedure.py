@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -28,6 +28,7 @@ from ledgerd.records.model import (
 
 T = TypeVar("T")
 
+_BARE_KEY = re.compile(r"[\w-]+")
 _KINDS: dict[type, str] = {
     str: "a string",
     bool: "true or false",
@@ -37,24 +38,30 @@ _KINDS: dict[type, str] = {
     dict: "a table",
 }
 
+Value = str | list[str]
+
+WRITTEN = "written"
+"""The output that `check` adds, for every file that no other output has."""
+
 
 class ConfigTable:
+    """A user's TOML table. Each reader raises a Problem that names the file and the key."""
+
     def __init__(self, values: dict[str, Any], file: Path | str, keys: Sequence[str] = ()) -> None:
         self.values, self.file, self.keys = values, file, keys
 
     def problem(self, key: str | None, cause: str) -> Problem:
-        parts = [*self.keys, *([] if key is None else [key])]
-        quoted = (
-            p if re.fullmatch(r"[\w-]+", p) else json.dumps(p, ensure_ascii=False) for p in parts
-        )
+        keys = self.keys if key is None else [*self.keys, key]
+        quoted = (k if _BARE_KEY.fullmatch(k) else json.dumps(k, ensure_ascii=False) for k in keys)
         return Problem(f"{self.file}: {'.'.join(quoted)}: {cause}")
 
-    def allow(self, known: Iterable[str]) -> None:
-        for key in self.values.keys() - set(known):
-            raise self.problem(key, f"unknown key; {did_you_mean(key, known, 'keys')}")
+    def allow(self, known: Collection[str]) -> None:
+        for key in self.values:
+            if key not in known:
+                raise self.problem(key, f"unknown key; {did_you_mean(key, known, 'keys')}")
 
     def one_of(self, key: str, *kinds: type) -> Any:
-        """The value if it is of one of these kinds, or None if the key is absent."""
+        """Return the value if it is of one of these kinds, or None if the key is absent."""
         value = self.values.get(key)
         if value is not None and type(value) not in kinds:
             wanted = " or ".join(_KINDS[kind] for kind in kinds)
@@ -74,24 +81,24 @@ class ConfigTable:
         return ConfigTable(values, self.file, [*self.keys, key])
 
     def items(self, key: str) -> list["ConfigTable"]:
-        """Each item of a list as a table of that one key, so that complaints name the key."""
+        """Return each item of a list as a table of that one key, so that complaints name it."""
         value = self.one_of(key, list, str)
         items = [value] if isinstance(value, str) else value or []
         return [ConfigTable({key: item}, self.file, self.keys) for item in items]
 
     def strings(self, key: str) -> list[str]:
-        """A list of strings. One string stands for a list of one."""
+        """Return a list of strings. One string stands for a list of one."""
         return [item.get(key, "") for item in self.items(key)]
 
     def word(self, key: str) -> str:
-        """A string, or a whole number as its text. TOML forgets how other numbers were spelt."""
+        """Return a string, or a whole number as text. TOML forgets how others were spelt."""
         value = self.values[key]
         if isinstance(value, float | bool):
             raise self.problem(key, f'must be a string: write "{str(value).lower()}", in quotes')
         return str(self.one_of(key, str, int))
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
-        """One of the choices. The first is the default."""
+        """Return one of the choices. The first is the default."""
         value = self.get(key, choices[0])
         if value not in choices:
             hint = did_you_mean(value, choices, "choices")
@@ -115,9 +122,6 @@ class ConfigTable:
         return text
 
 
-Value = str | list[str]
-
-
 class InputSpec(NamedTuple):
     path: str
     link: bool = False
@@ -126,10 +130,6 @@ class InputSpec(NamedTuple):
 class Relabel(NamedTuple):
     ids: Sequence[str] = ()
     unordered: Sequence[str] = ()
-
-
-WRITTEN = "written"
-"""The output that `check` adds, for every file that no other output has."""
 
 
 class Origin(Struct, frozen=True):
@@ -236,6 +236,11 @@ class Procedure(Struct, frozen=True, kw_only=True):
     on_contested: Value = ""
 
     @property
+    def project(self) -> Path:
+        """Its root in the checkout, even if it runs from a commit."""
+        return self.origin.commit_folder.project if self.origin.commit_folder else self.root
+
+    @property
     def compares_written(self) -> bool:
         return self.outputs.get(WRITTEN) == OutputSpec()
 
@@ -275,7 +280,13 @@ def bounded_value(value: Value) -> Value:
 
 
 def check_tolerances(procedure: Procedure) -> None:
+    """Raise Problem if it has a tolerance, and an output that is not kept."""
     if procedure.not_kept and procedure.judging.mask_set.tolerances:
         cause = f"{min(procedure.not_kept)!r} has keep = false"
         why = "and a tolerance needs the bytes of its reference. Take one of the two out"
         raise procedure.problem("outputs", f"{cause}, {why}")
+
+
+def path_patterns(*specs: OutputSpec) -> list[str]:
+    """Return the paths and globs that these outputs name."""
+    return [pattern for spec in specs for pattern in (spec.path, *spec.globs) if pattern]

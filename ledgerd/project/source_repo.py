@@ -2,10 +2,8 @@
 
 import os
 import re
-import shutil
-import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +12,7 @@ from typing import NamedTuple
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.system import disk, files
-from ledgerd.system.git import NO_GIT, git_environment
+from ledgerd.system.git import GitExit, NoGit, git_environment, has_git, run_git, stream_git
 
 FOLDER, SUBMODULE, LINK, PROGRAM = "040000", "160000", "120000", "100755"
 LFS_POINTER = b"version https://git-lfs"
@@ -32,6 +30,8 @@ _OF_A_PUSH = ("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_Q
 
 # The first is not known to every Git.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+# How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
+_FIELDS = {"1": 8, "u": 10}
 
 
 class NotFetched(Problem):
@@ -39,42 +39,129 @@ class NotFetched(Problem):
 
 
 class SourceRepo:
-    def __init__(self, git_dir: Path, top: Path | None, env: Mapping[str, str] = {}) -> None:
-        """`top` is its checkout, unless it is bare."""
-        self.git_dir, self.top, self._env = git_dir, top, git_environment() | dict(env)
+    """A repository, whose paths are relative to `top`. That is its checkout, or None if it is bare.
+
+    Questions about the checkout get an empty answer if Git fails, and never raise for that.
+    """
+
+    def __init__(self, git_dir: Path | None, top: Path | None, env: Mapping[str, str] = {}) -> None:
+        self._git_dir, self.top, self._env = git_dir, top, git_environment() | dict(env)
 
     @classmethod
     def around(cls, folder: Path, as_hook: bool = False) -> "SourceRepo":
-        """A hook is told which repository is meant, and where the pushed objects wait."""
-        if not shutil.which("git"):
-            raise Problem(NO_GIT)
+        """Return the repository that Git finds from a folder. Raise Problem if there is none.
+
+        A hook is told which repository is meant, and where the pushed objects wait.
+        """
         told = {k: os.environ[k] for k in ("GIT_DIR", *_OF_A_PUSH) if as_hook and k in os.environ}
-        words = ["git", "rev-parse", "--absolute-git-dir", "--show-toplevel"]
-        done = subprocess.run(words, cwd=folder, env=git_environment() | told, capture_output=True)
-        if not (found := [*map(Path, os.fsdecode(done.stdout).splitlines())]):
+        words = ["rev-parse", "--absolute-git-dir", "--show-toplevel"]
+        done = run_git(*words, cwd=folder, env=git_environment() | told)
+        found = [Path(line) for line in os.fsdecode(done.stdout).splitlines()]
+        if not found:
             raise Problem(f"{folder} is not in a Git repository: {_said(done)}")
         told.pop("GIT_DIR", None)
         return cls(found[0], found[1] if found[1:] else None, told)
 
+    @classmethod
+    def checkout_at(cls, folder: Path) -> "SourceRepo | None":
+        """Return the nearest checkout at or above a folder, even one that Git refuses to read."""
+        top = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
+        return cls(None, top) if top and has_git() else None
+
     def offline(self) -> "SourceRepo":
-        """One that never fetches what a partial clone lacks."""
+        """Return one that never fetches what a partial clone lacks."""
         return SourceRepo(self.git_dir, self.top, self._env | _OFFLINE)
 
     def inner(self, git_dir: Path, top: Path | None) -> "SourceRepo":
-        """A submodule's. Its own setting may name a folder that is gone, which Git would enter."""
+        """Return a submodule's repository."""
         offline = {name: self._env[name] for name in _OFFLINE.keys() & self._env.keys()}
+        # Its own setting may name a folder that is gone, which Git would enter.
         return SourceRepo(git_dir, top, {"GIT_WORK_TREE": str(git_dir), **offline})
+
+    @cached_property
+    def git_dir(self) -> Path:
+        return self._git_dir or SourceRepo.around(self.work_tree).git_dir
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """The folder that its work trees share."""
+        return (self.git_dir / (self.ask("rev-parse", "--git-common-dir") or "")).resolve()
+
+    @property
+    def work_tree(self) -> Path:
+        """Its `top`. Raise Problem if it is bare."""
+        if not self.top:
+            raise Problem(f"{self.git_dir} has no checkout. Run this in the project's folder.")
+        return self.top
+
+    def run(
+        self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
+    ) -> GitExit:
+        line = ["--no-optional-locks", "--literal-pathspecs", f"--git-dir={self.git_dir}", *words]
+        return run_git(*line, cwd=cwd or self.git_dir, env={**self._env, **env}, stdin=stdin)
+
+    def ask(self, *words: str) -> str | None:
+        """Return what Git printed, or None if it failed."""
+        return self.run(*words).answer
+
+    def must(
+        self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
+    ) -> bytes:
+        """Return what Git printed. Raise Problem if it failed, or NotFetched in a partial clone."""
+        done = self.run(*words, stdin=stdin, env=env, cwd=cwd)
+        if done.returncode and self.promisor:
+            raise NotFetched(f"Git cannot read this partial clone: {_said(done)}")
+        if done.returncode:
+            raise Problem(f"Git cannot read {self.top or self.git_dir}: {_said(done)}")
+        return done.stdout
+
+    def settings(self, pattern: str, *where: str) -> list[tuple[str, str]]:
+        """Return the keys of Git's configuration that match, with their values."""
+        found = self.ask("config", *where, "--null", "--get-regexp", pattern) or ""
+        return [one.partition("\n")[::2] for one in found.split("\0")[:-1]]
+
+    def find(self, name: str) -> "SourceCommit | None":
+        found = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", name)
+        if not found or found.startswith("^"):
+            return None
+        oid = self.ask("rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
+        return SourceCommit(self, oid) if oid else None
+
+    def commit(self, name: str) -> "SourceCommit":
+        """Return the commit of this name. Raise Problem if there is none."""
+        if found := self.find(name):
+            return found
+        cure = "Check the name, or run `git fetch`"
+        if self.ask("rev-parse", "--is-shallow-repository") == "true":
+            cure = "It is a shallow clone: run `git fetch --unshallow`"
+        raise Problem(f"{self.top or self.git_dir} has no commit {name!r}. {cure}.")
+
+    def blobs(self, oids: Iterable[str]) -> Iterator[tuple[int, Iterator[bytes]]]:
+        """Yield the size of each blob, and its bytes, which must be read before the next."""
+        words = [f"--git-dir={self.git_dir}", "cat-file", "--batch", "--buffer"]
+        asked = "".join(f"{oid}\n" for oid in oids).encode()
+        failure = f"Git cannot read the files of {self.git_dir}"
+        with stream_git(*words, failure=failure, env=self._env, stdin=asked) as out:
+            for header in out:
+                oid, *_, size = header.decode().split()
+                if not size.isdigit():
+                    raise Problem(f"{self.git_dir} has not got the object {oid}")
+                lengths = (min(left, 1 << 20) for left in range(int(size), 0, -(1 << 20)))
+                yield int(size), map(out.read, lengths)
+                out.read(1)
 
     @cached_property
     def promisor(self) -> str | None:
         """The remote from which a partial clone gets what it lacks."""
         for key, value in self.settings(r"^(remote\..*\.promisor|extensions\.partialclone)$"):
-            if key.startswith("extensions.") or value.lower() not in ("false", "no", "off", "0"):
-                return value if key.startswith("extensions.") else key[7:-9]
+            if key.startswith("extensions."):
+                return value
+            if value.lower() not in ("false", "no", "off", "0"):
+                return key.removeprefix("remote.").removesuffix(".promisor")
         return None
 
     def fetch(self, oids: Collection[str]) -> None:
-        """All at once, where Git would ask the remote for each in turn. Raises NotFetched."""
+        """Fetch these objects at once, where Git would ask for each in turn. Raise NotFetched."""
         if not oids:
             return
         lacks = f"this partial clone has not got {count(len(oids), 'file')} of that commit"
@@ -88,70 +175,48 @@ class SourceRepo:
         if done.returncode:
             raise NotFetched(f"{lacks}, and cannot fetch: {_said(done)}")
 
-    def run(
-        self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
-    ) -> "subprocess.CompletedProcess[bytes]":
-        line = ["git", "--no-optional-locks", "--literal-pathspecs", f"--git-dir={self.git_dir}"]
-        how = {**self._env, **env}
-        return subprocess.run(
-            [*line, *words], cwd=cwd or self.git_dir, env=how, input=stdin, capture_output=True
-        )
+    @cached_property
+    def status(self) -> list[str]:
+        """The lines of `git status`, of which there are none only if Git cannot read it."""
+        options = ["--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uno", "-z"]
+        return _names(self._ask_checkout("status", *options, "--ignore-submodules=untracked"))
 
-    def ask(self, *words: str) -> str | None:
-        """What it printed, or None if it failed."""
-        done = self.run(*words)
-        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
-
-    def must(
-        self, *words: str, stdin: bytes = b"", env: Mapping[str, str] = {}, cwd: Path | None = None
-    ) -> bytes:
-        if (done := self.run(*words, stdin=stdin, env=env, cwd=cwd)).returncode:
-            if self.promisor:
-                raise NotFetched(f"Git cannot read this partial clone: {_said(done)}")
-            raise Problem(f"Git cannot read {self.top or self.git_dir}: {_said(done)}")
-        return done.stdout
+    @property
+    def head(self) -> str | None:
+        """The ID of the checkout's commit, or None on a branch that has none yet."""
+        found = (re.fullmatch("# branch.oid ([0-9a-f]+)", line) for line in self.status)
+        return next((match[1] for match in found if match), None)
 
     @cached_property
-    def common_dir(self) -> Path:
-        """What its work trees share."""
-        return (self.git_dir / (self.ask("rev-parse", "--git-common-dir") or "")).resolve()
+    def tracked(self) -> dict[str, bool]:
+        """For each tracked file, whether Git looks for changes in it. It can be told not to."""
+        lines = _names(self._ask_checkout("ls-files", "-v", "-z", "--recurse-submodules"))
+        return {line[2:]: line[0] == "H" for line in lines}
 
-    def find(self, name: str) -> "SourceCommit | None":
-        found = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", name)
-        is_one = found and not found.startswith("^")
-        found = self.ask("rev-parse", "--verify", "-q", f"{found}^{{commit}}") if is_one else None
-        return SourceCommit(self, found) if found else None
+    @cached_property
+    def _changed(self) -> set[str]:
+        lines = (line for line in self.status if line[0] in _FIELDS)
+        return {line.split(" ", _FIELDS[line[0]])[-1] for line in lines}
 
-    def commit(self, name: str) -> "SourceCommit":
-        if found := self.find(name):
-            return found
-        is_shallow = self.ask("rev-parse", "--is-shallow-repository") == "true"
-        cure = "It is a shallow clone: run `git fetch --unshallow`" * is_shallow
-        cause = f"{self.top or self.git_dir} has no commit {name!r}"
-        raise Problem(f"{cause}. {cure or 'Check the name, or run `git fetch`'}.")
+    def is_committed(self, path: str) -> bool:
+        """Whether Git says that this file, and any submodule that holds it, is unchanged."""
+        return self.tracked.get(path, False) and self._changed.isdisjoint(files.above(path))
 
-    def settings(self, pattern: str, *where: str) -> list[tuple[str, str]]:
-        found = self.ask("config", *where, "--null", "--get-regexp", pattern) or ""
-        return [one.partition("\n")[::2] for one in found.split("\0")[:-1]]
+    def ignored_among(self, paths: Iterable[str]) -> set[str]:
+        asked = b"".join(os.fsencode(f"./{path}\0") for path in paths)
+        found = self._ask_checkout("check-ignore", "-z", "--stdin", stdin=asked) if asked else b""
+        return {path.removeprefix("./") for path in _names(found)}
 
-    def blobs(self, oids: Iterable[str]) -> Iterator[tuple[int, Iterator[bytes]]]:
-        """The size of each, and its bytes, which must be read before the next."""
-        line = ["git", f"--git-dir={self.git_dir}", "cat-file", "--batch", "--buffer"]
-        with open(os.memfd_create("oids"), "r+b") as asked:
-            asked.write("".join(f"{oid}\n" for oid in oids).encode())
-            asked.seek(0)
-            with subprocess.Popen(line, env=self._env, stdin=asked, stdout=subprocess.PIPE) as git:
-                out = git.stdout
-                assert out
-                for header in out:
-                    oid, *_, size = header.decode().split()
-                    if not size.isdigit():
-                        raise Problem(f"{self.git_dir} has not got the object {oid}")
-                    lengths = (min(left, 1 << 20) for left in range(int(size), 0, -(1 << 20)))
-                    yield int(size), map(out.read, lengths)
-                    out.read(1)
-            if git.returncode:
-                raise Problem(f"Git cannot read the files of {self.git_dir}")
+    def committed_bytes(self, path: str) -> bytes:
+        return self._ask_checkout("cat-file", "--filters", f"HEAD:{path}")
+
+    def first_commits(self) -> set[bytes]:
+        return set(self._ask_checkout("rev-list", "--max-parents=0", "HEAD", "--").split())
+
+    def _ask_checkout(self, *words: str, stdin: bytes = b"") -> bytes:
+        # Git finds the repository by itself here, and so refuses one that another account owns.
+        done = run_git("--no-optional-locks", *words, cwd=self.work_tree, stdin=stdin)
+        return b"" if done.returncode else done.stdout
 
 
 class CommitEntry(NamedTuple):
@@ -175,11 +240,11 @@ class SourceCommit:
     def entries(self) -> dict[str, CommitEntry]:
         """Every file and folder, by its path."""
         listing = self.repository.must("ls-tree", "-r", "-t", "-z", "--full-tree", self.id)
-        lines = (line.partition("\t") for line in os.fsdecode(listing).split("\0")[:-1])
+        lines = (line.partition("\t") for line in _names(listing))
         return {path: CommitEntry(about[:6], about.rpartition(" ")[2]) for about, _, path in lines}
 
     def lacking(self, paths: Iterable[str]) -> set[str]:
-        """The objects of these files that a partial clone has not got."""
+        """Return the objects of these files that a partial clone has not got."""
         if not self.repository.promisor:
             return set()
         wanted = {self.entries[path].oid for path in paths if path in self.entries}
@@ -189,14 +254,15 @@ class SourceCommit:
         return wanted & {line[1:] for line in listed.decode().split() if line.startswith("?")}
 
     def fetch(self, paths: Iterable[str]) -> None:
-        """Before these files are read. Raises NotFetched."""
+        """Fetch these files, if a partial clone lacks them. Raise NotFetched."""
         self.repository.fetch(self.lacking(paths))
 
     def submodule(self, path: str) -> "SourceCommit | None":
-        """None if this host has not got it."""
+        """Return the commit of a submodule, or None if this host has not got it."""
         ours = self.repository
         named = ours.settings(r"^submodule\..*\.path$", f"--blob={self.id}:.gitmodules")
-        names = [key[10:-5] for key, value in named if value == path and ".." not in key]
+        keys = [key for key, value in named if value == path and ".." not in key]
+        names = [key.removeprefix("submodule.").removesuffix(".path") for key in keys]
         folders = [
             top / "modules" / name for top in (ours.git_dir, ours.common_dir) for name in names
         ]
@@ -206,123 +272,50 @@ class SourceCommit:
         others = (ours.inner(folder, top) for folder in folders if folder.is_dir())
         return next(filter(None, (one.find(self.entries[path].oid) for one in others)), None)
 
-    def lacks_submodule(self, path: str) -> str:
+    def lacks_submodule(self, path: str) -> Problem:
         cause = f"the submodule {path} is not here as commit {self} has it"
-        return f"{cause}. Run `git submodule update --init --recursive` there, or fetch in it"
+        cure = "Run `git submodule update --init --recursive` there, or fetch in it"
+        return Problem(f"{cause}. {cure}")
 
     @contextmanager
-    def index(self, folder: Path) -> Iterator["ScratchIndex"]:
-        with disk.scratch_folder() as private:
-            index = ScratchIndex(self.repository, private / "index", folder)
-            index.git("read-tree", self.id)
-            yield index
+    def index(self, folder: Path) -> Iterator[Callable[..., bytes]]:
+        """Yield a function that runs Git with this commit in a private index, for `folder`.
 
-
-class ScratchIndex(NamedTuple):
-    """One of our own, for a work tree of our own."""
-
-    repository: SourceRepo
-    file: Path
-    folder: Path
-
-    def git(self, *words: str, paths: Iterable[str] = ()) -> bytes:
+        Its `paths` are given to Git's standard input.
+        """
         settings = [word for setting in _APART for word in ("-c", setting)]
-        env = {"GIT_INDEX_FILE": str(self.file), "GIT_WORK_TREE": str(self.folder)}
-        asked = os.fsencode("".join(f"{path}\0" for path in paths))
-        return self.repository.must(*settings, *words, stdin=asked, env=env, cwd=self.folder)
+        with disk.scratch_folder() as private:
+            env = {"GIT_INDEX_FILE": str(private / "index"), "GIT_WORK_TREE": str(folder)}
 
+            def git(*words: str, paths: Iterable[str] = ()) -> bytes:
+                asked = os.fsencode("".join(f"{path}\0" for path in paths))
+                return self.repository.must(*settings, *words, stdin=asked, env=env, cwd=folder)
 
-def _said(done: "subprocess.CompletedProcess[bytes]") -> str:
-    return clip("; ".join(done.stderr.decode(errors="replace").strip().splitlines()[-4:]), 600)
-
-
-# How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
-_FIELDS = {"1": 8, "u": 10}
-
-
-class Checkout:
-    """Its paths are relative to `top`."""
-
-    def __init__(self, top: Path) -> None:
-        self.top = top
-
-    @classmethod
-    def around(cls, folder: Path) -> "Checkout | None":
-        top = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
-        return cls(top) if top and shutil.which("git") else None
-
-    @cached_property
-    def _status(self) -> list[str]:
-        options = ["--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uno", "-z"]
-        return self._names("status", *options, "--ignore-submodules=untracked")
-
-    @property
-    def is_readable(self) -> bool:
-        return bool(self._status)
-
-    @property
-    def commit(self) -> str | None:
-        """None on a branch that has no commit yet."""
-        found = (re.fullmatch("# branch.oid ([0-9a-f]+)", line) for line in self._status)
-        return next((match[1] for match in found if match), None)
-
-    @cached_property
-    def changed(self) -> set[str]:
-        """The tracked files, and the submodules, that are not as the commit has them."""
-        lines = (line for line in self._status if line[0] in _FIELDS)
-        return {line.split(" ", _FIELDS[line[0]])[-1] for line in lines}
-
-    @cached_property
-    def tracked(self) -> dict[str, bool]:
-        """For each file, whether Git looks for changes in it. It can be told not to."""
-        lines = self._names("ls-files", "-v", "-z", "--recurse-submodules")
-        return {line[2:]: line[0] == "H" for line in lines}
-
-    def is_committed(self, path: str) -> bool:
-        is_changed = self.changed and not self.changed.isdisjoint(files.above(path))
-        return self.tracked.get(path, False) and not is_changed
-
-    def ignored(self, paths: Iterable[str]) -> set[str]:
-        asked = b"".join(os.fsencode(f"./{path}\0") for path in paths)
-        found = self._names("check-ignore", "-z", "--stdin", stdin=asked) if asked else []
-        return {path.removeprefix("./") for path in found}
-
-    def committed_bytes(self, path: str) -> bytes:
-        return self._ask("cat-file", "--filters", f"HEAD:{path}")
-
-    def first_commits(self) -> set[bytes]:
-        return set(self._ask("rev-list", "--max-parents=0", "HEAD", "--").split())
-
-    def _names(self, *words: str, stdin: bytes = b"") -> list[str]:
-        return os.fsdecode(self._ask(*words, stdin=stdin)).split("\0")[:-1]
-
-    def _ask(self, *words: str, stdin: bytes = b"") -> bytes:
-        """Nothing if it fails."""
-        line, env = ["git", "--no-optional-locks", *words], git_environment()
-        done = subprocess.run(line, cwd=self.top, env=env, input=stdin, capture_output=True)
-        return b"" if done.returncode else done.stdout
-
-
-_LIST = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+            git("read-tree", self.id)
+            yield git
 
 
 def ignored_in(folder: Path) -> set[str]:
-    listing = _git(folder, *_LIST)
-    if listing.returncode:
+    """Return the topmost paths that Git ignores in a folder. Raise Problem if it cannot tell."""
+    words = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        done = run_git(*words, cwd=folder)
+    except NoGit:
+        raise Problem("git is not installed, so name the inputs with -i") from None
+    if done.returncode:
         # Outside a repository, a .gitignore still says what its author thinks is clutter.
         with tempfile.TemporaryDirectory() as empty:
-            _git(folder, "init", "--quiet", "--bare", empty)
-            listing = _git(folder, f"--git-dir={empty}", "--work-tree=.", *_LIST)
-    if listing.returncode:
-        cause = os.fsdecode(listing.stderr).strip()
-        raise Problem(f"git cannot list the files of {folder}: {cause}. Name the inputs with -i.")
-    return {name.rstrip("/") for name in os.fsdecode(listing.stdout).split("\0") if name}
+            run_git("init", "--quiet", "--bare", empty, cwd=folder)
+            done = run_git(f"--git-dir={empty}", "--work-tree=.", *words, cwd=folder)
+    if done.returncode:
+        cure = "Name the inputs with -i."
+        raise Problem(f"git cannot list the files of {folder}: {done.complaint}. {cure}")
+    return {name.rstrip("/") for name in _names(done.stdout)}
 
 
-def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
-    try:
-        return subprocess.run(
-            ["git", *words], cwd=folder, env=git_environment(), capture_output=True
-        )
-    except FileNotFoundError:
-        raise Problem("git is not installed, so name the inputs with -i") from None
+def _names(printed: bytes) -> list[str]:
+    return os.fsdecode(printed).split("\0")[:-1]
+
+
+def _said(done: GitExit) -> str:
+    return clip("; ".join(done.complaint.splitlines()[-4:]), 600)

@@ -19,8 +19,7 @@ from ledgerd.repo.hub import Hub
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import environment, trace_listing
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.recorded import tools_of
-from ledgerd.runner.run_record import hash_program
+from ledgerd.runner.run_record import hash_program, tools_of
 from ledgerd.runner.trace_listing import GONE, Stale, changes_since
 from ledgerd.store.kept import NotKept
 

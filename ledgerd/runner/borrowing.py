@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from ledgerd.base.text import listed
 from ledgerd.project import params
 from ledgerd.project.commit_folder import CommitFolder, is_environment
 from ledgerd.project.params import Values
-from ledgerd.project.procedure import Procedure
+from ledgerd.project.procedure import Procedure, path_patterns
 from ledgerd.project.source_repo import LFS_POINTER
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Run, as_list
 from ledgerd.runner.collector import Collector
-from ledgerd.runner.inputs import Source, is_private
+from ledgerd.runner.inputs import Source, before_wildcard, is_private
 from ledgerd.system import files
 
 _MOST_COPIED = 1 << 30
@@ -25,13 +24,12 @@ _POINTER_SIZES = range(100, 1024)
 
 
 def borrow(
-    export: CommitFolder, procedure: Procedure, values: Values, inputs: Iterable[str]
+    folder: CommitFolder, procedure: Procedure, values: Values, inputs: Iterable[str]
 ) -> None:
-    """`inputs` are paths and globs from the root. Raises Problem if a submodule is missing."""
-    specs = procedure.outputs.values()
-    written = [text for spec in specs for text in (spec.path, *spec.globs) if text]
+    """Borrow what the procedure names and Git ignores. Raise Problem for a missing submodule."""
+    written = path_patterns(*procedure.outputs.values())
     written = [params.fill(text, {**values, "root": "."}) for text in written]
-    root, theirs = procedure.root, Path(export.in_checkout(str(procedure.root)))
+    root, theirs = procedure.root, Path(folder.in_checkout(str(procedure.root)))
     in_place = procedure.workdir == "in-place"
 
     def skip(path: Path) -> bool:
@@ -43,15 +41,15 @@ def borrow(
         is_written = any(files.overlap(*map(os.path.normpath, (name, p))) for p in written)
         if not (in_place and is_written and not os.path.lexists(path)):
             is_whole_folder = (theirs / name).is_dir() and not path.exists()
-            export.borrow(path, skip, _most_copied(procedure, is_whole_folder))
+            folder.borrow(path, skip, _most_copied(procedure, is_whole_folder))
 
-    for name in _beside_the_inputs(export, procedure, values):
-        export.require(root / name)
+    for name in _beside_the_inputs(folder, procedure, values):
+        folder.require(root / name)
         take(name)
     for command in procedure.versions:
-        export.borrow_programs(params.fill(w, values) for w in params.loose_words(command))
+        folder.borrow_programs(params.fill(w, values) for w in params.loose_words(command))
     for name in inputs:
-        export.require(root / re.sub(r"[^/]*[*?[].*", "", name))
+        folder.require(root / before_wildcard(name))
         is_glob = files.has_wildcard(name) and not name.startswith("/")
         for one in files.expand(theirs, name, True, is_private) if is_glob else [name]:
             if not (is_glob and skip(root / one)):
@@ -59,72 +57,66 @@ def borrow(
 
 
 def _most_copied(procedure: Procedure, is_whole_folder: bool) -> float:
-    """A command that can reach the export gets copies, which it is free to change."""
+    """Return how many bytes are copied, not linked: a command may change what it can reach."""
     if procedure.sandbox:  # It cannot write there, and it sees a link only if that is named.
         return 0 if is_whole_folder else math.inf
     runs_there = procedure.reaches_root or procedure.versions or procedure.judging.commands
     return _MOST_COPIED if runs_there else 0
 
 
-def _beside_the_inputs(export: CommitFolder, procedure: Procedure, values: Values) -> Iterator[str]:
+def _beside_the_inputs(folder: CommitFolder, procedure: Procedure, values: Values) -> Iterator[str]:
     named = (params.fill(t, {**values, "root": "."}) for t in (*procedure.reads, *procedure.tools))
     # A folder before what is in it, so that it can be one link.
     yield from sorted([*map(os.path.normpath, named), *params.paths_at_root(procedure, values)])
     # In place, any other word may name what the command is about to write.
     for word in params.loose_words(procedure.run) if procedure.workdir == "in-place" else ():
-        if any(is_environment(export.project / top) for top in files.above(word)):
+        if any(is_environment(folder.project / top) for top in files.above(word)):
             yield word
 
 
 def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterator[str]:
-    """A file that was typed on the command line is taken from where it is."""
+    """Yield the inputs' paths and globs. A file that was typed is taken from where it is."""
     if procedure.origin.is_typed:
         yield from (os.path.normpath(spec.path) for spec in procedure.inputs if spec.path != ".")
         return
     for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
-        if not (param := params.whole_placeholder(text)) or param[1] == "root":
+        param = params.file_param(procedure, text)
+        if not param:
             yield from map(os.path.normpath, params.fill_each(text, {**values, "root": "."}))
-        elif param[1] not in typed:
-            yield from as_list(values[param[1]])
+        elif param not in typed:
+            yield from as_list(values[param])
 
 
-def require_content(export: CommitFolder, sources: list[Source]) -> None:
+def require_content(folder: CommitFolder, sources: list[Source]) -> None:
     for found in (found for source in sources for found in source.found.values()):
         if found.stat.st_size in _POINTER_SIZES and not found.is_folder:
-            name = export.name_of(found.where)
+            name = folder.name_of(found.where)
             if name and found.path.read_bytes().startswith(LFS_POINTER):
                 raise Problem(
                     f"input {name!r} is in Git LFS, and only its pointer is here. Run "
-                    f"`git lfs install` and `git lfs fetch origin {export.commit}`."
+                    f"`git lfs install` and `git lfs fetch origin {folder.commit}`."
                 )
 
 
-def missed_file(export: CommitFolder, misses: Iterable[str]) -> str | None:
-    """For a run that failed. The files that it looked for last come first."""
+def missed_file(folder: CommitFolder, misses: Iterable[str]) -> str | None:
+    """Return why a failed run is void, if it looked for files that only the checkout has."""
     found = []
     for path in misses:
-        theirs = export.in_checkout(path)
-        name = os.path.relpath(theirs, export.checkout.top)
-        is_lacking = theirs != path and os.path.exists(theirs) and not os.path.exists(path)
-        is_ours = "__pycache__" in name or name in export.checkout.tracked
-        if is_lacking and (
-            export.is_lacking(name) or not (is_ours or _holds_tracked(export, name))
-        ):
-            found.append(name)
+        theirs = folder.in_checkout(path)
+        if theirs != path and os.path.exists(theirs) and not os.path.exists(path):
+            name, tracked = os.path.relpath(theirs, folder.checkout), folder.repository.tracked
+            is_ours = "__pycache__" in name or any(files.is_inside(one, name) for one in tracked)
+            if folder.is_lacking(name) or not is_ours:
+                found.append(name)
     if not found:
         return None
-    return (
-        f"{Why.EXPORT} has not got {listed(found[::-1], 3)}, which the run looked for, and failed"
-    )
+    latest = listed(found[::-1], 3)
+    return f"{Why.EXPORT} has not got {latest}, which the run looked for, and failed"
 
 
-def _holds_tracked(export: CommitFolder, folder: str) -> bool:
-    return any(files.is_inside(name, folder) for name in export.checkout.tracked)
-
-
-def leaked_path(export: CommitFolder, run: Run, collector: Collector) -> str | None:
-    """No other run could ever have that path."""
-    place = os.fsencode(export.top.parent)
+def leaked_path(folder: CommitFolder, run: Run, collector: Collector) -> str | None:
+    """Return why a run is void, if an output holds the folder's path, which no other run has."""
+    place = os.fsencode(folder.top.parent)
     for name, output in run.outputs.items():
         blobs = [] if output.hidden else collector.blobs.get(name, {}).values()
         if place in os.fsencode(output.value) or any(_holds(blob, place) for blob in blobs):

@@ -14,7 +14,14 @@ from ledgerd.host import spool, stamps
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
 from ledgerd.runner import capture_watcher, run_record
-from ledgerd.runner.captures import Capture, Sighting, WatcherNotes, choose_writer, version_of
+from ledgerd.runner.captures import (
+    Capture,
+    Sighting,
+    Sightings,
+    WatcherNotes,
+    choose_writer,
+    version_of,
+)
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.conclusion import Conclusion
 from ledgerd.runner.run_record import hash_program
@@ -28,6 +35,7 @@ _SETTLE, _SETTLE_POLLED = 0.5, 3.0
 
 
 def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progress: Progress) -> Run:
+    """Return the capture's run. Raise Problem if its files still change after `patience` s."""
     opened, setup = spool.read_run(capture.record_file)[1], capture.setup
     settle = _SETTLE_POLLED if setup.poll else _SETTLE
     deadline = time.monotonic() + patience
@@ -39,13 +47,7 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
         time.sleep(settle if new else 0)
         busy = _unsettled(collector, new)
         if not busy:
-            conclusion = Conclusion(
-                collector=collector,
-                root=Path(setup.root),
-                not_kept=setup.not_kept,
-                kept=kept,
-                progress=progress,
-            )
+            conclusion = Conclusion(collector, Path(setup.root), setup.not_kept, kept, progress)
             run = _conclude(capture, opened, conclusion, new, aborted)
             busy = _unsettled(collector, new)
             if not busy and run.end == "failed":
@@ -59,16 +61,17 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
 
 
 def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
+    """Return why the outputs may not be whole yet, or None."""
     paths = {found.path: found.name for found in earlier}
     for pid in machine.pids() if paths else ():
-        for path in paths.keys() & machine.files_being_written(pid):
-            return f"process {pid} still has {paths[path]!r} open for writing"
+        if still := paths.keys() & machine.files_being_written(pid):
+            return f"process {pid} still has {paths[min(still)]!r} open for writing"
     was, now = ({(f.name, f.written) for f in found} for found in (earlier, collector.new_files()))
     return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
 
 
 def _writer_in(folder: Path) -> str | None:
-    """A missing output may be on its way, under a temporary name."""
+    """Name a process that writes in the folder: a missing output may be on its way."""
     for pid in set(machine.pids()) - {os.getpid()}:
         for path in machine.files_being_written(pid) - machine.files_being_written(os.getpid()):
             if path.is_relative_to(folder):
@@ -86,8 +89,8 @@ def _conclude(
     outputs = {found.path for found in new}
     last_write = max((found.stat.st_ctime_ns for found in new), default=0)
     for name, digest in capture.setup.inputs.items():
-        # An autosave is loaded, and then written over.
-        if (path := Path(name)) in outputs:
+        path = Path(name)
+        if path in outputs:  # An autosave is loaded, and then written over.
             continue
         changed_at = seen.edited.get(name)
         if _hash(path) != digest:
@@ -99,9 +102,8 @@ def _conclude(
         if changed_at and changed_at <= last_write:
             return run_record.ended(run, "void", doubt)
     run = conclusion.of(run, lambda: _failure(capture, seen, new))
-    found = doubt or _writer(
-        capture, seen, conclusion.collector.chosen if run.outcome else new, new
-    )
+    chosen = conclusion.collector.chosen if run.outcome else new
+    found = doubt or _writer(capture, seen, chosen, new)
     if isinstance(found, str):
         return structs.replace(run, conditions=run.conditions | {"attested": one_line(found, 300)})
     digest = _hash(Path(found.executable))
@@ -130,15 +132,17 @@ def _failure(capture: Capture, seen: WatcherNotes, new: list[Found]) -> str | No
 def _writer(
     capture: Capture, seen: WatcherNotes, chosen: list[Found], new: list[Found]
 ) -> Sighting | str:
+    """Return the process that wrote the outputs, or why none can be named."""
     setup = capture.setup
     if not disk.is_locked(capture.watcher_lock):
         # Nobody saw when these ended. The scan finds again any that have not.
         seen.sightings = [s for s in seen.sightings if s.gone_ns or not s.is_fresh]
-    if not (watch := capture_watcher.lookout_for(capture, seen)):
+    if not setup.process:
         return "no --process was named"
+    watch = Sightings(setup, seen.sightings)
     watch.scan()
     times, late = [found.stat.st_mtime_ns for found in chosen], 0
     if setup.poll:  # A network folder's times are another machine's.
         times = [seen.version_ns if seen.version == version_of(new) else time.time_ns()]
         late = int(1.5 * capture_watcher.RESCAN * 10**9)
-    return choose_writer(setup.process or "", watch.sightings, times, late)
+    return choose_writer(setup.process, watch.sightings, times, late)

@@ -22,7 +22,7 @@ _MOST_NAMES = 5
 
 
 def start(capture: Capture) -> None:
-    """Returns once it is watching."""
+    """Start a capture's watcher, and return once it is watching. Raise Problem if it fails."""
     line = [sys.executable, "-P", "-m", "ledgerd.runner.capture_watcher", str(capture.path)]
     child = Popen(line, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True)
     assert child.stdout
@@ -32,31 +32,25 @@ def start(capture: Capture) -> None:
 
 
 def wait_for_exit(capture: Capture) -> None:
-    """Not for long: one that is stuck must not hold up a record that is already safe."""
+    """Wait, but not for long: a stuck watcher must not hold up a record that is safe."""
     for _ in range(500):
         if not disk.is_locked(capture.watcher_lock):
             return
         time.sleep(_TICK)
 
 
-def lookout_for(capture: Capture, seen: WatcherNotes) -> Sightings | None:
-    setup = capture.setup
-    if not setup.process:
-        return None
-    return Sightings(setup.process, Path(setup.folder), setup.start, seen.sightings)
-
-
 def _note_outputs(capture: Capture, seen: WatcherNotes, new: list[Found], hashed: set[str]) -> None:
     seen.written = seen.written or [found.name for found in new[:_MOST_NAMES]]
-    if (version := version_of(new)) != seen.version:
+    version = version_of(new)
+    if version != seen.version:
         seen.version, seen.version_ns = version, time.time_ns()
     elif version not in hashed:  # It has stood still since the last look.
         hashed.add(version)
         for found in new:
-            if (before := capture.setup.inputs.get(path := str(found.path))) is not None:
+            path = str(found.path)
+            if path in capture.setup.inputs and path not in seen.overwritten:
                 with suppress(BadFile):
-                    is_changed = parts.member_for(found, path).sha256 != before
-                    if is_changed and path not in seen.overwritten:
+                    if parts.member_for(found, path).sha256 != capture.setup.inputs[path]:
                         seen.overwritten.append(path)
 
 
@@ -65,7 +59,8 @@ def _note_inputs(
 ) -> None:
     for path in stamps.keys() - seen.edited.keys():
         with suppress(BadFile, OSError):
-            if (found := files.look(path, path)).written != stamps[path]:
+            found = files.look(path, path)
+            if found.written != stamps[path]:
                 stamps[path] = found.written
                 if parts.member_for(found, path).sha256 != capture.setup.inputs[path]:
                     seen.edited[path] = found.stat.st_ctime_ns
@@ -75,14 +70,16 @@ def _watch(capture: Capture) -> None:
     from ledgerd.system import watching
 
     seen, saved, rescan_at, stirred = WatcherNotes(), b"", 0.0, False
-    collector, sightings = capture.collector(), lookout_for(capture, seen)
+    collector = capture.collector()
+    sightings = Sightings(capture.setup, []) if capture.setup.process else None
     hashed: set[str] = set()
     stamps = dict(capture.setup.input_stamps)
     folders = [] if capture.setup.poll else [collector.folder]
     with disk.locked(capture.watcher_lock), watching.watch_folders(folders, True) as events:
         print("watching", flush=True)
         while capture.record_file.exists():
-            if is_due := time.monotonic() >= rescan_at:
+            is_due = time.monotonic() >= rescan_at
+            if is_due:
                 rescan_at = time.monotonic() + RESCAN
                 _note_inputs(capture, seen, stamps)
             if sightings:
@@ -90,7 +87,8 @@ def _watch(capture: Capture) -> None:
                 seen.sightings = sightings.sightings
             if is_due or (stirred and not seen.written):
                 _note_outputs(capture, seen, collector.new_files(), hashed)
-            if (now := state_files.encode(seen)) != saved:
+            now = state_files.encode(seen)
+            if now != saved:
                 with suppress(OSError):  # A full disk. It is tried again.
                     disk.write_atomically(capture.seen_file, now)
                     saved = now

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from ledgerd.base.secrets import Secret
 from ledgerd.base.text import listed
 from ledgerd.formats import parts
 from ledgerd.formats.parts import Member, sidecars_of, unmasked
-from ledgerd.project.procedure import WRITTEN
+from ledgerd.project.procedure import WRITTEN, path_patterns
 from ledgerd.records.ids import sha256
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Output, OutputSpec, OutputType
@@ -28,6 +28,16 @@ from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_
 _SECOND = 10**9
 # The steps of file times: at worst, and on Linux's own file systems.
 _COARSEST, _TICK = 2 * _SECOND, 10**7
+
+_ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
+_END = 4096
+# What ledgerd itself puts beside the run's folder.
+_OWN = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
+_NO_FILES = ("/dev", "/proc", "/sys")
+
+Blobs = dict[str, str | bytes]
+
+_MOST_HELD = 128 << 20
 
 
 class EarlierFiles(Struct, frozen=True):
@@ -52,6 +62,7 @@ class EarlierFiles(Struct, frozen=True):
         return stamps.get(found.name) != found.written and not mtime < since <= ctime
 
     def for_capture(self, own_clock: bool) -> "EarlierFiles":
+        """Return these for a capture that begins now. `own_clock` is false for a network folder."""
         # Where times are whole seconds, a rewrite this soon after the last write would not show.
         coarse = [mtime for _, mtime, _ in self.stamps.values() if mtime % _SECOND == 0]
         if any(abs(time.time_ns() - mtime) < _COARSEST for mtime in coarse):
@@ -59,18 +70,13 @@ class EarlierFiles(Struct, frozen=True):
         return structs.replace(self, since_ns=time.time_ns() if own_clock else 1)
 
 
-_ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
-_END = 4096
-# What ledgerd itself puts beside the run's folder.
-_OWN = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
-_NO_FILES = ("/dev", "/proc", "/sys")
-
-
 class WrittenFiles:
-    """Made before the run starts. It also watches the paths elsewhere that `words` name."""
+    """The files that a run writes in its folder, and at paths elsewhere that `words` name.
+
+    It is made before the run starts. `spare` is a folder for files of its own.
+    """
 
     def __init__(self, folder: Path, spare: Path, words: Iterable[str] = ()) -> None:
-        """`spare` is a folder for files of its own."""
         self._folder, self._spare, self._named = folder, spare, _named_in(words, folder)
         self._before = {found.name: found.written for found in self._every()}
         self._ends = {path: _end_of(path) for path in self._named if os.path.isfile(path)}
@@ -81,10 +87,9 @@ class WrittenFiles:
 
     def _every(self) -> Iterator[Found]:
         yield from regular_files(self._folder, ".")
-        for name in (
-            set(os.listdir(self._spare)) - _OWN if self._folder.parent == self._spare else ()
-        ):
-            if name != self._folder.name and not name.startswith("added-"):
+        beside = os.listdir(self._spare) if self._folder.parent == self._spare else []
+        for name in set(beside) - _OWN - {self._folder.name}:
+            if not name.startswith("added-"):
                 for found in regular_files(self._spare, name):
                     yield Found(f"(above)/{found.name}", found.where, found.stat)
         for path in self._named:
@@ -92,7 +97,7 @@ class WrittenFiles:
                 yield Found(f"(outside)/{found.name}", found.where, found.stat)
 
     def _own_part(self, found: Found) -> Found:
-        """A file elsewhere outlasts the run, so one that it added to holds earlier runs' too."""
+        """Return what this run added to a file elsewhere, which holds earlier runs' too."""
         size, end = self._ends.get(found.where, (0, b""))
         if not (0 < size < found.stat.st_size and _end_of(found.where, size) == (size, end)):
             return found
@@ -102,7 +107,7 @@ class WrittenFiles:
 
 
 def _end_of(path: str, size: int | None = None) -> tuple[int, bytes]:
-    """The size, and the bytes just before it."""
+    """Return a file's size, and the bytes just before it."""
     with suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size if size is None else size
         return size, os.pread(file.fileno(), min(size, _END), max(0, size - _END))
@@ -110,7 +115,7 @@ def _end_of(path: str, size: int | None = None) -> tuple[int, bytes]:
 
 
 def regular_files(folder: Path, name: str) -> Iterator[Found]:
-    """And links, at or below a path. `files.walk` refuses a folder that holds a socket."""
+    """Yield the files and links at or below a path. `files.walk` would refuse a socket."""
     paths = [str(folder / name)]
     for top, folders, names in os.walk(folder / name):
         folders[:] = [one for one in folders if not is_private(one)]
@@ -123,7 +128,7 @@ def regular_files(folder: Path, name: str) -> Iterator[Found]:
 
 
 def _named_in(words: Iterable[str], folder: Path) -> list[str]:
-    """But for a folder as wide as /tmp or the home, which other programs write in too."""
+    """Return the paths that words name, but none as wide as /tmp, where others write too."""
     texts = (text for word in words for text in (*_ABSOLUTE.findall(word), word))
     paths = (os.path.expanduser(re.sub(r"\A\$HOME/", "~/", text)) for text in texts)
     wide = [str(disk.scratch_root()), str(folder), os.path.expanduser("~"), "/tmp", "/var/tmp"]
@@ -137,12 +142,8 @@ def _named_in(words: Iterable[str], folder: Path) -> list[str]:
     )
 
 
-Blobs = dict[str, str | bytes]
-
-_MOST_HELD = 128 << 20
-
-
 def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
+    """Return what is there before a run, where its outputs will be. Raise BadFile."""
     old = Collector(folder, specs, set(), EarlierFiles()).present()
     stamps = {found.name: found.written for _, top in old for found in _walk(top)}
     logs = {top.name: parts.member_for(top, "") for spec, top in old if spec.pattern}
@@ -150,6 +151,8 @@ def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
 
 
 class Collector:
+    """Reads and hashes a run's outputs from its folder."""
+
     def __init__(
         self, folder: Path, specs: Mapping[str, OutputSpec], inputs: set[str], before: EarlierFiles
     ) -> None:
@@ -167,14 +170,21 @@ class Collector:
 
         self.secrets: Sequence[Secret] = ()
         """The values that the run was given, and that must not leave this host."""
-        self.others: Callable[[], list[Found]] | None = None
-        """Set if the output WRITTEN is to be these files, whatever its spec says."""
+        self.written: WrittenFiles | None = None
+        self.compares_written = False
+        """The output WRITTEN is then `others`, whatever its spec says."""
+
+    def others(self) -> list[Found]:
+        """Return the files that the run wrote and that no output has taken, if they are noted."""
+        compared = {found.where for found in self.chosen}
+        every = self.written.files() if self.written else []
+        return [found for found in every if found.where not in compared]
 
     def present(self) -> list[tuple[OutputSpec, Found]]:
         return [(spec, top) for spec in self._specs.values() for top in self._tops(spec, True)]
 
     def new_files(self) -> list[Found]:
-        """The outputs that have been written so far. `collect` reports any that cannot be read."""
+        """Return the outputs written so far. `collect` reports any that cannot be read."""
         try:
             every = [found for _, top in self.present() for found in _walk(top)]
         except BadFile:
@@ -184,39 +194,42 @@ class Collector:
     def fetch(self, digest: str) -> Blob | None:
         for blobs in (self.always_kept, *self.blobs.values()):
             if digest in blobs:
-                if isinstance(source := blobs[digest], bytes):
+                source = blobs[digest]
+                if isinstance(source, bytes):
                     return Blob.of(source)
-                if (blob := _opened(source)).sha256 != digest:
+                blob = _opened(source)
+                if blob.sha256 != digest:
                     raise BadFile("an output was still being written after the run had ended")
                 return blob
         return None
 
     def add(self, name: str, data: bytes) -> str:
-        """Bytes that are kept if this output is."""
-        self.blobs[name][digest := sha256(data)] = data
+        """Add bytes that are kept if this output is, and return their hash."""
+        digest = sha256(data)
+        self.blobs[name][digest] = data
         return digest
 
     def hash_large_outputs(self) -> None:
-        """All at once, before `collect` takes them in turn. That reports any trouble."""
+        """Hash them all at once, before `collect` takes them in turn and reports any trouble."""
         with suppress(BadFile):
             tops = (top for spec, top in self.present() if not spec.pattern and self._is_new(top))
             self._large = files.DISK.hash_some(tops)
 
     def collect(self, name: str, logs: Mapping[str, Path]) -> Output:
-        """The output as it is without masks. Raises BadFile if the run did not make it."""
+        """Return the output as it is without masks. Raise BadFile if the run did not make it."""
         try:
             return self._collect(name, logs)
         except BadFile as error:
             raise BadFile(f"{Why.OUTPUT} {name}: {error}") from error
 
     def collect_unfinished(self, name: str) -> Output | None:
-        """Whatever the run wrote of an output, even if that is not all of it."""
+        """Return whatever the run wrote of an output, even if that is not all of it."""
         spec = self._specs[name]
         with suppress(BadFile):
             output = self._collect(name, {})
             return output if output.has_bytes else None
         self.blobs[name] = {}
-        patterns = [pattern for pattern in (spec.path, *spec.globs) if pattern]
+        patterns = path_patterns(spec)
         tops = [n for p in patterns for n in files.expand(self.folder, p, False, _is_repository)]
         every = (found for top in tops for found in regular_files(self.folder, top))
         written = {found.name: found for found in every if self._is_new(found)}
@@ -225,11 +238,10 @@ class Collector:
     def _collect(self, name: str, logs: Mapping[str, Path]) -> Output:
         spec = self._specs[name]
         self.blobs[name] = {}
-        if self.others and name == WRITTEN:
+        if self.compares_written and name == WRITTEN:
             return self._listing(name, "files", {found.name: found for found in self.others()}, "")
-        if spec.stream:
-            tops = [files.look(logs[spec.stream], spec.stream)]
-        elif not (tops := self._written(spec)):
+        tops = [files.look(logs[spec.stream], spec.stream)] if spec.stream else self._written(spec)
+        if not tops:
             return unmasked("absent", parts.EMPTY, 0)
         if spec.globs:
             found = {f.name: f for f in self._contents(tops) if not f.is_folder}
@@ -252,7 +264,7 @@ class Collector:
 
     def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
         tops = []
-        for pattern in filter(None, (spec.path, *spec.globs)):
+        for pattern in path_patterns(spec):
             for name in files.expand(self.folder, pattern, False, _is_repository):
                 path = Path(os.path.realpath(self.folder / name))
                 if not path.is_relative_to(self.folder):
@@ -264,7 +276,7 @@ class Collector:
     def _written(self, spec: OutputSpec) -> list[Found]:
         tops = self._tops(spec)
         written = [top for top in tops if any(map(self._is_new, _walk(top)))]
-        for pattern in filter(None, (spec.path, *spec.globs)):
+        for pattern in path_patterns(spec):
             if any(files.matches(top.name, pattern) or top.name == pattern for top in written):
                 continue
             if old := [top for top in tops if files.matches(top.name, pattern)]:
@@ -277,7 +289,7 @@ class Collector:
         return tops if spec.globs else written
 
     def _contents(self, tops: list[Found]) -> list[Found]:
-        """Inputs that the run left alone are compared too, so that it shows which it deleted."""
+        """Return all in these, with inputs left alone, so that it shows which a run deleted."""
         every = [found for top in tops for found in _walk(top)]
         if self.before.since_ns:
             every = [found for found in every if self._is_new(found)]
@@ -293,7 +305,7 @@ class Collector:
         return every
 
     def _check_link(self, link: Found) -> None:
-        """A link is compared by its text, which says nothing of a file that the run wrote."""
+        """Raise BadFile for a link to a written file that is no output: only its text counts."""
         target = Path(os.path.realpath(link.path))
         if not (target.is_relative_to(self.folder) and os.path.exists(target)):
             return
@@ -316,22 +328,23 @@ class Collector:
         return parts.member_for(found, path, hashed)
 
     def _hold(self, name: str, found: Found, path: str) -> parts.Member:
-        """Reads a small file once, for its hash, for whether it is blank, and to be kept."""
+        """Read a small file once, for its hash, for whether it is blank, and to be kept."""
         mode, size = found.stat.st_mode, found.stat.st_size
         is_small = size <= SMALL and size <= self._room and stat.S_ISREG(mode)
-        if (data := read_exactly(found.where, size) if is_small else None) is None:
+        data = read_exactly(found.where, size) if is_small else None
+        if data is None:
             return self._keep(name, found, path)
         self._room -= size
         self.chosen.append(found)
-        self.blobs[name][digest := sha256(data)] = data
-        return parts.Member(path, "exec" if mode & stat.S_IXUSR else "file", digest, size)
+        return Member(path, "exec" if mode & stat.S_IXUSR else "file", self.add(name, data), size)
 
     def _listing(self, name: str, kind: OutputType, found: dict[str, Found], path: str) -> Output:
         self._large |= files.DISK.hash_some(f for f in found.values() if f.where not in self._large)
         keep = self._hold if len(found) > MANY else self._keep
         members = [keep(name, item, key) for key, item in found.items()]
         listing = parts.dump_manifest(members)
-        self.always_kept[digest := sha256(listing)] = listing
+        digest = sha256(listing)
+        self.always_kept[digest] = listing
         return unmasked(kind, digest, sum(member.size for member in members), path)
 
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
@@ -357,7 +370,7 @@ class Collector:
 
 
 def _opened(source: str) -> Blob:
-    """A small file is read once, and not once for each look at it."""
+    """Return a file's bytes. A small one is read once, and not for each look at it."""
     with open(source, "rb", buffering=0) as file:
         is_small = os.fstat(file.fileno()).st_size <= SMALL
         return Blob.of(file.readall() if is_small else Path(source))

@@ -44,8 +44,17 @@ from ledgerd.system.process_control import StoppedMidway, StopRequest
 
 TROUBLE = (Exception, StoppedMidway)
 
+_SLOW_TO_KEEP = 16 << 20
+_ROOM_FOR_MEMBERS = 300
+
+
+_WORTH_IT = 1 << 16
+_SLOT_DIGITS = 3
+"""So there are at most 4,096 files, and a newer entry takes an older one's place."""
+
 
 def describe_trouble(error: BaseException) -> str:
+    """Return words for ledgerd's own trouble, which is never signed as a program's failure."""
     if isinstance(error, StoppedMidway):
         return "ledgerd was stopped"
     if isinstance(error, NotKept):
@@ -54,18 +63,11 @@ def describe_trouble(error: BaseException) -> str:
         return "ledgerd ran out of memory"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return (
-        str(error)
-        if isinstance(error, Problem | OSError | TooSlow)
-        else f"a bug in ledgerd: {error!r}"
-    )
+    is_expected = isinstance(error, Problem | OSError | TooSlow)
+    return str(error) if is_expected else f"a bug in ledgerd: {error!r}"
 
 
-_SLOW_TO_KEEP = 16 << 20
-_ROOM_FOR_MEMBERS = 300
-
-
-class Conclusion(Struct, kw_only=True):
+class Conclusion(Struct):
     collector: Collector
     root: Path
     """Where `decode` commands run."""
@@ -74,16 +76,25 @@ class Conclusion(Struct, kw_only=True):
     progress: Progress
     logs: Mapping[str, Path] = {}
     stop: StopRequest = field(default_factory=StopRequest)
-    note: Callable[[Run], None] = lambda _: None
-    """Takes what is to stand for the run if ledgerd is killed from then on."""
+    note: RunNote | None = None
+    """Holds what is to stand for the run if ledgerd is killed."""
     _raw: dict[str, Output] = {}
     _hashes: dict[str, str] = {}
     _stored: set[str] = set()
-
     _has_complained: bool = False
 
+    def prepare_rescue(self, note: RunNote, top: Path) -> None:
+        """Leave directions for `rescue`. `top` holds the run's folder and its logs."""
+        collector, names = self.collector, [one.name for one in self.collector.secrets]
+        folder, stamps = str(collector.folder.relative_to(top)), collector.before.stamps
+        directions = _Directions(str(top.parent), folder, stamps, [*self.not_kept], names)
+        with suppress(OSError):
+            # Unlike msgspec's, this encoder takes file names that are not UTF-8.
+            note.leave_directions(json.dumps(structs.asdict(directions)).encode())
+            disk.spare_scratch(top, note.path)
+
     def of(self, run: Run, failure: Callable[[], str | None]) -> Run:
-        """Complete or failed. Raises only for trouble before the outputs are hashed."""
+        """Return the run as complete or failed. Only trouble before the hashing is raised."""
         with self.stop.cutting_short():
             plain = self._hashed(run, failure)
         if not plain.outcome:
@@ -99,27 +110,28 @@ class Conclusion(Struct, kw_only=True):
             self._keep(done, self.not_kept)
             # Without its bytes it could never be judged, and would hold up its row for good.
             if not (self._has_complained or done.files.keys() & set(self.not_kept)):
-                self.note(run_record.left_unjudged(done, "ledgerd was killed"))
+                self._note(run_record.left_unjudged(done, "ledgerd was killed"))
             try:
                 with self.stop.cutting_short():
                     done = self._judged(run)
             except TROUBLE as error:
                 done = run_record.left_unjudged(done, describe_trouble(error))
         elif sum(output.size for output in done.files.values()) > _SLOW_TO_KEEP:
-            self.note(done)
+            self._note(done)
         self._keep(done, () if run_record.why_unjudged(done) else self.not_kept)
         return self._with_members(done)
 
     def unfinished(self, run: Run) -> Run:
-        """A void or failed run, with its logs and what it had written of its outputs."""
-        self.note(run)
+        """Return a void or failed run with its logs, and what it had written of its outputs."""
+        self._note(run)
         written = dict(run.written)
 
         def collect() -> None:
             self._hash_logs()
             for name, spec in run.definition.outputs.items():
                 is_wanted = not (spec.stream or spec.pattern or name in (*written, *self.not_kept))
-                if is_wanted and (output := self.collector.collect_unfinished(name)):
+                output = self.collector.collect_unfinished(name) if is_wanted else None
+                if output:
                     written[name] = output
 
         # Not cut short by the stop that ended it, since this may be all that is left of the work.
@@ -136,7 +148,7 @@ class Conclusion(Struct, kw_only=True):
         return run
 
     def _secrets_in(self, run: Run, outputs: Mapping[str, Output]) -> Conditions:
-        """Only now are the values known."""
+        """Return the condition that says which outputs hold secrets, while the values are known."""
         secrets, found = self.collector.secrets, {}
         if not (secrets or run.conditions.get("passed")):
             return {}
@@ -149,14 +161,13 @@ class Conclusion(Struct, kw_only=True):
             # Most files hold none, and are read once for all.
             suspects = secrets if secrets and _holds(sources, secrets) else ()
             if names := " ".join(dict.fromkeys(s.name for s in suspects if _holds(sources, [s]))):
-                self.progress.note(
-                    f"{place} may hold the value of {names}, so it stays on this host"
-                )
+                doubt = f"{place} may hold the value of {names}"
+                self.progress.note(f"{doubt}, so it stays on this host")
                 found[place] = names
         return {SECRET_IN: found or "nothing"}
 
     def _with_members(self, run: Run) -> Run:
-        """So that a clone, which has no kept bytes, can still find a file by its hash."""
+        """List some files of each folder, so that a clone with no kept bytes finds them."""
         outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
         for name, out in run.outputs.items():
             if out.type in parts.TREES and name not in run.private:
@@ -168,34 +179,28 @@ class Conclusion(Struct, kw_only=True):
         return structs.replace(run, outputs=outputs)
 
     def _hashed(self, run: Run, failure: Callable[[], str | None]) -> Run:
-        """Failed, or complete under no masks."""
+        """Return the run as failed, or as complete under no masks."""
         raw = self._raw
         try:
             try:
                 if cause := failure():
                     return self._failed(run, cause)
             except TooSlow as error:  # A faster host might have finished.
-                none = MaskSet()
-                run = structs.replace(run, mask_set=none, masks=ids.masks_id(none), reasons={})
-                run = run_record.left_unjudged(run, f"fail_on: {error}")
+                run = run_record.left_unjudged(_under(MaskSet(), run), f"fail_on: {error}")
             self.collector.hash_large_outputs()
             for name in run.definition.outputs:
                 raw[name] = self.collector.collect(name, self.logs)
             if run.exit and run.definition.exit == "any":
-                text = run.exit.encode()
-                raw[EXIT_OUTPUT] = parts.unmasked(
-                    "exit", ids.sha256(text), len(text), value=run.exit
-                )
+                digest = ids.sha256(run.exit.encode())
+                raw[EXIT_OUTPUT] = parts.unmasked("exit", digest, len(run.exit), value=run.exit)
             outputs = {name: parts.as_bytes(output, self._fetch) for name, output in raw.items()}
         except files.BadFile as error:
             return self._failed(run, str(error))
         if run.mask_set.decodes or run.mask_set.against:
-            none = MaskSet(fail_on=run.mask_set.fail_on)
-            run = structs.replace(run, mask_set=none, masks=ids.masks_id(none), reasons={})
+            run = _under(MaskSet(fail_on=run.mask_set.fail_on), run)
         return _complete(run, outcome.Judgement(outputs))
 
     def _judged(self, run: Run) -> Run:
-
         judging, memory = (run.mask_set, run.definition), JudgedBefore(run.mask_set)
         try:
             add = self.collector.add
@@ -207,6 +212,10 @@ class Conclusion(Struct, kw_only=True):
             own = structs.replace(run.mask_set, reference=ids.reference_of(done.outputs))
             run = structs.replace(run, mask_set=own, masks=ids.masks_id(own))
         return self._failed(run, done.cause) if done.cause else _complete(run, done)
+
+    def _note(self, run: Run) -> None:
+        if self.note:
+            self.note.update(codec.dump(run))
 
     def _failed(self, run: Run, cause: str) -> Run:
         return structs.replace(ended(run, "failed", cause), written=self._raw)
@@ -236,7 +245,7 @@ class Conclusion(Struct, kw_only=True):
         self._try_to_keep(store)
 
     def _try_to_keep(self, step: Callable[[], None]) -> None:
-        """The record matters more than the bytes."""
+        """Do a step, and only complain if it fails: the record matters more than the bytes."""
         try:
             step()
         except TROUBLE as error:
@@ -247,7 +256,7 @@ class Conclusion(Struct, kw_only=True):
 
 
 def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
-    """What cannot be searched is taken to hold one."""
+    """Whether any of these holds a secret. What cannot be searched is taken to."""
     from ledgerd.formats import secret_search
 
     wanted = secret_search.spellings(secret.value for secret in secrets)
@@ -256,6 +265,10 @@ def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
         return any(secret_search.holds(blob, wanted) for blob in blobs)
     except TROUBLE:
         return True
+
+
+def _under(bare: MaskSet, run: Run) -> Run:
+    return structs.replace(run, mask_set=bare, masks=ids.masks_id(bare), reasons={})
 
 
 def _complete(run: Run, done: outcome.Judgement) -> Run:
@@ -272,27 +285,20 @@ class _Directions(Struct):
     """Only their names."""
 
 
-def prepare_rescue(
-    note: RunNote, top: Path, collector: Collector, not_kept: Collection[str]
-) -> None:
-    """`top` is the scratch folder that holds the run's folder and its logs."""
-    folder, names = str(collector.folder.relative_to(top)), [s.name for s in collector.secrets]
-    directions = _Directions(str(top.parent), folder, collector.before.stamps, [*not_kept], names)
-    with suppress(OSError):
-        # Unlike msgspec's, this encoder takes file names that are not UTF-8.
-        note.leave_directions(json.dumps(structs.asdict(directions)).encode())
-        disk.spare_scratch(top, note.path)
-
-
 @contextmanager
 def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterator[bytes]:
-    """Yields the record that is to stand for the run, and then removes the run's folder."""
+    """Keep what a killed ledgerd's run wrote, yield its record, and then remove its folder."""
     top = None
     with suppress(Exception):  # The record matters more than the bytes.
         told = msgspec.convert(json.loads(directions_of(note).read_bytes()), _Directions)
         run, top = codec.parse(record), disk.spared_for(Path(told.scratch), note)
         if top and isinstance(run, Run):
-            conclusion = _conclusion(run, told, top, kept, progress)
+            before = EarlierFiles(told.stamps)
+            collector = Collector(top / told.folder, run.definition.outputs, set(), before)
+            # The values are gone. Every file holds the empty one, and so is held back.
+            collector.secrets = [Secret(name, "") for name in told.secrets]
+            logs = {name: top / name for name in ("stdout", "stderr") if (top / name).exists()}
+            conclusion = Conclusion(collector, top, told.not_kept, kept, progress, logs=logs)
             found = conclusion.unfinished(structs.replace(run, written={}))
             # A complete one already has the hashes of what has now been kept.
             record = record if run.outcome else codec.dump(found)
@@ -301,57 +307,34 @@ def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterato
         disk.remove_tree(top)
 
 
-def _conclusion(
-    run: Run, told: _Directions, top: Path, kept: Kept, progress: Progress
-) -> Conclusion:
-    collector = Collector(
-        top / told.folder, run.definition.outputs, set(), EarlierFiles(told.stamps)
-    )
-    # The values are gone with the process. Every file holds the empty one, and so is held back.
-    collector.secrets = [Secret(name, "") for name in told.secrets]
-    logs = {name: top / name for name in ("stdout", "stderr") if (top / name).exists()}
-    return Conclusion(
-        collector=collector,
-        root=top,
-        not_kept=told.not_kept,
-        kept=kept,
-        progress=progress,
-        logs=logs,
-    )
-
-
-_WORTH_IT = 1 << 16
-_SLOT_DIGITS = 3
-"""So there are at most 4,096 files, and a newer entry takes an older one's place."""
-
-
 class JudgedBefore(Memory):
+    """What the masks made of the same bytes before, so that a large output is decoded only once.
+
+    It lies beside this account's keys, where no other account can write and no sandbox can look.
+    `verify --deep` and `rejudge` never read it.
+    """
+
     def __init__(self, mask_set: MaskSet) -> None:
         self._masks = ids.masks_id(mask_set)
 
     def recall(self, name: str, raw: Output) -> JudgedOutput | None:
         if raw.size >= _WORTH_IT:
             with suppress(OSError, RuntimeError):  # The second, for an account with no home.
-                seal, _, body = _file(key := self._key(name, raw)).read_bytes().partition(b"\n")
-                if seal == _seal(key, body):
+                key, file = self._slot(name, raw)
+                seal, _, body = file.read_bytes().partition(b"\n")
+                if seal == ids.sha256(key + body).encode():
                     return msgspec.convert(json.loads(body), JudgedOutput)
         return None
 
     def note(self, name: str, raw: Output, judged: JudgedOutput) -> None:
         if raw.size >= _WORTH_IT:
-            key, body = self._key(name, raw), json.dumps(msgspec.to_builtins(judged)).encode()
+            body = json.dumps(msgspec.to_builtins(judged)).encode()
             with suppress(OSError, RuntimeError):
-                disk.make_folder((file := _file(key)).parent)
-                disk.write_atomically(file, _seal(key, body) + b"\n" + body, 0o600)
+                key, file = self._slot(name, raw)
+                disk.make_folder(file.parent)
+                disk.write_atomically(file, ids.sha256(key + body).encode() + b"\n" + body, 0o600)
 
-    def _key(self, name: str, raw: Output) -> str:
+    def _slot(self, name: str, raw: Output) -> tuple[bytes, Path]:
         question = [installed.fingerprint(), self._masks, name, ids.plain(raw)]
-        return ids.sha256(json.dumps(question).encode())
-
-
-def _file(key: str) -> Path:
-    return state_folder() / "judged" / key[:_SLOT_DIGITS]
-
-
-def _seal(key: str, body: bytes) -> bytes:
-    return ids.sha256(key.encode() + body).encode()
+        key = ids.sha256(json.dumps(question).encode())
+        return key.encode(), state_folder() / "judged" / key[:_SLOT_DIGITS]

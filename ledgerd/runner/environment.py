@@ -3,9 +3,7 @@
 import os
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL
 
 from ledgerd.base import secrets
 from ledgerd.base.text import clip
@@ -14,13 +12,31 @@ from ledgerd.project.params import UnsafeValue, Values
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
+from ledgerd.records.model import as_list
 from ledgerd.system import disk, files
 from ledgerd.system.process_control import started
 
 _VERSION_SECONDS = 120
 
+# The variables that are known to change what a program computes.
+_NUMERIC = (
+    "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR|NUMBA|RAYON|XLA|JAX|CUBLAS|CUDNN|PYTORCH"
+    "|TF_(DETERMINISTIC|CUDNN|ENABLE|NUM))_.*|PYTHONHASHSEED|SOURCE_DATE_EPOCH|GOMAXPROCS"
+)
+_DEVICES = ".*_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
+_BUILDING = "CC|CXX|FC|(C|CXX|CPP|F|LD|RUST)FLAGS|PYTHONPATH|LD_LIBRARY_PATH"
+# Short words and numbers. A path, a URL or a long run of letters and digits is not one.
+_PLAIN = re.compile(r"(?!.*\w{20})[\w ,.:=+()-]{0,100}", re.ASCII)
+
+_ASK_SECONDS = 20
+_SLURM_DEFAULTS = re.compile(
+    "(SQUEUE|SCANCEL)_.*|SBATCH_(WAIT|ARRAY_INX|REQUEUE|TEST_ONLY|OUTPUT|ERROR|JOB_NAME)"
+)
+_ENDING = ("COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEADLINE", "REQUEUED")
+
 
 def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
+    """Return the variables that a run gets."""
     if procedure.origin.is_typed:
         withheld = {"PWD", *procedure.origin.withheld}
         return {name: value for name, value in os.environ.items() if name not in withheld}
@@ -35,6 +51,7 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
 
 
 def command_line(procedure: Procedure, key: str, command: Value, values: Values) -> list[str]:
+    """Return the words of a command. Raise Problem, naming `key`, if it cannot be run."""
     try:
         words = params.command_line(command, values)
     except UnsafeValue as error:
@@ -46,24 +63,14 @@ def command_line(procedure: Procedure, key: str, command: Value, values: Values)
 
 
 def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
+    """Run the `versions` commands, and return what each printed. Raise Problem if one fails."""
     printed = {}
     for command in procedure.versions:
-        name = command if isinstance(command, str) else " ".join(command)
+        name = " ".join(as_list(command))
         try:
-            # The run's own environment: a version manager may pick another tool in the caller's.
-            with disk.scratch_folder() as top:
-                (home := top / "home").mkdir()
-                words = command_line(procedure, "versions", command, values)
-                env = for_run(procedure, values, home)
-                with (top / "printed").open("a+b") as log:
-                    how = {"stdin": DEVNULL, "stdout": log, "stderr": log}
-                    with started(words, top, (), cwd=procedure.root, env=env, **how) as tree:
-                        status = tree.wait(_VERSION_SECONDS)
-                    log.seek(0)
-                    output = log.read()
+            status, text = _ask_version(procedure, command, values)
         except OSError as error:
             raise procedure.problem("versions", f"`{name}` could not run: {error}") from error
-        text = os.fsdecode(output).strip()
         if status is None:
             raise procedure.problem("versions", f"`{name}` timed out after {_VERSION_SECONDS} s")
         if status or not text:
@@ -73,18 +80,21 @@ def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
     return printed
 
 
-_NUMERIC = (
-    "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR|NUMBA|RAYON|XLA|JAX|CUBLAS|CUDNN|PYTORCH"
-    "|TF_(DETERMINISTIC|CUDNN|ENABLE|NUM))_.*|PYTHONHASHSEED|SOURCE_DATE_EPOCH|GOMAXPROCS"
-)
-_DEVICES = ".*_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
-_BUILDING = "CC|CXX|FC|(C|CXX|CPP|F|LD|RUST)FLAGS|PYTHONPATH|LD_LIBRARY_PATH"
-_SECRET = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH|LICEN[SC]E")
-# Short words and numbers. A path, a URL or a long run of letters and digits is not one.
-_PLAIN = re.compile(r"(?!.*\w{20})[\w ,.:=+()-]{0,100}", re.ASCII)
+def _ask_version(procedure: Procedure, command: Value, values: Values) -> tuple[int | None, str]:
+    words = command_line(procedure, "versions", command, values)
+    with disk.scratch_folder() as top, (top / "printed").open("a+b") as log:
+        (top / "home").mkdir()
+        # The run's own environment: a version manager may pick another tool in the caller's.
+        env = for_run(procedure, values, top / "home")
+        how = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with started(words, top, (), cwd=procedure.root, env=env, **how) as tree:
+            status = tree.wait(_VERSION_SECONDS)
+        log.seek(0)
+        return status, os.fsdecode(log.read()).strip()
 
 
 def withheld_variables(procedure: Procedure) -> list[str]:
+    """Return the caller's variables that could change a result, and that a run does not get."""
     given = {*procedure.env, *procedure.pass_env}
     return [name for name in _set(f"{_NUMERIC}|{_DEVICES}") if name not in given]
 
@@ -94,7 +104,7 @@ def is_influential(name: str) -> bool:
 
 
 def influential_variables() -> tuple[dict[str, str], list[str]]:
-    """Those for `env`, and those for `pass_env`, whose values must not be recorded."""
+    """Return the caller's influential variables: for `env`, and, if unfit to sign, `pass_env`."""
     names = _set(f"{_NUMERIC}|{_BUILDING}")
     plain = [name for name in names if _is_plain(name, os.environ[name])]
     passed = sorted({*_set(_DEVICES), *names} - set(plain))
@@ -102,7 +112,7 @@ def influential_variables() -> tuple[dict[str, str], list[str]]:
 
 
 def _is_plain(name: str, value: str) -> bool:
-    is_secret = _SECRET.search(name) or secrets.first_in(value, secrets.of_caller())
+    is_secret = secrets.is_secret_name(name) or secrets.first_in(value, secrets.of_caller())
     return bool(_PLAIN.fullmatch(value)) and not is_secret
 
 
@@ -110,19 +120,13 @@ def _set(pattern: str) -> list[str]:
     return sorted(filter(re.compile(pattern).fullmatch, os.environ))
 
 
-_ASK_SECONDS = 20
-_SLURM_DEFAULTS = re.compile(
-    "(SQUEUE|SCANCEL)_.*|SBATCH_(WAIT|ARRAY_INX|REQUEUE|TEST_ONLY|OUTPUT|ERROR|JOB_NAME)"
-)
-_ENDING = ("COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEADLINE", "REQUEUED")
-
-
 def slurm_job() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
 
 
 def slurm_conditions() -> dict[str, str]:
-    if not (number := slurm_job()):
+    number = slurm_job()
+    if not number:
         return {}
     array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
     node = os.environ.get("SLURMD_NODENAME", "")
@@ -131,25 +135,20 @@ def slurm_conditions() -> dict[str, str]:
 
 
 def for_slurm_commands() -> dict[str, str]:
-    """For Slurm's commands. A user's defaults could hide a job, or make sbatch wait for it."""
-    return {
-        name: value for name, value in os.environ.items() if not _SLURM_DEFAULTS.fullmatch(name)
-    }
+    """Return the variables but for a user's defaults, which could hide a job or wait for it."""
+    return {name: text for name, text in os.environ.items() if not _SLURM_DEFAULTS.fullmatch(name)}
 
 
 def is_slurm_job_ending() -> bool:
-    """Slurm signals a job's processes one by one, so a command can die before ledgerd hears."""
-    with suppress(OSError, subprocess.TimeoutExpired):
-        if number := slurm_job():
-            words = ["squeue", "--noheader", "--states=all", f"--jobs={number}", "--format=%A %T"]
-            said = subprocess.run(
-                words,
-                env=for_slurm_commands(),
-                capture_output=True,
-                text=True,
-                timeout=_ASK_SECONDS,
-            )
-            # An array's last task has the number of the whole array, which lists them all.
-            states = dict(line.partition(" ")[::2] for line in said.stdout.splitlines())
-            return states.get(number) in _ENDING
-    return False
+    """Ask Slurm. It signals processes one by one, so a command can die before ledgerd hears."""
+    number, env = slurm_job(), for_slurm_commands()
+    if not number:
+        return False
+    words = ["squeue", "--noheader", "--states=all", f"--jobs={number}", "--format=%A %T"]
+    try:
+        said = subprocess.run(words, env=env, capture_output=True, text=True, timeout=_ASK_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    # An array's last task has the number of the whole array, which lists them all.
+    states = dict(line.partition(" ")[::2] for line in said.stdout.splitlines())
+    return states.get(number) in _ENDING

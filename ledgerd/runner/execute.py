@@ -14,20 +14,20 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.host import stamps
 from ledgerd.host.spool import RunNote, Spool
-from ledgerd.project.procedure import Procedure
+from ledgerd.project.procedure import Procedure, path_patterns
 from ledgerd.records import codec, ids
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Conditions, Process, Run, Trace
-from ledgerd.runner import RunProgress, environment, run_record, sandbox
+from ledgerd.runner import RunProgress, borrowing, environment, run_record, sandbox
 from ledgerd.runner.collector import Collector, WrittenFiles, snapshot
-from ledgerd.runner.conclusion import TROUBLE, Conclusion, describe_trouble, prepare_rescue
-from ledgerd.runner.launch import RunProcess, Workspace, refusal_cause, workspace
+from ledgerd.runner.conclusion import TROUBLE, Conclusion, describe_trouble
+from ledgerd.runner.launch import RunProcess, Workspace, workspace
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import conditions, hash_program, why_unjudged
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, files, machine
-from ledgerd.system.files import BadFile, Found
+from ledgerd.system.files import BadFile
 from ledgerd.system.process_control import Ending, StopRequest, deferred_stop
 from ledgerd.system.tracing import Untraceable
 
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 _TAIL_BYTES = 8192
 _NOT_RUN = (126, 127)
+
+DEFAULT_GAP = 2.0
 
 
 class RunResult(Struct, dict=True):
@@ -81,6 +83,10 @@ def execute(
     *,
     job: str | None = None,
 ) -> RunResult:
+    """Make one run, whose record goes to the spool if there is one.
+
+    Raise Problem if nothing could be run. Any later trouble is in the record.
+    """
     require_launched(plan.procedure)
     machine.boot_and_namespace()
     _ = plan.reads
@@ -106,74 +112,39 @@ def execute(
 
 
 class _Attempt:
+    """One run in its staged folder: starts it, and decides if it is void, failed or complete."""
+
     def __init__(self, plan: Plan, space: Workspace, progress: RunProgress) -> None:
         self.plan, self.space, self.progress = plan, space, progress
         self.procedure = procedure = plan.procedure
-        self.words = environment.command_line(procedure, "run", procedure.run, space.values)
-        self.env = environment.for_run(procedure, space.values, space.home)
-        self.timeout = procedure.timeout
-        if variant := plan.variant:
-            self.words = variant.command_line(procedure, space.values, self.words)
-            self.env |= variant.environment(space.values)
-            if (variant.trace or variant.steering) and self.timeout:
-                self.timeout *= 2  # The tracer's own slowness must not become dissent.
-            self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
-        files.require_utf8(f"{name}={text}" for name, text in procedure.env.items())
-        files.require_utf8(
-            text for spec in plan.outputs.values() for text in (spec.path, *spec.globs)
-        )
-        self.process = RunProcess(plan, space, self.env, progress.output)
-        self.logs = self.process.logs
+        self.process = RunProcess(plan, space)
         self.present = set(os.listdir(space.folder))
         try:
             before = snapshot(space.folder, plan.outputs)
         except BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
-        inputs = {name for source in plan.sources for name in source.found}
-        self.collector = Collector(space.folder, plan.outputs, inputs, before)
-
+        self.collector = Collector(space.folder, plan.outputs, set(plan.input_files), before)
         self.collector.secrets = run_record.secrets_within_reach(plan)
-        named = (
-            [*self.words[1:], *procedure.origin.writes_elsewhere]
-            if procedure.origin.is_typed
-            else []
-        )
-        self.written = (
-            WrittenFiles(space.folder, space.scratch, named)
-            if procedure.judging.notes_written
-            else None
-        )
-        if procedure.compares_written:
-            self.collector.others = self._others
-
-    def _others(self) -> list[Found]:
-        compared = {found.where for found in self.collector.chosen}
-        return (
-            [one for one in self.written.files() if one.where not in compared]
-            if self.written
-            else []
-        )
+        self.collector.compares_written = procedure.compares_written
+        if procedure.judging.notes_written:
+            origin = procedure.origin
+            named = [*self.process.words[1:], *origin.writes_elsewhere] if origin.is_typed else []
+            self.collector.written = WrittenFiles(space.folder, space.scratch, named)
 
     def conditions(self) -> Conditions:
-        executable = hash_program(self.words[0], self.space.folder, self.env)
-        found = conditions(self.procedure, self.space.values, self.env, executable)
+        executable = hash_program(self.process.words[0], self.space.folder, self.process.env)
+        found = conditions(self.procedure, self.space.values, self.process.env, executable)
         if self.procedure.workdir == "fixed":
             found["scratch"] = ids.bounded(str(self.space.scratch.parent), 500)
         return found
 
     def make(self, result: RunResult, stop: StopRequest, kept: Kept, note: RunNote | None) -> Run:
+        """Return the final record. `result.run` meanwhile has all that is known so far."""
+        root, not_kept, logs = self.procedure.root, self.procedure.not_kept, self.process.logs
+        conclusion = Conclusion(self.collector, root, not_kept, kept, self.progress, logs=logs)
+        conclusion.stop, conclusion.note = stop, note
         if note and self.procedure.workdir != "in-place":
-            prepare_rescue(note, self.space.scratch, self.collector, self.procedure.not_kept)
-        conclusion = Conclusion(
-            collector=self.collector,
-            root=self.procedure.root,
-            not_kept=self.procedure.not_kept,
-            kept=kept,
-            progress=self.progress,
-            logs=self.logs,
-            stop=stop,
-            note=lambda run: note.update(codec.dump(run)) if note else None,
-        )
+            conclusion.prepare_rescue(note, self.space.scratch)
         try:
             run = self._make(result, conclusion)
         except sandbox.NotStarted:
@@ -189,65 +160,63 @@ class _Attempt:
     def _make(self, result: RunResult, conclusion: Conclusion) -> Run:
         with self._watching_inputs() as disturbed:
             try:
-                ending = self.process.run(self.words, self.timeout, conclusion.stop)
+                ending = self.process.run(conclusion.stop, self.progress.output)
             except Untraceable as error:
-                is_traced = self.plan.variant and self.plan.variant.trace
-                gaps = Trace(gaps=[str(error)]) if is_traced else None
+                gaps = Trace(gaps=[str(error)]) if result.run.trace else None
                 run = structs.replace(result.run, trace=gaps)
                 return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
             except OSError as error:
-                cause = f"could not start {self.words[0]!r}: {error.strerror}"
+                cause = f"could not start {self.process.words[0]!r}: {error.strerror}"
                 return run_record.ended(result.run, "void", cause)
             put_back = disturbed()
-        return self._conclude(result, ending, put_back, conclusion)
+        run = self._with_strays(self._observe(result, ending, conclusion), ending)
+        if void := self._void_by_host(ending) or self._void_by_inputs(run, ending, put_back):
+            return run_record.ended(run, "void", void)
+        concluded = conclusion.of(run, partial(self._failure, ending, result))
+        if void := self._void_by_outputs(concluded):
+            return run_record.ended(run, "void", void)
+        if concluded.outcome and not self.plan.variant:
+            with suppress(*TROUBLE), conclusion.stop.cutting_short():
+                others = self.collector.others()
+                result.others = {one.name: files.hashed(one).sha256 for one in others}
+        return concluded
 
     @contextmanager
     def _watching_inputs(self) -> Iterator[Callable[[], str | None]]:
-        """A hash at each end of a run says nothing of the time between."""
+        """Yield a function that names an input that was written, which hashes at the ends miss."""
         if self.procedure.origin.is_typed or not self.space.watched:
             yield lambda: None
             return
         from ledgerd.system.watching import watch_writes
 
-        written = [path for s in self.plan.outputs.values() for path in (s.path, *s.globs) if path]
+        written = path_patterns(*self.plan.outputs.values())
         inputs = (found for source in self.space.watched for found in source.found.values())
         still = (one for one in inputs if not any(files.matches(one.name, p) for p in written))
         with watch_writes((one.name, one.path) for one in still) as watch:
             yield watch.disturbed
 
-    def _conclude(
-        self, result: RunResult, ending: Ending, put_back: str | None, conclusion: Conclusion
-    ) -> Run:
-        process = Process(**structs.asdict(ending.process))
-        run = structs.replace(result.run, ended=stamps.now(), process=process, exit=ending.exit)
+    def _observe(self, result: RunResult, ending: Ending, conclusion: Conclusion) -> Run:
+        """Put in the result all that was seen of the process, and return its record so far."""
+        process, variant = self.process, self.plan.variant
+        identity = Process(**structs.asdict(ending.process))
+        run = structs.replace(result.run, ended=stamps.now(), process=identity, exit=ending.exit)
         result.run = run
         with conclusion.stop.cutting_short():
-            result.run = run = self._with_trace(result, conclusion.kept)
-        self._observe(result)
-        if variant := self.plan.variant:
-            result.observed, result.folder = self.process.observed, self.process.folder
-            run = structs.replace(run, instrument=variant.after(self.space.folder, result.observed))
-        run = self._with_strays(run, ending)
-        if void := self._void(ending):
-            return run_record.ended(run, "void", void)
-        if run.trace and run.trace.shadowed:
-            cause = f"{Why.SHADOWED} input: it read {run.trace.shadowed[0]}, and not its own copy"
-            return run_record.ended(run, "void", cause)
-        if put_back:
-            cause = f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
-            return run_record.ended(run, "void", cause)
-        if void := self._missed_in_export(ending, result):
-            return run_record.ended(run, "void", void)
-        concluded = conclusion.of(run, partial(self._failure, ending, result))
-        if void := self._leaked_export(concluded):
-            return run_record.ended(run, "void", void)
-        if self.process.refused and concluded.end == "failed":
-            return run_record.ended(run, "void", refusal_cause(self.process.refused, self.plan))
-        run = concluded
-        if run.outcome and not self.plan.variant:
-            with suppress(*TROUBLE), conclusion.stop.cutting_short():
-                result.others = {one.name: files.hashed(one).sha256 for one in self._others()}
-        return run
+            if process.seen is not None:
+                trace, whole = process.account(process.seen)
+                result.seen, result.denied = process.seen, process.denied
+                conclusion.kept.add(ids.sha256(whole), whole)
+                trace = run_record.without_secrets(self.collector.secrets, trace)
+                result.run = run = structs.replace(run, trace=trace)
+        with suppress(OSError), process.logs["stderr"].open("rb") as log:
+            result.stderr_size = log.seek(0, os.SEEK_END)
+            log.seek(max(0, result.stderr_size - _TAIL_BYTES))
+            result.stderr_tail = log.read()
+            result.also_wrote = sorted(set(os.listdir(self.space.folder)) - self.present)
+        if not variant:
+            return run
+        result.observed, result.folder = process.observed, process.folder
+        return structs.replace(run, instrument=variant.after(self.space.folder, result.observed))
 
     def _with_strays(self, run: Run, ending: Ending) -> Run:
         if ending.survivors:
@@ -260,85 +229,73 @@ class _Attempt:
         fate = "alive" if ending.survivors else "killed"
         return structs.replace(run, conditions=run.conditions | {"strays": fate})
 
-    def _missed_in_export(self, ending: Ending, result: RunResult) -> str | None:
-        if not ((export := self.procedure.origin.commit_folder) and result.seen and ending.status):
-            return None
-        from ledgerd.runner.borrowing import missed_file
-        from ledgerd.system.tracing.events import Kind
-
-        is_expected = self.procedure.exit in (ending.status, "any")
-        return None if is_expected else missed_file(export, result.seen[Kind.MISS])
-
-    def _leaked_export(self, run: Run) -> str | None:
-        if not ((export := self.procedure.origin.commit_folder) and run.trace):
-            return None
-        from ledgerd.runner.borrowing import leaked_path
-
-        return leaked_path(export, run, self.collector)
-
-    def _with_trace(self, result: RunResult, kept: Kept) -> Run:
-        if not (account := self.process.account()):
-            return result.run
-        trace, whole = account
-        result.seen, result.folder = self.process.seen, self.process.folder
-        result.denied = self.process.denied()
-        kept.add(ids.sha256(whole), whole)
-        return structs.replace(
-            result.run, trace=run_record.without_secrets(self.collector.secrets, trace)
-        )
-
-    def _observe(self, result: RunResult) -> None:
-        with suppress(OSError), self.logs["stderr"].open("rb") as log:
-            result.stderr_size = log.seek(0, os.SEEK_END)
-            log.seek(max(0, result.stderr_size - _TAIL_BYTES))
-            result.stderr_tail = log.read()
-            result.also_wrote = sorted(set(os.listdir(self.space.folder)) - self.present)
-
-    def _void(self, ending: Ending) -> str | None:
+    def _void_by_host(self, ending: Ending) -> str | None:
+        origin, refused = self.procedure.origin, self.process.refused
         if ending.stopped_by:
             who = "scheduler" if environment.slurm_job() else "operator"
             return f"{Why.STOPPED} by the {who} with {ending.stopped_by}"
         if environment.is_slurm_job_ending():
             return f"{Why.STOPPED} by the scheduler"
         # On a host that was never set up for the procedure, these say nothing of the row.
-        if self.procedure.origin.is_untried and ending.timed_out:
-            return f"{Why.STOPPED} after this host's limit of {self.timeout} s"
-        is_untried = self.procedure.origin.is_untried or (
-            self.procedure.origin.commit_folder and self.process.seen
-        )
+        if origin.is_untried and ending.timed_out:
+            return f"{Why.STOPPED} after this host's limit of {self.process.timeout} s"
+        is_untried = origin.is_untried or (origin.commit_folder and self.process.seen)
         if is_untried and ending.status in set(_NOT_RUN) - {self.procedure.exit}:
             return f"{Why.EXIT} {ending.exit}: a program could not be run on this host"
-        if (refused := self.process.refused) and not refused.is_harmless:
-            return refusal_cause(refused, self.plan)
+        if refused and not refused.is_harmless:
+            return self._refusal(refused.path)
         if ending.trouble:
             return f"its output could not be saved: {ending.trouble.strerror}"
+        return None
+
+    def _void_by_inputs(self, run: Run, ending: Ending, put_back: str | None) -> str | None:
         # A new file in the project is the run's own doing, and must not void a run that dissents.
         may_grow = self.procedure.workdir == "in-place"
-        changed = next(filter(None, (s.changed(may_grow) for s in self.space.watched)), None)
-        return f"{Why.INPUT} {changed!r} changed during the run" if changed else None
+        for source in self.space.watched:
+            if changed := source.changed(may_grow):
+                return f"{Why.INPUT} {changed!r} changed during the run"
+        if run.trace and run.trace.shadowed:
+            return f"{Why.SHADOWED} input: it read {run.trace.shadowed[0]}, and not its own copy"
+        if put_back:
+            return f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
+        folder = self.procedure.origin.commit_folder
+        if folder and ending.status and self.procedure.exit not in (ending.status, "any"):
+            return borrowing.missed_file(folder, self.process.misses)
+        return None
+
+    def _void_by_outputs(self, run: Run) -> str | None:
+        folder, refused = self.procedure.origin.commit_folder, self.process.refused
+        if refused and run.end == "failed":
+            return self._refusal(refused.path)
+        return borrowing.leaked_path(folder, run, self.collector) if folder and run.trace else None
+
+    def _refusal(self, path: str | None) -> str:
+        """Return the cause for a run that was kept from changing a file, or from using ptrace."""
+        if not path:
+            cause = "from the user's files by the tracer, so it cannot use ptrace itself"
+            return f"{Why.GUARDED} {cause}"
+        folder = self.procedure.origin.commit_folder
+        top = os.path.realpath(folder.checkout if folder else self.procedure.root)
+        name = os.path.relpath(path, top)
+        shown = os.path.basename(name) if name.startswith("..") else name
+        return f"{Why.GUARDED} from changing {shown!r}, which is the user's own file and no copy"
 
     def _failure(self, ending: Ending, result: RunResult) -> str | None:
-        wanted = self.procedure.exit
+        wanted, fail_on = self.procedure.exit, self.procedure.judging.fail_on
         if ending.timed_out:
-            return f"{Why.TIMEOUT} after {self.timeout} s"
+            return f"{Why.TIMEOUT} after {self.process.timeout} s"
         if wanted != "any" and ending.status != wanted:
             how = Why.EXIT if ending.status >= 0 else Why.KILLED
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
-        if not self.procedure.judging.fail_on:
+        if not fail_on:
             return None
         from ledgerd.formats.patterns import first_failure
 
-        if failure := first_failure(
-            self.procedure.judging.fail_on, lambda name: Blob.of(self.logs[name])
-        ):
-            cause, result.failing_line = failure
-            return cause
-        return None
-
-
-DEFAULT_GAP = 2.0
+        failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
+        cause, result.failing_line = failure or (None, "")
+        return cause
 
 
 Series = Callable[[Plan, int, float], list[RunResult]]
@@ -365,7 +322,7 @@ def series(
     gap: float = 0,
     first_ended: str | None = None,
 ) -> list[RunResult]:
-    """Up to `number` runs, stopping at the first that is not complete.
+    """Make up to `number` runs, and stop at the first that is not complete. Raise Unjudged.
 
     The last starts over `gap` seconds after the first ended, because clocks in outputs tick in
     seconds. `first_ended` is when an earlier run of the same claim did.
@@ -374,14 +331,14 @@ def series(
     since = None
     if unset := [name for name in plan.procedure.pass_env if name not in os.environ]:
         progress.note(f"pass_env names {listed(unset)}, which is not set here")
-    if not (plan.variant or plan.procedure.origin.is_typed) and (
-        held := environment.withheld_variables(plan.procedure)
-    ):
+    held = environment.withheld_variables(plan.procedure)
+    if held and not (plan.variant or plan.procedure.origin.is_typed):
         progress.note(f"the run does not get your {listed(held)}, unless env or pass_env has it")
     if first_ended:
         since = time.monotonic() - max(0, stamps.seconds_between(first_ended, stamps.now()))
     for index in range(1, number + 1):
-        if index == number and since and (wait := since + gap - time.monotonic()) > 0:
+        wait = since + gap - time.monotonic() if since and index == number else 0
+        if wait > 0:
             with progress.working(f"waiting {wait:.1f} s, so that clocks in the outputs move on"):
                 time.sleep(wait + 0.01)
         with progress.working(f"{plan.procedure.name}: run {index} of {number}"):
@@ -402,7 +359,7 @@ def series(
 
 
 def _denied(plan: Plan, progress: RunProgress) -> list[str]:
-    """From one more run, which is traced and not recorded."""
+    """Return what its sandbox kept from a run, from one more that is traced and not recorded."""
     plan = structs.replace(plan, variant=structs.replace(TRACED, trace="everything"))
     with disk.scratch_folder() as folder, progress.working("tracing what the sandbox denied it"):
         return execute(plan, "check", Kept(folder / "kept"), None, RunProgress()).denied

@@ -22,9 +22,14 @@ from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Hashed, Skip
 # A file written this shortly before it was hashed could change again within one tick of its clock.
 _RACY_NS = 2 * 10**9
 
+_SUFFIX = re.compile(
+    r"(?<=.)(\.[A-Za-z][A-Za-z0-9]{0,11})?\.(?:gz|xz|bz2|zst|lz4)$|(?<=.)\.[A-Za-z0-9]{1,12}$"
+)
+_PRIVATE = re.compile(r"\.git|\.ledger|__pycache__|slurm-[0-9]+(_[0-9]+)?\.out")
+
 
 class Source:
-    """`found` and `members` are keyed by the names that the files get in the run's folder."""
+    """One hashed input. `found` and `members` go by the files' names in the run's folder."""
 
     def __init__(
         self,
@@ -43,7 +48,9 @@ class Source:
         self._scan = scan
         self._hashed_at = time.time_ns()
         self.found = {found.name: found for found in scan()}
-        self.shape: Shape = "files" if is_glob else "folder" if self.top.is_folder else "file"
+        self.shape: Shape = "files"
+        if not is_glob:
+            self.shape = "folder" if self.top.is_folder else "file"
         large = on.hash_some(self.found.values())
         self.members = {key: self._member(f, large.get(f.where)) for key, f in self.found.items()}
         self.is_program = self.shape == "file" and self.members[name].kind == "exec"
@@ -72,17 +79,23 @@ class Source:
     def top(self) -> Found:
         return self.found[self.name]
 
+    @property
+    def linked(self) -> list[Found]:
+        """What gets a link, if it is linked: each file of a glob, or else the file or folder."""
+        return list(self.found.values()) if self.shape == "files" else [self.top]
+
     def record(self) -> Input:
-        members = [member for member in self.members.values() if member.path]
-        digest = ids.sha256(parts.dump_manifest(members))
         if self.shape == "file":
             members = [self.members[self.name]]
             digest = members[0].sha256
+        else:
+            members = [member for member in self.members.values() if member.path]
+            digest = ids.sha256(parts.dump_manifest(members))
         size = sum(member.size for member in members)
         return Input(name=bounded(self.name), type=self.shape, sha256=digest, size=size)
 
     def changed(self, may_grow: bool = False) -> str | None:
-        """The first file that is not as it was when it was hashed."""
+        """Return the first file that is not as it was when it was hashed, or None."""
         try:
             now = {found.name: found for found in self._scan()}
             for name in self.found if may_grow else self.found | now:
@@ -118,12 +131,6 @@ class Promised(Source):
         return self._item
 
 
-_SUFFIX = re.compile(
-    r"(?<=.)(\.[A-Za-z][A-Za-z0-9]{0,11})?\.(?:gz|xz|bz2|zst|lz4)$|(?<=.)\.[A-Za-z0-9]{1,12}$"
-)
-_PRIVATE = re.compile(r"\.git|\.ledger|__pycache__|slurm-[0-9]+(_[0-9]+)?\.out")
-
-
 class Fetched(NamedTuple):
     """An output of another run, as an input."""
 
@@ -142,7 +149,7 @@ Lookup = Callable[[str], Fetched]
 
 
 class Resolver:
-    """Afterwards `values` holds staged names for file parameters, and `origins` what was typed."""
+    """Hashes inputs. Then `values` has file parameters' staged names, and `origins` theirs."""
 
     def __init__(
         self,
@@ -150,7 +157,7 @@ class Resolver:
         values: dict[str, Value],
         typed: set[str],
         lookup: Lookup,
-        on: files.FileSystem = files.DISK,
+        on: FileSystem = DISK,
     ) -> None:
         self.procedure = procedure
         self.values = dict(values)
@@ -159,22 +166,20 @@ class Resolver:
         self._given, self._typed, self._lookup = values, typed, lookup
         self._on = on
 
-    def add(self, key: str, spec: InputSpec, skip: files.Skip) -> list[Source]:
-        param = None if self.procedure.origin.is_typed else params.whole_placeholder(spec.path)
+    def add(self, key: str, spec: InputSpec, skip: Skip) -> list[Source]:
+        """Hash one entry of `inputs` or `stdin`, and return its sources. Raise Problem."""
+        param = params.file_param(self.procedure, spec.path)
         try:
-            if param and param[1] != "root":
-                known = [s for s in self.sources.values() if s.param == param[1]]
-                found = known or self._of_param(param[1])
+            if param:
+                known = [source for source in self.sources.values() if source.param == param]
+                found = known or self._of_param(param)
             else:
                 found = self._of_path(spec.path, skip)
-        except files.BadFile as error:
-            is_inside = error.name and not os.path.normpath(spec.path).endswith(error.name)
-            hint = (
-                ". Remove it, or name only the files that are needed"
-                if is_inside and not param
-                else ""
-            )
-            raise self.procedure.problem(key, f"input {error}{hint}") from error
+        except BadFile as error:
+            cause = f"input {error}"
+            if error.name and not param and not os.path.normpath(spec.path).endswith(error.name):
+                cause += ". Remove it, or name only the files that are needed"
+            raise self.procedure.problem(key, cause) from error
         for source in found:
             source.link |= spec.link
             if self.sources.setdefault(source.name, source).members != source.members:
@@ -196,7 +201,7 @@ class Resolver:
                         cause = f"{name!r} is already inside the linked input {folder!r}"
                         raise self.procedure.problem("inputs", cause)
 
-    def _of_path(self, template: str, skip: files.Skip) -> list[Source]:
+    def _of_path(self, template: str, skip: Skip) -> list[Source]:
         root, sources = self.procedure.root, []
         values = {} if self.procedure.origin.is_typed else {**self._given, "root": "."}
         literals = params.fill_each(template, values)
@@ -204,21 +209,20 @@ class Resolver:
         for literal, glob in zip(literals, globs, strict=True):
             try:
                 name = files.inside(literal)
-            except files.BadFile as error:
-                advice = ". Pass a file from elsewhere as a parameter"
-                raise files.BadFile(
-                    f"{error}{'' if self.procedure.origin.is_typed else advice}"
-                ) from error
+            except BadFile as error:
+                if self.procedure.origin.is_typed:
+                    raise
+                raise BadFile(f"{error}. Pass a file from elsewhere as a parameter") from error
             if files.has_wildcard(template) and not self._on.mode(root / name):
                 sources.append(self.of_glob(files.inside(glob), skip))
             else:
                 sources.append(self.of_path(root / name, name, skip))
         return sources
 
-    def of_glob(self, pattern: str, skip: files.Skip) -> Source:
+    def of_glob(self, pattern: str, skip: Skip) -> Source:
         return Source.of_glob(self.procedure.root, pattern, skip, self._on)
 
-    def of_path(self, path: Path, name: str, skip: files.Skip) -> Source:
+    def of_path(self, path: Path, name: str, skip: Skip) -> Source:
         return Source.of_path(path, name, skip, self._on)
 
     def of_argument(self, path: Path, text: str, stem: str) -> Source:
@@ -235,17 +239,17 @@ class Resolver:
         return source
 
     def _place(self, param: str, text: str) -> Path:
-        """A value from ledgerd.toml starts at the root, and a typed one at the current folder."""
-        procedure, export = self.procedure, self.procedure.origin.commit_folder
+        """Return a value's file: from the root for ledgerd.toml's, and from here if it is typed."""
+        procedure, folder = self.procedure, self.procedure.origin.commit_folder
         swept = procedure.origin.table.table("each").values.get(param)
-        is_swept = text in (swept if isinstance(swept, list) else [swept])
         if param not in self._typed:
             return procedure.root / text
-        if not export:
-            return (procedure.root if is_swept else Path.cwd()) / text
-        path = os.path.normpath((export.project if is_swept else Path.cwd()) / text)
-        export.require(Path(path))
-        return Path(export.in_export(path))
+        is_swept = text in (swept if isinstance(swept, list) else [swept])
+        path = (procedure.project if is_swept else Path.cwd()) / text
+        if not folder:
+            return path
+        folder.require(path)
+        return Path(folder.in_folder(os.path.normpath(path)))
 
     def _of_param(self, param: str) -> list[Source]:
         value = self._given[param]
@@ -259,7 +263,8 @@ class Resolver:
                 fetched = self._lookup(text)
                 source, origin = self._of_output(fetched, stem), fetched.origin
             else:
-                source = self.of_argument(path := self._place(param, text), text, stem)
+                path = self._place(param, text)
+                source = self.of_argument(path, text, stem)
                 # The builds of one program often have one name, each in its own folder.
                 is_label = param in self.procedure.each and not text.startswith(("/", ".."))
                 origin = text if is_label else path.name
@@ -276,5 +281,10 @@ def _staged_name(stem: str, path: Path, is_folder: bool) -> str:
 
 
 def is_private(name: str) -> bool:
-    """What changes by itself. A subject that held one would lose its dissent."""
+    """Whether a file changes by itself, so that a subject that held it would lose its dissent."""
     return _PRIVATE.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def before_wildcard(pattern: str) -> str:
+    """Return the folders that a glob starts with, or all of a plain path."""
+    return re.sub(r"[^/]*[*?[].*", "", pattern)

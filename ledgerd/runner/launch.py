@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,23 +14,19 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import params
-from ledgerd.project.procedure import Value
+from ledgerd.project.procedure import Value, path_patterns
 from ledgerd.records import ids, model
-from ledgerd.records.messages import Why
 from ledgerd.records.model import Trace
-from ledgerd.runner import environment
+from ledgerd.runner import environment, sandbox
 from ledgerd.runner.inputs import Source
-from ledgerd.runner.plan import Plan
-from ledgerd.system import disk
+from ledgerd.runner.plan import Hook, Plan
+from ledgerd.system import disk, files
 from ledgerd.system.process_control import Ending, StopRequest, launch
 
 if TYPE_CHECKING:
-    from ledgerd.runner.sandbox import Sandbox
     from ledgerd.system.tracing.events import Seen
-    from ledgerd.system.tracing.follower import TracerSettings
     from ledgerd.system.tracing.guard import BlockedCall
     from ledgerd.system.tracing.interception import InterceptionReport
-    from ledgerd.system.tracing.tracer import Tracer
 
 
 FIXED = "ledgerd-fixed"
@@ -56,16 +52,13 @@ class Workspace(Struct, frozen=True):
     is_private: bool
     """No other run will ever have this path."""
 
-    @property
-    def home(self) -> Path:
-        return self.scratch / "home"
-
 
 @contextmanager
 def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
+    """Yield a folder with the plan's inputs staged, and remove it afterwards. Raise Problem."""
     variant, root = plan.variant, plan.procedure.root
     mode = "fixed" if variant and variant.is_fixed else plan.procedure.workdir
-    parent = (variant and variant.scratch) or disk.scratch_root()
+    parent = variant.scratch if variant and variant.scratch else disk.scratch_root()
     with ExitStack() as stack:
         if mode == "fresh":
             top = stack.enter_context(disk.scratch_folder(parent))
@@ -86,7 +79,7 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
 
 @contextmanager
 def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
-    """An empty folder at a set path, which no other run has meanwhile."""
+    """Yield an empty folder at a set path, which no other run has meanwhile."""
     while True:
         path.mkdir(mode=0o700, exist_ok=True)
         with ExitStack() as stack:
@@ -114,12 +107,15 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
 def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     in_place = plan.procedure.workdir == "in-place"
     values, watched = dict(plan.values), []
+    at_root = params.paths_at_root(plan.procedure, plan.values)
     folders: dict[Path, Path] = {}
     step = -1 if plan.variant and plan.variant.backwards else 1
     for source in plan.sources[::step]:
         if changed := source.changed():
             raise InputChanged(changed)
-        if source.link or (not source.param and (in_place or _is_named_at_root(plan, source))):
+        # A command that names a file from the root reaches past its copy.
+        is_reached = in_place or not source.found.keys().isdisjoint(at_root)
+        if source.link or (is_reached and not source.param):
             watched.append(source)
         if source.param or not in_place:
             folders |= _link(source, staged) if source.link else _copy(source, staged, step)
@@ -136,11 +132,6 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     return Workspace(top, folder, staged, values, watched, is_private)
 
 
-def _is_named_at_root(plan: Plan, source: Source) -> bool:
-    """Whether the command reaches past its copy, to the file in the project."""
-    return not source.found.keys().isdisjoint(params.paths_at_root(plan.procedure, plan.values))
-
-
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
     """Make the folders above a staged file, and pair each with its original."""
     target = staged / name
@@ -152,7 +143,7 @@ def _link(source: Source, staged: Path) -> dict[Path, Path]:
     if source.name == ".":
         raise Problem('the whole project cannot be a linked input; use workdir = "in-place"')
     folders: dict[Path, Path] = {}
-    for found in source.found.values() if source.shape == "files" else [source.top]:
+    for found in source.linked:
         folders |= _parents(staged, found.name, found.path)
         if not os.path.lexists(staged / found.name):
             (staged / found.name).symlink_to(found.path.resolve())
@@ -162,7 +153,8 @@ def _link(source: Source, staged: Path) -> dict[Path, Path]:
 def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
     folders: dict[Path, Path] = {}
     for name, found in list(source.found.items())[::step]:
-        if name == "." or os.path.lexists(target := staged / name):
+        target = staged / name
+        if name == "." or os.path.lexists(target):
             continue
         folders |= _parents(staged, name, found.path)
         if found.is_folder:
@@ -179,174 +171,121 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
     return folders
 
 
-def protected_paths(plan: Plan) -> frozenset[str]:
-    """Empty for a run that has only copies, and so needs no guard."""
-    procedure, paths = plan.procedure, {*map(os.path.realpath, plan.lent)}
-    for source in plan.sources:
-        if source.link and (source.param or procedure.workdir != "in-place"):
-            paths |= _real_paths(source)
-    if procedure.workdir != "in-place" and not procedure.origin.commit_folder:
-        paths |= {os.path.realpath(one) for one in plan.reads if one.is_relative_to(procedure.root)}
-    if export := procedure.origin.commit_folder:
-        paths |= {os.path.realpath(export.checkout.top), *export.borrowed_links()}
-    return frozenset(paths)
-
-
-def _real_paths(source: Source) -> set[str]:
-    """A folder stands for its files, but not for where its links lead."""
-    paths = [found.where for found in source.found.values()]
-    if source.shape == "folder":
-        paths = [source.top.where, *filter(os.path.islink, paths)]
-    return {*map(os.path.realpath, paths)}
-
-
-def refusal_cause(refused: "BlockedCall", plan: Plan) -> str:
-    """Why the run is void."""
-    if not refused.path:
-        return f"{Why.GUARDED} from the user's files by the tracer, so it cannot use ptrace itself"
-    export = plan.procedure.origin.commit_folder
-    top = os.path.realpath(export.checkout.top if export else plan.procedure.root)
-    name = os.path.relpath(refused.path, top)
-    shown = os.path.basename(name) if name.startswith("..") else name
-    return f"{Why.GUARDED} from changing {shown!r}, which is the user's own file and no copy"
-
-
 class RunProcess:
-    def __init__(
-        self,
-        plan: Plan,
-        space: Workspace,
-        env: Mapping[str, str],
-        on_output: Callable[[bytes], None],
-    ) -> None:
+    """A run's command, and afterwards what the tracer saw of it."""
+
+    def __init__(self, plan: Plan, space: Workspace) -> None:
+        self._plan, self._space = plan, space
+        procedure, values = plan.procedure, space.values
+        self.words = environment.command_line(procedure, "run", procedure.run, values)
+        self.env = environment.for_run(procedure, values, space.scratch / "home")
+        self.timeout = procedure.timeout
+        if variant := plan.variant:
+            if run := variant.instrument.run:
+                wrapped = {**values, "run": self.words}
+                self.words = environment.command_line(procedure, "instruments", run, wrapped)
+            self.env |= {k: params.fill(text, values) for k, text in variant.instrument.env.items()}
+            self.env |= variant.env
+            if (variant.trace or variant.steering) and self.timeout:
+                self.timeout *= 2  # The tracer's own slowness must not become dissent.
+            self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
+        files.require_utf8(f"{name}={text}" for name, text in procedure.env.items())
+        files.require_utf8(path_patterns(*plan.outputs.values()))
         self.logs = {name: space.scratch / name for name in ("stdout", "stderr")}
-        self._on_output = on_output
-        self._plan, self._space, self._env = plan, space, dict(env)
         self.folder, self._private = space.folder, space.scratch
         """As the command sees it."""
         self.seen: Seen | None = None
+        self.misses: list[str] = []
+        self.denied: list[str] = []
         self.observed: InterceptionReport | None = None
         self.refused: BlockedCall | None = None
         """A change to the user's files that the run was kept from."""
-        self.sandbox: Sandbox | None = None
-        self._started_ns = 0
-        if plan.procedure.sandbox:
-            from ledgerd.runner import sandbox
-
-            self.sandbox = sandbox.Sandbox(plan, env)
+        self._started_ns, self._sandbox = 0, None
+        if procedure.sandbox:
+            self._sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.folder)
             self.folder, self._private = sandbox.WORK, sandbox.TOP
-            self._env |= {"HOME": str(sandbox.HOME)} if env["HOME"] == str(space.home) else {}
-            sandbox.normalise(space.folder)
 
-    def run(self, words: list[str], timeout: float | None, stop: StopRequest) -> Ending:
-        """Raises OSError if the command cannot start, and Untraceable."""
-        variant = self._plan.variant
-        guarded = frozenset() if self.sandbox else protected_paths(self._plan)
-        if not (guarded or (variant and (variant.steering or variant.trace))):
-            return self._run(words, timeout, stop, None)
-        import pickle
-
-        from ledgerd.system.tracing.events import Kind, seen_in
-        from ledgerd.system.tracing.follower import OUTLIVED
-        from ledgerd.system.tracing.guard import Protected
-        from ledgerd.system.tracing.tracer import tracing
-
-        self._started_ns = time.time_ns()
-        protected = Protected.of(guarded, str(disk.scratch_root())) if guarded else None
-        with tracing(self._order(), protected) as tracer:
-            ending = self._run(words, timeout, stop, tracer)
-            account, self.refused = tracer.finish(), tracer.refused
-        if variant and variant.steering:
-            self.observed = pickle.loads(account)
-        elif variant and variant.trace:
-            self.seen = seen_in(account)
-            if ending.strays:
-                self.seen[Kind.GAP] = [*dict.fromkeys([*self.seen[Kind.GAP], OUTLIVED])]
-        return ending
-
-    def _order(self) -> "TracerSettings":
-        from ledgerd.system.tracing.events import GUARD_ONLY, TraceSettings
-
-        variant, is_sandboxed = self._plan.variant, bool(self.sandbox)
-        if variant and variant.steering:
-            return variant.steering._replace(folder=str(self.folder), waits_for_start=is_sandboxed)
-        if not (variant and variant.trace):
-            return GUARD_ONLY
-        inputs = [f"{self.folder}/{name}" for one in self._plan.sources for name in one.found]
-        everything = variant.trace == "everything"
-        misses = everything or bool(self._plan.procedure.origin.commit_folder)
-        return TraceSettings(f"{self._private}/", inputs, everything, is_sandboxed, misses)
-
-    def _run(
-        self, words: list[str], timeout: float | None, stop: StopRequest, tracer: "Tracer | None"
-    ) -> Ending:
-        plan, space, env, started = self._plan, self._space, self._env, None
-        prepare = [
-            *(plan.variant.prepare if plan.variant else ()),
-            *([tracer.attach] if tracer else ()),
-        ]
-        stdin = None
+    def run(self, stop: StopRequest, on_output: Callable[[bytes], None]) -> Ending:
+        """Run it to its end. Raise OSError if it cannot start, and Untraceable."""
+        plan, space, variant, stdin = self._plan, self._space, self._plan.variant, None
         if plan.stdin:
             staged = space.staged / plan.stdin
             stdin = staged if staged.exists() else space.folder / plan.stdin
-        with ExitStack() as stack:
-            if self.sandbox:
-                from ledgerd.runner.sandbox import UMASK
+        is_litter = space.is_private and not disk.is_spared(space.scratch)
+        how = partial(
+            launch,
+            logs=self.logs,
+            timeout=self.timeout,
+            stop=stop,
+            stdin=stdin,
+            on_output=on_output,
+            litter=space.scratch if is_litter else None,
+            is_scheduled=bool(environment.slurm_job()),
+        )
 
-                started = stack.enter_context(
-                    self.sandbox.around(words, env, space.scratch, space.folder)
-                )
-                words, env, prepare = started.words, {}, [partial(os.umask, UMASK), *prepare]
-            ending = launch(
-                words,
-                space.folder,
-                env,
-                stdin=stdin,
-                logs=self.logs,
-                timeout=timeout,
-                stop=stop,
-                on_output=self._on_output,
-                litter=space.scratch
-                if space.is_private and not disk.is_spared(space.scratch)
-                else None,
-                prepare=prepare,
-                is_scheduled=bool(environment.slurm_job()),
-                descriptors=started.descriptors if started else (),
-            )
-            if started:
-                started.amend(ending, self.logs["stderr"])
+        def start(*hooks: Hook) -> Ending:
+            prepare = [*(variant.prepare if variant else ()), *hooks]
+            if self._sandbox:
+                return self._sandbox.run(how, self.words, prepare)
+            return how(self.words, space.folder, self.env, prepare=prepare)
+
+        guarded = frozenset() if self._sandbox else _protected_paths(plan)
+        if guarded or (variant and (variant.steering or variant.trace)):
+            return self._run_traced(start, guarded)
+        return start()
+
+    def _run_traced(self, start: Callable[[Hook], Ending], guarded: frozenset[str]) -> Ending:
+        import pickle
+
+        from ledgerd.system.tracing import follower, guard, tracer
+        from ledgerd.system.tracing.events import GUARD_ONLY, Kind, TraceSettings, seen_in
+
+        plan, variant, waits = self._plan, self._plan.variant, bool(self._sandbox)
+        settings: follower.TracerSettings = GUARD_ONLY
+        if variant and variant.steering:
+            settings = variant.steering._replace(folder=str(self.folder), waits_for_start=waits)
+        elif variant and variant.trace:
+            inputs = [f"{self.folder}/{name}" for name in plan.input_files]
+            everything = variant.trace == "everything"
+            misses = everything or bool(plan.procedure.origin.commit_folder)
+            settings = TraceSettings(f"{self._private}/", inputs, everything, waits, misses)
+        self._started_ns = time.time_ns()
+        protected = guard.Protected.of(guarded, str(disk.scratch_root())) if guarded else None
+        with tracer.tracing(settings, protected) as helper:
+            ending = start(helper.attach)
+            account, self.refused = helper.finish(), helper.refused
+        if variant and variant.steering:
+            self.observed = pickle.loads(account)
+        elif variant and variant.trace:
+            self.seen = seen = seen_in(account)
+            if ending.strays and follower.OUTLIVED not in seen[Kind.GAP]:
+                seen[Kind.GAP] = [*seen[Kind.GAP], follower.OUTLIVED]
+            self.misses = seen[Kind.MISS]
         return ending
 
-    def account(self) -> tuple[Trace, bytes] | None:
-        """For a run that was traced: its summary, and the whole listing."""
-        if self.seen is None:
-            return None
-        from ledgerd.runner.trace_account import Account, View
-
-        box, path = self.sandbox, self._env.get("PATH", "")
-        folders = str(self.folder), str(self._private)
-        view = View(
-            *folders, path, self._started_ns, lambda p: not box or box.shows(Path(p)), not box
-        )
-        return Account(self._plan, view, self.seen).made()
-
-    def denied(self) -> list[str]:
-        """What the run looked for in vain, and would have found outside its sandbox."""
-        if not (self.sandbox and self.seen):
-            return []
-        from ledgerd.runner.trace_listing import Places, is_volatile
+    def account(self, seen: "Seen") -> tuple[Trace, bytes]:
+        """Return the summary and the whole listing of a trace, and note what a sandbox denied."""
+        from ledgerd.runner.trace_account import Account, HostView
         from ledgerd.system.tracing.events import Kind
 
-        root = self._plan.procedure.root
-        places = Places(root, self._plan.procedure.origin.commit_folder)
-        searched = set(self._env.get("PATH", "").split(os.pathsep))
-        missed = [Path(path) for path in self.seen[Kind.MISS] if not is_volatile(path)]
-        paths = [
-            root / path.relative_to(self.folder) if path.is_relative_to(self.folder) else path
-            for path in missed
-            if path.is_relative_to(self.folder) or not self.sandbox.shows(path)
-        ]
-        there = [path for path in reversed(paths) if os.path.exists(path)]
-        there.sort(key=lambda path: str(path.parent) in searched or places.is_system(str(path)))
-        network = [f"the network ({one})" for one in self.seen[Kind.NETWORK][:1]]
-        return [*network, *(places.shown(str(path)) for path in there)]
+        box, path = self._sandbox, self.env.get("PATH", "")
+        if box:
+            self.denied = box.denied(self.misses, seen[Kind.NETWORK])
+        view = HostView(str(self.folder), str(self._private), path, self._started_ns, box)
+        return Account(self._plan, view, seen).made()
+
+
+def _protected_paths(plan: Plan) -> frozenset[str]:
+    """Return the user's own files that a run can reach, and that the tracer must guard."""
+    procedure, paths = plan.procedure, [str(path) for path in plan.lent]
+    is_in_place = procedure.workdir == "in-place"
+    for source in plan.sources:
+        if source.link and (source.param or not is_in_place):
+            paths += (found.where for found in source.linked)
+            # A folder stands for its files, but not for where its links lead.
+            paths += filter(os.path.islink, (found.where for found in source.found.values()))
+    if folder := procedure.origin.commit_folder:
+        paths += [str(folder.checkout), *folder.borrowed_links()]
+    elif not is_in_place:
+        paths += (str(path) for path in plan.reads if path.is_relative_to(procedure.root))
+    return frozenset(map(os.path.realpath, paths))

@@ -34,9 +34,13 @@ del sys.path[0]
 print(json.dumps([next((d.version for d in m.distributions(name=n)), "") for n in sys.argv[1:]]))
 """
 
+_SITE = re.compile(r"(/.*?/(?:site|dist)-packages)/(.*)")
+# Python reads these as it starts, or for every package at once, whatever the program uses.
+_BOOKKEEPING = re.compile(r"[^/]*\.(pth|(dist|egg)-info(/.*)?)|_distutils_hack/.*|_virtualenv\.py")
+
 
 def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Iterator[Path]:
-    """The command's first word, and each word that names a Python, as they are found today."""
+    """Yield the command's first word, and each that names a Python, as they are found today."""
     words = as_list(procedure.run)
     words = words if os.sep in words[0] and isinstance(procedure.run, list) else []
     words = [*words, *params.loose_words(procedure.run)]
@@ -49,14 +53,12 @@ def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> It
 
 
 def pythons(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Iterator[Path]:
-    """The likeliest first: one that is named, that of a script, and those on PATH."""
+    """Yield Pythons, the likeliest first: one that is named, a script's, and those on PATH."""
     named = list(programs(procedure, values, env))
     yield from (path for path in named if _PYTHON.fullmatch(path.name))
     words = [word for path in named for word in _first_line(path)] + ["python3", "python"]
-    found = (
-        shutil.which(w, path=env.get("PATH")) for w in words if _PYTHON.fullmatch(Path(w).name)
-    )
-    yield from map(Path, filter(None, found))
+    words = [word for word in words if _PYTHON.fullmatch(Path(word).name)]
+    yield from map(Path, filter(None, (shutil.which(w, path=env.get("PATH")) for w in words)))
 
 
 def _first_line(program: Path) -> list[str]:
@@ -67,24 +69,25 @@ def _first_line(program: Path) -> list[str]:
 
 
 def declared_versions(procedure: Procedure, values: Values) -> dict[str, str]:
-    """Raises Problem if one is not installed."""
+    """Return the version of each of its `packages`. Raise Problem if one is not installed."""
     kinds = [name.partition(":") for name in procedure.packages]
     debs = package_versions([name for kind, _, name in kinds if kind == "deb"])
     found, python = {f"deb:{name}": version for name, version in debs.items()}, None
     if wanted := [name for kind, _, name in kinds if kind == "python"]:
         python, versions = _ask_python(procedure, values, wanted)
         found |= {f"python:{name}": one for name, one in zip(wanted, versions, strict=True)}
-    for name in (name for name in procedure.packages if not found.get(name)):
-        where = f"for {python}" if name.startswith("python:") else "on this host"
+    if missing := [name for name in procedure.packages if not found.get(name)]:
+        where = f"for {python}" if missing[0].startswith("python:") else "on this host"
         cure = "Install it, or take it out of the list"
-        raise procedure.problem("packages", f"{name} is not installed {where}. {cure}")
+        raise procedure.problem("packages", f"{missing[0]} is not installed {where}. {cure}")
     return {name: bounded(found[name], 200) for name in procedure.packages}
 
 
 def _ask_python(procedure: Procedure, values: Values, names: list[str]) -> tuple[Path, list[str]]:
     with disk.scratch_folder() as home:
         env = environment.for_run(procedure, values, home)
-        if not (python := next(pythons(procedure, values, env), None)):
+        python = next(pythons(procedure, values, env), None)
+        if not python:
             raise procedure.problem("packages", "the command names no Python, and PATH has none")
         words = [str(python), "-c", _ASK, *names]
         done = subprocess.run(
@@ -96,11 +99,6 @@ def _ask_python(procedure: Procedure, values: Values, names: list[str]) -> tuple
     return python, json.loads(done.stdout.splitlines()[-1])
 
 
-_SITE = re.compile(r"(/.*?/(?:site|dist)-packages)/(.*)")
-# Python reads these as it starts, or for every package at once, whatever the program uses.
-_BOOKKEEPING = re.compile(r"[^/]*\.(pth|(dist|egg)-info(/.*)?)|_distutils_hack/.*|_virtualenv\.py")
-
-
 class Owner(NamedTuple):
     name: str = ""
     """Empty for what an environment has of its own."""
@@ -110,7 +108,7 @@ class Owner(NamedTuple):
 
 
 def owners_of(paths: Collection[str], system: Collection[str]) -> dict[str, Owner]:
-    """For each file that has one. Only those among `system` are looked for in Debian's lists."""
+    """Return each file's package, if any. Debian's lists are asked only about `system`."""
     sites, prefixes = cache(_SitePackages), cache(_installation)
     found = {}
     for path in paths:
@@ -124,17 +122,16 @@ def owners_of(paths: Collection[str], system: Collection[str]) -> dict[str, Owne
 
 
 def installed(site: str) -> dict[str, "Distribution"]:
-    """By the names of their folders, so that no other package's files are read."""
+    """Return a site's packages, named by their folders so that none of their files is read."""
     from importlib.metadata import PathDistribution
 
-    folders = (
-        path for path in Path(site).glob("*-info") if path.suffix in (".dist-info", ".egg-info")
-    )
+    folders = (f for f in Path(site).glob("*-info") if f.suffix in (".dist-info", ".egg-info"))
     return {package_name("python", f.stem.partition("-")[0]): PathDistribution(f) for f in folders}
 
 
 def is_bookkeeping(path: str) -> bool:
-    return bool((place := _SITE.fullmatch(path)) and _BOOKKEEPING.fullmatch(place[2]))
+    place = _SITE.fullmatch(path)
+    return bool(place and _BOOKKEEPING.fullmatch(place[2]))
 
 
 class _SitePackages:
@@ -157,14 +154,15 @@ class _SitePackages:
 
 
 def _installation(folder: str) -> Owner | None:
-    """The virtual environment, or the Python that is not the system's, that a folder is part of."""
+    """Return the virtual environment, or the Python not of the system, that holds a folder."""
     for top in (Path(folder), *Path(folder).parents[:-1]):
         inner = Path(folder).relative_to(top).parts[:1]
         if inner in ((), ("bin",), ("lib",), ("lib64",)) and (top / "pyvenv.cfg").exists():
             return Owner()
         is_shared = str(top) in ("/usr", "/usr/local", os.path.expanduser("~"))
         if inner and inner[0] in ("bin", "lib", "share", "ssl") and not is_shared:
-            for library in top.glob("lib/python3*/os.py"):
+            library = next(top.glob("lib/python3*/os.py"), None)
+            if library:
                 return Owner("interpreter:python", _version(top, library.parent.name))
     return None
 

@@ -11,8 +11,14 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import did_you_mean
 from ledgerd.project import params
-from ledgerd.project.params import Values
-from ledgerd.project.procedure import WRITTEN, InputSpec, Procedure, Value, bounded_value
+from ledgerd.project.procedure import (
+    WRITTEN,
+    InputSpec,
+    Procedure,
+    Value,
+    bounded_value,
+    path_patterns,
+)
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
 from ledgerd.records.ids import bounded
@@ -27,18 +33,29 @@ from ledgerd.records.model import (
     Staged,
     Subject,
 )
-from ledgerd.runner import environment, inputs
+from ledgerd.runner import borrowing, environment, inputs, packages
 from ledgerd.runner.inputs import Source
+from ledgerd.runner.revision import revision_of
 from ledgerd.system import files
+from ledgerd.system.files import Found
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.interception import Interception, InterceptionReport
 
 
+Hook = Callable[[], object]
+
+# The other half of a record is left for what the run finds.
+_MAX_DEFINITION = MAX_RECORD // 2
+_MAX_CONDITION = 2500
+
+
 class Variant(Struct, frozen=True):
+    """How one run departs from its procedure. A run with a variant is never a control."""
+
     instrument: Instrument
     env: dict[str, str] = {}
-    prepare: Sequence[Callable[[], object]] = ()
+    prepare: Sequence[Hook] = ()
     """Called in the child, just before the command starts."""
     restage: Callable[[Path], None] | None = None
     """Called with the folder of the staged inputs."""
@@ -53,21 +70,12 @@ class Variant(Struct, frozen=True):
     trace: Literal["", "outside", "everything"] = ""
     """`everything` also notes what the run looks for, and what it does in its own folder."""
 
-    def command_line(self, procedure: Procedure, values: Values, own: list[str]) -> list[str]:
-        if not (run := self.instrument.run):
-            return own
-        return environment.command_line(procedure, "instruments", run, {**values, "run": own})
-
-    def environment(self, values: Values) -> dict[str, str]:
-        filled = {k: params.fill(text, values) for k, text in self.instrument.env.items()}
-        return filled | self.env
-
     def record(self) -> Instrument:
         env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
         return structs.replace(self.instrument, run=bounded_value(self.instrument.run), env=env)
 
     def after(self, folder: Path, observed: "InterceptionReport | None") -> Instrument:
-        """A row must not show a factor as varied, if it did not reach the program."""
+        """Return its record, which shows no factor as varied that did not reach the program."""
         record = self.record()
         if self.escape and self.escape(folder, observed) and record.varies:
             return structs.replace(record, name=f"{record.name}:in-part", varies=None)
@@ -78,6 +86,7 @@ TRACED = Variant(Instrument(name="trace"), trace="outside")
 
 
 def declared_variant(procedure: Procedure, name: str) -> Variant:
+    """Return the variant for an instrument's name. Raise Problem if there is none."""
     if name in procedure.instruments:
         return Variant(procedure.instruments[name])
     # What a person hooked in needs no declaration, unless this could be a slip for one that has.
@@ -87,12 +96,9 @@ def declared_variant(procedure: Procedure, name: str) -> Variant:
     raise procedure.problem("instruments", f"there is no instrument {name!r}; {hint}")
 
 
-# The other half of a record is left for what the run finds.
-_MAX_DEFINITION = MAX_RECORD // 2
-_MAX_CONDITION = 2500
-
-
 class Plan(Struct, frozen=True, dict=True):
+    """A procedure with its parameters filled in, and its inputs hashed."""
+
     procedure: Procedure
     values: dict[str, Value]
     """The parameters and `root`. A file parameter's value is its staged name."""
@@ -112,15 +118,17 @@ class Plan(Struct, frozen=True, dict=True):
 
     @cached_property
     def revision(self) -> Revision | None:
-        if self.procedure.origin.kind != "file":
-            return None
-        from ledgerd.runner.revision import revision_of
+        is_from_a_file = self.procedure.origin.kind == "file"
+        return revision_of(self.procedure, self.sources) if is_from_a_file else None
 
-        return revision_of(self.procedure, self.sources)
+    @cached_property
+    def input_files(self) -> dict[str, Found]:
+        """The files and folders of all its inputs, by their names in the run's folder."""
+        return {name: found for source in self.sources for name, found in source.found.items()}
 
     @cached_property
     def reads(self) -> list[Path]:
-        """Raises Problem if one is missing."""
+        """The paths in `reads`. Raise Problem if one is missing."""
         root, found = self.procedure.root, []
         for text in self.procedure.reads:
             path = root / os.path.expanduser(params.fill(text, self.values))
@@ -132,9 +140,7 @@ class Plan(Struct, frozen=True, dict=True):
     @property
     def mask_set(self) -> MaskSet:
         declared = self.procedure.judging.mask_set
-        return (
-            structs.replace(declared, reference={**self.reference}) if self.reference else declared
-        )
+        return structs.replace(declared, reference={**(self.reference or declared.reference)})
 
     def after(self, runs: Iterable[Run]) -> "Plan":
         """Return the plan with the first complete control as its reference, if it lacked one.
@@ -185,14 +191,14 @@ class Plan(Struct, frozen=True, dict=True):
         )
 
     def with_modes(self) -> "Plan":
-        """With a subject that no other modes have."""
+        """Return the plan with a subject that no other modes have."""
         names = ", ".join(name for name, is_program in self.modes.items() if is_program)
         versions = self.subject.versions | {MODES: bounded(names or "none")}
         return structs.replace(self, subject=structs.replace(self.subject, versions=versions))
 
     @cached_property
     def version_words(self) -> dict[str, list[str]]:
-        """A subject names a list of words by joining them, which a shell may read otherwise."""
+        """The `versions` that are lists. A subject joins them, which a shell reads otherwise."""
         lists = (command for command in self.procedure.versions if isinstance(command, list))
         return {bounded(" ".join(words)): [*map(bounded, words)] for words in lists}
 
@@ -208,22 +214,22 @@ class Plan(Struct, frozen=True, dict=True):
 def make_plan(
     procedure: Procedure, given: dict[str, list[str]], lookup: inputs.Lookup, own: list[Path]
 ) -> Plan:
-    """`own` is what ledgerd itself writes to, which is never an input unless it is named."""
-    files.require_utf8(spec.path for spec in procedure.inputs)
-    bound = params.bind(procedure, given)
-    if export := procedure.origin.commit_folder:
-        from ledgerd.runner import borrowing
+    """Bind the parameters, hash the inputs and ask for the versions. Raise Problem for a fault.
 
-        borrowing.borrow(
-            export, procedure, bound, borrowing.input_names(procedure, bound, {*given})
-        )
+    `own` is what ledgerd itself writes to, which is never an input unless it is named.
+    """
+    files.require_utf8(spec.path for spec in procedure.inputs)
+    bound, folder = params.bind(procedure, given), procedure.origin.commit_folder
+    if folder:
+        names = borrowing.input_names(procedure, bound, set(given))
+        borrowing.borrow(folder, procedure, bound, names)
     plan = outline(inputs.Resolver(procedure, bound, set(given), lookup), own)
-    if export:
-        borrowing.require_content(export, plan.sources)
+    if folder:
+        borrowing.require_content(folder, plan.sources)
     environment.command_line(procedure, "run", procedure.run, plan.values)
     versions = environment.printed_versions(procedure, plan.values)
-    packages = package_versions(procedure, plan.values)
-    subject = structs.replace(plan.subject, versions=versions, packages=packages)
+    installed = packages.declared_versions(procedure, plan.values) if procedure.packages else {}
+    subject = structs.replace(plan.subject, versions=versions, packages=installed)
     plan = structs.replace(plan, subject=subject)
     _check_size(plan)
     _check_against(plan)
@@ -231,15 +237,11 @@ def make_plan(
 
 
 def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
-    """All that is known without running anything, so its subject has no versions or packages."""
+    """Return all that is known without running anything: a plan with no versions or packages."""
     procedure = resolver.procedure
     # File parameters first: outputs may name them, and the other inputs must leave outputs out.
     for spec in [*procedure.inputs, InputSpec(procedure.stdin)]:
-        if (
-            not procedure.origin.is_typed
-            and (m := params.whole_placeholder(spec.path))
-            and m[1] != "root"
-        ):
+        if params.file_param(procedure, spec.path):
             resolver.add("inputs", spec, inputs.is_private)
     outputs = filled_outputs(procedure, resolver.values)
     left_out = left_out_of(procedure, outputs, own)
@@ -273,15 +275,9 @@ def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
     return Plan(procedure, values, unique, origins, outputs, subject, stdin_name)
 
 
-def package_versions(procedure: Procedure, values: dict[str, Value]) -> dict[str, str]:
-    if not procedure.packages:
-        return {}
-    from ledgerd.runner import packages
-
-    return packages.declared_versions(procedure, values)
-
-
 def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
+    """Return the outputs with their parameters filled in. Raise Problem for a bad path."""
+
     def filled(template: str) -> list[str]:
         if procedure.workdir == "in-place":
             template = template.removeprefix("{root}/")
@@ -292,7 +288,7 @@ def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, 
     outputs = {}
     for name, spec in procedure.outputs.items():
         try:
-            paths = [path for text in (spec.path, *spec.globs) if text for path in filled(text)]
+            paths = [path for text in path_patterns(spec) for path in filled(text)]
         except files.BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
         if not (paths or spec.stream or (name == WRITTEN and procedure.compares_written)):
@@ -309,18 +305,16 @@ def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, 
 def left_out_of(
     procedure: Procedure, outputs: dict[str, OutputSpec], own: list[Path]
 ) -> Callable[[InputSpec], files.Skip]:
-    """What a folder or a glob among the inputs does not take in.
+    """Return, for an input that is a folder or a glob, a test of what it does not take in.
 
     Each of these would start a new subject when it changed, and so escape the old one's dissent.
     """
-    root = (
-        procedure.origin.commit_folder.project if procedure.origin.commit_folder else procedure.root
-    )
+    root = procedure.project
     names = {str(path.relative_to(root)) for path in own if path.is_relative_to(root)}
     if not procedure.origin.is_typed:
         names.add(Path(procedure.origin.file).name)
     names |= procedure.origin.left_out
-    written = {path for spec in outputs.values() for path in (spec.path, *spec.globs) if path}
+    written = set(path_patterns(*outputs.values()))
 
     def skip_for(spec: InputSpec) -> files.Skip:
         # The same glob on both sides means files that are changed where they are.
@@ -347,15 +341,9 @@ def _check_against(plan: Plan) -> None:
 
 
 def _check_size(plan: Plan) -> None:
-    """A run must never end with a record that is too large to admit."""
-    procedure = plan.procedure
-    parts = [
-        plan.subject,
-        plan.mask_set,
-        procedure.judging.reasons,
-        list(procedure.judging.reasons),
-        plan.origins,
-    ]
+    """Raise Problem if a run could end with a record that is too large to admit."""
+    procedure, reasons = plan.procedure, plan.procedure.judging.reasons
+    parts = [plan.subject, plan.mask_set, reasons, list(reasons), plan.origins]
     parts += [plan.staged, plan.version_words, *procedure.instruments.values()]
     size = len(to_toml({str(n): ids.plain(part) for n, part in enumerate(parts)}).encode())
     size += _MAX_CONDITION * (len(procedure.tools) + len(procedure.note_env))

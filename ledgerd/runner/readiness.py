@@ -11,9 +11,9 @@ from ledgerd.project import params
 from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
 from ledgerd.records.model import MODES, Run, Subject, as_list
 from ledgerd.runner import environment
-from ledgerd.runner.plan import Plan, package_versions
-from ledgerd.runner.recorded import tools_of
-from ledgerd.runner.run_record import hash_program
+from ledgerd.runner.packages import declared_versions
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.run_record import hash_program, tools_of
 from ledgerd.system import disk
 from ledgerd.system.files import BadFile
 
@@ -105,7 +105,7 @@ def other_versions(plan: Plan) -> Iterator[str]:
         if here.get(name) != recorded:
             how = _text_change(recorded, here.get(name, ""))
             yield f"`{name}` prints otherwise here than in the record: {how}"
-    installed = package_versions(plan.procedure, plan.values)
+    installed = declared_versions(plan.procedure, plan.values)
     for name, recorded in plan.subject.packages.items():
         if installed[name] != recorded:
             yield f"{name} is {installed[name]} here, and {recorded} in the record"

@@ -19,65 +19,8 @@ from ledgerd.records.model import MODES, Input, Run, Staged, as_list
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan, filled_outputs, left_out_of
+from ledgerd.runner.run_record import tools_of
 from ledgerd.system import files
-
-
-class InputFinder:
-    """Tries an input's own name in each place first, then whatever there has its size."""
-
-    def __init__(self, places: Sequence[Path], from_store: Callable[[Input], Path | None]) -> None:
-        self._places, self._from_store = places, from_store
-
-    def find(self, wanted: Input, skip: files.Skip) -> Source | None:
-        for path in self._candidates(wanted):
-            if source := match(wanted, path, skip):
-                return source
-        return None
-
-    def _candidates(self, wanted: Input) -> Iterator[Path]:
-        if wanted.type == "files":  # A glob, so a candidate is the folder to expand it in.
-            yield from self._places
-            return
-        yield from (place / wanted.name for place in self._places)
-        yield from self._places
-        sizes = self._sizes[wanted.type == "folder"]
-        yield from (path for path, size in sizes.items() if size == wanted.size)
-        # Last, since kept bytes have lost their times.
-        if kept := self._from_store(wanted):
-            yield kept
-
-    @cached_property
-    def _sizes(self) -> tuple[dict[Path, int], dict[Path, int]]:
-        """Of every file, and of every folder with all that is in it."""
-        single: dict[Path, int] = {}
-        total: dict[Path, int] = {}
-        for place in self._places:
-            walked = []
-            for top, folders, names in os.walk(place):
-                folders[:] = sorted(name for name in folders if not inputs.is_private(name))
-                walked.append((Path(top), folders, sorted(names)))
-            for folder, folders, names in reversed(walked):
-                for name in names:
-                    with suppress(OSError):
-                        single[folder / name] = (folder / name).stat().st_size
-                total[folder] = sum(single.get(folder / name, 0) for name in names)
-                total[folder] += sum(total.get(folder / name, 0) for name in folders)
-        return single, total
-
-
-def match(wanted: Input, path: Path, skip: files.Skip) -> Source | None:
-    with suppress(files.BadFile):
-        if wanted.type == "files":
-            source = Source.of_glob(path, wanted.name, skip)
-        else:
-            found = files.look(path, wanted.name)
-            may_fit = found.is_folder or found.stat.st_size == wanted.size
-            if found.is_folder != (wanted.type == "folder") or not may_fit:
-                return None
-            source = Source.of_path(path, wanted.name, skip)
-        if source.record() == wanted:
-            return source
-    return None
 
 
 class Rebuilt(Struct, frozen=True):
@@ -88,6 +31,7 @@ class Rebuilt(Struct, frozen=True):
 
 
 def procedure_of(run: Run, named_file: Path | None) -> Procedure:
+    """Return the procedure that a run records. Raise Problem if it cannot be run from that."""
     subject, mask_set = run.definition, run.mask_set
     file = config.locate(named_file) or Path.cwd() / config.FILE_NAME
     _require_whole(run)
@@ -119,18 +63,17 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         reads=subject.reads,
         packages=list(subject.packages),
     )
-    with suppress(Problem):
-        if (own := config.load(run.procedure, file)).run == subject.run:
-            # What a subject does not hold. A record's `note_env` would publish our values.
-            procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
-            procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env})
-            not_kept = frozenset() if mask_set.tolerances else own.not_kept
-            return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
+    try:
+        own = config.load(run.procedure, file)
+    except Problem:  # A record needs no ledgerd.toml.
+        return procedure
+    if own.run == subject.run:
+        # What a subject does not hold. A record's `note_env` would publish our values.
+        procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
+        procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env})
+        not_kept = frozenset() if mask_set.tolerances else own.not_kept
+        return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())
     return procedure
-
-
-def tools_of(run: Run) -> dict[str, str]:
-    return noted if isinstance(noted := run.conditions.get("tools"), dict) else {}
 
 
 def _require_whole(run: Run) -> None:
@@ -150,17 +93,75 @@ def _require_whole(run: Run) -> None:
         raise Problem(f"{cause}. Get its ledgerd.toml, and use `ledgerd run {run.procedure}`.")
     # A record is another's word, and its names become paths.
     for name in (item.name for item in subject.inputs):
-        with suppress(files.BadFile):
-            if files.inside(name) == name and "\0" not in name:
-                continue
-        raise Problem(f"the record names an input outside the run's folder: {name!r}")
+        leaves = name.startswith("/") or ".." in name.split("/")
+        if leaves or "\0" in name or posixpath.normpath(name) != name:
+            raise Problem(f"the record names an input outside the run's folder: {name!r}")
     if any("\0" in text for text in (*texts, *subject.env)) or any("=" in n for n in subject.env):
         raise Problem("the record holds a command or variable that no process can be given")
     if subject.stdin and subject.stdin not in (item.name for item in subject.inputs):
         raise Problem(f"the record's standard input {subject.stdin!r} is not among its inputs")
 
 
+class InputFinder:
+    """Tries an input's own name in each place first, then whatever there has its size."""
+
+    def __init__(self, places: Sequence[Path], from_store: Callable[[Input], Path | None]) -> None:
+        self._places, self._from_store = places, from_store
+
+    def find(self, wanted: Input, skip: files.Skip) -> Source | None:
+        for path in self._candidates(wanted):
+            if source := _match(wanted, path, skip):
+                return source
+        return None
+
+    def _candidates(self, wanted: Input) -> Iterator[Path]:
+        if wanted.type == "files":  # A glob, so a candidate is the folder to expand it in.
+            yield from self._places
+            return
+        yield from (place / wanted.name for place in self._places)
+        yield from self._places
+        sizes = self._sizes[wanted.type == "folder"]
+        yield from (path for path, size in sizes.items() if size == wanted.size)
+        # Last, since kept bytes have lost their times.
+        if kept := self._from_store(wanted):
+            yield kept
+
+    @cached_property
+    def _sizes(self) -> tuple[dict[Path, int], dict[Path, int]]:
+        """The size of every file, and of every folder with all that is in it."""
+        single: dict[Path, int] = {}
+        total: dict[Path, int] = {}
+        for place in self._places:
+            walked = []
+            for top, folders, names in os.walk(place):
+                folders[:] = sorted(name for name in folders if not inputs.is_private(name))
+                walked.append((Path(top), folders, sorted(names)))
+            for folder, folders, names in reversed(walked):
+                for name in names:
+                    with suppress(OSError):
+                        single[folder / name] = (folder / name).stat().st_size
+                total[folder] = sum(single.get(folder / name, 0) for name in names)
+                total[folder] += sum(total.get(folder / name, 0) for name in folders)
+        return single, total
+
+
+def _match(wanted: Input, path: Path, skip: files.Skip) -> Source | None:
+    with suppress(files.BadFile):
+        if wanted.type == "files":
+            source = Source.of_glob(path, wanted.name, skip)
+        else:
+            found = files.look(path, wanted.name)
+            may_fit = found.is_folder or found.stat.st_size == wanted.size
+            if found.is_folder != (wanted.type == "folder") or not may_fit:
+                return None
+            source = Source.of_path(path, wanted.name, skip)
+        if source.record() == wanted:
+            return source
+    return None
+
+
 def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]) -> Rebuilt:
+    """Return a plan of the run's subject, with those of its inputs that can be found."""
     subject = run.definition
     outputs = filled_outputs(procedure, subject.params)
     left_out = left_out_of(procedure, outputs, own)
@@ -174,7 +175,7 @@ def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]
         is_named = any(files.overlap(item.name, name) for name in at_root if name != ".")
         if (procedure.workdir == "in-place" or is_named) and not param:  # It is read where it is.
             place = procedure.root / ("." if item.type == "files" else item.name)
-            source = match(item, place, skip)
+            source = _match(item, place, skip)
         else:
             source = search.find(item, skip)
         if source is None:
@@ -188,7 +189,8 @@ def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]
         first = next(iter(source.found.values()))
         is_glob = item.type == "files"
         found_at[item.name] = first.path.parents[first.name.count("/")] if is_glob else first.path
-        origins |= {item.name: bounded(source.top.path.name, 200)} if param else {}
+        if param:
+            origins[item.name] = bounded(source.top.path.name, 200)
     values = {**subject.params, "root": str(procedure.root)}
     plan = Plan(procedure, values, found, origins, outputs, subject, subject.stdin)
     return Rebuilt(plan, missing, found_at)

@@ -14,14 +14,13 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats import paths
 from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.parts import member_for, parts_of
-from ledgerd.formats.select import select_in
 from ledgerd.host import stamps
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records import messages
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
-from ledgerd.records.model import Conditions, End, Instrument, Run, Trace, as_list, is_label
+from ledgerd.records.model import Conditions, End, Instrument, Output, Run, Trace, as_list, is_label
 from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan
 from ledgerd.store.blob import Blob
@@ -30,9 +29,21 @@ from ledgerd.system import files, machine
 
 _SMALL_INPUT = 16 << 20
 
+_CURE = (
+    "A signed record can never be changed, so nothing was run. Have the command read it from a "
+    "variable, and name that in `pass_env`"
+)
+
+_MAX_FACT = 1000
+_MAX_FACT_BYTES = 64 << 10
+
+Facts = dict[str, str | dict[str, str]]
+
+_CONDITION = "unjudged"
+
 
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
-    """What stands for the run if ledgerd does not live to see it end."""
+    """Return what stands for the run if ledgerd does not live to see it end."""
     run = Run(
         **stamps.heading(signer, plan.procedure.name, plan.subject_id),
         masks=plan.masks_id,
@@ -59,25 +70,30 @@ def ended(run: Run, end: End, cause: str) -> Run:
 
 
 def require_reference(plan: Plan, kept: Kept) -> None:
-    """Without its bytes, a run could not be judged."""
+    """Raise Problem if the bytes of the tolerance's reference are missing, so no run is judged."""
     for name, output in plan.mask_set.reference.items():
-        with suppress(NotKept):
-            files = parts_of(output, kept.fetch) if output.has_bytes else []
-            kept.prefetch(part.member.sha256 for part in files if part.is_regular)
-            if all(kept.has(part.member.sha256) for part in files if part.is_regular):
-                continue
-        if kept.trouble:  # An outage stops no run. It is recorded, and judged later.
-            return
-        raise Problem(
-            f"its tolerance is held against a reference whose output {name!r} is not kept on this "
-            "host. Share the kept bytes, with `ledgerd store FOLDER` or `ledgerd store "
-            "s3://BUCKET/PREFIX` on both hosts, or run it from "
-            "the row's bundle (`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
-        )
+        if output.has_bytes and not _is_kept(output, kept):
+            if kept.trouble:  # An outage stops no run. It is recorded, and judged later.
+                return
+            raise Problem(
+                f"its tolerance is held against a reference whose output {name!r} is not kept on "
+                "this host. Share the kept bytes, with `ledgerd store FOLDER` or `ledgerd store "
+                "s3://BUCKET/PREFIX` on both hosts, or run it from the row's bundle "
+                "(`ledgerd export ROW --bundle FILE`, then `ledgerd reproduce FILE`)."
+            )
+
+
+def _is_kept(output: Output, kept: Kept) -> bool:
+    try:
+        digests = [part.member.sha256 for part in parts_of(output, kept.fetch) if part.is_regular]
+        kept.prefetch(digests)
+        return all(map(kept.has, digests))
+    except NotKept:
+        return False
 
 
 def keep_inputs(plan: Plan, kept: Kept) -> None:
-    """What `against` and `diff --input` will read. The run may write over the files themselves."""
+    """Keep what `against` and `diff --input` will read, since the run may write over it."""
     needed = {rule.input for rule in plan.mask_set.against.values()}
     for source in plan.sources:
         if source.shape != "file":
@@ -91,19 +107,13 @@ def keep_inputs(plan: Plan, kept: Kept) -> None:
     kept.sync()
 
 
-_CURE = (
-    "A signed record can never be changed, so nothing was run. Have the command read it from a "
-    "variable, and name that in `pass_env`"
-)
-
-
 def _passed_secrets(procedure: Procedure) -> list[secrets.Secret]:
-    """What `pass_env` gives a run, less what the procedure says is no secret."""
+    """Return what `pass_env` gives a run, less what the procedure says is no secret."""
     return secrets.of_variables(n for n in procedure.pass_env if n not in procedure.not_secret)
 
 
 def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
-    """What a run could write: what it is passed, and what an earlier step left in its inputs."""
+    """Return what a run is passed, and what an earlier step left in its inputs."""
     found = _passed_secrets(plan.procedure)
     for name in {name for source in plan.sources for name in source.secrets}:
         if name not in plan.procedure.not_secret:
@@ -113,7 +123,7 @@ def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
 
 
 def without_secrets(hidden: Sequence[secrets.Secret], trace: Trace) -> Trace:
-    """For a run that put a secret in the name of a file or a server. A passed path is no secret."""
+    """Return the trace with no secret in a file's or a server's name. A passed path is none."""
     values = [one.value for one in hidden if one.value and not one.value.startswith("/")]
 
     def plain(text: str) -> str:
@@ -131,14 +141,14 @@ def without_secrets(hidden: Sequence[secrets.Secret], trace: Trace) -> Trace:
 
 
 def secret_in(procedure: Procedure, text: str) -> str | None:
-    """The name of a secret that the text holds."""
+    """Return the name of a secret that the text holds, or None."""
     # A passed path is often named in the command too, and gives nothing away.
     known = [one for one in _passed_secrets(procedure) if not one.value.startswith("/")]
     return secrets.first_in(text, [*secrets.of_caller(), *known], procedure.not_secret)
 
 
 def require_no_secret_in_subject(plan: Plan) -> None:
-    """Raises Problem if a part of the subject seems to hold a secret."""
+    """Raise Problem if a part of the subject seems to hold a secret."""
     for key, text in _texts_of(plan):
         require_no_secret(plan.procedure, key, text)
 
@@ -166,9 +176,7 @@ def _texts_of(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from (("env", _filled(f"{name}={text}", plan)) for name, text in procedure.env.items())
     yield from (("versions", text) for pair in subject.versions.items() for text in pair)
     yield from (("reads", path) for path in subject.reads)
-    yield from (
-        ("decode", " ".join(command.run)) for command in procedure.judging.commands.values()
-    )
+    yield from (("decode", " ".join(one.run)) for one in procedure.judging.commands.values())
 
 
 def _filled(command: Value, plan: Plan) -> str:
@@ -179,17 +187,18 @@ def _filled(command: Value, plan: Plan) -> str:
 def conditions(
     procedure: Procedure, values: params.Values, env: Mapping[str, str], executable: str
 ) -> Conditions:
+    """Return what is noted about a run without defining it. Raise Problem for a missing tool."""
     tools = {}
     for tool in procedure.tools:
         name = params.fill(tool, values)
-        if not (digest := hash_program(name, procedure.root, env)):
+        digest = hash_program(name, procedure.root, env)
+        if not digest:
             raise procedure.problem("tools", f"{name!r} is not a file that can be read")
         tools[bounded(tool, 200)] = digest
     noted = {name: env.get(name, os.environ.get(name, "")) for name in procedure.note_env}
     for name, value in noted.items():
-        if value and (
-            name in secrets.BUCKET_CREDENTIALS or secret_in(procedure, f"{name}={value}")
-        ):
+        is_credential = name in secrets.BUCKET_CREDENTIALS
+        if value and (is_credential or secret_in(procedure, f"{name}={value}")):
             noted[name] = "set"
     found: Conditions = {
         **{key: one_line(value, 300) for key, value in machine.conditions().items()},
@@ -204,7 +213,7 @@ def conditions(
 
 
 def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
-    """Empty if there is no such program."""
+    """Return the SHA-256 of a program, or "" if there is none of that name."""
     on_path = None if "/" in name else shutil.which(name, path=env.get("PATH"))
     try:
         found = files.look(folder / (on_path or name), name)
@@ -213,13 +222,8 @@ def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
         return ""
 
 
-_MAX_FACT = 1000
-_MAX_FACT_BYTES = 64 << 10
-
-Facts = dict[str, str | dict[str, str]]
-
-
 def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
+    """Return the facts of `--fact` words. Raise Problem if one is bad or missing."""
     facts: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
@@ -236,28 +240,28 @@ def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
 
 
 def gather_facts(plan: Plan, stated: list[str]) -> Facts:
+    """Return a row's facts: those read from its inputs, and those stated."""
     procedure = plan.procedure
     facts: Facts = {name: _read_fact(plan, name, key) for name, key in procedure.facts.items()}
     facts |= stated_facts(procedure, stated)
     if len(json.dumps(facts)) > _MAX_FACT_BYTES:
-        raise procedure.problem(
-            "facts", f"they take over {_MAX_FACT_BYTES >> 10} KiB; narrow the paths"
-        )
+        cause = f"they take over {_MAX_FACT_BYTES >> 10} KiB; narrow the paths"
+        raise procedure.problem("facts", cause)
     return facts
 
 
 def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
-    table = plan.procedure.origin.table.table("facts")
+    from ledgerd.formats.select import select_in
+
+    table, judging = plan.procedure.origin.table.table("facts"), plan.procedure.judging
     name, path = paths.split_key(key)
-    inputs = {n: f for source in plan.sources for n, f in source.found.items() if not f.is_folder}
+    inputs = {name: found for name, found in plan.input_files.items() if not found.is_folder}
     inputs |= {p: inputs[v] for p, v in plan.values.items() if isinstance(v, str) and v in inputs}
     if name not in inputs:
         hint = did_you_mean(name or "", list(inputs)[:50], "input files")
         raise table.problem(fact, f"there is no input file {name!r}; {hint}")
     try:
-        leaves, decoder = select_in(
-            Blob.of(inputs[name].path), path, plan.procedure.judging.decoder_set
-        )
+        leaves, decoder = select_in(Blob.of(inputs[name].path), path, judging.decoder_set)
     except Undecodable as error:
         raise table.problem(fact, f"input {name!r} has no leaves to read: {error}") from error
     found = {bounded(at): bounded(leaf.text, _MAX_FACT) for at, leaf in leaves}
@@ -266,13 +270,15 @@ def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
     return found[path] if list(found) == [path] else found
 
 
-_CONDITION = "unjudged"
-
-
 def left_unjudged(run: Run, why: str) -> Run:
-    """`run` is complete under no masks, and was meant to have some."""
+    """Return a run that is complete under no masks, with a note of why it has none."""
     return structs.replace(run, conditions=run.conditions | {_CONDITION: one_line(why, 300)})
 
 
 def why_unjudged(run: Run) -> str | None:
     return str(run.conditions.get(_CONDITION, "")) or None
+
+
+def tools_of(run: Run) -> dict[str, str]:
+    noted = run.conditions.get("tools")
+    return noted if isinstance(noted, dict) else {}

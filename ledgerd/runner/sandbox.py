@@ -5,22 +5,24 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip
+from ledgerd.project.commit_folder import paths_below
 from ledgerd.runner import packages
-from ledgerd.runner.plan import Plan
+from ledgerd.runner.plan import Hook, Plan
+from ledgerd.runner.trace_listing import Places, is_volatile
 from ledgerd.system.files import STEADY_TIME
 from ledgerd.system.process_control import GRACE, Ending
 from ledgerd.system.tracing import START
 
 TOP = Path("/ledgerd")
 WORK, HOME = TOP / "work", TOP / "home"
-UMASK = 0o022
+_set_umask = partial(os.umask, 0o022)
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "opt", "sys")
 _GPUS = ("nvidia*", "dri", "kfd", "dxg")
@@ -44,8 +46,12 @@ CURE = (
 INSTALL = "Install bubblewrap: `sudo apt install bubblewrap`, or from conda-forge"
 
 
+class NotStarted(Problem):
+    """This host cannot make such a run at all, so there is nothing to record."""
+
+
 def why_unavailable() -> tuple[str, str] | None:
-    """The cause and its cure."""
+    """Return why this host cannot make a sandbox and the cure, or None if it can."""
     if not shutil.which("bwrap"):
         return "there is no `bwrap` on PATH", INSTALL
     words = ["bwrap", *_APART, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
@@ -55,51 +61,28 @@ def why_unavailable() -> tuple[str, str] | None:
 
 def _require_available() -> None:
     if why := why_unavailable():
-        raise NotStarted(
-            f"this host cannot make a sandbox, so nothing was run: {why[0]}. {why[1]}."
-        )
+        cause, cure = why
+        raise NotStarted(f"this host cannot make a sandbox, so nothing was run: {cause}. {cure}.")
 
 
-def normalise(folder: Path) -> None:
-    """Gives the staged inputs times and modes that no checkout changes."""
-    for top, folders, names in os.walk(folder):
-        for path in (top, *(os.path.join(top, name) for name in (*folders, *names))):
-            if not os.path.islink(path):
-                os.chmod(
-                    path, 0o755 if os.path.isdir(path) or os.stat(path).st_mode & 0o100 else 0o644
-                )
-            os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
-
-
-class Started(NamedTuple):
-    words: list[str]
-    descriptors: tuple[int, int]
-
-    def amend(self, ending: Ending, stderr: Path) -> None:
-        """Puts in how the command ended. Raises OSError or NotStarted if it never started."""
-        word, *rest = os.pread(self.descriptors[1], 100, 0).decode().split() or [""]
-        if word == "status":
-            ending.status, ending.strays = int(rest[0]), "strays" in rest
-            ending.timed_out = False
-        elif word == "errno":
-            raise OSError(int(rest[0]), f"{os.strerror(int(rest[0]))} in the sandbox")
-        elif not (ending.timed_out or ending.stopped_by or ending.trouble):
-            _require_available()  # Only now, since asking costs as much as a sandbox.
-            said = stderr.read_bytes()[-200:].decode(errors="replace").strip().rpartition(": ")[2]
-            raise OSError(0, f"the sandbox ended with {ending.exit} ({said or 'no message'})")
+def _normalise(folder: Path) -> None:
+    """Give the staged inputs times and modes that no checkout changes."""
+    for path in chain([str(folder)], paths_below(folder)):
+        if not os.path.islink(path):
+            os.chmod(path, 0o755 if os.path.isdir(path) or os.stat(path).st_mode & 0o100 else 0o644)
+        os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
 
 
 class Sandbox:
-    def __init__(self, plan: Plan, env: Mapping[str, str]) -> None:
+    """The sandbox of one run. `top` is the scratch folder that holds its `folder` and its home."""
+
+    def __init__(self, plan: Plan, env: Mapping[str, str], top: Path, folder: Path) -> None:
         if not shutil.which("bwrap"):
             _require_available()
-        self._plan = plan
-        linked = [
-            found.path.resolve()
-            for source in plan.sources
-            if source.link
-            for found in (source.found.values() if source.shape == "files" else [source.top])
-        ]
+        self._plan, self._env, self._top, self._folder = plan, dict(env), top, folder
+        if env["HOME"] == str(top / "home"):
+            self._env["HOME"] = str(HOME)
+        linked = [found.path.resolve() for one in plan.sources if one.link for found in one.linked]
         described = plan.procedure, plan.values, env
         programs = [p for p in packages.programs(*described) if not self._is_projects(p)]
         pythons = {*packages.pythons(*described), Path(sys.executable).resolve()}
@@ -108,6 +91,7 @@ class Sandbox:
         every = {path for path in every if self._is_projects(path) or not _is_system(path)}
         self.visible = sorted(path for path in every if every.isdisjoint(path.parents))
         """What it sees of this host, beside the system's folders."""
+        _normalise(folder)
 
     def _is_projects(self, path: Path) -> bool:
         return path.is_relative_to(self._plan.procedure.root)
@@ -116,39 +100,65 @@ class Sandbox:
         is_open = _is_system(path) and not self._is_projects(path)
         return is_open or any(map(path.is_relative_to, self.visible))
 
-    @contextmanager
-    def around(
-        self, words: list[str], env: Mapping[str, str], top: Path, folder: Path
-    ) -> Iterator[Started]:
-        """The command line that runs `words` in `folder`. `top` holds that and the run's home."""
-        with ExitStack() as stack:
-            order, report = (
-                stack.enter_context(open(os.memfd_create("sandbox"), "r+b")) for _ in "ab"
-            )
-            marshal.dump((words, dict(env), START, GRACE), order)
+    def run(self, launch: Callable[..., Ending], words: list[str], prepare: list[Hook]) -> Ending:
+        """Run a command inside. Raise OSError or NotStarted if it never starts."""
+        init = Path(__file__).with_name("sandbox_init.py").read_text()
+        line = [shutil.which("bwrap") or "bwrap", *_APART, *map(str, self._mounts())]
+        line += [str(Path(sys.executable).resolve()), "-I", "-S", "-X", "utf8", "-c", init]
+        with (
+            open(os.memfd_create("order"), "r+b") as order,
+            open(os.memfd_create("report"), "r+b") as report,
+        ):
+            marshal.dump((words, self._env, START, GRACE), order)
             order.seek(0)
-            init = Path(__file__).with_name("sandbox_init.py").read_text()
-            line = [shutil.which("bwrap") or "bwrap", *_APART, *map(str, self._mounts(top, folder))]
-            line += [str(Path(sys.executable).resolve()), "-I", "-S", "-X", "utf8", "-c", init]
-            descriptors = order.fileno(), report.fileno()
-            yield Started([*line, *map(str, descriptors)], descriptors)
+            passed, prepare = [order.fileno(), report.fileno()], [_set_umask, *prepare]
+            line += map(str, passed)
+            ending = launch(line, self._folder, {}, prepare=prepare, descriptors=passed)
+            word, *rest = os.pread(report.fileno(), 100, 0).decode().split() or [""]
+        if word == "status":
+            ending.status, ending.strays, ending.timed_out = int(rest[0]), "strays" in rest, False
+        elif word == "errno":
+            raise OSError(int(rest[0]), f"{os.strerror(int(rest[0]))} in the sandbox")
+        elif not (ending.timed_out or ending.stopped_by or ending.trouble):
+            _require_available()  # Only now, since asking costs as much as a sandbox.
+            tail = (self._top / "stderr").read_bytes()[-200:].decode(errors="replace")
+            said = tail.strip().rpartition(": ")[2] or "no message"
+            raise OSError(0, f"the sandbox ended with {ending.exit} ({said})")
+        return ending
 
-    def _mounts(self, top: Path, folder: Path) -> Iterator[str | Path]:
+    def denied(self, misses: list[str], servers: list[str]) -> list[str]:
+        """Return what a run looked for in vain, and would have found outside."""
+        root = self._plan.procedure.root
+        places = Places(root, self._plan.procedure.origin.commit_folder)
+        searched = set(self._env.get("PATH", "").split(os.pathsep))
+        missed = [Path(path) for path in misses if not is_volatile(path)]
+        paths = [
+            root / path.relative_to(WORK) if path.is_relative_to(WORK) else path
+            for path in missed
+            if path.is_relative_to(WORK) or not self.shows(path)
+        ]
+        there = [path for path in reversed(paths) if os.path.exists(path)]
+        there.sort(key=lambda path: str(path.parent) in searched or places.is_system(str(path)))
+        network = [f"the network ({one})" for one in servers[:1]]
+        return [*network, *(places.shown(str(path)) for path in there)]
+
+    def _mounts(self) -> Iterator[str | Path]:
+        top, folder = self._top, self._folder
         system = [Path("/", name) for name in _SYSTEM if Path("/", name).exists()]
         for path in system:
-            yield from (
-                ("--symlink", path.readlink(), path)
-                if path.is_symlink()
-                else ("--ro-bind", path, path)
-            )
+            if path.is_symlink():
+                yield from ("--symlink", path.readlink(), path)
+            else:
+                yield from ("--ro-bind", path, path)
         yield from ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp")
         for device in (path for name in _GPUS for path in Path("/dev").glob(name)):
             yield from ("--dev-bind", device, device)
-        if _is_system(root := self._plan.procedure.root):
+        root, variant = self._plan.procedure.root, self._plan.variant
+        if _is_system(root):
             yield from ("--tmpfs", root)
         for path in self.visible:
             yield from ("--ro-bind", path, path)
-        if (variant := self._plan.variant) and variant.steering:
+        if variant and variant.steering:
             yield from ("--bind", variant.steering.scratch, variant.steering.scratch)
         for name, text in _OWN_FILES.items():
             if Path("/etc", name).is_file():
@@ -159,14 +169,14 @@ class Sandbox:
         yield from ("--remount-ro", "/")
 
     def _covers(self, mounted: list[Path]) -> Iterator[str | Path]:
+        """Yield the options that hide the ledger and the keys, wherever a mount shows them."""
         secrets = {path.resolve() for path in self._plan.secrets if path.exists()}
         for secret in (path for path in secrets if secrets.isdisjoint(path.parents)):
             for path, real in ((path, path.resolve()) for path in mounted):
                 if secret.is_relative_to(real) or real.is_relative_to(secret):
                     place = path / secret.relative_to(real) if secret.is_relative_to(real) else path
-                    yield from (
-                        ("--tmpfs", place) if place.is_dir() else ("--ro-bind", os.devnull, place)
-                    )
+                    yield from ["--tmpfs"] if place.is_dir() else ["--ro-bind", os.devnull]
+                    yield place
 
 
 def _is_system(path: Path) -> bool:
@@ -174,7 +184,7 @@ def _is_system(path: Path) -> bool:
 
 
 def _installation(python: Path) -> Iterator[Path]:
-    """Its virtual environment, its version manager, and the Python that those lead to."""
+    """Yield its virtual environment, its version manager, and the Python that those lead to."""
     while True:
         prefix = python.parent.parent
         is_whole = (prefix / "pyvenv.cfg").exists() or any(prefix.glob("lib*/py*3*/os.py"))
@@ -185,7 +195,3 @@ def _installation(python: Path) -> Iterator[Path]:
         if not python.is_symlink():
             return
         python = Path(os.path.normpath(python.parent / python.readlink()))
-
-
-class NotStarted(Problem):
-    """This host cannot make such a run at all, so there is nothing to record."""

@@ -42,10 +42,12 @@ def main(order: int, report: int) -> None:
     except OSError as error:
         posix.write(report, b"errno %d" % (error.errno or 0))
         return
-    while (ended := posix.wait())[0] != command:
-        pass
-    posix.write(report, b"status %d" % posix.waitstatus_to_exitcode(ended[1]))
-    posix.write(report, b" strays" * _outlasts(grace))
+    pid, status = posix.wait()
+    while pid != command:
+        pid, status = posix.wait()
+    posix.write(report, b"status %d" % posix.waitstatus_to_exitcode(status))
+    if _outlasts(grace):
+        posix.write(report, b" strays")
 
 
 if __name__ == "__main__":

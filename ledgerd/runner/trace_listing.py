@@ -10,18 +10,24 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct, json
 
 from ledgerd.base.text import short
+from ledgerd.project.commit_folder import CommitFolder
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Trace, is_unicode
 from ledgerd.runner import packages
 from ledgerd.system.files import hash_file, is_inside
 
-if TYPE_CHECKING:
-    from ledgerd.project.commit_folder import CommitFolder
+ROOT = "{root}"
+_SYSTEM = re.compile(
+    r"/(usr|s?bin|lib[x0-9]*|etc|opt|nix|snap|proc|sys|dev|run|var/(lib|cache))(/|$)"
+)
+_VOLATILE = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
+
+GONE = "missing"
 
 
 class Watched(Struct, array_like=True):
@@ -62,7 +68,7 @@ def stamp_of(found: os.stat_result) -> str:
 
 
 def as_text(path: str) -> str:
-    """JSON holds only Unicode. No path has a NUL, so that marks one that is spelt in hex."""
+    """Return a path as JSON can hold it. No path has a NUL, so that marks one spelt in hex."""
     return path if is_unicode(path) else "\0" + os.fsencode(path).hex()
 
 
@@ -70,40 +76,33 @@ def as_path(text: str) -> str:
     return os.fsdecode(bytes.fromhex(text[1:])) if text.startswith("\0") else text
 
 
-ROOT = "{root}"
-_SYSTEM = re.compile(
-    r"/(usr|s?bin|lib[x0-9]*|etc|opt|nix|snap|proc|sys|dev|run|var/(lib|cache))(/|$)"
-)
-_VOLATILE = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
-
-
 class Places:
-    def __init__(self, root: Path, export: "CommitFolder | None" = None) -> None:
-        """An export's paths are named as the checkout's, so that a trace holds for both."""
-        self.root, self._export = export.in_checkout(str(root)) if export else str(root), export
+    """Names paths so that no home reaches the ledger, and a commit's are as the checkout's."""
+
+    def __init__(self, root: Path, folder: CommitFolder | None = None) -> None:
+        self.root, self._folder = folder.in_checkout(str(root)) if folder else str(root), folder
         homes = [os.environ.get("HOME", "")]
         with suppress(KeyError):
             homes.append(pwd.getpwuid(os.getuid()).pw_dir)
         both = (way(home) for home in homes if home.strip("/") for way in (os.path.realpath, str))
         self._homes = [home.rstrip("/") for home in both]
+        self._tops = {ROOT: self.root, "~": self._homes[0]} if self._homes else {ROOT: self.root}
 
     def portable(self, path: str) -> str:
-        """From which `actual` finds the file again, also once the project has moved."""
-        path = self._export.in_checkout(path) if self._export else path
-        for top, name in ((self.root, ROOT), *((home, "~") for home in self._homes[:1])):
+        """Return a name from which `actual` finds the file again, even if the project moves."""
+        path = self._folder.in_checkout(path) if self._folder else path
+        for name, top in self._tops.items():
             if is_inside(path, top):
                 return name + path[len(top) :]
         return path
 
     def actual(self, portable: str) -> str:
-        for name, top in ((ROOT, self.root), *(("~", home) for home in self._homes[:1])):
-            if is_inside(portable, name):
-                portable = top + portable[len(name) :]
-                break
-        return self._export.in_export(portable) if self._export else portable
+        name, slash, rest = portable.partition("/")
+        path = self._tops.get(name, name) + slash + rest
+        return self._folder.in_folder(path) if self._folder else path
 
     def shown(self, path: str) -> str:
-        """For a record."""
+        """Return a path as a record has it."""
         path = self.portable(path)
         home = next((home for home in self._homes if is_inside(path, home)), None)
         return "~" + path[len(home) :] if home else re.sub("^/home/[^/]+", "~other", path)
@@ -115,9 +114,6 @@ class Places:
 
 def is_volatile(path: str) -> bool:
     return bool(_VOLATILE.match(path))
-
-
-GONE = "missing"
 
 
 class Stale(NamedTuple):
@@ -132,20 +128,22 @@ def changes_since(whole: Listing, places: Places, search_path: str) -> Iterator[
 
     edited = set()
     for one in whole.watched:
-        if (now := _hash_today(actual(one.path), one)) != one.sha256:
+        now = _hash_today(actual(one.path), one)
+        if now != one.sha256:
             edited.add(one.package)
             if not one.package:
                 yield Stale(places.shown(actual(one.path)), short(one.sha256), now[:12])
-    sites = {
-        site: packages.installed(actual(site))
-        for site in {p.site for p in whole.packages.values()}
-        if site
-    }
+    sites = {one.site for one in whole.packages.values() if one.site}
+    installed = {site: packages.installed(actual(site)) for site in sites}
     for name, package in whole.packages.items():
-        today = sites[package.site].get(name) if package.site else None
-        now = today.version if today else GONE if package.site else package.version
-        if now != package.version or name in edited:
-            yield Stale(name, package.version, now + " with other files" * (now == package.version))
+        now = package.version
+        if package.site:
+            today = installed[package.site].get(name)
+            now = today.version if today else GONE
+        if now != package.version:
+            yield Stale(name, package.version, now)
+        elif name in edited:
+            yield Stale(name, package.version, f"{now} with other files")
     for name, text in whole.on_path.items():
         was, now = actual(text), shutil.which(name, path=search_path) or GONE
         if os.path.realpath(os.path.dirname(was)) != os.path.realpath(os.path.dirname(now)):
@@ -162,7 +160,7 @@ def _hash_today(path: str, then: Watched) -> str:
 
 
 def changed_source_files(trace: Trace, procedure: Procedure) -> list[str]:
-    """Those that are not as the trace saw them."""
+    """Return the undeclared source files that are not as the trace saw them."""
     paths = ((name, procedure.root / name) for name in trace.source_files)
     now = {name: hash_file(path).sha256 for name, path in paths if os.path.isfile(path)}
     return [name for name, digest in trace.source_files.items() if now.get(name) != digest]

@@ -119,13 +119,13 @@ def _read(file):
 
 @pytest.mark.parametrize(
     ("broken", "end"),
-    [("runner.collect.collector.Collector.collect", "void"), ("outputs.outcome.judge", "complete")],
+    [("runner.collector.Collector.collect", "void"), ("explain.outcome.judge", "complete")],
 )
 def test_a_bug(box, broken, end):
     box.declare("echo a; echo b", masks={"/0": "noise"})
     box.certify()
     program = (
-        "from unittest.mock import patch; from ledgerd.cli.main import main\n"
+        "from unittest.mock import patch; from ledgerd.cli import main\n"
         f"with patch('ledgerd.{broken}', side_effect=ZeroDivisionError): main()"
     )
     assert "a bug in ledgerd" in box.sh(sys.executable, "-c", program, "run", "p", code=2).text

@@ -36,7 +36,7 @@ from ledgerd.render.lines import Line, red
 from ledgerd.render.result import Json, Reply, reply_of
 from ledgerd.runner import environment, run_record
 from ledgerd.runner.execute import DEFAULT_GAP
-from ledgerd.runner.plan import package_versions
+from ledgerd.runner.packages import declared_versions
 from ledgerd.runner.trace_listing import ROOT, Places
 from ledgerd.runner.vary import Asked
 from ledgerd.system import disk
@@ -172,7 +172,7 @@ def _declarable(trial: Trial) -> list[str]:
     """Those that the procedure's own interpreter reports. A script may have started another."""
     plan, used = trial.plan, learning.packages(trial)
     with suppress(Problem):
-        found = package_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)
+        found = declared_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)
         return [name for name in used if found[name] == used[name]]
     return []
 

@@ -20,7 +20,7 @@ from ledgerd.base.text import listed
 from ledgerd.project import source_repo
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.procedure import InputSpec, Procedure
-from ledgerd.project.source_repo import Checkout
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Trace
 from ledgerd.runner.execute import RunResult, execute
@@ -84,7 +84,7 @@ class Trials:
         }
         self.ignored |= set(_build_products(draft.root, self.ignored | self._environments))
         left_out = frozenset(self.ignored | self._environments)
-        everything = structs.replace(draft, inputs=[InputSpec(".")], left_out=left_out)
+        everything = structs.replace(draft, inputs=[InputSpec(".")]).with_origin(left_out=left_out)
         self._draft = typed.without_unusable(everything, session.progress.note)
 
     def last(self) -> Trial:
@@ -147,12 +147,12 @@ class Trials:
 
 def _build_products(root: Path, skipped: set[str]) -> Iterator[str]:
     """Those that no .gitignore names. With them, make would have nothing to do."""
-    checkout = Checkout.around(root)
+    checkout = SourceRepo.checkout_at(root)
     for top, folders, names in os.walk(root):
         here = Path(top).relative_to(root)
         folders[:] = [n for n in folders if not (is_private(n) or str(here / n) in skipped)]
         for path in (Path(top, name) for name in names if str(here / name) not in skipped):
-            is_tracked = checkout and str(path.relative_to(checkout.top)) in checkout.tracked
+            is_tracked = checkout and str(path.relative_to(checkout.work_tree)) in checkout.tracked
             if not is_tracked and (path.suffix in _PRODUCTS or _is_compiled_program(path)):
                 yield str(here / path.name)
 

@@ -40,7 +40,7 @@ from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Promised, Source
 from ledgerd.runner.plan import Plan, outline
-from ledgerd.runner.recorded import tools_of
+from ledgerd.runner.run_record import tools_of
 from ledgerd.system import cores, files
 
 Made = Callable[[str, Input, Run], bool]

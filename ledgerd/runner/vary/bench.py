@@ -22,6 +22,11 @@ NANO = 10**9
 # A sandbox fixes these, or has not got the files that they need.
 _KEPT_OUT = ("locale", "folder", "file-order", "hostname", "user", "file-times", "file-modes")
 
+# Six more runs miss an even split 1 time in 64.
+TO_BE_SURE = 6
+# A difference is believed when it has been seen this often, which rare noise seldom manages.
+SIGHTINGS = 3
+
 
 class NotTested(Exception):
     """Why a factor could not be varied here, although the outcome may depend on it."""
@@ -32,6 +37,8 @@ class NotApplicable(NotTested):
 
 
 class Setting(Struct, frozen=True):
+    """What the factors work from."""
+
     plan: Plan
     scratch: Path
     """A folder that lasts as long as the check."""
@@ -50,24 +57,26 @@ class Setting(Struct, frozen=True):
 
     @property
     def patience(self) -> float:
-        """Under another clock, some programs wait for ever."""
+        """How long a run may take, since under another clock some programs wait for ever."""
         return round(10 + 5 * self.seconds)
 
     def reads(self, factor: str) -> bool:
         return self.observed is None or self.observed.reads[factor] > 0
 
     def steering(self, values: Mapping[str, object]) -> Interception:
+        """Return the order to give factors these values. Raise NotTested if it cannot be given."""
         if self.network and values.get("entropy") is not None:
             raise NotTested(f"{self.network}, and pinned entropy would make its keys guessable")
-        for why in filter(None, map(self.blind.get, values)):
-            raise NotTested(why)
+        for factor in values:
+            if factor in self.blind:
+                raise NotTested(self.blind[factor])
         return Interception(values, str(self.folder("steering")), self.since)
 
     def if_traceable(self, factor: str, value: object) -> Interception | None:
         return None if factor in self.blind else self.steering({factor: value})
 
     def replacing(self, value: str, *names: str) -> dict[str, str]:
-        """For those variables that a run inherits."""
+        """Return this value for each of the variables that a run inherits."""
         return dict.fromkeys((self.env.keys() - self.plan.procedure.env) & {*names}, value)
 
     @property
@@ -75,9 +84,10 @@ class Setting(Struct, frozen=True):
         return environment.for_run(self.plan.procedure, self.plan.values, self.scratch)
 
     def require_undeclared(self, *names: str) -> None:
-        """What a procedure sets is a part of its subject, and varying it would make another."""
-        for name in filter(self.plan.procedure.env.__contains__, names):
-            raise NotApplicable(f"the procedure sets {name}")
+        """Raise NotApplicable if the procedure sets one: varying it would make another subject."""
+        for name in names:
+            if name in self.plan.procedure.env:
+                raise NotApplicable(f"the procedure sets {name}")
 
     def require_reach(self, factor: str) -> None:
         if self.plan.procedure.sandbox and factor in _KEPT_OUT:
@@ -88,7 +98,8 @@ class Setting(Struct, frozen=True):
             raise NotTested("the procedure runs in place")
 
     def folder(self, name: str) -> Path:
-        (path := self.scratch / name).mkdir(exist_ok=True)
+        path = self.scratch / name
+        path.mkdir(exist_ok=True)
         path.chmod(0o755)
         return path
 
@@ -99,12 +110,12 @@ def varied(factor: str, how: str = "", **fields: Any) -> Variant:
 
 
 def unlisted(name: str, **fields: Any) -> Variant:
-    """A run that a row must not show as a test of any factor."""
+    """Return a variant that a row must not show as a test of any factor."""
     return Variant(Instrument(name=name), **fields)
 
 
 def joined(name: str, variants: Sequence[Variant]) -> Variant:
-    """Where they conflict, the last wins."""
+    """Return one variant that does all that these do. Where they conflict, the last wins."""
     whole = unlisted(name)
     for variant in variants:
         steering = variant.steering or whole.steering
@@ -124,13 +135,9 @@ def joined(name: str, variants: Sequence[Variant]) -> Variant:
     return whole
 
 
-# Six more runs miss an even split 1 time in 64.
-TO_BE_SURE = 6
-# A difference is believed when it has been seen this often, which rare noise seldom manages.
-SIGHTINGS = 3
-
-
 class Varied(Struct):
+    """What a search has found."""
+
     sensitive: dict[str, tuple[Run, Run]] = {}
     """Each factor, with two runs that differ in it alone."""
     unaffected: list[str] = []
@@ -160,6 +167,8 @@ class UsesNetwork(Exception):
 
 
 class Bench(Struct):
+    """Makes the runs of a search. Those of `make_apart` are not recorded."""
+
     setting: Setting
     make: Series
     make_apart: Series
@@ -190,7 +199,7 @@ class Bench(Struct):
         return answered(self.run(variant))
 
     def require_steady(self, control: Run) -> None:
-        """The first pair may have been a lucky one."""
+        """Make more controls, since the first pair may have been lucky. Raise Noisy."""
         while len(self.found.controls) < TO_BE_SURE:
             last = self._result(self.make, None, self.found.controls).run
             if last.end != "void" and last.outcome != control.outcome:
@@ -201,7 +210,10 @@ class Bench(Struct):
         self.found.cost += 1
         kept.append(result)
         if variant and "FAKETIME" in variant.env and result.run.process:
-            _tidy_up_after_faketime(result.run.process.pid)
+            # The library leaves these if a process skips its exit handlers, as shells do.
+            for name in ("faketime_shm", "sem.faketime_sem"):
+                with suppress(OSError):
+                    os.unlink(f"/dev/shm/{name}_{result.run.process.pid}")
         if result.stopped:
             raise KeyboardInterrupt
         if result.observed and result.observed.network and not self.setting.network:
@@ -223,13 +235,7 @@ def said(run: Run) -> str | None:
 
 
 def answered(run: Run) -> Run:
+    """Return the run, or raise NotTested if it is void or timed out."""
     if run.end == "void" or why_ended(run) is Why.TIMEOUT:
         raise NotTested(f"the run gave no answer: {run.cause}")
     return run
-
-
-def _tidy_up_after_faketime(pid: int) -> None:
-    """The library leaves these if a process skips its exit handlers, as shells do."""
-    for name in (f"faketime_shm_{pid}", f"sem.faketime_sem_{pid}"):
-        with suppress(OSError):
-            os.unlink(f"/dev/shm/{name}")

@@ -38,6 +38,8 @@ _THREADS = (
 )
 STRANGER = User(OTHER_USER, OTHER_ID)
 
+_HOUR, _MILLISECOND = 3600, 10**6
+
 
 class FactorTrial(NamedTuple):
     variants: list[Variant]
@@ -116,7 +118,8 @@ def _locale(setting: Setting) -> FactorTrial:
     setting.require_undeclared("LC_ALL", "LANG")
     name, env = "de_DE.UTF-8", dict[str, str]()
     if not _has_locale(name, env):
-        env = {"LOCPATH": str(folder := setting.folder("locales"))}
+        folder = setting.folder("locales")
+        env = {"LOCPATH": str(folder)}
         with suppress(OSError):
             words = ["localedef", "-i", "de_DE", "-f", "UTF-8", str(folder / name)]
             subprocess.run(words, capture_output=True)
@@ -141,7 +144,8 @@ def _has_locale(name: str, env: dict[str, str]) -> bool:
 
 
 def other_umask() -> int:
-    os.umask(now := os.umask(0o077))
+    now = os.umask(0o077)
+    os.umask(now)
     return 0o022 if now == 0o002 else 0o002
 
 
@@ -150,13 +154,14 @@ def _umask(_: Setting) -> FactorTrial:
 
 
 def _threads(setting: Setting, number: int) -> dict[str, str]:
-    """Libraries prefer their own variable, so one that is set would overrule the procedure's."""
+    """Return the variables that count threads, unless they would overrule the procedure's."""
     is_declared = setting.plan.procedure.env.keys() & set(_THREADS)
     return {} if is_declared else dict.fromkeys(_THREADS, str(number))
 
 
 def on_one_cpu(setting: Setting) -> Variant:
-    if len(cpus := os.sched_getaffinity(0)) < 2:
+    cpus = os.sched_getaffinity(0)
+    if len(cpus) < 2:
         raise NotTested("there is only one CPU here")
     return varied(
         "cpus",
@@ -198,7 +203,7 @@ def _file_order(setting: Setting) -> FactorTrial:
 
 
 def _lists_by_creation(parent: Path) -> bool:
-    """ext4 lists by a hash of the name, so there the order of copying would vary nothing."""
+    """Whether the order of copying shows here. On ext4 it does not, which lists by a hash."""
     listings = []
     for names in ("abcd", "dcba"):
         with tempfile.TemporaryDirectory(prefix="ledgerd-", dir=parent) as folder:
@@ -209,17 +214,18 @@ def _lists_by_creation(parent: Path) -> bool:
 
 
 def told(setting: Setting, factor: str, value: object, how: str = "", **fields: Any) -> Variant:
+    """Return a variant in which the tracer gives the program this value of a factor."""
     return varied(factor, how, steering=setting.steering({factor: value}), **fields)
 
 
 def _entropy(setting: Setting) -> FactorTrial:
-    """Every other run draws afresh, so one more draw is enough."""
+    # Every other run draws afresh, so one more draw is enough.
     reference = unlisted("pin:entropy", steering=setting.steering({"entropy": 0}))
     return FactorTrial([told(setting, "entropy", 1)], reference=reference)
 
 
 def _readdir(setting: Setting) -> FactorTrial:
-    orders = ("descending", "sorted")[: 1 + setting.reads("readdir")]
+    orders = ["descending", "sorted"] if setting.reads("readdir") else ["descending"]
     return FactorTrial([told(setting, "readdir", order, order) for order in orders])
 
 
@@ -244,14 +250,14 @@ def _make_older(path: Path, now: os.stat_result) -> None:
 
 
 def a_year_older(setting: Setting) -> Variant:
-    """Old files and new ones move together, so that `make` still builds the same."""
+    """Return a variant that moves old files and new together, so `make` builds the same."""
     setting.require_staged()
     new = FileTimes(setting.since - SHIFT + 2)
     return told(setting, "file-times", new, restage=partial(_to_each_input, _make_older))
 
 
 def _file_modes(setting: Setting) -> FactorTrial:
-    """As a checkout under another umask has them."""
+    # As a checkout under another umask has them.
     setting.require_staged()
     toggle = partial(_to_each_input, lambda path, now: path.chmod(now.st_mode ^ stat.S_IWGRP))
     return FactorTrial([varied("file-modes", restage=toggle)], may_break=True)
@@ -276,9 +282,6 @@ TRIALS: dict[str, Callable[[Setting], FactorTrial]] = {
 }
 
 
-_HOUR, _MILLISECOND = 3600, 10**6
-
-
 class Pinning(NamedTuple):
     pin: Variant
     others: Sequence[Variant] = ()
@@ -299,18 +302,13 @@ def _pin_clock(setting: Setting) -> list[Pinning]:
     # Ahead, so that no file that the runs write is from the future.
     stopped = Clock((setting.since + _HOUR) * NANO)
     ways = [stopped, stopped._replace(tick=_MILLISECOND), stopped._replace(only_dates=True)]
-    return [
-        Pinning(
-            under(way),
-            [under(way._replace(ahead=SHIFT * NANO + 123_456_789))],
-            under(Clock()),
-        )
-        for way in ways
-    ]
+    ahead = SHIFT * NANO + 123_456_789
+    return [Pinning(under(way), [under(way._replace(ahead=ahead))], under(Clock())) for way in ways]
 
 
 def _by_faketime(setting: Setting) -> list[Pinning]:
-    stopped = faketime.preload(setting) | faketime.stopped_at(now := time.time())
+    now = time.time()
+    stopped = faketime.preload(setting) | faketime.stopped_at(now)
     later = unlisted("pin", env=faketime.stopped_at(now + SHIFT))
     loose = unlisted("pin", env=faketime.moved_by(0))
     return [

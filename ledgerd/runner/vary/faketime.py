@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledgerd.project import params
+from ledgerd.records.model import as_list
 from ledgerd.runner import environment
 from ledgerd.runner.vary.bench import SHIFT, NotTested, Setting
 
@@ -27,7 +28,7 @@ _ESCAPES = re.compile(
 
 
 def preload(setting: Setting) -> dict[str, str]:
-    """The variables that load the library, once it has been seen to work."""
+    """Return the variables that load the library. Raise NotTested unless it is seen to work."""
     setting.require_undeclared("FAKETIME")
     if setting.plan.procedure.sandbox:
         raise NotTested(setting.blind["clock"])
@@ -47,13 +48,13 @@ def preload(setting: Setting) -> dict[str, str]:
 
 
 def escape(setting: Setting, folder: Path) -> str | None:
-    """Why the library may have missed a program, judged from the command and a run's folder."""
+    """Return why the library may have missed a program, from the command and a run's folder."""
     run = setting.plan.procedure.run
-    if found := _ESCAPES.search(run if isinstance(run, str) else " ".join(run)):
+    if found := _ESCAPES.search(" ".join(as_list(run))):
         return f"`{found[0]}` starts a program that libfaketime cannot reach"
-    given = {name for source in setting.plan.sources for name in source.found}
+    given = setting.plan.input_files
     made = (path for path in folder.rglob("*") if str(path.relative_to(folder)) not in given)
-    for deaf in filter(_ignores_preload, made):
+    if deaf := next(filter(_ignores_preload, made), None):
         return f"it has a static or Go program, {deaf.name}, that libfaketime cannot reach"
     return None
 
@@ -63,7 +64,7 @@ def stopped_at(seconds: float) -> dict[str, str]:
 
 
 def moved_by(seconds: int) -> dict[str, str]:
-    """As long as a date, since the size of the environment moves the stack."""
+    """Return an offset as long as a date, since the size of the environment moves the stack."""
     return {"FAKETIME": f"{seconds:+019}"}
 
 
@@ -76,9 +77,9 @@ def _works(loads: dict[str, str]) -> bool:
 
 
 def _programs(setting: Setting) -> Iterator[Path]:
-    """Those that the procedure names. What they start in turn cannot be seen from here."""
+    """Yield those that the procedure names. What they start cannot be seen from here."""
     plan, procedure = setting.plan, setting.plan.procedure
-    staged = {name: found.path for source in plan.sources for name, found in source.found.items()}
+    staged = {name: found.path for name, found in plan.input_files.items()}
     words = environment.command_line(procedure, "run", procedure.run, plan.values)
     words += [params.fill(tool, plan.values) for tool in procedure.tools]
     for word in {*words, *re.split(r"""[\s;&|()<>"'`]+""", " ".join(words))} - {""}:

@@ -31,6 +31,7 @@ _NO_CALL = "it takes no system call to read it, and no line of Python was found"
 
 
 def locate(bench: Bench) -> None:
+    """Find where the program reads each factor that matters, and note that in the bench."""
     found = bench.found
     if found.sensitive:
         runs = _USUAL_COST * len(found.sensitive)
@@ -38,10 +39,8 @@ def locate(bench: Bench) -> None:
     for factor in found.sensitive:
         bench.step(f"where it reads {factor}")
         try:
-            is_fixed_at_start = factor in ("hash-seed", "aslr")
-            found.sites[factor] = (_first_parting if is_fixed_at_start else _released)(
-                bench, factor
-            )
+            find = _first_parting if factor in ("hash-seed", "aslr") else _released
+            found.sites[factor] = find(bench, factor)
         except NotTested as why:
             found.not_located[factor] = str(why)
     is_bare = any(not site.own for sites in found.sites.values() for site in sites)
@@ -50,16 +49,16 @@ def locate(bench: Bench) -> None:
 
 
 def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:
-    """Everything stays pinned that was, and each Python loads the hook."""
+    """Return a variant in which all stays pinned that was, and each Python loads the hook."""
     setting, folder = bench.setting, bench.setting.folder("steering")
     steering = setting.steering({factor: None})._replace(values={})
     shutil.copyfile(python_hook.__file__, folder / "sitecustomize.py")
     shutil.copyfile(python_lines.__file__, folder / f"{python_hook.LINES_MODULE}.py")
     (folder / python_hook.STACK_FILE).touch()
-    env = {
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(folder), setting.env.get("PYTHONPATH"))))
-    }
-    env |= {} if lines is None else {python_hook.LINES: json.dumps(lines)}
+    path = filter(None, (str(folder), setting.env.get("PYTHONPATH")))
+    env = {"PYTHONPATH": os.pathsep.join(path)}
+    if lines is not None:
+        env[python_hook.LINES] = json.dumps(lines)
     # Taking a stack at each read is slow.
     hook = unlisted("locate", steering=steering, env=env, timeout=10 * setting.patience)
     pins = [pin for name, pin in bench.pins.items() if (name, factor) != ("aslr", "aslr")]
@@ -67,7 +66,7 @@ def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:
 
 
 def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
-    """To be made in turn, until one changes the outcome."""
+    """Return the releases to be made in turn, until one changes the outcome."""
     setting, everywhere = bench.setting, None
     if factor in _BY_LINE:
         umask = {"umask": other_umask()} if factor == "umask" else {}
@@ -147,7 +146,7 @@ class _Halving:
 
 
 def _first_parting(bench: Bench, factor: str) -> list[Site]:
-    """A process gets these as it starts, so no line can have a value of its own."""
+    """Return the line where two runs part, for a factor that a process gets as it starts."""
     if factor not in bench.pins:
         raise NotTested(_NO_CALL)
     base, trail = _hooked(bench, factor, {}), bench.setting.folder("steering")
@@ -156,16 +155,15 @@ def _first_parting(bench: Bench, factor: str) -> list[Site]:
     def walk(variant: Variant) -> tuple[RunResult, list[tuple[str, int, int]]]:
         trail.write_text("")
         result = bench.apart(variant)
-        return result, [
-            step for line in trail.read_text().splitlines() for step in json.loads(line)
-        ]
+        lines = trail.read_text().splitlines()
+        return result, [step for line in lines for step in json.loads(line)]
 
     first, ours = walk(base)
     seeds = seeded(bench.setting)[1:] if factor == "hash-seed" else [base] * 6
     for other, theirs in (walk(joined("locate", [base, seed])) for seed in seeds if ours):
-        if said(other.run) != said(first.run):
-            # A file's path has the run's own folder in it.
-            for file, line, _ in (a for a, b in zip(ours, theirs, strict=False) if a[1:] != b[1:]):
-                frame = Frame(file, line, "")
-                return [_within(bench, first, Site("python", "", "line", [frame], frame, False))]
+        # A file's path has the run's own folder in it.
+        parted = [a for a, b in zip(ours, theirs, strict=False) if a[1:] != b[1:]]
+        if parted and said(other.run) != said(first.run):
+            frame = Frame(parted[0][0], parted[0][1], "")
+            return [_within(bench, first, Site("python", "", "line", [frame], frame, False))]
     raise NotTested(_NO_CALL)

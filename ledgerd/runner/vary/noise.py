@@ -35,7 +35,7 @@ class NoiseSearch:
         self._suspects: dict[str, _Pair] = {}
 
     def run(self) -> tuple[Run, Variant] | None:
-        """The pins that cure it, after a run under them."""
+        """Return a run under the pins that cure the noise, and those pins, or else None."""
         bench, found = self._bench, self._found
         found.was_pinned = True
         if self._factors:
@@ -61,9 +61,11 @@ class NoiseSearch:
     def _under(self, factors: Sequence[str]) -> Variant:
         names = [factor for factor in self._factors if factor in factors]
         whole = joined("pin:" + "+".join(names), [self._pinnings[name].pin for name in names])
+        if not (whole.timeout and "cpus" in names):
+            return whole
         # On one CPU, a run may take as many times longer as it had CPUs.
-        slower = self._bench.setting.seconds * len(os.sched_getaffinity(0)) * ("cpus" in names)
-        return structs.replace(whole, timeout=whole.timeout and whole.timeout + round(slower))
+        slower = self._bench.setting.seconds * len(os.sched_getaffinity(0))
+        return structs.replace(whole, timeout=whole.timeout + round(slower))
 
     def _pin_all(self) -> Run:
         ways = {}
@@ -77,38 +79,44 @@ class NoiseSearch:
         if not ways:
             raise Noisy
         self._bench.step("pinning " + ", ".join(ways))
-        if self._is_usable(run := self._bench.run(self._under([*ways]))):
-            return run
+        run = self._run_under([*ways])
         # The stopped clock is the usual trouble. What hangs under it seldom ends with slow ticks.
-        for way in ways.get("clock", [])[1:][:: -1 if why_ended(run) is Why.TIMEOUT else 1]:
-            self._pinnings["clock"] = way
-            if self._is_usable(run := self._bench.run(self._under([*ways]))):
-                return run
+        clocks = ways.get("clock", [])[1:]
+        if why_ended(run) is Why.TIMEOUT:
+            clocks.reverse()
+        while clocks and not self._is_usable(run):
+            self._pinnings["clock"] = clocks.pop(0)
+            run = self._run_under([*ways])
+        if self._is_usable(run):
+            return run
         for factor, each in ways.items():
             self._choose_way(factor, each)
-        if self._pinnings and self._is_usable(
-            run := self._bench.run(self._under([*self._pinnings]))
-        ):
-            return run
-        self._bench.give_up(
-            [*self._pinnings], f"under the pins the run gave no answer: {run.cause}"
-        )
+        if self._pinnings:
+            run = self._run_under([*self._pinnings])
+            if self._is_usable(run):
+                return run
+        cause = f"under the pins the run gave no answer: {run.cause}"
+        self._bench.give_up([*self._pinnings], cause)
         raise Noisy
 
     def _choose_way(self, factor: str, ways: list[Pinning]) -> None:
         for way in ways:
             self._pinnings[factor] = way
-            if self._is_usable(run := self._bench.run(self._under([factor]))):
+            run = self._run_under([factor])
+            if self._is_usable(run):
                 return
         del self._pinnings[factor]
         self._found.not_tested[factor] = f"under its pin the run gave no answer: {run.cause}"
+
+    def _run_under(self, factors: Sequence[str]) -> Run:
+        return self._bench.run(self._under(factors))
 
     def _is_usable(self, run: Run) -> bool:
         return bool(run.outcome) or run.cause == self._failure
 
     def _require_steady(self, runs: int) -> None:
         while self._agreeing < runs:
-            if said(self._bench.run(self._under([*self._pinnings]))) != said(self._steady):
+            if said(self._run_under([*self._pinnings])) != said(self._steady):
                 raise Noisy
             self._agreeing += 1
 
@@ -118,7 +126,7 @@ class NoiseSearch:
         return not is_read, factor not in self._likely, _COMMONEST.index(factor)
 
     def _release_in_turn(self) -> tuple[Run, Variant] | None:
-        """Each factor gets one try before any gets its second."""
+        """Let each factor go until pinning some cures it. Each gets one try before a second."""
         order = sorted(self._pinnings, key=self._likelihood)
         queue = deque((factor, self._tries(factor)) for factor in order)
         while queue:
@@ -152,9 +160,9 @@ class NoiseSearch:
 
     def _cures(self, factors: Sequence[str]) -> Run | None:
         self._bench.step(f"does pinning {' and '.join(factors)} cure it?")
-        first = self._bench.run(variant := self._under(factors))
+        first = self._run_under(factors)
         time.sleep(self._bench.gap)
-        again = (said(self._bench.run(variant)) == said(first) for _ in range(self._enough - 1))
+        again = (said(self._run_under(factors)) == said(first) for _ in range(self._enough - 1))
         return first if self._is_usable(first) and all(again) else None
 
     def _with(self, factor: str, other: Variant, held: Sequence[str]) -> Variant:
@@ -162,7 +170,7 @@ class NoiseSearch:
         return joined(f"pin:all-but:{factor}", [self._under(held), other])
 
     def _tries(self, factor: str) -> Iterator[_Pair | None]:
-        """Yields after each try, and two runs that differ in this factor alone once it has them."""
+        """Yield after each try, and two runs that differ in this factor alone once it has them."""
         pinning = self._pinnings[factor]
         self._bench.step(f"releasing {factor}")
         for other in pinning.others:
@@ -172,7 +180,8 @@ class NoiseSearch:
             yield from self._wanders(self._with(factor, pinning.loose, held))
 
     def _differs(self, variant: Variant) -> _Pair | None:
-        if said(run := self._bench.answer(variant)) == said(self._steady):
+        run = self._bench.answer(variant)
+        if said(run) == said(self._steady):
             return None
         # All is pinned, so a real effect is the same each time.
         for _ in range(SIGHTINGS - 1):
@@ -184,7 +193,7 @@ class NoiseSearch:
         return self._steady, run
 
     def _wanders(self, variant: Variant) -> Iterator[_Pair | None]:
-        """Loose runs are held against each other, since the pin itself may move the heap."""
+        """Hold loose runs against each other, since the pin itself may move the heap."""
         runs = [self._bench.answer(variant) for _ in range(2)]
         while said(runs[-1]) == said(runs[0]):
             if len(runs) == _LOOSE_TRIES:
@@ -195,15 +204,14 @@ class NoiseSearch:
         for _ in range(_FURTHER_TRIES):
             runs.append(self._bench.answer(variant))
             if len(runs) - max(Counter(map(said, runs)).values()) >= SIGHTINGS:
-                self._enough = max(
-                    self._enough, len(runs) + TO_BE_SURE * (len(runs) > _LOOSE_TRIES)
-                )
+                more = TO_BE_SURE if len(runs) > _LOOSE_TRIES else 0
+                self._enough = max(self._enough, len(runs) + more)
                 yield pair
                 return
         raise NotTested("its runs differed too seldom to tell")
 
     def _try_the_rest(self) -> None:
-        """The cure's runs left these loose. They may still matter at a value further off."""
+        """Test the factors that the cure left loose, which may matter at a value further off."""
         bench, found = self._bench, self._found
         rest = [factor for factor in self._pinnings if not bench.is_decided(factor)]
         others = {f: self._pinnings[f].others[0] for f in rest if self._pinnings[f].others}
@@ -211,6 +219,7 @@ class NoiseSearch:
         together = joined("pin:all-moved", [self._under([*self._pinnings]), *others.values()])
         is_same = not others or said(bench.run(together)) == said(self._steady)
         observed = bench.setting.observed
+        escape = from_every_factor(observed) if observed else None
         for factor in rest:
             try:
                 pair = None
@@ -220,9 +229,7 @@ class NoiseSearch:
                     raise NotTested("it may only move the addresses")
                 if pair:
                     found.sensitive[factor] = pair
-                elif why := next(
-                    iter(self._doubts[factor]), observed and from_every_factor(observed)
-                ):
+                elif why := next(iter(self._doubts[factor]), escape):
                     raise NotTested(why)
                 else:
                     found.unaffected.append(factor)

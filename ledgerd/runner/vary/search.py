@@ -33,95 +33,13 @@ from ledgerd.runner.vary.factors import PINS, TRIALS, FactorTrial, draws_seeds
 from ledgerd.runner.vary.locate import locate
 from ledgerd.runner.vary.noise import NoiseSearch
 
-
-def provoke(
-    bench: Bench, factors: Sequence[str], control: Run, cure: Variant | None = None
-) -> None:
-    """`cure` is what the control needed, to repeat."""
-    trials = {}
-    for factor in factors:
-        try:
-            bench.setting.require_reach(factor)
-            trials[factor] = TRIALS[factor](bench.setting)
-        except NotTested as why:
-            bench.found.not_tested[factor] = str(why)
-            if isinstance(why, NotApplicable):
-                bench.found.not_applicable.append(factor)
-    # The runs for the other factors each draw a seed of their own.
-    if (
-        len(trials) > TO_BE_SURE
-        and (seeds := trials.get("hash-seed"))
-        and draws_seeds(bench.setting)
-    ):
-        trials["hash-seed"] = seeds._replace(variants=seeds.variants[:1])
-    runs = sum(len(trial.variants) + bool(trial.reference) for trial in trials.values())
-    more = f", and {SIGHTINGS - 1 + TO_BE_SURE * (not cure)} more if one matters"
-    if trials:
-        bench.announce(f"varying {count(len(trials), 'factor')}", runs, more)
-    for factor, trial in trials.items():
-        bench.step(factor)
-        try:
-            _Provocation(bench, factor, control, cure).run(trial)
-        except NotTested as why:
-            bench.found.not_tested[factor] = str(why)
-
-
-class _Provocation:
-    def __init__(self, bench: Bench, factor: str, control: Run, cure: Variant | None) -> None:
-        self._bench, self._factor, self._control, self._cure = bench, factor, control, cure
-
-    def run(self, trial: FactorTrial) -> None:
-        bench, found, doubts = self._bench, self._bench.found, list(trial.doubts)
-        variants, base = self._harmless(trial), self._control
-        if trial.reference and not (base := bench.run(self._cured(trial.reference))).outcome:
-            raise NotTested(f"the run to compare it with gave no answer: {base.cause}")
-        for plain in variants:
-            variant = self._cured(watched(bench.setting, self._factor, plain, doubts))
-            if said(run := bench.answer(variant)) == base.outcome:
-                continue
-            self._require_steady()
-            if trial.may_break and not run.outcome:
-                raise NotTested(f"the run gave no answer: {run.cause}")
-            # A factor that changes the outcome has reached enough of the program.
-            self._confirm(structs.replace(variant, escape=None), trial.reference, base)
-            found.sensitive[self._factor] = (base, run)
-            return
-        if doubts:
-            raise NotTested(doubts[0])
-        found.unaffected.append(self._factor)
-
-    def _confirm(self, variant: Variant, reference: Variant | None, base: Run) -> None:
-        answer, reference = self._bench.answer, self._cured(reference) if reference else self._cure
-        is_steady = not reference or said(answer(reference)) == base.outcome
-        again = (said(answer(variant)) != base.outcome for _ in range(SIGHTINGS - 1))
-        if not (is_steady and all(again)):
-            self._bench.found.unsteady.append(self._factor)
-            raise NotTested("a run differed, and another under the same conditions did not")
-
-    def _cured(self, variant: Variant) -> Variant:
-        if not self._cure:
-            return variant
-        return joined(f"{self._cure.instrument.name}:{self._factor}", [self._cure, variant])
-
-    def _require_steady(self) -> None:
-        if not self._cure:
-            self._bench.require_steady(self._control)
-
-    def _harmless(self, trial: FactorTrial) -> list[Variant]:
-        if not trial.shams:
-            return trial.variants
-        for variant, sham in zip(trial.variants, trial.shams, strict=True):
-            if (run := self._bench.run(sham)).outcome == self._control.outcome:
-                return [variant]
-            if run.outcome:
-                self._require_steady()
-        raise NotTested(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")
+_NO_ANSWER = (Why.TIMEOUT, Why.UNTRACED)
 
 
 def search(
     bench: Bench, asked: Asked, controls: Sequence[Run], repeats: bool, likely: Sequence[str]
 ) -> Varied:
-    """`likely` has the factors that the differing values suggest."""
+    """Return what the factors do to the outcome. The differing values suggest `likely`."""
     try:
         try:
             _search(bench, asked, controls, repeats, likely)
@@ -163,35 +81,126 @@ def _start_again(bench: Bench) -> None:
 
 
 def _probe(bench: Bench, asked: Asked, control: Run | None, failure: str | None) -> None:
-    """Learns what the program reads, and whether the tracer by itself changes the outcome."""
-    bench.setting = setting = structs.replace(bench.setting, observed=None, blind={})
+    """Learn what the program reads, and whether the tracer by itself changes the outcome."""
+    bench.setting = structs.replace(bench.setting, observed=None, blind={})
     bench.progress.step("watching what it reads")
-    watched, blind = dict.fromkeys(f for f in asked.factors if f != "aslr"), dict[str, str]()
-    # A program that asks the time in a tight loop is too slow if each read stops it.
-    for left_out in ("", "clock")[: 1 + ("clock" in watched)]:
-        watched.pop(left_out, None)
-        probe = unlisted("probe", steering=setting.steering(watched), timeout=2 * setting.patience)
-        began = time.monotonic()
-        run = (result := bench.apart(probe)).run
-        seconds = time.monotonic() - began
-        if control and said(run) != control.outcome and why_ended(run) not in _NO_ANSWER:
-            bench.require_steady(control)
-            if said(run := (result := bench.apart(probe)).run) == control.outcome:
-                bench.found.unsteady.append("")
-        if run.outcome == control.outcome if control else (run.outcome or run.cause == failure):
-            changes = {"observed": result.observed, "seconds": max(seconds, setting.seconds)}
-            bench.setting = structs.replace(bench.setting, blind=blind, **changes)
-            break
-        why = run.cause if why_ended(run) is Why.UNTRACED else None
-        why = why or f"the tracer changes the run by itself: {run.cause or 'it differs'}"
-        blind = {"clock": why}
-    else:
-        bench.setting = structs.replace(bench.setting, blind=dict.fromkeys(FACTORS, why))
-    if blind:
-        what = "a factor" if bench.setting.observed is None else "the clock"
-        bench.found.warnings.append(
-            f"a program that escapes {what} may go unseen: {blind['clock']}"
-        )
+    watched = [factor for factor in asked.factors if factor != "aslr"]
+    why = _try_tracer(bench, watched, control, failure)
+    if not why:
+        return
+    what, blind = "the clock", {"clock": why}
+    if "clock" in watched:
+        # A program that asks the time in a tight loop is too slow if each read stops it.
+        why = _try_tracer(bench, [one for one in watched if one != "clock"], control, failure)
+    if why:
+        what, blind = "a factor", dict.fromkeys(FACTORS, why)
+    bench.setting = structs.replace(bench.setting, blind=blind)
+    bench.found.warnings.append(f"a program that escapes {what} may go unseen: {blind['clock']}")
 
 
-_NO_ANSWER = (Why.TIMEOUT, Why.UNTRACED)
+def _try_tracer(
+    bench: Bench, watched: list[str], control: Run | None, failure: str | None
+) -> str | None:
+    """Note what a run reads of these factors, or return why the tracer cannot watch them."""
+    steering = bench.setting.steering(dict.fromkeys(watched))
+    probe = unlisted("probe", steering=steering, timeout=2 * bench.setting.patience)
+    began = time.monotonic()
+    result = bench.apart(probe)
+    seconds = max(time.monotonic() - began, bench.setting.seconds)
+    if control and said(result.run) != control.outcome and why_ended(result.run) not in _NO_ANSWER:
+        bench.require_steady(control)
+        result = bench.apart(probe)
+        if said(result.run) == control.outcome:
+            bench.found.unsteady.append("")
+    run = result.run
+    if run.outcome == control.outcome if control else (run.outcome or run.cause == failure):
+        bench.setting = structs.replace(bench.setting, observed=result.observed, seconds=seconds)
+        return None
+    if why_ended(run) is Why.UNTRACED:
+        return run.cause
+    return f"the tracer changes the run by itself: {run.cause or 'it differs'}"
+
+
+def provoke(
+    bench: Bench, factors: Sequence[str], control: Run, cure: Variant | None = None
+) -> None:
+    """Vary one factor at a time. `cure` is what the control needed, to repeat."""
+    trials = {}
+    for factor in factors:
+        try:
+            bench.setting.require_reach(factor)
+            trials[factor] = TRIALS[factor](bench.setting)
+        except NotTested as why:
+            bench.found.not_tested[factor] = str(why)
+            if isinstance(why, NotApplicable):
+                bench.found.not_applicable.append(factor)
+    # The runs for the other factors each draw a seed of their own.
+    seeds = trials.get("hash-seed")
+    if seeds and len(trials) > TO_BE_SURE and draws_seeds(bench.setting):
+        trials["hash-seed"] = seeds._replace(variants=seeds.variants[:1])
+    runs = sum(len(trial.variants) + bool(trial.reference) for trial in trials.values())
+    more = f", and {SIGHTINGS - 1 + (0 if cure else TO_BE_SURE)} more if one matters"
+    if trials:
+        bench.announce(f"varying {count(len(trials), 'factor')}", runs, more)
+    for factor, trial in trials.items():
+        bench.step(factor)
+        try:
+            _Provocation(bench, factor, control, cure).run(trial)
+        except NotTested as why:
+            bench.found.not_tested[factor] = str(why)
+
+
+class _Provocation:
+    def __init__(self, bench: Bench, factor: str, control: Run, cure: Variant | None) -> None:
+        self._bench, self._factor, self._control, self._cure = bench, factor, control, cure
+
+    def run(self, trial: FactorTrial) -> None:
+        bench, found, doubts = self._bench, self._bench.found, list(trial.doubts)
+        variants, base = self._harmless(trial), self._control
+        if trial.reference:
+            base = bench.run(self._cured(trial.reference))
+            if not base.outcome:
+                raise NotTested(f"the run to compare it with gave no answer: {base.cause}")
+        for plain in variants:
+            variant = self._cured(watched(bench.setting, self._factor, plain, doubts))
+            run = bench.answer(variant)
+            if said(run) == base.outcome:
+                continue
+            self._require_steady()
+            if trial.may_break and not run.outcome:
+                raise NotTested(f"the run gave no answer: {run.cause}")
+            # A factor that changes the outcome has reached enough of the program.
+            self._confirm(structs.replace(variant, escape=None), trial.reference, base)
+            found.sensitive[self._factor] = (base, run)
+            return
+        if doubts:
+            raise NotTested(doubts[0])
+        found.unaffected.append(self._factor)
+
+    def _confirm(self, variant: Variant, reference: Variant | None, base: Run) -> None:
+        answer, reference = self._bench.answer, self._cured(reference) if reference else self._cure
+        is_steady = not reference or said(answer(reference)) == base.outcome
+        again = (said(answer(variant)) != base.outcome for _ in range(SIGHTINGS - 1))
+        if not (is_steady and all(again)):
+            self._bench.found.unsteady.append(self._factor)
+            raise NotTested("a run differed, and another under the same conditions did not")
+
+    def _cured(self, variant: Variant) -> Variant:
+        if not self._cure:
+            return variant
+        return joined(f"{self._cure.instrument.name}:{self._factor}", [self._cure, variant])
+
+    def _require_steady(self) -> None:
+        if not self._cure:
+            self._bench.require_steady(self._control)
+
+    def _harmless(self, trial: FactorTrial) -> list[Variant]:
+        if not trial.shams:
+            return trial.variants
+        for variant, sham in zip(trial.variants, trial.shams, strict=True):
+            run = self._bench.run(sham)
+            if run.outcome == self._control.outcome:
+                return [variant]
+            if run.outcome:
+                self._require_steady()
+        raise NotTested(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")
