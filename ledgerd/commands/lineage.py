@@ -7,8 +7,9 @@ from msgspec import Struct, field
 
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
-from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.lineage import Lineage, LineageStep, Link, lineage
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus, findings_about
+from ledgerd.queries.lineage import LineageStep, Link, graph_of
 from ledgerd.render import claim_tables, rows, runs
 from ledgerd.render.lines import Line, yellow
 from ledgerd.render.result import Result
@@ -55,13 +56,18 @@ def command(identifier: str) -> LineageResult:
 
     Example: ledgerd lineage 3f9a1c
     """
-    found = lineage(options.ledger().state(), identifier)
+    state = options.ledger().state()
+    start = lookup.subject(state, identifier) or lookup.find(state, identifier)[1].subject
+    graph = graph_of(state)
+    steps = graph.steps_around(start)
+    links = [link for subject in steps for link in graph.into[subject] if link.source in steps]
+    findings = findings_about(state, set(steps))
     return LineageResult(
-        id=found.steps[found.start].id,
-        steps=[_step_info(step) for step in found.steps.values()],
-        links=[_link_info(found, link) for link in found.links],
-        findings=[claim_tables.finding_info(one) for one in found.findings],
-        lines=list(_lines(found)),
+        id=steps[start].id,
+        steps=[_step_info(step) for step in steps.values()],
+        links=[_link_info(link, steps[link.source], steps[link.target]) for link in links],
+        findings=[claim_tables.finding_info(one) for one in findings],
+        lines=[*_tree(start, steps, links), *claim_tables.finding_table(findings)],
     )
 
 
@@ -79,36 +85,36 @@ def _step_info(step: LineageStep) -> LineageStepInfo:
     )
 
 
-def _link_info(found: Lineage, link: Link) -> LinkInfo:
-    ends = found.steps[link.source].id, found.steps[link.target].id
-    return LinkInfo(*ends, link.output, link.input, link.sha256, link.run, found.is_certified(link))
+def _link_info(link: Link, source: LineageStep, target: LineageStep) -> LinkInfo:
+    certified = source.vouches_for(link.run)
+    return LinkInfo(source.id, target.id, link.output, link.input, link.sha256, link.run, certified)
 
 
-def _lines(found: Lineage) -> Iterator[Line]:
+def _tree(start: str, steps: dict[str, LineageStep], links: list[Link]) -> Iterator[Line]:
     onward = defaultdict(list)
-    for link in found.links:
+    for link in links:
         onward[link.source].append(link)
-    made = {link.target for link in found.links}
+    made = {link.target for link in links}
     shown: set[str] = set()
     # Sources first. Whatever is left after them is in a circle.
-    for top in sorted(found.steps, key=made.__contains__):
+    for top in sorted(steps, key=made.__contains__):
         waiting: list[tuple[str, Link | None, int]] = [] if top in shown else [(top, None, 0)]
         while waiting:
             subject, by, depth = waiting.pop()
             indent = "   " * min(depth, _DEEPEST_INDENT)
             if by:
-                doubt = "" if found.is_certified(by) else ", which no certified row vouches for"
+                is_certified = steps[by.source].vouches_for(by.run)
+                doubt = "" if is_certified else ", which no certified row vouches for"
                 yield f"{indent[3:]}└─ {by.output} ({short(by.sha256)}{doubt}) as {by.input}"
-            step = found.steps[subject]
+            step = steps[subject]
             if subject in shown:
                 yield _step_line(step, indent, "  (above)")
             else:
-                yield _step_line(step, indent, "  ← this" if subject == found.start else "")
+                yield _step_line(step, indent, "  ← this" if subject == start else "")
                 shown.add(subject)
                 waiting += [(link.target, link, depth + 1) for link in reversed(onward[subject])]
-    if not found.links:
+    if not links:
         yield "No recorded run made its inputs, or used its outputs."
-    yield from claim_tables.finding_table(found.findings)
 
 
 def _step_line(step: LineageStep, indent: str, mark: str) -> Line:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ledgerd.base.errors import Problem
 from ledgerd.queries import claims, lookup
-from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus, rows_of
+from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Input, Run
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
@@ -40,6 +40,11 @@ class LineageStep(Struct, frozen=True):
     def record(self) -> Claim | Run:
         return self.claim.record if self.claim else self.dossier.first_run
 
+    def vouches_for(self, run: str) -> bool:
+        """Return whether this run agrees with one of the step's certified rows."""
+        rows = (row for row in self.rows if row.standing is Standing.CERTIFIED)
+        return any(row.verdicts.get(run) is Verdict.AGREES for row in rows)
+
 
 class Link(NamedTuple):
     source: str
@@ -51,66 +56,55 @@ class Link(NamedTuple):
     run: str
 
 
-class Lineage(Struct, frozen=True):
-    start: str
-    steps: dict[str, LineageStep]
-    links: list[Link]
-    findings: list[FindingStatus]
+class LineageGraph:
+    """The links among some subjects: each input that has the bytes of another one's output."""
 
-    def is_certified(self, link: Link) -> bool:
-        """Return whether the bytes are those of a run that a certified row vouches for."""
-        rows = (row for row in self.steps[link.source].rows if row.standing is Standing.CERTIFIED)
-        return any(row.verdicts.get(link.run) is Verdict.AGREES for row in rows)
+    def __init__(self, dossiers: list[Dossier]) -> None:
+        made: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+        for dossier in dossiers:
+            for key, run in dossier.runs.items():
+                for name, out in run.outputs.items():
+                    # Empty files are all alike, and a signal is a value that was never a file.
+                    if out.size and out.type in ("file", "folder", "files"):
+                        made[out.raw].setdefault((dossier.subject, name), key)
+        self.dossiers = dossiers
+        self.into: dict[str, list[Link]] = defaultdict(list)
+        self.out_of: dict[str, list[Link]] = defaultdict(list)
+        for dossier in dossiers:
+            for item in dossier.first_run.definition.inputs:
+                for (source, output), key in made[item.sha256].items():
+                    if source != dossier.subject:
+                        link = Link(source, dossier.subject, output, item.name, item.sha256, key)
+                        self.into[link.target].append(link)
+                        self.out_of[link.source].append(link)
+
+    def neighbours(self, subject: str, upstream: bool) -> list[str]:
+        """Return the subjects that made this one's inputs, or else those that took its outputs."""
+        if upstream:
+            return [link.source for link in self.into[subject]]
+        return [link.target for link in self.out_of[subject]]
+
+    def steps_around(self, start: str) -> dict[str, LineageStep]:
+        """Return this subject and all that are upstream or downstream of it."""
+        reached = self._reach(start, upstream=True) | self._reach(start, upstream=False)
+        return {one.subject: _step(one) for one in self.dossiers if one.subject in reached}
+
+    def _reach(self, start: str, upstream: bool) -> set[str]:
+        reached, waiting = {start}, [start]
+        while waiting:
+            new = set(self.neighbours(waiting.pop(), upstream)) - reached
+            reached |= new
+            waiting += new
+        return reached
 
 
-def lineage(state: State, text: str) -> Lineage:
-    """Return all that is upstream or downstream of the subject or record with this ID."""
-    start = lookup.subject(state, text) or lookup.find(state, text)[1].subject
-    dossiers = _oldest_first(state)
-    every = links(dossiers)
-    down = [(link.source, link.target) for link in every]
-    reached = _reach(start, down) | _reach(start, [(b, a) for a, b in down])
-    steps = {one.subject: _step(one) for one in dossiers if one.subject in reached}
-    inside = [link for link in every if link.source in reached and link.target in reached]
-    return Lineage(start, steps, inside, claims.findings_about(state, reached))
-
-
-def _oldest_first(state: State) -> list[Dossier]:
-    return sorted(state.dossiers(), key=lambda one: one.first_run.at)
+def graph_of(state: State) -> LineageGraph:
+    """Return the graph of the whole ledger, with its subjects oldest first."""
+    return LineageGraph(sorted(state.dossiers(), key=lambda one: one.first_run.at))
 
 
 def _step(dossier: Dossier) -> LineageStep:
     return LineageStep(dossier, rows_of(dossier), claims.sets_of(dossier))
-
-
-def _reach(start: str, edges: list[tuple[str, str]]) -> set[str]:
-    onward = defaultdict(set)
-    for here, there in edges:
-        onward[here].add(there)
-    reached, waiting = {start}, [start]
-    while waiting:
-        new = onward[waiting.pop()] - reached
-        reached |= new
-        waiting += new
-    return reached
-
-
-def links(dossiers: list[Dossier]) -> list[Link]:
-    """Return each input of these subjects that has the bytes of another one's output."""
-    made: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
-    for dossier in dossiers:
-        for key, run in dossier.runs.items():
-            for name, out in run.outputs.items():
-                # Empty files are all alike, and a signal is a value that was never a file.
-                if out.size and out.type in ("file", "folder", "files"):
-                    made[out.raw].setdefault((dossier.subject, name), key)
-    return [
-        Link(source, dossier.subject, output, item.name, item.sha256, run)
-        for dossier in dossiers
-        for item in dossier.first_run.definition.inputs
-        for (source, output), run in made.get(item.sha256, {}).items()
-        if source != dossier.subject
-    ]
 
 
 class Doubt(NamedTuple):
@@ -121,20 +115,18 @@ class Doubt(NamedTuple):
 
 
 def revoked_upstream(state: State) -> dict[str, dict[str, Doubt]]:
-    """Return, for each subject, the inputs that descend from a step that is in such doubt."""
+    """Return, for each subject, the inputs that descend from a step with a revoked key."""
     if not any(map(state.policy.revoked, state.policy.signers)):
         return {}
-    dossiers, onward = _oldest_first(state), defaultdict(list)
-    for link in links(dossiers):
-        onward[link.source].append(link)
-    steps = (_step(one) for one in dossiers if one.subject in onward)
+    graph = graph_of(state)
+    steps = (_step(one) for one in graph.dossiers if graph.out_of[one.subject])
     doubts = (Doubt(step, _revoked(step)) for step in steps)
     waiting = deque((doubt.step.dossier.subject, doubt) for doubt in doubts if doubt.keys)
     seen = {subject for subject, _ in waiting}
     found: dict[str, dict[str, Doubt]] = defaultdict(dict)
     while waiting:
         subject, doubt = waiting.popleft()
-        for link in onward[subject]:
+        for link in graph.out_of[subject]:
             found[link.target].setdefault(link.input, doubt)
             if link.target not in seen:
                 seen.add(link.target)
@@ -163,14 +155,12 @@ class Ancestor(NamedTuple):
 def ancestors(row: RowStatus) -> list[Ancestor]:
     """Return the runs that led to the row, upstream first. Its own run is the last."""
     state = row.dossier.state
-    feeding = defaultdict(list)
-    for link in links(_oldest_first(state)):
-        feeding[link.target, link.input].append(link)
+    graph = graph_of(state)
     every = [Ancestor(row.record.evidence[0], row.evidence[0], row, {})]
     seen = {row.record.subject}
     for one in every:
         for item in one.run.definition.inputs:
-            if found := _maker(state, one.run, item, feeding[one.run.subject, item.name]):
+            if found := _maker(state, one.run, item, graph.into[one.run.subject]):
                 maker, output = found
                 one.made[item.name] = maker.run.subject, output
                 if maker.run.subject not in seen:
@@ -192,7 +182,7 @@ def _maker(state: State, run: Run, item: Input, links: list[Link]) -> tuple[Ance
             key, named, _ = lookup.named_run(state, text)
             if output in named.outputs and named.subject != run.subject:
                 return _with_row(state, key, named), output
-    for link in links:
+    for link in (link for link in links if link.input == item.name):
         found = _with_row(state, link.run, state.dossier(link.source).runs[link.run])
         # Bytes that were made later are not where this run got them.
         if found.row and found.row.standing.holds and found.run.at < run.at:

@@ -146,10 +146,12 @@ def values(found: Group, width: int = _WIDTH) -> list[str]:
 
 
 def cure_lines(groups: list[Group]) -> list[str]:
+    """Return each cure of these groups once."""
     return list(dict.fromkeys(cure for found in groups for cure in found.cures))
 
 
 def example(found: Group) -> str:
+    """Return the group's first leaf on both sides, as one line."""
     first = found.example
     a, b = values(found)
     where = f"{clip(first.pointer, 80)}: " if first.pointer != found.path else ""
@@ -197,6 +199,7 @@ def _of_array(found: Group, spread: Spread) -> Iterator[str]:
 
 
 def renamings(names: Mapping[str, str]) -> list[str]:
+    """Return each renaming of an ID as text, with a swap shown once."""
     shown: dict[frozenset[str] | str, str] = {}
     for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
         if names.get(new) == old:
@@ -210,23 +213,6 @@ def _excerpts(found: Group, width: int) -> list[str | None]:
     a, b = found.example.shown()
     cut = excerpts(a or "", b or "", width)
     return [None if text is None else part for text, part in zip((a, b), cut, strict=True)]
-
-
-class PointInfo(Struct):
-    item: str
-    leaves: int
-    absolute: float
-
-
-class PartingInfo(Struct):
-    output: str
-    first: str
-    growth: list[PointInfo]
-
-
-def parting_info(found: Parting) -> PartingInfo:
-    growth = [PointInfo(point.item, point.leaves, point.absolute) for point in found.points]
-    return PartingInfo(found.output, found.first, growth)
 
 
 def parting_lines(found: Parting | None, named: bool = False) -> Iterator[str]:
@@ -256,6 +242,7 @@ class SplitJson(Json):
 
 
 def split_texts(found: list[Split]) -> Iterator[str]:
+    """Yield a sentence for each condition that the outcomes split by."""
     places = [split for name in _PLACES for split in found if split.factor == name]
     if places:
         split = places[0]

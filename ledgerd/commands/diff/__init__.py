@@ -45,6 +45,18 @@ class AgainstInfo(Struct):
     broken: list[str]
 
 
+class PointInfo(Struct):
+    item: str
+    leaves: int
+    absolute: float
+
+
+class PartingInfo(Struct):
+    output: str
+    first: str
+    growth: list[PointInfo]
+
+
 class DiffResult(Result):
     identical: bool | None
     """None when the bytes that would tell are not here."""
@@ -56,7 +68,7 @@ class DiffResult(Result):
     relabelling: dict[str, str] | None
     against: AgainstInfo | None
     notes: list[str]
-    parting: differences.PartingInfo | None
+    parting: PartingInfo | None
 
 
 class _Pair(NamedTuple):
@@ -237,7 +249,7 @@ def _diff(
         relabelling=renamed,
         against=_against(pair) if to_input else None,
         notes=notes,
-        parting=differences.parting_info(parted) if parted else None,
+        parting=_parting_info(parted) if parted else None,
     )
     result.lines = list(_lines(result, pair, groups, parted, is_relabelled=bool(id_paths)))
     return result
@@ -348,3 +360,8 @@ def _lines(
     elif not is_relabelled:
         noise = [one for one in groups if not doubt_about(one) or one.cause is Cause.FLOAT]
         yield from paste.paste_lines(noise, pair.procedure, outputs)
+
+
+def _parting_info(found: Parting) -> PartingInfo:
+    growth = [PointInfo(point.item, point.leaves, point.absolute) for point in found.points]
+    return PartingInfo(found.output, found.first, growth)

@@ -15,11 +15,10 @@ from ledgerd.base.text import count, short, visible
 from ledgerd.commands import options
 from ledgerd.commands.report import pages, search, subject
 from ledgerd.commands.table import columns, entries, forms
-from ledgerd.queries import lineage
 from ledgerd.queries.claims import findings_about
+from ledgerd.queries.lineage import LineageGraph
 from ledgerd.queries.survey import Item, Survey, survey, tally
 from ledgerd.records.ids import sha256
-from ledgerd.records.model import Run
 from ledgerd.render.result import Result
 from ledgerd.render.runs import call_of
 from ledgerd.rules.dissent import counted_runs
@@ -112,10 +111,14 @@ class _Site:
         self._table = entries.table_info(found)
         self._dossiers = {one.subject: one for one in found.state.dossiers()}
         self._findings = findings_about(found.state)
-        self._badges: dict[str, dict[str, Any]] = {}
         self._by_subject: dict[str, list[Item]] = defaultdict(list)
+        by_name = defaultdict(list)
         for item in found.items:
             self._by_subject[item.record.subject].append(item)
+            for name in {one.procedure for one in item.labels}:
+                by_name[name].append(item)
+        names = {run.procedure for one in self._dossiers.values() for run in one.runs.values()}
+        self._badges = {n: pages.badge(n, by_name[n]) for n in sorted(names | by_name.keys())}
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Yield the name and the text of each file. The first page is the last."""
@@ -135,7 +138,7 @@ class _Site:
         return self._jinja.get_template(template).render(values, up=up) + "\n"
 
     def _subjects(self) -> Iterator[tuple[str, str]]:
-        graph = subject.LineageGraph(lineage.links([*self._dossiers.values()]))
+        graph = LineageGraph(list(self._dossiers.values()))
         upstream, cited = entries.upstream_notes(self._found), defaultdict(list)
         for summary in map(pages.finding_summary, self._findings):
             for side in summary["sides"]:
@@ -143,7 +146,7 @@ class _Site:
         by_id = {one.id: one for one in self._table.rows + self._table.not_certified}
         for key, dossier in self._dossiers.items():
             claims = [(item, by_id[item.id]) for item in self._by_subject[key]]
-            picture = graph.around(key)
+            picture = subject.nearby(graph, key)
             steps = {k: self._step(k) for layer in (picture or {}).get("layers", ()) for k in layer}
             about = subject.page(dossier, claims, self._kept)
             about |= {"picture": picture, "steps": steps}
@@ -160,23 +163,16 @@ class _Site:
 
     def _procedures(self) -> Iterator[tuple[str, str]]:
         """Yield a page and a badge for each name that a procedure has had."""
-        items, cases = defaultdict(list), defaultdict(list)
-        for item in self._found.items:
-            for name in {one.procedure for one in item.labels}:
-                items[name].append(item)
+        cases, controls = defaultdict(list), defaultdict(list)
         for case in columns.subject_values(self._found):
             for name in {one.procedure for one in case.item.labels}:
                 cases[name].append(case)
-        controls: dict[str, list[Run]] = {name: [] for name in items}
         for dossier in self._dossiers.values():
-            counted = counted_runs(dossier)
-            for key, run in dossier.runs.items():
-                controls.setdefault(run.procedure, [])
-                if key in counted and not run.instrument:
+            for run in counted_runs(dossier).values():
+                if not run.instrument:
                     controls[run.procedure].append(run)
-        for name in sorted(controls):
-            file, drawn = _file_name(name), pages.badge(name, items[name])
-            self._badges[name] = drawn
+        for name, drawn in self._badges.items():
+            file = _file_name(name)
             yield f"badges/{file}.svg", self._render("badge.svg", **drawn)
             about = pages.procedure_page(name, cases[name], controls[name])
             yield f"procedures/{file}.html", self._render("procedure.html", badge=drawn, **about)

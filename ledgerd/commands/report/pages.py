@@ -20,8 +20,8 @@ from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records import codec, sshsig
 from ledgerd.records.gitobjects import LedgerCommit
 from ledgerd.records.model import MAX_LEAVES, Policy, Run
-from ledgerd.render import claim_tables, runs
-from ledgerd.render.runs import claim_of
+from ledgerd.render import claim_tables
+from ledgerd.render.runs import claim_of, source_text
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
@@ -56,7 +56,7 @@ def procedure_page(
 
 
 def _source(run: Run) -> str:
-    return runs.source_text(run.source) if run.source else ""
+    return source_text(run.source) if run.source else ""
 
 
 def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
@@ -137,6 +137,7 @@ def _laid_out(parts: list[tuple[str, str]]) -> dict[str, Any]:
 
 
 def finding_summary(status: FindingStatus) -> dict[str, Any]:
+    """Return the values of a finding's line in a list of findings."""
     record, rows = status.record, status.rows
     keys = (record.base, record.other.row)
     return {
@@ -152,6 +153,7 @@ def finding_summary(status: FindingStatus) -> dict[str, Any]:
 
 
 def finding_page(status: FindingStatus) -> dict[str, Any]:
+    """Return the values of `finding.html`."""
     record, sides = status.record, findings.sides(status.dossier, status.record)
     made = [there.runs[there.rows[key].evidence[0]] for there, key in sides]
     changed = changes.between(*(row.definition for row in status.rows))

@@ -3,7 +3,7 @@
 import base64
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -23,12 +23,12 @@ from ledgerd.formats.sets import named_by
 from ledgerd.queries import instruments, kept_bytes
 from ledgerd.queries.claims import RowStatus, Waiting, waiting_of
 from ledgerd.queries.contrast import explain
-from ledgerd.queries.lineage import Link
+from ledgerd.queries.lineage import LineageGraph, Link
 from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
-from ledgerd.render import claim_tables, differences, fields, runs
+from ledgerd.render import claim_tables, differences, fields
 from ledgerd.render.masks import MaskInfo, bounds_text
-from ledgerd.render.runs import claim_of
+from ledgerd.render.runs import claim_of, source_text
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -49,7 +49,8 @@ def page(
 ) -> dict[str, Any]:
     """Return the values of `subject.html` that the subject alone decides."""
     items = [item for item, _ in claims]
-    kept = kept and kept_bytes.PublicKept(kept, kept_bytes.private_in(dossier, kept))
+    if kept:
+        kept = kept_bytes.PublicKept(kept, kept_bytes.private_in(dossier, kept))
     first, judged = dossier.first_run, _outcomes(dossier, items)
     definition = fields.of_subject(first.definition, first.sources)
     outcomes = Counter(filter(None, judged.values()))
@@ -106,7 +107,7 @@ def _run(
         "run": run,
         "host": run.conditions.get("node") or run.conditions.get("host", ""),
         "notes": notes,
-        "source": runs.source_text(run.source, 8) if run.source else "",
+        "source": source_text(run.source, 8) if run.source else "",
         "is_apart": bool(run.instrument or aside),
         **(_look(ranks[outcome]) if outcome else look),
     }
@@ -145,7 +146,7 @@ def _hidden(account: MaskInfo, run: Run, kept: Kept) -> list[str]:
     if account.action != "ignore" or not account.leaves:
         return []
     found: list[str] = []
-    with suppress(ValueError, NotKept, Undecodable, Problem):
+    with suppress(ValueError, NotKept, Undecodable, Problem):  # The page does without samples.
         name, path = paths.split_key(account.key)
         decoders = named_by(run.mask_set.decoders)
         for output, out in run.outputs.items():
@@ -277,35 +278,24 @@ def _files(run: Run, kept: Kept) -> Iterator[tuple[str, str]]:
             yield path, part.member.sha256
 
 
-class LineageGraph:
-    """The links between subjects, of which a subject's page shows those near it."""
-
-    def __init__(self, links: Sequence[Link]) -> None:
-        self._into: dict[str, list[Link]] = defaultdict(list)
-        self._out_of: dict[str, list[Link]] = defaultdict(list)
-        for link in links:
-            self._into[link.target].append(link)
-            self._out_of[link.source].append(link)
-
-    def around(self, subject: str) -> dict[str, Any] | None:
-        """Return the nearest steps in layers from the top down, or None if there are none."""
-        layers, is_cut = {subject: 0}, False
-        for step, table in ((-1, self._into), (1, self._out_of)):
-            edge = [subject]
-            while edge:
-                here = edge.pop(0)
-                for link in table.get(here, ()):
-                    there = link.source if step < 0 else link.target
-                    if there in layers:
-                        continue
-                    if abs(layers[here]) == _REACH or len(layers) >= _MOST_BOXES:
-                        is_cut = True
-                        break
-                    layers[there] = layers[here] + step
-                    edge.append(there)
-        if len(layers) == 1:
-            return None
-        levels: dict[int, dict[str, list[Link]]] = defaultdict(dict)
-        for key, layer in layers.items():
-            levels[layer][key] = [link for link in self._into.get(key, ()) if link.source in layers]
-        return {"layers": [levels[n] for n in sorted(levels)], "is_cut": is_cut}
+def nearby(graph: LineageGraph, subject: str) -> dict[str, Any] | None:
+    """Return the nearest steps in layers from the top down, or None if there are none."""
+    layers, is_cut = {subject: 0}, False
+    for step in (-1, 1):
+        edge = [subject]
+        while edge:
+            here = edge.pop(0)
+            for there in graph.neighbours(here, upstream=step < 0):
+                if there in layers:
+                    continue
+                if abs(layers[here]) == _REACH or len(layers) >= _MOST_BOXES:
+                    is_cut = True
+                    break
+                layers[there] = layers[here] + step
+                edge.append(there)
+    if len(layers) == 1:
+        return None
+    levels: dict[int, dict[str, list[Link]]] = defaultdict(dict)
+    for key, layer in layers.items():
+        levels[layer][key] = [link for link in graph.into[key] if link.source in layers]
+    return {"layers": [levels[n] for n in sorted(levels)], "is_cut": is_cut}

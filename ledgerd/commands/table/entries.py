@@ -10,13 +10,11 @@ from msgspec import Struct, field, structs
 
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.queries import claims, subjects
-from ledgerd.queries.claims import RowStatus, SetStatus, findings_of
+from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.lineage import Doubt, revoked_upstream
-from ledgerd.queries.subjects import unjudged
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Run, as_list
 from ledgerd.render import claim_tables, differences, fields, masks, rows
-from ledgerd.render.claim_tables import outcomes_seen
 from ledgerd.render.masks import MaskInfo, ToleranceInfo
 from ledgerd.render.runs import SourceInfo, TraceInfo, claim_of, source_info
 from ledgerd.repo.index import subject_shares
@@ -129,11 +127,10 @@ def _of_share(
     every, findings = list[TableEntry](), []
     for dossier in found.state.dossiers(share):
         every += (_entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
-        for one in findings_of(dossier):
-            said = FindingEntry(
-                **structs.asdict(claim_tables.finding_info(one)), sides=[*map(claim_of, one.rows)]
-            )
-            findings.append((one.record.at, one.id, said))
+        for one in claims.findings_of(dossier):
+            about = structs.asdict(claim_tables.finding_info(one))
+            entry = FindingEntry(**about, sides=[claim_of(row) for row in one.rows])
+            findings.append((one.record.at, one.id, entry))
     return every, findings
 
 
@@ -200,9 +197,9 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
     else:
         seen = _outcomes(item, runs)
         if len(seen) > 1:
-            yield outcomes_seen(seen.values())
+            yield claim_tables.outcomes_seen(seen.values())
         yield from _where(runs)
-        if unknown := unjudged(dossier, item.runs):
+        if unknown := subjects.unjudged(dossier, item.runs):
             yield f"{count(len(unknown), 'run')} under other masks had other bytes: not judged"
         failures = Counter(clip(run.cause, 120) for run in runs if run.cause)
         yield from (f"{count(n, 'run')} failed: {why}" for why, n in failures.most_common(3))
