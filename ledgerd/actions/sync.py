@@ -88,12 +88,12 @@ def typed_address(url: str, branch: str | None) -> HubAddress:
 
 
 class Traffic(Struct):
-    """The numbers of records, but for the last two."""
+    """How many records went each way, and how many pushes that took."""
 
     pushed: int = 0
     fetched: int = 0
     restored: int = 0
-    """Those that the hub had lost."""
+    """Commits that the hub had lost."""
     pending: int = 0
     pushes: int = 0
     batches: int = 0

@@ -88,23 +88,8 @@ def command(
         upstream.note_contact(None)
         home.set_host(Host(signer, key))
         saved = old.salvage(home, state, signer, public) if old else None
-
     enrol = None if signer in state.policy.signers else writer.enrol_line(signer, public)
-    lines: list[Line] = [
-        green(f"cloned into {path}: every rule holds in {count(len(line), 'commit')}"),
-        f"  root:   {line[0]}" + ("" if root else " (check it with the ledger's owner)"),
-        f"  signer: {signer}, {sshsig.fingerprint(public)}" + ("" if enrol else ", enrolled"),
-        f"  key:    {key}",
-    ]
-    if saved:
-        records, sync = count(saved.records, "record"), ledger.command("sync")
-        damaged = count(saved.unreadable, "object")
-        lines.append(f"  salvaged {records}, which `{sync}` sends; {damaged} unreadable")
-        lines += loss_lines(saved, Home(path))
-    if enrol:
-        lines += ["next: an admin runs this line, and then `ledgerd sync`:", f"  {enrol}"]
-        lines.append("Until then, `ledgerd run` keeps its runs here.")
-    return CloneResult(
+    done = CloneResult(
         root=line[0],
         tip=state.commit,
         commits=len(line),
@@ -118,8 +103,25 @@ def command(
         enrolled=not enrol,
         enrol=enrol,
         salvaged=saved,
-        lines=lines,
     )
+    done.lines = list(_lines(ledger, done, was_pinned=bool(root)))
+    return done
+
+
+def _lines(ledger: LocalLedger, done: CloneResult, was_pinned: bool) -> Iterator[Line]:
+    yield green(f"cloned into {done.ledger}: every rule holds in {count(done.commits, 'commit')}")
+    yield f"  root:   {done.root}" + ("" if was_pinned else " (check it with the ledger's owner)")
+    yield f"  signer: {done.name}, {done.fingerprint}" + (", enrolled" if done.enrolled else "")
+    yield f"  key:    {done.key}"
+    if done.salvaged:
+        records, sync = count(done.salvaged.records, "record"), ledger.command("sync")
+        damaged = count(done.salvaged.unreadable, "object")
+        yield f"  salvaged {records}, which `{sync}` sends; {damaged} unreadable"
+        yield from loss_lines(done.salvaged, Home(done.ledger))
+    if done.enrol:
+        yield "next: an admin runs this line, and then `ledgerd sync`:"
+        yield f"  {done.enrol}"
+        yield "Until then, `ledgerd run` keeps its runs here."
 
 
 def loss_lines(saved: Salvaged, home: Home) -> Iterator[Line]:

@@ -72,42 +72,13 @@ def install(
 
     Example: ledgerd hooks install --ledger audit-clone
     """
-    ledger = options.ledger()
-    if not source:
-        if refs or procedures or pin or branch or root:
-            usage = "--ref, --procedure, --pin, --branch and --root go with --source."
-            raise click.UsageError(usage)
-        paths, notes = hooks.install(ledger.git, force)
-        return HooksResult(paths, notes, lines=_installed_lines(paths, notes))
-
-    repository = SourceRepo.around(Path.cwd(), as_hook=True)
-    old = gate_settings.read(repository)
-    branch = old.branch if branch is None else _ledger_branch(branch, repository)
-    root = old.root if root is None else lookup.commit_prefix("--root", root)
-    if root and not branch:
-        raise Problem("--root goes with --branch")
-    ledger = ledger.with_paths(ledger=ledger.paths.ledger or old.ledger)
-    is_inside = branch and not (ledger.paths.ledger or repository.top)
-    place = None if is_inside else _ledger_path(ledger, repository)
-    file, at = _declarations(repository, old, ledger.paths.config)
-    named = [gate_settings.parse_procedure(text) for text in procedures]
-    known = config.names_in(at.declarations) if at else []
-    unknown = [words[0] for words in named if at and words[0] not in known]
-    notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
-    rules = {}
-    if branch and not (at or named or pin or refs or old.refs):
-        notes.append(f"HEAD has no {file}, so no other ref is gated")
-    else:
-        # The settings of other refs stay, and so do these refs' procedures unless some are named.
-        for pattern in refs or old.refs or _USUAL_REFS:
-            was = old.refs.get(pattern, Needs())
-            rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
-    if branch:
-        hooks.BranchLedger(repository.common_dir, branch, root).adopt()
-    shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
-    paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
-    gate_settings.write(repository, GateSettings(place, file, rules, branch, root))
-    return _source_result(paths, notes, gate_settings.read(repository))
+    if source:
+        named = [gate_settings.parse_procedure(text) for text in procedures]
+        return _install_gate(refs, named, pin=pin, force=force, branch=branch, root=root)
+    if refs or procedures or pin or branch or root:
+        raise click.UsageError("--ref, --procedure, --pin, --branch and --root go with --source.")
+    paths, notes = hooks.install(options.ledger().git, force)
+    return HooksResult(paths, notes, lines=_installed_lines(paths, notes))
 
 
 @command.command(hidden=True)
@@ -117,6 +88,44 @@ def run(name: str, source: bool) -> int:
     """What a shim calls if it was copied by hand, and so names no Python."""
     words = ["--source", name] if source else [name]
     return subprocess.call([sys.executable, "-P", "-m", "ledgerd.hook", *words])
+
+
+def _install_gate(
+    refs: tuple[str, ...],
+    named: list[list[str]],
+    *,
+    pin: bool,
+    force: bool,
+    branch: str | None,
+    root: str | None,
+) -> SourceHooksResult:
+    """Gate these refs. They keep their procedures unless some are named, and other refs stay."""
+    ledger, repository = options.ledger(), SourceRepo.around(Path.cwd(), as_hook=True)
+    old = gate_settings.read(repository)
+    branch = old.branch if branch is None else _ledger_branch(branch, repository)
+    root = old.root if root is None else lookup.commit_prefix("--root", root)
+    if root and not branch:
+        raise Problem("--root goes with --branch")
+    ledger = ledger.with_paths(ledger=ledger.paths.ledger or old.ledger)
+    is_inside = branch and not (ledger.paths.ledger or repository.top)
+    place = None if is_inside else _ledger_path(ledger, repository)
+    file, at = _declarations(repository, old, ledger.paths.config)
+    known = config.names_in(at.declarations) if at else []
+    unknown = [words[0] for words in named if at and words[0] not in known]
+    notes = [f"HEAD has no procedure {name!r}, and a push needs one" for name in unknown]
+    rules = {}
+    if branch and not (at or named or pin or refs or old.refs):
+        notes.append(f"HEAD has no {file}, so no other ref is gated")
+    else:
+        for pattern in refs or old.refs or _USUAL_REFS:
+            was = old.refs.get(pattern, Needs())
+            rules[pattern] = _needs(Needs(named or was.procedures, was.pins), at, pin, file)
+    if branch:
+        hooks.BranchLedger(repository.common_dir, branch, root).adopt()
+    shims = dict.fromkeys(hooks.NAMES if repository.top else ["pre-receive"], hooks.SOURCE)
+    paths = hooks.write_shims(_hooks_folder(repository), shims, force, notes)
+    gate_settings.write(repository, GateSettings(place, file, rules, branch, root))
+    return _source_result(paths, notes, gate_settings.read(repository))
 
 
 def _installed_lines(paths: list[Path], notes: list[str]) -> list[str]:

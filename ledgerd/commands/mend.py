@@ -138,7 +138,8 @@ class _MainRepair:
         self._mend_own_refs()
         if restored := healed + self._history.restored:
             self.steps.append(f"restored {count(restored, 'object')}")
-        if bad := found[main].refusal if main else None:
+        bad = found[main].refusal if main else None
+        if bad:
             self.steps.append(f"left out {bad.commit}, which breaks a rule ({bad})")
         saved = None
         if not set(audit.line_of(git, best)).issuperset(found):
@@ -169,10 +170,10 @@ class _MainRepair:
     def _mend_own_refs(self) -> None:
         """Move back each ref that leads to a gap, which would stop every fetch."""
         for ref in self._git.refs():
-            if tip := self._git.target(ref) if ref.startswith(OWN_REFS) else None:
-                found = self._history.reach(tip)
-                if found.is_damaged:
-                    self._git.point(ref, found.last)
+            tip = self._git.target(ref) if ref.startswith(OWN_REFS) else None
+            found = self._history.reach(tip) if tip else None
+            if found and found.is_damaged:
+                self._git.point(ref, found.last)
 
     def _move_main(self, old: str | None, new: str, has_strays: bool) -> None:
         git = self._git

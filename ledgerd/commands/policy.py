@@ -149,6 +149,7 @@ def amend(
     `notes` are shown if it is new. Raise Refusal if the rules do not admit it.
     """
     require_no_secret(why or "")
+    writer = ledger.writer
     reason = f': "{one_line(why.strip(), 500)}"' if why and why.strip() else ""
 
     def build(batch: Batch) -> tuple[State, str, bool]:
@@ -159,18 +160,17 @@ def amend(
         if new != before.policy:
             if new.format < FORMAT:
                 raise OlderFormat
-            batch.amend_policy(new, ledger.writer.name, said + reason)
+            batch.amend_policy(new, writer.name, said + reason)
         return before, said, new != before.policy
 
-    append = ledger.writer.append
     try:
-        before, said, is_new = append(build)
+        before, said, is_new = writer.append(build)
     except RoleMissing as refusal:
         advice = "an admin's key does this (--key), and one admin must always remain"
         raise Refusal(refusal.rule, refusal.message, advice) from refusal
     except Refusal as refusal:
         raise Refusal(refusal.rule, refusal.message, "give a value within that limit") from refusal
-    after = ledger.writer.state()
+    after = writer.state()
     changed = _changed_rows(before, after)
     # An only admin is news just when this change has made one.
     warnings = warning_lines(policy_warnings(after.policy, len(before.policy.active("admin")) > 1))

@@ -40,7 +40,9 @@ def command() -> None:
 @options.value("--dir", "Write the unit here.", options.PATH, to="folder")
 @options.flag("--force", "Replace a unit that is not this ledger's.")
 @options.daemon_options
-def install(system: bool, name: str, folder: Path | None, force: bool, **more: Any) -> Result:
+def install(
+    system: bool, name: str, folder: Path | None, force: bool, **more: Any
+) -> ServiceResult:
     """Write a unit for this ledger, with this Python and today's PATH. It starts nothing.
 
     Example: ledgerd service install --jobs 2

@@ -40,10 +40,11 @@ def command(
     """
     if facts and not certify:
         raise click.UsageError("--fact goes on a row, so it needs --certify.")
-    ledger = options.session()
-    declared, queue = ledger.procedure(procedure), Queue(ledger.home)
+    planner = options.planner()
+    ledger, declared = planner.ledger, planner.project.procedure(procedure)
+    queue = Queue(ledger.home)
     require_launched(declared)
-    _require_inputs(declared, ledger.pipeline.own(declared, parse(params)))
+    _require_inputs(declared, planner.pipeline.own(declared, parse(params)))
     if certify:
         run_record.stated_facts(declared, facts)
     for word in params:  # The daemon would not know this caller's secrets.

@@ -138,6 +138,8 @@ class _Chore(ABC):
 
 
 class Reviewed(Struct):
+    """What the review's child prints."""
+
     standings: dict[str, int] | None = None
     next_due: float | None = None
     files: list[str] = []
@@ -170,6 +172,8 @@ class Reviewer(_Chore):
 
 
 class _Sent(Struct):
+    """What the child that syncs or uploads prints."""
+
     pending: int = 0
     trouble: str | None = None
     held: str | None = None

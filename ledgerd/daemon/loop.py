@@ -31,8 +31,7 @@ from ledgerd.system.process_control import handling_signals, heeded_stops
 _RESCAN, _POLL, _SOON, _RETRY = 5.0, 0.5, 0.05, 1.0
 _LAST_COMMITS_SECONDS = 3
 
-Measures = dict[str, int | dict[str, int]]
-"""Each metric's number, or its number for each value of its label."""
+_Measures = dict[str, tuple[int | dict[str, int], str]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class _Daemon:
         self.syncer = chores.Syncer(ledger, self._error, settings.sync_every)
         self.uploader = chores.Uploader(ledger, self._error)
         self.repacker = chores.Repacker(ledger, self._error)
-        self.export: Callable[[Measures], None] | None = None
+        self.export: Callable[[_Measures], None] | None = None
         self._stopping = False
         self._errors = self._parked = 0
         self._retry_at = 0.0
@@ -220,24 +219,28 @@ class _Daemon:
         self.lock.publish()
 
     def _measure(self, up: bool) -> float:
-        if self.export:
-            standings = self.reviewer.last.standings
-            every = {str(one): 0 for one in Standing if one is not Standing.RECORDED}
-            values: Measures = {
-                "committed_total": self.report.committed,
-                "errors_total": self._errors,
-                "event_overflows_total": self.events.overflows,
-                "repacks_total": self.repacker.repacks,
-                "spool_pending": self.home.spool.backlog(),
-                "spool_parked": self._parked,
-                "spool_blocked": int(bool(self.report.trouble)),
-                "sync_pending": self.syncer.last.pending,
-                "sync_blocked": int(bool(self.syncer.last.trouble)),
-                "jobs": {"queued": self.dispatcher.queued, "running": len(self.dispatcher.workers)},
-                "rows": {} if standings is None else every | standings,
-                "up": int(up),
-            }
-            self.export(values)
+        if not self.export:
+            return _RESCAN
+        report, sent, standings = self.report, self.syncer.last, self.reviewer.last.standings
+        jobs = {"queued": self.dispatcher.queued, "running": len(self.dispatcher.workers)}
+        every = {str(one): 0 for one in Standing if one is not Standing.RECORDED}
+        rows = {} if standings is None else every | standings
+        overflows = "Times that inotify lost events, and a rescan made up for it."
+        values: _Measures = {
+            "committed_total": (report.committed, "Spooled runs that this daemon has committed."),
+            "errors_total": (self._errors, "Errors that this daemon has logged."),
+            "event_overflows_total": (self.events.overflows, overflows),
+            "repacks_total": (self.repacker.repacks, "Repacks that this daemon has finished."),
+            "spool_pending": (self.home.spool.backlog(), "Runs that wait in the spool."),
+            "spool_parked": (self._parked, "Spool files that could not be committed."),
+            "spool_blocked": (bool(report.trouble), "1 while the spool cannot be committed."),
+            "sync_pending": (sent.pending, "Records that the hub had not got after the last sync."),
+            "sync_blocked": (bool(sent.trouble), "1 if the last sync failed."),
+            "jobs{state}": (jobs, "Open jobs."),
+            "rows{standing}": (rows, "Rows, at the last review."),
+            "up": (up, "1 while the daemon runs, and 0 once it has stopped cleanly."),
+        }
+        self.export(values)
         return _RESCAN
 
     def _shut_down(self) -> None:

@@ -11,23 +11,8 @@ from prometheus_client.registry import Collector
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import visible
 
-Values = Mapping[str, float | Mapping[str, int]]
-
-# Name to (help, label). One that ends in _total is a counter.
-_METRICS = {
-    "committed_total": ("Spooled runs that this daemon has committed.", ""),
-    "errors_total": ("Errors that this daemon has logged.", ""),
-    "event_overflows_total": ("Times that inotify lost events, and a rescan made up for it.", ""),
-    "repacks_total": ("Repacks that this daemon has finished.", ""),
-    "spool_pending": ("Runs that wait in the spool.", ""),
-    "spool_parked": ("Spool files that could not be committed.", ""),
-    "spool_blocked": ("1 while the spool cannot be committed.", ""),
-    "sync_pending": ("Records that the hub had not got after the last sync.", ""),
-    "sync_blocked": ("1 if the last sync failed.", ""),
-    "jobs": ("Open jobs.", "state"),
-    "rows": ("Rows, at the last review.", "standing"),
-    "up": ("1 while the daemon runs, and 0 once it has stopped cleanly.", ""),
-}
+Values = Mapping[str, tuple[float | Mapping[str, int], str]]
+"""Each name's value and help. A name such as `jobs{state}` has a number for each state."""
 
 _OPENING = b"# HELP ledgerd_"
 
@@ -50,15 +35,15 @@ class _Metrics(Collector):
             self._written = values
 
     def collect(self) -> Iterator[Metric]:
-        for name, value in self._values.items():
-            text, label = _METRICS[name]
+        for title, (value, text) in self._values.items():
+            name, _, label = f"ledgerd_{title}".removesuffix("}").partition("{")
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"ledgerd_{name}", text)
+            family = kind(name, text)
             if isinstance(value, Mapping):
                 for key, number in value.items():
-                    family.add_sample(f"ledgerd_{name}", {**self._own, label: key}, number)
+                    family.add_sample(name, {**self._own, label: key}, number)
             else:
-                family.add_sample(f"ledgerd_{name}", self._own, value)
+                family.add_sample(name, self._own, value)
             yield family
 
 
