@@ -15,28 +15,27 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project.procedure import Procedure, Value, path_patterns
 from ledgerd.records.model import as_list
 
+Values = Mapping[str, Value]
+
+NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+# ${name} is the shell's own.
+PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})(\.\.\.)?\}}")
+# A bare word, or an option's value. Other braces are likely awk's or an f-string's.
+_LOOKS_MEANT = re.compile(rf"(?<![^\s=]){PLACEHOLDER.pattern}(?!\S)")
+
 # Programs whose -c option takes a shell script.
-SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "flock", "su", "runuser")
-C_OPTION = r"-[A-Za-z]*c[A-Za-z]*"
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "flock", "su", "runuser")
+_C_OPTION = r"-[A-Za-z]*c[A-Za-z]*"
 
 # Means the same in every kind of quoting, so it can be written in as it is.
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
 # Bash runs what is in an array's subscript wherever it does arithmetic, even from a variable.
 _SUBSCRIPT = re.compile(r"\[.*(?:\$[({]|`)", re.DOTALL)
 
-NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
-# ${name} is the shell's own.
-PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})(\.\.\.)?\}}")
-
-Values = Mapping[str, Value]
-
-# A bare word, or an option's value. Other braces are likely awk's or an f-string's.
-_LOOKS_MEANT = re.compile(rf"(?<![^\s=]){PLACEHOLDER.pattern}(?!\S)")
-
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*\\?(['"]?)(\w+)\1([^\n]*)\n(?:.*?\n)??\t*\2$""", re.M | re.S)
 # In the command that holds the placeholder: what would parse it a second time.
 _SECOND_READING = re.compile(
-    rf"\b(?:eval|trap|ssh|watch)\s|\b(?:{'|'.join(SHELLS)})\s(?:.*\s)?{C_OPTION}\s|\$'", re.DOTALL
+    rf"\b(?:eval|trap|ssh|watch)\s|\b(?:{'|'.join(_SHELLS)})\s(?:.*\s)?{_C_OPTION}\s|\$'", re.DOTALL
 )
 # What matters outside quotes, in double quotes and in single quotes.
 _TOKEN = {
@@ -154,7 +153,7 @@ def fill_each(text: str, values: Values, as_glob: bool = False) -> list[str]:
 def command_line(command: Value, values: Values) -> list[str]:
     """Return a command's words, filled in. Raise UnsafeValue if a shell could run a value."""
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    script = script_position(words)
+    script = _script_position(words)
     return [
         filled
         for at, word in enumerate(words)
@@ -179,15 +178,15 @@ def paths_at_root(procedure: Procedure, values: Values) -> list[str]:
     return [posixpath.normpath(name) for text in texts for name in named_at_root(text)]
 
 
-def script_position(words: list[str]) -> int | None:
+def _script_position(words: list[str]) -> int | None:
     """Return which word a shell will read as code, as in ["env", "bash", "-ec", SCRIPT]."""
     shell = option = False
     for at, word in enumerate(words):
         is_argument = re.fullmatch(r"[-+][A-Za-z]*[oO]", words[at - 1])
         if option and not (is_argument or re.fullmatch(r"[-+][\w-]*", word)):
             return at
-        option = option or (shell and re.fullmatch(f"{C_OPTION}|--command", word) is not None)
-        shell = shell or os.path.basename(word) in SHELLS
+        option = option or (shell and re.fullmatch(f"{_C_OPTION}|--command", word) is not None)
+        shell = shell or os.path.basename(word) in _SHELLS
     return None
 
 

@@ -30,9 +30,9 @@ _SECOND = 10**9
 _COARSEST, _TICK = 2 * _SECOND, 10**7
 
 _ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
-_END = 4096
+_TAIL_BYTES = 4096
 # What ledgerd itself puts beside the run's folder.
-_OWN = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
+_OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
 _NO_FILES = ("/dev", "/proc", "/sys")
 
 Blobs = dict[str, str | bytes]
@@ -88,7 +88,7 @@ class WrittenFiles:
     def _every(self) -> Iterator[Found]:
         yield from regular_files(self._folder, ".")
         beside = os.listdir(self._spare) if self._folder.parent == self._spare else []
-        for name in set(beside) - _OWN - {self._folder.name}:
+        for name in set(beside) - _OWN_FILES - {self._folder.name}:
             if not name.startswith("added-"):
                 for found in regular_files(self._spare, name):
                     yield Found(f"(above)/{found.name}", found.where, found.stat)
@@ -110,7 +110,7 @@ def _end_of(path: str, size: int | None = None) -> tuple[int, bytes]:
     """Return a file's size, and the bytes just before it."""
     with suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size if size is None else size
-        return size, os.pread(file.fileno(), min(size, _END), max(0, size - _END))
+        return size, os.pread(file.fileno(), min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     return 0, b""
 
 

@@ -48,7 +48,7 @@ _SLOW_TO_KEEP = 16 << 20
 _ROOM_FOR_MEMBERS = 300
 
 
-_WORTH_IT = 1 << 16
+_WORTH_REMEMBERING = 1 << 16
 _SLOT_DIGITS = 3
 """So there are at most 4,096 files, and a newer entry takes an older one's place."""
 
@@ -318,7 +318,7 @@ class JudgedBefore(Memory):
         self._masks = ids.masks_id(mask_set)
 
     def recall(self, name: str, raw: Output) -> JudgedOutput | None:
-        if raw.size >= _WORTH_IT:
+        if raw.size >= _WORTH_REMEMBERING:
             with suppress(OSError, RuntimeError):  # The second, for an account with no home.
                 key, file = self._slot(name, raw)
                 seal, _, body = file.read_bytes().partition(b"\n")
@@ -327,7 +327,7 @@ class JudgedBefore(Memory):
         return None
 
     def note(self, name: str, raw: Output, judged: JudgedOutput) -> None:
-        if raw.size >= _WORTH_IT:
+        if raw.size >= _WORTH_REMEMBERING:
             body = json.dumps(msgspec.to_builtins(judged)).encode()
             with suppress(OSError, RuntimeError):
                 key, file = self._slot(name, raw)

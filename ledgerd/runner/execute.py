@@ -216,7 +216,8 @@ class _Attempt:
         if not variant:
             return run
         result.observed, result.folder = process.observed, process.folder
-        return structs.replace(run, instrument=variant.after(self.space.folder, result.observed))
+        instrument = variant.record_after(self.space.folder, result.observed)
+        return structs.replace(run, instrument=instrument)
 
     def _with_strays(self, run: Run, ending: Ending) -> Run:
         if ending.survivors:

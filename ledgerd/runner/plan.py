@@ -74,7 +74,7 @@ class Variant(Struct, frozen=True):
         env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
         return structs.replace(self.instrument, run=bounded_value(self.instrument.run), env=env)
 
-    def after(self, folder: Path, observed: "InterceptionReport | None") -> Instrument:
+    def record_after(self, folder: Path, observed: "InterceptionReport | None") -> Instrument:
         """Return its record, which shows no factor as varied that did not reach the program."""
         record = self.record()
         if self.escape and self.escape(folder, observed) and record.varies:

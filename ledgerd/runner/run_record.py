@@ -29,7 +29,7 @@ from ledgerd.system import files, machine
 
 _SMALL_INPUT = 16 << 20
 
-_CURE = (
+_SECRET_CURE = (
     "A signed record can never be changed, so nothing was run. Have the command read it from a "
     "variable, and name that in `pass_env`"
 )
@@ -39,7 +39,7 @@ _MAX_FACT_BYTES = 64 << 10
 
 Facts = dict[str, str | dict[str, str]]
 
-_CONDITION = "unjudged"
+_UNJUDGED = "unjudged"
 
 
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
@@ -162,7 +162,7 @@ def require_no_secret_in_instrument(plan: Plan, instrument: Instrument) -> None:
 def require_no_secret(procedure: Procedure, key: str, text: str) -> None:
     if name := secret_in(procedure, text):
         way = f"not_secret = [{json.dumps(name)}] to {procedure.name}"
-        cause = f"it seems to hold a secret ({name}). {_CURE}. If it is no secret, add {way}"
+        cause = f"it seems to hold a secret ({name}). {_SECRET_CURE}. If it is no secret, add {way}"
         raise Problem(f"{procedure.name}: {key}: {cause}.")
 
 
@@ -272,11 +272,11 @@ def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
 
 def left_unjudged(run: Run, why: str) -> Run:
     """Return a run that is complete under no masks, with a note of why it has none."""
-    return structs.replace(run, conditions=run.conditions | {_CONDITION: one_line(why, 300)})
+    return structs.replace(run, conditions=run.conditions | {_UNJUDGED: one_line(why, 300)})
 
 
 def why_unjudged(run: Run) -> str | None:
-    return str(run.conditions.get(_CONDITION, "")) or None
+    return str(run.conditions.get(_UNJUDGED, "")) or None
 
 
 def tools_of(run: Run) -> dict[str, str]:
