@@ -8,10 +8,9 @@ from typing import Any
 from msgspec import structs
 from projects import LEDGERD, new_project, sh
 
-from ledgerd.actions.session import Session
 from ledgerd.base.progress import Progress
 from ledgerd.host import keys, stamps
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.records import codec, ids, messages, model
 from ledgerd.records.model import Entry, Row, Run
 from ledgerd.repo import storage
@@ -50,7 +49,7 @@ class Grower:
             sh(project, LEDGERD, "signer", "add", name, self._keys[name].public)
         for name in PROCEDURES:
             sh(project, LEDGERD, "certify", name, "n=0", "--gap=0")
-        self._writer = Session(Paths(project / ".ledger")).writer
+        self._writer = LocalLedger(Paths(project / ".ledger")).writer
         self.models = [
             (*(*dossier.runs.values(),)[:1], *dossier.rows.values())
             for dossier in self._writer.state().dossiers()

@@ -16,8 +16,7 @@ from msgspec import structs
 from playwright.sync_api import sync_playwright
 
 from ledgerd import Ledger
-from ledgerd.actions.session import Session
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.records import codec, ids, messages
 
 _BATCH = 100
@@ -28,7 +27,7 @@ def fill(project, rows):
     (project / "ledgerd.toml").write_text('[procedures.p]\nrun = "echo {n}"\nroute = "fresh"\n')
     ledger = Ledger.init(project, name="bench")
     ledger.certify("p", {"n": "first"}, gap=0)
-    writer = Session(Paths(ledger.path)).writer
+    writer = LocalLedger(Paths(ledger.path)).writer
     (dossier,) = writer.state().dossiers()
     (row,) = dossier.rows.values()
 

@@ -12,9 +12,8 @@ from ledgers import Grower, signed_as
 from projects import LEDGERD, is_drained, sh, signing_repository, wait_until
 from timing import Task, interleave, peak_megabytes, share, size, speedup
 
-from ledgerd.actions.session import Session
 from ledgerd.daemon import children
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.records import ids
 
 _SIZES = (1000, 10_000, 100_000)
@@ -136,10 +135,10 @@ def overview(top: Path) -> None:
         return {work: Task(action, one_run) for work, action in actions.items()}
 
     def review(project: Path) -> None:
-        session = Session(Paths(project / ".ledger", project / "ledgerd.toml"))
+        ledger = LocalLedger(Paths(project / ".ledger", project / "ledgerd.toml"))
         # Its first look warns of each contested row.
         with patch.object(children, "Popen", partial(subprocess.Popen, stderr=subprocess.DEVNULL)):
-            child = children.spawn("review", session)
+            child = children.spawn("review", ledger)
         child.wait()
         assert b'"is_complete": true' in children.reap(child)
 

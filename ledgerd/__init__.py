@@ -3,50 +3,50 @@
 The names in `__all__` are the public Python interface. Every module is private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ledgerd.base import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ledgerd.api import Ledger, check
+    from ledgerd.api import Check, Difference, Ledger, Reason, Row, Run, check
     from ledgerd.base.errors import Problem, Refusal
-    from ledgerd.results import (
-        Case,
-        Certification,
-        Check,
-        Comparison,
-        Conformance,
-        Difference,
-        Result,
-        Row,
-        Run,
-        Status,
-    )
+    from ledgerd.commands.add import Added
+    from ledgerd.commands.bisect import Bisection
+    from ledgerd.commands.certify import Certification
+    from ledgerd.commands.compare import Comparison
+    from ledgerd.commands.conform import Case, Conformance
+    from ledgerd.commands.gate import GateResult
+    from ledgerd.commands.status import Status
+    from ledgerd.render.result import Result
+    from ledgerd.render.steps import StepsResult
 
 __all__ = [
+    "Added",
+    "Bisection",
     "Case",
     "Certification",
     "Check",
     "Comparison",
     "Conformance",
     "Difference",
+    "GateResult",
     "Ledger",
     "Problem",
+    "Reason",
     "Refusal",
     "Result",
     "Row",
     "Run",
     "Status",
+    "StepsResult",
     "check",
 ]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Lazily, since every command and hook imports this package."""
+        """Load the API when it is first used, since every command and hook imports this package."""
         if name not in __all__:
             raise AttributeError(f"module 'ledgerd' has no attribute {name!r}")
-        from ledgerd import api
-        from ledgerd.base import errors
-
-        return getattr(errors if name == "Refusal" else api, name)
+        return getattr(import_module("ledgerd.api"), name)

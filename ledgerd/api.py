@@ -1,4 +1,4 @@
-"""The Python API: the command's own workflows, with their answers as objects.
+"""The Python API. Each call does a command's work, and returns that command's result.
 
 A "no" is a result that is false. Where the command would exit 2 with no answer, a call raises
 Problem. Every call that reads a ledger raises Refusal if its history breaks a rule.
@@ -7,50 +7,73 @@ Problem. Every call that reads a ledger raises Refusal if its history breaks a r
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from msgspec import structs
 
-from ledgerd.actions import certify, new_ledger, typed
-from ledgerd.actions.evidence import Request
-from ledgerd.actions.runs import Recording
-from ledgerd.actions.session import Session
-from ledgerd.base.errors import Problem
-from ledgerd.commands import compare, conform, matches
-from ledgerd.commands.add import add, added_reply
-from ledgerd.commands.certify import certification_reply
-from ledgerd.commands.check import check_reply
+from ledgerd.actions import new_ledger, typed
+from ledgerd.actions.certify import certify
+from ledgerd.actions.runs import Request
+from ledgerd.actions.typed import MaskOptions
+from ledgerd.base.errors import Problem, Refusal
+from ledgerd.base.text import short
+from ledgerd.commands import status
+from ledgerd.commands.add import Added, add
+from ledgerd.commands.bisect import Bisection, bisect
+from ledgerd.commands.certify import Certification, certify_all
+from ledgerd.commands.certify import result_of as certify_result
+from ledgerd.commands.check import Check
+from ledgerd.commands.check import result_of as check_result
 from ledgerd.commands.check.runs import check as check_runs
-from ledgerd.commands.compare import comparison_reply
-from ledgerd.commands.conform import case_name, conform_reply
-from ledgerd.commands.matches import matched_reply
-from ledgerd.commands.status.overview import overview_reply
-from ledgerd.commands.status.text import status_reply
+from ledgerd.commands.compare import Comparison, Experiment, compare
+from ledgerd.commands.conform import Case, Conformance, case_name, conform, oracles
+from ledgerd.commands.gate import Gate, GateResult
+from ledgerd.commands.matches import match
+from ledgerd.commands.run import record
+from ledgerd.commands.status import Status
 from ledgerd.host import home
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.project import config as configs
-from ledgerd.queries import status
-from ledgerd.render import rows, runs
-from ledgerd.render.lines import as_text
-from ledgerd.render.recorded import recorded_reply
-from ledgerd.render.result import Reply
-from ledgerd.results import (
-    Case,
-    Certification,
-    Check,
-    Comparison,
-    Conformance,
-    Difference,
-    Result,
-    Row,
-    Run,
-    Status,
-)
+from ledgerd.project.gate_settings import Needs
+from ledgerd.project.project import Project
+from ledgerd.project.source_repo import SourceRepo
+from ledgerd.queries.planner import Planner
+from ledgerd.queries.reliance import Reason
+from ledgerd.queries.steps import Selection, select
+from ledgerd.render.differences import GroupInfo
+from ledgerd.render.result import Result
+from ledgerd.render.rows import RowInfo
+from ledgerd.render.runs import RunInfo
+from ledgerd.render.steps import StepsResult
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import asked_for
 
-T = TypeVar("T")
+__all__ = [
+    "Added",
+    "Bisection",
+    "Case",
+    "Certification",
+    "Check",
+    "Comparison",
+    "Conformance",
+    "Difference",
+    "GateResult",
+    "Ledger",
+    "Problem",
+    "Reason",
+    "Refusal",
+    "Result",
+    "Row",
+    "Run",
+    "Status",
+    "StepsResult",
+    "check",
+]
+Difference = GroupInfo
+Row = RowInfo
+Run = RunInfo
 
 AnyPath = str | os.PathLike[str]
 Params = Mapping[str, AnyPath | float | Sequence[AnyPath | float]]
@@ -60,7 +83,8 @@ class Ledger:
     """The ledger at or above the folder `path`. Raises Problem if there is none.
 
     `config` names the file of procedures, and defaults to the nearest ledgerd.toml. `key` names an
-    OpenSSH private key to sign with, and defaults to this host's.
+    OpenSSH private key to sign with, and defaults to this host's. Where a call takes `rev`, that
+    commit stands in for the checkout.
     """
 
     def __init__(
@@ -69,20 +93,16 @@ class Ledger:
         start = Path(path).resolve()
         self._path = home.nearest(start).path
         self._config = Path(config).absolute() if config else configs.nearest(start)
+        self._is_named = config is not None
         self._key = Path(key).absolute() if key else None
 
     @classmethod
     def init(
-        cls,
-        path: AnyPath = ".",
-        *,
-        name: str | None = None,
-        key: AnyPath | None = None,
+        cls, path: AnyPath = ".", *, name: str | None = None, key: AnyPath | None = None
     ) -> "Ledger":
-        """Starts a ledger in this folder, signed as `name`. Raises Problem if there is one."""
-        new_ledger.init(
-            Session(Paths(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None)), name
-        )
+        """Start a ledger in this folder, signed as `name`. Raises Problem if there is one."""
+        paths = Paths(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None)
+        new_ledger.init(LocalLedger(paths), name)
         return cls(path)
 
     @property
@@ -99,20 +119,23 @@ class Ledger:
         *,
         n: int = 1,
         instrument: str | None = None,
+        rev: str | None = None,
     ) -> Result:
-        """Runs a procedure `n` times, stops at a failure, and records each run.
+        """Run a procedure `n` times, stop at a failure, and record each run.
 
         The result is true if all completed, and none dissents. `instrument` names one of
         the procedure's. Raises Problem if a run cannot be set up or committed.
         """
         _require(n, 1)
-        session = self._session()
-        declared = session.procedure(procedure)
-        with session.plan(declared, _words(params), instrument=instrument) as plan:
-            recording = Recording(session)
-            made = recording.runs(plan, n)
-        lines = [*(runs.run_line(one.id, one.run) for one in made), *runs.trouble_lines(plan, made)]
-        return Result(**_common(recorded_reply(made, recording, lines)))
+        with self._planner(rev) as planner:
+            result = record(planner, [procedure, *_words(params)], n, instrument)
+        # The command prints these as the runs end.
+        ends = [
+            f"run {short(one.id or '')}  "
+            + (f"outcome {short(one.outcome)}" if one.outcome else f"{one.end}: {one.cause}")
+            for one in result.runs
+        ]
+        return structs.replace(result, lines=[*ends, *result.lines])
 
     def certify(
         self,
@@ -124,17 +147,40 @@ class Ledger:
         gap: float = DEFAULT_GAP,
         facts: Mapping[str, str] | None = None,
         trace: bool = False,
+        rev: str | None = None,
     ) -> Certification:
-        """Makes runs until `n` processes have run, and certifies a row if no recorded run dissents.
+        """Make runs until `n` processes have run, and certify a row if no recorded run dissents.
 
         `again` makes `n` more in any case. The last starts `gap` seconds after the first ended.
         The result has the row, or the rule that refused it. Raises Problem as `run` does.
         """
         _require(n, 1, gap)
-        session, words = self._session(), [procedure, *_words(params)]
-        request = Request(words, n, again, False, gap, _words(facts), trace=trace)
-        done = certify.certify(session, request)
-        return _certification(done, certification_reply(done))
+        request = Request(
+            [procedure, *_words(params)], n, again, gap=gap, facts=_words(facts), trace=trace
+        )
+        with self._planner(rev) as planner:
+            return certify_result(certify(planner, request))
+
+    def certify_all(
+        self,
+        *procedures: str,
+        params: Params | None = None,
+        each: Params | None = None,
+        n: int | None = None,
+        again: bool = False,
+        gap: float = DEFAULT_GAP,
+        rev: str | None = None,
+    ) -> StepsResult:
+        """Certify these procedures, or all, with what they need and every case of their sweeps.
+
+        `each` gives more parameters to sweep over. Raises Problem for an unknown name.
+        """
+        _require(n, 1, gap)
+        words = [*procedures, *_words(params)]
+        with self._planner(rev) as planner:
+            return certify_all(
+                planner, _selection(planner, words, each), Request(words, n, again, gap=gap), 1
+            )
 
     def add(
         self,
@@ -143,18 +189,16 @@ class Ledger:
         *,
         gap: float = DEFAULT_GAP,
         not_secret: Sequence[str] = (),
-    ) -> Certification:
-        """Learns a procedure from traced trials of a command, writes it down, and certifies it.
+    ) -> Added:
+        """Learn a procedure from traced trials of a command, write it down, and certify it.
 
         The result has no row if the command fails or does not repeat. Raises Problem as `run` does.
         """
         _require(None, 1, gap)
-        session = self._session()
-        assert session.paths.config
-        done = add(
-            session, name, _command(command), gap, session.paths.config.parent, _texts(not_secret)
+        folder, words = self._file().parent, _command(command)
+        return add(
+            self._ledger(), name, words, gap=gap, folder=folder, not_secret=_texts(not_secret)
         )
-        return _certification(done.certification, added_reply(done))
 
     def compare(
         self,
@@ -170,8 +214,10 @@ class Ledger:
         masks: Sequence[str] = (),
         rtol: float = 0,
         atol: float = 0,
+        base_rev: str | None = None,
+        rev: str | None = None,
     ) -> Comparison:
-        """Certifies `base`, then `other` or `base` with `changes`, and records whether they differ.
+        """Certify `base`, then `other` or `base` with `changes`, and record whether they differ.
 
         `reuse` counts recorded runs. The result is false if a side does not repeat, or if the
         verdict is not `expect`. Raises Problem if the sides are the same, or share no output.
@@ -179,67 +225,118 @@ class Ledger:
         _require(n, 2, gap)
         if expect not in (None, "effect", "no-effect"):
             raise Problem(f'expect is "effect" or "no-effect", not {expect!r}')
-        session, words = self._session(), (_words(params), _words(changes))
-        question = compare.Question(
-            base, other, *words, n, gap, reuse, (), _texts(masks), (), (), None, rtol, atol
+        asked = Experiment(
+            base=base,
+            other=other,
+            words=_words(params),
+            changes=_words(changes),
+            base_rev=base_rev,
+            expect=expect,
+            number=n,
+            gap=gap,
+            reuse=reuse,
+            masks=MaskOptions(masks=_texts(masks), rtol=rtol, atol=atol),
         )
-        done = compare.compare(session, question)
-        reply = comparison_reply(done, expect)
-        data = reply.data
-        made = [run for side in ("base", "other") for run in (data[side] or {}).get("runs", ())]
-        return Comparison(**_common(reply, made), verdict=done.verdict, finding=data["finding"])
+        with self._planner(rev) as planner:
+            return compare(planner, asked)
+
+    def bisect(
+        self,
+        procedure: str,
+        good: str,
+        bad: str,
+        params: Params | None = None,
+        *,
+        repeats: bool = False,
+        n: int | None = None,
+        gap: float = DEFAULT_GAP,
+    ) -> Bisection:
+        """Find the first commit that changes the result or, with `repeats`, that stops repeating.
+
+        The result is true if there is one. Raises Problem unless `good` is an ancestor of `bad`.
+        """
+        _require(n, 2, gap)
+        request = Request([procedure, *_words(params)], n, gap=gap)
+        with self._planner(None) as planner:
+            return bisect(planner, request, good, bad, repeats)
+
+    def gate(
+        self, rev: str, *procedures: str, params: Params | None = None, offline: bool = False
+    ) -> GateResult:
+        """Say whether a commit's own files have rows that may be relied on. It runs nothing.
+
+        With no `procedures`, the repository's settings name them. Raises Problem for an unknown
+        commit, or if there is a hub and it does not answer.
+        """
+        if params and not procedures:
+            raise Problem("parameters go with the name of a procedure")
+        needs = Needs([[name, *_words(params)] for name in procedures], [])
+        return Gate(self._ledger(), SourceRepo.around(self._file().parent), offline).judge(
+            rev, needs
+        )
 
     def matches(
         self, procedure: str, params: Params | None = None, *, row: str | None = None
     ) -> Result:
-        """Records one more run. The result is true if it gives what a certified row says.
+        """Record one more run. The result is true if it gives what a certified row says.
 
         `row` is an ID, and defaults to the procedure's newest row. Raises Problem if there is none.
         """
-        done = matches.match(self._session(), [procedure, *_words(params)], row)
-        return Result(**_common(matched_reply(done)))
+        return match(Planner(self._ledger()), [procedure, *_words(params)], row)
 
     def conform(
-        self, oracle: str, procedure: str, *, search: Sequence[AnyPath] = ()
+        self, oracle: str, procedure: str, *, search: Sequence[AnyPath] = (), rev: str | None = None
     ) -> Conformance:
-        """Runs `procedure` on each case of `oracle`. The result is true if all match.
+        """Run `procedure` on each case of `oracle`. The result is true if all match.
 
         `oracle` is a procedure's name, or one ID. `search` names more places to look for inputs.
         Raises Problem if there is no case.
         """
-        done = conform.conform(self._session(), oracle, procedure, [*map(Path, _texts(search))])
-        reply = conform_reply(done)
-        cases = (
-            c | {"first": c["first"] and "{output}:{path}".format(**c["first"])}
-            for c in reply.data["cases"]
-        )
-        return Conformance(**_common(reply), cases=tuple(_picked(Case, case) for case in cases))
+        with self._planner(rev) as planner:
+            return conform(planner, oracle, procedure, [*map(Path, _texts(search))])
 
     def oracles(self, oracle: str) -> dict[str, str]:
-        """The ID of each case that `conform` would run, with its name. Raises Problem if none."""
-        return {one.id: case_name(one) for one in conform.oracles(self._session(), oracle)[0]}
+        """Return the ID and the name of each case of `conform`. Raises Problem if there is none."""
+        return {one.id: case_name(one) for one in oracles(self._ledger(), oracle)[0]}
 
-    def status(self, what: str | None = None, params: Params | None = None) -> Status:
-        """How every row stands, or only the row or the procedure that `what` names.
+    def status(
+        self, what: str | None = None, params: Params | None = None, *, rev: str | None = None
+    ) -> Status:
+        """Say how every row stands, or the row that `what` names, or whether its procedure does.
 
         It runs and writes nothing. Raises Problem for an unknown name or ID.
         """
-        if what is None and params:
-            raise Problem("parameters go with the name of a procedure")
-        session, words = self._session(), [] if what is None else [what, *_words(params)]
-        if words:
-            reply = status_reply(session, status.status(session, words), words)
-        else:
-            reply = overview_reply(session, with_json=True)
-        listed = tuple(_picked(Row, row) for row in reply.data["rows"])
-        return Status(**_common(reply), rows=listed)
+        words = [] if what is None else [what, *_words(params)]
+        with self._planner(rev) as planner:
+            if status.names_procedure(planner.project, words):
+                return status.of_procedure(planner, words)
+        if params or rev:
+            raise Problem("parameters and rev go with the name of a procedure")
+        return status.of_claim(self._ledger(), what) if what else status.of_ledger(self._ledger())
 
-    def _session(self) -> Session:
+    def status_all(
+        self,
+        *procedures: str,
+        params: Params | None = None,
+        each: Params | None = None,
+        rev: str | None = None,
+    ) -> StepsResult:
+        """Say whether each step that `certify_all` would certify may be relied on."""
+        words = [*procedures, *_words(params)]
+        with self._planner(rev) as planner:
+            return status.of_steps(planner, _selection(planner, words, each), words)
+
+    def _file(self) -> Path:
+        folder = self._path.parent
+        return self._config or configs.nearest(folder) or folder / configs.FILE_NAME
+
+    def _ledger(self) -> LocalLedger:
         """A new one for each call, so that it sees what others have written since."""
-        nearest = self._config or configs.nearest(self._path.parent)
-        return Session(
-            Paths(self._path, nearest or self._path.parent / configs.FILE_NAME, self._key)
-        )
+        return LocalLedger(Paths(self._path, self._file(), self._key))
+
+    def _planner(self, rev: str | None) -> AbstractContextManager[Planner]:
+        project = Project(self._file(), is_named=self._is_named)
+        return Planner(self._ledger(), project).at(rev)
 
 
 def check(
@@ -259,7 +356,7 @@ def check(
     rtol: float = 0,
     atol: float = 0,
 ) -> Check:
-    """Runs a command `n` times in fresh copies of `cwd`. The result is true if the outputs agree.
+    """Run a command `n` times in fresh copies of `cwd`. The result is true if the outputs agree.
 
     It needs no ledger. A string goes to the shell. `inputs` defaults to the files that Git does not
     ignore, and `outputs` to standard output and every file that it writes. `written` adds those
@@ -273,18 +370,19 @@ def check(
     if not Path(cwd).is_dir():
         raise Problem(f"cwd: there is no folder {cwd}")
     base = typed.typed_procedure(_command(command), _texts(inputs), _texts(outputs), Path(cwd))
-    base = structs.replace(base, trace=trace)
     base = typed.expecting(typed.comparing_written(base) if written or not outputs else base, exit)
-    procedure = typed.adjusted(base, _texts(masks), (), (), None, rtol, atol)
-    asked = asked_for(vary, (), locate)
-    reply = check_reply(check_runs(Session(Paths()), procedure, [], n, gap, asked), asked)
-    found = reply.data
-    return Check(
-        **_common(reply),
-        repeats=found["repeats"],
-        sensitive_to=(*found["sensitive_to"],),
-        sites=tuple((site["factor"], site["file"], site["line"]) for site in found["sites"]),
+    procedure = MaskOptions(masks=_texts(masks), rtol=rtol, atol=atol).added_to(
+        structs.replace(base, trace=trace)
     )
+    planner, asked = Planner(LocalLedger(Paths())), asked_for(vary, (), locate)
+    return check_result(check_runs(planner, procedure, Request((), n, gap=gap), asked), asked)
+
+
+def _selection(planner: Planner, words: list[str], each: Params | None) -> Selection:
+    swept = {name: _texts(values) for name, values in (each or {}).items()}
+    selection = select(planner, words, swept, every=True)
+    assert selection
+    return selection
 
 
 def _require(n: int | None, least: int, gap: float = 0) -> None:
@@ -300,12 +398,6 @@ def _command(command: str | Sequence[AnyPath]) -> list[str]:
     return words
 
 
-def _certification(done: certify.Certification | None, reply: Reply) -> Certification:
-    row = _picked(Row, structs.asdict(rows.row_info(done.row))) if done and done.row else None
-    rule = str(done.refusal.rule) if done and done.refusal else None
-    return Certification(**_common(reply), row=row, refused_by=rule)
-
-
 def _texts(values: object) -> list[str]:
     """One value stands for a list of one, or a string would be taken letter by letter."""
     every = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
@@ -317,19 +409,3 @@ def _texts(values: object) -> list[str]:
 
 def _words(params: Params | None) -> list[str]:
     return [f"{name}={text}" for name, value in (params or {}).items() for text in _texts(value)]
-
-
-def _picked(kind: type[T], data: Mapping[str, Any]) -> T:
-    return kind(**{name: data[name] for name in kind.__annotations__})
-
-
-def _common(reply: Reply, made: list[dict[str, Any]] | None = None) -> dict[str, Any]:
-    data = reply.data
-    groups = (g | {"values": tuple(g["example"]["values"])} for g in data.get("groups", ()))
-    return {
-        "ok": reply.code == 0,
-        "runs": tuple(_picked(Run, run) for run in made or data.get("runs", ())),
-        "differences": tuple(_picked(Difference, group) for group in groups),
-        "text": as_text(reply.lines),
-        "data": data,
-    }

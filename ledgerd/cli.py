@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -18,7 +19,7 @@ from ledgerd.base import __version__
 from ledgerd.base.errors import Problem, Refusal, did_you_mean
 from ledgerd.commands.options import shared_options
 from ledgerd.render.lines import emit, emit_raw
-from ledgerd.render.result import ErrorJson, RefusalJson, Result, coloured_refusal, refusal_json
+from ledgerd.render.result import ErrorInfo, RefusalInfo, Result, coloured_refusal, refusal_info
 from ledgerd.system import disk, files, process_control
 
 SECTIONS = {
@@ -40,11 +41,13 @@ class VersionResult(Result):
 
 
 class RefusalResult(Result):
-    refusal: RefusalJson | None
+    refusal: RefusalInfo | None
+    why_not: Sequence[object]
 
 
 class ErrorResult(Result):
-    error: ErrorJson
+    error: ErrorInfo
+    why_not: Sequence[object]
 
 
 class _Commands(click.Group):
@@ -152,11 +155,20 @@ def _answer(words: list[str]) -> Result | int:
     try:
         result: Result | int | None = cli.main(words, "ledgerd", standalone_mode=False, obj={})
     except Refusal as refusal:
-        return RefusalResult(refusal_json(refusal), code=1, lines=coloured_refusal(refusal))
+        return RefusalResult(
+            refusal_info(refusal), _why_not(refusal), code=1, lines=coloured_refusal(refusal)
+        )
     except (Exception, KeyboardInterrupt) as error:
         message = _describe(error)
-        return ErrorResult(ErrorJson(message), code=2, lines=f"ledgerd: {message}".split("\n"))
+        return ErrorResult(
+            ErrorInfo(message), _why_not(error), code=2, lines=f"ledgerd: {message}".split("\n")
+        )
     return 0 if result is None else result
+
+
+def _why_not(error: BaseException) -> Sequence[object]:
+    """Return the reasons of an error that answers whether a result may be relied on."""
+    return getattr(error, "why_not", [])
 
 
 def _describe(error: BaseException) -> str:

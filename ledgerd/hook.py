@@ -49,24 +49,23 @@ def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
 
 
 def _gate(updates: Iterable[Update]) -> bool:
-    from ledgerd.actions.session import Session
-    from ledgerd.commands.gate import Gate, gate_reply
-    from ledgerd.ledger import Paths
+    # A ledger's own hooks do without all this.
+    from ledgerd.commands.gate import Gate
+    from ledgerd.ledger import LocalLedger, Paths
     from ledgerd.project.gate_settings import Needs
     from ledgerd.project.source_repo import SourceRepo
     from ledgerd.render.lines import emit
 
-    gate, codes = Gate(Session(Paths()), SourceRepo.around(Path.cwd(), as_hook=True)), []
+    gate, results = Gate(LocalLedger(Paths()), SourceRepo.around(Path.cwd(), as_hook=True)), []
     if not (gate.settings.refs or gate.guest):
         raise Problem("no ref has a procedure. Run `ledgerd hooks install --source`")
     for ref, old, new in updates:
         if gate.guest and ref == gate.guest.ref:
             gate.guest.check_push(old, new)
         elif new and gate.settings.needs(ref).procedures:
-            reply = gate_reply(gate.judge(new, Needs(), ref, old), f"ledgerd: {ref}")
-            emit(reply.lines, err=True)
-            codes.append(reply.code)
-    return not any(codes)
+            results.append(gate.judge(new, Needs(), ref, old, title=f"ledgerd: {ref}"))
+            emit(results[-1].lines, err=True)
+    return all(results)
 
 
 def _judge(hook: str, updates: Iterable[Update]) -> None:

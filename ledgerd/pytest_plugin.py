@@ -8,7 +8,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ledgerd.api import Ledger
-    from ledgerd.results import Result
+    from ledgerd.render.result import Result
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -1,33 +1,9 @@
-"""What to do about dissent and refusals, as commands that can be pasted."""
-
-from collections.abc import Sequence
+"""What to do about a record that the rules refuse on top of the hub's tip."""
 
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.ledger import LocalLedger
 from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row
-from ledgerd.rules.dissent import Objections, Verdict
-
-_STEPS = {
-    Verdict.DIFFERS: "cure the difference at its source, or mask it if it is not state "
-    "(an admin can excuse a run with a known fault: `{set_aside}`)",
-    Verdict.FAILED: "mend what failed; if that leaves the subject as it is, `{set_aside}`",
-    Verdict.UNJUDGED: "run `{rejudge}` where the outputs are kept, or else `{set_aside}`",
-}
-
-
-def against_dissent(
-    ledger: LocalLedger, words: Sequence[str], said: Objections, keys: list[str]
-) -> str:
-    """What to do about the runs with these IDs. `words` are the procedure's name and parameters."""
-    return "; ".join(
-        step.format(
-            set_aside=ledger.command("set-aside", *runs, "--why", "the cause"),
-            rejudge=ledger.command("rejudge", *words),
-        )
-        for verdict, step in _STEPS.items()
-        if (runs := [short(key) for key in keys if said.verdicts[key] is verdict])
-    )
 
 
 def after_refusal_at_hub(ledger: LocalLedger, record: Record, refusal: Refusal) -> str:

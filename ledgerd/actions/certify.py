@@ -1,226 +1,386 @@
-"""`certify`, step by step: plan, make the missing runs, rejudge, offer the rules a row, explain.
+"""`certify`, step by step: make the missing runs, rejudge, offer the rules a row, and explain.
 
-It decides nothing itself. Whether there is a row is the answer of `rules.admission.admit`.
-
-MEND_ Why `certify` was refused, and what to do next.
+It decides nothing itself. The rules say whether there may be a row, and `reliance.answer` whether
+it may be relied on.
 """
 
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, structs
 
-from ledgerd.actions import advice, evidence
-from ledgerd.actions.evidence import Request
-from ledgerd.actions.rejudge import Rejudged, rejudge_for_plan
-from ledgerd.actions.session import Session
-from ledgerd.actions.tracing import Tracing
+from ledgerd.actions.rejudge import rejudge_for_plan
+from ledgerd.actions.runs import (
+    NewRuns,
+    Request,
+    by_outcome,
+    citable_trace,
+    make_missing,
+    staleness_before_runs,
+)
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.explain.groups import Group
-from ledgerd.host import state_files
+from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import claims, history, judging, kin
-from ledgerd.queries.claims import RowStatus, row_status
-from ledgerd.queries.contrast import explain, mask_hints
-from ledgerd.queries.subjects import Split, splits
-from ledgerd.queries.view import Delivery, backlog, delivery
-from ledgerd.records.model import Row
+from ledgerd.queries import reliance
+from ledgerd.queries.changes import Staleness, last_row_of_case
+from ledgerd.queries.claims import (
+    RowStatus,
+    citable_runs,
+    natural_run,
+    newest_trace,
+    pin_for,
+    row_status,
+    trace_shortfall,
+    unmeetable,
+)
+from ledgerd.queries.contrast import explain, hold_against, mask_hints
+from ledgerd.queries.planner import Planner, for_a_claim
+from ledgerd.queries.reliance import (
+    ProcedureCall,
+    Reason,
+    ReasonKind,
+    Unreliable,
+    against_dissent,
+    doubts,
+    require,
+    stale_reasons,
+)
+from ledgerd.queries.subjects import Split, splits, unrepeated_twins
+from ledgerd.queries.view import Delivery, View, backlog, delivery, writers_view
+from ledgerd.records.model import Rejudgement, Row
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
-from ledgerd.rules.dissent import Objections, Verdict
+from ledgerd.rules.dissent import Objections, Verdict, counted_runs
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import run_record
-from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import Facts
 from ledgerd.runner.trace_listing import Stale
 
-
-class Explained(NamedTuple):
-    processes: int
-    """Those that agree."""
-    groups: list[Group]
-    splits: list[Split]
-    is_pin_unproven: bool = False
+# Keeps a record within its limit. Agreeing runs beyond it count as later ones.
+_MOST_CITED = 1000
 
 
-def explain_refusal(
-    ledger: LocalLedger, plan: Plan, request: Request, target: int, refusal: Refusal
-) -> Explained:
-    """Puts the commands to paste into the refusal, and returns where the runs differ."""
-    dossier = ledger.writer.dossier(plan.subject_id)
-    agreeing, least = evidence.commonest(dossier, plan), dossier.state.policy.min_processes
-    processes = standing.strength(dossier, agreeing)[0]
-    options = ["-n", str(target)] if target > least else []
-    again = f"`{request.command(ledger, 'certify', *options)}`"
-    if refusal.rule is Rule.REQUIRED:
-        if last := claims.newest_trace(dossier, ()):
-            refusal.message += f": {claims.trace_shortfall(dossier, last)}"
-            refusal.advice = (
-                f"see `{ledger.command('show', short(last))}`, mend that, and run {again}"
-            )
-    elif refusal.rule is Rule.MASKS:
-        refusal.advice += f", then run {again}"
-    elif refusal.rule is Rule.PROCESSES and processes < max(target, least):
-        refusal.advice = f"make the missing runs: {again}"
-        if plan.procedure.steps:
-            begin = ledger.command("begin", *request.words, "--watch", "DIR", "--process", "NAME")
-            refusal.advice = f"capture each missing run from `{begin}`, then run {again}"
-            if attested := sum(run.grade == "attested" for run in dossier.runs.values()):
-                refusal.message += f"; {count(attested, 'attested run')} cannot count"
-    elif refusal.rule is Rule.PROCESSES and not plan.procedure.steps:
-        there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
-        refusal.advice = f"sync; then, on another signer's host, {there}"
-    elif refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
-        if natural := claims.natural_run(dossier.state, plan.subject):
-            groups = explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, ledger.kept)
-            return Explained(processes, groups, [], is_pin_unproven=True)
-    elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
-        return Explained(processes, *_dissent(ledger, plan, request, dossier, refusal, again))
-    return Explained(processes, [], [])
+class Attempt(Struct, kw_only=True):
+    """What is known however a certification ends."""
 
-
-def _dissent(
-    ledger: LocalLedger,
-    plan: Plan,
-    request: Request,
-    dossier: Dossier,
-    refusal: Refusal,
-    again: str,
-) -> tuple[list[Group], list[Split]]:
-    agreeing = evidence.commonest(dossier, plan)
-    outcome = dossier.runs[agreeing[0]].outcome or "" if agreeing else ""
-    said = Objections(dossier, plan.masks_id, [outcome])
-    steps = advice.against_dissent(ledger, request.words, said, refusal.runs)
-    refusal.advice = f"{steps}; then run {again}"
-    if not agreeing:
-        return [], []
-    differing = [key for key in refusal.runs if said.verdicts[key] is Verdict.DIFFERS]
-    first, *others = (dossier.runs[key] for key in (agreeing[0], *differing))
-    groups = explain(first, others, plan.mask_set, ledger.kept, dossier)
-    if where := list(dict.fromkeys(found.path or found.output for found in groups)):
-        refusal.message += f"; they differ at {listed(where, 3)}"
-    if differing and plan.procedure.relabel.ids:
-        ask = ledger.command("diff", short(agreeing[0]), short(differing[0]), "--relabel")
-        record = request.command(ledger, "outcomes")
-        refusal.advice = f"`{ask}` says whether only IDs differ; {refusal.advice}. "
-        refusal.advice += f"`{record}` records a small set of outcomes"
-    return groups, splits(dossier, plan.masks_id, outcome)
-
-
-class Certification(Struct):
-    plan: Plan
-    new_runs: list[RunResult]
-    parked: list[Path] = []
-    rejudged: Rejudged = field(default_factory=Rejudged)
-    row: RowStatus | None = None
-    is_new: bool = False
-    processes: int = 0
-    refusal: Refusal | None = None
-    groups: list[Group] = []
+    made: NewRuns
+    stale: Sequence[Stale] = ()
+    rejudged: dict[str, Rejudgement] = {}
     hints: dict[str, str] = {}
+    """For the masks that matched nothing."""
+    parked: list[Path] = []
+    processes: int = 0
+    why_not: list[Reason] = []
+
+
+class Certified(Attempt, kw_only=True):
+    row: RowStatus
+    is_new: bool
+    on_hub: bool | None
+    delivery: Delivery | None
+    unrepeated_twins: list[str]
+    differs_from: tuple[RowStatus, Sequence[str]] | None
+    """The procedure's last row for the same case, and the outputs that have changed since."""
+
+
+class Refused(Attempt, kw_only=True):
+    refusal: Refusal
+    groups: list[Group] = []
     splits: list[Split] = []
     is_pin_unproven: bool = False
-    on_hub: bool | None = None
-    delivery: Delivery | None = None
-    traces: list[RunResult] = []
-    stale: list[Stale] = []
-    unrepeated_kin: list[str] = []
-    differs_from: history.Change | None = None
-
-    @property
-    def was_stopped(self) -> bool:
-        return any(result.stopped for result in (*self.traces, *self.new_runs))
 
 
-def certify(session: Session, request: evidence.Request) -> Certification:
-    """Hashes the named procedure's inputs, and certifies it. Raises Problem if it cannot tell."""
-    name, *params = request.words
-    with session.plan(session.procedure(name), params) as plan:
-        return certify_plan(session, plan, request)
+class Void(Attempt, kw_only=True):
+    """A run was void, so there is no verdict."""
 
 
-def certify_plan(session: Session, plan: Plan, request: evidence.Request) -> Certification:
-    """The result has a row or a refusal, or neither if a run was void."""
+Attempted = Certified | Refused | Void
+
+
+def certify(planner: Planner, request: Request) -> Attempted:
+    """Hash the named procedure's inputs, and certify it. Raises as `certify_plan` does."""
+    with planner.plan_named(request.words) as plan:
+        return certify_plan(planner.ledger, plan, request)
+
+
+def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted:
+    """Make the runs that are missing, and then the row, unless it is there already.
+
+    Raises Unsure if something pending could overturn it, and Problem if a run cannot be made.
+    """
     # 1. Whatever can be refused without a run is looked at first.
-    facts, writer = run_record.gather_facts(plan, list(request.facts)), session.writer
+    facts, writer = run_record.gather_facts(plan, list(request.facts)), ledger.writer
     target = request.number or writer.state().policy.min_processes
-    plan = judging.for_a_claim(plan, writer.state(), Row)
-    done, tracing = Certification(plan, []), Tracing(session, plan, request)
-    done.stale, done.traces = tracing.stale(), tracing.made
-    unmet = evidence.unmet_requirement(writer.dossier(plan.subject_id), plan, request, target)
-    done.refusal = unmet or tracing.refusal(done.stale)
-    if done.refusal:
-        return done
+    plan = for_a_claim(plan, writer.state(), Row)
+    staleness = staleness_before_runs(ledger, plan, request)
+    offer = _Offer(ledger, plan, request, target, facts, staleness)
+    refusal = offer.refusal_before_runs()
+    if refusal:
+        why_not = offer.why_not(refusal)
+        return Refused(
+            made=NewRuns(plan), stale=staleness.changed, refusal=refusal, why_not=why_not
+        )
 
-    # 2. Each run is spooled and committed as it ends, whatever it gives. A traced one comes first.
-    writer.flush()
-    due = evidence.missing(writer.dossier(plan.subject_id), plan, request, target, writer.name)
-    tracing.first(done.stale, due)
-    if tracing.is_void:
-        return done
-    runs = done.new_runs = evidence.make_missing(session, plan, request, target)
-    if not runs or runs[-1].run.end == "complete":
-        if plan.mask_set.tolerances and tracing.made:  # The trace came before the reference.
-            rejudge_for_plan(session, plan)
-        runs += tracing.settle()
-    if tracing.is_void or (runs and runs[-1].run.end == "void"):
-        return done
+    # 2. Each run is spooled and committed as it ends, whatever it gives.
+    made = make_missing(ledger, plan, request, target, staleness)
+    if made.void:
+        again = f"`{offer.call.command('certify')}`, once that is mended"
+        reason = Reason(ReasonKind.UNKNOWN, f"a run is void: {made.void.run.cause}", again)
+        return Void(made=made, stale=staleness.changed, why_not=[reason])
 
     # 3. Runs made under other masks count too, so they are judged under today's.
-    done.rejudged = rejudge_for_plan(session, plan)
-    done.hints = mask_hints((result.run for result in runs), session.kept)
-    done.parked = session.home.spool.parked_runs()
+    plan = made.plan
+    rejudged = rejudge_for_plan(ledger, plan).made
+    if made.controls or made.traces:
+        staleness = staleness_before_runs(ledger, plan, request)
+    offer = structs.replace(offer, plan=plan, staleness=staleness)
+    known: dict[str, Any] = {
+        "made": made,
+        "stale": staleness.changed,
+        "rejudged": rejudged,
+        "hints": mask_hints((result.run for result in made.controls), ledger.kept),
+        "parked": ledger.home.spool.parked_runs(),
+    }
 
-    # 4. Under the ledger's lock, the rules admit the row or refuse it.
+    # 4. Under the ledger's lock, the row is admitted or refused.
     try:
-        row, done.is_new = writer.append(partial(_offer, tracing, target, facts))
+        key, is_new = writer.append(offer.add_to)
     except Refusal as refusal:
-        done.refusal = refusal
-        explained = explain_refusal(session, plan, request, target, refusal)
-        done.processes, done.groups, done.splits, done.is_pin_unproven = explained
-        return done
+        return offer.explained(Refused(**known, refusal=refusal))
 
     # 5. The answer is read back from the ledger.
-    done.row = row_status(writer.dossier(plan.subject_id), row)
-    done.processes = done.row.record.processes
-    done.stale = tracing.stale() if runs or tracing.made else done.stale
-    done.unrepeated_kin = kin.unrepeated(done.row.dossier.state, done.row.record)
-    done.differs_from = history.change_since_last(done.row) if done.is_new else None
-    if hub := backlog(session, done.row.dossier.state):
-        done.on_hub = row not in hub.unpushed
-        done.delivery = None if done.on_hub else delivery(session)
-    state_files.remember_invocation(session.home, row, plan.procedure, request.words, bool(runs))
-    if not done.is_new and facts != done.row.record.facts:
-        session.progress.note("the row keeps the facts that it has; withdraw it to record others")
-    return done
+    row = row_status(writer.dossier(plan.subject_id), key)
+    state = row.dossier.state
+    state_files.remember_invocation(
+        ledger.home, key, plan.procedure, request.words, bool(made.controls)
+    )
+    if not is_new and facts != row.record.facts:
+        ledger.progress.note("the row keeps the facts that it has; withdraw it to record others")
+    hub = backlog(ledger, state)
+    return Certified(
+        **known,
+        processes=row.record.processes,
+        row=row,
+        is_new=is_new,
+        on_hub=key not in hub.unpushed if hub else None,
+        delivery=delivery(ledger) if hub and key in hub.unpushed else None,
+        unrepeated_twins=unrepeated_twins(state, row.record),
+        differs_from=_differs_from(row, plan) if is_new else None,
+    )
 
 
-def _offer(tracing: Tracing, goal: int, facts: Facts, batch: Batch) -> tuple[str, bool]:
-    """The row's ID, and whether it is new."""
-    session, plan = tracing.session, tracing.plan
-    evidence.require_all_counted(session, plan)
-    dossier = batch.state.dossier(plan.subject_id)
-    if not (agreeing := evidence.commonest(dossier, plan)):
-        raise evidence.nothing_to_cite(dossier, plan)
-    key = standing.holder(dossier, Row, plan.procedure.route, plan.masks_id)
-    is_new = key is None
-    if key is None:
-        cited, first = evidence.cite(dossier, agreeing), dossier.runs[agreeing[0]]
-        row = Row(
-            **evidence.claim_fields(dossier, plan, cited, session.writer.name, facts),
-            outcome=first.outcome or "",
+def _differs_from(row: RowStatus, plan: Plan) -> tuple[RowStatus, Sequence[str]] | None:
+    last = last_row_of_case(row.dossier.state, plan)
+    if not last:
+        return None
+    earlier = row_status(row.dossier.state.dossier(last[1].subject), last[0])
+    differing = hold_against(earlier.evidence[0], row.evidence[:1]).differing
+    return (earlier, differing) if differing else None
+
+
+class _Offer(Struct, frozen=True):
+    """A row that is wanted, with `target` processes behind it."""
+
+    ledger: LocalLedger
+    plan: Plan
+    request: Request
+    target: int
+    facts: Facts
+    staleness: Staleness
+
+    @property
+    def call(self) -> ProcedureCall:
+        return self.request.call(self.ledger, self.plan)
+
+    def refusal_before_runs(self) -> Refusal | None:
+        """Return a refusal if no run that is made now could lead to a yes."""
+        plan, again = self.plan, self.request.again
+        dossier = self.ledger.writer.dossier(plan.subject_id)
+        policy = dossier.state.policy
+        barred = unmeetable(policy, plan.subject, plan.mask_set)
+        if barred:
+            return barred
+        if "committed" in policy.require:
+            have = citable_runs(dossier, plan.procedure.route, plan.masks_id)
+            is_short = again or standing.strength(dossier, have)[0] < self.target
+            if is_short and not (plan.revision and plan.revision.clean):
+                return _not_clean(plan)
+        has_row = any(row.masks == plan.masks_id for row in dossier.live_rows.values())
+        if has_row and self.staleness.changed and plan.procedure.trace and not again:
+            return Unreliable(stale_reasons(plan, self.call, self.staleness))
+        return None
+
+    def add_to(self, batch: Batch) -> tuple[str, bool]:
+        """Return the row's ID, and whether it is new. Raises unless it may be relied on."""
+        plan, view = self.plan, writers_view(self.ledger, batch.state)
+        dossier = batch.state.dossier(plan.subject_id)
+        outcome, agreeing = next(iter(by_outcome(dossier, plan).items()), ("", []))
+        processes = standing.strength(dossier, agreeing)[0]
+        if processes < self.target:  # What waits may be the runs that are missing.
+            require(doubts(view, [plan.subject_id], plan.masks_id, ()))
+        if not agreeing:
+            raise nothing_to_cite(dossier, plan)
+        old = standing.holder(dossier, Row, plan.procedure.route, plan.masks_id)
+        key = old or batch.add_record(self._row(dossier, outcome, cite(dossier, agreeing)))
+        if processes < self.target:
+            message = f"the evidence comes from {count(processes, 'process')}"
+            raise Refusal(Rule.PROCESSES, f"{message}, and {self.target} are wanted", "", agreeing)
+        view = structs.replace(view, state=batch.state)
+        found = reliance.of_plan(view, plan, self.call, self.staleness)
+        require(found.why_not)
+        return found.row.id if old and found.row else key, old is None
+
+    def _row(self, dossier: Dossier, outcome: str, cited: list[str]) -> Row:
+        plan = self.plan
+        return Row(
+            **claim_fields(dossier, plan, cited, self.ledger.writer.name, self.facts),
+            outcome=outcome,
             processes=standing.strength(dossier, cited)[0],
             evidence=cited,
-            set_aside=Objections(dossier, plan.masks_id, [first.outcome or ""]).excused,
-            pin=claims.pin_for(dossier, plan.subject, agreeing[0]),
+            set_aside=Objections(dossier, plan.masks_id, [outcome]).excused,
+            pin=pin_for(dossier, plan.subject, cited[0]),
             require=dossier.state.policy.require,
-            trace=tracing.citable(dossier),
+            trace=citable_trace(dossier, plan),
         )
-        key = batch.add_record(row)
-    if (processes := standing.strength(dossier, agreeing)[0]) < goal:
-        message = f"the evidence comes from {count(processes, 'process')}, and {goal} are wanted"
-        raise Refusal(Rule.PROCESSES, message, "", agreeing)
-    return key, is_new
+
+    def why_not(self, refusal: Refusal) -> list[Reason]:
+        """Return the refusal as a reason, of the kind that `status` would now give."""
+        if isinstance(refusal, Unreliable):
+            return refusal.why_not
+        view = View(self.ledger.writer.state())
+        found = reliance.of_plan(view, self.plan, self.call, self.staleness)
+        kind = found.why_not[0].kind if found.code == 1 else ReasonKind.POLICY
+        return [Reason(kind, refusal.message, refusal.advice)]
+
+    def explained(self, refused: Refused) -> Refused:
+        """Return it with where the runs differ, and with the commands to paste."""
+        plan, refusal, kept = self.plan, refused.refusal, self.ledger.kept
+        dossier = self.ledger.writer.dossier(plan.subject_id)
+        outcome, agreeing = next(iter(by_outcome(dossier, plan).items()), ("", []))
+        processes = standing.strength(dossier, agreeing)[0]
+        natural = natural_run(dossier.state, plan.subject)
+        if isinstance(refusal, Unreliable):
+            return structs.replace(refused, processes=processes, why_not=refusal.why_not)
+        if refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
+            groups = (
+                explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, kept)
+                if natural
+                else []
+            )
+            refused = structs.replace(refused, groups=groups, is_pin_unproven=bool(natural))
+        elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
+            refused = self._with_dissent(refused, dossier, outcome, agreeing)
+        else:
+            refusal = self._with_advice(refusal, dossier, agreeing)
+            refused = structs.replace(refused, refusal=refusal)
+        return structs.replace(refused, processes=processes, why_not=self.why_not(refused.refusal))
+
+    def _again(self, dossier: Dossier) -> str:
+        is_more = self.target > dossier.state.policy.min_processes
+        return f"`{self.call.command('certify', *(['-n', str(self.target)] if is_more else []))}`"
+
+    def _with_dissent(
+        self, refused: Refused, dossier: Dossier, outcome: str, agreeing: list[str]
+    ) -> Refused:
+        plan, refusal, call = self.plan, refused.refusal, self.call
+        said = Objections(dossier, plan.masks_id, [outcome])
+        advice = f"{against_dissent(call, said, refusal.runs)}; then run {self._again(dossier)}"
+        if not agreeing:
+            return structs.replace(refused, refusal=reworded(refusal, advice))
+        differing = [key for key in refusal.runs if said.verdicts[key] is Verdict.DIFFERS]
+        first, *others = (dossier.runs[key] for key in (agreeing[0], *differing))
+        groups = explain(first, others, plan.mask_set, self.ledger.kept, dossier)
+        where = list(dict.fromkeys(found.path or found.output for found in groups))
+        if differing and plan.procedure.relabel.ids:
+            ask = call.paths.command("diff", short(agreeing[0]), short(differing[0]), "--relabel")
+            advice = f"`{ask}` says whether only IDs differ; {advice}. "
+            advice += f"`{call.command('outcomes')}` records a small set of outcomes"
+        refusal = reworded(refusal, advice, f"; they differ at {listed(where, 3)}" if where else "")
+        found = splits(dossier, plan.masks_id, outcome)
+        return structs.replace(refused, refusal=refusal, groups=groups, splits=found)
+
+    def _with_advice(self, refusal: Refusal, dossier: Dossier, agreeing: list[str]) -> Refusal:
+        call, again, is_captured = self.call, self._again(dossier), bool(self.plan.procedure.steps)
+        traced = newest_trace(dossier, ())
+        if refusal.rule is Rule.REQUIRED and traced:
+            advice = (
+                f"see `{call.paths.command('show', short(traced))}`, mend that, and run {again}"
+            )
+            return reworded(refusal, advice, f": {trace_shortfall(dossier, traced)}")
+        if refusal.rule is Rule.MASKS:
+            return reworded(refusal, f"{refusal.advice}, then run {again}")
+        if refusal.rule is not Rule.PROCESSES:
+            return refusal
+        wanted = max(self.target, dossier.state.policy.min_processes)
+        if standing.strength(dossier, agreeing)[0] >= wanted:
+            there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
+            return (
+                refusal
+                if is_captured
+                else reworded(refusal, f"sync; then, on another signer's host, {there}")
+            )
+        if not is_captured:
+            return reworded(refusal, f"make the missing runs: {again}")
+        begin = call.command("begin", "--watch", "DIR", "--process", "NAME")
+        attested = sum(run.grade == "attested" for run in dossier.runs.values())
+        more = f"; {count(attested, 'attested run')} cannot count" if attested else ""
+        return reworded(refusal, f"capture each missing run from `{begin}`, then run {again}", more)
+
+
+def reworded(refusal: Refusal, advice: str, more: str = "") -> Refusal:
+    """Return a refusal of the same type with other advice, and with `more` after its message."""
+    return type(refusal)(refusal.rule, refusal.message + more, advice, refusal.runs)
+
+
+def _not_clean(plan: Plan) -> Refusal:
+    cause = "differs from its commit" if plan.revision else "is not in a Git checkout"
+    return Refusal(
+        Rule.REQUIRED,
+        f"the policy requires clean source, and {plan.procedure.name} {cause}",
+        "commit ledgerd.toml and the inputs, or have Git ignore those that are data. If "
+        "`git status` shows nothing, look for a sparse checkout, a missing submodule, an LFS "
+        "pointer or converted line ends, or certify it with --rev HEAD",
+    )
+
+
+def cite(dossier: Dossier, agreeing: list[str], among: int = 1) -> list[str]:
+    """Return the runs to cite for one of `among` outcomes: the first, and one of each signer."""
+    one_each = {dossier.runs[key].signer: key for key in reversed(agreeing)}
+    return list(dict.fromkeys([*agreeing[: _MOST_CITED // among], *one_each.values()]))
+
+
+def claim_fields(
+    dossier: Dossier, plan: Plan, cited: list[str], signer: str, facts: Facts
+) -> dict[str, Any]:
+    """Return the fields that a row and an outcome set have in common."""
+    names, policy = [dossier.runs[key].procedure for key in cited], dossier.state.policy
+    name = plan.procedure.name if plan.procedure.name in names else names[0]
+    return {
+        **stamps.heading(signer, name, plan.subject_id),
+        "masks": plan.masks_id,
+        "mask_set": plan.mask_set,
+        "reasons": plan.procedure.judging.reasons,
+        "route": plan.procedure.route,
+        "min_processes": policy.min_processes,
+        "min_signers": policy.min_signers,
+        "definition": plan.subject,
+        "facts": facts,
+        "fact_sources": plan.procedure.facts,
+    }
+
+
+def nothing_to_cite(dossier: Dossier, plan: Plan) -> Refusal:
+    """Return the refusal for a claim of which no run could be the evidence."""
+    failed = [key for key, run in counted_runs(dossier).items() if run.end == "failed"]
+    if not failed:
+        message = f"0 processes have run this subject via {plan.procedure.route!r}"
+        return Refusal(Rule.PROCESSES, f"{message} under today's masks", "")
+    # A traced one would dissent as soon as another agrees, so it is set aside with them.
+    traced = (key for key, run in dossier.runs.items() if run.trace and run.end == "failed")
+    failed += [key for key in traced if key not in dossier.aside]
+    each = Objections(dossier, "", [""]).described(5, failed)
+    return Refusal(Rule.EVIDENCE, f"there is no complete run to cite: {each}", "", failed)

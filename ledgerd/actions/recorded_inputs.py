@@ -10,14 +10,15 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.formats.parts import unmasked
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import commit_folder
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.queries import claims, kept_outputs
+from ledgerd.queries.planner import own_files
 from ledgerd.records.model import Input, Run
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import borrowing, recorded, trace_listing
@@ -44,27 +45,27 @@ class Located(Struct):
 
 @contextmanager
 def located(
-    session: Session, run: Run, places: Sequence[Path], timeout: float | None = None
+    ledger: LocalLedger, run: Run, places: Sequence[Path], timeout: float | None = None
 ) -> Iterator[Located]:
     """If it takes an earlier commit, the plan's root is an export of that."""
-    own = recorded.procedure_of(run, session.paths.config)
+    own = recorded.procedure_of(run, ledger.paths.config)
     own = structs.replace(own, timeout=timeout or own.timeout)
-    dossier = session.state().dossier(run.subject)
+    dossier = ledger.state().dossier(run.subject)
     searched = [*(place.resolve() for place in places), own.root]
     with ExitStack() as stack:
         folder = stack.enter_context(disk.scratch_folder())
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:
-            search = InputFinder(searched, partial(from_store, session.kept, folder))
-            rebuilt = recorded.rebuild(procedure, run, search, session.own_files())
+            search = InputFinder(searched, partial(from_store, ledger.kept, folder))
+            rebuilt = recorded.rebuild(procedure, run, search, own_files(ledger))
             found = rebuilt.found_at.items()
             whence = {
                 n: t for n, path in found for top, t in labels.items() if path.is_relative_to(top)
             }
             return Located(rebuilt, whence, changed_since(dossier, run, procedure))
 
-        with session.progress.working("looking for the inputs"):
+        with ledger.progress.working("looking for the inputs"):
             best = attempt(own)
             for commit in _likely_commits(dossier, best.rebuilt) if best.shortfall else ():
                 export = stack.enter_context(commit_folder.written_out(commit, own.root))

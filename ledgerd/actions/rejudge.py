@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import short
 from ledgerd.explain import outcome
@@ -18,7 +17,7 @@ from ledgerd.records import ids, messages
 from ledgerd.records.model import MaskSet, Output, Rejudgement, Row, Run
 from ledgerd.repo.writer import Batch
 from ledgerd.rules.state import Dossier
-from ledgerd.runner import conclusion, run_record
+from ledgerd.runner import conclusion
 from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import Kept, NotKept
 
@@ -33,7 +32,7 @@ class Rejudged(Struct):
 
 
 def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Output]:
-    """Its outputs as the `decode` commands of the user's own file read them."""
+    """Return a run's outputs as the `decode` commands of the user's own file read them."""
     mask_set, subject = procedure.judging.mask_set, run.definition
     outputs = readable(run, mask_set)
     is_same = run.mask_set.against == mask_set.against
@@ -45,20 +44,8 @@ def decoded_today(run: Run, procedure: Procedure, kept: Kept) -> dict[str, Outpu
     return outputs
 
 
-def rejudge_procedure(session: Session, name: str, params: list[str]) -> tuple[Rejudged, Dossier]:
-    with session.plan(session.procedure(name), params) as plan:
-        run_record.keep_inputs(plan, session.kept)
-        done = rejudge_for_plan(session, plan)
-        if plan.mask_set.lacks_reference:
-            certify = session.command("certify", name, *params)
-            session.progress.note(
-                f"its tolerance has no reference yet: `{certify}` makes one, and rejudges"
-            )
-    return done, session.writer.dossier(plan.subject_id)
-
-
 def rejudge_for_plan(ledger: LocalLedger, plan: Plan) -> Rejudged:
-    """Bring every run of the subject under today's masks, and under those of its rows."""
+    """Judge every run of the plan's subject under its masks, and under those of its claims."""
     ledger.writer.flush()
     runs = ledger.writer.dossier(plan.subject_id).runs
     return rejudge_for_rows(ledger, plan.subject_id, runs, plan)
@@ -67,6 +54,7 @@ def rejudge_for_plan(ledger: LocalLedger, plan: Plan) -> Rejudged:
 def rejudge_for_rows(
     ledger: LocalLedger, subject: str, runs: Mapping[str, Run], plan: Plan | None = None
 ) -> Rejudged:
+    """Judge these runs under the masks of their subject's claims, and of any plan."""
     dossier = ledger.writer.dossier(subject)
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
     wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.judging.reasons)} if plan else {}
@@ -79,7 +67,7 @@ def rejudge_for_rows(
 
 
 def rejudge_against(ledger: LocalLedger, row: Row, baseline: Row) -> Rejudged:
-    """Holds a row's evidence against the reference of another subject's row."""
+    """Judge a row's evidence under the masks and the reference of another subject's row."""
     dossier = ledger.writer.dossier(row.subject)
     runs = {key: dossier.runs[key] for key in row.evidence}
     return _rejudge(ledger, dossier, runs, {baseline.masks: (baseline.mask_set, baseline.reasons)})

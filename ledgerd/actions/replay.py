@@ -1,91 +1,256 @@
-"""Runs a recorded procedure again, on this host, once its owner has seen what that means."""
+"""The one way to run a recorded thing again: prepare it, show it to its owner, and carry it out."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from ledgerd.actions import recorded_inputs
+from ledgerd.actions.certify import Attempted, certify_plan
 from ledgerd.actions.rejudge import rejudge_for_rows
-from ledgerd.actions.runs import Recording
-from ledgerd.actions.session import Session
-from ledgerd.actions.tracing import void_at_commit
+from ledgerd.actions.runs import Request, make_runs
 from ledgerd.base.errors import Problem
+from ledgerd.base.progress import Progress
 from ledgerd.base.text import listed
 from ledgerd.explain.groups import Group
-from ledgerd.queries import lookup, subjects
-from ledgerd.queries.claims import RowStatus, rows_of
+from ledgerd.formats import decode_commands
+from ledgerd.ledger import LocalLedger
+from ledgerd.project import params
+from ledgerd.project.pipeline import Step
+from ledgerd.queries.changes import between, changed_tools, hash_on_this_host, text_change
+from ledgerd.queries.claims import Waiting, rows_of, waiting_of
 from ledgerd.queries.contrast import explain
-from ledgerd.queries.lookup import UnknownId
-from ledgerd.queries.subjects import Split
-from ledgerd.records.model import Row
-from ledgerd.runner import readiness, recorded
+from ledgerd.queries.lookup import NamedRun, UnknownId, named_run
+from ledgerd.queries.planner import Planner, hiding_secrets
+from ledgerd.records.ids import bounded
+from ledgerd.records.model import Input, Run, as_list
+from ledgerd.runner import environment
 from ledgerd.runner.execute import RunResult
+from ledgerd.runner.packages import declared_versions
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.recorded import Rebuilt
+from ledgerd.store.kept import Kept
+from ledgerd.system import disk
+from ledgerd.system.files import BadFile
 
 
-class Reproduction(Struct):
-    named: lookup.NamedRun
-    rebuilt: recorded.Rebuilt
-    differences: list[tuple[bool, str]]
-    whence: dict[str, str]
+class Replay(Struct, frozen=True):
+    """A recorded run, planned for this host. Nothing of it has run yet."""
+
+    named: NamedRun
+    rebuilt: Rebuilt
+    obstacles: list[str]
+    """How this host differs in ways that may well contest the row for nothing."""
+    remarks: list[str]
+    whence: dict[str, str] = {}
+    """For each input that is not a file of the user's: where it was found."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.rebuilt.plan
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.obstacles + self.remarks
+
+
+class Replayed(Struct, frozen=True):
+    replay: Replay
     runs: list[RunResult] = []
-    rows: list[RowStatus] = []
+    agrees: bool | None = None
+    """None if nothing ran, or every run is void."""
     groups: list[Group] = []
-    splits: list[Split] = []
 
-    @property
-    def obstacles(self) -> list[str]:
-        return [text for is_grave, text in self.differences if is_grave]
 
-    @property
-    def agrees(self) -> bool | None:
-        said = {result.run.outcome for result in self.runs if result.run.end != "void"}
-        return said == {self.named.run.outcome} if said else None
+class Consent(NamedTuple):
+    """What --yes and --anyway have agreed to in advance."""
+
+    yes: bool
+    anyway: bool
+
+    def allows(
+        self, progress: Progress, missing: Sequence[Input], obstacles: Sequence[str]
+    ) -> bool:
+        """Return whether commands from a ledger may run, once they have been shown."""
+        is_ready = not missing and (self.anyway or not obstacles)
+        return is_ready and (self.yes or progress.confirm("Run it?"))
 
 
 @contextmanager
 def prepared(
-    session: Session, text: str, places: Sequence[Path], timeout: float | None
-) -> Iterator[Reproduction]:
-    """Finds the inputs, and runs nothing."""
+    ledger: LocalLedger, text: str, places: Sequence[Path], timeout: float | None
+) -> Iterator[Replay]:
+    """Find the inputs of the run or row with this ID. Raises Problem if it cannot be replayed."""
     try:
-        named = lookup.named_run(session.state(), text)
+        named = named_run(ledger.state(), text)
     except UnknownId as error:
-        raise Problem(f"{error}. If it is new, run `{session.command('sync')}`") from error
+        raise Problem(f"{error}. If it is new, run `{ledger.command('sync')}`") from error
     if named.run.end != "complete" or named.run.instrument:
         raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
-    with recorded_inputs.located(session, named.run, places, timeout) as inputs:
-        rebuilt = structs.replace(inputs.rebuilt, plan=session.for_this_ledger(inputs.rebuilt.plan))
-        found = list(readiness.differences(rebuilt.plan, named.run))
-        found += undeclared_changes(inputs.changed)
-        if isinstance(named.record, Row):
-            rows = rows_of(session.state().dossier(named.record.subject))
-            standing = next(row.standing for row in rows if row.record == named.record)
-            if not standing.holds:
-                found.append((False, f"the row is {standing} already"))
-        yield Reproduction(named, rebuilt, found, inputs.whence)
+    with recorded_inputs.located(ledger, named.run, places, timeout) as inputs:
+        plan = hiding_secrets(inputs.rebuilt.plan, ledger)
+        replay = replay_of(named, structs.replace(inputs.rebuilt, plan=plan), inputs.changed)
+        dossier = ledger.state().dossier(named.run.subject)
+        rows = (row for row in rows_of(dossier) if row.record == named.record)
+        fallen = [f"the row is {row.standing} already" for row in rows if not row.standing.holds]
+        yield structs.replace(replay, remarks=replay.remarks + fallen, whence=inputs.whence)
 
 
-def undeclared_changes(changed: list[str]) -> list[tuple[bool, str]]:
-    said = f"it read {listed(changed, 3)}, undeclared, and not as it is here"
-    return [(True, said)] if changed else []
+def replay_of(named: NamedRun, rebuilt: Rebuilt, changed: Sequence[str] = ()) -> Replay:
+    """Return a replay with all in which this host differs from the run's.
+
+    `changed` are the undeclared files that a trace of it saw, and that are otherwise here.
+    """
+    plan, run = rebuilt.plan, named.run
+    obstacles = list(_obstacles(plan, run))
+    if changed:
+        obstacles.append(f"it read {listed(list(changed), 3)}, undeclared, and not as it is here")
+    tools = changed_tools(plan, [run], lambda tool: hash_on_this_host(plan, tool) or None)
+    remarks = [f"{tool.name} is another build here than in the recorded run" for tool in tools]
+    return Replay(named, rebuilt, obstacles, remarks)
 
 
-def carry_out(session: Session, done: Reproduction, number: int) -> None:
-    plan, kept = done.rebuilt.plan, session.kept
-    assert not done.rebuilt.missing, "the subject would name inputs that the run never got"
-    readiness.require_programs(plan)
-    readiness.require_same_versions(plan)
-    void = void_at_commit(session, plan)
-    done.runs = [void] if void else Recording(session).runs(plan, number)
-    session.writer.flush()
-    rejudge_for_rows(session, plan.subject_id, {result.id: result.run for result in done.runs})
-    dossier = session.writer.dossier(plan.subject_id)
-    every = rows_of(dossier)
-    is_row = isinstance(done.named.record, Row)
-    done.rows = [row for row in every if not is_row or row.record == done.named.record]
-    first = done.named.run
-    if differing := [r.run for r in done.runs if r.run.outcome not in (None, first.outcome)]:
-        done.groups = explain(first, differing, plan.mask_set, kept, dossier)
-    done.splits = subjects.splits(dossier, plan.masks_id, first.outcome or "")
+def _obstacles(plan: Plan, run: Run) -> Iterator[str]:
+    procedure = plan.procedure
+    for word in as_list(procedure.run):
+        for name in params.named_at_root(word):
+            if not os.path.lexists(procedure.root / name):
+                yield f"the command names {procedure.root / name}, which is not there"
+    for name in str(run.conditions.get("passed", "")).split():
+        if name in procedure.pass_env and name not in os.environ:
+            yield f"{name} was set for the recorded run, and is not set here"
+    for name in sorted(procedure.origin.withheld & {*procedure.pass_env} & os.environ.keys()):
+        yield f"the record asks for your {name}, which your ledgerd.toml does not pass to it"
+    there = run.conditions.get("scratch")
+    if there and there != bounded(str(disk.scratch_root()), 500):
+        yield f"its folder is fixed, and was elsewhere: set LEDGERD_SCRATCH={there}"
+
+
+def carry_out(
+    ledger: LocalLedger, replay: Replay, number: int, apart: Kept | None = None
+) -> Replayed:
+    """Run it `number` times, and hold the runs against the record.
+
+    They are recorded, unless their bytes are to go `apart`. Raises Problem if this host lacks a
+    program, or if they would be recorded and it has other versions.
+    """
+    plan, first = replay.plan, replay.named.run
+    assert not replay.rebuilt.missing, "the subject would name inputs that the run never got"
+    require_programs(plan)
+    if apart:
+        versions = list(_other_versions(plan))
+        replay = structs.replace(replay, remarks=replay.remarks + versions)
+        for text in versions:
+            ledger.progress.note(text)
+    else:
+        require_same_versions(plan)
+    made, dossier = make_runs(ledger, plan, Request(apart=apart), number).shown, None
+    if not apart:
+        ledger.writer.flush()
+        rejudge_for_rows(ledger, plan.subject_id, {result.id: result.run for result in made})
+        dossier = ledger.writer.dossier(plan.subject_id)
+    counted = [result.run for result in made if result.run.end != "void"]
+    differing = [run for run in counted if run.outcome != first.outcome]
+    groups = explain(first, differing, plan.mask_set, apart or ledger.kept, dossier)
+    return Replayed(replay, made, not differing if counted else None, groups)
+
+
+def require_programs(plan: Plan) -> None:
+    """Raise Problem if this host lacks a program, for want of which a run would contest a row."""
+    procedure = plan.procedure
+    tools = [params.fill(tool, plan.values) for tool in procedure.tools]
+    absent = [tool for tool in tools if not hash_on_this_host(plan, tool)]
+    if absent:
+        raise Problem(f"this host has not got {listed(absent)}, which the procedure uses")
+    for name, command in procedure.judging.commands.items():
+        with suppress(BadFile):
+            if decode_commands.pin(command.run, procedure.root) == command:
+                continue
+        raise Problem(
+            f"output {name!r} is decoded by {listed(list(command.files))}, "
+            f"and {procedure.root} has not got those same files. Copy them there."
+        )
+
+
+def require_same_versions(plan: Plan) -> None:
+    """Run the record's `versions` commands, and raise Problem if one prints something else."""
+    cause = next(_other_versions(plan), None)
+    if cause:
+        raise Problem(f"{cause}. That would be another subject: install that version.")
+
+
+def _other_versions(plan: Plan) -> Iterator[str]:
+    recorded = plan.subject
+    here = structs.replace(
+        recorded,
+        versions=recorded.versions | environment.printed_versions(plan.procedure, plan.values),
+        packages=declared_versions(plan.procedure, plan.values),
+    )
+    for kind, name, was, now in between(recorded, here):
+        if kind == "package":
+            yield f"{name} is {now} here, and {was} in the record"
+        else:
+            how = text_change(was or "", now or "")
+            yield f"`{name}` prints otherwise here than in the record: {how}"
+
+
+class Cosigned(Struct, frozen=True):
+    replay: Replay
+    certification: Attempted | None = None
+    """None if it was not run."""
+    still_needs: int | None = None
+    """How many signers it waits for now, if it does."""
+
+
+def cosign(ledger: LocalLedger, plan: Plan, replay: Replay, request: Request) -> Cosigned:
+    """Add this host's run of the plan to those that wait for a signer, and offer the row."""
+    require_programs(plan)
+    done = certify_plan(ledger, plan, request)
+    now = waiting_of(ledger.writer.dossier(plan.subject_id))
+    needs = (one.needs for one in now if one.needs and ledger.writer.name in one.signers)
+    return Cosigned(replay, done, next(needs, None))
+
+
+def own_replay(
+    planner: Planner, one: Waiting, stack: ExitStack, timeout: float | None = None
+) -> tuple[Replay, Sequence[str]] | None:
+    """Return waiting runs as this checkout yields them, and the words for that, if it does.
+
+    Only a procedure's own defaults and sweeps are tried, so the ledger does no more than select.
+    """
+    run = one.record
+    files = {how.param for how in run.staged.values()}
+    plain = {k: as_list(v) for k, v in run.definition.params.items() if k not in files}
+    try:
+        cases = planner.pipeline.cases(Step(run.procedure))
+    except Problem:
+        return None
+    for step in cases:
+        # Planning a case hashes its inputs, so those with other values are passed over.
+        is_likely = all(plain.get(k, v) == v for k, v in step.given.items())
+        plan = own_plan(planner, run, step.line, stack, timeout) if is_likely else None
+        if plan:
+            changed = recorded_inputs.changed_since(one.dossier, run, plan.procedure)
+            inputs = {source.name: source.top.path for source in plan.sources}
+            rebuilt = Rebuilt(plan, [], inputs)
+            return replay_of(NamedRun(one.id, run, run), rebuilt, changed), step.line
+    return None
+
+
+def own_plan(
+    planner: Planner, run: Run, words: Sequence[str], stack: ExitStack, timeout: float | None
+) -> Plan | None:
+    """Return the checkout's plan for these words, if it has the run's subject, route and masks."""
+    try:
+        own = planner.project.procedure(words[0])
+        if own.steps:
+            return None
+        own = structs.replace(own, timeout=timeout or own.timeout).with_origin(is_untried=True)
+        plan = stack.enter_context(planner.plan(own, words[1:]))
+    except Problem:
+        return None
+    is_same = (plan.subject_id, own.route, plan.masks_id) == (run.subject, run.route, run.masks)
+    return plan if is_same else None

@@ -1,7 +1,4 @@
-"""Sends runs out as a job array, waits for it, and commits what it made.
-
-MEND_ sbatch, squeue and scancel.
-"""
+"""Sends runs out as a Slurm job array, waits for it, and commits what it made."""
 
 import os
 import re
@@ -17,7 +14,7 @@ from subprocess import DEVNULL, CompletedProcess
 from typing import NamedTuple
 
 from ledgerd.actions import slurm_task
-from ledgerd.actions.session import Session
+from ledgerd.actions.slurm_task import TaskOrder, TaskReport
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
 from ledgerd.host import stamps, state_files
@@ -35,7 +32,7 @@ _OURS = re.compile(
 )
 
 
-class Job(NamedTuple):
+class SlurmJob(NamedTuple):
     number: str
     cluster: str = ""
 
@@ -58,19 +55,19 @@ class Job(NamedTuple):
             raise Problem(f"{cause}. Its runs will wait in the spool.")
 
 
-def check_options(options: Sequence[str]) -> None:
+def _check_options(options: Sequence[str]) -> None:
     if taken := next(filter(_OURS.match, options), None):
         raise Problem(f"sbatch option {taken}: ledgerd makes and follows the array itself")
 
 
-def script_for(line: str, folder: Path) -> str:
+def _script_for(line: str, folder: Path) -> str:
     """It execs, so that Slurm's signals reach ledgerd, and it lives to record the run as void."""
     # Slurm drops a backslash from the path of a log, so then the task opens its own.
     log = f' > {shlex.quote(str(folder))}/"$SLURM_ARRAY_TASK_ID.log" 2>&1'
     return "#!/bin/sh\nexec " + line + (log if "\\" in str(folder) else "") + "\n"
 
 
-def submit(script: Path, name: str, array: str, options: Sequence[str]) -> Job:
+def _sbatch(script: Path, name: str, array: str, options: Sequence[str]) -> SlurmJob:
     log = str(script.parent).replace("%", "%%") + "/%a.log"
     log = os.devnull if "\\" in log else log
     ours = [f"--job-name={name}", f"--output={log}", "--ntasks=1"]
@@ -81,7 +78,7 @@ def submit(script: Path, name: str, array: str, options: Sequence[str]) -> Job:
         said = clip("; ".join((done.stderr or done.stdout).splitlines()), 600)
         hint = _array_limit() if "job array specification" in said else ""
         raise Problem(f"sbatch did not take the job, so nothing was run: {said}{hint}")
-    return Job(found[1], found[2] or "")
+    return SlurmJob(found[1], found[2] or "")
 
 
 def _array_limit() -> str:
@@ -108,74 +105,81 @@ _LONGEST_PAUSE = 30.0
 _ARRIVAL_SECONDS = 70
 
 
-def runs(
-    session: Session,
-    plan: Plan,
-    words: Sequence[str],
-    number: int,
-    options: Sequence[str],
-    gap: float = 0,
-    first_ended: str | None = None,
-) -> list[RunResult]:
-    """Complete runs come first, then void ones, then failed ones. A task may make none."""
+class Array(NamedTuple):
+    """What is asked of a job array."""
+
+    words: Sequence[str]
+    """The procedure's name and its K=V words."""
+    options: Sequence[str]
+    """For sbatch."""
+    tasks: int
+    gap: float
+    first_ended: str | None
+
+
+def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult]:
+    """Make runs as a job array, and return the complete ones, then the void, then the failed.
+
+    A task may make none. Raises Problem if none does, and Unjudged if a run cannot be judged.
+    """
     require_launched(plan.procedure)
-    check_options(options)
-    require_reference(plan, session.kept)
-    session.writer.require_role("run")
-    session.require_recordable(plan)
-    order = slurm_task.Order(
-        ledger=str(session.home.path),
-        invocation=state_files.invocation_of_caller(plan.procedure, words),
-        signer=session.writer.name,
+    _check_options(array.options)
+    require_reference(plan, ledger.kept)
+    commit_folder, config = plan.procedure.origin.commit_folder, ledger.paths.config
+    order = TaskOrder(
+        ledger=str(ledger.home.path),
+        invocation=state_files.invocation_of_caller(plan.procedure, array.words),
+        signer=ledger.writer.name,
         nonce=stamps.new_nonce(),
         subject=plan.subject_id,
         masks=plan.masks_id,
         mask_set=plan.mask_set,
         modes=plan.modes,
-        tasks=number,
+        tasks=array.tasks,
         is_traced=plan.variant is TRACED,
-        gap=gap,
-        rev=session.export.commit.id if session.export else None,
-        named_config=str(session.paths.config.absolute()) if session.paths.config else None,
-        first_ended=first_ended,
+        gap=array.gap,
+        rev=commit_folder.commit.id if commit_folder else None,
+        named_config=str(config.absolute()) if config else None,
+        first_ended=array.first_ended,
         scratch=str(disk.scratch_root()) if plan.procedure.workdir == "fixed" else None,
     )
-    folder = session.home.path / "slurm" / order.nonce[:12]
-    job = _submit(folder, order, plan, options)
+    folder = ledger.home.path / "slurm" / order.nonce[:12]
+    job = _submit(folder, order, plan, array.options)
     try:
-        session.progress.note(f"{count(number, 'run')} went out as Slurm job {job.number}")
-        _wait(session, job)
+        ledger.progress.note(f"{count(array.tasks, 'run')} went out as Slurm job {job.number}")
+        _wait(ledger, job)
     except KeyboardInterrupt:
         job.cancel()
-        session.progress.note(f"cancelled job {job.number}; its unfinished runs are void")
+        ledger.progress.note(f"cancelled job {job.number}; its unfinished runs are void")
         raise
-    session.home.spool.recover_job(order.nonce, session.rescue)
-    results = _gather(session, order, slurm_task.told_in(folder))
+    ledger.home.spool.recover_job(order.nonce, ledger.rescue)
+    results = _gather(ledger, order, slurm_task.reports_in(folder))
     for result in results:
-        session.progress.recorded(result.id, result.run)
-    if len(results) < number:
-        _explain_missing(session, job, folder, number - len(results), bool(results))
+        ledger.progress.recorded(result.id, result.run)
+    if len(results) < array.tasks:
+        _explain_missing(ledger, job, folder, array.tasks - len(results), bool(results))
     else:
         disk.remove_tree(folder)
-    if unjudged := [result for result in results if why_unjudged(result.run)]:
+    unjudged = [result for result in results if why_unjudged(result.run)]
+    if unjudged:
         raise Unjudged(unjudged)
     return sorted(results, key=lambda result: ("complete", "void", "failed").index(result.run.end))
 
 
-def _submit(folder: Path, order: slurm_task.Order, plan: Plan, options: Sequence[str]) -> Job:
+def _submit(folder: Path, order: TaskOrder, plan: Plan, options: Sequence[str]) -> SlurmJob:
     state_files.save(folder / "order.json", order)
     line = shlex.join([sys.executable, "-P", "-m", slurm_task.__name__, str(folder)])
-    disk.write_atomically(folder / "task.sh", os.fsencode(script_for(line, folder)))
+    disk.write_atomically(folder / "task.sh", os.fsencode(_script_for(line, folder)))
     one_at_a_time = "%1" if plan.procedure.workdir == "in-place" else ""
     name, array = f"ledgerd-{plan.procedure.name}", f"1-{order.tasks}{one_at_a_time}"
     try:
-        return submit(folder / "task.sh", name, array, options)
+        return _sbatch(folder / "task.sh", name, array, options)
     except Problem:
         disk.remove_tree(folder)
         raise
 
 
-def _wait(ledger: LocalLedger, job: Job) -> None:
+def _wait(ledger: LocalLedger, job: SlurmJob) -> None:
     began, last = time.monotonic(), None
     while True:
         try:
@@ -186,14 +190,13 @@ def _wait(ledger: LocalLedger, job: Job) -> None:
             news = str(error)
         waited = time.monotonic() - began
         if news != last and waited > 10:
-            ledger.progress.note(f"job {job.number}: {(last := news)}")
+            ledger.progress.note(f"job {job.number}: {news}")
+            last = news
         with ledger.progress.working(f"job {job.number}: {news}"):
             time.sleep(min(0.3 + waited / 10, _LONGEST_PAUSE))
 
 
-def _gather(
-    ledger: LocalLedger, order: slurm_task.Order, told: list[slurm_task.Told]
-) -> list[RunResult]:
+def _gather(ledger: LocalLedger, order: TaskOrder, told: list[TaskReport]) -> list[RunResult]:
     said, deadline = {one.id: one for one in told}, time.monotonic() + _ARRIVAL_SECONDS
     while True:
         ledger.writer.flush()
@@ -201,20 +204,21 @@ def _gather(
         made = {key: run for key, run in every.items() if run.extra.get("job") == order.nonce}
         if not (unseen := said.keys() - made.keys()):
             break
-        if (held := unseen & ledger.writer.held.keys()) or time.monotonic() > deadline:
+        held = unseen & ledger.writer.held.keys()
+        if held or time.monotonic() > deadline:
             name, flush = f"run {short(min(held or unseen))}", ledger.command("flush")
             raise Problem(f"{name} was made, but is not in the ledger. `{flush}` says why.")
         time.sleep(1)
     results = []
     for key, run in made.items():
-        one = said.get(key, slurm_task.Told(id=key))
+        one = said.get(key, TaskReport(id=key))
         stderr = (one.stderr_tail, one.stderr_size, one.failing_line, one.also_wrote)
         results.append(RunResult(run, True, why_ended(run) is Why.STOPPED, *stderr))
     return results
 
 
 def _explain_missing(
-    ledger: LocalLedger, job: Job, folder: Path, missing: int, go_on: bool
+    ledger: LocalLedger, job: SlurmJob, folder: Path, missing: int, go_on: bool
 ) -> None:
     causes = []
     for log in sorted(folder.glob("*.log")):

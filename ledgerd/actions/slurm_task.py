@@ -4,24 +4,24 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import stamps, state_files
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.claims import STAGGER
+from ledgerd.queries.planner import Planner
 from ledgerd.records.model import MaskSet
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import TRACED
 from ledgerd.system import disk, files
 
 
-class Order(Struct, kw_only=True):
+class TaskOrder(Struct, kw_only=True):
     ledger: str
     invocation: state_files.Invocation
     signer: str
@@ -42,7 +42,7 @@ class Order(Struct, kw_only=True):
     """Set where the run's path must be the submitter's."""
 
 
-class Told(Struct, kw_only=True):
+class TaskReport(Struct, kw_only=True):
     """What the submitter's terminal would have been told of the run."""
 
     id: str
@@ -54,18 +54,19 @@ class Told(Struct, kw_only=True):
     denied: list[str] = []
 
 
-def told_in(folder: Path) -> list[Told]:
+def reports_in(folder: Path) -> list[TaskReport]:
     files = (path for path in disk.listing(folder) if path.suffix == ".told")
-    return [told for path in files if (told := state_files.load(path, Told))]
+    return [told for path in files if (told := state_files.load(path, TaskReport))]
 
 
 def carry_out(folder: Path) -> RunResult:
-    order = state_files.load(folder / "order.json", Order)
+    """Make the run that the folder's order asks for. Raises Problem if it is not the same here."""
+    order = state_files.load(folder / "order.json", TaskOrder)
     if order is None:
         raise Problem(f"this node cannot see {folder}: the ledger must be in a shared folder")
     called = order.invocation
     config = order.named_config if order.rev else called.config
-    own = Session(Paths(Path(order.ledger), Path(config) if config else None))
+    ledger = LocalLedger(Paths(Path(order.ledger), Path(config) if config else None))
     os.chdir(called.cwd)
     state_files.require_passed(called.passed)
     # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
@@ -74,30 +75,23 @@ def carry_out(folder: Path) -> RunResult:
     if called.umask is not None:
         os.umask(called.umask)
     name, *params = called.words
-    with (
-        own.at(order.rev) as session,
-        session.plan(
-            session.procedure(name).held_to(order.mask_set), params, asks_ledger=False
-        ) as plan,
-    ):
+    with ExitStack() as stack:
+        planner = stack.enter_context(Planner(ledger).at(order.rev))
+        procedure = planner.project.procedure(name).held_to(order.mask_set)
+        plan = stack.enter_context(planner.plan(procedure, params, asks_ledger=False))
         if plan.subject_id != order.subject:
             plan = plan.with_modes()
-        if (plan.subject_id, plan.masks_id, plan.modes) != (
-            order.subject,
-            order.masks,
-            order.modes,
-        ):
+        submitted = order.subject, order.masks, order.modes
+        if (plan.subject_id, plan.masks_id, plan.modes) != submitted:
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")
         plan = structs.replace(plan, variant=TRACED if order.is_traced else None)
         if _arrive(folder) == order.tasks:
             _let_clocks_move_on(folder, order)
-        home = session.home
-        result = execute(
-            plan, order.signer, session.kept, home.spool, session.progress, job=order.nonce
-        )
-    extras = {name: getattr(result, name) for name in Told.__struct_fields__[2:]}
-    told = Told(id=result.id, ended=result.run.ended, **extras)
+        spool = ledger.home.spool
+        result = execute(plan, order.signer, ledger.kept, spool, ledger.progress, job=order.nonce)
+    extras = {name: getattr(result, name) for name in TaskReport.__struct_fields__[2:]}
+    told = TaskReport(id=result.id, ended=result.run.ended, **extras)
     state_files.save(folder / f"{result.id}.told", told)
     return result
 
@@ -111,11 +105,11 @@ def _arrive(folder: Path) -> int:
     raise AssertionError
 
 
-def _let_clocks_move_on(folder: Path, order: Order) -> None:
+def _let_clocks_move_on(folder: Path, order: TaskOrder) -> None:
     """As `certify` spaces its runs, except that a node is not kept idle through a long one."""
     deadline = time.monotonic() + max(STAGGER, order.gap) + 1
     while order.gap and (order.tasks > 1 or order.first_ended) and time.monotonic() < deadline:
-        ends = [order.first_ended, *(told.ended for told in told_in(folder))]
+        ends = [order.first_ended, *(told.ended for told in reports_in(folder))]
         if any(end and stamps.seconds_between(end, stamps.now()) > order.gap for end in ends):
             return
         time.sleep(0.1)

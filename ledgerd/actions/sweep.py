@@ -1,148 +1,210 @@
 """Certifies many steps, upstream first. One that is certified already makes no run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Certification, certify_plan
-from ledgerd.actions.evidence import Request
-from ledgerd.actions.session import Session
+from ledgerd.actions.certify import Attempted, Certified, certify_plan
+from ledgerd.actions.runs import Request, flushed
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import short
+from ledgerd.base.text import listed, short
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
-from ledgerd.project.procedure import Procedure
-from ledgerd.queries import status, steps, upstream
-from ledgerd.queries.steps import Selection, StepStatus
-from ledgerd.runner import RunProgress
+from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure
+from ledgerd.queries import steps
+from ledgerd.queries.changes import fitting_traces
+from ledgerd.queries.planner import NotReady, Planner
+from ledgerd.queries.steps import Selection, StepInfo
+from ledgerd.queries.view import current_view
+from ledgerd.rules.state import Dossier
+from ledgerd.runner.execute import Unjudged
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_listing import changed_source_files
 from ledgerd.system.cores import Forks
 
-T = TypeVar("T")
+
+class Swept(NamedTuple):
+    step: Step
+    info: StepInfo
+    remarks: Sequence[str] = ()
 
 
-class Sweep(Struct, Generic[T]):
-    session: Session
+class Sweep(Struct):
+    planner: Planner
     selection: Selection
     request: Request
-    describe: Callable[[Certification], T]
-    """Called where the step ran, so what it gives must be plain data."""
-    done: dict[Step, tuple[StepStatus, T | None]] = {}
+    describe: Callable[[Attempted], list[str]] = lambda _: []
+    """Gives a step's remarks. It is called where the step ran, which may be a fork."""
+    _done: dict[Step, Swept] = {}
+    _remade: set[Step] = set()
+    """The steps that were run once more, for their bytes."""
 
-    def carry_out(self, jobs: int = 1) -> list[tuple[StepStatus, T | None]]:
-        session, every = self.session, self.selection.steps
-        session.writer.require_role("certify")
-        needs = {step: [*session.pipeline.needs(step).values()] for step in every}
-        (order := TopologicalSorter(needs)).prepare()
+    def carry_out(self, jobs: int = 1) -> list[Swept]:
+        """Certify each step, `jobs` at a time, and return how each stands, in their order."""
+        planner, every = self.planner, self.selection.steps
+        planner.ledger.writer.require_role("certify")
+        needs = {step: [*planner.pipeline.needs(step).values()] for step in every}
+        order = TopologicalSorter(needs)
+        order.prepare()
         ready: list[Step] = []
         place = {step: -number for number, step in enumerate(every)}
-        with Forks[tuple[StepStatus, T | None]]() as forks:
+        with Forks[Swept]() as forks:
             while order.is_active():
                 ready = sorted([*ready, *order.get_ready()], key=place.__getitem__)
                 if not ready or len(forks) == jobs:
-                    result = forks.next_result()
-                elif unmet := self._unmet(needs[step := ready.pop()]):
-                    result = steps.waiting(session, step, unmet), None
-                elif jobs == 1:
-                    result = self._certify(session, step)
+                    done = forks.next_result()
                 else:
-                    forks.start(partial(self._certify_apart, step))
-                    continue
-                self._tell(result)
-                order.done(result[0].step)
-        return [self.done[step] for step in every]
+                    step = ready.pop()
+                    unmet = next(filter(self._is_unmet, needs[step]), None)
+                    if not unmet and jobs > 1:
+                        forks.start(partial(self._certify_apart, step))
+                        continue
+                    done = (
+                        Swept(step, steps.waiting(planner, step, unmet))
+                        if unmet
+                        else self._certify(step)
+                    )
+                self._tell(done)
+                order.done(done.step)
+        return [self._done[step] for step in every]
 
-    def _unmet(self, needed: list[Step]) -> Step | None:
-        for step in needed:
-            if not (self.done[step][0].certified and steps.look(self.session, step).certified):
-                return step
-        return None
+    def _is_unmet(self, step: Step) -> bool:
+        return not (self._done[step].info.certified and self._look(step).certified)
 
-    def _tell(self, result: tuple[StepStatus, T | None]) -> None:
-        self.done[(one := result[0]).step] = result
-        if one.new_runs or not one.certified:
-            said = f"certified, row {short(one.row or '')}" if one.certified else "not certified"
-            count = f"[{len(self.done)}/{len(self.selection.steps)}]"
-            self.session.progress.step(f"{count} {one.step}: {said}")
+    def _look(self, step: Step) -> StepInfo:
+        return steps.look(self.planner, step, current_view(self.planner.ledger))
 
-    def _certify_apart(self, step: Step) -> tuple[StepStatus, T | None]:
+    def _tell(self, done: Swept) -> None:
+        self._done[done.step], info = done, done.info
+        if info.new_runs or not info.certified:
+            said = f"certified, row {short(info.row or '')}" if info.certified else "not certified"
+            place = f"[{len(self._done)}/{len(self.selection.steps)}]"
+            self.planner.ledger.progress.step(f"{place} {done.step}: {said}")
+
+    def _certify_apart(self, step: Step) -> Swept:
         """Lines from several jobs would be mixed up, so a job says nothing."""
-        own = Session(self.session.paths, RunProgress(), self.session.export)
-        own.certified.update(self.session.certified)
-        return self._certify(own, step)
+        quiet = Planner(LocalLedger(self.planner.ledger.paths), self.planner.project)
+        quiet.reliable.update(self.planner.reliable)
+        return structs.replace(self, planner=quiet)._certify(step)
 
-    def _certify(self, session: Session, step: Step) -> tuple[StepStatus, T | None]:
-        procedure = self.selection.procedure(session, step)
-        request = structs.replace(self.request, words=step.line)
+    def _certify(self, step: Step) -> Swept:
         try:
-            try:
-                with session.plan(procedure, list(step.words)) as plan:
-                    found = status.of_plan(session, plan, session.state(), is_brief=True)
-                    before = steps.summary(session, step, found)
-                    done = certify_plan(session, plan, request)
-            except upstream.NotReady as error:
-                if not error.lacks_bytes:
-                    raise
-                if (known := steps.look(session, step)).certified and not request.again:
-                    return known, None
-                if request.no_run:
-                    raise
-                _make_bytes(session, error.step, request)
-                return self._certify(session, step)
+            return self._certify_with_bytes(step)
         except Problem as error:
-            if any(result.stopped for result in getattr(error, "results", ())):
+            if isinstance(error, Unjudged) and any(result.stopped for result in error.results):
                 raise KeyboardInterrupt from error
-            return structs.replace(steps.blank(session, step), code=2, cause=str(error)), None
-        if done.was_stopped:
-            raise KeyboardInterrupt
-        return _after(before, done), self.describe(done)
+            return Swept(step, steps.troubled(self.planner, step, error))
 
-
-def _after(before: StepStatus, done: Certification) -> StepStatus:
-    cause = done.refusal.message if done.refusal else None if done.row else "a run is void"
-    return structs.replace(
-        before,
-        code=0 if done.row else 1 if done.refusal else 2,
-        row=done.row.id if done.row else before.row,
-        stale=done.stale,
-        cause=cause,
-        new_runs=len(done.new_runs),
-    )
-
-
-def _make_bytes(session: Session, step: Step, request: Request) -> None:
-    """One more run of a step that was certified on another host."""
-    if step in session.remade:
-        raise Problem(f"{step} ran here, and its outputs could not be kept")
-    session.remade.add(step)
-    session.progress.note(f"the outputs of {step} are not on this host, so it is run once more")
-    once = Request(step.line, 1, again=True, gap=0, sbatch=request.sbatch)
-    only = Selection([step], {}, {})
-    result, _ = Sweep(session, only, once, lambda _: None)._certify(session, step)
-    session.certified.pop(step, None)
-    if not result.certified:
-        raise Problem(f"{step} is not certified once it has run here: {result.cause}")
-
-
-def certify_upstream(
-    session: Session, procedure: Procedure, words: Sequence[str], request: Request
-) -> None:
-    """Raises Problem unless all that it needs is certified afterwards, with its bytes here."""
-    needed = session.pipeline.upstream(procedure, params.parse(words))
-    if not needed:
-        return
-    selection = Selection(session.pipeline.ordered(needed.values()), {}, {})
-    plain = Request((), request.number, gap=request.gap)
-    for one, _ in Sweep(session, selection, plain, lambda _: None).carry_out():
-        if not one.certified:
-            raise Problem(f"it needs {one.step}, which is not certified: {one.cause}")
-    while True:
+    def _certify_with_bytes(self, step: Step) -> Swept:
+        planner, request = self.planner, structs.replace(self.request, words=step.line)
+        declared = planner.pipeline.load(step.name)
+        procedure = structs.replace(declared, each={**declared.each, **self.selection.each})
         try:
-            with session.plan(procedure, list(words)):
-                return
-        except upstream.NotReady as error:
+            with planner.plan(procedure, step.words) as plan:
+                before = steps.step_info(planner, step, plan, planner.ledger.state())
+                done = certify_plan(planner.ledger, plan, request)
+        except NotReady as error:
             if not error.lacks_bytes:
                 raise
-            _make_bytes(session, error.step, plain)
+            before = self._look(step)
+            if before.certified and not request.again:
+                return Swept(step, before)
+            if request.no_run:
+                raise
+            self._make_bytes(error.step)
+            return self._certify(step)
+        if done.made.was_stopped:
+            raise KeyboardInterrupt
+        after = structs.replace(
+            before,
+            certified=isinstance(done, Certified),
+            row=done.row.id if isinstance(done, Certified) else None,
+            stale=done.stale,
+            cause=done.why_not[0].message if done.why_not else None,
+            new_runs=len(done.made.controls),
+            why_not=done.why_not,
+        )
+        return Swept(step, after, self.describe(done))
+
+    def _make_bytes(self, step: Step) -> None:
+        """Make one more run of a step that was certified on another host."""
+        if step in self._remade:
+            raise Problem(f"{step} ran here, and its outputs could not be kept")
+        self._remade.add(step)
+        note = f"the outputs of {step} are not on this host, so it is run once more"
+        self.planner.ledger.progress.note(note)
+        once = Request(step.line, 1, again=True, sbatch=self.request.sbatch)
+        info = structs.replace(self, selection=Selection([step]), request=once)._certify(step).info
+        self.planner.reliable.pop(step, None)
+        if not info.certified:
+            raise Problem(f"{step} is not certified once it has run here: {info.cause}")
+
+    def prepare(self, procedure: Procedure, words: Sequence[str]) -> None:
+        """Certify all that is upstream of a procedure, with its bytes here, or raise Problem."""
+        for step, info, _ in self.carry_out():
+            if not info.certified:
+                raise Problem(f"it needs {step}, which is not certified: {info.cause}")
+        while True:
+            try:
+                with self.planner.plan(procedure, words):
+                    return
+            except NotReady as error:
+                if not error.lacks_bytes:
+                    raise
+                self._make_bytes(error.step)
+
+
+@contextmanager
+def planned_across_commits(
+    planner: Planner, procedure: Procedure, words: Sequence[str], request: Request
+) -> Iterator[Plan]:
+    """Yield a plan whose subject tells two commits apart, once all upstream of it is certified.
+
+    Two commits that differ in an undeclared file have one subject, so a change would look like
+    dissent. Such a file is made an input.
+    """
+    needed = planner.pipeline.upstream(procedure, params.parse(words))
+    if needed:
+        selection = Selection(planner.pipeline.ordered(needed.values()))
+        plain = Request((), request.number, gap=request.gap)
+        Sweep(planner, selection, plain).prepare(procedure, words)
+    while True:
+        with planner.plan(procedure, words) as plan:
+            changed = _undeclared_changes(flushed(planner.ledger, plan), plan)
+            if not changed:
+                yield plan
+                return
+        note = f"it reads {listed(changed, 3)}, undeclared; that is now an input"
+        planner.ledger.progress.note(note)
+        procedure = _declaring(procedure, changed)
+
+
+def _undeclared_changes(dossier: Dossier, plan: Plan) -> list[str]:
+    runs = {k: r for k, r in dossier.runs.items() if r.end != "void" and k not in dossier.aside}
+    traces = [run.trace for run in runs.values() if run.trace]
+    if not traces or fitting_traces(dossier, plan, runs):
+        return []
+    if not traces[-1].has_every_source_file:
+        raise Problem(
+            "it reads too many undeclared files to follow. Name their folders in `inputs`."
+        )
+    return changed_source_files(traces[-1], plan.procedure)
+
+
+def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
+    for name in names:
+        is_there = not name.startswith("../") and (procedure.root / name).is_file()
+        if not is_there or InputSpec(name) in procedure.inputs:
+            raise Problem(
+                f"it reads {name}, which is not an input, and has changed or gone. Put it in the "
+                'subject, as versions = ["sha256sum FILE"] does, and name that file with --config.'
+            )
+    old = procedure.origin.table
+    table = ConfigTable(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
+    inputs = [*procedure.inputs, *map(InputSpec, names)]
+    return structs.replace(procedure, inputs=inputs).with_origin(table=table)

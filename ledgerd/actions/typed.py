@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 from msgspec import Struct, structs
 
@@ -17,7 +17,7 @@ from ledgerd.project.procedure import (
     Procedure,
     check_tolerances,
 )
-from ledgerd.records.model import EXIT_OUTPUT, OutputSpec, Workdir
+from ledgerd.records.model import EXIT_OUTPUT, OutputSpec
 from ledgerd.runner.inputs import is_private
 from ledgerd.system import files
 
@@ -101,28 +101,3 @@ def expecting(procedure: Procedure, status: int | Literal["any"]) -> Procedure:
     if status == "any" and EXIT_OUTPUT in procedure.outputs:
         raise Problem(f"--exit any adds an output named {EXIT_OUTPUT!r}, and there already is one")
     return structs.replace(procedure, exit=status)
-
-
-def adjusted(
-    procedure: Procedure,
-    masks: Sequence[str],
-    patterns: Sequence[tuple[str, str]],
-    unordered: Sequence[str],
-    workdir: str | None,
-    rtol: float = 0,
-    atol: float = 0,
-) -> Procedure:
-    """The procedure with the masks and the workdir of a command line."""
-    outputs = procedure.outputs
-    if procedure.compares_written:  # A mask may then name any file.
-        outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
-    extra, reasons = config_outputs.typed_masks(
-        masks, patterns, unordered, outputs, procedure.judging.decoder_set
-    )
-    mode = cast(Workdir, workdir or procedure.workdir)
-    every, reasons = procedure.judging.masks | extra, procedure.judging.reasons | reasons
-    near, why = config_outputs.typed_tolerance(rtol, atol, every)
-    made = structs.replace(procedure, workdir=mode)
-    made = made.with_judging(masks=every | near, reasons=reasons | why)
-    check_tolerances(made)
-    return made

@@ -1,50 +1,75 @@
-"""Finds the first commit that changes a result, or that stops repeating.
+"""`bisect`: finds the first commit that changes a result, or that stops repeating.
 
 It keeps no state of its own. Every run is in the ledger, so asking again goes on where it stopped.
-
-MEND_ What a procedure does at one commit, from the ledger if that knows, and else from new runs.
-
-MEND_ The answer of `bisect`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions import across_commits, evidence, tracing
-from ledgerd.actions.certify import Certification, certify_plan
-from ledgerd.actions.evidence import Request
+from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
+from ledgerd.actions.finding import conclude
 from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.session import Session
-from ledgerd.base.errors import Problem, Rule
+from ledgerd.actions.runs import Request, by_outcome, missing
+from ledgerd.actions.sweep import planned_across_commits
+from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.commands import compare, options
+from ledgerd.commands import options
 from ledgerd.explain.groups import Group
 from ledgerd.formats.sets import SETS
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import at_commit, params
 from ledgerd.project.ancestry import Span
-from ledgerd.project.procedure import Procedure
+from ledgerd.project.procedure import Judging, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
+from ledgerd.queries.changes import between, fitting_traces
 from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.contrast import explain, recompute
+from ledgerd.queries.contrast import explain, hold_against
+from ledgerd.queries.planner import Planner
+from ledgerd.queries.subjects import objections
 from ledgerd.records.model import Run
-from ledgerd.render import differences, rows, runs
+from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, yellow
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result
+from ledgerd.render.rows import strength_of
+from ledgerd.render.runs import trouble_lines
 from ledgerd.rules import findings, standing
-from ledgerd.rules.dissent import Objections, counted_runs
 from ledgerd.rules.state import Dossier
-from ledgerd.runner import readiness
 from ledgerd.runner.execute import DEFAULT_GAP, Unjudged
 from ledgerd.runner.plan import Plan
-from ledgerd.store.kept import NotKept
+from ledgerd.store.kept import Kept
+
+CommitVerdict = Literal["same", "differs", "noisy", "skipped"]
 
 
-class Trial(Struct):
+class TriedInfo(Struct):
+    commit: str
+    verdict: CommitVerdict
+    cause: str | None
+    subject: str | None
+    row: str | None
+    new_runs: int
+
+
+class Bisection(Result, kw_only=True):
+    """The result of `bisect`. It is true if one commit was found."""
+
+    commit: str | None
+    title: str | None
+    before: str | None
+    candidates: Sequence[str]
+    groups: list[GroupInfo]
+    skipped: list[str]
+    tried: list[TriedInfo]
+    finding: str | None
+
+
+class _Tried(Struct, frozen=True):
+    """What a procedure does at one commit."""
+
     commit: SourceCommit
     state: Literal["repeats", "noisy", "unusable"]
     cause: str = ""
@@ -53,353 +78,19 @@ class Trial(Struct):
     processes: int = 0
     groups: list[Group] = []
     """Where its own runs differ."""
-    certification: Certification | None = None
+    attempt: Attempted | None = None
 
     @property
     def row(self) -> RowStatus | None:
-        return self.certification.row if self.certification else None
-
-    @property
-    def new_runs(self) -> int:
-        done = self.certification
-        return len(done.new_runs) + len(done.traces) if done else 0
+        return self.attempt.row if isinstance(self.attempt, Certified) else None
 
 
-def try_commit(
-    session: Session,
-    commit: SourceCommit,
-    request: Request,
-    judges: Sequence[Procedure],
-) -> Trial:
-    """It is judged under the masks of the `judges`, so that its digests can be compared."""
-    name, *words = request.words
-    with session.at(commit) as there:
-        try:
-            procedure = _under_masks(there.procedure(name), judges).read_with(SETS[-1])
-            with across_commits.planned(there, procedure, words, request) as plan:
-                return _try(there, commit, plan, request)
-        except Unjudged:
-            raise
-        except Problem as error:
-            return Trial(commit, "unusable", str(error))
-
-
-def _under_masks(procedure: Procedure, judges: Sequence[Procedure]) -> Procedure:
-    masks = {key: mask for one in judges for key, mask in one.judging.masks.items()}
-    reasons = procedure.judging.reasons | {
-        k: v for one in judges for k, v in one.judging.reasons.items() if k in masks
-    }
-    reasons = {k: v for k, v in reasons.items() if k in masks or k not in procedure.judging.masks}
-    decode = {key: how for one in judges for key, how in one.judging.decode.items()}
-    return procedure.with_judging(masks=masks, reasons=reasons, decode=decode)
-
-
-def _try(session: Session, commit: SourceCommit, plan: Plan, request: Request) -> Trial:
-    rejudge_for_plan(session, plan)
-    dossier = session.writer.dossier(plan.subject_id)
-    if known := _trouble(session, commit, plan, dossier):
-        return known
-    target = request.number or dossier.state.policy.min_processes
-    if not evidence.missing(dossier, plan, request, target, session.writer.name):
-        traced = [key for key, run in dossier.runs.items() if run.trace and run.outcome]
-        is_enough = tracing.fitting_traces(dossier, plan, traced) or not plan.procedure.reaches_root
-        request = structs.replace(request, no_run=bool(is_enough))
-    done = certify_plan(session, plan, request)
-    if done.was_stopped:
-        raise KeyboardInterrupt
-    dossier = session.writer.dossier(plan.subject_id)
-    agreeing = evidence.commonest(dossier, plan)
-    processes = standing.strength(dossier, agreeing)[0]
-    # A row may wait for another signer, and its runs still tell.
-    is_waiting = (
-        done.refusal and done.refusal.rule is Rule.PROCESSES and processes >= max(target, 2)
-    )
-    if done.row or is_waiting:
-        found = Trial(commit, "repeats", "", dossier.runs[agreeing[0]], processes)
-    else:
-        last = [result.run.cause for result in (*done.traces, *done.new_runs)][-1:]
-        cause = done.refusal.message if done.refusal else f"its run is void: {last[0]}"
-        found = _trouble(session, commit, plan, dossier) or Trial(commit, "unusable", cause)
-    return structs.replace(found, certification=done)
-
-
-def _trouble(
-    ledger: LocalLedger, commit: SourceCommit, plan: Plan, dossier: Dossier
-) -> Trial | None:
-    """More runs could not undo either."""
-    agreeing, counted = evidence.commonest(dossier, plan), counted_runs(dossier)
-    if not agreeing:
-        failed = [run for run in counted.values() if run.end == "failed"]
-        if failed and any(run.outcome for run in dossier.runs.values()):
-            return Trial(commit, "noisy", f"it fails at times: {failed[0].cause}")
-        return Trial(commit, "unusable", f"it fails: {failed[0].cause}") if failed else None
-    first = dossier.runs[agreeing[0]]
-    said = Objections(dossier, plan.masks_id, [first.outcome or ""])
-    if not said.dissent:
-        return None
-    groups = explain(first, said.differing, plan.mask_set, ledger.kept, dossier)
-    return Trial(commit, "noisy", said.described(1, said.dissent[:1]), first, groups=groups)
-
-
-Verdict = Literal["same", "differs", "noisy", "skipped"]
-Ending = Literal["found", "same", "ambiguous", "noisy", "unusable"]
-
-
-class Bisection(Struct):
-    ending: Ending
-    last: Trial
+class _End(NamedTuple):
+    how: Literal["found", "same", "ambiguous", "noisy", "unusable"]
+    last: _Tried
     """The commit that was found, or the one that the search could not get past."""
-    before: Trial | None = None
-    candidates: list[str] = []
-    groups: list[Group] = []
-    finding: str | None = None
-    tried: dict[str, tuple[Verdict, Trial]] = {}
-
-
-def bisect(session: Session, request: Request, good: str, bad: str, repeats: bool) -> Bisection:
-    repository = at_commit.repository_of(session.paths.config)
-    ends = [repository.commit(name) for name in (good, bad)]
-    if (base := _fork_point(repository, *ends)) != ends[0].id or base == ends[1].id:
-        cure = "swap them" if base == ends[1].id else f"they part after {(base or 'nothing')[:12]}"
-        cause = f"{good} must be an ancestor of {bad}"
-        raise Problem(f"{cause}: {'they are one commit' if ends[0].id == ends[1].id else cure}")
-    session.require_newest_format()
-    session.writer.require_role("certify")
-    judges = []
-    for commit in ends:
-        with session.at(commit) as there:
-            judges.append(there.procedure(request.words[0]))
-            given = there.pipeline.own(judges[-1], params.parse(request.words[1:]))
-    params.bind(judges[-1], given)  # A slip in the words is no commit's fault.
-    search = _Search(session, repository, request, judges, repeats)
-    done = search.between(*map(search.trial, ends))
-    if done.ending in ("found", "ambiguous"):
-        _explain(session, done, repeats)
-    return structs.replace(done, tried=search.tried)
-
-
-def _fork_point(repository: SourceRepo, a: SourceCommit, b: SourceCommit) -> str | None:
-    return repository.ask("merge-base", a.id, b.id)
-
-
-class _Search(Struct):
-    session: Session
-    repository: SourceRepo
-    request: Request
-    judges: list[Procedure]
-    repeats: bool
-    tried: dict[str, tuple[Verdict, Trial]] = {}
-
-    def trial(self, commit: SourceCommit) -> Trial:
-        if commit.id in self.tried:
-            return self.tried[commit.id][1]
-        with self.session.progress.working(f"trying {commit} {commit.title}"):
-            return try_commit(self.session, commit, self.request, self.judges)
-
-    def between(self, good: Trial, bad: Trial) -> Bisection:
-        if self._judge(good, good) != "same":
-            return Bisection("unusable", good)
-        if (verdict := self._judge(good, bad)) == "skipped":
-            return Bisection("unusable", bad)
-        if verdict == "same":
-            return Bisection("same", bad, good)
-        span, skipped, before = (
-            Span(self.repository, good.commit.id, bad.commit.id),
-            set[str](),
-            good,
-        )
-        while oid := span.middle(skipped):
-            trial = self.trial(SourceCommit(self.repository, oid))
-            verdict = self._judge(good, trial, len(span.suspects))
-            # Noise hides a change. It bounds the search only until a change has been seen.
-            if verdict == "differs" or (verdict == "noisy" and bad.state == "noisy"):
-                span.blame((bad := trial).commit.id)
-            elif verdict == "same":
-                span.clear((before := trial).commit.id)
-            else:
-                skipped.add(oid)
-        if bad.state == "noisy" and not self.repeats:
-            return Bisection("noisy", bad, before, span.suspects)
-        if len(span.suspects) > 1:
-            return Bisection("ambiguous", bad, before, span.suspects)
-        parents = span.parents[bad.commit.id]
-        before = next((self.tried[oid][1] for oid in parents if self._is_same(oid)), before)
-        outside = [oid for oid in parents if oid not in span.parents and oid != good.commit.id]
-        return self._in_branch(before, outside) or Bisection("found", bad, before, span.suspects)
-
-    def _is_same(self, oid: str) -> bool:
-        return oid in self.tried and self.tried[oid][0] == "same"
-
-    def _in_branch(self, before: Trial, merged: list[str]) -> Bisection | None:
-        """A branch that began before the good commit is held against its own beginning."""
-        for tip in (SourceCommit(self.repository, oid) for oid in merged):
-            if (base := _fork_point(self.repository, before.commit, tip)) not in (None, tip.id):
-                start = self.trial(SourceCommit(self.repository, base or ""))
-                if (inner := self.between(start, self.trial(tip))).ending in ("found", "ambiguous"):
-                    return inner
-        return None
-
-    def _judge(self, good: Trial, trial: Trial, left: int = 0) -> Verdict:
-        verdict: Verdict = "skipped" if trial.state == "unusable" else "noisy"
-        if trial.state == "repeats":
-            verdict = "same" if self.repeats else _held_against(good, trial, self.session)
-        words = {
-            "same": "repeats" if self.repeats or trial is good else "the same result",
-            "differs": "another result",
-            "noisy": "does not repeat",
-            "skipped": f"skipped: {clip(trial.cause, 200)}",
-        }
-        if trial.commit.id not in self.tried:
-            cost = count(trial.new_runs, "new run")
-            cost += f"; {left} commits, about {count((left - 1).bit_length(), 'step')}" * bool(left)
-            said = f"{trial.commit} {trial.commit.title}: {words[verdict]} ({cost})"
-            self.session.progress.step(said)
-        self.tried[trial.commit.id] = verdict, trial
-        return verdict
-
-
-def _held_against(good: Trial, trial: Trial, ledger: LocalLedger) -> Verdict:
-    assert good.run and trial.run
-    shared, differing = findings.contrast(good.run, trial.run)
-    if not findings.judges_alike(good.run.mask_set, trial.run.mask_set):
-        trial.cause = "its `decode` command is another, so its digests cannot be compared"
-    elif not shared:
-        trial.cause = "it has no output with the same name. Use one definition, with --config"
-    elif not (differing and good.run.mask_set.tolerances):
-        return "differs" if differing else "same"
-    else:
-        return _within_tolerance(good.run, trial, ledger)
-    return "skipped"
-
-
-def _within_tolerance(good: Run, trial: Trial, ledger: LocalLedger) -> Verdict:
-    """Each commit has a reference of its own, so its runs are held against the good one's."""
-    assert trial.run
-    mask_set, said = structs.replace(good.mask_set, against={}), set()
-    for run in trial.row.evidence if trial.row else [trial.run]:
-        try:
-            outputs = recompute(run, run.outputs, mask_set, ledger.kept).outputs
-        except NotKept:
-            trial.cause = "its bytes, or those of the good commit's reference, are not kept here"
-            return "skipped"
-        said.add(
-            not outputs or bool(findings.contrast(good, structs.replace(run, outputs=outputs))[1])
-        )
-    if len(said) > 1:
-        trial.cause = "only some of its runs are within tolerance of the good commit"
-        return "skipped"
-    return "differs" if said.pop() else "same"
-
-
-def _explain(ledger: LocalLedger, done: Bisection, repeats: bool) -> None:
-    before, last = done.before, done.last
-    if repeats or not (before and before.run and last.run):
-        done.groups = last.groups
-    elif before.row and last.row and before.certification and done.ending == "found":
-        both = compare.Comparison(before.certification, [], ([], []), last.certification)
-        compare.conclude(ledger, both, before.row, last.row)
-        done.groups, done.finding = both.groups, both.finding.id if both.finding else None
-    else:
-        done.groups = explain(before.run, [last.run], before.run.mask_set, ledger.kept)
-
-
-_CODES = {"found": 0, "same": 1}
-
-
-class TriedJson(Json):
-    commit: str
-    verdict: str
-    cause: str | None
-    subject: str | None
-    row: str | None
-    new_runs: int
-
-
-class BisectJson(Json):
-    commit: str | None
-    title: str | None
-    before: str | None
-    candidates: list[str]
-    groups: list[differences.GroupInfo]
-    skipped: list[str]
-    tried: list[TriedJson]
-    finding: str | None
-
-
-def bisection_reply(done: Bisection, repeats: bool, again: Callable[..., str]) -> Reply:
-    tried = [_tried_json(*pair) for pair in done.tried.values()]
-    found = done.last.commit if done.ending == "found" else None
-    passed_over = ("skipped",) if repeats or done.ending == "noisy" else ("skipped", "noisy")
-    data = BisectJson(
-        commit=found.id if found else None,
-        title=found.title if found else None,
-        before=done.before.commit.id if done.before else None,
-        candidates=done.candidates,
-        groups=differences.group_infos(done.groups or done.last.groups),
-        skipped=[one.commit for one in tried if one.verdict in passed_over],
-        tried=tried,
-        finding=done.finding,
-    )
-    lines = [*_verdict_lines(done, repeats, again), _cost(data)]
-    lines += differences.group_lines(done.groups or done.last.groups, is_noise=not done.last.row)
-    return reply_of(_CODES.get(done.ending, 2), data, lines)
-
-
-def _tried_json(verdict: str, one: Trial) -> TriedJson:
-    subject, row = one.run.subject if one.run else None, one.row.id if one.row else None
-    return TriedJson(one.commit.id, verdict, one.cause or None, subject, row, one.new_runs)
-
-
-def _cost(data: BisectJson) -> str:
-    made = count(sum(one.new_runs for one in data.tried), "new run")
-    skipped = f"; skipped {listed([*map(short, data.skipped)])}" if data.skipped else ""
-    return f"  tried {count(len(data.tried), 'commit')}, with {made}{skipped}"
-
-
-def _verdict_lines(done: Bisection, repeats: bool, again: Callable[..., str]) -> Iterator[Line]:
-    last, before = done.last, done.before
-    named, what = f"{last.commit} {last.commit.title}", "changes the result"
-    what = "does not repeat" if repeats else what
-    if not before:
-        is_noisy = last.state == "noisy"
-        cause = f"does not repeat ({last.cause})" if is_noisy else f"cannot be used: {last.cause}"
-        yield red(f"cannot tell: {last.commit} {cause}")
-        if made := last.certification:
-            yield from runs.trouble_lines(made.plan, made.new_runs or made.traces)
-        yield "next: name another commit, or give a procedure that suits both with --config FILE"
-    elif done.ending == "same":
-        said = "repeats" if repeats else f"gives the same result as {before.commit}"
-        yield yellow(f"nothing to find: {last.commit} {said}")
-        if repeats and last.row:
-            yield f"  {rows.strength_of(last.row)}; -n asks for more"
-    elif done.ending == "noisy":
-        yield red(
-            f"cannot tell: no change is seen up to {before.commit}, and {named} does not repeat"
-        )
-        yield f"next: `{again('--repeats')}` finds where that began. Cure or mask it, and ask again"
-    elif done.ending == "ambiguous":
-        yield yellow(f"one of {len(done.candidates)} commits is the first that {what}")
-        yield f"  {listed([*map(short, done.candidates)], 20)}"
-        yield f"  all but the last, {named}, were skipped"
-    else:
-        yield green(f"the first commit that {what}: {named}")
-        yield from _found_lines(done, repeats)
-
-
-def _found_lines(done: Bisection, repeats: bool) -> Iterator[Line]:
-    before = done.before
-    assert before
-    for word, trial in (("before", before), ("there ", done.last)):
-        said = f"{trial.processes} processes agree" if trial.state == "repeats" else trial.cause
-        row = f"row {short(trial.row.id)}  " if trial.row else ""
-        yield f"  {word}  {trial.commit}  {row}{said}"
-    if before.run and (run := done.last.run):
-        changes = readiness.subject_changes(before.run.definition, run.definition)
-        yield f"  changed: {listed([text for _, text in changes])}"
-    if weakest := before.row if repeats else done.last.row:
-        yield f"  {rows.strength_of(weakest)}; -n asks for more"
-    if done.finding:
-        yield f"  finding {short(done.finding)}"
+    before: _Tried | None = None
+    candidates: Sequence[str] = ()
 
 
 @click.argument("procedure", shell_complete=options.procedures)
@@ -408,14 +99,7 @@ def _found_lines(done: Bisection, repeats: bool) -> Iterator[Line]:
 @options.number(2, "Processes wanted at each commit. Default: the policy's, 2.")
 @options.gap_option(DEFAULT_GAP)
 @options.fact_option
-def command(
-    procedure: str,
-    rest: tuple[str, ...],
-    repeats: bool,
-    number: int | None,
-    gap: float,
-    facts: tuple[str, ...],
-) -> Reply:
+def command(procedure: str, rest: tuple[str, ...], repeats: bool, **given: Any) -> Result:
     """Find the first commit that changes the result, or that stops repeating.
 
     Each commit is certified before it is compared, and your checkout is left alone. If you stop it,
@@ -423,12 +107,274 @@ def command(
 
     Example: ledgerd bisect build v1.2 HEAD
     """
-    words = [procedure, *(word for word in rest if "=" in word)]
-    if len(ends := [word for word in rest if "=" not in word]) != 2:
+    ends = [word for word in rest if "=" not in word]
+    if len(ends) != 2:
         raise click.UsageError("name two commits: a good one, and a later one that is bad.")
-    session, request = (
-        options.session(runs_shown=False),
-        Request(words, number, gap=gap, facts=facts),
+    request = Request([procedure, *(word for word in rest if "=" in word)], **given)
+    return bisect(options.planner(runs_shown=False), request, ends[0], ends[1], repeats)
+
+
+def bisect(planner: Planner, request: Request, good: str, bad: str, repeats: bool) -> Bisection:
+    """Search between two commits. Raises Problem unless `good` is an ancestor of `bad`."""
+    ledger, repository = planner.ledger, at_commit.repository_of(planner.project.config)
+    ends = [repository.commit(name) for name in (good, bad)]
+    base = repository.ask("merge-base", ends[0].id, ends[1].id)
+    if base != ends[0].id or base == ends[1].id:
+        cure = "swap them" if base == ends[1].id else f"they part after {(base or 'nothing')[:12]}"
+        cause = f"{good} must be an ancestor of {bad}"
+        raise Problem(f"{cause}: {'they are one commit' if ends[0].id == ends[1].id else cure}")
+    ledger.require_newest_format()
+    ledger.writer.require_role("certify")
+    judges = []
+    for commit in ends:
+        with planner.at(commit) as there:
+            judges.append(there.project.procedure(request.words[0]))
+            given = there.pipeline.own(judges[-1], params.parse(request.words[1:]))
+    params.bind(judges[-1], given)  # A slip in the words is no commit's fault.
+    search = _Search(planner, repository, request, [one.judging for one in judges], repeats)
+    end = search.between(*map(search.try_commit, ends))
+    groups, finding = ([], None) if repeats else _explained(ledger, end)
+    groups, tried = groups or end.last.groups, list(search.infos.values())
+    passed_over = ("skipped",) if repeats or end.how == "noisy" else ("skipped", "noisy")
+    skipped = [one.commit for one in tried if one.verdict in passed_over]
+    noisy = request.call(ledger).command(
+        "bisect", good, bad, "--repeats", *(f"--fact={f}" for f in request.facts)
     )
-    done = bisect(session, request, ends[0], ends[1], repeats)
-    return bisection_reply(done, repeats, partial(request.command, session, "bisect", *ends))
+    lines = [
+        *_verdict_lines(end, repeats, noisy),
+        *([f"  finding {short(finding)}"] if finding else []),
+    ]
+    new_runs = sum(one.new_runs for one in tried)
+    cost = f"  tried {count(len(tried), 'commit')}, with {count(new_runs, 'new run')}"
+    lines.append(f"{cost}; skipped {listed([*map(short, skipped)])}" if skipped else cost)
+    return Bisection(
+        code={"found": 0, "same": 1}.get(end.how, 2),
+        lines=[*lines, *group_lines(groups, is_noise=not end.last.row)],
+        commit=end.last.commit.id if end.how == "found" else None,
+        title=end.last.commit.title if end.how == "found" else None,
+        before=end.before.commit.id if end.before else None,
+        candidates=end.candidates,
+        groups=group_infos(groups),
+        skipped=skipped,
+        tried=tried,
+        finding=finding,
+    )
+
+
+class _Search(Struct):
+    planner: Planner
+    repository: SourceRepo
+    request: Request
+    judges: list[Judging]
+    """Every commit is judged under the masks of these, so that its digests can be compared."""
+    repeats: bool
+    tried: dict[str, _Tried] = {}
+    infos: dict[str, TriedInfo] = {}
+
+    def try_commit(self, commit: SourceCommit) -> _Tried:
+        """Return what the procedure does there, from the ledger or else from new runs."""
+        if commit.id in self.tried:
+            return self.tried[commit.id]
+        (name, *words), ledger = self.request.words, self.planner.ledger
+        with (
+            ledger.progress.working(f"trying {commit} {commit.title}"),
+            self.planner.at(commit) as there,
+        ):
+            try:
+                procedure = _under_masks(there.project.procedure(name), self.judges)
+                with planned_across_commits(there, procedure, words, self.request) as plan:
+                    return _try(ledger, commit, plan, self.request)
+            except Unjudged:
+                raise
+            except Problem as error:
+                return _Tried(commit, "unusable", str(error))
+
+    def between(self, good: _Tried, bad: _Tried) -> _End:
+        if self._judge(good, good) != "same":
+            return _End("unusable", self.tried[good.commit.id])
+        verdict = self._judge(good, bad)
+        if verdict == "skipped":
+            return _End("unusable", self.tried[bad.commit.id])
+        if verdict == "same":
+            return _End("same", bad, good)
+        span = Span(self.repository, good.commit.id, bad.commit.id)
+        skipped, before = set[str](), good
+        while oid := span.middle(skipped):
+            middle = self.try_commit(SourceCommit(self.repository, oid))
+            verdict = self._judge(good, middle, len(span.suspects))
+            # Noise hides a change. It bounds the search only until a change has been seen.
+            if verdict == "differs" or (verdict == "noisy" and bad.state == "noisy"):
+                bad = middle
+                span.blame(oid)
+            elif verdict == "same":
+                before = middle
+                span.clear(oid)
+            else:
+                skipped.add(oid)
+        if bad.state == "noisy" and not self.repeats:
+            return _End("noisy", bad, before, span.suspects)
+        if len(span.suspects) > 1:
+            return _End("ambiguous", bad, before, span.suspects)
+        parents = span.parents[bad.commit.id]
+        same = (oid for oid in parents if oid in self.infos and self.infos[oid].verdict == "same")
+        before = next((self.tried[oid] for oid in same), before)
+        outside = [oid for oid in parents if oid not in span.parents and oid != good.commit.id]
+        return self._in_branch(before, outside) or _End("found", bad, before, span.suspects)
+
+    def _in_branch(self, before: _Tried, merged: list[str]) -> _End | None:
+        """A branch that began before the good commit is held against its own beginning."""
+        for tip in merged:
+            base = self.repository.ask("merge-base", before.commit.id, tip)
+            if base and base != tip:
+                ends = (self.try_commit(SourceCommit(self.repository, oid)) for oid in (base, tip))
+                inner = self.between(*ends)
+                if inner.how in ("found", "ambiguous"):
+                    return inner
+        return None
+
+    def _judge(self, good: _Tried, one: _Tried, left: int = 0) -> CommitVerdict:
+        verdict: CommitVerdict = "skipped" if one.state == "unusable" else "noisy"
+        ledger, oid = self.planner.ledger, one.commit.id
+        if one.state == "repeats":
+            verdict, cause = ("same", "") if self.repeats else _held_against(good, one, ledger.kept)
+            one = structs.replace(one, cause=cause)
+        made = one.attempt.made if one.attempt else None
+        new_runs = len(made.controls) + len(made.traces) if made else 0
+        if oid not in self.tried:
+            words = {
+                "same": "repeats" if self.repeats or oid == good.commit.id else "the same result",
+                "differs": "another result",
+                "noisy": "does not repeat",
+                "skipped": f"skipped: {clip(one.cause, 200)}",
+            }
+            cost = count(new_runs, "new run")
+            if left:
+                cost += f"; {left} commits, about {count((left - 1).bit_length(), 'step')}"
+            ledger.progress.step(f"{one.commit} {one.commit.title}: {words[verdict]} ({cost})")
+        subject, row = one.run.subject if one.run else None, one.row.id if one.row else None
+        self.tried[oid] = one
+        self.infos[oid] = TriedInfo(oid, verdict, one.cause or None, subject, row, new_runs)
+        return verdict
+
+
+def _under_masks(procedure: Procedure, judges: Sequence[Judging]) -> Procedure:
+    own, masks = (
+        procedure.judging,
+        {key: mask for one in judges for key, mask in one.masks.items()},
+    )
+    reasons = {key: why for key, why in own.reasons.items() if key not in own.masks}
+    reasons |= {key: why for one in judges for key, why in one.reasons.items() if key in masks}
+    decode = {key: how for one in judges for key, how in one.decode.items()}
+    return procedure.with_judging(masks=masks, reasons=reasons, decode=decode).read_with(SETS[-1])
+
+
+def _try(ledger: LocalLedger, commit: SourceCommit, plan: Plan, request: Request) -> _Tried:
+    rejudge_for_plan(ledger, plan)
+    dossier = ledger.writer.dossier(plan.subject_id)
+    known = _trouble(ledger.kept, commit, plan, dossier)
+    if known:
+        return known
+    target = request.number or dossier.state.policy.min_processes
+    if not missing(dossier, plan, request, target, ledger.writer.name):
+        traced = [key for key, run in dossier.runs.items() if run.trace and run.outcome]
+        is_enough = fitting_traces(dossier, plan, traced) or not plan.procedure.reaches_root
+        request = structs.replace(request, no_run=bool(is_enough))
+    done = certify_plan(ledger, plan, request)
+    if done.made.was_stopped:
+        raise KeyboardInterrupt
+    plan, dossier = done.made.plan, ledger.writer.dossier(plan.subject_id)
+    agreeing = next(iter(by_outcome(dossier, plan).values()), [])
+    processes = standing.strength(dossier, agreeing)[0]
+    # A row may wait for another signer, and its runs still tell.
+    is_waiting = isinstance(done, Refused) and done.refusal.rule is Rule.PROCESSES
+    if isinstance(done, Certified) or (is_waiting and processes >= max(target, 2)):
+        return _Tried(commit, "repeats", "", dossier.runs[agreeing[0]], processes, attempt=done)
+    found = _trouble(ledger.kept, commit, plan, dossier)
+    return structs.replace(
+        found or _Tried(commit, "unusable", done.why_not[0].message), attempt=done
+    )
+
+
+def _trouble(kept: Kept, commit: SourceCommit, plan: Plan, dossier: Dossier) -> _Tried | None:
+    """Return how the recorded runs already fail or disagree, or None if they do neither."""
+    said = objections(dossier, plan.mask_set.__eq__)
+    if not said.dissent:
+        return None
+    first = next((dossier.runs[key] for key in said.member_of if key not in dossier.aside), None)
+    if first:
+        groups = explain(first, said.differing, plan.mask_set, kept, dossier)
+        return _Tried(commit, "noisy", said.described(1, said.dissent[:1]), first, groups=groups)
+    cause = dossier.runs[said.dissent[0]].cause
+    if any(run.outcome for run in dossier.runs.values()):
+        return _Tried(commit, "noisy", f"it fails at times: {cause}")
+    return _Tried(commit, "unusable", f"it fails: {cause}")
+
+
+def _held_against(good: _Tried, one: _Tried, kept: Kept) -> tuple[CommitVerdict, str]:
+    assert good.run and one.run
+    if not findings.judges_alike(good.run.mask_set, one.run.mask_set):
+        return "skipped", "its `decode` command is another, so its digests cannot be compared"
+    found = hold_against(good.run, one.row.evidence if one.row else [one.run], kept)
+    if found.doubt:
+        cure = "" if found.agrees is None else ". Use one definition, with --config"
+        return "skipped", found.doubt + cure
+    return "same" if found.agrees else "differs", ""
+
+
+def _explained(ledger: LocalLedger, end: _End) -> tuple[list[Group], str | None]:
+    """Return how the result changed, and the finding that records it, if one can."""
+    how, last, before, _ = end
+    if not (how in ("found", "ambiguous") and before and before.run and last.run):
+        return [], None
+    if (
+        how == "found"
+        and isinstance(before.attempt, Certified)
+        and isinstance(last.attempt, Certified)
+    ):
+        with suppress(Refusal):  # The commit is found all the same.
+            found = conclude(ledger, before.attempt, last.attempt)
+            return found.groups, found.finding.id
+    return explain(before.run, [last.run], before.run.mask_set, ledger.kept), None
+
+
+def _verdict_lines(end: _End, repeats: bool, find_noise: str) -> Iterator[Line]:
+    how, last, before, candidates = end
+    named = f"{last.commit} {last.commit.title}"
+    what = "does not repeat" if repeats else "changes the result"
+    if not before:
+        is_noisy = last.state == "noisy"
+        cause = f"does not repeat ({last.cause})" if is_noisy else f"cannot be used: {last.cause}"
+        yield red(f"cannot tell: {last.commit} {cause}")
+        if last.attempt:
+            made = last.attempt.made
+            yield from trouble_lines(made.plan, made.controls or made.traces)
+        yield "next: name another commit, or give a procedure that suits both with --config FILE"
+    elif how == "same":
+        said = "repeats" if repeats else f"gives the same result as {before.commit}"
+        yield yellow(f"nothing to find: {last.commit} {said}")
+        if repeats and last.row:
+            yield f"  {strength_of(last.row)}; -n asks for more"
+    elif how == "noisy":
+        yield red(
+            f"cannot tell: no change is seen up to {before.commit}, and {named} does not repeat"
+        )
+        yield f"next: `{find_noise}` finds where that began. Cure or mask it, and ask again"
+    elif how == "ambiguous":
+        yield yellow(f"one of {len(candidates)} commits is the first that {what}")
+        yield f"  {listed([*map(short, candidates)], 20)}"
+        yield f"  all but the last, {named}, were skipped"
+    else:
+        yield green(f"the first commit that {what}: {named}")
+        yield from _found_lines(before, last, before.row if repeats else last.row)
+
+
+def _found_lines(before: _Tried, last: _Tried, weakest: RowStatus | None) -> Iterator[Line]:
+    for word, one in (("before", before), ("there ", last)):
+        said = f"{one.processes} processes agree" if one.state == "repeats" else one.cause
+        row = f"row {short(one.row.id)}  " if one.row else ""
+        yield f"  {word}  {one.commit}  {row}{said}"
+    if before.run and last.run:
+        changes = between(before.run.definition, last.run.definition)
+        yield f"  changed: {listed([*map(str, changes)])}"
+    if weakest:
+        yield f"  {strength_of(weakest)}; -n asks for more"

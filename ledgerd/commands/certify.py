@@ -1,155 +1,139 @@
-"""The answer of `certify`."""
+"""`certify`: makes the missing runs, and then a row."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
+from msgspec import Struct
 
-from ledgerd.actions.certify import Certification, certify
+from ledgerd.actions.certify import Attempted, Certified, Refused, certify
+from ledgerd.actions.runs import Request
+from ledgerd.actions.sweep import Sweep
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.commands import options, run_options
-from ledgerd.queries import changes, instruments, steps
-from ledgerd.render import differences, hub, masks, paste, rows, runs
-from ledgerd.render.differences import SplitJson
-from ledgerd.render.lines import Line, green, indented, red, warning_lines, yellow
-from ledgerd.render.result import Json, RefusalJson, Reply, refusal_lines, reply_of
-from ledgerd.render.runs import RunInfo, TraceInfo, claim_of
+from ledgerd.commands import options
+from ledgerd.queries.changes import stale_text
+from ledgerd.queries.instruments import runs_to_rule_out
+from ledgerd.queries.planner import Planner
+from ledgerd.queries.reliance import Reason
+from ledgerd.queries.steps import Selection, select
+from ledgerd.queries.subjects import Split
+from ledgerd.queries.view import delivery
+from ledgerd.render import masks, rows
+from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
+from ledgerd.render.hub import sync_next
+from ledgerd.render.lines import (
+    Line,
+    as_text,
+    green,
+    indented,
+    paragraph,
+    red,
+    warning_lines,
+    yellow,
+)
+from ledgerd.render.masks import ToleranceInfo
+from ledgerd.render.paste import paste_lines
+from ledgerd.render.result import RefusalInfo, Result, refusal_info, refusal_lines
+from ledgerd.render.rows import RowInfo, StrengthInfo, row_info
+from ledgerd.render.runs import (
+    NO_VERDICT,
+    RunInfo,
+    TraceInfo,
+    claim_of,
+    run_infos,
+    trace_info,
+    trouble_lines,
+)
+from ledgerd.render.steps import StepsResult, steps_result
 from ledgerd.runner.execute import DEFAULT_GAP
+from ledgerd.runner.trace_listing import Stale
 
 _MOST_MASKS = 5
+_MOST_EXPLAINED = 3
 
 
-def certification_warnings(done: Certification) -> list[str]:
-    row = done.row
-    judged = row.evidence if row else [result.run for result in done.new_runs]
-    warnings = list(masks.warnings(judged, done.hints))
-    warnings += masks.unchecked(row.record) if row else []
-    warnings += rows.provenance_warnings(row) if row else []
-    warnings += rows.kin_warnings(done.unrepeated_kin)
-    warnings += [f"since it ran: {changes.stale_text(done.stale)}"] if row and done.stale else []
-    warnings += [f"{path} is parked, and may be a run that dissents" for path in done.parked]
-    if row and row.seconds_spanned < DEFAULT_GAP:
-        warnings.append(
-            f"these runs fell within {DEFAULT_GAP:g} s, so a clock in the outputs could have "
-            "agreed by luck; --again adds later ones"
-        )
-    return warnings
-
-
-class DiffersJson(Json):
+class DiffersInfo(Struct):
     row: str
-    outputs: list[str]
+    outputs: Sequence[str]
 
 
-class CertifyJson(Json):
-    row: str | None
+class Certification(Result, kw_only=True):
+    """The result of `certify`: the row, or the rule that refused it."""
+
+    row: RowInfo | None
+    """In the JSON, only its ID."""
+    why_not: Sequence[Reason]
     processes: int
     later_processes: int
-    refusal: RefusalJson | None
-    splits: list[SplitJson]
-    on_hub: bool | None
-    strength: rows.StrengthInfo | None
     new_row: bool
-    runs: list[RunInfo]
-    rejudged: list[str]
+    refusal: RefusalInfo | None
     subject: str
     outcome: str | None
-    groups: list[differences.GroupInfo]
+    runs: tuple[RunInfo, ...]
+    rejudged: list[str]
+    groups: list[GroupInfo]
+    splits: list[Split]
+    on_hub: bool | None
+    strength: StrengthInfo | None
     warnings: list[str]
     trace: TraceInfo | None
-    stale: list[rows.StaleJson]
-    differs_from: DiffersJson | None
+    stale: Sequence[Stale]
+    differs_from: DiffersInfo | None
     exact: bool
-    tolerance: masks.ToleranceInfo | None
+    tolerance: ToleranceInfo | None
 
+    @property
+    def refused_by(self) -> str | None:
+        return self.refusal.rule if self.refusal else None
 
-def certification_reply(done: Certification) -> Reply:
-    row = done.row
-    last = next((runs.trace_info(one.id, one.run) for one in reversed(done.traces)), None)
-    data = CertifyJson.of(
-        done,
-        trace=rows.row_trace_info(row) if row else last,
-        stale=[*map(rows.StaleJson.of, done.stale)],
-        row=row and row.id,
-        differs_from=(last_row := done.differs_from) and DiffersJson.of(last_row),
-        later_processes=row.later_processes if row else 0,
-        splits=[*map(SplitJson.of, done.splits)],
-        strength=row and rows.strength_info(row.agreeing_processes),
-        exact=not done.plan.mask_set.tolerances,
-        tolerance=row and masks.tolerance_info(row),
-        new_row=done.is_new,
-        runs=runs.run_infos(done.new_runs),
-        rejudged=list(done.rejudged.made),
-        subject=done.plan.subject_id,
-        outcome=row and row.record.outcome,
-        groups=differences.group_infos(done.groups),
-        warnings=certification_warnings(done),
-    )
-    return reply_of(0 if row else 1 if done.refusal else 2, data, _lines(done, data.warnings))
-
-
-def change_lines(done: Certification) -> Iterator[str]:
-    if not (change := done.differs_from):
-        return
-
-    def described(name: str) -> str:
-        was, now = (clip(run.outputs[name].value, 40) for run in (change.before, change.after))
-        return f"{name} ({was or 'absent'} \u2192 {now or 'absent'})" if was or now else name
-
-    assert done.row
-    last, where = short(change.row), listed([*map(described, change.outputs)], 4)
-    yield f"the result has changed: it differs from row {last}, the last one, in {where}"
-    yield f"  `ledgerd diff {last} {short(done.row.id)}` shows how"
-
-
-def _lines(done: Certification, warnings: list[str]) -> Iterator[Line]:
-    yield from runs.trouble_lines(done.plan, done.new_runs or ([] if done.row else done.traces))
-    if made := done.rejudged.made:
-        yield f"rejudged {count(len({r.run for r in made.values()}), 'run')} from kept bytes"
-    yield from warning_lines(warnings)
-    new = count(len(done.new_runs), "new run")
-    if status := done.row:
-        word = "certified" if done.is_new else "already certified"
-        word += " within tolerance" * bool(status.record.mask_set.tolerances)
-        yield green(f"{word}: {claim_of(status.record)}")
-        ids = f"row {short(status.id)}  outcome {short(status.record.outcome)}"
-        yield f"  {ids}  {rows.processes_of(status)} processes ({new})"
-        yield f"  {rows.strength_of(status)}"
-        yield from indented(rows.what_ran(status))
-        accounts = masks.accounts(status.record, status.evidence)
-        yield from (f"  masked: {masks.account_line(one)}" for one in accounts[:_MOST_MASKS])
-        if (more := len(accounts) - _MOST_MASKS) > 0:
-            yield f"  and {count(more, 'more mask')}: `ledgerd show {short(status.id)}`"
-        yield from indented(rows.remarks(status, warn=False))
-        yield from map(yellow, change_lines(done))
-    elif done.refusal:
-        first, advice = refusal_lines(done.refusal)
-        yield red(first)
-        yield from differences.split_lines([s for s in done.splits if sum(s.agreeing.values()) > 1])
-        yield from differences.group_lines(done.groups)
-        if not done.is_pin_unproven:
-            yield from paste.paste_lines(done.groups, done.plan.procedure, done.plan.outputs)
-        if done.groups:
-            yield ""
-        yield advice.lstrip()
-    else:
-        yield runs.NO_VERDICT
-    yield from hub.sync_next(done.delivery, "runs of other hosts may still refuse this row")
+    def _keys(self) -> dict[str, Any]:
+        return super()._keys() | {"row": self.row.id if self.row else None}
 
 
 def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", text)
-    if not found or not 1e-6 <= (share := float(found[1]) / (100 if found[2] else 1)) <= 0.5:
+    share = float(found[1]) / (100 if found[2] else 1) if found else 0
+    if not 1e-6 <= share <= 0.5:
         raise click.BadParameter("give a share of up to a half, as in 10% or 0.1")
     return share
 
 
+def run_options(about_number: str) -> options.Decorator:
+    """Return the options that say what runs to make for a claim, and where."""
+    sbatch = "Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm."
+    return options.stacked(
+        options.number(1, about_number),
+        options.flag("--again", "Make N more runs, however many there are."),
+        options.flag("--no-run", "Use the recorded runs only."),
+        options.gap_option(DEFAULT_GAP),
+        options.fact_option,
+        options.rev_option,
+        options.flag("--slurm", "Make the runs as a Slurm job array."),
+        options.repeated("--sbatch OPTIONS", sbatch),
+    )
+
+
+def request_of(
+    procedure: str | None, params: Sequence[str], slurm: bool, sbatch: Sequence[str], **given: Any
+) -> Request:
+    """Return what the values of `run_options` ask for."""
+    if given["again"] and given["no_run"]:
+        raise click.UsageError("--again makes runs and --no-run forbids them; choose one.")
+    try:
+        for_sbatch = [word for text in sbatch for word in shlex.split(text)]
+    except ValueError as error:
+        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
+    words = [] if procedure is None else [procedure, *params]
+    return Request(words, sbatch=for_sbatch if slurm or sbatch else None, **given)
+
+
 @click.argument("procedure", required=False, metavar="PROCEDURE", shell_complete=options.procedures)
 @options.words("params", "[NAME=VALUE]...")
-@run_options.declare("Processes wanted. Default: the policy's, 2.")
+@run_options("Processes wanted. Default: the policy's, 2.")
 @options.value(
     "--rule-out SHARE",
     "Want enough processes to exclude a divergence this frequent, with 95% confidence.",
@@ -162,20 +146,165 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 )
 def command(
     rule_out: float | None, every: bool, each: dict[str, list[str]], jobs: int, **given: Any
-) -> Reply:
+) -> Result:
     """Make the missing runs, then certify that they agree.
 
     Example: ledgerd certify one-turn save=t20.sav.xz
     """
     if not (every or given["procedure"]):
         raise click.UsageError("name a procedure, or add --all.")
-    session = options.session()
+    planner = options.planner()
     if rule_out:
-        given["number"] = max(given["number"] or 0, instruments.runs_to_rule_out(rule_out))
-        session.progress.note(f"ruling out {rule_out * 100:g}% takes {given['number']} processes")
-    request = run_options.request(**given)
-    if selection := steps.select(session, [*filter(None, request.words)], each, every):
-        from ledgerd.render.steps import certify_all_reply
+        number = given["number"] = max(given["number"] or 0, runs_to_rule_out(rule_out))
+        planner.ledger.progress.note(f"ruling out {rule_out * 100:g}% takes {number} processes")
+    request = request_of(**given)
+    selection = select(planner, request.words, each, every)
+    if selection:
+        return certify_all(planner, selection, request, jobs)
+    return result_of(certify(planner, request))
 
-        return certify_all_reply(session, selection, request, jobs)
-    return certification_reply(certify(session, request))
+
+def result_of(done: Attempted) -> Certification:
+    plan, warnings = done.made.plan, warnings_of(done)
+    good = done if isinstance(done, Certified) else None
+    refused = done if isinstance(done, Refused) else None
+    row = row_info(good.row) if good else None
+    traces = [trace_info(one.id, one.run) for one in done.made.traces]
+    last = good and good.differs_from
+    return Certification(
+        code=0 if good else 1 if refused else 2,
+        lines=list(_lines(done, warnings)),
+        row=row,
+        why_not=done.why_not,
+        processes=done.processes,
+        later_processes=row.later_processes if row else 0,
+        new_row=bool(good and good.is_new),
+        refusal=refusal_info(refused.refusal if refused else None),
+        subject=plan.subject_id,
+        outcome=row.outcome if row else None,
+        runs=tuple(run_infos(done.made.controls)),
+        rejudged=list(done.rejudged),
+        groups=group_infos(refused.groups) if refused else [],
+        splits=refused.splits if refused else [],
+        on_hub=good.on_hub if good else None,
+        strength=row.strength if row else None,
+        warnings=warnings,
+        trace=row.trace if row else next(reversed(traces), None),
+        stale=done.stale,
+        differs_from=DiffersInfo(last[0].id, last[1]) if last else None,
+        exact=not plan.mask_set.tolerances,
+        tolerance=row.tolerance if row else None,
+    )
+
+
+def warnings_of(done: Attempted) -> list[str]:
+    parked = [f"{path} is parked, and may be a run that dissents" for path in done.parked]
+    if not isinstance(done, Certified):
+        return [*masks.warnings([one.run for one in done.made.controls], done.hints), *parked]
+    found = [
+        *masks.warnings(done.row.evidence, done.hints),
+        *masks.unchecked(done.row.record),
+        *rows.provenance_warnings(done.row),
+        *rows.kin_warnings(done.unrepeated_twins),
+    ]
+    if done.stale:
+        found.append(f"since it ran: {stale_text(done.stale)}")
+    found += parked
+    if done.row.seconds_spanned < DEFAULT_GAP:
+        found.append(
+            f"these runs fell within {DEFAULT_GAP:g} s, so a clock in the outputs could have "
+            "agreed by luck; --again adds later ones"
+        )
+    return found
+
+
+def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
+    made = done.made
+    yield from trouble_lines(
+        made.plan, made.controls or ([] if isinstance(done, Certified) else made.traces)
+    )
+    if done.rejudged:
+        rejudged = {one.run for one in done.rejudged.values()}
+        yield f"rejudged {count(len(rejudged), 'run')} from kept bytes"
+    yield from warning_lines(warnings)
+    if isinstance(done, Certified):
+        yield from _row_lines(done)
+    elif isinstance(done, Refused):
+        first, advice = refusal_lines(done.refusal)
+        yield red(first)
+        yield from split_lines([one for one in done.splits if sum(one.agreeing.values()) > 1])
+        yield from group_lines(done.groups)
+        if not done.is_pin_unproven:
+            yield from paste_lines(done.groups, made.plan.procedure, made.plan.outputs)
+        if done.groups:
+            yield ""
+        yield advice.lstrip()
+    else:
+        yield NO_VERDICT
+
+
+def _row_lines(done: Certified) -> Iterator[Line]:
+    row, new = done.row, count(len(done.made.controls), "new run")
+    word = "certified" if done.is_new else "already certified"
+    if row.record.mask_set.tolerances:
+        word += " within tolerance"
+    yield green(f"{word}: {claim_of(row.record)}")
+    ids = f"row {short(row.id)}  outcome {short(row.record.outcome)}"
+    yield f"  {ids}  {rows.processes_of(row)} processes ({new})"
+    yield f"  {rows.strength_of(row)}"
+    yield from indented(rows.what_ran(row))
+    accounts = masks.accounts(row.record, row.evidence)
+    yield from (f"  masked: {masks.account_line(one)}" for one in accounts[:_MOST_MASKS])
+    if len(accounts) > _MOST_MASKS:
+        more = count(len(accounts) - _MOST_MASKS, "more mask")
+        yield f"  and {more}: `ledgerd show {short(row.id)}`"
+    yield from indented(rows.remarks(row, warn=False))
+    yield from map(yellow, _change_lines(done))
+    yield from sync_next(done.delivery, "runs of other hosts may still refuse this row")
+
+
+def _change_lines(done: Certified) -> list[str]:
+    if not done.differs_from:
+        return []
+    earlier, outputs = done.differs_from
+
+    def described(name: str) -> str:
+        was, now = (clip(row.evidence[0].outputs[name].value, 40) for row in (earlier, done.row))
+        return f"{name} ({was or 'absent'} → {now or 'absent'})" if was or now else name
+
+    last, where = short(earlier.id), listed([*map(described, outputs)], 4)
+    return [
+        f"the result has changed: it differs from row {last}, the last one, in {where}",
+        f"  `ledgerd diff {last} {short(done.row.id)}` shows how",
+    ]
+
+
+def certify_all(planner: Planner, selection: Selection, request: Request, jobs: int) -> StepsResult:
+    """Certify a pipeline or a sweep, `jobs` steps at a time."""
+    done = Sweep(planner, selection, request, _remarks).carry_out(jobs)
+    failures = [one for one in done if one.remarks and not one.info.certified]
+    before: list[Line] = []
+    for one in failures[:_MOST_EXPLAINED]:
+        before += paragraph(red(f"{one.step}:"), *one.remarks)
+    if failures:
+        before.append("")
+    before += [
+        yellow(f"{one.step}: {t}") for one in done if one.info.certified for t in one.remarks
+    ]
+    after: list[Line] = []
+    if len(failures) > _MOST_EXPLAINED:
+        explain = planner.call(failures[_MOST_EXPLAINED].step.line).command("certify", "--no-run")
+        after.append(f"`{explain}` explains the next")
+    if any(one.info.new_runs for one in done):
+        after += sync_next(
+            delivery(planner.ledger), "runs of other hosts may still refuse these rows"
+        )
+    return steps_result(selection, [one.info for one in done], before, after)
+
+
+def _remarks(done: Attempted) -> list[str]:
+    """Return all that `certify` says of a refusal, and of a new row only its warnings."""
+    if not isinstance(done, Certified):
+        return as_text(_lines(done, warnings_of(done))).split("\n")
+    warnings = warnings_of(done) if done.is_new else []
+    return [*(f"warning: {text}" for text in warnings), *_change_lines(done)[:1]]

@@ -1,99 +1,62 @@
-"""The answer of `cosign`."""
+"""`cosign`: adds this host's run to those that wait for another signer, and makes their rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec import Struct, structs
 
-from ledgerd.actions import cosign
-from ledgerd.actions.cosign import Cosigned
-from ledgerd.actions.replay import Reproduction
+from ledgerd.actions.certify import Certified
+from ledgerd.actions.replay import (
+    Consent,
+    Cosigned,
+    cosign,
+    own_plan,
+    own_replay,
+    prepared,
+    require_same_versions,
+)
+from ledgerd.actions.runs import Request
+from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
-from ledgerd.commands.certify import certification_reply
+from ledgerd.commands.certify import result_of
 from ledgerd.ledger import LocalLedger
+from ledgerd.project import params
 from ledgerd.queries.claims import Waiting, waiting_in
+from ledgerd.queries.lookup import looks_like_id
+from ledgerd.queries.planner import Planner
 from ledgerd.queries.view import delivery
-from ledgerd.render import hub, runs
+from ledgerd.records.model import Run
 from ledgerd.render.claim_tables import WaitingInfo, waiting_info
+from ledgerd.render.hub import sync_next
 from ledgerd.render.lines import Line, emit, red, yellow
-from ledgerd.render.replay import preview_lines, reproduction_reply
-from ledgerd.render.result import Json, RefusalJson, Reply, reply_of
-from ledgerd.render.runs import call_of
+from ledgerd.render.replay import not_run_lines, preview_lines
+from ledgerd.render.result import RefusalInfo, Result
+from ledgerd.render.runs import RunInfo, call_of
+from ledgerd.runner.execute import DEFAULT_GAP
 
 _CODES = {"certified": 0, "signed": 0, "refused": 1, "not-run": 2}
 
 
-class CosignedJson(Json):
+class CosignedInfo(Struct, kw_only=True):
     id: str
     subject: str
     procedure: str
-    result: str
-    row: str | None
-    runs: list[runs.RunInfo]
-    refusal: RefusalJson | None
-    warnings: list[str]
-    missing: list[str]
-    problem: str | None
+    result: str = "not-run"
+    row: str | None = None
+    runs: Sequence[RunInfo] = ()
+    refusal: RefusalInfo | None = None
+    warnings: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    problem: str | None = None
 
 
-class CosignJson(Json):
-    ok: bool
-    cosigned: list[CosignedJson]
+class CosignResult(Result):
+    cosigned: list[CosignedInfo]
     waiting: list[WaitingInfo]
-
-
-def result_of(one: Cosigned) -> str:
-    made = one.certification
-    if made and made.row:
-        return "certified"
-    return "signed" if one.still_needs else "refused" if made and made.refusal else "not-run"
-
-
-def cosigned_lines(ledger: LocalLedger, one: Cosigned) -> Iterator[Line]:
-    if one.problem:
-        yield red(f"{call_of(one.waiting.record)} ({short(one.waiting.id)}): {one.problem}")
-    elif one.still_needs:
-        yield yellow(f"it agrees, and waits for {count(one.still_needs, 'more signer')}")
-    elif made := one.certification:
-        made.delivery = None  # It is said once, at the end.
-        yield from certification_reply(made).lines
-    elif one.shown:
-        yield from reproduction_reply(ledger, one.shown).lines
-
-
-def cosign_reply(ledger: LocalLedger, done: Sequence[Cosigned], left: Sequence[Waiting]) -> Reply:
-    each = [*map(_json, done)]
-    results = [one.result for one in each]
-    code = 1 if "refused" in results else max((_CODES[said] for said in results), default=0)
-    lines: list[Line] = []
-    if done:
-        rows = count(results.count("certified"), "row")
-        lines.append(f"made {rows}; {len(left)} still waiting")
-        if any(one.certification for one in done):
-            lines += hub.sync_next(delivery(ledger), "other hosts do not count it")
-    elif left:
-        lines.append(f"{len(left)} waiting, but for another signer than {ledger.writer.name}")
-    else:
-        lines.append(f"nothing waits for a signer, as of the last `{ledger.command('sync')}`")
-    return reply_of(code, CosignJson(not code, each, [*map(waiting_info, left)]), lines)
-
-
-def _json(one: Cosigned) -> CosignedJson:
-    made, shown, run = one.certification, one.shown, one.waiting.record
-    refusal = made.refusal if made and not one.still_needs else None
-    return CosignedJson(
-        id=one.waiting.id,
-        subject=run.subject,
-        procedure=run.procedure,
-        result=result_of(one),
-        row=made.row.id if made and made.row else None,
-        runs=runs.run_infos(made.new_runs if made else []),
-        refusal=RefusalJson.of(refusal) if refusal else None,
-        warnings=[text for _, text in shown.differences] if shown else [],
-        missing=[item.name for item in shown.rebuilt.missing] if shown else [],
-        problem=one.problem,
-    )
 
 
 @click.argument("names", nargs=-1, metavar="[PROCEDURE|ID]...")
@@ -102,14 +65,7 @@ def _json(one: Cosigned) -> CosignedJson:
 @options.value("--timeout SECONDS", "Give up on a run after this long.", click.IntRange(1))
 @options.flag("--anyway", "Run them although this host lacks a file or a variable.")
 @options.fact_option
-def command(
-    names: tuple[str, ...],
-    yes: bool,
-    places: tuple[Path, ...],
-    timeout: int | None,
-    anyway: bool,
-    facts: tuple[str, ...],
-) -> Reply:
+def command(names: tuple[str, ...], yes: bool, anyway: bool, **given: Any) -> Result:
     """Reproduce the runs that wait for another signer, and make their rows.
 
     Each command is shown first, and runs only if you agree. Exits 1 if a run differs or a row is
@@ -117,18 +73,112 @@ def command(
 
     Example: ledgerd cosign --search ~/saves
     """
-    session, done = options.session(), []
+    planner, each = options.planner(), list[CosignedInfo]()
+    ledger = planner.ledger
+    for one in _chosen(ledger, names):
+        info = CosignedInfo(id=one.id, subject=one.record.subject, procedure=one.record.procedure)
+        try:
+            done = _cosign(planner, one, Consent(yes, anyway), **given)
+        except Problem as error:
+            emit([red(f"{call_of(one.record)} ({short(one.id)}): {error}")], err=True)
+            each.append(structs.replace(info, problem=str(error)))
+            continue
+        each.append(_reported(info, done))
+        if done.certification and done.certification.made.was_stopped:
+            break
+    left, results = waiting_in(ledger.state()), [one.result for one in each]
+    if each:
+        lines: list[Line] = [
+            f"made {count(results.count('certified'), 'row')}; {len(left)} still waiting"
+        ]
+        if any(one.runs or one.row for one in each):
+            lines += sync_next(delivery(ledger), "other hosts do not count it")
+    elif left:
+        lines = [f"{len(left)} waiting, but for another signer than {ledger.writer.name}"]
+    else:
+        lines = [f"nothing waits for a signer, as of the last `{ledger.command('sync')}`"]
+    code = 1 if "refused" in results else max((_CODES[said] for said in results), default=0)
+    return CosignResult(each, [*map(waiting_info, left)], code=code, lines=lines)
 
-    def may_run(shown: Reproduction) -> bool:
-        emit(preview_lines(shown), err=True)
-        is_ready = not shown.rebuilt.missing and (anyway or not shown.obstacles)
-        return is_ready and (yes or session.progress.confirm("Run it?"))
 
-    for one in cosign.chosen(session, names):
-        if one.is_open_to(session.writer.name):
-            made = cosign.cosign(session, one, cosign.Options(places, timeout, facts), may_run)
-            done.append(made)
-            emit(cosigned_lines(session, made), err=True)
-            if made.certification and made.certification.was_stopped:
-                break
-    return cosign_reply(session, done, waiting_in(session.state()))
+def _chosen(ledger: LocalLedger, names: Sequence[str]) -> list[Waiting]:
+    """Return what waits for this signer, by a procedure's name or an ID. With no names, all."""
+    ledger.writer.flush()
+    ledger.writer.who.require_enrolled()
+    every = waiting_in(ledger.state())
+    for name in names:
+        if not any(_is_called(one, name) for one in every):
+            known = {one.record.procedure for one in every}
+            hint = did_you_mean(name, known, "procedures that wait") if known else "nothing does"
+            raise Problem(
+                f"{name} does not wait for a signer; {hint}. "
+                f"If its runs are new, `{ledger.command('sync')}` fetches them"
+            )
+    named = (one for one in every if not names or any(_is_called(one, name) for name in names))
+    return [one for one in named if one.is_open_to(ledger.writer.name)]
+
+
+def _is_called(one: Waiting, name: str) -> bool:
+    keys = [one.record.subject, *one.runs] if looks_like_id(name) else []
+    return name == one.record.procedure or any(key.startswith(name.lower()) for key in keys)
+
+
+def _cosign(
+    planner: Planner,
+    one: Waiting,
+    consent: Consent,
+    *,
+    places: Sequence[Path],
+    timeout: int | None,
+    facts: Sequence[str],
+) -> Cosigned:
+    """Nothing that comes from the ledger runs before it has been shown, and agreed to."""
+    ledger, run = planner.ledger, one.record
+    with ExitStack() as stack:
+        own = own_replay(planner, one, stack, timeout)
+        replay, words = own or (
+            stack.enter_context(prepared(ledger, one.id, places, timeout)),
+            [run.procedure, *params.as_words(run.definition.params)],
+        )
+        emit(preview_lines(replay), err=True)
+        if not consent.allows(ledger.progress, replay.rebuilt.missing, replay.obstacles):
+            return Cosigned(replay)
+        # A plan of this host's own has what a record lacks: facts, and the source's commit.
+        plan = replay.plan if own else own_plan(planner, run, words, stack, timeout)
+        if not plan:
+            _require_no_source(ledger, run, words)
+            require_same_versions(replay.plan)
+        return cosign(
+            ledger, plan or replay.plan, replay, Request(words, gap=DEFAULT_GAP, facts=facts)
+        )
+
+
+def _require_no_source(ledger: LocalLedger, run: Run, words: Sequence[str]) -> None:
+    if "committed" in ledger.state().policy.require:
+        rev = short(run.source.commit) if run.source and run.source.commit else None
+        cause = "the policy requires clean source, and this checkout does not yield that subject"
+        raise Problem(
+            f"{cause}. Fetch its commit; then `{ledger.command('certify', *words, rev=rev)}`"
+        )
+
+
+def _reported(info: CosignedInfo, done: Cosigned) -> CosignedInfo:
+    """Say how one went, and return that as JSON."""
+    replay, made = done.replay, done.certification
+    missing = [item.name for item in replay.rebuilt.missing]
+    info = structs.replace(info, warnings=replay.warnings, missing=missing)
+    if not made:
+        emit(not_run_lines(replay), err=True)
+        return info
+    # How it reaches the hub is said once, at the end.
+    result = result_of(
+        structs.replace(made, delivery=None) if isinstance(made, Certified) else made
+    )
+    if done.still_needs:
+        emit(
+            [yellow(f"it agrees, and waits for {count(done.still_needs, 'more signer')}")], err=True
+        )
+        return structs.replace(info, result="signed", runs=result.runs)
+    emit(result.lines, err=True)
+    word, row = ("certified", "refused", "not-run")[result.code], result.row and result.row.id
+    return structs.replace(info, result=word, row=row, runs=result.runs, refusal=result.refusal)

@@ -1,7 +1,4 @@
-"""Options that several commands share. Those of every command may also come before its name.
-
-MEND_ What the shell offers at a Tab. It runs nothing, and says nothing if it cannot tell.
-"""
+"""The options that several commands share, and what the shell offers for them at a Tab."""
 
 import math
 import os
@@ -16,11 +13,12 @@ import click
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.ledger import LocalLedger, Paths
+from ledgerd.project import config, params
 from ledgerd.project.project import Project
+from ledgerd.records.model import Filed, Finding, OutcomeSet, Row, Run
 from ledgerd.render.progress import TerminalProgress
 
 if TYPE_CHECKING:
-    from ledgerd.actions.session import Session
     from ledgerd.queries.planner import Planner
 
 
@@ -32,8 +30,7 @@ def _named(option: str) -> Path | None:
 
 
 def procedures(_: click.Context, __: click.Parameter, start: str) -> list[str]:
-    from ledgerd.project import config
-
+    """Return the names that could follow. Like `claims`, it is silent if it cannot tell."""
     with suppress(Problem, OSError):
         names = config.procedures("", _named("config")).values
         # The shell inserts these unquoted.
@@ -42,13 +39,11 @@ def procedures(_: click.Context, __: click.Parameter, start: str) -> list[str]:
 
 
 def claims(_: click.Context, __: click.Parameter, start: str) -> list[str]:
-    """Runs too once a digit is typed, since there may be very many."""
-    from ledgerd.actions.session import Session
-    from ledgerd.records.model import Filed, Finding, OutcomeSet, Row, Run
+    """Return the IDs that could follow: of runs only after a digit, as there may be many."""
 
     with suppress(Problem, Refusal, OSError):
         kinds: list[type[Filed]] = [Row, OutcomeSet, Finding, *([Run] if start else [])]
-        every = Session(Paths(_named("ledger"))).state().dossiers()
+        every = LocalLedger(Paths(_named("ledger"))).state().dossiers()
         return [key[: max(12, len(start))] for d in every for k in kinds for key in d.ids(k, start)]
     return []
 
@@ -72,6 +67,8 @@ _PATHS = {
 
 
 def shared_options() -> list[click.Parameter]:
+    """Return the options of every command, which may also come before its name."""
+
     def remember(ctx: click.Context, option: click.Parameter, given: object) -> None:
         typed = ctx.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
         if given and ctx.obj is not None and (typed or option.name not in ctx.obj):
@@ -83,16 +80,6 @@ def shared_options() -> list[click.Parameter]:
         for n, text in _PATHS.items()
     )
     return [*paths, option(["--json"], is_flag=True, help="Print one JSON object.")]
-
-
-def session(runs_to_stderr: bool = False, runs_shown: bool = True) -> "Session":
-    from ledgerd.actions.session import Session
-    from ledgerd.render.progress import TerminalProgress
-
-    ctx = click.get_current_context()
-    paths = {name: ctx.obj.get(name) for name in _PATHS}
-    made = Session(Paths(**paths), TerminalProgress(runs_to_stderr or wants_json(), runs_shown))
-    return ctx.with_resource(made.at(ctx.meta.get(_REV)))
 
 
 def ledger(runs_to_stderr: bool = False, runs_shown: bool = True) -> LocalLedger:
@@ -126,7 +113,7 @@ def _finite(_: click.Context, __: click.Parameter, seconds: float) -> float:
 
 
 def value(usage: str, help: str, type: Any = None, to: str = "", **more: Any) -> Decorator:
-    """`usage` reads as in the help: '-i --input PATH'. `to` renames the command's parameter."""
+    """Return an option. `usage` reads '-i --input PATH', and `to` renames its parameter."""
     names = [word for word in usage.split() if word.startswith("-")]
     metavar = " ".join(usage.split()[len(names) :]) or None
     return click.option(*names, *to.split(), metavar=metavar, help=help, type=type, **more)
@@ -137,7 +124,7 @@ repeated = partial(value, multiple=True)
 
 
 def words(name: str, usage: str, complete: Any = None, **more: Any) -> Decorator:
-    """An argument that takes all the words that are left."""
+    """Return an argument that takes all the words that are left."""
     return click.argument(name, nargs=-1, metavar=usage, shell_complete=complete, **more)
 
 
@@ -163,7 +150,6 @@ def gap_option(default: float) -> Decorator:
 
 
 def _swept(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> dict[str, list[str]]:
-    from ledgerd.project import params
 
     found = {}
     for name, texts in params.parse(words).items():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from ledgerd.actions.rejudge import decoded_today
 from ledgerd.base.errors import Problem, Refusal
@@ -54,7 +54,7 @@ class SuggestionInfo(Struct):
 
 class SuggestMasksResult(Result):
     masks: list[SuggestionInfo]
-    runs: int
+    run_count: int = field(name="runs")
     not_kept: int
     outcomes: int
     """How many the runs have under the masks that are not in doubt."""
@@ -96,7 +96,7 @@ def command(procedure: str, params: tuple[str, ...]) -> SuggestMasksResult:
         tried = _judged(structs.replace(old, masks=declared.judging.masks | safe), read, kept)
     result = SuggestMasksResult(
         masks=[_suggestion_info(one) for one in drafts],
-        runs=usable,
+        run_count=usable,
         not_kept=len(runs) - usable,
         outcomes=len({ids.outcome_id(outputs) for outputs in tried}),
         groups=differences.group_infos(groups),
@@ -193,7 +193,7 @@ def _lines(
 ) -> Iterator[Line]:
     """Yield the answer, all of which is TOML."""
     missing = f" ({result.not_kept} more are not kept here)" if result.not_kept else ""
-    read = f"{count(result.runs, 'run')} of {procedure.name}{missing}"
+    read = f"{count(result.run_count, 'run')} of {procedure.name}{missing}"
     if not groups:
         yield f"# {read} agree, so no mask is missing."
         return

@@ -16,12 +16,12 @@ from ledgerd.queries.claims import rows_of, sets_of
 from ledgerd.records.model import kind_of
 from ledgerd.render import claim_tables, hub, result, rows
 from ledgerd.render.lines import Line, Styled, red, yellow
-from ledgerd.render.result import INLINE, ErrorJson, RefusalJson, Result
+from ledgerd.render.result import INLINE, ErrorInfo, RefusalInfo, Result
 from ledgerd.repo import storage
 from ledgerd.repo.rebase import RefusedRecord
 
 
-class RefusedInfo(RefusalJson):
+class RefusedInfo(RefusalInfo):
     id: str
     kind: str
     summary: str
@@ -49,8 +49,8 @@ class SyncResult(Result):
     url: str
     branch: str
     tip: str
-    refusal: RefusalJson | None
-    error: ErrorJson | None
+    refusal: RefusalInfo | None
+    error: ErrorInfo | None
     upload: uploads.UploadInfo | None
 
 
@@ -97,8 +97,8 @@ def command(url: str | None, branch: str | None, accept: str | None, wait: float
         url=done.address.words[0],
         branch=done.address.branch,
         tip=state.commit,
-        refusal=result.refusal_json(done.refusal),
-        error=ErrorJson(done.problem) if done.problem else None,
+        refusal=result.refusal_info(done.refusal),
+        error=ErrorInfo(done.problem) if done.problem else None,
         upload=sent,
         code=2 if done.problem else int(bool(done.refusal or done.refused or done.held)),
         lines=[*lines, *upload_lines(sent), *_verdict_lines(done)],

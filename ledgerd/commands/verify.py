@@ -20,7 +20,7 @@ from ledgerd.queries.contrast import recompute
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run
 from ledgerd.render.lines import Line, green, tally_text
-from ledgerd.render.result import RefusalJson, Result, coloured_refusal, refusal_json
+from ledgerd.render.result import RefusalInfo, Result, coloured_refusal, refusal_info
 from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import OWN_REFS, Hub
@@ -39,7 +39,7 @@ class DeepInfo(Struct):
 class VerifyResult(Result):
     commits: int
     """How many passed."""
-    refusal: RefusalJson | None
+    refusal: RefusalInfo | None
     root: str | None
     tip: str | None
     standings: dict[str, int]
@@ -75,7 +75,7 @@ def command(root: str | None, extends: str | None, deep: bool) -> VerifyResult:
                 for dossier in state.dossiers():
                     _check_kept(dossier, ledger.kept, checked)
     except Refusal as refusal:
-        why, said = refusal_json(refusal), coloured_refusal(refusal)
+        why, said = refusal_info(refusal), coloured_refusal(refusal)
         return VerifyResult(passed, why, first, tip, {}, checked, code=1, lines=said)
 
     tallies = {noun: Counter[str]() for noun in ("rows", "outcome sets", "findings")}

@@ -1,7 +1,4 @@
-"""Which runs made these bytes, and which used them.
-
-MEND_ The answer of `which`.
-"""
+"""`which`: says which runs made some bytes, and which used them."""
 
 import os
 import posixpath
@@ -13,27 +10,77 @@ from typing import NamedTuple
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
 from ledgerd.commands import options
 from ledgerd.formats import parts
 from ledgerd.formats.parts import TREES
-from ledgerd.queries import view
+from ledgerd.ledger import Paths
+from ledgerd.queries import reliance
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.operands import Operands
-from ledgerd.records.model import Observation, Run
-from ledgerd.render import rows
+from ledgerd.queries.reliance import Answer, Reason, ReasonKind
+from ledgerd.queries.view import View, fetched_view
+from ledgerd.records.model import Run
 from ledgerd.render.fields import first_rows
 from ledgerd.render.lines import Line, green, red, yellow
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.result import Result, exit_code
+from ledgerd.render.rows import RowInfo, row_infos
 from ledgerd.render.runs import claim_of
 from ledgerd.rules.dissent import Verdict, is_trusted
+from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
 from ledgerd.store.kept import Kept, NotKept
 
 
-class Made(NamedTuple):
+class RowUseInfo(Struct):
+    id: str
+    standing: Standing
+
+
+class RowRoleInfo(RowUseInfo):
+    counts_as: str
+
+
+class MadeInfo(Struct):
+    run: str
+    procedure: str
+    subject: str
+    end: str
+    output: str
+    member: str | None
+    rows: list[RowRoleInfo]
+
+
+class UsedInfo(Struct):
+    procedure: str
+    subject: str
+    input: str
+    runs: int
+    rows: list[RowUseInfo]
+
+
+class ObservedInfo(Struct):
+    id: str
+    name: str
+    source: str
+    signer: str
+
+
+class WhichResult(Result):
+    sha256: str
+    made_by: list[MadeInfo]
+    used_by: list[UsedInfo]
+    observed: list[ObservedInfo]
+
+
+class CertifiedFileResult(WhichResult):
+    certified: bool
+    rows: list[RowInfo]
+    why_not: list[Reason]
+
+
+class _Made(NamedTuple):
     id: str
     run: Run
     output: str
@@ -48,87 +95,130 @@ class Made(NamedTuple):
         return posixpath.basename(self.member or self.run.files[self.output].path or self.output)
 
 
-class Used(NamedTuple):
-    input: str
-    run: Run
-    """The first of the subject's."""
-    runs: int
-    rows: list[RowStatus]
+@click.argument("file", type=click.Path())
+@options.flag("--certified", "Exit 0 only if a certified row's evidence made them.", to="only")
+@options.offline_option
+def command(file: str, only: bool, offline: bool) -> Result:
+    """Say which runs made these bytes, and which rows used them.
+
+    FILE may be a folder, or a SHA-256. Exits 1 if the ledger does not know it.
+
+    Example: ledgerd which autosave.sav
+    """
+    ledger = options.ledger()
+    if not os.path.lexists(file):
+        if only:
+            raise Problem(f"there is no file {file!r}. --certified needs the file itself.")
+        if not re.fullmatch("[0-9a-fA-F]{64}", file):
+            raise Problem(f"there is no file {file!r}. Name a file, a folder, or a whole SHA-256.")
+        return _which(ledger.state(), ledger.home.kept, file.lower())[0]
+    # With the hub's records too, since an upload cannot be called back.
+    view = fetched_view(ledger, offline) if only else View(ledger.state())
+    (read,) = Operands(ledger).read(file).outputs.values()
+    result, made = _which(view.state, ledger.home.kept, read.raw)
+    if not only:
+        return result
+    for note in view.notes:
+        ledger.progress.note(note)
+    found = _answer(view, ledger.paths, made, os.path.basename(os.path.abspath(file)), read.size)
+    if found.row and not found.why_not:
+        lines = [green(f"certified: the evidence of row {short(found.row.id)} made these bytes")]
+    else:
+        lead = red if found.code == 1 else yellow
+        word = "not certified" if found.code == 1 else "cannot tell"
+        lines = [lead(f"{word}: {reason.message}") for reason in found.why_not]
+    return CertifiedFileResult(
+        result.sha256,
+        result.made_by,
+        result.used_by,
+        result.observed,
+        certified=not found.why_not,
+        rows=row_infos([found.row, *found.others] if found.row and found.code != 1 else []),
+        why_not=found.why_not,
+        code=found.code,
+        lines=[*result.lines, *lines, *(f"next: {reason.next}" for reason in found.why_not)],
+    )
 
 
-class Whereabouts(Struct):
-    sha256: str
-    made: list[Made] = []
-    used: list[Used] = []
-    observed: list[tuple[str, Observation, str]] = []
-    """Each observation's ID, its record, and the name that it gives."""
-    doubt: str | None = None
-    name: str = ""
-    """The file's own, without its folder."""
-    is_empty: bool = False
+def _answer(view: View, paths: Paths, made: list[_Made], name: str, size: int) -> Answer:
+    """Return whether a row that may be relied on has made a file of this name with these bytes."""
 
-    @property
-    def cited(self) -> list[tuple[Made, RowStatus]]:
-        """Where a certified row's evidence wrote these bytes. A signal was never a file."""
-        written = (one for one in self.made if one.run.files[one.output].type != "signal")
-        pairs = ((one, row) for one in written for row in one.rows if row.standing.holds)
-        return [
-            (one, row)
-            for one, row in pairs
-            if one.id in row.record.evidence and is_trusted(row.dossier, one.id)
-        ]
+    def no(message: str, step: str) -> Answer:
+        return Answer(None, [Reason(ReasonKind.FILES, message, step)])
 
-    @property
-    def rows(self) -> list[RowStatus]:
-        """Those that stand for this file. A broken build leaves an empty one, and any may match."""
-        named = (row for one, row in self.cited if one.name == self.name and not self.is_empty)
-        return list({row.id: row for row in named}.values())
-
-
-def certified(session: Session, text: str, offline: bool) -> Whereabouts:
-    """With the hub's records too, since an upload cannot be called back."""
-    if not os.path.lexists(text):
-        raise Problem(f"there is no file {text!r}. --certified needs the file itself.")
-    newest = view.latest(session, offline)
-    done = which(session, text, newest.state)
-    for note in newest.notes:
-        session.progress.note(note)
-    for row in done.rows:
-        claim = [row.record.subject], row.record.masks, row.record.cited
-        doubts = [one for one in newest.waiting if one.could_overturn(*claim)]
-        if not doubts:
-            return structs.replace(done, doubt=None)
-        done.doubt = view.why_unsure(session, doubts[0])
-    return done
+    remake = "make it with `ledgerd certify`, and take the file that `ledgerd get` writes"
+    if not size:  # Any row's empty output would match.
+        return no("it is empty, as a build that broke may leave it", remake)
+    written = [one for one in made if one.run.files[one.output].type != "signal"]
+    cited = [(one, row) for one in written for row in one.rows if one.id in row.record.evidence]
+    named = [(one, row) for one, row in cited if one.name == name]
+    rows = {
+        row.id: row
+        for one, row in named
+        if not row.standing.holds or is_trusted(row.dossier, one.id)
+    }
+    answers = [reliance.of_row(view, row, paths) for row in reversed(rows.values())]
+    if answers:
+        best, *rest = sorted(answers, key=lambda one: (0, 2, 1)[one.code])
+        return structs.replace(best, others=[one.row for one in rest if one.row and not one.code])
+    names = sorted({one.name for one, row in cited if row.standing.holds} - {name})
+    if names:
+        message = f"these bytes were made as {listed(names)}, and not as {name}"
+        return no(message, f"check that it is the right file, and call it {names[0]}")
+    message = "the evidence of no certified row made these bytes"
+    for one, row in [(each, row) for each in made for row in each.rows]:
+        if one.id in row.member_of and row.standing.holds:
+            get = paths.command("get", f"{short(row.id)}:{one.output}", "-o", "FILE")
+            return no(
+                message,
+                f"`{get}` writes that row's own, which these agree with only under its masks",
+            )
+    return Answer(None, [Reason(ReasonKind.NO_ROW, message, remake)])
 
 
-def which(session: Session, text: str, state: State | None = None) -> Whereabouts:
-    state, kept = state or session.state(), session.home.kept
-    done = _asked(session, text)
+def _which(state: State, kept: Kept, digest: str) -> tuple[WhichResult, list[_Made]]:
+    made: list[_Made] = []
+    used: list[tuple[Run, UsedInfo]] = []
     inside: dict[str, list[str]] = {}
     for dossier in state.dossiers():
-        runs = dossier.runs
-        made = [(key, *at) for key in runs for at in _places(runs[key], done.sha256, kept, inside)]
-        first = dossier.first_run
-        used = [item.name for item in first.definition.inputs if item.sha256 == done.sha256]
-        rows = rows_of(dossier) if made or used else []
-        done.made += [Made(key, runs[key], output, member, rows) for key, output, member in made]
-        done.used += [Used(name, first, len(runs), rows) for name in used]
-    done.made.sort(key=lambda one: (one.run.at, one.id))
-    done.used.sort(key=lambda one: one.run.at)
-    for key, record in state.observations():
-        done.observed += [(key, record, h.name) for h in record.hashes if h.sha256 == done.sha256]
-    return done
-
-
-def _asked(session: Session, text: str) -> Whereabouts:
-    if os.path.lexists(text):
-        (read,) = Operands(session).read(text).outputs.values()
-        name = os.path.basename(os.path.abspath(text))
-        return Whereabouts(read.raw, name=name, is_empty=not read.size)
-    if re.fullmatch("[0-9a-fA-F]{64}", text):
-        return Whereabouts(text.lower())
-    raise Problem(f"there is no file {text!r}. Name a file, a folder, or a whole SHA-256.")
+        runs, first = dossier.runs, dossier.first_run
+        places = [(key, *at) for key in runs for at in _places(runs[key], digest, kept, inside)]
+        inputs = [item.name for item in first.definition.inputs if item.sha256 == digest]
+        rows = rows_of(dossier) if places or inputs else []
+        made += [_Made(key, runs[key], output, member, rows) for key, output, member in places]
+        uses = [RowUseInfo(row.id, row.standing) for row in rows]
+        used += [
+            (first, UsedInfo(first.procedure, first.subject, name, len(runs), uses))
+            for name in inputs
+        ]
+    made.sort(key=lambda one: (one.run.at, one.id))
+    used.sort(key=lambda pair: pair[0].at)
+    made_by = [*map(_made_info, made)]
+    seen = [
+        ObservedInfo(key, one.name, record.source, record.signer)
+        for key, record in state.observations()
+        for one in record.hashes
+        if one.sha256 == digest
+    ]
+    tables = {
+        "made by": [_made_cells(one.run, info) for one, info in zip(made, made_by, strict=True)],
+        "used by": [_used_cells(*pair) for pair in used],
+        "observed, not certified": [
+            [o.name, f"in {o.source}", f"by {o.signer}", short(o.id)] for o in seen
+        ],
+    }
+    lines: list[Line] = [f"sha256 {digest}"]
+    lines += [
+        line
+        for title, table in tables.items()
+        if table
+        for line in (f"{title}:", *first_rows(table))
+    ]
+    is_known = any(tables.values())
+    if not is_known:
+        lines.append("No recorded run made or used these bytes.")
+    used_by = [info for _, info in used]
+    return WhichResult(digest, made_by, used_by, seen, code=exit_code(is_known), lines=lines), made
 
 
 def _places(
@@ -148,128 +238,29 @@ def _places(
             yield from ((name, path) for path in inside[out.raw])
 
 
-class RowUseJson(Json):
-    id: str
-    standing: str
+def _made_info(one: _Made) -> MadeInfo:
+    def role(row: RowStatus) -> str:
+        if one.id in row.dossier.aside:
+            return "set aside"
+        if one.id in row.record.evidence:
+            return "evidence"
+        return str(row.verdicts.get(one.id, Verdict.UNJUDGED))
+
+    run, roles = one.run, [RowRoleInfo(row.id, row.standing, role(row)) for row in one.rows]
+    return MadeInfo(one.id, run.procedure, run.subject, run.end, one.output, one.member, roles)
 
 
-class RowRoleJson(RowUseJson):
-    counts_as: str
+def _made_cells(run: Run, info: MadeInfo) -> list[str]:
+    output = f"{info.output}/{info.member}" if info.member else info.output
+    roles = ", ".join(f"{row.counts_as}: {row.standing} row {short(row.id)}" for row in info.rows)
+    return [
+        f"run {short(info.run)}",
+        claim_of(run),
+        output,
+        roles or ("no row" if run.outcome else run.end),
+    ]
 
 
-class MadeJson(Json):
-    run: str
-    procedure: str
-    subject: str
-    end: str
-    output: str
-    member: str | None
-    rows: list[RowRoleJson]
-
-
-class UsedJson(Json):
-    procedure: str
-    subject: str
-    input: str
-    runs: int
-    rows: list[RowUseJson]
-
-
-class ObservedJson(Json):
-    id: str
-    name: str
-    source: str
-    signer: str
-
-
-class WhichJson(Json):
-    sha256: str
-    made_by: list[MadeJson]
-    used_by: list[UsedJson]
-    observed: list[ObservedJson]
-
-
-class CertifiedJson(Json):
-    certified: bool
-    rows: list[rows.RowInfo]
-
-
-def which_reply(done: Whereabouts) -> Reply:
-    def roles(one: Made) -> list[RowRoleJson]:
-        return [RowRoleJson(row.id, row.standing, _role(one, row)) for row in one.rows]
-
-    made = [MadeJson.of(one, one.run, run=one.id, rows=roles(one)) for one in done.made]
-    used = [UsedJson.of(one, one.run) for one in done.used]
-    seen = [ObservedJson.of(record, id=key, name=name) for key, record, name in done.observed]
-    data = WhichJson(done.sha256, made, used, seen)
-    return reply_of(int(not (made or used or seen)), data, _lines(done))
-
-
-def _role(one: Made, row: RowStatus) -> str:
-    if one.id in row.dossier.aside:
-        return "set aside"
-    if one.id in row.record.evidence:
-        return "evidence"
-    return str(row.verdicts.get(one.id, Verdict.UNJUDGED))
-
-
-def _made_cells(one: Made) -> list[str]:
-    output = f"{one.output}/{one.member}" if one.member else one.output
-    roles = ", ".join(f"{_role(one, r)}: {r.standing} row {short(r.id)}" for r in one.rows)
-    rowless = "no row" if one.run.outcome else one.run.end
-    return [f"run {short(one.id)}", claim_of(one.run), output, roles or rowless]
-
-
-def _used_cells(one: Used) -> list[str]:
-    named = ", ".join(f"{r.standing} row {short(r.id)}" for r in one.rows)
-    return [claim_of(one.run), f"as {one.input}", named or f"{count(one.runs, 'run')}, no row"]
-
-
-def _lines(done: Whereabouts) -> Iterator[Line]:
-    yield f"sha256 {done.sha256}"
-    made, used = [*map(_made_cells, done.made)], [*map(_used_cells, done.used)]
-    seen = [[name, f"in {r.source}", f"by {r.signer}", short(k)] for k, r, name in done.observed]
-    for title, table in [("made by", made), ("used by", used), ("observed, not certified", seen)]:
-        if table:
-            yield from (f"{title}:", *first_rows(table))
-    if not (made or used or seen):
-        yield "No recorded run made or used these bytes."
-
-
-def certified_reply(done: Whereabouts) -> Reply:
-    found, standing = which_reply(done), done.rows
-    code = 1 if not standing else 2 if done.doubt else 0
-    if code == 2:
-        verdict = yellow(f"cannot tell: {done.doubt}")
-    elif standing:
-        verdict = green(f"certified: the evidence of row {short(standing[0].id)} made these bytes")
-    elif done.is_empty:
-        verdict = red("not certified: it is empty, as a build that broke may leave it")
-    elif names := sorted({one.name for one, _ in done.cited}):
-        verdict = red(
-            f"not certified: these bytes were made as {listed(names)}, and not as {done.name}"
-        )
-    else:
-        verdict = red("not certified: the evidence of no certified row made these bytes")
-    lines = [*found.lines, verdict]
-    made = [] if done.cited or done.is_empty else done.made
-    agreeing = [(one, r) for one in made for r in one.rows if one.id in r.member_of]
-    for _, row in [pair for pair in agreeing if code == 1 and pair[1].standing.holds][:1]:
-        get = f"ledgerd get {short(row.id)}:{agreeing[0][0].output} -o FILE"
-        lines.append(f"They agree with that row only under its masks. `{get}` writes its own.")
-    return reply_of(code, [*found.parts, CertifiedJson(code == 0, rows.row_infos(standing))], lines)
-
-
-@click.argument("file", type=click.Path())
-@options.flag("--certified", "Exit 0 only if a certified row's evidence made them.", to="only")
-@options.offline_option
-def command(file: str, only: bool, offline: bool) -> Reply:
-    """Say which runs made these bytes, and which rows used them.
-
-    FILE may be a folder, or a SHA-256. Exits 1 if the ledger does not know it.
-
-    Example: ledgerd which autosave.sav
-    """
-    if only:
-        return certified_reply(certified(options.session(), file, offline))
-    return which_reply(which(options.session(), file))
+def _used_cells(run: Run, info: UsedInfo) -> list[str]:
+    named = ", ".join(f"{row.standing} row {short(row.id)}" for row in info.rows)
+    return [claim_of(run), f"as {info.input}", named or f"{count(info.runs, 'run')}, no row"]

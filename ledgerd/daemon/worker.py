@@ -1,14 +1,12 @@
 """Carries out one job. If it is stopped, the job stays open, and goes on where it left off."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
-from ledgerd.actions.certify import Certification, certify
-from ledgerd.actions.cosign import cosign_own
-from ledgerd.actions.evidence import Request
-from ledgerd.actions.runs import Recording
-from ledgerd.actions.session import Session
-from ledgerd.actions.tracing import Tracing
+from ledgerd.actions.certify import Attempted, Certified, Refused, Void, certify
+from ledgerd.actions.replay import cosign, own_replay
+from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs, staleness_before_runs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
 from ledgerd.daemon import children
@@ -16,12 +14,11 @@ from ledgerd.host import state_files
 from ledgerd.host.queue import Ended, Job, Queue
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries import judging
 from ledgerd.queries.claims import doubted_by, waiting_of
-from ledgerd.records import codec, ids
+from ledgerd.queries.planner import Planner, for_a_claim
 from ledgerd.records.model import Row, Run
 from ledgerd.runner import RunProgress
-from ledgerd.runner.execute import Unjudged
+from ledgerd.runner.execute import DEFAULT_GAP, Unjudged
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.system import disk
@@ -49,9 +46,9 @@ def main(daemon: LocalLedger, words: list[str]) -> None:
                 return
             job.state = "running"
         config = Path(job.invocation.config)
-        session = Session(daemon.paths._replace(config=config), _Tally(queue, number))
+        planner = Planner(LocalLedger(daemon.paths._replace(config=config), _Tally(queue, number)))
         try:
-            state, message = _carry_out(session, queue, job)
+            state, message = _carry_out(planner, queue, job)
         except (Problem, Refusal, OSError) as error:
             if isinstance(error, Unjudged) and error.results[-1].stopped:
                 raise KeyboardInterrupt from error
@@ -63,84 +60,88 @@ def main(daemon: LocalLedger, words: list[str]) -> None:
             print(f"{state}: {message}")
 
 
-def _carry_out(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
-    name, *params = job.invocation.words
-    procedure = session.procedure(name)
+def _carry_out(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
+    ledger, words = planner.ledger, job.invocation.words
+    procedure = planner.project.procedure(words[0])
     if job.reverifies and not procedure.reverify:
-        return "skipped", f"{name} is no longer registered"
+        return "skipped", f"{words[0]} is no longer registered"
     _become_the_caller(job, procedure)
     if job.cosigns:
-        return _cosign(session, queue, job)
-    with session.plan(procedure, params) as plan:
+        return _cosign(planner, queue, job)
+    with planner.plan(procedure, words[1:]) as plan:
         if job.reverifies and plan.subject_id != job.subject:
-            return "skipped", f"today's {name} is not the subject of row {short(job.reverifies)}"
-        plan = judging.for_a_claim(plan, session.writer.state(), Row) if job.certify else plan
-        made = _made_before(session, queue, job, plan)
-        tracing = Tracing(session, plan, Request(job.invocation.words, again=not made))
-        if job.certify and (cause := _trace(tracing)):
-            return "failed", f"its traced run is void: {cause}"
-        if all(run.outcome for run in made) and (left := job.number - len(made)) > 0:
-            first_ended = made[0].ended if made else None
-            results = Recording(session, job.nonce).runs(plan, left, job.gap, first_ended)
-            if results[-1].stopped:
-                raise KeyboardInterrupt
-            made += [result.run for result in results]
+            return (
+                "skipped",
+                f"today's {words[0]} is not the subject of row {short(job.reverifies)}",
+            )
         if job.certify:
-            tracing.settle()
-    if bad := next((run for run in made if not run.outcome), None):
+            plan = for_a_claim(plan, ledger.writer.state(), Row)
+        runs = _made_before(ledger, queue, job, plan)
+        made = _make_the_rest(ledger, job, plan, runs)
+    if made.void and not made.controls:
+        return "failed", f"its traced run is void: {made.void.run.cause}"
+    runs += [result.run for result in made.controls]
+    bad = next((run for run in runs if not run.outcome), None)
+    if bad:
         return "failed", f"a run is {bad.end}: {bad.cause}"
-    if job.reverifies:
-        session.writer.flush()
-        keys = [ids.sha256(codec.dump(run)) for run in made]
-        if doubted_by(session.writer.dossier(plan.subject_id), keys)[0]:
-            return "done", f"its run puts row {short(job.reverifies)} in doubt"
+    if job.reverifies and doubted_by(flushed(ledger, plan), [one.id for one in made.controls])[0]:
+        return "done", f"its run puts row {short(job.reverifies)} in doubt"
     if not job.certify:
-        outcomes = {run.outcome for run in made}
-        return "done", f"{count(len(made), 'run')}, {count(len(outcomes), 'outcome')}"
-    return _certify(session, queue, job, procedure)
-
-
-def _cosign(session: Session, queue: Queue, job: Job) -> tuple[Ended, str]:
-    session.writer.flush()
-    every = waiting_of(session.writer.dossier(job.subject or ""))
-    one = next((one for one in every if one.id == job.cosigns), None)
-    if not (one and one.is_open_to(session.writer.name)):
-        return "skipped", "it no longer waits for this signer"
-    if not (done := cosign_own(session, one)):
-        return "skipped", f"this checkout does not yield it. See `ledgerd cosign {short(one.id)}`"
-    if not (made := done.certification):
-        obstacles = done.shown.obstacles if done.shown else []
-        return "skipped", "; ".join(obstacles) or "the checkout has changed"
-    if made.was_stopped:
-        raise KeyboardInterrupt
-    if done.still_needs:
-        return "done", f"it agrees, and waits for {count(done.still_needs, 'more signer')}"
-    if not (made.row or made.refusal):
-        return "failed", f"a run is void: {[*made.traces, *made.new_runs][-1].run.cause}"
-    return _row_of(queue, job, made)
-
-
-def _trace(tracing: Tracing) -> str | None:
-    """Why the job cannot go on, if it cannot."""
-    tracing.first(tracing.stale())
-    if any(result.stopped for result in tracing.made):
-        raise KeyboardInterrupt
-    return tracing.made[-1].run.cause if tracing.is_void else None
-
-
-def _certify(session: Session, queue: Queue, job: Job, procedure: Procedure) -> tuple[Ended, str]:
-    done = certify(session, Request(job.invocation.words, no_run=True, facts=job.facts))
-    if done.row:
-        state_files.remember_invocation(
-            session.home, done.row.id, procedure, job.invocation.words, ran=True
-        )
+        outcomes = {run.outcome for run in runs}
+        return "done", f"{count(len(runs), 'run')}, {count(len(outcomes), 'outcome')}"
+    done = certify(planner, Request(words, no_run=True, facts=job.facts))
+    if isinstance(done, Certified):
+        state_files.remember_invocation(ledger.home, done.row.id, procedure, words, ran=True)
     return _row_of(queue, job, done)
 
 
-def _row_of(queue: Queue, job: Job, done: Certification) -> tuple[Ended, str]:
-    if refusal := done.refusal:
+def _make_the_rest(ledger: LocalLedger, job: Job, plan: Plan, earlier: list[Run]) -> NewRuns:
+    if not all(run.outcome for run in earlier):
+        return NewRuns(plan)
+    request = Request(job.invocation.words, again=not earlier, gap=job.gap, job=job.nonce)
+    made = make_runs(
+        ledger,
+        plan,
+        request,
+        max(job.number - len(earlier), 0),
+        first_ended=earlier[0].ended if earlier else None,
+        for_row=staleness_before_runs(ledger, plan, request) if job.certify else None,
+    )
+    if made.was_stopped:
+        raise KeyboardInterrupt
+    return made
+
+
+def _cosign(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
+    writer = planner.ledger.writer
+    writer.flush()
+    every = waiting_of(writer.dossier(job.subject or ""))
+    one = next((one for one in every if one.id == job.cosigns), None)
+    if not (one and one.is_open_to(writer.name)):
+        return "skipped", "it no longer waits for this signer"
+    with ExitStack() as stack:
+        own = own_replay(planner, one, stack)
+        if not own:
+            see = f"See `ledgerd cosign {short(one.id)}`"
+            return "skipped", f"this checkout does not yield it. {see}"
+        replay, words = own
+        if replay.obstacles:
+            return "skipped", "; ".join(replay.obstacles)
+        done = cosign(planner.ledger, replay.plan, replay, Request(words, gap=DEFAULT_GAP))
+    assert done.certification
+    if done.certification.made.was_stopped:
+        raise KeyboardInterrupt
+    if done.still_needs:
+        return "done", f"it agrees, and waits for {count(done.still_needs, 'more signer')}"
+    return _row_of(queue, job, done.certification)
+
+
+def _row_of(queue: Queue, job: Job, done: Attempted) -> tuple[Ended, str]:
+    if isinstance(done, Refused):
+        refusal = done.refusal
         return "failed", f"refused ({refusal.rule}): {refusal.message}. Next: {refusal.advice}"
-    assert done.row, "with no runs to make, there is a row or a refusal"
+    if isinstance(done, Void):
+        return "failed", done.why_not[0].message
     with queue.changing(job.id) as current:
         if current:
             current.row = done.row.id

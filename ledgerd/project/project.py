@@ -18,6 +18,8 @@ class Project(Struct, frozen=True):
     """The file of procedures, if one was named. Otherwise it is the nearest."""
     commit_folder: CommitFolder | None = None
     """The commit that stands in for the checkout."""
+    is_named: bool = True
+    """Whether `config` stands in for the file of a commit too, or only locates the project."""
 
     @property
     def rev(self) -> str | None:
@@ -27,13 +29,13 @@ class Project(Struct, frozen=True):
     def procedure(self, name: str) -> Procedure:
         """Return the procedure with this name. Raises Problem if it is missing or malformed."""
         if self.commit_folder:
-            return at_commit.load(self.commit_folder, name, self.config)
+            return at_commit.load(self.commit_folder, name, self._named)
         return config.load(name, self.config)
 
     def names(self) -> list[str]:
         """Return the names of all procedures. Raises Problem if there is no file of them."""
         if self.commit_folder:
-            return config.names_in(at_commit.declarations(self.commit_folder, "", self.config))
+            return config.names_in(at_commit.declarations(self.commit_folder, "", self._named))
         return config.names_in(config.read("", self.config))
 
     def lends(self, name: str) -> bool:
@@ -50,4 +52,8 @@ class Project(Struct, frozen=True):
             with progress.working(f"exporting {commit}"):
                 folder = at_commit.project_folder(commit, self.config)
                 written = stack.enter_context(written_out(commit, folder))
-            yield Project(self.config, written)
+            yield Project(self.config, written, self.is_named)
+
+    @property
+    def _named(self) -> Path | None:
+        return self.config if self.is_named else None

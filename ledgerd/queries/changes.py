@@ -169,17 +169,6 @@ class Staleness(NamedTuple):
     """Why that is not known."""
 
 
-class ListingLost(Problem):
-    pass
-
-
-def stale(ledger: LocalLedger, plan: Plan, dossier: Dossier, agreeing: list[str]) -> list[Stale]:
-    found = staleness_of(ledger, plan, dossier, agreeing)
-    if found.doubt:
-        raise ListingLost(found.doubt)
-    return list(found.changed)
-
-
 def own_traces(ledger: LocalLedger, dossier: Dossier) -> dict[str, Run]:
     """Return this host's traced runs that count and whose listings it has, oldest first."""
     made = _made_here(ledger, dossier).items()

@@ -10,6 +10,7 @@ from ledgerd.host import stamps
 from ledgerd.queries import lookup
 from ledgerd.records.model import (
     Cited,
+    Entry,
     Finding,
     MaskSet,
     OutcomeSet,
@@ -302,3 +303,24 @@ def _control_of(state: State, subject: Subject) -> Cited | None:
             if standing.is_control_for(row, subject) and standing.is_certified(dossier, key):
                 return Cited(subject=dossier.subject, row=key)
     return None
+
+
+class Claims(Struct, frozen=True):
+    """Some claims that are shown together."""
+
+    rows: list[RowStatus] = []
+    sets: list[SetStatus] = []
+    findings: list[FindingStatus] = []
+
+
+def claims_of(state: State, key: str, record: Entry) -> Claims:
+    """Return the claim with this ID, or for any other record, the claims on its subject."""
+    dossier = state.dossier(record.subject)
+    if isinstance(record, Row):
+        return Claims([row_status(dossier, key)])
+    if isinstance(record, OutcomeSet):
+        return Claims(sets=[set_status(dossier, key)])
+    if isinstance(record, Finding):
+        sides = [row_status(*side) for side in findings.sides(dossier, record)]
+        return Claims(sides, findings=[finding_status(dossier, key)])
+    return Claims(rows_of(dossier), sets_of(dossier))

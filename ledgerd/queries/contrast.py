@@ -38,7 +38,7 @@ class Contrast(NamedTuple):
     shared: Sequence[str] = ()
     differing: Sequence[str] = ()
     doubt: str = ""
-    """Why it cannot be told."""
+    """Why there was nothing to compare."""
 
 
 def hold_against(
@@ -49,39 +49,46 @@ def hold_against(
     They are judged under its masks, and its tolerance's reference. Where their digests were not
     made so, that takes their kept bytes.
     """
-    found = []
+    found, masks = [], base.mask_set
     for other in others:
-        try:
-            shared, differing = findings.contrast(base, _judged_as(base, other, kept))
-        except NotKept:
-            return Contrast(None, doubt="its bytes, or those of the reference, are not kept here")
-        if not shared:
-            return Contrast(None, doubt="it has no output with the same name")
-        found.append(Contrast(not differing, shared, differing))
-    if len({one.agrees for one in found}) > 1:
-        return Contrast(None, doubt="only some of its runs are within tolerance of the baseline")
-    return found[0]
-
-
-def _judged_as(base: Run, other: Run | Rejudgement, kept: Kept | None) -> Run | Rejudgement:
-    """Return `other` with digests that can be held against those of `base`. Raises NotKept."""
-    mask_set = base.mask_set
-    is_alike = findings.judges_alike(mask_set, other.mask_set)
-    # Under a tolerance, each subject has a reference of its own.
-    if is_alike and mask_set.reference == other.mask_set.reference:
-        return other
-    is_read = other.mask_set.commands == mask_set.commands
-    outputs = {}
-    for name in base.outputs.keys() & other.outputs.keys():
-        ours, theirs = base.outputs[name], other.outputs[name]
-        if is_raw_equal(ours, theirs):
-            outputs[name] = ours
-        elif kept is None:
-            raise NotKept(theirs.raw)
+        # Under a tolerance, each subject has a reference of its own.
+        if (
+            findings.judges_alike(masks, other.mask_set)
+            and masks.reference == other.mask_set.reference
+        ):
+            found.append(_contrast(*findings.contrast(base, other)))
         else:
-            theirs = theirs if is_read else structs.replace(theirs, decoded=None)
-            outputs[name] = Judge(mask_set, kept.fetch).output(name, theirs)
-    return structs.replace(other, outputs=outputs)
+            is_read = other.mask_set.commands == masks.commands
+            outputs = {
+                n: out if is_read else structs.replace(out, decoded=None)
+                for n, out in other.outputs.items()
+            }
+            found.append(hold_outputs_against(base, outputs, kept))
+    if {one.agrees for one in found} == {True, False}:
+        return Contrast(None, doubt="only some of its runs are within tolerance of the baseline")
+    return min(found, key=lambda one: one.agrees is not None)
+
+
+def hold_outputs_against(base: Run, outputs: Mapping[str, Output], kept: Kept | None) -> Contrast:
+    """Return whether these outputs, with whatever digests, agree with `base` under its masks."""
+    shared = [name for name in base.outputs if name in outputs]
+    unequal = [name for name in shared if not is_raw_equal(base.outputs[name], outputs[name])]
+    if not unequal:
+        return _contrast(shared, [])
+    try:
+        if kept is None:
+            raise NotKept
+        judge = Judge(with_decoders(base.mask_set), kept.fetch)
+        judged = {name: judge.output(name, outputs[name]) for name in unequal}
+    except NotKept:
+        return Contrast(None, doubt="its bytes, or those of the reference, are not kept here")
+    return _contrast(shared, findings.contrast(base, structs.replace(base, outputs=judged))[1])
+
+
+def _contrast(shared: list[str], differing: list[str]) -> Contrast:
+    if not shared:
+        return Contrast(False, doubt="it has no output with the same name")
+    return Contrast(not differing, shared, differing)
 
 
 def explain(

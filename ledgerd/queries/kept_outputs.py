@@ -8,7 +8,6 @@ from ledgerd.base.text import short
 from ledgerd.formats import parts
 from ledgerd.formats.parts import TREES
 from ledgerd.queries import kept_bytes, lookup
-from ledgerd.queries.lookup import named_run
 from ledgerd.records.model import Output, Run
 from ledgerd.rules.state import State
 from ledgerd.runner.inputs import Fetched
@@ -18,17 +17,6 @@ from ledgerd.system.files import STEADY_TIME
 
 class NotHere(Problem):
     """An output's bytes are not kept on this host."""
-
-
-def copy_out(state: State, kept: Kept, reference: str, folder: Path) -> Path:
-    """`reference` is '@ID:OUTPUT'."""
-    key, colon, _ = reference[1:].partition(":")
-    if not (colon and lookup.looks_like_id(key)):
-        unknown = f"there is no procedure {key!r}. Write" if colon else "write"
-        forms = f"@ID:OUTPUT, @PROCEDURE:OUTPUT, or ./{reference} for a file of that name"
-        raise Problem(f"{reference}: {unknown} {forms}")
-    key, run, _ = named_run(state, key)
-    return copy_of(kept, key, run, reference, folder)
 
 
 def fetch_named(state: State, kept: Kept, reference: str, folder: Path) -> Fetched:

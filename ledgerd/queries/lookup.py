@@ -1,4 +1,4 @@
-"""Finds a record by a shortened ID."""
+"""Finds a record by a shortened ID, and the recent ones of a procedure."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
-from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Run, Subject, kind_of
+from ledgerd.records.messages import trailers_of
+from ledgerd.records.model import KINDS, Entry, OutcomeSet, Row, Run, kind_of
 from ledgerd.repo.index import dossiers_with, successor_ids
 from ledgerd.rules.state import Objects, State, back_from, first_parent
 
@@ -17,9 +18,6 @@ _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
 _RECENT = 2000
-_TRAILERS = re.compile(rb"\nKind: (\w+)\nRecord: (\w+)\nSubject: (\w+)\nProcedure: (.*)\n")
-_known_trailers: dict[str, tuple[re.Match[bytes], str | None]] = {}
-"""By commit. Each step of `certify --all` asks again, a few commits further on."""
 
 
 class UnknownId(Problem):
@@ -31,20 +29,20 @@ def looks_like_id(text: str) -> bool:
 
 
 def commit_prefix(option: str, text: str) -> str:
-    """Never looked up as a name, or a tag could pose as the commit."""
+    """Return digits of a commit's ID. They are never looked up, or a tag could pose as them."""
     if not re.fullmatch(r"[0-9a-fA-F]{7,40}", text):
         raise Problem(f"{option} {text!r}: give a commit, with 7 to 40 hex digits")
     return text.lower()
 
 
 def subject(state: State, text: str) -> str | None:
-    """It takes 8 digits, so that a record's short ID is not mistaken for one."""
+    """Return the one subject that starts so. It takes 8 digits, unlike a record's short ID."""
     found = list(state.subjects(text.lower()))
     return found[0] if len(found) == 1 and len(text) >= 8 else None
 
 
 def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[str, Entry]:
-    """The one record with this ID, or the record of the commit with this ID."""
+    """Return the one record with this ID, or of the commit with this ID, or raise Problem."""
     if not looks_like_id(text):
         raise Problem(f"{text!r} is not an ID: give at least its first 4 hex digits")
     prefix = text.lower()
@@ -73,58 +71,6 @@ def is_known(state: State, text: str) -> bool:
     return bool(_matching(state, text.lower()) or _in_its_place(state, text.lower()))
 
 
-def recent_rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
-    """Newest first, from recent commits only, so that the time does not grow with the ledger."""
-    return copy(_rows(state, procedure))
-
-
-# Each step of a sweep asks again. A copy of a tee replays what was read, and then reads on.
-@lru_cache(maxsize=1)
-def _rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
-    named = _recent(state, "row", procedure, _RECENT)
-    return tee(((key, state.dossier(subject).rows[key]) for subject, key in named), 1)[0]
-
-
-def _trailers(objects: Objects, commit: str) -> tuple[re.Match[bytes] | None, str | None]:
-    """With the commit before it."""
-    if known := _known_trailers.get(commit):
-        return known
-    _, data = next(back_from(objects, commit))
-    found, parent = _TRAILERS.search(data), first_parent(data)
-    if len(_known_trailers) > 2 * _RECENT:
-        _known_trailers.clear()
-    if found:
-        _known_trailers[commit] = found, parent
-    return found, parent
-
-
-def last_row(state: State, procedure: str, like: Subject) -> tuple[str, Row] | None:
-    """The newest with the same parameters, or else the newest."""
-    newest = None
-    for key, row in recent_rows(state, procedure):
-        if row.definition.params == like.params:
-            return key, row
-        newest = newest or (key, row)
-    return newest
-
-
-def recent_subjects(state: State, procedure: str) -> dict[str, str]:
-    """Each with one of its runs, from the newest commits."""
-    return dict(_recent(state, "run", procedure, _RECENT // 4))
-
-
-def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[tuple[str, str]]:
-    """The subject and ID of each such record, newest first, from the trailers alone."""
-    wanted, at = (kind.encode(), procedure.encode()), state.commit
-    for _ in range(commits):
-        found, parent = _trailers(state.objects, at)
-        if found and (found[1], found[4]) == wanted:
-            yield found[3].decode(), found[2].decode()
-        if not parent:
-            return
-        at = parent
-
-
 def _matching(state: State, prefix: str) -> dict[str, Entry]:
     return {
         key: record
@@ -144,9 +90,46 @@ def _in_its_place(state: State, prefix: str) -> dict[str, Entry]:
 def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
     """`git log --oneline` shows commits' IDs, so those are what people copy."""
     for oid, data in back_from(state.objects, state.commit) if len(prefix) >= 7 else ():
-        if oid.startswith(prefix) and (named := re.search(rb"\nRecord: (\w+)", data)):
-            return _matching(state, named[1].decode())
+        record = trailers_of(data).get("Record") if oid.startswith(prefix) else None
+        if record:
+            return _matching(state, record)
     return {}
+
+
+def recent_rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
+    """Yield a procedure's rows, newest first. So that it stays quick, old ones are left out."""
+    return copy(_rows(state, procedure))
+
+
+# Each step of a sweep asks again. A copy of a tee replays what was read, and then reads on.
+@lru_cache(maxsize=1)
+def _rows(state: State, procedure: str) -> Iterator[tuple[str, Row]]:
+    named = _recent(state, "row", procedure, _RECENT)
+    return tee(((key, state.dossier(subject).rows[key]) for subject, key in named), 1)[0]
+
+
+def recent_subjects(state: State, procedure: str) -> dict[str, str]:
+    """Return the subjects that a procedure has lately run, each with one of its runs."""
+    return dict(_recent(state, "run", procedure, _RECENT // 4))
+
+
+def _recent(state: State, kind: str, procedure: str, commits: int) -> Iterator[tuple[str, str]]:
+    """Yield the subject and ID of each such record, newest first, from the trailers alone."""
+    at: str | None = state.commit
+    for _ in range(commits):
+        if at is None:
+            return
+        found, at = _trailers(state.objects, at)
+        if found.get("Kind") == kind and found.get("Procedure") == procedure:
+            yield found["Subject"], found["Record"]
+
+
+# Each step of `certify --all` asks again, a few commits further on.
+@lru_cache(maxsize=2 * _RECENT)
+def _trailers(objects: Objects, commit: str) -> tuple[dict[str, str], str | None]:
+    """Return a commit's trailers, and its parent."""
+    data = objects.read("commit", commit)
+    return trailers_of(data), first_parent(data)
 
 
 class NamedRun(NamedTuple):
@@ -157,6 +140,7 @@ class NamedRun(NamedTuple):
 
 
 def named_run(state: State, text: str) -> NamedRun:
+    """Return the run with this ID, or the first evidence of the row with it."""
     key, record = find(state, text, [Run, Row])
     assert isinstance(record, Run | Row)
     key = record.evidence[0] if isinstance(record, Row) else key

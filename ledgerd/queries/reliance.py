@@ -16,11 +16,11 @@ from ledgerd.ledger import Paths
 from ledgerd.project import params
 from ledgerd.queries import instruments
 from ledgerd.queries.changes import Staleness, stale_advice, stale_text
-from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
+from ledgerd.queries.claims import Claims, RowStatus, SetStatus, rows_of, unmeetable, waiting_of
 from ledgerd.queries.subjects import objections
 from ledgerd.queries.view import View
 from ledgerd.records import ids
-from ledgerd.records.model import MaskSet, Run, as_list
+from ledgerd.records.model import MaskSet, Run, as_list, subjects_of
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.rows import check_substance
@@ -59,6 +59,12 @@ class ReasonKind(StrEnum):
     UNKNOWN = "unknown"
 
 
+KIND_OF_STANDING = {
+    Standing.CONTESTED: ReasonKind.DISSENT,
+    Standing.UNRESOLVED: ReasonKind.UNJUDGED,
+    Standing.UNSUPPORTED: ReasonKind.UNSUPPORTED,
+    Standing.WITHDRAWN: ReasonKind.WITHDRAWN,
+}
 _UNSURE = (ReasonKind.SPOOL, ReasonKind.CAPTURE, ReasonKind.HUB, ReasonKind.UNKNOWN)
 
 
@@ -68,6 +74,10 @@ class Reason(Struct, frozen=True):
     kind: ReasonKind
     message: str
     next: str
+
+    def about(self, step: object) -> "Reason":
+        """Return the same with its message after the name of a step, as one of many."""
+        return Reason(self.kind, f"{step}: {self.message}", self.next)
 
 
 def code_of(reasons: Sequence[Reason]) -> int:
@@ -138,6 +148,8 @@ class Answer(Struct, frozen=True):
     row: RowStatus | None
     """The one to rely on, or else the one that came nearest."""
     why_not: list[Reason]
+    others: Sequence[RowStatus] = ()
+    """Older rows that would do as well."""
 
     @property
     def code(self) -> int:
@@ -153,20 +165,15 @@ def answer(view: View, question: Question) -> Answer:
         said = objections(dossier, question.has_masks)
         if said.against:
             row = next((row for row in asked if row.dossier is dossier), None)
-            return Answer(row, [_dissent(said, row, question.call)])
+            return Answer(row, [dissent_reason(said, row, question.call)])
     if not asked:
         return Answer(None, [_no_row(every, question)])
-    tried = []
-    for row in asked:
-        reasons = _fallen(row, question.call) or [
-            *shortfalls(row, question.call),
-            *_sensitivity(row, question.call),
-            *question.misfits(row),
-        ]
-        tried.append(Answer(row, reasons))
-        if code_of(reasons) != 1:
-            return Answer(row, reasons + _pending(view, row, question))
-    return next((one for one in tried if one.row and one.row.standing.holds), tried[0])
+    faults = {row: _faults(row, question) for row in asked}
+    good = [row for row in asked if code_of(faults[row]) != 1]
+    if good:
+        return Answer(good[0], faults[good[0]] + _pending(view, good[0], question), good[1:])
+    nearest = next((row for row in asked if row.standing.holds), asked[0])
+    return Answer(nearest, faults[nearest])
 
 
 def of_plan(view: View, plan: Plan, call: ProcedureCall, staleness: Staleness) -> Answer:
@@ -209,7 +216,7 @@ def _is_asked_for(row: RowStatus, question: Question) -> bool:
     return is_alike and question.only in (None, row.id)
 
 
-def _dissent(said: Objections, row: RowStatus | None, call: ProcedureCall) -> Reason:
+def dissent_reason(said: Objections, row: RowStatus | None, call: ProcedureCall) -> Reason:
     kind = ReasonKind.DISSENT if said.dissent else ReasonKind.UNJUDGED
     what = "it has dissent" if said.dissent else "not all of its runs are judged"
     if row and row.standing.in_doubt:
@@ -253,13 +260,16 @@ def _cosign(call: ProcedureCall, run: str) -> str:
     )
 
 
-def _fallen(row: RowStatus, call: ProcedureCall) -> list[Reason]:
-    """Return why a row does not hold, when its subject as a whole has no dissent."""
+def _faults(row: RowStatus, question: Question) -> list[Reason]:
+    """Return what is wrong with a row whose subject as a whole has no dissent."""
+    call = question.call
     if row.standing.holds:
-        return []
-    kind = ReasonKind.WITHDRAWN if row.standing is Standing.WITHDRAWN else ReasonKind.UNSUPPORTED
-    message = f"row {short(row.id)} is {row.standing}"
-    return [Reason(kind, message, f"`{call.command('certify')}` makes another")]
+        return [*shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row)]
+    message, step = (
+        f"row {short(row.id)} is {row.standing}",
+        f"`{call.command('certify')}` makes another",
+    )
+    return [Reason(KIND_OF_STANDING[row.standing], message, step)]
 
 
 def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
@@ -327,3 +337,11 @@ def doubts(
         Reason(ReasonKind(one.place), f"{one.what} may overturn it", one.cure)
         for one in first.values()
     ]
+
+
+def doubts_about(view: View, claims: Claims) -> list[Reason]:
+    """Return what could overturn the first of these claims that holds, and is not safe."""
+    every: list[RowStatus | SetStatus] = [*claims.rows, *claims.sets]
+    holding = (one.record for one in every if one.standing.holds)
+    found = (doubts(view, subjects_of(claim), claim.masks, claim.cited) for claim in holding)
+    return next(filter(None, found), [])

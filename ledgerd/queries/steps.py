@@ -4,56 +4,56 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.base.text import listed, short
+from ledgerd.base.text import listed
 from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
-from ledgerd.project.procedure import Procedure, Value
-from ledgerd.queries import upstream
-from ledgerd.queries.changes import stale_text
-from ledgerd.queries.status import Status
+from ledgerd.project.procedure import Value
+from ledgerd.queries.changes import between, last_row_of_case
+from ledgerd.queries.planner import NotReady, Planner
+from ledgerd.queries.reliance import Reason, ReasonKind, Unsure
+from ledgerd.queries.view import View
 from ledgerd.rules.state import State
+from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import Stale
 
 
 class Selection(Struct, frozen=True):
     steps: list[Step]
     """Upstream first."""
-    each: Given
-    skipped: dict[str, list[str]]
+    each: Given = {}
+    skipped: dict[str, list[str]] = {}
     """The procedures that were left out, and their parameters that have no value."""
 
-    def procedure(self, session: Session, step: Step) -> Procedure:
-        declared = session.pipeline.load(step.name)
-        return structs.replace(declared, each={**declared.each, **self.each})
 
+class StepInfo(Struct, frozen=True, kw_only=True):
+    """How one case of one procedure stands."""
 
-class StepStatus(Struct):
-    step: Step
+    name: str
     params: dict[str, Value]
-    code: int = 1
+    certified: bool
     row: str | None = None
     subject: str | None = None
-    changed: list[str] = []
-    stale: list[Stale] = []
+    changed: Sequence[str] = ()
+    stale: Sequence[Stale] = ()
     cause: str | None = None
-    """Why it is not certified."""
+    """Why it is not certified, in a few words."""
     new_runs: int = 0
-
-    @property
-    def certified(self) -> bool:
-        return self.code == 0
+    why_not: Sequence[Reason] = ()
 
 
-def select(session: Session, words: Sequence[str], each: Given, every: bool) -> Selection | None:
-    """None if the words name just one subject. With `every`, they may name several procedures."""
+def select(planner: Planner, words: Sequence[str], each: Given, every: bool) -> Selection | None:
+    """Return the steps that the words name, or None if that is just one subject.
+
+    With `every`, they may name several procedures, or none for all. Raises Problem for a bad word.
+    """
     names = [word for word in words if "=" not in word] if every else list(words[:1])
     given = params.parse([word for word in words if "=" in word] if every else words[1:])
-    for name in sorted(given.keys() & each.keys()):
-        raise Problem(f"{name} is given both one value and --each. Keep one of the two.")
-    pipeline, steps, skipped, taken = session.pipeline, [], {}, set[str]()
-    for name in names or session.procedure_names():
+    twice = given.keys() & each.keys()
+    if twice:
+        raise Problem(f"{min(twice)} is given both one value and --each. Keep one of the two.")
+    pipeline, steps, skipped, taken = planner.pipeline, [], {}, set[str]()
+    for name in names or planner.project.names():
         procedure = pipeline.load(name)
         own = pipeline.takes(procedure, {**given, **each}) if given or each else set()
         taken |= own
@@ -61,62 +61,67 @@ def select(session: Session, words: Sequence[str], each: Given, every: bool) -> 
         cases = pipeline.cases(step, each)
         if not (every or each or cases != [step]):
             return None
-        if not names and (lacking := pipeline.lacking(cases[0])):
+        lacking = [] if names else pipeline.lacking(cases[0])
+        if lacking:
             skipped[name] = lacking
         else:
             steps += cases
-    for name in sorted({*given, *each} - taken):
-        hint = did_you_mean(name, taken, "parameters")
-        raise Problem(f"no procedure here has a parameter {name!r}; {hint}")
+    unknown = {*given, *each} - taken
+    if unknown:
+        hint = did_you_mean(min(unknown), taken, "parameters")
+        raise Problem(f"no procedure here has a parameter {min(unknown)!r}; {hint}")
     if not steps:
         needs = listed([f"{name} needs {listed(lacking)}" for name, lacking in skipped.items()])
         raise Problem(f"no procedure has values for its parameters: {needs or 'there are none'}")
     return Selection(pipeline.ordered(steps), each, skipped)
 
 
-def blank(session: Session, step: Step) -> StepStatus:
-    procedure = session.pipeline.load(step.name)
+def look(planner: Planner, step: Step, view: View) -> StepInfo:
+    """Return how a step stands for today's inputs. It raises no Problem."""
+    try:
+        plan, answer, staleness = planner.assess(step, view)
+    except NotReady as error:
+        return waiting(planner, step, error.step)
+    except Problem as error:
+        return troubled(planner, step, error)
+    info = step_info(planner, step, plan, view.state, answer.why_not)
+    return structs.replace(info, row=answer.row and answer.row.id, stale=staleness.changed)
+
+
+def step_info(
+    planner: Planner, step: Step, plan: Plan, state: State, why_not: Sequence[Reason] = ()
+) -> StepInfo:
+    """Return a planned step, with what has changed since its last row if it has none today."""
+    last = None if state.dossier(plan.subject_id).rows else last_row_of_case(state, plan)
+    changes = between(last[1].definition, plan.subject) if last else []
+    keys = list(dict.fromkeys(change.key for change in changes))
+    info = structs.replace(_info(planner, step, why_not), subject=plan.subject_id, changed=keys)
+    if changes and why_not and why_not[0].kind is ReasonKind.NO_ROW:
+        return structs.replace(info, cause=f"changed: {listed([*map(str, changes)], 3)}")
+    return info
+
+
+def waiting(planner: Planner, step: Step, needed: Step) -> StepInfo:
+    """Return a step that cannot be planned until another is certified."""
+    both = planner.call(["--all", *step.line]).command("certify")
+    reason = Reason(ReasonKind.UPSTREAM, f"it waits for {needed}", f"`{both}`")
+    return structs.replace(_info(planner, step, [reason]), changed=[needed.name])
+
+
+def troubled(planner: Planner, step: Step, error: Problem) -> StepInfo:
+    """Return a step of which nothing can be told."""
+    if isinstance(error, Unsure):
+        return _info(planner, step, error.why_not)
+    again = f"`{planner.call(step.line).command('certify')}`, once that is mended"
+    return _info(planner, step, [Reason(ReasonKind.UNKNOWN, str(error), again)])
+
+
+def _info(planner: Planner, step: Step, why_not: Sequence[Reason]) -> StepInfo:
+    procedure = planner.pipeline.load(step.name)
     used = params.names_in(procedure)
     values: dict[str, Value] = {k: v for k, v in procedure.params.items() if k in used}
-    return StepStatus(step, values | {k: v[0] if len(v) == 1 else v for k, v in step.given.items()})
-
-
-def look(session: Session, step: Step, state: State | None = None) -> StepStatus:
-    try:
-        return summary(session, step, upstream.status_of(session, step, state))
-    except upstream.NotReady as error:
-        return waiting(session, step, error.step)
-    except Problem as error:
-        return structs.replace(blank(session, step), code=2, cause=str(error))
-
-
-def waiting(session: Session, step: Step, needed: Step) -> StepStatus:
-    return structs.replace(
-        blank(session, step), changed=[needed.name], cause=f"it waits for {needed}"
+    values |= {k: v[0] if len(v) == 1 else v for k, v in step.given.items()}
+    cause = why_not[0].message if why_not else None
+    return StepInfo(
+        name=step.name, params=values, certified=not why_not, cause=cause, why_not=why_not
     )
-
-
-def summary(session: Session, step: Step, found: Status) -> StepStatus:
-    assert found.plan
-    done = blank(session, step)
-    done.code, done.subject, done.stale = found.code, found.plan.subject_id, found.stale
-    live = [row for row in found.rows if row.id in row.dossier.live_rows]
-    row = next((one for one in live if one.standing.holds), live[-1] if live else None)
-    done.row = row.id if row else None
-    # Another value of a parameter is another case, and no change.
-    is_same = found.earlier and found.earlier[1].definition.params == found.plan.subject.params
-    changes = found.changes if is_same else []
-    done.changed = list(dict(changes))
-    if found.code == 2:
-        done.cause = found.open_question
-    elif row and not row.standing.holds:
-        done.cause = f"row {short(row.id)} is {row.standing}"
-    elif row:
-        done.cause = None if found.ok else f"it is stale: {stale_text(found.stale)}"
-    elif found.unclaimed:
-        done.cause = found.unclaimed[0].standing.replace("-", " ")
-    elif changes:
-        done.cause = f"changed: {listed([text for _, text in changes], 3)}"
-    else:
-        done.cause = "its masks or route changed" if found.other_rows else "it has no row"
-    return done

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, short
-from ledgerd.host.spool import id_in, read_record
+from ledgerd.host.spool import Spool, id_in, read_record
 from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.records.codec import Malformed, TooNew, parse
@@ -87,15 +87,16 @@ def writers_view(ledger: LocalLedger, state: State) -> View:
 
     Runs that have arrived since then come after whatever is written now, so they are left out.
     """
-    spool, hub = ledger.home.spool, backlog(ledger, state)
-    flush = f"`{ledger.command('flush')}` commits it, once that is mended"
-    stuck = [
-        Pending("spool", f"run {short(key)} cannot leave the spool ({why})", flush, subject or "")
-        for key, (subject, why) in ledger.writer.held.items()
-    ]
-    aside = (one for one in uncommitted(spool, state) if one.path.parent != spool.ready)
-    waiting = [_in_spool(ledger, one) for one in aside]
-    return View(state, [*stuck, *_at_hub(ledger, hub), *waiting, *_captures(ledger)], hub)
+    spool, held, hub = ledger.home.spool, ledger.writer.held, backlog(ledger, state)
+    found = [*_at_hub(ledger, hub), *_captures(ledger), *_too_new(spool)]
+    for one in uncommitted(spool, state):
+        key = id_in(one.path)
+        if key in held:
+            what = f"run {short(key)}, which cannot leave the spool ({held[key][1]}),"
+            found.append(structs.replace(_in_spool(ledger, one), what=what))
+        elif one.path.parent != spool.ready:
+            found.append(_in_spool(ledger, one))
+    return View(state, found, hub)
 
 
 def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
@@ -135,17 +136,23 @@ def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None
 def _pending_here(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]:
     """Yield what this host has beyond `state`, given that its main was at `own`."""
     # In the order in which a run moves, so that one which moves meanwhile is met twice.
-    yield from _captures(ledger)
     spool = ledger.home.spool
+    yield from _captures(ledger)
+    yield from _too_new(spool)
+    for one in (*uncommitted(spool, state), *committed_since(ledger.git, spool, own)):
+        yield _in_spool(ledger, one)
+
+
+def _too_new(spool: Spool) -> Iterator[Pending]:
     for path in spool.pending():
         try:
             read_record(path)
         except TooNew as error:
-            yield Pending("spool", f"{path} cannot be read ({error})", "upgrade ledgerd", "")
+            yield Pending(
+                "spool", f"{path}, which cannot be read ({error}),", "upgrade ledgerd", ""
+            )
         except (OSError, Malformed):
             continue  # It has been committed, or is no record.
-    for one in (*uncommitted(spool, state), *committed_since(ledger.git, spool, own)):
-        yield _in_spool(ledger, one)
 
 
 def _in_spool(ledger: LocalLedger, one: Uncommitted) -> Pending:
@@ -226,27 +233,3 @@ def delivery(ledger: LocalLedger) -> Delivery | None:
     return Delivery(
         ledger.command("sync"), bool(daemon and daemon.syncs and not contact.trouble), contact
     )
-
-
-class Latest(Struct):
-    state: State
-    waiting: list[Uncommitted]
-    unpushed: set[str] = set()
-    notes: list[str] = []
-
-
-def latest(ledger: LocalLedger, offline: bool = False) -> Latest:
-    view = fetched_view(ledger, offline)
-    waiting = [
-        Uncommitted(ledger.git.path if one.place == "hub" else ledger.home.path, one.record)
-        for one in view.pending
-        if one.record
-    ]
-    return Latest(view.state, waiting, view.hub.unpushed if view.hub else set(), view.notes)
-
-
-def why_unsure(ledger: LocalLedger, one: Uncommitted) -> str:
-    place, cure = (
-        ("at the hub", "sync") if one.path == ledger.git.path else ("in the spool", "flush")
-    )
-    return f"a record {place} may overturn it ({one.record.summary}). Run `{ledger.command(cure)}`"

@@ -13,7 +13,6 @@ from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
 from ledgerd.queries.subjects import Split
 from ledgerd.records.model import OutputSpec
 from ledgerd.render.lines import Grid, Line, Styled, indented, paragraph, yellow
-from ledgerd.render.result import Json
 
 MOST_SHOWN, MOST_IN_A_DIFF = 20, 50
 _MOST_IN_JSON = 1000
@@ -233,12 +232,6 @@ def parting_lines(found: Parting | None, named: bool = False) -> Iterator[str]:
     shown = [points[at] for at in sorted(places)]
     sizes = ", ".join(f"{size(p)} at {clip(p.item.rpartition('/')[2], 40)}" for p in shown)
     yield f"{'By how much' if found.has_numbers else 'In how many'}: {sizes}"
-
-
-class SplitJson(Json):
-    factor: str
-    agreeing: dict[str, int]
-    differing: dict[str, int]
 
 
 def split_texts(found: list[Split]) -> Iterator[str]:

@@ -1,9 +1,8 @@
 """What every command returns: one value that is its exit code, its text and its JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct, field
@@ -12,8 +11,12 @@ from ledgerd.base.errors import Refusal
 from ledgerd.render.lines import Line, as_text, red
 from ledgerd.store.blob import Blob
 
+if TYPE_CHECKING:
+    from ledgerd.render.differences import GroupInfo
+    from ledgerd.render.runs import RunInfo
+
 INLINE = "*"
-"""As the JSON name of a field, it puts the keys of that field's struct in its place."""
+"""At the start of a field's JSON name, it puts the keys of its struct in its place."""
 
 
 class Result(Struct, kw_only=True):
@@ -42,6 +45,20 @@ class Result(Struct, kw_only=True):
         plain: dict[str, Any] = json.loads(self.as_json())
         return plain
 
+    @property
+    def runs(self) -> "Sequence[RunInfo]":
+        """The runs that it made."""
+        return ()
+
+    @property
+    def groups(self) -> "Sequence[GroupInfo]":
+        return ()
+
+    @property
+    def differences(self) -> "tuple[GroupInfo, ...]":
+        """The leaves that differ."""
+        return tuple(self.groups)
+
     def as_json(self) -> str:
         return json.dumps({"ok": self.ok, **self._keys()}, indent=2)
 
@@ -49,7 +66,7 @@ class Result(Struct, kw_only=True):
         found: dict[str, Any] = {}
         for name, key in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             value = getattr(self, name)
-            if key == INLINE:
+            if key.startswith(INLINE):
                 found |= value._keys() if isinstance(value, Result) else _plain(value) or {}
             elif name not in Result.__struct_fields__:
                 found[key] = _plain(value)
@@ -74,29 +91,7 @@ def exit_code(answer: bool | None) -> int:
     return {True: 0, False: 1, None: 2}[answer]
 
 
-class Json(Struct):
-    @classmethod
-    def of(cls, *sources: object, **given: object) -> Self:
-        for name in set(cls.__struct_fields__) - given.keys():
-            found = (getattr(source, name, ...) for source in sources)
-            given[name] = next((value for value in found if value is not ...), ...)
-        return msgspec.convert(SimpleNamespace(**given), cls, from_attributes=True)
-
-
-class Reply(Result):
-    parts: list[Json] = []
-
-    def _keys(self) -> dict[str, Any]:
-        return {key: value for part in _plain(self.parts) for key, value in part.items()}
-
-
-def reply_of(
-    code: int, data: Json | list[Json], lines: Iterable[Line], raw: Blob | None = None
-) -> Reply:
-    return Reply(data if isinstance(data, list) else [data], code=code, lines=[*lines], raw=raw)
-
-
-class RefusalJson(Json):
+class RefusalInfo(Struct):
     rule: str
     message: str
     advice: str = field(name="next")
@@ -104,14 +99,14 @@ class RefusalJson(Json):
     runs: list[str]
 
 
-class ErrorJson(Json):
+class ErrorInfo(Struct):
     message: str
 
 
-def refusal_json(refusal: Refusal | None) -> RefusalJson | None:
+def refusal_info(refusal: Refusal | None) -> RefusalInfo | None:
     if refusal is None:
         return None
-    return RefusalJson(
+    return RefusalInfo(
         str(refusal.rule), refusal.message, refusal.advice, refusal.commit, refusal.runs
     )
 

@@ -12,7 +12,6 @@ from ledgerd.queries.instruments import Reading
 from ledgerd.records.model import Revision, Trace
 from ledgerd.render import masks, runs
 from ledgerd.render.lines import Grid, Line, Styled
-from ledgerd.render.result import Json
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -24,12 +23,6 @@ READINGS = {
     Reading.NOT_NEUTRAL: "it differs from its controls: the instrument is not neutral here",
     Reading.DISSENTS: "it differs from its controls, and must agree, so it is dissent",
 }
-
-
-class StaleJson(Json):
-    name: str
-    was: str
-    now: str
 
 
 class InstrumentInfo(Struct):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from inotify_simple import INotify, flags  # type: ignore[import-untyped]
+from inotify_simple import INotify, flags
 
 _SWAPPED = flags.DELETE_SELF | flags.MOVE_SELF
 # Half of the least that Linux allows an account. Past it, any change of a file's times counts.

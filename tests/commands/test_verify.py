@@ -3,11 +3,9 @@ import re
 import pytest
 from forge import Clone
 
-from ledgerd.actions.session import Session
+from ledgerd.commands.status import of_claim
 from ledgerd.formats.nodes import TIMED_OUT
-from ledgerd.ledger import Paths
-from ledgerd.queries import lookup
-from ledgerd.queries.status import status_of
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.records import codec, ids, messages
 from ledgerd.records.model import Output
 
@@ -130,18 +128,24 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box, noted):
     }
 
 
+def as_read_now(box):
+    """A ledger whose reader has got this far, and is overtaken by whatever comes next."""
+    ledger = LocalLedger(Paths(box.ledger))
+    state = ledger.state()
+    ledger.state = lambda: state
+    return ledger
+
+
 @pytest.mark.parametrize(("printed", "code"), [("one\n", 0), ("two\n", 2)])
 def test_dissent_that_is_committed_while_status_reads_withholds_its_yes(box, row, printed, code):
-    session = Session(Paths(box.ledger))
-    state = session.state()
+    ledger = as_read_now(box)
     box.steer(printed)
     box.run()
-    assert status_of(session, state, *lookup.find(state, row)).code == code
+    assert of_claim(ledger, row).code == code
 
 
 @pytest.mark.parametrize("words", [["withdraw", "ROW"], ["policy", "set", "min_processes=3"]])
 def test_so_does_a_withdrawal_or_a_policy(box, row, words):
-    session = Session(Paths(box.ledger))
-    state = session.state()
+    ledger = as_read_now(box)
     box.cli(*(word.replace("ROW", row) for word in words), "--why", "x")
-    assert status_of(session, state, *lookup.find(state, row)).code == 2
+    assert of_claim(ledger, row).code == 2

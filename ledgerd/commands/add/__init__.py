@@ -1,7 +1,4 @@
-"""`add`, step by step: watch trials, write the procedure, try it as written, and certify it.
-
-MEND_ The answer of `add`.
-"""
+"""`add`, step by step: watch trials, write the procedure, try it as written, and certify it."""
 
 import os
 import re
@@ -14,26 +11,31 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import Struct, structs
+from msgspec import field, structs
 
-from ledgerd.actions.certify import Certification, certify
-from ledgerd.actions.evidence import Request
-from ledgerd.actions.new_ledger import NewLedger, init
-from ledgerd.actions.session import Session
+from ledgerd.actions.certify import certify
+from ledgerd.actions.new_ledger import init
+from ledgerd.actions.runs import Request
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
 from ledgerd.commands.add import learning
 from ledgerd.commands.add.learning import Trial, Trials, is_environment
-from ledgerd.commands.certify import certification_reply
-from ledgerd.commands.check import check_reply
-from ledgerd.commands.check.runs import Checked, unrecorded
+from ledgerd.commands.certify import Certification
+from ledgerd.commands.certify import result_of as certify_result
+from ledgerd.commands.check import Check
+from ledgerd.commands.check import result_of as check_result
+from ledgerd.commands.check.runs import check_once
 from ledgerd.host import home
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, config_edit
 from ledgerd.project.config import Declaration, read_procedure
 from ledgerd.project.procedure import ConfigTable, Procedure
-from ledgerd.render import runs
-from ledgerd.render.lines import Line, red
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.queries.planner import Planner
+from ledgerd.render.differences import GroupInfo
+from ledgerd.render.lines import red
+from ledgerd.render.result import INLINE, Result
+from ledgerd.render.rows import RowInfo
+from ledgerd.render.runs import RunInfo, ending, run_infos, trouble_lines
 from ledgerd.runner import environment, run_record
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.packages import declared_versions
@@ -42,74 +44,126 @@ from ledgerd.runner.vary import Asked
 from ledgerd.system import disk
 
 
-class Added(Struct):
+class Added(Result, kw_only=True):
+    """The result of `add`. It has the row, unless the command fails or does not repeat."""
+
     name: str
     file: Path
-    trial: Trial
-    declared: dict[str, Any] = {}
-    """Empty if the command failed in its trial, so that nothing was written."""
-    checked: Checked | None = None
-    next_step: str = ""
-    """What certifies it, once it repeats."""
-    ledger: NewLedger | None = None
-    certification: Certification | None = None
+    procedure: dict[str, Any] | None = None
+    """None if the command failed in its trial, so that nothing was written."""
+    new_ledger: Path | None = None
+    runs: Sequence[RunInfo]
+    last: Certification | Check | None = field(name=INLINE, default=None)
+    """The result of the last step that it got to."""
+
+    @property
+    def row(self) -> RowInfo | None:
+        return self.last.row if isinstance(self.last, Certification) else None
+
+    @property
+    def refused_by(self) -> str | None:
+        return self.last.refused_by if isinstance(self.last, Certification) else None
+
+    @property
+    def groups(self) -> Sequence[GroupInfo]:
+        return self.last.groups if self.last is not None else ()
+
+    def _keys(self) -> dict[str, Any]:
+        return {"row": None} | super()._keys()
+
+
+@click.argument("name")
+@options.words("words", "-- COMMAND...", required=True)
+@options.gap_option(DEFAULT_GAP)
+@options.repeated("--not-secret NAME", "This flag or variable only looks like a secret.")
+def command(name: str, words: tuple[str, ...], gap: float, not_secret: tuple[str, ...]) -> Result:
+    """Learn a procedure by watching a command, and certify it.
+
+    It writes ledgerd.toml, and makes a ledger if there is none. The command runs several times,
+    in copies of this folder. Exits 1 if it fails or does not repeat.
+
+    Example: ledgerd add train -- python train.py
+    """
+    return add(options.ledger(), name, words, gap=gap, folder=Path.cwd(), not_secret=not_secret)
 
 
 def add(
-    session: Session,
+    ledger: LocalLedger,
     name: str,
-    command: Sequence[str],
+    words: Sequence[str],
+    *,
     gap: float,
     folder: Path,
-    not_secret: Sequence[str] = (),
+    not_secret: Sequence[str],
 ) -> Added:
-    """Raises Problem before any run if the procedure could not be kept."""
-    file = session.paths.config.absolute() if session.paths.config else config.nearest(folder)
-    file = file or folder / config.FILE_NAME
-    session = session.with_paths(config=file) if folder != Path.cwd() else session
+    """Learn a procedure from a command that runs in `folder`, write it down, and certify it.
+
+    Raises Problem before any run if the procedure could not be kept.
+    """
+    named = ledger.paths.config
+    file = (named.absolute() if named else config.nearest(folder)) or folder / config.FILE_NAME
+    if folder != Path.cwd():
+        ledger = ledger.with_paths(config=file)
     # One at a time: a trial copies the folder, in which another would be writing.
-    on_wait = partial(session.progress.note, "waiting for another command to leave the folder")
+    on_wait = partial(ledger.progress.note, "waiting for another command to leave the folder")
     with disk.locked(folder, on_wait, os.O_RDONLY | os.O_DIRECTORY):
-        done = _learn(
-            session, name, _first_keys(name, command, file, folder, not_secret), file, gap
-        )
-    if done.checked and done.checked.repeats:
-        done.certification = certify(session, Request([name], gap=gap))
-    return done
+        added = _learn(ledger, name, _first_keys(name, words, file, folder, not_secret), file, gap)
+    if added.code:
+        return added
+    last = certify_result(certify(Planner(ledger), Request([name], gap=gap)))
+    return structs.replace(
+        added, code=last.code, lines=[*added.lines, *last.lines], runs=last.runs, last=last
+    )
 
 
-def _learn(named: Session, name: str, declared: dict[str, Any], file: Path, gap: float) -> Added:
-    """Writes the procedure and tries it. If it repeats, there is then a ledger."""
+def _learn(
+    named: LocalLedger, name: str, declared: dict[str, Any], file: Path, gap: float
+) -> Added:
+    """Write the procedure and try it. If it repeats, the result is true, and there is a ledger."""
     # A ledger that is named but not yet made has nothing to say about the trials.
     is_to_make = named.paths.ledger is not None and not named.paths.ledger.exists()
-    session = named.with_paths(ledger=None) if is_to_make else named
-    needs_ledger = is_to_make or not home.search(session.paths.ledger)
+    ledger = named.with_paths(ledger=None) if is_to_make else named
+    needs_ledger, planner = is_to_make or not ledger.exists(), Planner(ledger)
     draft = _procedure(name, declared, file)
     _require_no_secret(draft)
     if not needs_ledger:
-        session.require_newest_format()
-    trials = Trials(session, draft)
-    done = Added(name, file, trial := trials.last())
-    if trial.result.run.end != "complete":
-        return done
-
+        ledger.require_newest_format()
+    trials = Trials(planner, draft)
+    trial = trials.last()
+    run = trial.result.run
+    if run.end != "complete":
+        lines = [
+            *trouble_lines(trial.plan, [trial.result]),
+            red(f"its trial is {ending(run)}, so nothing was written"),
+        ]
+        code = 1 if run.end == "failed" else 2
+        return Added(
+            code=code, lines=lines, name=name, file=file, runs=tuple(run_infos([trial.result]))
+        )
     declared |= {"inputs": learning.inputs(trial, trials), "outputs": learning.outputs(trial)}
     declared |= {"packages": _declarable(trial), "trace": True}
-    done.declared = {key: value for key, value in declared.items() if value}
-    config_edit.add_procedure(file, name, done.declared)
-    session.progress.note(f"added to {file.name}:")
-    session.progress.quote(config_edit.as_text(name, done.declared))
-
+    declared = {key: value for key, value in declared.items() if value}
+    config_edit.add_procedure(file, name, declared)
+    ledger.progress.note(f"added to {file.name}:")
+    ledger.progress.quote(config_edit.as_text(name, declared))
     # These runs are not recorded either, so that a first slip leaves no dissent behind.
-    final = structs.replace(session.procedure(name), trace=False)
-    done.checked = unrecorded(session, final, gap)
-    if not done.checked.repeats:
-        steps = [named.command("init")] * needs_ledger + [named.command("certify", name)]
-        done.next_step = " && ".join(steps)
-    elif needs_ledger:
-        place = named.paths.ledger or file.parent / home.DEFAULT_NAME
-        done.ledger = init(session.with_paths(ledger=place), None)
-    return done
+    final = structs.replace(planner.project.procedure(name), trace=False)
+    last = check_result(check_once(planner, final, Request(gap=gap), Asked()), Asked())
+    added = Added(
+        code=last.code, name=name, file=file, procedure=declared, runs=last.runs, last=last
+    )
+    if not last.repeats:
+        steps = [named.command("init")] if needs_ledger else []
+        again = " && ".join([*steps, named.command("certify", name)])
+        after = f"next: mend that or {file.name}, then run `{again}`"
+        return structs.replace(added, lines=[*last.lines, after])
+    if not needs_ledger:
+        return added
+    new = init(
+        ledger.with_paths(ledger=named.paths.ledger or file.parent / home.DEFAULT_NAME), None
+    )
+    said = f"new ledger at {new.path}, with its only admin key at {new.host.key}"
+    return structs.replace(added, lines=[said], new_ledger=new.path)
 
 
 def _require_no_secret(draft: Procedure) -> None:
@@ -175,54 +229,3 @@ def _declarable(trial: Trial) -> list[str]:
         found = declared_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)
         return [name for name in used if found[name] == used[name]]
     return []
-
-
-class AddJson(Json):
-    name: str
-    file: Path
-    procedure: dict[str, Any] | None
-    new_ledger: Path | None
-
-
-class NoRowJson(Json):
-    row: None = None
-
-
-class TrialJson(Json):
-    runs: list[runs.RunInfo]
-
-
-def added_reply(done: Added) -> Reply:
-    data = AddJson(
-        done.name, done.file, done.declared or None, done.ledger.path if done.ledger else None
-    )
-    lines: list[Line] = []
-    if new := done.ledger:
-        lines += [f"new ledger at {new.path}, with its only admin key at {new.host.key}"]
-    if done.certification:
-        reply = certification_reply(done.certification)
-        return reply_of(reply.code, [data, *reply.parts], [*lines, *reply.lines])
-    if done.checked:
-        reply = check_reply(done.checked, Asked(), is_trial=True)
-        after = f"next: mend that or {done.file.name}, then run `{done.next_step}`"
-        return reply_of(reply.code, [data, NoRowJson(), *reply.parts], [*reply.lines, after])
-    plan, result = done.trial.plan, done.trial.result
-    lines += runs.trouble_lines(plan, [result])
-    lines += [red(f"its trial is {runs.ending(result.run)}, so nothing was written")]
-    code = 1 if result.run.end == "failed" else 2
-    return reply_of(code, [data, NoRowJson(), TrialJson(runs.run_infos([result]))], lines)
-
-
-@click.argument("name")
-@options.words("words", "-- COMMAND...", required=True)
-@options.gap_option(DEFAULT_GAP)
-@options.repeated("--not-secret NAME", "This flag or variable only looks like a secret.")
-def command(name: str, words: tuple[str, ...], gap: float, not_secret: tuple[str, ...]) -> Reply:
-    """Learn a procedure by watching a command, and certify it.
-
-    It writes ledgerd.toml, and makes a ledger if there is none. The command runs several times,
-    in copies of this folder. Exits 1 if it fails or does not repeat.
-
-    Example: ledgerd add train -- python train.py
-    """
-    return added_reply(add(options.session(), name, words, gap, Path.cwd(), not_secret))

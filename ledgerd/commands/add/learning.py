@@ -1,7 +1,4 @@
-"""Learns what a command needs and makes, from traced runs in copies of the project.
-
-MEND_ The keys of a procedure, from a trial of its command.
-"""
+"""Learns what a command needs and makes, from traced runs in copies of the project."""
 
 import glob
 import os
@@ -14,13 +11,13 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ledgerd.actions import typed
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.project import source_repo
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import SourceRepo
+from ledgerd.queries.planner import Planner
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Trace
 from ledgerd.runner.execute import RunResult, execute
@@ -76,8 +73,8 @@ class Trial(Struct, dict=True):
 class Trials:
     """Starts without what Git ignores, and adds what the command asks for and does not make."""
 
-    def __init__(self, session: Session, draft: Procedure) -> None:
-        self._session, self._root = session, draft.root
+    def __init__(self, planner: Planner, draft: Procedure) -> None:
+        self._planner, self._root = planner, draft.root
         self.ignored = source_repo.ignored_in(draft.root)
         self._environments = {
             name for name in os.listdir(draft.root) if is_environment(draft.root / name)
@@ -85,7 +82,7 @@ class Trials:
         self.ignored |= set(_build_products(draft.root, self.ignored | self._environments))
         left_out = frozenset(self.ignored | self._environments)
         everything = structs.replace(draft, inputs=[InputSpec(".")]).with_origin(left_out=left_out)
-        self._draft = typed.without_unusable(everything, session.progress.note)
+        self._draft = typed.without_unusable(everything, planner.ledger.progress.note)
 
     def last(self) -> Trial:
         """One that had all that it wanted, or that failed for another cause."""
@@ -102,7 +99,7 @@ class Trials:
             is_whole = trial.result.run.end == "complete"
             more = list(dict.fromkeys(asked + offered if is_whole else asked[:1] or offered))
             given += more
-            self._session.progress.note(f"trying again with {listed(more)}")
+            self._planner.ledger.progress.note(f"trying again with {listed(more)}")
         raise Problem(
             f"it still wants more after {_MOST_TRIALS} trials. Write ledgerd.toml by hand."
         )
@@ -132,8 +129,8 @@ class Trials:
             left.update(os.path.relpath(path, folder) for path in paths)
 
         variant = Variant(TRACED.instrument, trace="everything", escape=look)
-        progress = self._session.progress
-        with self._session.plan(procedure, []) as plan, disk.scratch_folder() as folder:
+        progress = self._planner.ledger.progress
+        with self._planner.plan(procedure, []) as plan, disk.scratch_folder() as folder:
             plan = structs.replace(plan, variant=variant)
             with progress.working("watching a trial run"):
                 result = execute(plan, "check", Kept(folder / "kept"), None, progress)

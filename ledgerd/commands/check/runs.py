@@ -1,4 +1,4 @@
-"""Does it repeat? Needs no ledger, and certifies nothing."""
+"""Makes the runs of a check, and says whether they agree. It certifies nothing."""
 
 import os
 import time
@@ -9,36 +9,37 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from ledgerd.actions import advice, new_ledger, rejudge, typed
-from ledgerd.actions.runs import Recording
-from ledgerd.actions.session import Session
-from ledgerd.actions.tracing import bars_controls
+from ledgerd.actions import new_ledger, typed
+from ledgerd.actions.rejudge import rejudge_for_plan
+from ledgerd.actions.runs import Request, make_runs, make_series
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.explain.groups import Group, credit, stirred_in
-from ledgerd.host import home, stamps
+from ledgerd.host import stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries import claims, contrast
-from ledgerd.queries.contrast import explain, mask_hints
+from ledgerd.queries.claims import pin_fault
+from ledgerd.queries.contrast import explain, mask_hints, recompute
+from ledgerd.queries.planner import Planner
+from ledgerd.queries.reliance import ProcedureCall, against_dissent, doubts
+from ledgerd.queries.view import current_view
 from ledgerd.records import ids
-from ledgerd.repo.uncommitted import dissenting_runs
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.rows import check_substance
 from ledgerd.runner import RunProgress
-from ledgerd.runner.execute import RunResult, Series, execute, series
+from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.launch import InputChanged
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, files
+from ledgerd.system.tracing.events import Kind
 
 if TYPE_CHECKING:
-    from ledgerd.runner.vary.bench import Bench, Varied
+    from ledgerd.runner.vary.bench import Varied
 
 
 _MOST_RESTARTS = 5
-_NOTHING = Asked()
 
 
 class Checked(Struct):
@@ -71,49 +72,39 @@ class Checked(Struct):
         return {name: len({others.get(name) for others in every}) > 1 for name in names}
 
 
-def check(
-    session: Session,
-    procedure: Procedure,
-    params: list[str],
-    number: int,
-    gap: float,
-    asked: Asked = _NOTHING,
-) -> Checked:
-    procedure = procedure.with_judging(notes_written=True)
+def check(planner: Planner, procedure: Procedure, request: Request, asked: Asked) -> Checked:
+    """Make `request.number` runs, and vary what is `asked`. Raises Problem for a bad input.
+
+    Those of a declared procedure are recorded, if there is a ledger.
+    """
+    procedure, note = procedure.with_judging(notes_written=True), planner.ledger.progress.note
     if not procedure.origin.is_typed:
-        return _check(session, procedure, params, number, gap, asked)
-    procedure = typed.without_unusable(procedure, session.progress.note)
+        # No ledgerd.toml can say "all that it wrote", so such a subject could never be run again.
+        recorded = not procedure.compares_written and planner.ledger.exists()
+        return check_once(planner, procedure, request, asked, recorded)
+    procedure = typed.without_unusable(procedure, note)
     for _ in range(_MOST_RESTARTS):
         try:
-            return _check(session, procedure, params, number, gap, asked)
+            return check_once(planner, procedure, request, asked)
         except InputChanged as changed:
             # As a log that another program is writing does. One that was named must be still.
-            is_named = any(Path(spec.path) == Path(changed.name) for spec in procedure.inputs)
-            if (
-                is_named
-                or changed.name in procedure.origin.left_out
-                or procedure.workdir == "in-place"
-            ):
+            name, origin = changed.name, procedure.origin
+            is_named = any(Path(spec.path) == Path(name) for spec in procedure.inputs)
+            if is_named or name in origin.left_out or procedure.workdir == "in-place":
                 raise
-            session.progress.note(
-                f"{changed.name!r} is changing, so the runs start again without it"
-            )
-            procedure = procedure.with_origin(left_out=procedure.origin.left_out | {changed.name})
-            own = _written_in_the_project(session, procedure, changed.name)
-            procedure = procedure.with_origin(
-                writes_elsewhere=procedure.origin.writes_elsewhere | own
-            )
-    return _check(session, procedure, params, number, gap, asked)
+            note(f"{name!r} is changing, so the runs start again without it")
+            procedure = procedure.with_origin(left_out=origin.left_out | {name})
+            own = _written_in_the_project(planner, procedure, name)
+            procedure = procedure.with_origin(writes_elsewhere=origin.writes_elsewhere | own)
+    return check_once(planner, procedure, request, asked)
 
 
-def _written_in_the_project(session: Session, procedure: Procedure, changing: str) -> set[str]:
-    """What the command itself writes there, by one traced run. With no trace, it is to blame."""
-    from ledgerd.system.tracing.events import Kind
-
+def _written_in_the_project(planner: Planner, procedure: Procedure, changing: str) -> set[str]:
+    """Return what the command itself writes there, by one traced run. With none, it is to blame."""
     seen = None
     with (
         suppress(InputChanged),
-        session.plan(procedure, []) as plan,
+        planner.plan(procedure, []) as plan,
         disk.scratch_folder() as folder,
     ):
         traced = structs.replace(plan, variant=TRACED)
@@ -125,139 +116,105 @@ def _written_in_the_project(session: Session, procedure: Procedure, changing: st
     return {path for path in inside if not any(map(is_private, files.above(path)))}
 
 
-def unrecorded(session: Session, procedure: Procedure, gap: float) -> Checked:
-    """Two runs, which no ledger hears of."""
-    return _check(session, procedure, [], 2, gap, _NOTHING, may_record=False)
-
-
-def _check(
-    session: Session,
-    procedure: Procedure,
-    params: list[str],
-    number: int,
-    gap: float,
-    asked: Asked,
-    may_record: bool = True,
+def check_once(
+    planner: Planner, procedure: Procedure, request: Request, asked: Asked, recorded: bool = False
 ) -> Checked:
-    # No ledgerd.toml can say "all that it wrote", so such a subject could never be run again.
-    can_record = may_record and not (procedure.origin.is_typed or procedure.compares_written)
-    recorded = can_record and home.search(session.paths.ledger) is not None
-    with (
-        session.plan(procedure, params) as plan,
-        disk.scratch_folder() as folder,
-    ):
-        kept = session.kept if recorded else Kept(folder / "kept")
-        progress = session.progress
-        if not recorded:
-            plan.reference.clear()
-
-        def apart(plan: Plan, number: int, gap: float) -> list[RunResult]:
-            make = partial(execute, signer="check", kept=kept, spool=None, progress=progress)
-            return series(plan, number, make, progress, gap=gap)
-
-        make_runs: Series = Recording(session).runs if recorded else apart
-        traced = None
-        if procedure.trace or procedure.origin.commit_folder:
-            (traced,) = make_runs(structs.replace(plan, variant=TRACED), 1, 0)
-            if bars_controls(plan, traced.run):
-                return Checked(plan, [traced], recorded, traced=traced)
-        done = Checked(plan, make_runs(plan, number, gap), recorded, traced=traced)
+    ledger = planner.ledger
+    with planner.plan(procedure, request.words[1:]) as plan, disk.scratch_folder() as folder:
+        kept = ledger.kept if recorded else Kept(folder / "kept")
+        request = structs.replace(request, trace=procedure.trace, apart=None if recorded else kept)
+        plan = plan if recorded else structs.replace(plan, reference={})
+        made = make_runs(ledger, plan, request, request.number or 2)
+        plan, traced = made.plan, next(iter(made.traces), None)
+        done = Checked(plan, made.shown, recorded, traced=traced)
+        if not made.controls:
+            return done
         if traced and traced.run.outcome and plan.mask_set.reference:
-            again = contrast.recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
+            again = recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
             done.traced_outcome = ids.outcome_id(again.outputs)
-        _judge(session, done, kept, params)
-        if recorded and (fault := claims.pin_fault(session.writer.state(), done.runs[0].run)):
-            progress.note(f"what it measures is unreadable: {fault}")
+        _judge(ledger, done, kept, request)
+        fault = pin_fault(ledger.writer.state(), done.runs[0].run) if recorded else None
+        if fault:
+            ledger.progress.note(f"what it measures is unreadable: {fault}")
         if asked.factors and done.repeats is not None and done.runs[0].run.outcome:
             os.chmod(folder, 0o711)  # A program that root runs may drop to another user.
-            _provoke(
-                done, kept, asked, _bench(done, asked, folder, make_runs, apart, progress, gap)
-            )
-            if done.varied and done.varied.controls:
-                done.runs += [more for more in done.varied.controls if more.run.end != "void"]
-                _judge(session, done, kept, params)
-            credit(done.groups, done.effects, done.varied.cured_by if done.varied else [])
+            found = _vary(ledger, done, request, asked, folder)
+            if found.controls:
+                done.runs += [more for more in found.controls if more.run.end != "void"]
+                _judge(ledger, done, kept, request)
+            credit(done.groups, done.effects, found.cured_by)
             if recorded:
-                rejudge.rejudge_for_plan(session, plan)
+                rejudge_for_plan(ledger, plan)
         return done
 
 
-def _judge(ledger: LocalLedger, done: Checked, kept: Kept, params: list[str]) -> None:
-    if not done.recorded:
-        _conclude(done, kept, new_ledger.first_thresholds()["max_masked_percent"])
-        return
-    _conclude(done, kept, ledger.writer.state().policy.max_masked_percent)
-    if done.repeats:
-        _ask_the_ledger(ledger, done, [done.plan.procedure.name, *params])
-
-
-def _bench(
-    done: Checked,
-    asked: Asked,
-    folder: Path,
-    make: Series,
-    apart: Series,
-    progress: RunProgress,
-    gap: float,
-) -> "Bench":
-    from ledgerd.runner.vary.bench import Bench, Setting, Varied
-
-    first = done.runs[0].run
-    seconds = stamps.seconds_between(first.at, first.ended or first.at)
-    setting = Setting(done.plan, folder, seconds, int(time.time()), asked.factors)
-    return Bench(setting, make, apart, progress, gap, Varied())
-
-
-def _provoke(done: Checked, kept: Kept, asked: Asked, bench: "Bench") -> None:
-    from ledgerd.runner.vary.search import search
-
-    likely = [factor for found in done.groups for factor in found.likely_factors]
-    controls = [result.run for result in done.runs]
-    done.varied = search(bench, asked, controls, bool(done.repeats), likely)
-    for factor, (steady, other) in done.varied.sensitive.items():
-        done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
-    for factor in stirred_in(done.effects):
-        del done.effects[factor], done.varied.sensitive[factor]
-        done.varied.sites.pop(factor, None)
-        done.varied.not_located.pop(factor, None)
-        done.varied.not_tested[factor] = (
-            "it changes only what entropy does, as if a part of the seed"
-        )
-
-
-def _ask_the_ledger(ledger: LocalLedger, done: Checked, words: list[str]) -> None:
-    """A pair that agrees today is only lucky if the ledger knows of a run that did not."""
-    plan, first, home = done.plan, done.runs[0].run, ledger.home
-    rejudge.rejudge_for_plan(ledger, plan)
-    dossier = ledger.writer.dossier(plan.subject_id)
-    said = Objections(dossier, plan.masks_id, [first.outcome or ""])
-    if said.against:
-        done.repeats = False if said.dissent else None
-        message = f"these runs agree, but recorded {said.described(5, said.against)}"
-        steps = advice.against_dissent(ledger, words, said, said.against)
-        done.refusal = Refusal(Rule.DISSENT, message, steps, said.against)
-        done.groups = explain(first, said.differing, plan.mask_set, home.kept, dossier)
-        return
-    for _, run in dissenting_runs(home.spool, dossier, first):
-        message = f"these runs agree, but one in the spool may not ({run.summary})"
-        flush = f"`{ledger.command('flush')}` says why it waits"
-        done.repeats, done.refusal = None, Refusal(Rule.DISSENT, message, flush)
-
-
-def _conclude(done: Checked, kept: Kept, max_masked: int) -> None:
+def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> None:
     first, *others = runs = [result.run for result in done.runs]
     done.hints = mask_hints(runs, kept)
     if runs[-1].end != "complete":
         done.repeats = None if runs[-1].end == "void" else False
         return
-    if differing := [run for run in others if run.outcome != first.outcome]:
-        done.repeats = False
-        done.groups = explain(first, differing, done.plan.mask_set, kept)
+    differing = [run for run in others if run.outcome != first.outcome]
+    if differing:
+        done.repeats, done.groups = False, explain(first, differing, done.plan.mask_set, kept)
         return
+    most = new_ledger.first_thresholds()["max_masked_percent"]
+    if done.recorded:
+        most = ledger.writer.state().policy.max_masked_percent
     try:
         for run in runs:
-            check_substance(run.outputs, max_masked, "the command")
+            check_substance(run.outputs, most, "the command")
     except Refusal as refusal:
         done.refusal = refusal
-    else:
-        done.repeats = True
+        return
+    done.repeats = True
+    if done.recorded:
+        _ask_the_ledger(ledger, done, request.call(ledger, done.plan))
+
+
+def _ask_the_ledger(ledger: LocalLedger, done: Checked, call: ProcedureCall) -> None:
+    """A pair that agrees today is only lucky if the ledger knows of a run that did not."""
+    plan, first = done.plan, done.runs[0].run
+    rejudge_for_plan(ledger, plan)
+    view = current_view(ledger, ledger.writer.state())
+    dossier = view.state.dossier(plan.subject_id)
+    said = Objections(dossier, plan.masks_id, [first.outcome or ""])
+    pending = doubts(view, [plan.subject_id], plan.masks_id, [first.outcome])
+    if said.against:
+        message = f"these runs agree, but recorded {said.described(5, said.against)}"
+        steps = against_dissent(call, said, said.against)
+        done.repeats = False if said.dissent else None
+        done.refusal = Refusal(Rule.DISSENT, message, steps, said.against)
+        done.groups = explain(first, said.differing, plan.mask_set, ledger.home.kept, dossier)
+    elif pending:
+        message = f"these runs agree, but {pending[0].message}"
+        done.repeats, done.refusal = None, Refusal(Rule.DISSENT, message, pending[0].next)
+
+
+def _vary(
+    ledger: LocalLedger, done: Checked, request: Request, asked: Asked, folder: Path
+) -> "Varied":
+    """Search for the factors that matter, and note what each changes."""
+    from ledgerd.runner.vary.bench import Bench, Setting, Varied  # It imports the tracer.
+    from ledgerd.runner.vary.search import search
+
+    def make(apart: Kept | None, plan: Plan, number: int, gap: float) -> list[RunResult]:
+        return make_series(ledger, plan, Request(gap=gap, apart=apart), number)
+
+    first, kept = done.runs[0].run, request.apart or ledger.kept
+    seconds = stamps.seconds_between(first.at, first.ended or first.at)
+    setting = Setting(done.plan, folder, seconds, int(time.time()), asked.factors)
+    makers = partial(make, request.apart), partial(make, kept)
+    bench = Bench(setting, *makers, ledger.progress, request.gap, Varied())
+    likely = [factor for group in done.groups for factor in group.likely_factors]
+    found = done.varied = search(
+        bench, asked, [one.run for one in done.runs], bool(done.repeats), likely
+    )
+    for factor, (steady, other) in found.sensitive.items():
+        done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
+    for factor in stirred_in(done.effects):
+        del done.effects[factor], found.sensitive[factor]
+        found.sites.pop(factor, None)
+        found.not_located.pop(factor, None)
+        found.not_tested[factor] = "it changes only what entropy does, as if a part of the seed"
+    return found

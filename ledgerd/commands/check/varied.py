@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from ledgerd.base.text import clip, count, listed
 from ledgerd.commands.check.runs import Checked
 from ledgerd.explain.causes import cures_of_factor
 from ledgerd.render import differences, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
-from ledgerd.render.result import Json
 from ledgerd.render.runs import RunInfo
 from ledgerd.runner.vary import Asked
 
@@ -28,14 +29,14 @@ _NO_CURE = (
 )
 
 
-class FrameJson(Json):
+class FrameInfo(Struct):
     file: str | None
     line: int | None
     function: str | None
     library: str | None
 
 
-class SiteJson(Json):
+class SiteInfo(Struct):
     factor: str
     file: str | None
     line: int | None
@@ -44,10 +45,10 @@ class SiteJson(Json):
     call: str
     command: str
     basis: str
-    stack: list[FrameJson]
+    stack: list[FrameInfo]
 
 
-class VariedJson(Json):
+class VariedInfo(Struct):
     varied: list[str]
     sensitive_to: list[str]
     not_tested: dict[str, str]
@@ -55,7 +56,7 @@ class VariedJson(Json):
     cured_by: list[str]
     effects: dict[str, list[differences.GroupInfo]]
     cures: dict[str, list[str]]
-    sites: list[SiteJson]
+    sites: list[SiteInfo]
     not_located: dict[str, str]
     stopped: bool
     cost: int
@@ -63,7 +64,7 @@ class VariedJson(Json):
 
 
 def exit_status(found: "Varied") -> int:
-    """Of a command that repeats."""
+    """Return the exit code for a command that repeats."""
     if found.sensitive or found.unsteady:
         return 1
     return 2 if _left_open(found) or found.was_stopped or not found.unaffected else 0
@@ -73,13 +74,13 @@ def _left_open(found: "Varied") -> list[str]:
     return [factor for factor in found.not_tested if factor not in found.not_applicable]
 
 
-def varied_json(done: Checked, asked: Asked) -> VariedJson:
+def varied_info(done: Checked, asked: Asked) -> VariedInfo:
     found, factors = done.varied, asked.factors
     sensitive = [factor for factor in factors if factor in done.effects]
     tested = [*sensitive, *(found.unaffected if found else ())]
     reasons = found.not_tested if found else dict.fromkeys(factors, "there is no control to read")
     sites = found.sites.items() if found else ()
-    return VariedJson(
+    return VariedInfo(
         varied=[factor for factor in factors if factor in tested],
         sensitive_to=sensitive,
         not_applicable=found.not_applicable if found else [],
@@ -87,7 +88,7 @@ def varied_json(done: Checked, asked: Asked) -> VariedJson:
         cured_by=found.cured_by if found else [],
         effects={factor: differences.group_infos(each) for factor, each in done.effects.items()},
         cures={factor: _cures(done, factor) for factor in sensitive},
-        sites=[_site_json(factor, site) for factor, each in sites for site in each],
+        sites=[_site_info(factor, site) for factor, each in sites for site in each],
         not_located=found.not_located if found else {},
         stopped=bool(found and found.was_stopped),
         cost=len(done.runs) + (found.cost - len(found.controls) if found else 0),
@@ -101,13 +102,13 @@ def _cures(done: Checked, factor: str) -> list[str]:
     return cures_of_factor(factor, [(one.cause, one.tool) for one in done.effects[factor]], code)
 
 
-def _site_json(factor: str, site: "Site") -> SiteJson:
-    frames = [*[site.own] * bool(site.own), *(one for one in site.stack if one != site.own)]
-    stack = [FrameJson(f.file, f.line, f.function or None, f.library or None) for f in frames if f]
+def _site_info(factor: str, site: "Site") -> SiteInfo:
+    frames = [site.own, *(one for one in site.stack if one != site.own)]
+    stack = [FrameInfo(f.file, f.line, f.function or None, f.library or None) for f in frames if f]
     file, line = site.own[:2] if site.own else (None, None)
     library = next((frame.library for frame in site.stack), "") or None
     basis = "shown" if site.is_shown else "guessed"
-    return SiteJson(
+    return SiteInfo(
         factor, file, line, site.program, library, site.call, site.command, basis, stack
     )
 
@@ -149,7 +150,7 @@ def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iter
         yield yellow(f"it repeats once this is pinned: {', '.join(found.cured_by)}")
     elif found.was_pinned and not found.was_stopped:
         yield _NO_CURE
-    said = varied_json(done, asked)
+    said = varied_info(done, asked)
     if said.sensitive_to:
         yield red(f"sensitive to: {', '.join(said.sensitive_to)}")
         yield from _advice(found, said, said.sensitive_to)
@@ -187,7 +188,7 @@ def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
     return [factor, yellow("not tested"), found.not_tested[factor]]
 
 
-def _advice(found: "Varied", said: VariedJson, factors: list[str]) -> Iterator[Line]:
+def _advice(found: "Varied", said: VariedInfo, factors: list[str]) -> Iterator[Line]:
     for factor in factors:
         yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
         yield from dict.fromkeys(f"    {_site_text(site)}" for site in found.sites.get(factor, ()))

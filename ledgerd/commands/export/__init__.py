@@ -1,10 +1,8 @@
-"""Signs a statement about a row, which must be certified as far as anyone here can know.
-
-MEND_ A certified row as an in-toto Statement. See docs/reference/attestations.md.
-"""
+"""`export`: writes a row as a signed in-toto Statement, or as a bundle."""
 
 import json
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,29 +12,91 @@ from msgspec import field
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  # type: ignore[attr-defined]
 
-from ledgerd.actions.session import Session
-from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.errors import Problem
 from ledgerd.base.text import short
 from ledgerd.commands import options
+from ledgerd.commands.export.bundle import BundleChoice, write_bundle
 from ledgerd.host import keys
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import lookup
-from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.status import status_of
+from ledgerd.queries import lookup, reliance
+from ledgerd.queries.claims import RowStatus, claims_of
+from ledgerd.queries.reliance import Reason, ReasonKind, Unsure, require
+from ledgerd.queries.view import current_view
 from ledgerd.records import sshsig
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Output, Row
 from ledgerd.render import masks, rows
-from ledgerd.render.result import Json, Result, reply_of
-from ledgerd.repo import audit
+from ledgerd.render.result import Result
+from ledgerd.repo.audit import first_commit
 from ledgerd.repo.writer import signer_name
-from ledgerd.rules.standing import Standing
 from ledgerd.system import disk
 
 PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"
 
 
-def statement(status: RowStatus, root: str) -> dict[str, Any]:
+class ExportResult(Result):
+    payload: str
+    payload_type: str = field(name="payloadType")
+    signatures: list[dict[str, str]]
+    statement: dict[str, Any]
+    key: dict[str, Any]
+    why_not: Sequence[Reason] = ()
+
+
+@options.id_argument("ROW")
+@options.value("-o --output", "Write here.", options.FILE)
+@options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
+@options.flag("--dry-run", "With --bundle: only list what it would hold.")
+@options.repeated("--leave-out NAME", "With --bundle: an input, file or output not to pack.")
+@options.repeated("--include NAME", "With --bundle: pack this input or file, which Git ignores.")
+@options.search_option
+def command(
+    identifier: str,
+    *,
+    output: Path | None,
+    bundle: Path | None,
+    dry_run: bool,
+    leave_out: Sequence[str],
+    include: Sequence[str],
+    places: Sequence[Path],
+) -> Result:
+    """Write a certified row as an attestation, or as a bundle.
+
+    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
+
+    Example: ledgerd export 3f9a1c -o row.intoto.json
+    """
+    if output if bundle else dry_run or leave_out or include or places:
+        raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
+    ledger = options.ledger()
+    row = _reliable(ledger, identifier)
+    if bundle:
+        file = None if dry_run else bundle
+        return write_bundle(ledger, row, file, places, BundleChoice(leave_out, include))
+    tip = row.dossier.state.commit
+    said = _statement(row, first_commit(ledger.git.objects, tip))
+    envelope, key = _sealed(ledger, row, said)
+    text = json.dumps(envelope)
+    if output:
+        disk.write_output(output, f"{text}\n".encode())
+        text = f"wrote {output}, signed by {key['signer']}, verified up to {tip}"
+    signed = envelope["payload"], envelope["payloadType"], envelope["signatures"]
+    return ExportResult(*signed, said, key, lines=[text])
+
+
+def _reliable(ledger: LocalLedger, text: str) -> RowStatus:
+    """Return the row with this ID. Raises unless it may be relied on, and any hub has it."""
+    view = current_view(ledger, ledger.audited_state())
+    (row,) = claims_of(view.state, *lookup.find(view.state, text, [Row])).rows
+    require(reliance.of_row(view, row, ledger.paths).why_not)
+    # An attestation travels alone, and cannot be called back.
+    if view.hub and (row.id in view.hub.unpushed or view.hub.contact.stopped):
+        message = f"the hub has not confirmed row {short(row.id)}"
+        raise Unsure([Reason(ReasonKind.HUB, message, f"`{ledger.command('sync')}`")])
+    return row
+
+
+def _statement(status: RowStatus, root: str) -> dict[str, Any]:
     row, state = status.record, status.dossier.state
     # Under masks, runs that agree have different bytes, and the row speaks for each of them.
     outputs = (pair for run in status.evidence for pair in run.outputs.items())
@@ -92,9 +152,6 @@ def _files(out: Output) -> list[tuple[str, str]]:
     return [(posixpath.join(out.path, name), digest) for name, digest in out.members.items()]
 
 
-_RULES = {Standing.CONTESTED: Rule.DISSENT, Standing.UNRESOLVED: Rule.DISSENT}
-
-
 class _AgentSigner(Signer):
     def __init__(self, public: str) -> None:
         # An agent cannot make RSA-PSS.
@@ -118,28 +175,10 @@ class _AgentSigner(Signer):
         return signature
 
 
-def certified(session: Session, text: str) -> RowStatus:
-    state = session.audited_state()
-    found = status_of(session, state, *lookup.find(state, text, [Row]))
-    (row,) = found.rows
-    name, standing = f"row {short(row.id)}", row.standing
-    if standing is not Standing.CERTIFIED:
-        message = f"{name} is {standing}, and only a certified row is exported"
-        advice = f"`{session.command('show', short(row.id))}` says why"
-        raise Refusal(_RULES.get(standing, Rule.EVIDENCE), message, advice, row.dissent)
-    # An attestation travels alone, and cannot be called back.
-    if found.code:
-        status = session.command("status", short(row.id))
-        raise Problem(f"a record that waits here may overturn {name}. `{status}` says which.")
-    if found.hub and (row.id in found.hub.unpushed or found.hub.contact.stopped):
-        raise Problem(f"the hub has not confirmed {name}. Run `{session.command('sync')}` first.")
-    return row
-
-
-def sealed(
+def _sealed(
     ledger: LocalLedger, row: RowStatus, statement: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The DSSE envelope, and the key that verifies it."""
+    """Return the DSSE envelope, and the key that verifies it."""
     key_file = ledger.paths.key or ledger.home.host().key
     private, public = keys.private_or_agent(key_file, ledger.progress.secret)
     policy = row.dossier.state.policy
@@ -147,56 +186,7 @@ def sealed(
         raise Problem("an attestation is signed by an active key with the role certify: use --key")
     signer = CryptoSigner(private) if private else _AgentSigner(public)
     payload = json.dumps(statement, sort_keys=True).encode()
-    (envelope := Envelope(payload, "application/vnd.in-toto+json", {})).sign(signer)
+    envelope = Envelope(payload, "application/vnd.in-toto+json", {})
+    envelope.sign(signer)
     key = {"keyid": signer.public_key.keyid, **signer.public_key.to_dict(), "signer": name}
     return envelope.to_dict(), key
-
-
-class ExportJson(Json):
-    payload: str
-    payload_type: str = field(name="payloadType")
-    signatures: list[dict[str, str]]
-    statement: dict[str, Any]
-    key: dict[str, Any]
-
-
-@options.id_argument("ROW")
-@options.value("-o --output", "Write here.", options.FILE)
-@options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
-@options.flag("--dry-run", "With --bundle: only list what it would hold.")
-@options.repeated("--leave-out NAME", "With --bundle: an input, file or output not to pack.")
-@options.repeated("--include NAME", "With --bundle: pack this input or file, which Git ignores.")
-@options.search_option
-def command(
-    identifier: str,
-    output: Path | None,
-    bundle: Path | None,
-    dry_run: bool,
-    leave_out: tuple[str, ...],
-    include: tuple[str, ...],
-    places: tuple[Path, ...],
-) -> Result:
-    """Write a certified row as an attestation, or as a bundle.
-
-    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
-
-    Example: ledgerd export 3f9a1c -o row.intoto.json
-    """
-    if output if bundle else dry_run or leave_out or include or places:
-        raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
-    session = options.session()
-    row = certified(session, identifier)
-    if bundle:
-        from ledgerd.commands.export.bundle import BundleChoice, write_bundle
-
-        file = None if dry_run else bundle
-        return write_bundle(session, row, file, places, BundleChoice(leave_out, include))
-    tip = row.dossier.state.commit
-    said = statement(row, audit.first_commit(session.git.objects, tip))
-    envelope, key = sealed(session, row, said)
-    text = json.dumps(envelope)
-    if output:
-        disk.write_output(output, f"{text}\n".encode())
-        text = f"wrote {output}, signed by {key['signer']}, verified up to {tip}"
-    signed = envelope["payload"], envelope["payloadType"], envelope["signatures"]
-    return reply_of(0, ExportJson(*signed, said, key), [text])

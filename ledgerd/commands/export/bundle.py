@@ -14,12 +14,12 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.actions import recorded_inputs
-from ledgerd.actions.session import Session
 from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
 from ledgerd.formats import parts, secret_search
 from ledgerd.formats.parts import TREES
+from ledgerd.ledger import LocalLedger
 from ledgerd.project import params, source_repo
 from ledgerd.queries import kept_bytes
 from ledgerd.queries.claims import RowStatus
@@ -107,7 +107,7 @@ class BundlePart(Struct, frozen=True):
     """Why it is left out."""
 
 
-class BundleResult(Result):
+class BundleContents(Result):
     bundle: Path | None
     row: str
     root: str
@@ -119,20 +119,20 @@ class BundleResult(Result):
 
 
 def write_bundle(
-    session: Session,
+    ledger: LocalLedger,
     row: RowStatus,
     file: Path | None,
     places: Sequence[Path],
     choice: BundleChoice,
-) -> BundleResult:
+) -> BundleContents:
     """Write the row's bundle, or with no file only say what it would hold."""
     state, steps = row.dossier.state, ancestors(row)
     line = commits_since(state.objects, None, state.commit) or []
     with ExitStack() as stack:
-        packer = _Packer(session.kept, choice, state, steps)
+        packer = _Packer(ledger.kept, choice, state, steps)
         for step in steps:
             try:
-                found = stack.enter_context(recorded_inputs.located(session, step.run, places))
+                found = stack.enter_context(recorded_inputs.located(ledger, step.run, places))
             except Problem as error:
                 lost = BundlePart(step.run.procedure, "step", "its command", why=str(error))
                 packer.parts.append(lost)
@@ -140,7 +140,7 @@ def write_bundle(
                 packer.add_inputs(step, found)
             packer.add_outputs(step)
         blobs = packer.finish()
-        done = BundleResult(
+        done = BundleContents(
             bundle=file,
             row=row.id,
             root=line[0],
@@ -152,15 +152,15 @@ def write_bundle(
         )
         if file:
             index = bundle_file.BundleIndex(bundle_file.FORMAT, row.id, line[0], done.tip, [*blobs])
-            with disk.scratch_folder() as folder, session.progress.working(f"writing {file}"):
+            with disk.scratch_folder() as folder, ledger.progress.working(f"writing {file}"):
                 history = folder / bundle_file.LEDGER
-                remote.write_bundle(session.git, done.tip, history)
+                remote.write_bundle(ledger.git, done.tip, history)
                 bundle_file.write(file, index, _page(done, row.record, steps), history, blobs)
     done.lines = list(_lines(done, state, steps))
     return done
 
 
-def _lines(done: BundleResult, state: State, steps: list[Ancestor]) -> Iterator[Line]:
+def _lines(done: BundleContents, state: State, steps: list[Ancestor]) -> Iterator[Line]:
     holds, left_out, file = done.holds, done.left_out, done.bundle
     every = sorted({one.first_run.procedure for one in state.dossiers()})
     yield f"It holds the whole ledger: {count(done.commits, 'commit')}, up to {done.tip}."
@@ -185,7 +185,7 @@ def _lines(done: BundleResult, state: State, steps: list[Ancestor]) -> Iterator[
         yield from paragraph("Nothing was written.")
 
 
-def _page(done: BundleResult, record: Row, steps: list[Ancestor]) -> str:
+def _page(done: BundleContents, record: Row, steps: list[Ancestor]) -> str:
     """Return the page that tells a reviewer what the bundle is, and how to check it."""
     holds, left_out, table = done.holds, done.left_out, []
     claim = escaped(runs.claim_of(record))

@@ -1,77 +1,130 @@
-"""All the procedures that a commit needs, each held against the ledger.
-
-MEND_ The answer of `gate`.
-"""
+"""`gate`: holds all the procedures that a commit needs against the ledger. It runs nothing."""
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from ledgerd.actions.session import Session
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
 from ledgerd.commands import options
 from ledgerd.commands.gate import fitting
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.project import at_commit, config, gate_settings, params
 from ledgerd.project.at_commit import Committed
 from ledgerd.project.gate_settings import GateSettings, Needs, parse_pin
 from ledgerd.project.pipeline import Pipeline, Step
-from ledgerd.project.procedure import Procedure
+from ledgerd.project.procedure import Procedure, Value
 from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
-from ledgerd.queries import lookup, upstream, view
+from ledgerd.queries import lookup, reliance
 from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.planner import with_whole_pin
+from ledgerd.queries.reliance import Answer, ProcedureCall, Question, Reason, ReasonKind, code_of
+from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
-from ledgerd.render import masks
 from ledgerd.render.lines import Line, Styled, green, red, yellow
-from ledgerd.render.result import Json, Reply, reply_of
+from ledgerd.render.markdown import with_summary
+from ledgerd.render.masks import tolerance_remarks
+from ledgerd.render.result import Result
 from ledgerd.repo.hooks import BranchLedger
 from ledgerd.system.files import is_inside
 
 
-class Passage(Struct):
-    step: Step
-    code: int = 1
-    rows: list[RowStatus] = []
-    cause: str | None = None
-    next: str | None = None
-    definition: str | None = None
-    changed: list[str] = []
+class GateStep(Struct, frozen=True, kw_only=True):
+    """How one case of one procedure stands at a commit."""
+
+    name: str
+    params: dict[str, Value]
+    ok: bool
+    certified: bool
+    exact: bool
+    row: str | None
+    cause: str | None
+    next: str | None
+    definition: str | None
+    changed: Sequence[str]
     """The keys of its definition that are not as in the earlier commit."""
-    as_recorded: list[str] = []
-    warnings: list[str] = []
+    as_recorded: Sequence[str]
+    warnings: Sequence[str]
+    why_not: Sequence[Reason]
 
 
-class Gated(Struct):
-    commit: SourceCommit
-    since: SourceCommit | None
-    passages: list[Passage]
+class GateResult(Result, kw_only=True):
+    """The result of `gate`. It is true if every procedure may be relied on at the commit."""
+
+    commit: str
+    since: str | None
+    procedures: tuple[GateStep, ...]
     notes: list[str]
+    why_not: Sequence[Reason]
+
+
+class _Judged(NamedTuple):
+    answer: Answer
+    definition: str | None = None
+    changed: Sequence[str] = ()
+    as_recorded: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     @property
-    def code(self) -> int:
-        codes = {one.code for one in self.passages}
-        return 1 if 1 in codes else max(codes, default=0)
+    def rows(self) -> list[RowStatus]:
+        """Those that stand for the commit, unless something pending overturns them."""
+        found = self.answer
+        return [found.row, *found.others] if found.row and found.code != 1 else []
+
+
+@click.argument("rev")
+@options.words("words", "[PROCEDURE [NAME=VALUE]...]...", options.procedures)
+@options.value("--ref REF", "Ask for what the settings ask of this ref, such as refs/heads/main.")
+@options.value("--since REV", "Say how the definitions differ from this commit's.")
+@options.repeated("--pin PROCEDURE=DIGEST", "Refuse any other definition.", to="pins")
+@options.offline_option
+@options.summary_option
+def command(
+    rev: str,
+    words: tuple[str, ...],
+    pins: tuple[str, ...],
+    offline: bool,
+    summary: Path | None,
+    **given: str | None,
+) -> Result:
+    """Say whether a commit's own files have rows that stand.
+
+    It reads the commit, not the checkout, and executes nothing from it. `hooks install --source`
+    makes it a hook, and says which refs need which procedures.
+
+    Example: ledgerd gate v1.2 build
+    """
+    asked = Needs([], [*map(parse_pin, pins)])
+    for word in words:
+        if "=" not in word:
+            asked.procedures.append([])
+        elif not asked.procedures:
+            raise click.UsageError(f"{word} must follow the name of its procedure.")
+        asked.procedures[-1].append(word)
+    gate = Gate(options.ledger(), SourceRepo.around(Path.cwd(), as_hook=True), offline)
+    result = gate.judge(rev, asked, given["ref"], given["since"])
+    return with_summary(result, summary, f"ledgerd gate {rev}")
 
 
 class Gate:
     """It asks the hub once, however many commits it judges."""
 
-    def __init__(self, session: Session, repository: SourceRepo, offline: bool = False) -> None:
+    def __init__(self, ledger: LocalLedger, repository: SourceRepo, offline: bool = False) -> None:
         self.repository = repository.offline() if offline else repository
         self.settings = gate_settings.read(self.repository)
-        self.session = session.with_paths(ledger=session.paths.ledger or self.settings.ledger)
+        self.ledger = ledger.with_paths(ledger=ledger.paths.ledger or self.settings.ledger)
         self._offline = offline
 
     @cached_property
-    def latest(self) -> view.Latest:
-        if self.guest and not (self.session.paths.ledger or self.repository.top):
-            return view.Latest(self.guest.state(), [])
-        return view.latest(self.session, self._offline)
+    def view(self) -> View:
+        if self.guest and not (self.ledger.paths.ledger or self.repository.top):
+            return View(self.guest.state())
+        return fetched_view(self.ledger, self._offline)
 
     @cached_property
     def guest(self) -> BranchLedger | None:
@@ -80,29 +133,41 @@ class Gate:
 
     @cached_property
     def subjects(self) -> dict[str, list[str]]:
-        return fitting.subjects_by_outline(self.latest.state)
+        return fitting.subjects_by_outline(self.view.state)
 
     def judge(
-        self, rev: str, asked: Needs, ref: str | None = None, since: str | None = None
-    ) -> Gated:
-        """`ref` is where it is being pushed, and `since` what was there before."""
+        self,
+        rev: str,
+        asked: Needs,
+        ref: str | None = None,
+        since: str | None = None,
+        title: str = "",
+    ) -> GateResult:
+        """Return whether a commit has rows that may be relied on.
+
+        `ref` is where it is being pushed, and `since` what was there before.
+        """
         commit = self.repository.commit(rev)
         named = ref or self.repository.ask(
             "rev-parse", "--symbolic-full-name", "--verify", "-q", rev
         )
         needs = self.settings.needs(named)
         if self.guest and named == self.guest.ref:
-            return Gated(commit, None, [], [f"{named} holds the ledger, which needs no rows"])
+            return _result(
+                title or rev, commit, None, {}, [f"{named} holds the ledger, which needs no rows"]
+            )
         if ref and self.settings.refs and not (needs.procedures or asked.procedures):
-            return Gated(commit, None, [], [f"the settings ask for no procedure at {ref}"])
+            return _result(
+                title or rev, commit, None, {}, [f"the settings ask for no procedure at {ref}"]
+            )
         needs = needs if needs.procedures else self.settings.needs(None)
-        file = file_in(commit, self.settings, self.session.paths.config)
+        file = file_in(commit, self.settings, self.ledger.paths.config)
         before = (self.repository.find(since) if since else None) or self._before(commit, named)
         if not self._offline:
             self._fetch_at_once(commit, before, file)
         one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
-        passages = one.passages(asked.procedures or needs.procedures)
-        return Gated(commit, before, passages, [*self.latest.notes, *one.notes])
+        steps = one.judge_all(asked.procedures or needs.procedures)
+        return _result(title or rev, commit, before, steps, [*self.view.notes, *one.notes])
 
     def _fetch_at_once(self, commit: SourceCommit, before: SourceCommit | None, file: str) -> None:
         """What a partial clone lacks of the project, since its inputs are not known yet."""
@@ -133,29 +198,24 @@ class _AtCommit:
     def __init__(
         self, gate: Gate, at: Committed, before: SourceCommit | None, pins: list[tuple[str, str]]
     ) -> None:
-        self._gate, self._at, self._pins, self._session = gate, at, pins, gate.session
+        self._gate, self._at, self._pins, self._state = gate, at, pins, gate.view.state
         self._before = Committed(before, at.file) if before else None
-        self._state = gate.latest.state
         self._pipeline = Pipeline(at.procedure, self._is_procedure)
-        self._done: dict[Step, Passage] = {}
+        self._done: dict[Step, _Judged] = {}
         self.notes: list[str] = []
 
-    def passages(self, wanted: Sequence[Sequence[str]]) -> list[Passage]:
+    def judge_all(self, wanted: Sequence[Sequence[str]]) -> dict[Step, _Judged]:
+        """Return each case of these procedures, or of all, after those that it needs."""
         for step in [Step.of(w[0], params.parse(w[1:])) for w in wanted] or self._declared():
             try:
                 every = self._pipeline.ordered(self._pipeline.cases(step), self._done)
             except NotFetched:
                 raise
             except Problem as error:
-                self._done[step], every = Passage(step, cause=str(error)), []
+                self._done[step], every = _Judged(_unusable(error)), []
             for one in every:
-                self._done[one] = passage = Passage(one)
-                try:
-                    self._judge(passage)
-                except Problem as error:
-                    passage.code = 2 if isinstance(error, NotFetched) else 1
-                    passage.cause = str(error)
-        return list(self._done.values())
+                self._done[one] = self._judge(one)
+        return self._done
 
     def _declared(self) -> list[Step]:
         names = config.names_in(self._at.declarations)
@@ -168,79 +228,83 @@ class _AtCommit:
         is_id = lookup.looks_like_id(text) and lookup.is_known(self._state, text)
         return not is_id and text in self._at.declarations.table("procedures").values
 
-    def _judge(self, done: Passage) -> None:
-        step, session = done.step, self._session
-        procedure = self._pipeline.load(step.name)
-        done.definition, done.changed = gate_settings.digest(procedure), self._changed(procedure)
+    def _judge(self, step: Step) -> _Judged:
+        definition, changed = None, []
+        try:
+            procedure = self._pipeline.load(step.name)
+            definition, changed = gate_settings.digest(procedure), self._changed(procedure)
+            barred = self._barred(step, definition)
+            found = _Judged(Answer(None, [barred])) if barred else self._ask(step, procedure)
+        except Problem as error:
+            found = _Judged(_unusable(error))
+        return found._replace(definition=definition, changed=changed)
+
+    def _barred(self, step: Step, definition: str) -> Reason | None:
+        """Return why no row could do: it has another definition, or a step before it fails."""
         pinned = [digest for name, digest in self._pins if name == step.name]
-        if pinned and done.definition not in pinned:
-            done.cause = f"its definition is not the pinned one, {listed(pinned, 2)}"
-            done.next = "if the change is meant, the gate's owner pins the new definition"
-            return
-        needed = self._pipeline.needs(step)
-        if unmet := [one for one in needed.values() if self._done[one].code]:
-            done.code, done.cause = self._done[unmet[0]].code, f"it needs {unmet[0]}"
-            return
+        if pinned and definition not in pinned:
+            message = f"its definition is not the pinned one, {listed(pinned, 2)}"
+            cure = "if the change is meant, the gate's owner pins the new definition"
+            return Reason(ReasonKind.DEFINITION, message, cure)
+        for needed in self._pipeline.needs(step).values():
+            earlier = self._done[needed].answer
+            if earlier.why_not:
+                kind = ReasonKind.UPSTREAM if earlier.code == 1 else earlier.why_not[0].kind
+                return Reason(kind, f"it needs {needed}", earlier.why_not[0].next)
+        return None
+
+    def _ask(self, step: Step, procedure: Procedure) -> _Judged:
+        gate, needed = self._gate, self._pipeline.needs(step)
 
         def made(reference: str, item: Input, run: Run) -> bool:
             rows = self._done[needed[reference]].rows if reference in needed else []
             return self._is_output(reference, rows, item, run)
 
-        procedure = structs.replace(
-            procedure, pinned_to=session.natural_run(procedure, self._state)
+        procedure = with_whole_pin(procedure, self._state)
+        expected = fitting.Expected(
+            self._at, procedure, self._pipeline.own(procedure, step.given), made
         )
-        given = self._pipeline.own(procedure, step.given)
-        expected = fitting.Expected(self._at, procedure, given, made)
-        near = map(
-            self._state.dossier, self._gate.subjects[fitting.outline_id(expected.plan.subject)]
-        )
-        dossiers = [one for one in near if any(map(expected.fits, one.runs.values()))]
-        said = fitting.judge(expected, dossiers)
-        if said.rows:
-            self._admit(done, expected, said.rows, {one.subject for one in dossiers})
-            return
-        done.cause = said.cause
-        done.next = self._next_step(step, said, bool(needed))
-        filtered = self._at.files.filtered
-        done.warnings = [
-            f"{path} goes through the filter {name!r}, which the gate does not run"
-            for path, name in list(filtered.items())[:3]
-        ]
-
-    def _next_step(self, step: Step, said: fitting.Verdict, has_upstream: bool) -> str:
+        near = map(self._state.dossier, gate.subjects[fitting.outline_id(expected.plan.subject)])
         # A path from the settings may be a server's, and mean nothing to whoever pushed.
-        session = Session(Paths()) if self._gate.settings.ledger else self._session
-        if said.at_fault:
-            return f"`{session.command('show', short(said.at_fault))}` says why"
-        if (said.cause or "").endswith(fitting.DECLARE):
-            return "commit that, and certify it"
-        words = ["certify", *["--all"] * has_upstream, *step.line, *["--again"] * said.is_near]
-        sync = "" if self._gate.repository.top else ", and sync the ledger"
-        return f"`{session.command(*words, '--rev', str(self._at.commit))}`{sync}"
-
-    def _admit(
-        self, done: Passage, expected: fitting.Expected, rows: list[RowStatus], subjects: set[str]
-    ) -> None:
-        row = rows[-1]
-        done.code, done.rows = 0, rows
-        done.as_recorded = fitting.taken_as_recorded(expected, row)
-        for one in self._gate.latest.waiting:
-            fits = isinstance(one.record, Run) and expected.fits(one.record)
-            about = subjects | {one.subject} if fits else subjects
-            if one.could_overturn(about, row.record.masks, row.record.cited):
-                done.code, done.cause = 2, view.why_unsure(self._session, one)
-        traces = [trace for key in row.member_of if (trace := row.dossier.runs[key].trace)]
-        if not any(trace.complete for trace in traces):
-            how = "only in part" if traces else "not"
-            done.warnings.append(
-                f"it is {how} traced, so a file that it does not declare may differ"
+        paths = Paths() if gate.settings.ledger else gate.ledger.paths
+        call = ProcedureCall(paths, step.line, str(self._at.commit), ["--all"] if needed else [])
+        sync = "" if gate.repository.top else ", and sync the ledger"
+        again = f"`{call.command('certify', '--again')}`{sync}"
+        message, cure = (
+            "no row is for this commit's files and definition",
+            f"`{call.command('certify')}`{sync}",
+        )
+        if expected.absent:
+            message = f"the commit has not got {listed(expected.absent, 3)}"
+            message, cure = (
+                f"{message}, and no row for its other files says that Git ignores it",
+                again,
             )
-        if row.id in self._gate.latest.unpushed:
-            done.warnings.append("its row is not on the hub yet")
+        question = Question(
+            dossiers=[one for one in near if any(map(expected.fits, one.runs.values()))],
+            route=procedure.route,
+            has_masks=expected.has_masks,
+            call=call,
+            no_row=Reason(ReasonKind.NO_ROW, message, cure),
+            misfits=partial(fitting.misfits, expected, again),
+            fits=expected.fits,
+        )
+        found = reliance.answer(gate.view, question)
+        if found.row and found.code != 1:
+            as_recorded = fitting.taken_as_recorded(expected, found.row)
+            return _Judged(
+                found, as_recorded=as_recorded, warnings=[*_warnings(gate.view, found.row)]
+            )
+        filtered = list(self._at.files.filtered.items())[:3]
+        warnings = [
+            f"{path} goes through the filter {name!r}, which the gate does not run"
+            for path, name in filtered
+        ]
+        return _Judged(found, warnings=warnings)
 
     def _is_output(self, reference: str, rows: list[RowStatus], item: Input, run: Run) -> bool:
         key, _, name = reference[1:].partition(":")
-        makers = {k: one for row in rows for k, one in upstream.vouched_runs(row).items()}
+        makers = {k: one for row in rows for k, one in row.controls.items()}
         makers = makers or {key: lookup.named_run(self._state, key).run}
         outputs = {k: one.outputs[name] for k, one in makers.items() if name in one.outputs}
         # A folder's hash as an input is not always its hash as an output.
@@ -261,110 +325,85 @@ class _AtCommit:
         return sorted(key for key in now | then if now.get(key) != then.get(key))
 
 
-class PassageJson(Json):
-    name: str
-    params: dict[str, str | list[str]]
-    ok: bool
-    certified: bool
-    exact: bool
-    row: str | None
-    cause: str | None
-    next: str | None
-    definition: str | None
-    changed: list[str]
-    as_recorded: list[str]
-    warnings: list[str]
-
-
-class GateJson(Json):
-    ok: bool
-    commit: str
-    since: str | None
-    procedures: list[PassageJson]
-    notes: list[str]
-
-
-def gate_reply(done: Gated, name: str) -> Reply:
-    since = done.since.id if done.since else None
-    data = GateJson(not done.code, done.commit.id, since, [*map(_json, done.passages)], done.notes)
-    return reply_of(done.code, data, _lines(done, name))
-
-
-def _json(one: Passage) -> PassageJson:
-    given = {name: v[0] if len(v) == 1 else v for name, v in one.step.given.items()}
-    row, ok = one.rows[-1].id if one.rows else None, not one.code
-    return PassageJson.of(
-        one,
-        name=one.step.name,
-        params=given,
-        ok=ok,
-        certified=ok,
-        row=row,
-        exact=not any(each.record.mask_set.tolerances for each in one.rows),
+def _unusable(error: Problem) -> Answer:
+    if isinstance(error, NotFetched):
+        return Answer(
+            None,
+            [Reason(ReasonKind.UNKNOWN, str(error), "fetch the commit's files, and ask again")],
+        )
+    return Answer(
+        None, [Reason(ReasonKind.DEFINITION, str(error), "mend that, commit it, and certify it")]
     )
 
 
-def _lines(done: Gated, name: str) -> Iterator[Line]:
-    what = f"commit {done.commit}" if done.commit.id.startswith(name) else f"{name} ({done.commit})"
-    yield [green(f"{what} passes"), red(f"{what} is refused"), yellow(f"cannot tell of {what}")][
-        done.code
-    ]
+def _warnings(view: View, row: RowStatus) -> Iterator[str]:
+    runs = (row.dossier.runs[key] for key in row.member_of)
+    traces = [run.trace for run in runs if run.trace]
+    if not any(trace.complete for trace in traces):
+        how = "only in part" if traces else "not"
+        yield f"it is {how} traced, so a file that it does not declare may differ"
+    if view.hub and row.id in view.hub.unpushed:
+        yield "its row is not on the hub yet"
+
+
+def _result(
+    title: str,
+    commit: SourceCommit,
+    since: SourceCommit | None,
+    steps: dict[Step, _Judged],
+    notes: list[str],
+) -> GateResult:
+    why_not = [reason.about(step) for step, one in steps.items() for reason in one.answer.why_not]
+    what = f"commit {commit}" if commit.id.startswith(title) else f"{title} ({commit})"
+    verdicts = green(f"{what} passes"), red(f"{what} is refused"), yellow(f"cannot tell of {what}")
+    lines: list[Line] = [verdicts[code_of(why_not)]]
     shown: set[tuple[str, str | Styled]] = set()
-    for one in done.passages:
-        said = one.cause or f"row {short(one.rows[-1].id)}, definition {one.definition}"
-        yield f"  {one.step}: {said}"
+    for step, one in steps.items():
+        reasons = one.answer.why_not
+        said = "; ".join(reason.message for reason in reasons)
+        lines.append(
+            f"  {step}: {said or f'row {short(one.rows[0].id)}, definition {one.definition}'}"
+        )
         # The cases of a sweep would all say the same.
-        remarks = [(one.step.name, line) for line in _remarks(done, one)]
-        yield from (pair[1] for pair in remarks if pair not in shown)
+        remarks = [(step.name, line) for line in _remarks(one, since)]
+        lines += [line for name, line in remarks if (name, line) not in shown]
         shown.update(remarks)
-        if one.next:
-            yield f"    next: {one.next}"
-    yield from (f"note: {text}" for text in done.notes)
+        if reasons and reasons[0].kind is not ReasonKind.UPSTREAM:
+            lines.append(f"    next: {reasons[0].next}")
+    return GateResult(
+        code=code_of(why_not),
+        lines=[*lines, *(f"note: {text}" for text in notes)],
+        commit=commit.id,
+        since=since.id if since else None,
+        procedures=tuple(_step_info(step, one) for step, one in steps.items()),
+        notes=notes,
+        why_not=why_not,
+    )
 
 
-def _remarks(done: Gated, one: Passage) -> Iterator[str | Styled]:
+def _step_info(step: Step, one: _Judged) -> GateStep:
+    why_not = one.answer.why_not
+    return GateStep(
+        name=step.name,
+        params={name: v[0] if len(v) == 1 else v for name, v in step.given.items()},
+        ok=not why_not,
+        certified=not why_not,
+        exact=not any(row.record.mask_set.tolerances for row in one.rows),
+        row=one.rows[0].id if one.rows else None,
+        cause=why_not[0].message if why_not else None,
+        next=why_not[0].next if why_not else None,
+        definition=one.definition,
+        changed=one.changed,
+        as_recorded=one.as_recorded,
+        warnings=one.warnings,
+        why_not=why_not,
+    )
+
+
+def _remarks(one: _Judged, since: SourceCommit | None) -> Iterator[str | Styled]:
     if one.changed:
-        yield yellow(f"    its definition changed since {done.since}: {listed(one.changed)}")
-    yield from (f"    {text}" for row in one.rows[-1:] for text in masks.tolerance_remarks(row))
+        yield yellow(f"    its definition changed since {since}: {listed([*one.changed])}")
+    yield from (f"    {text}" for row in one.rows[:1] for text in tolerance_remarks(row))
     if one.as_recorded:
-        yield f"    taken as the row recorded them: {listed(one.as_recorded)}"
+        yield f"    taken as the row recorded them: {listed([*one.as_recorded])}"
     yield from (yellow(f"    warning: {text}") for text in one.warnings)
-
-
-@click.argument("rev")
-@options.words("words", "[PROCEDURE [NAME=VALUE]...]...", options.procedures)
-@options.value("--ref REF", "Ask for what the settings ask of this ref, such as refs/heads/main.")
-@options.value("--since REV", "Say how the definitions differ from this commit's.")
-@options.repeated("--pin PROCEDURE=DIGEST", "Refuse any other definition.", to="pins")
-@options.offline_option
-@options.summary_option
-def command(
-    rev: str,
-    words: tuple[str, ...],
-    ref: str | None,
-    since: str | None,
-    pins: tuple[str, ...],
-    offline: bool,
-    summary: Path | None,
-) -> Reply:
-    """Say whether a commit's own files have rows that stand.
-
-    It reads the commit, not the checkout, and executes nothing from it. `hooks install --source`
-    makes it a hook, and says which refs need which procedures.
-
-    Example: ledgerd gate v1.2 build
-    """
-    asked = Needs([], [*map(parse_pin, pins)])
-    for word in words:
-        if "=" not in word:
-            asked.procedures.append([])
-        elif not asked.procedures:
-            raise click.UsageError(f"{word} must follow the name of its procedure.")
-        asked.procedures[-1].append(word)
-    gate = Gate(options.session(), SourceRepo.around(Path.cwd(), as_hook=True), offline)
-    reply = gate_reply(gate.judge(rev, asked, ref, since), rev)
-    if not summary:
-        return reply
-    from ledgerd.render.markdown import with_summary
-
-    return with_summary(reply, summary, f"ledgerd gate {rev}")

@@ -1,7 +1,4 @@
-"""Which subjects are a commit's: those that differ from it only in what no commit can hold.
-
-MEND_ Whether one step has a row that stands for a commit.
-"""
+"""Which subjects are a commit's, and whether a row answers for that commit's files."""
 
 import os
 from collections import defaultdict
@@ -9,38 +6,34 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from ledgerd.base.errors import Refusal
-from ledgerd.base.text import count, listed, short
+from ledgerd.base.text import listed, short
 from ledgerd.project import params
 from ledgerd.project.at_commit import Committed
 from ledgerd.project.commit_files import TOP
 from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
-from ledgerd.queries.claims import RowStatus, rows_of
+from ledgerd.queries.changes import changed_tools
+from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.reliance import Reason, ReasonKind
 from ledgerd.records import ids
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (
     MODES,
     Input,
     MaskSet,
-    Rejudgement,
-    Row,
     Run,
     Subject,
     Trace,
     as_list,
 )
 from ledgerd.repo.index import subject_shares
-from ledgerd.rules import standing
-from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
-from ledgerd.rules.rows import check_substance
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules.dissent import is_trusted
+from ledgerd.rules.state import State
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Promised, Source
 from ledgerd.runner.plan import Plan, outline
-from ledgerd.runner.run_record import tools_of
 from ledgerd.system import cores, files
 
 Made = Callable[[str, Input, Run], bool]
@@ -88,7 +81,7 @@ class Expected:
         return [n for n, item in self.inputs.items() if not (item.sha256 or self._reference(n))]
 
     def fits(self, run: Run) -> bool:
-        """By what this run says of its subject and of its source."""
+        """Return whether a run's subject and source differ only in what no commit can hold."""
         theirs, ours = run.definition, self.plan.subject
         is_like = outline_id(theirs) == outline_id(ours) and len(theirs.inputs) == len(ours.inputs)
         if not is_like or ({*theirs.versions} - {MODES}, {*theirs.packages}) != self._asked:
@@ -120,7 +113,8 @@ class Expected:
         return self.plan.declares(structs.replace(mask_set, commands=commands))
 
     def _reference(self, name: str) -> str | None:
-        return text if (text := self.plan.origins.get(name, "")).startswith("@") else None
+        text = self.plan.origins.get(name, "")
+        return text if text.startswith("@") else None
 
     def _fits_input(self, wanted: Input, item: Input, run: Run) -> bool:
         if wanted == item:
@@ -165,7 +159,7 @@ def _is_ours(word: str, words: list[str]) -> bool:
 
 
 def outline_id(subject: Subject) -> str:
-    """The same for all subjects that differ only in files, versions and packages."""
+    """Return an ID that all subjects share which differ only in files, versions and packages."""
     staged = {item.name for item in subject.inputs}
     plain = {key: v for key, v in subject.params.items() if staged.isdisjoint(as_list(v))}
     bare = structs.replace(subject, inputs=[], stdin="", versions={}, packages={}, params=plain)
@@ -173,7 +167,7 @@ def outline_id(subject: Subject) -> str:
 
 
 def subjects_by_outline(state: State) -> dict[str, list[str]]:
-    """All of them, under any name, since a new name must not be a way out of dissent."""
+    """Return all subjects, under any name, since a new name must not be a way out of dissent."""
 
     def of_share(share: str) -> list[tuple[str, str]]:
         runs = (dossier.get(Run, dossier.ids(Run)[0]) for dossier in state.dossiers(share))
@@ -186,116 +180,56 @@ def subjects_by_outline(state: State) -> dict[str, list[str]]:
     return found
 
 
-DECLARE = "Name such files in `inputs`"
+_DECLARE = "name such files in `inputs`, commit that, and certify it"
 
 
-class Verdict(Struct):
-    rows: list[RowStatus] = []
-    """Those that stand for the commit, the newest last."""
-    cause: str | None = None
-    at_fault: str | None = None
-    """A record that shows why."""
-    is_near: bool = False
-    """Whether `certify` would find a row, and so need --again."""
+def misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]:
+    """Yield why a row does not answer for the commit's files. `again` would certify them anew."""
 
+    def misfit(text: str, step: str = again) -> Reason:
+        return Reason(ReasonKind.FILES, f"row {short(row.id)} {text}", step)
 
-def judge(expected: Expected, dossiers: list[Dossier]) -> Verdict:
-    """`dossiers` are all the subjects that fit."""
-    for dossier in dossiers:
-        if doubt := _dissent(expected, dossier):
-            return doubt
-    route = expected.plan.procedure.route
-    live = [row for one in dossiers for row in rows_of(one) if row.id in one.live_rows]
-    live.sort(key=lambda row: row.record.at)
-    same = [r for r in live if r.record.route == route and expected.has_masks(r.record.mask_set)]
-    faults = {row.id: next(_faults(expected, row), None) for row in same}
-    if good := [row for row in same if not faults[row.id]]:
-        return Verdict(good)
-    if same:
-        return Verdict([], f"row {short(same[-1].id)} {faults[same[-1].id]}", is_near=True)
-    if live:
-        return Verdict([], f"row {short(live[-1].id)} has other masks or another route")
-    if absent := expected.absent:
-        lacked = f"the commit has not got {listed(absent, 3)}"
-        return Verdict(
-            [], f"{lacked}, and no row for its other files says that Git ignores it", is_near=True
+    agreeing = [row.dossier.runs[key] for key in row.member_of if is_trusted(row.dossier, key)]
+    runs = [run for run in agreeing if expected.fits(run)]
+    if not runs:
+        yield misfit("has no run whose source was like this commit")
+
+    def hash_at_commit(name: str) -> str | None:
+        return expected.at.hashes([name]).get(name) if "/" in name else None
+
+    for tool in changed_tools(expected.plan, runs, hash_at_commit):
+        yield misfit(
+            f"ran another {params.fill(tool.name, expected.plan.values)} than the commit has"
         )
-    return Verdict([], "no row is for this commit's files and definition")
+    faults = [_trace_fault(expected, run.trace) for run in agreeing if run.trace]
+    if faults and all(faults):
+        text, is_undeclared = faults[-1] or ("", False)
+        yield misfit(text, _DECLARE if is_undeclared else again)
+    named = [] if faults else _undeclared_at_root(expected)
+    if named:
+        yield misfit(f"is not traced, and its command names {listed(named, 3)}", _DECLARE)
 
 
-def _dissent(expected: Expected, dossier: Dossier) -> Verdict | None:
-    """Under the commit's masks if anything was judged under them, since masks are a fair cure."""
-    counted = counted_runs(dossier)
-    judged: list[Row | Run | Rejudgement] = [run for run in counted.values() if run.outcome]
-    judged += [one for one in dossier.rejudgements.values() if one.outcome and one.run in counted]
-    claims: list[Row | Run | Rejudgement] = [
-        row for row in dossier.live_rows.values() if expected.has_masks(row.mask_set)
-    ]
-    ours = claims or [one for one in judged if expected.has_masks(one.mask_set)] or judged[-1:]
-    said = Objections(dossier, *((ours[0].masks, [ours[0].outcome or ""]) if ours else ("", [""])))
-    if not said.against:
-        return None
-    whose = "its row is contested" if claims and said.dissent else "it has dissent"
-    return Verdict([], f"{whose}: {said.described(2)}", said.against[0])
-
-
-def _faults(expected: Expected, row: RowStatus) -> Iterator[str]:
-    dossier = row.dossier
-    if not row.standing.holds:
-        yield f"is {row.standing}"
-    yield from _short_of_policy(row)
-    agreeing = [dossier.runs[key] for key in row.member_of if is_trusted(dossier, key)]
-    if not (runs := [run for run in agreeing if expected.fits(run)]):
-        yield "has no run whose source was like this commit"
-    tools = {t: params.fill(t, expected.plan.values) for t in expected.plan.procedure.tools}
-    hashes = expected.at.hashes([name for name in tools.values() if "/" in name])
-    for tool, name in tools.items():
-        known = {tools_of(run).get(bounded(tool, 200)) for run in runs} - {None}
-        if known and hashes.get(name, next(iter(known))) not in known:
-            yield f"ran another {name} than the commit has"
-    if traced := [run.trace for run in agreeing if run.trace]:
-        if all(causes := [_trace_fault(expected, trace) for trace in traced]):
-            yield causes[-1]
-    elif named := _undeclared_at_root(expected):
-        yield f"is not traced, and its command names {listed(named, 3)}. {DECLARE}"
-
-
-def _short_of_policy(row: RowStatus) -> Iterator[str]:
-    dossier, record = row.dossier, row.record
-    policy = dossier.state.policy
-    if lacking := [name for name in policy.require if name not in record.require]:
-        yield f"was made before the policy required {listed([*lacking])}"
-    able = standing.supporters(dossier, record.route, record.masks)
-    processes, signers = standing.strength(dossier, (key for key in able if key in row.member_of))
-    if processes < policy.min_processes or signers < policy.min_signers:
-        has = f"{count(processes, 'process')} and {count(signers, 'signer')}"
-        yield f"has {has}, and today's policy needs {policy.min_processes} and {policy.min_signers}"
-    try:
-        for run in row.evidence:
-            check_substance(run.outputs, policy.max_masked_percent, "its runs")
-    except Refusal as refusal:
-        yield f"is short of today's policy: {refusal.message}"
-
-
-def _trace_fault(expected: Expected, trace: Trace) -> str:
+def _trace_fault(expected: Expected, trace: Trace) -> tuple[str, bool] | None:
+    """Return why a trace is not of this commit, and whether only declaring the files helps."""
     at, seen = expected.at, trace.source_files
     if not trace.has_every_source_file:
-        return f"read too many undeclared files of the source to check. {DECLARE}"
+        return "read too many undeclared files of the source to check", True
     now = at.hashes(list(seen))
     if other := [name for name, digest in seen.items() if now.get(name) != digest]:
         how = "has with other bytes" if other[0] in now else "has not got"
-        return f"read {listed(other, 3)}, undeclared, which the commit {how}"
+        return f"read {listed(other, 3)}, undeclared, which the commit {how}", False
     # A trace has the file that a link led to, and the commit's link may lead to another.
     inputs = (one.sha256 for source in expected.plan.sources for one in source.members.values())
     known = {*seen.values(), *inputs}
     for name, digest in at.hashes(_undeclared_at_root(expected)).items():
         if digest not in known and at.files.is_through_link(at.path(name)):
-            return f"did not read the file that the link {name} leads to in the commit. {DECLARE}"
-    return ""
+            return f"did not read the file that the link {name} leads to in the commit", True
+    return None
 
 
 def _undeclared_at_root(expected: Expected) -> list[str]:
-    """The commit's files and folders that the command names, and that are not inputs."""
+    """Return the commit's files and folders that the command names, and that are not inputs."""
     plan, at = expected.plan, expected.at
     declared = {".", *(name for source in plan.sources for name in source.found)}
     named = (n for n in params.paths_at_root(plan.procedure, plan.values) if n not in declared)
@@ -303,6 +237,7 @@ def _undeclared_at_root(expected: Expected) -> list[str]:
 
 
 def taken_as_recorded(expected: Expected, row: RowStatus) -> list[str]:
+    """Return what is in the row's subject, and could not be checked against the commit."""
     subject = row.record.definition
     runs = (run for run in row.dossier.runs.values() if run.source and expected.fits(run))
     ignored = next((run.source.ignored for run in runs if run.source), [])

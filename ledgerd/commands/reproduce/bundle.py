@@ -1,16 +1,16 @@
-"""`reproduce FILE`: verifies a bundle, and runs its lineage again. It records nothing."""
+"""A bundle, verified and unpacked, with each step of its lineage ready to run again."""
 
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.replay import Reproduction
+from ledgerd.actions.replay import Replay, Replayed, carry_out, replay_of
 from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.progress import Progress
 from ledgerd.base.text import short
 from ledgerd.formats import parts
 from ledgerd.host import home
@@ -18,14 +18,12 @@ from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, params
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
-from ledgerd.queries.contrast import explain
 from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
 from ledgerd.records.model import Input, Row
 from ledgerd.repo import audit, remote
 from ledgerd.repo.git import Damaged
 from ledgerd.rules import history
-from ledgerd.runner import readiness, recorded
-from ledgerd.runner.execute import execute, series
+from ledgerd.runner import recorded
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept, NotKept
@@ -35,29 +33,29 @@ _BLOCK = 512
 _ANOTHER_COPY = "trust nothing in it, and ask its sender for another"
 
 
-class Unpacked(Struct):
+class Bundle(Struct):
     file: Path
     row: RowStatus
-    root: str
-    commits: int
+    line: list[str]
+    """The commits of its ledger, oldest first."""
     kept: Kept
     folder: Path
     given: set[str]
     """The hashes of the bytes that came in it."""
     places: Sequence[Path]
     timeout: float | None
-    steps: list[tuple[Ancestor, Reproduction]] = []
+    steps: list[tuple[Ancestor, Replayed]] = []
     not_run: list[str] = []
     """Why some earlier steps cannot be run."""
 
     @property
     def missing(self) -> list[Input]:
-        """Without those that an earlier step will make."""
+        """The inputs that are not here, but for those that an earlier step will make."""
         run = {step.run.subject for step, _ in self.steps}
         return [
             item
             for step, done in self.steps
-            for item in done.rebuilt.missing
+            for item in done.replay.rebuilt.missing
             if self.has_run or step.made.get(item.name, [""])[0] not in run
         ]
 
@@ -67,28 +65,37 @@ class Unpacked(Struct):
 
     @property
     def obstacles(self) -> list[str]:
-        return [text for _, done in self.steps for text in done.obstacles]
+        return [text for _, done in self.steps for text in done.replay.obstacles]
+
+    def carry_out(self, ledger: LocalLedger, number: int) -> None:
+        """Run each step, recording nothing, until one does not give what its record says."""
+        for place, (step, done) in enumerate(self.steps):
+            if done.replay.rebuilt.missing:  # An earlier step may have made it by now.
+                done = Replayed(_prepared(self, step))
+            if not done.replay.rebuilt.missing:
+                done = carry_out(ledger, done.replay, number, self.kept)
+            self.steps[place] = step, done
+            if not (done.agrees and done.runs[-1].run.outcome):
+                return
 
 
 @contextmanager
 def unpacked(
-    ledger: LocalLedger, file: Path, places: Sequence[Path], timeout: float | None, root: str | None
-) -> Iterator[Unpacked]:
-    """It runs nothing. Raises Refusal if the ledger breaks a rule, and Problem for other damage."""
+    progress: Progress, file: Path, places: Sequence[Path], timeout: float | None, root: str | None
+) -> Iterator[Bundle]:
+    """Verify a bundle. Raises Refusal if its ledger breaks a rule, and Problem if damaged."""
     with disk.scratch_folder() as folder:
         folder.chmod(0o711)
-        with ledger.progress.working(f"verifying {file}"):
+        with progress.working(f"verifying {file}"):
             index = bundle_file.unpack(file, folder / "history", folder / "kept")
-            row, line = _verified(ledger, file, index, folder)
+            row, line = _verified(progress, file, index, folder)
         if root:
             history.check_root(line[0], lookup.commit_prefix("--root", root), _ANOTHER_COPY)
-        kept = Kept(folder / "kept")
-        done = Unpacked(
-            file, row, line[0], len(line), kept, folder, {*index.files}, places, timeout
-        )
-        for step in (every := ancestors(row)):
+        kept, every = Kept(folder / "kept"), ancestors(row)
+        done = Bundle(file, row, line, kept, folder, {*index.files}, places, timeout)
+        for step in every:
             try:
-                done.steps.append((step, _prepared(done, step)))
+                done.steps.append((step, Replayed(_prepared(done, step))))
             except _NotRunnable as error:
                 if step is every[-1]:
                     raise
@@ -101,15 +108,14 @@ class _NotRunnable(Problem):
 
 
 def _verified(
-    ledger: LocalLedger, file: Path, index: bundle_file.BundleIndex, folder: Path
+    progress: Progress, file: Path, index: bundle_file.BundleIndex, folder: Path
 ) -> tuple[RowStatus, list[str]]:
     try:
         git = remote.read_bundle(folder / "history", folder / "ledger")
-        if not (line := audit.line_of(git, git.resolve(index.tip))) or line[-1] != index.tip:
+        line = audit.line_of(git, git.resolve(index.tip))
+        if line[-1:] != [index.tip]:
             raise Problem("its ledger has not got the tip that it names")
-        state = audit.replay_line(
-            git.objects, None, line, ledger.progress.track, lambda _: _ANOTHER_COPY
-        )
+        state = audit.replay_line(git.objects, None, line, progress.track, lambda _: _ANOTHER_COPY)
         key, row = lookup.find(state, index.row, [Row])
     except Problem as error:
         cause = error.cause if isinstance(error, Damaged) else error
@@ -122,29 +128,7 @@ def _verified(
     return status, line
 
 
-def carry_out(ledger: LocalLedger, done: Unpacked, number: int) -> None:
-    """It stops at the first step that does not give what its record says."""
-    for place, (step, one) in enumerate(done.steps):
-        if one.rebuilt.missing:
-            done.steps[place] = step, (one := _prepared(done, step))
-        if one.rebuilt.missing:
-            return
-        plan, first = one.rebuilt.plan, step.run
-        readiness.require_programs(plan)
-        for text in readiness.other_versions(plan):
-            one.differences.append((False, text))
-            ledger.progress.note(text)
-        make = partial(
-            execute, signer="reviewer", kept=done.kept, spool=None, progress=ledger.progress
-        )
-        one.runs = series(plan, number, make, ledger.progress)
-        if differing := [r.run for r in one.runs if r.run.outcome not in (None, first.outcome)]:
-            one.groups = explain(first, differing, plan.mask_set, done.kept)
-        if not one.agrees or not one.runs[-1].run.outcome:
-            return
-
-
-def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
+def _prepared(done: Bundle, step: Ancestor) -> Replay:
     """Each step gets a project folder of its own, with its inputs in it."""
     root, run = Path(tempfile.mkdtemp(prefix="project-", dir=done.folder)), step.run
     root.chmod(0o755)
@@ -171,18 +155,15 @@ def _prepared(done: Unpacked, step: Ancestor) -> Reproduction:
     search = InputFinder([root, *(place.resolve() for place in done.places)], lambda _: None)
     rebuilt = recorded.rebuild(procedure, run, search, [])
     plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
-    found = [
-        (is_grave, text.replace(f"{root}/", "./"))
-        for is_grave, text in readiness.differences(plan, run)
-    ]
-    if not (step.row and step.row.standing.holds):
-        found.append((False, f"its row is {step.row.standing}" if step.row else "it has no row"))
     named = lookup.NamedRun(step.id, run, step.row.record if step.row else run)
-    rows = [step.row] if step.row else []
-    return Reproduction(named, structs.replace(rebuilt, plan=plan), found, {}, rows=rows)
+    replay = replay_of(named, structs.replace(rebuilt, plan=plan))
+    if not (step.row and step.row.standing.holds):
+        replay.remarks.append(f"its row is {step.row.standing}" if step.row else "it has no row")
+    obstacles = [text.replace(f"{root}/", "./") for text in replay.obstacles]
+    return structs.replace(replay, obstacles=obstacles)
 
 
-def _members(done: Unpacked, step: Ancestor, item: Input) -> Iterator[parts.Member]:
+def _members(done: Bundle, step: Ancestor, item: Input) -> Iterator[parts.Member]:
     if item.type == "file":
         is_program = item.name in step.run.staged and step.run.staged[item.name].executable
         yield parts.Member(item.name, "exec" if is_program else "file", item.sha256)
@@ -196,7 +177,7 @@ def _members(done: Unpacked, step: Ancestor, item: Input) -> Iterator[parts.Memb
     yield from (member._replace(path=f"{top}/{member.path}") for member in members)
 
 
-def _place(done: Unpacked, root: Path, members: list[parts.Member]) -> None:
+def _place(done: Bundle, root: Path, members: list[parts.Member]) -> None:
     """It makes no link, so a plain relative path cannot lead out of the root."""
     blobs = {key: done.kept.fetch(key) for key in {m.sha256 for m in members if m.kind != "dir"}}
     # A listing may name one file a million times. What a step made here is this host's own.
