@@ -107,7 +107,6 @@ def execute(
             if note:
                 note.finish(codec.dump(result.run))
         result.stopped = stop.signal is not None
-    plan.take_reference(result.run)
     return result
 
 

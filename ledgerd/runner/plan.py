@@ -114,7 +114,7 @@ class Plan(Struct, frozen=True, dict=True):
     lent: list[Path] = []
     """The user's own files and folders that were linked into its root."""
     reference: dict[str, Output] = {}
-    """For its tolerances. If there is none yet, its first control fills this in, for every copy."""
+    """For its tolerances. If there is none yet, `after` takes it from the first control."""
 
     @cached_property
     def revision(self) -> Revision | None:
@@ -140,24 +140,15 @@ class Plan(Struct, frozen=True, dict=True):
     @property
     def mask_set(self) -> MaskSet:
         declared = self.procedure.judging.mask_set
-        return structs.replace(declared, reference={**(self.reference or declared.reference)})
+        return structs.replace(declared, reference=self.reference or declared.reference)
 
     def after(self, runs: Iterable[Run]) -> "Plan":
-        """Return the plan with the first complete control as its reference, if it lacked one.
-
-        Whoever makes runs, and then asks for the masks, should go on with the plan that this
-        returns. Once all do, `take_reference` and its call in `execute` are to be deleted.
-        """
+        """Return the plan with the first complete control as its reference, if it lacked one."""
         if self.mask_set.lacks_reference:
             for run in runs:
                 if run.outcome and not run.instrument and run.mask_set.reference:
                     return structs.replace(self, reference=run.mask_set.reference)
         return self
-
-    def take_reference(self, run: Run) -> None:
-        """Do as `after` does, but in place, and for every copy of this plan."""
-        if self.mask_set.lacks_reference and run.outcome and not run.instrument:
-            self.reference.update(run.mask_set.reference)
 
     def held_to(self, mask_set: MaskSet) -> "Plan":
         return structs.replace(self, procedure=self.procedure.held_to(mask_set), reference={})
