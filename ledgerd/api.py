@@ -17,7 +17,7 @@ from ledgerd.actions import new_ledger, typed
 from ledgerd.actions.certify import certify
 from ledgerd.actions.runs import Request
 from ledgerd.actions.typed import MaskOptions
-from ledgerd.base.errors import Problem, Refusal
+from ledgerd.base.errors import Problem, Reason, Refusal
 from ledgerd.base.text import short
 from ledgerd.commands import status
 from ledgerd.commands.add import Added, add
@@ -40,7 +40,6 @@ from ledgerd.project.gate_settings import Needs
 from ledgerd.project.project import Project
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries.planner import Planner
-from ledgerd.queries.reliance import Reason
 from ledgerd.queries.steps import Selection, select
 from ledgerd.render.differences import GroupInfo
 from ledgerd.render.result import Result

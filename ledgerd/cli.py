@@ -16,7 +16,7 @@ from typing import NoReturn
 import click
 
 from ledgerd.base import __version__
-from ledgerd.base.errors import Problem, Refusal, did_you_mean
+from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, did_you_mean
 from ledgerd.commands.options import shared_options
 from ledgerd.render.lines import emit, emit_raw
 from ledgerd.render.result import ErrorInfo, RefusalInfo, Result, coloured_refusal, refusal_info
@@ -42,12 +42,12 @@ class VersionResult(Result):
 
 class RefusalResult(Result):
     refusal: RefusalInfo | None
-    why_not: Sequence[object]
+    why_not: Sequence[Reason]
 
 
 class ErrorResult(Result):
     error: ErrorInfo
-    why_not: Sequence[object]
+    why_not: Sequence[Reason]
 
 
 class _Commands(click.Group):
@@ -155,20 +155,21 @@ def _answer(words: list[str]) -> Result | int:
     try:
         result: Result | int | None = cli.main(words, "ledgerd", standalone_mode=False, obj={})
     except Refusal as refusal:
+        why_not = _why_not(refusal, refusal.message, refusal.advice)
         return RefusalResult(
-            refusal_info(refusal), _why_not(refusal), code=1, lines=coloured_refusal(refusal)
+            refusal_info(refusal), why_not, code=1, lines=coloured_refusal(refusal)
         )
     except (Exception, KeyboardInterrupt) as error:
         message = _describe(error)
-        return ErrorResult(
-            ErrorInfo(message), _why_not(error), code=2, lines=f"ledgerd: {message}".split("\n")
-        )
+        why_not = _why_not(error, message, "mend that, and ask again")
+        lines = f"ledgerd: {message}".split("\n")
+        return ErrorResult(ErrorInfo(message), why_not, code=2, lines=lines)
     return 0 if result is None else result
 
 
-def _why_not(error: BaseException) -> Sequence[object]:
-    """Return the reasons of an error that answers whether a result may be relied on."""
-    return getattr(error, "why_not", [])
+def _why_not(error: BaseException, message: str, step: str) -> Sequence[Reason]:
+    """Return at least one reason, since a script may take none for a yes."""
+    return getattr(error, "why_not", None) or [Reason(ReasonKind.UNKNOWN, message, step)]
 
 
 def _describe(error: BaseException) -> str:

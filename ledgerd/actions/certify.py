@@ -19,7 +19,7 @@ from ledgerd.actions.runs import (
     make_missing,
     staleness_before_runs,
 )
-from ledgerd.base.errors import Refusal, Rule
+from ledgerd.base.errors import Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.explain.groups import Group
 from ledgerd.host import stamps, state_files
@@ -40,8 +40,6 @@ from ledgerd.queries.contrast import explain, hold_against, mask_hints
 from ledgerd.queries.planner import Planner, for_a_claim
 from ledgerd.queries.reliance import (
     ProcedureCall,
-    Reason,
-    ReasonKind,
     Unreliable,
     against_dissent,
     doubts,
@@ -311,6 +309,8 @@ class _Offer(Struct, frozen=True):
                 f"see `{call.paths.command('show', short(traced))}`, mend that, and run {again}"
             )
             return reworded(refusal, advice, f": {trace_shortfall(dossier, traced)}")
+        if refusal.rule is Rule.REQUIRED and self.request.no_run and not is_captured:
+            return reworded(refusal, f"make the runs that it needs: {again}")
         if refusal.rule is Rule.MASKS:
             return reworded(refusal, f"{refusal.advice}, then run {again}")
         if refusal.rule is not Rule.PROCESSES:

@@ -1,4 +1,7 @@
-"""Fetches, verifies, makes the pending commits again and pushes, until the hub has them all."""
+"""Fetches, verifies, makes the pending commits again and pushes, until the hub has them all.
+
+MEND_ What to do about a record that the rules refuse on top of the hub's tip.
+"""
 
 import os
 import random
@@ -9,13 +12,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledgerd.actions import advice
-from ledgerd.base.errors import Problem, Refusal
+from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.text import short
 from ledgerd.host import state_files
 from ledgerd.host.spool import id_in
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import view
+from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row
 from ledgerd.repo import audit, incoming, rebase
 from ledgerd.repo.backoff import PushBackoff
 from ledgerd.repo.git import Git
@@ -25,6 +29,28 @@ from ledgerd.repo.remote import LostRace, Remote, Unreachable, branch_named, hub
 from ledgerd.repo.writer import open_for_writing
 from ledgerd.rules.state import State
 from ledgerd.system import disk
+
+
+def after_refusal_at_hub(ledger: LocalLedger, record: Record, refusal: Refusal) -> str:
+    """The record passed here, so what has changed is the hub's doing."""
+    if refusal.rule is Rule.SIGNATURE:
+        return f"{record.signer} lost that right before this reached the hub; {refusal.advice}"
+    if isinstance(record, Policy):
+        return (
+            "another policy change reached the hub first, and this one was NOT made. Look at "
+            f"`{ledger.command('signer', 'list')}`, and make it again if it is still wanted"
+        )
+    if isinstance(record, Row) and refusal.rule is Rule.DISSENT and refusal.runs:
+        show = ledger.command("show", short(refusal.runs[0]))
+        return f"`{show}` shows that run, and certifying {record.procedure} again says what to do"
+    if isinstance(record, Row):
+        return f"certify {record.procedure} again: its runs are recorded, and still count"
+    if isinstance(record, OutcomeSet):
+        return f"run `ledgerd outcomes` on {record.procedure} again: its runs still count"
+    if isinstance(record, Finding):
+        return "a row that it cites did not land; `ledgerd compare --reuse` cites those that did"
+    return "what it names has changed or is gone; make it again if it is still wanted"
+
 
 DEFAULT_WAIT = 300.0
 _MOST_FAILURES = 3
@@ -156,9 +182,11 @@ class Exchange:
 
     def _repeat(self, deadline: float) -> None:
         self._flush()
-        # A sync that was killed may have left main behind, and `--accept` redoes only main.
+        # `gate`, or a sync that was killed, may have left main behind. `--accept` redoes only main.
         git, known = self._git, self._upstream.tip
-        if known and find_fork(git.objects, git.tip(), known).theirs:
+        ahead = find_fork(git.objects, git.tip(), known).theirs if known else []
+        if ahead:
+            self._count([CommittedRecord(git.objects, oid) for oid in ahead])
             self._rebase(known)
         if self.address != self._upstream.address:
             self._remote.look()
@@ -281,7 +309,7 @@ class Exchange:
         return audit.verified_state(self._git).commit
 
     def _rebase(self, base: str | None) -> None:
-        advise = partial(advice.after_refusal_at_hub, self._ledger)
+        advise = partial(after_refusal_at_hub, self._ledger)
         made = rebase.rebase(self._ledger.home, self._git, base, self._keyring, advise)
         self.refused += made.refused
         self.duplicates |= made.duplicates

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
+from msgspec import Struct
+
 
 class Rule(StrEnum):
     """The admission rules, in the order in which they are tried."""
@@ -49,3 +51,35 @@ def did_you_mean(word: str, choices: Iterable[str], noun: str) -> str:
     if near := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {near[0]!r}?"
     return f"the {noun} are: {', '.join(known)}" if known else f"there are no {noun}"
+
+
+class ReasonKind(StrEnum):
+    """docs/reference/relying.md describes each."""
+
+    NO_ROW = "no-row"
+    DISSENT = "dissent"
+    UNJUDGED = "unjudged"
+    UNSUPPORTED = "unsupported"
+    WITHDRAWN = "withdrawn"
+    POLICY = "policy"
+    SENSITIVE = "sensitive"
+    STALE = "stale"
+    FILES = "files"
+    DEFINITION = "definition"
+    UPSTREAM = "upstream"
+    SPOOL = "spool"
+    CAPTURE = "capture"
+    HUB = "hub"
+    UNKNOWN = "unknown"
+
+
+class Reason(Struct, frozen=True):
+    """Why a result may not be relied on, and a step that helps."""
+
+    kind: ReasonKind
+    message: str
+    next: str
+
+    def about(self, step: object) -> "Reason":
+        """Return the same with its message after the name of a step, as one of many."""
+        return Reason(self.kind, f"{step}: {self.message}", self.next)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 
 _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -49,16 +49,6 @@ def excerpts(a: str, b: str, width: int) -> tuple[str, str]:
     skip = max(0, same - width // 3) if max(len(a), len(b)) > width else 0
     lead = "..." if skip else ""
     return lead + clip(a[skip:], width), lead + clip(b[skip:], width)
-
-
-def change(before: str, after: str) -> str:
-    """Return the lines that are not in both texts, as in 'torch==2.13 -> torch==2.14'."""
-    old, new = before.splitlines(), after.splitlines()
-    in_both = set(old) & set(new)
-    gone = [line for line in old if line not in in_both]
-    come = [line for line in new if line not in in_both]
-    pairs = list(zip_longest(gone, come, fillvalue="(nothing)")) or [(before, after)]
-    return listed([" -> ".join(excerpts(a, b, 80)) for a, b in pairs], 4)
 
 
 def by_number(name: str) -> list[tuple[int, str]]:

@@ -11,12 +11,13 @@ from msgspec import Struct
 from ledgerd.actions.certify import Attempted, Certified, Refused, certify
 from ledgerd.actions.runs import Request
 from ledgerd.actions.sweep import Sweep
+from ledgerd.base.errors import Reason
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.commands import options
 from ledgerd.queries.changes import stale_text
 from ledgerd.queries.instruments import runs_to_rule_out
 from ledgerd.queries.planner import Planner
-from ledgerd.queries.reliance import Reason
+from ledgerd.queries.reliance import code_of
 from ledgerd.queries.steps import Selection, select
 from ledgerd.queries.subjects import Split
 from ledgerd.queries.view import delivery
@@ -291,7 +292,9 @@ def certify_all(planner: Planner, selection: Selection, request: Request, jobs: 
     before += [
         yellow(f"{one.step}: {t}") for one in done if one.info.certified for t in one.remarks
     ]
-    after: list[Line] = []
+    unsure = (one.info.why_not for one in done if code_of(one.info.why_not) == 2)
+    cures = dict.fromkeys(why_not[0].next for why_not in unsure)
+    after: list[Line] = [f"next: {cure}" for cure in list(cures)[:_MOST_EXPLAINED]]
     if len(failures) > _MOST_EXPLAINED:
         explain = planner.call(failures[_MOST_EXPLAINED].step.line).command("certify", "--no-run")
         after.append(f"`{explain}` explains the next")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.runs import Request, make_runs, staleness_before_runs
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason
 from ledgerd.base.text import short
 from ledgerd.queries import changes, lookup, reliance
 from ledgerd.queries.changes import between
 from ledgerd.queries.claims import row_status
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.planner import Planner
-from ledgerd.queries.reliance import ProcedureCall, Reason, dissent_reason, doubts
+from ledgerd.queries.reliance import ProcedureCall, dissent_reason, doubts
 from ledgerd.queries.view import current_view
 from ledgerd.records.model import Row
 from ledgerd.render import rows

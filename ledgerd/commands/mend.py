@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pygit2
 
-from ledgerd.actions import advice
+from ledgerd.actions import sync
 from ledgerd.actions.sync import hub_address
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
@@ -195,5 +195,5 @@ def _commit_again(ledger: LocalLedger, git: Git) -> list[rebase.RefusedRecord]:
         with suppress(Problem):  # What has no key waits in the spool, and still withholds a yes.
             ledger.writer_with(file).flush()
     keyring = rebase.Keyring(ledger.key_files(), ledger.progress.secret)
-    advise = partial(advice.after_refusal_at_hub, ledger)
+    advise = partial(sync.after_refusal_at_hub, ledger)
     return rebase.rebase(ledger.home, git, git.tip(), keyring, advise).refused

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import count, listed, short
 from ledgerd.commands import options
 from ledgerd.formats import parts
@@ -19,7 +19,7 @@ from ledgerd.ledger import Paths
 from ledgerd.queries import reliance
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.operands import Operands
-from ledgerd.queries.reliance import Answer, Reason, ReasonKind
+from ledgerd.queries.reliance import Answer
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Run
 from ledgerd.render.fields import first_rows

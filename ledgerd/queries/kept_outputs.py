@@ -11,8 +11,8 @@ from ledgerd.queries import kept_bytes, lookup
 from ledgerd.records.model import Output, Run
 from ledgerd.rules.state import State
 from ledgerd.runner.inputs import Fetched
-from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system.files import STEADY_TIME
+from ledgerd.store.kept import Kept, NotKept, write_listing
+from ledgerd.system.files import STEADY_TIME, BadFile
 
 
 class NotHere(Problem):
@@ -62,21 +62,14 @@ def copy_of(kept: Kept, key: str, run: Run, reference: str, folder: Path) -> Pat
 
 
 def write(kept: Kept, output: Output, top: Path) -> None:
-    """`top` has no link in it, and does not exist yet."""
+    """Write an output's bytes at `top`, which does not exist yet. Raises NotKept."""
     if output.type in TREES:
         members = [parts.Member("", "dir"), *parts.parse_manifest(kept.fetch(output.raw).read())]
     else:
         members = [parts.Member("", "exec" if output.executable else "file", output.raw)]
-    kept.prefetch(member.sha256 for member in members if member.kind != "dir")
-    for member in members:
-        path = top / member.path
-        if not Path(os.path.realpath(path)).is_relative_to(top):
-            raise Problem(f"the kept folder has a member outside itself: {member.path!r}")
-        (path if member.kind == "dir" else path.parent).mkdir(parents=True, exist_ok=True)
-        if member.kind == "link":
-            os.symlink(kept.fetch(member.sha256).read(), os.fsencode(path))
-        elif member.kind != "dir":
-            kept.fetch(member.sha256).save(path)
-            path.chmod(0o755 if member.kind == "exec" else 0o644)
+    try:
+        write_listing(kept, members, top)
+    except BadFile as error:
+        raise Problem(f"the kept folder has a member outside itself: {error.name!r}") from error
     for suffix, digest in output.sidecars.items():
         kept.fetch(digest).save(top.with_name(top.name + suffix))

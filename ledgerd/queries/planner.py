@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ledgerd.base import secrets
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.formats.parts import TREES
 from ledgerd.formats.sets import SETS, named_by
 from ledgerd.host.home import state_folder
@@ -24,7 +24,7 @@ from ledgerd.project.source_repo import SourceCommit
 from ledgerd.queries import kept_bytes, kept_outputs, lookup, reliance
 from ledgerd.queries.changes import Staleness, staleness_of
 from ledgerd.queries.claims import row_status
-from ledgerd.queries.reliance import Answer, ProcedureCall, Reason, ReasonKind, Unsure
+from ledgerd.queries.reliance import Answer, ProcedureCall, Unsure
 from ledgerd.queries.view import View, current_view
 from ledgerd.records import ids
 from ledgerd.records.model import Input, OutcomeSet, Output, Row, Run

@@ -5,12 +5,11 @@ the clock, the host or the user, it fits the asker's files, and nothing pending 
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from ledgerd.base.errors import Problem, Refusal, Rule
+from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import Paths
 from ledgerd.project import params
@@ -39,26 +38,6 @@ _CURES = {
 }
 
 
-class ReasonKind(StrEnum):
-    """docs/reference/relying.md describes each."""
-
-    NO_ROW = "no-row"
-    DISSENT = "dissent"
-    UNJUDGED = "unjudged"
-    UNSUPPORTED = "unsupported"
-    WITHDRAWN = "withdrawn"
-    POLICY = "policy"
-    SENSITIVE = "sensitive"
-    STALE = "stale"
-    FILES = "files"
-    DEFINITION = "definition"
-    UPSTREAM = "upstream"
-    SPOOL = "spool"
-    CAPTURE = "capture"
-    HUB = "hub"
-    UNKNOWN = "unknown"
-
-
 KIND_OF_STANDING = {
     Standing.CONTESTED: ReasonKind.DISSENT,
     Standing.UNRESOLVED: ReasonKind.UNJUDGED,
@@ -66,18 +45,6 @@ KIND_OF_STANDING = {
     Standing.WITHDRAWN: ReasonKind.WITHDRAWN,
 }
 _UNSURE = (ReasonKind.SPOOL, ReasonKind.CAPTURE, ReasonKind.HUB, ReasonKind.UNKNOWN)
-
-
-class Reason(Struct, frozen=True):
-    """Why a result may not be relied on, and a step that helps."""
-
-    kind: ReasonKind
-    message: str
-    next: str
-
-    def about(self, step: object) -> "Reason":
-        """Return the same with its message after the name of a step, as one of many."""
-        return Reason(self.kind, f"{step}: {self.message}", self.next)
 
 
 def code_of(reasons: Sequence[Reason]) -> int:
@@ -279,7 +246,7 @@ def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
     lacking: list[str] = [one for one in policy.require if one not in record.require]
     if lacking:
         barred = unmeetable(policy, record.definition, record.mask_set)
-        step = f"{certify}, once you {barred.advice}" if barred else certify
+        step = _after_an_edit(barred.advice, call) if barred else certify
         message = f"{name} was made before the policy required {listed(lacking)}"
         yield Reason(ReasonKind.POLICY, message, step)
     able = standing.supporters(dossier, record.route, record.masks)
@@ -294,9 +261,12 @@ def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
             check_substance(run.outputs, policy.max_masked_percent, "its runs")
     except Refusal as refusal:
         message = f"{name} is short of today's policy: {refusal.message}"
-        yield Reason(
-            ReasonKind.POLICY, message, f"`{call.command('certify')}`, once you {refusal.advice}"
-        )
+        yield Reason(ReasonKind.POLICY, message, _after_an_edit(refusal.advice, call))
+
+
+def _after_an_edit(edit: str, call: ProcedureCall) -> str:
+    """No commit has the edit yet, so the command is for the checkout."""
+    return f"{edit}, then run `{call._replace(rev=None).command('certify')}`"
 
 
 def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
@@ -305,7 +275,7 @@ def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
     if factors:
         locate = call.command("check", "--locate", *(f"--factor={name}" for name in factors))
         message = f"recorded runs show that its outcome changes with {listed(factors)}"
-        step = f"`{locate}` says where it reads that. Cure it, or mask it, and certify again"
+        step = _after_an_edit(f"`{locate}` says where it reads that. Cure it or mask it", call)
         yield Reason(ReasonKind.SENSITIVE, message, step)
 
 

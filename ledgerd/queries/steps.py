@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem, did_you_mean
+from ledgerd.base.errors import Problem, Reason, ReasonKind, did_you_mean
 from ledgerd.base.text import listed
 from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Value
 from ledgerd.queries.changes import between, last_row_of_case
 from ledgerd.queries.planner import NotReady, Planner
-from ledgerd.queries.reliance import Reason, ReasonKind, Unsure
+from ledgerd.queries.reliance import Unsure
 from ledgerd.queries.view import View
 from ledgerd.rules.state import State
 from ledgerd.runner.plan import Plan

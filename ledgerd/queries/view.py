@@ -93,7 +93,8 @@ def writers_view(ledger: LocalLedger, state: State) -> View:
         key = id_in(one.path)
         if key in held:
             what = f"run {short(key)}, which cannot leave the spool ({held[key][1]}),"
-            found.append(structs.replace(_in_spool(ledger, one), what=what))
+            cure = f"`{ledger.command('flush')}`, once that is mended"
+            found.append(structs.replace(_in_spool(ledger, one), what=what, cure=cure))
         elif one.path.parent != spool.ready:
             found.append(_in_spool(ledger, one))
     return View(state, found, hub)
@@ -128,9 +129,11 @@ def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None
         except Problem as error:
             cure = "Try again later, or add --offline to judge by this copy alone"
             raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
-        return incoming.believe(
-            ledger.git, address, state.commit, seen, None, track=ledger.progress.track
-        )
+        track = ledger.progress.track
+        tip = incoming.believe(ledger.git, address, state.commit, seen, None, track=track)
+        if tip:  # So that the commands which do not ask the hub know that it is ahead.
+            Hub(ledger.git).tip = tip
+        return tip
 
 
 def _pending_here(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]:

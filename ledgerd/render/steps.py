@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ledgerd.base.errors import Reason
 from ledgerd.base.text import count, listed, short
 from ledgerd.queries.changes import stale_text
-from ledgerd.queries.reliance import Reason, code_of
+from ledgerd.queries.reliance import code_of
 from ledgerd.queries.steps import Selection, StepInfo
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
 from ledgerd.render.result import Result

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ledgerd.host.spool import Spool, read_record
 from ledgerd.records import ids
 from ledgerd.records.codec import Malformed, parse
-from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Row, Run, Withdrawal
+from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Run, Withdrawal
 from ledgerd.repo import audit, hub
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules import dissent
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules.state import State
 from ledgerd.system import disk
 
 EVERY_SUBJECT = ""
@@ -56,12 +56,6 @@ def uncommitted(spool: Spool, state: State) -> Iterator[Uncommitted]:
             is_stray = path.parent != spool.held and not isinstance(record, Run)
             if may_overturn(record) and not (is_stray or state.holds(ids.sha256(data), record)):
                 yield Uncommitted(path, record)
-
-
-def dissenting_runs(spool: Spool, dossier: Dossier, record: Run | Row) -> list[Uncommitted]:
-    """Return the waiting runs that could contest the record's outcome."""
-    runs = (one for one in uncommitted(spool, dossier.state) if isinstance(one.record, Run))
-    return [r for r in runs if r.could_overturn([dossier.subject], record.masks, [record.outcome])]
 
 
 def committed_since(git: Git, spool: Spool, state: State) -> Iterator[Uncommitted]:

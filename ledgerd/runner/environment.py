@@ -25,6 +25,8 @@ _NUMERIC = (
 )
 _DEVICES = ".*_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
 _BUILDING = "CC|CXX|FC|(C|CXX|CPP|F|LD|RUST)FLAGS|PYTHONPATH|LD_LIBRARY_PATH"
+# Wider than `secrets.is_secret_name`, since a wrong guess here only moves it to `pass_env`.
+_MAYBE_SECRET = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH|LICEN[SC]E")
 # Short words and numbers. A path, a URL or a long run of letters and digits is not one.
 _PLAIN = re.compile(r"(?!.*\w{20})[\w ,.:=+()-]{0,100}", re.ASCII)
 
@@ -112,7 +114,7 @@ def influential_variables() -> tuple[dict[str, str], list[str]]:
 
 
 def _is_plain(name: str, value: str) -> bool:
-    is_secret = secrets.is_secret_name(name) or secrets.first_in(value, secrets.of_caller())
+    is_secret = _MAYBE_SECRET.search(name) or secrets.first_in(value, secrets.of_caller())
     return bool(_PLAIN.fullmatch(value)) and not is_secret
 
 

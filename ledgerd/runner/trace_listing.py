@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct, json
 
@@ -116,7 +115,7 @@ def is_volatile(path: str) -> bool:
     return bool(_VOLATILE.match(path))
 
 
-class Stale(NamedTuple):
+class Stale(Struct, frozen=True):
     name: str
     was: str
     now: str

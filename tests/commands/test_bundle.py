@@ -152,7 +152,7 @@ def test_another_version_is_a_warning_and_an_environment_comes_from_the_folder(b
         in reviewer.cli("reproduce", box.top / "b.zip", "-y", code=2).text
     )
     reviewer.write(".venv/bin/tool", "#!/bin/sh\necho made\n", 0o755)
-    assert "1.0 -> 2.0" in reviewer.cli("reproduce", box.top / "b.zip", "-y").text
+    assert "1.0 → 2.0" in reviewer.cli("reproduce", box.top / "b.zip", "-y").text
 
 
 def test_it_cannot_leave_dissent_out(sent):
@@ -256,7 +256,7 @@ def test_a_signed_listing_cannot_leave_the_folder_or_fill_the_disk(tmp_path, pat
     (root := tmp_path / "root").mkdir()
     (file := tmp_path / "b.zip").touch()
     digest = (kept := Kept(tmp_path / "kept")).add_bytes(bytes(1 << 20))
-    done = bundle.Unpacked(file, None, "", 0, kept, tmp_path, {digest}, [], None)
+    done = bundle.Bundle(file, None, [], kept, tmp_path, {digest}, [], None)
     with pytest.raises(Problem):
         bundle._place(done, root, [parts.Member(f"{path}{n}", kind, digest) for n in range(times)])
     assert (os.listdir(root), sorted(os.listdir(tmp_path))) == ([], ["b.zip", "kept", "root"])

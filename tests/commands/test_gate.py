@@ -123,7 +123,8 @@ def test_a_contested_row(source):
     box = source.box
     box.write("helper.sh", "echo other")
     run = box.run()["id"]
-    assert f"its row is contested: run {run[:12]}" in source.ship(1)
+    assert f"is contested: run {run[:12]}" in source.ship(1)
+    cause(box, "dissent")
     box.cli("set-aside", run, "--why", "an edited helper")
     source.ship(0)
 
@@ -144,16 +145,19 @@ def test_a_ledger_that_is_behind_its_hub(source):
     bob.run()
     bob.sync()
     tip = box.tip()
-    assert "its row is contested" in source.ship(1)
+    assert "is contested" in source.ship(1)
+    cause(box, "dissent")
     made = box.write("stdout", "1\n2\n3\nhelp\n")
     box.cli("which", made, "--certified", code=1)
     assert box.tip() == tip
     box.run()
-    assert "a record at the hub may overturn it" in source.ship(1)
+    assert "at the hub" in source.ship(1)
+    cause(box, "hub", code=2)
     box.cli("which", made, "--certified", code=2)
     hub.rename(hub.with_name("away"))
     assert "the hub may have dissent" in source.ship(1)
-    assert "was not asked" in box.cli("gate", "HEAD", "--offline").text
+    # It remembers that the hub was ahead.
+    assert "was not asked" in box.cli("gate", "HEAD", "--offline", code=2).text
 
 
 def test_settings_say_which_refs_need_what(source):
@@ -220,8 +224,11 @@ def test_the_hook_for_the_pre_commit_framework(box):
         git(box, "push", remote, "HEAD:refs/heads/main")
 
 
-def cause(box, *words, code=1):
-    return box.json("gate", "HEAD", *words, code=code)["procedures"][0]["cause"]
+def cause(box, kind, *words, code=1):
+    """Checks the kind of the gate's first reason, which is None for a yes, and returns its text."""
+    step = box.json("gate", "HEAD", *words, code=code if kind else 0)["procedures"][0]
+    assert [reason["kind"] for reason in step["why_not"][:1]] == ([kind] if kind else [])
+    return step["cause"]
 
 
 def test_it_executes_nothing_from_the_commit(box):
@@ -244,10 +251,10 @@ def test_another_decoder_is_other_masks(box):
     box.declare("echo [1]", outputs=outputs)
     change(box, {"dump": "cat"})
     box.certify()
-    cause(box, code=0)
+    cause(box, None)
     for content in ("echo [0]", None):
         change(box, {"dump": content})
-        assert "other masks" in cause(box)
+        assert "other masks" in cause(box, "no-row")
 
 
 def test_dissent_in_any_subject_that_fits_is_a_no(box):
@@ -258,14 +265,14 @@ def test_dissent_in_any_subject_that_fits_is_a_no(box):
     box.certify()
     box.steer("2")
     box.run()
-    cause(box, code=0)
+    cause(box, None)
     box.write(box.outside / "noise", "b")
     box.declare("cat in; cat ../../../outside/noise", "renamed", inputs=["in"], versions=[version])
     box.run("renamed")
-    assert "it has dissent" in cause(box)
+    cause(box, "dissent")
     change(box, {"in": "y"})
     box.certify()
-    cause(box, "p", code=0)
+    cause(box, None, "p")
 
 
 def test_todays_policy_counts(box):
@@ -273,15 +280,15 @@ def test_todays_policy_counts(box):
     commit(box)
     box.certify()
     box.cli("policy", "set", "min_processes=3")
-    assert "today's policy needs 3" in cause(box)
+    assert "today's policy needs 3" in cause(box, "policy")
     box.certify()
-    cause(box, code=0)
+    cause(box, None)
     box.cli("policy", "set", "require=traced")
-    assert "before the policy required traced" in cause(box)
+    assert "before the policy required traced" in cause(box, "policy")
     row = box.certify()["row"]
-    cause(box, code=0)
+    cause(box, None)
     box.cli("withdraw", row, "--why", "doubt")
-    cause(box)
+    cause(box, "policy")
 
 
 def test_a_run_in_the_spool_withholds_the_yes(box):
@@ -290,9 +297,9 @@ def test_a_run_in_the_spool_withholds_the_yes(box):
     box.certify()
     box.steer("b")
     box.cli("set-aside", run := box.run()["id"], "--why", "only a model for the next")
-    cause(box, code=0)
+    cause(box, None)
     box.spool_copies(run, 1)
-    assert "in the spool" in cause(box, code=2)
+    cause(box, "spool", code=2)
 
 
 def test_a_folder_with_ignored_files_in_it(box):
@@ -304,12 +311,12 @@ def test_a_folder_with_ignored_files_in_it(box):
     assert box.json("gate", "HEAD")["procedures"][0]["as_recorded"] == ["src/a.o"]
     for files in ({"src/a.c": "3"}, {"src/b.c": None}, {"src/c.c": ""}):
         change(box, files)
-        cause(box)
+        cause(box, "no-row")
         git(box, "reset", "-q", "--hard", "HEAD~1")
     box.write("src/a.c", "uncommitted")
     box.certify()
     change(box, {"src/a.c": "3"})
-    cause(box)
+    cause(box, "no-row")
 
 
 def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
@@ -323,12 +330,12 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     found = box.json("gate", "HEAD", "p", words)["procedures"][0]
     assert (found["as_recorded"], "not traced" in found["warnings"][0]) == (["s.sav.xz"], True)
     (box.path / "go").chmod(0o644)
-    for files, said in [
-        ({}, "no row"),
-        ({"tool": "2"}, "another ./tool"),
+    for files, kind, said in [
+        ({}, "no-row", "no row"),
+        ({"tool": "2"}, "files", "another ./tool"),
     ]:
         change(box, files)
-        assert said in cause(box, "p", words)
+        assert said in cause(box, kind, "p", words)
         git(box, "reset", "-q", "--hard", "HEAD~1")
     assert "no procedure that needs no parameter" in box.cli("gate", "HEAD", code=2).text
 
@@ -339,14 +346,14 @@ def test_a_file_that_only_the_command_names(box):
     change(box, {"a": "broken", "b": "other"})
     box.write("a", "an uncommitted fix")
     box.certify()
-    assert "is not traced, and its command names current" in cause(box)
+    assert "is not traced, and its command names current" in cause(box, "files")
     commit(box)
     box.certify("p", "--rev=HEAD")
-    cause(box, code=0)
+    cause(box, None)
     (box.path / "current").unlink()
     (box.path / "current").symlink_to("b")
     commit(box)
-    assert "the link current leads to" in cause(box)
+    assert "the link current leads to" in cause(box, "files")
 
 
 def test_a_pin_on_the_command_line(empty):
@@ -356,8 +363,8 @@ def test_a_pin_on_the_command_line(empty):
     assert "certify p --rev" in empty.cli("gate", "HEAD", code=1).text
     empty.certify()
     digest = empty.json("gate", "HEAD")["procedures"][0]["definition"]
-    cause(empty, "--pin", f"p={digest}", code=0)
-    assert "pinned" in cause(empty, "--pin", f"p={'0' * 32}")
+    cause(empty, None, "--pin", f"p={digest}")
+    assert "pinned" in cause(empty, "definition", "--pin", f"p={'0' * 32}")
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -107,8 +107,10 @@ def test_a_step_that_does_not_repeat_holds_up_only_what_needs_it(chain, jobs):
     chain.write("fit", "[ $2 = 1 ] || echo $$; echo x")
     done = chain.cli("certify", "--all", "--gap=0", "-j", jobs, code=1).stdout
     assert "train seed=2:" in done and "To do so, add to ledgerd.toml" in done
-    causes = [p["cause"] for p in chain.json("status", "--all", code=1)["procedures"]]
-    assert causes == [None, None, "did not repeat", None, "it waits for train seed=2"]
+    steps = chain.json("status", "--all", code=1)["procedures"]
+    kinds = [[reason["kind"] for reason in step["why_not"]] for step in steps]
+    assert kinds == [[], [], ["dissent"], [], ["upstream"]]
+    assert steps[-1]["cause"] == "it waits for train seed=2"
 
 
 def test_a_cycle_is_named_before_any_run(box):

@@ -140,7 +140,7 @@ def test_no_row_goes_ahead_of_a_run_that_needs_another_key(lab):
     assert (said["pushed"], {one["id"] for one in said["held"]}) == (2, {row, dissent})
     hub = alice.json("status")["hub"]
     assert (hub["unpushed"], hub["held"], alice.json("status")["spooled"]) == (0, [row], 1)
-    assert "may dissent" in alice.cli("certify", "p", "--no-run", code=2).stderr
+    assert alice.certify("p", "--no-run", code=2)["why_not"][0]["kind"] == "spool"
     said = alice.sync("--key", bob.key, code=1)
     assert (said["pushed"], said["pending"], refusals(said)) == (1, 0, [("row", "dissent")])
     lab.assert_level([dissent])

@@ -92,7 +92,7 @@ def test_a_scikit_learn_project(empty):
     metadata = info.rename(info.with_name("threadpoolctl-99.dist-info")) / "METADATA"
     metadata.write_text("Name: threadpoolctl\nVersion: 99\n")
     said = empty.cli("status", "train", cwd=project, code=1).stdout
-    assert re.search(r"changed since row \w+: python:threadpoolctl [\d.]+ → 99\n", said)
+    assert re.search(r"changed since row \w+: package python:threadpoolctl: [\d.]+ → 99\n", said)
 
 
 def test_a_c_build_in_the_sandbox_from_two_checkouts(empty):

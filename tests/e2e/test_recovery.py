@@ -105,7 +105,7 @@ def test_another_signers_lost_dissent_still_blocks_and_can_be_adopted(lab):
     lab.alice.sync()
     said = carol.sync("--accept", lab.tip(), code=1)
     assert [one["id"] for one in said["held"]] == [dissent]
-    assert "may contest" in carol.cli("status", code=2).stdout
+    assert carol.json("status", code=2)["why_not"][0]["kind"] == "spool"
     assert "an admin retires it" in carol.cli("flush", "--adopt", "bob", code=1).stdout
     lab.alice.cli("signer", "retire", "bob")
     lab.alice.sync()

@@ -178,10 +178,14 @@ def test_damaged_and_foreign_spool_files_are_parked_and_the_rest_go_on(box):
 
 
 def test_dissent_that_cannot_leave_the_spool_blocks_a_row(box):
-    box.declare("echo hello")
-    data = codec.to_toml(box.record(box.run()["id"]) | {"signer": "bob"}).encode()
+    box.declare(box.steer("other"))
+    run = box.run()["id"]
+    box.cli("set-aside", run, "--why", "only a model for the next")
+    box.steer("hello")
+    data = codec.to_toml(box.record(run) | {"signer": "bob"}).encode()
     (box.ledger / f"spool/ready/0-{ids.sha256(data)}.toml").write_bytes(data)
-    assert "needs the key of bob" in box.cli("certify", "p", "--gap=0", code=2).stderr
+    (reason,) = box.certify(code=2)["why_not"]
+    assert (reason["kind"], "needs the key of bob" in reason["message"]) == ("spool", True)
     assert box.json("flush", code=1)["pending"] == 1
     assert "row" not in box.kinds()
 

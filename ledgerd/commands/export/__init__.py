@@ -12,7 +12,7 @@ from msgspec import field
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  # type: ignore[attr-defined]
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import short
 from ledgerd.commands import options
 from ledgerd.commands.export.bundle import BundleChoice, write_bundle
@@ -20,7 +20,7 @@ from ledgerd.host import keys
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup, reliance
 from ledgerd.queries.claims import RowStatus, claims_of
-from ledgerd.queries.reliance import Reason, ReasonKind, Unsure, require
+from ledgerd.queries.reliance import Unsure, require
 from ledgerd.queries.view import current_view
 from ledgerd.records import sshsig
 from ledgerd.records.ids import plain

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 from msgspec import Struct
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import listed, short
 from ledgerd.commands import options
 from ledgerd.commands.gate import fitting
@@ -23,7 +23,7 @@ from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
 from ledgerd.queries import lookup, reliance
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.planner import with_whole_pin
-from ledgerd.queries.reliance import Answer, ProcedureCall, Question, Reason, ReasonKind, code_of
+from ledgerd.queries.reliance import Answer, ProcedureCall, Question, code_of
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
 from ledgerd.render.lines import Line, Styled, green, red, yellow

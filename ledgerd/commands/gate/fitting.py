@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ledgerd.base.errors import Reason, ReasonKind
 from ledgerd.base.text import listed, short
 from ledgerd.project import params
 from ledgerd.project.at_commit import Committed
@@ -16,7 +17,6 @@ from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries.changes import changed_tools
 from ledgerd.queries.claims import RowStatus
-from ledgerd.queries.reliance import Reason, ReasonKind
 from ledgerd.records import ids
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import (

@@ -26,8 +26,9 @@ from ledgerd.rules import history
 from ledgerd.runner import recorded
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store.kept import Kept, NotKept, write_listing
 from ledgerd.system import disk, files
+from ledgerd.system.files import BadFile
 
 _BLOCK = 512
 _ANOTHER_COPY = "trust nothing in it, and ask its sender for another"
@@ -178,27 +179,14 @@ def _members(done: Bundle, step: Ancestor, item: Input) -> Iterator[parts.Member
 
 
 def _place(done: Bundle, root: Path, members: list[parts.Member]) -> None:
-    """It makes no link, so a plain relative path cannot lead out of the root."""
+    """Write inputs under `root`. Raises Problem if they would leave it, or fill the disk."""
     blobs = {key: done.kept.fetch(key) for key in {m.sha256 for m in members if m.kind != "dir"}}
     # A listing may name one file a million times. What a step made here is this host's own.
     sizes = (
         blobs[m.sha256].size if m.sha256 in done.given else 0 for m in members if m.kind != "dir"
     )
     bundle_file.require_room(done.file, sum(sizes) + _BLOCK * len(members), root)
-    for one in members:
-        try:
-            if one.kind not in ("file", "exec", "dir"):
-                raise files.BadFile(f"{one.path!r} is a link")
-            path = root / files.inside(one.path)
-            (path if one.kind == "dir" else path.parent).mkdir(parents=True, exist_ok=True)
-            if one.kind != "dir" and not path.exists():
-                blobs[one.sha256].save(path)
-                path.chmod(0o755 if one.kind == "exec" else 0o644)
-        except (
-            files.BadFile,
-            ValueError,
-            FileExistsError,
-            NotADirectoryError,
-            RecursionError,
-        ) as error:
-            raise Problem(f"{done.file} is refused: among its inputs, {error}") from error
+    try:
+        write_listing(done.kept, members, root, as_inputs=True)
+    except (BadFile, ValueError, FileExistsError, NotADirectoryError, RecursionError) as error:
+        raise Problem(f"{done.file} is refused: among its inputs, {error}") from error

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from ledgerd.actions import uploads
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import count, listed, short
 from ledgerd.commands import options
 from ledgerd.commands.policy import policy_warnings
@@ -43,7 +43,7 @@ from ledgerd.queries.claims import (
 )
 from ledgerd.queries.lookup import looks_like_id
 from ledgerd.queries.planner import NotReady, Planner
-from ledgerd.queries.reliance import KIND_OF_STANDING, Reason, ReasonKind, code_of, doubts_about
+from ledgerd.queries.reliance import KIND_OF_STANDING, code_of, doubts_about
 from ledgerd.queries.steps import Selection, look, select
 from ledgerd.queries.subjects import unrepeated_twins
 from ledgerd.queries.view import View, current_view
