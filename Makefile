@@ -2,19 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint tools least stress load bench growth costs causes cures
+.PHONY: demo test slow lint tools least stress load bench growth costs causes cures
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
 
 test: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
+	"$(BIN)/pytest" -n $$(($$(nproc) + 1)) -m 'not slow' $(ARGS)
+
+slow: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -n $$(($$(nproc) + 1)) -m slow $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
+	"$(BIN)/python" .ci/check_circles.py
 
 # The newest Git, Python and Go, for the tests that need them, and two that Debian lacks.
 tools: .venv/tools/.installed
@@ -23,13 +27,14 @@ least: $(VENV)/least/.installed
 	"$(VENV)/least/bin/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
 
 stress: load
-	"$(BIN)/pytest" -n auto tests/rules/test_rules_model.py tests/daemon/test_daemon_survival.py \
-		tests/outputs/test_fuzz.py tests/outputs/test_any_python.py tests/e2e/test_faults.py \
-		--fuzz 200000 --histories 1000 --kills 200 --spooled 20000 --faults 200
+	"$(BIN)/pytest" -n auto --timeout 14400 -m hypothesis --hypothesis-profile stress
+	"$(BIN)/pytest" -n auto --timeout 14400 tests/daemon/test_daemon_survival.py \
+		tests/formats/test_fuzz.py tests/formats/test_any_python.py tests/e2e/test_faults.py \
+		--fuzz 200000 --kills 200 --spooled 20000 --faults 200
 
 HOSTS ?= 16
 load: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -s tests/commands/test_load.py --hosts $(HOSTS) --host-runs 100
+	"$(BIN)/pytest" --timeout 14400 -s tests/commands/test_load.py --hosts $(HOSTS) --host-runs 100
 
 # Each program has an environment of its own, since other packages can slow its start.
 PEERS := datalad diffoscope dvc in-toto reprozip

@@ -19,11 +19,20 @@ settings.register_profile("quick", _SEEDED, max_examples=100)
 settings.register_profile("stress", _SEEDED, max_examples=5000)
 settings.load_profile("quick")
 
+# Most of their time goes in real servers, browsers, compilers, tracers and waiting.
+_SLOW = """
+    causes/ e2e/ daemon/test_daemon_survival.py daemon/test_reverify.py daemon/test_systemd.py
+    commands/test_bisect.py commands/test_bucket.py commands/test_load.py commands/test_mend.py
+    commands/test_slurm.py formats/test_limits.py render/test_site.py repo/test_large_ledger.py
+    runner/test_capture.py runner/test_own_trouble.py runner/test_processes.py
+    runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py
+    runner/test_vary.py
+"""
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
     parser.addoption("--cold", action="store_true", help="Start a new Python for every command.")
-    parser.addoption("--histories", type=int, default=60, help="Random histories for the rules.")
     parser.addoption("--spooled", type=int, default=2500, help="Files that arrive at once.")
     parser.addoption("--fuzz", type=int, default=1500, help="Inputs for each fuzzed parser.")
     parser.addoption("--hosts", type=int, default=3, help="Hosts that sync at once.")
@@ -34,6 +43,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     warm.is_on = not config.getoption("--cold")
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(Path(__file__).parent / name) for name in _SLOW.split()):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,9 +1,11 @@
 """The Python API and the pytest plugin, as another project uses them."""
 
+import json
 import re
 import sys
 
 from box import BIN, PROJECT
+from sources import change
 
 import ledgerd
 
@@ -59,6 +61,45 @@ for slip in (
     pytest.raises(ledgerd.Problem, slip)
 """
     assert empty.sh(sys.executable, "-c", script, cwd=empty.outside).text == ""
+
+
+def test_commits_are_certified_gated_and_bisected_from_any_folder(box):
+    box.declare("cat data", inputs=["data"])
+    commits = [change(box, {"data": text, "note": str(n)}) for n, text in enumerate("aabb")]
+    box.declare("echo the checkout does not matter")
+    script = f"""
+import ledgerd
+ledger, commits = ledgerd.Ledger({str(box.path)!r}), {commits!r}
+refused = ledger.gate("HEAD", "p")
+assert (bool(refused), [reason.kind for reason in refused.why_not]) == (False, ["no-row"])
+row = ledger.certify("p", rev="HEAD", gap=0).row
+assert [step.row for step in ledger.gate("HEAD").procedures] == [row.id]
+assert ledger.status("p", rev="HEAD~1") and not ledger.status("p")
+assert ledger.run("p", rev="HEAD").runs[0].outcome == row.outcome
+assert ledger.bisect("p", commits[0], "HEAD", gap=0).commit == commits[2]
+assert ledger.compare("p", base_rev=commits[0], rev="HEAD", gap=0).verdict == "effect"
+"""
+    assert box.sh(sys.executable, "-c", script, cwd=box.outside).text == ""
+
+
+def test_a_sweep_and_each_result_is_its_commands_json(box):
+    box.declare("echo {seed}", params={"seed": "0"})
+    change(box, {})
+    script = """
+import json, ledgerd
+ledger, each = ledgerd.Ledger(), {"seed": [0, 1]}
+assert [reason.kind for reason in ledger.status_all(each=each).why_not] == ["no-row"] * 2
+done = ledger.certify_all("p", each=each, gap=0)
+assert [(step.params["seed"], step.new_runs) for step in done.procedures] == [("0", 2), ("1", 2)]
+asked = ledger.status_all(each=each), ledger.status("p"), ledger.certify("p"), ledger.gate("HEAD")
+print(json.dumps([result.data for result in asked]))
+"""
+    assert json.loads(box.sh(sys.executable, "-c", script).stdout) == [
+        box.json("status", "--all", "--each=seed=0,1"),
+        box.json("status", "p"),
+        box.json("certify", "p"),
+        box.json("gate", "HEAD"),
+    ]
 
 
 def test_a_lucky_run_does_not_match_after_an_edit_made_it_vary(box):

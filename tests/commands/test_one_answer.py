@@ -126,6 +126,26 @@ def follows_the_clock(box):
     box.cli("check", "p", "--factor", "clock", "--gap", "0", code=1)
 
 
+def play(box, text):
+    """Opens a capture, in which a program of this test's own name saves the text."""
+    game = shutil.copy("/bin/sh", box.outside / f"game-{box.top.name[-8:]}")
+    box.cli("begin", "p", "--watch", str(box.top / "saves"), "--process", game.name)
+    seen = f"until grep -qs 'sightings\": *[[{{][^]}}]' {box.ledger}/captures/*/seen.json"
+    box.sh(game, "-c", f"printf '{text}' > ../saves/stdout; {seen}; do sleep 0.05; done; :")
+
+
+def captured(box):
+    (box.top / "saves").mkdir()
+    procedure = 'steps = ["Save"]\nroute = "load"\noutputs = { save = "stdout" }'
+    change(box, {"ledgerd.toml": f"[procedures.p]\n{procedure}\n"})
+    for _ in range(2):
+        play(box, OUTPUT)
+        box.cli("end")
+    box.made = box.certify()
+    box.sync()
+    play(box, "other")
+
+
 def narrow_the_masks(box):
     declare(box)
 
@@ -160,6 +180,7 @@ STATES = {
         policy("max_masked_percent=10", masks={"/0": "noise"}), "policy", by_hand=narrow_the_masks
     ),
     "dissent in the spool": State(spooled, "spool", 2, certify="dissent"),
+    "an open capture": State(captured, "capture", 2),
     "follows the clock": State(follows_the_clock, "sensitive", by_hand=mask_the_year),
 }
 
@@ -211,6 +232,7 @@ def test_all_give_one_answer(box, name):
     assert kind == (state.kind if state.certify == "same" else state.certify)
     about_the_files = READERS[:4]
     assert first_kinds(box, about_the_files) == dict.fromkeys(about_the_files, (code, kind))
+    box.cli("abort", code=None)  # So that no capture's watcher is left.
 
 
 @pytest.mark.parametrize("name", [name for name, state in STATES.items() if state.kind])

@@ -9,7 +9,7 @@ from box import PROJECT, need
 from forge import Clone, new_key
 from tools import use_git_3_defaults
 
-from ledgerd.base.errors import Rule
+from ledgerd.base.errors import ReasonKind, Rule
 from ledgerd.cli import COMMANDS, SECTIONS
 from ledgerd.explain.causes import Cause
 from ledgerd.formats.sets import NAMED, SETS
@@ -133,6 +133,7 @@ def first_column(page):
 
 def test_every_rule_command_and_key_is_documented():
     assert first_column("rules.md") >= set(Rule)
+    assert all(f"`{kind}`" in (REFERENCE / "relying.md").read_text() for kind in ReasonKind)
     assert first_column("commands.md") >= set(COMMANDS)
     assert first_column("procedures.md") >= set(config.KEYS)
     assert all(
