@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from ledgerd.base.errors import Problem
@@ -67,7 +66,7 @@ def _require_available() -> None:
 
 def _normalise(folder: Path) -> None:
     """Give the staged inputs times and modes that no checkout changes."""
-    for path in chain([str(folder)], paths_below(folder)):
+    for path in [str(folder), *paths_below(folder)]:
         if not os.path.islink(path):
             os.chmod(path, 0o755 if os.path.isdir(path) or os.stat(path).st_mode & 0o100 else 0o644)
         os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
@@ -102,6 +101,7 @@ class Sandbox:
 
     def run(self, launch: Callable[..., Ending], words: list[str], prepare: list[Hook]) -> Ending:
         """Run a command inside. Raise OSError or NotStarted if it never starts."""
+        _normalise(self._folder)  # Looking for earlier outputs has moved the access times.
         init = Path(__file__).with_name("sandbox_init.py").read_text()
         line = [shutil.which("bwrap") or "bwrap", *_APART, *map(str, self._mounts())]
         line += [str(Path(sys.executable).resolve()), "-I", "-S", "-X", "utf8", "-c", init]

@@ -163,6 +163,7 @@ def test_signals_take_the_last_match_and_may_be_absent(box):
     assert (found["reach"]["value"], found["fault"]["value"]) == ("192", "0xa0")
     box.steer("no fault")
     assert "0xa0 against (absent)" in box.cli("certify", "p", "--again", "-n1", code=1).stdout
+    assert [one["kind"] for one in box.json("status", "p", code=1)["why_not"]] == ["dissent"]
 
 
 def test_output_written_through_dev_stdout_or_by_a_child_is_all_there(box):

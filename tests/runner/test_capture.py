@@ -81,7 +81,8 @@ def play(box, *words, text="state", command="end"):
 def test_two_fresh_processes_that_rewrite_the_same_bytes_certify(box, mode):
     if mode == "daemon":
         box.daemon()
-    assert "ledgerd begin p" in box.certify(code=1)["refusal"]["next"]
+    refusal = box.certify(code=1)["refusal"]
+    assert (refusal["rule"], "ledgerd begin p" in refusal["next"]) == ("processes", True)
     runs = [play(box, *["--poll"] * (mode == "--poll")) for _ in range(2)]
     assert [(run["end"], run["grade"]) for run in runs] == [("complete", "observed")] * 2
     assert box.certify()["processes"] == 2
@@ -212,7 +213,8 @@ def test_without_a_process_a_capture_dissents_but_never_supports(box):
     row = box.certify()["row"]
     box.cli("begin", "p", "--watch", str(box.saves))
     (box.saves / "auto.sav").write_text("other")
-    assert "an open capture" in box.cli("certify", "p", code=2).stderr
+    (reason,) = box.certify(code=2)["why_not"]
+    assert (reason["kind"], "an open capture" in reason["message"]) == ("capture", True)
     answer = box.json("end", code=1)
     assert (answer["grade"], answer["contests"]) == ("attested", [row])
 

@@ -29,6 +29,12 @@ def test_its_place_host_user_times_and_modes_are_fixed(box):
     assert box.certify()["processes"] == 2
 
 
+def test_no_look_of_ledgerds_shows_in_the_access_times(box):
+    box.write("d/in", "x")
+    assert said(box, "stat -c %X . d d/in", inputs=["d"]).split() == ["946684800"] * 3
+    assert box.json("check", "p")["repeats"]
+
+
 def test_what_it_sees(box):
     for name in ("shown", "hidden", "linked", "../home/data/x"):
         box.write(name, "x")

@@ -246,3 +246,11 @@ def test_unless_it_is_named(with_env_file):
     reviewer = box.another("reviewer")
     assert reviewer.json("reproduce", box.outside / "b.zip", "--yes")["agrees"]
     assert "names nothing" in box.cli("export", row, "--bundle", "x", "--include", "y", code=2).text
+
+
+@pytest.mark.parametrize("name", ["MKL_LICENSE", "MKL_LICENCE", "XLA_AUTH", "OMP_PASS", "JAX_KEY"])
+def test_add_passes_a_variable_that_may_be_a_secret_and_does_not_write_it_down(empty, name):
+    env = {name: "short", "OMP_NUM_THREADS": "3"}
+    found = empty.json("add", "p", "--gap=0", "--", "echo", "hello", env=env)["procedure"]
+    assert (found["pass_env"], found["env"]) == ([name], {"OMP_NUM_THREADS": "3"})
+    assert "short" not in empty.git("log", "--patch") + (empty.path / "ledgerd.toml").read_text()

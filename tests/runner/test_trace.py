@@ -150,6 +150,7 @@ def test_it_changes_nothing(box, script):
 def test_a_timeout_and_a_kill_of_ledgerd(box):
     box.declare("sleep 600", timeout=0.3, trace=True)
     refusal = box.certify(code=1)["refusal"]
+    assert refusal["rule"] == "evidence"
     assert [box.record(key)["cause"] for key in refusal["runs"]] == [
         f"timed out after {seconds} s" for seconds in (0.3, 0.6)
     ]
@@ -235,6 +236,7 @@ def test_an_upgrade_makes_it_stale_until_it_is_run_again(box, venv, code, standi
     venv.install("Lib", "2.0", code)
     stale = [{"name": "python:lib", "was": "1.0", "now": "2.0"}]
     assert box.json("status", "p", code=1)["stale"] == box.certify(code=1)["stale"] == stale
+    assert [one["kind"] for one in box.json("status", "p", code=1)["why_not"]] == ["stale"]
     assert "lib 1.0 → 2.0" in box.cli("status", "p", code=1).stdout
     assert box.standings() == ["certified"]
     box.certify("p", "--again", code=None)
@@ -310,6 +312,7 @@ def test_a_trace_whose_listing_is_lost_gives_no_yes(box, is_declared):
     for words in (["status", "p"], ["status", "--all"], ["certify", "p"], ["certify", "--all"]):
         said = box.cli(*words, code=2).text
         assert ("--again" in said, "is certified for" in said) == (True, False)
+        assert [one["kind"] for one in box.json(*words, code=2)["why_not"]] == ["unknown"]
     assert box.tip() == tip
     assert box.certify("p", "--again")["row"] == row
     box.cli("status", "p")

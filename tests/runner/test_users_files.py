@@ -201,6 +201,7 @@ def test_a_chmod_in_the_checkout_is_a_change(modes):
     modes.certify()
     git(modes, "checkout", "-q", "HEAD~")
     assert "executable inputs" in modes.cli("status", "p", code=1).text
+    assert [one["kind"] for one in modes.json("status", "p", code=1)["why_not"]] == ["no-row"]
     modes.run(code=1)
     assert modes.standings() == ["certified"]
 
