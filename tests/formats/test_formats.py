@@ -434,3 +434,15 @@ def test_text_that_is_not_utf_8_says_so():
     a, b = (f"step,durée\n1,{n}\n2,7\n".encode("cp1252") for n in (1, 2))
     assert "it is not UTF-8" in judged(a, ["/0/durée"]).decoder
     assert agree(a, b, ["/0/dur*e"])
+
+
+@pytest.mark.parametrize(("library", "name"), [("h5py", "h5py.h5"), ("pyarrow", "pyarrow.arrow")])
+def test_a_reader_is_limited_before_it_imports_its_library(box, library, name):
+    """An import may crash or spin too, and a core file would hold the caller's variables."""
+    code = (
+        "from resource import *\nraise SystemExit([getrlimit(RLIMIT_CORE), getrlimit(RLIMIT_CPU)])"
+    )
+    env = {"PYTHONPATH": str(box.write(box.outside / f"{library}.py", code).parent)}
+    box.write("in", sample(name))
+    box.declare("cp in out", inputs=["in"], outputs=["out"], masks={"/x": "a clock"})
+    assert "[(0, 0), (60, 60)]" in box.cli("run", "p", env=env, code=2).text

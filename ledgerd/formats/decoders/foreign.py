@@ -90,7 +90,9 @@ def _read(name: str, blob: Blob, most: int) -> Blob:
         given.seek(0)
         words = [sys.executable, "-P", "-m", f"{__package__}.{_READERS[name]}", name, str(most)]
         env = os.environ | {"HDF5_PLUGIN_PRELOAD": "::"}  # No filter is loaded from this host.
-        with Popen(words, stdin=given, stdout=PIPE, stderr=errors, env=env) as reader:
+        limit = partial(_limit_reader, _SECONDS + blob.size // _BYTES_A_SECOND)
+        reader = Popen(words, env=env, stdin=given, stdout=PIPE, stderr=errors, preexec_fn=limit)
+        with reader:
             assert reader.stdout
             try:
                 spilt = Blob.gather(iter(partial(reader.stdout.read, CHUNK), b""))
@@ -104,6 +106,13 @@ def _read(name: str, blob: Blob, most: int) -> Blob:
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise Problem(f"the reader of {name} stopped: {said or 'it was out of time or memory'}")
     return spilt
+
+
+def _limit_reader(seconds: int) -> None:
+    """Set its limits before it starts, since importing its library may crash or spin too."""
+    if resource.getrlimit(resource.RLIMIT_CPU)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _node(entry: dict[str, Any], spilt: Blob, budget: Budget) -> Node:
@@ -192,10 +201,6 @@ def serve(read: Callable[[str, IO[bytes], Spill], IndexEntry]) -> NoReturn:
     The process's arguments are the format and a limit in bytes.
     """
     name, most = sys.argv[1], int(sys.argv[2])
-    seconds = _SECONDS + os.fstat(0).st_size // _BYTES_A_SECOND
-    if resource.getrlimit(resource.RLIMIT_CPU)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     spill = Spill(sys.stdout.buffer, most)
     index: IndexEntry
     try:
