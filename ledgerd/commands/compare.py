@@ -32,9 +32,8 @@ from ledgerd.render.claim_tables import finding_info, first_to_part
 from ledgerd.render.differences import GroupInfo, brief, group_infos, group_lines
 from ledgerd.render.hub import sync_next
 from ledgerd.render.lines import Line, Styled, green, indented, red, warning_lines
-from ledgerd.render.markdown import with_summary
 from ledgerd.render.paste import paste_lines
-from ledgerd.render.result import RefusalInfo, Result, refusal_info
+from ledgerd.render.result import RefusalInfo, Result, refusal_info, with_summary
 from ledgerd.render.runs import RunInfo, claim_of, run_infos, trouble_lines
 from ledgerd.rules import findings
 from ledgerd.rules.rows import EmptyOutputs

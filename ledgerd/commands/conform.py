@@ -40,8 +40,7 @@ from ledgerd.render.lines import (
     tally_text,
     warning_lines,
 )
-from ledgerd.render.markdown import with_summary
-from ledgerd.render.result import Result
+from ledgerd.render.result import Result, with_summary
 from ledgerd.render.runs import RunInfo, run_infos
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.inputs import is_private

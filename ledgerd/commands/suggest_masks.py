@@ -13,13 +13,7 @@ from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import compare
 from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.groups import Group, group
-from ledgerd.explain.suggestions import (
-    Suggestion,
-    is_too_large,
-    noise_by_output,
-    suggestions,
-    tolerances,
-)
+from ledgerd.explain.suggestions import Suggestion, is_too_large, suggestions, tolerances
 from ledgerd.explain.walk import MOST
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.parts import parts_of
@@ -125,7 +119,7 @@ def _draft(
     groups = rest = grouped(found, _MOST_DRAFTED)
     if plan.procedure.not_kept:
         return groups, suggestions(groups, old.masks, plan.outputs)
-    if noise_by_output(groups):
+    if any(one.cause is Cause.FLOAT for one in groups):
         # Any of them could be the reference, so each is held against each.
         for at in range(1, min(len(runs), _MOST_PAIRED) - 1):
             found += _differences(judge, runs[at:_MOST_PAIRED])
@@ -152,12 +146,10 @@ def _judged(masks: MaskSet, runs: list[dict[str, Output]], kept: Kept) -> list[d
     """Return each run's outputs under these masks. The first is any tolerance's reference."""
     judge, every = Judge(masks, kept.fetch), []
     for raw in runs:
-        outputs = {}
+        outputs = {name: structs.replace(out, digest=out.raw) for name, out in raw.items()}
         for name, output in raw.items():
-            try:
+            with suppress(NotKept):
                 outputs[name] = judge.output(name, output)
-            except NotKept:
-                outputs[name] = structs.replace(output, digest=output.raw)
         every.append(outputs)
         if judge.mask_set.lacks_reference:
             judge = Judge(structs.replace(masks, reference=ids.reference_of(outputs)), kept.fetch)

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 from msgspec import structs
 
 from ledgerd.base.text import clip, count
 from ledgerd.explain import align, changes
-from ledgerd.explain.changes import exact_number, is_doubtful
+from ledgerd.explain.changes import as_float, exact_number, is_doubtful
 from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats import paths
@@ -22,12 +22,10 @@ from ledgerd.store.kept import Fetch
 _WORDS = ("true", "false", "null")
 
 
-@dataclass
-class AgainstCheck:
-    hits: Counter[str] = field(default_factory=Counter)
+class AgainstCheck(NamedTuple):
+    hits: Counter[str]
     """How many differences each change explains, by its path."""
-    unexplained: list[LeafDifference] = field(default_factory=list)
-    complaints: list[str] = field(default_factory=list)
+    complaints: list[str]
 
 
 def first_broken(
@@ -50,8 +48,7 @@ def check(
     mask_set: MaskSet, name: str, source: Output, output: Output, fetch: Fetch
 ) -> AgainstCheck:
     """Return how the output `name` stands against its `source`, by the declared changes."""
-    against, checked = mask_set.against[name], AgainstCheck()
-    walker = Walker(align.plain)
+    against, walker = mask_set.against[name], Walker(align.plain)
     walker.output = name
     # The paths take part in choosing a decoder, as masks do.
     judge = Judge(mask_set, fetch, [Spec(path, "look") for path in against.changes])
@@ -61,36 +58,34 @@ def check(
         with judge.masks.watch.watching():
             walker.files((), a.file.decoded(), b.file.decoded(), (a.part.raw, b.part.raw))
     except Enough:
-        checked.complaints.append(f"over {MOST:,} leaves changed; mask the part that is derived")
-    _account(against, walker.found, checked)
-    return checked
+        checked = _account(against, walker.found)
+        checked.complaints.insert(0, f"over {MOST:,} leaves changed; mask the part that is derived")
+        return checked
+    return _account(against, walker.found)
 
 
-def _account(against: Against, differences: list[LeafDifference], checked: AgainstCheck) -> None:
+def _account(against: Against, differences: list[LeafDifference]) -> AgainstCheck:
     declared = sorted(against.changes.items())
     matcher = paths.Matcher([path for path, _ in declared])
-    met: set[str] = set()
+    hits, complaints, idle = Counter[str](), list[str](), dict(declared)
     for found in differences:
         covering = [declared[number] for number in _covering(matcher, found)]
-        met.update(path for path, _ in covering)
+        for path, _ in covering:
+            idle.pop(path, None)
         fitting = [path for path, change in covering if _fits(change, found)]
-        checked.hits.update(dict.fromkeys(fitting, found.leaves))
-        if not fitting:
-            if not checked.unexplained:
-                checked.complaints.append(_unexplained(found, [change for _, change in covering]))
-            checked.unexplained.append(found)
-    idle = [path for path, _ in declared if path not in met]
-    if checked.unexplained and idle:
-        checked.complaints[-1] += f"; nothing changed at {idle[0]}"
+        hits.update(dict.fromkeys(fitting, found.leaves))
+        if not (fitting or complaints):
+            complaints.append(_unexplained(found, [change for _, change in covering]))
+    if complaints and idle:
+        complaints[0] += f"; nothing changed at {next(iter(idle))}"
     for path, change in declared:
-        seen = checked.hits[path]
-        if seen != change.count and (
-            change.count is not None or not (seen or changes.is_free(change))
-        ):
+        is_enough = change.count is None and (hits[path] or _is_free(change))
+        if not (is_enough or hits[path] == change.count):
             wanted = "at least 1" if change.count is None else change.count
-            said = changes.describe_change(structs.replace(change, count=None))
-            holds = f"holds for {count(seen, 'leaf')}, and must for {wanted}"
-            checked.complaints.append(f"{path} ({said}) {holds}")
+            terms = changes.describe_change(structs.replace(change, count=None))
+            holds = f"holds for {count(hits[path], 'leaf')}, and must for {wanted}"
+            complaints.append(f"{path} ({terms}) {holds}")
+    return AgainstCheck(hits, complaints)
 
 
 def _covering(matcher: paths.Matcher, found: LeafDifference) -> list[int]:
@@ -112,19 +107,40 @@ def _covering(matcher: paths.Matcher, found: LeafDifference) -> list[int]:
 
 
 def _fits(change: Change, found: LeafDifference) -> bool:
-    if changes.is_free(change):
+    if _is_free(change):
         return True
     if not (found.form == "changed" and found.texts and found.a and found.b):
         return False
     a, b = found.texts
-    x, y = exact_number(a), exact_number(b)
     # 4 to "0" is a change of type as well.
     quoted = [leaf.text for leaf in (found.a, found.b) if leaf.base == "string"]
     if len(quoted) == 1 and (exact_number(quoted[0]) is not None or quoted[0].lower() in _WORDS):
         return False
     if change.add is not None:
-        return x is not None and y is not None and changes.is_sum(change, Fraction(x), Fraction(y))
-    return changes.is_value(change.before, a) and changes.is_value(change.after, b)
+        return _is_sum(a, change.add, b, change.within or "0")
+    return _is_value(change.before, a) and _is_value(change.after, b)
+
+
+def _is_free(change: Change) -> bool:
+    return change.before is change.after is change.add is None
+
+
+def _is_value(wanted: str | None, text: str) -> bool:
+    """Return whether a leaf's text is the `from` or the `to` that is wanted, if any is."""
+    if wanted is None or wanted == text or (wanted in ("true", "false") and wanted == text.lower()):
+        return True
+    value = exact_number(text)
+    return value is not None and value == exact_number(wanted)
+
+
+def _is_sum(before: str, add: str, after: str, within: str) -> bool:
+    x, step, y, slack = map(exact_number, (before, add, after, within))
+    if x is None or step is None or y is None or slack is None:
+        return False
+    # A program that adds in binary floating point prints 0.30000000000000004.
+    if Fraction(y).denominator > 10**9 and as_float(x) + as_float(step) == as_float(y):
+        return True
+    return abs(Fraction(y) - Fraction(x) - Fraction(step)) <= Fraction(slack)
 
 
 def _unexplained(found: LeafDifference, covering: list[Change]) -> str:

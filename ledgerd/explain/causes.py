@@ -94,7 +94,7 @@ def causes_of(found: LeafDifference) -> set[Cause]:
     if not (found.texts and found.a and found.b) or found.a.base != found.b.base:
         return {Cause.REAL}
     if found.texts[0] == found.texts[1]:
-        return {Cause.LAYOUT if found.a.base == "line" else Cause.REAL}
+        return {Cause.LAYOUT if found.is_line else Cause.REAL}
     return _of_texts(found, *found.texts)
 
 
@@ -113,7 +113,7 @@ def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
     if ours != theirs and sorted(ours) == sorted(theirs):
         return {Cause.ORDER}
     unread = Cause.UNKNOWN if found.form == "bytes" else Cause.REAL
-    of_fields = set(map(cause_of_field, fields.changed(a, b) or ())) or {Cause.REAL}
+    of_fields = set(map(cause_of_field, fields.changed(a, b))) or {Cause.REAL}
     return {unread if cause is Cause.REAL else cause for cause in of_fields}
 
 
@@ -125,7 +125,7 @@ def cause_of_field(field: fields.Field) -> Cause:
 def key_of(found: LeafDifference) -> str:
     """Return the last part of its path that is a name, or nothing for a line of text."""
     named = (s.key for s in reversed(found.path) if s.wild != "*" and s.key[:5] != "#text")
-    return next(named, "").partition("[")[0] if found.a and found.a.base != "line" else ""
+    return next(named, "").partition("[")[0] if found.a and not found.is_line else ""
 
 
 def is_like(cause: Cause, key: str, text: str) -> bool:
@@ -144,21 +144,19 @@ def _of_one(key: str, text: str) -> Cause:
 
 
 def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
-    def both(name: str) -> bool:
-        return fields.is_named(name, a + unit) and fields.is_named(name, b + unit)
-
-    hint = _hint(key)
+    hint, both = _hint(key), (a + unit, b + unit)
     if moved := _of_paths(a, b):
         return moved
     if hint is Cause.FOLDER and a[:1] == b[:1] == "/":
         return Cause.FOLDER
     if name := _of_names(key, hint, a, b):
         return name
-    if _is_time(a, b, hint is Cause.CLOCK) or both("duration"):
+    if _is_time(a, b, hint is Cause.CLOCK) or fields.are("duration", *both):
         return Cause.CLOCK
-    if both("uuid") or (_REFERENCE.fullmatch(a) and _REFERENCE.fullmatch(b)):
+    if fields.are("uuid", *both) or (_REFERENCE.fullmatch(a) and _REFERENCE.fullmatch(b)):
         return Cause.IDS
-    if both("address") or (hint is Cause.ADDRESS and _HEX.fullmatch(a) and _HEX.fullmatch(b)):
+    is_pointer = hint is Cause.ADDRESS and _HEX.fullmatch(a) and _HEX.fullmatch(b)
+    if is_pointer or fields.are("address", *both):
         return Cause.ADDRESS
     if hint is Cause.PID and (a + b).isdigit():
         return Cause.PID
@@ -204,7 +202,7 @@ def _of_names(key: str, hint: Cause | None, a: str, b: str) -> Cause | None:
 
 
 def _is_time(a: str, b: str, is_hinted: bool) -> bool:
-    if fields.is_moment(a) and (a == b or fields.is_moment(b)):
+    if fields.are("moment", a, b):
         return True
     x, y = exact_number(a), exact_number(b)
     if x is None or y is None:
@@ -339,15 +337,16 @@ def cure_for(cause: Cause, tool: str, is_temporary: bool) -> str | None:
 
 
 def cures_of_factor(factor: str, found: Iterable[tuple[Cause, str]], code: str) -> list[str]:
-    """Return what to do about a factor of `check --vary`.
+    """Return what to do about a factor of `check --vary`: the most particular that is known.
 
     `found` has the cause and the tool of what it changed. `code` names its readers' files.
     """
     found = [*found, *((Cause.REAL, tool) for tool in ("numpy", "torch") if f"/{tool}/" in code)]
-    cures = []
-    for cause, tool in found:
-        is_own = cause in (Cause.TEMPORARY, Cause.IDS) and factor in FACTORS_OF[cause]
-        own = _of_tool(tool, cause.name.lower()) if is_own else None
-        cures.append(own or (_TEMPORARY if is_own and cause is Cause.TEMPORARY else None))
-    cures = cures if any(cures) else [_of_tool(tool, factor) for _, tool in found]
+    cures = [
+        _of_tool(tool, "ids") if cause is Cause.IDS else _of_tool(tool, "temporary") or _TEMPORARY
+        for cause, tool in found
+        if cause in (Cause.TEMPORARY, Cause.IDS) and factor in FACTORS_OF[cause]
+    ]
+    if not any(cures):
+        cures = [_of_tool(tool, factor) for _, tool in found]
     return [*dict.fromkeys(filter(None, cures))] or [_OF_FACTOR[factor]]

@@ -5,7 +5,6 @@ Checking a table is in `against`, which most commands never import.
 
 import re
 from decimal import Decimal
-from fractions import Fraction
 
 from ledgerd.base.text import count
 from ledgerd.records.model import Change, Output, Subject
@@ -44,28 +43,6 @@ def is_doubtful(text: str) -> bool:
     return _DOUBTFUL.fullmatch(text.strip()) is not None
 
 
-def as_float(value: Decimal | Fraction) -> float:
+def as_float(value: Decimal) -> float:
     """Return the nearest float that is not infinite, which JSON cannot hold."""
     return float(value) if -_HUGE < value < _HUGE else 1e308 if value > 0 else -1e308
-
-
-def is_free(change: Change) -> bool:
-    return change.before is change.after is change.add is None
-
-
-def is_value(wanted: str | None, text: str) -> bool:
-    """Return whether a leaf's text is the `from` or the `to` that is wanted, if any is."""
-    if wanted is None or wanted == text or (wanted in ("true", "false") and wanted == text.lower()):
-        return True
-    value = exact_number(text)
-    return value is not None and value == exact_number(wanted)
-
-
-def is_sum(change: Change, x: Fraction, y: Fraction) -> bool:
-    """Return whether `y` is `x` plus the change's `add`, within its slack."""
-    step, slack = exact_number(change.add or ""), exact_number(change.within or "0")
-    if step is None or slack is None:
-        return False
-    # A program that adds in binary floating point prints 0.30000000000000004.
-    is_float_sum = y.denominator > 10**9 and as_float(x) + as_float(step) == as_float(y)
-    return abs(y - x - Fraction(step)) <= Fraction(slack) or is_float_sum

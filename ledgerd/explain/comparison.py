@@ -90,7 +90,8 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
         walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
         if not (left and right and left.part.member.kind == right.part.member.kind):
             note = "" if path else "the glob matched other files"
-            walker.add(path, _kind(left), _kind(right), "changed" if path else "whole", note)
+            kinds = [said(side.part.member.kind) if side else None for side in (left, right)]
+            walker.add(path, kinds[0], kinds[1], "changed" if path else "whole", note)
         elif left.part.is_regular:
             if left.part != right.part or walker.rename or a.decoded != b.decoded:
                 walker.files(path, left.file, right.file, (left.part.raw, right.part.raw))
@@ -98,10 +99,6 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
             targets = [judge.fetch(side.part.raw).read() for side in (left, right)]
             links = [said(f"link to {text.decode(errors='replace')}") for text in targets]
             walker.add(path, links[0], links[1], "changed")
-
-
-def _kind(piece: Piece | None) -> Node | None:
-    return piece and said(piece.part.member.kind)
 
 
 def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:

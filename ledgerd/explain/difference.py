@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 from ledgerd.base.text import clip, short
+from ledgerd.explain.fields import Field, changed
 from ledgerd.formats import masking, paths
 from ledgerd.formats.arrays import Element
 from ledgerd.formats.masked_file import MaskedFile
@@ -82,7 +83,7 @@ class Segment(NamedTuple):
 Path = tuple[Segment, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class LeafOrigin:
     """The file that the first side's leaf is in, and how many segments lead to that file."""
 
@@ -126,20 +127,29 @@ class LeafDifference(NamedTuple):
         return (self.a.text, self.b.text) if self.a and self.b and is_signal else self.texts
 
     @property
+    def is_line(self) -> bool:
+        return self.a is not None and self.a.base == "line"
+
+    @property
+    def fields(self) -> list[Field]:
+        """The words that differ, if both sides are leaves and are otherwise alike."""
+        texts = self.texts
+        return changed(*texts) if texts else []
+
+    @property
     def is_opaque(self) -> bool:
         """Whether its bytes were not seen, or no decoder gave them a meaning."""
-        return bool(self.a and self.b and _is_opaque(self.a) and _is_opaque(self.b))
+        return all(side and side.base in (UNREAD, HASH, "hex") for side in (self.a, self.b))
 
     def shown(self) -> list[str | None]:
         """Return each side for display, so that two which differ never look the same."""
-        sides = self.a, self.b
-        texts = [side and _shown(side) for side in sides]
+        texts = [_shown(side) if side else None for side in (self.a, self.b)]
         a, b = (text or "" for text in texts)
         if a != b and normalize("NFC", a) == normalize("NFC", b):  # They would look the same.
             return [text.encode("ascii", "backslashreplace").decode() for text in (a, b)]
-        if texts[0] != texts[1] or not self.texts:
-            return texts
-        return [side and f"{text} ({side.kind})" for text, side in zip(texts, sides, strict=True)]
+        if a == b and self.a and self.b and self.texts:
+            return [f"{a} ({self.a.kind})", f"{b} ({self.b.kind})"]
+        return texts
 
 
 def pointer_of(path: Path) -> str:
@@ -152,10 +162,6 @@ def said(text: str) -> Node:
 
 def unread(text: str) -> Node:
     return Node(UNREAD, text)
-
-
-def _is_opaque(leaf: Node) -> bool:
-    return leaf.base in (UNREAD, HASH, "hex")
 
 
 def brief(node: Node | None) -> Node | None:

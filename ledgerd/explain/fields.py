@@ -28,12 +28,11 @@ _CLOCK = r"\d\d?:\d\d:\d\d(?:\.\d+)?"
 _ZONE = r"(?:(?:UTC|GMT)(?:[+-]\d{4})?|(?:[CEMP][SD]|A[CEW][SD]|[CEW]ES?|[BIJKH]S|NZ[SD])T)\b"
 _OFFSET = r"[+-][01]\d:?[034][05]\b"
 _AFTER = rf"(?: ?[AP]M\b)?(?: {_ZONE}| {_OFFSET}){{0,2}}"
-MOMENT = (
+_MOMENT = (
     rf"(?=[\dADFJMNOSTW])(?:{_DATE}(?:,? | at |_){_CLOCK}(?![,.]\d|[-+Z:\d]){_AFTER}(?: 20\d\d\b)?"
     rf"|{_CLOCK}{_AFTER}(?:,? | on ){_DATE}\b|(?:{NAMED['time']}){_AFTER})"
 )
 
-_WHOLE = re.compile(MOMENT)
 _SHAPES = {
     rf"{_DAY}|{_MONTH}": "[A-Z][a-z]+",
     rf"{_ZONE}|(?<= ){_OFFSET}": r"[A-Z+-][A-Z\d:+-]+",
@@ -54,28 +53,20 @@ _TEMPORARY = re.compile(
 )
 _IN_TEMPORARY = re.compile(r"(?:/var)?/tmp/(?:[^/]*?[-._])??([A-Za-z0-9_]{6,19})(?=/|$|\.\w{1,4}$)")
 
-LONGEST = 20_000
+_LONGEST = 20_000
 # A date with its time is one field, since the day that agreed today will not tomorrow.
 _WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
-_FIELD = re.compile(rf"({MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
+_FIELD = re.compile(rf"({_MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
 _NUMBER, _DURATION = r"\d[\d.]*(?:e-?\d+)?", r"(?:\d[\d.]*[nuµm]?[smh])+"
 _SAFE_ALONE = ("uuid", "address")
 """Shapes that say what they are, and need no word before them."""
-COMPILED = {name: re.compile(text) for name, text in NAMED.items()}
+COMPILED = {name: re.compile(text) for name, text in {**NAMED, "moment": _MOMENT}.items()}
 
 
-def is_moment(text: str) -> bool:
-    return _is_all(_WHOLE, text)
-
-
-def is_named(name: str, field: str) -> bool:
-    return _is_all(COMPILED[name], field)
-
-
-def _is_all(pattern: re.Pattern[str], field: str) -> bool:
-    """Return whether the pattern matches all of the field, as it would before a space."""
-    match = pattern.match(field + " ")
-    return match is not None and match.end() == len(field)
+def are(shape: str, *texts: str) -> bool:
+    """Return whether each text has this shape of `COMPILED`, all of it, as before a space."""
+    matches = (COMPILED[shape].match(text + " ") for text in texts)
+    return all(match and match.end() == match.endpos - 1 for match in matches)
 
 
 def _moment_shape(moment: str) -> str:
@@ -116,7 +107,7 @@ def around_temporary(a: str, b: str) -> tuple[str, str] | None:
         if not (ours and theirs and _around(ours) == _around(theirs)):
             continue
         x, y = (match[match.lastindex or 0] for match in (ours, theirs))
-        if pattern is _TEMPORARY or (_is_random(x) and _is_random(y) and _are_unlike(x, y)):
+        if pattern is _TEMPORARY or _are_random(x, y):
             return _around(ours)
     return None
 
@@ -126,13 +117,11 @@ def _around(match: re.Match[str]) -> tuple[str, str]:
     return match.string[:start], match.string[end:]
 
 
-def _is_random(text: str) -> bool:
-    """Return False for a word, with or without a number after it."""
-    return not re.fullmatch(r"[A-Z]?(?:[^\W\daeiouyA-Z]{0,3}[aeiouy]{1,2})+[a-z]{0,3}\d{0,2}", text)
-
-
-def _are_unlike(a: str, b: str) -> bool:
-    return abs(len(a) - len(b)) < 3 and 2 * sum(map(str.__ne__, a, b)) > len(a)
+def _are_random(a: str, b: str) -> bool:
+    """Return whether two texts are of a length, mostly differ, and are not words or word12."""
+    word = r"[A-Z]?(?:[^\W\daeiouyA-Z]{0,3}[aeiouy]{1,2})+[a-z]{0,3}\d{0,2}"
+    are_unlike = abs(len(a) - len(b)) < 3 and 2 * sum(map(str.__ne__, a, b)) > len(a)
+    return are_unlike and not (re.fullmatch(word, a) or re.fullmatch(word, b))
 
 
 class Field(NamedTuple):
@@ -143,15 +132,12 @@ class Field(NamedTuple):
 
 
 def words(text: str) -> list[str]:
-    return _FIELD.findall(text[:LONGEST])
+    return _FIELD.findall(text[:_LONGEST])
 
 
-def changed(a: str, b: str) -> list[Field] | None:
-    """Return the fields that differ, or None if the lines are not alike."""
-    sides = _split(a, b)
-    if not sides:
-        return None
-    ours, theirs = sides
+def changed(a: str, b: str) -> list[Field]:
+    """Return the fields that differ, or none if the lines are not alike."""
+    ours, theirs = _split(a, b)
     places = [at for at in range(1, len(ours), 2) if ours[at] != theirs[at]]
     return [Field(_label(ours, at), ours[at], theirs[at], _unit(ours, at)) for at in places]
 
@@ -161,10 +147,9 @@ def patterns_for(a: str, b: str) -> list[str] | None:
 
     Return None if the lines are not alike, and no patterns if a field has no tie, as in CSV.
     """
-    sides = _split(a, b) if is_unicode(a + b) else None
-    if not sides:
+    ours, theirs = _split(a, b)
+    if not (ours and is_unicode(a + b)):
         return None
-    ours, theirs = sides
     patterns: list[str] = []
     for at in range(1, len(ours), 2):
         if ours[at] == theirs[at]:
@@ -179,7 +164,7 @@ def patterns_for(a: str, b: str) -> list[str] | None:
             patterns[-1] += field
         elif ours[at - 2] == theirs[at - 2] and re.search(r"[^\W\d]", ours[at - 2]):
             patterns.append(_anchor(ours[at - 2]) + field)
-        elif shape[1:-1] in _SAFE_ALONE or is_moment(ours[at]):
+        elif shape[1:-1] in _SAFE_ALONE or are("moment", ours[at]):
             patterns.append(shape)
         else:
             return []
@@ -188,12 +173,14 @@ def patterns_for(a: str, b: str) -> list[str] | None:
     return list(dict.fromkeys(patterns)) if fits else None
 
 
-def _split(a: str, b: str) -> tuple[list[str], list[str]] | None:
-    if max(len(a), len(b)) > LONGEST:
-        return None
-    ours, theirs = _FIELD.split(a), _FIELD.split(b)
-    gaps = [[re.sub(r"\s+", " ", gap) for gap in side[::2]] for side in (ours, theirs)]
-    return (ours, theirs) if ours[::2] == theirs[::2] or gaps[0] == gaps[1] else None
+def _split(a: str, b: str) -> tuple[list[str], list[str]]:
+    """Return each line's gaps and fields in turn, or nothing unless their gaps are alike."""
+    if max(len(a), len(b)) <= _LONGEST:
+        ours, theirs = _FIELD.split(a), _FIELD.split(b)
+        gaps = [[re.sub(r"\s+", " ", gap) for gap in side[::2]] for side in (ours, theirs)]
+        if gaps[0] == gaps[1]:
+            return ours, theirs
+    return [], []
 
 
 def _label(parts: list[str], at: int) -> str:
@@ -202,7 +189,7 @@ def _label(parts: list[str], at: int) -> str:
         return ""
     is_syslog = parts[at - 1] == "[" and parts[at + 1].startswith("]:")
     is_bracketed = parts[at - 1].endswith("[") and parts[at + 1].startswith("]")
-    follows_time = len(parts[at]) > 2 and is_moment(parts[at - 2])
+    follows_time = len(parts[at]) > 2 and are("moment", parts[at - 2])
     return "pid" if is_syslog or (is_bracketed and follows_time) else parts[at - 2]
 
 
@@ -217,7 +204,7 @@ def _literal(text: str) -> str:
 
 def _anchor(word: str) -> str:
     """Return a pattern for the word before a field, as it will be on another day or host."""
-    if is_moment(word):
+    if are("moment", word):
         return _moment_shape(word)
     return r"[\w.-]+" if word in hosts() else _literal(word)
 
@@ -228,14 +215,14 @@ def _spaced(gap: str) -> str:
 
 def _shape(a: str, b: str) -> str:
     """Return a pattern for both fields, and for what they will be on another day or host."""
-    if is_moment(a) and is_moment(b):
+    if are("moment", a, b):
         return _moment_shape(a)
     # A duration gains or loses digits, and changes its unit, on another host.
     for lasting in (_DURATION, _NUMBER) if "." in a + b else (_DURATION,):
         if re.fullmatch(lasting, a) and re.fullmatch(lasting, b):
             return lasting
     for name in _SAFE_ALONE:
-        if is_named(name, a) and is_named(name, b):
+        if are(name, a, b):
             return f"{{{name}}}"
     if COMPILED["folder"].sub("\0", a) == COMPILED["folder"].sub("\0", b):
         return "{folder}"
@@ -256,14 +243,11 @@ def _shape_of_tokens(a: str, b: str) -> str:
     shape = ""
     for left, right in zip(ours, theirs, strict=True):
         literals = [r"\d+".join(map(_literal, re.split(r"\d+", token))) for token in (left, right)]
-        if literals[0] == literals[1] and (left == right or not _looks_random(left)):
+        is_hash = not left.isdigit() and re.fullmatch(r"(0x)?[0-9a-f]{6,}", left)
+        if literals[0] == literals[1] and (left == right or not is_hash):
             shape += literals[0]
         elif re.fullmatch(r"\w+", left + right):
             shape += r"\w+"
         else:
             return _WORD
     return shape
-
-
-def _looks_random(token: str) -> bool:
-    return not token.isdigit() and re.fullmatch(r"(0x)?[0-9a-f]{6,}", token) is not None

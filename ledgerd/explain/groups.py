@@ -6,12 +6,14 @@ that a search varied.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal, NamedTuple
 from unicodedata import normalize
+
+from msgspec import Struct
 
 from ledgerd.explain import fields
 from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for
@@ -54,14 +56,14 @@ class Draft(NamedTuple):
     is_unordered: bool = False
 
 
-class Size(NamedTuple):
+class Size(Struct, frozen=True):
     """The largest differences between numbers."""
 
     absolute: float
     relative: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     output: str
     path: str
@@ -101,15 +103,14 @@ class Group:
     @property
     def cures(self) -> list[str]:
         texts = self.example.texts
-        pairs = [texts, *((one.a, one.b) for one in fields.changed(*texts) or ())] if texts else []
+        pairs = [texts, *((one.a, one.b) for one in self.example.fields)] if texts else []
         is_temporary = any(fields.around_temporary(*pair) for pair in pairs)
         cures = ((cause, cure_for(cause, self.tool, is_temporary)) for cause in self.causes)
         return [f"{cause}: {cure}" for cause, cure in cures if cure]
 
     @cached_property
     def size(self) -> Size | None:
-        is_line = self.example.a and self.example.a.base == "line"
-        is_noise = is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
+        is_noise = self.example.is_line and self.cause not in (Cause.REAL, Cause.FLOAT)
         if self.example.form != "changed" or is_noise or self.example.is_opaque:
             return None
         gaps = [pair for member in self.members for pair in numbers_in(member)]
@@ -122,18 +123,15 @@ def group(differences: Iterable[LeafDifference]) -> list[Group]:
     """Return the groups by output, in order. Within one, what looks like real state is first."""
     buckets: dict[_Key, list[LeafDifference]] = defaultdict(list)
     diagnosed: dict[_Key, set[Cause]] = defaultdict(set)
-    outputs: dict[str, int] = {}
     alike: dict[object, set[Cause]] = {}
     for seen, found in enumerate(differences):
-        outputs.setdefault(found.output, len(outputs))
         shape = [_wild(found.path, at) or _unnumbered(s.key) for at, s in enumerate(found.path)]
         key: _Key = (found.output, tuple(shape), found.form, found.a is None, found.b is None)
         key += (found.note,) if found.form != "order" else ()
         key += (found.pointer.rsplit("/", len(found.spread.shape))[0],) if found.spread else ()
         # The lines of a log have little in common, so they are told apart by cause.
-        is_line = bool(found.a and found.a.base == "line")
         causes = set()
-        if is_line:
+        if found.is_line:
             causes = _causes_of_line(found, alike) if seen > _MOST_DIAGNOSED else causes_of(found)
             key += (next(cause for cause in Cause if cause in causes),)
         elif seen < _MOST_DIAGNOSED or Cause.REAL not in diagnosed[key]:
@@ -147,6 +145,7 @@ def group(differences: Iterable[LeafDifference]) -> list[Group]:
         Group(each[0].output, _common_path(each), each, _ranked(diagnosed[key], each))
         for key, each in buckets.items()
     ]
+    outputs = {name: at for at, name in enumerate(dict.fromkeys(g.output for g in groups))}
     return sorted(groups, key=lambda g: (outputs[g.output], g.cause is not Cause.REAL, -g.count))
 
 
@@ -195,19 +194,19 @@ def numbers_in(found: LeafDifference) -> Iterable[tuple[float, float]]:
     """Yield the difference between each pair of numbers, and its share of the larger."""
     if found.spread and found.spread.scale:
         yield found.spread.absolute, found.spread.relative
-    if found.spread or not (found.values and found.a):
+    if found.spread or not found.values:
         return
-    changed = fields.changed(*found.values) if found.a.base == "line" else None
+    changed = found.fields if found.is_line else []
     # Not the clock or the process ID that the same line may have.
-    state = [(f.a, f.b) for f in changed or () if cause_of_field(f) in (Cause.REAL, Cause.FLOAT)]
+    state = [(f.a, f.b) for f in changed if cause_of_field(f) in (Cause.REAL, Cause.FLOAT)]
     for a, b in state if changed else [found.values]:
         x, y = exact_number(a), exact_number(b)
         if x is not None and y is not None:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))
 
 
-def _tool_of(found: LeafDifference, known: dict[int, str]) -> str:
-    """Return the tool that wrote the file, going by its marks. `known` remembers it by file."""
+def _tool_of(found: LeafDifference, by_content: Callable[[LeafOrigin], str]) -> str:
+    """Return the tool that wrote the file, going by its marks, or else nothing."""
     origin = found.origin
     if not origin:
         return ""
@@ -216,9 +215,7 @@ def _tool_of(found: LeafDifference, known: dict[int, str]) -> str:
     outer = [segment.key for segment in found.path[: origin.depth]]
     if origin.format == "tar" and any(k.startswith(("control.tar", "data.tar")) for k in outer):
         return "dpkg-deb"
-    if id(origin) not in known:
-        known[id(origin)] = _BY_FORMAT.get(origin.format) or _by_content(origin)
-    return known[id(origin)]
+    return _BY_FORMAT.get(origin.format) or by_content(origin)
 
 
 def _by_content(origin: LeafOrigin) -> str:
@@ -236,9 +233,9 @@ def _by_content(origin: LeafOrigin) -> str:
 def in_context(groups: list[Group]) -> list[Group]:
     """Return the groups, with what each one's cause owes to the others, and with their tools."""
     _pair_spellings(groups)
-    groups, known = _with_offsets_merged(groups), dict[int, str]()
+    groups, by_content = _with_offsets_merged(groups), cache(_by_content)
     for one in groups[:_MOST_WITH_TOOLS]:
-        one.tool = _tool_of(one.example, known)
+        one.tool = _tool_of(one.example, by_content)
     return groups
 
 
@@ -288,7 +285,7 @@ def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
 
     def changed(factor: str) -> set[object]:
         return {
-            (one.output, found.pointer, one.cause, *(field.label for field in _fields(found)))
+            (one.output, found.pointer, one.cause, *(field.label for field in found.fields))
             for one in effects.get(factor, ())
             for found in one.members[:100]
         }
@@ -296,10 +293,6 @@ def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
     is_plain = all(one.cause in _RANDOM_LOOKING for one in effects.get("entropy", ()))
     random = changed("entropy") if is_plain else None
     return [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
-
-
-def _fields(found: LeafDifference) -> list[fields.Field]:
-    return (fields.changed(*found.texts) if found.texts else None) or []
 
 
 def credit(groups: list[Group], effects: Mapping[str, list[Group]], cure: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from itertools import islice
 from ledgerd.base.text import listed
 from ledgerd.formats import paths
 from ledgerd.formats.judge import Judge
-from ledgerd.formats.masked_file import Closed, Piece
+from ledgerd.formats.masked_file import Closed
 from ledgerd.formats.nodes import Node, Undecodable, is_index
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.store.kept import Fetch, NotKept
@@ -64,14 +64,12 @@ def _known(judge: Judge, outputs: Mapping[str, Output]) -> Iterator[tuple[set[st
         with suppress(NotKept):
             pieces = judge.pieces(name, output) if output.has_bytes else iter(())
             for piece in islice(pieces, _FILES):
-                yield from (({name, piece.name}, path) for path in _of_piece(piece))
-
-
-def _of_piece(piece: Piece) -> Iterator[str]:
-    if prefix := paths.pointer(piece.prefix):
-        yield prefix
-    if piece.part.is_regular:
-        yield from _below(Node("file", "", Closed(piece.file.decoded())), prefix)
+                names, prefix = {name, piece.name}, paths.pointer(piece.prefix)
+                if prefix:
+                    yield names, prefix
+                if piece.part.is_regular:
+                    file = Node("file", "", Closed(piece.file.decoded()))
+                    yield from ((names, path) for path in _below(file, prefix))
 
 
 def _below(node: Node, here: str) -> Iterator[str]:

@@ -113,4 +113,4 @@ def judge(
     from ledgerd.explain.against import first_broken
 
     cause, bound = first_broken(mask_set, subject, outputs, fetch)
-    return Judgement(outputs, cause and one_line(cause, 300), {**hits, **bound})
+    return Judgement(outputs, one_line(cause, 300) if cause else None, {**hits, **bound})

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
+
+from msgspec import Struct, field
 
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.difference import LeafDifference, Segment, pointer_of
@@ -16,24 +17,27 @@ _NO_ORDER = ("safetensors", "pt", "png", "elf", "pyc", "bytes")
 """An index in these is a place, and not a time."""
 
 
-class Point(NamedTuple):
+class Point(Struct, gc=False):
     """An item, or a stretch of items that starts with it."""
 
     item: str
-    number: int
     leaves: int
     absolute: float
 
+    @property
+    def number(self) -> int:
+        return int(_NUMBER.findall(self.item)[-1])
 
-class Parting(NamedTuple):
+
+class Parting(Struct):
     output: str
     first: str
-    points: list[Point]
+    points: list[Point] = field(name="growth")
 
     @property
     def has_numbers(self) -> bool:
         """Whether the size of the differences says more than their count. Pixels saturate."""
-        sizes, counts = ({getattr(p, key) for p in self.points} for key in ("absolute", "leaves"))
+        sizes, counts = {p.absolute for p in self.points}, {p.leaves for p in self.points}
         return any(sizes) and (len(sizes) > 1 or len(counts) == 1)
 
 
@@ -50,12 +54,13 @@ def parting(groups: Iterable[Group]) -> Parting | None:
         inner = found.path[: found.origin.depth] if found.origin else found.path
         name = pointer_of(inner)
         file = name or found.output
-        if numbers := _NUMBER.findall(file):
+        if _NUMBER.search(file):
             key = found.output if name else "", _NUMBER.sub("*", file)
-            files[key].append(Point(file, int(numbers[-1]), found.leaves, gap))
+            files[key].append(Point(file, found.leaves, gap))
         if found.origin and found.origin.format not in _NO_ORDER:
-            for sequence, point in _items(found, gap):
-                items[found.output, sequence].append(point)
+            sequence, points = _in_sequence(found, found.origin.format, gap)
+            if points:
+                items[found.output, sequence] += points
     for (output, _), points in files.items():
         merged = _merged(points)
         if len(merged) > 1:
@@ -71,21 +76,18 @@ def parting(groups: Iterable[Group]) -> Parting | None:
     return Parting(output, merged[0].item, _thinned(merged))
 
 
-def _items(found: LeafDifference, gap: float) -> Iterator[tuple[str, Point]]:
-    indexes = [n for n, segment in enumerate(found.path) if _is_numbered(segment)]
-    if not indexes:
-        return
-    at = indexes[0]
-    outer, key = pointer_of(found.path[:at]), found.path[at].key
-    number, spread = int(_NUMBER.findall(key)[-1]), found.spread
+def _in_sequence(found: LeafDifference, format: str, gap: float) -> tuple[str, list[Point]]:
+    """Return the outermost sequence that the difference is in, and its points there, if any."""
+    at = next((n for n, segment in enumerate(found.path) if _is_numbered(segment)), None)
+    if at is None:
+        return "", []
+    outer, key, spread = pointer_of(found.path[:at]), found.path[at].key, found.spread
+    points = [Point(f"{outer}/{key}", found.leaves, gap)]
+    if spread and found.leaves > 1 and at == len(found.path) - len(spread.shape):
+        steps = spread.growth.items()
+        points = [Point(f"{outer}/{max(start, int(key))}", *sizes) for start, sizes in steps]
     # The columns of a table are one sequence.
-    is_column = spread and found.origin and found.origin.format in ("parquet", "arrow")
-    if not (spread and found.leaves > 1 and at == len(found.path) - len(spread.shape)):
-        yield "" if is_column else outer, Point(f"{outer}/{key}", number, found.leaves, gap)
-        return
-    for start, (count, largest) in spread.growth.items():
-        first = max(start, number)
-        yield "" if is_column else outer, Point(f"{outer}/{first}", first, count, largest)
+    return "" if spread and format in ("parquet", "arrow") else outer, points
 
 
 def _is_numbered(segment: Segment) -> bool:
@@ -109,5 +111,4 @@ def _thinned(points: list[Point]) -> list[Point]:
 
 
 def _sum(points: list[Point]) -> Point:
-    leaves, gap = sum(one.leaves for one in points), max(one.absolute for one in points)
-    return points[0]._replace(leaves=leaves, absolute=gap)
+    return Point(points[0].item, sum(p.leaves for p in points), max(p.absolute for p in points))

@@ -61,14 +61,26 @@ def differing(a: Blob, b: Blob, hidden: Sequence[Span]) -> Iterator[Range]:
         yield last
 
 
-def whole_field(a: Blob, b: Blob, found: Range) -> tuple[Range, str]:
-    """Return all of the range's field, whose other bytes will not agree tomorrow, and a note."""
-    if whole := _build_id(a, found):
-        return whole, BUILD_ID
-    if _string(a, found) and _string(b, found):
-        return _word(a, found), ""
-    whole = _unix_time(a, b, found)
-    return (whole, TIME) if whole else (_word(a, found), "")
+def field_at(a: Blob, b: Blob, moved: Range) -> tuple[Range, Node, Node, str]:
+    """Return the whole field that a range is in, a leaf for each side of it, and a note.
+
+    The field's other bytes will not agree tomorrow. A leaf is a string, or else hex.
+    """
+    found, note = _build_id(a, moved), BUILD_ID
+    if not found and not (_string(a, moved) and _string(b, moved)):
+        found, note = _unix_time(a, b, moved), TIME
+    if not found:
+        found, note = _word(a, moved), ""
+    ours, theirs = _string(a, found), _string(b, found)
+    if ours and theirs:
+        return found, Node("line", ours), Node("line", theirs), note
+    size = found.end - found.start
+    # A linker orders strings by hash, so the run's folder may be anywhere in the range.
+    x, y = (_FOLDER.search(side.read(found.start, min(size, _BLOCK))) for side in (a, b))
+    if x and y and x[0] != y[0]:
+        return found, Node("hex", x[0].decode()), Node("hex", y[0].decode()), MOVED
+    ours, theirs = (side.read(found.start, min(size, 32)).hex(" ") for side in (a, b))
+    return found, Node("hex", ours), Node("hex", theirs), note
 
 
 def _word(blob: Blob, found: Range) -> Range:
@@ -100,23 +112,6 @@ def _build_id(blob: Blob, found: Range) -> Range | None:
         return None
     start, end = at + match.end(), at + match.end() + match[1][0]
     return Range(start, end, found.differing) if found.end <= end else None
-
-
-def folders(a: Blob, b: Blob, found: Range) -> list[Node] | None:
-    """Return the two runs' folders, if the range has them. A linker orders strings by hash."""
-    size = min(found.end - found.start, _BLOCK)
-    seen = [_FOLDER.search(side.read(found.start, size)) for side in (a, b)]
-    names = {match[0].decode(): None for match in seen if match}
-    return [Node("hex", name) for name in names] if len(names) == 2 else None
-
-
-def leaves(a: Blob, b: Blob, found: Range) -> list[Node]:
-    """Return both sides as the strings that the range is in, or else in hex."""
-    strings = [_string(side, found) for side in (a, b)]
-    if all(strings):
-        return [Node("line", text) for text in strings]
-    size = min(found.end - found.start, 32)
-    return [Node("hex", side.read(found.start, size).hex(" ")) for side in (a, b)]
 
 
 def _string(blob: Blob, found: Range) -> str:

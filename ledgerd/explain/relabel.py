@@ -28,10 +28,6 @@ Colours = dict[str, int]
 _Classes = list[tuple[list[str], list[str]]]
 
 
-class GaveUp(Exception):
-    """The search was stopped, so there may still be a renaming."""
-
-
 def renamed(node: Node, names: Mapping[str, str]) -> Node:
     """Return the tree with its IDs renamed. Packed files are left as they are."""
     if _is_id(node):
@@ -55,7 +51,7 @@ class BijectionSearch:
         self.ids = [list(dict.fromkeys(_ids(tree))) for tree in self._trees]
 
     def find(self) -> dict[str, str] | None:
-        """Return the renaming, or None if there is none. Raise GaveUp if it takes too long."""
+        """Return the renaming, or None if there is none. Raise Problem if it takes too long."""
         start = [dict.fromkeys(side, 0) for side in self.ids]
         stack = [iter([start])]
         while stack:
@@ -118,7 +114,10 @@ class BijectionSearch:
                 down(child, hash((place, hashes[id(node)], key, 0 if is_loose else number)))
 
         if self._visits > MOST_VISITS:
-            raise GaveUp
+            raise Problem(
+                "the search for a bijection gave up, since too many IDs occur in places that look "
+                "alike. Declare fewer paths as unordered."
+            )
         whole = up(tree)
         down(tree, 0)
         return whole, {name: hash((colours[name], *sorted(places[name]))) for name in colours}
@@ -159,7 +158,7 @@ def _paired(xs: list[str], ys: list[str]) -> Iterator[tuple[str, str]]:
 def _trials(colours: list[Colours], classes: _Classes) -> Iterator[list[Colours]]:
     open_classes = [each for each in classes if len(each[0]) > 1]
     xs, ys = min(open_classes, key=lambda each: len(each[0]), default=([], []))
-    for y in sorted(ys, key=xs[0].__ne__) if xs else ():
+    for y in sorted(ys, key=lambda name: name != xs[0]):
         own = hash((colours[0][xs[0]], "chosen"))
         yield [colours[0] | {xs[0]: own}, colours[1] | {y: own}]
 
@@ -206,14 +205,7 @@ def relabel(
         search = BijectionSearch(*(_everything(judge, shared, side) for side in (first, second)))
     if not any(search.ids):
         raise Problem(f"no leaf is at the ID paths: {', '.join(ids)}")
-    try:
-        names = search.find()
-    except GaveUp:
-        raise Problem(
-            "the search for a bijection gave up, since too many IDs occur in places that look "
-            "alike. Declare fewer paths as unordered."
-        ) from None
-    walker = Walker()
+    names, walker = search.find(), Walker()
     used = search.nearest() if names is None else names
     walker.rename = partial(renamed, names=used)
     compare(judge, first, second, walker)

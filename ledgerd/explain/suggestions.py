@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from ledgerd.explain.causes import Cause
 from ledgerd.explain.difference import LeafDifference, LeafOrigin, pointer_of
 from ledgerd.explain.groups import Draft, Group, numbers_in
 from ledgerd.formats import masking, patterns
-from ledgerd.formats.masked_file import MaskedFile
 from ledgerd.formats.nodes import ARCHIVES, Node, Undecodable
 from ledgerd.formats.select import select
 from ledgerd.formats.sets import NAMED
@@ -27,7 +26,7 @@ from ledgerd.records.model import UNCHECKED, Mask, is_unicode
 _MOST_DRAFTS = 8
 _MOST_MEMBERS = 5_000
 _MOST_AGREEING = 100_000
-_TreeOf = Callable[[MaskedFile], Node]
+_TreeOf = Callable[[LeafOrigin], Node]
 
 TOO_LARGE = "too large to call noise"
 _NOISE_IN_TEXT = 2e-5
@@ -54,13 +53,7 @@ _REASONS = {
 def add_drafts(groups: Iterable[Group], everything: Iterable[LeafDifference]) -> None:
     """Give each group its drafts. `everything` tells the leaves that differ from the others."""
     differing = {(found.output, found.pointer) for found in everything}
-    opened: list[tuple[MaskedFile, Node]] = []
-
-    def tree_of(file: MaskedFile) -> Node:
-        if not (opened and opened[0][0] is file):
-            opened[:] = [(file, file.open().tree)]
-        return opened[0][1]
-
+    tree_of = lru_cache(1)(lambda origin: origin.file.open().tree)
     for found in groups:
         if is_unicode(found.path + found.output):
             origin = found.example.origin
@@ -77,8 +70,7 @@ class _Agreeing:
     def __init__(self, found: Group, differing: set[tuple[str, str]], tree_of: _TreeOf) -> None:
         self._found, self._differing = found, differing
         origin = found.example.origin
-        outer = found.example.path[: origin.depth if origin else 0]
-        self._prefix = pointer_of(outer)
+        self._prefix = pointer_of(found.example.path[: origin.depth]) if origin else ""
         self._is_archive = bool(origin and origin.format in ARCHIVES)
         self._seen: list[tuple[str, str]] = []
         self._rest = self._read(origin, tree_of) if origin else iter(())
@@ -93,7 +85,7 @@ class _Agreeing:
     def _read(self, origin: LeafOrigin, tree_of: _TreeOf) -> Iterator[tuple[str, str]]:
         inner = "".join("/" + part for part in self._found.path.split("/")[1 + origin.depth :])
         with suppress(Undecodable):
-            leaves = islice(select(origin.tree or tree_of(origin.file), inner), _MOST_AGREEING)
+            leaves = islice(select(origin.tree or tree_of(origin), inner), _MOST_AGREEING)
             for at, leaf in leaves:
                 self._seen.append((at, masking.shown_text(leaf)))
                 yield self._seen[-1]
@@ -110,9 +102,8 @@ class _Agreeing:
 def _draft(found: Group, agreeing: _Agreeing) -> None:
     first = found.example
     # Neither would last: the extent of such a field is unknown, and a longer path moves the rest.
-    if found.follows or (first.form == "bytes" and found.cause is Cause.UNKNOWN):
-        return
-    if found.cause is Cause.UNICODE:
+    is_fleeting = found.follows or (first.form == "bytes" and found.cause is Cause.UNKNOWN)
+    if is_fleeting or found.cause is Cause.UNICODE:
         return
     if first.form == "order":
         is_leaf = found.path.endswith("/#order")
@@ -123,7 +114,7 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
         found.drafts = [Draft(found.path)]
         found.also_hides = first.spread.total - max(member.leaves for member in found.members)
     elif first.form == "changed":
-        is_line = bool(first.a and first.b and first.a.base == "line")
+        is_line = first.is_line and first.b is not None
         parts = _pattern_drafts(found, agreeing) if is_line or _is_prose(found) else None
         # To ignore `/*` would hide the whole text.
         if parts or is_line:
@@ -172,6 +163,10 @@ def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:
 
     @cache
     def is_too_wide(pattern: str) -> bool:
+        # The time that starts a log's lines may agree in some of them by luck.
+        is_clock = pattern.startswith("^") and pattern.endswith("{time}")
+        if is_clock and found.count > _MOST_DRAFTS:
+            return False
         return any(True for _ in agreeing.where(re.compile(patterns.expand(pattern, NAMED)).search))
 
     for member in found.members[:_MOST_MEMBERS]:
@@ -180,29 +175,16 @@ def _pattern_drafts(found: Group, agreeing: _Agreeing) -> list[Draft] | None:
         if shapes == [] or (texts and texts[0] == texts[1]):
             return None
         for pattern in shapes or [""]:
-            is_own = not pattern or (is_too_wide(pattern) and not _is_clock(pattern, found))
+            is_own = not pattern or is_too_wide(pattern)
             drafts[member.pointer if is_own else found.path][pattern] = None
         if sum(map(len, drafts.values())) > _MOST_DRAFTS:
             return None
     return [Draft(key, () if "" in each else tuple(each)) for key, each in drafts.items()]
 
 
-def _is_clock(pattern: str, found: Group) -> bool:
-    """Return whether it is the time that starts a log's lines, which may agree in some by luck."""
-    return pattern.startswith("^") and pattern.endswith("{time}") and found.count > _MOST_DRAFTS
-
-
 def is_too_large(found: Group) -> bool:
     spread = found.example.spread
     return bool(spread and spread.element.is_float and found.cause is Cause.REAL)
-
-
-def noise_by_output(groups: Iterable[Group]) -> dict[str, list[Group]]:
-    noisy = defaultdict(list)
-    for found in groups:
-        if found.cause is Cause.FLOAT:
-            noisy[found.output].append(found)
-    return noisy
 
 
 def covering_tolerance(groups: Iterable[Group], old: Mask | None = None) -> Mask:
@@ -265,26 +247,24 @@ def doubt_about(found: Group) -> str | None:
         return "float noise, but a mask would hide the whole number"
     if Cause.ORDER in found.causes and found.example.form == "changed":
         return "it would hide the words, and not only their order"
-    if Cause.IDS in found.causes and any(_is_short(member) for member in found.members[:100]):
+    # An ID that is so short was counted out, and not drawn at random.
+    lengths = (len(text) for member in found.members[:100] for text in member.texts or ())
+    if Cause.IDS in found.causes and any(length < 8 for length in lengths):
         return "an ID may say which one won; `ledgerd diff --relabel` can tell"
     if found.also_hides:
         return f"it would also hide {found.also_hides} that agreed"
     return None
 
 
-def _is_short(found: LeafDifference) -> bool:
-    """Return whether an ID is so short that it was counted out, and not drawn at random."""
-    return any(len(text) < 8 for text in found.texts or ())
-
-
 def tolerances(
     groups: Iterable[Group], old: Mapping[str, Mask], outputs: Collection[str]
 ) -> list[Suggestion]:
     """Return a tolerance for each output with float noise. The files of a glob share one."""
-    noisy, made = noise_by_output(groups), []
-    is_shared = len(outputs) == 1 or bool(noisy.keys() - set(outputs))
-    each = {"": [one for some in noisy.values() for one in some]} if is_shared and noisy else noisy
-    for output, found in each.items():
+    noisy = [found for found in groups if found.cause is Cause.FLOAT]
+    is_shared = len(outputs) == 1 or any(found.output not in outputs for found in noisy)
+    made = []
+    for output in dict.fromkeys("" if is_shared else found.output for found in noisy):
+        found = [one for one in noisy if output in ("", one.output)]
         path, name = "/**", f"{output}:" if output else ""
         while name + path in old and old[name + path].action != "tolerance":
             path += "/**"
@@ -295,14 +275,6 @@ def tolerances(
         mask = covering_tolerance(found, old.get(name + path))
         made.append(Suggestion(name + path, path, mask, found, widens))
     return made
-
-
-def with_tolerances(
-    groups: list[Group], old: Mapping[str, Mask], outputs: Collection[str]
-) -> list[Suggestion]:
-    """Return the suggestions, with tolerances in place of the masks that would hide floats."""
-    rest = [one for one in groups if one.cause is not Cause.FLOAT and not is_too_large(one)]
-    return tolerances(groups, old, outputs) + suggestions(rest, old, outputs)
 
 
 def suggestions(
@@ -326,9 +298,9 @@ def suggestions(
     made = []
     for key, pairs in by_key.items():
         safe = [pair for pair in pairs if not doubt_about(pair[1])]
-        for chosen in ([safe] if safe else []) + ([pairs] if safe != pairs else []):
+        for chosen in [safe, pairs] if 0 < len(safe) < len(pairs) else [pairs]:
             mask = _merged([draft for draft, _ in chosen], old.get(key))
-            distinct = list({id(found): found for _, found in chosen}.values())
+            distinct = list(dict.fromkeys(found for _, found in chosen))
             made.append(Suggestion(key, chosen[0][0].path, mask, distinct))
     return made
 

@@ -45,7 +45,8 @@ _MOST_ALIGNED = 100_000
 """Elements of arrays that have other shapes."""
 _CONTROL = rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
 _NOT_YAML = re.compile(r"text \(it is not YAML[^;]*\)")
-SAME_DATA = (
+_OTHER_PLACES = "the masks hide other places"
+_SAME_DATA = (
     "same data, other bytes (a gzip header, spacing, page layout): cure it at the source, as with "
     '`gzip -n`, or give the output decode = "auto"'
 )
@@ -98,6 +99,10 @@ class Walker:
         before, outer = len(self.found), self._origin
         try:
             self._opened(path, a, b)
+            is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
+            if is_unexplained and not (a.is_judged or self.rename):
+                self._origin = LeafOrigin(a, len(path), "", None)
+                self.add(path, *_hashes(hashes), "layout", _SAME_DATA)
         except (Undecodable, MissingExtra) as error:
             if a.is_judged and isinstance(error, MissingExtra):
                 raise
@@ -105,11 +110,6 @@ class Walker:
             if hashes[0] != hashes[1]:
                 self.add(path, *_hashes(hashes), "whole", f"compared by bytes: {error}")
         finally:
-            self._origin = outer
-        is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
-        if is_unexplained and not (a.is_judged or self.rename):
-            self._origin = LeafOrigin(a, len(path), "", None)
-            self.add(path, *_hashes(hashes), "layout", SAME_DATA)
             self._origin = outer
 
     def _opened(self, path: Path, *files: MaskedFile) -> None:
@@ -122,9 +122,9 @@ class Walker:
             if files[0].position.is_alive:
                 note = "they are read differently: give the output a `decode`"
                 self.add(path, said(a.decoder), said(b.decoder), "layout", note)
-            both = "text" if _are_text(a, b) else "bytes" if a.blob or b.blob else None
-            if both:
-                files = tuple(replace(file, choice=both) for file in files)
+            are_text = {_format(a), _format(b)}.isdisjoint(("bytes", *SETS[-1].binary))
+            if are_text or a.blob or b.blob:
+                files = tuple(replace(f, choice="text" if are_text else "bytes") for f in files)
                 a, b = (file.open() for file in files)
         elif not path and not is_binary:
             odd = [side.decoder for side in (a, b) if "(" in side.decoder and not side.blob]
@@ -153,25 +153,17 @@ class Walker:
         for moved in islice(every, ranges.MOST if a.size == b.size else 1):
             if moved.end <= end:  # In the field before.
                 continue
-            found, note = ranges.whole_field(a, b, moved)
-            end = found.end
-            key = f"{found.start}-{found.end - 1}"
-            ours, theirs = ranges.leaves(a, b, found)
-            folders = ranges.folders(a, b, found) if ours.kind == "hex" else None
-            if folders:
-                (ours, theirs), note = folders, ranges.MOVED
-            self.add(
-                (*here, Segment(key, key)), ours, theirs, "bytes", note, leaves=found.differing
-            )
+            found, ours, theirs, note = ranges.field_at(a, b, moved)
+            end, key = found.end, f"{found.start}-{found.end - 1}"
+            place = (*here, Segment(key, key))
+            self.add(place, ours, theirs, "bytes", note, leaves=found.differing)
         if a.size != b.size:
             ours, theirs = (unread(count(side.size, "byte")) for side in (a, b))
             self.add(here, ours, theirs, "whole", "the sizes differ, so later bytes may be shifted")
             return
         rest = next(every, None)
         if rest or len(self.found) == before:
-            note = "the masks hide other places"
-            if rest:
-                note = f"more bytes differ, from {rest.start} on"
+            note = f"more bytes differ, from {rest.start} on" if rest else _OTHER_PLACES
             self.add(here, *_hashes((a.sha256, b.sha256)), "whole", note)
 
     def nodes(self, path: Path, a: Node | None, b: Node | None) -> None:
@@ -229,7 +221,7 @@ class Walker:
             b = snapped(b, a, Deviation())
         if a == b:
             return
-        if ORDER in (a and a.kind, b and b.kind):
+        if any(side and side.kind == ORDER for side in (a, b)):
             self.add(path, a or said("by name"), b or said("by name"), "order")
         else:
             self.add(path, a, b, "changed" if path else "whole")
@@ -267,12 +259,13 @@ class Walker:
             key = item.token[0]
             wild = "*" if not key else paths.escape(key) if key != item.key else ""
             here = (*path, Segment(item.key, wild, is_loose and bool(wild)))
+            is_named = key[:1] in ("#", "@")
             if left and right:
                 self.nodes(here, left.token[1], right.token[1])
+            elif left:
+                self.add(here, item.token[1], None, "changed" if is_named else "removed")
             else:
-                is_named = key[:1] in ("#", "@")
-                form: Form = "changed" if is_named else "removed" if left else "inserted"
-                self.add(here, left and left.token[1], right and right.token[1], form)
+                self.add(here, None, item.token[1], "changed" if is_named else "inserted")
         if balance and not any(balance.values()) and len(self.found) > before:
             example = self.found[before]
             del self.found[before:]
@@ -324,10 +317,6 @@ def _traits(node: Node) -> str:
 
 def _format(opened: Opened) -> str:
     return opened.decoder.partition(" ")[0].rpartition("+")[2]
-
-
-def _are_text(*sides: Opened) -> bool:
-    return not any(_format(s) in ("bytes", *SETS[-1].binary) for s in sides)
 
 
 def _is_binary(file: MaskedFile) -> bool:

@@ -58,13 +58,22 @@ def members_seen(status: SetStatus) -> str:
     return outcomes_seen(status.counts.values())
 
 
+def renamings(names: Mapping[str, str]) -> list[str]:
+    """Return each renaming of an ID as text, with a swap shown once."""
+    shown: dict[str, str] = {}
+    for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
+        if names.get(new) != old:
+            shown[old] = f"{old}→{new}"
+        elif new not in shown:
+            shown[old] = f"{old}↔{new}"
+    return list(shown.values())
+
+
 def one_state(answer: bool | None, relabellings: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
     """Yield whether a set's members are one state, or nothing if that was not asked."""
     if answer is False:
         yield "the members are not one state: no renaming of the IDs makes them equal"
     elif answer:
-        from ledgerd.render.differences import renamings  # It imports every decoder.
-
         each = [listed(renamings(names)) for names in relabellings.values()]
         shown = [*each[:3], "..."] if len(each) > 3 else each
         yield f"the members are one state, modulo {'; '.join(shown)}"
@@ -202,21 +211,19 @@ def waiting_info(one: Waiting) -> WaitingInfo:
     )
 
 
-def need_of(one: Waiting) -> str:
-    return count(one.needs, "more signer") if one.needs else "only its row"
-
-
 def need_text(one: Waiting) -> str:
-    return f"needs {need_of(one)}" if one.needs else "has its signers, and is still to be made"
+    if one.needs:
+        return f"needs {count(one.needs, 'more signer')}"
+    return "has its signers, and is still to be made"
 
 
 def waiting_line(one: Waiting) -> ClaimLine:
-    return ClaimLine(one.id, "waiting", [call_of(one.record), listed(one.signers), need_of(one)])
+    needs = count(one.needs, "more signer") if one.needs else "only its row"
+    return ClaimLine(one.id, "waiting", [call_of(one.record), listed(one.signers), needs])
 
 
 def waiting_table(every: Sequence[ClaimLine]) -> Iterator[Line]:
-    yield from claim_table(
-        ["run", "standing", "procedure", "signed by", "needs"], every[-_MOST_WAITING:]
-    )
+    header = ["run", "standing", "procedure", "signed by", "needs"]
+    yield from claim_table(header, every[-_MOST_WAITING:])
     if len(every) > _MOST_WAITING:
         yield f"and {len(every) - _MOST_WAITING} earlier, which --json lists"

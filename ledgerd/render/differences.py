@@ -7,8 +7,8 @@ from msgspec import Struct
 from ledgerd.base.text import clip, count, excerpts, listed, short
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.difference import Spread
-from ledgerd.explain.groups import Group
-from ledgerd.explain.parting import Parting, Point
+from ledgerd.explain.groups import Group, Size
+from ledgerd.explain.parting import Parting
 from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
 from ledgerd.queries.subjects import Split
 from ledgerd.records.model import OutputSpec
@@ -20,11 +20,6 @@ _WIDTH = 60
 _POINTS_SHOWN = 5
 # Three names for where a run was made. The first that splits is the one that people use.
 _PLACES = ("signer", "node", "host")
-
-
-class SizeInfo(Struct):
-    absolute: float
-    relative: float
 
 
 class ExampleInfo(Struct):
@@ -57,7 +52,7 @@ class GroupInfo(Struct):
     basis: str
     shown_by: list[str]
     cures: list[str]
-    size: SizeInfo | None
+    size: Size | None
     example: ExampleInfo
     note: str | None
     masks: list[DraftInfo]
@@ -89,7 +84,7 @@ def _group_info(group: Group) -> GroupInfo:
         basis=group.basis,
         shown_by=group.shown_by,
         cures=group.cures,
-        size=SizeInfo(*group.size) if group.size else None,
+        size=group.size,
         example=ExampleInfo(first.pointer, _excerpts(group, 300)),
         note=first.note or None,
         masks=[
@@ -197,17 +192,6 @@ def _of_array(found: Group, spread: Spread) -> Iterator[str]:
         yield TOO_LARGE
 
 
-def renamings(names: Mapping[str, str]) -> list[str]:
-    """Return each renaming of an ID as text, with a swap shown once."""
-    shown: dict[frozenset[str] | str, str] = {}
-    for old, new in sorted(names.items(), key=lambda pair: (len(pair[0]), pair)):
-        if names.get(new) == old:
-            shown.setdefault(frozenset((old, new)), f"{old}↔{new}")
-        else:
-            shown[old] = f"{old}→{new}"
-    return list(shown.values())
-
-
 def _excerpts(found: Group, width: int) -> list[str | None]:
     a, b = found.example.shown()
     cut = excerpts(a or "", b or "", width)
@@ -225,27 +209,28 @@ def parting_lines(found: Parting | None, named: bool = False) -> Iterator[str]:
         return
     last = len(points) - 1
     places = {round(n * last / (_POINTS_SHOWN - 1)) for n in range(_POINTS_SHOWN)}
-
-    def size(point: Point) -> str:
-        return f"{point.absolute:.3g}" if found.has_numbers else count(point.leaves, "leaf")
-
-    shown = [points[at] for at in sorted(places)]
-    sizes = ", ".join(f"{size(p)} at {clip(p.item.rpartition('/')[2], 40)}" for p in shown)
-    yield f"{'By how much' if found.has_numbers else 'In how many'}: {sizes}"
+    sizes = []
+    for point in (points[at] for at in sorted(places)):
+        size = f"{point.absolute:.3g}" if found.has_numbers else count(point.leaves, "leaf")
+        sizes.append(f"{size} at {clip(point.item.rpartition('/')[2], 40)}")
+    yield f"{'By how much' if found.has_numbers else 'In how many'}: {', '.join(sizes)}"
 
 
 def split_texts(found: list[Split]) -> Iterator[str]:
     """Yield a sentence for each condition that the outcomes split by."""
-    places = [split for name in _PLACES for split in found if split.factor == name]
-    if places:
-        split = places[0]
-        noun, names = "node" if split.factor == "node" else "host", sorted(split.differing)
+    place = next((split for name in _PLACES for split in found if split.factor == name), None)
+    if place:
+        noun, names = "node" if place.factor == "node" else "host", sorted(place.differing)
         who = f"{noun} {names[0]} differs" if len(names) == 1 else f"{noun}s {listed(names)} differ"
-        yield f"only {who}; the runs of {listed(sorted(split.agreeing))} agree"
+        yield f"only {who}; the runs of {listed(sorted(place.agreeing))} agree"
     for split in found:
         if split.factor not in _PLACES:
-            sides = (_values(split, side) for side in (split.differing, split.agreeing))
-            yield f"outcomes split by {split.factor}: {' against '.join(sides)}"
+            is_hash = split.factor == "executable" or split.factor.startswith("tool ")
+            ours, theirs = (
+                listed([short(value) if is_hash else clip(value, 80) for value in sorted(side)], 3)
+                for side in (split.differing, split.agreeing)
+            )
+            yield f"outcomes split by {split.factor}: {ours} against {theirs}"
 
 
 def split_lines(found: list[Split]) -> Iterator[Line]:
@@ -254,8 +239,3 @@ def split_lines(found: list[Split]) -> Iterator[Line]:
         fewest = min(sum(found[0].differing.values()), sum(found[0].agreeing.values()))
         if fewest < 3:
             yield f"  with {count(fewest, 'run')} on one side, that may be chance: make more there"
-
-
-def _values(split: Split, side: dict[str, int]) -> str:
-    is_hash = split.factor == "executable" or split.factor.startswith("tool ")
-    return listed([short(value) if is_hash else clip(value, 80) for value in sorted(side)], 3)

@@ -97,8 +97,7 @@ def of_facts(claim: Claim) -> Pairs:
 
 def provenance_of_run(run: Run) -> Pairs:
     yield from _of_sources([run.source] if run.source else [])
-    if run.trace:
-        yield from _of_trace(run.trace)
+    yield from _of_trace(run)
 
 
 def provenance_of_row(status: RowStatus) -> Pairs:
@@ -106,9 +105,8 @@ def provenance_of_row(status: RowStatus) -> Pairs:
     yield from _of_sources(rows.sources_of(status))
     key = rows.traced_run(status)
     yield "trace", rows.trace_cell(status) + (f", run {short(key)}" if key else "")
-    trace = status.dossier.runs[key].trace if key else None
-    if trace:
-        yield from _of_trace(trace)
+    if key:
+        yield from _of_trace(status.dossier.runs[key])
     yield from many("traces differ", list(_between_traces(status.dossier)))
 
 
@@ -118,7 +116,8 @@ def _of_sources(sources: list[Revision]) -> Pairs:
     yield from many("Git ignores", sources[0].ignored if sources else [])
 
 
-def _of_trace(trace: Trace) -> Pairs:
+def _of_trace(run: Run) -> Pairs:
+    trace = run.trace or Trace()
     yield from many("not seen", trace.gaps)
     yield from many("undeclared", [f"{path}  {short(h)}" for path, h in trace.undeclared.items()])
     for name in ("shadowed", "wrote", "network", "programs"):

@@ -1,7 +1,13 @@
-"""Text for people. Nothing reaches a terminal except through `emit`."""
+"""Lines for people, on a terminal or as Markdown. In both, text from records stays text.
+
+Nothing reaches a terminal except through `emit`.
+
+MEND_ Markdown in which text from records stays text: tables, and an answer as a job's summary.
+"""
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,7 +16,7 @@ from typing import Any, NamedTuple, TextIO
 
 import click
 
-from ledgerd.base.text import visible
+from ledgerd.base.text import listed, visible
 from ledgerd.store.blob import Blob
 
 
@@ -104,3 +110,33 @@ def _width(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(shown)
+
+
+Cells = Sequence[str | list[str]]
+
+# Whatever could start emphasis, code, a link, HTML, an entity, maths or a new cell.
+_MARKUP = re.compile(r"[][\\`*_<>|&~$!#@]|(?<=www)\.|:(?=//)", re.IGNORECASE)
+
+
+def escaped(text: str) -> str:
+    """Return Markdown that shows this text as it is."""
+    return _MARKUP.sub(r"\\\g<0>", visible(text))
+
+
+def markdown_table(header: Sequence[str], lines: Sequence[Cells]) -> Iterator[str]:
+    """Yield the lines of a table. A cell that is a list shows its first few items."""
+    for cells in (header, ["---"] * len(header), *lines):
+        texts = (cell if isinstance(cell, str) else listed(cell) for cell in cells)
+        yield f"| {' | '.join(map(escaped, texts))} |"
+
+
+def as_markdown(lines: Sequence[Line]) -> Iterator[str]:
+    """Yield the lines as Markdown: a list, with its grids as tables and its colours in bold."""
+    for line in filter(None, lines):
+        if isinstance(line, Grid):
+            rows = [[c.text if isinstance(c, Styled) else c for c in row] for row in line.rows]
+            yield from ("", *markdown_table(line.header or [""] * len(rows[0]), rows), "")
+        elif isinstance(line, Styled):
+            yield from ("", f"**{escaped(line.text.strip())}**", "")
+        else:
+            yield f"- {escaped(line.strip())}"

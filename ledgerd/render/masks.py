@@ -9,7 +9,7 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.explain.changes import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
-from ledgerd.records.model import UNCHECKED, Judged, Mask, Output, Row, Run
+from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
 
 
 class MaskInfo(Struct):
@@ -42,9 +42,13 @@ def account_line(account: MaskInfo) -> str:
     return f"{key}{how.get(action, '')}: {why}{met}"
 
 
+def given_bounds(mask: Mask) -> dict[str, str]:
+    """Return a tolerance's `rtol` and `atol` as they are recorded, less one that is zero."""
+    return {name: at for name, at in (("rtol", mask.rtol), ("atol", mask.atol)) if at != "0"}
+
+
 def bounds_text(mask: Mask) -> str:
-    named = (("rtol", mask.rtol), ("atol", mask.atol))
-    return ", ".join(f"{name} {bound.removesuffix('e0')}" for name, bound in named if bound != "0")
+    return ", ".join(f"{name} {at.removesuffix('e0')}" for name, at in given_bounds(mask).items())
 
 
 def decoder_set(record: Judged) -> int | None:
@@ -61,16 +65,14 @@ def unchecked(row: Row) -> Iterator[str]:
 def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Iterator[str]:
     """Yield a warning of each mask that did nothing: it is misspelt, or cannot see its output."""
     complete = [run for run in runs if run.outcome]
-    if not complete:
-        return
-    is_counted = any(map(messages.was_decoded, complete))
-    outputs = (pair for run in complete for pair in run.outputs.items())
-    read = {f"{name} as {out.decoder}": None for name, out in outputs if out.decoder}
-    for key in complete[0].mask_set.masks:
-        if is_counted and not any(run.mask_hits.get(key) for run in complete):
-            how = f" (read {listed(list(read), 3)})" if read else ""
-            hint = f"; {hints[key]}" if hints and key in hints else ""
-            yield f"mask {key} matched nothing{how}{hint}"
+    if any(map(messages.was_decoded, complete)):
+        outputs = (pair for run in complete for pair in run.outputs.items())
+        read = {f"{name} as {out.decoder}": None for name, out in outputs if out.decoder}
+        how = f" (read {listed(list(read), 3)})" if read else ""
+        for key in complete[0].mask_set.masks:
+            if not any(run.mask_hits.get(key) for run in complete):
+                hint = f"; {hints[key]}" if hints and key in hints else ""
+                yield f"mask {key} matched nothing{how}{hint}"
     yield from undecoded(complete)
 
 
@@ -105,7 +107,10 @@ def tolerance_info(status: RowStatus) -> ToleranceInfo | None:
     masks = status.record.mask_set.tolerances
     if not masks:
         return None
-    outputs = list(_agreeing_outputs(status))
+    dossier, masks_id = status.dossier, status.record.masks
+    again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks_id}
+    agreeing = (again.get(key, dossier.runs[key]) for key in status.member_of)
+    outputs = [out for one in agreeing if one.masks == masks_id for out in one.outputs.values()]
     return ToleranceInfo(
         bounds=[BoundInfo(key, float(mask.rtol), float(mask.atol)) for key, mask in masks.items()],
         reference=status.record.evidence[0],
@@ -119,15 +124,7 @@ def tolerance_remarks(status: RowStatus) -> Iterator[str]:
     if seen := tolerance_info(status):
         every = map(bounds_text, status.record.mask_set.tolerances.values())
         bounds = listed(list(dict.fromkeys(every)), 3)
-        sizes = f"{seen.absolute:.3g}, or {seen.relative:.3g} of a value"
-        largest = f"the largest difference seen is {sizes}"
-        yield f"not exact: within tolerance ({bounds}) of run {short(seen.reference)}; {largest}"
-
-
-def _agreeing_outputs(status: RowStatus) -> Iterator[Output]:
-    dossier, masks = status.dossier, status.record.masks
-    again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks}
-    for key in status.member_of:
-        judged = again.get(key, dossier.runs[key])
-        if judged.masks == masks:
-            yield from judged.outputs.values()
+        yield (
+            f"not exact: within tolerance ({bounds}) of run {short(seen.reference)}; the largest "
+            f"difference seen is {seen.absolute:.3g}, or {seen.relative:.3g} of a value"
+        )

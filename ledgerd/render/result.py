@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from ledgerd.base.errors import Refusal
-from ledgerd.render.lines import Line, as_text, red
+from ledgerd.render.lines import Line, as_markdown, as_text, escaped, red
 from ledgerd.store.blob import Blob
 
 if TYPE_CHECKING:
@@ -84,6 +85,18 @@ class Result(Struct, kw_only=True):
 
 def _plain(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=str)
+
+
+_R = TypeVar("_R", bound=Result)
+
+
+def with_summary(result: _R, file: Path | None, title: str) -> _R:
+    """Append the result's text to the file as Markdown, if there is one, and return the result."""
+    if file:
+        lines = [f"### {escaped(title)}", "", *as_markdown(result.lines), "", ""]
+        with file.open("a", encoding="utf-8") as out:
+            out.write("\n".join(lines))
+    return result
 
 
 def exit_code(answer: bool | None) -> int:

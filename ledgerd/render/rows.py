@@ -72,7 +72,7 @@ class RowInfo(ClaimInfo):
     sensitive_to: list[str]
     not_varied: list[str]
     pinned_to: str | None
-    source: runs.SourceInfo | None
+    source: Revision | None
     trace: runs.TraceInfo | None
     require: list[str]
     sandbox: bool
@@ -120,7 +120,7 @@ def row_info(status: RowStatus) -> RowInfo:
         sensitive_to=tried.sensitive_to,
         not_varied=tried.not_varied,
         pinned_to=row.definition.pinned_to,
-        source=runs.source_info(sources_of(status)),
+        source=next(iter(sources_of(status)), None),
         trace=row_trace_info(status),
         require=list(row.require),
         sandbox=row.definition.sandbox,
@@ -206,7 +206,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         if revoked:
             yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
         if natural := row.definition.pinned_to:
-            cited = row.pin and row.pin.reproduced_by
+            cited = row.pin.reproduced_by if row.pin else None
             who = f"row {short(cited.row)}" if cited else "it"
             yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
     yield from _instrument_remarks(dossier, status.verdicts)
@@ -251,7 +251,7 @@ def provenance_warnings(status: RowStatus) -> Iterator[str]:
     dossier, key = status.dossier, traced_run(status)
     if key:
         run = dossier.runs[key]
-        if key not in status.member_of and run.end == "void":
+        if run.end == "void":
             yield claims.trace_shortfall(dossier, key)
         elif run.trace:
             yield from runs.trace_warnings(run.trace)

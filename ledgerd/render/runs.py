@@ -35,13 +35,6 @@ _CURES: dict[Why | None, str] = {
 NO_VERDICT = yellow("no verdict: a void run counts neither for nor against")
 
 
-class SourceInfo(Struct):
-    commit: str | None
-    clean: bool
-    folder: str
-    ignored: list[str]
-
-
 class TraceInfo(Struct):
     run: str | None
     complete: bool
@@ -72,7 +65,7 @@ class RunInfo(Struct):
     masks: str
     outputs: dict[str, Any]
     written: dict[str, Any]
-    source: SourceInfo | None
+    source: Revision | None
     trace: TraceInfo | None
 
 
@@ -91,21 +84,13 @@ def run_info(run_id: str | None, run: Run) -> RunInfo:
         masks=run.masks,
         outputs=plain(run.outputs),
         written=plain(run.written),
-        source=source_info([run.source] if run.source else []),
+        source=run.source,
         trace=trace_info(run_id, run),
     )
 
 
 def run_infos(results: Iterable[RunResult]) -> list[RunInfo]:
     return [run_info(result.id if result.spooled else None, result.run) for result in results]
-
-
-def source_info(sources: list[Revision]) -> SourceInfo | None:
-    """Return the first of the sources, or None if there is none."""
-    if not sources:
-        return None
-    one = sources[0]
-    return SourceInfo(commit=one.commit, clean=one.clean, folder=one.folder, ignored=one.ignored)
 
 
 def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
@@ -173,7 +158,9 @@ def run_line(run_id: str | None, run: Run) -> Line:
     return text if run.outcome else red(text)
 
 
-def source_text(source: Revision, width: int = 12) -> str:
+def source_text(source: Revision | None, width: int = 12) -> str:
+    if source is None:
+        return ""
     if not source.commit:
         return "a checkout with no commit"
     changes = "" if source.clean else " with uncommitted changes or missing files"

@@ -87,7 +87,7 @@ def test_absent_is_not_empty():
 
 def test_the_size_of_numeric_differences():
     (found,) = groups(js([10, 10**30, 5]), js([8, 10**30 + 3, 5]))
-    assert found.size == (3, 0.2)
+    assert (found.size.absolute, found.size.relative) == (3, 0.2)
     (found,) = groups(b"a;b\n1;0,5\n", b"a;b\n1;0,75\n")
     assert found.size.absolute == 0.25
     assert groups(js(["a"]), js(["b"]))[0].size is None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 from msgspec import Struct, structs
@@ -18,10 +18,9 @@ from ledgerd.explain.comparison import NOT_KEPT, compare, is_raw_equal, judges
 from ledgerd.explain.difference import said
 from ledgerd.explain.groups import Group
 from ledgerd.explain.parting import Parting, parting
-from ledgerd.explain.relabel import relabel
+from ledgerd.explain.relabel import Relabelled, relabel
 from ledgerd.explain.suggestions import doubt_about
-from ledgerd.explain.walk import MOST, Walker
-from ledgerd.formats.judge import Judge
+from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.sets import SETS, DecoderSet, named_by
 from ledgerd.project import config, config_outputs
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
@@ -29,7 +28,7 @@ from ledgerd.queries.contrast import grouped, readable, unsettled
 from ledgerd.queries.operands import Operand, Operands
 from ledgerd.records.ids import masks_id, without_reference
 from ledgerd.records.model import MaskSet, OutputSpec, Run
-from ledgerd.render import differences, paste
+from ledgerd.render import claim_tables, differences, paste
 from ledgerd.render.lines import Line, green, paragraph, red, yellow
 from ledgerd.render.result import Result, exit_code
 from ledgerd.store.kept import NotKept
@@ -38,23 +37,14 @@ from ledgerd.store.kept import NotKept
 _ANY_OUTPUT = {"*": OutputSpec(globs=["*"])}
 _FORMATS = SETS[-1].choices
 _MOST_NAMES = 12
+_SAME_DATA = 'Their data agrees and their bytes do not. In a run, that takes decode = "auto".'
+_NO_RENAMING = "No one renaming of the IDs makes them identical. With the nearest, this is left:"
+_AS_DECLARED = "against: each of these changes is as declared"
 
 
 class AgainstInfo(Struct):
     holds: bool
     broken: list[str]
-
-
-class PointInfo(Struct):
-    item: str
-    leaves: int
-    absolute: float
-
-
-class PartingInfo(Struct):
-    output: str
-    first: str
-    growth: list[PointInfo]
 
 
 class DiffResult(Result):
@@ -68,17 +58,19 @@ class DiffResult(Result):
     relabelling: dict[str, str] | None
     against: AgainstInfo | None
     notes: list[str]
-    parting: PartingInfo | None
+    parting: Parting | None
 
 
-class _Pair(NamedTuple):
-    """Two decoded sides, and what they are judged under."""
-
-    a: Operand
-    b: Operand
-    mask_set: MaskSet
-    procedure: Procedure | None
-    operands: Operands
+class _DiffOptions(MaskOptions, frozen=True, kw_only=True):
+    operands: Sequence[str]
+    to_input: bool
+    input_name: str | None
+    output: str | None
+    procedure: str | None
+    no_masks: bool
+    decode: str | None
+    relabel: bool
+    ids: Sequence[str]
 
 
 @options.words("operands", "(A B | RUN --input)")
@@ -91,277 +83,222 @@ class _Pair(NamedTuple):
 @options.value("--decode FORMAT", ", ".join(_FORMATS), click.Choice(_FORMATS))
 @options.flag("--relabel", "Look for one renaming of IDs that makes them equal.")
 @options.repeated("--id PATH", "For --relabel: these leaves are IDs.", to="ids")
-def command(
-    operands: tuple[str, ...],
-    to_input: bool,
-    input_name: str | None,
-    output: str | None,
-    procedure: str | None,
-    no_masks: bool,
-    decode: str | None,
-    relabel: bool,
-    ids: tuple[str, ...],
-    **masks: Any,
-) -> DiffResult:
+def command(**values: Any) -> DiffResult:
     """Say where and why two runs, rows, files or folders differ.
 
     A and B are paths, IDs, or ID:OUTPUT. Paths need no ledger. Exits 1 if they differ.
 
     Example: ledgerd diff dist-1/app.whl dist-2/app.whl
     """
-    if len(operands) != (1 if to_input else 2):
+    given, ledger = _DiffOptions(**values), options.ledger()
+    if len(given.operands) != (1 if given.to_input else 2):
         raise click.UsageError("name two runs, rows or files, or one run and --input.")
-    if input_name and not to_input:
+    if given.input_name and not given.to_input:
         raise click.UsageError("--from goes with --input.")
-    reader, typed = Operands(options.ledger()), MaskOptions(**masks)
-    declared = options.project().procedure(procedure) if procedure else None
-    sides = reader.read_all(operands)
-    run = next((side.run for side in sides if side.run), None)
-    decoders, base = _decoder_set(run, declared), run.mask_set if run else MaskSet()
-    if declared:
-        declared = declared.read_with(decoders)
-        base = declared.judging.mask_set
-    if to_input:
-        sides = pairing.with_input(reader, sides[0], base, input_name, output)
-        a, b = pairing.named_alike(sides, declared, output)
-    else:
-        a, b = pairing.shaped_alike(reader, *pairing.named_alike(sides, declared, output))
-    given = typed.masks, typed.patterns, typed.unordered
-    added, _ = config_outputs.typed_masks(*given, _ANY_OUTPUT, decoders)
-    wanted = structs.replace(base, masks={}, reference={}) if no_masks else base
-    wanted = _with_decode(structs.replace(wanted, masks=wanted.masks | added), a, b, decode)
-    mask_set = _completed(wanted, base, typed, decoders, decode)
-    a, b = (_decoded(reader, side, mask_set, declared) for side in (a, b))
-    id_paths = _id_paths(ids, declared, run) if relabel or ids else None
-    with reader.ledger.progress.working("comparing"):
-        pair = _Pair(a, b, mask_set, declared, reader)
-        return _diff(pair, decoders, list(added), id_paths, to_input)
+    diff = _Diff(given, Operands(ledger))
+    with ledger.progress.working("comparing"):
+        return diff.result()
+
+
+class _Diff:
+    """The two sides of a command line, decoded, and the masks that they are compared under."""
+
+    def __init__(self, given: _DiffOptions, reader: Operands) -> None:
+        procedure = options.project().procedure(given.procedure) if given.procedure else None
+        sides = reader.read_all(given.operands)
+        run = next((side.run for side in sides if side.run), None)
+        decoders, base = _decoder_set(run, procedure), run.mask_set if run else MaskSet()
+        if procedure:
+            procedure = procedure.read_with(decoders)
+            base = procedure.judging.mask_set
+        if given.to_input:
+            sides = pairing.with_input(reader, sides[0], base, given.input_name, given.output)
+        a, b = pairing.named_alike(sides, procedure, given.output)
+        if not given.to_input:
+            a, b = pairing.shaped_alike(reader, a, b)
+        self._given, self._reader, self._procedure = given, reader, procedure
+        paths = given.masks, given.patterns, given.unordered
+        self._typed, _ = config_outputs.typed_masks(*paths, _ANY_OUTPUT, decoders)
+        self._masks = self._changed(base, decoders, a, b)
+        self._a, self._b = self._decoded(a), self._decoded(b)
+        self._id_paths = self._find_id_paths(run) if given.relabel or given.ids else None
+        versions = self._masks.decoders or decoders.versions
+        self._judge = judges(structs.replace(self._masks, decoders=versions), reader.fetch)
+
+    def _changed(self, base: MaskSet, decoders: DecoderSet, a: Operand, b: Operand) -> MaskSet:
+        """Return the masks as the options change them. A path is always compared by leaves."""
+        given = self._given
+        masks = self._typed if given.no_masks else base.masks | self._typed
+        near, _ = config_outputs.typed_tolerance(given.rtol, given.atol, masks)
+        decode = base.decode if a.run and b.run else dict.fromkeys(a.outputs, "auto") | base.decode
+        wanted = structs.replace(base, masks=masks | near, decode=decode)
+        if given.decode:
+            decode = decode | dict.fromkeys(a.outputs, given.decode)
+            wanted = structs.replace(wanted, decode=decode, commands={})
+        # The reference was judged under other masks, so the first side is it.
+        if given.no_masks or wanted != base:
+            wanted = without_reference(wanted)
+        is_newer = near or (given.decode and given.decode not in decoders.choices)
+        versions = SETS[-1].versions if is_newer else base.decoders or decoders.versions
+        return structs.replace(wanted, decoders=versions) if wanted.decodes else wanted
+
+    def _decoded(self, side: Operand) -> Operand:
+        """Return the side after its `decode` commands, which run only from the user's procedure."""
+        masks, reader = self._masks, self._reader
+        outputs = readable(side.run, masks) if side.run and not side.is_part else dict(side.outputs)
+        if self._procedure:
+            fresh = {n: out for n, out in outputs.items() if side.is_part or not out.decoded}
+            with suppress(NotKept):
+                root, keep = self._procedure.root, lambda _, data: reader.keep(data)
+                outputs |= outcome.with_decoded(fresh, masks, None, root, reader.fetch, keep=keep)
+        elif any(not outputs[name].decoded for name in masks.commands.keys() & outputs.keys()):
+            raise Problem(
+                "these masks have a decode command, and a command from the ledger is never run. "
+                "Add --procedure NAME to run your own, or --decode auto to do without."
+            )
+        return side.having(outputs)
+
+    def _find_id_paths(self, run: Run | None) -> Relabel:
+        """Return which leaves are IDs, by --id or by the procedure. Raise Problem if none are."""
+        if self._given.ids:
+            table = ConfigTable({"ids": list(self._given.ids)}, "the command line", ["--id"])
+            return config_outputs.read_relabel(table, _ANY_OUTPUT)
+        project, procedure = options.project(), self._procedure
+        if run and not procedure and config.locate(project.config):
+            procedure = project.procedure(run.procedure)
+        if not (procedure and procedure.relabel.ids):
+            raise Problem(
+                "--relabel needs the paths of the IDs. Give --id PATH, or give a --procedure "
+                'that has relabel = { ids = ["/units/*/id"] }.'
+            )
+        return procedure.relabel
+
+    def result(self) -> DiffResult:
+        a, b, masks = self._a, self._b, self._masks
+        walker, renamed = self._walk()
+        for name in sorted(a.outputs.keys() ^ b.outputs.keys()):
+            walker.output, renamed = name, None
+            ours, theirs = (said("an output") if name in side.outputs else None for side in (a, b))
+            with suppress(Enough):
+                walker.add((), ours, theirs, "whole", "only one side has this output")
+        same_bytes = a.outputs.keys() == b.outputs.keys() and all(
+            is_raw_equal(output, b.outputs[name]) for name, output in a.outputs.items()
+        )
+        identical, groups = self._is_identical(walker), grouped(walker.found)
+        notes = list(walker.notes)
+        if a.run and b.run and not self._procedure and a.run.masks != b.run.masks:
+            notes.insert(0, f"their masks differ; these are those of {a.label}")
+        with suppress(NotKept):  # These notes are about bytes.
+            notes += self._idle_masks()
+            if identical and masks.masks != masks.tolerances and not same_bytes:
+                notes += self._mostly_hidden()
+        result = DiffResult(
+            code=exit_code(identical),
+            identical=identical,
+            same_bytes=same_bytes,
+            exact=not masks.tolerances,
+            first=groups[0].output if groups else None,
+            groups=differences.group_infos(groups),
+            truncated=len(walker.found) >= MOST,
+            relabelling=renamed,
+            against=self._against() if self._given.to_input else None,
+            notes=notes,
+            parting=parting(groups),
+        )
+        result.lines = list(self._lines(result, groups))
+        return result
+
+    def _walk(self) -> Relabelled:
+        a, b, masks = self._a, self._b, self._masks
+        if not self._id_paths:
+            still_open = unsettled(a.outputs, a.run, b.run, masks) if a.run and b.run else a.outputs
+            return Relabelled(compare(self._judge(), still_open, b.outputs), None)
+        try:
+            return relabel(masks, self._reader.fetch, self._id_paths, a.outputs, b.outputs)
+        except NotKept:
+            cause = "--relabel needs the bytes of both sides, and they are not kept here"
+            raise Problem(cause) from None
+
+    def _is_identical(self, walker: Walker) -> bool | None:
+        """Return None if only bytes that are not kept differ, and no digest is of these masks."""
+        if not walker.found:
+            return True
+        key = masks_id(self._masks)
+        if not self._masks.decodes or all(s.run and s.run.masks == key for s in (self._a, self._b)):
+            return False
+        return None if all(found.note == NOT_KEPT for found in walker.found) else False
+
+    def _against(self) -> AgainstInfo | None:
+        name = next(iter(self._a.outputs))
+        if name in self._masks.against:
+            with suppress(NotKept):
+                sides = self._a.outputs[name], self._b.outputs[name]
+                broken = against.check(self._masks, name, *sides, self._reader.fetch).complaints
+                return AgainstInfo(not broken, broken)
+        return None
+
+    def _idle_masks(self) -> Iterator[str]:
+        """Yield a note of each of the command line's masks that matched nothing on either side."""
+        judge, idle, read = self._judge(), list(self._typed), set()
+        for name, output in (*self._a.outputs.items(), *self._b.outputs.items()):
+            if idle:
+                read.add(judge.output(name, output).decoder)
+                idle = [key for key in idle if not judge.hits[key]]
+        how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
+        hints = idle_masks.hints(idle, judge.mask_set, self._a.outputs, judge.fetch)
+        for key in idle:
+            yield f"mask {key} matched nothing{how}" + (f"; {hints[key]}" if key in hints else "")
+
+    def _mostly_hidden(self) -> Iterator[str]:
+        judge = self._judge()
+        for name, output in self._a.outputs.items():
+            judged = judge.output(name, output)
+            if judged.hidden * 2 > judged.leaves:
+                yield f"the masks hide {judged.hidden} of {count(judged.leaves, 'leaf')} in {name}"
+
+    def _lines(self, result: DiffResult, groups: list[Group]) -> Iterator[Line]:
+        yield from (yellow(f"note: {text}") for text in result.notes)
+        outputs, masks = list(self._a.outputs), len(self._masks.masks)
+        between = f"{self._a.label} and {self._b.label}"
+        if masks:
+            between += f", under {count(masks, 'mask')}"
+        if result.relabelling and result.identical:
+            renamed = listed(claim_tables.renamings(result.relabelling), _MOST_NAMES)
+            yield green(f"identical modulo {renamed}: {between}")
+        elif result.identical:
+            near = "" if result.exact or result.same_bytes else " within tolerance"
+            yield green(f"identical{near}: {between}")
+            if self._id_paths and not result.same_bytes:
+                yield "No ID had to be renamed."
+            elif not (result.same_bytes or masks):
+                yield _SAME_DATA
+        elif result.identical is None:
+            yield yellow(f"cannot tell: {between}: the bytes are not kept here")
+        else:
+            total = sum(found.count for found in groups)
+            places = "1 place" if total == 1 else f"{total:,} places"
+            least = "at least " if result.truncated else ""
+            where = f", first in output {result.first}" if len(outputs) > 1 else ""
+            yield red(f"differ: {between}, in {least}{places}{where}")
+            yield from differences.parting_lines(result.parting, named=len(outputs) > 1)
+            if self._id_paths:
+                yield _NO_RENAMING
+        is_one = all([found.output] == outputs for found in groups)
+        yield from differences.group_lines(groups, differences.MOST_IN_A_DIFF, named=not is_one)
+        if result.truncated:
+            yield f"The comparison stopped after {MOST:,} differences."
+        if result.against:
+            broken = [red(f"against: {text}") for text in result.against.broken]
+            yield from paragraph(*broken or [green(_AS_DECLARED)])
+        elif not self._id_paths:
+            noise = [one for one in groups if not doubt_about(one) or one.cause is Cause.FLOAT]
+            yield from paste.paste_lines(noise, self._procedure, outputs)
 
 
 def _decoder_set(run: Run | None, procedure: Procedure | None) -> DecoderSet:
     """Return the set that the masks have in the ledger, or else would get there."""
     if not (run and run.mask_set.decoders):
         return SETS[-1]
-    if procedure and (
-        procedure.judging.names_its_set or procedure.judging.masks != run.mask_set.masks
-    ):
-        return SETS[-1]
-    return named_by(run.mask_set.decoders)
-
-
-def _with_decode(mask_set: MaskSet, a: Operand, b: Operand, decode: str | None) -> MaskSet:
-    """Return the masks with the format of --decode. Without it, a path is compared by leaves."""
-    chosen = mask_set.decode
-    if not (a.run and b.run):
-        chosen = dict.fromkeys(a.outputs, "auto") | chosen
-    if not decode:
-        return structs.replace(mask_set, decode=chosen)
-    return structs.replace(mask_set, decode=chosen | dict.fromkeys(a.outputs, decode), commands={})
-
-
-def _completed(
-    wanted: MaskSet, base: MaskSet, typed: MaskOptions, decoders: DecoderSet, decode: str | None
-) -> MaskSet:
-    """Return the wanted masks with any typed tolerance, and with a decoder set that reads them."""
-    near, _ = config_outputs.typed_tolerance(typed.rtol, typed.atol, wanted.masks)
-    wanted = structs.replace(wanted, masks=wanted.masks | near)
-    if wanted != base:  # The reference was judged under other masks, so the first side is it.
-        wanted = without_reference(wanted)
-    is_newer = near or (decode and decode not in decoders.choices)
-    versions = SETS[-1].versions if is_newer else base.decoders or decoders.versions
-    return structs.replace(wanted, decoders=versions) if wanted.decodes else wanted
-
-
-def _decoded(
-    operands: Operands, side: Operand, mask_set: MaskSet, procedure: Procedure | None
-) -> Operand:
-    """Return the side after its `decode` commands, which run only from the user's procedure."""
-    outputs = dict(side.outputs)
-    if side.run and not side.is_part:
-        outputs = readable(side.run, mask_set)
-    if procedure:
-        fresh = {n: out for n, out in outputs.items() if side.is_part or not out.decoded}
-        with suppress(NotKept):
-            outputs |= outcome.with_decoded(
-                fresh,
-                mask_set,
-                None,
-                procedure.root,
-                operands.fetch,
-                keep=lambda _, d: operands.keep(d),
-            )
-    elif any(not outputs[name].decoded for name in mask_set.commands.keys() & outputs.keys()):
-        raise Problem(
-            "these masks have a decode command, and a command from the ledger is never run. "
-            "Add --procedure NAME to run your own, or --decode auto to do without."
-        )
-    return side.having(outputs)
-
-
-def _id_paths(typed: Sequence[str], procedure: Procedure | None, run: Run | None) -> Relabel:
-    """Return which leaves are IDs, by --id or by the procedure. Raises Problem if none are."""
-    if typed:
-        table = ConfigTable({"ids": list(typed)}, "the command line", ["--id"])
-        return config_outputs.read_relabel(table, _ANY_OUTPUT)
-    project = options.project()
-    if run and not procedure and config.locate(project.config):
-        procedure = project.procedure(run.procedure)
-    if not (procedure and procedure.relabel.ids):
-        raise Problem(
-            "--relabel needs the paths of the IDs. Give --id PATH, or give a --procedure "
-            'that has relabel = { ids = ["/units/*/id"] }.'
-        )
-    return procedure.relabel
-
-
-def _diff(
-    pair: _Pair, decoders: DecoderSet, typed: list[str], id_paths: Relabel | None, to_input: bool
-) -> DiffResult:
-    """Compare the sides. `typed` are the keys of the command line's masks."""
-    a, b, mask_set, fetch = pair.a, pair.b, pair.mask_set, pair.operands.fetch
-    judge = judges(
-        structs.replace(mask_set, decoders=mask_set.decoders or decoders.versions), fetch
-    )
-    walker, renamed = _walk(pair, judge(), id_paths)
-    is_truncated = len(walker.found) >= MOST
-    for name in sorted(a.outputs.keys() ^ b.outputs.keys()) if not is_truncated else ():
-        walker.output, renamed = name, None
-        ours, theirs = (said("an output") if name in side.outputs else None for side in (a, b))
-        walker.add((), ours, theirs, "whole", "only one side has this output")
-    same_bytes = a.outputs.keys() == b.outputs.keys() and all(
-        is_raw_equal(output, b.outputs[name]) for name, output in a.outputs.items()
-    )
-    identical, groups = _is_identical(pair, walker), grouped(walker.found)
-    notes = [*walker.notes, *_idle_masks(typed, judge(), a, b)]
-    if a.run and b.run and not pair.procedure and a.run.masks != b.run.masks:
-        notes.insert(0, f"their masks differ; these are those of {a.label}")
-    if identical and mask_set.masks != mask_set.tolerances and not same_bytes:
-        notes += _mostly_hidden(judge(), a)
-    parted = parting(groups)
-    result = DiffResult(
-        code=exit_code(identical),
-        identical=identical,
-        same_bytes=same_bytes,
-        exact=not mask_set.tolerances,
-        first=groups[0].output if groups else None,
-        groups=differences.group_infos(groups),
-        truncated=is_truncated,
-        relabelling=renamed,
-        against=_against(pair) if to_input else None,
-        notes=notes,
-        parting=_parting_info(parted) if parted else None,
-    )
-    result.lines = list(_lines(result, pair, groups, parted, is_relabelled=bool(id_paths)))
-    return result
-
-
-def _walk(
-    pair: _Pair, judge: Judge, id_paths: Relabel | None
-) -> tuple[Walker, dict[str, str] | None]:
-    """Return the differences, and the renaming of IDs that leaves none, if one was found."""
-    a, b, mask_set = pair.a, pair.b, pair.mask_set
-    if not id_paths:
-        still_open = unsettled(a.outputs, a.run, b.run, mask_set) if a.run and b.run else a.outputs
-        return compare(judge, still_open, b.outputs), None
-    try:
-        found = relabel(mask_set, pair.operands.fetch, id_paths, a.outputs, b.outputs)
-    except NotKept:
-        cause = "--relabel needs the bytes of both sides, and they are not kept here"
-        raise Problem(cause) from None
-    return found.walker, found.names
-
-
-def _is_identical(pair: _Pair, walker: Walker) -> bool | None:
-    """Return None if only bytes that are not kept differ, and no digest speaks for these masks."""
-    if not walker.found:
-        return True
-    masks = masks_id(pair.mask_set)
-    if not pair.mask_set.decodes or all(s.run and s.run.masks == masks for s in (pair.a, pair.b)):
-        return False
-    return None if all(found.note == NOT_KEPT for found in walker.found) else False
-
-
-def _against(pair: _Pair) -> AgainstInfo | None:
-    name = next(iter(pair.a.outputs))
-    if name in pair.mask_set.against:
-        with suppress(NotKept):
-            sides = pair.a.outputs[name], pair.b.outputs[name]
-            broken = against.check(pair.mask_set, name, *sides, pair.operands.fetch).complaints
-            return AgainstInfo(not broken, broken)
-    return None
-
-
-def _idle_masks(idle: list[str], judge: Judge, *sides: Operand) -> list[str]:
-    read = set()
-    try:
-        for name, output in (pair for side in sides for pair in side.outputs.items()):
-            if idle:
-                read.add(judge.output(name, output).decoder)
-                idle = [key for key in idle if not judge.hits[key]]
-    except NotKept:
-        return []
-    how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
-    nearest = idle_masks.hints(idle, judge.mask_set, sides[0].outputs, judge.fetch)
-    hints = {key: f"; {hint}" for key, hint in nearest.items()}
-    return [f"mask {key} matched nothing{how}{hints.get(key, '')}" for key in idle]
-
-
-def _mostly_hidden(judge: Judge, side: Operand) -> list[str]:
-    try:
-        judged = {name: judge.output(name, output) for name, output in side.outputs.items()}
-    except NotKept:
-        return []
-    return [
-        f"the masks hide {out.hidden} of {count(out.leaves, 'leaf')} in {name}"
-        for name, out in judged.items()
-        if out.hidden * 2 > out.leaves
-    ]
-
-
-def _lines(
-    result: DiffResult,
-    pair: _Pair,
-    groups: list[Group],
-    parted: Parting | None,
-    is_relabelled: bool,
-) -> Iterator[Line]:
-    yield from (yellow(f"note: {text}") for text in result.notes)
-    outputs, masks = list(pair.a.outputs), len(pair.mask_set.masks)
-    between = f"{pair.a.label} and {pair.b.label}"
-    if masks:
-        between += f", under {count(masks, 'mask')}"
-    if result.relabelling and result.identical:
-        renamed = listed(differences.renamings(result.relabelling), _MOST_NAMES)
-        yield green(f"identical modulo {renamed}: {between}")
-    elif result.identical:
-        near = "" if result.exact or result.same_bytes else " within tolerance"
-        yield green(f"identical{near}: {between}")
-        if is_relabelled and not result.same_bytes:
-            yield "No ID had to be renamed."
-        elif not (result.same_bytes or masks):
-            yield 'Their data agrees and their bytes do not. In a run, that takes decode = "auto".'
-    elif result.identical is None:
-        yield yellow(f"cannot tell: {between}: the bytes are not kept here")
-    else:
-        least = "at least " if result.truncated else ""
-        total = f"{least}{sum(found.count for found in groups):,}"
-        where = f", first in output {result.first}" if len(outputs) > 1 else ""
-        yield red(f"differ: {between}, in {total} {'place' if total == '1' else 'places'}{where}")
-        yield from differences.parting_lines(parted, named=len(outputs) > 1)
-        if is_relabelled:
-            yield "No one renaming of the IDs makes them identical. With the nearest, this is left:"
-    is_one = all([found.output] == outputs for found in groups)
-    yield from differences.group_lines(groups, differences.MOST_IN_A_DIFF, named=not is_one)
-    if result.truncated:
-        yield f"The comparison stopped after {MOST:,} differences."
-    if result.against:
-        broken = [red(f"against: {text}") for text in result.against.broken]
-        yield from paragraph(*broken or [green("against: each of these changes is as declared")])
-    elif not is_relabelled:
-        noise = [one for one in groups if not doubt_about(one) or one.cause is Cause.FLOAT]
-        yield from paste.paste_lines(noise, pair.procedure, outputs)
-
-
-def _parting_info(found: Parting) -> PartingInfo:
-    growth = [PointInfo(point.item, point.leaves, point.absolute) for point in found.points]
-    return PartingInfo(found.output, found.first, growth)
+    judging = procedure.judging if procedure else None
+    is_other = judging and (judging.names_its_set or judging.masks != run.mask_set.masks)
+    return SETS[-1] if is_other else named_by(run.mask_set.decoders)

@@ -26,8 +26,7 @@ from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
 from ledgerd.records.model import Output, Row, Run, as_list
 from ledgerd.render import runs
-from ledgerd.render.lines import Grid, Line, green, paragraph, yellow
-from ledgerd.render.markdown import escaped, markdown_table
+from ledgerd.render.lines import Grid, Line, escaped, green, markdown_table, paragraph, yellow
 from ledgerd.render.result import Result
 from ledgerd.repo import remote
 from ledgerd.rules.state import State, commits_since

@@ -27,9 +27,8 @@ from ledgerd.queries.reliance import Answer, ProcedureCall, Question, code_of
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
 from ledgerd.render.lines import Line, Styled, green, red, yellow
-from ledgerd.render.markdown import with_summary
 from ledgerd.render.masks import tolerance_remarks
-from ledgerd.render.result import Result
+from ledgerd.render.result import Result, with_summary
 from ledgerd.repo.hooks import BranchLedger
 from ledgerd.system.files import is_inside
 

@@ -15,12 +15,13 @@ from ledgerd.base.text import count, short, visible
 from ledgerd.commands import options
 from ledgerd.commands.report import pages, search, subject
 from ledgerd.commands.table import columns, entries, forms
+from ledgerd.queries import changes
 from ledgerd.queries.claims import findings_about
 from ledgerd.queries.lineage import LineageGraph
 from ledgerd.queries.survey import Item, Survey, survey, tally
 from ledgerd.records.ids import sha256
+from ledgerd.render import claim_tables, differences, masks, runs
 from ledgerd.render.result import Result
-from ledgerd.render.runs import call_of
 from ledgerd.rules.dissent import counted_runs
 from ledgerd.rules.standing import Standing
 from ledgerd.store.kept import Kept
@@ -30,7 +31,11 @@ _FILES = Path(__file__).parent / "files"
 _MARK = ".ledgerd-report"
 _FOLDERS = ("subjects", "procedures", "findings", "badges", "search")
 _OWN_NAME = re.compile(rf"({'|'.join(_FOLDERS)})/[\w.-]+\.(html|svg)")
-_MOST_FINDINGS = 200
+_FILTERS = (
+    *(short, count, runs.call_of, runs.claim_of, runs.source_text, masks.bounds_text),
+    *(differences.cause_text, differences.remark, claim_tables.need_text, changes.described),
+    *(columns.output_text, subject.later_signers),
+)
 
 
 class ReportResult(Result):
@@ -106,9 +111,11 @@ class _Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._jinja.filters |= {"short": short, "count": count, "file_name": _file_name}
+        self._jinja.filters |= {text.__name__: text for text in _FILTERS}
+        self._jinja.filters |= {"file_name": _file_name, "leading_item": self._leading_item}
         self._jinja.globals |= {"root": found.root, "tip": found.tip, "at": found.state.commit}
         self._table = entries.table_info(found)
+        self._entries = {one.id: one for one in self._table.rows + self._table.not_certified}
         self._dossiers = {one.subject: one for one in found.state.dossiers()}
         self._findings = findings_about(found.state)
         self._by_subject: dict[str, list[Item]] = defaultdict(list)
@@ -122,6 +129,7 @@ class _Site:
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Yield the name and the text of each file. The first page is the last."""
+        found = self._found
         for name in ("style.css", "search.js", "title.js"):
             yield name, (_FILES / name).read_text("utf-8")
         for form in ("md", "csv", "json"):
@@ -131,8 +139,14 @@ class _Site:
         yield from self._procedures()
         for one in self._findings:
             yield f"findings/{one.id}.html", self._render("finding.html", **pages.finding_page(one))
-        yield "signers.html", self._render("signers.html", up="", **pages.signers_page(self._found))
-        yield from self._index()
+        yield "signers.html", self._render("signers.html", up="", **pages.signers_page(found))
+        rows = search.listing(found, self._entries, self._dossiers)
+        yield "rows.js", f"window.ledgerRows = {json.dumps(rows)};\n"
+        for digit, part in search.hashes(found, rows, self._dossiers).items():
+            yield f"search/{digit}.js", f'window.ledgerHashes["{digit}"] = {json.dumps(part)};\n'
+        counts = Counter(row["standing"] for row in rows)
+        about = {"badges": self._badges, "findings": self._findings, "commits": len(found.line)}
+        yield "index.html", self._render("index.html", up="", counts=counts, **about)
 
     def _render(self, template: str, up: str = "../", **values: Any) -> str:
         return self._jinja.get_template(template).render(values, up=up) + "\n"
@@ -140,26 +154,22 @@ class _Site:
     def _subjects(self) -> Iterator[tuple[str, str]]:
         graph = LineageGraph(list(self._dossiers.values()))
         upstream, cited = entries.upstream_notes(self._found), defaultdict(list)
-        for summary in map(pages.finding_summary, self._findings):
-            for side in summary["sides"]:
-                cited[side["subject"]].append(summary)
-        by_id = {one.id: one for one in self._table.rows + self._table.not_certified}
+        for finding in self._findings:
+            for row in finding.rows:
+                cited[row.subject].append(finding)
         for key, dossier in self._dossiers.items():
-            claims = [(item, by_id[item.id]) for item in self._by_subject[key]]
-            picture = subject.nearby(graph, key)
-            steps = {k: self._step(k) for layer in (picture or {}).get("layers", ()) for k in layer}
-            about = subject.page(dossier, claims, self._kept)
-            about |= {"picture": picture, "steps": steps}
+            about = subject.page(dossier, self._by_subject[key], self._entries, self._kept)
+            about["picture"] = subject.nearby(graph, key)
             about |= {"upstream": upstream.get(key, []), "findings": cited[key]}
             yield f"subjects/{key}.html", self._render("subject.html", **about)
 
-    def _step(self, key: str) -> dict[str, str]:
+    def _leading_item(self, key: str) -> Item:
+        """Return the item that says most of this subject today."""
+        dossier = self._dossiers[key]
         live = [one for one in self._by_subject[key] if one.standing != Standing.WITHDRAWN]
         certified = [one for one in live if one.standing == Standing.CERTIFIED]
-        best = next(iter(certified or live[::-1]), None)
-        record = best.record if best else self._dossiers[key].first_run
-        about = {"id": best.id if best else key, "standing": best.standing if best else "unclaimed"}
-        return about | {"name": call_of(record), "route": record.route}
+        unclaimed = Item(key, "unclaimed", dossier.first_run, dossier, [])
+        return next(iter(certified or live[::-1]), unclaimed)
 
     def _procedures(self) -> Iterator[tuple[str, str]]:
         """Yield a page and a badge for each name that a procedure has had."""
@@ -176,20 +186,6 @@ class _Site:
             yield f"badges/{file}.svg", self._render("badge.svg", **drawn)
             about = pages.procedure_page(name, cases[name], controls[name])
             yield f"procedures/{file}.html", self._render("procedure.html", badge=drawn, **about)
-
-    def _index(self) -> Iterator[tuple[str, str]]:
-        rows = search.listing(self._found, self._table, self._dossiers)
-        yield "rows.js", f"window.ledgerRows = {json.dumps(rows)};\n"
-        for digit, part in search.hashes(self._found, rows, self._dossiers).items():
-            yield f"search/{digit}.js", f'window.ledgerHashes["{digit}"] = {json.dumps(part)};\n'
-        about = {
-            "counts": Counter(row["standing"] for row in rows),
-            "badges": self._badges,
-            "findings": [*map(pages.finding_summary, self._findings[-_MOST_FINDINGS:])],
-            "more_findings": max(len(self._findings) - _MOST_FINDINGS, 0),
-            "commits": len(self._found.line),
-        }
-        yield "index.html", self._render("index.html", up="", **about)
 
 
 def _file_name(procedure: str) -> str:

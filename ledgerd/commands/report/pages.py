@@ -12,7 +12,6 @@ from rich.cells import cell_len, chop_cells
 from ledgerd.actions.new_ledger import THRESHOLDS
 from ledgerd.base.text import clip
 from ledgerd.commands.table import columns
-from ledgerd.commands.table.columns import output_text
 from ledgerd.queries import changes
 from ledgerd.queries.claims import FindingStatus
 from ledgerd.queries.subjects import FAILED, UNREPEATED
@@ -21,12 +20,12 @@ from ledgerd.records import codec, sshsig
 from ledgerd.records.gitobjects import LedgerCommit
 from ledgerd.records.model import MAX_LEAVES, Policy, Run
 from ledgerd.render import claim_tables
-from ledgerd.render.runs import claim_of, source_text
+from ledgerd.render.runs import source_text
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
 
-_MOST_CASES, _MOST_HISTORIES, _MOST_STEPS = 1000, 100, 100
+_MOST_CASES = 1000
 _COLOURS = {"green": "#1a7f37", "red": "#cf222e", "amber": "#9a6700", "grey": "#57606a"}
 _DARK = "#3d444d"
 _CELL, _MARGIN, _HEIGHT = 6.6, 7, 20
@@ -38,60 +37,39 @@ def procedure_page(
     name: str, cases: list[columns.SubjectValues], controls: Sequence[Run]
 ) -> dict[str, Any]:
     """Return the values of `procedure.html`: its cases as a table, and each over its commits."""
-    every = columns.lines_of(name, cases)
+    every, by_case = columns.lines_of(name, cases), defaultdict(list)
     lines = every[:_MOST_CASES]
-    histories = list(_histories(controls))
+    for run in sorted(controls, key=lambda run: run.at):
+        if run.source and run.source.commit:
+            by_case[run.route, changes.case_of(run)].append(run)
+    histories = ((made[-1], list(_steps(made))) for made in by_case.values())
     return {
         "name": name,
         "dimensions": [*dict.fromkeys(key for line, _ in lines for key in line.dimensions)],
         "outputs": [*dict.fromkeys(key for line, _ in lines for key in line.outputs)],
-        "lines": [
-            {"line": line, "item": item, "source": _source(item.dossier.runs[item.runs[0]])}
-            for line, item in lines
-        ],
+        "lines": lines,
         "more": len(every) - len(lines),
-        "histories": histories[-_MOST_HISTORIES:],
-        "more_histories": max(len(histories) - _MOST_HISTORIES, 0),
+        "histories": [(last, steps) for last, steps in histories if len(steps) > 1],
     }
 
 
-def _source(run: Run) -> str:
-    return source_text(run.source) if run.source else ""
-
-
-def _histories(controls: Sequence[Run]) -> Iterator[dict[str, Any]]:
-    by_case = defaultdict(list)
-    for run in sorted(controls, key=lambda run: run.at):
-        if run.source and run.source.commit:
-            by_case[run.route, changes.case_of(run)].append(run)
-    for made in by_case.values():
-        steps = list(_steps(made))
-        if len(steps) > 1:
-            more = max(len(steps) - _MOST_STEPS, 0)
-            yield {"name": claim_of(made[-1]), "steps": steps[more:][::-1], "more": more}
-
-
-def _steps(runs: list[Run]) -> Iterator[dict[str, Any]]:
-    """Yield one for each commit, subject and mask set, in the order that they were first run."""
+def _steps(runs: list[Run]) -> Iterator[tuple[list[Run], str]]:
+    """Yield the runs of each commit, subject and mask set in turn, with what changed there."""
     groups = defaultdict(list)
     for run in runs:
-        groups[_source(run), run.subject, run.masks].append(run)
+        groups[source_text(run.source), run.subject, run.masks].append(run)
     before = None
-    for (source, subject, _), group in groups.items():
-        outcomes = [*dict.fromkeys(run.outcome for run in group)]
-        if outcomes == [None]:
-            change = "failed"
-        elif outcomes[1:]:
-            change = "its runs disagree"
+    for group in groups.values():
+        if len({run.outcome for run in group}) > 1:
+            yield group, "its runs disagree"
+        elif not group[0].outcome:
+            yield group, "failed"
         else:
-            change, before = _change(before, group[0]), group[0]
-        about = {"source": source, "subject": subject, "at": group[0].at, "runs": len(group)}
-        yield about | {"outcomes": [*filter(None, outcomes)], "change": change}
+            yield group, _change(before, group[0]) if before else ""
+            before = group[0]
 
 
-def _change(before: Run | None, after: Run) -> str:
-    if not before:
-        return ""
+def _change(before: Run, after: Run) -> str:
     # Under a tolerance, each subject has a reference of its own.
     has_other_reference = before.mask_set.tolerances and before.masks != after.masks
     if has_other_reference or not findings.judges_alike(before.mask_set, after.mask_set):
@@ -136,36 +114,15 @@ def _laid_out(parts: list[tuple[str, str]]) -> dict[str, Any]:
     return {"boxes": boxes, "width": width, "height": y or _HEIGHT, "margin": _MARGIN}
 
 
-def finding_summary(status: FindingStatus) -> dict[str, Any]:
-    """Return the values of a finding's line in a list of findings."""
-    record, rows = status.record, status.rows
-    keys = (record.base, record.other.row)
-    return {
-        "id": status.id,
-        "record": record,
-        "standing": str(status.standing),
-        "sides": [
-            {"id": key, "subject": row.subject, "name": claim_of(row)}
-            for key, row in zip(keys, rows, strict=True)
-        ],
-        "changes": changes.described(*(row.definition for row in rows)),
-    }
-
-
 def finding_page(status: FindingStatus) -> dict[str, Any]:
     """Return the values of `finding.html`."""
-    record, sides = status.record, findings.sides(status.dossier, status.record)
-    made = [there.runs[there.rows[key].evidence[0]] for there, key in sides]
-    changed = changes.between(*(row.definition for row in status.rows))
-    return finding_summary(status) | {
-        "changed": [
-            (one.label, *("(none)" if text is None else text for text in (one.was, one.now)))
-            for one in changed
-        ],
-        "outputs": {n: [output_text(run.outputs[n]) for run in made] for n in record.compared},
-        "remarks": [*claim_tables.finding_remarks(status)],
-        "is_exact": not status.rows[0].mask_set.tolerances,
-        "is_cut": len(record.leaves) == MAX_LEAVES,
+    sides = findings.sides(status.dossier, status.record)
+    return {
+        "finding": status,
+        "runs": [there.runs[there.rows[key].evidence[0]] for there, key in sides],
+        "changed": changes.between(*(row.definition for row in status.rows)),
+        "remarks": claim_tables.finding_remarks(status),
+        "is_cut": len(status.record.leaves) == MAX_LEAVES,
     }
 
 

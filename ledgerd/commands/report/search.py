@@ -6,7 +6,7 @@ from typing import Any
 
 from ledgerd.base.text import visible
 from ledgerd.commands.report.subject import later_signers
-from ledgerd.commands.table import entries
+from ledgerd.commands.table.entries import TableEntry
 from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
@@ -24,12 +24,11 @@ _RANKS = {name: rank for rank, name in enumerate([*_IN_DOUBT, "", "unclaimed", "
 
 
 def listing(
-    found: Survey, table: entries.TableInfo, dossiers: Mapping[str, Dossier]
+    found: Survey, entries: Mapping[str, TableEntry], dossiers: Mapping[str, Dossier]
 ) -> list[_Listed]:
     """Return the lines of the first page. What is in doubt comes first, and then the newest."""
-    items = {item.id: item for item in found.items}
-    every = [(one.at, _claimed(one, items[one.id])) for one in table.rows + table.not_certified]
-    certified = {(row["subject"], row["route"]): row for _, row in every[: len(table.rows)]}
+    every = [(item.record.at, _claimed(entries[item.id], item)) for item in found.items]
+    certified = {(r["subject"], r["route"]): r for _, r in every if r["standing"] == "certified"}
     for dossier in dossiers.values():
         for one in waiting_of(dossier):
             note = claim_tables.need_text(one)
@@ -55,7 +54,7 @@ def _bare(key: str, standing: str, run: Run) -> _Listed:
     return about | {"route": run.route, "procedure": call_of(run)}
 
 
-def _claimed(one: entries.TableEntry, item: Item) -> _Listed:
+def _claimed(one: TableEntry, item: Item) -> _Listed:
     ran = []
     if isinstance(item.status, RowStatus):
         ran += [f"commit {source_cell(item.status)}"] if one.source else []
@@ -64,15 +63,15 @@ def _claimed(one: entries.TableEntry, item: Item) -> _Listed:
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
         "tag": "" if one.exact else "within tolerance",
-        "procedure": entries.procedure_text(one),
-        "inputs": entries.input_texts(one, 12),
-        "outputs": entries.output_texts(one, 12),
+        "procedure": one.procedure_text(),
+        "inputs": one.input_texts(),
+        "outputs": one.output_texts(),
         "signers": [*one.signers, *later_signers(item)],
         "masks": [f"{account.key} {account.why}" for account in one.masks],
-        "judging": entries.judging_texts(one),
+        "judging": one.judging_texts(),
         "ran": [*ran, "sandbox"] if one.sandbox else ran,
         "note": one.cause or "; ".join(one.notes),
-        "facts": entries.fact_texts(one),
+        "facts": one.fact_texts(),
     }
 
 

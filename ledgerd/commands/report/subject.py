@@ -3,16 +3,14 @@
 import base64
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import structs
-
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import by_number, clip, short
-from ledgerd.commands.table import entries
 from ledgerd.commands.table.columns import output_text
+from ledgerd.commands.table.entries import TableEntry
 from ledgerd.explain.comparison import NOT_KEPT
 from ledgerd.explain.groups import Group
 from ledgerd.explain.parting import parting
@@ -21,14 +19,14 @@ from ledgerd.formats.nodes import Undecodable
 from ledgerd.formats.parts import parts_of
 from ledgerd.formats.sets import named_by
 from ledgerd.queries import instruments, kept_bytes
-from ledgerd.queries.claims import RowStatus, Waiting, waiting_of
+from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.lineage import LineageGraph, Link
 from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
-from ledgerd.render import claim_tables, differences, fields
-from ledgerd.render.masks import MaskInfo, bounds_text
-from ledgerd.render.runs import claim_of, source_text
+from ledgerd.render import differences, fields
+from ledgerd.render.masks import MaskInfo
+from ledgerd.render.runs import claim_of
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -45,17 +43,18 @@ _MOST_IMAGES, _LARGEST_IMAGE = 3, 1 << 20
 
 
 def page(
-    dossier: Dossier, claims: list[tuple[Item, entries.TableEntry]], kept: Kept | None
+    dossier: Dossier, items: list[Item], entries: Mapping[str, TableEntry], kept: Kept | None
 ) -> dict[str, Any]:
     """Return the values of `subject.html` that the subject alone decides."""
-    items = [item for item, _ in claims]
     if kept:
         kept = kept_bytes.PublicKept(kept, kept_bytes.private_in(dossier, kept))
-    first, judged = dossier.first_run, _outcomes(dossier, items)
-    definition = fields.of_subject(first.definition, first.sources)
+    first, live = dossier.first_run, [one for one in items if one.standing != Standing.WITHDRAWN]
+    judged = {key: run.outcome for key, run in dossier.runs.items()}
+    # Under the last claim's masks, lest an older run seem to dissent.
+    judged |= next((item.status.member_of for item in live[::-1] if item.status), {})
     outcomes = Counter(filter(None, judged.values()))
     # A is what a row claims, however many runs dissent.
-    rows = (item.record for item in items[::-1] if item.standing != Standing.WITHDRAWN)
+    rows = (item.record for item in live[::-1])
     claimed = [row.outcome for row in rows if isinstance(row, Row) and row.outcome in outcomes]
     ranked = dict.fromkeys([*claimed, *(outcome for outcome, _ in outcomes.most_common())])
     ranks = {outcome: rank for rank, outcome in enumerate(ranked)}
@@ -69,20 +68,13 @@ def page(
         "subject": dossier.subject,
         "titles": [*dict.fromkeys(map(claim_of, labels))],
         "procedures": [*dict.fromkeys(one.procedure for one in labels)],
-        "waiting": [*map(_waiting, waiting_of(dossier))],
-        "definition": [(name, text) for name, text in definition if text],
-        "claims": [_claim(item, entry, kept) for item, entry in claims],
+        "waiting": list(waiting_of(dossier)),
+        "definition": fields.of_subject(first.definition, first.sources),
+        "claims": [_claim(item, entries[item.id], kept) for item in items],
         "runs": [run for run in runs if run["id"] in shown],
         "total": len(runs),
         "outcomes": [{"id": key, "count": outcomes[key], **_look(ranks[key])} for key in ranks],
     }
-
-
-def _outcomes(dossier: Dossier, items: list[Item]) -> dict[str, str | None]:
-    """Return each run's outcome under the last claim's masks, lest an older one seem to dissent."""
-    found = {key: run.outcome for key, run in dossier.runs.items()}
-    live = [item.status for item in items if item.standing != Standing.WITHDRAWN and item.status]
-    return found | live[-1].member_of if live else found
 
 
 def _look(rank: int) -> dict[str, str]:
@@ -105,32 +97,30 @@ def _run(
     return {
         "id": key,
         "run": run,
-        "host": run.conditions.get("node") or run.conditions.get("host", ""),
         "notes": notes,
-        "source": source_text(run.source, 8) if run.source else "",
         "is_apart": bool(run.instrument or aside),
         **(_look(ranks[outcome]) if outcome else look),
     }
 
 
-def _waiting(one: Waiting) -> dict[str, Any]:
-    return {"one": one, "title": claim_of(one.record), "needs": claim_tables.need_text(one)}
-
-
-def _claim(item: Item, found: entries.TableEntry, kept: Kept | None) -> dict[str, Any]:
-    first = item.dossier.runs[item.runs[0]]
-    samples = {one.key: _hidden(one, first, kept) if kept else [] for one in found.masks}
-    said = item.status.verdicts if isinstance(item.status, RowStatus) else None
-    return structs.asdict(found) | {
-        "masks": [structs.asdict(one) | {"samples": samples[one.key]} for one in found.masks],
-        "outputs": entries.output_texts(found, 12),
-        "facts": entries.fact_texts(found),
-        "variation": instruments.variation(item.dossier, said) if said else None,
-        "title": claim_of(item.record),
-        "judging": entries.judging_texts(found),
-        "bounds": [*map(bounds_text, item.record.mask_set.tolerances.values())],
-        "later": later_signers(item),
-        **_diffs(item, kept),
+def _claim(item: Item, entry: TableEntry, kept: Kept | None) -> dict[str, Any]:
+    """Return an item's section, with a diff for each outcome that is not its first."""
+    dossier, status = item.dossier, item.status
+    runs, is_row = dossier.runs, isinstance(status, RowStatus)
+    first = next((key for key in item.runs if runs[key].outcome), None)
+    against = status.dissent if status else []
+    distinct: dict[str | None, str] = {}
+    for key in against if is_row else against + item.runs:
+        distinct.setdefault(runs[key].outcome or runs[key].cause, key)
+    distinct.pop(runs[first].outcome if first else None, None)
+    diffs = [_diff(item, first, key, kept) for key in list(distinct.values())[:_MOST_DIFFS]]
+    return {
+        "item": item,
+        "entry": entry,
+        "samples": {one.key: _hidden(one, runs[item.runs[0]], kept) for one in entry.masks},
+        "variation": instruments.variation(dossier, status.verdicts) if status and is_row else None,
+        "diffs": diffs,
+        "more_diffs": len(distinct) - len(diffs),
     }
 
 
@@ -141,9 +131,9 @@ def later_signers(item: Item) -> list[str]:
     return sorted(agreeing - {runs[key].signer for key in item.runs})
 
 
-def _hidden(account: MaskInfo, run: Run, kept: Kept) -> list[str]:
+def _hidden(account: MaskInfo, run: Run, kept: Kept | None) -> list[str]:
     """Return some values that a mask hid. Of a pattern, whole leaves would mislead."""
-    if account.action != "ignore" or not account.leaves:
+    if not (kept and account.action == "ignore" and account.leaves):
         return []
     found: list[str] = []
     with suppress(ValueError, NotKept, Undecodable, Problem):  # The page does without samples.
@@ -157,55 +147,29 @@ def _hidden(account: MaskInfo, run: Run, kept: Kept) -> list[str]:
     return found[:_MOST_VALUES]
 
 
-def _diffs(item: Item, kept: Kept | None) -> dict[str, Any]:
-    """Return a diff for each outcome that is not the first, and the number that are left out."""
-    runs, status = item.dossier.runs, item.status
-    is_row, against = isinstance(status, RowStatus), status.dissent if status else []
-    first = next((key for key in item.runs if runs[key].outcome), None)
-    distinct: dict[str | None, str] = {}
-    for key in against if is_row else against + item.runs:
-        distinct.setdefault(runs[key].outcome or runs[key].cause, key)
-    distinct.pop(runs[first].outcome if first else None, None)
-    shown = []
-    for key in [*distinct.values()][:_MOST_DIFFS]:
-        one: dict[str, Any] = {"id": key, "run": runs[key], "sides": None}
-        if first and runs[key].outcome:
-            sides = [f"run {short(k)} of {runs[k].signer}" for k in (first, key)]
-            one["sides"] = [f"{'The row' if is_row else 'First'}: {sides[0]}", f"This: {sides[1]}"]
-            one |= _between(item, runs[first], runs[key], kept)
-        shown.append(one)
-    return {"diffs": shown, "more_diffs": len(distinct) - len(shown)}
-
-
-def _between(item: Item, first: Run, other: Run, kept: Kept | None) -> dict[str, Any]:
-    groups = []
+def _diff(item: Item, first: str | None, key: str, kept: Kept | None) -> dict[str, Any]:
+    """Return the values of `diff.html`, for the run `key` against the item's `first`."""
+    other, groups = item.dossier.runs[key], []
+    if not (first and other.outcome):
+        return {"id": key, "run": other, "base": None}
+    base = item.dossier.runs[first]
     if kept:
         with suppress(Problem):  # What the records say is shown instead.
-            groups = explain(first, [other], item.record.mask_set, kept, item.dossier)
+            groups = explain(base, [other], item.record.mask_set, kept, item.dossier)
     groups = [group for group in groups if group.example.note != NOT_KEPT]
-    lines = [*map(_line, groups[: differences.MOST_SHOWN])]
-    images, more_images = _images(first, other, groups, kept) if kept else ([], 0)
+    shown, explained = groups[: differences.MOST_SHOWN], {group.output for group in groups}
+    images, more_images = _images(base, other, groups, kept) if kept else ([], 0)
     return {
-        "lines": lines,
-        "more": len(groups) - len(lines),
-        "is_cut": any(line["is_cut"] for line in lines),
-        "unseen": [*_unseen(first, other, {group.output for group in groups})],
+        "id": key,
+        "run": other,
+        "base": f"run {short(first)} of {base.signer}",
+        "lines": [(group, differences.values(group, _WIDTH)) for group in shown],
+        "more": len(groups) - len(shown),
+        "is_cut": any(len(text or "") > _WIDTH for one in shown for text in one.example.shown()),
+        "unseen": _unseen(base, other, explained),
         "plot": _plot(groups),
         "images": images,
         "more_images": more_images,
-    }
-
-
-def _line(group: Group) -> dict[str, Any]:
-    return {
-        "output": group.output,
-        "path": group.path or "(all)",
-        "count": group.count,
-        "first": group.example.pointer if group.example.pointer != group.path else "",
-        "cause": differences.cause_text(group),
-        "remark": differences.remark(group),
-        "sides": differences.values(group, _WIDTH),
-        "is_cut": any(len(text or "") > _WIDTH for text in group.example.shown()),
     }
 
 
@@ -229,15 +193,14 @@ def _plot(groups: list[Group]) -> dict[str, Any] | None:
         return None
     low, high = min(size for _, size in sized), max(size for _, size in sized)
     first, last, span = sized[0][0], sized[-1][0], math.log(high) - math.log(low)
-
-    def place(number: int, size: float) -> tuple[float, float]:
-        across = (number - first.number) / (last.number - first.number)
+    places = []
+    for point, size in sized:
+        across = (point.number - first.number) / (last.number - first.number)
         up = (math.log(size) - math.log(low)) / span if span else 1
         x, y = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
-        return round(x, 1), round(y, 1)
-
+        places.append((round(x, 1), round(y, 1)))
     return {
-        "points": [place(point.number, size) for point, size in sized],
+        "points": places,
         "items": [clip(first.item, 30), clip(last.item, 30)],
         "sizes": [_label(low) if span else "", _label(high)],
         "caption": " ".join(differences.parting_lines(found, named=True)),
@@ -252,12 +215,11 @@ def _images(
     first: Run, other: Run, groups: list[Group], kept: Kept
 ) -> tuple[list[dict[str, Any]], int]:
     """Return the first few PNG files whose pixels differ, and how many more there are."""
-    found = (one for one in groups if one.example.origin and one.example.origin.format == "png")
     files = {
         "/".join(filter(None, [m.output, *(s.key for s in m.path[: m.origin.depth])]))
-        for one in found
+        for one in groups
         for m in one.members
-        if m.origin and m.spread
+        if m.spread and m.origin and m.origin.format == "png"
     }
     shown = []
     with suppress(NotKept):

@@ -11,12 +11,12 @@ from msgspec import Struct, field, structs
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.queries import claims, subjects
 from ledgerd.queries.claims import RowStatus, SetStatus
-from ledgerd.queries.lineage import Doubt, revoked_upstream
+from ledgerd.queries.lineage import revoked_upstream
 from ledgerd.queries.survey import Item, Survey, tally
-from ledgerd.records.model import Claim, Run, as_list
+from ledgerd.records.model import Claim, Revision, Run, as_list
 from ledgerd.render import claim_tables, differences, fields, masks, rows
 from ledgerd.render.masks import MaskInfo, ToleranceInfo
-from ledgerd.render.runs import SourceInfo, TraceInfo, claim_of, source_info
+from ledgerd.render.runs import TraceInfo, claim_of
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
@@ -58,7 +58,7 @@ class TableEntry(Struct):
     facts: dict[str, str | dict[str, str]]
     notes: list[str]
     cause: str | None
-    source: SourceInfo | None
+    source: Revision | None
     trace: TraceInfo | None
     ran: list[str]
     exact: bool
@@ -67,6 +67,42 @@ class TableEntry(Struct):
     fail_on: str | None
     against: dict[str, str]
     sandbox: bool
+
+    def input_texts(self, width: int = 12) -> list[str]:
+        """Return each input with its hash, cut to `width`, as is the ID in an `@ID:OUTPUT`."""
+        long_id = re.compile(rf"^(@\w{{{width}}})\w+:")
+        named = ((long_id.sub(r"\1:", one.source or one.name), one.sha256) for one in self.inputs)
+        return [f"{name} {digest[:width]}" for name, digest in named]
+
+    def output_texts(self, width: int = 12) -> list[str]:
+        if self.kind != "row":
+            return [f"{outcome[:width]} x{number}" for outcome, number in self.outcomes.items()]
+        return [
+            f"{out.name} = {out.value}" if out.value else f"{out.name} {out.digest[:width]}"
+            for out in self.outputs
+        ]
+
+    def procedure_text(self) -> str:
+        pairs = (f"{name}={clip(','.join(as_list(v)), 60)}" for name, v in self.params.items())
+        return " ".join([self.procedure, *pairs])
+
+    def judging_texts(self) -> list[str]:
+        """Return what decides whether its runs agree, beside the masks."""
+        return [
+            *(f"decode {name}: {decoder}" for name, decoder in self.decode.items()),
+            *([f"fail_on {self.fail_on}"] if self.fail_on else []),
+            *(f"{name} is held against {source}" for name, source in self.against.items()),
+        ]
+
+    def signer_texts(self) -> list[str]:
+        return [f"{name} x{number}" for name, number in self.signers.items()]
+
+    def fact_texts(self) -> list[str]:
+        return [
+            f"{name} {path} = {text}" if path else f"{name} = {text}"
+            for name, value in self.facts.items()
+            for path, text in ({"": value} if isinstance(value, str) else value).items()
+        ]
 
 
 class FindingEntry(claim_tables.FindingInfo):
@@ -109,15 +145,14 @@ def table_info(found: Survey) -> TableInfo:
 
 def upstream_notes(found: Survey) -> dict[str, list[str]]:
     """Return, by subject, a note of each input that descends from a revoked key's work."""
-
-    def note(name: str, doubt: Doubt) -> str:
-        step, keys = doubt
-        maker = f"{claim_of(step.record)} ({short(step.id)})"
-        rests = f"which rests on the revoked key of {listed(keys)}"
-        return f"its input {name} descends from {maker}, {rests}"
-
-    every = revoked_upstream(found.state).items()
-    return {subject: [note(*pair) for pair in doubts.items()] for subject, doubts in every}
+    return {
+        subject: [
+            f"its input {name} descends from {claim_of(step.record)} ({short(step.id)}), "
+            f"which rests on the revoked key of {listed(keys)}"
+            for name, (step, keys) in doubts.items()
+        ]
+        for subject, doubts in revoked_upstream(found.state).items()
+    }
 
 
 def _of_share(
@@ -143,6 +178,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         said += upstream
     inputs = sorted(subject.inputs, key=lambda one: one.name not in staged)
     outputs = runs[0].outputs if row else {}
+    sources = rows.sources_of(row) if row else claims.sources_of_runs(runs)
     claim = "row" if row else "outcome-set"
     return TableEntry(
         id=item.id,
@@ -164,7 +200,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         signed_by=record.signer if isinstance(record, Claim) else None,
         masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
         facts=record.facts if isinstance(record, Claim) else {},
-        source=source_info(rows.sources_of(row) if row else claims.sources_of_runs(runs)),
+        source=sources[0] if sources else None,
         trace=rows.row_trace_info(row) if row else None,
         ran=list(rows.what_ran(row)) if row else [],
         exact=not record.mask_set.tolerances,
@@ -227,44 +263,3 @@ def _where(runs: list[Run]) -> Iterator[str]:
             names[name] = f"{name} ({' against '.join(values)})" if any(seen.values()) else name
     if names:
         yield f"runs differ in {listed([*names.values()], 4)}"
-
-
-def input_texts(one: TableEntry, width: int) -> list[str]:
-    """Return each input with its hash, cut to `width`, as is the ID in an `@ID:OUTPUT`."""
-    names = (re.sub(rf"^(@\w{{{width}}})\w+:", r"\1:", i.source or i.name) for i in one.inputs)
-    return [f"{name} {i.sha256[:width]}" for name, i in zip(names, one.inputs, strict=True)]
-
-
-def output_texts(one: TableEntry, width: int) -> list[str]:
-    if one.kind != "row":
-        return [f"{outcome[:width]} x{number}" for outcome, number in one.outcomes.items()]
-    return [
-        f"{out.name} = {out.value}" if out.value else f"{out.name} {out.digest[:width]}"
-        for out in one.outputs
-    ]
-
-
-def procedure_text(one: TableEntry) -> str:
-    pairs = (f"{name}={clip(','.join(as_list(value)), 60)}" for name, value in one.params.items())
-    return " ".join([one.procedure, *pairs])
-
-
-def judging_texts(one: TableEntry) -> list[str]:
-    """Return what decides whether its runs agree, beside the masks."""
-    return [
-        *(f"decode {name}: {decoder}" for name, decoder in one.decode.items()),
-        *([f"fail_on {one.fail_on}"] if one.fail_on else []),
-        *(f"{name} is held against {source}" for name, source in one.against.items()),
-    ]
-
-
-def signer_texts(one: TableEntry) -> list[str]:
-    return [f"{name} x{number}" for name, number in one.signers.items()]
-
-
-def fact_texts(one: TableEntry) -> list[str]:
-    return [
-        f"{name} {path} = {text}" if path else f"{name} = {text}"
-        for name, value in one.facts.items()
-        for path, text in ({"": value} if isinstance(value, str) else value).items()
-    ]

@@ -12,18 +12,21 @@ import msgspec
 from msgspec import structs
 
 from ledgerd.base.text import count, listed, short, visible
-from ledgerd.commands.table import entries
 from ledgerd.commands.table.columns import NUMBER, ColumnsInfo, LineInfo, SpreadInfo
+from ledgerd.commands.table.entries import TableEntry, TableInfo
 from ledgerd.render import masks
-from ledgerd.render.markdown import Cells, escaped, markdown_table
+from ledgerd.render.lines import Cells, escaped, markdown_table
 
-_WIDTH = 12
 _FORMULA = re.compile(r"""\s*[=+\-@\uff1d\uff0b\uff0d\uff20]""")
 _CSV_COLUMNS = (
     *("id", "kind", "standing", "input", "procedure", "route", "outputs", "processes"),
     *("evidence", "signers", "masks", "facts", "notes", "cause", "subject", "at_commit", "tip"),
     *("ran", "judged_by"),
 )
+_IF_EMPTY = {
+    "Certified": "Nothing is certified.",
+    "Not certified": "Nothing else has failed to repeat.",
+}
 _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
 _LATEX = {sign: f"\\text{name}{{}}" for sign, name in (_NAMED | {"|": "bar"}).items()}
 _LATEX |= {sign: f"\\{sign}" for sign in "#$%&_{}"}
@@ -32,7 +35,7 @@ _LATEX |= {"[": "{[}", "*": "{*}", "\u00b1": "$\\pm$"}
 _FIGURES = SpreadInfo.__struct_fields__
 
 
-def table_text(table: entries.TableInfo | ColumnsInfo, form: str) -> str:
+def table_text(table: TableInfo | ColumnsInfo, form: str) -> str:
     """Return a table as "markdown", "csv" or "json", or one of columns also as "latex"."""
     if form == "json":
         return json.dumps(msgspec.to_builtins(table), indent=2) + "\n"
@@ -50,25 +53,25 @@ def _as_csv(lines: Iterable[Sequence[str]], quote_all: bool = False) -> str:
     return text.getvalue()
 
 
-def _csv_line(one: entries.TableEntry, table: entries.TableInfo) -> list[str]:
+def _csv_line(one: TableEntry, table: TableInfo) -> list[str]:
     lists = {
-        "input": entries.input_texts(one, 64),
-        "outputs": entries.output_texts(one, 64),
+        "input": one.input_texts(64),
+        "outputs": one.output_texts(64),
         "evidence": one.evidence,
-        "signers": entries.signer_texts(one),
+        "signers": one.signer_texts(),
         "masks": map(masks.account_line, one.masks),
-        "facts": entries.fact_texts(one),
+        "facts": one.fact_texts(),
         "notes": one.notes,
         "ran": _ran(one),
-        "judged_by": entries.judging_texts(one),
+        "judged_by": one.judging_texts(),
     }
     cells = structs.asdict(one) | {key: "; ".join(texts) for key, texts in lists.items()}
-    cells |= {"procedure": entries.procedure_text(one), "processes": one.counted}
+    cells |= {"procedure": one.procedure_text(), "processes": one.counted}
     cells |= {"at_commit": table.at, "tip": table.tip}
     return [_no_formula(cells[key] or "") for key in _CSV_COLUMNS]
 
 
-def _ran(one: entries.TableEntry) -> list[str]:
+def _ran(one: TableEntry) -> list[str]:
     return [*one.ran, "in a sandbox"] if one.sandbox else one.ran
 
 
@@ -78,25 +81,7 @@ def _no_formula(text: str) -> str:
     return f"'{shown}" if _FORMULA.match(shown) else shown
 
 
-def _section(
-    title: str, header: Sequence[str], lines: Sequence[Cells], empty: str = ""
-) -> Iterator[str]:
-    if lines or empty:
-        yield from ("", f"## {title}", "", *(markdown_table(header, lines) if lines else [empty]))
-
-
-def _shared_cells(one: entries.TableEntry) -> list[str | list[str]]:
-    inputs, outputs = entries.input_texts(one, _WIDTH), entries.output_texts(one, _WIDTH)
-    return [short(one.id), inputs, entries.procedure_text(one), one.route, outputs, one.counted]
-
-
-def _evidence(one: entries.TableEntry) -> str:
-    return f"{', '.join(entries.signer_texts(one))}: {listed([*map(short, one.evidence)], 3)}"
-
-
-def _markdown(table: entries.TableInfo) -> Iterator[str]:
-    certified, others = table.rows, table.not_certified
-    every = certified + others
+def _markdown(table: TableInfo) -> Iterator[str]:
     yield from ("# Certified runs", "")
     yield f"Verified up to commit `{table.tip}`, in the ledger with root `{table.root}`."
     if table.at != table.tip:
@@ -105,33 +90,43 @@ def _markdown(table: entries.TableInfo) -> Iterator[str]:
         chosen = (f"{key} {', '.join(values)}" for key, values in table.filters.items())
         yield f"Only {escaped('; '.join(chosen))}."
     yield from ("", "A row says that its runs agreed, and that no recorded run says otherwise.")
-    none = "None match the filter." if table.filters else ""
+    for title, header, lines in _sections(table):
+        if lines:
+            yield from ("", f"## {title}", "", *markdown_table(header, lines))
+        elif title in _IF_EMPTY:
+            why = "None match the filter." if table.filters else _IF_EMPTY[title]
+            yield from ("", f"## {title}", "", why)
+
+
+def _sections(table: TableInfo) -> Iterator[tuple[str, Sequence[str], Sequence[Cells]]]:
+    good, every = table.rows, table.rows + table.not_certified
     shared = ("input", "procedure", "route", "outputs", "processes")
-    lines = [[*_shared_cells(one), _evidence(one)] for one in certified]
-    header: Sequence[str] = ("row", *shared, "evidence")
-    yield from _section("Certified", header, lines, none or "Nothing is certified.")
-    ran = [[short(one.id), "; ".join(_ran(one))] for one in certified]
-    yield from _section("What ran", ("row", "source and trace"), ran)
-    notes = [[short(one.id), note] for one in certified for note in one.notes]
-    yield from _section("Notes", ("row", "note"), notes)
-    yield from _section("Masks", ("mask", "rows"), _mask_lines(every))
-    judging = [[short(one.id), text] for one in every for text in entries.judging_texts(one)]
-    yield from _section("Decoders and checks", ("row", "setting"), judging)
-    facts = [[short(one.id), text] for one in every for text in entries.fact_texts(one)]
-    yield from _section("Facts", ("row", "fact"), facts)
-    lines = [[*_shared_cells(one), _standing(one), one.cause or ""] for one in others]
-    header, empty = ("id", *shared, "standing", "cause"), "Nothing else has failed to repeat."
-    yield from _section("Not certified", header, lines, none or empty)
-    lines = [[short(f.id), f.verdict, *f.sides, f.differing, f.standing] for f in table.findings]
-    header = ("finding", "verdict", "from", "to", "differing", "standing")
-    yield from _section("Findings", header, lines)
+    yield "Certified", ("row", *shared, "evidence"), [_markdown_line(one) for one in good]
+    yield "What ran", ("row", "source and trace"), [[short(o.id), "; ".join(_ran(o))] for o in good]
+    yield "Notes", ("row", "note"), [[short(one.id), note] for one in good for note in one.notes]
+    yield "Masks", ("mask", "rows"), _mask_lines(every)
+    judging = [[short(one.id), text] for one in every for text in one.judging_texts()]
+    yield "Decoders and checks", ("row", "setting"), judging
+    yield "Facts", ("row", "fact"), [[short(o.id), text] for o in every for text in o.fact_texts()]
+    others = [_markdown_line(one) for one in table.not_certified]
+    yield "Not certified", ("id", *shared, "standing", "cause"), others
+    findings: list[Cells]
+    findings = [[short(f.id), f.verdict, *f.sides, f.differing, f.standing] for f in table.findings]
+    yield "Findings", ("finding", "verdict", "from", "to", "differing", "standing"), findings
 
 
-def _standing(one: entries.TableEntry) -> str:
-    return f"outcome set, {one.standing}" if one.kind == "outcome-set" else one.standing
+def _markdown_line(one: TableEntry) -> Cells:
+    """Return the entry's cells, which end with its cause if it has one, or else its evidence."""
+    inputs, outputs = one.input_texts(), one.output_texts()
+    cells: Cells = [short(one.id), inputs, one.procedure_text(), one.route, outputs, one.counted]
+    if one.cause is None:
+        runs = listed([short(key) for key in one.evidence], 3)
+        return [*cells, f"{', '.join(one.signer_texts())}: {runs}"]
+    standing = f"outcome set, {one.standing}" if one.kind == "outcome-set" else one.standing
+    return [*cells, standing, one.cause]
 
 
-def _mask_lines(every: list[entries.TableEntry]) -> list[list[str]]:
+def _mask_lines(every: list[TableEntry]) -> list[list[str]]:
     """Return each mask once, with its reason, and every row that it is on."""
     users = defaultdict(list)
     for one in every:
@@ -143,7 +138,12 @@ def _mask_lines(every: list[entries.TableEntry]) -> list[list[str]]:
 
 
 def _columns_text(table: ColumnsInfo, form: str) -> str:
-    header, lines = _header(table, table.outputs), [_cells(table, line) for line in table.lines]
+    header, lines = _header(table, table.outputs), []
+    for line in table.lines:
+        outputs, made = [_rounded(line.outputs.get(n, "")) for n in table.outputs], len(line.rows)
+        counted = str(made) if made == line.subjects else f"{made} of {line.subjects}"
+        last = counted if table.over else listed([short(key) for key in line.rows])
+        lines.append(_cells(table, line, outputs, last))
     note = f"From the ledger at commit {table.at}."
     if table.over:
         note += f" Mean \u00b1 sample standard deviation over {', '.join(table.over)}."
@@ -156,21 +156,16 @@ def _header(table: ColumnsInfo, outputs: list[str]) -> list[str]:
     return ["procedure", *table.dimensions, *outputs, "standing", "n" if table.over else "row"]
 
 
-def _start(table: ColumnsInfo, line: LineInfo) -> list[str]:
-    return [line.procedure, *(line.dimensions.get(name, "") for name in table.dimensions)]
+def _cells(table: ColumnsInfo, line: LineInfo, outputs: list[str], last: str) -> list[str]:
+    dimensions = [line.dimensions.get(name, "") for name in table.dimensions]
+    near = " within tolerance" if line.rows and not line.exact else ""
+    return [line.procedure, *dimensions, *outputs, line.standing + near, last]
 
 
-def _cells(table: ColumnsInfo, line: LineInfo) -> list[str]:
-    values = (line.outputs.get(name, "") for name in table.outputs)
-    outputs = [one if isinstance(one, str) else _rounded(one) for one in values]
-    made = len(line.rows)
-    counted = str(made) if made == line.subjects else f"{made} of {line.subjects}"
-    last = counted if table.over else listed([*map(short, line.rows)])
-    return [*_start(table, line), *outputs, _line_standing(line), last]
-
-
-def _rounded(one: SpreadInfo) -> str:
-    """Return the spread to two digits, and the mean to the same place."""
+def _rounded(one: str | SpreadInfo) -> str:
+    """Return a text as it is, or else the spread to two digits, and the mean to the same place."""
+    if isinstance(one, str):
+        return one
     if not one.sd:
         return f"{one.mean:.12g}" + ("" if one.sd is None else " \u00b1 0")
     places = max(0, 1 - math.floor(math.log10(one.sd)))
@@ -195,7 +190,7 @@ def _columns_csv(table: ColumnsInfo) -> str:
     for line in table.lines:
         cells = [_figure(line.outputs.get(name, ""), figure) for name, figure in columns]
         last = str(len(line.rows)) if table.over else "".join(line.rows)
-        lines.append([*_start(table, line), *cells, _line_standing(line), last])
+        lines.append(_cells(table, line, cells, last))
     return _as_csv([c if NUMBER.fullmatch(c) else _no_formula(c) for c in line] for line in lines)
 
 
@@ -204,7 +199,3 @@ def _figure(value: str | SpreadInfo, name: str) -> str:
         return value if name in ("", "mean") else ""
     figure = getattr(value, name)
     return "" if figure is None else repr(figure)
-
-
-def _line_standing(line: LineInfo) -> str:
-    return f"{line.standing} within tolerance" if line.rows and not line.exact else line.standing
