@@ -20,23 +20,20 @@ Update = tuple[str, str | None, str | None]
 
 def main(hook: str, is_source: bool = False) -> int:
     """Judge the updates on stdin by the rules, or else by the gate. Return the exit code."""
+    lines, passes = [], False
     try:
         updates = _updates(hook, os.fsdecode(sys.stdin.buffer.read()).split("\n"))
-        if is_source and not _gate(updates):
-            print("refused")
-            return 1
         if not is_source:
             _judge(hook, updates)
+        passes = not is_source or _gate(updates)
     except Refusal as refusal:
         lines = refusal_lines(refusal)
     except (Problem, OSError) as error:
         lines = [f"refused, because it cannot be checked: {error}"]
-    else:
-        print("admitted")
-        return 0
-    print("ledgerd:", "\n".join(map(visible, lines)), file=sys.stderr)
-    print("refused")
-    return 1
+    if lines:
+        print("ledgerd:", "\n".join(map(visible, lines)), file=sys.stderr)
+    print("admitted" if passes else "refused")
+    return 0 if passes else 1
 
 
 def _updates(hook: str, lines: Iterable[str]) -> Iterator[Update]:
@@ -73,16 +70,12 @@ def _judge(hook: str, updates: Iterable[Update]) -> None:
     folder = Path(os.environ.get("GIT_DIR", ".")).absolute()
     git = Git.open(home.repository_at(folder) or folder)
     git.require_whole_history()
-    if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
-        git.see_also(quarantine)
-    upstream = Hub(git)
-    if hook == "pre-receive" and upstream.address:
-        raise Refusal(
-            Rule.HISTORY,
-            "this ledger has a hub, so it takes no pushes",
-            f"send your records there: `ledgerd sync {shlex.join(upstream.address.words)}`",
-        )
-    root = upstream.root if hook == "pre-receive" else None
+    git.see_pushed_objects()
+    hub = Hub(git)
+    if hook == "pre-receive" and hub.address:
+        advice = f"send your records there: `ledgerd sync {shlex.join(hub.address.words)}`"
+        raise Refusal(Rule.HISTORY, "this ledger has a hub, so it takes no pushes", advice)
+    root = hub.root if hook == "pre-receive" else None
     for ref, old, new in updates:
         history.check_update(git.objects, ref, old, new, root)
     if hook == "pre-receive":

@@ -1,7 +1,4 @@
-"""Fetches, verifies, makes the pending commits again and pushes, until the hub has them all.
-
-MEND_ What to do about a record that the rules refuse on top of the hub's tip.
-"""
+"""Fetches, verifies, makes the pending commits again and pushes, until the hub has them all."""
 
 import os
 import random
@@ -12,45 +9,20 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledgerd.base.errors import Problem, Refusal, Rule
-from ledgerd.base.text import short
-from ledgerd.host import state_files
+from ledgerd.actions.rebase import Rebaser
+from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host.spool import id_in
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import view
-from ledgerd.records.model import Finding, OutcomeSet, Policy, Record, Row
-from ledgerd.repo import audit, incoming, rebase
+from ledgerd.repo import audit, incoming
 from ledgerd.repo.backoff import PushBackoff
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import CommittedRecord, Hub, HubAddress, find_fork, only_ours
-from ledgerd.repo.rebase import Keyring
 from ledgerd.repo.remote import LostRace, Remote, Unreachable, branch_named, hub_url
 from ledgerd.repo.writer import open_for_writing
 from ledgerd.rules.state import State
 from ledgerd.system import disk
-
-
-def after_refusal_at_hub(ledger: LocalLedger, record: Record, refusal: Refusal) -> str:
-    """The record passed here, so what has changed is the hub's doing."""
-    if refusal.rule is Rule.SIGNATURE:
-        return f"{record.signer} lost that right before this reached the hub; {refusal.advice}"
-    if isinstance(record, Policy):
-        return (
-            "another policy change reached the hub first, and this one was NOT made. Look at "
-            f"`{ledger.command('signer', 'list')}`, and make it again if it is still wanted"
-        )
-    if isinstance(record, Row) and refusal.rule is Rule.DISSENT and refusal.runs:
-        show = ledger.command("show", short(refusal.runs[0]))
-        return f"`{show}` shows that run, and certifying {record.procedure} again says what to do"
-    if isinstance(record, Row):
-        return f"certify {record.procedure} again: its runs are recorded, and still count"
-    if isinstance(record, OutcomeSet):
-        return f"run `ledgerd outcomes` on {record.procedure} again: its runs still count"
-    if isinstance(record, Finding):
-        return "a row that it cites did not land; `ledgerd compare --reuse` cites those that did"
-    return "what it names has changed or is gone; make it again if it is still wanted"
-
 
 DEFAULT_WAIT = 300.0
 _MOST_FAILURES = 3
@@ -85,14 +57,14 @@ def sync(
         own, other = ledger.home.path.resolve(), Path(address.url).resolve()
         if other == own or (other == own.parent and not address.is_beside_project):
             raise Problem(f"{address.url} is this ledger itself. `ledgerd hub PATH` makes a hub.")
-        exchange = Exchange(ledger, git, address, accept=accept, attended=attended)
+        exchange = Exchange(ledger, git, Remote(git, address, attended), accept)
         exchange.run(wait)
     return exchange
 
 
-def hub_address(upstream: Hub, url: str | None, branch: str | None) -> HubAddress | None:
+def hub_address(hub: Hub, url: str | None, branch: str | None) -> HubAddress | None:
     """Return the hub that was typed, or else the remembered one. A new URL starts from main."""
-    known = upstream.address
+    known = hub.address
     if url is None:
         return known and (known if branch is None else HubAddress(known.url, branch_named(branch)))
     typed = typed_address(url, branch)
@@ -129,34 +101,21 @@ class Traffic(Struct):
 class Exchange:
     """One sync. After `run`, its public attributes say how it went."""
 
-    def __init__(
-        self,
-        ledger: LocalLedger,
-        git: Git,
-        address: HubAddress,
-        *,
-        accept: str | None,
-        attended: bool,
-    ) -> None:
-        self.address, self.traffic = address, Traffic()
-        self.refused: list[rebase.RefusedRecord] = []
-        self.duplicates: dict[str, str | None] = {}
-        self.renamed: dict[str, str] = {}
+    def __init__(self, ledger: LocalLedger, git: Git, remote: Remote, accept: str | None) -> None:
+        self.address, self.traffic, self.rebaser = remote.address, Traffic(), Rebaser(ledger, git)
         self.refusal: Refusal | None = None
         self.problem: str | None = None
         self.news: set[str] = set()
         """The subjects of the fetched records. A policy's is empty, and stands for all."""
-        self._ledger, self._git, self._upstream, self._accept = ledger, git, Hub(git), accept
-        self._remote, self._turns = Remote(git, address, attended), PushBackoff(git.objects)
-        self._keyring = Keyring(ledger.key_files(), ledger.progress.secret)
+        self._ledger, self._git, self._hub, self._accept = ledger, git, Hub(git), accept
+        self._remote, self._turns = remote, PushBackoff(git.objects)
         self._most: int | None = None
         """How many runs one push may carry, while a whole backlog keeps losing the race."""
         self._sent: set[str] = set()
-        self._reasons: dict[str, str] = {}
         self._was_reached = False
 
     def run(self, wait: float) -> None:
-        git, upstream = self._git, self._upstream
+        git, hub = self._git, self._hub
         audit.verified_state(git, self._ledger.progress.track)
         try:
             self._repeat(time.monotonic() + wait)
@@ -165,30 +124,30 @@ class Exchange:
         except Problem as error:
             self.problem = str(error)
         trouble = self.refusal.message if self.refusal else self.problem
-        if trouble and upstream.tip:
+        if trouble and hub.tip:
             with suppress(Problem):  # What was verified counts here, though nothing went out.
-                self._rebase(upstream.tip)
+                self.rebaser.rebase(hub.tip)
         self.state = audit.verified_state(git)
         self.held = view.held_records(self._ledger)
         """What cannot be sent yet, and why."""
         # With a key at hand and no reason, it arrived just now, and is for the next sync.
         usual = "" if self._ledger.key_files() else "give its key with --key"
         for key in map(id_in, self._ledger.home.spool.pending()):
-            if why := self._reasons.get(key, usual):
+            if why := self.rebaser.reasons.get(key, usual):
                 self.held[key] = why
-        self.traffic.pending = len(self._unpushed(self.state.commit, upstream.tip)) + len(self.held)
-        if upstream.address == self.address:
-            upstream.note_contact(trouble, stopped=bool(self.refusal))
+        self.traffic.pending = len(self._unpushed(self.state.commit, hub.tip)) + len(self.held)
+        if hub.address == self.address:
+            hub.note_contact(trouble, stopped=bool(self.refusal))
 
     def _repeat(self, deadline: float) -> None:
-        self._flush()
+        self.rebaser.flush()
         # `gate`, or a sync that was killed, may have left main behind. `--accept` redoes only main.
-        git, known = self._git, self._upstream.tip
+        git, known = self._git, self._hub.tip
         ahead = find_fork(git.objects, git.tip(), known).theirs if known else []
         if ahead:
-            self._count([CommittedRecord(git.objects, oid) for oid in ahead])
-            self._rebase(known)
-        if self.address != self._upstream.address:
+            self._count(ahead)
+            self.rebaser.rebase(known)
+        if self.address != self._hub.address:
             self._remote.look()
         losses = failures = 0
         # Courtesy must never be why a sync fails.
@@ -229,7 +188,12 @@ class Exchange:
                 break
             self._wait(pause)
         part = self._slice(base, losses)
-        head = part or self._catch_up(base)
+        if not part:
+            self.rebaser.rebase(base)
+            # The hub may have brought this host's enrolment, and so free what was held.
+            if self.rebaser.flush():
+                self.rebaser.rebase(base)
+        head = part or audit.verified_state(self._git).commit
         if head == seen:
             return True
         line = find_fork(objects, head, base).ours
@@ -254,13 +218,12 @@ class Exchange:
         git, track = self._git, self._ledger.progress.track
         for _ in range(3):
             began = time.monotonic()
-            seen, known = self._remote.fetch(), self._upstream.tip
+            seen, known = self._remote.fetch(), self._hub.tip
             self._was_reached, fetched = True, time.monotonic()
             own = audit.verified_state(git).commit
             base = incoming.believe(git, self.address, own, seen, self._accept, track=track)
             if base and seen:
-                new = find_fork(git.objects, known or own, base).theirs
-                self._count([CommittedRecord(git.objects, oid) for oid in new])
+                self._count(find_fork(git.objects, known or own, base).theirs)
                 self._remember(base)
                 self._turns.saw(base, fetched - began)
             # After a long check, the hub has probably moved again.
@@ -268,7 +231,8 @@ class Exchange:
                 break
         return seen, base
 
-    def _count(self, new: list[CommittedRecord]) -> None:
+    def _count(self, commits: list[str]) -> None:
+        new = [CommittedRecord(self._git.objects, oid) for oid in commits]
         # A push may land, and its answer be lost.
         landed = sum(one.id in self._sent for one in new)
         if landed:
@@ -278,8 +242,8 @@ class Exchange:
         self.news |= {one.subject for one in new}
 
     def _remember(self, tip: str) -> None:
-        self._upstream.tip = tip
-        self._upstream.remember(self.address)
+        self._hub.tip = tip
+        self._hub.remember(self.address)
 
     def _unpushed(self, own: str, hub_tip: str | None) -> list[CommittedRecord]:
         return only_ours(self._git.objects, find_fork(self._git.objects, own, hub_tip))
@@ -293,41 +257,10 @@ class Exchange:
             return None
         ours = self._unpushed(audit.verified_state(self._git).commit, base)
         policy = State(self._git.objects, base).policy
-        runs = [one for one in ours if one.is_run and self._keyring.of(policy, one.signer)]
+        runs = [one for one in ours if one.is_run and self.rebaser.key_of(policy, one.signer)]
         if losses:
             self._most = max((self._most or len(runs)) // 4, _LEAST_SLICE)
         if not self._most or len(runs) <= self._most:
             return None
-        head = rebase.some_runs(self._git, base, self._keyring, runs[: self._most])
+        head = self.rebaser.some_runs(base, runs[: self._most])
         return head if head != base else None
-
-    def _catch_up(self, base: str | None) -> str:
-        self._rebase(base)
-        # The hub may have brought this host's enrolment, and so free what was held.
-        if self._flush():
-            self._rebase(base)
-        return audit.verified_state(self._git).commit
-
-    def _rebase(self, base: str | None) -> None:
-        advise = partial(after_refusal_at_hub, self._ledger)
-        made = rebase.rebase(self._ledger.home, self._git, base, self._keyring, advise)
-        self.refused += made.refused
-        self.duplicates |= made.duplicates
-        for dropped, kept in made.duplicates.items():
-            if kept:
-                state_files.move_invocation(self._ledger.home, dropped, kept)
-
-    def _flush(self) -> int:
-        spool, committed = self._ledger.home.spool, 0
-        if not spool.pending():
-            return 0
-        for file in self._ledger.key_files():
-            try:
-                writer = self._ledger.writer_with(file)
-                committed += writer.flush()
-            except Problem as error:  # A key that cannot sign can still fetch.
-                self._reasons |= {id_in(path): str(error) for path in spool.pending()}
-                continue
-            self._reasons |= {key: why for key, (_, why) in writer.held.items()}
-            self.renamed |= writer.renamed
-        return committed

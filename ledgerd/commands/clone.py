@@ -12,7 +12,7 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count
 from ledgerd.commands import options
 from ledgerd.host import keys
-from ledgerd.host.home import Home, Host, VerifiedTip
+from ledgerd.host.home import Home, Host, NotedTip, VerifiedTip
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup
 from ledgerd.records import sshsig
@@ -80,12 +80,12 @@ def command(
         if name and signer != wanted:
             ledger.progress.note(f"this key is enrolled as {signer}, so that is this host's name")
         git.swap_main(None, state.commit, "ledgerd clone")
-        audit.note_checked(git, state.commit)
+        VerifiedTip(git.path).note_in_ledger(NotedTip(state.commit, git.place))
         audit.publish_signers(git, state, path)
-        upstream, home = Hub(git), Home(git.path)
-        upstream.remember(hub)
-        upstream.root, upstream.tip = line[0], state.commit
-        upstream.note_contact(None)
+        memory, home = Hub(git), Home(git.path)
+        memory.remember(hub)
+        memory.root, memory.tip = line[0], state.commit
+        memory.note_contact(None)
         home.set_host(Host(signer, key))
         saved = old.salvage(home, state, signer, public) if old else None
     enrol = None if signer in state.policy.signers else writer.enrol_line(signer, public)

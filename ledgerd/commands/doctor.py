@@ -127,7 +127,7 @@ def _ledger(ledger: LocalLedger) -> _Exams:
 
 
 def _hooks(ledger: LocalLedger) -> _Exams:
-    faults = hooks.faults(ledger.git)
+    faults = list(hooks.faults(ledger.git))
     state = "warning" if ledger.git.work_tree else "failed"
     for fault in faults:
         force = ["--force"] if fault.needs_force else []

@@ -32,7 +32,10 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?(b?)", re.
 _BLOCK = 4096
 _DAY = 86400
 # Files whose writers take no lock. Each is written in moments.
-_UNLOCKED = (".*.tmp", "spool/*/.*.tmp", "queue/*/.*.tmp", "objects/pack/tmp_*", "objects/??/tmp_*")
+_UNLOCKED = (
+    *(".*.tmp", "spool/*/.*.tmp", "queue/*/.*.tmp"),
+    *("objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/??/tmp_*"),
+)
 
 
 class StoreSizes(Struct):

@@ -1,14 +1,13 @@
 """`mend`: gets back every tip that this host has seen, or says why it cannot."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
-import pygit2
-
-from ledgerd.actions import sync
+from ledgerd.actions.rebase import Rebaser
 from ledgerd.actions.sync import hub_address
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
@@ -19,7 +18,7 @@ from ledgerd.host.home import VerifiedTip
 from ledgerd.ledger import LocalLedger
 from ledgerd.render.lines import Line, green, red, yellow
 from ledgerd.render.result import Result
-from ledgerd.repo import audit, hooks, rebase, salvage, writer
+from ledgerd.repo import audit, hooks, salvage, writer
 from ledgerd.repo.git import SYNCED, Git, ask_git
 from ledgerd.repo.hub import HUB_TIP, OWN_REFS, Hub, HubAddress
 from ledgerd.repo.remote import FETCHED, Remote
@@ -68,9 +67,12 @@ def command(source: str | None, branch: str | None, accept_loss: bool) -> MendRe
                     hooks.install(git)
                     steps.append("installed the hooks")
             audit.publish_signers(git, audit.verified_state(git), git.path)
-        refused = _commit_again(ledger, git) if saved else []
+        rebaser = Rebaser(ledger, git)
+        if saved:  # What has no key waits in the spool, and still withholds a yes.
+            rebaser.flush()
+            rebaser.rebase(git.tip())
 
-    tip = audit.verified_state(git).commit
+    tip, refused = audit.verified_state(git).commit, rebaser.refused
     lines: list[Line] = [*steps]
     if saved:
         lines.append(f"offered the rules {count(saved.records, 'record')} that main had lost")
@@ -94,8 +96,7 @@ class _MainRepair:
         self.steps: list[str] = []
         self._ledger, self._git, self._source, self._spare = ledger, git, source, spare
         self._damaged = sorted(git.path.glob("damaged/*/objects"))
-        donors = [partial(pygit2.Odb, str(folder)) for folder in self._damaged]
-        self._history = HistoryRepair(git, [*donors, self._copy_objects])
+        self._history = HistoryRepair(git, self._donors)
 
     @cached_property
     def _copy(self) -> Git | None:
@@ -109,8 +110,10 @@ class _MainRepair:
             self._ledger.progress.note(str(error))
             return None
 
-    def _copy_objects(self) -> pygit2.Odb | None:
-        return pygit2.Odb(str(self._copy.path / "objects")) if self._copy else None
+    def _donors(self) -> Iterator[Path]:
+        yield from self._damaged
+        if self._copy:
+            yield self._copy.path / "objects"
 
     def restore(self, accept_loss: bool) -> tuple[list[str], salvage.Salvaged | None]:
         """Return the tips that were given up, and what went back into the spool.
@@ -187,13 +190,3 @@ class _MainRepair:
             git.log_move(SYNCED)
         VerifiedTip(git.path).forget_for_account()
         audit.remember(git, new)
-
-
-def _commit_again(ledger: LocalLedger, git: Git) -> list[rebase.RefusedRecord]:
-    """Offer the salvaged records to the rules, and return those that they refuse."""
-    for file in ledger.key_files():
-        with suppress(Problem):  # What has no key waits in the spool, and still withholds a yes.
-            ledger.writer_with(file).flush()
-    keyring = rebase.Keyring(ledger.key_files(), ledger.progress.secret)
-    advise = partial(sync.after_refusal_at_hub, ledger)
-    return rebase.rebase(ledger.home, git, git.tip(), keyring, advise).refused

@@ -6,6 +6,7 @@ import click
 from msgspec import Struct, field
 
 from ledgerd.actions import uploads
+from ledgerd.actions.rebase import RefusedRecord
 from ledgerd.actions.sync import DEFAULT_WAIT, Exchange, Traffic, sync
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
@@ -18,7 +19,6 @@ from ledgerd.render import claim_tables, hub, result, rows
 from ledgerd.render.lines import Line, Styled, red, yellow
 from ledgerd.render.result import INLINE, ErrorInfo, RefusalInfo, Result
 from ledgerd.repo import storage
-from ledgerd.repo.rebase import RefusedRecord
 
 
 class RefusedInfo(RefusalInfo):
@@ -88,10 +88,10 @@ def command(url: str | None, branch: str | None, accept: str | None, wait: float
         lines.append(yellow(f"the hub had lost {lost}, which went back as they were"))
     return SyncResult(
         traffic=done.traffic,
-        refused=[_refused_info(one) for one in done.refused],
-        duplicates=[DuplicateInfo(*pair) for pair in done.duplicates.items()],
+        refused=[_refused_info(one) for one in done.rebaser.refused],
+        duplicates=[DuplicateInfo(*pair) for pair in done.rebaser.duplicates.items()],
         held=[HeldInfo(*pair) for pair in done.held.items()],
-        renamed=done.renamed,
+        renamed=done.rebaser.renamed,
         rows=rows.row_infos(doubted),
         outcome_sets=[claim_tables.set_info(one) for one in doubted_sets],
         url=done.address.words[0],
@@ -100,7 +100,7 @@ def command(url: str | None, branch: str | None, accept: str | None, wait: float
         refusal=result.refusal_info(done.refusal),
         error=ErrorInfo(done.problem) if done.problem else None,
         upload=sent,
-        code=2 if done.problem else int(bool(done.refusal or done.refused or done.held)),
+        code=2 if done.problem else int(bool(done.refusal or done.rebaser.refused or done.held)),
         lines=[*lines, *upload_lines(sent), *_verdict_lines(done)],
     )
 
@@ -112,14 +112,14 @@ def _refused_info(one: RefusedRecord) -> RefusedInfo:
 
 
 def _record_lines(done: Exchange) -> Iterator[Line]:
-    for one in done.refused:
+    for one in done.rebaser.refused:
         yield red(f"parked {short(one.id)}: {one.record.summary}")
         yield from (f"  {line.lstrip()}" for line in result.refusal_lines(one.refusal))
         yield f"  it is kept as {one.file}"
-    for key, row in done.duplicates.items():
+    for key, row in done.rebaser.duplicates.items():
         theirs = f"row {short(row)} makes the same claim" if row else "the hub says the same"
         yield f"{short(key)} is not needed: {theirs}"
-    yield from hub.renamed_lines(done.renamed)
+    yield from hub.renamed_lines(done.rebaser.renamed)
     yield from hub.held_lines(done.held)
 
 

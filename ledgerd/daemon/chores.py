@@ -1,33 +1,27 @@
 """Decides when to start a job, and when to review, sync, upload and repack. A child does each.
 
 Each `step` returns the seconds until it next has something to do, if nothing changes.
-Run as a module, this is the child that syncs or uploads.
 """
 
 import random
 import signal
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from msgspec import Struct
 
-from ledgerd.actions import sync, uploads
-from ledgerd.base.errors import Problem, Refusal
-from ledgerd.base.text import clip, count
+from ledgerd.base.errors import Problem
 from ledgerd.daemon import children
 from ledgerd.daemon.children import Child, log
 from ledgerd.host import state_files
 from ledgerd.host.queue import Queue
 from ledgerd.ledger import LocalLedger
-from ledgerd.repo.hub import Hub
-from ledgerd.repo.storage import drop_spare_log, repack_command
-from ledgerd.system.git import plain_environment
+
+OnError = Callable[[str], None]
 
 _MOST_CRASHES = 3
 _REST_SECONDS, _FULL_DISK_SECONDS, _RETRY_SECONDS = 1, 4, 60
@@ -39,7 +33,7 @@ _LONGEST_OUTAGE_PAUSE = 300
 class Dispatcher:
     """Keeps up to `limit` workers on the queue."""
 
-    def __init__(self, ledger: LocalLedger, on_error: Callable[[str], None], limit: int) -> None:
+    def __init__(self, ledger: LocalLedger, on_error: OnError, limit: int) -> None:
         self.queue = Queue(ledger.home)
         self.workers: dict[int, Child] = {}
         self.queued = 0
@@ -100,10 +94,10 @@ class Dispatcher:
 class _Chore(ABC):
     """Work for one child at a time, which is due whenever main or one of `_files` changes."""
 
-    def __init__(self, ledger: LocalLedger, on_error: Callable[[str], None]) -> None:
+    def __init__(self, ledger: LocalLedger, on_error: OnError, file: Path | None) -> None:
         self.child: Child | None = None
         self._ledger, self._on_error = ledger, on_error
-        self._files: list[Path] = []
+        self._files = [file] if file else []
         self._seen: list[object] | None = None
         self._began = self._rest_until = 0.0
         self._due = inf
@@ -149,10 +143,9 @@ class Reviewed(Struct):
 
 
 class Reviewer(_Chore):
-    def __init__(self, ledger: LocalLedger, on_error: Callable[[str], None], cosigns: bool) -> None:
-        super().__init__(ledger, on_error)
+    def __init__(self, ledger: LocalLedger, on_error: OnError, cosigns: bool) -> None:
+        super().__init__(ledger, on_error, ledger.home.path / "invocations")
         self.last = Reviewed()
-        self._files = [ledger.home.path / "invocations"]
         self._words = ["cosign"] if cosigns else []
 
     def _start(self) -> Child:
@@ -171,121 +164,55 @@ class Reviewer(_Chore):
         return inf if self.last.next_due is None else self.last.next_due
 
 
-class _Sent(Struct):
-    """What the child that syncs or uploads prints."""
+class ErrandReport(Struct):
+    """What the child that syncs, uploads or repacks prints."""
 
     pending: int = 0
     trouble: str | None = None
     held: str | None = None
 
 
-class Syncer(_Chore):
-    """Syncs about `every` seconds, or never if that is 0, and backs off from an outage."""
+class Errand(_Chore):
+    """Has the child `errands` do `verb` while it `is_wanted`, and backs off from an outage.
 
-    _VERB = "sync"
+    It is also due when `file` changes, and about `every` seconds after it was done.
+    """
 
-    def __init__(self, ledger: LocalLedger, on_error: Callable[[str], None], every: float) -> None:
-        super().__init__(ledger, on_error)
-        self.last = _Sent()
-        self._files = [ledger.home.path / "config"]
-        self._every, self._failures = every, 0
+    def __init__(
+        self,
+        ledger: LocalLedger,
+        on_error: OnError,
+        verb: str,
+        is_wanted: Callable[[], object],
+        *,
+        file: Path | None = None,
+        every: float = inf,
+    ) -> None:
+        super().__init__(ledger, on_error, file)
+        self.last, self.successes, self._failures = ErrandReport(), 0, 0
+        self._verb, self._is_wanted, self._every = verb, is_wanted, every
 
     def _start(self) -> Child | None:
-        is_wanted = self._every and Hub(self._ledger.git).url
-        return children.spawn("chores", self._ledger, "sync") if is_wanted else None
+        return children.spawn("errands", self._ledger, self._verb) if self._is_wanted() else None
 
     def _finished(self, child: Child) -> float:
         before = self.last
         try:
-            self.last = state_files.decode(children.reap(child), _Sent)
+            self.last = state_files.decode(children.reap(child), ErrandReport)
         except ValueError:
-            self.last = _Sent(trouble=f"it ended with status {child.returncode}")
+            self.last = ErrandReport(trouble=f"it ended with status {child.returncode}")
         if self.last.held and self.last.held != before.held:
             self._on_error(self.last.held)
         # With jitter, or hosts that started together would always arrive together.
         jitter = random.uniform(0.5, 1.5)
         if not self.last.trouble:
             if before.trouble:
-                log.info("%sing works again", self._VERB)
-            self._failures = 0
+                log.info("%sing works again", self._verb)
+            self.successes, self._failures = self.successes + 1, 0
             return self._every * jitter
         if self.last.trouble != before.trouble:
-            self._on_error(f"{self._VERB} failed: {self.last.trouble}")
+            self._on_error(f"{self._verb} failed: {self.last.trouble}")
         self._failures += 1
         pause = min(2 ** min(self._failures, 10), 5 * self._every, _LONGEST_OUTAGE_PAUSE) * jitter
         self._rest_until = time.monotonic() + pause  # New commits do not cut this short.
         return pause
-
-
-class Uploader(Syncer):
-    """Backs off from an outage as a sync does, and otherwise waits for a new record."""
-
-    _VERB = "upload"
-
-    def __init__(self, ledger: LocalLedger, on_error: Callable[[str], None]) -> None:
-        super().__init__(ledger, on_error, _RETRY_SECONDS)
-        self._files = [ledger.home.bucket_file]
-
-    def _start(self) -> Child | None:
-        is_wanted = self._ledger.home.bucket_file.exists()
-        return children.spawn("chores", self._ledger, "upload") if is_wanted else None
-
-    def _finished(self, child: Child) -> float:
-        pause = super()._finished(child)
-        return pause if self.last.trouble else inf
-
-
-class Repacker(_Chore):
-    repacks = 0
-
-    def _start(self) -> Child | None:
-        words = repack_command(self._ledger.home.path)
-        if not words:
-            return None
-        line, env = ["nice", *words], plain_environment()
-        return Popen(
-            line, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True
-        )
-
-    def _finished(self, child: Child) -> float:
-        said = children.reap(child).decode(errors="replace").strip()
-        if child.returncode:
-            self._on_error(f"git repack failed: {said}")
-            return _RETRY_SECONDS
-        drop_spare_log(self._ledger.home.path)
-        self.repacks += 1
-        log.info("repacked in %.1f s", time.monotonic() - self._began)
-        return inf
-
-
-def main(ledger: LocalLedger, words: list[str]) -> None:
-    """Sync or upload once, and print how it went."""
-    try:
-        sent = _sync(ledger) if words == ["sync"] else _upload(ledger)
-    except (Problem, Refusal, OSError) as error:
-        sent = _Sent(trouble=str(error))
-    trouble, held = (text and clip(text, 1000) for text in (sent.trouble, sent.held))
-    sys.stdout.buffer.write(state_files.encode(_Sent(sent.pending, trouble, held)))
-
-
-def _sync(ledger: LocalLedger) -> _Sent:
-    done = sync.sync(ledger, attended=False)
-    counts = (done.traffic.pushed, done.traffic.fetched, done.traffic.restored)
-    if any(counts):
-        log.info("synced: pushed %d, fetched %d, restored %d", *counts)
-    for one in done.refused:
-        log.error("parked %s: refused (%s). Next: %s", one.id, one.refusal, one.refusal.advice)
-    refusal = f"{done.refusal.message}. `ledgerd sync` says what to do" if done.refusal else None
-    held = next((f"a record waits: {why}" for why in done.held.values()), None)
-    return _Sent(done.traffic.pending, done.problem or refusal, held)
-
-
-def _upload(ledger: LocalLedger) -> _Sent:
-    done = uploads.upload(ledger)
-    if done and done.files:
-        log.info("sent the bucket %s", count(done.files, "file"))
-    return _Sent(done.unsent, done.trouble) if done else _Sent()
-
-
-if __name__ == "__main__":
-    children.as_child(main)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ledgerd.base.errors import Problem, Refusal
@@ -20,8 +21,9 @@ from ledgerd.host import stamps, state_files
 from ledgerd.host.queue import Queue
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config
-from ledgerd.repo import audit
+from ledgerd.repo import audit, storage
 from ledgerd.repo.git import Git
+from ledgerd.repo.hub import Hub
 from ledgerd.repo.writer import Busy, Writer
 from ledgerd.rules.standing import Standing
 from ledgerd.system import disk, watching
@@ -91,9 +93,15 @@ class _Daemon:
         self.home, self.report = ledger.home, lock.report
         self.dispatcher = chores.Dispatcher(ledger, self._error, settings.jobs)
         self.reviewer = chores.Reviewer(ledger, self._error, not settings.no_cosign)
-        self.syncer = chores.Syncer(ledger, self._error, settings.sync_every)
-        self.uploader = chores.Uploader(ledger, self._error)
-        self.repacker = chores.Repacker(ledger, self._error)
+        errand, bucket = partial(chores.Errand, ledger, self._error), self.home.bucket_file
+        self.syncer = errand(
+            "sync",
+            lambda: settings.sync_every and Hub(ledger.git).url,
+            file=self.home.path / "config",
+            every=settings.sync_every,
+        )
+        self.uploader = errand("upload", bucket.exists, file=bucket)
+        self.repacker = errand("repack", partial(storage.needs_repack, self.home.path))
         self.export: Callable[[_Measures], None] | None = None
         self._stopping = False
         self._errors = self._parked = 0
@@ -215,7 +223,7 @@ class _Daemon:
             yield commit
 
     def _publish(self, up: bool) -> None:
-        self._attempt("writing metrics", lambda: self._measure(up))
+        self._attempt("writing metrics", partial(self._measure, up))
         self.lock.publish()
 
     def _measure(self, up: bool) -> float:
@@ -230,7 +238,7 @@ class _Daemon:
             "committed_total": (report.committed, "Spooled runs that this daemon has committed."),
             "errors_total": (self._errors, "Errors that this daemon has logged."),
             "event_overflows_total": (self.events.overflows, overflows),
-            "repacks_total": (self.repacker.repacks, "Repacks that this daemon has finished."),
+            "repacks_total": (self.repacker.successes, "Repacks that this daemon has finished."),
             "spool_pending": (self.home.spool.backlog(), "Runs that wait in the spool."),
             "spool_parked": (self._parked, "Spool files that could not be committed."),
             "spool_blocked": (bool(report.trouble), "1 while the spool cannot be committed."),

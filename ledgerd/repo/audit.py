@@ -41,7 +41,6 @@ class RecordsLost(Refusal):
         advice = f"restore it with `{restore}`" if git.work_tree else "`ledgerd mend` restores it"
         message = f"main was rewritten: it was once at {former}, and {what} is gone"
         super().__init__(Rule.HISTORY, message, advice)
-        self.former = former
 
 
 class SubjectWork:
@@ -86,9 +85,7 @@ def verified_state(git: Git, track: Track = iter) -> State:
             return IndexedState(git, replay_all(git, track).commit)
         replay_line(git.objects, known, line, track, partial(_advise, git))
     _check_noted(git, state, noted)
-    if known != tip:
-        note_checked(git, tip)
-    _note_for_account(git, tip)
+    remember(git, tip, is_new=known != tip)
     return state
 
 
@@ -176,25 +173,20 @@ def first_commit(objects: Objects, tip: str) -> str:
 
 
 def check_no_replacements(git: Git) -> None:
+    """Raise Refusal if stock Git would show another history than the one that is checked."""
     if found := [ref for ref in git.refs() if ref.startswith("refs/replace/")]:
         message = f"replace refs make `git log` show commits that are not in main: {listed(found)}"
         delete = git_command(git.path, "update-ref", "-d", "REF")
         raise Refusal(Rule.HISTORY, message, f"delete each with `{delete}`")
 
 
-def remember(git: Git, tip: str) -> None:
+def remember(git: Git, tip: str, is_new: bool = True) -> None:
     """Note that all up to `tip` has passed, and that main must go on holding it."""
-    note_checked(git, tip)
-    _note_for_account(git, tip)
-
-
-def note_checked(git: Git, tip: str) -> None:
-    VerifiedTip(git.path).note_in_ledger(NotedTip(tip, git.place))
-
-
-def _note_for_account(git: Git, tip: str) -> None:
+    seen = VerifiedTip(git.path)
+    if is_new:  # Or else only this account may not know of it.
+        seen.note_in_ledger(NotedTip(tip, git.place))
     if not git.work_tree:
-        VerifiedTip(git.path).note_for_account(tip, partial(first_commit, git.objects, tip))
+        seen.note_for_account(tip, partial(first_commit, git.objects, tip))
 
 
 def noted_tips(git: Git) -> dict[str, str | None]:
@@ -287,6 +279,7 @@ def signers_path_is_stale(git: Git) -> bool:
 
 
 def mend_signers_path(git: Git) -> None:
+    """Send Git to this ledger's own file of signers, if it has been moved or copied."""
     with suppress(Problem):  # A copy that cannot be written to is still read.
         if signers_path_is_stale(git):
             git.configure(_SIGNERS_SETTING, str(git.path / SIGNERS_FILE))

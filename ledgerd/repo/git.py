@@ -26,6 +26,7 @@ from ledgerd.system.git import git_environment, has_git, run_git
 OBJECT_TYPES = {"blob": ObjectType.BLOB, "tree": ObjectType.TREE, "commit": ObjectType.COMMIT}
 GIT_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
 _NOT_DAMAGE = (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_NOT_WHOLE = "part of a history cannot be checked"
 _WORTH_A_PACK = 40
 _MAX_OBJECT = 64 * MAX_RECORD
 # Git holds a ref's lock for milliseconds. One that lasts this long belongs to a killed process.
@@ -102,6 +103,7 @@ class Git:
 
     @classmethod
     def create(cls, path: Path) -> "Git":
+        """Return a new, empty, bare repository."""
         try:
             pygit2.init_repository(path, bare=True, initial_head="main")
         except pygit2.GitError as error:
@@ -132,15 +134,18 @@ class Git:
             raise Problem(f"{cause}. {advice}")
 
     def require_whole_history(self) -> None:
+        """Raise Problem if it is shallow, or has grafts."""
         shallow, grafts = self.path / "shallow", self.path / "info/grafts"
         if shallow.exists() and shallow.stat().st_size:
-            cause = f"{self.path} is a shallow clone, and part of a history cannot be checked"
+            cause = f"{self.path} is a shallow clone, and {_NOT_WHOLE}"
             raise Problem(f"{cause}. Run `{git_command(self.path, 'fetch', '--unshallow')}`.")
         if grafts.exists():
             raise Problem(f"{grafts} makes `git log` show another history. Remove it.")
 
-    def see_also(self, objects_folder: str) -> None:
-        self._odb.add_disk_alternate(objects_folder)
+    def see_pushed_objects(self) -> None:
+        """Also read the objects of the push that a pre-receive hook is judging."""
+        if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
+            self._odb.add_disk_alternate(quarantine)
 
     def read(self, kind: str, oid: str) -> bytes:
         """Return the bytes of an object. Raise Malformed if it is of another kind, or too large."""
@@ -153,7 +158,9 @@ class Git:
             if isinstance(error, KeyError):
                 if self._heals and self.heal():
                     return self.read(kind, oid)
-                self._require_not_partial()
+                if any(self.path.glob("objects/pack/*.promisor")):
+                    cause = f"{self.path} is a partial clone, and {_NOT_WHOLE}"
+                    raise Problem(f"{cause}. Clone it again without --filter.") from error
             raise self._problem(f"read object {oid} of", error, Damaged) from error
 
     def heal(self) -> int:
@@ -164,11 +171,6 @@ class Git:
         missed = {one for one in objects if object_id(*one) not in self._odb}
         self._store(missed)
         return sum(object_id(*one) in self._odb for one in missed)
-
-    def _require_not_partial(self) -> None:
-        if any(self.path.glob("objects/pack/*.promisor")):
-            cause = f"{self.path} is a partial clone, and part of a history cannot be checked"
-            raise Problem(f"{cause}. Clone it again without --filter.")
 
     def write(self, objects: Collection[Written]) -> None:
         with self._trouble("write to"):

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -77,27 +78,24 @@ class HookFault(NamedTuple):
     """Whether mending it displaces something of the user's."""
 
 
-def faults(git: Git) -> list[HookFault]:
-    """Return why a push might not be judged. Each hook is tried with a deletion of main."""
-    found, folder = [], git.path / "hooks"
+def faults(git: Git) -> Iterator[HookFault]:
+    """Yield why a push might not be judged. Each hook is tried with a deletion of main."""
+    folder = git.path / "hooks"
     if git.setting("core.hooksPath") not in ("hooks", str(folder)):
-        found.append(
-            HookFault("core.hooksPath does not name the ledger's own hooks", needs_force=True)
-        )
+        yield HookFault("core.hooksPath does not name the ledger's own hooks", needs_force=True)
     gone, tip = "0" * 40, "1" * 40
     pushes = {"pre-receive": f"{tip} {gone} {MAIN}", "pre-push": f"(delete) {gone} {MAIN} {tip}"}
     for name, push in pushes.items():
         path = folder / name
         if _is_foreign(path):
-            found.append(HookFault(f"{name} is someone else's", needs_force=True))
+            yield HookFault(f"{name} is someone else's", needs_force=True)
         elif not os.access(path, os.X_OK):
-            found.append(HookFault(f"{name} is {'not executable' if path.exists() else 'missing'}"))
+            yield HookFault(f"{name} is {'not executable' if path.exists() else 'missing'}")
         else:
             env = plain_environment() | {"GIT_DIR": str(git.path)}
             done = subprocess.run([path], input=f"{push}\n".encode(), env=env, capture_output=True)
             if not (done.returncode and b"refused (history)" in done.stderr):
-                found.append(HookFault(f"{name} cannot run ledgerd, as after its Python has moved"))
-    return found
+                yield HookFault(f"{name} cannot run ledgerd, as after its Python has moved")
 
 
 def _is_foreign(path: Path) -> bool:
@@ -114,8 +112,7 @@ class BranchLedger:
 
     def check_push(self, old: str | None, new: str | None) -> None:
         """Raise Refusal unless the push passes the rules, as a hub's hook does."""
-        if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
-            self._git.see_also(quarantine)
+        self._git.see_pushed_objects()
         history.check_branch(self._git.objects, self.branch, old, new, self._root)
         self._git.outwait_ref_locks([self.ref])
 
@@ -128,14 +125,12 @@ class BranchLedger:
             raise Problem(f"there is no ledger on branch {self.branch} yet. Run `{sync}`")
         if known == tip:
             return State(self._git.objects, tip)
-        if not known:
-            return self._judged(None, audit.line_of(self._git, tip))
-        line = commits_since(self._git.objects, known, tip)
+        line = commits_since(self._git.objects, known or None, tip)
         if not line:
             cause = f"branch {self.branch} was at {known}, and {tip} does not extend it"
             advice = "`ledgerd sync` on a host restores it. To accept it, install the hook again"
             raise Refusal(Rule.HISTORY, cause, advice)
-        return self._judged(known, line)
+        return self._judged(known or None, line)
 
     def adopt(self) -> None:
         """Judge all that the branch holds now, whatever it held before."""

@@ -1,8 +1,9 @@
 """Repairs a damaged ledger where it is: first the repository's own files, and then its history."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,19 +119,20 @@ class Reach(NamedTuple):
 class HistoryRepair:
     """Finds how much of a history can be had, from the ledger itself and from other copies of it.
 
-    Whatever it has to take from such a donor, it writes into the ledger.
+    `donors` gives their `objects` folders, and is read only as far as needed. What has to be taken
+    from one is written into the ledger.
     """
 
-    def __init__(self, git: Git, donors: Iterable[Callable[[], pygit2.Odb | None]]) -> None:
+    def __init__(self, git: Git, donors: Callable[[], Iterator[Path]]) -> None:
         self.restored = 0
         self._git, self._objects = git, Objects(self._read)
-        self._unopened = iter(donors)
-        self._opened: list[pygit2.Odb] = []
+        self._donors, self._open = donors, cache(pygit2.Odb)
         self._taken: dict[str, Written] = {}
         self._known: dict[str, Reach] = {}
         self._readme = ""
 
     def reach(self, tip: str) -> Reach:
+        """Return how far the line to this commit is whole and valid, once it is restored."""
         line, found = self._new_part(tip)
         state = State(self._objects, found.last) if found.last else None
         for oid in line:
@@ -167,34 +169,28 @@ class HistoryRepair:
         return line[::-1], Reach()
 
     def _read(self, kind: str, oid: str) -> bytes:
-        if taken := self._taken.get(oid):
-            return taken[1]
-        try:
-            return self._git.read(kind, oid)
-        except Damaged:
-            # libgit2 checks what it reads against the ID, so a donor needs no trust.
-            for donor in self._donors():
-                with suppress(*GIT_ERRORS):
-                    found, data = donor.read(oid)
-                    return self._take(oid, kind, found, data)
-            raise
+        if oid not in self._taken:
+            try:
+                return self._git.read(kind, oid)
+            except Damaged:
+                if not self._take(kind, oid):
+                    raise
+        return self._taken[oid][1]
 
-    def _donors(self) -> Iterator[pygit2.Odb]:
-        """Yield the donors, each opened only once those before it have not helped."""
-        yield from self._opened
-        for open_donor in self._unopened:
-            odb = open_donor()
-            if odb is not None:
-                self._opened.append(odb)
-                yield odb
-
-    def _take(self, oid: str, kind: str, found: int, data: bytes) -> bytes:
-        if found != OBJECT_TYPES[kind]:
-            raise Malformed(f"object {oid} is not a {kind}")
-        if len(self._taken) >= _WORTH_WRITING:
-            self._write()
-        self._taken[oid] = (kind, data)
-        return data
+    def _take(self, kind: str, oid: str) -> bool:
+        """Take an object from the first donor that has it, and return whether any does."""
+        for folder in self._donors():
+            try:  # libgit2 checks what it reads against the ID, so a donor needs no trust.
+                found, data = self._open(str(folder)).read(oid)
+            except GIT_ERRORS:
+                continue
+            if found != OBJECT_TYPES[kind]:
+                raise Malformed(f"object {oid} is not a {kind}")
+            if len(self._taken) >= _WORTH_WRITING:
+                self._write()
+            self._taken[oid] = (kind, data)
+            return True
+        return False
 
     def _write(self) -> None:
         if self._taken:

@@ -101,15 +101,11 @@ def _number(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
 
 
-def repack_command(repository: Path) -> list[str] | None:
-    """Return the command line that repacks the repository, or None while there is no need."""
+def needs_repack(repository: Path) -> bool:
+    """Return whether it has many loose objects, or many packs."""
     objects = repository / "objects"
     loose = sum(1 for _ in objects.glob("[0-9a-f][0-9a-f]/*"))
-    if loose <= _MOST_LOOSE and len(list(objects.glob("pack/*.idx"))) <= _MOST_PACKS:
-        return None
-    git = ["git", f"--git-dir={repository}", "-c", "core.fsync=all", "-c", "pack.threads=1"]
-    # Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
-    return [*git, "repack", "-d", "-f", "-q", "--geometric=2", "--no-write-bitmap-index"]
+    return loose > _MOST_LOOSE or len(list(objects.glob("pack/*.idx"))) > _MOST_PACKS
 
 
 def seems_untidy(repository: Path) -> bool:
@@ -120,16 +116,21 @@ def seems_untidy(repository: Path) -> bool:
 def repack(repository: Path, progress: Progress) -> None:
     """Repack if it is needed and nobody else is at it. The ledger is sound without this."""
     with suppress(OSError, NoGit), (repository / "repack.lock").open("ab") as lock:
-        line = repack_command(repository) if disk.try_lock(lock.fileno()) else None
-        if line:
+        if disk.try_lock(lock.fileno()) and needs_repack(repository):
             with progress.working("packing the ledger"):
-                run_git(*line[1:], env=plain_environment())
-            drop_spare_log(repository)
+                repack_now(repository)
 
 
-def drop_spare_log(repository: Path) -> None:
-    """Delete HEAD's reflog, which repeats main's. libgit2 cannot be told to keep just one."""
+def repack_now(repository: Path) -> None:
+    """Repack, or raise OSError with Git's words."""
+    there = [f"--git-dir={repository}", "-c", "core.fsync=all", "-c", "pack.threads=1"]
+    # Geometric, so that old packs are left alone. It drops no object, so writers need not wait.
+    how = ["-d", "-f", "-q", "--geometric=2", "--no-write-bitmap-index"]
+    done = run_git(*there, "repack", *how, env=plain_environment())
+    # HEAD's reflog repeats main's, and libgit2 cannot be told to keep just one.
     (repository / "logs/HEAD").unlink(missing_ok=True)
+    if done.returncode:
+        raise OSError(done.complaint)
 
 
 class Journal:

@@ -1,6 +1,6 @@
 """Records that this host has outside its history, and that could overturn what is inside."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,13 +28,6 @@ class Uncommitted(NamedTuple):
     @property
     def subject(self) -> str:
         return subject_of(self.record)
-
-    def could_overturn(
-        self, subjects: Iterable[str], masks: str = "", outcomes: Container[str | None] = ()
-    ) -> bool:
-        """Return whether it could contradict these outcomes of the subjects, once committed."""
-        is_about = self.subject in (EVERY_SUBJECT, *subjects)
-        return is_about and not dissent.agrees(self.record, masks, outcomes)
 
 
 def subject_of(record: Record) -> str:

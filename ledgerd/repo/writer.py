@@ -89,16 +89,8 @@ class Batch:
 
     def amend_policy(self, new: Policy, signer: str, what: str) -> None:
         """Replace the policy in force. `what` is the change, for the commit's title."""
-        self.add_policy(
-            structs.replace(
-                new,
-                summary=messages.POLICY_PREFIX + what,
-                signer=signer,
-                extra={},
-                nonce=None,
-                replaces=self.state.policy_id,
-            )
-        )
+        new = structs.replace(new, summary=messages.POLICY_PREFIX + what, signer=signer)
+        self.add_policy(structs.replace(new, extra={}, nonce=None, replaces=self.state.policy_id))
 
     def add_policy(self, policy: Policy, readme: bytes | None = None) -> None:
         self._add_policy(policy, codec.dump(policy), {ids.README_FILE: readme} if readme else {})
@@ -149,6 +141,7 @@ def enrol_line(name: str, public: str) -> str:
 
 
 def signer_name(policy: Policy, public: str) -> str | None:
+    """Return the name under which a key is enrolled, whatever its state, or None."""
     return next((name for name, signer in policy.signers.items() if signer.key == public), None)
 
 
@@ -297,27 +290,24 @@ class Writer:
             self._raise_format()
 
     def _raise_format(self) -> None:
-        if was := self._transact(self._add_newest_format):
-            self._progress.note(
-                f"raised this ledger from format {was} to {FORMAT}, which an older ledgerd "
-                "cannot read"
-            )
-
-    def _add_newest_format(self, batch: Batch) -> int | None:
-        """Return the format that it replaces, if any."""
-        policy = batch.state.policy
+        policy = self.state().policy
         if policy.format == FORMAT:
-            return None
+            return
         cause = f"this ledger is of format {policy.format}, and ledgerd writes only format {FORMAT}"
+        cure = _raising(FORMAT)
         if Hub(self.git).url:
-            raise Problem(
-                f"{cause}. Once every host is upgraded, {_raising(FORMAT)}, and each syncs."
-            )
+            raise Problem(f"{cause}. Once every host is upgraded, {cure}, and each syncs.")
         if self.name not in policy.active("admin"):
-            raise Problem(f"{cause}. First, {_raising(FORMAT)}.")
-        newest = structs.replace(policy, format=FORMAT)
-        batch.amend_policy(newest, self.name, f"set format={FORMAT}")
-        return policy.format
+            raise Problem(f"{cause}. First, {cure}.")
+
+        def build(batch: Batch) -> None:
+            newest = structs.replace(batch.state.policy, format=FORMAT)
+            if newest != batch.state.policy:  # A push may have raised it meanwhile.
+                batch.amend_policy(newest, self.name, f"set format={FORMAT}")
+
+        self._transact(build)
+        raised = f"raised this ledger from format {policy.format} to {FORMAT}"
+        self._progress.note(f"{raised}, which an older ledgerd cannot read")
 
     def _transact(self, build: Callable[[Batch], T]) -> T:
         for _ in range(_MOST_TRIES):
@@ -395,6 +385,7 @@ def _raising(version: int) -> str:
 
 
 def open_for_writing(home: Home) -> Git:
+    """Return the repository. Raise Problem if ledgerd only reads such a one."""
     git = Git.open(home.path)
     git.require_writable()
     git.require_whole_history()

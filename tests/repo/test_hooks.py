@@ -212,4 +212,5 @@ def test_pre_push_asks_for_a_fetch_when_main_has_moved(box, clone):
 def test_the_shims_pass_shellcheck(empty):
     need("shellcheck")
     scripts = [*PROJECT.glob("hooks/*"), *PROJECT.glob("examples/*/*.sh"), *PROJECT.glob(".ci/*")]
-    assert empty.sh("shellcheck", *map(str, scripts)).stdout == ""
+    words = [str(path) for path in scripts if path.suffix != ".py"]
+    assert empty.sh("shellcheck", *words).stdout == ""

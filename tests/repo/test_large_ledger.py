@@ -122,8 +122,8 @@ def test_a_run_with_no_daemon_packs_the_ledger_unless_it_is_a_job(box):
     box.git("hash-object", "-w", "--stdin-paths", input=blobs)
     assert storage.seems_untidy(box.ledger)
     box.run(env={"SLURM_JOB_ID": "1"})
-    assert storage.repack_command(box.ledger)
+    assert storage.needs_repack(box.ledger)
     box.run()
-    assert not storage.repack_command(box.ledger)
+    assert not storage.needs_repack(box.ledger)
     assert [log.name for log in (box.ledger / "logs").rglob("*") if log.is_file()] == ["main"]
     box.assert_sound()
