@@ -106,11 +106,10 @@ def _tree(start: str, steps: dict[str, LineageStep], links: list[Link]) -> Itera
                 is_certified = steps[by.source].vouches_for(by.run)
                 doubt = "" if is_certified else ", which no certified row vouches for"
                 yield f"{indent[3:]}└─ {by.output} ({short(by.sha256)}{doubt}) as {by.input}"
-            step = steps[subject]
             if subject in shown:
-                yield _step_line(step, indent, "  (above)")
+                yield _step_line(steps[subject], indent, "  (above)")
             else:
-                yield _step_line(step, indent, "  ← this" if subject == start else "")
+                yield _step_line(steps[subject], indent, "  ← this" if subject == start else "")
                 shown.add(subject)
                 waiting += [(link.target, link, depth + 1) for link in reversed(onward[subject])]
     if not links:

@@ -2,19 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, partial
 
+from msgspec import Struct
+
 from ledgerd.base.text import by_number, short
-from ledgerd.explain.difference import (
-    AS_A_WHOLE,
-    SUMMARY,
-    LeafDifference,
-    Path,
-    Segment,
-    said,
-    unread,
-)
+from ledgerd.explain.difference import AS_A_WHOLE, SUMMARY, UNREAD, LeafDifference, Path, Segment
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.judge import Judge
@@ -74,10 +67,10 @@ def _output(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
         walker.add((), _whole(a), _whole(b), "whole", NOT_KEPT)
 
 
-def _whole(output: Output) -> Node | None:
+def _whole(output: Output) -> Node | str | None:
     if output.type == "absent":
         return None
-    return said(output.value) if output.value else unread(f"{output.type} {short(output.raw)}")
+    return output.value or Node(UNREAD, f"{output.type} {short(output.raw)}")
 
 
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
@@ -90,14 +83,14 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
         walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
         if not (left and right and left.part.member.kind == right.part.member.kind):
             note = "" if path else "the glob matched other files"
-            kinds = [said(side.part.member.kind) if side else None for side in (left, right)]
+            kinds = [side.part.member.kind if side else None for side in (left, right)]
             walker.add(path, kinds[0], kinds[1], "changed" if path else "whole", note)
         elif left.part.is_regular:
             if left.part != right.part or walker.rename or a.decoded != b.decoded:
                 walker.files(path, left.file, right.file, (left.part.raw, right.part.raw))
         elif left.part != right.part:
             targets = [judge.fetch(side.part.raw).read() for side in (left, right)]
-            links = [said(f"link to {text.decode(errors='replace')}") for text in targets]
+            links = [f"link to {text.decode(errors='replace')}" for text in targets]
             walker.add(path, links[0], links[1], "changed")
 
 
@@ -121,12 +114,11 @@ class _Remembering(Judge):
         return self._known[key]
 
 
-@dataclass
-class Score:
+class Score(Struct):
     leaves: int = 0
     """The oracle's that no mask hides, and those that only the other side has."""
     matched: int = 0
-    found: list[LeafDifference] = field(default_factory=list)
+    found: list[LeafDifference] = []
 
 
 class _Counting(Walker):
@@ -136,10 +128,9 @@ class _Counting(Walker):
         super().__init__()
         self.sizes: dict[tuple[str, Path], int] = {}
 
-    def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
-        node = a or b
-        if node and node.children:
-            self.sizes[self.output, path] = census(node)[1]
+    def note_side(self, path: Path, side: Node | str | None) -> None:
+        if isinstance(side, Node) and side.children:
+            self.sizes[self.output, path] = census(side)[1]
 
 
 def score(judge: Judge, oracle: Outputs, ours: Outputs, agreeing: set[str]) -> Score:

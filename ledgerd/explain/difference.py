@@ -156,24 +156,17 @@ def pointer_of(path: Path) -> str:
     return "".join("/" + segment.text for segment in path)
 
 
-def said(text: str) -> Node:
-    return Node(SUMMARY, text)
-
-
-def unread(text: str) -> Node:
-    return Node(UNREAD, text)
-
-
-def brief(node: Node | None) -> Node | None:
-    """Return a leaf as it is, and for anything larger a summary of its first few leaves."""
-    if node is None:
-        return None
-    if not node.children:
-        is_container = node.base in _EMPTY and not node.text
-        return said(f"empty {node.base}") if is_container else node
-    first = [clip(_shown(leaf), 40) for leaf in islice(_leaves(node), _PREVIEW + 1)]
-    more = ", ..." if len(first) > _PREVIEW else ""
-    return said(f"{node.base}({', '.join(first[:_PREVIEW])}{more})" if first else node.base)
+def as_leaf(side: Node | str | None) -> Node | None:
+    """Return a leaf as it is. A description, or anything larger than a leaf, becomes a summary."""
+    if isinstance(side, str):
+        return Node(SUMMARY, side)
+    if side and side.children:
+        first = [clip(_shown(leaf), 40) for leaf in islice(_leaves(side), _PREVIEW + 1)]
+        more = ", ..." if len(first) > _PREVIEW else ""
+        return as_leaf(f"{side.base}({', '.join(first[:_PREVIEW])}{more})" if first else side.base)
+    if side and side.base in _EMPTY and not side.text:
+        return Node(SUMMARY, f"empty {side.base}")
+    return side
 
 
 def _leaves(node: Node) -> Iterator[Node]:

@@ -10,30 +10,20 @@ from ledgerd.base.text import clip, count, short
 from ledgerd.explain import align, ranges
 from ledgerd.explain.align import Aligner, Keyed
 from ledgerd.explain.difference import (
+    UNREAD,
     Form,
     LeafDifference,
     LeafOrigin,
     Path,
     Segment,
     Spread,
-    brief,
-    said,
-    unread,
+    as_leaf,
 )
-from ledgerd.formats import paths
+from ledgerd.formats import nodes, paths
 from ledgerd.formats.arrays import Array
 from ledgerd.formats.masked_file import Closed, MaskedFile, Opened
 from ledgerd.formats.masking import PARTLY_HIDDEN, UNORDERED
-from ledgerd.formats.nodes import (
-    ARCHIVES,
-    INDEXED,
-    ORDER,
-    ROWIDS,
-    Bulk,
-    MissingExtra,
-    Node,
-    Undecodable,
-)
+from ledgerd.formats.nodes import Bulk, MissingExtra, Node, Undecodable
 from ledgerd.formats.select import own_keys
 from ledgerd.formats.sets import SETS
 from ledgerd.formats.short_cuts import as_items
@@ -75,24 +65,25 @@ class Walker:
     def add(
         self,
         path: Path,
-        a: Node | None,
-        b: Node | None,
+        a: Node | str | None,
+        b: Node | str | None,
         form: Form,
         note: str = "",
         *,
         leaves: int = 1,
         spread: Spread | None = None,
     ) -> None:
+        """Add a difference. A side is a node, a description of it, or None if it is absent."""
         if len(self.found) >= MOST:
             raise Enough
-        self.note_sides(path, a, b)
+        self.note_side(path, b if a is None else a)
         found = LeafDifference(
-            self.output, path, brief(a), brief(b), form, note, self._origin, leaves, spread
+            self.output, path, as_leaf(a), as_leaf(b), form, note, self._origin, leaves, spread
         )
         self.found.append(found)
 
-    def note_sides(self, path: Path, a: Node | None, b: Node | None) -> None:
-        """Do nothing. A subclass may need more of the sides than a difference keeps."""
+    def note_side(self, path: Path, side: Node | str | None) -> None:
+        """Do nothing. A subclass may need more of a side than a difference keeps."""
 
     def files(self, path: Path, a: MaskedFile, b: MaskedFile, hashes: tuple[str, str]) -> None:
         """Add the differences between two files, or one for their hashes if they can't be read."""
@@ -102,13 +93,13 @@ class Walker:
             is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
             if is_unexplained and not (a.is_judged or self.rename):
                 self._origin = LeafOrigin(a, len(path), "", None)
-                self.add(path, *_hashes(hashes), "layout", _SAME_DATA)
+                self.add(path, *_hashes(*hashes), "layout", _SAME_DATA)
         except (Undecodable, MissingExtra) as error:
             if a.is_judged and isinstance(error, MissingExtra):
                 raise
             del self.found[before:]
             if hashes[0] != hashes[1]:
-                self.add(path, *_hashes(hashes), "whole", f"compared by bytes: {error}")
+                self.add(path, *_hashes(*hashes), "whole", f"compared by bytes: {error}")
         finally:
             self._origin = outer
 
@@ -121,7 +112,7 @@ class Walker:
             self.unlike.append((self.output, path))
             if files[0].position.is_alive:
                 note = "they are read differently: give the output a `decode`"
-                self.add(path, said(a.decoder), said(b.decoder), "layout", note)
+                self.add(path, a.decoder, b.decoder, "layout", note)
             are_text = {_format(a), _format(b)}.isdisjoint(("bytes", *SETS[-1].binary))
             if are_text or a.blob or b.blob:
                 files = tuple(replace(f, choice="text" if are_text else "bytes") for f in files)
@@ -141,7 +132,7 @@ class Walker:
             if a.tree != b.tree:
                 self._bytes(path, a.blob, b.blob, list(set(a.hidden) & set(b.hidden)))
         else:
-            self.nodes(path, self.rename(a.tree) if self.rename else a.tree, b.tree)
+            self.trees(path, self.rename(a.tree) if self.rename else a.tree, b.tree)
             if is_binary and len(self.found) > before:
                 del self.found[before:]
                 self._bytes(path, files[0].blob(), files[1].blob(), [])
@@ -158,15 +149,15 @@ class Walker:
             place = (*here, Segment(key, key))
             self.add(place, ours, theirs, "bytes", note, leaves=found.differing)
         if a.size != b.size:
-            ours, theirs = (unread(count(side.size, "byte")) for side in (a, b))
+            ours, theirs = (Node(UNREAD, count(side.size, "byte")) for side in (a, b))
             self.add(here, ours, theirs, "whole", "the sizes differ, so later bytes may be shifted")
             return
         rest = next(every, None)
         if rest or len(self.found) == before:
             note = f"more bytes differ, from {rest.start} on" if rest else _OTHER_PLACES
-            self.add(here, *_hashes((a.sha256, b.sha256)), "whole", note)
+            self.add(here, *_hashes(a.sha256, b.sha256), "whole", note)
 
-    def nodes(self, path: Path, a: Node | None, b: Node | None) -> None:
+    def trees(self, path: Path, a: Node | None, b: Node | None) -> None:
         if a is None or b is None or a.base != b.base or not (a.children or b.children):
             self._leaves(path, a, b)
         elif isinstance(a.children, Closed) and isinstance(b.children, Closed):
@@ -178,10 +169,10 @@ class Walker:
         before, is_alike = len(self.found), _traits(a) == _traits(b)
         ours, theirs = a.children, b.children
         if not is_alike or a.text != b.text:
-            sides = [said(f"{n.kind} {n.text!r}".removesuffix(" ''")) for n in (a, b)]
+            sides = [f"{n.kind} {n.text!r}".removesuffix(" ''") for n in (a, b)]
             note = "the layout differs"
-            if a.base == "table" and ROWIDS in a.text + b.text:
-                sides = [said(clip(n.text, 32) or "rowids from 1") for n in (a, b)]
+            if a.base == "table" and nodes.ROWIDS in a.text + b.text:
+                sides = [clip(n.text, 32) or "rowids from 1" for n in (a, b)]
                 note = "a mask on /TABLE/*/#rowid hides them"
             is_array = isinstance(ours, Bulk) or isinstance(theirs, Bulk)
             note = "the shape, the type or the nulls differ" if is_array else note
@@ -190,10 +181,10 @@ class Walker:
             if isinstance(ours, Array) and isinstance(theirs, Array) and is_alike:
                 return self._arrays(path, ours, theirs)
             if isinstance(ours, Array) and ours.count > _MOST_ALIGNED:
-                return self.note_sides(path, a, b)
+                return self.note_side(path, a)
             if ours.sha256() == theirs.sha256():
                 return None
-        if a.base in INDEXED or a.base == "element":
+        if a.base in nodes.INDEXED or a.base == "element":
             self._sequences(path, a, b)
         else:
             self._keyed(path, a, b)
@@ -221,8 +212,8 @@ class Walker:
             b = snapped(b, a, Deviation())
         if a == b:
             return
-        if any(side and side.kind == ORDER for side in (a, b)):
-            self.add(path, a or said("by name"), b or said("by name"), "order")
+        if any(side and side.kind == nodes.ORDER for side in (a, b)):
+            self.add(path, a or "by name", b or "by name", "order")
         else:
             self.add(path, a, b, "changed" if path else "whole")
 
@@ -240,10 +231,10 @@ class Walker:
         for key in ours | theirs:
             left, right = ours.get(key), theirs.get(key)
             if left != right:
-                self.nodes((*path, _segment(a, key[0], left, right)), left, right)
+                self.trees((*path, _segment(a, key[0], left, right)), left, right)
         shared = [[key for key in ours if key in theirs], [key for key in theirs if key in ours]]
         if shared[0] != shared[1]:
-            first, second = (said(", ".join(key for key, _ in side[:50])) for side in shared)
+            first, second = (", ".join(key for key, _ in side[:50]) for side in shared)
             self.add(path, first, second, "order", "the keys are in another order")
 
     def _sequences(self, path: Path, a: Node, b: Node) -> None:
@@ -261,7 +252,7 @@ class Walker:
             here = (*path, Segment(item.key, wild, is_loose and bool(wild)))
             is_named = key[:1] in ("#", "@")
             if left and right:
-                self.nodes(here, left.token[1], right.token[1])
+                self.trees(here, left.token[1], right.token[1])
             elif left:
                 self.add(here, item.token[1], None, "changed" if is_named else "removed")
             else:
@@ -305,7 +296,7 @@ def _numbered(node: Node) -> dict[tuple[str, int], Node]:
 
 
 def _segment(parent: Node, key: str, a: Node | None, b: Node | None) -> Segment:
-    if parent.base in ARCHIVES and a and b and a.base == "member":
+    if parent.base in nodes.ARCHIVES and a and b and a.base == "member":
         return Segment(key, "*")
     # Columns are not merged as player0 and player1 are.
     return Segment(key, paths.escape(key) if parent.base == "row" else "")
@@ -328,5 +319,5 @@ def _is_binary(file: MaskedFile) -> bool:
     return b"\0" not in head and 32 * controls > len(head) < 5 * high
 
 
-def _hashes(hashes: tuple[str, str]) -> tuple[Node, Node]:
-    return unread(f"sha256 {short(hashes[0])}"), unread(f"sha256 {short(hashes[1])}")
+def _hashes(a: str, b: str) -> tuple[Node, Node]:
+    return Node(UNREAD, f"sha256 {short(a)}"), Node(UNREAD, f"sha256 {short(b)}")

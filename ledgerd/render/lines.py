@@ -1,8 +1,6 @@
 """Lines for people, on a terminal or as Markdown. In both, text from records stays text.
 
 Nothing reaches a terminal except through `emit`.
-
-MEND_ Markdown in which text from records stays text: tables, and an answer as a job's summary.
 """
 
 import io
@@ -35,6 +33,10 @@ class Grid(NamedTuple):
 
 Line = str | Styled | Grid
 red, yellow, green = (partial(Styled, colour=name) for name in ("red", "yellow", "green"))
+Cells = Sequence[str | list[str]]
+
+# Whatever could start emphasis, code, a link, HTML, an entity, maths or a new cell.
+_MARKUP = re.compile(r"[][\\`*_<>|&~$!#@]|(?<=www)\.|:(?=//)", re.IGNORECASE)
 
 
 def indented(texts: Iterable[str], by: str = "  ") -> list[str]:
@@ -66,6 +68,7 @@ def emit_raw(blob: Blob) -> None:
 
 
 def emit(lines: Iterable[Line], err: bool = False) -> None:
+    """Print the lines to stdout or stderr, with each control character as its escape."""
     stream = sys.stderr if err else sys.stdout
     for line in lines:
         stream.write(_rendered(line, stream) + "\n")
@@ -110,12 +113,6 @@ def _width(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(shown)
-
-
-Cells = Sequence[str | list[str]]
-
-# Whatever could start emphasis, code, a link, HTML, an entity, maths or a new cell.
-_MARKUP = re.compile(r"[][\\`*_<>|&~$!#@]|(?<=www)\.|:(?=//)", re.IGNORECASE)
 
 
 def escaped(text: str) -> str:

@@ -9,6 +9,7 @@ from box import PROJECT
 from judging import fetcher, mask_set, raw, tarred
 
 from ledgerd.base.errors import Problem
+from ledgerd.cli import cli
 from ledgerd.explain import relabel as bijection
 from ledgerd.explain.relabel import relabel
 
@@ -232,3 +233,16 @@ def test_a_row_accounts_for_each_mask(box):
     assert "warning: mask /tiem matched nothing (read stdout as json)" in box.cli("status").stdout
     listed = box.json("status")["rows"][0]["mask_list"]
     assert {m["key"]: m["leaves"] for m in listed} == {"/t/*": 2, "/s": 3, "/log": 1, "/tiem": 0}
+
+
+def test_an_output_that_only_one_side_has_may_be_past_the_limit(box, monkeypatch):
+    box.declare("touch a b c", outputs=["a", "b", "c"])
+    first = box.run()["id"]
+    box.declare("touch a b c", outputs=["a"])
+    second = box.run()["id"]
+    for name in ("ledgerd.explain.walk.MOST", "ledgerd.commands.diff.MOST"):
+        monkeypatch.setattr(name, 1)
+    monkeypatch.setenv("HOME", box.env["HOME"])
+    monkeypatch.chdir(box.path)
+    result = cli.main(["diff", first, second], standalone_mode=False, obj={})
+    assert (result.code, result.truncated, result.first) == (1, True, "b")

@@ -139,6 +139,24 @@ def test_runs_from_before_a_mask_are_not_shown_as_dissent(box):
     assert ("mark o1" in page, page.count("agrees under these")) == (False, 2)
 
 
+def test_text_stays_text_in_a_diff_a_finding_and_a_lineage(box):
+    text = HOSTILE + "\x1b[2J"
+    box.declare(["echo", "{x}"], HOSTILE, route=HOSTILE, params={"x": "0"})
+    finding = box.json("compare", HOSTILE, "--set", f"x={text}", "--gap", "0")["finding"]
+    source = box.certify(HOSTILE, f"x={text}")["row"]
+    box.declare(box.steer(json.dumps({text: 1})), "next", inputs=["{save}"])
+    subject = box.certify("next", f"save=@{source}:stdout")["subject"]
+    box.steer(json.dumps({text: text}))
+    box.run("next", f"save=@{source}:stdout")
+    box.cli("report", "site")
+    site = box.path / "site"
+    for name in (f"findings/{finding}.html", f"subjects/{subject}.html"):
+        assert "&lt;img src=x" in (site / name).read_text()
+    for file in (*site.rglob("*.html"), *site.rglob("*.svg")):
+        page = file.read_text()
+        assert ("<img src=x" in page, "\x1b" in page) == (False, False), file
+
+
 def test_a_report_replaces_only_its_own_files(full):
     site = shutil.copytree(full.path / "site", full.outside / "again")
     for name in ("CNAME", "badges/coverage.svg"):

@@ -15,7 +15,6 @@ from ledgerd.commands.diff import pairing
 from ledgerd.explain import against, idle_masks, outcome
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import NOT_KEPT, compare, is_raw_equal, judges
-from ledgerd.explain.difference import said
 from ledgerd.explain.groups import Group
 from ledgerd.explain.parting import Parting, parting
 from ledgerd.explain.relabel import Relabelled, relabel
@@ -178,7 +177,7 @@ class _Diff:
         walker, renamed = self._walk()
         for name in sorted(a.outputs.keys() ^ b.outputs.keys()):
             walker.output, renamed = name, None
-            ours, theirs = (said("an output") if name in side.outputs else None for side in (a, b))
+            ours, theirs = ("an output" if name in side.outputs else None for side in (a, b))
             with suppress(Enough):
                 walker.add((), ours, theirs, "whole", "only one side has this output")
         same_bytes = a.outputs.keys() == b.outputs.keys() and all(

@@ -199,16 +199,13 @@ def _plot(groups: list[Group]) -> dict[str, Any] | None:
         up = (math.log(size) - math.log(low)) / span if span else 1
         x, y = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
         places.append((round(x, 1), round(y, 1)))
+    labels = [f"{size:,.0f}" if 100 <= size < 1e6 else f"{size:.2g}" for size in (low, high)]
     return {
         "points": places,
         "items": [clip(first.item, 30), clip(last.item, 30)],
-        "sizes": [_label(low) if span else "", _label(high)],
+        "sizes": labels if span else ["", labels[1]],
         "caption": " ".join(differences.parting_lines(found, named=True)),
     }
-
-
-def _label(size: float) -> str:
-    return f"{size:,.0f}" if 100 <= size < 1e6 else f"{size:.2g}"
 
 
 def _images(
