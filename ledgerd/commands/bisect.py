@@ -21,7 +21,7 @@ from ledgerd.commands import options
 from ledgerd.explain.groups import Group
 from ledgerd.formats.sets import SETS
 from ledgerd.ledger import LocalLedger
-from ledgerd.project import at_commit, params
+from ledgerd.project import params, project
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Judging, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
@@ -116,7 +116,7 @@ def command(procedure: str, rest: tuple[str, ...], repeats: bool, **given: Any) 
 
 def bisect(planner: Planner, request: Request, good: str, bad: str, repeats: bool) -> Bisection:
     """Search between two commits. Raises Problem unless `good` is an ancestor of `bad`."""
-    ledger, repository = planner.ledger, at_commit.repository_of(planner.project.config)
+    ledger, repository = planner.ledger, project.repository_of(planner.project.config)
     ends = [repository.commit(name) for name in (good, bad)]
     base = repository.ask("merge-base", ends[0].id, ends[1].id)
     if base != ends[0].id or base == ends[1].id:

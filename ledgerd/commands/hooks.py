@@ -13,9 +13,9 @@ from ledgerd.commands import options
 from ledgerd.commands.gate import file_in
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, gate_settings, params
-from ledgerd.project.at_commit import Committed
 from ledgerd.project.gate_settings import GateSettings, Needs
 from ledgerd.project.pipeline import Pipeline, Step
+from ledgerd.project.project import Committed
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.render.result import Result

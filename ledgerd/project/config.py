@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
+from ledgerd.formats import decode_commands
 from ledgerd.formats.sets import SETS
 from ledgerd.project.config_outputs import (
     DEFAULT_OUTPUTS,
@@ -35,14 +36,12 @@ from ledgerd.project.procedure import (
     Value,
     check_tolerances,
 )
-from ledgerd.records.model import Command, Instrument, as_list
+from ledgerd.records.model import Instrument, as_list
 
+FILE_NAME = "ledgerd.toml"
 WORKDIRS = ("fresh", "fixed", "in-place")
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-
-FILE_NAME = "ledgerd.toml"
-
 _MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
 
 
@@ -52,7 +51,7 @@ class Declaration(ConfigTable):
     def __init__(self, table: ConfigTable, root: Path, pin: Pin | None = None) -> None:
         super().__init__(table.values, table.file, table.keys)
         self.root, self.decoders = root, SETS[-1]
-        self._pin = pin or partial(_pin_in_folder, root=root)
+        self._pin = pin or partial(decode_commands.pin, root=root)
 
     @cached_property
     def declared(self) -> DeclaredOutputs:
@@ -96,6 +95,7 @@ def is_declared_in(data: bytes, procedure: Procedure) -> bool:
 
 
 def locate(named_file: Path | None) -> Path | None:
+    """Return the named file, or the nearest ledgerd.toml, or None if there is none."""
     return named_file.absolute() if named_file else nearest(Path.cwd())
 
 
@@ -176,7 +176,7 @@ def _keys(top: ConfigTable, name: str) -> ConfigTable:
         hint = did_you_mean(name, every.values, "procedures")
         raise Problem(f"{every.file}: there is no procedure {name!r}; {hint}")
     every.label(name, name)
-    shared = {key: read_command(top, key) for key in top.values.keys() & {"on_contested"}}
+    shared = {key: _command(top, key) for key in top.values.keys() & {"on_contested"}}
     return every.child(name, shared | _merged(every, name))
 
 
@@ -218,13 +218,7 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     return made
 
 
-def _pin_in_folder(words: list[str], root: Path) -> Command:
-    from ledgerd.formats import decode_commands
-
-    return decode_commands.pin(words, root)
-
-
-def read_command(table: ConfigTable, key: str) -> Value:
+def _command(table: ConfigTable, key: str) -> Value:
     value = table.one_of(key, str, list)
     command = value if isinstance(value, str) else [item.word(key) for item in table.items(key)]
     if not command or not (command if isinstance(command, str) else command[0]).strip():
@@ -253,7 +247,7 @@ def _instruments(table: ConfigTable, key: str) -> dict[str, Instrument]:
         if "steps" not in table.values and not (entry.values.get("env") or "run" in entry.values):
             raise entry.problem(None, "needs an `env` or a `run`, or its runs would be controls")
         must_agree = entry.get("must_agree", False)
-        run = read_command(entry, "run") if "run" in entry.values else ""
+        run = _command(entry, "run") if "run" in entry.values else ""
         found[name] = Instrument(name=name, must_agree=must_agree, run=run, env=_env(entry, "env"))
     return found
 
@@ -383,7 +377,7 @@ KEYS = {
     "against": ConfigKey(lambda t, key: read_against(t.table(key), t.declared.outputs)),
     "relabel": ConfigKey(lambda t, key: read_relabel(t.table(key), t.declared.outputs)),
     "route": ConfigKey(lambda t, key: t.label(key, t.get(key, ""))),
-    "run": ConfigKey(read_command, needs_launch=True),
+    "run": ConfigKey(_command, needs_launch=True),
     "steps": ConfigKey(_steps),
     "inputs": ConfigKey(_inputs),
     "stdin": ConfigKey(lambda t, key: t.get(key, ""), needs_launch=True),
@@ -394,7 +388,7 @@ KEYS = {
     "pass_env": ConfigKey(_pass_env, needs_launch=True),
     "not_secret": ConfigKey(ConfigTable.strings),
     "note_env": ConfigKey(_variables),
-    "versions": ConfigKey(lambda t, key: [read_command(item, key) for item in t.items(key)]),
+    "versions": ConfigKey(lambda t, key: [_command(item, key) for item in t.items(key)]),
     "tools": ConfigKey(ConfigTable.strings),
     "exit": ConfigKey(_exit, needs_launch=True),
     "workdir": ConfigKey(lambda t, key: t.choice(key, WORKDIRS), needs_launch=True),
@@ -409,6 +403,6 @@ KEYS = {
     "facts": ConfigKey(_facts),
     "require_facts": ConfigKey(ConfigTable.strings),
     "reverify": ConfigKey(_interval, needs_launch=True),
-    "on_contested": ConfigKey(read_command),
+    "on_contested": ConfigKey(_command),
 }
 """Every key that a procedure may have. One that is absent keeps the Procedure's default."""

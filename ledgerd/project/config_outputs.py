@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple, cast
 
 from ledgerd.base.errors import did_you_mean
-from ledgerd.formats import paths
+from ledgerd.formats import paths, patterns
 from ledgerd.formats.sets import DecoderSet
 from ledgerd.project.procedure import ConfigTable, Relabel
 from ledgerd.records import ids
@@ -25,15 +25,12 @@ from ledgerd.records.model import (
 )
 from ledgerd.system.files import BadFile, has_wildcard
 
-MAX_OUTPUTS = 100
+MAX_OUTPUTS, MAX_MASKS = 100, 500
 DEFAULT_OUTPUTS = {"stdout": OutputSpec(stream="stdout")}
+_TYPED = "given on the command line"
 
 Pin = Callable[[list[str]], Command]
 """Gives a `decode` command the hashes of its files. Raises BadFile."""
-
-MAX_MASKS = 500
-_TYPED = "given on the command line"
-
 Outputs = Mapping[str, OutputSpec]
 MasksAndReasons = tuple[dict[str, Mask], dict[str, str]]
 
@@ -223,8 +220,6 @@ def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable
 
 
 def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
-    from ledgerd.formats import patterns
-
     pattern = entry.regex("pattern")
     if unknown := set(patterns.names_in(pattern)) - named.keys():
         name = min(unknown)

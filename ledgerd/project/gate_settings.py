@@ -55,6 +55,7 @@ def definition(procedure: Procedure) -> dict[str, object]:
 
 
 def digest(procedure: Procedure) -> str:
+    """Return what a pin holds for this definition."""
     text = json.dumps(definition(procedure), sort_keys=True, default=str)
     return sha256(text.encode())[:32]
 

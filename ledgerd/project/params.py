@@ -132,6 +132,8 @@ def whole_placeholder(text: str) -> re.Match[str] | None:
 
 
 def fill(text: str, values: Values, as_glob: bool = False) -> str:
+    """Return the text with these values put in. Any other placeholder stays as it is."""
+
     def replace(match: re.Match[str]) -> str:
         if match[1] not in values:
             return match[0]
@@ -248,7 +250,10 @@ def _open_quote(text: str) -> str:
     """Return the quote that is open at the end of some shell text. `$(` starts afresh."""
     text = _HERE_DOCUMENT.sub(r"\3", text)
     quotes, at, command, backquotes, here_document = [""], 0, 0, 0, len(text)
-    while token := _TOKEN[quotes[-1]].search(text, at):
+    while True:
+        token = _TOKEN[quotes[-1]].search(text, at)
+        if not token:
+            break
         mark, at = token[0], token.end()
         if mark == "`":
             backquotes += 1

@@ -26,8 +26,6 @@ _APART = (
     *("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", "core.attributesFile=/dev/null"),
 )
 _OF_A_PUSH = ("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH")
-
-
 # The first is not known to every Git.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # How many fields come before the path, in each kind of line of `git status --porcelain=v2`.
@@ -121,6 +119,7 @@ class SourceRepo:
         return [one.partition("\n")[::2] for one in found.split("\0")[:-1]]
 
     def find(self, name: str) -> "SourceCommit | None":
+        """Return the commit of this name, or None."""
         found = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", name)
         if not found or found.startswith("^"):
             return None
@@ -225,6 +224,8 @@ class CommitEntry(NamedTuple):
 
 
 class SourceCommit:
+    """A commit of a project's repository, which is read only when it is asked."""
+
     def __init__(self, repository: SourceRepo, oid: str) -> None:
         self.repository, self.id = repository, oid
 
@@ -248,10 +249,9 @@ class SourceCommit:
         if not self.repository.promisor:
             return set()
         wanted = {self.entries[path].oid for path in paths if path in self.entries}
-        listed = self.repository.must(
-            "rev-list", "--objects", "--no-walk", "--missing=print", "--quiet", self.id
-        )
-        return wanted & {line[1:] for line in listed.decode().split() if line.startswith("?")}
+        options = ["--objects", "--no-walk", "--missing=print", "--quiet"]
+        listed = self.repository.must("rev-list", *options, self.id).decode().split()
+        return wanted & {line[1:] for line in listed if line.startswith("?")}
 
     def fetch(self, paths: Iterable[str]) -> None:
         """Fetch these files, if a partial clone lacks them. Raise NotFetched."""
@@ -263,9 +263,8 @@ class SourceCommit:
         named = ours.settings(r"^submodule\..*\.path$", f"--blob={self.id}:.gitmodules")
         keys = [key for key, value in named if value == path and ".." not in key]
         names = [key.removeprefix("submodule.").removesuffix(".path") for key in keys]
-        folders = [
-            top / "modules" / name for top in (ours.git_dir, ours.common_dir) for name in names
-        ]
+        homes = (ours.git_dir, ours.common_dir)
+        folders = [home / "modules" / name for home in homes for name in names]
         top = ours.top / path if ours.top else None
         if top and (top / ".git").exists():
             folders.insert(0, SourceRepo.around(top).git_dir)

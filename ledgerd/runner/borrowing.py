@@ -88,6 +88,7 @@ def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterat
 
 
 def require_content(folder: CommitFolder, sources: list[Source]) -> None:
+    """Raise Problem if an input is only a pointer of Git LFS."""
     for found in (found for source in sources for found in source.found.values()):
         if found.stat.st_size in _POINTER_SIZES and not found.is_folder:
             name = folder.name_of(found.where)

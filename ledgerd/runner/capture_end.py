@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -14,14 +15,8 @@ from ledgerd.host import spool, stamps
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
 from ledgerd.runner import capture_watcher, run_record
-from ledgerd.runner.captures import (
-    Capture,
-    Sighting,
-    Sightings,
-    WatcherNotes,
-    choose_writer,
-    version_of,
-)
+from ledgerd.runner.capture_watcher import ProcessLookout
+from ledgerd.runner.captures import WRITING, Capture, Sighting, WatcherNotes, version_of
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.conclusion import Conclusion
 from ledgerd.runner.run_record import hash_program
@@ -32,6 +27,8 @@ from ledgerd.system.files import Found
 
 # How long files must stand still. A writer on another machine shows in no other way.
 _SETTLE, _SETTLE_POLLED = 0.5, 3.0
+# File times come from a coarse clock, and a process is only looked for now and then.
+_SLACK_NS = 50_000_000
 
 
 def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progress: Progress) -> Run:
@@ -139,10 +136,41 @@ def _writer(
         seen.sightings = [s for s in seen.sightings if s.gone_ns or not s.is_fresh]
     if not setup.process:
         return "no --process was named"
-    watch = Sightings(setup, seen.sightings)
-    watch.scan()
+    sightings = ProcessLookout(setup, seen.sightings).scan()
     times, late = [found.stat.st_mtime_ns for found in chosen], 0
     if setup.poll:  # A network folder's times are another machine's.
         times = [seen.version_ns if seen.version == version_of(new) else time.time_ns()]
         late = int(1.5 * capture_watcher.RESCAN * 10**9)
-    return choose_writer(setup.process, watch.sightings, times, late)
+    return _choose_writer(setup.process, sightings, times, late)
+
+
+def _choose_writer(
+    name: str, sightings: Sequence[Sighting], written: Sequence[int], late_ns: int = 0
+) -> Sighting | str:
+    """Return the process that wrote the outputs at these times, or why none can be named.
+
+    The times may be up to `late_ns` after the writes.
+    """
+
+    def was_alive(sighting: Sighting) -> bool:
+        gone = (sighting.gone_ns or time.time_ns()) + late_ns
+        return all(sighting.started_ns - _SLACK_NS <= at <= gone + _SLACK_NS for at in written)
+
+    fresh = [s for s in sightings if s.is_fresh and was_alive(s)]
+    first_write = min(written, default=0) - late_ns
+    old = [s for s in sightings if not s.is_fresh and (s.gone_ns or first_write) >= first_write]
+    # The earliest, so that two captures that saw the same processes name the same one.
+    best = min(fresh, key=lambda s: (-s.tie, s.process.start, s.process.pid), default=None)
+    if rival := next((s for s in old if not best or _could_be(s, best)), None):
+        return f"{name} (pid {rival.process.pid}) was running before `begin`"
+    if best:
+        return best
+    if any(s.is_fresh for s in sightings):
+        return f"no one process named {name} was running while the outputs were written"
+    return f"no process named {name} was seen to start after `begin`"
+
+
+def _could_be(old: Sighting, fresh: Sighting) -> bool:
+    """Whether the old one may have written: starting a program again may only wake it."""
+    is_same_program = old.script == fresh.script
+    return old.tie >= fresh.tie or (is_same_program and fresh.tie < WRITING)

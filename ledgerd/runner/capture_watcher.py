@@ -3,8 +3,11 @@
 It sees what `end` no longer could: a process that has exited, and an output that was removed.
 """
 
+import os
+import re
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -12,13 +15,24 @@ from subprocess import DEVNULL, PIPE, Popen
 from ledgerd.base.errors import Problem
 from ledgerd.formats import parts
 from ledgerd.host import state_files
-from ledgerd.runner.captures import Capture, Sightings, WatcherNotes, version_of
-from ledgerd.system import disk, files
+from ledgerd.runner.captures import (
+    WRITING,
+    Capture,
+    CaptureSetup,
+    Sighting,
+    WatcherNotes,
+    version_of,
+)
+from ledgerd.system import disk, files, machine, watching
 from ledgerd.system.files import BadFile, Found
 
 _TICK = 0.02
 RESCAN = 0.5
 _MOST_NAMES = 5
+_INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|lua|mono|wine|bash|dash|sh)[0-9.]*")
+_COMM_LENGTH = 15
+# A process may exec its way to the name, so one that is this young is looked at every time.
+_YOUNG_SECONDS = 2
 
 
 def start(capture: Capture) -> None:
@@ -67,11 +81,9 @@ def _note_inputs(
 
 
 def _watch(capture: Capture) -> None:
-    from ledgerd.system import watching
-
     seen, saved, rescan_at, stirred = WatcherNotes(), b"", 0.0, False
     collector = capture.collector()
-    sightings = Sightings(capture.setup, []) if capture.setup.process else None
+    sightings = ProcessLookout(capture.setup, []) if capture.setup.process else None
     hashed: set[str] = set()
     stamps = dict(capture.setup.input_stamps)
     folders = [] if capture.setup.poll else [collector.folder]
@@ -83,8 +95,7 @@ def _watch(capture: Capture) -> None:
                 rescan_at = time.monotonic() + RESCAN
                 _note_inputs(capture, seen, stamps)
             if sightings:
-                sightings.scan(everyone=is_due)
-                seen.sightings = sightings.sightings
+                seen.sightings = sightings.scan(everyone=is_due)
             if is_due or (stirred and not seen.written):
                 _note_outputs(capture, seen, collector.new_files(), hashed)
             now = state_files.encode(seen)
@@ -95,6 +106,72 @@ def _watch(capture: Capture) -> None:
             # A busy folder must not keep this busy too.
             time.sleep(_TICK)
             stirred = events.wait(_TICK if sightings else 5 * _TICK)
+
+
+class ProcessLookout:
+    """Watches for processes of the name that a capture was given."""
+
+    def __init__(self, setup: CaptureSetup, known: Sequence[Sighting]) -> None:
+        self._name, self._folder = _base(setup.process or ""), Path(setup.folder)
+        self._start = setup.start
+        self._sightings = {sighting.process: sighting for sighting in known}
+        self._first_seen: dict[int, float] = {}
+
+    def scan(self, everyone: bool = True) -> list[Sighting]:
+        """Look at all processes, or only the known and the young, and return all ever seen."""
+        now, alive = time.monotonic(), set()
+        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in machine.pids()}
+        known = {process.pid for process in self._sightings}
+        for pid, since in self._first_seen.items():
+            if everyone or pid in known or now - since < _YOUNG_SECONDS:
+                with suppress(OSError, ValueError, IndexError):
+                    alive.add(self._look_at(pid))
+        for process, sighting in self._sightings.items():
+            if process not in alive and sighting.gone_ns is None:
+                sighting.gone_ns = time.time_ns()
+        return list(self._sightings.values())
+
+    def _look_at(self, pid: int) -> machine.ProcessId | None:
+        found = machine.describe_process(pid)
+        process = found.process
+        if process not in self._sightings:
+            if not self._is_named(found):
+                return None
+            after = process.boot != self._start.boot or process.start > self._start.ticks
+            if after and found.is_fork:  # It has its parent's memory, and so is as old as that.
+                return None
+            started, script = machine.wall_time_ns(process.start), _script(found)
+            self._sightings[process] = Sighting(process, after, started, found.executable, script)
+        sighting = self._sightings[process]
+        sighting.tie = max(sighting.tie, self._tie(found))
+        return None if found.is_zombie else process
+
+    def _is_named(self, found: machine.ProcessInfo) -> bool:
+        words = [_base(word) for word in found.words[:6]]
+        if "ledgerd" in words[:2] or any(word.startswith("ledgerd.") for word in words):
+            return False  # ledgerd is a Python process too.
+        names = {_base(found.executable), *words[:1], _script(found)}
+        return self._name in names or self._name[:_COMM_LENGTH] == found.name
+
+    def _tie(self, found: machine.ProcessInfo) -> int:
+        written = machine.files_being_written(found.process.pid)
+        if any(path.is_relative_to(self._folder) for path in written):
+            return WRITING
+        is_above = found.cwd == str(self._folder.parent)
+        works_here = is_above or Path(found.cwd).is_relative_to(self._folder)
+        return int(works_here or any(str(self._folder) in word for word in found.words))
+
+
+def _script(found: machine.ProcessInfo) -> str:
+    """Return the name of what an interpreter is running, or "" for another program."""
+    if not _INTERPRETER.fullmatch(_base(found.words[0])):
+        return ""
+    return _base(next((word for word in found.words[1:] if not word.startswith("-")), ""))
+
+
+def _base(word: str) -> str:
+    """Return the last part of a path, also of a Windows path as Wine shows it."""
+    return os.path.basename(word.replace("\\", "/"))
 
 
 if __name__ == "__main__":

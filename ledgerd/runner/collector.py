@@ -15,6 +15,7 @@ from ledgerd.base.secrets import Secret
 from ledgerd.base.text import listed
 from ledgerd.formats import parts
 from ledgerd.formats.parts import Member, sidecars_of, unmasked
+from ledgerd.formats.patterns import last_value
 from ledgerd.project.procedure import WRITTEN, path_patterns
 from ledgerd.records.ids import sha256
 from ledgerd.records.messages import Why
@@ -34,10 +35,10 @@ _TAIL_BYTES = 4096
 # What ledgerd itself puts beside the run's folder.
 _OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
 _NO_FILES = ("/dev", "/proc", "/sys")
+_MOST_HELD = 128 << 20
 
 Blobs = dict[str, str | bytes]
-
-_MOST_HELD = 128 << 20
+"""By hash: the bytes, or the path of a file that has them."""
 
 
 class EarlierFiles(Struct, frozen=True):
@@ -132,14 +133,10 @@ def _named_in(words: Iterable[str], folder: Path) -> list[str]:
     texts = (text for word in words for text in (*_ABSOLUTE.findall(word), word))
     paths = (os.path.expanduser(re.sub(r"\A\$HOME/", "~/", text)) for text in texts)
     wide = [str(disk.scratch_root()), str(folder), os.path.expanduser("~"), "/tmp", "/var/tmp"]
-    return sorted(
-        {
-            path
-            for path in map(os.path.normpath, filter(os.path.isabs, paths))
-            if not any(is_inside(one, path) for one in wide)
-            if not any(is_inside(path, one) for one in (*_NO_FILES, str(folder)))
-        }
-    )
+    absolute = {os.path.normpath(path) for path in paths if os.path.isabs(path)}
+    narrow = [path for path in absolute if not any(is_inside(one, path) for one in wide)]
+    passed_over = (*_NO_FILES, str(folder))
+    return sorted(path for path in narrow if not any(is_inside(path, one) for one in passed_over))
 
 
 def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
@@ -167,7 +164,6 @@ class Collector:
         self.before, self._is_new = before, before.is_new
         self._large: dict[str, Hashed] = {}
         self._room = _MOST_HELD
-
         self.secrets: Sequence[Secret] = ()
         """The values that the run was given, and that must not leave this host."""
         self.written: WrittenFiles | None = None
@@ -320,12 +316,12 @@ class Collector:
 
     def _keep(self, name: str, found: Found, path: str) -> parts.Member:
         self.chosen.append(found)
-        if found.is_folder:
-            return parts.member_for(found, path)
-        hashed = self._large.get(found.where) or files.hashed(found)
-        is_link = stat.S_ISLNK(found.stat.st_mode)
-        self.blobs[name][hashed.sha256] = files.link_text(found.path) if is_link else found.where
-        return parts.member_for(found, path, hashed)
+        member = parts.member_for(found, path, self._large.get(found.where))
+        if member.kind == "link":
+            self.add(name, files.link_text(found.path))
+        elif member.kind != "dir":
+            self.blobs[name][member.sha256] = found.where
+        return member
 
     def _hold(self, name: str, found: Found, path: str) -> parts.Member:
         """Read a small file once, for its hash, for whether it is blank, and to be kept."""
@@ -348,8 +344,6 @@ class Collector:
         return unmasked(kind, digest, sum(member.size for member in members), path)
 
     def _signal(self, name: str, spec: OutputSpec, source: Found) -> Output:
-        from ledgerd.formats.patterns import last_value
-
         if source.is_folder:
             raise BadFile(f"{source.name!r} is a folder, and a signal is read from a file")
         self.chosen.append(source)

@@ -19,7 +19,7 @@ from ledgerd.base.progress import Progress
 from ledgerd.base.secrets import Secret
 from ledgerd.explain import outcome
 from ledgerd.explain.outcome import JudgedOutput, Memory
-from ledgerd.formats import parts
+from ledgerd.formats import parts, secret_search
 from ledgerd.formats.nodes import TooSlow
 from ledgerd.host.home import state_folder
 from ledgerd.host.spool import RunNote, directions_of
@@ -46,8 +46,6 @@ TROUBLE = (Exception, StoppedMidway)
 
 _SLOW_TO_KEEP = 16 << 20
 _ROOM_FOR_MEMBERS = 300
-
-
 _WORTH_REMEMBERING = 1 << 16
 _SLOT_DIGITS = 3
 """So there are at most 4,096 files, and a newer entry takes an older one's place."""
@@ -68,6 +66,8 @@ def describe_trouble(error: BaseException) -> str:
 
 
 class Conclusion(Struct):
+    """Turns one run's outputs into its record, and keeps their bytes."""
+
     collector: Collector
     root: Path
     """Where `decode` commands run."""
@@ -99,13 +99,12 @@ class Conclusion(Struct):
             plain = self._hashed(run, failure)
         if not plain.outcome:
             return self.unfinished(plain)
-        self._try_to_keep(self._hash_logs)
+        with self._only_complaining():
+            self._hash_logs()
         found = self._secrets_in(run, plain.outputs)
         run = plain if run_record.why_unjudged(plain) else run
-        run, done = (
-            structs.replace(one, logs=self._hashes, conditions=one.conditions | found)
-            for one in (run, plain)
-        )
+        run = structs.replace(run, logs=self._hashes, conditions=run.conditions | found)
+        done = structs.replace(plain, logs=self._hashes, conditions=plain.conditions | found)
         if run.mask_set.decodes or run.mask_set.against:
             self._keep(done, self.not_kept)
             # Without its bytes it could never be judged, and would hold up its row for good.
@@ -125,22 +124,20 @@ class Conclusion(Struct):
         """Return a void or failed run with its logs, and what it had written of its outputs."""
         self._note(run)
         written = dict(run.written)
-
-        def collect() -> None:
-            self._hash_logs()
-            for name, spec in run.definition.outputs.items():
-                is_wanted = not (spec.stream or spec.pattern or name in (*written, *self.not_kept))
-                output = self.collector.collect_unfinished(name) if is_wanted else None
-                if output:
-                    written[name] = output
-
         # Not cut short by the stop that ended it, since this may be all that is left of the work.
         with (
             suppress(StoppedMidway),
             self.progress.working("keeping what it wrote"),
             self.stop.until_asked_anew(),
         ):
-            self._try_to_keep(collect)
+            with self._only_complaining():
+                self._hash_logs()
+                for name, spec in run.definition.outputs.items():
+                    if spec.stream or spec.pattern or name in written or name in self.not_kept:
+                        continue
+                    output = self.collector.collect_unfinished(name)
+                    if output:
+                        written[name] = output
             conditions = run.conditions | self._secrets_in(run, written)
             kept = structs.replace(run, written=written, logs=self._hashes, conditions=conditions)
             self._keep(kept, self.not_kept)
@@ -160,7 +157,8 @@ class Conclusion(Struct):
         for place, sources in places.items():
             # Most files hold none, and are read once for all.
             suspects = secrets if secrets and _holds(sources, secrets) else ()
-            if names := " ".join(dict.fromkeys(s.name for s in suspects if _holds(sources, [s]))):
+            names = " ".join(dict.fromkeys(s.name for s in suspects if _holds(sources, [s])))
+            if names:
                 doubt = f"{place} may hold the value of {names}"
                 self.progress.note(f"{doubt}, so it stays on this host")
                 found[place] = names
@@ -233,21 +231,19 @@ class Conclusion(Struct):
             blobs |= self.collector.blobs.get(name, {})
         dropped = {run.definition.outputs[name].stream for name in not_kept}
         blobs |= {key: str(self.logs[n]) for n, key in self._hashes.items() if n not in dropped}
-
-        def store() -> None:
-            new = {digest: source for digest, source in blobs.items() if digest not in self._stored}
+        new = {digest: source for digest, source in blobs.items() if digest not in self._stored}
+        with self._only_complaining():
             self._stored |= self.kept.add_as_pack(new)
             for digest in new.keys() - self._stored:
-                self.kept.add(digest, blobs[digest])
+                self.kept.add(digest, new[digest])
                 self._stored.add(digest)
             self.kept.sync()
 
-        self._try_to_keep(store)
-
-    def _try_to_keep(self, step: Callable[[], None]) -> None:
-        """Do a step, and only complain if it fails: the record matters more than the bytes."""
+    @contextmanager
+    def _only_complaining(self) -> Iterator[None]:
+        """Only complain if the block fails: the record matters more than the bytes."""
         try:
-            step()
+            yield
         except TROUBLE as error:
             why = error if isinstance(error, files.BadFile) else describe_trouble(error)
             if not self._has_complained:
@@ -257,8 +253,6 @@ class Conclusion(Struct):
 
 def _holds(sources: list[str | bytes], secrets: Sequence[Secret]) -> bool:
     """Whether any of these holds a secret. What cannot be searched is taken to."""
-    from ledgerd.formats import secret_search
-
     wanted = secret_search.spellings(secret.value for secret in secrets)
     try:
         blobs = (Blob.of(one if isinstance(one, bytes) else Path(one)) for one in sources)

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short
+from ledgerd.formats.patterns import first_failure
 from ledgerd.host import stamps
 from ledgerd.host.spool import RunNote, Spool
 from ledgerd.project.procedure import Procedure, path_patterns
@@ -30,6 +31,7 @@ from ledgerd.system import disk, files, machine
 from ledgerd.system.files import BadFile
 from ledgerd.system.process_control import Ending, StopRequest, deferred_stop
 from ledgerd.system.tracing import Untraceable
+from ledgerd.system.watching import WriteWatch, watch_writes
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.events import Seen
@@ -52,7 +54,6 @@ class RunResult(Struct, dict=True):
     stderr_size: int = 0
     failing_line: str = ""
     also_wrote: list[str] = []
-
     denied: list[str] = []
     """What its sandbox kept from it."""
     seen: "Seen | None" = None
@@ -64,11 +65,12 @@ class RunResult(Struct, dict=True):
 
     @cached_property
     def id(self) -> str:
-        """Only once the run has ended."""
+        """The ID of its record, which may be asked for only once the run has ended."""
         return ids.sha256(codec.dump(self.run))
 
 
 def require_launched(procedure: Procedure) -> None:
+    """Raise Problem if the procedure is for a person to carry out."""
     if procedure.steps:
         begin = f"ledgerd begin {procedure.name} --watch DIR --process NAME"
         raise procedure.problem("steps", f"a person carries these out, after `{begin}`")
@@ -157,7 +159,7 @@ class _Attempt:
         return conclusion.unfinished(run) if run.end == "void" and has_run else run
 
     def _make(self, result: RunResult, conclusion: Conclusion) -> Run:
-        with self._watching_inputs() as disturbed:
+        with self._watching_inputs() as watch:
             try:
                 ending = self.process.run(conclusion.stop, self.progress.output)
             except Untraceable as error:
@@ -167,9 +169,10 @@ class _Attempt:
             except OSError as error:
                 cause = f"could not start {self.process.words[0]!r}: {error.strerror}"
                 return run_record.ended(result.run, "void", cause)
-            put_back = disturbed()
+            put_back = watch.disturbed() if watch else None
         run = self._with_strays(self._observe(result, ending, conclusion), ending)
-        if void := self._void_by_host(ending) or self._void_by_inputs(run, ending, put_back):
+        void = self._void_by_host(ending) or self._void_by_inputs(run, ending, put_back)
+        if void:
             return run_record.ended(run, "void", void)
         concluded = conclusion.of(run, partial(self._failure, ending, result))
         if void := self._void_by_outputs(concluded):
@@ -180,19 +183,14 @@ class _Attempt:
                 result.others = {one.name: files.hashed(one).sha256 for one in others}
         return concluded
 
-    @contextmanager
-    def _watching_inputs(self) -> Iterator[Callable[[], str | None]]:
-        """Yield a function that names an input that was written, which hashes at the ends miss."""
+    def _watching_inputs(self) -> AbstractContextManager[WriteWatch | None]:
+        """Watch the inputs that it reads where they are: hashes at the ends miss the middle."""
         if self.procedure.origin.is_typed or not self.space.watched:
-            yield lambda: None
-            return
-        from ledgerd.system.watching import watch_writes
-
+            return nullcontext()
         written = path_patterns(*self.plan.outputs.values())
         inputs = (found for source in self.space.watched for found in source.found.values())
         still = (one for one in inputs if not any(files.matches(one.name, p) for p in written))
-        with watch_writes((one.name, one.path) for one in still) as watch:
-            yield watch.disturbed
+        return watch_writes((one.name, one.path) for one in still)
 
     def _observe(self, result: RunResult, ending: Ending, conclusion: Conclusion) -> Run:
         """Put in the result all that was seen of the process, and return its record so far."""
@@ -200,13 +198,9 @@ class _Attempt:
         identity = Process(**structs.asdict(ending.process))
         run = structs.replace(result.run, ended=stamps.now(), process=identity, exit=ending.exit)
         result.run = run
-        with conclusion.stop.cutting_short():
-            if process.seen is not None:
-                trace, whole = process.account(process.seen)
-                result.seen, result.denied = process.seen, process.denied
-                conclusion.kept.add(ids.sha256(whole), whole)
-                trace = run_record.without_secrets(self.collector.secrets, trace)
-                result.run = run = structs.replace(run, trace=trace)
+        if process.seen is not None:
+            with conclusion.stop.cutting_short():
+                result.run = run = self._with_trace(result, process.seen, conclusion.kept)
         with suppress(OSError), process.logs["stderr"].open("rb") as log:
             result.stderr_size = log.seek(0, os.SEEK_END)
             log.seek(max(0, result.stderr_size - _TAIL_BYTES))
@@ -217,6 +211,18 @@ class _Attempt:
         result.observed, result.folder = process.observed, process.folder
         instrument = variant.record_after(self.space.folder, result.observed)
         return structs.replace(run, instrument=instrument)
+
+    def _with_trace(self, result: RunResult, seen: "Seen", kept: Kept) -> Run:
+        from ledgerd.runner.trace_account import TraceAccount
+        from ledgerd.system.tracing.events import Kind
+
+        trace, listing = TraceAccount(self.plan, self.process, seen).summarise()
+        kept.add(ids.sha256(listing), listing)
+        result.seen = seen
+        if self.process.sandbox:
+            result.denied = self.process.sandbox.denied(seen[Kind.MISS], seen[Kind.NETWORK])
+        trace = run_record.without_secrets(self.collector.secrets, trace)
+        return structs.replace(result.run, trace=trace)
 
     def _with_strays(self, run: Run, ending: Ending) -> Run:
         if ending.survivors:
@@ -289,10 +295,6 @@ class _Attempt:
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
-        if not fail_on:
-            return None
-        from ledgerd.formats.patterns import first_failure
-
         failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
         cause, result.failing_line = failure or (None, "")
         return cause

@@ -16,7 +16,6 @@ from ledgerd.base.errors import Problem
 from ledgerd.project import params
 from ledgerd.project.procedure import Value, path_patterns
 from ledgerd.records import ids, model
-from ledgerd.records.model import Trace
 from ledgerd.runner import environment, sandbox
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Hook, Plan
@@ -44,8 +43,7 @@ class InputChanged(Problem):
 class Workspace(Struct, frozen=True):
     scratch: Path
     folder: Path
-    staged: Path
-    """Where inputs are copied: the run's folder, unless that is the project's."""
+    stdin: Path | None
     values: dict[str, Value]
     watched: list[Source]
     """The inputs that the run reads where they are."""
@@ -129,7 +127,9 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
         paths = [str(staged / name) for name in model.as_list(value)]
         values[param] = paths[0] if isinstance(value, str) else paths
     folder = plan.procedure.root if in_place else staged
-    return Workspace(top, folder, staged, values, watched, is_private)
+    holder = staged if (staged / plan.stdin).exists() else folder
+    stdin = holder / plan.stdin if plan.stdin else None
+    return Workspace(top, folder, stdin, values, watched, is_private)
 
 
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
@@ -180,8 +180,10 @@ class RunProcess:
         self.words = environment.command_line(procedure, "run", procedure.run, values)
         self.env = environment.for_run(procedure, values, space.scratch / "home")
         self.timeout = procedure.timeout
-        if variant := plan.variant:
-            if run := variant.instrument.run:
+        variant = plan.variant
+        if variant:
+            run = variant.instrument.run
+            if run:
                 wrapped = {**values, "run": self.words}
                 self.words = environment.command_line(procedure, "instruments", run, wrapped)
             self.env |= {k: params.fill(text, values) for k, text in variant.instrument.env.items()}
@@ -192,32 +194,28 @@ class RunProcess:
         files.require_utf8(f"{name}={text}" for name, text in procedure.env.items())
         files.require_utf8(path_patterns(*plan.outputs.values()))
         self.logs = {name: space.scratch / name for name in ("stdout", "stderr")}
-        self.folder, self._private = space.folder, space.scratch
-        """As the command sees it."""
+        self.folder, self.private = space.folder, space.scratch
+        """Its folder and the scratch folder around that, as the command sees them."""
         self.seen: Seen | None = None
         self.misses: list[str] = []
-        self.denied: list[str] = []
         self.observed: InterceptionReport | None = None
         self.refused: BlockedCall | None = None
         """A change to the user's files that the run was kept from."""
-        self._started_ns, self._sandbox = 0, None
+        self.started_ns, self.sandbox = 0, None
         if procedure.sandbox:
-            self._sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.folder)
-            self.folder, self._private = sandbox.WORK, sandbox.TOP
+            self.sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.folder)
+            self.folder, self.private = sandbox.WORK, sandbox.TOP
 
     def run(self, stop: StopRequest, on_output: Callable[[bytes], None]) -> Ending:
         """Run it to its end. Raise OSError if it cannot start, and Untraceable."""
-        plan, space, variant, stdin = self._plan, self._space, self._plan.variant, None
-        if plan.stdin:
-            staged = space.staged / plan.stdin
-            stdin = staged if staged.exists() else space.folder / plan.stdin
+        space, variant = self._space, self._plan.variant
         is_litter = space.is_private and not disk.is_spared(space.scratch)
         how = partial(
             launch,
             logs=self.logs,
             timeout=self.timeout,
             stop=stop,
-            stdin=stdin,
+            stdin=space.stdin,
             on_output=on_output,
             litter=space.scratch if is_litter else None,
             is_scheduled=bool(environment.slurm_job()),
@@ -225,11 +223,11 @@ class RunProcess:
 
         def start(*hooks: Hook) -> Ending:
             prepare = [*(variant.prepare if variant else ()), *hooks]
-            if self._sandbox:
-                return self._sandbox.run(how, self.words, prepare)
+            if self.sandbox:
+                return self.sandbox.run(how, self.words, prepare)
             return how(self.words, space.folder, self.env, prepare=prepare)
 
-        guarded = frozenset() if self._sandbox else _protected_paths(plan)
+        guarded = frozenset() if self.sandbox else _protected_paths(self._plan)
         if guarded or (variant and (variant.steering or variant.trace)):
             return self._run_traced(start, guarded)
         return start()
@@ -240,7 +238,7 @@ class RunProcess:
         from ledgerd.system.tracing import follower, guard, tracer
         from ledgerd.system.tracing.events import GUARD_ONLY, Kind, TraceSettings, seen_in
 
-        plan, variant, waits = self._plan, self._plan.variant, bool(self._sandbox)
+        plan, variant, waits = self._plan, self._plan.variant, bool(self.sandbox)
         settings: follower.TracerSettings = GUARD_ONLY
         if variant and variant.steering:
             settings = variant.steering._replace(folder=str(self.folder), waits_for_start=waits)
@@ -248,8 +246,8 @@ class RunProcess:
             inputs = [f"{self.folder}/{name}" for name in plan.input_files]
             everything = variant.trace == "everything"
             misses = everything or bool(plan.procedure.origin.commit_folder)
-            settings = TraceSettings(f"{self._private}/", inputs, everything, waits, misses)
-        self._started_ns = time.time_ns()
+            settings = TraceSettings(f"{self.private}/", inputs, everything, waits, misses)
+        self.started_ns = time.time_ns()
         protected = guard.Protected.of(guarded, str(disk.scratch_root())) if guarded else None
         with tracer.tracing(settings, protected) as helper:
             ending = start(helper.attach)
@@ -262,17 +260,6 @@ class RunProcess:
                 seen[Kind.GAP] = [*seen[Kind.GAP], follower.OUTLIVED]
             self.misses = seen[Kind.MISS]
         return ending
-
-    def account(self, seen: "Seen") -> tuple[Trace, bytes]:
-        """Return the summary and the whole listing of a trace, and note what a sandbox denied."""
-        from ledgerd.runner.trace_account import Account, HostView
-        from ledgerd.system.tracing.events import Kind
-
-        box, path = self._sandbox, self.env.get("PATH", "")
-        if box:
-            self.denied = box.denied(self.misses, seen[Kind.NETWORK])
-        view = HostView(str(self.folder), str(self._private), path, self._started_ns, box)
-        return Account(self._plan, view, seen).made()
 
 
 def _protected_paths(plan: Plan) -> frozenset[str]:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -109,11 +110,10 @@ class Owner(NamedTuple):
 
 def owners_of(paths: Collection[str], system: Collection[str]) -> dict[str, Owner]:
     """Return each file's package, if any. Debian's lists are asked only about `system`."""
-    sites, prefixes = cache(_SitePackages), cache(_installation)
-    found = {}
-    for path in paths:
-        if place := _SITE.fullmatch(path):
-            found[path] = sites(place[1]).owner(place[2])
+    by_site, prefixes = defaultdict(list), cache(_installation)
+    for place in filter(None, map(_SITE.fullmatch, paths)):
+        by_site[place[1]].append(place[2])
+    found = dict(pair for site, inner in by_site.items() for pair in _owners_in(site, inner))
     debs = package_owners([path for path in system if not found.get(path, Owner()).name])
     versions = package_versions(set(debs.values()))
     found |= {p: Owner(f"deb:{n}", versions[n]) for p, n in debs.items() if n in versions}
@@ -134,23 +134,18 @@ def is_bookkeeping(path: str) -> bool:
     return bool(place and _BOOKKEEPING.fullmatch(place[2]))
 
 
-class _SitePackages:
-    def __init__(self, folder: str) -> None:
-        self._folder, self._installed = folder, installed(folder)
-        self._names: dict[str, str] = {}
-        for name, one in self._installed.items():
-            rows = csv.reader((one.read_text("RECORD") or "").splitlines())
-            self._names |= {row[0]: name for row in rows if row}
-        self._owner_named = cache(self._described)
-
-    def owner(self, path: str) -> Owner:
-        guess = package_name("python", re.split("[./]", path)[0])
-        name = self._names.get(path, guess)
-        is_known = name in self._installed and not _BOOKKEEPING.fullmatch(path)
-        return self._owner_named(name) if is_known else Owner()
-
-    def _described(self, name: str) -> Owner:
-        return Owner(name, self._installed[name].version or "", self._folder)
+def _owners_in(site: str, paths: list[str]) -> Iterator[tuple[str, Owner]]:
+    """Yield each of these paths from a site's folder, made absolute, with its package."""
+    packages = installed(site)
+    listed: dict[str, str] = {}
+    for name, package in packages.items():
+        rows = csv.reader((package.read_text("RECORD") or "").splitlines())
+        listed |= {row[0]: name for row in rows if row}
+    owner_named = cache(lambda name: Owner(name, packages[name].version or "", site))
+    for path in paths:
+        name = listed.get(path, package_name("python", re.split("[./]", path)[0]))
+        is_known = name in packages and not _BOOKKEEPING.fullmatch(path)
+        yield f"{site}/{path}", owner_named(name) if is_known else Owner()
 
 
 def _installation(folder: str) -> Owner | None:

@@ -60,7 +60,7 @@ def _check_commit_folder(
 def _check_checkout(
     repo: SourceRepo, procedure: Procedure, sources: list[Source]
 ) -> tuple[bool, list[str]]:
-    """Do the same for the checkout."""
+    """Return whether all is as HEAD has it, but for the inputs that Git ignores, and those."""
     names_of = _git_names(repo.work_tree)
     is_clean, ignored = bool(repo.head) and _has_definition(repo, procedure), []
     tracked: dict[str, Member] = {}

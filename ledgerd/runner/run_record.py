@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,18 +28,14 @@ from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import files, machine
 
 _SMALL_INPUT = 16 << 20
-
+_MAX_FACT, _MAX_FACT_BYTES = 1000, 64 << 10
+_UNJUDGED = "unjudged"
 _SECRET_CURE = (
     "A signed record can never be changed, so nothing was run. Have the command read it from a "
     "variable, and name that in `pass_env`"
 )
 
-_MAX_FACT = 1000
-_MAX_FACT_BYTES = 64 << 10
-
 Facts = dict[str, str | dict[str, str]]
-
-_UNJUDGED = "unjudged"
 
 
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
@@ -66,6 +62,7 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
 
 
 def ended(run: Run, end: End, cause: str) -> Run:
+    """Return the run as void or failed, for this cause."""
     return messages.summarised(structs.replace(run, end=end, cause=one_line(cause, 300)))
 
 
@@ -149,34 +146,35 @@ def secret_in(procedure: Procedure, text: str) -> str | None:
 
 def require_no_secret_in_subject(plan: Plan) -> None:
     """Raise Problem if a part of the subject seems to hold a secret."""
-    for key, text in _texts_of(plan):
-        require_no_secret(plan.procedure, key, text)
+    procedure, subject = plan.procedure, plan.subject
+    # A file parameter's value is only its staged name.
+    plain = {k: v for k, v in subject.params.items() if plan.origins.keys().isdisjoint(as_list(v))}
+    texts = {
+        "run": [_filled(procedure.run, plan)],
+        "steps": [_filled(step, plan) for step in procedure.steps],
+        "params": params.as_words(plain),
+        "env": [_filled(f"{name}={text}", plan) for name, text in procedure.env.items()],
+        "versions": [text for pair in subject.versions.items() for text in pair],
+        "reads": subject.reads,
+        "decode": [" ".join(one.run) for one in procedure.judging.commands.values()],
+    }
+    for key, every in texts.items():
+        for text in every:
+            require_no_secret(procedure, key, text)
 
 
 def require_no_secret_in_instrument(plan: Plan, instrument: Instrument) -> None:
     settings = [f"{name}={value}" for name, value in instrument.env.items()]
-    for text in (_filled(instrument.run, plan), *(_filled(one, plan) for one in settings)):
-        require_no_secret(plan.procedure, "instruments", text)
+    for text in (instrument.run, *settings):
+        require_no_secret(plan.procedure, "instruments", _filled(text, plan))
 
 
 def require_no_secret(procedure: Procedure, key: str, text: str) -> None:
+    """Raise Problem, naming `key`, if the text seems to hold a secret."""
     if name := secret_in(procedure, text):
         way = f"not_secret = [{json.dumps(name)}] to {procedure.name}"
         cause = f"it seems to hold a secret ({name}). {_SECRET_CURE}. If it is no secret, add {way}"
         raise Problem(f"{procedure.name}: {key}: {cause}.")
-
-
-def _texts_of(plan: Plan) -> Iterator[tuple[str, str]]:
-    procedure, subject = plan.procedure, plan.subject
-    yield "run", _filled(procedure.run, plan)
-    yield from (("steps", _filled(step, plan)) for step in procedure.steps)
-    for name, value in subject.params.items():
-        if plan.origins.keys().isdisjoint(as_list(value)):  # A file's is only its staged name.
-            yield from (("params", f"{name}={text}") for text in as_list(value))
-    yield from (("env", _filled(f"{name}={text}", plan)) for name, text in procedure.env.items())
-    yield from (("versions", text) for pair in subject.versions.items() for text in pair)
-    yield from (("reads", path) for path in subject.reads)
-    yield from (("decode", " ".join(one.run)) for one in procedure.judging.commands.values())
 
 
 def _filled(command: Value, plan: Plan) -> str:
@@ -251,7 +249,7 @@ def gather_facts(plan: Plan, stated: list[str]) -> Facts:
 
 
 def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
-    from ledgerd.formats.select import select_in
+    from ledgerd.formats.select import select_in  # It imports the masks.
 
     table, judging = plan.procedure.origin.table.table("facts"), plan.procedure.judging
     name, path = paths.split_key(key)

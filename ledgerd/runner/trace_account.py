@@ -8,7 +8,6 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ledgerd.project.commit_folder import CommitFolder
 from ledgerd.project.config import FILE_NAME
@@ -19,9 +18,9 @@ from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_LISTED, MAX_SOURCE_FILES, Trace
 from ledgerd.runner import trace_listing
 from ledgerd.runner.inputs import is_private
+from ledgerd.runner.launch import RunProcess
 from ledgerd.runner.packages import is_bookkeeping, owners_of
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.sandbox import Sandbox
 from ledgerd.runner.trace_listing import ListedPackage, Listing, Places, Watched, is_volatile
 from ledgerd.system.files import above, hash_file, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
@@ -30,19 +29,11 @@ _MOST_PACKAGES = 300
 _BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+?)\.[^./]+(?:\.opt-\d)?\.pyc")
 
 
-class HostView(NamedTuple):
-    """How the run saw this host."""
+class TraceAccount:
+    """What a traced run read, wrote and ran outside its own folder."""
 
-    folder: str
-    private: str
-    search_path: str
-    started_ns: int
-    sandbox: Sandbox | None
-
-
-class Account:
-    def __init__(self, plan: Plan, view: HostView, seen: Seen) -> None:
-        self._plan, self._view, self._seen = plan, view, seen
+    def __init__(self, plan: Plan, process: RunProcess, seen: Seen) -> None:
+        self._plan, self._process, self._seen = plan, process, seen
         self._places = Places(plan.procedure.root, plan.procedure.origin.commit_folder)
         self._gaps = list(seen[Kind.GAP])
         self._inputs = {
@@ -55,14 +46,13 @@ class Account:
         self._written = {*seen[Kind.WRITE], *seen[Kind.REMOVE], *updated}
         self._removed = set(seen[Kind.REMOVE]) - updated
         opened = (*seen[Kind.READ], *(p for p in seen[Kind.UPDATE] if p not in updated))
-        programs = [path for path in seen[Kind.PROGRAM] if self._is_outside(path)]
-        self._opened = {*map(source_of, opened), *map(os.path.realpath, programs)}
-        self._opened |= {*seen[Kind.PROGRAM], *updated}
-        self._programs = programs
-        outside = (path for path in self._opened - {*programs} - updated if self._is_outside(path))
-        self._read = sorted({*outside, *map(os.path.realpath, programs)})
+        self._programs = [path for path in seen[Kind.PROGRAM] if self._is_outside(path)]
+        executables = set(map(os.path.realpath, self._programs))
+        self._opened = {*map(source_of, opened), *executables, *seen[Kind.PROGRAM], *updated}
+        others = self._opened - set(self._programs) - updated
+        self._read = sorted(executables.union(filter(self._is_outside, others)))
 
-    def made(self) -> tuple[Trace, bytes]:
+    def summarise(self) -> tuple[Trace, bytes]:
         """Return the summary for the record, and the whole listing."""
         procedure = self._plan.procedure
         files = [path for path in self._read if not is_volatile(path) and os.path.isfile(path)]
@@ -74,7 +64,7 @@ class Account:
             hashes[path].package = owned[path].name
         packages = {one.name: one for one in sorted(set(owned.values())) if one.name}
         wrote = sorted(filter(self._is_outside, self._written))
-        network = [] if self._view.sandbox else self._seen[Kind.NETWORK]
+        network = [] if self._process.sandbox else self._seen[Kind.NETWORK]
         not_watched = self._written | {path for path, _ in self._inputs.values()}
         whole = Listing(
             watched=[one for path, one in hashes.items() if path not in not_watched],
@@ -90,7 +80,8 @@ class Account:
 
         strays = {p: one.sha256 for p, one in hashes.items() if p not in owned and p not in system}
         shadowed, declared = self._hold_against_inputs(strays)
-        if folder := procedure.origin.commit_folder:
+        folder = procedure.origin.commit_folder
+        if folder:
             shadowed = sorted({*shadowed, *(p for p in files if _is_of_another_commit(folder, p))})
         strays = {path: digest for path, digest in strays.items() if path not in declared}
         reads = [os.path.realpath(path) for path in self._plan.reads]
@@ -116,12 +107,12 @@ class Account:
         return trace, whole
 
     def _is_outside(self, path: str) -> bool:
-        box = self._view.sandbox
-        return not is_inside(path, self._view.private) and (not box or box.shows(Path(path)))
+        box, private = self._process.sandbox, str(self._process.private)
+        return not is_inside(path, private) and (not box or box.shows(Path(path)))
 
     def _was_changed(self, path: str) -> bool:
         try:
-            return os.stat(path).st_ctime_ns >= self._view.started_ns
+            return os.stat(path).st_ctime_ns >= self._process.started_ns
         except OSError:
             return True
 
@@ -132,7 +123,7 @@ class Account:
             except OSError:
                 self._gaps.append(f"{self._shown(path)} could not be hashed")
                 continue
-            is_new = min(found.st_mtime_ns, found.st_ctime_ns) > self._view.started_ns
+            is_new = min(found.st_mtime_ns, found.st_ctime_ns) > self._process.started_ns
             if is_new and self._written.isdisjoint([path, *map(str, Path(path).parents)]):
                 self._gaps.append(f"{self._shown(path)} changed during the run")
             yield path, Watched(self._portable(path), digest, trace_listing.stamp_of(found))
@@ -149,7 +140,7 @@ class Account:
                 if top not in known:
                     known[top] = self._is_a_copy_of_the_project(Path(top or "/"))
                 original, digest = self._inputs[name]
-                is_unread = self._opened.isdisjoint([f"{self._view.folder}/{name}", original])
+                is_unread = self._opened.isdisjoint([f"{self._process.folder}/{name}", original])
                 if known[top] and strays[path] != digest and is_unread:
                     shadowed.append(path)
                 elif known[top] and strays[path] == digest:
@@ -169,16 +160,18 @@ class Account:
     def _is_lasting(self, path: str) -> bool:
         """Whether it is other than a device, a temporary file that is gone, or bytecode."""
         # In place, the project is the run's own folder, so what it writes there is an output.
-        if is_volatile(path) or "/__pycache__" in path or is_inside(path, self._view.folder):
+        is_output = is_inside(path, str(self._process.folder))
+        if is_volatile(path) or "/__pycache__" in path or is_output:
             return False
         with suppress(OSError):
             return not stat.S_ISFIFO(os.lstat(path).st_mode)
         return path in self._removed
 
     def _on_path(self) -> Iterator[tuple[str, str]]:
+        search_path = self._process.env.get("PATH", "")
         for path in self._programs:
             name = os.path.basename(path)
-            if shutil.which(name, path=self._view.search_path) == path and name.isprintable():
+            if shutil.which(name, path=search_path) == path and name.isprintable():
                 yield name, self._portable(path)
 
     def _portable(self, path: str) -> str:

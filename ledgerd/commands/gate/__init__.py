@@ -14,11 +14,11 @@ from ledgerd.base.text import listed, short
 from ledgerd.commands import options
 from ledgerd.commands.gate import fitting
 from ledgerd.ledger import LocalLedger, Paths
-from ledgerd.project import at_commit, config, gate_settings, params
-from ledgerd.project.at_commit import Committed
+from ledgerd.project import config, gate_settings, params, project
 from ledgerd.project.gate_settings import GateSettings, Needs, parse_pin
 from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure, Value
+from ledgerd.project.project import Committed
 from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
 from ledgerd.queries import lookup, reliance
 from ledgerd.queries.claims import RowStatus
@@ -189,7 +189,7 @@ def file_in(commit: SourceCommit, settings: GateSettings, named: Path | None) ->
         return os.path.normpath(named or settings.file or config.FILE_NAME)
     if settings.file and not named:
         return settings.file
-    folder = at_commit.project_folder(commit, named)
+    folder = project.project_folder(commit, named)
     return str((folder / (named.name if named else config.FILE_NAME)).relative_to(top))
 
 

@@ -11,10 +11,10 @@ from msgspec import structs
 from ledgerd.base.errors import Reason, ReasonKind
 from ledgerd.base.text import listed, short
 from ledgerd.project import params
-from ledgerd.project.at_commit import Committed
 from ledgerd.project.commit_files import TOP
 from ledgerd.project.pipeline import Given
 from ledgerd.project.procedure import Procedure
+from ledgerd.project.project import Committed
 from ledgerd.queries.changes import changed_tools
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import ids

@@ -1,4 +1,4 @@
-"""`check --vary`: provokes nondeterminism, and names its cause."""
+"""`check --vary`: provokes nondeterminism, and names its cause. This file needs no tracer."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -8,7 +8,6 @@ FACTORS = (
     *("file-order", "entropy", "readdir", "hostname", "user", "file-times", "file-modes"),
 )
 
-SHAM = "vary:sham"
 FORWARDS = "vary:file-order:forwards"
 """On another file system, whose path and order may both differ from the control's."""
 

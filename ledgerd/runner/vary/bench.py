@@ -105,6 +105,7 @@ class Setting(Struct, frozen=True):
 
 
 def varied(factor: str, how: str = "", **fields: Any) -> Variant:
+    """Return a variant that a row shows as a test of this factor."""
     name = f"vary:{factor}:{how}" if how else f"vary:{factor}"
     return Variant(Instrument(name=name, varies=factor), **fields)
 
@@ -196,6 +197,7 @@ class Bench(Struct):
         return self._result(self.make_apart, variant, [])
 
     def answer(self, variant: Variant) -> Run:
+        """Make a run. Raise NotTested if it is void or timed out."""
         return answered(self.run(variant))
 
     def require_steady(self, control: Run) -> None:
@@ -231,6 +233,7 @@ class Bench(Struct):
 
 
 def said(run: Run) -> str | None:
+    """Return what runs are compared by: the outcome, or why there is none."""
     return run.outcome or run.cause
 
 

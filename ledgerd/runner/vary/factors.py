@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ledgerd.runner.plan import Variant
-from ledgerd.runner.vary import FORWARDS, SHAM, faketime
+from ledgerd.runner.vary import FORWARDS, faketime
 from ledgerd.runner.vary.bench import (
     NANO,
     SHIFT,
@@ -30,7 +30,7 @@ from ledgerd.system.tracing.python_hook import OTHER_HOST, OTHER_ID, OTHER_USER
 
 # Each try of a two-way choice has an even chance to show the other way.
 _TRIES = 6
-_SEEDS = ("PYTHONHASHSEED", "PERL_HASH_SEED")
+SEEDS = ("PYTHONHASHSEED", "PERL_HASH_SEED")
 _IN_MEMORY = Path("/dev/shm")
 _THREADS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "MKL_NUM_THREADS"),
@@ -63,29 +63,25 @@ def _clock(setting: Setting) -> FactorTrial:
     modes = {"": loads | faketime.REAL_MONOTONIC, "monotonic": loads}
     later, now = faketime.moved_by(SHIFT), faketime.moved_by(0)
     variants = [varied("clock", name, env=e | later, timeout=timeout) for name, e in modes.items()]
-    return FactorTrial(
-        variants, [unlisted(SHAM, env=e | now, timeout=timeout) for e in modes.values()]
-    )
+    shams = [unlisted("vary:sham", env=e | now, timeout=timeout) for e in modes.values()]
+    return FactorTrial(variants, shams)
 
 
 def seeded(setting: Setting) -> list[Variant]:
-    setting.require_undeclared(*_SEEDS)
+    """Return a variant for each of some hash seeds. Raise NotApplicable if it sets its own."""
+    setting.require_undeclared(*SEEDS)
     return [
         varied(
             "hash-seed",
             str(seed),
-            env=dict.fromkeys(_SEEDS, str(seed)),
+            env=dict.fromkeys(SEEDS, str(seed)),
             steering=setting.if_traceable("hash-seed", seed),
         )
         for seed in range(_TRIES + 1)
     ]
 
 
-def draws_seeds(setting: Setting) -> bool:
-    return not setting.env.keys() & set(_SEEDS)
-
-
-def without_aslr() -> Variant:
+def _without_aslr() -> Variant:
     if machine.conditions().get("aslr") != "on":
         raise NotTested("it is off here, and cannot be turned on for one run")
     switch_off = partial(ctypes.CDLL(None).personality, machine.NO_RANDOMIZE)
@@ -109,9 +105,7 @@ def _timezone(setting: Setting) -> FactorTrial:
     zones = {"Pacific/Chatham": "<+1345>-13:45", "Pacific/Pago_Pago": "<-11>11"}
     known = Path("/usr/share/zoneinfo")
     chosen = {name: name if (known / name).exists() else rule for name, rule in zones.items()}
-    return FactorTrial(
-        [varied("timezone", name, env={"TZ": zone}) for name, zone in chosen.items()]
-    )
+    return FactorTrial([varied("timezone", name, env={"TZ": tz}) for name, tz in chosen.items()])
 
 
 def _locale(setting: Setting) -> FactorTrial:
@@ -125,15 +119,12 @@ def _locale(setting: Setting) -> FactorTrial:
             subprocess.run(words, capture_output=True)
     if not _has_locale(name, env):
         plain = unlisted("vary:locale:C", env={"LANG": "C", "LC_ALL": "C"})
-        return FactorTrial(
-            [plain], doubts=[f"{name} is not installed, and cannot be built (locales)"]
-        )
+        doubt = f"{name} is not installed, and cannot be built (locales)"
+        return FactorTrial([plain], doubts=[doubt])
+    env |= {"LANG": name, "LC_ALL": name, "LANGUAGE": "de"}
     if setting.env.get("LC_ALL", setting.env.get("LANG", "")).startswith("de"):
-        name, env = "C.UTF-8", {}
-    language = name.partition("_")[0] if "_" in name else ""
-    return FactorTrial(
-        [varied("locale", env=env | {"LANG": name, "LC_ALL": name, "LANGUAGE": language})]
-    )
+        env = {"LANG": "C.UTF-8", "LC_ALL": "C.UTF-8", "LANGUAGE": ""}
+    return FactorTrial([varied("locale", env=env)])
 
 
 def _has_locale(name: str, env: dict[str, str]) -> bool:
@@ -149,17 +140,13 @@ def other_umask() -> int:
     return 0o022 if now == 0o002 else 0o002
 
 
-def _umask(_: Setting) -> FactorTrial:
-    return FactorTrial([varied("umask", prepare=[partial(os.umask, other_umask())])])
-
-
 def _threads(setting: Setting, number: int) -> dict[str, str]:
     """Return the variables that count threads, unless they would overrule the procedure's."""
     is_declared = setting.plan.procedure.env.keys() & set(_THREADS)
     return {} if is_declared else dict.fromkeys(_THREADS, str(number))
 
 
-def on_one_cpu(setting: Setting) -> Variant:
+def _on_one_cpu(setting: Setting) -> Variant:
     cpus = os.sched_getaffinity(0)
     if len(cpus) < 2:
         raise NotTested("there is only one CPU here")
@@ -175,7 +162,7 @@ def _cpus(setting: Setting) -> FactorTrial:
     env = _threads(setting, 2 if len(os.sched_getaffinity(0)) > 3 else 5)
     more = [varied("cpus", "threads", env=env)] if env else []
     try:
-        return FactorTrial([on_one_cpu(setting), *more])
+        return FactorTrial([_on_one_cpu(setting), *more])
     except NotTested as why:
         return FactorTrial(more, doubts=[str(why)])
 
@@ -249,7 +236,7 @@ def _make_older(path: Path, now: os.stat_result) -> None:
     os.utime(path, ns=(now.st_atime_ns, max(0, now.st_mtime_ns - SHIFT * NANO)))
 
 
-def a_year_older(setting: Setting) -> Variant:
+def _a_year_older(setting: Setting) -> Variant:
     """Return a variant that moves old files and new together, so `make` builds the same."""
     setting.require_staged()
     new = FileTimes(setting.since - SHIFT + 2)
@@ -266,18 +253,18 @@ def _file_modes(setting: Setting) -> FactorTrial:
 TRIALS: dict[str, Callable[[Setting], FactorTrial]] = {
     "clock": _clock,
     "hash-seed": lambda one: FactorTrial(seeded(one)[: _TRIES if one.reads("hash-seed") else 1]),
-    "aslr": lambda _: FactorTrial([without_aslr()]),
+    "aslr": lambda _: FactorTrial([_without_aslr()]),
     "folder": _folder,
     "timezone": _timezone,
     "locale": _locale,
-    "umask": _umask,
+    "umask": lambda _: FactorTrial([varied("umask", prepare=[partial(os.umask, other_umask())])]),
     "cpus": _cpus,
     "file-order": _file_order,
     "entropy": _entropy,
     "readdir": _readdir,
     "hostname": _hostname,
     "user": _user,
-    "file-times": lambda setting: FactorTrial([a_year_older(setting)]),
+    "file-times": lambda setting: FactorTrial([_a_year_older(setting)]),
     "file-modes": _file_modes,
 }
 
@@ -331,15 +318,15 @@ def _pin_folder(setting: Setting) -> list[Pinning]:
 def _pin_file_times(setting: Setting) -> list[Pinning]:
     pin, later = (told(setting, "file-times", FileTimes(setting.since + n)) for n in (0, 3))
     is_staged = setting.plan.procedure.workdir != "in-place"
-    return [Pinning(pin, [a_year_older(setting) if is_staged else later])]
+    return [Pinning(pin, [_a_year_older(setting) if is_staged else later])]
 
 
 PINS: dict[str, Callable[[Setting], list[Pinning]]] = {
     "clock": _pin_clock,
     "hash-seed": lambda setting: _first_of(seeded(setting)),
-    "aslr": lambda _: [Pinning(without_aslr(), loose=unlisted("pin"))],
+    "aslr": lambda _: [Pinning(_without_aslr(), loose=unlisted("pin"))],
     "folder": _pin_folder,
-    "cpus": lambda setting: [Pinning(on_one_cpu(setting), loose=unlisted("pin"))],
+    "cpus": lambda setting: [Pinning(_on_one_cpu(setting), loose=unlisted("pin"))],
     "entropy": lambda setting: _first_of([told(setting, "entropy", seed) for seed in range(7)]),
     "readdir": lambda one: _first_of([told(one, "readdir", o) for o in ("sorted", "descending")]),
     "file-times": _pin_file_times,

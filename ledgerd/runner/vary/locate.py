@@ -67,11 +67,11 @@ def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:
 
 def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
     """Return the releases to be made in turn, until one changes the outcome."""
-    setting, everywhere = bench.setting, None
+    setting = bench.setting
     if factor in _BY_LINE:
         umask = {"umask": other_umask()} if factor == "umask" else {}
         orders = [{"env": one.env, **umask} for one in TRIALS[factor](setting).variants]
-        return [(_hooked(bench, factor, one), Release("line", True, everywhere)) for one in orders]
+        return [(_hooked(bench, factor, one), Release("line", True, sites=None)) for one in orders]
     base, factor = _hooked(bench, factor), "readdir" if factor == "file-order" else factor
     assert base.steering
     still = {"entropy": 0, "clock": Clock(setting.since * NANO, only_dates=True)}
@@ -90,7 +90,7 @@ def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
         "cpus": [min(os.sched_getaffinity(0))],
         "folder": [str(setting.folder("link") / "elsewhere")],
     }
-    return [(base, Release(factor, value, everywhere)) for value in values[factor]]
+    return [(base, Release(factor, value, sites=None)) for value in values[factor]]
 
 
 def _released(bench: Bench, factor: str) -> list[Site]:

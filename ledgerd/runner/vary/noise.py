@@ -21,6 +21,8 @@ _Pair = tuple[Run, Run]
 
 
 class NoiseSearch:
+    """The search for a command whose controls differ. It notes what it finds in the bench."""
+
     def __init__(
         self, bench: Bench, factors: Sequence[str], failure: str | None, likely: Sequence[str]
     ) -> None:
@@ -46,7 +48,8 @@ class NoiseSearch:
             time.sleep(bench.gap)
             self._require_steady(2)
             bench.pins = {factor: pinning.pin for factor, pinning in self._pinnings.items()}
-            if cured := self._release_in_turn():
+            cured = self._release_in_turn()
+            if cured:
                 self._try_the_rest()
             else:  # Something else varies too, and these runs did not show what.
                 self._require_steady(self._enough)
@@ -221,19 +224,19 @@ class NoiseSearch:
         observed = bench.setting.observed
         escape = from_every_factor(observed) if observed else None
         for factor in rest:
+            pair = None
             try:
-                pair = None
                 if not is_same and factor in others:
                     pair = self._differs(self._with(factor, others[factor], [*self._pinnings]))
-                if pair and "aslr" in found.cured_by:
-                    raise NotTested("it may only move the addresses")
-                if pair:
-                    found.sensitive[factor] = pair
-                elif why := next(iter(self._doubts[factor]), escape):
-                    raise NotTested(why)
-                else:
-                    found.unaffected.append(factor)
-            except NotTested as why:
-                found.not_tested[factor] = str(why)
-            except Noisy:
-                found.not_tested[factor] = "the runs were inconclusive"
+            except (NotTested, Noisy) as why:
+                found.not_tested[factor] = str(why) or "the runs were inconclusive"
+                continue
+            doubt = next(iter(self._doubts[factor]), escape)
+            if pair and "aslr" in found.cured_by:
+                found.not_tested[factor] = "it may only move the addresses"
+            elif pair:
+                found.sensitive[factor] = pair
+            elif doubt:
+                found.not_tested[factor] = doubt
+            else:
+                found.unaffected.append(factor)

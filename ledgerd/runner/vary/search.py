@@ -29,7 +29,7 @@ from ledgerd.runner.vary.bench import (
     unlisted,
 )
 from ledgerd.runner.vary.escapes import watched
-from ledgerd.runner.vary.factors import PINS, TRIALS, FactorTrial, draws_seeds
+from ledgerd.runner.vary.factors import PINS, SEEDS, TRIALS, FactorTrial
 from ledgerd.runner.vary.locate import locate
 from ledgerd.runner.vary.noise import NoiseSearch
 
@@ -62,7 +62,7 @@ def _search(
     try:
         _probe(bench, asked, controls[0] if repeats else None, failure)
         if repeats:
-            provoke(bench, asked.factors, controls[0])
+            _provoke(bench, asked.factors, controls[0])
             return
     except Noisy:
         _start_again(bench)
@@ -71,7 +71,7 @@ def _search(
     rest = [factor for factor in asked.factors if factor not in PINS]
     cured = NoiseSearch(bench, [f for f in asked.factors if f in PINS], failure, likely).run()
     if cured and "aslr" not in bench.found.cured_by:
-        provoke(bench, rest, *cured)
+        _provoke(bench, rest, *cured)
     bench.give_up(rest, "the control does not repeat")
 
 
@@ -113,7 +113,9 @@ def _try_tracer(
         if said(result.run) == control.outcome:
             bench.found.unsteady.append("")
     run = result.run
-    if run.outcome == control.outcome if control else (run.outcome or run.cause == failure):
+    is_usable = run.outcome or run.cause == failure
+    is_unchanged = run.outcome == control.outcome if control else is_usable
+    if is_unchanged:
         bench.setting = structs.replace(bench.setting, observed=result.observed, seconds=seconds)
         return None
     if why_ended(run) is Why.UNTRACED:
@@ -121,7 +123,7 @@ def _try_tracer(
     return f"the tracer changes the run by itself: {run.cause or 'it differs'}"
 
 
-def provoke(
+def _provoke(
     bench: Bench, factors: Sequence[str], control: Run, cure: Variant | None = None
 ) -> None:
     """Vary one factor at a time. `cure` is what the control needed, to repeat."""
@@ -136,7 +138,7 @@ def provoke(
                 bench.found.not_applicable.append(factor)
     # The runs for the other factors each draw a seed of their own.
     seeds = trials.get("hash-seed")
-    if seeds and len(trials) > TO_BE_SURE and draws_seeds(bench.setting):
+    if seeds and len(trials) > TO_BE_SURE and bench.setting.env.keys().isdisjoint(SEEDS):
         trials["hash-seed"] = seeds._replace(variants=seeds.variants[:1])
     runs = sum(len(trial.variants) + bool(trial.reference) for trial in trials.values())
     more = f", and {SIGHTINGS - 1 + (0 if cure else TO_BE_SURE)} more if one matters"
@@ -145,62 +147,63 @@ def provoke(
     for factor, trial in trials.items():
         bench.step(factor)
         try:
-            _Provocation(bench, factor, control, cure).run(trial)
+            pair = _provoked(bench, factor, trial, control, cure)
         except NotTested as why:
             bench.found.not_tested[factor] = str(why)
+            continue
+        if pair:
+            bench.found.sensitive[factor] = pair
+        else:
+            bench.found.unaffected.append(factor)
 
 
-class _Provocation:
-    def __init__(self, bench: Bench, factor: str, control: Run, cure: Variant | None) -> None:
-        self._bench, self._factor, self._control, self._cure = bench, factor, control, cure
+def _provoked(
+    bench: Bench, factor: str, trial: FactorTrial, control: Run, cure: Variant | None
+) -> tuple[Run, Run] | None:
+    """Return two runs that differ in this factor alone, or None if it passes. Raise NotTested."""
 
-    def run(self, trial: FactorTrial) -> None:
-        bench, found, doubts = self._bench, self._bench.found, list(trial.doubts)
-        variants, base = self._harmless(trial), self._control
-        if trial.reference:
-            base = bench.run(self._cured(trial.reference))
-            if not base.outcome:
-                raise NotTested(f"the run to compare it with gave no answer: {base.cause}")
-        for plain in variants:
-            variant = self._cured(watched(bench.setting, self._factor, plain, doubts))
-            run = bench.answer(variant)
-            if said(run) == base.outcome:
-                continue
-            self._require_steady()
-            if trial.may_break and not run.outcome:
-                raise NotTested(f"the run gave no answer: {run.cause}")
-            # A factor that changes the outcome has reached enough of the program.
-            self._confirm(structs.replace(variant, escape=None), trial.reference, base)
-            found.sensitive[self._factor] = (base, run)
-            return
-        if doubts:
-            raise NotTested(doubts[0])
-        found.unaffected.append(self._factor)
+    def cured(variant: Variant) -> Variant:
+        return joined(f"{cure.instrument.name}:{factor}", [cure, variant]) if cure else variant
 
-    def _confirm(self, variant: Variant, reference: Variant | None, base: Run) -> None:
-        answer, reference = self._bench.answer, self._cured(reference) if reference else self._cure
-        is_steady = not reference or said(answer(reference)) == base.outcome
-        again = (said(answer(variant)) != base.outcome for _ in range(SIGHTINGS - 1))
-        if not (is_steady and all(again)):
-            self._bench.found.unsteady.append(self._factor)
+    variants, doubts = _harmless(bench, trial, control), list(trial.doubts)
+    reference = cured(trial.reference) if trial.reference else None
+    base = bench.run(reference) if reference else control
+    if reference and not base.outcome:
+        raise NotTested(f"the run to compare it with gave no answer: {base.cause}")
+    for plain in variants:
+        variant = cured(watched(bench.setting, factor, plain, doubts))
+        run = bench.answer(variant)
+        if said(run) == base.outcome:
+            continue
+        if not cure:
+            bench.require_steady(control)
+        if trial.may_break and not run.outcome:
+            raise NotTested(f"the run gave no answer: {run.cause}")
+        # A factor that changes the outcome has reached enough of the program.
+        unwatched = structs.replace(variant, escape=None)
+        if not _differs_again(bench, unwatched, reference or cure, base):
+            bench.found.unsteady.append(factor)
             raise NotTested("a run differed, and another under the same conditions did not")
+        return base, run
+    if doubts:
+        raise NotTested(doubts[0])
+    return None
 
-    def _cured(self, variant: Variant) -> Variant:
-        if not self._cure:
-            return variant
-        return joined(f"{self._cure.instrument.name}:{self._factor}", [self._cure, variant])
 
-    def _require_steady(self) -> None:
-        if not self._cure:
-            self._bench.require_steady(self._control)
+def _differs_again(bench: Bench, variant: Variant, reference: Variant | None, base: Run) -> bool:
+    if reference and said(bench.answer(reference)) != base.outcome:
+        return False
+    return all(said(bench.answer(variant)) != base.outcome for _ in range(SIGHTINGS - 1))
 
-    def _harmless(self, trial: FactorTrial) -> list[Variant]:
-        if not trial.shams:
-            return trial.variants
-        for variant, sham in zip(trial.variants, trial.shams, strict=True):
-            run = self._bench.run(sham)
-            if run.outcome == self._control.outcome:
-                return [variant]
-            if run.outcome:
-                self._require_steady()
-        raise NotTested(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")
+
+def _harmless(bench: Bench, trial: FactorTrial, control: Run) -> list[Variant]:
+    """Return the trial's variants, or the first whose apparatus alone changes nothing."""
+    if not trial.shams:
+        return trial.variants
+    for variant, sham in zip(trial.variants, trial.shams, strict=True):
+        run = bench.run(sham)
+        if run.outcome == control.outcome:
+            return [variant]
+        if run.outcome:
+            bench.require_steady(control)
+    raise NotTested(f"libfaketime changes the run by itself: {run.cause or 'it differs'}")
