@@ -10,42 +10,19 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import (
-    NewRuns,
-    Request,
-    by_outcome,
-    citable_trace,
-    make_missing,
-    staleness_before_runs,
-)
+from ledgerd.actions import runs
+from ledgerd.actions.runs import NewRuns, Request
 from ledgerd.base.errors import Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.explain.groups import Group
 from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import reliance
+from ledgerd.queries import claims, reliance
 from ledgerd.queries.changes import Staleness, last_row_of_case
-from ledgerd.queries.claims import (
-    RowStatus,
-    citable_runs,
-    natural_run,
-    newest_trace,
-    pin_for,
-    row_status,
-    trace_shortfall,
-    unmeetable,
-)
+from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import explain, hold_against, mask_hints
 from ledgerd.queries.planner import Planner, for_a_claim
-from ledgerd.queries.reliance import (
-    ProcedureCall,
-    Unreliable,
-    against_dissent,
-    doubts,
-    require,
-    stale_reasons,
-)
+from ledgerd.queries.reliance import ProcedureCall, Unreliable
 from ledgerd.queries.subjects import Split, splits, unrepeated_twins
 from ledgerd.queries.view import Delivery, View, backlog, delivery, writers_view
 from ledgerd.records.model import Rejudgement, Row
@@ -53,9 +30,8 @@ from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
 from ledgerd.rules.dissent import Objections, Verdict, counted_runs
 from ledgerd.rules.state import Dossier
-from ledgerd.runner import run_record
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.run_record import Facts
+from ledgerd.runner.run_record import Facts, gather_facts
 from ledgerd.runner.trace_listing import Stale
 
 # Keeps a record within its limit. Agreeing runs beyond it count as later ones.
@@ -111,36 +87,34 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     Raises Unsure if something pending could overturn it, and Problem if a run cannot be made.
     """
     # 1. Whatever can be refused without a run is looked at first.
-    facts, writer = run_record.gather_facts(plan, list(request.facts)), ledger.writer
+    facts, writer = gather_facts(plan, list(request.facts)), ledger.writer
     target = request.number or writer.state().policy.min_processes
     plan = for_a_claim(plan, writer.state(), Row)
-    staleness = staleness_before_runs(ledger, plan, request)
+    staleness = runs.staleness_before_runs(ledger, plan, request)
     offer = _Offer(ledger, plan, request, target, facts, staleness)
     refusal = offer.refusal_before_runs()
     if refusal:
-        why_not = offer.why_not(refusal)
-        return Refused(
-            made=NewRuns(plan), stale=staleness.changed, refusal=refusal, why_not=why_not
-        )
+        made, why_not = NewRuns(plan), offer.why_not(refusal)
+        return Refused(made=made, stale=staleness.changed, refusal=refusal, why_not=why_not)
 
     # 2. Each run is spooled and committed as it ends, whatever it gives.
-    made = make_missing(ledger, plan, request, target, staleness)
+    made = runs.make_missing(ledger, plan, request, target, staleness)
     if made.void:
         again = f"`{offer.call.command('certify')}`, once that is mended"
         reason = Reason(ReasonKind.UNKNOWN, f"a run is void: {made.void.run.cause}", again)
         return Void(made=made, stale=staleness.changed, why_not=[reason])
 
     # 3. Runs made under other masks count too, so they are judged under today's.
-    plan = made.plan
-    rejudged = rejudge_for_plan(ledger, plan).made
-    if made.controls or made.traces:
-        staleness = staleness_before_runs(ledger, plan, request)
+    plan, controls = made.plan, [result.run for result in made.controls]
+    rejudged = runs.rejudge_others(ledger, plan)
+    if controls or made.traces:
+        staleness = runs.staleness_before_runs(ledger, plan, request)
     offer = structs.replace(offer, plan=plan, staleness=staleness)
     known: dict[str, Any] = {
         "made": made,
         "stale": staleness.changed,
         "rejudged": rejudged,
-        "hints": mask_hints((result.run for result in made.controls), ledger.kept),
+        "hints": mask_hints(controls, ledger.kept) if plan.mask_set.masks else {},
         "parked": ledger.home.spool.parked_runs(),
     }
 
@@ -148,14 +122,13 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     try:
         key, is_new = writer.append(offer.add_to)
     except Refusal as refusal:
-        return offer.explained(Refused(**known, refusal=refusal))
+        refused = offer.explained(Refused(**known, refusal=refusal))
+        return structs.replace(refused, why_not=offer.why_not(refused.refusal))
 
     # 5. The answer is read back from the ledger.
     row = row_status(writer.dossier(plan.subject_id), key)
     state = row.dossier.state
-    state_files.remember_invocation(
-        ledger.home, key, plan.procedure, request.words, bool(made.controls)
-    )
+    state_files.remember_invocation(ledger.home, key, plan.procedure, request.words, bool(controls))
     if not is_new and facts != row.record.facts:
         ledger.progress.note("the row keeps the facts that it has; withdraw it to record others")
     hub = backlog(ledger, state)
@@ -199,27 +172,27 @@ class _Offer(Struct, frozen=True):
         plan, again = self.plan, self.request.again
         dossier = self.ledger.writer.dossier(plan.subject_id)
         policy = dossier.state.policy
-        barred = unmeetable(policy, plan.subject, plan.mask_set)
+        barred = claims.unmeetable(policy, plan.subject, plan.mask_set)
         if barred:
             return barred
         if "committed" in policy.require:
-            have = citable_runs(dossier, plan.procedure.route, plan.masks_id)
+            have = claims.citable_runs(dossier, plan.procedure.route, plan.masks_id)
             is_short = again or standing.strength(dossier, have)[0] < self.target
             if is_short and not (plan.revision and plan.revision.clean):
                 return _not_clean(plan)
         has_row = any(row.masks == plan.masks_id for row in dossier.live_rows.values())
         if has_row and self.staleness.changed and plan.procedure.trace and not again:
-            return Unreliable(stale_reasons(plan, self.call, self.staleness))
+            return Unreliable(reliance.stale_reasons(plan, self.call, self.staleness))
         return None
 
     def add_to(self, batch: Batch) -> tuple[str, bool]:
         """Return the row's ID, and whether it is new. Raises unless it may be relied on."""
         plan, view = self.plan, writers_view(self.ledger, batch.state)
         dossier = batch.state.dossier(plan.subject_id)
-        outcome, agreeing = next(iter(by_outcome(dossier, plan).items()), ("", []))
+        outcome, agreeing = runs.commonest(dossier, plan)
         processes = standing.strength(dossier, agreeing)[0]
         if processes < self.target:  # What waits may be the runs that are missing.
-            require(doubts(view, [plan.subject_id], plan.masks_id, ()))
+            reliance.require(reliance.doubts(view, [plan.subject_id], plan.masks_id, ()))
         if not agreeing:
             raise nothing_to_cite(dossier, plan)
         old = standing.holder(dossier, Row, plan.procedure.route, plan.masks_id)
@@ -229,7 +202,7 @@ class _Offer(Struct, frozen=True):
             raise Refusal(Rule.PROCESSES, f"{message}, and {self.target} are wanted", "", agreeing)
         view = structs.replace(view, state=batch.state)
         found = reliance.of_plan(view, plan, self.call, self.staleness)
-        require(found.why_not)
+        reliance.require(found.why_not)
         return found.row.id if old and found.row else key, old is None
 
     def _row(self, dossier: Dossier, outcome: str, cited: list[str]) -> Row:
@@ -240,9 +213,9 @@ class _Offer(Struct, frozen=True):
             processes=standing.strength(dossier, cited)[0],
             evidence=cited,
             set_aside=Objections(dossier, plan.masks_id, [outcome]).excused,
-            pin=pin_for(dossier, plan.subject, cited[0]),
+            pin=claims.pin_for(dossier, plan.subject, cited[0]),
             require=dossier.state.policy.require,
-            trace=citable_trace(dossier, plan),
+            trace=runs.citable_trace(dossier, plan),
         )
 
     def why_not(self, refusal: Refusal) -> list[Reason]:
@@ -258,40 +231,24 @@ class _Offer(Struct, frozen=True):
         """Return it with where the runs differ, and with the commands to paste."""
         plan, refusal, kept = self.plan, refused.refusal, self.ledger.kept
         dossier = self.ledger.writer.dossier(plan.subject_id)
-        outcome, agreeing = next(iter(by_outcome(dossier, plan).items()), ("", []))
-        processes = standing.strength(dossier, agreeing)[0]
-        natural = natural_run(dossier.state, plan.subject)
+        outcome, agreeing = runs.commonest(dossier, plan)
+        refused = structs.replace(refused, processes=standing.strength(dossier, agreeing)[0])
         if isinstance(refusal, Unreliable):
-            return structs.replace(refused, processes=processes, why_not=refusal.why_not)
+            return refused
+        if refusal.rule not in (Rule.DISSENT, Rule.EVIDENCE):
+            return structs.replace(refused, refusal=self._with_advice(refusal, dossier, agreeing))
         if refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
-            groups = (
-                explain(natural, [dossier.runs[agreeing[0]]], plan.mask_set, kept)
-                if natural
-                else []
-            )
-            refused = structs.replace(refused, groups=groups, is_pin_unproven=bool(natural))
-        elif refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
-            refused = self._with_dissent(refused, dossier, outcome, agreeing)
-        else:
-            refusal = self._with_advice(refusal, dossier, agreeing)
-            refused = structs.replace(refused, refusal=refusal)
-        return structs.replace(refused, processes=processes, why_not=self.why_not(refused.refusal))
+            natural, first = claims.natural_run(dossier.state, plan.subject), agreeing[0]
+            groups = explain(natural, [dossier.runs[first]], plan.mask_set, kept) if natural else []
+            return structs.replace(refused, groups=groups, is_pin_unproven=bool(natural))
 
-    def _again(self, dossier: Dossier) -> str:
-        is_more = self.target > dossier.state.policy.min_processes
-        return f"`{self.call.command('certify', *(['-n', str(self.target)] if is_more else []))}`"
-
-    def _with_dissent(
-        self, refused: Refused, dossier: Dossier, outcome: str, agreeing: list[str]
-    ) -> Refused:
-        plan, refusal, call = self.plan, refused.refusal, self.call
-        said = Objections(dossier, plan.masks_id, [outcome])
-        advice = f"{against_dissent(call, said, refusal.runs)}; then run {self._again(dossier)}"
+        said, call = Objections(dossier, plan.masks_id, [outcome]), self.call
+        advice = f"{reliance.against_dissent(call, said, refusal.runs)}; then run {self._again}"
         if not agreeing:
             return structs.replace(refused, refusal=reworded(refusal, advice))
         differing = [key for key in refusal.runs if said.verdicts[key] is Verdict.DIFFERS]
-        first, *others = (dossier.runs[key] for key in (agreeing[0], *differing))
-        groups = explain(first, others, plan.mask_set, self.ledger.kept, dossier)
+        others = (dossier.runs[key] for key in differing)
+        groups = explain(dossier.runs[agreeing[0]], others, plan.mask_set, kept, dossier)
         where = list(dict.fromkeys(found.path or found.output for found in groups))
         if differing and plan.procedure.relabel.ids:
             ask = call.paths.command("diff", short(agreeing[0]), short(differing[0]), "--relabel")
@@ -301,14 +258,18 @@ class _Offer(Struct, frozen=True):
         found = splits(dossier, plan.masks_id, outcome)
         return structs.replace(refused, refusal=refusal, groups=groups, splits=found)
 
+    @property
+    def _again(self) -> str:
+        is_more = self.target > self.ledger.writer.state().policy.min_processes
+        return f"`{self.call.command('certify', *(['-n', str(self.target)] if is_more else []))}`"
+
     def _with_advice(self, refusal: Refusal, dossier: Dossier, agreeing: list[str]) -> Refusal:
-        call, again, is_captured = self.call, self._again(dossier), bool(self.plan.procedure.steps)
-        traced = newest_trace(dossier, ())
+        call, again, is_captured = self.call, self._again, bool(self.plan.procedure.steps)
+        traced = claims.newest_trace(dossier, ())
         if refusal.rule is Rule.REQUIRED and traced:
-            advice = (
-                f"see `{call.paths.command('show', short(traced))}`, mend that, and run {again}"
-            )
-            return reworded(refusal, advice, f": {trace_shortfall(dossier, traced)}")
+            show = call.paths.command("show", short(traced))
+            advice = f"see `{show}`, mend that, and run {again}"
+            return reworded(refusal, advice, f": {claims.trace_shortfall(dossier, traced)}")
         if refusal.rule is Rule.REQUIRED and self.request.no_run and not is_captured:
             return reworded(refusal, f"make the runs that it needs: {again}")
         if refusal.rule is Rule.MASKS:
@@ -316,15 +277,14 @@ class _Offer(Struct, frozen=True):
         if refusal.rule is not Rule.PROCESSES:
             return refusal
         wanted = max(self.target, dossier.state.policy.min_processes)
-        if standing.strength(dossier, agreeing)[0] >= wanted:
-            there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
-            return (
-                refusal
-                if is_captured
-                else reworded(refusal, f"sync; then, on another signer's host, {there}")
-            )
+        is_short = standing.strength(dossier, agreeing)[0] < wanted
         if not is_captured:
-            return reworded(refusal, f"make the missing runs: {again}")
+            if is_short:
+                return reworded(refusal, f"make the missing runs: {again}")
+            there = f"sync, run `ledgerd cosign {short(agreeing[0])}` and sync again"
+            return reworded(refusal, f"sync; then, on another signer's host, {there}")
+        if not is_short:
+            return refusal
         begin = call.command("begin", "--watch", "DIR", "--process", "NAME")
         attested = sum(run.grade == "attested" for run in dossier.runs.values())
         more = f"; {count(attested, 'attested run')} cannot count" if attested else ""

@@ -16,7 +16,7 @@ from ledgerd.queries.changes import Staleness, fitting_traces, own_traces, stale
 from ledgerd.queries.claims import citable_runs, newest_trace
 from ledgerd.queries.reliance import ProcedureCall, Unsure, stale_reasons
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Run
+from ledgerd.records.model import Claim, Rejudgement, Run
 from ledgerd.repo import storage
 from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
@@ -54,9 +54,8 @@ class Request(Struct, frozen=True):
         if self.sbatch is not None:
             options.append(f"--sbatch={shlex.join(self.sbatch)}" if self.sbatch else "--slurm")
         folder = plan and plan.procedure.origin.commit_folder
-        return ProcedureCall(
-            ledger.paths, self.words, str(folder.commit) if folder else None, options
-        )
+        rev = str(folder.commit) if folder else None
+        return ProcedureCall(ledger.paths, self.words, rev, options)
 
 
 class NewRuns(Struct, frozen=True):
@@ -251,9 +250,25 @@ def by_outcome(dossier: Dossier, plan: Plan) -> dict[str, list[str]]:
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 
+def commonest(dossier: Dossier, plan: Plan) -> tuple[str, list[str]]:
+    """Return the outcome that a row would have, or "", and the runs that it could cite."""
+    return next(iter(by_outcome(dossier, plan).items()), ("", []))
+
+
 def against_commonest(dossier: Dossier, plan: Plan) -> Objections:
     """Return what each run says of the outcome that a row would have."""
     return Objections(dossier, plan.masks_id, list(by_outcome(dossier, plan))[:1])
+
+
+def rejudge_others(ledger: LocalLedger, plan: Plan) -> dict[str, Rejudgement]:
+    """Judge the subject's runs under the masks of the plan, its claims and its pin, if need be."""
+    dossier = flushed(ledger, plan)
+    judged: list[Run | Claim] = [*dossier.runs.values(), *dossier.live_claims.values()]
+    if not plan.subject.pinned_to and all(one.masks == plan.masks_id for one in judged):
+        return {}
+    from ledgerd.actions.rejudge import rejudge_for_plan  # It imports the decoders.
+
+    return rejudge_for_plan(ledger, plan).made
 
 
 def staleness_before_runs(ledger: LocalLedger, plan: Plan, request: Request) -> Staleness:
@@ -271,9 +286,7 @@ def staleness_before_runs(ledger: LocalLedger, plan: Plan, request: Request) -> 
 
 def citable_trace(dossier: Dossier, plan: Plan) -> str | None:
     """Return the newest traced run that agrees, and is complete if any is."""
-    agreeing = rows.agreeing_traces(
-        dossier, plan.masks_id, next(iter(by_outcome(dossier, plan)), "")
-    )
+    agreeing = rows.agreeing_traces(dossier, plan.masks_id, commonest(dossier, plan)[0])
     whole = [key for key in agreeing if rows.has_complete_trace(dossier.runs[key])]
     is_required = "traced" in dossier.state.policy.require
     return next(reversed(whole if whole or is_required else agreeing), None)
@@ -316,7 +329,7 @@ def _traced_run(ledger: LocalLedger, plan: Plan, request: Request) -> list[RunRe
 
 
 def _bars_controls(plan: Plan, traced: Run) -> bool:
-    """In the checkout, a tracer that cannot start is no bar."""
+    """Return whether the traced run is void. In the checkout, the tracer need not have started."""
     is_excused = why_ended(traced) is Why.UNTRACED and not plan.procedure.origin.commit_folder
     return traced.end == "void" and not is_excused
 
@@ -327,9 +340,7 @@ def _settled(ledger: LocalLedger, made: NewRuns, request: Request) -> NewRuns:
     if not _wants_trace(ledger.writer.state(), plan, request):
         return made
     if plan.mask_set.tolerances and made.traces:  # The trace came before the reference.
-        from ledgerd.actions.rejudge import rejudge_for_plan  # It imports the decoders.
-
-        rejudge_for_plan(ledger, plan)
+        rejudge_others(ledger, plan)
     dossier = flushed(ledger, plan)
     said = against_commonest(dossier, plan)
     is_open = said.member_of and not (said.against or said.tracer_is_neutral)

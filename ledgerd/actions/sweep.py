@@ -20,7 +20,7 @@ from ledgerd.queries import steps
 from ledgerd.queries.changes import fitting_traces
 from ledgerd.queries.planner import NotReady, Planner
 from ledgerd.queries.steps import Selection, StepInfo
-from ledgerd.queries.view import current_view
+from ledgerd.queries.view import View, current_view
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.execute import Unjudged
 from ledgerd.runner.plan import Plan
@@ -56,25 +56,28 @@ class Sweep(Struct):
         with Forks[Swept]() as forks:
             while order.is_active():
                 ready = sorted([*ready, *order.get_ready()], key=place.__getitem__)
-                if not ready or len(forks) == jobs:
-                    done = forks.next_result()
-                else:
+                if ready and len(forks) < jobs:
                     step = ready.pop()
-                    unmet = next(filter(self._is_unmet, needs[step]), None)
-                    if not unmet and jobs > 1:
+                    done = self._held_up(step, needs[step])
+                    if not done and jobs > 1:
                         forks.start(partial(self._certify_apart, step))
                         continue
-                    done = (
-                        Swept(step, steps.waiting(planner, step, unmet))
-                        if unmet
-                        else self._certify(step)
-                    )
+                    done = done or self._certify(step)
+                else:
+                    done = forks.next_result()
                 self._tell(done)
                 order.done(done.step)
         return [self._done[step] for step in every]
 
-    def _is_unmet(self, step: Step) -> bool:
-        return not (self._done[step].info.certified and self._look(step).certified)
+    def _held_up(self, step: Step, needs: list[Step]) -> Swept | None:
+        """Return the step as waiting, if one that it needs may not be relied on."""
+        for needed in needs:
+            why_not = self._done[needed].info.why_not
+            if not (why_not or needed in self.planner.reliable):
+                why_not = self._look(needed).why_not
+            if why_not:
+                return Swept(step, steps.waiting(self.planner, step, needed, why_not))
+        return None
 
     def _look(self, step: Step) -> StepInfo:
         return steps.look(self.planner, step, current_view(self.planner.ledger))
@@ -87,7 +90,7 @@ class Sweep(Struct):
             self.planner.ledger.progress.step(f"{place} {done.step}: {said}")
 
     def _certify_apart(self, step: Step) -> Swept:
-        """Lines from several jobs would be mixed up, so a job says nothing."""
+        """Certify a step in silence, since lines from several jobs would be mixed up."""
         quiet = Planner(LocalLedger(self.planner.ledger.paths), self.planner.project)
         quiet.reliable.update(self.planner.reliable)
         return structs.replace(self, planner=quiet)._certify(step)
@@ -106,7 +109,9 @@ class Sweep(Struct):
         procedure = structs.replace(declared, each={**declared.each, **self.selection.each})
         try:
             with planner.plan(procedure, step.words) as plan:
-                before = steps.step_info(planner, step, plan, planner.ledger.state())
+                state = planner.ledger.state()
+                assessed = planner.assess_plan(plan, step.line, View(state))
+                before = steps.step_info(planner, step, assessed, state)
                 done = certify_plan(planner.ledger, plan, request)
         except NotReady as error:
             if not error.lacks_bytes:
@@ -120,16 +125,9 @@ class Sweep(Struct):
             return self._certify(step)
         if done.made.was_stopped:
             raise KeyboardInterrupt
-        after = structs.replace(
-            before,
-            certified=isinstance(done, Certified),
-            row=done.row.id if isinstance(done, Certified) else None,
-            stale=done.stale,
-            cause=done.why_not[0].message if done.why_not else None,
-            new_runs=len(done.made.controls),
-            why_not=done.why_not,
-        )
-        return Swept(step, after, self.describe(done))
+        row = done.row.id if isinstance(done, Certified) else before.row
+        after = structs.replace(before, row=row, stale=done.stale, new_runs=len(done.made.controls))
+        return Swept(step, after.answered(done.why_not), self.describe(done))
 
     def _make_bytes(self, step: Step) -> None:
         """Make one more run of a step that was certified on another host."""

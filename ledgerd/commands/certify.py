@@ -21,32 +21,15 @@ from ledgerd.queries.reliance import code_of
 from ledgerd.queries.steps import Selection, select
 from ledgerd.queries.subjects import Split
 from ledgerd.queries.view import delivery
-from ledgerd.render import masks, rows
+from ledgerd.render import masks, rows, runs
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.hub import sync_next
-from ledgerd.render.lines import (
-    Line,
-    as_text,
-    green,
-    indented,
-    paragraph,
-    red,
-    warning_lines,
-    yellow,
-)
+from ledgerd.render.lines import Line, as_text, green, indented, paragraph, red, yellow
 from ledgerd.render.masks import ToleranceInfo
 from ledgerd.render.paste import paste_lines
 from ledgerd.render.result import RefusalInfo, Result, refusal_info, refusal_lines
 from ledgerd.render.rows import RowInfo, StrengthInfo, row_info
-from ledgerd.render.runs import (
-    NO_VERDICT,
-    RunInfo,
-    TraceInfo,
-    claim_of,
-    run_infos,
-    trace_info,
-    trouble_lines,
-)
+from ledgerd.render.runs import RunInfo, TraceInfo
 from ledgerd.render.steps import StepsResult, steps_result
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.trace_listing import Stale
@@ -166,11 +149,12 @@ def command(
 
 
 def result_of(done: Attempted) -> Certification:
+    """Return the command's result for one subject."""
     plan, warnings = done.made.plan, warnings_of(done)
     good = done if isinstance(done, Certified) else None
     refused = done if isinstance(done, Refused) else None
     row = row_info(good.row) if good else None
-    traces = [trace_info(one.id, one.run) for one in done.made.traces]
+    traces = [runs.trace_info(one.id, one.run) for one in done.made.traces]
     last = good and good.differs_from
     return Certification(
         code=0 if good else 1 if refused else 2,
@@ -183,7 +167,7 @@ def result_of(done: Attempted) -> Certification:
         refusal=refusal_info(refused.refusal if refused else None),
         subject=plan.subject_id,
         outcome=row.outcome if row else None,
-        runs=tuple(run_infos(done.made.controls)),
+        runs=tuple(runs.run_infos(done.made.controls)),
         rejudged=list(done.rejudged),
         groups=group_infos(refused.groups) if refused else [],
         splits=refused.splits if refused else [],
@@ -221,13 +205,12 @@ def warnings_of(done: Attempted) -> list[str]:
 
 def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
     made = done.made
-    yield from trouble_lines(
-        made.plan, made.controls or ([] if isinstance(done, Certified) else made.traces)
-    )
+    shown = made.controls if made.controls or isinstance(done, Certified) else made.traces
+    yield from runs.trouble_lines(made.plan, shown)
     if done.rejudged:
         rejudged = {one.run for one in done.rejudged.values()}
         yield f"rejudged {count(len(rejudged), 'run')} from kept bytes"
-    yield from warning_lines(warnings)
+    yield from (yellow(f"warning: {text}") for text in warnings)
     if isinstance(done, Certified):
         yield from _row_lines(done)
     elif isinstance(done, Refused):
@@ -241,7 +224,7 @@ def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
             yield ""
         yield advice.lstrip()
     else:
-        yield NO_VERDICT
+        yield runs.NO_VERDICT
 
 
 def _row_lines(done: Certified) -> Iterator[Line]:
@@ -249,7 +232,7 @@ def _row_lines(done: Certified) -> Iterator[Line]:
     word = "certified" if done.is_new else "already certified"
     if row.record.mask_set.tolerances:
         word += " within tolerance"
-    yield green(f"{word}: {claim_of(row.record)}")
+    yield green(f"{word}: {runs.claim_of(row.record)}")
     ids = f"row {short(row.id)}  outcome {short(row.record.outcome)}"
     yield f"  {ids}  {rows.processes_of(row)} processes ({new})"
     yield f"  {rows.strength_of(row)}"
@@ -289,9 +272,8 @@ def certify_all(planner: Planner, selection: Selection, request: Request, jobs: 
         before += paragraph(red(f"{one.step}:"), *one.remarks)
     if failures:
         before.append("")
-    before += [
-        yellow(f"{one.step}: {t}") for one in done if one.info.certified for t in one.remarks
-    ]
+    certified = [one for one in done if one.info.certified]
+    before += [yellow(f"{one.step}: {text}") for one in certified for text in one.remarks]
     unsure = (one.info.why_not for one in done if code_of(one.info.why_not) == 2)
     cures = dict.fromkeys(why_not[0].next for why_not in unsure)
     after: list[Line] = [f"next: {cure}" for cure in list(cures)[:_MOST_EXPLAINED]]
@@ -299,9 +281,8 @@ def certify_all(planner: Planner, selection: Selection, request: Request, jobs: 
         explain = planner.call(failures[_MOST_EXPLAINED].step.line).command("certify", "--no-run")
         after.append(f"`{explain}` explains the next")
     if any(one.info.new_runs for one in done):
-        after += sync_next(
-            delivery(planner.ledger), "runs of other hosts may still refuse these rows"
-        )
+        risk = "runs of other hosts may still refuse these rows"
+        after += sync_next(delivery(planner.ledger), risk)
     return steps_result(selection, [one.info for one in done], before, after)
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import Request, make_runs, staleness_before_runs
+from ledgerd.actions.runs import Request, make_runs, rejudge_others, staleness_before_runs
 from ledgerd.base.errors import Problem, Reason
 from ledgerd.base.text import short
 from ledgerd.queries import changes, lookup, reliance
-from ledgerd.queries.changes import between
 from ledgerd.queries.claims import row_status
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.planner import Planner
@@ -42,12 +40,11 @@ def match(planner: Planner, words: Sequence[str], row_id: str | None) -> MatchRe
         ledger.writer.flush()
         key, record = _row_for(ledger.state(), plan, planner.call(words), row_id)
         plan = plan.held_to(record.mask_set)
-        made = make_runs(
-            ledger, plan, request, 1, for_row=staleness_before_runs(ledger, plan, request)
-        )
+        staleness = staleness_before_runs(ledger, plan, request)
+        made = make_runs(ledger, plan, request, 1, for_row=staleness)
     if made.void and not made.controls:
         raise Problem(f"its traced run is void: {made.void.run.cause}")
-    rejudge_for_plan(ledger, plan)
+    rejudge_others(ledger, plan)
     view, new = current_view(ledger), made.controls[0]
     row, run = row_status(view.state.dossier(record.subject), key), new.run
     why_not = reliance.of_row(view, row, ledger.paths).why_not
@@ -93,26 +90,22 @@ def _row_for(state: State, plan: Plan, call: ProcedureCall, text: str | None) ->
         return key, row
 
     def fitting(dossier: Dossier) -> list[tuple[str, Row]]:
-        live = dossier.live_rows.items()
-        return [
-            (k, r) for k, r in live if r.route == plan.procedure.route and plan.declares(r.mask_set)
-        ]
+        live = (pair for pair in dossier.live_rows.items() if pair[1].route == plan.procedure.route)
+        return [(key, row) for key, row in live if plan.declares(row.mask_set)]
 
     own = fitting(state.dossier(plan.subject_id))
     earlier = (pair for dossier in state.dossiers() for pair in fitting(dossier))
-    every = own or [pair for pair in earlier if _has_same_arguments(pair[1], plan)]
+    every = own or [pair for pair in earlier if _is_same_case(pair[1], plan)]
     if not every:
-        raise Problem(
-            f"{call.words[0]} has no row with these parameters, route and masks. {certify}"
-        )
-    return max(every, key=lambda pair: (bool(own) and pair[1].masks == plan.masks_id, pair[1].at))
+        name = call.words[0]
+        raise Problem(f"{name} has no row with these parameters, route and masks. {certify}")
+    todays = [pair for pair in own if pair[1].masks == plan.masks_id]
+    return max(todays or every, key=lambda pair: pair[1].at)
 
 
-def _has_same_arguments(row: Row, plan: Plan) -> bool:
-    """A file parameter's value is only its staged name, so the file itself must be the same."""
-    arguments = (
-        c
-        for c in between(row.definition, plan.subject)
-        if c.kind == "parameter" or (c.kind == "input" and c.name in plan.origins)
-    )
-    return row.procedure == plan.procedure.name and not any(arguments)
+def _is_same_case(row: Row, plan: Plan) -> bool:
+    # A file parameter's value is only its staged name, so the file itself must be the same.
+    then, now = row.definition, plan.subject
+    given = [[item for item in one.inputs if item.name in plan.origins] for one in (then, now)]
+    is_alike = then.params == now.params and given[0] == given[1]
+    return is_alike and row.procedure == plan.procedure.name

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field, structs
@@ -10,40 +9,22 @@ from msgspec import Struct, field, structs
 from ledgerd.base.text import clip, listed, short
 from ledgerd.commands import options
 from ledgerd.commands.run import NewRunInfo
-from ledgerd.commands.status import StandingInfo, standing_info, verdict_on, waiting_lines
-from ledgerd.commands.status.listing import listing_of
+from ledgerd.commands.status import listing
 from ledgerd.explain.groups import Group
-from ledgerd.queries import changes, instruments, lookup
-from ledgerd.queries.claims import Claims, SetStatus, claims_of, findings_about, rows_of, sets_of
+from ledgerd.queries import changes, claims, instruments, lookup
+from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.reliance import code_of
 from ledgerd.queries.subjects import UNREPEATED, Split, splits, splits_of_subject, unrepeated
 from ledgerd.queries.view import current_view
+from ledgerd.records import model
 from ledgerd.records.ids import plain
-from ledgerd.records.model import (
-    Entry,
-    Finding,
-    OutcomeSet,
-    Rejudgement,
-    Row,
-    Run,
-    SetAside,
-    Withdrawal,
-    kind_of,
-)
-from ledgerd.render import fields, rows, runs
-from ledgerd.render.claim_tables import (
-    finding_remarks,
-    finding_table,
-    members_seen,
-    set_remarks,
-    set_table,
-)
+from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run, kind_of
+from ledgerd.render import claim_tables, fields, rows, runs
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.fields import Pairs, many
 from ledgerd.render.lines import Line, indented, paragraph
 from ledgerd.render.result import INLINE, Result
-from ledgerd.render.runs import RunInfo
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
 from ledgerd.store.kept import Kept, NotKept
@@ -56,13 +37,13 @@ class ShowResult(Result, kw_only=True):
     groups: list[GroupInfo]
     splits: list[Split]
     unrepeated_subjects: list[str]
-    standing: StandingInfo = field(name=f"{INLINE}standing")
+    standing: listing.StandingInfo = field(name=f"{INLINE}standing")
     more: Struct | None = field(name=f"{INLINE}more")
     """For a run, the keys of one. For a subject or a correction, the subject's runs."""
 
 
 class _SubjectInfo(Struct):
-    runs: list[RunInfo]
+    runs: list[runs.RunInfo]
 
 
 class _Differing(NamedTuple):
@@ -71,6 +52,12 @@ class _Differing(NamedTuple):
     runs: list[str]
     groups: list[Group]
     splits: list[Split]
+
+    def lines(self, lead: str) -> Iterator[Line]:
+        yield from paragraph(*split_lines(self.splits))
+        if self.groups:
+            yield from paragraph(f"{lead} run {listed([*map(short, self.runs)])}:")
+            yield from group_lines(self.groups)
 
 
 @options.id_argument("ID")
@@ -87,52 +74,58 @@ def command(identifier: str) -> Result:
     state, subject = view.state, lookup.subject(view.state, identifier)
     key, record = (subject, None) if subject else lookup.find(state, identifier)
     dossier = state.dossier(record.subject if record else key)
-    if record:
-        claims = claims_of(state, key, record)
-    else:
-        claims = Claims(rows_of(dossier), sets_of(dossier), findings_about(state, {key}))
+    shown, twins = claims.claims_of(dossier, key, record), {}
     is_claim = isinstance(record, Row | OutcomeSet | Finding)
-    code = code_of(verdict_on(ledger, view, claims)) if is_claim else 0
-    differing, unrepeated = _differing(dossier, record, claims, ledger.kept), {}
+    why_not = listing.verdict_on(ledger, view, shown) if is_claim else []
+    differing = _differing(dossier, key, record, ledger.kept)
     more: Struct | None = None
     if isinstance(record, Row):
-        about = findings_about(state, {record.subject})
-        claims = Claims(
-            claims.rows, findings=[f for f in about if key in (f.record.base, f.record.other.row)]
-        )
-        unrepeated = _unrepeated(state, record)
-        lines = _row_lines(claims, differing, unrepeated)
+        about = claims.findings_about(state, {record.subject})
+        citing = [one for one in about if key in (one.record.base, one.record.other.row)]
+        shown, twins = [*shown, *citing], _unrepeated(state, record)
+        lines = [*_row_lines(claims.row_status(dossier, key), differing)]
+        lines += claim_tables.finding_table(citing)
+        if twins:
+            lines += paragraph(f"Other subjects of {record.procedure} that did not repeat:")
+            lines += [f"  {short(other)}  {runs.claim_of(run)}" for other, run in twins.items()]
     elif isinstance(record, OutcomeSet):
-        lines = _set_lines(claims.sets[0], differing)
+        lines = [*_set_lines(claims.set_status(dossier, key), differing)]
     elif isinstance(record, Finding):
-        lines = _finding_lines(claims)
+        sides = [one for one in shown if isinstance(one, RowStatus)]
+        lines = [*_finding_lines(claims.finding_status(dossier, key), sides)]
     else:
-        more = _SubjectInfo([runs.run_info(*pair) for pair in dossier.runs.items()])
-        if isinstance(record, Run):
-            more = NewRunInfo(
-                **structs.asdict(runs.run_info(key, record)),
-                reading=instruments.reading(dossier, key),
-            )
-        lines = chain(
-            _record_lines(dossier, key, record, ledger.kept), _after_record(claims, differing)
-        )
+        if not record:
+            shown += claims.findings_about(state, {key})
+        more = _runs_info(dossier, key)
+        lines = [*_record_lines(dossier, key, record, ledger.kept)]
+        lines += differing.lines("It differs from")
+        lines += paragraph(*listing.tables(listing.listing_of(shown)))
+    # All of a no has been said above.
+    doubts = why_not if code_of(why_not) == 2 else []
     return ShowResult(
-        code=code,
-        lines=[*lines, *waiting_lines(ledger, view, claims)],
+        code=code_of(why_not),
+        lines=[*lines, *listing.closing_lines(ledger, view, shown, doubts)],
         id=key,
         kind=kind_of(record) if record else "subject",
         record=plain(record),
         groups=group_infos(differing.groups),
         splits=differing.splits,
-        unrepeated_subjects=list(unrepeated),
-        standing=standing_info(ledger, view, listing_of(claims, as_json=True)),
+        unrepeated_subjects=list(twins),
+        standing=listing.standing_info(ledger, view, listing.listing_of(shown, as_json=True)),
         more=more,
     )
 
 
-def _differing(dossier: Dossier, record: Entry | None, claims: Claims, kept: Kept) -> _Differing:
+def _runs_info(dossier: Dossier, key: str) -> Struct:
+    if key not in dossier.runs:
+        return _SubjectInfo([runs.run_info(*pair) for pair in dossier.runs.items()])
+    info = structs.asdict(runs.run_info(key, dossier.runs[key]))
+    return NewRunInfo(**info, reading=instruments.reading(dossier, key))
+
+
+def _differing(dossier: Dossier, key: str, record: Entry | None, kept: Kept) -> _Differing:
     if isinstance(record, Row):
-        first, others = claims.rows[0].evidence[0], claims.rows[0].dissent
+        first, others = dossier.runs[record.evidence[0]], claims.row_status(dossier, key).dissent
         found = splits(dossier, record.masks, record.outcome)
     elif isinstance(record, OutcomeSet):
         key, *others = (member.evidence[0] for member in record.members)
@@ -158,11 +151,9 @@ def _unrepeated(state: State, row: Row) -> dict[str, Run]:
             continue
         counted = dissent.counted_runs(dossier).values()
         named = next((run for run in counted if run.procedure == row.procedure), None)
-        if (
-            named
-            and unrepeated(dossier) == UNREPEATED
-            and not any(r.standing.holds for r in rows_of(dossier))
-        ):
+        if not named or unrepeated(dossier) != UNREPEATED:
+            continue
+        if not any(one.standing.holds for one in claims.rows_of(dossier)):
             found[dossier.subject] = named
     return found
 
@@ -170,9 +161,8 @@ def _unrepeated(state: State, row: Row) -> dict[str, Run]:
 def _record_lines(dossier: Dossier, key: str, record: Entry | None, kept: Kept) -> Iterator[Line]:
     if record is None:
         yield f"subject {key}"
-        yield fields.grid(
-            fields.of_subject(dossier.first_run.definition, dossier.first_run.sources)
-        )
+        first = dossier.first_run
+        yield fields.grid(fields.of_subject(first.definition, first.sources))
         yield from _run_table(dossier, {})
         return
     yield f"{kind_of(record)} {key}"
@@ -184,25 +174,18 @@ def _record_lines(dossier: Dossier, key: str, record: Entry | None, kept: Kept) 
                 yield from runs.stderr_lines(log.read(max(0, log.size - 8192)), log.size)
 
 
-def _after_record(claims: Claims, differing: _Differing) -> Iterator[Line]:
-    yield from _difference_lines(differing, "It differs from")
-    yield from paragraph(*rows.table_lines(claims.rows))
-    yield from set_table(claims.sets)
-    yield from finding_table(claims.findings)
-
-
 def _record(dossier: Dossier, key: str, record: Entry) -> Pairs:
     yield "summary", record.summary
     yield "signed", f"by {record.signer}, at {record.at}"
     yield "subject", record.subject
     if isinstance(record, Run):
         yield from _run(dossier, key, record)
-    elif isinstance(record, Rejudgement):
+    elif isinstance(record, model.Rejudgement):
         yield "run", record.run
         yield from fields.of_outputs(record.outputs)
         yield from fields.of_masks(record, [])
-    elif isinstance(record, SetAside | Withdrawal):
-        yield "target", record.run if isinstance(record, SetAside) else record.target
+    elif isinstance(record, model.SetAside | model.Withdrawal):
+        yield "target", record.run if isinstance(record, model.SetAside) else record.target
         yield "why", record.why
     if withdrawal := dossier.withdrawn.get(key):
         yield "withdrawn", f"{short(withdrawal)}: {dossier.withdrawals[withdrawal].why}"
@@ -225,8 +208,8 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     yield from fields.of_outputs(run.files)
     yield from fields.of_masks(run, [run] if run.outcome else [])
     for name, value in run.conditions.items():
-        listing = [value] if isinstance(value, str) else [f"{k}: {v}" for k, v in value.items()]
-        yield from many(name, listing)
+        values = [value] if isinstance(value, str) else [f"{k}: {v}" for k, v in value.items()]
+        yield from many(name, values)
 
 
 def _run_table(dossier: Dossier, roles: Mapping[str, str], first: Sequence[str] = ()) -> list[Line]:
@@ -241,8 +224,7 @@ def _run_table(dossier: Dossier, roles: Mapping[str, str], first: Sequence[str] 
     return paragraph(*fields.first_rows(table, *header, lister=lister))
 
 
-def _row_lines(claims: Claims, differing: _Differing, unrepeated: dict[str, Run]) -> Iterator[Line]:
-    (status,) = claims.rows
+def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
     row, first = status.record, status.evidence[0]
 
     def pairs() -> Pairs:
@@ -267,21 +249,15 @@ def _row_lines(claims: Claims, differing: _Differing, unrepeated: dict[str, Run]
     yield fields.grid(pairs())
     roles = {**status.verdicts, **dict.fromkeys(row.evidence, "evidence")}
     yield from _run_table(status.dossier, roles, status.dissent)
-    yield from _difference_lines(differing, "Its evidence differs from")
-    yield from finding_table(claims.findings)
-    if unrepeated:
-        yield from paragraph(f"Other subjects of {row.procedure} that did not repeat:")
-        yield from (f"  {short(k)}  {runs.claim_of(r)}" for k, r in unrepeated.items())
+    yield from differing.lines("Its evidence differs from")
 
 
 def _set_lines(status: SetStatus, differing: _Differing) -> Iterator[Line]:
     record, cited = status.record, [status.dossier.runs[key] for key in status.record.evidence]
 
     def pairs() -> Pairs:
-        yield (
-            "claim",
-            f"{runs.claim_of(record)}: not certified, {members_seen(status)}",
-        )
+        seen = claim_tables.members_seen(status)
+        yield "claim", f"{runs.claim_of(record)}: not certified, {seen}"
         yield from many("members", [f"{key}  x{n}" for key, n in status.counts.items()])
         yield "signed", f"by {record.signer}, at {record.at}"
         yield "subject", record.subject
@@ -290,15 +266,14 @@ def _set_lines(status: SetStatus, differing: _Differing) -> Iterator[Line]:
         yield from fields.of_facts(record)
 
     yield rows.coloured(status.standing, f"outcome set {status.id}: {status.standing}")
-    yield from indented(set_remarks(status))
+    yield from indented(claim_tables.set_remarks(status))
     yield fields.grid(pairs())
     roles = {**status.verdicts, **dict.fromkeys(status.member_of, "inside")}
     yield from _run_table(status.dossier, roles, status.dissent)
-    yield from _difference_lines(differing, "Its first member differs from")
+    yield from differing.lines("Its first member differs from")
 
 
-def _finding_lines(claims: Claims) -> Iterator[Line]:
-    (status,) = claims.findings
+def _finding_lines(status: FindingStatus, sides: list[RowStatus]) -> Iterator[Line]:
     record, (base, other) = status.record, status.rows
 
     def pairs() -> Pairs:
@@ -309,17 +284,10 @@ def _finding_lines(claims: Claims) -> Iterator[Line]:
         for one in record.leaves[: fields.MOST_LISTED]:
             values = ("(absent)" if v is None else v for v in (one.before, one.after))
             yield "leaves", f"{one.output}{one.path}  {one.count}: {' against '.join(values)}"
-        yield from fields.of_masks(base, claims.rows[0].evidence)
+        yield from fields.of_masks(base, sides[0].evidence)
         yield "signed", f"by {record.signer}, at {record.at}"
 
     yield rows.coloured(status.standing, f"finding {status.id}: {status.standing}")
-    yield from indented(finding_remarks(status))
+    yield from indented(claim_tables.finding_remarks(status))
     yield fields.grid(pairs())
-    yield from ("", *rows.table_lines(claims.rows))
-
-
-def _difference_lines(differing: _Differing, lead: str) -> Iterator[Line]:
-    yield from paragraph(*split_lines(differing.splits))
-    if differing.groups:
-        yield from paragraph(f"{lead} run {listed([*map(short, differing.runs)])}:")
-        yield from group_lines(differing.groups)
+    yield from paragraph(*rows.table_lines(sides))

@@ -94,6 +94,25 @@ class _Made(NamedTuple):
         """Of the file as the run wrote it. A stream has only its output's."""
         return posixpath.basename(self.member or self.run.files[self.output].path or self.output)
 
+    def role_in(self, row: RowStatus) -> str:
+        if self.id in row.dossier.aside:
+            return "set aside"
+        if self.id in row.record.evidence:
+            return "evidence"
+        return str(row.verdicts.get(self.id, Verdict.UNJUDGED))
+
+    def info(self) -> MadeInfo:
+        key, run, output, member, rows = self
+        roles = [RowRoleInfo(row.id, row.standing, self.role_in(row)) for row in rows]
+        return MadeInfo(key, run.procedure, run.subject, run.end, output, member, roles)
+
+    def cells(self) -> list[str]:
+        key, run, output, member, rows = self
+        roles = ", ".join(f"{self.role_in(r)}: {r.standing} row {short(r.id)}" for r in rows)
+        rowless = "no row" if run.outcome else run.end
+        place = f"{output}/{member}" if member else output
+        return [f"run {short(key)}", claim_of(run), place, roles or rowless]
+
 
 @click.argument("file", type=click.Path())
 @options.flag("--certified", "Exit 0 only if a certified row's evidence made them.", to="only")
@@ -105,10 +124,10 @@ def command(file: str, only: bool, offline: bool) -> Result:
 
     Example: ledgerd which autosave.sav
     """
-    ledger = options.ledger()
-    if not os.path.lexists(file):
-        if only:
-            raise Problem(f"there is no file {file!r}. --certified needs the file itself.")
+    ledger, is_file = options.ledger(), os.path.lexists(file)
+    if only and not is_file:
+        raise Problem(f"there is no file {file!r}. --certified needs the file itself.")
+    if not is_file:
         if not re.fullmatch("[0-9a-fA-F]{64}", file):
             raise Problem(f"there is no file {file!r}. Name a file, a folder, or a whole SHA-256.")
         return _which(ledger.state(), ledger.home.kept, file.lower())[0]
@@ -121,22 +140,18 @@ def command(file: str, only: bool, offline: bool) -> Result:
     for note in view.notes:
         ledger.progress.note(note)
     found = _answer(view, ledger.paths, made, os.path.basename(os.path.abspath(file)), read.size)
-    if found.row and not found.why_not:
-        lines = [green(f"certified: the evidence of row {short(found.row.id)} made these bytes")]
-    else:
-        lead = red if found.code == 1 else yellow
-        word = "not certified" if found.code == 1 else "cannot tell"
-        lines = [lead(f"{word}: {reason.message}") for reason in found.why_not]
+    lines = list(result.lines)
+    if not found.why_not:
+        row = short(found.rows[0].id)
+        lines.append(green(f"certified: the evidence of row {row} made these bytes"))
+    colour, word = (red, "not certified") if found.code == 1 else (yellow, "cannot tell")
+    for reason in found.why_not:
+        lines += [colour(f"{word}: {reason.message}"), f"next: {reason.next}"]
     return CertifiedFileResult(
-        result.sha256,
-        result.made_by,
-        result.used_by,
-        result.observed,
+        **structs.asdict(structs.replace(result, code=found.code, lines=lines)),
         certified=not found.why_not,
-        rows=row_infos([found.row, *found.others] if found.row and found.code != 1 else []),
+        rows=row_infos(list(found.rows)),
         why_not=found.why_not,
-        code=found.code,
-        lines=[*result.lines, *lines, *(f"next: {reason.next}" for reason in found.why_not)],
     )
 
 
@@ -144,39 +159,40 @@ def _answer(view: View, paths: Paths, made: list[_Made], name: str, size: int) -
     """Return whether a row that may be relied on has made a file of this name with these bytes."""
 
     def no(message: str, step: str) -> Answer:
-        return Answer(None, [Reason(ReasonKind.FILES, message, step)])
+        return Answer([Reason(ReasonKind.FILES, message, step)])
 
     remake = "make it with `ledgerd certify`, and take the file that `ledgerd get` writes"
     if not size:  # Any row's empty output would match.
         return no("it is empty, as a build that broke may leave it", remake)
-    written = [one for one in made if one.run.files[one.output].type != "signal"]
-    cited = [(one, row) for one in written for row in one.rows if one.id in row.record.evidence]
-    named = [(one, row) for one, row in cited if one.name == name]
+    pairs = [(one, row) for one in made for row in one.rows]
+    written = [(one, row) for one, row in pairs if one.run.files[one.output].type != "signal"]
+    cited = [(one, row) for one, row in written if one.id in row.record.evidence]
+    # A row that does not hold is asked too, for its reason.
     rows = {
         row.id: row
-        for one, row in named
-        if not row.standing.holds or is_trusted(row.dossier, one.id)
+        for one, row in cited
+        if one.name == name and (is_trusted(row.dossier, one.id) or not row.standing.holds)
     }
     answers = [reliance.of_row(view, row, paths) for row in reversed(rows.values())]
     if answers:
-        best, *rest = sorted(answers, key=lambda one: (0, 2, 1)[one.code])
-        return structs.replace(best, others=[one.row for one in rest if one.row and not one.code])
+        best = min(answers, key=lambda one: (one.code == 1, one.code))
+        equal = [row for one in answers if one.code == best.code for row in one.rows]
+        return structs.replace(best, rows=equal)
     names = sorted({one.name for one, row in cited if row.standing.holds} - {name})
     if names:
         message = f"these bytes were made as {listed(names)}, and not as {name}"
         return no(message, f"check that it is the right file, and call it {names[0]}")
     message = "the evidence of no certified row made these bytes"
-    for one, row in [(each, row) for each in made for row in each.rows]:
+    for one, row in pairs:
         if one.id in row.member_of and row.standing.holds:
             get = paths.command("get", f"{short(row.id)}:{one.output}", "-o", "FILE")
-            return no(
-                message,
-                f"`{get}` writes that row's own, which these agree with only under its masks",
-            )
-    return Answer(None, [Reason(ReasonKind.NO_ROW, message, remake)])
+            step = f"`{get}` writes that row's own, which these agree with only under its masks"
+            return no(message, step)
+    return Answer([Reason(ReasonKind.NO_ROW, message, remake)])
 
 
 def _which(state: State, kept: Kept, digest: str) -> tuple[WhichResult, list[_Made]]:
+    """Return all that the ledger knows of these bytes, and where runs made them."""
     made: list[_Made] = []
     used: list[tuple[Run, UsedInfo]] = []
     inside: dict[str, list[str]] = {}
@@ -187,78 +203,46 @@ def _which(state: State, kept: Kept, digest: str) -> tuple[WhichResult, list[_Ma
         rows = rows_of(dossier) if places or inputs else []
         made += [_Made(key, runs[key], output, member, rows) for key, output, member in places]
         uses = [RowUseInfo(row.id, row.standing) for row in rows]
-        used += [
-            (first, UsedInfo(first.procedure, first.subject, name, len(runs), uses))
-            for name in inputs
-        ]
+        for name in inputs:
+            used.append((first, UsedInfo(first.procedure, first.subject, name, len(runs), uses)))
     made.sort(key=lambda one: (one.run.at, one.id))
     used.sort(key=lambda pair: pair[0].at)
-    made_by = [*map(_made_info, made)]
     seen = [
         ObservedInfo(key, one.name, record.source, record.signer)
         for key, record in state.observations()
         for one in record.hashes
         if one.sha256 == digest
     ]
-    tables = {
-        "made by": [_made_cells(one.run, info) for one, info in zip(made, made_by, strict=True)],
-        "used by": [_used_cells(*pair) for pair in used],
-        "observed, not certified": [
-            [o.name, f"in {o.source}", f"by {o.signer}", short(o.id)] for o in seen
-        ],
-    }
     lines: list[Line] = [f"sha256 {digest}"]
-    lines += [
-        line
-        for title, table in tables.items()
-        if table
-        for line in (f"{title}:", *first_rows(table))
-    ]
-    is_known = any(tables.values())
+    if made:
+        lines += ["made by:", *first_rows([one.cells() for one in made])]
+    if used:
+        lines += ["used by:", *first_rows([_used_cells(*pair) for pair in used])]
+    if seen:
+        table = [[one.name, f"in {one.source}", f"by {one.signer}", short(one.id)] for one in seen]
+        lines += ["observed, not certified:", *first_rows(table)]
+    is_known = bool(made or used or seen)
     if not is_known:
         lines.append("No recorded run made or used these bytes.")
-    used_by = [info for _, info in used]
+    made_by, used_by = [one.info() for one in made], [info for _, info in used]
     return WhichResult(digest, made_by, used_by, seen, code=exit_code(is_known), lines=lines), made
 
 
 def _places(
     run: Run, digest: str, kept: Kept, inside: dict[str, list[str]]
 ) -> Iterator[tuple[str, str | None]]:
-    """A record names at most the first files of a folder. The rest are known where it is kept."""
+    """Yield each output with these bytes, and any path inside it. `inside` remembers folders."""
     for name, out in run.files.items():
         if out.has_bytes and out.raw == digest:
             yield name, None
         elif out.type in TREES:
             if out.raw not in inside:
                 inside[out.raw] = [path for path, one in out.members.items() if one == digest]
-                with suppress(NotKept):
+                with suppress(NotKept):  # The record names only the first files.
                     members = parts.parse_manifest(kept.fetch(out.raw).read())
                     alike = (member for member in members if member.sha256 == digest)
                     inside[out.raw] = [member.path for member in alike if member.kind != "dir"]
             yield from ((name, path) for path in inside[out.raw])
-
-
-def _made_info(one: _Made) -> MadeInfo:
-    def role(row: RowStatus) -> str:
-        if one.id in row.dossier.aside:
-            return "set aside"
-        if one.id in row.record.evidence:
-            return "evidence"
-        return str(row.verdicts.get(one.id, Verdict.UNJUDGED))
-
-    run, roles = one.run, [RowRoleInfo(row.id, row.standing, role(row)) for row in one.rows]
-    return MadeInfo(one.id, run.procedure, run.subject, run.end, one.output, one.member, roles)
-
-
-def _made_cells(run: Run, info: MadeInfo) -> list[str]:
-    output = f"{info.output}/{info.member}" if info.member else info.output
-    roles = ", ".join(f"{row.counts_as}: {row.standing} row {short(row.id)}" for row in info.rows)
-    return [
-        f"run {short(info.run)}",
-        claim_of(run),
-        output,
-        roles or ("no row" if run.outcome else run.end),
-    ]
 
 
 def _used_cells(run: Run, info: UsedInfo) -> list[str]:

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
+from msgspec import structs
+
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import excerpts, listed, short
 from ledgerd.ledger import LocalLedger
@@ -20,21 +22,8 @@ from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import environment, trace_listing
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import hash_program, tools_of
-from ledgerd.runner.trace_listing import GONE, Stale, changes_since
+from ledgerd.runner.trace_listing import GONE, Stale, changed_source_files, changes_since
 from ledgerd.store.kept import NotKept
-
-_KEYS = (
-    "run",
-    "steps",
-    "route",
-    "stdin",
-    "pass_env",
-    "exit",
-    "workdir",
-    "sandbox",
-    "reads",
-    "pinned_to",
-)
 
 
 class Change(NamedTuple):
@@ -61,6 +50,8 @@ class Change(NamedTuple):
         return "env" if self.kind == "env" else self.name
 
     def __str__(self) -> str:
+        if self.was == self.now:  # The short forms do not show it.
+            return self.label
         was, now = ("(none)" if text is None else text for text in (self.was, self.now))
         return f"{self.label}: {text_change(was, now)}"
 
@@ -79,36 +70,33 @@ def text_change(was: str, now: str) -> str:
 def between(old: Subject, new: Subject) -> list[Change]:
     """Return each parameter, input, variable, version, package and key that differs."""
     before, after = _settings(old), _settings(new)
-    found = []
-    for key in before | after:
-        (was, shown_before), (now, shown_after) = (
-            one.get(key, (None, None)) for one in (before, after)
-        )
-        if was != now:
-            found.append(Change(key[0], key[1], shown_before, shown_after))
-    return found
+    return [
+        Change(*key, _text(before.get(key)), _text(after.get(key)))
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
 
 
-def _settings(subject: Subject) -> dict[tuple[Any, str], tuple[object, str]]:
-    """Return each part of a subject by its kind and name, with its value and the text of that."""
-
-    def text(value: object) -> str:
-        return " ".join(value) if isinstance(value, list | dict) else str(value)
-
-    keys = {name: getattr(subject, name) for name in (*_KEYS, "outputs")}
-    parts: dict[str, Mapping[str, object]] = {
-        "parameter": subject.params,
-        "input": {item.name: item for item in subject.inputs},
-        "env": subject.env,
-        "version": subject.versions,
-        "package": subject.packages,
+def _settings(subject: Subject) -> dict[tuple[Any, str], object]:
+    """Return each part of a subject, by its kind and name."""
+    keys = structs.asdict(subject)
+    parts = {
+        "parameter": keys.pop("params"),
+        "input": {item.name: item for item in keys.pop("inputs")},
+        "env": keys.pop("env"),
+        "version": keys.pop("versions"),
+        "package": keys.pop("packages"),
         "key": {name: value for name, value in keys.items() if value or name == "exit"},
     }
-    return {
-        (kind, name): (value, short(value.sha256) if isinstance(value, Input) else text(value))
-        for kind, values in parts.items()
-        for name, value in values.items()
-    }
+    return {(kind, name): value for kind in parts for name, value in parts[kind].items()}
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, Input):
+        return short(value.sha256)
+    if isinstance(value, list | dict):
+        return " ".join(value)
+    return None if value is None else str(value)
 
 
 def described(old: Subject, new: Subject) -> list[str]:
@@ -180,12 +168,11 @@ def _listing_of(run: Run) -> str:
 
 
 def _made_here(ledger: LocalLedger, dossier: Dossier) -> dict[str, Run]:
-    every = dossier.runs.items()
-    traced = {
-        k: r for k, r in every if _listing_of(r) and r.end != "void" and k not in dossier.aside
-    }
+    """Return this host's traced runs that count, whether or not it still has their listings."""
+    counted = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
+    traced = {key: run for key, run in counted if _listing_of(run) and run.end != "void"}
     name = None
-    with suppress(Problem):
+    with suppress(Problem):  # A clone has no signer of its own.
         name = ledger.home.host().name if traced else None
 
     def is_ours(run: Run) -> bool:
@@ -203,17 +190,14 @@ def staleness_of(
 ) -> Staleness:
     """Return what has changed since the `agreeing` runs: their tools, and all that a trace saw."""
     procedure, kept = plan.procedure, ledger.home.kept
-    tools = changed_tools(
-        plan, (dossier.runs[key] for key in agreeing), partial(hash_on_this_host, plan)
-    )
+    runs = (dossier.runs[key] for key in agreeing)
+    tools = changed_tools(plan, runs, partial(hash_on_this_host, plan))
     traces = _made_here(ledger, dossier)
     own = [run for key, run in traces.items() if key in agreeing] or list(traces.values())
     if not own:
         return Staleness(tools)
     # One that was made of another commit must not speak for this one.
-    fitting = [
-        r for r in own if r.trace and not trace_listing.changed_source_files(r.trace, procedure)
-    ]
+    fitting = [r for r in own if r.trace and not changed_source_files(r.trace, procedure)]
     try:
         whole = trace_listing.parse_listing(kept.fetch(_listing_of((fitting or own)[-1])).read())
     except (NotKept, OSError):
@@ -228,9 +212,7 @@ def fitting_traces(dossier: Dossier, plan: Plan, among: Iterable[str]) -> list[s
     """Return the traced runs that saw the project's undeclared files as they are for this plan."""
     traced = ((key, dossier.runs[key].trace) for key in among if key not in dossier.aside)
     whole = ((key, trace) for key, trace in traced if trace and trace.has_every_source_file)
-    return [
-        k for k, trace in whole if not trace_listing.changed_source_files(trace, plan.procedure)
-    ]
+    return [key for key, trace in whole if not changed_source_files(trace, plan.procedure)]
 
 
 def stale_text(found: Sequence[Stale]) -> str:

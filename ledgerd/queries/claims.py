@@ -8,20 +8,8 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import listed
 from ledgerd.host import stamps
 from ledgerd.queries import lookup
-from ledgerd.records.model import (
-    Cited,
-    Entry,
-    Finding,
-    MaskSet,
-    OutcomeSet,
-    Output,
-    Pin,
-    Policy,
-    Revision,
-    Row,
-    Run,
-    Subject,
-)
+from ledgerd.records import model
+from ledgerd.records.model import Finding, OutcomeSet, Row, Run, Subject
 from ledgerd.rules import dissent, findings, rows, standing
 from ledgerd.rules.dissent import agrees, is_trusted
 from ledgerd.rules.standing import Assessment, Standing
@@ -43,10 +31,8 @@ class RowStatus(Assessment[Row]):
     @property
     def controls(self) -> dict[str, Run]:
         """The trusted controls that agree with it, its evidence first."""
-        runs = {key: self.dossier.runs[key] for key in (*self.record.evidence, *self.member_of)}
-        return {
-            k: run for k, run in runs.items() if is_trusted(self.dossier, k) and not run.instrument
-        }
+        keys = (k for k in (*self.record.evidence, *self.member_of) if is_trusted(self.dossier, k))
+        return {k: self.dossier.runs[k] for k in keys if not self.dossier.runs[k].instrument}
 
     @property
     def agreeing_processes(self) -> int:
@@ -60,10 +46,8 @@ class RowStatus(Assessment[Row]):
     @property
     def instrumented(self) -> int:
         """The runs under an instrument that agree, other than the tracer."""
-        runs = ((key, self.dossier.runs[key]) for key in self.member_of)
-        return sum(
-            is_trusted(self.dossier, k) for k, run in runs if run.instrument and not run.trace
-        )
+        runs = (self.dossier.runs[key] for key in self.member_of if is_trusted(self.dossier, key))
+        return sum(1 for run in runs if run.instrument and not run.trace)
 
     @property
     def executables(self) -> int:
@@ -77,10 +61,12 @@ class RowStatus(Assessment[Row]):
 
         For long runs that overlap, it is how far apart they both started and ended.
         """
-        runs = [run for key in self.member_of if not (run := self.dossier.runs[key]).instrument]
+        agreeing = (self.dossier.runs[key] for key in self.member_of)
+        runs = [run for run in agreeing if not run.instrument]
         ends = sorted(run.ended or run.at for run in runs)
         apart = stamps.seconds_between(ends[0], runs[-1].at)
-        if (starts := stamps.seconds_between(runs[0].at, runs[-1].at)) < STAGGER:
+        starts = stamps.seconds_between(runs[0].at, runs[-1].at)
+        if starts < STAGGER:
             return apart
         return max(apart, min(starts, stamps.seconds_between(ends[0], ends[-1])))
 
@@ -113,14 +99,14 @@ class FindingStatus(Struct, frozen=True):
         return self.standing.in_doubt
 
 
+ClaimStatus = RowStatus | SetStatus | FindingStatus
+
+
 def revoked_keys(status: RowStatus | SetStatus) -> list[str]:
     """Return the revoked signers of the claim, and of the runs that it cites."""
     record, dossier = status.record, status.dossier
-    cited = [
-        *record.evidence,
-        *([record.trace] if isinstance(record, Row) and record.trace else []),
-    ]
-    signers = {record.signer, *(dossier.runs[key].signer for key in cited)}
+    trace = record.trace if isinstance(record, Row) else None
+    signers = {record.signer, *(dossier.runs[k].signer for k in (*record.evidence, trace) if k)}
     return sorted(filter(dossier.state.policy.revoked, signers))
 
 
@@ -162,7 +148,7 @@ def findings_about(state: State, subjects: set[str] | None = None) -> list[Findi
 
 def doubted_by(dossier: Dossier, runs: list[str]) -> tuple[list[RowStatus], list[SetStatus]]:
     """Return the rows that these new runs put in doubt, and the sets that they contest."""
-    made = [run for key in runs if (run := dossier.get(Run, key))]
+    made = list(filter(None, (dossier.get(Run, key) for key in runs)))
 
     # Most runs agree with every claim, and then the subject's other runs need not be read.
     def suspects(every: Mapping[str, Row | OutcomeSet]) -> Iterator[str]:
@@ -190,7 +176,7 @@ def trace_shortfall(dossier: Dossier, key: str) -> str:
     return "the traced run does not agree with the controls"
 
 
-def sources_of_runs(runs: Iterable[Run]) -> list[Revision]:
+def sources_of_runs(runs: Iterable[Run]) -> list[model.Revision]:
     """Return the source of each run once, and the clean ones first."""
     found = {(r.source.commit, r.source.clean): r.source for r in runs if r.source}
     return sorted(found.values(), key=lambda source: not source.clean)
@@ -248,7 +234,7 @@ def citable_runs(dossier: Dossier, route: str, masks: str) -> list[str]:
     return able
 
 
-def unmeetable(policy: Policy, subject: Subject, mask_set: MaskSet) -> Refusal | None:
+def unmeetable(policy: model.Policy, subject: Subject, mask_set: model.MaskSet) -> Refusal | None:
     """Return a refusal if the policy requires what no run of this subject and masks can have."""
     if "sandboxed" in policy.require and not subject.sandbox:
         return Refusal(Rule.REQUIRED, *rows.NOT_SANDBOXED)
@@ -258,7 +244,7 @@ def unmeetable(policy: Policy, subject: Subject, mask_set: MaskSet) -> Refusal |
 
 
 def _is_settled(dossier: Dossier, route: str, masks: str) -> bool:
-    """A row that somebody withdrew comes back only if somebody certifies it."""
+    """Return whether it has a row, or one was withdrawn and so waits for a new `certify`."""
     same = [key for key, row in dossier.rows.items() if (row.route, row.masks) == (route, masks)]
     is_withdrawn = bool(same) and same[-1] in dossier.withdrawn
     return is_withdrawn or bool(standing.holder(dossier, Row, route, masks))
@@ -273,54 +259,52 @@ def natural_run(state: State, subject: Subject) -> Run | None:
     return run
 
 
-def pin_for(dossier: Dossier, subject: Subject, run_id: str | None) -> Pin | None:
+def pin_for(dossier: Dossier, subject: Subject, run_id: str | None) -> model.Pin | None:
     """Return the best pin for a new claim, which the rules may still refuse. None if unpinned."""
-    if (natural := natural_run(state := dossier.state, subject)) is None:
+    natural = natural_run(dossier.state, subject)
+    if natural is None:
         return None
     outputs = standing.outputs_as_natural(dossier, run_id, natural) if run_id else {}
-    cited = _control_of(state, subject) if standing.unmatched_outputs(natural, outputs) else None
-    return Pin(subject=natural.subject, reproduced_by=cited)
+    is_own = not standing.unmatched_outputs(natural, outputs)
+    cited = None if is_own else _control_of(dossier.state, subject)
+    return model.Pin(subject=natural.subject, reproduced_by=cited)
 
 
 def pin_fault(state: State, run: Run) -> str | None:
     """Return why a run under a pin cannot be read yet, or None if it can, or has no pin."""
     natural = natural_run(state, run.definition)
-    outputs: Mapping[str, Output] = run.outputs
-    if natural and natural.mask_set.tolerances:
-        dossier = state.dossier(run.subject)
-        key = next((key for key, one in dossier.runs.items() if one.nonce == run.nonce), None)
-        outputs = standing.outputs_as_natural(dossier, key, natural) if key else outputs
-    if not (natural and (names := standing.unmatched_outputs(natural, outputs))):
+    if natural is None:
         return None
-    if _control_of(state, run.definition):
+    dossier = state.dossier(run.subject)
+    recorded = dossier.runs if natural.mask_set.tolerances else {}
+    key = next((key for key, one in recorded.items() if one.nonce == run.nonce), None)
+    outputs = standing.outputs_as_natural(dossier, key, natural) if key else run.outputs
+    names = standing.unmatched_outputs(natural, outputs)
+    if not names or _control_of(state, run.definition):
         return None
     return f"the pin has not reproduced its natural run, from which this differs in {listed(names)}"
 
 
-def _control_of(state: State, subject: Subject) -> Cited | None:
+def _control_of(state: State, subject: Subject) -> model.Cited | None:
     for dossier in state.dossiers():
         for key, row in dossier.live_rows.items():
             if standing.is_control_for(row, subject) and standing.is_certified(dossier, key):
-                return Cited(subject=dossier.subject, row=key)
+                return model.Cited(subject=dossier.subject, row=key)
     return None
 
 
-class Claims(Struct, frozen=True):
-    """Some claims that are shown together."""
-
-    rows: list[RowStatus] = []
-    sets: list[SetStatus] = []
-    findings: list[FindingStatus] = []
+def claims_on(dossier: Dossier) -> list[RowStatus | SetStatus]:
+    """Return a subject's rows, and then its outcome sets."""
+    return [*rows_of(dossier), *sets_of(dossier)]
 
 
-def claims_of(state: State, key: str, record: Entry) -> Claims:
-    """Return the claim with this ID, or for any other record, the claims on its subject."""
-    dossier = state.dossier(record.subject)
+def claims_of(dossier: Dossier, key: str, record: model.Entry | None) -> list[ClaimStatus]:
+    """Return the claim with this ID, after any rows that it cites, or else the subject's claims."""
     if isinstance(record, Row):
-        return Claims([row_status(dossier, key)])
+        return [row_status(dossier, key)]
     if isinstance(record, OutcomeSet):
-        return Claims(sets=[set_status(dossier, key)])
+        return [set_status(dossier, key)]
     if isinstance(record, Finding):
         sides = [row_status(*side) for side in findings.sides(dossier, record)]
-        return Claims(sides, findings=[finding_status(dossier, key)])
-    return Claims(rows_of(dossier), sets_of(dossier))
+        return [*sides, finding_status(dossier, key)]
+    return [*claims_on(dossier)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
@@ -38,8 +38,8 @@ from ledgerd.system import disk
 class NotReady(Unsure):
     """A step upstream may not be relied on, or its output is not on this host."""
 
-    def __init__(self, step: Step, message: str, cure: str, *, lacks_bytes: bool = False) -> None:
-        super().__init__([Reason(ReasonKind.UPSTREAM, message, cure)])
+    def __init__(self, step: Step, reason: Reason, *, lacks_bytes: bool = False) -> None:
+        super().__init__([reason])
         self.step, self.lacks_bytes = step, lacks_bytes
 
 
@@ -131,6 +131,7 @@ class Planner:
         return found
 
     def assess_plan(self, plan: Plan, words: Sequence[str], view: View) -> Assessed:
+        """Return whether a plan's result may be relied on. `words` name it in the advice."""
         dossier, claim = view.state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
         live = [key for key, row in dossier.live_rows.items() if (row.route, row.masks) == claim]
         staleness = Staleness()
@@ -168,9 +169,8 @@ class Planner:
                 cause += f", which is not certified for today's inputs: {why_not[0].message}"
                 both = self.call(["--all", *Step.of(name, given).line]).command("certify")
                 is_new = why_not[0].kind is ReasonKind.NO_ROW
-                raise NotReady(
-                    step, cause, f"`{both}` certifies both" if is_new else why_not[0].next
-                )
+                cure = f"`{both}` certifies both" if is_new else why_not[0].next
+                raise NotReady(step, reliance.held_up(why_not, cause, cure))
         return self.pipeline.own(procedure, given), needed
 
     def _output_of(
@@ -186,30 +186,29 @@ class Planner:
         key = next(iter(runs)) if len(firsts) == 1 else next(here, next(iter(runs)))
         output = runs[key].outputs[name]
         is_tree = output.type in TREES
-        item = Input(
-            name="", type="folder" if is_tree else "file", sha256=output.raw, size=output.size
-        )
-        fetched = Fetched(
+        kind: Literal["folder", "file"] = "folder" if is_tree else "file"
+        promise = Fetched(
             Path(kept_outputs.name_of(output)),
             f"@{key}:{name}",
+            Input(name="", type=kind, sha256=output.raw, size=output.size),
             is_clean=lambda: bool(plan.revision and plan.revision.clean),
             secrets=kept_bytes.variables_in(runs[key], name),
         )
         if output.has_bytes and not (will_run or is_tree):
-            return fetched._replace(promised=item)
+            return promise
         try:
-            return fetched._replace(
-                path=kept_outputs.copy_of(kept, key, runs[key], reference, folder())
-            )
+            copy = kept_outputs.copy_of(kept, key, runs[key], reference, folder())
+            return promise._replace(path=copy, promised=None)
         except kept_outputs.NotHere:
             if not will_run:
-                return fetched._replace(promised=item)
+                return promise
             if name in plan.procedure.not_kept:
                 cure = f"Take `keep = false` off that output of {step.name}, and run it once more"
                 raise Problem(f"{reference}: its bytes are not kept. {cure}.") from None
             cause = f"{reference}: its bytes are not on this host"
             cure = f"`{self.call(step.line).command('run')}` makes them"
-            raise NotReady(step, cause, cure, lacks_bytes=True) from None
+            reason = Reason(ReasonKind.UNKNOWN, cause, cure)
+            raise NotReady(step, reason, lacks_bytes=True) from None
 
 
 def own_files(ledger: LocalLedger) -> list[Path]:
@@ -274,7 +273,7 @@ def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
 
 
 def _apart_from_other_modes(plan: Plan, state: State) -> Plan:
-    """A file's hash does not hold its mode, so the modes that came first keep the plain subject."""
+    """Return it with its files' modes in its subject, unless those came first. A hash has none."""
     apart = plan.with_modes()
     if state.dossier(apart.subject_id).ids(Run):
         return apart

@@ -7,7 +7,7 @@ the clock, the host or the user, it fits the asker's files, and nothing pending 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
@@ -15,16 +15,17 @@ from ledgerd.ledger import Paths
 from ledgerd.project import params
 from ledgerd.queries import instruments
 from ledgerd.queries.changes import Staleness, stale_advice, stale_text
-from ledgerd.queries.claims import Claims, RowStatus, SetStatus, rows_of, unmeetable, waiting_of
+from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
 from ledgerd.queries.subjects import objections
 from ledgerd.queries.view import View
 from ledgerd.records import ids
-from ledgerd.records.model import MaskSet, Run, as_list, subjects_of
-from ledgerd.rules import standing
+from ledgerd.records.model import MaskSet, Row, Run, as_list, subjects_of
+from ledgerd.rules import dissent, standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.rows import check_substance
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
+from ledgerd.runner.captures import Capture
 from ledgerd.runner.plan import Plan
 
 _NEVER_STEADY = ("clock", "hostname", "user")
@@ -36,13 +37,17 @@ _CURES = {
     Verdict.FAILED: "mend what failed; if that leaves the subject as it is, `{set_aside}`",
     Verdict.UNJUDGED: "run `{rejudge}` where the outputs are kept, or else `{set_aside}`",
 }
-
-
 KIND_OF_STANDING = {
     Standing.CONTESTED: ReasonKind.DISSENT,
     Standing.UNRESOLVED: ReasonKind.UNJUDGED,
     Standing.UNSUPPORTED: ReasonKind.UNSUPPORTED,
     Standing.WITHDRAWN: ReasonKind.WITHDRAWN,
+}
+_RULE_OF_KIND = {
+    ReasonKind.DISSENT: Rule.DISSENT,
+    ReasonKind.UNJUDGED: Rule.DISSENT,
+    ReasonKind.SENSITIVE: Rule.DISSENT,
+    ReasonKind.POLICY: Rule.REQUIRED,
 }
 _UNSURE = (ReasonKind.SPOOL, ReasonKind.CAPTURE, ReasonKind.HUB, ReasonKind.UNKNOWN)
 
@@ -57,11 +62,10 @@ def code_of(reasons: Sequence[Reason]) -> int:
 class Unreliable(Refusal):
     """There is a row, or could be one, and the answer is still no."""
 
-    def __init__(self, why_not: Sequence[Reason]) -> None:
-        rules = {ReasonKind.DISSENT: Rule.DISSENT, ReasonKind.UNJUDGED: Rule.DISSENT}
-        rules |= {ReasonKind.SENSITIVE: Rule.DISSENT, ReasonKind.POLICY: Rule.REQUIRED}
+    def __init__(self, why_not: Sequence[Reason], runs: Sequence[str] = ()) -> None:
         first, self.why_not = why_not[0], list(why_not)
-        super().__init__(rules.get(first.kind, Rule.EVIDENCE), first.message, first.next)
+        rule = _RULE_OF_KIND.get(first.kind, Rule.EVIDENCE)
+        super().__init__(rule, first.message, first.next, runs)
 
 
 class Unsure(Problem):
@@ -72,10 +76,20 @@ class Unsure(Problem):
         self.why_not = list(why_not)
 
 
-def require(why_not: Sequence[Reason]) -> None:
-    """Raise Unreliable or Unsure, unless there is no reason."""
+def require(why_not: Sequence[Reason], runs: Sequence[str] = ()) -> None:
+    """Raise Unreliable, with these runs at fault, or Unsure, unless there is no reason."""
     if why_not:
-        raise Unsure(why_not) if code_of(why_not) == 2 else Unreliable(why_not)
+        raise Unsure(why_not) if code_of(why_not) == 2 else Unreliable(why_not, runs)
+
+
+def held_up(earlier: Sequence[Reason], message: str, step: str) -> Reason:
+    """Return the reason of a step that needs another, which has the reasons `earlier`.
+
+    If those only leave it open, so does this.
+    """
+    if code_of(earlier) == 2:
+        return Reason(earlier[0].kind, message, earlier[0].next)
+    return Reason(ReasonKind.UPSTREAM, message, step)
 
 
 class ProcedureCall(NamedTuple):
@@ -101,8 +115,6 @@ class Question(Struct, frozen=True, kw_only=True):
     route: str
     has_masks: Callable[[MaskSet], bool]
     call: ProcedureCall
-    only: str | None = None
-    """The ID of the one row that is asked about, if there is one."""
     no_row: Reason | None = None
     """What to say if nothing is known of them."""
     misfits: Callable[[RowStatus], Iterable[Reason]] = lambda _: ()
@@ -110,48 +122,50 @@ class Question(Struct, frozen=True, kw_only=True):
     fits: Callable[[Run], bool] = lambda _: False
     """Whether a pending run of some other subject is theirs too."""
 
+    def is_about(self, record: Row | Run) -> bool:
+        return record.route == self.route and self.has_masks(record.mask_set)
+
 
 class Answer(Struct, frozen=True):
-    row: RowStatus | None
-    """The one to rely on, or else the one that came nearest."""
     why_not: list[Reason]
-    others: Sequence[RowStatus] = ()
-    """Older rows that would do as well."""
+    row: RowStatus | None = None
+    """The one to rely on, or else the one that came nearest."""
+    rows: Sequence[RowStatus] = ()
+    """All that would do, unless something pending overturns them. `row` is the first."""
 
     @property
     def code(self) -> int:
         return code_of(self.why_not)
 
 
-def answer(view: View, question: Question) -> Answer:
-    """Return the row that may be relied on, or the reasons why there is none."""
+def answer(view: View, question: Question, only: str | None = None) -> Answer:
+    """Return the row that may be relied on, or why there is none. `only` names the one to try."""
     every = [row for dossier in question.dossiers for row in rows_of(dossier)]
-    asked = [row for row in every if _is_asked_for(row, question)]
+    asked = [row for row in every if question.is_about(row.record) and only in (None, row.id)]
     asked.sort(key=lambda row: (row.id in row.dossier.live_rows, row.record.at), reverse=True)
     for dossier in question.dossiers:
         said = objections(dossier, question.has_masks)
         if said.against:
             row = next((row for row in asked if row.dossier is dossier), None)
-            return Answer(row, [dissent_reason(said, row, question.call)])
+            return Answer([dissent_reason(said, row, question.call)], row)
     if not asked:
-        return Answer(None, [_no_row(every, question)])
+        return Answer([_no_row(every, question)])
     faults = {row: _faults(row, question) for row in asked}
     good = [row for row in asked if code_of(faults[row]) != 1]
     if good:
-        return Answer(good[0], faults[good[0]] + _pending(view, good[0], question), good[1:])
+        return Answer(faults[good[0]] + _pending(view, good[0].record, question), good[0], good)
     nearest = next((row for row in asked if row.standing.holds), asked[0])
-    return Answer(nearest, faults[nearest])
+    return Answer(faults[nearest], nearest)
 
 
 def of_plan(view: View, plan: Plan, call: ProcedureCall, staleness: Staleness) -> Answer:
     """Return the answer for the checkout's files, on this host as it is today."""
-    reasons = stale_reasons(plan, call, staleness)
     question = Question(
         dossiers=[view.state.dossier(plan.subject_id)],
         route=plan.procedure.route,
         has_masks=lambda mask_set: ids.masks_id(mask_set) == plan.masks_id,
         call=call,
-        misfits=lambda _: reasons,
+        misfits=lambda _: stale_reasons(plan, call, staleness),
     )
     return answer(view, question)
 
@@ -160,37 +174,36 @@ def of_row(view: View, row: RowStatus, paths: Paths) -> Answer:
     """Return the answer for a row's own files."""
     record, first = row.record, row.evidence[0]
     given = {
-        k: [first.sources.get(v, v) for v in as_list(value)]
-        for k, value in record.definition.params.items()
+        name: [first.sources.get(one, one) for one in as_list(value)]
+        for name, value in record.definition.params.items()
     }
-    rev = (
-        short(first.source.commit)
-        if first.source and first.source.clean and first.source.commit
-        else None
-    )
+    commit = first.source.commit if first.source and first.source.clean else None
+    words = [record.procedure, *params.as_words(given)]
     question = Question(
         dossiers=[row.dossier],
         route=record.route,
         has_masks=lambda mask_set: ids.masks_id(mask_set) == record.masks,
-        call=ProcedureCall(paths, [record.procedure, *params.as_words(given)], rev),
-        only=row.id,
+        call=ProcedureCall(paths, words, commit and short(commit)),
     )
-    return answer(view, question)
-
-
-def _is_asked_for(row: RowStatus, question: Question) -> bool:
-    is_alike = row.record.route == question.route and question.has_masks(row.record.mask_set)
-    return is_alike and question.only in (None, row.id)
+    found = answer(view, question, row.id)
+    successors = answer(view, question).rows if found.code == 1 else ()
+    if not successors:
+        return found
+    step = f"row {short(successors[0].id)} has taken its place, so use that one"
+    return Answer([structs.replace(reason, next=step) for reason in found.why_not], row)
 
 
 def dissent_reason(said: Objections, row: RowStatus | None, call: ProcedureCall) -> Reason:
+    """Return the reason that these objections give, against the row if there is one."""
     kind = ReasonKind.DISSENT if said.dissent else ReasonKind.UNJUDGED
     what = "it has dissent" if said.dissent else "not all of its runs are judged"
+    show = call.paths.command("show", short(said.against[0]))
+    steps = f"`{show}` says why; {against_dissent(call, said, said.against)}"
     if row and row.standing.in_doubt:
         what = f"row {short(row.id)} is {row.standing}"
-    show = call.paths.command("show", short(said.against[0]))
-    steps = against_dissent(call, said, said.against)
-    return Reason(kind, f"{what}: {said.described(2)}", f"`{show}` says why; {steps}")
+    else:  # New masks may be the cure already, and only this judges the runs under them.
+        steps += f"; then run `{call.command('certify')}`"
+    return Reason(kind, f"{what}: {said.described(2)}", steps)
 
 
 def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) -> str:
@@ -207,11 +220,7 @@ def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) 
 def _no_row(others: list[RowStatus], question: Question) -> Reason:
     certify = f"`{question.call.command('certify')}`"
     for one in (one for dossier in question.dossiers for one in waiting_of(dossier)):
-        if (
-            one.needs
-            and one.record.route == question.route
-            and question.has_masks(one.record.mask_set)
-        ):
+        if one.needs and question.is_about(one.record):
             message = f"its runs agree, and wait for {count(one.needs, 'more signer')}"
             return Reason(ReasonKind.NO_ROW, message, _cosign(question.call, one.id))
     live = [row for row in others if row.id in row.dossier.live_rows]
@@ -222,24 +231,20 @@ def _no_row(others: list[RowStatus], question: Question) -> Reason:
 
 
 def _cosign(call: ProcedureCall, run: str) -> str:
-    return (
-        f"`{call.paths.command('cosign', short(run))}`, on another signer's host, between two syncs"
-    )
+    cosign = call.paths.command("cosign", short(run))
+    return f"`{cosign}`, on another signer's host, between two syncs"
 
 
 def _faults(row: RowStatus, question: Question) -> list[Reason]:
     """Return what is wrong with a row whose subject as a whole has no dissent."""
     call = question.call
     if row.standing.holds:
-        return [*shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row)]
-    message, step = (
-        f"row {short(row.id)} is {row.standing}",
-        f"`{call.command('certify')}` makes another",
-    )
-    return [Reason(KIND_OF_STANDING[row.standing], message, step)]
+        return [*_shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row)]
+    step = f"`{call.command('certify')}` makes another"
+    return [Reason(KIND_OF_STANDING[row.standing], f"row {short(row.id)} is {row.standing}", step)]
 
 
-def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
+def _shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
     """Yield each way in which a row falls short of today's policy. Its standing shows none."""
     dossier, record, certify = row.dossier, row.record, f"`{call.command('certify')}`"
     policy, name = dossier.state.policy, f"row {short(row.id)}"
@@ -265,7 +270,7 @@ def shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
 
 
 def _after_an_edit(edit: str, call: ProcedureCall) -> str:
-    """No commit has the edit yet, so the command is for the checkout."""
+    """Return the edit and then a `certify` of the checkout, since no commit has the edit yet."""
     return f"{edit}, then run `{call._replace(rev=None).command('certify')}`"
 
 
@@ -280,7 +285,7 @@ def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
 
 
 def stale_reasons(plan: Plan, call: ProcedureCall, staleness: Staleness) -> list[Reason]:
-    """With `trace = true`, a row does not answer for other files than those that it ran."""
+    """Return why a row may not answer for this host's files, as it must with `trace = true`."""
     again = call.command("certify", "--again")
     if staleness.doubt:
         step = f"bring that folder back, or run `{again}`, which traces it anew"
@@ -291,27 +296,26 @@ def stale_reasons(plan: Plan, call: ProcedureCall, staleness: Staleness) -> list
     return []
 
 
-def _pending(view: View, row: RowStatus, question: Question) -> list[Reason]:
-    subjects = {dossier.subject for dossier in question.dossiers}
-    runs = (one.record for one in view.pending if isinstance(one.record, Run))
+def _pending(view: View, row: Row, question: Question) -> list[Reason]:
+    # A pinned row also rests on the subjects of its natural run and of its control.
+    subjects = subjects_of(row) | {dossier.subject for dossier in question.dossiers}
+    runs = (one.item for one in view.pending if isinstance(one.item, Run))
     subjects.update(run.subject for run in runs if question.fits(run))
-    return doubts(view, subjects, row.record.masks, row.record.cited)
+    return doubts(view, subjects, row.masks, row.cited)
 
 
 def doubts(
     view: View, subjects: Container[str], masks: str, outcomes: Container[str | None]
 ) -> list[Reason]:
     """Return a reason for each place where something could still contradict these outcomes."""
-    first = {one.place: one for one in reversed(view.overturning(subjects, masks, outcomes))}
-    return [
-        Reason(ReasonKind(one.place), f"{one.what} may overturn it", one.cure)
-        for one in first.values()
-    ]
-
-
-def doubts_about(view: View, claims: Claims) -> list[Reason]:
-    """Return what could overturn the first of these claims that holds, and is not safe."""
-    every: list[RowStatus | SetStatus] = [*claims.rows, *claims.sets]
-    holding = (one.record for one in every if one.standing.holds)
-    found = (doubts(view, subjects_of(claim), claim.masks, claim.cited) for claim in holding)
-    return next(filter(None, found), [])
+    found: dict[ReasonKind, Reason] = {}
+    for reason, subject, item in view.pending:
+        if subject and subject not in subjects:
+            continue
+        if isinstance(item, Capture):
+            is_harmless = not item.has_outputs()
+        else:
+            is_harmless = item is not None and dissent.agrees(item, masks, outcomes)
+        if not is_harmless:
+            found.setdefault(reason.kind, reason)
+    return list(found.values())

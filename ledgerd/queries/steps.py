@@ -10,11 +10,10 @@ from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Value
 from ledgerd.queries.changes import between, last_row_of_case
-from ledgerd.queries.planner import NotReady, Planner
-from ledgerd.queries.reliance import Unsure
+from ledgerd.queries.planner import Assessed, NotReady, Planner
+from ledgerd.queries.reliance import Unsure, held_up
 from ledgerd.queries.view import View
 from ledgerd.rules.state import State
-from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import Stale
 
 
@@ -31,7 +30,7 @@ class StepInfo(Struct, frozen=True, kw_only=True):
 
     name: str
     params: dict[str, Value]
-    certified: bool
+    certified: bool = False
     row: str | None = None
     subject: str | None = None
     changed: Sequence[str] = ()
@@ -40,6 +39,10 @@ class StepInfo(Struct, frozen=True, kw_only=True):
     """Why it is not certified, in a few words."""
     new_runs: int = 0
     why_not: Sequence[Reason] = ()
+
+    def answered(self, why_not: Sequence[Reason]) -> "StepInfo":
+        cause = why_not[0].message if why_not else None
+        return structs.replace(self, certified=not why_not, cause=cause, why_not=why_not)
 
 
 def select(planner: Planner, words: Sequence[str], each: Given, every: bool) -> Selection | None:
@@ -79,32 +82,34 @@ def select(planner: Planner, words: Sequence[str], each: Given, every: bool) -> 
 def look(planner: Planner, step: Step, view: View) -> StepInfo:
     """Return how a step stands for today's inputs. It raises no Problem."""
     try:
-        plan, answer, staleness = planner.assess(step, view)
+        return step_info(planner, step, planner.assess(step, view), view.state)
     except NotReady as error:
-        return waiting(planner, step, error.step)
+        return waiting(planner, step, error.step, error.why_not)
     except Problem as error:
         return troubled(planner, step, error)
-    info = step_info(planner, step, plan, view.state, answer.why_not)
-    return structs.replace(info, row=answer.row and answer.row.id, stale=staleness.changed)
 
 
-def step_info(
-    planner: Planner, step: Step, plan: Plan, state: State, why_not: Sequence[Reason] = ()
-) -> StepInfo:
+def step_info(planner: Planner, step: Step, assessed: Assessed, state: State) -> StepInfo:
     """Return a planned step, with what has changed since its last row if it has none today."""
+    plan, answer, staleness = assessed
     last = None if state.dossier(plan.subject_id).rows else last_row_of_case(state, plan)
     changes = between(last[1].definition, plan.subject) if last else []
-    keys = list(dict.fromkeys(change.key for change in changes))
-    info = structs.replace(_info(planner, step, why_not), subject=plan.subject_id, changed=keys)
-    if changes and why_not and why_not[0].kind is ReasonKind.NO_ROW:
+    info = structs.replace(
+        _info(planner, step, answer.why_not),
+        row=answer.row and answer.row.id,
+        subject=plan.subject_id,
+        changed=list(dict.fromkeys(change.key for change in changes)),
+        stale=staleness.changed,
+    )
+    if changes and any(reason.kind is ReasonKind.NO_ROW for reason in answer.why_not):
         return structs.replace(info, cause=f"changed: {listed([*map(str, changes)], 3)}")
     return info
 
 
-def waiting(planner: Planner, step: Step, needed: Step) -> StepInfo:
-    """Return a step that cannot be planned until another is certified."""
+def waiting(planner: Planner, step: Step, needed: Step, why_not: Sequence[Reason]) -> StepInfo:
+    """Return a step that cannot be planned while another has these reasons against it."""
     both = planner.call(["--all", *step.line]).command("certify")
-    reason = Reason(ReasonKind.UPSTREAM, f"it waits for {needed}", f"`{both}`")
+    reason = held_up(why_not, f"it waits for {needed}", f"`{both}`")
     return structs.replace(_info(planner, step, [reason]), changed=[needed.name])
 
 
@@ -121,7 +126,4 @@ def _info(planner: Planner, step: Step, why_not: Sequence[Reason]) -> StepInfo:
     used = params.names_in(procedure)
     values: dict[str, Value] = {k: v for k, v in procedure.params.items() if k in used}
     values |= {k: v[0] if len(v) == 1 else v for k, v in step.given.items()}
-    cause = why_not[0].message if why_not else None
-    return StepInfo(
-        name=step.name, params=values, certified=not why_not, cause=cause, why_not=why_not
-    )
+    return StepInfo(name=step.name, params=values).answered(why_not)

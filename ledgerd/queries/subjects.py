@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from itertools import chain, product
+from itertools import product
 
 from msgspec import Struct, structs
 
@@ -10,7 +10,7 @@ from ledgerd.queries import lookup
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Rejudgement, Row, Run, Subject
 from ledgerd.rules import dissent, standing
-from ledgerd.rules.dissent import Objections
+from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier, State
 
 UNREPEATED, FAILED = "did-not-repeat", "failed"
@@ -19,38 +19,37 @@ UNREPEATED, FAILED = "did-not-repeat", "failed"
 def objections(dossier: Dossier, has_masks: Callable[[MaskSet], bool]) -> Objections:
     """Return what a subject's runs say against its outcome. It repeats if none is `against`.
 
-    They are judged under the asker's masks if anything has been, since masks are a fair cure, and
-    otherwise under the latest.
+    That is the outcome of its row, or else the commonest. Runs are judged under the asker's masks
+    if any has been, since masks are a fair cure, and otherwise under the latest.
     """
+    ours = [row for row in dossier.live_rows.values() if has_masks(row.mask_set)]
+    if ours:  # An older row, under a coarser decoder set, does not outvote the newest.
+        rows = {key: row for key, row in dossier.live_rows.items() if row.masks == ours[-1].masks}
+        holding = (row for key, row in rows.items() if standing.is_certified(dossier, key))
+        row = next(holding, ours[-1])
+        return Objections(dossier, row.masks, [row.outcome])
     counted = dissent.counted_runs(dossier)
     judged: list[Run | Rejudgement] = [run for run in counted.values() if run.outcome]
     judged += [one for one in dossier.rejudgements.values() if one.outcome and one.run in counted]
-    rows = {key: row for key, row in dossier.live_rows.items() if has_masks(row.mask_set)}
-    holding = (row for key, row in rows.items() if standing.is_certified(dossier, key))
-    ours = (one for one in judged if has_masks(one.mask_set))
-    first: Row | Run | Rejudgement | None = next(
-        chain(holding, rows.values(), ours, judged[-1:]), None
-    )
-    return Objections(dossier, first.masks if first else "", [(first and first.outcome) or ""])
+    if not judged:
+        return Objections(dossier, "", [""])
+    masks = next((one for one in judged if has_masks(one.mask_set)), judged[-1]).masks
+    outcomes = [one.outcome or "" for one in judged if one.masks == masks]
+    return Objections(dossier, masks, [Counter(outcomes).most_common(1)[0][0]])
 
 
 def unrepeated(dossier: Dossier) -> str | None:
     """Return UNREPEATED or FAILED if the subject's runs did so under any masks, and else None."""
-    counted = dissent.counted_runs(dossier)
+    counted, outcomes = dissent.counted_runs(dossier), defaultdict(set)
     if not any(run.outcome for run in counted.values()):
         return FAILED if counted else None
-    outcomes = defaultdict(set)
-    for run in counted.values():
-        outcomes[run.masks].add(run.outcome)
-    for record in dossier.rejudgements.values():
-        if record.run in counted:
-            outcomes[record.masks].add(record.outcome)
+    rejudged = [one for one in dossier.rejudgements.values() if one.run in counted]
+    judged: list[Run | Rejudgement] = [*counted.values(), *rejudged]
+    for one in judged:
+        outcomes[one.masks].add(one.outcome)
+    is_split = any(len(seen) > 1 for seen in outcomes.values())
     has_failed = any(run.end == "failed" for run in counted.values())
-    if (
-        has_failed
-        or any(len(seen) > 1 for seen in outcomes.values())
-        or unjudged(dossier, [*counted])
-    ):
+    if is_split or has_failed or unjudged(dossier, list(counted)):
         return UNREPEATED
     return FAILED if {None} in outcomes.values() else None
 
@@ -59,7 +58,7 @@ def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:
     """Return the runs with other bytes than the latest, which nobody has judged under its masks."""
     latest = next((dossier.runs[key] for key in reversed(keys) if dossier.runs[key].outcome), None)
     said = dissent.verdicts(dossier, latest.masks, latest.outcome or "") if latest else {}
-    return [key for key in keys if said.get(key) is dissent.Verdict.UNJUDGED]
+    return [key for key in keys if said.get(key) is Verdict.UNJUDGED]
 
 
 def unrepeated_twins(state: State, row: Row) -> list[str]:
@@ -80,10 +79,9 @@ def unrepeated_twins(state: State, row: Row) -> list[str]:
         run = state.dossier(subject).get(Run, key)
         if run and bare(run.definition) == bare(own):
             near.add(subject)
-    said = {
-        one: objections(state.dossier(one), row.mask_set.__eq__) for one in near - {row.subject}
-    }
-    return sorted(one for one in said if said[one].dissent and said[one].member_of)
+    others = sorted(near - {row.subject})
+    said = (objections(state.dossier(one), row.mask_set.__eq__) for one in others)
+    return [one.dossier.subject for one in said if one.dissent and one.member_of]
 
 
 _MACHINE = ("node", "host", "cpu", "gpu", "kernel", "aslr", "executable", "scratch")
@@ -101,7 +99,7 @@ class Split(Struct, frozen=True):
 def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
     """Return each condition, such as the host, that parts the runs with an outcome from others."""
     said = dissent.verdicts(dossier, masks, outcome)
-    judged = {key for key in said if said[key] is not dissent.Verdict.UNJUDGED}
+    judged = {key for key in said if said[key] is not Verdict.UNJUDGED}
     controls = {k: run for k, run in dossier.runs.items() if k in judged and not run.instrument}
     counted = {key: run for key, run in controls.items() if key not in dossier.aside}
     factors = {key: _factors(run) for key, run in counted.items()}
@@ -110,7 +108,7 @@ def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
         sides: tuple[Counter[str], Counter[str]] = (Counter(), Counter())
         outcomes = defaultdict(set)
         for key, run in counted.items():
-            value, differs = factors[key].get(factor, ""), said[key] is not dissent.Verdict.AGREES
+            value, differs = factors[key].get(factor, ""), said[key] is not Verdict.AGREES
             sides[differs][value] += 1
             outcomes[value].add((run.outcome if run.masks == masks else "") if differs else outcome)
         if all(sides) and "" not in outcomes and all(len(seen) == 1 for seen in outcomes.values()):

@@ -9,8 +9,8 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import claims, lookup
-from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
+from ledgerd.queries import lookup
+from ledgerd.queries.claims import RowStatus, SetStatus, claims_on
 from ledgerd.queries.subjects import FAILED, UNREPEATED, unrepeated
 from ledgerd.queries.view import backlog
 from ledgerd.records.model import Claim, Run
@@ -100,7 +100,7 @@ def _note_what_is_left_out(ledger: LocalLedger, state: State) -> None:
         records = count(waiting, "record")
         ledger.progress.note(f"this leaves out {records} in the spool: see `{status}`")
     hub = backlog(ledger, state)
-    if hub and (hub.unpushed or hub.is_behind or hub.contact.stopped):
+    if hub and (hub.unpushed or hub.fetched or hub.contact.stopped):
         ledger.progress.note(f"this copy is not level with its hub: see `{status}`")
 
 
@@ -113,8 +113,7 @@ def _place(ledger: LocalLedger, line: list[str], at: str) -> int:
 
 
 def items_of(dossier: Dossier) -> Iterator[Item]:
-    every: list[RowStatus | SetStatus] = [*rows_of(dossier), *claims.sets_of(dossier)]
-    for one in every:
+    for one in claims_on(dossier):
         yield Item(one.id, str(one.standing), one.record, dossier, one.record.evidence, one)
     if found := unclaimed(dossier):
         yield found

@@ -1,49 +1,35 @@
 """One view of the ledger, with all that is pending: the spool, open captures and the hub."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import count, short
-from ledgerd.host.spool import Spool, id_in, read_record
+from ledgerd.host.spool import id_in, read_record
 from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.records.codec import Malformed, TooNew, parse
-from ledgerd.records.model import Record
+from ledgerd.records.model import Record, Run, SetAside
 from ledgerd.repo import incoming
 from ledgerd.repo.hub import CommittedRecord, Hub, HubAddress, HubContact, find_fork, only_ours
 from ledgerd.repo.index import IndexedState
 from ledgerd.repo.remote import Remote
 from ledgerd.repo.uncommitted import Uncommitted, committed_since, may_overturn, uncommitted
-from ledgerd.rules import dissent
 from ledgerd.rules.state import State
 from ledgerd.runner.captures import Capture, open_captures
 from ledgerd.system import disk
 
 
-class Pending(Struct, frozen=True):
+class Pending(NamedTuple):
     """Something that is not counted yet, and could overturn a claim once it is."""
 
-    place: Literal["spool", "capture", "hub"]
-    what: str
-    cure: str
+    reason: Reason
     subject: str
     """Empty if it may bear on every subject."""
-    record: Record | None = None
-    capture: Capture | None = None
-
-    def could_overturn(
-        self, subjects: Container[str], masks: str, outcomes: Container[str | None]
-    ) -> bool:
-        """Return whether it could contradict these outcomes of one of the subjects."""
-        if self.subject and self.subject not in subjects:
-            return False
-        if self.capture:
-            return self.capture.has_outputs()
-        return not (self.record and dissent.agrees(self.record, masks, outcomes))
+    item: Record | Capture | None = None
 
 
 class Backlog(Struct, frozen=True):
@@ -51,15 +37,12 @@ class Backlog(Struct, frozen=True):
 
     address: HubAddress
     contact: HubContact
+    tip: str | None
     unpushed: set[str]
     """The records in main that the hub has not got."""
     held: dict[str, str]
     fetched: list[CommittedRecord]
     """The hub's records that main has not got."""
-
-    @property
-    def is_behind(self) -> bool:
-        return bool(self.fetched)
 
 
 class View(Struct, frozen=True):
@@ -68,18 +51,15 @@ class View(Struct, frozen=True):
     hub: Backlog | None = None
     notes: list[str] = []
 
-    def overturning(
-        self, subjects: Container[str], masks: str, outcomes: Container[str | None]
-    ) -> list[Pending]:
-        """Return what could contradict these outcomes of the subjects, under these masks."""
-        return [one for one in self.pending if one.could_overturn(subjects, masks, outcomes)]
+    def is_unpushed(self, key: str) -> bool:
+        return bool(self.hub and key in self.hub.unpushed)
 
 
 def current_view(ledger: LocalLedger, state: State | None = None) -> View:
     """Return all that this host knows, without asking the hub."""
     state = state or ledger.state()
     hub = backlog(ledger, state)
-    return View(state, [*_at_hub(ledger, hub), *_pending_here(ledger, state, state)], hub)
+    return View(state, [*_outside_spool(ledger, hub), *_spooled(ledger, state, state)], hub)
 
 
 def writers_view(ledger: LocalLedger, state: State) -> View:
@@ -88,16 +68,16 @@ def writers_view(ledger: LocalLedger, state: State) -> View:
     Runs that have arrived since then come after whatever is written now, so they are left out.
     """
     spool, held, hub = ledger.home.spool, ledger.writer.held, backlog(ledger, state)
-    found = [*_at_hub(ledger, hub), *_captures(ledger), *_too_new(spool)]
+    found = list(_outside_spool(ledger, hub))
     for one in uncommitted(spool, state):
         key = id_in(one.path)
         if key in held:
             what = f"run {short(key)}, which cannot leave the spool ({held[key][1]}),"
             cure = f"`{ledger.command('flush')}`, once that is mended"
-            found.append(structs.replace(_in_spool(ledger, one), what=what, cure=cure))
+            found.append(Pending(_doubt(ReasonKind.SPOOL, what, cure), one.subject, one.record))
         elif one.path.parent != spool.ready:
             found.append(_in_spool(ledger, one))
-    return View(state, found, hub)
+    return View(state, [*found, *_too_new(ledger)], hub)
 
 
 def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
@@ -105,22 +85,22 @@ def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
 
     It needs no key, and leaves main where it is. Raises Problem if the hub does not answer.
     """
-    own, hub = ledger.state(), Hub(ledger.git)
-    if not hub.address:
-        return current_view(ledger, own)
-    tip = hub.tip if offline else _fetch(ledger, hub.address, own)
-    found, state, notes = _backlog_at(ledger, own, hub.address, tip), own, []
-    if found.fetched:
-        lacked, sync = count(len(found.fetched), "record"), ledger.command("sync")
+    own, memory = ledger.state(), Hub(ledger.git)
+    if memory.address and not offline:
+        _fetch(ledger, memory.address, own)
+    hub, state, notes = backlog(ledger, own), own, []
+    if hub and hub.fetched:
+        lacked, sync = count(len(hub.fetched), "record"), ledger.command("sync")
         notes.append(f"this copy is {lacked} behind its hub: `{sync}` gets them")
-    if offline:
+    if hub and offline:
         notes.append("the hub was not asked, and may have dissent")
-    if tip and found.fetched and not found.unpushed:
-        state, found = IndexedState(ledger.git, tip), structs.replace(found, fetched=[])
-    return View(state, [*_at_hub(ledger, found), *_pending_here(ledger, state, own)], found, notes)
+    if hub and hub.tip and hub.fetched and not hub.unpushed:
+        state, hub = IndexedState(ledger.git, hub.tip), structs.replace(hub, fetched=[])
+    return View(state, [*_outside_spool(ledger, hub), *_spooled(ledger, state, own)], hub, notes)
 
 
-def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None:
+def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> None:
+    """Verify the hub's tip and remember it, so that commands which do not ask know of it too."""
     on_wait = partial(ledger.progress.note, "waiting for a sync to end")
     with disk.locked(ledger.home.path / "sync.lock", on_wait):
         try:
@@ -131,29 +111,48 @@ def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> str | None
             raise Problem(f"the hub may have dissent, and {error}. {cure}.") from error
         track = ledger.progress.track
         tip = incoming.believe(ledger.git, address, state.commit, seen, None, track=track)
-        if tip:  # So that the commands which do not ask the hub know that it is ahead.
+        if tip:
             Hub(ledger.git).tip = tip
-        return tip
 
 
-def _pending_here(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]:
-    """Yield what this host has beyond `state`, given that its main was at `own`."""
-    # In the order in which a run moves, so that one which moves meanwhile is met twice.
+def _doubt(kind: ReasonKind, what: str, cure: str) -> Reason:
+    return Reason(kind, f"{what} may overturn it", cure)
+
+
+def _outside_spool(ledger: LocalLedger, hub: Backlog | None) -> Iterator[Pending]:
+    """Yield the hub's records that main has not got, and the open captures."""
+    for one in hub.fetched if hub else ():
+        record = parse(one.read())
+        # A set-aside can take away a row's evidence, and a varied run can show it to be sensitive.
+        is_varied = isinstance(record, Run) and record.instrument and record.instrument.varies
+        if may_overturn(record) or is_varied or isinstance(record, SetAside):
+            what = f"a record at the hub that is not counted yet ({record.summary})"
+            reason = _doubt(ReasonKind.HUB, what, f"`{ledger.command('sync')}`")
+            yield Pending(reason, one.subject, record)
+    for capture in open_captures(ledger.home.path):
+        end = f"`{ledger.command('end', capture.id[:8])}` records it"
+        reason = _doubt(ReasonKind.CAPTURE, "an open capture that has outputs", end)
+        yield Pending(reason, capture.setup.subject, capture)
+
+
+def _spooled(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]:
+    """Yield what is in the spool and not in `state`, or has left it since main was at `own`.
+
+    Ask after `_outside_spool`. A run moves in that order, so one that moves meanwhile is met twice.
+    """
     spool = ledger.home.spool
-    yield from _captures(ledger)
-    yield from _too_new(spool)
+    yield from _too_new(ledger)
     for one in (*uncommitted(spool, state), *committed_since(ledger.git, spool, own)):
         yield _in_spool(ledger, one)
 
 
-def _too_new(spool: Spool) -> Iterator[Pending]:
-    for path in spool.pending():
+def _too_new(ledger: LocalLedger) -> Iterator[Pending]:
+    for path in ledger.home.spool.pending():
         try:
             read_record(path)
         except TooNew as error:
-            yield Pending(
-                "spool", f"{path}, which cannot be read ({error}),", "upgrade ledgerd", ""
-            )
+            what = f"{path}, which cannot be read ({error}),"
+            yield Pending(_doubt(ReasonKind.SPOOL, what, "upgrade ledgerd"), "")
         except (OSError, Malformed):
             continue  # It has been committed, or is no record.
 
@@ -168,36 +167,19 @@ def _in_spool(ledger: LocalLedger, one: Uncommitted) -> Pending:
     elif one.path.parent == spool.parked:
         what = f"a parked run in the spool ({summary})"
         cure = f"read {one.path}.why; to give it up, delete {one.path}"
-    return Pending("spool", what, cure, one.subject, one.record)
-
-
-def _captures(ledger: LocalLedger) -> Iterator[Pending]:
-    for one in open_captures(ledger.home.path):
-        end = f"`{ledger.command('end', one.id[:8])}` records it"
-        yield Pending(
-            "capture", "an open capture that has outputs", end, one.setup.subject, None, one
-        )
-
-
-def _at_hub(ledger: LocalLedger, hub: Backlog | None) -> Iterator[Pending]:
-    for one in hub.fetched if hub else ():
-        record = parse(one.read())
-        if may_overturn(record):
-            what = f"a record at the hub that is not counted yet ({record.summary})"
-            yield Pending("hub", what, f"`{ledger.command('sync')}`", one.subject, record)
+    return Pending(_doubt(ReasonKind.SPOOL, what, cure), one.subject, one.record)
 
 
 def backlog(ledger: LocalLedger, state: State) -> Backlog | None:
-    """Return where this copy stood with its hub at the last sync, or None if it has no hub."""
+    """Return where this copy stood with its hub when it last asked, or None if it has no hub."""
     hub = Hub(ledger.git)
-    return _backlog_at(ledger, state, hub.address, hub.tip) if hub.address else None
-
-
-def _backlog_at(ledger: LocalLedger, state: State, address: HubAddress, tip: str | None) -> Backlog:
+    if not hub.address:
+        return None
+    tip = hub.tip
     fork = find_fork(state.objects, state.commit, tip)
     unpushed = {one.id for one in only_ours(state.objects, fork)}
     fetched = only_ours(state.objects, fork._replace(ours=fork.theirs, theirs=fork.ours))
-    return Backlog(address, Hub(ledger.git).contact(), unpushed, held_records(ledger), fetched)
+    return Backlog(hub.address, hub.contact(), tip, unpushed, held_records(ledger), fetched)
 
 
 def held_records(ledger: LocalLedger) -> dict[str, str]:

@@ -412,3 +412,23 @@ def test_time_spent_suspended_is_not_the_commands(box):
     go.touch()
     running.send_signal(signal.SIGCONT)
     assert (running.communicate()[1], running.returncode) == ("", 0)
+
+
+def test_status_blames_the_odd_run_and_leads_on_to_certify(box):
+    box.declare(box.steer("x\ny\nodd\n"))
+    odd = box.run()["id"]
+    box.steer("x\ny\nusual\n")
+    box.run("p", "-n2")
+    (reason,) = box.json("status", "p", code=1)["why_not"]
+    assert reason["kind"] == "dissent" and f"set-aside {odd[:12]} --why" in reason["next"]
+    box.declare(box.steer("x\ny\nusual\n"), masks={"/2": "noise"})
+    assert "`ledgerd certify p`" in box.json("status", "p", code=1)["why_not"][0]["next"]
+    box.certify()
+
+
+def test_a_changed_output_is_not_shown_as_the_same_on_both_sides(box):
+    box.declare("echo a > x; echo a > y", outputs={"out": "x"})
+    box.certify()
+    box.declare("echo a > x; echo a > y", outputs={"out": "y"})
+    assert box.json("status", "p", code=1)["changed"] == ["outputs"]
+    assert "out \u2192 out" not in box.cli("status", "p", code=1).text

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import yaml
-from box import BIN, PROJECT
+from box import BIN, PROJECT, need
 from sources import change, commit, git
 from tools import use_git_3_defaults
 
@@ -433,3 +433,89 @@ def test_a_certified_file_has_its_outputs_name_and_is_not_empty(box):
         assert said in box.cli("which", box.write(name, text), "--certified", code=1).text
     digest = box.json("which", "elsewhere/app.tgz")["sha256"]
     assert "needs the file" in box.cli("which", digest, "--certified", code=2).text
+
+
+def refused_by_all(host, row, kind, code, name="p", printed="one"):
+    """Checks that each command which answers for this row gives the same first reason."""
+    made = host.write(host.outside / "stdout", printed)
+    for words in (
+        ["gate", "HEAD", name],
+        ["which", made, "--certified"],
+        ["status", name],
+        ["export", row],
+    ):
+        assert host.json(*words, code=code)["why_not"][0]["kind"] == kind, words
+
+
+@pytest.fixture
+def shared(lab):
+    """Both hosts declare `p`, which prints `one`, and alice has committed it."""
+    for host in (lab.alice, lab.bob):
+        host.declare(lab.alice.steer("one"))
+    commit(lab.alice)
+    return lab
+
+
+def test_evidence_that_is_set_aside_at_the_hub_withholds_the_yes(shared):
+    alice, bob = shared.alice, shared.bob
+    made = bob.certify()
+    bob.sync()
+    alice.sync()
+    commit(bob)
+    alice.cli("set-aside", made["runs"][0]["id"], "--why", "it ran another binary")
+    alice.sync()
+    bob.run()  # With a record of its own, this copy cannot simply read the hub's.
+    refused_by_all(bob, made["row"], "hub", 2)
+
+
+def test_varied_runs_at_the_hub_withhold_the_yes(shared):
+    need("faketime")
+    alice, bob = shared.alice, shared.bob
+    for host in (alice, bob):
+        host.declare("date +%Y")
+    commit(alice)
+    made = alice.certify()
+    alice.sync()
+    bob.sync()
+    bob.cli("check", "p", "--factor", "clock", "--gap", "0", code=1)
+    bob.sync()
+    alice.run()
+    refused_by_all(alice, made["row"], "hub", 2, printed=alice.kept(made["runs"][0]))
+
+
+def test_sync_tells_of_dissent_that_the_gate_saw_first(shared):
+    alice, bob = shared.alice, shared.bob
+    row = alice.certify()["row"]
+    alice.sync()
+    alice.steer("other")
+    bob.run()
+    bob.sync(code=None)
+    cause(alice, "dissent")
+    said = alice.sync()
+    assert (said["fetched"], [one["id"] for one in said["rows"]]) == (1, [row])
+
+
+def test_what_waits_against_a_pins_control_withholds_the_yes(box):
+    box.declare("echo 0", "natural")
+    box.declare(
+        f"{box.steer('')}; echo {{x}}", params={"x": "1"}, pinned_to=box.run("natural")["id"]
+    )
+    commit(box)
+    box.certify("p", "x=0")
+    row = box.certify()["row"]
+    box.steer("noise")
+    run = box.run("p", "x=0")["id"]
+    box.cli("set-aside", run, "--why", "only a model for the next")
+    cause(box, None, "p")
+    box.spool_copies(run, 1)
+    refused_by_all(box, row, "spool", 2, printed="1\n")
+    assert "cannot tell: a run in the spool" in box.cli("show", row, code=2).text
+
+
+def test_a_row_that_another_has_replaced_points_to_it(box):
+    box.declare("echo a")
+    old = box.certify()["row"]
+    box.cli("policy", "set", "require=traced")
+    new = box.certify()["row"]
+    (reason,) = box.json("export", old, code=1)["why_not"]
+    assert (reason["kind"], new[:12] in reason["next"]) == ("policy", True)

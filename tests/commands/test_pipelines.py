@@ -222,3 +222,26 @@ def test_nothing_to_certify_is_no_yes_and_a_long_chain_works(box):
     )
     box.write("ledgerd.toml", "".join(links) + last)
     assert box.json("status", "--all", code=1)["procedures"][0]["name"] == "s300"
+
+
+def test_a_step_is_as_unsure_as_the_one_that_it_needs(box):
+    box.declare(box.steer("a"), "up")
+    box.declare("cat {f}", inputs=["{f}"], params={"f": "@up:stdout"})
+    commit(box)
+    row = box.certify("--all")["procedures"][0]["row"]
+    box.steer("b")
+    run = box.run("up")["id"]
+    box.cli("set-aside", run, "--why", "only a model for the next")
+    box.spool_copies(run, 1)
+    for words in (["status", "p"], ["status", "--all"], ["gate", "HEAD", "p"]):
+        assert [one["kind"] for one in box.json(*words, code=2)["why_not"]] == ["spool"] * 2
+    said = box.certify("--all", code=1)
+    assert [one["kind"] for one in said["why_not"]] == ["dissent", "upstream"]
+    assert said["procedures"][0]["row"] == row
+
+
+def test_bytes_that_are_not_here_leave_the_answer_open(chain):
+    chain.certify("prepare")
+    shutil.rmtree(chain.ledger / "kept")
+    said = chain.certify("--all", "train", "seed=1", "--no-run", code=2)
+    assert "run prepare" in said["why_not"][0]["next"]

@@ -4,13 +4,13 @@ import json
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 import msgspec
 from msgspec import field
 from securesystemslib.dsse import Envelope
-from securesystemslib.signer import CryptoSigner, Signature, Signer, SSlibKey  # type: ignore[attr-defined]
+from securesystemslib.signer import CryptoSigner, Signature, SSlibKey  # type: ignore[attr-defined]
 
 from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import short
@@ -19,12 +19,12 @@ from ledgerd.commands.export.bundle import BundleChoice, write_bundle
 from ledgerd.host import keys
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup, reliance
-from ledgerd.queries.claims import RowStatus, claims_of
+from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.reliance import Unsure, require
 from ledgerd.queries.view import current_view
 from ledgerd.records import sshsig
 from ledgerd.records.ids import plain
-from ledgerd.records.model import Output, Row
+from ledgerd.records.model import Row
 from ledgerd.render import masks, rows
 from ledgerd.render.result import Result
 from ledgerd.repo.audit import first_commit
@@ -87,8 +87,9 @@ def command(
 def _reliable(ledger: LocalLedger, text: str) -> RowStatus:
     """Return the row with this ID. Raises unless it may be relied on, and any hub has it."""
     view = current_view(ledger, ledger.audited_state())
-    (row,) = claims_of(view.state, *lookup.find(view.state, text, [Row])).rows
-    require(reliance.of_row(view, row, ledger.paths).why_not)
+    key, record = lookup.find(view.state, text, [Row])
+    row = row_status(view.state.dossier(record.subject), key)
+    require(reliance.of_row(view, row, ledger.paths).why_not, row.dissent)
     # An attestation travels alone, and cannot be called back.
     if view.hub and (row.id in view.hub.unpushed or view.hub.contact.stopped):
         message = f"the hub has not confirmed row {short(row.id)}"
@@ -99,12 +100,11 @@ def _reliable(ledger: LocalLedger, text: str) -> RowStatus:
 def _statement(status: RowStatus, root: str) -> dict[str, Any]:
     row, state = status.record, status.dossier.state
     # Under masks, runs that agree have different bytes, and the row speaks for each of them.
-    outputs = (pair for run in status.evidence for pair in run.outputs.items())
+    outputs = [pair for run in status.evidence for pair in run.outputs.items()]
     written = {(name, out.raw): out.type for name, out in outputs if out.type != "absent"}
-    members = [
-        pair for run in status.evidence for out in run.outputs.values() for pair in _files(out)
-    ]
-    written |= dict.fromkeys(members, "file")
+    for _, out in outputs:
+        for name, digest in out.members.items():
+            written[posixpath.join(out.path, name), digest] = "file"
     predicate = {
         "ledger": {"root": root, "tip": state.commit},
         "row": status.id,
@@ -148,33 +148,6 @@ def _statement(status: RowStatus, root: str) -> dict[str, Any]:
     }
 
 
-def _files(out: Output) -> list[tuple[str, str]]:
-    return [(posixpath.join(out.path, name), digest) for name, digest in out.members.items()]
-
-
-class _AgentSigner(Signer):
-    def __init__(self, public: str) -> None:
-        # An agent cannot make RSA-PSS.
-        scheme = "rsa-pkcs1v15-sha256" if public.startswith("ssh-rsa") else None
-        self._line, self._key = (
-            public,
-            SSlibKey.from_crypto(sshsig.load_public(public), None, scheme),
-        )
-
-    @classmethod
-    def from_priv_key_uri(cls, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("a key in ssh-agent has no URI")
-
-    @property
-    def public_key(self) -> SSlibKey:
-        return self._key
-
-    def sign(self, payload: bytes) -> Signature:
-        signature = Signature(self._key.keyid, keys.agent_sign_plainly(self._line, payload).hex())
-        self._key.verify_signature(signature, payload)
-        return signature
-
-
 def _sealed(
     ledger: LocalLedger, row: RowStatus, statement: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -182,11 +155,20 @@ def _sealed(
     key_file = ledger.paths.key or ledger.home.host().key
     private, public = keys.private_or_agent(key_file, ledger.progress.secret)
     policy = row.dossier.state.policy
-    if (name := signer_name(policy, public)) not in policy.active("certify"):
+    name = signer_name(policy, public)
+    if name not in policy.active("certify"):
         raise Problem("an attestation is signed by an active key with the role certify: use --key")
-    signer = CryptoSigner(private) if private else _AgentSigner(public)
     payload = json.dumps(statement, sort_keys=True).encode()
     envelope = Envelope(payload, "application/vnd.in-toto+json", {})
-    envelope.sign(signer)
-    key = {"keyid": signer.public_key.keyid, **signer.public_key.to_dict(), "signer": name}
-    return envelope.to_dict(), key
+    if private:
+        signer = CryptoSigner(private)
+        key = signer.public_key
+        envelope.sign(signer)
+    else:
+        # An agent cannot make RSA-PSS.
+        scheme = "rsa-pkcs1v15-sha256" if public.startswith("ssh-rsa") else None
+        key = SSlibKey.from_crypto(sshsig.load_public(public), None, scheme)
+        signature = Signature(key.keyid, keys.agent_sign_plainly(public, envelope.pae()).hex())
+        key.verify_signature(signature, envelope.pae())
+        envelope.signatures[key.keyid] = signature
+    return envelope.to_dict(), {"keyid": key.keyid, **key.to_dict(), "signer": name}

@@ -1,6 +1,5 @@
 """`export --bundle`: all that a reviewer needs to check a row, in one file."""
 
-import json
 import os
 import posixpath
 import shlex
@@ -18,6 +17,7 @@ from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
 from ledgerd.formats import parts, secret_search
+from ledgerd.formats.masked_file import printed_index
 from ledgerd.formats.parts import TREES
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import params, source_repo
@@ -41,6 +41,9 @@ ASKED = "it was named with --leave-out"
 IGNORED = "Git ignores it, and --include does not name it"
 SECRET = "it holds a value that pass_env gave a run"
 CARRIER = "it holds a file that is left out, and --include does not name it"
+NOT_FOUND = "it was not found here"
+NOT_KEPT = "its bytes are not kept on this host"
+UNDECLARED = "it is used, and is not an input"
 _SEARCHED_SIZES, _MOST_SEARCHED = range(8, 1 << 16), 100
 _PAGE = """\
 # A ledgerd bundle
@@ -232,9 +235,8 @@ class _Packer:
         """Return the bytes to pack, and mark each part that is left out under any of its names."""
         for option, patterns in zip(("--leave-out", "--include"), self._choice, strict=True):
             if idle := [one for one in patterns if one not in self._used]:
-                raise Problem(
-                    f"{option} {idle[0]!r} names nothing in it. Try --dry-run without it."
-                )
+                cause = f"{option} {idle[0]!r} names nothing in it"
+                raise Problem(f"{cause}. Try --dry-run without it.")
         every = self._withheld.items()
         withheld = {key: why for key, why in every if why != IGNORED or key not in self._public}
         for digest, blob in self._all.items():
@@ -249,9 +251,8 @@ class _Packer:
             if part.why:
                 continue
             if lacking and (part.kind == "output" or lacking.keys() >= named.keys() - {""}):
-                self.parts[place] = structs.replace(
-                    part, why=withheld[next(iter(lacking.values()))]
-                )
+                why = withheld[next(iter(lacking.values()))]
+                self.parts[place] = structs.replace(part, why=why)
                 continue
             blobs |= {key: self._all[key] for key in sorted(named.values()) if key not in withheld}
             self.parts += [
@@ -278,7 +279,7 @@ class _Packer:
             ignored = {k for k, one in source.found.items() if is_own and is_ignored(k, one.path)}
             self._add(part, _blobs_of(source), [origin, source.param or ""], ignored)
         for item in found.rebuilt.missing:
-            why = "an earlier step makes it" if item.name in step.made else "it was not found here"
+            why = "an earlier step makes it" if item.name in step.made else NOT_FOUND
             self.parts.append(BundlePart(name, "input", item.name, item.sha256, item.size, why=why))
         self._add_files_at_root(step, plan, is_ignored)
 
@@ -288,23 +289,17 @@ class _Packer:
             there = plan.procedure.root / path
             blob = Blob.of(there) if there.is_file() else None
             if blob and blob.sha256 == digest:
-                ignored = {path} if is_ignored(path, there) else set()
-                self._add(
-                    BundlePart(name, "file", path, digest, blob.size), {path: blob}, [], ignored
-                )
+                part = BundlePart(name, "file", path, digest, blob.size)
+                self._add(part, {path: blob}, [], [path] if is_ignored(path, there) else [])
             else:
-                self.parts.append(
-                    BundlePart(name, "file", path, digest, why="it was not found here")
-                )
+                self.parts.append(BundlePart(name, "file", path, digest, why=NOT_FOUND))
         runs = step.row.dossier.runs.values() if step.row else ()
         read = [path for run in runs if run.trace for path in run.trace.undeclared]
         read += [*plan.procedure.reads, *params.paths_at_root(plan.procedure, plan.values)]
         packed = {*wanted, *(n for source in plan.sources for n in source.found), "."}
         for path in dict.fromkeys(os.path.normpath(p).removeprefix("{root}/") for p in read):
             if path not in packed and not any(one.startswith(f"{path}/") for one in packed):
-                self.parts.append(
-                    BundlePart(name, "file", path, why="it is used, and is not an input")
-                )
+                self.parts.append(BundlePart(name, "file", path, why=UNDECLARED))
 
     def add_outputs(self, step: Ancestor) -> None:
         for name, output in step.run.outputs.items():
@@ -313,9 +308,7 @@ class _Packer:
                 try:
                     self._add(part, self._kept_blobs(output), [output.path])
                 except NotKept:
-                    self.parts.append(
-                        structs.replace(part, why="its bytes are not kept on this host")
-                    )
+                    self.parts.append(structs.replace(part, why=NOT_KEPT))
 
     def _kept_blobs(self, output: Output) -> dict[str, Blob]:
         digests = [output.raw, *output.sidecars.values()]
@@ -325,12 +318,9 @@ class _Packer:
         blobs = {digest: self._kept.fetch(digest) for digest in digests}
         with suppress(NotKept):
             if output.decoded:
-                index = self._kept.fetch(output.decoded)
-                printed = [
-                    one["json"] for one in json.loads(index.read()).values() if "json" in one
-                ]
-                blobs |= {digest: self._kept.fetch(digest) for digest in printed}
-                blobs[output.decoded] = index
+                printed = printed_index(output, self._kept.fetch).values()
+                digests = [output.decoded, *(one["json"] for one in printed if "json" in one)]
+                blobs |= {digest: self._kept.fetch(digest) for digest in digests}
         return blobs
 
     def _add(

@@ -1,8 +1,8 @@
 """`gate`: holds all the procedures that a commit needs against the ledger. It runs nothing."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
 from ledgerd.queries import lookup, reliance
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.planner import with_whole_pin
-from ledgerd.queries.reliance import Answer, ProcedureCall, Question, code_of
+from ledgerd.queries.reliance import Answer, ProcedureCall, code_of
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
 from ledgerd.render.lines import Line, Styled, green, red, yellow
@@ -69,12 +69,6 @@ class _Judged(NamedTuple):
     as_recorded: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
-    @property
-    def rows(self) -> list[RowStatus]:
-        """Those that stand for the commit, unless something pending overturns them."""
-        found = self.answer
-        return [found.row, *found.others] if found.row and found.code != 1 else []
-
 
 @click.argument("rev")
 @options.words("words", "[PROCEDURE [NAME=VALUE]...]...", options.procedures)
@@ -111,7 +105,7 @@ def command(
 
 
 class Gate:
-    """It asks the hub once, however many commits it judges."""
+    """Judges a repository's commits. It asks the hub once, however many there are."""
 
     def __init__(self, ledger: LocalLedger, repository: SourceRepo, offline: bool = False) -> None:
         self.repository = repository.offline() if offline else repository
@@ -147,18 +141,14 @@ class Gate:
         `ref` is where it is being pushed, and `since` what was there before.
         """
         commit = self.repository.commit(rev)
-        named = ref or self.repository.ask(
-            "rev-parse", "--symbolic-full-name", "--verify", "-q", rev
-        )
+        full_name = ("rev-parse", "--symbolic-full-name", "--verify", "-q", rev)
+        named = ref or self.repository.ask(*full_name)
         needs = self.settings.needs(named)
+        title = title or rev
         if self.guest and named == self.guest.ref:
-            return _result(
-                title or rev, commit, None, {}, [f"{named} holds the ledger, which needs no rows"]
-            )
+            return _result(title, commit, [f"{named} holds the ledger, which needs no rows"])
         if ref and self.settings.refs and not (needs.procedures or asked.procedures):
-            return _result(
-                title or rev, commit, None, {}, [f"the settings ask for no procedure at {ref}"]
-            )
+            return _result(title, commit, [f"the settings ask for no procedure at {ref}"])
         needs = needs if needs.procedures else self.settings.needs(None)
         file = file_in(commit, self.settings, self.ledger.paths.config)
         before = (self.repository.find(since) if since else None) or self._before(commit, named)
@@ -166,16 +156,16 @@ class Gate:
             self._fetch_at_once(commit, before, file)
         one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
         steps = one.judge_all(asked.procedures or needs.procedures)
-        return _result(title or rev, commit, before, steps, [*self.view.notes, *one.notes])
+        return _result(title, commit, [*self.view.notes, *one.notes], steps.items(), before)
 
     def _fetch_at_once(self, commit: SourceCommit, before: SourceCommit | None, file: str) -> None:
-        """What a partial clone lacks of the project, since its inputs are not known yet."""
+        """Fetch all that a partial clone lacks of the project, whose inputs are not known yet."""
         folder = os.path.dirname(file) or "."
         paths = (p for p in commit.entries if is_inside(p, folder) or p.endswith(".gitattributes"))
         self.repository.fetch(commit.lacking(paths) | (before.lacking([file]) if before else set()))
 
     def _before(self, commit: SourceCommit, ref: str | None) -> SourceCommit | None:
-        """A tag follows the last tag. Anything else follows its parent."""
+        """Return the last tag before a tag, and the parent of anything else."""
         parent = self.repository.find(f"{commit.id}^")
         if parent and ref and ref.startswith("refs/tags/"):
             tag = self.repository.ask("describe", "--tags", "--abbrev=0", parent.id)
@@ -184,7 +174,7 @@ class Gate:
 
 
 def file_in(commit: SourceCommit, settings: GateSettings, named: Path | None) -> str:
-    """Where ledgerd.toml is in a commit. A named file says only where, and is not read."""
+    """Return the path of ledgerd.toml in a commit. A named file only says where, unread."""
     if not (top := commit.repository.top):
         return os.path.normpath(named or settings.file or config.FILE_NAME)
     if settings.file and not named:
@@ -218,7 +208,8 @@ class _AtCommit:
 
     def _declared(self) -> list[Step]:
         names = config.names_in(self._at.declarations)
-        if not (steps := [Step(n) for n in names if not self._pipeline.lacking(Step(n))]):
+        steps = [Step(name) for name in names if not self._pipeline.lacking(Step(name))]
+        if not steps:
             raise Problem(f"{self._at.declarations.file} has no procedure that needs no parameter")
         self.notes.append("no setting names the procedures, so the commit's own file chose them")
         return steps
@@ -233,7 +224,7 @@ class _AtCommit:
             procedure = self._pipeline.load(step.name)
             definition, changed = gate_settings.digest(procedure), self._changed(procedure)
             barred = self._barred(step, definition)
-            found = _Judged(Answer(None, [barred])) if barred else self._ask(step, procedure)
+            found = _Judged(Answer([barred])) if barred else self._ask(step, procedure)
         except Problem as error:
             found = _Judged(_unusable(error))
         return found._replace(definition=definition, changed=changed)
@@ -246,62 +237,41 @@ class _AtCommit:
             cure = "if the change is meant, the gate's owner pins the new definition"
             return Reason(ReasonKind.DEFINITION, message, cure)
         for needed in self._pipeline.needs(step).values():
-            earlier = self._done[needed].answer
-            if earlier.why_not:
-                kind = ReasonKind.UPSTREAM if earlier.code == 1 else earlier.why_not[0].kind
-                return Reason(kind, f"it needs {needed}", earlier.why_not[0].next)
+            why_not = self._done[needed].answer.why_not
+            if why_not:
+                return reliance.held_up(why_not, f"it needs {needed}", why_not[0].next)
         return None
 
     def _ask(self, step: Step, procedure: Procedure) -> _Judged:
         gate, needed = self._gate, self._pipeline.needs(step)
 
         def made(reference: str, item: Input, run: Run) -> bool:
-            rows = self._done[needed[reference]].rows if reference in needed else []
+            rows = self._done[needed[reference]].answer.rows if reference in needed else []
             return self._is_output(reference, rows, item, run)
 
         procedure = with_whole_pin(procedure, self._state)
-        expected = fitting.Expected(
-            self._at, procedure, self._pipeline.own(procedure, step.given), made
-        )
+        given = self._pipeline.own(procedure, step.given)
+        expected = fitting.Expected(self._at, procedure, given, made)
         near = map(self._state.dossier, gate.subjects[fitting.outline_id(expected.plan.subject)])
         # A path from the settings may be a server's, and mean nothing to whoever pushed.
         paths = Paths() if gate.settings.ledger else gate.ledger.paths
         call = ProcedureCall(paths, step.line, str(self._at.commit), ["--all"] if needed else [])
-        sync = "" if gate.repository.top else ", and sync the ledger"
-        again = f"`{call.command('certify', '--again')}`{sync}"
-        message, cure = (
-            "no row is for this commit's files and definition",
-            f"`{call.command('certify')}`{sync}",
-        )
-        if expected.absent:
-            message = f"the commit has not got {listed(expected.absent, 3)}"
-            message, cure = (
-                f"{message}, and no row for its other files says that Git ignores it",
-                again,
-            )
-        question = Question(
-            dossiers=[one for one in near if any(map(expected.fits, one.runs.values()))],
-            route=procedure.route,
-            has_masks=expected.has_masks,
-            call=call,
-            no_row=Reason(ReasonKind.NO_ROW, message, cure),
-            misfits=partial(fitting.misfits, expected, again),
-            fits=expected.fits,
-        )
-        found = reliance.answer(gate.view, question)
-        if found.row and found.code != 1:
-            as_recorded = fitting.taken_as_recorded(expected, found.row)
-            return _Judged(
-                found, as_recorded=as_recorded, warnings=[*_warnings(gate.view, found.row)]
-            )
-        filtered = list(self._at.files.filtered.items())[:3]
+        found = reliance.answer(gate.view, expected.question(near, call))
+        if found.rows:
+            row = found.rows[0]
+            as_recorded, warnings = expected.taken_as_recorded(row), [*_warnings(gate.view, row)]
+            return _Judged(found, as_recorded=as_recorded, warnings=warnings)
+        if not gate.repository.top:  # A server has a copy of the ledger of its own.
+            sync = ", and sync the ledger"
+            found = Answer([Reason(r.kind, r.message, r.next + sync) for r in found.why_not])
         warnings = [
             f"{path} goes through the filter {name!r}, which the gate does not run"
-            for path, name in filtered
+            for path, name in self._at.files.filtered.items()
         ]
-        return _Judged(found, warnings=warnings)
+        return _Judged(found, warnings=warnings[:3])
 
-    def _is_output(self, reference: str, rows: list[RowStatus], item: Input, run: Run) -> bool:
+    def _is_output(self, reference: str, rows: Sequence[RowStatus], item: Input, run: Run) -> bool:
+        """Return whether an input is the output that these rows, or else an ID, stand for."""
         key, _, name = reference[1:].partition(":")
         makers = {k: one for row in rows for k, one in row.controls.items()}
         makers = makers or {key: lookup.named_run(self._state, key).run}
@@ -326,13 +296,10 @@ class _AtCommit:
 
 def _unusable(error: Problem) -> Answer:
     if isinstance(error, NotFetched):
-        return Answer(
-            None,
-            [Reason(ReasonKind.UNKNOWN, str(error), "fetch the commit's files, and ask again")],
-        )
-    return Answer(
-        None, [Reason(ReasonKind.DEFINITION, str(error), "mend that, commit it, and certify it")]
-    )
+        kind, step = ReasonKind.UNKNOWN, "fetch the commit's files, and ask again"
+    else:
+        kind, step = ReasonKind.DEFINITION, "mend that, commit it, and certify it"
+    return Answer([Reason(kind, str(error), step)])
 
 
 def _warnings(view: View, row: RowStatus) -> Iterator[str]:
@@ -341,28 +308,27 @@ def _warnings(view: View, row: RowStatus) -> Iterator[str]:
     if not any(trace.complete for trace in traces):
         how = "only in part" if traces else "not"
         yield f"it is {how} traced, so a file that it does not declare may differ"
-    if view.hub and row.id in view.hub.unpushed:
+    if view.is_unpushed(row.id):
         yield "its row is not on the hub yet"
 
 
 def _result(
     title: str,
     commit: SourceCommit,
-    since: SourceCommit | None,
-    steps: dict[Step, _Judged],
     notes: list[str],
+    steps: Collection[tuple[Step, _Judged]] = (),
+    since: SourceCommit | None = None,
 ) -> GateResult:
-    why_not = [reason.about(step) for step, one in steps.items() for reason in one.answer.why_not]
+    why_not = [reason.about(step) for step, one in steps for reason in one.answer.why_not]
     what = f"commit {commit}" if commit.id.startswith(title) else f"{title} ({commit})"
     verdicts = green(f"{what} passes"), red(f"{what} is refused"), yellow(f"cannot tell of {what}")
     lines: list[Line] = [verdicts[code_of(why_not)]]
     shown: set[tuple[str, str | Styled]] = set()
-    for step, one in steps.items():
+    for step, one in steps:
         reasons = one.answer.why_not
         said = "; ".join(reason.message for reason in reasons)
-        lines.append(
-            f"  {step}: {said or f'row {short(one.rows[0].id)}, definition {one.definition}'}"
-        )
+        said = said or f"row {short(one.answer.rows[0].id)}, definition {one.definition}"
+        lines.append(f"  {step}: {said}")
         # The cases of a sweep would all say the same.
         remarks = [(step.name, line) for line in _remarks(one, since)]
         lines += [line for name, line in remarks if (name, line) not in shown]
@@ -374,21 +340,21 @@ def _result(
         lines=[*lines, *(f"note: {text}" for text in notes)],
         commit=commit.id,
         since=since.id if since else None,
-        procedures=tuple(_step_info(step, one) for step, one in steps.items()),
+        procedures=tuple(_step_info(step, one) for step, one in steps),
         notes=notes,
         why_not=why_not,
     )
 
 
 def _step_info(step: Step, one: _Judged) -> GateStep:
-    why_not = one.answer.why_not
+    why_not, rows = one.answer.why_not, one.answer.rows
     return GateStep(
         name=step.name,
         params={name: v[0] if len(v) == 1 else v for name, v in step.given.items()},
         ok=not why_not,
         certified=not why_not,
-        exact=not any(row.record.mask_set.tolerances for row in one.rows),
-        row=one.rows[0].id if one.rows else None,
+        exact=not any(row.record.mask_set.tolerances for row in rows),
+        row=rows[0].id if rows else None,
         cause=why_not[0].message if why_not else None,
         next=why_not[0].next if why_not else None,
         definition=one.definition,
@@ -402,7 +368,8 @@ def _step_info(step: Step, one: _Judged) -> GateStep:
 def _remarks(one: _Judged, since: SourceCommit | None) -> Iterator[str | Styled]:
     if one.changed:
         yield yellow(f"    its definition changed since {since}: {listed([*one.changed])}")
-    yield from (f"    {text}" for row in one.rows[:1] for text in tolerance_remarks(row))
+    if one.answer.rows:
+        yield from (f"    {text}" for text in tolerance_remarks(one.answer.rows[0]))
     if one.as_recorded:
         yield f"    taken as the row recorded them: {listed([*one.as_recorded])}"
     yield from (yellow(f"    warning: {text}") for text in one.warnings)

@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -17,20 +17,13 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.project.project import Committed
 from ledgerd.queries.changes import changed_tools
 from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.reliance import ProcedureCall, Question
 from ledgerd.records import ids
 from ledgerd.records.ids import bounded
-from ledgerd.records.model import (
-    MODES,
-    Input,
-    MaskSet,
-    Run,
-    Subject,
-    Trace,
-    as_list,
-)
+from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, Trace, as_list
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.dissent import is_trusted
-from ledgerd.rules.state import State
+from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import inputs
 from ledgerd.runner.inputs import Promised, Source
 from ledgerd.runner.plan import Plan, outline
@@ -70,15 +63,37 @@ class Expected:
     def __init__(self, at: Committed, procedure: Procedure, given: Given, made: Made) -> None:
         self.at, self._given, self._made = at, given, made
         self.plan = _outline(at, procedure, given)
-        self.inputs = {item.name: item for item in self.plan.subject.inputs}
         commands = (c if isinstance(c, str) else " ".join(c) for c in procedure.versions)
         self._asked = {*map(bounded, commands)}, set(procedure.packages)
         self._is_as_at = cache(self._is_as_at_commit)
 
-    @property
-    def absent(self) -> list[str]:
-        """The inputs that are neither in the commit nor another step's outputs."""
-        return [n for n, item in self.inputs.items() if not (item.sha256 or self._reference(n))]
+    def question(self, near: Iterable[Dossier], call: ProcedureCall) -> Question:
+        """Return what the commit asks of those among these subjects that could be its own."""
+        again, items = f"`{call.command('certify', '--again')}`", self.plan.subject.inputs
+        message = "no row is for this commit's files and definition"
+        no_row = Reason(ReasonKind.NO_ROW, message, f"`{call.command('certify')}`")
+        absent = [item.name for item in items if not (item.sha256 or self._reference(item.name))]
+        if absent:
+            message = f"the commit has not got {listed(absent, 3)}"
+            message += ", and no row for its other files says that Git ignores it"
+            no_row = Reason(ReasonKind.NO_ROW, message, again)
+        return Question(
+            dossiers=[one for one in near if any(map(self.fits, one.runs.values()))],
+            route=self.plan.procedure.route,
+            has_masks=self._has_masks,
+            call=call,
+            no_row=no_row,
+            misfits=partial(_misfits, self, again),
+            fits=self.fits,
+        )
+
+    def taken_as_recorded(self, row: RowStatus) -> list[str]:
+        """Return what is in the row's subject, and could not be checked against the commit."""
+        subject = row.record.definition
+        sources = (run.source for run in row.dossier.runs.values() if run.source and self.fits(run))
+        ignored = next((source.ignored for source in sources), [])
+        versions = [f"what `{name}` prints" for name in subject.versions if name != MODES]
+        return [*ignored, *versions, *(" ".join(pair) for pair in subject.packages.items())]
 
     def fits(self, run: Run) -> bool:
         """Return whether a run's subject and source differ only in what no commit can hold."""
@@ -90,26 +105,21 @@ class Expected:
             return False
         names = {a.name: b.name for a, b in zip(theirs.inputs, ours.inputs, strict=True)}
         renamed = {
-            key: names.get(value, value)
-            if isinstance(value, str)
-            else [names.get(v, v) for v in value]
-            for key, value in theirs.params.items()
+            key: names.get(one, one) if isinstance(one, str) else [names.get(v, v) for v in one]
+            for key, one in theirs.params.items()
         }
         if (renamed, names.get(theirs.stdin, "")) != (ours.params, ours.stdin):
             return False
-        pairs = sorted(
-            zip(ours.inputs, theirs.inputs, strict=True), key=lambda p: p[0].type != "file"
-        )
-        return all(self._fits_input(wanted, item, run) for wanted, item in pairs)
+        pairs = zip(ours.inputs, theirs.inputs, strict=True)
+        files_first = sorted(pairs, key=lambda pair: pair[0].type != "file")
+        return all(self._fits_input(wanted, item, run) for wanted, item in files_first)
 
-    def has_masks(self, mask_set: MaskSet) -> bool:
-        """A decoder that is not in the commit must be a program of the host's."""
-        commands = {
-            name: structs.replace(
-                one, files={w: h for w, h in one.files.items() if _is_ours(w, one.run)}
-            )
-            for name, one in mask_set.commands.items()
-        }
+    def _has_masks(self, mask_set: MaskSet) -> bool:
+        """Return whether they are the commit's, leaving out the host's decoding programs."""
+        commands = {}
+        for name, one in mask_set.commands.items():
+            own = {word: digest for word, digest in one.files.items() if _is_ours(word, one.run)}
+            commands[name] = structs.replace(one, files=own)
         return self.plan.declares(structs.replace(mask_set, commands=commands))
 
     def _reference(self, name: str) -> str | None:
@@ -125,7 +135,8 @@ class Expected:
             return False
         if reference := self._reference(wanted.name):
             return self._made(reference, item, run)
-        if not (source := run.source):
+        source = run.source
+        if not source:
             return False
         if not wanted.sha256:
             return bounded(item.name, 200) in source.ignored
@@ -183,7 +194,7 @@ def subjects_by_outline(state: State) -> dict[str, list[str]]:
 _DECLARE = "name such files in `inputs`, commit that, and certify it"
 
 
-def misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]:
+def _misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]:
     """Yield why a row does not answer for the commit's files. `again` would certify them anew."""
 
     def misfit(text: str, step: str = again) -> Reason:
@@ -198,9 +209,8 @@ def misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]:
         return expected.at.hashes([name]).get(name) if "/" in name else None
 
     for tool in changed_tools(expected.plan, runs, hash_at_commit):
-        yield misfit(
-            f"ran another {params.fill(tool.name, expected.plan.values)} than the commit has"
-        )
+        name = params.fill(tool.name, expected.plan.values)
+        yield misfit(f"ran another {name} than the commit has")
     faults = [_trace_fault(expected, run.trace) for run in agreeing if run.trace]
     if faults and all(faults):
         text, is_undeclared = faults[-1] or ("", False)
@@ -234,12 +244,3 @@ def _undeclared_at_root(expected: Expected) -> list[str]:
     declared = {".", *(name for source in plan.sources for name in source.found)}
     named = (n for n in params.paths_at_root(plan.procedure, plan.values) if n not in declared)
     return [n for n in named if at.path(n).is_relative_to(TOP) and at.files.mode(at.path(n))]
-
-
-def taken_as_recorded(expected: Expected, row: RowStatus) -> list[str]:
-    """Return what is in the row's subject, and could not be checked against the commit."""
-    subject = row.record.definition
-    runs = (run for run in row.dossier.runs.values() if run.source and expected.fits(run))
-    ignored = next((run.source.ignored for run in runs if run.source), [])
-    versions = [f"what `{name}` prints" for name in subject.versions if name != MODES]
-    return [*ignored, *versions, *(" ".join(pair) for pair in subject.packages.items())]

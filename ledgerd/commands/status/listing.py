@@ -1,45 +1,43 @@
-"""All that `status` lists of each subject, kept so that one which has not changed is not read."""
+"""Claims as `status` and `show` list them, and what bears on the exit status of that.
 
-from collections.abc import Iterator
+The whole ledger's listing is kept for each subject, so one that has not changed is not read again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from ledgerd.base.errors import Reason
+from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries.claims import (
-    Claims,
-    FindingStatus,
-    RowStatus,
-    SetStatus,
-    Waiting,
-    finding_status,
-    findings_of,
-    row_status,
-    rows_of,
-    set_status,
-    sets_of,
-    waiting_of,
-)
+from ledgerd.queries import claims
+from ledgerd.queries.claims import ClaimStatus, FindingStatus, RowStatus, SetStatus, Waiting
+from ledgerd.queries.reliance import KIND_OF_STANDING, code_of, doubts
 from ledgerd.queries.subjects import FAILED
 from ledgerd.queries.survey import Item, unclaimed
 from ledgerd.queries.view import View
 from ledgerd.records.model import Run, subjects_of
-from ledgerd.render.claim_tables import (
-    finding_info,
-    finding_line,
-    set_info,
-    set_line,
-    waiting_info,
-    waiting_line,
-)
-from ledgerd.render.rows import ClaimLine, row_info, row_line
+from ledgerd.render import claim_tables
+from ledgerd.render.claim_tables import FindingInfo, SetInfo
+from ledgerd.render.hub import HubInfo, backlog_lines, hub_info
+from ledgerd.render.lines import Grid, Line, Styled, red, yellow
+from ledgerd.render.rows import ClaimLine, RowInfo, row_info, row_line, table_of
 from ledgerd.render.runs import call_of
 from ledgerd.repo.index import summaries
 from ledgerd.rules.state import Dossier, State
 
-Listable = RowStatus | SetStatus | FindingStatus | Item | Waiting
+Listable = ClaimStatus | Item | Waiting
+T = TypeVar("T")
+
+_MOST_UNCLAIMED = 20
+
+
+class ListedRow(RowInfo):
+    on_hub: bool | None = None
 
 
 class UnclaimedInfo(Struct):
@@ -51,112 +49,177 @@ class UnclaimedInfo(Struct):
     runs: list[str]
 
 
+class StandingInfo(Struct):
+    """Some claims, and what this host has that is not counted in them."""
+
+    rows: tuple[ListedRow, ...]
+    outcome_sets: list[SetInfo]
+    findings: list[FindingInfo]
+    spooled: int
+    parked: list[Path]
+    hub: HubInfo | None
+
+
 class Listed(Struct, array_like=True, gc=False):
+    kind: str
     at: str
     id: str
-    subject: str
     likeness: str
     """Those that are alike bear on the answer in the same way."""
-    rests_on: list[str]
+    subjects: list[str]
+    """Its own, and then those that it rests on."""
     shown: Any
     """Its line or its JSON, as plain lists, dictionaries and values."""
 
 
-class StatusListing(Struct, array_like=True, gc=False):
-    runs: int = 0
-    rows: list[Listed] = []
-    sets: list[Listed] = []
-    findings: list[Listed] = []
-    unclaimed: list[Listed] = []
-    waiting: list[Listed] = []
+class _Summary(Struct, array_like=True, gc=False):
+    runs: int
+    listing: list[Listed]
 
 
-def listing_of(claims: Claims, as_json: bool, dossier: Dossier | None = None) -> StatusListing:
-    """Return the claims as lines or as JSON, with what else there is to say of their subject."""
-
-    def listed(one: Listable) -> Listed:
-        record, likeness, others = one.record, "", list[str]()
-        if isinstance(one, Waiting):
-            likeness = repr([one.signers, one.needs])
-        elif not isinstance(one, Item):
-            likeness = f"{one.standing} {one.in_doubt}"
-            others = sorted(subjects_of(one.record) - {record.subject})
-        shown = msgspec.to_builtins(_info(one), enc_hook=str) if as_json else _line(one)
-        return Listed(record.at, one.id, record.subject, likeness, others, shown)
-
-    item = unclaimed(dossier) if dossier else None
-    return StatusListing(
-        len(dossier.ids(Run)) if dossier else 0,
-        [*map(listed, claims.rows)],
-        [*map(listed, claims.sets)],
-        [*map(listed, claims.findings)],
-        [listed(item)] if item else [],
-        [*map(listed, waiting_of(dossier))] if dossier else [],
-    )
-
-
-def _line(one: Listable) -> ClaimLine:
-    match one:
-        case RowStatus():
-            return row_line(one)
-        case SetStatus():
-            return set_line(one)
-        case FindingStatus():
-            return finding_line(one)
-        case Waiting():
-            return waiting_line(one)
+def _unclaimed_line(one: Item) -> ClaimLine:
     word = "failed" if one.standing == FAILED else "did not repeat"
     return ClaimLine(one.id, word, [call_of(one.record), str(len(one.runs))])
 
 
-def _info(one: Listable) -> Struct:
-    match one:
-        case RowStatus():
-            return row_info(one)
-        case SetStatus():
-            return set_info(one)
-        case FindingStatus():
-            return finding_info(one)
-        case Waiting():
-            return waiting_info(one)
+def _unclaimed_info(one: Item) -> UnclaimedInfo:
     return UnclaimedInfo(one.record.subject, one.record.procedure, one.standing, one.runs)
 
 
-def whole_listing(ledger: LocalLedger, state: State, as_json: bool) -> StatusListing:
-    """Return the listing of every subject, oldest first."""
-
-    def of_subject(dossier: Dossier) -> StatusListing:
-        claims = Claims(rows_of(dossier), sets_of(dossier), findings_of(dossier))
-        return listing_of(claims, as_json, dossier)
-
-    name, by_time = "status-json" if as_json else "status", attrgetter("at", "id")
-    parts = summaries(ledger.git, state, name, StatusListing, of_subject).values()
-    return StatusListing(
-        sum(part.runs for part in parts),
-        sorted((one for part in parts for one in part.rows), key=by_time),
-        [one for part in parts for one in part.sets],
-        sorted((one for part in parts for one in part.findings), key=by_time),
-        sorted((one for part in parts for one in part.unclaimed), key=attrgetter("at")),
-        sorted((one for part in parts for one in part.waiting), key=by_time),
-    )
+_KINDS: dict[type, tuple[str, Callable[[Any], ClaimLine], Callable[[Any], Struct]]] = {
+    RowStatus: ("row", row_line, row_info),
+    SetStatus: ("set", claim_tables.set_line, claim_tables.set_info),
+    FindingStatus: ("finding", claim_tables.finding_line, claim_tables.finding_info),
+    Item: ("unclaimed", _unclaimed_line, _unclaimed_info),
+    Waiting: ("waiting", claim_tables.waiting_line, claim_tables.waiting_info),
+}
+_READERS: dict[str, Callable[[Dossier, str], ClaimStatus]] = {
+    "row": claims.row_status,
+    "set": claims.set_status,
+    "finding": claims.finding_status,
+}
 
 
-def deciding(view: View, whole: StatusListing) -> tuple[Claims, list[Waiting]]:
+def listing_of(every: Iterable[Listable], *, as_json: bool = False) -> list[Listed]:
+    """Return each with its line of a table, or with its JSON."""
+    found = []
+    for one in every:
+        kind, line_of, info_of = _KINDS[type(one)]
+        record, likeness = one.record, kind
+        subjects = [record.subject]
+        if isinstance(one, ClaimStatus):
+            likeness += f" {one.standing} {one.in_doubt}"
+            subjects += sorted(subjects_of(one.record) - {record.subject})
+        elif isinstance(one, Waiting):
+            likeness += f" {one.signers} {one.needs}"
+        shown = msgspec.to_builtins(info_of(one), enc_hook=str) if as_json else line_of(one)
+        found.append(Listed(kind, record.at, one.id, likeness, subjects, shown))
+    return found
+
+
+def besides_claims(dossier: Dossier) -> list[Listable]:
+    """Return the subject if it has no claim and did not repeat, and its runs that wait."""
+    return [*filter(None, [unclaimed(dossier)]), *claims.waiting_of(dossier)]
+
+
+def whole_listing(ledger: LocalLedger, state: State, *, as_json: bool) -> tuple[list[Listed], int]:
+    """Return the listing of every subject, oldest first, and how many runs they have."""
+
+    def of_subject(dossier: Dossier) -> _Summary:
+        every = (*claims.claims_on(dossier), *claims.findings_of(dossier), *besides_claims(dossier))
+        return _Summary(len(dossier.ids(Run)), listing_of(every, as_json=as_json))
+
+    name = "status-json" if as_json else "status"
+    parts = summaries(ledger.git, state, name, _Summary, of_subject).values()
+    listing = sorted((one for part in parts for one in part.listing), key=attrgetter("at", "id"))
+    return listing, sum(part.runs for part in parts)
+
+
+def deciding(view: View, whole: list[Listed]) -> tuple[list[ClaimStatus], list[Waiting]]:
     """Return only as many claims and waiting runs as decide the answer, read from the ledger."""
-    affected = {one.subject for one in view.pending}
-    unpushed = view.hub.unpushed if view.hub else ()
+    affected, met = {one.subject for one in view.pending}, set()
+    found: list[ClaimStatus] = []
+    waiting: list[Waiting] = []
+    for one in whole:
+        is_affected = view.is_unpushed(one.id) or not affected.isdisjoint(one.subjects)
+        if one.likeness in met and not is_affected:
+            continue
+        met.add(one.likeness)
+        dossier = view.state.dossier(one.subjects[0])
+        if one.kind == "waiting":
+            waiting += claims.waiting_of(dossier)
+        elif one.kind in _READERS:
+            found.append(_READERS[one.kind](dossier, one.id))
+    return found, waiting
 
-    def telling(every: list[Listed]) -> Iterator[tuple[Dossier, str]]:
-        met = set()
-        for one in every:
-            is_affected = one.subject in affected or not affected.isdisjoint(one.rests_on)
-            if one.likeness not in met or is_affected or one.id in unpushed:
-                met.add(one.likeness)
-                yield view.state.dossier(one.subject), one.id
 
-    claims = Claims(
-        [row_status(*one) for one in telling(whole.rows)],
-        [set_status(*one) for one in telling(whole.sets)],
-        [finding_status(*one) for one in telling(whole.findings)],
+def verdict_on(ledger: LocalLedger, view: View, every: Sequence[ClaimStatus]) -> list[Reason]:
+    """Return the first of the claims that is in doubt, or else what could overturn one."""
+    doubted = next((one for one in every if one.in_doubt), None)
+    if not doubted:
+        cited = (one for one in every if not isinstance(one, FindingStatus))
+        holding = (one.record for one in cited if one.standing.holds)
+        found = (doubts(view, subjects_of(claim), claim.masks, claim.cited) for claim in holding)
+        return next(filter(None, found), [])
+    key, step = short(doubted.id), f"`{ledger.command('show', short(doubted.id))}` says why"
+    if ledger.key_files() and not ledger.git.work_tree:
+        step += f"; `{ledger.command('withdraw', key, '--why', 'the cause')}` ends it"
+    return [Reason(KIND_OF_STANDING[doubted.standing], f"{key} is {doubted.standing}", step)]
+
+
+def infos(listing: list[Listed], kind: str, shape: type[T]) -> list[T]:
+    """Return those of one kind, from a listing that was made as JSON."""
+    return [msgspec.convert(one.shown, shape) for one in listing if one.kind == kind]
+
+
+def standing_info(ledger: LocalLedger, view: View, listing: list[Listed]) -> StandingInfo:
+    rows, spool = infos(listing, "row", ListedRow), ledger.home.spool
+    for row in rows if view.hub else ():
+        row.on_hub = not view.is_unpushed(row.id)
+    return StandingInfo(
+        tuple(rows),
+        infos(listing, "set", SetInfo),
+        infos(listing, "finding", FindingInfo),
+        len(spool.pending()),
+        spool.parked_files(),
+        hub_info(view.hub) if view.hub else None,
     )
-    return claims, [one for dossier, _ in telling(whole.waiting) for one in waiting_of(dossier)]
+
+
+def lines_of(listing: list[Listed], kind: str) -> list[ClaimLine]:
+    return [ClaimLine(*one.shown) for one in listing if one.kind == kind]
+
+
+def tables(listing: list[Listed]) -> Iterator[Line]:
+    """Yield a table for each kind that the listing has."""
+    yield from table_of(lines_of(listing, "row"))
+    yield from claim_tables.table_of_sets(lines_of(listing, "set"))
+    yield from claim_tables.table_of_findings(lines_of(listing, "finding"))
+    others = lines_of(listing, "unclaimed")
+    table: list[list[str | Styled]] = [
+        [short(one.id), red(one.standing), *one.cells] for one in others[-_MOST_UNCLAIMED:]
+    ]
+    if table:
+        yield Grid(table, ["subject", "standing", "procedure", "runs"])
+    if len(others) > len(table):
+        yield f"and {len(others) - len(table)} earlier, which `ledgerd table` lists"
+    yield from claim_tables.waiting_table(lines_of(listing, "waiting"))
+
+
+def closing_lines(
+    ledger: LocalLedger, view: View, every: Sequence[ClaimStatus], why_not: list[Reason]
+) -> Iterator[Line]:
+    """Yield what to do next, and what this host knows and others may not, and the reverse."""
+    if code_of(why_not) == 2:
+        yield from (yellow(f"cannot tell: {one.message}") for one in why_not)
+    yield from dict.fromkeys(f"next: {one.next}" for one in why_not)
+    for one in every:
+        if isinstance(one, RowStatus) and view.is_unpushed(one.id):
+            yield f"{short(one.id)}: not on the hub yet, where other hosts' runs may refuse it"
+    yield from backlog_lines(ledger, view.hub)
+    spooled, parked = ledger.home.spool.pending(), [*map(str, ledger.home.spool.parked_files())]
+    if spooled:
+        waiting, flush = count(len(spooled), "run"), ledger.command("flush")
+        yield yellow(f"{waiting} in the spool, not yet counted: `{flush}` commits it")
+    if parked:
+        yield yellow(f"parked, each with its reason in a .why file: {listed(parked, 3)}")
