@@ -295,6 +295,8 @@ class _Attempt:
             return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
+        if not fail_on:
+            return None
         failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
         cause, result.failing_line = failure or (None, "")
         return cause
