@@ -26,7 +26,7 @@ class Concluded(NamedTuple):
 
 
 def conclude(ledger: LocalLedger, base: Certified, other: Certified) -> Concluded:
-    """Record whether two rows differ, unless that is recorded. Raises Refusal if it cannot be."""
+    """Record whether two rows differ, unless that is recorded. Raise Refusal if it cannot be."""
     ours, theirs = base.row, other.row
     # A new run's bytes are surely here.
     first, second = (

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -25,7 +25,7 @@ from ledgerd.runner import borrowing, recorded, trace_listing
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import left_out_of
 from ledgerd.runner.recorded import InputFinder
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store.kept import NotKept
 from ledgerd.system import disk, files
 
 _MOST_NOTED, _MOST_SEARCHED = 3, 300
@@ -47,22 +47,22 @@ class Located(Struct):
 def located(
     ledger: LocalLedger, run: Run, places: Sequence[Path], timeout: float | None = None
 ) -> Iterator[Located]:
-    """If it takes an earlier commit, the plan's root is an export of that."""
+    """Yield a plan of the run, whose root is an earlier commit's files if it needs those.
+
+    Raise Problem if the record cannot be run.
+    """
     own = recorded.procedure_of(run, ledger.paths.config)
     own = structs.replace(own, timeout=timeout or own.timeout)
-    dossier = ledger.state().dossier(run.subject)
-    searched = [*(place.resolve() for place in places), own.root]
+    dossier, roots = ledger.state().dossier(run.subject), [own.root]
     with ExitStack() as stack:
         folder = stack.enter_context(disk.scratch_folder())
         labels = {folder: "the kept bytes"}
 
         def attempt(procedure: Procedure) -> Located:
-            search = InputFinder(searched, partial(from_store, ledger.kept, folder))
+            search = finder_for(ledger, places, roots, folder)
             rebuilt = recorded.rebuild(procedure, run, search, own_files(ledger))
-            found = rebuilt.found_at.items()
-            whence = {
-                n: t for n, path in found for top, t in labels.items() if path.is_relative_to(top)
-            }
+            pairs = product(rebuilt.found_at.items(), labels)
+            whence = {name: labels[top] for (name, path), top in pairs if path.is_relative_to(top)}
             return Located(rebuilt, whence, changed_since(dossier, run, procedure))
 
         with ledger.progress.working("looking for the inputs"):
@@ -70,10 +70,10 @@ def located(
             for commit in _likely_commits(dossier, best.rebuilt) if best.shortfall else ():
                 export = stack.enter_context(commit_folder.written_out(commit, own.root))
                 procedure = structs.replace(own, root=export.root).with_origin(commit_folder=export)
-                with suppress(Problem):
+                with suppress(Problem):  # Then this commit is of no help.
                     names = [item.name for item in run.definition.inputs]
                     borrowing.borrow(export, procedure, run.definition.params, names)
-                    searched.insert(len(places), export.root)
+                    roots.insert(0, export.root)
                     labels[export.top] = f"commit {commit}"
                     best = min(best, attempt(procedure), key=lambda one: one.shortfall)
                 if not best.shortfall:
@@ -81,16 +81,31 @@ def located(
         yield best
 
 
+def finder_for(
+    ledger: LocalLedger, places: Sequence[Path], roots: list[Path], folder: Path
+) -> InputFinder:
+    """Return a search of `places`, `roots` and then the kept bytes, which it copies to `folder`."""
+
+    def from_store(wanted: Input) -> Path | None:
+        path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
+        with suppress(NotKept, ValueError):
+            output = unmasked(wanted.type, wanted.sha256, wanted.size)
+            kept_outputs.write(ledger.kept, structs.replace(output, executable=True), path)
+            return path
+        return None
+
+    return InputFinder([*(place.resolve() for place in places), *roots], from_store)
+
+
 def changed_since(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
-    agreeing = (one for one in dossier.runs.values() if one.outcome == run.outcome)
-    every = [
-        trace_listing.changed_source_files(one.trace, procedure) for one in agreeing if one.trace
-    ]
+    """Return the undeclared files that are not as a trace which agrees with the run saw them."""
+    traces = (one.trace for one in dossier.runs.values() if one.outcome == run.outcome)
+    every = [trace_listing.changed_source_files(trace, procedure) for trace in traces if trace]
     return min(every, key=len, default=[])
 
 
 def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[SourceCommit]:
-    """Those that its runs noted, and then any that has a missing input."""
+    """Yield the commits that its runs noted, and then any that has a missing input."""
     root = rebuilt.plan.procedure.root
     try:
         repository = SourceRepo.around(root)
@@ -117,16 +132,6 @@ def _has(commit: SourceCommit, root: Path, item: Input, skip: files.Skip) -> boo
     with suppress(files.BadFile, Problem):
         if item.type == "files":
             return Source.of_glob(root, item.name, skip, CommitFiles(commit)).record() == item
-        return (
-            Source.of_path(root / item.name, item.name, skip, CommitFiles(commit)).record() == item
-        )
+        found = Source.of_path(root / item.name, item.name, skip, CommitFiles(commit))
+        return found.record() == item
     return False
-
-
-def from_store(kept: Kept, folder: Path, wanted: Input) -> Path | None:
-    path = Path(tempfile.mkdtemp(dir=folder), Path(wanted.name).name or "input")
-    with suppress(NotKept, ValueError):
-        output = unmasked(wanted.type, wanted.sha256, wanted.size)
-        kept_outputs.write(kept, structs.replace(output, executable=True), path)
-        return path
-    return None

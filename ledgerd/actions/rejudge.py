@@ -57,7 +57,8 @@ def rejudge_for_rows(
     """Judge these runs under the masks of their subject's claims, and of any plan."""
     dossier = ledger.writer.dossier(subject)
     wanted = {one.masks: (one.mask_set, one.reasons) for one in dossier.live_claims.values()}
-    wanted |= {plan.masks_id: (plan.mask_set, plan.procedure.judging.reasons)} if plan else {}
+    if plan:
+        wanted[plan.masks_id] = plan.mask_set, plan.procedure.judging.reasons
     pinned = next((run.definition for run in runs.values() if run.definition.pinned_to), None)
     natural = claims.natural_run(dossier.state, pinned) if pinned else None
     if natural and natural.mask_set.reference:
@@ -112,7 +113,9 @@ def _rejudge(
                 outputs={n: structs.replace(out, members={}) for n, out in judged.outputs.items()},
             )
             drafts.append(messages.summarised(draft))
-    for at in range(0, 0 if writer.who.waits else len(drafts), _AT_ONCE):
+    if drafts and writer.who.waits:
+        return done
+    for at in range(0, len(drafts), _AT_ONCE):
         done.made |= writer.append(partial(_add_each, drafts=drafts[at : at + _AT_ONCE], done=done))
     return done
 

@@ -1,7 +1,7 @@
 """The one way to run a recorded thing again: prepare it, show it to its owner, and carry it out."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,26 +9,25 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.actions import recorded_inputs
-from ledgerd.actions.certify import Attempted, certify_plan
+from ledgerd.actions.certify import Attempted, Refused, certify_plan
 from ledgerd.actions.rejudge import rejudge_for_rows
 from ledgerd.actions.runs import Request, make_runs
 from ledgerd.base.errors import Problem
 from ledgerd.base.progress import Progress
-from ledgerd.base.text import listed
+from ledgerd.base.text import count, listed
 from ledgerd.explain.groups import Group
 from ledgerd.formats import decode_commands
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
 from ledgerd.queries.changes import between, changed_tools, hash_on_this_host, text_change
-from ledgerd.queries.claims import Waiting, rows_of, waiting_of
+from ledgerd.queries.claims import Waiting, waiting_of
 from ledgerd.queries.contrast import explain
-from ledgerd.queries.lookup import NamedRun, UnknownId, named_run
 from ledgerd.queries.planner import Planner, hiding_secrets
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import Input, Run, as_list
 from ledgerd.runner import environment
-from ledgerd.runner.execute import RunResult
+from ledgerd.runner.execute import DEFAULT_GAP, RunResult, require_launched
 from ledgerd.runner.packages import declared_versions
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.recorded import Rebuilt
@@ -38,15 +37,17 @@ from ledgerd.system.files import BadFile
 
 
 class Replay(Struct, frozen=True):
-    """A recorded run, planned for this host. Nothing of it has run yet."""
+    """A recorded run, planned for this host, and the new runs once it has been carried out."""
 
-    named: NamedRun
+    recorded: Run
     rebuilt: Rebuilt
     obstacles: list[str]
     """How this host differs in ways that may well contest the row for nothing."""
     remarks: list[str]
     whence: dict[str, str] = {}
     """For each input that is not a file of the user's: where it was found."""
+    runs: list[RunResult] = []
+    groups: list[Group] = []
 
     @property
     def plan(self) -> Plan:
@@ -56,13 +57,14 @@ class Replay(Struct, frozen=True):
     def warnings(self) -> list[str]:
         return self.obstacles + self.remarks
 
+    @property
+    def agrees(self) -> bool | None:
+        """None if nothing ran, or every run is void."""
+        outcomes = {one.run.outcome for one in self.runs if one.run.end != "void"}
+        return outcomes == {self.recorded.outcome} if outcomes else None
 
-class Replayed(Struct, frozen=True):
-    replay: Replay
-    runs: list[RunResult] = []
-    agrees: bool | None = None
-    """None if nothing ran, or every run is void."""
-    groups: list[Group] = []
+    def with_remarks(self, texts: Iterable[str]) -> "Replay":
+        return structs.replace(self, remarks=[*self.remarks, *texts])
 
 
 class Consent(NamedTuple):
@@ -71,9 +73,7 @@ class Consent(NamedTuple):
     yes: bool
     anyway: bool
 
-    def allows(
-        self, progress: Progress, missing: Sequence[Input], obstacles: Sequence[str]
-    ) -> bool:
+    def allows(self, progress: Progress, missing: list[Input], obstacles: list[str]) -> bool:
         """Return whether commands from a ledger may run, once they have been shown."""
         is_ready = not missing and (self.anyway or not obstacles)
         return is_ready and (self.yes or progress.confirm("Run it?"))
@@ -81,36 +81,25 @@ class Consent(NamedTuple):
 
 @contextmanager
 def prepared(
-    ledger: LocalLedger, text: str, places: Sequence[Path], timeout: float | None
+    ledger: LocalLedger, run: Run, places: Sequence[Path], timeout: float | None
 ) -> Iterator[Replay]:
-    """Find the inputs of the run or row with this ID. Raises Problem if it cannot be replayed."""
-    try:
-        named = named_run(ledger.state(), text)
-    except UnknownId as error:
-        raise Problem(f"{error}. If it is new, run `{ledger.command('sync')}`") from error
-    if named.run.end != "complete" or named.run.instrument:
-        raise Problem(f"run {named.id} is not a complete control, so there is nothing to reproduce")
-    with recorded_inputs.located(ledger, named.run, places, timeout) as inputs:
-        plan = hiding_secrets(inputs.rebuilt.plan, ledger)
-        replay = replay_of(named, structs.replace(inputs.rebuilt, plan=plan), inputs.changed)
-        dossier = ledger.state().dossier(named.run.subject)
-        rows = (row for row in rows_of(dossier) if row.record == named.record)
-        fallen = [f"the row is {row.standing} already" for row in rows if not row.standing.holds]
-        yield structs.replace(replay, remarks=replay.remarks + fallen, whence=inputs.whence)
+    """Yield a replay with the inputs that can be found. Raise Problem if the record cannot run."""
+    with recorded_inputs.located(ledger, run, places, timeout) as inputs:
+        rebuilt = structs.replace(inputs.rebuilt, plan=hiding_secrets(inputs.rebuilt.plan, ledger))
+        yield structs.replace(replay_of(run, rebuilt, inputs.changed), whence=inputs.whence)
 
 
-def replay_of(named: NamedRun, rebuilt: Rebuilt, changed: Sequence[str] = ()) -> Replay:
+def replay_of(run: Run, rebuilt: Rebuilt, changed: list[str]) -> Replay:
     """Return a replay with all in which this host differs from the run's.
 
     `changed` are the undeclared files that a trace of it saw, and that are otherwise here.
     """
-    plan, run = rebuilt.plan, named.run
-    obstacles = list(_obstacles(plan, run))
+    plan, obstacles = rebuilt.plan, list(_obstacles(rebuilt.plan, run))
     if changed:
-        obstacles.append(f"it read {listed(list(changed), 3)}, undeclared, and not as it is here")
+        obstacles.append(f"it read {listed(changed, 3)}, undeclared, and not as it is here")
     tools = changed_tools(plan, [run], lambda tool: hash_on_this_host(plan, tool) or None)
     remarks = [f"{tool.name} is another build here than in the recorded run" for tool in tools]
-    return Replay(named, rebuilt, obstacles, remarks)
+    return Replay(run, rebuilt, obstacles, remarks)
 
 
 def _obstacles(plan: Plan, run: Run) -> Iterator[str]:
@@ -131,20 +120,18 @@ def _obstacles(plan: Plan, run: Run) -> Iterator[str]:
 
 def carry_out(
     ledger: LocalLedger, replay: Replay, number: int, apart: Kept | None = None
-) -> Replayed:
-    """Run it `number` times, and hold the runs against the record.
+) -> Replay:
+    """Return the replay with `number` new runs, which are recorded unless their bytes go `apart`.
 
-    They are recorded, unless their bytes are to go `apart`. Raises Problem if this host lacks a
-    program, or if they would be recorded and it has other versions.
+    Raise Problem if this host lacks a program, or would record them under other versions.
     """
-    plan, first = replay.plan, replay.named.run
+    plan, first = replay.plan, replay.recorded
     assert not replay.rebuilt.missing, "the subject would name inputs that the run never got"
-    require_programs(plan)
+    _require_programs(plan)
     if apart:
-        versions = list(_other_versions(plan))
-        replay = structs.replace(replay, remarks=replay.remarks + versions)
-        for text in versions:
+        for text in _other_versions(plan):
             ledger.progress.note(text)
+            replay = replay.with_remarks([text])
     else:
         require_same_versions(plan)
     made, dossier = make_runs(ledger, plan, Request(apart=apart), number).shown, None
@@ -152,13 +139,12 @@ def carry_out(
         ledger.writer.flush()
         rejudge_for_rows(ledger, plan.subject_id, {result.id: result.run for result in made})
         dossier = ledger.writer.dossier(plan.subject_id)
-    counted = [result.run for result in made if result.run.end != "void"]
-    differing = [run for run in counted if run.outcome != first.outcome]
+    differing = [result.run for result in made if result.run.outcome != first.outcome]
     groups = explain(first, differing, plan.mask_set, apart or ledger.kept, dossier)
-    return Replayed(replay, made, not differing if counted else None, groups)
+    return structs.replace(replay, runs=made, groups=groups)
 
 
-def require_programs(plan: Plan) -> None:
+def _require_programs(plan: Plan) -> None:
     """Raise Problem if this host lacks a program, for want of which a run would contest a row."""
     procedure = plan.procedure
     tools = [params.fill(tool, plan.values) for tool in procedure.tools]
@@ -197,21 +183,23 @@ def _other_versions(plan: Plan) -> Iterator[str]:
             yield f"`{name}` prints otherwise here than in the record: {how}"
 
 
-class Cosigned(Struct, frozen=True):
-    replay: Replay
-    certification: Attempted | None = None
-    """None if it was not run."""
-    still_needs: int | None = None
-    """How many signers it waits for now, if it does."""
-
-
-def cosign(ledger: LocalLedger, plan: Plan, replay: Replay, request: Request) -> Cosigned:
+def cosign(
+    ledger: LocalLedger, plan: Plan, words: Sequence[str], facts: Sequence[str] = ()
+) -> Attempted:
     """Add this host's run of the plan to those that wait for a signer, and offer the row."""
-    require_programs(plan)
-    done = certify_plan(ledger, plan, request)
-    now = waiting_of(ledger.writer.dossier(plan.subject_id))
-    needs = (one.needs for one in now if one.needs and ledger.writer.name in one.signers)
-    return Cosigned(replay, done, next(needs, None))
+    _require_programs(plan)
+    return certify_plan(ledger, plan, Request(words, gap=DEFAULT_GAP, facts=facts))
+
+
+def still_waiting(ledger: LocalLedger, done: Attempted) -> str | None:
+    """Return what to say if this host's run agrees, and the row only lacks other signers."""
+    plan = done.made.plan
+    if isinstance(done, Refused):
+        for one in waiting_of(ledger.writer.dossier(plan.subject_id)):
+            is_same = (one.record.route, one.record.masks) == (plan.procedure.route, plan.masks_id)
+            if is_same and not one.is_open_to(ledger.writer.name):
+                return f"it agrees, and waits for {count(one.needs, 'more signer')}"
+    return None
 
 
 def own_replay(
@@ -226,7 +214,7 @@ def own_replay(
     plain = {k: as_list(v) for k, v in run.definition.params.items() if k not in files}
     try:
         cases = planner.pipeline.cases(Step(run.procedure))
-    except Problem:
+    except Problem:  # The checkout has no such procedure.
         return None
     for step in cases:
         # Planning a case hashes its inputs, so those with other values are passed over.
@@ -235,8 +223,7 @@ def own_replay(
         if plan:
             changed = recorded_inputs.changed_since(one.dossier, run, plan.procedure)
             inputs = {source.name: source.top.path for source in plan.sources}
-            rebuilt = Rebuilt(plan, [], inputs)
-            return replay_of(NamedRun(one.id, run, run), rebuilt, changed), step.line
+            return replay_of(run, Rebuilt(plan, [], inputs), changed), step.line
     return None
 
 
@@ -246,11 +233,10 @@ def own_plan(
     """Return the checkout's plan for these words, if it has the run's subject, route and masks."""
     try:
         own = planner.project.procedure(words[0])
-        if own.steps:
-            return None
+        require_launched(own)
         own = structs.replace(own, timeout=timeout or own.timeout).with_origin(is_untried=True)
         plan = stack.enter_context(planner.plan(own, words[1:]))
-    except Problem:
+    except Problem:  # Then the checkout does not yield it.
         return None
     is_same = (plan.subject_id, own.route, plan.masks_id) == (run.subject, run.route, run.masks)
     return plan if is_same else None

@@ -32,74 +32,6 @@ _OURS = re.compile(
 )
 
 
-class SlurmJob(NamedTuple):
-    number: str
-    cluster: str = ""
-
-    @property
-    def _where(self) -> list[str]:
-        return [f"--clusters={self.cluster}"] if self.cluster else []
-
-    def tasks(self) -> Counter[str]:
-        """The tasks that have not ended, by state. Raises Problem if Slurm does not answer."""
-        words = ["--noheader", "--array", f"--jobs={self.number}", "--format=%T %r", *self._where]
-        done = _run("squeue", *words)
-        if done.returncode and "Invalid job id" not in done.stderr:
-            raise Problem(f"squeue failed: {clip(done.stderr.strip(), 300)}")
-        found = re.findall(r"^([A-Z_]+) (.*)", done.stdout, re.MULTILINE)
-        return Counter(s.lower() + (f" ({why})" if why != "None" else "") for s, why in found)
-
-    def cancel(self) -> None:
-        if (done := _run("scancel", *self._where, self.number)).returncode:
-            cause = f"job {self.number} could not be cancelled: {clip(done.stderr.strip(), 300)}"
-            raise Problem(f"{cause}. Its runs will wait in the spool.")
-
-
-def _check_options(options: Sequence[str]) -> None:
-    if taken := next(filter(_OURS.match, options), None):
-        raise Problem(f"sbatch option {taken}: ledgerd makes and follows the array itself")
-
-
-def _script_for(line: str, folder: Path) -> str:
-    """It execs, so that Slurm's signals reach ledgerd, and it lives to record the run as void."""
-    # Slurm drops a backslash from the path of a log, so then the task opens its own.
-    log = f' > {shlex.quote(str(folder))}/"$SLURM_ARRAY_TASK_ID.log" 2>&1'
-    return "#!/bin/sh\nexec " + line + (log if "\\" in str(folder) else "") + "\n"
-
-
-def _sbatch(script: Path, name: str, array: str, options: Sequence[str]) -> SlurmJob:
-    log = str(script.parent).replace("%", "%%") + "/%a.log"
-    log = os.devnull if "\\" in log else log
-    ours = [f"--job-name={name}", f"--output={log}", "--ntasks=1"]
-    # A task that Slurm started again would be one more run than was asked for.
-    fixed = ["--parsable", "--no-requeue", f"--array={array}"]
-    done = _run("sbatch", *ours, *options, *fixed, str(script))
-    if done.returncode or not (found := re.search(r"^(\d+)(?:;(.+))?$", done.stdout, re.MULTILINE)):
-        said = clip("; ".join((done.stderr or done.stdout).splitlines()), 600)
-        hint = _array_limit() if "job array specification" in said else ""
-        raise Problem(f"sbatch did not take the job, so nothing was run: {said}{hint}")
-    return SlurmJob(found[1], found[2] or "")
-
-
-def _array_limit() -> str:
-    said = _run("scontrol", "show", "config").stdout
-    if not (found := re.search(r"^MaxArraySize\s*= (\d+)", said, re.MULTILINE)):
-        return ""
-    most = max(0, int(found[1]) - 1)
-    return (
-        f". This cluster's MaxArraySize allows {most} runs in a job: give -n {most}, and then "
-        "raise -n by as many each time, since earlier runs count"
-    )
-
-
-def _run(*words: str) -> CompletedProcess[str]:
-    env = environment.for_slurm_commands()
-    try:
-        return subprocess.run(words, env=env, stdin=DEVNULL, capture_output=True, errors="replace")
-    except FileNotFoundError as error:
-        raise Problem(f"there is no `{words[0]}` on PATH. --slurm needs a login node.") from error
-
-
 _LONGEST_PAUSE = 30.0
 # NFS clients may show another node's new file this late.
 _ARRIVAL_SECONDS = 70
@@ -117,13 +49,36 @@ class Array(NamedTuple):
     first_ended: str | None
 
 
+class SlurmJob(NamedTuple):
+    number: str
+    where: list[str]
+    """The option that names its cluster, if sbatch did."""
+
+    def tasks(self) -> Counter[str]:
+        """Count the tasks that have not ended, by state. Raise Problem if Slurm does not answer."""
+        words = ["--noheader", "--array", f"--jobs={self.number}", "--format=%T %r", *self.where]
+        done = _run("squeue", *words)
+        if done.returncode and "Invalid job id" not in done.stderr:
+            raise Problem(f"squeue failed: {clip(done.stderr.strip(), 300)}")
+        found = re.findall(r"^([A-Z_]+) (.*)", done.stdout, re.MULTILINE)
+        return Counter(s.lower() + (f" ({why})" if why != "None" else "") for s, why in found)
+
+    def cancel(self) -> None:
+        done = _run("scancel", *self.where, self.number)
+        if done.returncode:
+            cause = f"job {self.number} could not be cancelled: {clip(done.stderr.strip(), 300)}"
+            raise Problem(f"{cause}. Its runs will wait in the spool.")
+
+
 def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult]:
     """Make runs as a job array, and return the complete ones, then the void, then the failed.
 
-    A task may make none. Raises Problem if none does, and Unjudged if a run cannot be judged.
+    A task may make none. Raise Problem if none does, and Unjudged if a run cannot be judged.
     """
     require_launched(plan.procedure)
-    _check_options(array.options)
+    taken = next(filter(_OURS.match, array.options), None)
+    if taken:
+        raise Problem(f"sbatch option {taken}: ledgerd makes and follows the array itself")
     require_reference(plan, ledger.kept)
     commit_folder, config = plan.procedure.origin.commit_folder, ledger.paths.config
     order = TaskOrder(
@@ -144,7 +99,12 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult
         scratch=str(disk.scratch_root()) if plan.procedure.workdir == "fixed" else None,
     )
     folder = ledger.home.path / "slurm" / order.nonce[:12]
-    job = _submit(folder, order, plan, array.options)
+    state_files.save(folder / "order.json", order)
+    try:
+        job = _sbatch(folder, plan, array)
+    except Problem:
+        disk.remove_tree(folder)
+        raise
     try:
         ledger.progress.note(f"{count(array.tasks, 'run')} went out as Slurm job {job.number}")
         _wait(ledger, job)
@@ -157,7 +117,11 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult
     for result in results:
         ledger.progress.recorded(result.id, result.run)
     if len(results) < array.tasks:
-        _explain_missing(ledger, job, folder, array.tasks - len(results), bool(results))
+        missing = f"{count(array.tasks - len(results), 'task')} of job {job.number}"
+        message = f"{missing} made no run: {_why_no_run(folder)}. See {folder}."
+        if not results:
+            raise Problem(message)
+        ledger.progress.note(message)
     else:
         disk.remove_tree(folder)
     unjudged = [result for result in results if why_unjudged(result.run)]
@@ -166,24 +130,54 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult
     return sorted(results, key=lambda result: ("complete", "void", "failed").index(result.run.end))
 
 
-def _submit(folder: Path, order: TaskOrder, plan: Plan, options: Sequence[str]) -> SlurmJob:
-    state_files.save(folder / "order.json", order)
-    line = shlex.join([sys.executable, "-P", "-m", slurm_task.__name__, str(folder)])
-    disk.write_atomically(folder / "task.sh", os.fsencode(_script_for(line, folder)))
+def _sbatch(folder: Path, plan: Plan, array: Array) -> SlurmJob:
+    """Write the tasks' script, and submit it. Raise Problem if sbatch does not take it."""
+    # It execs, so that Slurm's signals reach ledgerd, and it lives to record the run as void.
+    line = shlex.join(["exec", sys.executable, "-P", "-m", slurm_task.__name__, str(folder)])
+    script, log = folder / "task.sh", str(folder).replace("%", "%%") + "/%a.log"
+    if "\\" in log:  # Slurm drops a backslash from the path of a log, so the task opens its own.
+        line += f' > {shlex.quote(str(folder))}/"$SLURM_ARRAY_TASK_ID.log" 2>&1'
+        log = os.devnull
+    disk.write_atomically(script, os.fsencode(f"#!/bin/sh\n{line}\n"))
+    ours = [f"--job-name=ledgerd-{plan.procedure.name}", f"--output={log}", "--ntasks=1"]
     one_at_a_time = "%1" if plan.procedure.workdir == "in-place" else ""
-    name, array = f"ledgerd-{plan.procedure.name}", f"1-{order.tasks}{one_at_a_time}"
+    # A task that Slurm started again would be one more run than was asked for.
+    fixed = ["--parsable", "--no-requeue", f"--array=1-{array.tasks}{one_at_a_time}"]
+    done = _run("sbatch", *ours, *array.options, *fixed, str(script))
+    found = re.search(r"^(\d+)(?:;(.+))?$", done.stdout, re.MULTILINE)
+    if done.returncode or not found:
+        said = clip("; ".join((done.stderr or done.stdout).splitlines()), 600)
+        hint = _array_limit() if "job array specification" in said else ""
+        raise Problem(f"sbatch did not take the job, so nothing was run: {said}{hint}")
+    return SlurmJob(found[1], [f"--clusters={found[2]}"] if found[2] else [])
+
+
+def _array_limit() -> str:
+    said = _run("scontrol", "show", "config").stdout
+    found = re.search(r"^MaxArraySize\s*= (\d+)", said, re.MULTILINE)
+    if not found:
+        return ""
+    most = max(0, int(found[1]) - 1)
+    return (
+        f". This cluster's MaxArraySize allows {most} runs in a job: give -n {most}, and then "
+        "raise -n by as many each time, since earlier runs count"
+    )
+
+
+def _run(*words: str) -> CompletedProcess[str]:
+    env = environment.for_slurm_commands()
     try:
-        return _sbatch(folder / "task.sh", name, array, options)
-    except Problem:
-        disk.remove_tree(folder)
-        raise
+        return subprocess.run(words, env=env, stdin=DEVNULL, capture_output=True, errors="replace")
+    except FileNotFoundError as error:
+        raise Problem(f"there is no `{words[0]}` on PATH. --slurm needs a login node.") from error
 
 
 def _wait(ledger: LocalLedger, job: SlurmJob) -> None:
     began, last = time.monotonic(), None
     while True:
         try:
-            if not (tasks := job.tasks()):
+            tasks = job.tasks()
+            if not tasks:
                 return
             news = ", ".join(f"{number} {state}" for state, number in sorted(tasks.items()))
         except Problem as error:  # A controller may restart while its jobs go on.
@@ -197,12 +191,14 @@ def _wait(ledger: LocalLedger, job: SlurmJob) -> None:
 
 
 def _gather(ledger: LocalLedger, order: TaskOrder, told: list[TaskReport]) -> list[RunResult]:
+    """Commit the job's runs, and return them. Raise Problem if one that was made stays out."""
     said, deadline = {one.id: one for one in told}, time.monotonic() + _ARRIVAL_SECONDS
     while True:
         ledger.writer.flush()
         every = ledger.writer.dossier(order.subject).runs
         made = {key: run for key, run in every.items() if run.extra.get("job") == order.nonce}
-        if not (unseen := said.keys() - made.keys()):
+        unseen = said.keys() - made.keys()
+        if not unseen:
             break
         held = unseen & ledger.writer.held.keys()
         if held or time.monotonic() > deadline:
@@ -212,21 +208,15 @@ def _gather(ledger: LocalLedger, order: TaskOrder, told: list[TaskReport]) -> li
     results = []
     for key, run in made.items():
         one = said.get(key, TaskReport(id=key))
-        stderr = (one.stderr_tail, one.stderr_size, one.failing_line, one.also_wrote)
-        results.append(RunResult(run, True, why_ended(run) is Why.STOPPED, *stderr))
+        extras = {name: getattr(one, name) for name in slurm_task.REPORTED}
+        results.append(RunResult(run, True, why_ended(run) is Why.STOPPED, **extras))
     return results
 
 
-def _explain_missing(
-    ledger: LocalLedger, job: SlurmJob, folder: Path, missing: int, go_on: bool
-) -> None:
-    causes = []
+def _why_no_run(folder: Path) -> str:
     for log in sorted(folder.glob("*.log")):
         with suppress(OSError, IndexError):
-            if not (line := log.read_text(errors="replace").splitlines()[-1]).startswith("run "):
-                causes.append(clip(line.removeprefix("ledgerd: "), 300))
-    cause = next(iter(causes), "it was cancelled, or its node cannot reach this folder")
-    message = f"{count(missing, 'task')} of job {job.number} made no run: {cause}. See {folder}."
-    if not go_on:
-        raise Problem(message)
-    ledger.progress.note(message)
+            line = log.read_text(errors="replace").splitlines()[-1]
+            if not line.startswith("run "):
+                return clip(line.removeprefix("ledgerd: "), 300)
+    return "it was cancelled, or its node cannot reach this folder"

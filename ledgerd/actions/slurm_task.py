@@ -51,16 +51,19 @@ class TaskReport(Struct, kw_only=True):
     stderr_size: int = 0
     failing_line: str = ""
     also_wrote: list[str] = []
-    denied: list[str] = []
+
+
+REPORTED = ("stderr_tail", "stderr_size", "failing_line", "also_wrote")
+"""The fields that a report carries from the task's result to the submitter's."""
 
 
 def reports_in(folder: Path) -> list[TaskReport]:
-    files = (path for path in disk.listing(folder) if path.suffix == ".told")
-    return [told for path in files if (told := state_files.load(path, TaskReport))]
+    paths = (path for path in disk.listing(folder) if path.suffix == ".told")
+    return list(filter(None, (state_files.load(path, TaskReport) for path in paths)))
 
 
 def carry_out(folder: Path) -> RunResult:
-    """Make the run that the folder's order asks for. Raises Problem if it is not the same here."""
+    """Make the run that the folder's order asks for. Raise Problem if it is not the same here."""
     order = state_files.load(folder / "order.json", TaskOrder)
     if order is None:
         raise Problem(f"this node cannot see {folder}: the ledger must be in a shared folder")
@@ -71,7 +74,8 @@ def carry_out(folder: Path) -> RunResult:
     state_files.require_passed(called.passed)
     # A site may export nothing, or give each job its own TMPDIR, which suits a fresh folder.
     os.environ.update({k: v for k, v in (called.env or {}).items() if k != "TMPDIR"})
-    os.environ.update({"LEDGERD_SCRATCH": order.scratch} if order.scratch else {})
+    if order.scratch:
+        os.environ["LEDGERD_SCRATCH"] = order.scratch
     if called.umask is not None:
         os.umask(called.umask)
     name, *params = called.words
@@ -90,14 +94,14 @@ def carry_out(folder: Path) -> RunResult:
             _let_clocks_move_on(folder, order)
         spool = ledger.home.spool
         result = execute(plan, order.signer, ledger.kept, spool, ledger.progress, job=order.nonce)
-    extras = {name: getattr(result, name) for name in TaskReport.__struct_fields__[2:]}
+    extras = {name: getattr(result, name) for name in REPORTED}
     told = TaskReport(id=result.id, ended=result.run.ended, **extras)
     state_files.save(folder / f"{result.id}.told", told)
     return result
 
 
 def _arrive(folder: Path) -> int:
-    """How many tasks have started, with this one. mkdir is atomic on NFS too."""
+    """Return how many tasks have started, with this one. mkdir is atomic on NFS too."""
     for place in count(1):
         with suppress(FileExistsError):
             (folder / f"{place}.started").mkdir()
@@ -106,7 +110,7 @@ def _arrive(folder: Path) -> int:
 
 
 def _let_clocks_move_on(folder: Path, order: TaskOrder) -> None:
-    """As `certify` spaces its runs, except that a node is not kept idle through a long one."""
+    """Wait for the gap between runs, but do not keep a node idle through a long run."""
     deadline = time.monotonic() + max(STAGGER, order.gap) + 1
     while order.gap and (order.tasks > 1 or order.first_ended) and time.monotonic() < deadline:
         ends = [order.first_ended, *(told.ended for told in reports_in(folder))]

@@ -32,7 +32,7 @@ class MaskOptions(Struct, frozen=True, kw_only=True):
     atol: float = 0
 
     def added_to(self, procedure: Procedure) -> Procedure:
-        """Return the procedure with these masks too. Raises Problem if one is bad."""
+        """Return the procedure with these masks too. Raise Problem if one is bad."""
         outputs, judging = procedure.outputs, procedure.judging
         if procedure.compares_written:  # A mask may then name any file.
             outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
@@ -52,7 +52,7 @@ def typed_procedure(
     folder: Path | None = None,
     also: Sequence[str] = (),
 ) -> Procedure:
-    """`also` names inputs beside the usual ones."""
+    """Return the procedure for `check -- COMMAND`. `also` names inputs beside the usual ones."""
     root, table = (folder or Path.cwd()).resolve(), ConfigTable({}, "the command line")
 
     def relative(path: str) -> str:
@@ -75,7 +75,7 @@ def typed_procedure(
 
 
 def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Procedure:
-    """Any folder has a broken link or a socket somewhere, which its commands never touch."""
+    """Return it without the broken links and sockets that any folder has somewhere."""
 
     def skip(name: str) -> bool:
         return name in procedure.origin.left_out or is_private(name)
@@ -93,8 +93,7 @@ def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Proce
 def comparing_written(procedure: Procedure) -> Procedure:
     if WRITTEN in procedure.outputs:
         raise Problem(f"--written adds an output named {WRITTEN!r}, and there already is one")
-    outputs = procedure.outputs | {WRITTEN: OutputSpec()}
-    return structs.replace(procedure, outputs=outputs)
+    return structs.replace(procedure, outputs=procedure.outputs | {WRITTEN: OutputSpec()})
 
 
 def expecting(procedure: Procedure, status: int | Literal["any"]) -> Procedure:

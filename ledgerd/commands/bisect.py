@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
 from ledgerd.actions.finding import conclude
 from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import Request, by_outcome, missing
+from ledgerd.actions.runs import Request, against_commonest, by_outcome, missing
 from ledgerd.actions.sweep import planned_across_commits
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, count, listed, short
@@ -29,7 +29,6 @@ from ledgerd.queries.changes import between, fitting_traces
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.contrast import explain, hold_against
 from ledgerd.queries.planner import Planner
-from ledgerd.queries.subjects import objections
 from ledgerd.records.model import Run
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, yellow
@@ -37,6 +36,7 @@ from ledgerd.render.result import Result
 from ledgerd.render.rows import strength_of
 from ledgerd.render.runs import trouble_lines
 from ledgerd.rules import findings, standing
+from ledgerd.rules.dissent import counted_runs
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.execute import DEFAULT_GAP, Unjudged
 from ledgerd.runner.plan import Plan
@@ -71,11 +71,12 @@ class _Tried(Struct, frozen=True):
     """What a procedure does at one commit."""
 
     commit: SourceCommit
-    state: Literal["repeats", "noisy", "unusable"]
+    verdict: CommitVerdict
     cause: str = ""
     run: Run | None = None
     """One that gave its commonest outcome."""
     processes: int = 0
+    """How many agree, if it repeats."""
     groups: list[Group] = []
     """Where its own runs differ."""
     attempt: Attempted | None = None
@@ -83,6 +84,12 @@ class _Tried(Struct, frozen=True):
     @property
     def row(self) -> RowStatus | None:
         return self.attempt.row if isinstance(self.attempt, Certified) else None
+
+    @property
+    def info(self) -> TriedInfo:
+        subject, row = self.run.subject if self.run else None, self.row.id if self.row else None
+        made = [*self.attempt.made.controls, *self.attempt.made.traces] if self.attempt else []
+        return TriedInfo(self.commit.id, self.verdict, self.cause or None, subject, row, len(made))
 
 
 class _End(NamedTuple):
@@ -115,7 +122,7 @@ def command(procedure: str, rest: tuple[str, ...], repeats: bool, **given: Any) 
 
 
 def bisect(planner: Planner, request: Request, good: str, bad: str, repeats: bool) -> Bisection:
-    """Search between two commits. Raises Problem unless `good` is an ancestor of `bad`."""
+    """Search between two commits. Raise Problem unless `good` is an ancestor of `bad`."""
     ledger, repository = planner.ledger, project.repository_of(planner.project.config)
     ends = [repository.commit(name) for name in (good, bad)]
     base = repository.ask("merge-base", ends[0].id, ends[1].id)
@@ -132,18 +139,16 @@ def bisect(planner: Planner, request: Request, good: str, bad: str, repeats: boo
             given = there.pipeline.own(judges[-1], params.parse(request.words[1:]))
     params.bind(judges[-1], given)  # A slip in the words is no commit's fault.
     search = _Search(planner, repository, request, [one.judging for one in judges], repeats)
-    end = search.between(*map(search.try_commit, ends))
-    groups, finding = ([], None) if repeats else _explained(ledger, end)
-    groups, tried = groups or end.last.groups, list(search.infos.values())
+    end = search.between(ends[0].id, ends[1].id)
+    groups, finding = (end.last.groups, None) if repeats else _explained(ledger, end)
+    tried = [one.info for one in search.tried.values()]
     passed_over = ("skipped",) if repeats or end.how == "noisy" else ("skipped", "noisy")
     skipped = [one.commit for one in tried if one.verdict in passed_over]
-    noisy = request.call(ledger).command(
-        "bisect", good, bad, "--repeats", *(f"--fact={f}" for f in request.facts)
-    )
-    lines = [
-        *_verdict_lines(end, repeats, noisy),
-        *([f"  finding {short(finding)}"] if finding else []),
-    ]
+    facts = [f"--fact={fact}" for fact in request.facts]
+    find_noise = ledger.command("bisect", *request.words, good, bad, "--repeats", *facts)
+    lines = list(_verdict_lines(end, repeats, find_noise))
+    if finding:
+        lines.append(f"  finding {short(finding)}")
     new_runs = sum(one.new_runs for one in tried)
     cost = f"  tried {count(len(tried), 'commit')}, with {count(new_runs, 'new run')}"
     lines.append(f"{cost}; skipped {listed([*map(short, skipped)])}" if skipped else cost)
@@ -169,17 +174,71 @@ class _Search(Struct):
     """Every commit is judged under the masks of these, so that its digests can be compared."""
     repeats: bool
     tried: dict[str, _Tried] = {}
-    infos: dict[str, TriedInfo] = {}
 
-    def try_commit(self, commit: SourceCommit) -> _Tried:
+    def between(self, start: str, stop: str) -> _End:
+        """Return how the search ends between a good commit and a bad one."""
+        good = self._judge(start, None)
+        if good.verdict != "same":
+            return _End("unusable", good)
+        bad = self._judge(stop, good)
+        if bad.verdict == "skipped":
+            return _End("unusable", bad)
+        if bad.verdict == "same":
+            return _End("same", bad, good)
+        span, skipped, before = Span(self.repository, start, stop), set[str](), good
+        while oid := span.middle(skipped):
+            middle = self._judge(oid, good, len(span.suspects))
+            # Noise hides a change. It bounds the search only until a change has been seen.
+            if middle.verdict == "differs" or middle.verdict == bad.verdict == "noisy":
+                bad = middle
+                span.blame(oid)
+            elif middle.verdict == "same":
+                before = middle
+                span.clear(oid)
+            else:
+                skipped.add(oid)
+        if bad.verdict == "noisy" and not self.repeats:
+            return _End("noisy", bad, before, span.suspects)
+        if len(span.suspects) > 1:
+            return _End("ambiguous", bad, before, span.suspects)
+        parents = span.parents[bad.commit.id]
+        known = (self.tried[oid] for oid in parents if oid in self.tried)
+        before = next((one for one in known if one.verdict == "same"), before)
+        # A branch that began before the good commit is held against its own beginning.
+        for tip in (oid for oid in parents if oid not in span.parents and oid != start):
+            base = self.repository.ask("merge-base", before.commit.id, tip)
+            inner = self.between(base, tip) if base and base != tip else None
+            if inner and inner.how in ("found", "ambiguous"):
+                return inner
+        return _End("found", bad, before, span.suspects)
+
+    def _judge(self, oid: str, good: _Tried | None, left: int = 0) -> _Tried:
+        """Return how a commit compares with the good one, among `left` suspects, and say so."""
+        one = self.tried.get(oid) or self._try_commit(SourceCommit(self.repository, oid))
+        is_compared = good and not self.repeats
+        if one.processes:
+            one = structs.replace(one, verdict="same", cause="")
+            if good and is_compared:
+                one = _held_against(good, one, self.planner.ledger.kept)
+        if oid not in self.tried:
+            said = {
+                "same": "the same result" if is_compared else "repeats",
+                "differs": "another result",
+                "noisy": "does not repeat",
+                "skipped": f"skipped: {clip(one.cause, 200)}",
+            }[one.verdict]
+            cost = count(one.info.new_runs, "new run")
+            if left:
+                cost += f"; {left} commits, about {count((left - 1).bit_length(), 'step')}"
+            self.planner.ledger.progress.step(f"{one.commit} {one.commit.title}: {said} ({cost})")
+        self.tried[oid] = one
+        return one
+
+    def _try_commit(self, commit: SourceCommit) -> _Tried:
         """Return what the procedure does there, from the ledger or else from new runs."""
-        if commit.id in self.tried:
-            return self.tried[commit.id]
         (name, *words), ledger = self.request.words, self.planner.ledger
-        with (
-            ledger.progress.working(f"trying {commit} {commit.title}"),
-            self.planner.at(commit) as there,
-        ):
+        working = ledger.progress.working(f"trying {commit} {commit.title}")
+        with working, self.planner.at(commit) as there:
             try:
                 procedure = _under_masks(there.project.procedure(name), self.judges)
                 with planned_across_commits(there, procedure, words, self.request) as plan:
@@ -187,81 +246,12 @@ class _Search(Struct):
             except Unjudged:
                 raise
             except Problem as error:
-                return _Tried(commit, "unusable", str(error))
-
-    def between(self, good: _Tried, bad: _Tried) -> _End:
-        if self._judge(good, good) != "same":
-            return _End("unusable", self.tried[good.commit.id])
-        verdict = self._judge(good, bad)
-        if verdict == "skipped":
-            return _End("unusable", self.tried[bad.commit.id])
-        if verdict == "same":
-            return _End("same", bad, good)
-        span = Span(self.repository, good.commit.id, bad.commit.id)
-        skipped, before = set[str](), good
-        while oid := span.middle(skipped):
-            middle = self.try_commit(SourceCommit(self.repository, oid))
-            verdict = self._judge(good, middle, len(span.suspects))
-            # Noise hides a change. It bounds the search only until a change has been seen.
-            if verdict == "differs" or (verdict == "noisy" and bad.state == "noisy"):
-                bad = middle
-                span.blame(oid)
-            elif verdict == "same":
-                before = middle
-                span.clear(oid)
-            else:
-                skipped.add(oid)
-        if bad.state == "noisy" and not self.repeats:
-            return _End("noisy", bad, before, span.suspects)
-        if len(span.suspects) > 1:
-            return _End("ambiguous", bad, before, span.suspects)
-        parents = span.parents[bad.commit.id]
-        same = (oid for oid in parents if oid in self.infos and self.infos[oid].verdict == "same")
-        before = next((self.tried[oid] for oid in same), before)
-        outside = [oid for oid in parents if oid not in span.parents and oid != good.commit.id]
-        return self._in_branch(before, outside) or _End("found", bad, before, span.suspects)
-
-    def _in_branch(self, before: _Tried, merged: list[str]) -> _End | None:
-        """A branch that began before the good commit is held against its own beginning."""
-        for tip in merged:
-            base = self.repository.ask("merge-base", before.commit.id, tip)
-            if base and base != tip:
-                ends = (self.try_commit(SourceCommit(self.repository, oid)) for oid in (base, tip))
-                inner = self.between(*ends)
-                if inner.how in ("found", "ambiguous"):
-                    return inner
-        return None
-
-    def _judge(self, good: _Tried, one: _Tried, left: int = 0) -> CommitVerdict:
-        verdict: CommitVerdict = "skipped" if one.state == "unusable" else "noisy"
-        ledger, oid = self.planner.ledger, one.commit.id
-        if one.state == "repeats":
-            verdict, cause = ("same", "") if self.repeats else _held_against(good, one, ledger.kept)
-            one = structs.replace(one, cause=cause)
-        made = one.attempt.made if one.attempt else None
-        new_runs = len(made.controls) + len(made.traces) if made else 0
-        if oid not in self.tried:
-            words = {
-                "same": "repeats" if self.repeats or oid == good.commit.id else "the same result",
-                "differs": "another result",
-                "noisy": "does not repeat",
-                "skipped": f"skipped: {clip(one.cause, 200)}",
-            }
-            cost = count(new_runs, "new run")
-            if left:
-                cost += f"; {left} commits, about {count((left - 1).bit_length(), 'step')}"
-            ledger.progress.step(f"{one.commit} {one.commit.title}: {words[verdict]} ({cost})")
-        subject, row = one.run.subject if one.run else None, one.row.id if one.row else None
-        self.tried[oid] = one
-        self.infos[oid] = TriedInfo(oid, verdict, one.cause or None, subject, row, new_runs)
-        return verdict
+                return _Tried(commit, "skipped", str(error))
 
 
 def _under_masks(procedure: Procedure, judges: Sequence[Judging]) -> Procedure:
-    own, masks = (
-        procedure.judging,
-        {key: mask for one in judges for key, mask in one.masks.items()},
-    )
+    own = procedure.judging
+    masks = {key: mask for one in judges for key, mask in one.masks.items()}
     reasons = {key: why for key, why in own.reasons.items() if key not in own.masks}
     reasons |= {key: why for one in judges for key, why in one.reasons.items() if key in masks}
     decode = {key: how for one in judges for key, how in one.decode.items()}
@@ -288,51 +278,46 @@ def _try(ledger: LocalLedger, commit: SourceCommit, plan: Plan, request: Request
     # A row may wait for another signer, and its runs still tell.
     is_waiting = isinstance(done, Refused) and done.refusal.rule is Rule.PROCESSES
     if isinstance(done, Certified) or (is_waiting and processes >= max(target, 2)):
-        return _Tried(commit, "repeats", "", dossier.runs[agreeing[0]], processes, attempt=done)
+        return _Tried(commit, "same", "", dossier.runs[agreeing[0]], processes, attempt=done)
     found = _trouble(ledger.kept, commit, plan, dossier)
-    return structs.replace(
-        found or _Tried(commit, "unusable", done.why_not[0].message), attempt=done
-    )
+    found = found or _Tried(commit, "skipped", done.why_not[0].message)
+    return structs.replace(found, attempt=done)
 
 
 def _trouble(kept: Kept, commit: SourceCommit, plan: Plan, dossier: Dossier) -> _Tried | None:
-    """Return how the recorded runs already fail or disagree, or None if they do neither."""
-    said = objections(dossier, plan.mask_set.__eq__)
-    if not said.dissent:
-        return None
-    first = next((dossier.runs[key] for key in said.member_of if key not in dossier.aside), None)
-    if first:
+    """Return how the recorded runs fail, or disagree under the plan's masks, or else None."""
+    said = against_commonest(dossier, plan)
+    if said.member_of and said.dissent:
+        first = dossier.runs[next(iter(by_outcome(dossier, plan).values()))[0]]
         groups = explain(first, said.differing, plan.mask_set, kept, dossier)
         return _Tried(commit, "noisy", said.described(1, said.dissent[:1]), first, groups=groups)
-    cause = dossier.runs[said.dissent[0]].cause
-    if any(run.outcome for run in dossier.runs.values()):
-        return _Tried(commit, "noisy", f"it fails at times: {cause}")
-    return _Tried(commit, "unusable", f"it fails: {cause}")
+    failed = next((run for run in counted_runs(dossier).values() if run.end == "failed"), None)
+    if failed and any(run.outcome for run in dossier.runs.values()):
+        return _Tried(commit, "noisy", f"it fails at times: {failed.cause}")
+    return _Tried(commit, "skipped", f"it fails: {failed.cause}") if failed else None
 
 
-def _held_against(good: _Tried, one: _Tried, kept: Kept) -> tuple[CommitVerdict, str]:
+def _held_against(good: _Tried, one: _Tried, kept: Kept) -> _Tried:
     assert good.run and one.run
     if not findings.judges_alike(good.run.mask_set, one.run.mask_set):
-        return "skipped", "its `decode` command is another, so its digests cannot be compared"
+        cause = "its `decode` command is another, so its digests cannot be compared"
+        return structs.replace(one, verdict="skipped", cause=cause)
     found = hold_against(good.run, one.row.evidence if one.row else [one.run], kept)
     if found.doubt:
         cure = "" if found.agrees is None else ". Use one definition, with --config"
-        return "skipped", found.doubt + cure
-    return "same" if found.agrees else "differs", ""
+        return structs.replace(one, verdict="skipped", cause=found.doubt + cure)
+    return structs.replace(one, verdict="same" if found.agrees else "differs")
 
 
 def _explained(ledger: LocalLedger, end: _End) -> tuple[list[Group], str | None]:
     """Return how the result changed, and the finding that records it, if one can."""
     how, last, before, _ = end
     if not (how in ("found", "ambiguous") and before and before.run and last.run):
-        return [], None
-    if (
-        how == "found"
-        and isinstance(before.attempt, Certified)
-        and isinstance(last.attempt, Certified)
-    ):
+        return last.groups, None
+    old, new = before.attempt, last.attempt
+    if how == "found" and isinstance(old, Certified) and isinstance(new, Certified):
         with suppress(Refusal):  # The commit is found all the same.
-            found = conclude(ledger, before.attempt, last.attempt)
+            found = conclude(ledger, old, new)
             return found.groups, found.finding.id
     return explain(before.run, [last.run], before.run.mask_set, ledger.kept), None
 
@@ -342,7 +327,7 @@ def _verdict_lines(end: _End, repeats: bool, find_noise: str) -> Iterator[Line]:
     named = f"{last.commit} {last.commit.title}"
     what = "does not repeat" if repeats else "changes the result"
     if not before:
-        is_noisy = last.state == "noisy"
+        is_noisy = last.verdict == "noisy"
         cause = f"does not repeat ({last.cause})" if is_noisy else f"cannot be used: {last.cause}"
         yield red(f"cannot tell: {last.commit} {cause}")
         if last.attempt:
@@ -355,9 +340,8 @@ def _verdict_lines(end: _End, repeats: bool, find_noise: str) -> Iterator[Line]:
         if repeats and last.row:
             yield f"  {strength_of(last.row)}; -n asks for more"
     elif how == "noisy":
-        yield red(
-            f"cannot tell: no change is seen up to {before.commit}, and {named} does not repeat"
-        )
+        unchanged = f"no change is seen up to {before.commit}"
+        yield red(f"cannot tell: {unchanged}, and {named} does not repeat")
         yield f"next: `{find_noise}` finds where that began. Cure or mask it, and ask again"
     elif how == "ambiguous":
         yield yellow(f"one of {len(candidates)} commits is the first that {what}")
@@ -370,7 +354,7 @@ def _verdict_lines(end: _End, repeats: bool, find_noise: str) -> Iterator[Line]:
 
 def _found_lines(before: _Tried, last: _Tried, weakest: RowStatus | None) -> Iterator[Line]:
     for word, one in (("before", before), ("there ", last)):
-        said = f"{one.processes} processes agree" if one.state == "repeats" else one.cause
+        said = f"{one.processes} processes agree" if one.processes else one.cause
         row = f"row {short(one.row.id)}  " if one.row else ""
         yield f"  {word}  {one.commit}  {row}{said}"
     if before.run and last.run:

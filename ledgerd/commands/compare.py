@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import click
 from msgspec import Struct, structs
@@ -65,11 +65,9 @@ class Experiment(Struct, frozen=True, kw_only=True):
 
     def request(self, plan: Plan, words: Sequence[str]) -> Request:
         # Fresh runs by default: what a procedure does not declare may have changed since its row.
-        own = plan.procedure
-        facts = [fact for fact in self.facts if fact.partition("=")[0] not in own.facts]
-        return Request(
-            [own.name, *words], self.number, again=not self.reuse, gap=self.gap, facts=facts
-        )
+        line = [plan.procedure.name, *words]
+        facts = [fact for fact in self.facts if fact.partition("=")[0] not in plan.procedure.facts]
+        return Request(line, self.number, again=not self.reuse, gap=self.gap, facts=facts)
 
 
 class SideInfo(Struct):
@@ -87,7 +85,7 @@ class Comparison(Result, kw_only=True):
     verdict: Literal["effect", "no-effect", "unreadable"]
     exact: bool
     finding: str | None
-    message: str
+    message: str = ""
     expected: str | None
     base: SideInfo
     other: SideInfo | None
@@ -103,12 +101,6 @@ class Comparison(Result, kw_only=True):
     @property
     def runs(self) -> tuple[RunInfo, ...]:
         return (*self.base.runs, *(self.other.runs if self.other else ()))
-
-
-class _Outputs(NamedTuple):
-    compared: list[str]
-    only_base: list[str]
-    only_other: list[str]
 
 
 @click.argument("base", shell_complete=options.procedures)
@@ -139,9 +131,8 @@ def command(base: str, rest: tuple[str, ...], summary: Path | None, **given: Any
         how = "name a second procedure, or change a parameter with --set"
         raise click.UsageError(f"{how}, or name an earlier commit with --base-rev.")
     masks = MaskOptions(**{name: given.pop(name) for name in MaskOptions.__struct_fields__})
-    asked = Experiment(
-        base=base, other=other, words=rest[1:] if other else rest, masks=masks, **given
-    )
+    words = rest[1:] if other else rest
+    asked = Experiment(base=base, other=other, words=words, masks=masks, **given)
     # The verdict is the first line, so the runs are listed apart.
     result = compare(options.planner(runs_to_stderr=True), asked)
     return with_summary(result, summary, f"ledgerd compare {base}")
@@ -150,37 +141,69 @@ def command(base: str, rest: tuple[str, ...], summary: Path | None, **given: Any
 def compare(planner: Planner, asked: Experiment) -> Comparison:
     """Certify both sides, and record whether they differ.
 
-    `planner` has the changed side, and the baseline too unless that is of another commit. Raises
+    `planner` has the changed side, and the baseline too unless that is of another commit. Raise
     Problem if the sides are the same, or share no output.
     """
     with planner.at(asked.base_rev) as earlier:
         first, second = _under_the_same_masks(earlier, planner, asked)
-        outputs = _outputs(first, second)
+        _require_comparable(first, second)
         base, other = _certify_both(earlier, planner, asked, first, second)
-    found, refusal = None, None
-    if isinstance(base, Certified) and isinstance(other, Certified) and other is not base:
+    last, good = other or base, [side for side in (base, other) if isinstance(side, Certified)]
+    refusal, groups = (last.refusal, last.groups) if isinstance(last, Refused) else (None, [])
+    verdict: Literal["effect", "no-effect", "unreadable"] = "unreadable"
+    found = None
+    if other is base:
+        verdict = "no-effect"
+    elif len(good) == 2:
         try:
-            found = conclude(planner.ledger, base, other)
+            found = conclude(planner.ledger, *good)
+            verdict, groups = found.finding.record.verdict, found.groups
         except Refusal as error:
             refusal = error
-    result = _result(base, other, outputs, found, refusal)
-    lines, code = [*result.lines], 2 if result.verdict == "unreadable" else 0
-    if not code and asked.expect not in (None, result.verdict):
-        lines.append(red(f"expected {asked.expect}, and the verdict is {result.verdict}"))
-        code = 1
+    ours, theirs = _outputs(first), _outputs(second)
+    result = Comparison(
+        verdict=verdict,
+        exact=not base.made.plan.mask_set.tolerances,
+        finding=found.finding.id if found else None,
+        expected=asked.expect,
+        base=_side_info(base),
+        other=_side_info(other) if other else None,
+        changed=finding_info(found.finding).changed if found else [],
+        compared=[name for name in ours if name in theirs],
+        only_base=[name for name in ours if name not in theirs],
+        only_other=[name for name in theirs if name not in ours],
+        first=first_to_part(found.finding) if found else None,
+        groups=group_infos(groups),
+        refusal=refusal_info(refusal),
+        warnings=list(dict.fromkeys(_warnings(good, found))),
+    )
+    if verdict == "unreadable":
+        code, told = 2, _unreadable_lines(result, last, groups)
+    else:
+        code = 0 if asked.expect in (None, verdict) else 1
+        told = _finding_lines(result, good, found) if found else _unchanged_lines(good[0].row)
+    lines = [*told, *warning_lines(result.warnings)]
+    if code == 1:
+        lines.append(red(f"expected {asked.expect}, and the verdict is {verdict}"))
     if found and found.is_new:
         lines += sync_next(delivery(planner.ledger), "runs of other hosts may still refuse it")
-    return structs.replace(result, code=code, lines=lines, expected=asked.expect)
+    message = lines[0].text if isinstance(lines[0], Styled) else ""
+    return structs.replace(result, code=code, lines=lines, message=message)
 
 
 def _certify_both(
     earlier: Planner, planner: Planner, asked: Experiment, first: Procedure, second: Procedure
 ) -> tuple[Attempted, Attempted | None]:
     """Return the baseline and, if that has a row, the other side: itself, if they are one."""
-    typed, ledger = params.parse(asked.words), planner.ledger
-    before, after = _words(
-        asked, earlier.pipeline.takes(first, typed), planner.pipeline.takes(second, typed)
-    )
+    given, ledger = params.parse(asked.words), planner.ledger
+    ours, theirs = earlier.pipeline.takes(first, given), planner.pipeline.takes(second, given)
+    unknown = given.keys() - ours - theirs
+    if unknown:
+        hint = did_you_mean(min(unknown), ours | theirs, "parameters")
+        raise Problem(f"neither side has a parameter {min(unknown)!r}; {hint}")
+    # Each side takes the parameters that it has.
+    old, new = ({k: v for k, v in given.items() if k in own} for own in (ours, theirs))
+    before, after = params.as_words(old), params.as_words(new | params.parse(asked.changes))
     ledger.writer.require_role("certify")
     with ExitStack() as stack:
 
@@ -210,7 +233,7 @@ def _certify_both(
 
 
 def _under_the_same_masks(earlier: Planner, planner: Planner, asked: Experiment) -> list[Procedure]:
-    """Return both procedures so, or their digests would say nothing of each other."""
+    """Return both procedures under one set of masks, so that their digests can be compared."""
     sides = [
         earlier.project.procedure(asked.base).read_with(SETS[-1]),
         planner.project.procedure(asked.other or asked.base).read_with(SETS[-1]),
@@ -235,12 +258,13 @@ def _merged(a: Mapping[str, object], b: Mapping[str, object], noun: str) -> dict
     return {**a, **b}
 
 
-def _outputs(first: Procedure, second: Procedure) -> _Outputs:
-    ours, theirs = (
-        [*one.outputs, *([EXIT_OUTPUT] if one.exit == "any" else [])] for one in (first, second)
-    )
-    shared = [name for name in ours if name in theirs]
-    if not shared:
+def _outputs(procedure: Procedure) -> list[str]:
+    return [*procedure.outputs, EXIT_OUTPUT] if procedure.exit == "any" else [*procedure.outputs]
+
+
+def _require_comparable(first: Procedure, second: Procedure) -> None:
+    ours, theirs = _outputs(first), _outputs(second)
+    if set(ours).isdisjoint(theirs):
         raise Problem(
             f"{first.name} has the outputs {listed(ours)}, and {second.name} has {listed(theirs)}. "
             "Only outputs with the same name are compared."
@@ -248,20 +272,6 @@ def _outputs(first: Procedure, second: Procedure) -> _Outputs:
     for name in first.outputs.keys() & second.outputs.keys():
         if bool(first.outputs[name].pattern) != bool(second.outputs[name].pattern):
             raise Problem(f"output {name!r} is a signal on one side only. Give one another name.")
-    return _Outputs(
-        shared, *([name for name in side if name not in shared] for side in (ours, theirs))
-    )
-
-
-def _words(asked: Experiment, ours: set[str], theirs: set[str]) -> tuple[list[str], list[str]]:
-    """Return the K=V words of each side, which takes the parameters that it has."""
-    given = params.parse(asked.words)
-    unknown = given.keys() - ours - theirs
-    if unknown:
-        hint = did_you_mean(min(unknown), ours | theirs, "parameters")
-        raise Problem(f"neither side has a parameter {min(unknown)!r}; {hint}")
-    before, after = ({k: v for k, v in given.items() if k in own} for own in (ours, theirs))
-    return params.as_words(before), params.as_words(after | params.parse(asked.changes))
 
 
 def _require_a_change(plan: Plan, changed: Plan) -> None:
@@ -272,45 +282,12 @@ def _require_a_change(plan: Plan, changed: Plan) -> None:
         )
 
 
-def _result(
-    base: Attempted,
-    other: Attempted | None,
-    outputs: _Outputs,
-    found: Concluded | None,
-    refusal: Refusal | None,
-) -> Comparison:
-    last, good = other or base, [side for side in (base, other) if isinstance(side, Certified)]
-    warnings = list(dict.fromkeys(text for side in good for text in warnings_of(side)))
-    verdict: Literal["effect", "no-effect", "unreadable"]
-    if found:
-        verdict, groups = found.finding.record.verdict, found.groups
-        lines = list(_finding_lines(good, outputs, found))
-        for name in outputs.compared:
-            if all(side.row.evidence[0].outputs[name].type == "absent" for side in good):
-                warnings.append(
-                    f"{name} is absent on both sides, so it measured nothing: is its pattern right?"
-                )
-    elif other is base:
-        verdict, groups, lines = "no-effect", [], _unchanged_lines(good[0].row)
-    else:
-        verdict, groups = "unreadable", last.groups if isinstance(last, Refused) else []
-        lines = list(_unreadable_lines(last, other is None, outputs, refusal))
-    return Comparison(
-        lines=[*lines, *warning_lines(warnings)],
-        verdict=verdict,
-        exact=not base.made.plan.mask_set.tolerances,
-        finding=found.finding.id if found else None,
-        message=lines[0].text if isinstance(lines[0], Styled) else "",
-        expected=None,
-        base=_side_info(base),
-        other=_side_info(other) if other else None,
-        changed=finding_info(found.finding).changed if found else [],
-        **outputs._asdict(),
-        first=first_to_part(found.finding) if found else None,
-        groups=group_infos(groups),
-        refusal=refusal_info(last.refusal if isinstance(last, Refused) else refusal),
-        warnings=warnings,
-    )
+def _warnings(sides: list[Certified], found: Concluded | None) -> Iterator[str]:
+    for side in sides:
+        yield from warnings_of(side)
+    for name in found.finding.record.compared if found else ():
+        if all(side.row.evidence[0].outputs[name].type == "absent" for side in sides):
+            yield f"{name} is absent on both sides, so it measured nothing: is its pattern right?"
 
 
 def _side_info(side: Attempted) -> SideInfo:
@@ -319,16 +296,16 @@ def _side_info(side: Attempted) -> SideInfo:
     return SideInfo(name, route, plan.subject_id, row, side.processes, made)
 
 
-def _finding_lines(sides: list[Certified], outputs: _Outputs, found: Concluded) -> Iterator[Line]:
+def _finding_lines(result: Comparison, sides: list[Certified], found: Concluded) -> Iterator[Line]:
     def with_value(name: str) -> str:
         out = sides[0].row.evidence[0].outputs[name]
         value = "absent" if out.type == "absent" else clip(out.value, 40)
         return f"{name} ({value})" if value else name
 
-    (base, other), first = found.finding.rows, first_to_part(found.finding)
+    (base, other), first = found.finding.rows, result.first
     if not first:
         how = " within tolerance" if base.mask_set.tolerances else ""
-        same = listed([*map(with_value, outputs.compared)])
+        same = listed([*map(with_value, result.compared)])
         yield green(f"no-effect: both sides repeat, and agree{how} in {same}")
     elif base.route != other.route:
         parting = f"{base.route} and {other.route} first part at {first}"
@@ -340,14 +317,13 @@ def _finding_lines(sides: list[Certified], outputs: _Outputs, found: Concluded) 
         yield f"  {word}  {_row_text(side.row)}" + (f"  at {folder.commit}" if folder else "")
         yield from indented(rows.remarks(side.row, warn=False), "    ")
     yield from indented(changes.described(base.definition, other.definition)[:8])
-    for which, names in (("baseline", outputs.only_base), ("changed side", outputs.only_other)):
+    for which, names in (("baseline", result.only_base), ("changed side", result.only_other)):
         if names:
             yield f"  not compared, since only the {which} has it: {listed(names)}"
     weakest = min((side.row for side in sides), key=lambda row: row.agreeing_processes)
     yield f"  on each side, {rows.strength_of(weakest)}"
-    yield f"  finding {short(found.finding.id)}" + (
-        "" if found.is_new else ", which was already recorded"
-    )
+    how_old = "" if found.is_new else ", which was already recorded"
+    yield f"  finding {short(found.finding.id)}{how_old}"
     yield from group_lines(found.groups, is_noise=False)
 
 
@@ -355,45 +331,36 @@ def _row_text(row: RowStatus) -> str:
     return f"row {short(row.id)}  {claim_of(row.record)}  {rows.processes_of(row)} processes"
 
 
-def _unchanged_lines(row: RowStatus) -> list[Line]:
-    return [
-        green(
-            "no-effect: it repeats, and nothing that it declares or was seen to read has changed"
-        ),
-        f"  {_row_text(row)}",
-        "  Both sides are one subject, so there is no finding to record.",
-    ]
+def _unchanged_lines(row: RowStatus) -> Iterator[Line]:
+    unchanged = "nothing that it declares or was seen to read has changed"
+    yield green(f"no-effect: it repeats, and {unchanged}")
+    yield f"  {_row_text(row)}"
+    yield "  Both sides are one subject, so there is no finding to record."
 
 
-def _unreadable_lines(
-    side: Attempted, is_base: bool, outputs: _Outputs, refusal: Refusal | None
-) -> Iterator[Line]:
-    """`side` is the last that was run, and `refusal` is of the finding itself."""
-    which, plan, made = (
-        "baseline" if is_base else "changed side",
-        side.made.plan,
-        side.made.controls,
-    )
+def _unreadable_lines(result: Comparison, side: Attempted, groups: list[Group]) -> Iterator[Line]:
+    """Yield why there is no finding. `side` is the last that was run."""
+    which = "changed side" if result.other else "baseline"
+    plan, made, refusal = side.made.plan, side.made.controls, result.refusal
     said = refusal.message if refusal else f"a run of the {which} is void"
-    groups: list[Group] = []
     if isinstance(side, Refused):
-        refusal, groups = side.refusal, side.groups
-        said = f"the {which} has no row: {refusal.message}"
-        if refusal.rule is Rule.DISSENT and groups:
+        said = f"the {which} has no row: {said}"
+        if side.refusal.rule is Rule.DISSENT and groups:
             values = brief(groups, plan.outputs, in_order=True)
             said = f"runs of the {which} disagree ({values}), so {_NOISE[which]}"
     yield red(f"unreadable: {said}")
-    yield "No finding is recorded." + (" The changed side was not run." if is_base else "")
+    yield "No finding is recorded." + ("" if result.other else " The changed side was not run.")
     yield from trouble_lines(plan, made)
     yield from group_lines(groups)
     if isinstance(side, Refused) and not side.is_pin_unproven:
         # A mask on what is being measured would only turn the noise into a false "no-effect".
         noise = [group for group in groups if not group.cause.may_be_state]
         yield from paste_lines(noise, plan.procedure, plan.outputs)
-    if groups and not any(group.output in outputs.compared for group in groups):
+    if groups and not any(group.output in result.compared for group in groups):
         yield "That output is not compared, but a row covers them all: mask it, or leave it out."
     why = why_ended(made[-1].run) if made else None
-    if why in (Why.EXIT, Why.KILLED) or isinstance(refusal, EmptyOutputs):
+    is_empty = isinstance(side, Refused) and isinstance(side.refusal, EmptyOutputs)
+    if why in (Why.EXIT, Why.KILLED) or is_empty:
         yield 'If how it ends is the measurement, give both sides exit = "any".'
     elif why is Why.OUTPUT:
         yield "If its absence is the measurement, give that output optional = true."

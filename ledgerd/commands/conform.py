@@ -4,21 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import click
 from msgspec import Struct, field, structs
 
-from ledgerd.actions.recorded_inputs import from_store
+from ledgerd.actions.recorded_inputs import finder_for
 from ledgerd.actions.rejudge import decoded_today
 from ledgerd.actions.runs import Request, make_runs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, excerpts, listed, short, visible
 from ledgerd.commands import options
-from ledgerd.explain.comparison import Score, score
-from ledgerd.explain.difference import LeafDifference
+from ledgerd.explain.comparison import score
 from ledgerd.formats.judge import Judge
 from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger
@@ -134,7 +132,7 @@ def command(
 
 
 def oracles(ledger: LocalLedger, text: str) -> tuple[list[Oracle], list[Oracle]]:
-    """Return those that stand, and those in doubt. Raises Problem if none stands."""
+    """Return the oracles that stand, and those in doubt. Raise Problem if none stands."""
     state, every = ledger.state(), list[Oracle]()
     if lookup.looks_like_id(text) and lookup.is_known(state, text):
         key, record = lookup.find(state, text, [Row, OutcomeSet])
@@ -155,7 +153,7 @@ def oracles(ledger: LocalLedger, text: str) -> tuple[list[Oracle], list[Oracle]]
 
 
 def case_name(oracle: Oracle) -> str:
-    """Return its parameters, with the names that its files had."""
+    """Return an oracle's parameters, with the names that its files had."""
     typed = oracle.dossier.runs[next(iter(oracle.record.cited.values()))[0]].sources
     given = sorted(oracle.record.definition.params.items())
     words = (
@@ -168,7 +166,7 @@ def case_name(oracle: Oracle) -> str:
 def conform(
     planner: Planner, oracle: str, name: str, places: Sequence[Path], xml: Path | None = None
 ) -> Conformance:
-    """Run the procedure `name` on each case, and score it. Raises Problem if there is no case."""
+    """Run the procedure `name` on each case, and score it. Raise Problem if there is no case."""
     ledger, procedure = planner.ledger, planner.project.procedure(name)
     ledger.writer.flush()
     standing, doubted = oracles(ledger, oracle)
@@ -177,24 +175,19 @@ def conform(
     with suppress(Problem):  # It only says whether a score is better than the last.
         last = state_files.load(file, dict[str, Mark]) or {}
     with disk.scratch_folder() as folder:
-        searched = [*(place.resolve() for place in places), procedure.root]
-        scorer = _Scorer(
-            planner, procedure, InputFinder(searched, partial(from_store, ledger.kept, folder))
-        )
+        scorer = _Scorer(planner, procedure, finder_for(ledger, places, [procedure.root], folder))
         scorer.notes += [f"{short(one.id)} is {one.standing}, and is no case" for one in doubted]
         cases = []
         for number, one in enumerate(standing, 1):
             with ledger.progress.working(f"case {number} of {len(standing)}"):
                 cases.append(_since(last.get(one.id), scorer.case(one)))
-    state_files.save(
-        file, last | {case.oracle: case.mark for case in cases if case.matches is not None}
-    )
+    marks = {case.oracle: case.mark for case in cases if case.matches is not None}
+    state_files.save(file, last | marks)
     if xml:
         xml.write_bytes(_junit(f"{oracle}.{name}", cases, scorer.made))
     said, notes = {case.matches for case in cases}, list(dict.fromkeys(scorer.notes))
-    total = Mark(
-        said == {True}, sum(case.leaves for case in cases), sum(case.matched for case in cases)
-    )
+    leaves, matched = sum(case.leaves for case in cases), sum(case.matched for case in cases)
+    total = Mark(said == {True}, leaves, matched)
     return Conformance(
         code=1 if False in said else 2 if None in said else 0,
         lines=[*warning_lines(notes), *_lines(f"{name} matches {oracle}", cases, total)],
@@ -225,9 +218,9 @@ class _Scorer(Struct):
     made: list[RunResult] = []
 
     def case(self, oracle: Oracle) -> Case:
-        case = Case(
-            oracle=oracle.id, name=case_name(oracle), exact=not oracle.record.mask_set.tolerances
-        )
+        """Run the procedure on an oracle's parameters, and return its best score."""
+        is_exact = not oracle.record.mask_set.tolerances
+        case = Case(oracle=oracle.id, name=case_name(oracle), exact=is_exact)
         members = [oracle.dossier.runs[keys[0]] for keys in oracle.record.cited.values()]
         try:
             new = self._run(members[0])
@@ -241,13 +234,11 @@ class _Scorer(Struct):
         except NotKept:
             cause = "the bytes of this run, or of the oracle's reference, are not kept here"
             return structs.replace(case, cause=cause)
-        matches, best = max(
-            scored, key=lambda pair: (pair[0], pair[1].matched / (pair[1].leaves or 1))
-        )
-        case = structs.replace(case, matches=matches, leaves=best.leaves, matched=best.matched)
+        mark, leaf = max(scored, key=lambda pair: (pair[0].matches, pair[0].share))
+        case = structs.replace(case, **structs.asdict(mark))
         if run.cause:
             return structs.replace(case, matches=False, cause=f"it failed: {run.cause}")
-        return structs.replace(case, leaf=_leaf(best.found[0])) if best.found else case
+        return structs.replace(case, leaf=leaf)
 
     def _run(self, theirs: Run) -> RunResult:
         name, takes = self.procedure.name, self.planner.pipeline.takes(self.procedure)
@@ -256,31 +247,28 @@ class _Scorer(Struct):
         inputs = {item.name: item for item in theirs.definition.inputs}
 
         def word(value: str) -> str:
-            """A file parameter gets the very bytes that the oracle had."""
+            """Return the value or, for a file, a path to the very bytes that the oracle had."""
             if value not in inputs or value not in theirs.sources:
                 return value
             source = self.finder.find(inputs[value], is_private)
             if not source:
-                raise _Untold(
-                    f"its input {theirs.sources[value]} is not here; say where with --search"
-                )
+                lacking = theirs.sources[value]
+                raise _Untold(f"its input {lacking} is not here; say where with --search")
             return str(source.top.path)
 
-        given = {
-            k: [*map(word, as_list(v))] for k, v in theirs.definition.params.items() if k in takes
-        }
+        every = theirs.definition.params.items()
+        given = {param: [*map(word, as_list(value))] for param, value in every if param in takes}
         with self.planner.plan(self.procedure, params.as_words(given)) as plan:
             for item in plan.subject.inputs:
                 # It may be the program itself, so the oracle's is never put in its place.
                 if inputs.get(item.name, item) != item and name != theirs.procedure:
-                    self.notes.append(
-                        f"input {item.name} is not the oracle's; if it is data, make it a parameter"
-                    )
+                    cure = "if it is data, make it a parameter"
+                    self.notes.append(f"input {item.name} is not the oracle's; {cure}")
             self.made += make_runs(self.planner.ledger, plan, Request(), 1).shown
         return self.made[-1]
 
     def _read(self, run: Run, oracle: Oracle) -> dict[str, Output]:
-        """A `decode` command runs only from the user's own file."""
+        """Return a run's outputs as the oracle decodes them, by no command but the user's own."""
         mask_set = oracle.record.mask_set
         if not mask_set.commands or run.mask_set.commands == mask_set.commands:
             return readable(run, mask_set)
@@ -290,20 +278,21 @@ class _Scorer(Struct):
                 return decoded_today(run, own, self.planner.ledger.kept)
         raise _Untold(f"its masks have a decode command. Give {self.procedure.name} the same one")
 
-    def _scored(self, member: Run, ours: dict[str, Output]) -> tuple[bool, Score]:
+    def _scored(self, member: Run, ours: dict[str, Output]) -> tuple[Mark, LeafInfo | None]:
+        """Return the score against one of the oracle's runs, and the first leaf that differs."""
         kept = self.planner.ledger.kept
         found = hold_outputs_against(member, ours, kept)
         if found.agrees is None:
             raise NotKept
         agreeing = {*found.shared} - {*found.differing}
         judge = Judge(with_decoders(member.mask_set), kept.fetch)
-        return agreeing == member.outputs.keys(), score(judge, member.outputs, ours, agreeing)
-
-
-def _leaf(found: LeafDifference) -> LeafInfo:
-    a, b = found.shown()
-    cut = excerpts(a or "", b or "", 60)
-    return LeafInfo(found.output, found.pointer, [a and cut[0], b and cut[1]])
+        scored = score(judge, member.outputs, ours, agreeing)
+        mark = Mark(agreeing == member.outputs.keys(), scored.leaves, scored.matched)
+        if not scored.found:
+            return mark, None
+        first, (a, b) = scored.found[0], scored.found[0].shown()
+        cut = excerpts(a or "", b or "", 60)
+        return mark, LeafInfo(first.output, first.pointer, [a and cut[0], b and cut[1]])
 
 
 def _why(case: Case) -> str:
@@ -349,18 +338,16 @@ def _junit(name: str, cases: list[Case], made: list[RunResult]) -> bytes:
     def text(value: str) -> str:
         return re.sub("[\ufffe\uffff]", "?", visible(value))  # XML has no way to write these two.
 
-    said = Counter(case.matches for case in cases)
+    name, said = text(name), Counter(case.matches for case in cases)
     totals = {"tests": str(len(cases)), "failures": str(said[False]), "errors": str(said[None])}
-    seconds: dict[str | None, float] = {
-        one.id: stamps.seconds_between(one.run.at, one.run.ended or one.run.at) for one in made
-    }
+    runs = {one.id: one.run for one in made}
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals, name=text(name))
+    suite = ElementTree.SubElement(root, "testsuite", totals, name=name)
     for case in cases:
-        title, time = text(f"{case.name} ({short(case.oracle)})"), f"{seconds.get(case.run, 0):.3f}"
-        test = ElementTree.SubElement(
-            suite, "testcase", classname=text(name), name=title, time=time
-        )
+        run = runs.get(case.run or "")
+        seconds = stamps.seconds_between(run.at, run.ended or run.at) if run else 0
+        title, time = text(f"{case.name} ({short(case.oracle)})"), f"{seconds:.3f}"
+        test = ElementTree.SubElement(suite, "testcase", classname=name, name=title, time=time)
         if not case.matches:
             tag = "error" if case.matches is None else "failure"
             fault = ElementTree.SubElement(test, tag, message=text(_why(case)))

@@ -8,17 +8,16 @@ from typing import Any
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Certified
+from ledgerd.actions.certify import Attempted, Certified
 from ledgerd.actions.replay import (
     Consent,
-    Cosigned,
     cosign,
     own_plan,
     own_replay,
     prepared,
     require_same_versions,
+    still_waiting,
 )
-from ledgerd.actions.runs import Request
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
@@ -36,9 +35,6 @@ from ledgerd.render.lines import Line, emit, red, yellow
 from ledgerd.render.replay import not_run_lines, preview_lines
 from ledgerd.render.result import RefusalInfo, Result
 from ledgerd.render.runs import RunInfo, call_of
-from ledgerd.runner.execute import DEFAULT_GAP
-
-_CODES = {"certified": 0, "signed": 0, "refused": 1, "not-run": 2}
 
 
 class CosignedInfo(Struct, kw_only=True):
@@ -77,27 +73,27 @@ def command(names: tuple[str, ...], yes: bool, anyway: bool, **given: Any) -> Re
     ledger = planner.ledger
     for one in _chosen(ledger, names):
         info = CosignedInfo(id=one.id, subject=one.record.subject, procedure=one.record.procedure)
+        each.append(info)
         try:
-            done = _cosign(planner, one, Consent(yes, anyway), **given)
+            done = _ask_and_run(planner, one, info, Consent(yes, anyway), **given)
         except Problem as error:
             emit([red(f"{call_of(one.record)} ({short(one.id)}): {error}")], err=True)
-            each.append(structs.replace(info, problem=str(error)))
-            continue
-        each.append(_reported(info, done))
-        if done.certification and done.certification.made.was_stopped:
-            break
+            info.problem, done = str(error), None
+        if done:
+            emit(_report(ledger, done, info), err=True)
+            if done.made.was_stopped:
+                break
     left, results = waiting_in(ledger.state()), [one.result for one in each]
     if each:
-        lines: list[Line] = [
-            f"made {count(results.count('certified'), 'row')}; {len(left)} still waiting"
-        ]
-        if any(one.runs or one.row for one in each):
-            lines += sync_next(delivery(ledger), "other hosts do not count it")
+        said = f"made {count(results.count('certified'), 'row')}; {len(left)} still waiting"
     elif left:
-        lines = [f"{len(left)} waiting, but for another signer than {ledger.writer.name}"]
+        said = f"{len(left)} waiting, but for another signer than {ledger.writer.name}"
     else:
-        lines = [f"nothing waits for a signer, as of the last `{ledger.command('sync')}`"]
-    code = 1 if "refused" in results else max((_CODES[said] for said in results), default=0)
+        said = f"nothing waits for a signer, as of the last `{ledger.command('sync')}`"
+    lines: list[Line] = [said]
+    if any(one.runs or one.row for one in each):
+        lines += sync_next(delivery(ledger), "other hosts do not count it")
+    code = 1 if "refused" in results else 2 if "not-run" in results else 0
     return CosignResult(each, [*map(waiting_info, left)], code=code, lines=lines)
 
 
@@ -123,62 +119,57 @@ def _is_called(one: Waiting, name: str) -> bool:
     return name == one.record.procedure or any(key.startswith(name.lower()) for key in keys)
 
 
-def _cosign(
+def _ask_and_run(
     planner: Planner,
     one: Waiting,
+    info: CosignedInfo,
     consent: Consent,
     *,
     places: Sequence[Path],
     timeout: int | None,
     facts: Sequence[str],
-) -> Cosigned:
-    """Nothing that comes from the ledger runs before it has been shown, and agreed to."""
+) -> Attempted | None:
+    """Show what would run, note its warnings in `info`, and run it only if that is agreed to."""
     ledger, run = planner.ledger, one.record
     with ExitStack() as stack:
         own = own_replay(planner, one, stack, timeout)
         replay, words = own or (
-            stack.enter_context(prepared(ledger, one.id, places, timeout)),
+            stack.enter_context(prepared(ledger, run, places, timeout)),
             [run.procedure, *params.as_words(run.definition.params)],
         )
         emit(preview_lines(replay), err=True)
+        info.warnings = replay.warnings
+        info.missing = [item.name for item in replay.rebuilt.missing]
         if not consent.allows(ledger.progress, replay.rebuilt.missing, replay.obstacles):
-            return Cosigned(replay)
+            emit(not_run_lines(replay), err=True)
+            return None
         # A plan of this host's own has what a record lacks: facts, and the source's commit.
         plan = replay.plan if own else own_plan(planner, run, words, stack, timeout)
         if not plan:
             _require_no_source(ledger, run, words)
             require_same_versions(replay.plan)
-        return cosign(
-            ledger, plan or replay.plan, replay, Request(words, gap=DEFAULT_GAP, facts=facts)
-        )
+        return cosign(ledger, plan or replay.plan, words, facts)
 
 
 def _require_no_source(ledger: LocalLedger, run: Run, words: Sequence[str]) -> None:
     if "committed" in ledger.state().policy.require:
         rev = short(run.source.commit) if run.source and run.source.commit else None
         cause = "the policy requires clean source, and this checkout does not yield that subject"
-        raise Problem(
-            f"{cause}. Fetch its commit; then `{ledger.command('certify', *words, rev=rev)}`"
-        )
+        certify = ledger.command("certify", *words, rev=rev)
+        raise Problem(f"{cause}. Fetch its commit; then `{certify}`")
 
 
-def _reported(info: CosignedInfo, done: Cosigned) -> CosignedInfo:
-    """Say how one went, and return that as JSON."""
-    replay, made = done.replay, done.certification
-    missing = [item.name for item in replay.rebuilt.missing]
-    info = structs.replace(info, warnings=replay.warnings, missing=missing)
-    if not made:
-        emit(not_run_lines(replay), err=True)
-        return info
-    # How it reaches the hub is said once, at the end.
-    result = result_of(
-        structs.replace(made, delivery=None) if isinstance(made, Certified) else made
-    )
-    if done.still_needs:
-        emit(
-            [yellow(f"it agrees, and waits for {count(done.still_needs, 'more signer')}")], err=True
-        )
-        return structs.replace(info, result="signed", runs=result.runs)
-    emit(result.lines, err=True)
-    word, row = ("certified", "refused", "not-run")[result.code], result.row and result.row.id
-    return structs.replace(info, result=word, row=row, runs=result.runs, refusal=result.refusal)
+def _report(ledger: LocalLedger, done: Attempted, info: CosignedInfo) -> Sequence[Line]:
+    """Note in `info` how it went, and return that as text."""
+    if isinstance(done, Certified):  # How it reaches the hub is said once, at the end.
+        done = structs.replace(done, delivery=None)
+    result, waits = result_of(done), still_waiting(ledger, done)
+    info.runs = result.runs
+    if waits:
+        info.result = "signed"
+        return [yellow(waits)]
+    if result.row:
+        info.result, info.row = "certified", result.row.id
+    elif result.refusal:
+        info.result, info.refusal = "refused", result.refusal
+    return result.lines

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import field, structs
+from msgspec import Struct, field, structs
 
 from ledgerd.actions.certify import cite, claim_fields, nothing_to_cite, reworded
 from ledgerd.actions.corrections import require_reason
@@ -60,13 +60,13 @@ class OutcomesResult(Result, kw_only=True):
     groups: Sequence[GroupInfo] = ()
 
 
-class _Members(NamedTuple):
+class _Members(Struct, frozen=True):
     """The outcomes that a subject's runs gave, and how they differ."""
 
     every: list[SetMember]
     groups: list[Group]
-    one_state: bool | None
-    relabellings: dict[str, dict[str, str]]
+    one_state: bool | None = None
+    relabellings: dict[str, dict[str, str]] = {}
 
 
 @options.procedure_arguments
@@ -97,42 +97,35 @@ def command(why: str | None, **given: Any) -> Result:
     rejudge_for_plan(ledger, plan)
     dossier = ledger.writer.dossier(plan.subject_id)
     members = _members(ledger, plan, dossier)
-    result = structs.replace(
-        result,
-        instrumented=[
-            run_info(k, r) for k, r in dossier.runs.items() if r.instrument and r.end != "void"
-        ],
-        one_state=members.one_state,
-        relabellings=members.relabellings,
-        groups=group_infos(members.groups),
-    )
     try:
         key, is_new = ledger.writer.append(partial(_offer, ledger, plan, members, facts, why=why))
     except Refusal as error:
-        refusal = reworded(
-            error, _advice(request.call(ledger, plan), plan, dossier, members.every, error)
-        )
+        advice = _advice(request.call(ledger, plan), plan, dossier, members.every, error)
         counts = {one.outcome: one.processes for one in members.every}
-        lines += [red(refusal_lines(refusal)[0]), *_member_lines(counts, members, [])]
-        lines.append(f"next: {refusal.advice}")
-        result = structs.replace(result, code=1, refusal=refusal_info(refusal))
+        lines += [red(refusal_lines(error)[0]), *_member_lines(counts, members, [])]
+        lines.append(f"next: {advice}")
+        result = structs.replace(result, code=1, refusal=refusal_info(reworded(error, advice)))
     else:
-        state_files.remember_invocation(
-            ledger.home, key, plan.procedure, request.words, bool(made.controls)
-        )
+        ran = bool(made.controls)
+        state_files.remember_invocation(ledger.home, key, plan.procedure, request.words, ran)
         found = set_status(ledger.writer.dossier(plan.subject_id), key)
         counts, word = found.counts, "recorded" if is_new else "already recorded"
-        lines.append(
-            Styled(f"not certified: {claim_of(found.record)}: {members_seen(found)}", "cyan")
-        )
+        heading = f"not certified: {claim_of(found.record)}: {members_seen(found)}"
+        lines.append(Styled(heading, "cyan"))
         lines.append(f"  {word} as set {short(key)} ({count(len(made.controls), 'new run')})")
         lines += _member_lines(counts, members, set_remarks(found))
-        lines += sync_next(
-            delivery(ledger) if is_new else None, "runs of other hosts may still refuse it"
-        )
+        if is_new:
+            lines += sync_next(delivery(ledger), "runs of other hosts may still refuse it")
         result = structs.replace(result, id=key, standing=found.standing, new_set=is_new)
+    probed = ((key, run) for key, run in dossier.runs.items() if run.instrument)
     return structs.replace(
-        result, lines=lines, members=[CountInfo(*pair) for pair in counts.items()]
+        result,
+        lines=lines,
+        members=[CountInfo(*pair) for pair in counts.items()],
+        instrumented=[run_info(key, run) for key, run in probed if run.end != "void"],
+        one_state=members.one_state,
+        relabellings=members.relabellings,
+        groups=group_infos(members.groups),
     )
 
 
@@ -140,17 +133,14 @@ def _members(ledger: LocalLedger, plan: Plan, dossier: Dossier) -> _Members:
     runs, kept, every = by_outcome(dossier, plan), ledger.kept, []
     for outcome, keys in runs.items():
         cited = cite(dossier, keys, min(len(runs), MAX_MEMBERS))
-        every.append(
-            SetMember(
-                outcome=outcome, processes=standing.strength(dossier, cited)[0], evidence=cited
-            )
-        )
+        processes = standing.strength(dossier, cited)[0]
+        every.append(SetMember(outcome=outcome, processes=processes, evidence=cited))
     if len(every) < 2:
-        return _Members(every, [], None, {})
+        return _Members(every, [])
     first, *others = (dossier.runs[member.evidence[0]] for member in every)
     groups, relabellings = explain(first, others, plan.mask_set, kept, dossier), {}
     if not plan.procedure.relabel.ids or len(every) > MAX_MEMBERS:
-        return _Members(every, groups, None, {})
+        return _Members(every, groups)
     for other in others:
         sides = (readable(run, plan.mask_set, dossier) for run in (first, other))
         try:
@@ -158,26 +148,20 @@ def _members(ledger: LocalLedger, plan: Plan, dossier: Dossier) -> _Members:
         except (NotKept, Problem) as error:
             cause = "some bytes are not kept here" if isinstance(error, NotKept) else error
             ledger.progress.note(f"cannot tell whether the members are one state: {cause}")
-            return _Members(every, groups, None, {})
+            return _Members(every, groups)
         if found.names is None:
-            return _Members(every, grouped(found.walker.found) or groups, False, {})
+            return _Members(every, grouped(found.walker.found) or groups, one_state=False)
         pairs = list(found.names.items())[:_MOST_NAMES]
         relabellings[other.outcome or ""] = {bounded(a, 80): bounded(b, 80) for a, b in pairs}
     return _Members(every, groups, True, relabellings)
 
 
 def _offer(
-    ledger: LocalLedger,
-    plan: Plan,
-    members: _Members,
-    facts: Facts,
-    batch: Batch,
-    *,
-    why: str | None,
+    ledger: LocalLedger, plan: Plan, found: _Members, facts: Facts, batch: Batch, *, why: str | None
 ) -> tuple[str, bool]:
-    """Return the set's ID, and whether it is new."""
+    """Return the set's ID, and whether it is new. Raise Refusal if there can be none."""
     require(doubts(writers_view(ledger, batch.state), [plan.subject_id], plan.masks_id, ()))
-    dossier, every = batch.state.dossier(plan.subject_id), members.every
+    dossier, every = batch.state.dossier(plan.subject_id), found.every
     existing = standing.holder(dossier, OutcomeSet, plan.procedure.route, plan.masks_id)
     if existing:
         return existing, False
@@ -193,8 +177,8 @@ def _offer(
         members=every,
         pin=pin_for(dossier, plan.subject, None),
         why=why,
-        one_state=members.one_state,
-        relabellings=members.relabellings,
+        one_state=found.one_state,
+        relabellings=found.relabellings,
     )
     record = structs.replace(record, set_aside=standing.Assessment(dossier, "", record).excused)
     return batch.add_record(record), True
@@ -225,7 +209,6 @@ def _member_lines(
     table = [[short(key), count(number, "process")] for key, number in counts.items()]
     if table:
         yield Grid(table[:MOST_SHOWN], indent=2)
-    yield from indented(
-        dict.fromkeys([*remarks, *one_state(members.one_state, members.relabellings)])
-    )
+    remarks = [*remarks, *one_state(members.one_state, members.relabellings)]
+    yield from indented(dict.fromkeys(remarks))
     yield from group_lines([] if members.one_state else members.groups)

@@ -32,13 +32,11 @@ def command(procedure: str, params: tuple[str, ...]) -> Result:
         done = rejudge_for_plan(ledger, plan)
     if plan.mask_set.lacks_reference:
         certify = planner.call(words).command("certify")
-        ledger.progress.note(
-            f"its tolerance has no reference yet: `{certify}` makes one, and rejudges"
-        )
+        cure = f"`{certify}` makes one, and rejudges"
+        ledger.progress.note(f"its tolerance has no reference yet: {cure}")
     touched = rows_of(ledger.writer.dossier(plan.subject_id))
     lines: list[Line] = [f"{short(key)}  {record.summary}" for key, record in done.made.items()]
     lines += [yellow(f"run {short(k)} is left unjudged: {why}") for k, why in done.left.items()]
     lines = [*(lines or ["nothing to rejudge"]), *table_lines(touched)]
-    return RejudgeResult(
-        list(done.made), done.left, row_infos(touched), code=int(bool(done.left)), lines=lines
-    )
+    code = 1 if done.left else 0
+    return RejudgeResult(list(done.made), done.left, row_infos(touched), code=code, lines=lines)

@@ -1,6 +1,7 @@
 """`run`: records runs, and says what they do to the claims on their subject."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -42,6 +43,10 @@ class RecordedResult(Result, kw_only=True):
     warnings: list[str]
     error: ErrorInfo | None
 
+    def _keys(self) -> dict[str, Any]:
+        # As with every command, the key is there only if something went wrong.
+        return {key: value for key, value in super()._keys().items() if key != "error" or value}
+
 
 @options.procedure_arguments
 @options.number(1, "How many runs.", 1)
@@ -60,7 +65,7 @@ def command(procedure: str, params: tuple[str, ...], number: int, instrument: st
 def record(
     planner: Planner, words: Sequence[str], number: int, instrument: str | None
 ) -> RecordedResult:
-    """Make and record up to `number` runs. Raises Problem if one cannot be set up or committed."""
+    """Make and record up to `number` runs. Raise Problem if one cannot be set up or committed."""
     procedure = planner.project.procedure(words[0])
     with planner.plan(procedure, words[1:], instrument=instrument) as plan:
         try:
@@ -83,9 +88,15 @@ def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]
         lines.append("the daemon commits it")
     else:
         lines += sync_next(delivery(ledger), "other hosts do not count it")
-    warnings, readings = list(undecoded([one.run for one in made])), _readings(ledger, made)
+    warnings = list(undecoded([one.run for one in made]))
     lines += warning_lines(warnings)
-    lines += [yellow(f"{short(key)}: {text}") for key, (_, text) in readings.items()]
+    infos = [NewRunInfo(**structs.asdict(info)) for info in run_infos(made)]
+    if last.instrument or last.definition.pinned_to:
+        dossier = ledger.state().dossier(last.subject)
+        for one, info in zip(made, infos, strict=True):
+            info.reading, text = _reading(dossier, one)
+            if info.reading:
+                lines.append(yellow(f"{short(one.id)}: {text}"))
     lines += table_lines(doubted)
     for key in map(short, contested):
         lines.append(red(f"it dissents from {key}: `{ledger.command('show', key)}` says how"))
@@ -94,12 +105,6 @@ def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]
     error = ErrorInfo(str(Unjudged(made))) if why_unjudged(last) else None
     if error:
         lines.append(yellow(error.message))
-    infos = (
-        NewRunInfo(
-            **structs.asdict(info), reading=readings[one.id][0] if one.id in readings else None
-        )
-        for one, info in zip(made, run_infos(made), strict=True)
-    )
     is_open = error or unjudged or last.end == "void"
     return RecordedResult(
         code=1 if contested or last.end == "failed" else 2 if is_open else 0,
@@ -140,17 +145,14 @@ def _agrees(dossier: Dossier, claim: Row | OutcomeSet, new: RunResult, kept: Kep
     return not judged.cause and ids.outcome_id(judged.outputs) in claim.cited
 
 
-def _readings(ledger: LocalLedger, made: list[RunResult]) -> dict[str, tuple[Reading, str]]:
-    """Return what each run under an instrument or a pin may be taken to show, and that in words."""
-    first, found = made[0].run, dict[str, tuple[Reading, str]]()
-    if not (first.instrument or first.definition.pinned_to):
-        return found
-    dossier = ledger.state().dossier(first.subject)
-    for one in (one for one in made if one.run.end != "void"):
-        fault = pin_fault(dossier.state, one.run)
-        if fault:
-            found[one.id] = (Reading.UNREADABLE, f"unreadable: {fault}")
-        elif first.instrument:
-            said = reading(dossier, one.id) if one.id in dossier.runs else None
-            found[one.id] = (said or Reading.UNREADABLE, READINGS[said or Reading.UNREADABLE])
-    return found
+def _reading(dossier: Dossier, new: RunResult) -> tuple[Reading | None, str]:
+    """Return what a run under an instrument or a pin may be taken to show, and that in words."""
+    if new.run.end == "void":
+        return None, ""
+    fault = pin_fault(dossier.state, new.run)
+    if fault:
+        return Reading.UNREADABLE, f"unreadable: {fault}"
+    if not new.run.instrument:
+        return None, ""
+    said = (reading(dossier, new.id) if new.id in dossier.runs else None) or Reading.UNREADABLE
+    return said, READINGS[said]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ledgerd.actions.certify import Attempted, Certified, Refused, Void, certify
-from ledgerd.actions.replay import cosign, own_replay
+from ledgerd.actions.replay import cosign, own_replay, still_waiting
 from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs, staleness_before_runs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
@@ -18,7 +18,7 @@ from ledgerd.queries.claims import doubted_by, waiting_of
 from ledgerd.queries.planner import Planner, for_a_claim
 from ledgerd.records.model import Row, Run
 from ledgerd.runner import RunProgress
-from ledgerd.runner.execute import DEFAULT_GAP, Unjudged
+from ledgerd.runner.execute import Unjudged
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.system import disk
@@ -62,32 +62,29 @@ def main(daemon: LocalLedger, words: list[str]) -> None:
 
 def _carry_out(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
     ledger, words = planner.ledger, job.invocation.words
-    procedure = planner.project.procedure(words[0])
+    name, procedure = words[0], planner.project.procedure(words[0])
     if job.reverifies and not procedure.reverify:
-        return "skipped", f"{words[0]} is no longer registered"
+        return "skipped", f"{name} is no longer registered"
     _become_the_caller(job, procedure)
     if job.cosigns:
         return _cosign(planner, queue, job)
     with planner.plan(procedure, words[1:]) as plan:
         if job.reverifies and plan.subject_id != job.subject:
-            return (
-                "skipped",
-                f"today's {words[0]} is not the subject of row {short(job.reverifies)}",
-            )
+            return "skipped", f"today's {name} is not the subject of row {short(job.reverifies)}"
         if job.certify:
             plan = for_a_claim(plan, ledger.writer.state(), Row)
         runs = _made_before(ledger, queue, job, plan)
-        made = _make_the_rest(ledger, job, plan, runs)
+        made = _make_the_rest(ledger, job, plan, list(runs.values()))
     if made.void and not made.controls:
         return "failed", f"its traced run is void: {made.void.run.cause}"
-    runs += [result.run for result in made.controls]
-    bad = next((run for run in runs if not run.outcome), None)
+    runs |= {result.id: result.run for result in made.controls}
+    bad = next((run for run in runs.values() if not run.outcome), None)
     if bad:
         return "failed", f"a run is {bad.end}: {bad.cause}"
-    if job.reverifies and doubted_by(flushed(ledger, plan), [one.id for one in made.controls])[0]:
+    if job.reverifies and doubted_by(flushed(ledger, plan), list(runs))[0]:
         return "done", f"its run puts row {short(job.reverifies)} in doubt"
     if not job.certify:
-        outcomes = {run.outcome for run in runs}
+        outcomes = {run.outcome for run in runs.values()}
         return "done", f"{count(len(runs), 'run')}, {count(len(outcomes), 'outcome')}"
     done = certify(planner, Request(words, no_run=True, facts=job.facts))
     if isinstance(done, Certified):
@@ -99,14 +96,9 @@ def _make_the_rest(ledger: LocalLedger, job: Job, plan: Plan, earlier: list[Run]
     if not all(run.outcome for run in earlier):
         return NewRuns(plan)
     request = Request(job.invocation.words, again=not earlier, gap=job.gap, job=job.nonce)
-    made = make_runs(
-        ledger,
-        plan,
-        request,
-        max(job.number - len(earlier), 0),
-        first_ended=earlier[0].ended if earlier else None,
-        for_row=staleness_before_runs(ledger, plan, request) if job.certify else None,
-    )
+    number, ended = max(job.number - len(earlier), 0), earlier[0].ended if earlier else None
+    for_row = staleness_before_runs(ledger, plan, request) if job.certify else None
+    made = make_runs(ledger, plan, request, number, first_ended=ended, for_row=for_row)
     if made.was_stopped:
         raise KeyboardInterrupt
     return made
@@ -127,13 +119,11 @@ def _cosign(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
         replay, words = own
         if replay.obstacles:
             return "skipped", "; ".join(replay.obstacles)
-        done = cosign(planner.ledger, replay.plan, replay, Request(words, gap=DEFAULT_GAP))
-    assert done.certification
-    if done.certification.made.was_stopped:
+        done = cosign(planner.ledger, replay.plan, words)
+    if done.made.was_stopped:
         raise KeyboardInterrupt
-    if done.still_needs:
-        return "done", f"it agrees, and waits for {count(done.still_needs, 'more signer')}"
-    return _row_of(queue, job, done.certification)
+    waits = still_waiting(planner.ledger, done)
+    return ("done", waits) if waits else _row_of(queue, job, done)
 
 
 def _row_of(queue: Queue, job: Job, done: Attempted) -> tuple[Ended, str]:
@@ -149,7 +139,7 @@ def _row_of(queue: Queue, job: Job, done: Attempted) -> tuple[Ended, str]:
 
 
 def _become_the_caller(job: Job, procedure: Procedure) -> None:
-    """Else a run could fail, and so contest a row, only because the daemon made it."""
+    """Take on the caller's folder and variables, or a run could fail for being the daemon's."""
     called = job.invocation
     if not (job.reverifies or os.path.isdir(called.cwd)):
         raise Problem(f"it was submitted from {called.cwd}, which is gone")
@@ -166,18 +156,15 @@ def _become_the_caller(job: Job, procedure: Procedure) -> None:
     state_files.require_passed(wanted, "the daemon's")
 
 
-def _made_before(ledger: LocalLedger, queue: Queue, job: Job, plan: Plan) -> list[Run]:
-    """Counted in the ledger, since a crash can fall between a run and the job's note of it."""
-    made = {}
-    if job.subject == plan.subject_id:
-        ledger.writer.flush()
-        runs = ledger.writer.dossier(plan.subject_id).runs.items()
-        own = ((key, run) for key, run in runs if run.extra.get("job") == job.nonce)
-        made = {key: run for key, run in own if run.end != "void" and not why_unjudged(run)}
+def _made_before(ledger: LocalLedger, queue: Queue, job: Job, plan: Plan) -> dict[str, Run]:
+    """Return the job's runs from the ledger, since a crash can fall before its note of one."""
+    runs = flushed(ledger, plan).runs if job.subject == plan.subject_id else {}
+    own = ((key, run) for key, run in runs.items() if run.extra.get("job") == job.nonce)
+    made = {key: run for key, run in own if run.end != "void" and not why_unjudged(run)}
     with queue.changing(job.id) as current:
         if current:
             current.subject, current.runs = plan.subject_id, list(made)
-    return list(made.values())
+    return made
 
 
 if __name__ == "__main__":

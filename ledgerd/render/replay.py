@@ -16,7 +16,7 @@ from ledgerd.runner.plan import Plan
 
 def preview_lines(replay: Replay, is_recorded: bool = True) -> Iterator[Line]:
     """Yield all that would run, and never cut short: the part left out could be the harm."""
-    plan, first = replay.plan, replay.named.run
+    plan, first = replay.plan, replay.recorded
     procedure = plan.procedure
     table = [["command", command_of(plan, procedure.run)]]
     table += [["versions", command_of(plan, command)] for command in procedure.versions]
@@ -47,9 +47,9 @@ def command_of(plan: Plan, command: Value) -> str:
 
 def not_run_lines(replay: Replay) -> Iterator[Line]:
     """Yield why nothing was run, and what to do about it."""
-    procedure, first, missing = replay.plan.procedure, replay.named.run, replay.rebuilt.missing
+    procedure, first, missing = replay.plan.procedure, replay.recorded, replay.rebuilt.missing
     if not missing:
-        yield nothing_run(bool(replay.obstacles))
+        yield nothing_run(replay.obstacles)
         return
     yield yellow(f"nothing was run: {count(len(missing), 'input')} not found here")
     table = [
@@ -63,8 +63,8 @@ def not_run_lines(replay: Replay) -> Iterator[Line]:
     yield f"next: get them from {first.signer} and put them in {procedure.root}{how}"
 
 
-def nothing_run(has_obstacles: bool) -> Line:
+def nothing_run(obstacles: list[str]) -> Line:
     advice = "To run it without being asked, add --yes."
-    if has_obstacles:
+    if obstacles:
         advice = "Mend what the warnings name, or add --anyway (and --yes, not to be asked)."
     return yellow(f"nothing was run. {advice}")

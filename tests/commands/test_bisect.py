@@ -197,3 +197,12 @@ def test_the_culprit_is_found_in_any_graph(seed):
         tips = [tip for tip in tips if tip not in parents[n] or chance.random() < 0.2] + [n]
     parents[120] = tips
     assert search(parents, culprit := chance.randrange(1, 121))[0] == [culprit]
+
+
+def test_a_tolerance_that_is_added_after_noise_is_tried(box):
+    count = box.outside / "count"
+    noisy = f"echo >> {count}; echo loss %d.00000$(wc -l < {count})"
+    commits = line(box, [noisy % 1, noisy % 2])
+    assert bisect(box, *commits, code=2)["tried"][0]["verdict"] == "noisy"
+    box.declare("sh go", inputs=["go"], masks={"/**": {"rtol": 1e-3, "why": "sums"}})
+    assert bisect(box, *commits, "--config", "ledgerd.toml")["commit"] == commits[1]

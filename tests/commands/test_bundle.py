@@ -11,7 +11,7 @@ from box import need
 from sources import change
 
 from ledgerd.base.errors import Problem
-from ledgerd.commands.reproduce import bundle
+from ledgerd.commands.reproduce.bundle import Bundle
 from ledgerd.formats import parts
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept
@@ -50,6 +50,11 @@ def reproduce(box, *words, file=None, **options):
     return box.reviewer.cli("reproduce", file or box.file, *words, **options)
 
 
+def refusal(box, *words, file=None):
+    done = reproduce(box, "--yes", "--json", *words, file=file, code=1)
+    return json.loads(done.stdout)["refusal"]
+
+
 def rewritten(box, edit):
     with zipfile.ZipFile(box.file) as old:
         members = {name: old.read(name) for name in old.namelist()}
@@ -81,7 +86,8 @@ def test_a_reviewer_with_nothing_reruns_the_lineage(sent):
     sent.steer("other")
     said = reproduce(sent, "--yes", code=1).stdout
     assert "same against other" in said and "not reproduced" in said
-    assert "first commit" in reproduce(sent, "--yes", "--root", "0" * 40, code=1).text
+    said = refusal(sent, "--root", "0" * 40)
+    assert (said["rule"], "first commit" in said["message"]) == ("history", True)
 
 
 def test_its_page_checks_it_with_stock_git(sent):
@@ -167,7 +173,8 @@ def test_it_cannot_leave_dissent_out(sent):
             sent.listing["tip"].encode(), sent.tip().encode()
         )
 
-    assert "is contested" in reproduce(sent, "--yes", file=rewritten(sent, edit), code=1).text
+    said = refusal(sent, file=rewritten(sent, edit))
+    assert (said["rule"], "is contested" in said["message"]) == ("dissent", True)
 
 
 def a_file(members):
@@ -237,9 +244,7 @@ def test_a_forged_commit_is_refused(sent):
         members["ledger.bundle"] = (sent.outside / "forged").read_bytes()
         index(members, tip=forged)
 
-    assert (
-        "refused (signature)" in reproduce(sent, "--yes", file=rewritten(sent, edit), code=1).text
-    )
+    assert refusal(sent, file=rewritten(sent, edit))["rule"] == "signature"
 
 
 @pytest.mark.parametrize(
@@ -256,9 +261,9 @@ def test_a_signed_listing_cannot_leave_the_folder_or_fill_the_disk(tmp_path, pat
     (root := tmp_path / "root").mkdir()
     (file := tmp_path / "b.zip").touch()
     digest = (kept := Kept(tmp_path / "kept")).add_bytes(bytes(1 << 20))
-    done = bundle.Bundle(file, None, [], kept, tmp_path, {digest}, [], None)
+    bundle = Bundle(file, None, [], kept, tmp_path, {digest}, [], None)
     with pytest.raises(Problem):
-        bundle._place(done, root, [parts.Member(f"{path}{n}", kind, digest) for n in range(times)])
+        bundle.place(root, [parts.Member(f"{path}{n}", kind, digest) for n in range(times)])
     assert (os.listdir(root), sorted(os.listdir(tmp_path))) == ([], ["b.zip", "kept", "root"])
 
 

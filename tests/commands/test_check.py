@@ -87,7 +87,8 @@ def test_recorded_runs_that_failed_or_cannot_be_judged_withhold_the_yes(box):
     box.declare(box.steer("a\nb\n"), outputs={"o": {"from": "stdout", "keep": False}})
     unjudged = box.run()["id"]
     box.steer("a\nc\n")
-    assert check(box, "p", "--mask", "/9", code=2)["refusal"]["runs"] == [unjudged]
+    said = check(box, "p", "--mask", "/9", code=2)["refusal"]
+    assert (said["rule"], said["runs"]) == ("dissent", [unjudged])
     box.cli("set-aside", unjudged, "--why", "x")
     (box.outside / "answer").unlink()
     failed = box.run(code=1)["id"]

@@ -29,6 +29,7 @@ def test_what_waits_is_listed_and_the_hint_makes_the_row(two):
     assert (waiting["signers"], waiting["needs"]) == (["alice"], 1)
     assert waiting["runs"] == [run["id"] for run in said["runs"]]
     assert "next: `ledgerd cosign`\n" in bob.cli("status").stdout
+    assert (said["refusal"]["rule"], said["why_not"][0]["kind"]) == ("processes", "no-row")
     assert "on another signer's host" in alice.cli("status", "p", code=1).stdout
     assert "another signer than alice" in alice.cli("cosign", "--yes").stdout
 
@@ -60,7 +61,9 @@ def test_a_run_that_differs_is_dissent_and_the_others_go_on(two):
     offer(two)
     offer(two, "q")
     two.bob.write("answer", "two")
-    assert results(two.bob, "--yes", code=1) == ["refused", "certified"]
+    first, second = two.bob.json("cosign", "--yes", code=1)["cosigned"]
+    assert (first["result"], second["result"]) == ("refused", "certified")
+    assert first["refusal"]["rule"] == "dissent"
     said = two.bob.json("status")
     assert (said["waiting"], said["not_certified"][0]["procedure"]) == ([], "p")
 
@@ -79,6 +82,31 @@ def test_three_signers_of_whom_two_sign_at_once(two):
     assert (made["result"], made["runs"]) == ("certified", [])
     carol.cli("withdraw", made["row"], "--why", "a slip")
     assert carol.json("status")["waiting"] == []
+
+
+def test_runs_that_wait_on_another_route_say_nothing_of_this_one(two):
+    for host in (two.alice, two.bob):
+        host.declare("echo hi; exit $(cat {root}/status)", "q")
+        host.declare("echo hi; exit $(cat {root}/status)", "loaded", route="load")
+        host.write("status", "0")
+    two.alice.sync()
+    two.bob.sync()
+    two.bob.certify("loaded", code=1)
+    offer(two, "q")
+    two.bob.write("status", "127")
+    assert results(two.bob, "--yes", code=2) == ["not-run"]
+    two.bob.write("status", "0")
+    assert results(two.bob, "--yes") == ["certified"]
+
+
+def test_a_problem_keeps_the_warnings_that_were_shown(two):
+    two.alice.write("bin/tool", "#!/bin/sh\n", 0o755)
+    two.alice.write("data", "1")
+    two.alice.declare("cat {root}/data", "q", tools=["bin/tool"])
+    offer(two, "q")
+    (said,) = two.bob.json("cosign", "--yes", "--anyway", code=2)["cosigned"]
+    assert (said["result"], len(said["warnings"])) == ("not-run", 1)
+    assert "bin/tool" in said["problem"]
 
 
 def test_a_policy_of_clean_source_and_a_typed_parameter(two):

@@ -1,6 +1,7 @@
 """`compare`, `outcomes`, instruments, pins and lineage, through the command."""
 
 import pytest
+from freeze import thaw
 
 
 def in_turn(box, *answers):
@@ -31,6 +32,7 @@ def test_a_baseline_that_disagrees_is_said_first_and_nothing_else_runs(box):
     assert (box.kinds(), (box.outside / "changed").exists()) == (["run", "run"], False)
     again = compare(box, "p", "--set", "x=changed", "--reuse", code=2)
     assert (again["verdict"], again["finding"], again["other"]) == ("unreadable", None, None)
+    assert again["refusal"]["rule"] == "dissent"
 
 
 def test_the_changed_side_must_repeat_too(box):
@@ -38,6 +40,7 @@ def test_the_changed_side_must_repeat_too(box):
     box.declare(in_turn(box, "2", "3"), "q")
     said = compare(box, "p", "q", code=2)
     assert (said["verdict"], "changed side" in said["message"]) == ("unreadable", True)
+    assert (said["refusal"]["rule"], said["other"]["row"]) == ("dissent", None)
     assert "finding" not in box.kinds()
 
 
@@ -57,6 +60,30 @@ def test_a_finding_cites_both_rows_and_falls_when_one_is_contested(box):
     assert "is contested" in box.cli("status", said["finding"], code=1).stdout
     box.cli("withdraw", said["finding"], "--why", "noise")
     box.assert_sound()
+
+
+@pytest.mark.parametrize("name", ["command", "exit", "workdir"])
+def test_a_parameter_with_the_name_of_a_key_is_listed_as_changed(box, name):
+    box.declare(f"echo {{{name}}}", params={name: "a"})
+    assert compare(box, "p", "--set", f"{name}=b")["changed"] == [f"{name}: a → b"]
+
+
+def test_a_daemon_does_not_change_the_masks_of_a_run(empty):
+    """This ledger began at format 2, and still has a row under decoder set 1."""
+    thaw(empty, "format-2")
+    file = empty.path / "ledgerd.toml"
+    file.write_text(file.read_text().replace("decoders = 1\n", ""))
+    (row,) = empty.json("status", "set-1")["rows"]
+    assert (row["decoders"], empty.run("set-1")["masks"]) == (1, row["masks"])
+    empty.daemon()
+    assert empty.run("set-1")["masks"] == row["masks"]
+    empty.drained()
+    assert empty.json("status", "set-1")["why_not"] == []
+
+
+def test_a_run_has_the_key_error_only_if_it_met_one(box):
+    box.declare("echo hi")
+    assert list(box.json("run", "p")) == ["ok", "runs", "contests", "warnings"]
 
 
 def test_a_crash_and_a_vanished_signal_are_the_measurement(box):
@@ -109,7 +136,8 @@ def test_an_outcome_set_is_never_certified_and_a_new_outcome_contests_it(box):
         == "not certified p via fresh: 2 outcomes, seen 3 and 2 times"
     )
     assert outcomes(box, "--no-run")["id"] == said["id"]
-    assert box.json("status", "p", code=1)["rows"] == []
+    asked = box.json("status", "p", code=1)
+    assert (asked["rows"], asked["why_not"][0]["kind"]) == ([], "dissent")
     assert box.json("status")["outcome_sets"][0]["standing"] == "recorded"
 
     assert box.json("run", "p", code=1)["contests"] == [said["id"]]
@@ -119,11 +147,15 @@ def test_an_outcome_set_is_never_certified_and_a_new_outcome_contests_it(box):
     box.assert_sound()
 
 
-@pytest.mark.parametrize(("command", "advice"), [("echo 1", "certify p"), ("echo $$", "--vary")])
-def test_one_outcome_and_noise_are_no_sets(box, command, advice):
+@pytest.mark.parametrize(
+    ("command", "rule", "advice"),
+    [("echo 1", "format", "certify p"), ("echo $$", "processes", "--vary")],
+)
+def test_one_outcome_and_noise_are_no_sets(box, command, rule, advice):
     box.declare(command)
     said = outcomes(box, "-n", "4", code=1)
-    assert (said["id"], advice in said["refusal"]["next"]) == (None, True)
+    assert (said["id"], said["refusal"]["rule"]) == (None, rule)
+    assert advice in said["refusal"]["next"]
 
 
 @pytest.mark.parametrize(("ships", "is_one"), [(3, True), (4, False)])
@@ -172,6 +204,7 @@ def test_nothing_under_a_pin_is_readable_until_it_reproduces_the_natural_run(box
     assert box.run("q", "x=1")["reading"] == "unreadable"
     said = compare(box, "q", "--set", "x=1", code=2)
     assert "has not reproduced its natural run" in said["message"]
+    assert said["refusal"]["rule"] == "evidence"
     assert said["groups"][0]["example"]["values"] == ["order A 0", "order B 0"]
 
     box.declare("echo order A {x}", "q", **pinned)
@@ -179,7 +212,8 @@ def test_nothing_under_a_pin_is_readable_until_it_reproduces_the_natural_run(box
     assert compare(box, "q", "--set", "x=1")["verdict"] == "effect"
     assert "measured under a pin" in box.cli("certify", "q", "x=2").stdout
     box.declare("echo order B {x}", "q", **pinned)
-    assert box.certify("q", code=1)["row"] is None
+    said = box.certify("q", code=1)
+    assert (said["row"], said["refusal"]["rule"]) == (None, "evidence")
     box.declare("echo", "q", pinned_to="0" * 16)
     assert "pinned_to: no record" in box.cli("run", "q", code=2).stderr
     box.assert_sound()

@@ -1,6 +1,9 @@
 """Another host runs a row's procedure from the ledger alone."""
 
+import json
+
 import pytest
+from box import wait_for
 from forge import Clone
 from terminal import at_a_terminal
 
@@ -158,3 +161,22 @@ def test_what_would_be_another_claim_is_not_run(lab, keys, complaint):
     row = certified(lab)
     assert complaint in lab.bob.cli("reproduce", row, "--yes", code=2).text
     assert lab.bob.tip() == lab.tip()
+
+
+def test_a_job_that_is_resumed_still_says_that_its_run_dissents(box):
+    box.declare(box.steer("one"), reverify="1s")
+    row = box.certify()["row"]
+    box.steer("two")
+    box.daemon()
+    wait_for(box.jobs, "a job")
+    (job,) = box.ended_jobs()
+    assert job["message"] == f"its run puts row {row[:12]} in doubt"
+    box.stop_daemons()
+
+    # As if the daemon had been killed between the run and the end of its job.
+    (file,) = (box.ledger / "queue/ended").iterdir()
+    unfinished = json.loads(file.read_text()) | {"state": "running", "message": None}
+    box.write(box.ledger / f"queue/open/r{file.name}", json.dumps(unfinished))
+    file.unlink()
+    box.daemon()
+    assert box.ended_jobs() == [job]

@@ -98,7 +98,7 @@ def add(
 ) -> Added:
     """Learn a procedure from a command that runs in `folder`, write it down, and certify it.
 
-    Raises Problem before any run if the procedure could not be kept.
+    Raise Problem before any run if the procedure could not be kept.
     """
     named = ledger.paths.config
     file = (named.absolute() if named else config.nearest(folder)) or folder / config.FILE_NAME
@@ -111,9 +111,8 @@ def add(
     if added.code:
         return added
     last = certify_result(certify(Planner(ledger), Request([name], gap=gap)))
-    return structs.replace(
-        added, code=last.code, lines=[*added.lines, *last.lines], runs=last.runs, last=last
-    )
+    lines = [*added.lines, *last.lines]
+    return structs.replace(added, code=last.code, lines=lines, runs=last.runs, last=last)
 
 
 def _learn(
@@ -124,7 +123,8 @@ def _learn(
     is_to_make = named.paths.ledger is not None and not named.paths.ledger.exists()
     ledger = named.with_paths(ledger=None) if is_to_make else named
     needs_ledger, planner = is_to_make or not ledger.exists(), Planner(ledger)
-    draft = _procedure(name, declared, file)
+    table = ConfigTable(declared, file, ("procedures", name))
+    draft = read_procedure(name, Declaration(table, file.parent.resolve()))
     _require_no_secret(draft)
     if not needs_ledger:
         ledger.require_newest_format()
@@ -132,14 +132,10 @@ def _learn(
     trial = trials.last()
     run = trial.result.run
     if run.end != "complete":
-        lines = [
-            *trouble_lines(trial.plan, [trial.result]),
-            red(f"its trial is {ending(run)}, so nothing was written"),
-        ]
-        code = 1 if run.end == "failed" else 2
-        return Added(
-            code=code, lines=lines, name=name, file=file, runs=tuple(run_infos([trial.result]))
-        )
+        lines = list(trouble_lines(trial.plan, [trial.result]))
+        lines.append(red(f"its trial is {ending(run)}, so nothing was written"))
+        code, runs = 1 if run.end == "failed" else 2, tuple(run_infos([trial.result]))
+        return Added(code=code, lines=lines, name=name, file=file, runs=runs)
     declared |= {"inputs": learning.inputs(trial, trials), "outputs": learning.outputs(trial)}
     declared |= {"packages": _declarable(trial), "trace": True}
     declared = {key: value for key, value in declared.items() if value}
@@ -149,19 +145,16 @@ def _learn(
     # These runs are not recorded either, so that a first slip leaves no dissent behind.
     final = structs.replace(planner.project.procedure(name), trace=False)
     last = check_result(check_once(planner, final, Request(gap=gap), Asked()), Asked())
-    added = Added(
-        code=last.code, name=name, file=file, procedure=declared, runs=last.runs, last=last
-    )
+    added = Added(name=name, file=file, procedure=declared, runs=last.runs, last=last)
     if not last.repeats:
         steps = [named.command("init")] if needs_ledger else []
         again = " && ".join([*steps, named.command("certify", name)])
         after = f"next: mend that or {file.name}, then run `{again}`"
-        return structs.replace(added, lines=[*last.lines, after])
+        return structs.replace(added, code=last.code, lines=[*last.lines, after])
     if not needs_ledger:
         return added
-    new = init(
-        ledger.with_paths(ledger=named.paths.ledger or file.parent / home.DEFAULT_NAME), None
-    )
+    place = named.paths.ledger or file.parent / home.DEFAULT_NAME
+    new = init(ledger.with_paths(ledger=place), None)
     said = f"new ledger at {new.path}, with its only admin key at {new.host.key}"
     return structs.replace(added, lines=[said], new_ledger=new.path)
 
@@ -197,7 +190,7 @@ def _first_keys(
 
 
 def _program(word: str, root: Path) -> str:
-    """A program in an environment is not copied, so it is named where it is."""
+    """Return the command's first word. One in an environment is not copied, so it stays there."""
     path = Path(os.path.abspath(root / word))
     if os.sep in word and shutil.which(path.name) == str(path) and not path.is_relative_to(root):
         return path.name
@@ -217,13 +210,8 @@ def _portable(word: str, root: Path) -> str:
     return word
 
 
-def _procedure(name: str, declared: dict[str, Any], file: Path) -> Procedure:
-    table = ConfigTable(declared, file, ("procedures", name))
-    return read_procedure(name, Declaration(table, file.parent.resolve()))
-
-
 def _declarable(trial: Trial) -> list[str]:
-    """Those that the procedure's own interpreter reports. A script may have started another."""
+    """Return the packages it used that its own interpreter reports: it may start another."""
     plan, used = trial.plan, learning.packages(trial)
     with suppress(Problem):
         found = declared_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed
 from ledgerd.commands import options
 from ledgerd.commands.check import varied
-from ledgerd.commands.check.runs import Checked, check
+from ledgerd.commands.check.runs import Again, Checked, check
 from ledgerd.project.config import WORKDIRS
 from ledgerd.project.procedure import WRITTEN, Procedure
 from ledgerd.project.project import Project
@@ -39,10 +39,6 @@ from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import FACTORS, Asked, asked_for
 from ledgerd.system import files
 
-Again = Callable[..., str]
-"""From more options, to the command line that was typed with those added."""
-
-_WORDS = "ledgerd.check"
 _ABOUT_INPUT = "An input. Default: this folder's unignored files."
 _ABOUT_FACTOR = "Vary only this. Repeat it for several. Implies --vary."
 _ABOUT_EXIT = "The status to expect, or any to compare it. Default: 0."
@@ -90,8 +86,7 @@ class _Check(click.Command):
         # Click drops the `--`, which alone tells a command from a procedure's name.
         cut = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:cut])
-        ctx.meta[_WORDS] = args
-        ctx.params["typed"] = args[cut + 1 :]
+        ctx.params["halves"] = args[:cut], args[cut:]
         return rest
 
 
@@ -116,7 +111,7 @@ class _Check(click.Command):
 def command(
     *,
     words: tuple[str, ...],
-    typed: list[str],
+    halves: tuple[list[str], list[str]],
     inputs: tuple[str, ...],
     also: tuple[str, ...],
     outputs: tuple[str, ...],
@@ -138,6 +133,8 @@ def command(
 
     Example: ledgerd check -o site.tgz -- tar czf site.tgz docs
     """
+    before, after = halves
+    typed = after[1:]
     if bool(words) == bool(typed):
         raise click.UsageError("give either a procedure's name, or -- and a command.")
     if words and (inputs or also or outputs):
@@ -154,12 +151,8 @@ def command(
     base = structs.replace(base, trace=base.trace or trace, workdir=workdir or base.workdir)
     procedure, asked = MaskOptions(**masks).added_to(base), asked_for(vary, factors, locate)
     done = check(planner, procedure, Request(words, number, gap=gap), asked)
-    line = click.get_current_context().meta[_WORDS]
-    cut = line.index("--") if "--" in line else len(line)
     # More options win by coming last.
-    result = result_of(
-        done, asked, lambda *more: paths.command("check", *line[:cut], *more, *line[cut:])
-    )
+    result = result_of(done, asked, lambda *more: paths.command("check", *before, *more, *after))
     if done.recorded or typed or procedure.compares_written:
         return result
     said = "There is no ledger, so these runs are not recorded. `ledgerd init` makes one."
@@ -189,14 +182,18 @@ def _only_options(*more: str) -> str:
 
 
 def result_of(done: Checked, asked: Asked, again: Again = _only_options) -> Check:
-    traced, others = done.traced, done.not_compared
+    """Return what `check` says of these runs, for which `asked` was to be varied."""
+    traced, others, code = done.traced, done.not_compared, exit_code(done.repeats)
     warnings = [*mask_warnings([one.run for one in done.runs], done.hints), *_trace_warnings(done)]
-    warnings += done.varied.warnings if done.varied else []
+    variation = varied.varied_info(done, asked)
+    if done.varied:
+        warnings += done.varied.warnings
+        code = code or varied.exit_status(done.varied)
+    lines = list(_check_lines(done, warnings, again))
+    lines += varied.varied_lines(done, variation, asked, again)
     return Check(
-        code=varied.exit_status(done.varied)
-        if done.repeats and done.varied
-        else exit_code(done.repeats),
-        lines=[*_check_lines(done, warnings, again), *varied.varied_lines(done, asked, again)],
+        code=code,
+        lines=lines,
         repeats=done.repeats,
         fails=done.fails,
         exact=not done.plan.mask_set.tolerances,
@@ -209,7 +206,7 @@ def result_of(done: Checked, asked: Asked, again: Again = _only_options) -> Chec
         refusal=refusal_info(done.refusal),
         trace=trace_info(traced.id if traced.spooled else None, traced.run) if traced else None,
         warnings=warnings,
-        variation=varied.varied_info(done, asked),
+        variation=variation,
     )
 
 
@@ -242,10 +239,10 @@ def _verdict(done: Checked) -> Line:
 def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
     if sum(bool(result.run.outcome) for result in done.runs) < 2:
         return
-    names = (
-        {WRITTEN: "every other file that it wrote"} if done.plan.procedure.compares_written else {}
-    )
-    yield f"  compared: {listed([names.get(name, name) for name in done.runs[0].run.outputs])}"
+    names = list(done.runs[0].run.outputs)
+    if done.plan.procedure.compares_written:
+        names = ["every other file that it wrote" if name == WRITTEN else name for name in names]
+    yield f"  compared: {listed(names)}"
     others = done.not_compared
     if differing := [name for name in others if others[name]]:
         yield red(f"  it also wrote, and these DIFFER between the runs: {listed(differing)}")
@@ -273,17 +270,15 @@ def _missed_files(done: Checked) -> list[str]:
 
 
 def _failure_lines(done: Checked, again: Again) -> Iterator[Line]:
-    procedure, last = done.plan.procedure, done.runs[-1]
+    is_typed, last = done.plan.procedure.origin.is_typed, done.runs[-1]
     if last.run.end != "failed":
         return
     if missed := _missed_files(done):
-        options = [word for name in missed for word in ("--also", name)]
-        cure = (
-            f"`{again(*options)}` gives it" if procedure.origin.is_typed else "belongs in `inputs`"
-        )
+        more = [word for name in missed for word in ("--also", name)]
+        cure = f"`{again(*more)}` gives it" if is_typed else "belongs in `inputs`"
         yield f"next: it had no copy of {listed(missed)}, which {cure}"
     elif why_ended(last.run) in (Why.EXIT, Why.KILLED) and last.run.exit not in ("126", "127"):
-        lasting = "" if procedure.origin.is_typed else ', as exit = "any" does in ledgerd.toml'
+        lasting = "" if is_typed else ', as exit = "any" does in ledgerd.toml'
         command = again("--exit", "any")
         yield f"next: if it is meant to end so, `{command}` compares its status{lasting}"
 

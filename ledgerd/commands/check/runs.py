@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
     from ledgerd.runner.vary.bench import Varied
 
 
+Again = Callable[..., str]
+"""From more options, to the command line that was typed with those added."""
+
 _MOST_RESTARTS = 5
 
 
@@ -73,7 +77,7 @@ class Checked(Struct):
 
 
 def check(planner: Planner, procedure: Procedure, request: Request, asked: Asked) -> Checked:
-    """Make `request.number` runs, and vary what is `asked`. Raises Problem for a bad input.
+    """Make `request.number` runs, and vary what is `asked`. Raise Problem for a bad input.
 
     Those of a declared procedure are recorded, if there is a ledger.
     """
@@ -102,13 +106,9 @@ def check(planner: Planner, procedure: Procedure, request: Request, asked: Asked
 def _written_in_the_project(planner: Planner, procedure: Procedure, changing: str) -> set[str]:
     """Return what the command itself writes there, by one traced run. With none, it is to blame."""
     seen = None
-    with (
-        suppress(InputChanged),
-        planner.plan(procedure, []) as plan,
-        disk.scratch_folder() as folder,
-    ):
+    with suppress(InputChanged), planner.plan(procedure, []) as plan, disk.scratch_folder() as top:
         traced = structs.replace(plan, variant=TRACED)
-        seen = execute(traced, "check", Kept(folder / "kept"), None, RunProgress()).seen
+        seen = execute(traced, "check", Kept(top / "kept"), None, RunProgress()).seen
     if seen is None:
         return {str(procedure.root / changing)}
     paths = (*seen[Kind.WRITE], *seen[Kind.UPDATE])
@@ -119,6 +119,7 @@ def _written_in_the_project(planner: Planner, procedure: Procedure, changing: st
 def check_once(
     planner: Planner, procedure: Procedure, request: Request, asked: Asked, recorded: bool = False
 ) -> Checked:
+    """Do as `check` does, but raise InputChanged where that would start again."""
     ledger = planner.ledger
     with planner.plan(procedure, request.words[1:]) as plan, disk.scratch_folder() as folder:
         kept = ledger.kept if recorded else Kept(folder / "kept")
@@ -173,7 +174,7 @@ def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> 
 
 
 def _ask_the_ledger(ledger: LocalLedger, done: Checked, call: ProcedureCall) -> None:
-    """A pair that agrees today is only lucky if the ledger knows of a run that did not."""
+    """Take the yes back if a recorded or pending run may differ: these were then only lucky."""
     plan, first = done.plan, done.runs[0].run
     rejudge_for_plan(ledger, plan)
     view = current_view(ledger, ledger.writer.state())
@@ -207,9 +208,8 @@ def _vary(
     makers = partial(make, request.apart), partial(make, kept)
     bench = Bench(setting, *makers, ledger.progress, request.gap, Varied())
     likely = [factor for group in done.groups for factor in group.likely_factors]
-    found = done.varied = search(
-        bench, asked, [one.run for one in done.runs], bool(done.repeats), likely
-    )
+    controls = [one.run for one in done.runs]
+    found = done.varied = search(bench, asked, controls, bool(done.repeats), likely)
     for factor, (steady, other) in found.sensitive.items():
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
     for factor in stirred_in(done.effects):

@@ -1,13 +1,13 @@
 """What `check --vary` and `--locate` found."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ledgerd.base.text import clip, count, listed
-from ledgerd.commands.check.runs import Checked
+from ledgerd.commands.check.runs import Again, Checked
 from ledgerd.explain.causes import cures_of_factor
 from ledgerd.render import differences, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
@@ -23,6 +23,7 @@ _NO_CONTROL = (
     "Nothing was varied, since there is no control to read. If it fails only now and then, make "
     "its status an output, with --exit any."
 )
+_LEFT_OPEN = "next: mend what the table says, or name only the factors that you need, with --factor"
 _NO_CURE = (
     "No pin was shown to cure it. Look for a process ID, a race, memory that is never set, or an "
     "input that is not declared."
@@ -48,19 +49,19 @@ class SiteInfo(Struct):
     stack: list[FrameInfo]
 
 
-class VariedInfo(Struct):
-    varied: list[str]
-    sensitive_to: list[str]
+class VariedInfo(Struct, kw_only=True):
+    varied: list[str] = []
+    sensitive_to: list[str] = []
     not_tested: dict[str, str]
-    not_applicable: list[str]
-    cured_by: list[str]
-    effects: dict[str, list[differences.GroupInfo]]
-    cures: dict[str, list[str]]
-    sites: list[SiteInfo]
-    not_located: dict[str, str]
-    stopped: bool
+    not_applicable: list[str] = []
+    cured_by: list[str] = []
+    effects: dict[str, list[differences.GroupInfo]] = {}
+    cures: dict[str, list[str]] = {}
+    sites: list[SiteInfo] = []
+    not_located: dict[str, str] = {}
+    stopped: bool = False
     cost: int
-    instrumented: list[RunInfo]
+    instrumented: list[RunInfo] = []
 
 
 def exit_status(found: "Varied") -> int:
@@ -76,29 +77,29 @@ def _left_open(found: "Varied") -> list[str]:
 
 def varied_info(done: Checked, asked: Asked) -> VariedInfo:
     found, factors = done.varied, asked.factors
+    if not found:
+        untested = dict.fromkeys(factors, "there is no control to read")
+        return VariedInfo(not_tested=untested, cost=len(done.runs))
     sensitive = [factor for factor in factors if factor in done.effects]
-    tested = [*sensitive, *(found.unaffected if found else ())]
-    reasons = found.not_tested if found else dict.fromkeys(factors, "there is no control to read")
-    sites = found.sites.items() if found else ()
     return VariedInfo(
-        varied=[factor for factor in factors if factor in tested],
+        varied=[factor for factor in factors if factor in (*sensitive, *found.unaffected)],
         sensitive_to=sensitive,
-        not_applicable=found.not_applicable if found else [],
-        not_tested={factor: reasons[factor] for factor in factors if factor in reasons},
-        cured_by=found.cured_by if found else [],
+        not_applicable=found.not_applicable,
+        not_tested={name: found.not_tested[name] for name in factors if name in found.not_tested},
+        cured_by=found.cured_by,
         effects={factor: differences.group_infos(each) for factor, each in done.effects.items()},
-        cures={factor: _cures(done, factor) for factor in sensitive},
-        sites=[_site_info(factor, site) for factor, each in sites for site in each],
-        not_located=found.not_located if found else {},
-        stopped=bool(found and found.was_stopped),
-        cost=len(done.runs) + (found.cost - len(found.controls) if found else 0),
-        instrumented=runs.run_infos(found.runs if found else ()),
+        cures={factor: _cures(done, found, factor) for factor in sensitive},
+        sites=[_site_info(factor, site) for factor, each in found.sites.items() for site in each],
+        not_located=found.not_located,
+        stopped=found.was_stopped,
+        cost=len(done.runs) + found.cost - len(found.controls),
+        instrumented=runs.run_infos(found.runs),
     )
 
 
-def _cures(done: Checked, factor: str) -> list[str]:
-    sites = done.varied.sites.get(factor, []) if done.varied else []
-    code = " ".join(f"{f.file} {f.library}" for site in sites for f in site.stack)
+def _cures(done: Checked, found: "Varied", factor: str) -> list[str]:
+    frames = (frame for site in found.sites.get(factor, ()) for frame in site.stack)
+    code = " ".join(f"{frame.file} {frame.library}" for frame in frames)
     return cures_of_factor(factor, [(one.cause, one.tool) for one in done.effects[factor]], code)
 
 
@@ -127,10 +128,8 @@ def _site_text(site: "Site") -> str:
 
 
 def _callee(frame: "Frame") -> str:
-    return frame.function or frame.library if frame.library else _python_name(frame)
-
-
-def _python_name(frame: "Frame") -> str:
+    if frame.library:
+        return frame.function or frame.library
     path = PurePosixPath((frame.file or "").removeprefix("<frozen ").removesuffix(">"))
     module = path.parent.name if path.stem == "__init__" else path.stem
     return module if frame.function in ("__init__", "<module>") else f"{module}.{frame.function}"
@@ -140,8 +139,9 @@ def _place(frame: "Frame") -> str:
     return f"{frame.file}:{frame.line}"
 
 
-def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iterator[Line]:
-    if not (found := done.varied):
+def varied_lines(done: Checked, said: VariedInfo, asked: Asked, again: Again) -> Iterator[Line]:
+    found = done.varied
+    if not found:
         if asked.factors:
             yield _NO_CONTROL
         return
@@ -150,10 +150,13 @@ def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iter
         yield yellow(f"it repeats once this is pinned: {', '.join(found.cured_by)}")
     elif found.was_pinned and not found.was_stopped:
         yield _NO_CURE
-    said = varied_info(done, asked)
     if said.sensitive_to:
         yield red(f"sensitive to: {', '.join(said.sensitive_to)}")
-        yield from _advice(found, said, said.sensitive_to)
+    for factor in said.sensitive_to:
+        yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
+        yield from dict.fromkeys(f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
+        if factor in found.not_located:
+            yield f"    not located: {found.not_located[factor]}"
     if found.was_stopped:
         yield yellow(f"stopped after {count(said.cost, 'run')}, with what was known by then")
     elif found.sensitive and not asked.locates:
@@ -166,14 +169,14 @@ def varied_lines(done: Checked, asked: Asked, again: Callable[..., str]) -> Iter
 
 def _nothing_found(found: "Varied", asked: Asked) -> Iterator[Line]:
     tested = f"{len(found.unaffected)} of {count(len(asked.factors), 'factor')} tested"
+    left = _left_open(found)
     if not exit_status(found):
         yield green(f"none changes the outcome: {tested}")
-        return
-    if not (left := _left_open(found)):
+    elif not left:
         yield yellow(f"cannot tell: {tested}, since none applies")
-        return
-    yield yellow(f"cannot tell: {tested}, and {listed(left)} may still change the outcome")
-    yield "next: mend what the table says, or name only the factors that you need, with --factor"
+    else:
+        yield yellow(f"cannot tell: {tested}, and {listed(left)} may still change the outcome")
+        yield _LEFT_OPEN
 
 
 def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
@@ -186,11 +189,3 @@ def _row(done: Checked, found: "Varied", factor: str) -> list[str | Styled]:
     if factor in found.not_applicable:
         return [factor, "does not apply", found.not_tested[factor]]
     return [factor, yellow("not tested"), found.not_tested[factor]]
-
-
-def _advice(found: "Varied", said: VariedInfo, factors: list[str]) -> Iterator[Line]:
-    for factor in factors:
-        yield from (f"  {factor}: {cure}" for cure in said.cures[factor])
-        yield from dict.fromkeys(f"    {_site_text(site)}" for site in found.sites.get(factor, ()))
-        if why := found.not_located.get(factor):
-            yield f"    not located: {why}"

@@ -7,14 +7,14 @@ from typing import Any
 import click
 from msgspec import Struct, field, structs
 
-from ledgerd.actions.replay import Consent, Replayed, carry_out, prepared
+from ledgerd.actions.replay import Consent, Replay, carry_out, prepared
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
-from ledgerd.commands.reproduce.bundle import Bundle, unpacked
+from ledgerd.commands.reproduce.bundle import Bundle, unpack
 from ledgerd.ledger import LocalLedger
+from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, rows_of
-from ledgerd.queries.lookup import looks_like_id
 from ledgerd.queries.subjects import Split, splits
 from ledgerd.queries.view import delivery
 from ledgerd.records import sshsig
@@ -26,6 +26,7 @@ from ledgerd.render.replay import command_of, not_run_lines, nothing_run, previe
 from ledgerd.render.result import INLINE, Result, exit_code
 from ledgerd.render.rows import RowInfo, row_infos, table_lines
 from ledgerd.render.runs import NO_VERDICT, RunInfo, claim_of, run_infos, trouble_lines
+from ledgerd.system import disk
 
 
 class ReplayInfo(Struct, kw_only=True):
@@ -72,61 +73,71 @@ def command(
     Example: ledgerd reproduce 3f9a1c --search ~/saves
     """
     ledger, consent = options.ledger(), Consent(yes, anyway)
-    if looks_like_id(identifier):
+    if lookup.looks_like_id(identifier):
         if root:
             raise click.UsageError("--root goes with a bundle.")
-        with prepared(ledger, identifier, **given) as replay:
-            emit(preview_lines(replay), err=True)
-            is_allowed = consent.allows(ledger.progress, replay.rebuilt.missing, replay.obstacles)
-            return _of_row(
-                ledger, carry_out(ledger, replay, number) if is_allowed else Replayed(replay)
-            )
+        return _reproduce_row(ledger, identifier, consent, number, **given)
     if not Path(identifier).is_file():
         raise Problem(f"{identifier!r} is not an ID of 4 or more hex digits, nor a bundle's file")
-    with unpacked(ledger.progress, Path(identifier), root=root, **given) as bundle:
+    with disk.scratch_folder() as folder:
+        folder.chmod(0o711)
+        bundle = unpack(ledger.progress, Path(identifier), folder, root, **given)
         emit(_bundle_preview(bundle), err=True)
         if consent.allows(ledger.progress, bundle.missing, bundle.obstacles):
             bundle.carry_out(ledger, number)
-        return _of_bundle(bundle)
+        return _bundle_result(bundle)
 
 
-def _info(done: Replayed, rows: list[RowStatus], found: list[Split]) -> ReplayInfo:
-    plan, rebuilt = done.replay.plan, done.replay.rebuilt
-    return ReplayInfo(
-        agrees=done.agrees,
-        subject=plan.subject_id,
-        command=command_of(plan, plan.procedure.run),
-        warnings=done.replay.warnings,
-        missing=rebuilt.missing,
-        inputs=rebuilt.found_at,
-        runs=run_infos(done.runs),
-        rows=row_infos(rows),
-        groups=group_infos(done.groups),
-        splits=found,
-    )
-
-
-def _of_row(ledger: LocalLedger, done: Replayed) -> ReproduceResult:
-    if not done.runs:
-        return ReproduceResult(_info(done, [], []), code=2, lines=list(not_run_lines(done.replay)))
-    plan, (_, first, record), last = done.replay.plan, done.replay.named, done.runs[-1]
-    dossier, is_row = ledger.writer.dossier(plan.subject_id), isinstance(record, Row)
-    rows = [row for row in rows_of(dossier) if not is_row or row.record == record]
-    found, outcome = splits(dossier, plan.masks_id, first.outcome or ""), short(first.outcome or "")
-    verdicts = {
-        True: green(f"reproduced: outcome {outcome}"),
-        False: red(f"not reproduced: the record has outcome {outcome}"),
+def _reproduce_row(
+    ledger: LocalLedger, text: str, consent: Consent, number: int, **search: Any
+) -> ReproduceResult:
+    try:
+        key, first, named = lookup.named_run(ledger.state(), text)
+    except lookup.UnknownId as error:
+        raise Problem(f"{error}. If it is new, run `{ledger.command('sync')}`") from error
+    if first.end != "complete" or first.instrument:
+        raise Problem(f"run {key} is not a complete control, so there is nothing to reproduce")
+    before = (row for row in rows_of(ledger.state().dossier(first.subject)) if row.record == named)
+    fallen = [f"the row is {row.standing} already" for row in before if not row.standing.holds]
+    with prepared(ledger, first, **search) as replay:
+        replay = replay.with_remarks(fallen)
+        emit(preview_lines(replay), err=True)
+        if not consent.allows(ledger.progress, replay.rebuilt.missing, replay.obstacles):
+            return ReproduceResult(_info(replay, [], []), code=2, lines=list(not_run_lines(replay)))
+        replay = carry_out(ledger, replay, number)
+    dossier, is_row = ledger.writer.dossier(first.subject), isinstance(named, Row)
+    rows = [row for row in rows_of(dossier) if not is_row or row.record == named]
+    outcome, last = first.outcome or "", replay.runs[-1]
+    found = splits(dossier, replay.plan.masks_id, outcome)
+    verdict = {
+        True: green(f"reproduced: outcome {short(outcome)}"),
+        False: red(f"not reproduced: the record has outcome {short(outcome)}"),
         None: NO_VERDICT,
-    }
-    lines = [*trouble_lines(plan, done.runs), verdicts[done.agrees], *split_lines(found)]
-    lines += [*group_lines(done.groups), *table_lines(rows)]
+    }[replay.agrees]
+    lines = [*trouble_lines(replay.plan, replay.runs), verdict, *split_lines(found)]
+    lines += [*group_lines(replay.groups), *table_lines(rows)]
     if last.run.end == "failed":
         excuse = ledger.command("set-aside", short(last.id), "--why", "the cause")
         lines.append(f"If the fault is this host's, `{excuse}` excuses the run.")
     lines += sync_next(delivery(ledger), "other hosts do not count it")
     is_in_doubt = is_row and any(row.in_doubt for row in rows)
-    code = exit_code(done.agrees and not is_in_doubt)
-    return ReproduceResult(_info(done, rows, found), code=code, lines=lines)
+    code = exit_code(False if replay.agrees and is_in_doubt else replay.agrees)
+    return ReproduceResult(_info(replay, rows, found), code=code, lines=lines)
+
+
+def _info(replay: Replay, rows: list[RowStatus], found: list[Split]) -> ReplayInfo:
+    return ReplayInfo(
+        agrees=replay.agrees,
+        subject=replay.plan.subject_id,
+        command=command_of(replay.plan, replay.plan.procedure.run),
+        warnings=replay.warnings,
+        missing=replay.rebuilt.missing,
+        inputs=replay.rebuilt.found_at,
+        runs=run_infos(replay.runs),
+        rows=row_infos(rows),
+        groups=group_infos(replay.groups),
+        splits=found,
+    )
 
 
 def _bundle_preview(bundle: Bundle) -> Iterator[Line]:
@@ -139,15 +150,15 @@ def _bundle_preview(bundle: Bundle) -> Iterator[Line]:
         yield f"  signer {name}  {sshsig.fingerprint(state.policy.signers[name].key)}"
     yield "Anyone can make a valid ledger, so get its root from its owner by another channel."
     yield from warning_lines(bundle.not_run)
-    for number, (_, done) in enumerate(bundle.steps, 1):
+    for number, (_, replay) in enumerate(bundle.steps, 1):
         yield from ("", f"Step {number} of {len(bundle.steps)}")
-        yield from preview_lines(done.replay, is_recorded=False)
+        yield from preview_lines(replay, is_recorded=False)
 
 
-def _of_bundle(bundle: Bundle) -> BundleResult:
-    steps = [_info(done, [step.row] if step.row else [], []) for step, done in bundle.steps]
-    said = [step.agrees for step in steps]
-    agrees = False if False in said else None if None in said else True
+def _bundle_result(bundle: Bundle) -> BundleResult:
+    steps = [_info(replay, [step.row] if step.row else [], []) for step, replay in bundle.steps]
+    # The run stops at the first step that does not agree, so that one speaks for all.
+    agrees = next((step.agrees for step in steps if not step.agrees), True)
     whole = structs.replace(
         next((step for step in steps if step.agrees is False), steps[-1]),
         agrees=agrees,
@@ -155,31 +166,27 @@ def _of_bundle(bundle: Bundle) -> BundleResult:
         runs=[run for step in steps for run in step.runs],
         warnings=[*bundle.not_run, *(text for step in steps for text in step.warnings)],
     )
-    ends, lines = (bundle.line[0], bundle.line[-1]), list(_bundle_lines(bundle, agrees))
-    return BundleResult(
-        whole, bundle.row.id, *ends, len(bundle.line), steps, code=exit_code(agrees), lines=lines
-    )
+    row, line = bundle.row.id, bundle.line
+    code, lines = exit_code(agrees), list(_bundle_lines(bundle, agrees))
+    return BundleResult(whole, row, line[0], line[-1], len(line), steps, code=code, lines=lines)
 
 
 def _bundle_lines(bundle: Bundle, agrees: bool | None) -> Iterator[Line]:
-    for step, done in (pair for pair in bundle.steps if pair[1].runs):
-        yield from trouble_lines(done.replay.plan, done.runs)
-        verdict = {True: "agrees", False: "differs", None: "is void"}[done.agrees]
-        yield f"{claim_of(step.run)}: {verdict}"
-        yield from group_lines(done.groups)
-        yield from warning_lines([] if done.agrees else done.replay.warnings)
-    row = f"row {short(bundle.row.id)}"
+    for step, replay in bundle.steps:
+        if replay.runs:
+            yield from trouble_lines(replay.plan, replay.runs)
+            verdict = {True: "agrees", False: "differs", None: "is void"}[replay.agrees]
+            yield f"{claim_of(step.run)}: {verdict}"
+            yield from group_lines(replay.groups)
+            yield from warning_lines([] if replay.agrees else replay.warnings)
+    row, steps = short(bundle.row.id), count(len(bundle.steps), "step")
     if agrees:
-        yield green(
-            f"reproduced: {row}, in {count(len(bundle.steps), 'step')}. Nothing was recorded."
-        )
+        yield green(f"reproduced: row {row}, in {steps}. Nothing was recorded.")
     elif agrees is False:
-        yield red(f"not reproduced: {row}. Nothing was recorded.")
+        yield red(f"not reproduced: row {row}. Nothing was recorded.")
     elif bundle.missing:
         yield yellow(f"the bundle has not got {count(len(bundle.missing), 'input')}")
         yield from (f"  {i.name}  {count(i.size, 'byte')}  {i.sha256}" for i in bundle.missing)
         yield "next: get them from its sender, and say where they are with --search PATH"
-    elif bundle.has_run:
-        yield NO_VERDICT
     else:
-        yield nothing_run(bool(bundle.obstacles))
+        yield NO_VERDICT if bundle.has_run else nothing_run(bundle.obstacles)
