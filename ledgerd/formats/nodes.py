@@ -18,6 +18,8 @@ ARCHIVES = ("zip", "tar", "ar", "cpio")
 LAYOUT, META, HASH = "layout", "meta", "hash"
 """Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
 layout or a hash."""
+FLOAT = "number float"
+"""The kind of a leaf that is a float, however it is spelt."""
 ORDER = f"{LAYOUT} order"
 TIMED_OUT = "takes too long"
 ROWIDS = "rowids "
@@ -170,7 +172,3 @@ def census(node: Node) -> tuple[int, int]:
         every += below[0]
         counted += below[1]
     return every, counted
-
-
-FLOAT = "number float"
-"""The kind of a leaf that is a float, however it is spelt."""

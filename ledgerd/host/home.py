@@ -186,18 +186,16 @@ class VerifiedTip:
 
     def note_in_ledger(self, noted: NotedTip) -> None:
         with suppress(OSError):
-            disk.write_atomically(self._inside, _tip_line(noted))
+            disk.write_atomically(self._inside, f"{noted.tip} {noted.mark}\n".encode())
 
     def note_for_account(self, tip: str, find_root: Callable[[], str]) -> None:
         old = self.by_account()
         if old and old.tip == tip:
             return
         with suppress(OSError, RuntimeError):
-            folder = self._outside.parent
-            folder.mkdir(parents=True, exist_ok=True)
-            with disk.temporary_name(folder) as draft, draft.open("xb", buffering=0) as file:
-                file.write(_tip_line(NotedTip(tip, old.mark if old else find_root())))
-                draft.replace(self._outside)
+            self._outside.parent.mkdir(parents=True, exist_ok=True)
+            with disk.replacing(self._outside) as file:
+                file.write(f"{tip} {old.mark if old else find_root()}\n".encode())
 
     def forget_for_account(self) -> None:
         with suppress(OSError, RuntimeError):
@@ -206,10 +204,6 @@ class VerifiedTip:
     @property
     def _outside(self) -> Path:
         return state_folder() / "tips" / self._name
-
-
-def _tip_line(noted: NotedTip) -> bytes:
-    return f"{noted.tip} {noted.mark}\n".encode()
 
 
 def _read_tip(file: Path) -> NotedTip | None:

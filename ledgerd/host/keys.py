@@ -113,9 +113,8 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
     """
     data = _read(path)
     try:
-        if private := _unlocked.get(data) or _open(data, None):
+        if private := _open(data, None):
             return sshsig.SigningKey.of(private)
-
         public = _stated_public(path, data)
         if public and _agent_holds(public):
             return sshsig.SigningKey(public, partial(_agent_sign, public))
@@ -129,8 +128,8 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
 
 def private_or_agent(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey | None, str]:
     """Return the private key, or None if it is ssh-agent that signs, and the public line."""
-    public, data = load(path, ask).public, _read(path)
-    return _unlocked.get(data) or _open(data, None), public
+    public = load(path, ask).public
+    return _open(_read(path), None), public
 
 
 def public_of(path: Path, ask: Ask | None = None) -> str:
@@ -165,8 +164,8 @@ def _stated_public(path: Path, data: bytes) -> str | None:
 
 def _open(data: bytes, passphrase: bytes | None) -> sshsig.PrivateKey | None:
     """Return the private key, or None if it needs another passphrase or is only a public key."""
-    if b"PRIVATE KEY-----" not in data:
-        return None
+    if data in _unlocked or b"PRIVATE KEY-----" not in data:
+        return _unlocked.get(data)
     public = _public_inside(data)
     loader = serialization.load_ssh_private_key if public else serialization.load_pem_private_key
     try:

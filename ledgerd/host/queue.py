@@ -38,7 +38,7 @@ class Job(Struct, kw_only=True):
     subject: str | None = None
     secrets: str | None = None
     """A private file outside the ledger, with the values for `pass_env`."""
-    state: Literal["queued", "running", "done", "failed", "skipped", "cancelled"] = "queued"
+    state: Literal["queued", "running"] | Ended = "queued"
     crashes: int = 0
     runs: list[str] = []
     row: str | None = None
@@ -110,6 +110,7 @@ class Queue:
                     self._close(file, job)
 
     def end(self, number: int, state: Ended, message: str | None = None) -> Job | None:
+        """End a job with this state, and return it. Return None if it had ended already."""
         with self.changing(number) as job:
             if job and job.state in ("queued", "running"):
                 job.state, job.message = state, message

@@ -179,6 +179,7 @@ class Spool:
         return [*self.waiting(), *(path for path, _ in self._abandoned(self._is_known_dead))]
 
     def park(self, path: Path, reason: str) -> None:
+        """Put a file that cannot be committed out of the way, with the reason beside it."""
         target = disk.make_folder(self.parked) / path.name
         while os.path.lexists(target) or target.suffix == ".why":
             target = target.with_name(target.name + "+")

@@ -47,23 +47,25 @@ class Blob:
     def gather(cls, chunks: Iterable[bytes]) -> "Blob":
         """Collect chunks in memory if they are few, and else in a temporary file with no name."""
         rest, first = iter(chunks), bytearray()
-        for chunk in rest:
+        while len(first) <= _IN_MEMORY:
+            chunk = next(rest, None)
+            if chunk is None:
+                return cls.of(bytes(first))
             first += chunk
-            if len(first) > _IN_MEMORY:
-                with tempfile.TemporaryFile() as file:
-                    file.writelines(chain([first], rest))
-                    file.flush()
-                    own = os.dup(file.fileno())
-                blob = cls(partial(_read_at, own), os.fstat(own).st_size)
-                weakref.finalize(blob, os.close, own)
-                return blob
-        return cls.of(bytes(first))
+        with tempfile.TemporaryFile() as file:
+            file.writelines(chain([first], rest))
+            file.flush()
+            own = os.dup(file.fileno())
+        blob = cls(lambda at, size: os.pread(own, size, at), os.fstat(own).st_size)
+        weakref.finalize(blob, os.close, own)
+        return blob
 
     def read(self, at: int = 0, size: int | None = None) -> bytes:
         left = self.size - at
         return self._read(at, left if size is None else min(size, left)) if left > 0 else b""
 
     def part(self, start: int, size: int | None = None) -> "Blob":
+        """Return a view of a stretch, which is cut short where the bytes end."""
         left = max(0, self.size - start)
         length = left if size is None else min(size, left)
         return Blob(lambda at, n: self.read(start + at, n), length)
@@ -92,10 +94,6 @@ class Blob:
         for chunk in self.chunks():
             digest.update(chunk)
         return digest.hexdigest()
-
-
-def _read_at(descriptor: int, at: int, size: int) -> bytes:
-    return os.pread(descriptor, size, at)
 
 
 def _paged(read: Callable[[int, int], bytes], at: int, size: int) -> bytes:

@@ -50,9 +50,13 @@ class BucketPlace(Struct, frozen=True):
 class BucketTrouble(Problem):
     """The bucket did not answer, or refused, after the client's own retries."""
 
-    def __init__(self, text: str, status: int | None = None) -> None:
-        super().__init__(text)
-        self.status = status
+
+class _Forbidden(BucketTrouble):
+    """S3 says this of a missing name too, to a reader who may not list."""
+
+
+class _Missing(BucketTrouble):
+    """The bucket has no such name."""
 
 
 def is_url(text: str) -> bool:
@@ -121,26 +125,19 @@ class Bucket:
             self.connect().upload_fileobj(file, *self._address(path.name), Callback=counter)
 
     def size(self, digest: str) -> int | None:
+        """Return the size of these bytes, or None if it has not got them."""
         bucket, key = self._address(digest)
-        try:
-            with self._talking("read from"):
-                return int(self.connect().head_object(Bucket=bucket, Key=key)["ContentLength"])
-        except BucketTrouble as error:
-            if error.status == 404:
-                return None
-            raise
+        with suppress(_Missing), self._talking("read from"):
+            return int(self.connect().head_object(Bucket=bucket, Key=key)["ContentLength"])
+        return None
 
     def sizes(self) -> dict[str, int] | None:
         """Return the size of all that it holds, by hash, or None if it may not be listed."""
-        try:
-            with self._talking("list"):
-                pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
-                found = (item for page in pages for item in page.get("Contents", ()))
-                return {item["Key"].rpartition("/")[2]: item["Size"] for item in found}
-        except BucketTrouble as error:
-            if error.status == 403:
-                return None
-            raise
+        with suppress(_Forbidden), self._talking("list"):
+            pages = self.connect().get_paginator("list_objects_v2").paginate(**self._scope)
+            found = (item for page in pages for item in page.get("Contents", ()))
+            return {item["Key"].rpartition("/")[2]: item["Size"] for item in found}
+        return None
 
     def look(self, expected: Iterable[str]) -> None:
         """Raise BucketTrouble unless it can be listed, or has one of the `expected` files.
@@ -150,8 +147,8 @@ class Bucket:
         try:
             with self._talking("list"):
                 self.connect().list_objects_v2(**self._scope, MaxKeys=1)
-        except BucketTrouble as error:
-            if error.status != 403 or not any(map(self._shows, islice(expected, _MOST_TRIED))):
+        except _Forbidden:
+            if not any(map(self._shows, islice(expected, _MOST_TRIED))):
                 raise
 
     def _shows(self, digest: str) -> bool:
@@ -222,7 +219,8 @@ class Bucket:
             said = clip(said, 300).rstrip(".")
             if status == 403:
                 said += f". {_RIGHTS}" if self._secrets else f". {_RIGHTS}, and none were found"
-            raise BucketTrouble(f"cannot {doing} {self.place}: {said}", status) from None
+            kind = {403: _Forbidden, 404: _Missing}.get(status, BucketTrouble)
+            raise kind(f"cannot {doing} {self.place}: {said}") from None
 
 
 class KeptWithBucket(Kept):
@@ -251,29 +249,28 @@ class KeptWithBucket(Kept):
         if self._is_down or digest in self._absent or not is_name(digest):
             return False
         try:
-            with disk.temporary_name(disk.make_folder(self.own / digest[:2])) as draft:
-                if self._received(digest, draft):
-                    draft.replace(draft.with_name(digest))
-                    return True
+            if self._received(digest):
+                return True
         except (BucketTrouble, OSError) as error:
             if not self.trouble:
                 self._bucket.progress.note(f"{error}. Going on with this host's own bytes")
             self.trouble = str(error)
-            # S3 says 403 for a missing name to a reader who may not list.
-            self._is_down = getattr(error, "status", None) != 403
+            self._is_down = not isinstance(error, _Forbidden)
         self._absent.add(digest)
         return False
 
-    def _received(self, digest: str, draft: Path) -> bool:
-        with draft.open("wb") as file:
-            with suppress(OSError):
-                disk.try_lock(file.fileno())  # Or `gc` would take it for a killed command's.
-            if not self._bucket.download(digest, file):
-                return False
-        is_whole = files.hash_file(draft).sha256 == digest
-        if not is_whole:
-            self._bucket.progress.note(
-                f"{self._bucket.place}/{digest[:2]}/{digest} does not match its hash, and was not "
-                "used. Delete it there, and run `ledgerd store --upload` where the run was made"
-            )
-        return is_whole
+    def _received(self, digest: str) -> bool:
+        with disk.temporary_name(disk.make_folder(self.own / digest[:2])) as draft:
+            with draft.open("wb") as file:
+                with suppress(OSError):
+                    disk.try_lock(file.fileno())  # Or `gc` would take it for a killed command's.
+                if not self._bucket.download(digest, file):
+                    return False
+            if files.hash_file(draft).sha256 == digest:
+                draft.replace(draft.with_name(digest))
+                return True
+        self._bucket.progress.note(
+            f"{self._bucket.place}/{digest[:2]}/{digest} does not match its hash, and was not "
+            "used. Delete it there, and run `ledgerd store --upload` where the run was made"
+        )
+        return False

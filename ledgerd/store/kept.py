@@ -53,7 +53,7 @@ class Kept:
 
     def __init__(self, own: Path, shared: Path | None = None, hold: Path | None = None) -> None:
         self.own, self.shared, self.hold = own, shared, hold
-        self._added: dict[str, str] = {}
+        self._added: set[Path] = set()
         self._packs: dict[Path, KeptPack] = {}
 
     def fetch(self, digest: str) -> Blob:
@@ -74,7 +74,8 @@ class Kept:
         if data is None:
             return None
         path = self.own / digest[:2] / digest
-        _copy(data, str(path), make_parents=True)
+        with self._writing(path) as file:
+            file.write(data)
         return path
 
     def prefetch(self, digests: Iterable[str]) -> None:
@@ -89,42 +90,34 @@ class Kept:
 
     def add(self, digest: str, source: str | Path | bytes) -> None:
         """Keep a file or bytes. It is durable after `sync`, which is cheapest done once."""
-        for folder in self._folders():
-            target = f"{folder}/{digest[:2]}/{digest}"
-            try:
-                if folder is self.shared:
-                    self.note_held([digest])
-                if not _touch(target, digest):
-                    _copy(source, target, make_parents=folder is self.own)
-            except OSError:
-                if folder is self.own:
-                    raise
-            else:
-                self._added[digest] = target
+        if self.shared:
+            with suppress(OSError):
+                self.note_held([digest])
+                self._put(source, self.shared / digest[:2] / digest)
                 return
+        self._put(source, self.own / digest[:2] / digest)
 
     def add_as_pack(self, sources: Mapping[str, str | bytes]) -> set[str]:
         """Keep the small ones in a pack, if they are many. Return those that are then kept."""
         if len(sources) <= MANY or self.shared:
             return set()
-
         small = [digest for digest, source in sources.items() if _size(source) <= _LARGEST_PACKED]
-        lacking = dict.fromkeys(small)
+        lacking = set(small)
         for one in self.packs()[:_RECENT_PACKS]:
             with suppress(*_NOT_THERE):
-                there = [digest for digest in one.places if digest in lacking]
-                if whole := [key for key in there if sha256(one.read(key) or b"") == key]:
-                    one.touch()
-                    self._added[one.path.name] = str(one.path)
-                    lacking = dict.fromkeys(lacking.keys() - whole)
+                there = (digest for digest in one.places if digest in lacking)
+                whole = {digest for digest in there if sha256(one.read(digest) or b"") == digest}
+                if whole:
+                    os.utime(one.path)
+                    self._added.add(one.path)
+                    lacking -= whole
         if len(lacking) <= MANY:
-            return set(small) - lacking.keys()
-        name = sha256("".join(sorted(lacking)).encode()) + ".pack"
-        target = f"{self.own}/packs/{name}"
-        with _draft(target, make_parents=True) as file:
-            _write_pack(file, ((key, _read(sources[key])) for key in small if key in lacking))
-        self._added[name] = target
-        self._packs.pop(Path(target), None)
+            return set(small) - lacking
+        target = self.own / "packs" / f"{sha256(''.join(sorted(lacking)).encode())}.pack"
+        with self._writing(target) as file:
+            _write_pack(file, {digest: sources[digest] for digest in small if digest in lacking})
+        self._added.add(target)
+        self._packs.pop(target, None)
         return set(small)
 
     def packs(self) -> list["KeptPack"]:
@@ -142,14 +135,15 @@ class Kept:
         return digest
 
     def sync(self) -> None:
-        files, self._added = list(self._added.values()), {}
+        """Make all that was added durable."""
+        files, self._added = self._added, set()
         if len(files) > MANY:
             os.sync()  # One flush of everything beats one for each of thousands of files.
             return
         for file in files:
             with open(file, "rb") as opened:
                 os.fsync(opened.fileno())
-        for folder in {folder for file in files for folder in Path(file).parents[:3]}:
+        for folder in {folder for file in files for folder in file.parents[:3]}:
             disk.sync_folder(folder)
 
     def files(self) -> Iterator[Path]:
@@ -161,6 +155,24 @@ class Kept:
         for folder in self._folders():
             yield from folder.glob("??/.*.tmp")
         yield from self.own.glob("packs/.*.tmp")
+
+    def _put(self, source: str | Path | bytes, target: Path) -> None:
+        if not _touch(target):
+            with self._writing(target) as file:
+                if isinstance(source, bytes):
+                    file.write(source)
+                else:
+                    disk.copy_into(source, file.fileno())
+        self._added.add(target)
+
+    @contextmanager
+    def _writing(self, target: Path) -> Iterator[BinaryIO]:
+        if not target.parent.is_dir():
+            # A shared folder that is not there is not mounted, and must not be made.
+            target.parent.mkdir(parents=target.is_relative_to(self.own), exist_ok=True)
+        with disk.replacing(target) as file:
+            disk.try_lock(file.fileno())  # Or `gc` would take it for a killed run's.
+            yield file
 
     def _folders(self) -> list[Path]:
         return [self.shared, self.own] if self.shared else [self.own]
@@ -225,10 +237,10 @@ def is_name(text: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{64}", text))
 
 
-def _touch(path: str, digest: str) -> bool:
+def _touch(path: Path) -> bool:
     """Mark a kept file as just used, and return whether it is there and whole."""
     try:
-        is_whole = hash_file(path).sha256 == digest
+        is_whole = hash_file(path).sha256 == path.name
     except OSError:
         return False
     with suppress(OSError):
@@ -240,38 +252,10 @@ def _size(source: str | bytes) -> int:
     return len(source) if isinstance(source, bytes) else os.path.getsize(source)
 
 
-def _read(source: str | bytes) -> bytes:
-    return source if isinstance(source, bytes) else Path(source).read_bytes()
-
-
-def _copy(source: str | Path | bytes, target: str, make_parents: bool) -> None:
-    with _draft(target, make_parents) as copy:
-        if isinstance(source, bytes):
-            copy.write(source)
-        else:
-            disk.copy_into(source, copy.fileno())
-
-
-@contextmanager
-def _draft(target: str, make_parents: bool) -> Iterator[BinaryIO]:
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
-        Path(folder).mkdir(parents=make_parents, exist_ok=True)
-    temporary = f"{folder}/.{os.urandom(8).hex()}.tmp"
-    try:
-        with open(temporary, "xb") as file:
-            disk.try_lock(file.fileno())  # Or `gc` would take it for a killed run's.
-            yield file
-            file.flush()
-            os.replace(temporary, target)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise
-
-
-def _write_pack(file: BinaryIO, members: Iterable[tuple[str, bytes]]) -> None:
+def _write_pack(file: BinaryIO, sources: Mapping[str, str | bytes]) -> None:
     entries, at = [], 0
-    for digest, data in members:
+    for digest, source in sources.items():
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
         entries.append(_ENTRY.pack(bytes.fromhex(digest), at, len(data)))
         at += file.write(data)
     file.write(b"".join(sorted(entries)) + _END.pack(len(entries), _MAGIC))
@@ -299,9 +283,6 @@ class KeptPack:
         place = self.places.get(digest) if self._hits > 16 else self._search(bytes.fromhex(digest))
         self._hits += place is not None
         return self._blob.read(place[0], min(place[1], _LARGEST_PACKED)) if place else None
-
-    def touch(self) -> None:
-        os.utime(self.path)
 
     def _search(self, digest: bytes) -> tuple[int, int] | None:
         def entry(number: int) -> bytes:

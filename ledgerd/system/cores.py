@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -27,49 +27,44 @@ _KEPT_BYTES = 1 << 23
 _SET_DEATH_SIGNAL = 1
 
 
-class _Fork:
-    """A child that runs `serve` with its end of `line`. It gets `ending` if this process dies."""
+class _Children:
+    """Forks, each known by its line. They get `ending` at the block's end, or if this one dies."""
 
-    def __init__(
-        self, serve: Callable[[Connection], None], siblings: Iterable["_Fork"], ending: int
-    ) -> None:
-        self.line, theirs = Pipe()
-        self._ending, parent = ending, os.getpid()
+    def __init__(self, ending: int) -> None:
+        self._ending = ending
+        self._pids: dict[Connection, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pid in self._pids.values():
+            with suppress(ProcessLookupError):
+                os.kill(pid, self._ending)
+        for line in [*self._pids]:
+            self._reap(line)
+
+    def fork(self, serve: Callable[[Connection], None]) -> Connection:
+        """Start a child that runs `serve` on the other end of the line. Or raise OSError."""
+        (ours, theirs), parent = Pipe(), os.getpid()
         with theirs:
-            self._pid = os.fork()
-            if self._pid:
-                return
-            try:
-                for fork in (self, *siblings):
-                    fork.line.close()  # So that each line ends when the parent closes it.
-                ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, ending)
-                if os.getppid() == parent:
-                    serve(theirs)
-            finally:
-                os._exit(0)
+            pid = os.fork()
+            if not pid:
+                try:
+                    for line in (ours, *self._pids):
+                        line.close()  # So that each line ends when the parent closes it.
+                    ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, self._ending)
+                    if os.getppid() == parent:
+                        serve(theirs)
+                finally:
+                    os._exit(0)
+        self._pids[ours] = pid
+        return ours
 
-    def fileno(self) -> int:
-        return self.line.fileno()
-
-    def stop(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self._pid, self._ending)
-
-    def join(self) -> None:
-        self.line.close()
+    def _reap(self, line: Connection) -> None:
+        line.close()
         with suppress(ChildProcessError):  # If SIGCHLD is ignored.
-            os.waitpid(self._pid, 0)
-
-
-def _first_to_answer(forks: Any) -> Any:
-    return wait(forks)[0]
-
-
-def _end_all(forks: list[_Fork]) -> None:
-    for fork in forks:
-        fork.stop()
-    for fork in forks:
-        fork.join()
+            os.waitpid(self._pids.pop(line), 0)
 
 
 def available() -> int:
@@ -82,22 +77,9 @@ def _ways() -> int:
     return available() if threading.active_count() == 1 else 1
 
 
-@contextmanager
-def _servers(work: Callable[[int], object], most: int) -> Iterator[list[_Fork]]:
-    """Yield as many forks as could be started, which answer each number with `work` of it."""
-
-    def serve(line: Connection) -> None:
-        while True:
-            line.send(work(line.recv()))
-
-    forks: list[_Fork] = []
-    try:
-        for _ in range(most):
-            with suppress(OSError):
-                forks.append(_Fork(serve, forks, signal.SIGKILL))
-        yield forks
-    finally:
-        _end_all(forks)
+def _answer_each(work: Callable[[int], object], line: Connection) -> None:
+    while True:
+        line.send(work(line.recv()))
 
 
 def read_ahead(items: Iterator[T], batch: int) -> Iterator[T]:
@@ -110,15 +92,14 @@ def read_ahead(items: Iterator[T], batch: int) -> Iterator[T]:
         first += 1
         yield item
     if first == batch and _ways() > 1:
-        with suppress(EOFError, OSError), _servers(lambda n: [*islice(items, n)], 1) as forks:
-            if forks:
-                line = forks[0].line
+        with suppress(EOFError, OSError), _Children(signal.SIGKILL) as children:
+            line = children.fork(partial(_answer_each, lambda n: [*islice(items, n)]))
+            line.send(batch)
+            while made := line.recv():
                 line.send(batch)
-                while made := line.recv():
-                    line.send(batch)
-                    yield from made
-                    given += len(made)
-                return
+                yield from made
+                given += len(made)
+            return
     yield from islice(items, given, None)
 
 
@@ -135,30 +116,34 @@ def spread(work: Callable[[T], R], items: Sequence[T]) -> Iterator[Iterator[R]]:
     # Once glibc has freed a block of this size, it stops handing back each item's memory, only to
     # fault it in again for the next. See the dynamic threshold in mallopt(3).
     bytes(_KEPT_BYTES)
-    with _servers(lambda number: work(items[number]), ways) as forks:
-        yield _gather(work, items, forks)
+    with _Children(signal.SIGKILL) as children:
+        lines = []
+        with suppress(OSError):  # Fewer will do.
+            for _ in range(ways):
+                lines.append(children.fork(partial(_answer_each, lambda n: work(items[n]))))
+        yield _gather(work, items, lines)
 
 
-def _gather(work: Callable[[T], R], items: Sequence[T], forks: list[_Fork]) -> Iterator[R]:
+def _gather(work: Callable[[T], R], items: Sequence[T], lines: list[Connection]) -> Iterator[R]:
     """Give each fork the next item as it delivers one, since cores are seldom equally free."""
     numbers = iter(range(len(items)))
-    busy: dict[int, _Fork] = {}
+    busy: dict[int, Connection] = {}
     done: dict[int, R] = {}
 
-    def employ(fork: _Fork) -> None:
+    def employ(line: Connection) -> None:
         with suppress(OSError, StopIteration):
             number = next(numbers)
-            fork.line.send(number)
-            busy[number] = fork
+            line.send(number)
+            busy[number] = line
 
-    for fork in forks * 2:  # With a second one waiting, it is not idle while this process is busy.
-        employ(fork)
+    for line in lines * 2:  # With a second one waiting, it is not idle while this process is busy.
+        employ(line)
     for number, item in enumerate(items):
         while number in busy:
-            ready = _first_to_answer({*busy.values()})
+            ready: Any = wait({*busy.values()})[0]
             owed = [n for n in busy if busy[n] is ready]
             try:
-                done[owed[0]] = ready.line.recv()
+                done[owed[0]] = ready.recv()
             except (EOFError, OSError):
                 # Results are known only by their order, so nothing more is taken from this fork.
                 for lost in owed:
@@ -169,34 +154,27 @@ def _gather(work: Callable[[T], R], items: Sequence[T], forks: list[_Fork]) -> I
         yield done.pop(number) if number in done else work(item)
 
 
-class Forks(Generic[T]):
+class Forks(_Children, Generic[T]):
     """Jobs that run side by side. They may change things, so none is ever done twice."""
 
     def __init__(self) -> None:
-        self._busy: list[_Fork] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _end_all(self._busy)
+        super().__init__(signal.SIGTERM)
 
     def __len__(self) -> int:
-        return len(self._busy)
+        return len(self._pids)
 
     def start(self, work: Callable[[], T]) -> None:
         _flush_output()
-        self._busy.append(_Fork(partial(_do_job, work), self._busy, signal.SIGTERM))
+        self.fork(partial(_do_job, work))
 
     def next_result(self) -> T:
         """Return the result of the next job to end, or raise what it raised."""
-        fork = _first_to_answer(self._busy)
+        line: Any = wait(self._pids)[0]
         try:
-            result: T | BaseException = fork.line.recv()
+            result: T | BaseException = line.recv()
         except EOFError:
             raise Problem("a job was killed. Run the command again, to go on.") from None
-        self._busy.remove(fork)
-        fork.join()
+        self._reap(line)
         if isinstance(result, BaseException):
             raise result
         return result

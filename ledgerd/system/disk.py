@@ -5,6 +5,7 @@ A scratch folder whose maker was killed is removed when the next one is made.
 
 import errno
 import fcntl
+import glob
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from ledgerd.base.errors import Problem
 
@@ -95,6 +97,15 @@ def temporary_name(folder: Path) -> Iterator[Path]:
         path.unlink(missing_ok=True)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a hidden file, which becomes `path` unless the block raises. It is not yet durable."""
+    with temporary_name(path.parent) as temporary, temporary.open("xb") as file:
+        yield file
+        file.flush()
+        os.replace(temporary, path)
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool = True) -> None:
     """Write a file so that, after a crash, it is whole or as it was.
 
@@ -125,6 +136,7 @@ def write_output(path: Path, data: bytes) -> None:
 # flock itself, because folders and files that get renamed are locked too, which lock-file
 # libraries cannot do. The kernel frees the lock of a killed process, so none is ever stale.
 def try_lock(descriptor: int) -> bool:
+    """Take an exclusive lock, or return False if another process has one."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -252,30 +264,25 @@ def vacate_scratch(path: Path) -> None:
 
 def sweep_scratch(parent: Path) -> int:
     """Remove this user's abandoned scratch folders, and return how many there were."""
-    removed = 0
-    with suppress(OSError):
-        for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
-            with suppress(OSError):
-                removed += _remove_if_abandoned(path)
+
+    def give_up() -> None:
+        raise BlockingIOError
+
+    removed, flags = 0, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    for name in glob.glob(f"{_SCRATCH_PREFIX}*", root_dir=parent):
+        path = parent / name
+        # The folder's own lock is what a run takes to claim a path that is always the same.
+        own_lock, in_use = locked(path, give_up, flags), locked(path / _IN_USE, give_up, os.O_RDWR)
+        with suppress(OSError), own_lock as held, in_use:
+            found = os.fstat(held)
+            is_ours = found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat())
+            if is_ours and not is_spared(path):
+                remove_tree(path)
+                removed += 1
     return removed
 
 
 _sweep_once = cache(sweep_scratch)
-
-
-def _remove_if_abandoned(path: Path) -> bool:
-    # The folder's own lock is what a run takes to claim a path that is always the same.
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-    with locked(path, _give_up, flags) as held, locked(path / _IN_USE, _give_up, os.O_RDWR):
-        found = os.fstat(held)
-        is_ours = found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat())
-        if is_litter := is_ours and not is_spared(path):
-            remove_tree(path)
-    return is_litter
-
-
-def _give_up() -> None:
-    raise BlockingIOError
 
 
 def remove_tree(path: Path) -> None:

@@ -20,7 +20,7 @@ from threading import Event
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
-from ledgerd.system import disk
+from ledgerd.system import cores, disk
 from ledgerd.system.process_control import STOP_SIGNALS
 
 LARGE = 4 << 20
@@ -33,7 +33,7 @@ Skip = Callable[[str], bool]
 
 _MAX_DEPTH = 200
 _IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
-_BUFFER, _MOST_THREADS = 1 << 18, 8
+_BUFFER = 1 << 18
 _INTERRUPTIONS = (*STOP_SIGNALS, signal.SIGALRM)
 
 
@@ -103,6 +103,7 @@ def above(name: str) -> list[str]:
 
 
 def is_inside(path: str, folder: str) -> bool:
+    """Return whether a path is this folder, or lies below it, going by its text alone."""
     return folder in (path, ".") or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -144,7 +145,7 @@ def walk(
         if skip(name):
             continue
         found = look(path, name, follow, on)
-        if found.is_folder or len(above) == _MAX_DEPTH:
+        if found.is_folder or len(above) == _MAX_DEPTH:  # There even a file is too deep.
             yield from walk(found, follow, skip, *above, top, on=on)
         else:
             yield found
@@ -231,6 +232,8 @@ def read_exactly(path: str, size: int) -> bytes | None:
 
 def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
     """Hash files on several threads. Any that the answer lacks are left to the caller."""
+    if len(paths) < 2:
+        return {}
     done: dict[str, Hashed] = {}
     give_up = Event()
 
@@ -238,22 +241,19 @@ def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
         with suppress(OSError, MemoryError):
             done[path] = hash_file(path, give_up)
 
-    if len(paths) > 1:
-        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
-        try:
-            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
-                # A stop that lands inside the pool's own locking is lost, or hangs it.
-                mask = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-                try:
-                    futures = [pool.submit(work, path) for path in paths]
-                    while wait(futures, 0.05).not_done:
-                        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                        signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-                finally:
-                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        finally:
-            give_up.set()
-            pool.shutdown(cancel_futures=True)
+    pool = ThreadPoolExecutor(cores.available())
+    # A stop that lands inside the pool's own locking is lost, or hangs it.
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+    try:
+        with suppress(RuntimeError):  # A limit on threads must not fail a good run.
+            futures = [pool.submit(work, path) for path in paths]
+            while wait(futures, 0.05).not_done:
+                signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+                signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
+    finally:
+        give_up.set()
+        pool.shutdown(cancel_futures=True)
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
     return done
 
 

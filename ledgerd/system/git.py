@@ -9,12 +9,12 @@ import re
 import resource
 import shutil
 import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import IO, Any, NamedTuple
 
 from ledgerd.base.errors import Problem
@@ -79,11 +79,13 @@ def run_git(
     `limits` lowers its soft resource limits, as in `{resource.RLIMIT_AS: 1 << 30}`.
     """
     lower = partial(_lower_limits, limits) if limits else None
-    how = {"cwd": cwd, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": lower}
-    if isinstance(stdin, Path):
-        with stdin.open("rb") as source:
-            return _finish(_start(words, env, stdin=source, **how), None)
-    return _finish(_start(words, env, stdin=subprocess.PIPE, **how), stdin)
+    with ExitStack() as stack:
+        source = stack.enter_context(stdin.open("rb")) if isinstance(stdin, Path) else PIPE
+        streams = {"stdin": source, "stdout": PIPE, "stderr": PIPE}
+        child = stack.enter_context(_start(words, env, cwd=cwd, preexec_fn=lower, **streams))
+        stack.callback(child.kill)  # It is still running only after an interrupt.
+        stdout, stderr = child.communicate(None if isinstance(stdin, Path) else stdin)
+    return GitExit(child.returncode, stdout, stderr)
 
 
 @contextmanager
@@ -95,7 +97,7 @@ def stream_git(
     with open(os.memfd_create("stdin"), "r+b") as source:
         source.write(stdin)
         source.seek(0)
-        with _start(words, env, stdin=source, stdout=subprocess.PIPE) as child:
+        with _start(words, env, stdin=source, stdout=PIPE) as child:
             assert child.stdout
             yield child.stdout
     if child.returncode:
@@ -114,11 +116,11 @@ def run_git_remote(*words: str, unattended_seconds: int | None) -> GitExit:
         env["GIT_TERMINAL_PROMPT"] = "0"
     # A file, since an ssh that stays on as a control master would hold a pipe open.
     with tempfile.TemporaryFile() as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        streams = {"stdin": DEVNULL, "stdout": log, "stderr": log}
         child = _start(words, env, cwd="/", start_new_session=unattended, **streams)
         try:
             child.wait(unattended_seconds)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             return GitExit(1, b"", f"no answer in {unattended_seconds} s".encode())
         finally:
             if child.poll() is None:
@@ -130,27 +132,13 @@ def run_git_remote(*words: str, unattended_seconds: int | None) -> GitExit:
         return GitExit(child.returncode, b"", log.read(_MOST_SAID))
 
 
-def _start(
-    words: Sequence[str], env: Mapping[str, str] | None, **how: Any
-) -> subprocess.Popen[bytes]:
+def _start(words: Sequence[str], env: Mapping[str, str] | None, **how: Any) -> Popen[bytes]:
     try:
-        return subprocess.Popen(
-            ["git", *words], env=git_environment() if env is None else env, **how
-        )
+        return Popen(["git", *words], env=git_environment() if env is None else env, **how)
     except FileNotFoundError as error:
         if error.filename != "git":  # It is the working folder that is missing.
             raise
         raise NoGit(NO_GIT) from None
-
-
-def _finish(child: subprocess.Popen[bytes], stdin: bytes | None) -> GitExit:
-    with child:
-        try:
-            stdout, stderr = child.communicate(stdin)
-        except BaseException:
-            child.kill()
-            raise
-    return GitExit(child.returncode, stdout, stderr)
 
 
 def _lower_limits(limits: Mapping[int, int]) -> None:

@@ -134,7 +134,6 @@ def conditions() -> dict[str, str]:
 
 def is_cramped() -> bool:
     """Return whether a limit on memory could be why a reader failed."""
-
     no_reserve, room = 0x4000, 8 << 30  # Twice HDF5's largest chunk. None of it is touched.
     try:
         mmap.mmap(-1, room, mmap.MAP_PRIVATE | no_reserve).close()

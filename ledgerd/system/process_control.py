@@ -101,6 +101,7 @@ def heeded_stops() -> list[signal.Signals]:
 def handling_signals(
     numbers: Iterable[int], handler: Callable[[int, object], object]
 ) -> Iterator[None]:
+    """Give these signals one handler for the block."""
     with ExitStack() as stack:
         for number in numbers:
             stack.callback(signal.signal, number, signal.signal(number, handler))
@@ -233,11 +234,13 @@ def launch(
         with started(words, litter, prepare, cwd=folder, env=env, stdin=source, **pipes) as tree:
             assert tree.stdout and tree.stderr
             ending = Ending(tree.process)
-            pump = _Pump(tree, {tree.stdout: out, tree.stderr: err}, on_output)
+            ticks = _copy_output(tree, {tree.stdout: out, tree.stderr: err}, on_output)
             try:
-                _follow(pump, ending, timeout, stop)
+                _follow(tree, ticks, ending, timeout, stop)
                 if ending.stopped_by:
-                    _let_it_save(pump, stop, is_scheduled)
+                    if not is_scheduled:  # A scheduler has told it already.
+                        tree.signal(signal.SIGTERM)
+                    _let_it_save(tree, ticks, stop)
             except OSError as error:
                 ending.trouble = error
             if tree.is_over and tree.status is None:
@@ -299,9 +302,8 @@ def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[],
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     if command := os.fork():
         try:
-            os.write(
-                report, b"process %d %d\n" % (command, machine.identify_process(command).start)
-            )
+            start = machine.identify_process(command).start
+            os.write(report, b"process %d %d\n" % (command, start))
             os.dup2(orders, 0)
             os.dup2(report, 1)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -316,60 +318,61 @@ def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[],
         step()
 
 
-class _Pump:
-    """Copies a command's output to its logs, and hears its keeper."""
+def _copy_output(
+    tree: ProcessTree, logs: dict[IO[bytes], IO[bytes]], on_output: Callable[[bytes], None]
+) -> Iterator[float]:
+    """Copy pipes to their logs and hear the keeper, and yield the time after each tick of that.
 
-    def __init__(
-        self,
-        tree: ProcessTree,
-        copies: dict[IO[bytes], IO[bytes]],
-        on_output: Callable[[bytes], None],
-    ) -> None:
-        self.tree, self._on_output = tree, on_output
-        self._selector = selectors.PollSelector()
-        self._selector.register(tree.report, selectors.EVENT_READ)
-        for pipe, log in copies.items():
-            self._selector.register(pipe, selectors.EVENT_READ, log)
-
-    def step(self) -> bool:
-        """Copy one tick's output, and return whether more may come. A log may raise OSError."""
-        if self.tree.is_over and self.tree.report in self._selector.get_map():
-            self._selector.unregister(self.tree.report)
-        if not self._selector.get_map():
-            return False
-        for key, _ in self._selector.select(_TICK):
-            if key.fd == self.tree.report:
-                self.tree.listen()
+    It ends once all are closed. A log may raise OSError.
+    """
+    selector = selectors.PollSelector()
+    selector.register(tree.report, selectors.EVENT_READ)
+    for pipe, log in logs.items():
+        selector.register(pipe, selectors.EVENT_READ, log)
+    while selector.get_map():
+        for key, _ in selector.select(_TICK):
+            if key.fd == tree.report:
+                tree.listen()
             elif chunk := os.read(key.fd, 1 << 16):
-                self._on_output(chunk)
+                on_output(chunk)
                 while chunk:
                     chunk = chunk[key.data.write(chunk) :]
             else:
-                self._selector.unregister(key.fd)
-        return True
+                selector.unregister(key.fd)
+        yield time.monotonic()
+        if tree.is_over and tree.report in selector.get_map():
+            selector.unregister(tree.report)
 
 
-def _follow(pump: _Pump, ending: Ending, timeout: float | None, stop: StopRequest) -> None:
+def _follow(
+    tree: ProcessTree,
+    ticks: Iterator[float],
+    ending: Ending,
+    timeout: float | None,
+    stop: StopRequest,
+) -> None:
+    """Return once all has ended, or once `ending` says why not to wait for that."""
     last, exited, elapsed = time.monotonic(), None, 0.0
-    while not (ending.stopped_by or ending.timed_out or ending.strays) and pump.step():
-        now = time.monotonic()
+    for now in ticks:
         # A longer step is a job that was suspended, which is not the command's slowness.
         last, elapsed = now, elapsed + min(now - last, _LONGEST_STEP)
         if exited is None:
             # A command that ends after the signal may have ended because of it.
             ending.stopped_by = stop.signal
-            exited = None if pump.tree.wait(0) is None else now
+            exited = None if tree.wait(0) is None else now
         if exited is None:
             ending.timed_out = timeout is not None and elapsed > timeout
         else:
             ending.strays = now - exited > GRACE
+        if ending.stopped_by or ending.timed_out or ending.strays:
+            return
 
 
-def _let_it_save(pump: _Pump, stop: StopRequest, is_scheduled: bool) -> None:
+def _let_it_save(tree: ProcessTree, ticks: Iterator[float], stop: StopRequest) -> None:
     """Give a job that is told to stop time for its checkpoint. A second signal ends the wait."""
-    if not is_scheduled:  # A scheduler has told it already.
-        pump.tree.signal(signal.SIGTERM)
     deadline = time.monotonic() + _STOP_GRACE
-    while time.monotonic() < deadline and not stop.is_repeated and pump.step():
-        if pump.tree.status is not None:
-            deadline = min(deadline, time.monotonic() + GRACE)
+    for now in ticks:
+        if tree.status is not None:
+            deadline = min(deadline, now + GRACE)
+        if now >= deadline or stop.is_repeated:
+            return

@@ -142,7 +142,7 @@ class _Checkpoint:
         wanted = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         read: Blob | Callable[[], Blob] = data
         if span and any(n > 1 and a != b for n, a, b in zip(shape, strides, wanted, strict=True)):
-            from ledgerd.formats.decoders.numpy_data import reordered
+            from ledgerd.formats.decoders.npy import reordered
 
             read = partial(reordered, data, size, shape, strides, self._budget)
         node = (

@@ -120,10 +120,10 @@ def _node(entry: dict[str, Any], spilt: Blob, budget: Budget) -> Node:
     if "dtype" in entry:
         from numpy.lib.format import descr_to_dtype
 
-        from ledgerd.formats.decoders import numpy_data
+        from ledgerd.formats.decoders import npy
 
         dtype = descr_to_dtype(ast.literal_eval(entry["dtype"]))
-        node = numpy_data.node_of(dtype, entry["shape"], spilt.part(*entry["data"]), budget)
+        node = npy.node_of(dtype, entry["shape"], spilt.part(*entry["data"]), budget)
         if node.children or not node.text:
             return node._replace(text=text)
         return node._replace(kind=f"{node.kind} {text}".strip())

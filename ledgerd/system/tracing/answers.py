@@ -42,7 +42,7 @@ _UPTIME = 1000 * _SECOND
 
 
 class InterceptedThread:
-    def __init__(self, lineage: str, program: str) -> None:
+    def __init__(self, lineage: str = "", program: str = "") -> None:
         self.lineage = lineage
         """Which child of which child it is. Unlike a PID, that is the same in each run."""
         self.program = program

@@ -4,9 +4,9 @@ import errno
 import os
 from collections import defaultdict
 from enum import StrEnum
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from ledgerd.system.tracing import START, tracee
+from ledgerd.system.tracing import tracee
 from ledgerd.system.tracing.calls import Call, of_files
 
 _MOST_EVENTS = 100_000
@@ -59,16 +59,13 @@ class _Entered(NamedTuple):
 class EventRecorder:
     needs_parents = False
 
-    def __init__(self, settings: TraceSettings, out: BinaryIO) -> None:
-        self._settings, self._out, self._inputs = settings, out, set(settings.inputs)
-        self._seen: set[str] = set()
+    def __init__(self, settings: TraceSettings) -> None:
+        self._settings, self._inputs = settings, set(settings.inputs)
+        self._seen: dict[str, None] = {}
+        """Each kind's letter and its text, in the order of their first use."""
         self._misses = 0
-        self.has_started = not settings.waits_for_start
 
     def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> _Entered | None:
-        if not self.has_started:
-            self.has_started = call.action == "open" and START in tracee.paths(pid, call, arguments)
-            return None
         if call.action in ("address", "message", "bind"):
             self._address(pid, call, arguments)
             return None
@@ -97,12 +94,11 @@ class EventRecorder:
 
     def executed(self, pid: int, entered: _Entered | None) -> None:
         """Note a new program. The kernel loads it and its interpreters with no open."""
-        if self.has_started:
-            for path in entered.paths if entered else ():
-                self.note(Kind.PROGRAM, path)
-            with open(f"/proc/{pid}/maps", "rb") as maps:
-                for line in maps:
-                    self.note(Kind.READ, os.fsdecode(line.split(None, 5)[-1][:-1]))
+        for path in entered.paths if entered else ():
+            self.note(Kind.PROGRAM, path)
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            for line in maps:
+                self.note(Kind.READ, os.fsdecode(line.split(None, 5)[-1][:-1]))
 
     def forked(self, parent: int, child: int) -> None:
         pass
@@ -110,8 +106,8 @@ class EventRecorder:
     def gap(self, why: str) -> None:
         self.note(Kind.GAP, why)
 
-    def close(self) -> None:
-        pass
+    def report(self) -> bytes:
+        return b"".join(os.fsencode(event) + b"\0" for event in self._seen)
 
     def note(self, kind: Kind, text: str) -> None:
         if kind not in (Kind.NETWORK, Kind.GAP):
@@ -124,17 +120,13 @@ class EventRecorder:
         if key in self._seen:
             return
         if kind in (Kind.MISS, Kind.LOOK):
-            self._misses += 1
-            if self._misses > _MOST_EVENTS:
+            if self._misses == _MOST_EVENTS:
                 return
-        elif (
-            kind is not Kind.GAP
-            and len(self._seen) - min(self._misses, _MOST_EVENTS) >= _MOST_EVENTS
-        ):
-            self.note(Kind.GAP, f"it used more than {_MOST_EVENTS:,} files")
+            self._misses += 1
+        elif kind is not Kind.GAP and len(self._seen) - self._misses >= _MOST_EVENTS:
+            self.gap(f"it used more than {_MOST_EVENTS:,} files")
             return
-        self._seen.add(key)
-        self._out.write(os.fsencode(key) + b"\0")
+        self._seen[key] = None
 
     def _address(self, pid: int, call: Call, arguments: tuple[int, ...]) -> None:
         place = arguments[int(call.detail or 0)]
@@ -152,7 +144,7 @@ class EventRecorder:
 
 
 def seen_in(written: bytes) -> Seen:
-    """Read back what an EventRecorder wrote."""
+    """Return the events in an EventRecorder's report."""
     seen: Seen = defaultdict(list)
     for event in os.fsdecode(written).split("\0")[:-1]:
         seen[Kind(event[0])].append(event[1:])

@@ -6,15 +6,14 @@ It reads the command's PID from its standard input, and answers with an errno.
 """
 
 import ctypes
-import io
 import os
 import pickle
 import signal
 import struct
 import sys
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ledgerd.system.tracing import calls, guard, tracee
+from ledgerd.system.tracing import START, calls, guard, tracee
 from ledgerd.system.tracing.calls import Call
 from ledgerd.system.tracing.events import EventRecorder, TraceSettings
 from ledgerd.system.tracing.guard import BlockedCall, Protected
@@ -41,7 +40,7 @@ class Handler(Protocol):
     def executed(self, pid: int, entered: Any) -> None: ...
     def forked(self, parent: int, child: int) -> None: ...
     def gap(self, why: str) -> None: ...
-    def close(self) -> None: ...
+    def report(self) -> bytes: ...
 
 
 TracerSettings = TraceSettings | Interception
@@ -56,10 +55,9 @@ class _Spoilt(NamedTuple):
 
 
 class _Follower:
-    def __init__(
-        self, handler: Handler, stopped_at: dict[int, Call], protected: Protected | None, first: int
-    ) -> None:
-        self._handler, self._calls, self._protected = handler, stopped_at, protected
+    def __init__(self, settings: TracerSettings, protected: Protected | None, first: int) -> None:
+        self.handler, self._calls = _handler_for(settings), settings.calls()
+        self._has_started, self._protected = not settings.waits_for_start, protected
         self._guarded = protected.calls() if protected else {}
         self.refused: dict[bool, BlockedCall] = {}
         """The first that is harmless, and the first that is not."""
@@ -82,7 +80,7 @@ class _Follower:
             if event == _STOP and number != signal.SIGTRAP:  # It stays stopped until SIGCONT.
                 ptrace(_LISTEN, pid, None, None)
                 continue
-            if event == _STOP and self._handler.needs_parents and pid not in self._known:
+            if event == _STOP and self.handler.needs_parents and pid not in self._known:
                 self._held.add(pid)
                 continue
             try:
@@ -90,7 +88,7 @@ class _Follower:
             except (FileNotFoundError, ProcessLookupError):
                 pass  # It was killed, and so makes no use of the call.
             except OSError:
-                self._handler.gap("a process closed itself to the tracer")
+                self.handler.gap("a process closed itself to the tracer")
             passed_on = 0 if event or number == CALL_STOP else number
             ptrace(UNTIL_CALL if self._entered.get(pid) else CONTINUE, pid, None, passed_on)
 
@@ -104,11 +102,11 @@ class _Follower:
                 tracee.set_register(pid, entered.register, entered.was)
                 tracee.set_register(pid, tracee.RESULT, -entered.error)
             elif entered and self._read_call(pid):
-                self._handler.leave(pid, entered, struct.unpack_from("q", self._info, 24)[0])
+                self.handler.leave(pid, entered, struct.unpack_from("q", self._info, 24)[0])
         elif event in _FORKS:
             child = _message(pid)
             self._known.add(child)
-            self._handler.forked(pid, child)
+            self.handler.forked(pid, child)
             if child in self._held:
                 self._held.remove(child)
                 ptrace(CONTINUE, child, None, None)
@@ -116,8 +114,9 @@ class _Follower:
             # A thread that execs takes on the ID of its process.
             self._entered[pid], entered = None, self._entered.pop(_message(pid), None)
             if self._read_call(pid) and struct.unpack_from("I", self._info, 4)[0] != calls.ARCH:
-                self._handler.gap("it ran a program of another architecture")
-            self._handler.executed(pid, entered)
+                self.handler.gap("it ran a program of another architecture")
+            if self._has_started:
+                self.handler.executed(pid, entered)
 
     def _enter(self, pid: int, number: int, arguments: tuple[int, ...]) -> Any:
         call = self._guarded.get(number)
@@ -130,7 +129,11 @@ class _Follower:
             tracee.set_register(pid, tracee.ARGUMENTS[place], -1)
             return _Spoilt(tracee.ARGUMENTS[place], arguments[place], refused.error)
         known = self._calls.get(number)
-        return self._handler.enter(pid, known, arguments) if known else None
+        if known and self._has_started:
+            return self.handler.enter(pid, known, arguments)
+        if known and known.action.startswith("open"):
+            self._has_started = START in tracee.paths(pid, known, arguments)
+        return None
 
     def _read_call(self, pid: int) -> bool:
         return bool(ptrace(_GET_CALL, pid, len(self._info), self._info) > 0)
@@ -142,16 +145,19 @@ def _message(pid: int) -> int:
     return message.value
 
 
-def _handler_for(settings: TracerSettings, out: BinaryIO) -> Handler:
+def _handler_for(settings: TracerSettings) -> Handler:
     if isinstance(settings, TraceSettings):
-        return EventRecorder(settings, out)
+        return EventRecorder(settings)
     from ledgerd.system.tracing.interceptor import Interceptor
 
-    return Interceptor(settings, out)
+    return Interceptor(settings)
 
 
 def main(settings_file: str) -> None:
-    """Write the answer to standard output, and at the end the handler's account and any refusal."""
+    """Write the answer to standard output, and at the end the handler's report and any refusal.
+
+    Those are held in memory, so that a run that fills the disk is still followed to its end.
+    """
     tracee.libc.prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
     signal.signal(FINISH, lambda *_: sys.exit())
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
@@ -163,15 +169,11 @@ def main(settings_file: str) -> None:
         return
     failed = ptrace(_SEIZE, int(pid), None, _OPTIONS)
     os.write(1, b"%d" % (ctypes.get_errno() if failed else 0))
-    # In memory, so that a run that fills the disk is still followed to its end.
-    account = io.BytesIO()
-    handler = _handler_for(settings, account)
-    follower = _Follower(handler, settings.calls(), protected, int(pid))
+    follower = _Follower(settings, protected, int(pid))
     try:
         follower.follow()
     except SystemExit:
-        handler.gap(OUTLIVED)
+        follower.handler.gap(OUTLIVED)
     signal.signal(FINISH, signal.SIG_IGN)
-    handler.close()
     refused = follower.refused.get(False) or follower.refused.get(True)
-    pickle.dump((account.getvalue(), refused), sys.stdout.buffer)
+    pickle.dump((follower.handler.report(), refused), sys.stdout.buffer)

@@ -9,12 +9,13 @@ import re
 import socket
 import struct
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from errno import EINPROGRESS, ENETUNREACH
-from typing import Any, BinaryIO
+from typing import Any
 
-from ledgerd.system.tracing import START, answers, tracee
+from ledgerd.system.tracing import answers, tracee
 from ledgerd.system.tracing.answers import InterceptedRun, InterceptedThread, Steps, StoppedCall
 from ledgerd.system.tracing.calls import Call
 from ledgerd.system.tracing.interception import Interception, User
@@ -219,26 +220,20 @@ _ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
 class Interceptor:
     needs_parents = True
 
-    def __init__(self, settings: Interception, out: BinaryIO) -> None:
-        self._run, self._out = InterceptedRun(settings), out
-        self._threads: dict[int, InterceptedThread] = {}
-        self._has_started = not settings.waits_for_start
+    def __init__(self, settings: Interception) -> None:
+        self._run = InterceptedRun(settings)
+        self._threads: dict[int, InterceptedThread] = defaultdict(InterceptedThread)
         if settings.release and settings.release.factor == "folder":
             with suppress(FileNotFoundError):
                 os.unlink(settings.release.value)
             os.symlink(settings.folder, settings.release.value)
 
-    def _thread(self, pid: int) -> InterceptedThread:
-        return self._threads.get(pid) or self._threads.setdefault(pid, InterceptedThread("", ""))
-
     def enter(
         self, pid: int, call: Call, arguments: tuple[int, ...]
     ) -> tuple[StoppedCall, Steps] | None:
-        stop = StoppedCall(self._run, self._thread(pid), pid, call, arguments)
-        if not self._has_started:
-            self._has_started = call.action.startswith("open") and stop.path() == START
-        elif answer := _ANSWERS.get(call.action):
-            steps = answer(stop)
+        if call.action in _ANSWERS:
+            stop = StoppedCall(self._run, self._threads[pid], pid, call, arguments)
+            steps = _ANSWERS[call.action](stop)
             with suppress(StopIteration):
                 next(steps)
                 return stop, steps
@@ -252,17 +247,14 @@ class Interceptor:
             steps.send(result)
 
     def forked(self, parent: int, child: int) -> None:
-        thread = self._thread(parent)
-        self._threads[child] = InterceptedThread(
-            f"{thread.lineage}.{thread.next('child')}", thread.program
-        )
+        thread = self._threads[parent]
+        lineage = f"{thread.lineage}.{thread.next('child')}"
+        self._threads[child] = InterceptedThread(lineage, thread.program)
         self._run.observed.reads["threads"] += os.path.exists(f"/proc/{parent}/task/{child}")
 
     def executed(self, pid: int, entered: object) -> None:
-        self._run.sites.forget(pid)
-        if not self._has_started:
-            return
-        thread, observed = self._thread(pid), self._run.observed
+        self._run.sites.native.forget(pid)
+        thread, observed = self._threads[pid], self._run.observed
         thread.program = program_of(pid)
         observed.reads["hash-seed"] += thread.program.startswith(("python", "perl"))
         with open(f"/proc/{pid}/environ", "rb") as file:
@@ -303,5 +295,5 @@ class Interceptor:
     def gap(self, why: str) -> None:
         self._run.observed.gap = why
 
-    def close(self) -> None:
-        pickle.dump(self._run.observed, self._out)
+    def report(self) -> bytes:
+        return pickle.dumps(self._run.observed)

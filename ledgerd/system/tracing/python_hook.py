@@ -29,9 +29,9 @@ def _dump_stacks_on_signal() -> None:
 
 
 def _seed_at_each_line(module: "Any") -> None:
-    """A shared generator draws its entropy on import, far from the line that needs it.
+    """Give each line its own generator, made when it first draws, until the program seeds one.
 
-    So until the program seeds that one, each line gets its own, made when it first draws.
+    The module's shared one draws its entropy on import, far from the line that needs it.
     """
     from operator import attrgetter
 
@@ -82,7 +82,7 @@ class _AfterImport:
 
 
 def _ask_the_kernel_for_names() -> None:
-    """Reading a variable makes no system call, so the tracer could not tell where."""
+    """Have a read of the user's or the host's name make a system call, for the tracer to see."""
     environ: Any = type(os.environ)
     read = environ.__getitem__
 

@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_bool, c_char_p, c_int, c_uint64, c_void_p
+from functools import cache
 from itertools import islice
 
 from ledgerd.system.tracing import tracee
@@ -57,17 +58,10 @@ class Sites:
     def __init__(self, settings: Interception, found: dict[str, Site]) -> None:
         self._settings, self._found = settings, found
         self._dump = os.path.join(settings.scratch, STACK_FILE)
-        self._native = None
-        if settings.release:
-            self._native = NativeStacks()
-
-    def forget(self, pid: int) -> None:
-        if self._native:
-            self._native.forget(pid)
+        self.native = NativeStacks()
 
     def at(self, pid: int, lineage: str, call: str) -> str:
         """Note the site, and return a key for it that is the same in each run."""
-        assert self._native
         with open(f"/proc/{pid}/status", errors="replace") as file:
             status = dict(re.findall(r"^(Tgid|SigCgt):\s*(\w+)", file.read(), re.MULTILINE))
         process, stack = int(status["Tgid"]), []
@@ -75,7 +69,7 @@ class Sites:
         if is_hooked and int(status["SigCgt"], 16) >> STACK_SIGNAL - 1 & 1:
             stack = self._python_stack(process, pid)
         if not stack and call != "AT_RANDOM":
-            stack = self._native.frames(process, pid, _MOST_FRAMES)
+            stack = self.native.frames(process, pid)
         own = next((f for f in stack if self._is_own(f)), None)
         program = program_of(pid)
         # The run's folder has another name each time.
@@ -120,7 +114,9 @@ def _unescaped(text: str) -> str:
     return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
 
 
+@cache
 def load_libdw() -> ctypes.CDLL | None:
+    """Return elfutils' library with its signatures, or None if it is not installed."""
     with suppress(OSError):
         library = ctypes.CDLL(LIBDW)
         for name, (result, *arguments) in _SIGNATURES.items():
@@ -131,26 +127,29 @@ def load_libdw() -> ctypes.CDLL | None:
 
 class NativeStacks:
     def __init__(self) -> None:
-        self._dw = load_libdw()
         self._sessions: dict[int, int] = {}
         self._mapped: dict[int, list[bytes]] = {}
         self._frames: dict[tuple[bytes, int], Frame] = {}
-        if self._dw:
-            finders = self._dw.dwfl_linux_proc_find_elf, _NO_DEBUG_FILE
-            self._callbacks = (c_void_p * 4)(*(ctypes.cast(one, c_void_p) for one in finders))
+        self._callbacks = (c_void_p * 4)()
 
     def forget(self, process: int) -> None:
+        """Drop what is known of a process, as when it has started another program."""
         session = self._sessions.pop(process, None)
-        if self._dw and session:
-            self._dw.dwfl_end(session)
+        dw = load_libdw() if session else None
+        if dw:
+            dw.dwfl_end(session)
 
-    def frames(self, process: int, pid: int, most: int) -> list[Frame]:
-        dw = self._dw
+    def frames(self, process: int, pid: int) -> list[Frame]:
+        """Return the stack of one thread of a process, from the innermost frame."""
+        dw = load_libdw()
         if not dw:
             return _innermost(pid)
-        if is_new := process not in self._sessions:
+        is_new = process not in self._sessions
+        if is_new:
             if len(self._sessions) >= _MOST_OPEN:
                 self.forget(next(iter(self._sessions)))
+            finders = dw.dwfl_linux_proc_find_elf, _NO_DEBUG_FILE
+            self._callbacks[:2] = [ctypes.cast(one, c_void_p) for one in finders]
             self._sessions[process] = dw.dwfl_begin(self._callbacks)
         session, places = self._sessions[process], list[int]()
         with open(f"/proc/{process}/maps", "rb") as maps:
@@ -167,13 +166,13 @@ class NativeStacks:
             place = c_uint64()
             if is_known := dw.dwfl_frame_pc(frame, byref(place), None):
                 places.append(place.value - 1)  # In the call, and not after it.
-            return not is_known or len(places) >= most
+            return not is_known or len(places) >= _MOST_FRAMES
 
         dw.dwfl_getthread_frames(session, pid, _OnFrame(take), None)
         first = self._frame(dw, session, places[0]) if places else None
         if first and first.function.startswith(("runtime.", "time.")):
             # Go changes stacks to read the clock, and only its frame pointers lead back.
-            places[1:] = islice(_by_frame_pointers(pid), most)
+            places[1:] = islice(_by_frame_pointers(pid), _MOST_FRAMES)
         found = (self._frame(dw, session, place) for place in places)
         return [frame for frame in found if frame] or _innermost(pid)
 

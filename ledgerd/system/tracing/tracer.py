@@ -60,7 +60,7 @@ class Tracer:
         return "its process did not start"
 
     def finish(self) -> bytes:
-        """Return what the handler wrote, once the command has ended. Or raise Untraceable."""
+        """Return the handler's report, once the command has ended. Or raise Untraceable."""
         try:
             told = self._process.communicate(timeout=_LAST_PROCESSES_SECONDS)[0]
         except subprocess.TimeoutExpired:
