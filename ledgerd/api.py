@@ -13,13 +13,13 @@ from typing import Literal
 
 from msgspec import structs
 
-from ledgerd.actions import new_ledger, typed
+from ledgerd.actions import typed
 from ledgerd.actions.certify import certify
 from ledgerd.actions.runs import Request
 from ledgerd.actions.typed import MaskOptions
 from ledgerd.base.errors import Problem, Reason, Refusal
 from ledgerd.base.text import short
-from ledgerd.commands import status
+from ledgerd.commands import init, status
 from ledgerd.commands.add import Added, add
 from ledgerd.commands.bisect import Bisection, bisect
 from ledgerd.commands.certify import Certification, certify_all
@@ -101,7 +101,7 @@ class Ledger:
     ) -> "Ledger":
         """Start a ledger in this folder, signed as `name`. Raises Problem if there is one."""
         paths = Paths(Path(path, home.DEFAULT_NAME), key=Path(key) if key else None)
-        new_ledger.init(LocalLedger(paths), name)
+        init.start_ledger(LocalLedger(paths), name)
         return cls(path)
 
     @property

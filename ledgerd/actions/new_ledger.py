@@ -10,53 +10,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
 from ledgerd.base.errors import Problem
-from ledgerd.host import keys, stamps
-from ledgerd.host.home import DEFAULT_NAME, Home, Host, VerifiedTip
-from ledgerd.ledger import LocalLedger
-from ledgerd.records import messages, sshsig
-from ledgerd.records.model import FORMAT, SIGNER_NAME, Policy, Signer, is_unicode
-from ledgerd.repo import audit, hooks
+from ledgerd.host import keys
+from ledgerd.host.home import DEFAULT_NAME, Host, VerifiedTip
+from ledgerd.records.model import SIGNER_NAME, is_unicode
+from ledgerd.repo import hooks
 from ledgerd.repo.git import Git
-from ledgerd.repo.writer import Batch
 from ledgerd.system import disk, installed
 
 THRESHOLDS = ("min_processes", "min_signers", "max_masked_percent")
 
 
-class NewLedger(Struct, frozen=True):
-    path: Path
-    root: str
-    host: Host
-    fingerprint: str
-
-
-def init(ledger: LocalLedger, name: str | None) -> NewLedger:
-    """Start a ledger whose only signer has every role. Raise Problem if its place is taken."""
-    path, name = free_place(ledger.paths.ledger), signer_name(name)
-    host = new_host(name, ledger.paths.key)
-    key = keys.load(host.key, ledger.progress.secret)
-    policy = Policy(
-        **first_thresholds(),
-        format=FORMAT,
-        summary=f"{messages.POLICY_PREFIX}new ledger, with {name} as its admin",
-        signer=name,
-        nonce=stamps.new_nonce(),
-        signers={name: Signer(key=key.public, roles=["run", "certify", "admin"])},
-    )
-    with new_repository(path) as git:
-        batch = Batch(git.read, None, key)
-        batch.add_policy(policy, installed.shipped_file("ledger/README.md").encode())
-        git.write(batch.new_objects.values())
-        git.swap_main(None, batch.state.commit, "ledgerd init")
-        audit.publish_signers(git, batch.state, path)
-        Home(git.path).set_host(host)
-    return NewLedger(path, batch.state.commit, host, sshsig.fingerprint(key.public))
-
-
 def first_thresholds() -> dict[str, Any]:
+    """Return the thresholds of a new ledger's policy."""
     return tomllib.loads(installed.shipped_file("ledger/policy.toml"))
 
 

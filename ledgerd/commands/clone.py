@@ -155,7 +155,7 @@ def _fetch(
 
 def _name_for(policy: Policy, wanted: str, public: str) -> str:
     """Return the key's enrolled name, or else the wanted one. Raise Problem if it cannot sign."""
-    known = writer.signer_name(policy, public)
+    known = writer.enrolled_name(policy, public)
     if not known and wanted in policy.signers:
         cause = f"the name {wanted} belongs to another key in this ledger, for good"
         raise Problem(f"{cause}. Choose another with --name, or give that key with --key.")

@@ -147,7 +147,7 @@ def _key(ledger: LocalLedger) -> _Exams:
         return
     file = ledger.paths.key or ledger.home.host().key
     public, policy = keys.public_of(file), ledger.state().policy
-    name = writer.signer_name(policy, public)
+    name = writer.enrolled_name(policy, public)
     if not name:
         line = writer.enrol_line("NAME" if ledger.paths.key else ledger.home.host().name, public)
         yield _failed(f"{file} is not enrolled", f"an admin runs `{line}`; then sync both")

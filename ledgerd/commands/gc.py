@@ -32,10 +32,8 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?(b?)", re.
 _BLOCK = 4096
 _DAY = 86400
 # Files whose writers take no lock. Each is written in moments.
-_UNLOCKED = (
-    *(".*.tmp", "spool/*/.*.tmp", "queue/*/.*.tmp"),
-    *("objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/??/tmp_*"),
-)
+_UNLOCKED = (".*.tmp", "spool/*/.*.tmp", "queue/*/.*.tmp")
+_OF_GIT = ("objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/??/tmp_*")
 
 
 class StoreSizes(Struct):
@@ -207,7 +205,7 @@ def _remove_litter(home: Home, dry_run: bool) -> int:
 def _suspects(home: Home) -> Iterator[tuple[Path, float]]:
     """Yield each file that may be litter, with the seconds that it must have been left alone."""
     yield from ((path, 0) for path in home.kept.drafts())
-    yield from ((path, _DAY) for pattern in _UNLOCKED for path in home.path.glob(pattern))
+    yield from ((path, _DAY) for pattern in _UNLOCKED + _OF_GIT for path in home.path.glob(pattern))
     needed = {*map(spool.directions_of, disk.listing(home.spool.started))}
     for path in set(home.spool.started.glob(".*")) - needed:
         yield path, 0 if path.name.startswith(f".{spool.this_host()}.") else spool.LONGEST_RUN

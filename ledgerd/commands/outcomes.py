@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct, field, structs
 
 from ledgerd.actions.certify import cite, claim_fields, nothing_to_cite, reworded
-from ledgerd.actions.corrections import require_reason
 from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.runs import by_outcome, make_missing
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
 from ledgerd.commands.certify import request_of, run_options
+from ledgerd.commands.set_aside import require_reason
 from ledgerd.explain.groups import Group
 from ledgerd.explain.relabel import relabel
 from ledgerd.host import state_files

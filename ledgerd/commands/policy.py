@@ -7,11 +7,11 @@ from typing import Any, get_args
 import click
 from msgspec import Struct, field, structs
 
-from ledgerd.actions.corrections import require_no_secret
 from ledgerd.actions.new_ledger import THRESHOLDS
 from ledgerd.base.errors import Problem, Refusal, did_you_mean
 from ledgerd.base.text import count
 from ledgerd.commands import options
+from ledgerd.commands.set_aside import require_no_secret
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.claims import RowStatus, rows_of
 from ledgerd.queries.view import delivery

@@ -16,11 +16,12 @@ from ledgerd.commands.policy import AmendmentResult, PolicyResult, amend, show_p
 from ledgerd.host import keys
 from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Policy, Role, Signer
-from ledgerd.repo.writer import signer_name
+from ledgerd.repo.writer import enrolled_name
 
 _ROLES: tuple[Role, ...] = get_args(Role)
 _DEFAULT_ROLES: list[Role] = ["run", "certify"]
 _ROLE = click.Choice(_ROLES)
+_VERBS = {"active": "set the roles of", "retired": "restore"}
 _LARGEST_KEY_FILE = 1 << 16
 
 
@@ -48,7 +49,7 @@ def add(name: str, words: Sequence[str], roles: Sequence[str], why: str | None) 
     name, public = new_ledger.signer_name(name, "the name"), _read_key(" ".join(words))
 
     def enrol(policy: Policy) -> tuple[Policy, str]:
-        old, other = policy.signers.get(name), signer_name(policy, public)
+        old, other = policy.signers.get(name), enrolled_name(policy, public)
         if old and old.key != public:
             raise Problem(
                 f"{name} has another key, and a name keeps its key for good. Add this one under a "
@@ -60,7 +61,7 @@ def add(name: str, words: Sequence[str], roles: Sequence[str], why: str | None) 
             raise Problem(f"{name} was revoked, for good. Enrol a new key under a new name.")
         chosen = [r for r in _ROLES if r in roles] or (old.roles if old else _DEFAULT_ROLES)
         signers = policy.signers | {name: Signer(key=public, roles=chosen)}
-        verb = "add" if not old else "set the roles of" if old.state == "active" else "restore"
+        verb = _VERBS[old.state] if old else "add"
         return structs.replace(policy, signers=signers), f"{verb} {name} ({', '.join(chosen)})"
 
     return amend(ledger, enrol, why)

@@ -13,10 +13,8 @@ from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
 from ledgerd.explain.outcome import Judgement
-from ledgerd.formats.decoders import foreign
 from ledgerd.formats.nodes import TIMED_OUT
 from ledgerd.queries import claims, lookup
-from ledgerd.queries.contrast import recompute
 from ledgerd.records import ids
 from ledgerd.records.model import Output, Rejudgement, Run
 from ledgerd.render.lines import Line, green, tally_text
@@ -161,6 +159,10 @@ def _check_kept(dossier: Dossier, kept: Kept, checked: DeepInfo) -> None:
 
 
 def _judge_again(run: Run, record: Run | Rejudgement, kept: Kept) -> Judgement:
+    # Only --deep needs the decoders.
+    from ledgerd.formats.decoders import foreign
+    from ledgerd.queries.contrast import recompute
+
     if not all(kept.has(out.raw) for out in run.outputs.values() if out.has_bytes):
         raise NotKept
     decoded = {name: out.decoded for name, out in record.outputs.items()}

@@ -1,8 +1,7 @@
 """`withdraw`: takes back a claim or a set-aside."""
 
-from ledgerd.actions.corrections import correct
 from ledgerd.commands import options
-from ledgerd.commands.set_aside import CorrectionResult, correction_result
+from ledgerd.commands.set_aside import CorrectionResult, correct
 from ledgerd.records.model import WITHDRAWABLE
 
 
@@ -13,6 +12,4 @@ def command(identifier: str, why: str) -> CorrectionResult:
 
     Example: ledgerd withdraw 3f9a1c --why "the mask hid real state"
     """
-    ledger = options.ledger()
-    made = correct(ledger, [identifier], list(WITHDRAWABLE.values()), why)
-    return correction_result(ledger, made, "withdrawn")
+    return correct([identifier], list(WITHDRAWABLE.values()), why, "withdrawn")

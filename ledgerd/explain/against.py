@@ -16,7 +16,7 @@ from ledgerd.formats import paths
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masking import Spec
 from ledgerd.records.messages import Why
-from ledgerd.records.model import Against, Change, MaskSet, Output, Subject, change_key
+from ledgerd.records.model import Against, AllowedChange, MaskSet, Output, Subject, change_key
 from ledgerd.store.kept import Fetch
 
 _WORDS = ("true", "false", "null")
@@ -106,7 +106,7 @@ def _covering(matcher: paths.Matcher, found: LeafDifference) -> list[int]:
     return position.matched + around
 
 
-def _fits(change: Change, found: LeafDifference) -> bool:
+def _fits(change: AllowedChange, found: LeafDifference) -> bool:
     if _is_free(change):
         return True
     if not (found.form == "changed" and found.texts and found.a and found.b):
@@ -121,7 +121,7 @@ def _fits(change: Change, found: LeafDifference) -> bool:
     return _is_value(change.before, a) and _is_value(change.after, b)
 
 
-def _is_free(change: Change) -> bool:
+def _is_free(change: AllowedChange) -> bool:
     return change.before is change.after is change.add is None
 
 
@@ -143,7 +143,7 @@ def _is_sum(before: str, add: str, after: str, within: str) -> bool:
     return abs(Fraction(y) - Fraction(x) - Fraction(step)) <= Fraction(slack)
 
 
-def _unexplained(found: LeafDifference, covering: list[Change]) -> str:
+def _unexplained(found: LeafDifference, covering: list[AllowedChange]) -> str:
     a, b = ("(absent)" if text is None else clip(text, 40) for text in found.shown())
     text = f"{clip(found.pointer, 80) or 'the file'} went from {a} to {b}"
     if found.note:

@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 
 from ledgerd.base.text import count
-from ledgerd.records.model import Change, Output, Subject
+from ledgerd.records.model import AllowedChange, Output, Subject
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,400}([.,][0-9]{0,400})?|\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?")
 _HUGE = 10**308
@@ -25,7 +25,7 @@ def input_named(subject: Subject, name: str) -> Output | None:
     return None
 
 
-def describe_change(change: Change) -> str:
+def describe_change(change: AllowedChange) -> str:
     terms = {"from": change.before, "to": change.after, "add": change.add, "within": change.within}
     words = [f"{word} {value}" for word, value in terms.items() if value is not None]
     times = "" if change.count is None else f", exactly {count(change.count, 'leaf')}"

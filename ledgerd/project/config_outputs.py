@@ -16,7 +16,7 @@ from ledgerd.records.model import (
     EXIT_OUTPUT,
     MAX_REASON,
     Against,
-    Change,
+    AllowedChange,
     Command,
     Mask,
     OutputSpec,
@@ -230,7 +230,7 @@ def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
     return pattern
 
 
-def _change(entry: ConfigTable) -> Change:
+def _change(entry: ConfigTable) -> AllowedChange:
     given = entry.values.keys()
     if "add" in given and given & {"from", "to"}:
         raise entry.problem("add", "does not go with `from` or `to`")
@@ -239,7 +239,7 @@ def _change(entry: ConfigTable) -> Change:
     count = entry.get("count", 0)
     if not 0 <= count < 2**63:
         raise entry.problem("count", "must be 0 or more")
-    return Change(
+    return AllowedChange(
         before=_value(entry, "from", str, bool),
         after=_value(entry, "to", str, bool),
         add=_value(entry, "add"),

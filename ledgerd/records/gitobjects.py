@@ -188,7 +188,7 @@ def _with_head(layout: _TreeLayout, place: int, head: str) -> _TreeLayout:
         raise _damaged()
     names = [*layout.names[:place], name, *layout.names[place:]]
     size = len(head) + _ID
-    starts = [*layout.starts[: place + 1], *(start + size for start in layout.starts[place:])]
+    starts = layout.starts[: place + 1] + [start + size for start in layout.starts[place:]]
     return _TreeLayout(heads, names, dict(zip(names, count(), strict=False)), starts)
 
 

@@ -103,7 +103,7 @@ class Mask(RecordPart, frozen=True, kw_only=True):
     atol: Bound = "0"
 
 
-class Change(RecordPart, frozen=True, kw_only=True):
+class AllowedChange(RecordPart, frozen=True, kw_only=True):
     """What may become of a leaf between an input and an output. Values are held as text."""
 
     before: str | None = None
@@ -117,7 +117,7 @@ class Against(RecordPart, frozen=True, kw_only=True):
     """An output must equal this input, but for the changes, which are keyed by path."""
 
     input: str
-    changes: dict[str, Change] = {}
+    changes: dict[str, AllowedChange] = {}
 
 
 class Command(RecordPart, frozen=True, kw_only=True):
@@ -154,7 +154,7 @@ class MaskSet(RecordPart, frozen=True, kw_only=True):
         return bool(self.masks or self.decode or self.commands)
 
     @property
-    def changes(self) -> dict[str, Change]:
+    def changes(self) -> dict[str, AllowedChange]:
         """Every change under `against`, by the key that its reason has."""
         return {
             change_key(name, path): change

@@ -113,6 +113,7 @@ class Hub:
             return HubContact()
 
     def note_contact(self, trouble: str | None, stopped: bool = False) -> None:
+        """Note how a sync went. `stopped` says that the trouble is the hub's history."""
         last = self.contact()
         if trouble and last.stopped and not stopped:
             return  # Going offline mends nothing.

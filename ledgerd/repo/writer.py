@@ -140,7 +140,7 @@ def enrol_line(name: str, public: str) -> str:
     return shlex.join(["ledgerd", "signer", "add", name, public])
 
 
-def signer_name(policy: Policy, public: str) -> str | None:
+def enrolled_name(policy: Policy, public: str) -> str | None:
     """Return the name under which a key is enrolled, whatever its state, or None."""
     return next((name for name, signer in policy.signers.items() if signer.key == public), None)
 
@@ -161,7 +161,7 @@ class Identity:
 
     def look_up(self, policy: Policy, strict: bool = True) -> None:
         """Find the key's name. If `strict`, raise Problem unless it is active, or waits to be."""
-        known = signer_name(policy, self._public)
+        known = enrolled_name(policy, self._public)
         self.name = known or self._hoped_for or self.name
         self.waits = bool(self._hoped_for and not known)
         if strict and not self.waits:

@@ -78,7 +78,8 @@ def test_a_remote_of_another_hash(box):
 
 def test_a_hub_that_is_for_a_ledger_alone(box):
     box.cli("hub", hub := box.top / "hub.git")
-    assert "without --branch" in box.cli("sync", hub, "--branch", "ledger", code=1).text
+    refusal = box.json("sync", hub, "--branch", "ledger", code=1)["refusal"]
+    assert (refusal["rule"], "without --branch" in refusal["next"]) == ("history", True)
 
 
 def test_the_hook_guards_the_branch_and_gates_the_others(box, origin):
@@ -122,6 +123,7 @@ def test_dissent_on_the_branch_closes_the_gate(box, origin):
 
 def test_the_hook_takes_only_the_named_ledger(box, origin):
     guard(box, origin, "--root", "1234567")
-    assert "another ledger" in box.cli("sync", "origin", "--branch", "ledger", code=1).text
+    refusal = box.json("sync", "origin", "--branch", "ledger", code=1)["refusal"]
+    assert (refusal["rule"], "another ledger" in refusal["next"]) == ("history", True)
     box.git("branch", "ledger", env={"GIT_DIR": str(origin)})
     assert "refused" in guard(box, origin, code=None).text

@@ -7,6 +7,11 @@ import pytest
 from ledgerd.system import disk
 
 
+def failures(host):
+    checks = host.json("doctor", code=1)["checks"]
+    return {one["name"]: one for one in checks if one["state"] == "failed"}
+
+
 def troubles(host, code):
     checks = host.json("doctor", code=code)["checks"]
     return [one for one in checks if one["state"] != "ok" and one["name"] not in ("ledger", "disk")]
@@ -52,9 +57,9 @@ def test_a_hub_a_missing_store_and_a_broken_ledger(lab):
     assert lab.alice.json("doctor", cwd=lab.hub)["ok"]
     lab.alice.cli("store", lab.alice.outside / "store")
     (lab.alice.outside / "store").rename(lab.alice.outside / "unmounted")
-    assert "shared store" in lab.alice.cli("doctor", code=1).stdout.partition("failed")[2]
+    assert "shared store" in failures(lab.alice)["disk"]["message"]
     (lab.bob.ledger / "refs/heads/main").write_text("0" * 39 + "1\n")
-    assert "ledgerd mend" in lab.bob.cli("doctor", code=1).stdout
+    assert "ledgerd mend" in failures(lab.bob)["ledger"]["fix"]
 
 
 def test_a_mount_whose_locks_stay_local(tmp_path):

@@ -25,6 +25,7 @@ def test_one_host_cannot_certify_alone_and_revoking_the_other_undoes_the_row(lab
     assert [(r["id"], r["standing"]) for r in said["rows"]] == [(row, "unsupported")]
     assert "min_signers is 2, and only 1 key" in said["warnings"][1]
     assert "revoked key of bob" in alice.cli("status", code=1).stdout
+    assert alice.json("status", "p", code=1)["why_not"][0]["kind"] == "unsupported"
     assert alice.git("log", "-1", "--format=%s") == 'policy: revoke bob: "stolen\\nKind: row"'
     assert "for good" in alice.cli("signer", "add", "bob", f"{bob.key}.pub", code=2).stderr
     assert alice.json("signer", "retire", "bob")["changed"] is False

@@ -6,6 +6,7 @@ import socket
 import sys
 import urllib.request
 from contextlib import ExitStack
+from shutil import which
 
 import pytest
 from box import LEDGERD, need, wait_for
@@ -78,7 +79,7 @@ def test_runs_wait_while_the_ledger_is_broken(box):
     clone.force_past_the_hook()
     (run,) = box.spool_copies(first, 1)
     wait_for(lambda: "committing the spool failed" in box.log(), "the daemon to notice")
-    assert "append-only" in box.cli("run", "p", code=1).stderr
+    assert box.json("run", "p", code=1)["refusal"]["rule"] == "append-only"
     box.git("update-ref", "refs/heads/main", "main~1")
     box.drained()
     assert box.log().count("committing the spool failed") == 1
@@ -100,6 +101,20 @@ def test_it_repacks_by_itself(box):
     box.drained()
     assert loose() < 200
     box.assert_sound(made)
+
+
+def test_a_repack_that_fails_is_reported_once_and_tried_again(box):
+    blobs = "".join(f"{box.write(f'../outside/{n}', str(n))}\n" for n in range(1100))
+    box.git("hash-object", "-w", "--stdin-paths", input=blobs)
+    full = box.write("../outside/full", "")
+    fail = f'case "$*" in *" repack "*) if [ -e {full} ]; then echo no room >&2; exit 1; fi; esac'
+    git = box.write("../outside/bin/git", f'#!/bin/sh\n{fail}\nexec {which("git")} "$@"\n', 0o755)
+    box.daemon(env={"PATH": f"{git.parent}:{box.env['PATH']}"})
+    wait_for(lambda: "repack failed: no room" in box.log(), "the failure to be logged")
+    full.unlink()
+    wait_for(lambda: "repacking works again" in box.log(), "another try")
+    assert box.log().count("repack failed") == 1
+    assert box.git("count-objects").startswith("0 objects")
 
 
 def test_metrics_go_to_a_file_and_to_loopback(box):

@@ -76,8 +76,10 @@ git.write(made)
     assert "refused (message)" in said
     assert f"commit: {made[0]}" in said
     assert f"refs/heads/main {line[place - 1]}" in said
-    assert large.json("verify", code=1)["commits"] == place
-    assert made[0] in large.cli("clone", str(large.ledger), cwd=large.outside, code=1).stderr
+    verified = large.json("verify", code=1)
+    assert (verified["commits"], verified["refusal"]["rule"]) == (place, "message")
+    refusal = large.json("clone", str(large.ledger), cwd=large.outside, code=1)["refusal"]
+    assert (refusal["rule"], refusal["commit"]) == ("message", made[0])
 
 
 def found_in(state, prefixes):

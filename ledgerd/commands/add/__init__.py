@@ -14,7 +14,6 @@ import click
 from msgspec import field, structs
 
 from ledgerd.actions.certify import certify
-from ledgerd.actions.new_ledger import init
 from ledgerd.actions.runs import Request
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
@@ -25,6 +24,7 @@ from ledgerd.commands.certify import result_of as certify_result
 from ledgerd.commands.check import Check
 from ledgerd.commands.check import result_of as check_result
 from ledgerd.commands.check.runs import check_once
+from ledgerd.commands.init import start_ledger
 from ledgerd.host import home
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import config, config_edit
@@ -154,9 +154,9 @@ def _learn(
     if not needs_ledger:
         return added
     place = named.paths.ledger or file.parent / home.DEFAULT_NAME
-    new = init(ledger.with_paths(ledger=place), None)
-    said = f"new ledger at {new.path}, with its only admin key at {new.host.key}"
-    return structs.replace(added, lines=[said], new_ledger=new.path)
+    new = start_ledger(ledger.with_paths(ledger=place), None)
+    said = f"new ledger at {new.ledger}, with its only admin key at {new.key}"
+    return structs.replace(added, lines=[said], new_ledger=new.ledger)
 
 
 def _require_no_secret(draft: Procedure) -> None:

@@ -28,7 +28,7 @@ from ledgerd.records.model import Row
 from ledgerd.render import masks, rows
 from ledgerd.render.result import Result
 from ledgerd.repo.audit import first_commit
-from ledgerd.repo.writer import signer_name
+from ledgerd.repo.writer import enrolled_name
 from ledgerd.system import disk
 
 PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"
@@ -155,7 +155,7 @@ def _sealed(
     key_file = ledger.paths.key or ledger.home.host().key
     private, public = keys.private_or_agent(key_file, ledger.progress.secret)
     policy = row.dossier.state.policy
-    name = signer_name(policy, public)
+    name = enrolled_name(policy, public)
     if name not in policy.active("certify"):
         raise Problem("an attestation is signed by an active key with the role certify: use --key")
     payload = json.dumps(statement, sort_keys=True).encode()
