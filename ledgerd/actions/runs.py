@@ -132,7 +132,7 @@ def make_series(
         if plan.mask_set.lacks_reference:
             return first
         number, first_ended = number - 1, first_ended or first[0].run.ended
-    array = slurm.Array(request.words, request.sbatch, number, gap, first_ended)
+    array = slurm.JobArray(request.words, request.sbatch, number, gap, first_ended)
     return first + slurm.submit_runs(ledger, plan, array)
 
 

@@ -37,7 +37,7 @@ _LONGEST_PAUSE = 30.0
 _ARRIVAL_SECONDS = 70
 
 
-class Array(NamedTuple):
+class JobArray(NamedTuple):
     """What is asked of a job array."""
 
     words: Sequence[str]
@@ -70,7 +70,7 @@ class SlurmJob(NamedTuple):
             raise Problem(f"{cause}. Its runs will wait in the spool.")
 
 
-def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult]:
+def submit_runs(ledger: LocalLedger, plan: Plan, array: JobArray) -> list[RunResult]:
     """Make runs as a job array, and return the complete ones, then the void, then the failed.
 
     A task may make none. Raise Problem if none does, and Unjudged if a run cannot be judged.
@@ -130,7 +130,7 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: Array) -> list[RunResult
     return sorted(results, key=lambda result: ("complete", "void", "failed").index(result.run.end))
 
 
-def _sbatch(folder: Path, plan: Plan, array: Array) -> SlurmJob:
+def _sbatch(folder: Path, plan: Plan, array: JobArray) -> SlurmJob:
     """Write the tasks' script, and submit it. Raise Problem if sbatch does not take it."""
     # It execs, so that Slurm's signals reach ledgerd, and it lives to record the run as void.
     line = shlex.join(["exec", sys.executable, "-P", "-m", slurm_task.__name__, str(folder)])

@@ -121,19 +121,24 @@ def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
 
 def without_secrets(hidden: Sequence[secrets.Secret], trace: Trace) -> Trace:
     """Return the trace with no secret in a file's or a server's name. A passed path is none."""
-    values = [one.value for one in hidden if one.value and not one.value.startswith("/")]
+    every = [one for one in hidden if one.value and not one.value.startswith("/")]
+    # The gate looks source files up by name, so there a value is hidden only if named as a secret.
+    surely = [one for one in every if secrets.is_secret_name(one.name)]
 
-    def plain(text: str) -> str:
-        for value in values:
-            text = text.replace(value, "***")
+    def plain(text: str, among: Sequence[secrets.Secret] = every) -> str:
+        for one in among:
+            text = text.replace(one.value, "***")
         return text
 
     return structs.replace(
         trace,
+        gaps=[*map(plain, trace.gaps)],
         undeclared={plain(path): digest for path, digest in trace.undeclared.items()},
+        shadowed=[*map(plain, trace.shadowed)],
         wrote=[*map(plain, trace.wrote)],
         network=[*map(plain, trace.network)],
         programs=[*map(plain, trace.programs)],
+        source_files={plain(path, surely): digest for path, digest in trace.source_files.items()},
     )
 
 

@@ -197,6 +197,18 @@ def test_a_trace_does_not_name_it(box):
     assert_unsigned(box)
 
 
+def test_nor_does_its_list_of_source_files_or_of_gaps(box):
+    changing = f"{box.outside}/$API_TOKEN"
+    run = f"cat {{root}}/$API_TOKEN; cat {changing} > /dev/null; echo more >> {changing}"
+    box.declare(run, pass_env=["API_TOKEN"], trace=True)
+    commit(box)
+    for folder in (box.path, box.outside):
+        box.write(folder / TOKEN, "text")
+    trace = box.record(box.certify(env={"API_TOKEN": TOKEN})["trace"]["run"])["trace"]
+    assert list(trace["source_files"]) == ["***"]
+    assert_unsigned(box)
+
+
 def test_a_bundle_holds_no_ignored_file_of_a_submodule_nor_an_archive_of_one(box):
     box.write("lib/.gitignore", ".env\n")
     box.write("lib/.env", TOKEN)
