@@ -183,6 +183,7 @@ def result_of(done: Attempted) -> Certification:
 
 
 def warnings_of(done: Attempted) -> list[str]:
+    """Return what a reader should know beside the verdict."""
     parked = [f"{path} is parked, and may be a run that dissents" for path in done.parked]
     if not isinstance(done, Certified):
         return [*masks.warnings([one.run for one in done.made.controls], done.hints), *parked]

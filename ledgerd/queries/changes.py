@@ -220,6 +220,7 @@ def stale_text(found: Sequence[Stale]) -> str:
 
 
 def stale_advice(found: Sequence[Stale], again: str) -> str:
+    """Return what to do about a stale trace. `again` is the command that would make a new one."""
     packages = [one.name for one in found if one.name.startswith("python:")]
     how = f"packages = {json.dumps(packages[:5])}" if packages else "in inputs or versions"
     return (

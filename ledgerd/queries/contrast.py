@@ -51,19 +51,15 @@ def hold_against(
     """
     found, masks = [], base.mask_set
     for other in others:
+        theirs = other.mask_set
         # Under a tolerance, each subject has a reference of its own.
-        if (
-            findings.judges_alike(masks, other.mask_set)
-            and masks.reference == other.mask_set.reference
-        ):
+        if findings.judges_alike(masks, theirs) and masks.reference == theirs.reference:
             found.append(_contrast(*findings.contrast(base, other)))
-        else:
-            is_read = other.mask_set.commands == masks.commands
-            outputs = {
-                n: out if is_read else structs.replace(out, decoded=None)
-                for n, out in other.outputs.items()
-            }
-            found.append(hold_outputs_against(base, outputs, kept))
+            continue
+        outputs = other.outputs
+        if theirs.commands != masks.commands:
+            outputs = {name: structs.replace(out, decoded=None) for name, out in outputs.items()}
+        found.append(hold_outputs_against(base, outputs, kept))
     if {one.agrees for one in found} == {True, False}:
         return Contrast(None, doubt="only some of its runs are within tolerance of the baseline")
     return min(found, key=lambda one: one.agrees is not None)
@@ -110,13 +106,13 @@ def explain(
 
 def with_decoders(mask_set: MaskSet) -> MaskSet:
     """Return the masks with the decoder set that a mask would get, whose paths drafts need."""
-    decoders = mask_set.decoders or SETS[-1].versions
-    return structs.replace(mask_set, decoders=decoders)
+    return structs.replace(mask_set, decoders=mask_set.decoders or SETS[-1].versions)
 
 
 def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     """Return, for each mask that matched nothing in these runs, what it may have meant."""
-    if not (complete := [run for run in runs if run.outcome and messages.was_decoded(run)]):
+    complete = [run for run in runs if run.outcome and messages.was_decoded(run)]
+    if not complete:
         return {}
     first = complete[0]
     idle = [key for key in first.mask_set.masks if not any(r.mask_hits.get(key) for r in complete)]
@@ -132,19 +128,18 @@ def grouped(found: list[LeafDifference], most: int = MOST_DRAFTED) -> list[Group
 
 def readable(run: Run, mask_set: MaskSet, dossier: Dossier | None = None) -> dict[str, Output]:
     """Return a run's outputs, with what these masks' `decode` commands printed, if known."""
-    outputs = {}
-    for name, out in run.files.items():
+
+    def decoded(name: str, out: Output) -> str | None:
         command = mask_set.commands.get(name)
-        records = [run, *(dossier.rejudgements.values() if dossier and command else ())]
-        known = (
-            own.decoded
-            for record in records
-            if record.mask_set.commands.get(name) == command
-            and (own := out if record is run else record.outputs.get(name))
-            and is_raw_equal(own, out)
-        )
-        outputs[name] = structs.replace(out, decoded=next(known, None))
-    return outputs
+        if run.mask_set.commands.get(name) == command:
+            return out.decoded
+        for record in dossier.rejudgements.values() if dossier and command else ():
+            own = record.outputs.get(name)
+            if own and is_raw_equal(own, out) and record.mask_set.commands.get(name) == command:
+                return own.decoded
+        return None
+
+    return {k: structs.replace(out, decoded=decoded(k, out)) for k, out in run.files.items()}
 
 
 def unsettled(outputs: Outputs, a: Run, b: Run, mask_set: MaskSet) -> dict[str, Output]:
@@ -167,7 +162,8 @@ def recompute(
 
     try:
         fail_on = "" if mask_set.fail_on == run.mask_set.fail_on else mask_set.fail_on
-        if failure := patterns.first_failure(fail_on, log):
+        failure = patterns.first_failure(fail_on, log)
+        if failure:
             return Judgement({}, failure[0])
         done = outcome.judge(raw, mask_set, run.definition, kept.fetch, rereads=rereads)
     except (re.error, TooSlow) as error:

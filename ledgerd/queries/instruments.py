@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Instrument
 from ledgerd.rules import dissent, standing
+from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.vary import FACTORS, FORWARDS
 
@@ -25,26 +26,24 @@ class Tally(NamedTuple):
     differing: list[str]
 
 
-def tallies(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> list[Tally]:
+def tallies(dossier: Dossier, said: Mapping[str, Verdict]) -> list[Tally]:
     """Return, for each instrument, its runs that count for or against a claim."""
     found: dict[tuple[str, bool], Tally] = {}
     for key, verdict in said.items():
-        used = dossier.runs[key].instrument
-        if used and verdict is not dissent.Verdict.UNJUDGED and key not in dossier.aside:
-            tally = found.setdefault(
-                (used.name, bool(dossier.runs[key].trace)), Tally(used, [], [])
-            )
-            if verdict is not dissent.Verdict.AGREES:
+        run, used = dossier.runs[key], dossier.runs[key].instrument
+        if used and verdict is not Verdict.UNJUDGED and key not in dossier.aside:
+            tally = found.setdefault((used.name, bool(run.trace)), Tally(used, [], []))
+            if verdict is not Verdict.AGREES:
                 tally.differing.append(key)
             elif dissent.is_trusted(dossier, key):
                 tally.agreeing.append(key)
     return [tally for tally in found.values() if tally.agreeing or tally.differing]
 
 
-def controls_agree(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> bool:
+def controls_agree(dossier: Dossier, said: Mapping[str, Verdict]) -> bool:
     """Return whether all do. Against controls that do not, every instrument seems to matter."""
     controls = (k for k in said if not (dossier.runs[k].instrument or k in dossier.aside))
-    return all(said[key] is dissent.Verdict.AGREES for key in controls)
+    return all(said[key] is Verdict.AGREES for key in controls)
 
 
 def reading(dossier: Dossier, key: str) -> Reading | None:
@@ -52,17 +51,18 @@ def reading(dossier: Dossier, key: str) -> Reading | None:
     run = dossier.runs[key]
     if not run.instrument or run.end == "void":
         return None
-    if (said := _by_the_controls(dossier, run.route, run.masks)) is None:
+    said = _by_the_controls(dossier, run.route, run.masks)
+    if said is None:
         return Reading.UNREADABLE
-    if said[key] is dissent.Verdict.AGREES:
+    if said[key] is Verdict.AGREES:
         return Reading.AGREES
-    agreeing = (k for k in said if said[k] is dissent.Verdict.AGREES)
+    agreeing = (k for k in said if said[k] is Verdict.AGREES)
     is_neutral = run.trace and dissent.tracer_is_neutral(dossier, agreeing)
     return Reading.DISSENTS if run.instrument.must_agree or is_neutral else Reading.NOT_NEUTRAL
 
 
-def _by_the_controls(dossier: Dossier, route: str, masks: str) -> dict[str, dissent.Verdict] | None:
-    """None unless two controls agree, or an outcome set is recorded, and no control dissents."""
+def _by_the_controls(dossier: Dossier, route: str, masks: str) -> dict[str, Verdict] | None:
+    """Return each run's verdict, or None unless the controls agree, or fit an outcome set."""
     for key, record in dossier.live_sets.items():
         if (record.route, record.masks) == (route, masks):
             found = standing.Assessment(dossier, key, record)
@@ -114,7 +114,7 @@ class Variation(NamedTuple):
     """The runs that differed under a factor, though not every time."""
 
 
-def variation(dossier: Dossier, said: Mapping[str, dissent.Verdict]) -> Variation:
+def variation(dossier: Dossier, said: Mapping[str, Verdict]) -> Variation:
     """Return which factors were varied, and which changed the outcome that `said` is about."""
     changed: dict[str, bool] = {}
     unclear: dict[str, list[str]] = {}

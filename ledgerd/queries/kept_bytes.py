@@ -67,6 +67,7 @@ def for_others(run: Run, kept: Kept) -> Iterator[str]:
 
 
 def of_run(run: Run, kept: Kept) -> Iterator[str]:
+    """Yield the digest of all that may be kept of a run."""
     yield from run.logs.values()
     yield from filter(None, [run.trace and run.trace.listing])
     yield from (item.sha256 for item in run.definition.inputs)
@@ -74,6 +75,7 @@ def of_run(run: Run, kept: Kept) -> Iterator[str]:
 
 
 def of_outputs(outputs: Iterable[Output], kept: Kept) -> Iterator[str]:
+    """Yield the digests of these outputs, of their members, and of what decoders printed."""
     for output in outputs:
         yield from (output.raw, *output.sidecars.values(), output.decoded or "")
         with suppress(NotKept):

@@ -32,15 +32,17 @@ def fetch_named(state: State, kept: Kept, reference: str, folder: Path) -> Fetch
 
 
 def name_of(output: Output) -> str:
-    """Only the ending matters, and a name from a ledger is not trusted as a path."""
+    """Return a file name with the output's ending. A name from a ledger is no safe path."""
     return "kept" + "".join(PurePosixPath(output.path).suffixes[-2:]).replace("\0", "")
 
 
 def copy_of(kept: Kept, key: str, run: Run, reference: str, folder: Path) -> Path:
+    """Write the output that `reference` names into the folder. Raises NotHere or Problem."""
     name = reference.partition(":")[2]
     if run.end != "complete":
         raise Problem(f"{reference}: run {short(key)} is {run.end}, so it has no outputs")
-    if (output := run.outputs.get(name)) is None or not output.has_bytes:
+    output = run.outputs.get(name)
+    if output is None or not output.has_bytes:
         hint = did_you_mean(name, run.outputs.keys() - {name}, "outputs")
         raise Problem(f"{reference}: run {short(key)} has no output {name!r} with bytes; {hint}")
     if output.sidecars:

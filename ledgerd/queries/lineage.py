@@ -11,7 +11,6 @@ from ledgerd.base.errors import Problem
 from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Input, Run
-from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 from ledgerd.system import files
@@ -29,8 +28,7 @@ class LineageStep(Struct, frozen=True):
         """The one that says most today."""
         every: list[RowStatus | SetStatus] = [*self.rows, *self.sets]
         live = [one for one in every if one.standing is not Standing.WITHDRAWN]
-        holding = [one for one in live if one.standing.holds]
-        return next(iter(holding or live[::-1]), None)
+        return next((one for one in live if one.standing.holds), live[-1] if live else None)
 
     @property
     def id(self) -> str:
@@ -42,8 +40,7 @@ class LineageStep(Struct, frozen=True):
 
     def vouches_for(self, run: str) -> bool:
         """Return whether this run agrees with one of the step's certified rows."""
-        rows = (row for row in self.rows if row.standing is Standing.CERTIFIED)
-        return any(row.verdicts.get(run) is Verdict.AGREES for row in rows)
+        return any(row.standing.holds and run in row.member_of for row in self.rows)
 
 
 class Link(NamedTuple):

@@ -15,8 +15,6 @@ from ledgerd.repo.index import dossiers_with, successor_ids
 from ledgerd.rules.state import Objects, State, back_from, first_parent
 
 _PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
-
-
 _RECENT = 2000
 
 
@@ -68,27 +66,26 @@ def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[st
 
 
 def is_known(state: State, text: str) -> bool:
+    """Return whether some record's ID starts with these hex digits."""
     return bool(_matching(state, text.lower()) or _in_its_place(state, text.lower()))
 
 
 def _matching(state: State, prefix: str) -> dict[str, Entry]:
-    return {
-        key: record
-        for dossier in dossiers_with(state, prefix)
-        for kind in KINDS
-        for key in dossier.ids(kind, prefix)
-        if (record := dossier.get(kind, key))
-    }
+    found: dict[str, Entry | None] = {}
+    for dossier in dossiers_with(state, prefix):
+        for kind in KINDS:
+            found |= {key: dossier.get(kind, key) for key in dossier.ids(kind, prefix)}
+    return {key: record for key, record in found.items() if record}
 
 
 def _in_its_place(state: State, prefix: str) -> dict[str, Entry]:
-    """An ID that was printed here keeps working once `sync` has found the same claim at the hub."""
+    """Return the hub's records that `sync` took for ours, so that a printed ID keeps working."""
     keys = successor_ids(state, prefix)
     return {key: one for each in keys for key, one in _matching(state, each).items()}
 
 
 def _of_commit(state: State, prefix: str) -> dict[str, Entry]:
-    """`git log --oneline` shows commits' IDs, so those are what people copy."""
+    """Return the record of the commit that starts so, since `git log` shows commits' IDs."""
     for oid, data in back_from(state.objects, state.commit) if len(prefix) >= 7 else ():
         record = trailers_of(data).get("Record") if oid.startswith(prefix) else None
         if record:

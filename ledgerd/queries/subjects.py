@@ -99,9 +99,8 @@ class Split(Struct, frozen=True):
 def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
     """Return each condition, such as the host, that parts the runs with an outcome from others."""
     said = dissent.verdicts(dossier, masks, outcome)
-    judged = {key for key in said if said[key] is not Verdict.UNJUDGED}
-    controls = {k: run for k, run in dossier.runs.items() if k in judged and not run.instrument}
-    counted = {key: run for key, run in controls.items() if key not in dossier.aside}
+    judged = (key for key in said if said[key] is not Verdict.UNJUDGED and key not in dossier.aside)
+    counted = {key: dossier.runs[key] for key in judged if not dossier.runs[key].instrument}
     factors = {key: _factors(run) for key, run in counted.items()}
     found = []
     for factor in dict.fromkeys(name for each in factors.values() for name in each):
@@ -118,17 +117,19 @@ def splits(dossier: Dossier, masks: str, outcome: str) -> list[Split]:
 
 def splits_of_subject(dossier: Dossier) -> list[Split]:
     """Return the splits against the latest row, or else against the commonest outcome."""
-    if rows := sorted(dossier.live_rows.values(), key=lambda row: row.at):
-        return splits(dossier, rows[-1].masks, rows[-1].outcome)
+    if dossier.live_rows:
+        row = list(dossier.live_rows.values())[-1]
+        return splits(dossier, row.masks, row.outcome)
     runs = (run for key, run in dossier.runs.items() if key not in dossier.aside)
     seen = Counter((run.masks, run.outcome) for run in runs if run.outcome and not run.instrument)
-    return next((splits(dossier, *pair) for pair, _ in seen.most_common(1)), [])
+    return splits(dossier, *seen.most_common(1)[0][0]) if seen else []
 
 
 def _factors(run: Run) -> dict[str, str]:
     found, noted = {"signer": run.signer}, run.conditions
-    found |= {name: value for name in _MACHINE if isinstance(value := noted.get(name), str)}
+    found |= {name: str(noted[name]) for name in _MACHINE if name in noted}
     for table, noun in (("tools", "tool"), ("env", "env")):
-        if isinstance(values := noted.get(table), dict):
+        values = noted.get(table)
+        if isinstance(values, dict):
             found |= {f"{noun} {name}": value or "(unset)" for name, value in values.items()}
     return found

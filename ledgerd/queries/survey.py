@@ -113,6 +113,7 @@ def _place(ledger: LocalLedger, line: list[str], at: str) -> int:
 
 
 def items_of(dossier: Dossier) -> Iterator[Item]:
+    """Yield a subject's claims, or the subject itself if it has none and did not repeat."""
     for one in claims_on(dossier):
         yield Item(one.id, str(one.standing), one.record, dossier, one.record.evidence, one)
     if found := unclaimed(dossier):

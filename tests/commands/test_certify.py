@@ -220,6 +220,7 @@ def test_a_run_whose_bytes_are_gone_blocks_a_new_row_and_unsettles_an_old_one(bo
     box.declare(command, outputs=outputs, masks={"/1": "noise", "/2": "more"})
     answer = box.certify(code=1)
     assert "not judged" in answer["refusal"]["message"]
+    assert (answer["refusal"]["rule"], answer["why_not"][0]["kind"]) == ("dissent", "unjudged")
     assert box.standings() == ["unresolved"]
     assert len(box.json("rejudge", "p", code=1)["unjudged"]) == 4
 
@@ -239,7 +240,7 @@ def test_a_new_fail_on_convicts_an_old_run(box):
     box.steer("")
     box.declare(command, fail_on="Failed")
     refusal = box.certify(code=1)["refusal"]
-    assert refusal["runs"] == [old]
+    assert (refusal["rule"], refusal["runs"]) == ("dissent", [old])
     assert "failed (fail_on matched line 1 of stderr)" in refusal["message"]
     box.assert_sound()
 
@@ -270,7 +271,8 @@ def test_a_crash_that_leaves_a_file_in_the_project_still_dissents(box):
     box.steer("touch crash.log; exit 1")
     assert box.run(code=1)["end"] == "failed"
     (box.path / "crash.log").unlink()
-    assert "ledgerd show" in box.cli("status", "p", code=1).stdout
+    (reason,) = box.json("status", "p", code=1)["why_not"]
+    assert reason["kind"] == "dissent" and "ledgerd show" in reason["next"]
 
 
 @pytest.mark.parametrize(
@@ -325,7 +327,8 @@ def test_a_crash_can_be_the_measurement(box):
 def test_status_of_a_procedure_follows_todays_inputs(box):
     box.write("in", "one")
     box.declare("cat in", inputs=["in"])
-    assert "ledgerd certify p" in box.cli("status", "p", code=1).stdout
+    assert "next: `ledgerd certify p`" in box.cli("status", "p", code=1).stdout
+    assert box.json("status", "p", code=1)["why_not"][0]["kind"] == "no-row"
     box.certify()
     assert box.json("status", "p")["certified"]
     box.write("in", "two")

@@ -48,7 +48,8 @@ def test_the_envelope_verifies_with_the_key_in_the_policy(empty, kind):
 def test_only_a_row_that_stands_at_the_hub_is_exported(lab):
     alice = lab.alice
     row = alice.certify()["row"]
-    assert "hub has not confirmed" in alice.cli("export", row, code=2).stderr
+    (reason,) = alice.json("export", row, code=2)["why_not"]
+    assert reason["kind"] == "hub" and "hub has not confirmed" in reason["message"]
     alice.sync()
     assert json.loads(alice.cli("export", row).stdout).keys() == {
         "payload",
@@ -57,8 +58,9 @@ def test_only_a_row_that_stands_at_the_hub_is_exported(lab):
     }
     assert "role certify" in alice.cli("export", row, "--key", new_key(alice, "x"), code=2).stderr
     alice.write("answer", "two")
-    alice.run()
-    assert alice.json("export", row, "-o", "row.json", code=1)["refusal"]["rule"] == "dissent"
+    run = alice.run()["id"]
+    refusal = alice.json("export", row, "-o", "row.json", code=1)["refusal"]
+    assert (refusal["rule"], refusal["runs"]) == ("dissent", [run])
     assert not (alice.path / "row.json").exists()
 
 

@@ -58,6 +58,7 @@ def test_an_uncommitted_fix(source):
     box.write("main.sh", "cat data; echo mended")
     box.certify()
     assert "no row is for this commit's files" in source.ship(1)
+    cause(box, "no-row")
     commit(box)
     box.write("main.sh", "the checkout does not matter")
     source.ship(0)
@@ -69,11 +70,13 @@ def test_an_undeclared_tracked_file(source):
     box.write("helper.sh", "echo help")
     said = source.ship(1)
     assert "helper.sh, undeclared, which the commit has with other bytes" in said
+    cause(box, "files")
     source.follow(said)
     source.ship(0)
     git(box, "rm", "-qf", "--cached", "helper.sh")
     git(box, "commit", "-qm", "forgotten")
     assert "which the commit has not got" in source.ship(1)
+    cause(box, "files")
 
 
 def test_a_procedure_rewritten_or_dropped(source):
@@ -92,6 +95,7 @@ def test_a_procedure_rewritten_or_dropped(source):
     assert "is not the pinned one" in source.ship(1)
     change(box, {"ledgerd.toml": "[procedures.other]\nrun='echo okay'\nroute='fresh'\n"})
     assert "there is no procedure 'p'" in source.ship(1)
+    cause(box, "definition", "p")
     change(box, {"ledgerd.toml": None})
     assert "has no ledgerd.toml" in source.ship(1)
 
@@ -102,6 +106,7 @@ def test_wider_masks(source):
     box.declare(RUN, masks={"/0": "it is in the way"}, **BUILD)
     commit(box)
     assert "has other masks" in source.ship(1)
+    cause(box, "no-row")
     box.certify()
     assert "is not the pinned one" in source.ship(1)
     git(box, "tag", "-d", "v1", "v2")
@@ -115,6 +120,7 @@ def test_a_deleted_input_and_one_that_git_ignores(source):
     commit(box)
     said = source.ship(1)
     assert "the commit has not got data" in said
+    cause(box, "no-row")
     source.follow(said)
     assert "taken as the row recorded them: data" in source.ship(0)
 
@@ -158,6 +164,7 @@ def test_a_ledger_that_is_behind_its_hub(source):
     assert "the hub may have dissent" in source.ship(1)
     # It remembers that the hub was ahead.
     assert "was not asked" in box.cli("gate", "HEAD", "--offline", code=2).text
+    cause(box, "hub", "--offline", code=2)
 
 
 def test_settings_say_which_refs_need_what(source):
@@ -360,7 +367,8 @@ def test_a_pin_on_the_command_line(empty):
     empty.init()
     empty.declare("cat in", inputs=["in"])
     change(empty, {"in": "x"})
-    assert "certify p --rev" in empty.cli("gate", "HEAD", code=1).text
+    (reason,) = empty.json("gate", "HEAD", code=1)["why_not"]
+    assert reason["kind"] == "no-row" and "certify p --rev" in reason["next"]
     empty.certify()
     digest = empty.json("gate", "HEAD")["procedures"][0]["definition"]
     cause(empty, None, "--pin", f"p={digest}")
@@ -411,7 +419,8 @@ def test_which_certified_asks_about_the_very_bytes(box):
     assert [row["id"] for row in box.json("which", app, "--certified")["rows"]] == [made["row"]]
     box.cli("which", box.write("log", box.kept(made["runs"][0], "log")), "--certified")
     later = box.write("log", box.kept(box.run(), "log"))
-    assert "only under its masks" in box.cli("which", later, "--certified", code=1).text
+    (reason,) = box.json("which", later, "--certified", code=1)["why_not"]
+    assert reason["kind"] == "files" and "only under its masks" in reason["next"]
     box.cli("which", box.write("signal", "7"), "--certified", code=1)
     box.steer("other")
     box.run()
@@ -430,7 +439,8 @@ def test_a_certified_file_has_its_outputs_name_and_is_not_empty(box):
         ("app.tgz", "notes\n", "made as NEWS"),
         ("app-2.tgz", "payload\n", "made as app.tgz"),
     ]:
-        assert said in box.cli("which", box.write(name, text), "--certified", code=1).text
+        (reason,) = box.json("which", box.write(name, text), "--certified", code=1)["why_not"]
+        assert reason["kind"] == "files" and said in reason["message"]
     digest = box.json("which", "elsewhere/app.tgz")["sha256"]
     assert "needs the file" in box.cli("which", digest, "--certified", code=2).text
 

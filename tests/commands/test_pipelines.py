@@ -94,6 +94,7 @@ def test_numbers_in_a_sweep_keep_their_spelling(box):
 def test_an_output_needs_a_certified_row_for_todays_inputs(chain):
     said = chain.cli("certify", "score", "seed=1", code=2).text
     assert "prepare, which is not certified" in said
+    assert chain.certify("score", "seed=1", code=2)["why_not"][0]["kind"] == "upstream"
     assert not chain.json("status", "score", "seed=1", code=1)["certified"]
     chain.sh("sh", "-c", said.split("`")[1] + " --gap 0")
     chain.cli("status", "score", "seed=1")
@@ -178,10 +179,8 @@ def test_all_at_another_commit(chain):
     chain.cli("status", "--all", "--rev", first)
     chain.cli("status", "--all", code=1)
     assert [p["ok"] for p in chain.json("gate", first, "score")["procedures"]] == [True] * 5
-    assert (
-        chain.json("gate", "HEAD", "score", "seed=1", code=1)["procedures"][1]["cause"]
-        == "it needs prepare"
-    )
+    (reason,) = chain.json("gate", "HEAD", "score", "seed=1", code=1)["procedures"][1]["why_not"]
+    assert (reason["kind"], reason["message"]) == ("upstream", "it needs prepare")
 
 
 def test_the_daemon_takes_one_case_of_a_pipeline(chain):

@@ -135,7 +135,8 @@ def test_a_submodule_is_taken_as_the_commit_has_it_or_refused_by_name(box):
     assert printed(box, "p", "--rev", first) == "one"
     shutil.rmtree(box.path / ".git/modules")
     assert "the submodule lib is not here" in box.cli("run", "p", "--rev", first, code=2).text
-    assert "the submodule lib is not here" in box.cli("gate", first, "p", code=1).text
+    (reason,) = box.json("gate", first, "p", code=1)["why_not"]
+    assert reason["kind"] == "definition" and "the submodule lib is not here" in reason["message"]
     assert printed(box, "apart", "--rev", first) == "apart\n"
 
 
@@ -297,7 +298,7 @@ def test_a_trace_of_another_commit_does_not_make_the_checkout_stale(box):
     first = change(box, {"helper": "echo a"})
     change(box, {"helper": "echo a # tidied"})
     box.certify()
-    assert "stale" in box.certify("p", "--rev", first, code=1)["refusal"]["message"]
+    assert box.certify("p", "--rev", first, code=1)["why_not"][0]["kind"] == "stale"
     box.certify("p", "--rev", first, "--again")
     assert (
         box.json("status", "p")["stale"] == box.json("status", "p", "--rev", first)["stale"] == []

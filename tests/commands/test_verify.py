@@ -120,7 +120,8 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box, noted):
     clone.push()
 
     assert box.json("verify")["ok"]
-    assert "kept bytes give" in box.json("verify", "--deep", code=1)["refusal"]["message"]
+    refusal = box.json("verify", "--deep", code=1)["refusal"]
+    assert refusal["rule"] == "format" and "kept bytes give" in refusal["message"]
     assert box.json("verify", "--deep", cwd=clone.path)["deep"] == {
         "recomputed": 0,
         "not_kept": 4,

@@ -167,11 +167,14 @@ def _lines(done: BundleContents, state: State, steps: list[Ancestor]) -> Iterato
     every = sorted({one.first_run.procedure for one in state.dossiers()})
     yield f"It holds the whole ledger: {count(done.commits, 'commit')}, up to {done.tip}."
     yield f"That shows the commands, values, hosts and signers of: {listed(every, 12)}."
-    if table := [[p.procedure, p.kind, p.name, f"{p.size:,}"] for p in holds]:
+    if holds:
+        table = [[p.procedure, p.kind, p.name, f"{p.size:,}"] for p in holds]
         yield from paragraph(Grid(table, ["procedure", "kind", "name", "bytes"], indent=2))
-    if table := [[p.procedure, p.kind, p.name, p.why or ""] for p in left_out]:
+    if left_out:
+        table = [[p.procedure, p.kind, p.name, p.why or ""] for p in left_out]
         yield from paragraph(yellow("It leaves out:"), Grid(table, indent=2))
-    if ignored := [part.name for part in left_out if part.why == IGNORED and part.kind != "output"]:
+    ignored = [part.name for part in left_out if part.why == IGNORED and part.kind != "output"]
+    if ignored:
         yield yellow(
             f"A reviewer cannot rerun it without {listed(ignored, 3)}. Pack what is public with "
             "--include NAME. Take what is not needed out of the inputs, and certify again."
@@ -201,7 +204,8 @@ def _page(done: BundleContents, record: Row, steps: list[Ancestor]) -> str:
     lines += ["## Steps", "", *markdown_table(["procedure", "command", "parameters", "row"], table)]
     table = [[p.procedure, p.kind, p.name, f"files/{p.sha256}"] for p in holds]
     lines += ["", "## Files", "", *markdown_table(["procedure", "kind", "name", "file"], table)]
-    if table := [[p.procedure, p.kind, p.name, p.sha256 or "", p.why or ""] for p in left_out]:
+    if left_out:
+        table = [[p.procedure, p.kind, p.name, p.sha256 or "", p.why or ""] for p in left_out]
         header = ["procedure", "kind", "name", "sha256", "why"]
         lines += ["", "## Left out", "", *markdown_table(header, table)]
     return "\n".join([*lines, ""])

@@ -175,7 +175,8 @@ class Gate:
 
 def file_in(commit: SourceCommit, settings: GateSettings, named: Path | None) -> str:
     """Return the path of ledgerd.toml in a commit. A named file only says where, unread."""
-    if not (top := commit.repository.top):
+    top = commit.repository.top
+    if not top:
         return os.path.normpath(named or settings.file or config.FILE_NAME)
     if settings.file and not named:
         return settings.file

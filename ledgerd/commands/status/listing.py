@@ -173,6 +173,7 @@ def infos(listing: list[Listed], kind: str, shape: type[T]) -> list[T]:
 
 
 def standing_info(ledger: LocalLedger, view: View, listing: list[Listed]) -> StandingInfo:
+    """Return the claims of a listing that was made as JSON, with the spool and the hub."""
     rows, spool = infos(listing, "row", ListedRow), ledger.home.spool
     for row in rows if view.hub else ():
         row.on_hub = not view.is_unpushed(row.id)
