@@ -69,7 +69,7 @@ def writers_view(ledger: LocalLedger, state: State) -> View:
     """
     spool, held, hub = ledger.home.spool, ledger.writer.held, backlog(ledger, state)
     found = list(_outside_spool(ledger, hub))
-    for one in uncommitted(spool, state):
+    for one in uncommitted(spool, state, _bears_on_reliance):
         key = id_in(one.path)
         if key in held:
             what = f"run {short(key)}, which cannot leave the spool ({held[key][1]}),"
@@ -119,13 +119,17 @@ def _doubt(kind: ReasonKind, what: str, cure: str) -> Reason:
     return Reason(kind, f"{what} may overturn it", cure)
 
 
+def _bears_on_reliance(record: Record) -> bool:
+    # A set-aside can take away a row's evidence, and a varied run can show it to be sensitive.
+    is_varied = isinstance(record, Run) and record.instrument and record.instrument.varies
+    return bool(may_overturn(record) or is_varied or isinstance(record, SetAside))
+
+
 def _outside_spool(ledger: LocalLedger, hub: Backlog | None) -> Iterator[Pending]:
     """Yield the hub's records that main has not got, and the open captures."""
     for one in hub.fetched if hub else ():
         record = parse(one.read())
-        # A set-aside can take away a row's evidence, and a varied run can show it to be sensitive.
-        is_varied = isinstance(record, Run) and record.instrument and record.instrument.varies
-        if may_overturn(record) or is_varied or isinstance(record, SetAside):
+        if _bears_on_reliance(record):
             what = f"a record at the hub that is not counted yet ({record.summary})"
             reason = _doubt(ReasonKind.HUB, what, f"`{ledger.command('sync')}`")
             yield Pending(reason, one.subject, record)
@@ -142,7 +146,8 @@ def _spooled(ledger: LocalLedger, state: State, own: State) -> Iterator[Pending]
     """
     spool = ledger.home.spool
     yield from _too_new(ledger)
-    for one in (*uncommitted(spool, state), *committed_since(ledger.git, spool, own)):
+    waiting = list(uncommitted(spool, state, _bears_on_reliance))
+    for one in (*waiting, *committed_since(ledger.git, spool, own)):
         yield _in_spool(ledger, one)
 
 

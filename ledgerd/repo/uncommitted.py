@@ -1,6 +1,6 @@
 """Records that this host has outside its history, and that could overturn what is inside."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -41,13 +41,15 @@ def may_overturn(record: Record) -> bool:
     return isinstance(record, Policy | Withdrawal | Rejudgement)
 
 
-def uncommitted(spool: Spool, state: State) -> Iterator[Uncommitted]:
+def uncommitted(
+    spool: Spool, state: State, matters: Callable[[Record], bool] = may_overturn
+) -> Iterator[Uncommitted]:
     """Yield the records in the spool that `state` has not got, and that may overturn a claim."""
     for path in (*spool.pending(), *disk.listing(spool.held), *spool.parked_runs()):
         with suppress(OSError, Malformed):
             data, record = read_record(path)
             is_stray = path.parent != spool.held and not isinstance(record, Run)
-            if may_overturn(record) and not (is_stray or state.holds(ids.sha256(data), record)):
+            if matters(record) and not (is_stray or state.holds(ids.sha256(data), record)):
                 yield Uncommitted(path, record)
 
 

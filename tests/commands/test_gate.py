@@ -493,6 +493,21 @@ def test_varied_runs_at_the_hub_withhold_the_yes(shared):
     refused_by_all(alice, made["row"], "hub", 2, printed=alice.kept(made["runs"][0]))
 
 
+def test_so_do_varied_runs_in_the_spool(box):
+    need("faketime")
+    box.declare("date +%Y")
+    commit(box)
+    made = box.certify()
+    before = len(box.records())
+    box.cli("check", "p", "--factor", "clock", "--gap", "0", code=1)
+    varied = [key for key in box.records()[before:] if "instrument" in box.record(key)]
+    box.cli("set-aside", *varied, "--why", "only models for the next")
+    cause(box, None)
+    for run in varied:
+        box.spool_copies(run, 1)
+    refused_by_all(box, made["row"], "spool", 2, printed=box.kept(made["runs"][0]))
+
+
 def test_sync_tells_of_dissent_that_the_gate_saw_first(shared):
     alice, bob = shared.alice, shared.bob
     row = alice.certify()["row"]
