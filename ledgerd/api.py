@@ -392,7 +392,8 @@ def _require(n: int | None, least: int, gap: float = 0) -> None:
 
 
 def _command(command: str | Sequence[AnyPath]) -> list[str]:
-    if not (words := ["/bin/sh", "-c", command] if isinstance(command, str) else _texts(command)):
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else _texts(command)
+    if not words:
         raise Problem("the command is empty")
     return words
 

@@ -133,7 +133,8 @@ class Exchange:
         # With a key at hand and no reason, it arrived just now, and is for the next sync.
         usual = "" if self._ledger.key_files() else "give its key with --key"
         for key in map(id_in, self._ledger.home.spool.pending()):
-            if why := self.rebaser.reasons.get(key, usual):
+            why = self.rebaser.reasons.get(key, usual)
+            if why:
                 self.held[key] = why
         self.traffic.pending = len(self._unpushed(self.state.commit, hub.tip)) + len(self.held)
         if hub.address == self.address:

@@ -48,7 +48,8 @@ class Problem(Exception):
 def did_you_mean(word: str, choices: Iterable[str], noun: str) -> str:
     """Return the end of a message about an unknown name: the nearest choice, or else all."""
     known = sorted(choices)
-    if near := difflib.get_close_matches(word, known, n=1):
+    near = difflib.get_close_matches(word, known, n=1)
+    if near:
         return f"did you mean {near[0]!r}?"
     return f"the {noun} are: {', '.join(known)}" if known else f"there are no {noun}"
 

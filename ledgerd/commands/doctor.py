@@ -181,7 +181,8 @@ def _hub(ledger: LocalLedger) -> _Exams:
         yield _ok(f"{found.address} answers")
     if found.contact.stopped:
         yield _failed(f"syncing has stopped: {found.contact.trouble}", f"{sync} for the steps")
-    if waiting := len(found.unpushed) + len(found.held):
+    waiting = len(found.unpushed) + len(found.held)
+    if waiting:
         yield _warning(f"it has not got {count(waiting, 'record')} of this host", sync)
 
 
@@ -217,7 +218,8 @@ def _bucket(ledger: LocalLedger) -> _Exams:
     if not ledger.bucket:
         return
     found, fix = uploads.look(ledger, ledger.bucket), f"`{ledger.command('store', '--upload')}`"
-    if trouble := found.trouble or (uploads.last(ledger.home).trouble if found.unsent else None):
+    trouble = found.trouble or (uploads.last(ledger.home).trouble if found.unsent else None)
+    if trouble:
         yield _warning(trouble, f"runs go on without it. Once it is mended, run {fix}")
     else:
         yield _ok(f"{ledger.bucket.place} answers")
@@ -225,7 +227,8 @@ def _bucket(ledger: LocalLedger) -> _Exams:
 
 def _disk(ledger: LocalLedger) -> _Exams:
     places = {"the ledger": ledger.home.path, "the scratch folder": disk.scratch_root()}
-    if shared := ledger.home.shared_store():
+    shared = ledger.home.shared_store()
+    if shared:
         places["the shared store"] = shared
     for name, folder in places.items():
         if not os.access(folder, os.W_OK | os.X_OK):
@@ -238,7 +241,8 @@ def _disk(ledger: LocalLedger) -> _Exams:
             yield _ok(said)
         else:
             yield ExamInfo("warning" if free > _FULL else "failed", said, fix)
-    if option := disk.unsafe_mount_option(ledger.home.path):
+    option = disk.unsafe_mount_option(ledger.home.path)
+    if option:
         fix = "mount it without that, or let only one machine write to it"
         yield _warning(f"the ledger's file system is mounted with {option}", fix)
 
@@ -258,7 +262,8 @@ def _procedures(ledger: LocalLedger) -> _Exams:
 
 
 def _tracer(ledger: LocalLedger) -> _Exams:
-    if why := tracer.why_unavailable():
+    why = tracer.why_unavailable()
+    if why:
         fix = (
             "leave any debugger or tracer, and see that `sysctl kernel.yama.ptrace_scope` is 0 or "
             "1. In a container, start it with `--cap-add SYS_PTRACE`"
@@ -269,7 +274,8 @@ def _tracer(ledger: LocalLedger) -> _Exams:
 
 
 def _sandbox(ledger: LocalLedger) -> _Exams:
-    if why := sandbox.why_unavailable():
+    why = sandbox.why_unavailable()
+    if why:
         yield ExamInfo(_if_needed(ledger, "sandbox"), f"runs cannot be sandboxed: {why[0]}", why[1])
     else:
         yield _ok("bubblewrap works")

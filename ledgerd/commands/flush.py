@@ -87,7 +87,8 @@ def _spool_runs_of(ledger: LocalLedger, path: Path) -> list[_Taken]:
     if not (other.path / "objects").is_dir():
         raise Problem(f"--from {path}: this is not a ledger")
     records, name = _records_in(other), ledger.writer.name
-    if strangers := {record.signer for record in records.values()} - {name}:
+    strangers = {record.signer for record in records.values()} - {name}
+    if strangers:
         cause = f"--from {path}: its runs are {min(strangers)}'s, and not this key's"
         raise Problem(f"{cause}. Make that ledger with `ledgerd init --name {name}`.")
     ledger.require_newest_format()
@@ -121,7 +122,8 @@ def _records_in(other: Home) -> dict[bytes, _Taken]:
 def _offer(row: Row, batch: Batch) -> str:
     """Add the row under this ledger's policy and set-asides, of which the other knew nothing."""
     dossier, policy = batch.state.dossier(row.subject), batch.state.policy
-    if existing := standing.holder(dossier, Row, row.route, row.masks):
+    existing = standing.holder(dossier, Row, row.route, row.masks)
+    if existing:
         return existing
     here = structs.replace(
         row,

@@ -108,7 +108,8 @@ def _save(kept: Kept, output: Output, target: Path, force: bool) -> None:
     if os.path.lexists(target) and not (force and is_replaceable):
         hint = ", or add --force" if is_replaceable else ""
         raise Problem(f"{target} exists. Name another path{hint}.")
-    if beside := [f"{target}{end}" for end in SIDECARS if os.path.lexists(f"{target}{end}")]:
+    beside = [f"{target}{end}" for end in SIDECARS if os.path.lexists(f"{target}{end}")]
+    if beside:
         raise Problem(f"{beside[0]} exists, and SQLite would read it as a part of {target.name}.")
     with tempfile.TemporaryDirectory(prefix=".ledgerd-", dir=target.parent) as folder:
         top = Path(folder).resolve() / "kept"

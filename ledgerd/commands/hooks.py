@@ -164,7 +164,8 @@ def _declarations(
     repository: SourceRepo, settings: GateSettings, named: Path | None
 ) -> tuple[str, Committed | None]:
     """Return the path of `ledgerd.toml` in a commit, and that file as HEAD has it, if it does."""
-    if head := repository.find("HEAD"):
+    head = repository.find("HEAD")
+    if head:
         file = file_in(head, settings, named)
         return file, Committed(head, file) if file in head.entries else None
     found, top = config.locate(named), repository.top

@@ -139,7 +139,8 @@ class _MainRepair:
                 "been dissent",
             )
         self._mend_own_refs()
-        if restored := healed + self._history.restored:
+        restored = healed + self._history.restored
+        if restored:
             self.steps.append(f"restored {count(restored, 'object')}")
         bad = found[main].refusal if main else None
         if bad:

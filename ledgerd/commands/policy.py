@@ -89,7 +89,8 @@ def _parse_setting(key: str, text: str) -> int | list[str]:
         raise Problem(f"there is no setting {key!r}; {did_you_mean(key, _SETTINGS, 'settings')}")
     if key == "require":
         names = set(re.findall(r"[^\s,;]+", text.lower())) - {"none"}
-        if unknown := sorted(names - set(_REQUIREMENTS)):
+        unknown = sorted(names - set(_REQUIREMENTS))
+        if unknown:
             hint = did_you_mean(unknown[0], _REQUIREMENTS, "requirements")
             raise Problem(f"there is no requirement {unknown[0]!r}; {hint}")
         return [name for name in _REQUIREMENTS if name in names]
@@ -154,7 +155,8 @@ def amend(
 
     def build(batch: Batch) -> tuple[State, str, bool]:
         before = batch.state
-        if held := _held_changes(ledger, before):  # This one would overtake it, and so void it.
+        held = _held_changes(ledger, before)
+        if held:  # This one would overtake it, and so void it.
             raise Problem(held[0])
         new, said = edit(before.policy)
         if new != before.policy:

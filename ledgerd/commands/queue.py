@@ -67,7 +67,8 @@ def cancel(numbers: tuple[int, ...]) -> QueueResult:
     ledger = options.ledger()
     queue = Queue(ledger.home)
     known = {job.id: job for job in queue.jobs()}
-    if unknown := set(numbers) - known.keys():
+    unknown = set(numbers) - known.keys()
+    if unknown:
         raise Problem(f"there is no job {min(unknown)}. `{ledger.command('queue')}` lists them.")
     ended = [queue.end(number, "cancelled") or known[number] for number in numbers]
     too_late = any(job.state != "cancelled" for job in ended)

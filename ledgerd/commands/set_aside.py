@@ -73,6 +73,7 @@ def require_reason(why: str) -> None:
 
 
 def require_no_secret(why: str) -> None:
-    if name := secrets.first_in(why, secrets.of_caller()):
+    name = secrets.first_in(why, secrets.of_caller())
+    if name:
         cause = f"--why seems to hold a secret ({name}), and would be signed for good"
         raise Problem(f"{cause}. Put it in other words.")

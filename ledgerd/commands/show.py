@@ -187,19 +187,22 @@ def _record(dossier: Dossier, key: str, record: Entry) -> Pairs:
     elif isinstance(record, model.SetAside | model.Withdrawal):
         yield "target", record.run if isinstance(record, model.SetAside) else record.target
         yield "why", record.why
-    if withdrawal := dossier.withdrawn.get(key):
+    withdrawal = dossier.withdrawn.get(key)
+    if withdrawal:
         yield "withdrawn", f"{short(withdrawal)}: {dossier.withdrawals[withdrawal].why}"
 
 
 def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     yield "end", f"{run.end}: {run.cause or run.outcome}"
-    if aside := dossier.aside.get(key):
+    aside = dossier.aside.get(key)
+    if aside:
         yield "set aside", f"{short(aside)}: {dossier.set_asides[aside].why}"
     if run.instrument:
         command = fields.command_text(run.instrument.run)
         yield "instrument", f"{run.instrument.name} {command}".strip()
         yield from (("", f"{name}={clip(text, 200)}") for name, text in run.instrument.env.items())
-    if reading := instruments.reading(dossier, key):
+    reading = instruments.reading(dossier, key)
+    if reading:
         yield "reading", rows.READINGS[reading]
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])

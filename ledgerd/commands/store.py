@@ -78,7 +78,8 @@ def _report(ledger: LocalLedger, copied: int, sends: bool) -> StoreResult:
     is_away = is_shared and not place.is_dir()
     if is_away:
         lines.append(yellow(f"It is not there now, so new bytes go to {kept.own}."))
-    if bucket := ledger.bucket:
+    bucket = ledger.bucket
+    if bucket:
         sent = uploads.upload(ledger, is_thorough=True) if sends else uploads.look(ledger, bucket)
         name, share = str(bucket.place), bucket.place.share
         lines += [f"{name} gets these bytes: {_SHARED[share]}", *upload_lines(sent)]

@@ -195,7 +195,8 @@ def _lines(
         yield f"#   {where}  {found.count}  {differences.cause_text(found)}"
         is_masked = (found.drafts or found.cause is Cause.FLOAT) and not is_too_large(found)
         yield f"#     {differences.example(found)}{'' if is_masked else '; no mask is offered'}"
-    if cures := differences.cure_lines(groups):
+    cures = differences.cure_lines(groups)
+    if cures:
         yield "# A cure at the source makes a stronger row:"
         yield from (f"#   {text}" for text in cures)
     has_floats = any(found.cause is Cause.FLOAT for found in groups)

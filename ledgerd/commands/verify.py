@@ -94,7 +94,8 @@ def command(root: str | None, extends: str | None, deep: bool) -> VerifyResult:
     if checked:
         made = count(checked.recomputed, "outcome")
         lines += [f"  deep: {made} recomputed; {checked.not_kept} not kept here, so unchecked"]
-        if slow := checked.timed_out:
+        slow = checked.timed_out
+        if slow:
             lines += [f"  deep: {slow} checked only in part, since a pattern ran out of time"]
     return VerifyResult(passed, None, first, tip, rows, checked, lines=lines)
 

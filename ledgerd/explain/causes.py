@@ -145,11 +145,13 @@ def _of_one(key: str, text: str) -> Cause:
 
 def _of_values(key: str, a: str, b: str, unit: str = "") -> Cause:
     hint, both = _hint(key), (a + unit, b + unit)
-    if moved := _of_paths(a, b):
+    moved = _of_paths(a, b)
+    if moved:
         return moved
     if hint is Cause.FOLDER and a[:1] == b[:1] == "/":
         return Cause.FOLDER
-    if name := _of_names(key, hint, a, b):
+    name = _of_names(key, hint, a, b)
+    if name:
         return name
     if _is_time(a, b, hint is Cause.CLOCK) or fields.are("duration", *both):
         return Cause.CLOCK

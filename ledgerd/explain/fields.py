@@ -226,7 +226,8 @@ def _shape(a: str, b: str) -> str:
             return f"{{{name}}}"
     if COMPILED["folder"].sub("\0", a) == COMPILED["folder"].sub("\0", b):
         return "{folder}"
-    if around := around_temporary(a, b):
+    around = around_temporary(a, b)
+    if around:
         _, slash, start = around[0].rpartition("/")
         folders = r"[\w./+@~-]*/" if slash else ""
         return rf"{folders}{_literal(start)}\w+{_literal(around[1])}"

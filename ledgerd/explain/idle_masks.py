@@ -29,7 +29,8 @@ def hints(
         name, path = paths.split_key(key)
         fits = paths.wildcard(name or "*").fullmatch
         own = list(dict.fromkeys(at for names, at in known if any(map(fits, names))))[:_PATHS]
-        if hint := _hint(path, own, mask_set.masks[key].action):
+        hint = _hint(path, own, mask_set.masks[key].action)
+        if hint:
             found[key] = hint
     return found
 

@@ -75,7 +75,8 @@ def _grow(found: Spread, start: int, differs: Numbers, count: int, gaps: Numbers
     for first in range(start - start % size, start + len(differs), size):
         part = slice(max(first - start, 0), first + size - start)
         is_all = first <= start and part.stop >= len(differs)
-        if here := count if is_all else int(np.count_nonzero(differs[part])):
+        here = count if is_all else int(np.count_nonzero(differs[part]))
+        if here:
             item = first // size * found.step
             before, gap = found.growth.get(item, (0, 0.0))
             largest = 0 if gaps is None else float(gaps[part].max())

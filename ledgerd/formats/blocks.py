@@ -80,7 +80,8 @@ class Template:
             return self._leaf(node, position)
         inner: list[_Part] = []
         for key, child, below in position.below(node):
-            if parts := self._parts(child, below):
+            parts = self._parts(child, below)
+            if parts:
                 inner += [f"{',' if inner else ''}[{digest.compact(key)},", *parts, "]"]
         return [digest.compact(node[:2])[:-1] + ",[", *inner, "]]"]
 
@@ -97,7 +98,8 @@ class Template:
         masker, texts = self._masker, self._column(leaf)
         kinds: _Part = leaf.kind
         left: Column | None = texts
-        if numbers := masker.masks.at(position).pattern:
+        numbers = masker.masks.at(position).pattern
+        if numbers:
             left = self._replaced(numbers, texts)
         if left is None:
             return [
@@ -307,7 +309,8 @@ class _Blocks:
     def _by_shape(self, block: str, masker: Masker) -> list[str] | None:
         weave = _Weave(block)
         for known in [*self._known]:
-            if strings := self._fill(known, weave, masker):
+            strings = self._fill(known, weave, masker)
+            if strings:
                 return strings
         while line := weave.first():
             place, text = line

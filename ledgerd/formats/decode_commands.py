@@ -105,7 +105,8 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
         except OSError as error:
             raise Problem(f"{it} could not run: {error.strerror}") from error
     # These say how this host is, and nothing of the file.
-    if number := -status if status < 0 else _BY_A_SHELL.get(status):
+    number = -status if status < 0 else _BY_A_SHELL.get(status)
+    if number:
         raise Problem(f"{it} was ended by {signal_name(number)}")
     if status in (126, 127):
         raise Problem(f"{it} exited {status}: a program could not be run")

@@ -98,7 +98,8 @@ class Judge:
         with self.masks.watch.watching():
             for piece in self.pieces(name, raw):
                 member = piece.part.member
-                if numbers := self.hides(piece):
+                numbers = self.hides(piece)
+                if numbers:
                     tally.hide(numbers, 1, int(member.kind != "dir"))
                 else:
                     digest = self._digest(piece, tally, theirs, seen)

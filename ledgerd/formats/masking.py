@@ -205,7 +205,8 @@ class Masker:
     def _numbered(self, element: Node, position: Position) -> Iterator[Child]:
         """Yield children under numbered keys for a comparison: hiding one would move the others."""
         for key, alias, child in paths.numbered(element):
-            if kept := self.prune(child, position.step(key, alias)):
+            kept = self.prune(child, position.step(key, alias))
+            if kept:
                 yield alias if key in position.numbered else key, kept
 
     def _leaf(self, leaf: Node, effects: Effects) -> Node:
@@ -220,7 +221,8 @@ class Masker:
         # Every pattern sees the original text, so the order of masks never matters.
         spans, text = [], leaf.text
         for number in effects.pattern:
-            if found := self.masks.watch.spans(self.masks.patterns[number], text):
+            found = self.masks.watch.spans(self.masks.patterns[number], text)
+            if found:
                 tally.hits[number] += 1
                 spans += found
         if not spans:

@@ -144,7 +144,8 @@ class Watch:
         if self._read:
             self._credit = min(self._credit, SECONDS) + self._read * _SECONDS_PER_CHARACTER
             self._read = 0
-        if pattern := self._running:
+        pattern = self._running
+        if pattern:
             self._credit -= _TICK
             if self._credit < 0:
                 self._stopped.add(pattern)

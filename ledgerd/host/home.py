@@ -105,7 +105,8 @@ def search(named: Path | None) -> Home | None:
     """Return the nearest ledger or None, or else the named one. Raise Problem if that is none."""
     if named:
         folder = named.absolute()
-        if found := _at(folder, named=True):
+        found = _at(folder, named=True)
+        if found:
             return found
         raise Problem(f"there is no ledger at {folder}. `ledgerd init` makes one.")
     return _above(Path.cwd())
@@ -125,7 +126,8 @@ def nearest(folder: Path) -> Home:
 
 def find(named: Path | None) -> Home:
     """Return what `search` finds. Raise Problem if that is nothing."""
-    if found := search(named):
+    found = search(named)
+    if found:
         return found
     cause = f"there is no {DEFAULT_NAME} here or above"
     raise Problem(f"{cause}. Make one with `ledgerd init`, or name one with --ledger.")
@@ -208,6 +210,7 @@ class VerifiedTip:
 
 def _read_tip(file: Path) -> NotedTip | None:
     with suppress(OSError):
-        if found := re.fullmatch(rb"([0-9a-f]{40}) ([\w-]+)\s*", file.read_bytes()):
+        found = re.fullmatch(rb"([0-9a-f]{40}) ([\w-]+)\s*", file.read_bytes())
+        if found:
             return NotedTip(found[1].decode(), found[2].decode())
     return None

@@ -113,7 +113,8 @@ def load(path: Path, ask: Ask | None = None) -> sshsig.SigningKey:
     """
     data = _read(path)
     try:
-        if private := _open(data, None):
+        private = _open(data, None)
+        if private:
             return sshsig.SigningKey.of(private)
         public = _stated_public(path, data)
         if public and _agent_holds(public):
@@ -135,7 +136,8 @@ def private_or_agent(path: Path, ask: Ask | None) -> tuple[sshsig.PrivateKey | N
 def public_of(path: Path, ask: Ask | None = None) -> str:
     """Return a key's public line. Ask for a passphrase only if it says nothing without one."""
     with suppress(Malformed):
-        if public := _stated_public(path, _read(path)):
+        public = _stated_public(path, _read(path))
+        if public:
             return public
     return load(path, ask).public
 
@@ -155,7 +157,8 @@ def _stated_public(path: Path, data: bytes) -> str | None:
         if not (looks_like_public(text) or "PUBLIC KEY" in text):
             raise Malformed("it is not an OpenSSH private key")
         return parse_public(text)
-    if public := _public_inside(data):
+    public = _public_inside(data)
+    if public:
         return public
     with suppress(OSError):  # A PEM file hides its public half too.
         return parse_public(as_saved(Path(f"{path}.pub").read_bytes()))
@@ -192,7 +195,8 @@ def _unlock(path: Path, data: bytes, ask: Ask | None) -> sshsig.PrivateKey:
         if not typed:
             advice = f"Run `ssh-add {shlex.quote(str(path))}` first"
             raise Malformed(f"it has a passphrase, and none was given. {advice}")
-        if key := _open(data, typed.encode(errors="surrogateescape")):
+        key = _open(data, typed.encode(errors="surrogateescape"))
+        if key:
             return _unlocked.setdefault(data, key)
     raise Malformed("the passphrase is wrong")
 

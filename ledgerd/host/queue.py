@@ -73,7 +73,8 @@ class Queue:
 
     def get(self, number: int) -> Job | None:
         """Return an open job, or None. Raise Problem if it is unreadable or another account's."""
-        if file := self._open_file(number):
+        file = self._open_file(number)
+        if file:
             with suppress(FileNotFoundError):
                 require_own(file)
                 return state_files.load(file, Job)
@@ -119,7 +120,8 @@ class Queue:
     def discard(self, number: int) -> None:
         """Put a job that cannot be read out of the way, as it is."""
         with self._lock():
-            if file := self._open_file(number):
+            file = self._open_file(number)
+            if file:
                 self._close(file, None)
 
     def working_on(self, number: int) -> AbstractContextManager[int]:

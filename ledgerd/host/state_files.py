@@ -111,7 +111,8 @@ def daemon_lock(home: Home, report: DaemonReport) -> Iterator[DaemonLock]:
             other = last_daemon(home)
             who = f"pid {other.pid} on {other.host}, since {other.since}" if other else "starting"
             raise Problem(f"another daemon ({who}) holds {_lock_file(home)}. One serves a ledger.")
-        if before := last_daemon(home):
+        before = last_daemon(home)
+        if before:
             report.last_error, report.last_error_at = before.last_error, before.last_error_at
         presence = DaemonLock(descriptor, report)
         presence.publish()
@@ -212,7 +213,8 @@ def recall_invocation(home: Home, row: str) -> Invocation | None:
 
 
 def require_passed(names: Sequence[str], whose: str = "the job's") -> None:
-    if missing := [name for name in names if name not in os.environ]:
+    missing = [name for name in names if name not in os.environ]
+    if missing:
         raise Problem(f"pass_env: {whose} environment has no {', '.join(missing)}")
 
 

@@ -77,7 +77,8 @@ class CommitFolder:
         name = self.name_of(os.path.normpath(path))
         if not name:
             return
-        if holder := next((one for one in files.above(name) if one in self._ignored), None):
+        holder = next((one for one in files.above(name) if one in self._ignored), None)
+        if holder:
             inner = files.above(name)[holder.count("/") :]
             name = next((one for one in inner if is_environment(self.checkout / one)), name)
             self._take(name, copy_up_to)
@@ -127,7 +128,8 @@ class CommitFolder:
         with commit.index(self.top / prefix) as git:
             git("checkout-index", "--all")
         for path in (path for path, entry in commit.entries.items() if entry.mode == SUBMODULE):
-            if inner := commit.submodule(path):
+            inner = commit.submodule(path)
+            if inner:
                 self._write(inner, f"{prefix}{path}/")
             else:
                 self._lacking[prefix + path] = commit.lacks_submodule(path)

@@ -147,7 +147,8 @@ def _with_sweeps_as_spelt(text: str) -> dict[str, Any]:
     """Parse TOML, but keep the floats in `each` as text: version 3.10 is not 3.1."""
     top = tomllib.loads(text)
     every = top["procedures"] if isinstance(top.get("procedures"), dict) else {}
-    if swept := [name for name, keys in every.items() if isinstance(keys, dict) and "each" in keys]:
+    swept = [name for name, keys in every.items() if isinstance(keys, dict) and "each" in keys]
+    if swept:
         spelt = tomllib.loads(text, parse_float=str)["procedures"]
         for name in swept:
             every[name]["each"] = spelt[name]["each"]
@@ -227,7 +228,8 @@ def _command(table: ConfigTable, key: str) -> Value:
 
 
 def _steps(table: Declaration, _: str) -> list[str]:
-    if keys := [key for key in table.values if KEYS[key].needs_launch]:
+    keys = [key for key in table.values if KEYS[key].needs_launch]
+    if keys:
         raise table.problem(keys[0], "is for a command that ledgerd launches, and this has steps")
     if any(spec.stream for spec in table.declared.outputs.values()):
         raise table.problem("outputs", "a procedure with steps must name the files that it writes")
@@ -291,7 +293,8 @@ def _params(procedure: ConfigTable, name: str) -> dict[str, Value]:
 
 def _each(procedure: ConfigTable, name: str) -> dict[str, list[str]]:
     found = {key: [*dict.fromkeys(as_list(v))] for key, v in _params(procedure, name).items()}
-    if empty := [key for key, values in found.items() if not values]:
+    empty = [key for key, values in found.items() if not values]
+    if empty:
         raise procedure.table(name).problem(empty[0], "has no values")
     return found
 
@@ -311,7 +314,8 @@ def _env(table: ConfigTable, key: str) -> dict[str, str]:
 
 def _pass_env(table: ConfigTable, key: str) -> list[str]:
     names = _variables(table, key)
-    if both := table.table("env").values.keys() & names:
+    both = table.table("env").values.keys() & names
+    if both:
         raise table.problem(key, f"{min(both)} is also set in env; keep one of the two")
     return names
 

@@ -30,7 +30,8 @@ def add_procedure(file: Path, name: str, keys: dict[str, Any]) -> None:
     except (TOMLKitError, ValueError) as error:
         cure = f"so add this yourself:\n\n{as_text(name, keys)}"
         raise Problem(f"cannot add to {file} ({error}), {cure}") from error
-    if ending := re.search(r"\r\n?", saved):
+    ending = re.search(r"\r\n?", saved)
+    if ending:
         text = text.replace("\n", ending[0])
     data = text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8")
     if not file.exists():

@@ -125,7 +125,8 @@ def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> Ma
 
 
 def _tolerance(entry: ConfigTable) -> Mask:
-    if others := entry.values.keys() & {"pattern", "unordered"}:
+    others = entry.values.keys() & {"pattern", "unordered"}
+    if others:
         cause = 'does not go with a tolerance; give one of them the path "*:PATH"'
         raise entry.problem(min(others), cause)
     bounds = {key: entry.one_of(key, int, float) or 0 for key in ("rtol", "atol")}
@@ -159,7 +160,8 @@ def typed_masks(
     joined = {path: "|".join(text for key, text in partial if key == path) for path, _ in partial}
     typed: dict[str, object] = {path: {"pattern": one, "why": why} for path, one in joined.items()}
     table = ConfigTable(typed, "the command line", ["--mask"])
-    if both := typed.keys() & set(unordered):
+    both = typed.keys() & set(unordered)
+    if both:
         path = min(both)
         raise table.problem(path, f"has a pattern and is unordered; give the pattern {path}/**")
     typed |= {path: {"unordered": True, "why": why} for path in unordered}
@@ -221,7 +223,8 @@ def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable
 
 def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
     pattern = entry.regex("pattern")
-    if unknown := set(patterns.names_in(pattern)) - named.keys():
+    unknown = set(patterns.names_in(pattern)) - named.keys()
+    if unknown:
         name = min(unknown)
         hint = did_you_mean(name, named, "named patterns")
         cause = f"{{{name}}} is not a named pattern (\\{{ is a brace)"

@@ -69,7 +69,8 @@ def parse_pin(text: str) -> tuple[str, str]:
 
 def parse_procedure(text: str) -> list[str]:
     with suppress(ValueError):
-        if words := shlex.split(text):
+        words = shlex.split(text)
+        if words:
             return words
     raise Problem(f"{text!r} is not a procedure's name, with any NAME=VALUE after it")
 

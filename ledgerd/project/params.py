@@ -86,11 +86,13 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
         return {}
     used = names_in(procedure)
     lists = {match[1] for match in _placeholders(procedure) if match[2]}
-    if unknown := given.keys() - used:
+    unknown = given.keys() - used
+    if unknown:
         name = min(unknown)
         hint = did_you_mean(name, used, "parameters")
         raise procedure.problem(None, f"it has no parameter {name!r}; {hint}")
-    if swept := (procedure.each.keys() & used) - given.keys() - procedure.params.keys():
+    swept = (procedure.each.keys() & used) - given.keys() - procedure.params.keys()
+    if swept:
         name = min(swept)
         cure = f"add {name}={procedure.each[name][0]}, or another of its values"
         raise procedure.problem("each", f"{name} is swept, and this takes one subject: {cure}")
@@ -267,7 +269,8 @@ def _open_quote(text: str) -> str:
             command = at
         elif mark == "<<":
             here_document = min(here_document, at)
-    if risk := _SECOND_READING.search(text, command):
+    risk = _SECOND_READING.search(text, command)
+    if risk:
         raise UnsafeValue(f"after `{risk[0].strip()}` it would be read as code")
     if backquotes % 2 or "\n" in text[here_document:]:
         raise UnsafeValue("it cannot be quoted in backquotes or a here-document")

@@ -91,7 +91,8 @@ class Pipeline:
         procedure = self.load(step.name)
         if procedure.each or each:
             taken = self.takes(procedure, {**step.given, **each})
-            if unknown := procedure.each.keys() - taken:
+            unknown = procedure.each.keys() - taken
+            if unknown:
                 name = min(unknown)
                 hint = did_you_mean(name, taken, "parameters")
                 raise procedure.problem("each", f"it has no parameter {name!r}; {hint}")

@@ -128,7 +128,8 @@ class SourceRepo:
 
     def commit(self, name: str) -> "SourceCommit":
         """Return the commit of this name. Raise Problem if there is none."""
-        if found := self.find(name):
+        found = self.find(name)
+        if found:
             return found
         cure = "Check the name, or run `git fetch`"
         if self.ask("rev-parse", "--is-shallow-repository") == "true":

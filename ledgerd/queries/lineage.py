@@ -132,7 +132,8 @@ def revoked_upstream(state: State) -> dict[str, dict[str, Doubt]]:
 
 
 def _revoked(step: LineageStep) -> list[str]:
-    if claim := step.claim:
+    claim = step.claim
+    if claim:
         return [] if claim.standing.holds else claims.revoked_keys(claim)
     signers = sorted({run.signer for run in step.dossier.runs.values()})
     return signers if all(map(step.dossier.state.policy.revoked, signers)) else []
@@ -157,7 +158,8 @@ def ancestors(row: RowStatus) -> list[Ancestor]:
     seen = {row.record.subject}
     for one in every:
         for item in one.run.definition.inputs:
-            if found := _maker(state, one.run, item, graph.into[one.run.subject]):
+            found = _maker(state, one.run, item, graph.into[one.run.subject])
+            if found:
                 maker, output = found
                 one.made[item.name] = maker.run.subject, output
                 if maker.run.subject not in seen:

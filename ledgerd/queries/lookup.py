@@ -59,7 +59,8 @@ def find(state: State, text: str, kinds: Sequence[type[Entry]] = ()) -> tuple[st
         hint = f". A run of each member: {runs}" if members else ""
         cause = f"{text} is a record of kind {kind_of(record)}"
         raise Problem(f"{cause}, and this takes a {wanted}{hint}")
-    if seen := next((one for key, one in state.observations() if key.startswith(prefix)), None):
+    seen = next((one for key, one in state.observations() if key.startswith(prefix)), None)
+    if seen:
         cause = f"{text} only lists hashes ({seen.summary})"
         raise Problem(f"{cause}. `ledgerd which FILE` looks one up.")
     raise UnknownId(f"no record in the ledger has an ID that starts with {text}")

@@ -114,7 +114,8 @@ class Operands:
     def _member_named(self, outputs: dict[str, Output], path: str) -> dict[str, Output] | None:
         for name, output in outputs.items():
             inner = self.members(output) if output.type == "files" else []
-            if found := with_sidecars(inner, path):
+            found = with_sidecars(inner, path)
+            if found:
                 return {name: self.listing(found)}
         return None
 

@@ -270,8 +270,8 @@ def _shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
 
 
 def _after_an_edit(edit: str, call: ProcedureCall) -> str:
-    """Return the edit and then a `certify` of the checkout, since no commit has the edit yet."""
-    return f"{edit}, then run `{call._replace(rev=None).command('certify')}`"
+    """Return a `certify` of the checkout to follow the edit, since no commit has that yet."""
+    return f"`{call._replace(rev=None).command('certify')}`, once you {edit}"
 
 
 def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
@@ -280,7 +280,8 @@ def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
     if factors:
         locate = call.command("check", "--locate", *(f"--factor={name}" for name in factors))
         message = f"recorded runs show that its outcome changes with {listed(factors)}"
-        step = _after_an_edit(f"`{locate}` says where it reads that. Cure it or mask it", call)
+        certify = _after_an_edit("cure it or mask it", call)
+        step = f"`{locate}` says where it reads that. Then {certify}"
         yield Reason(ReasonKind.SENSITIVE, message, step)
 
 

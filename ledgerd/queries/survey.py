@@ -96,7 +96,8 @@ def survey(ledger: LocalLedger, at: str | None = None, wanted: Filter | None = N
 
 def _note_what_is_left_out(ledger: LocalLedger, state: State) -> None:
     status = ledger.command("status")
-    if waiting := len(list(uncommitted(ledger.home.spool, state))):
+    waiting = len(list(uncommitted(ledger.home.spool, state)))
+    if waiting:
         records = count(waiting, "record")
         ledger.progress.note(f"this leaves out {records} in the spool: see `{status}`")
     hub = backlog(ledger, state)
@@ -116,7 +117,8 @@ def items_of(dossier: Dossier) -> Iterator[Item]:
     """Yield a subject's claims, or the subject itself if it has none and did not repeat."""
     for one in claims_on(dossier):
         yield Item(one.id, str(one.standing), one.record, dossier, one.record.evidence, one)
-    if found := unclaimed(dossier):
+    found = unclaimed(dossier)
+    if found:
         yield found
 
 

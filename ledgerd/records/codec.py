@@ -98,7 +98,8 @@ def _keys_of_format_2(table: dict[str, Any]) -> Iterator[str]:
 def _table_in(data: bytes) -> dict[str, Any]:
     try:
         text = data.decode()
-        if table := read_plain_toml(text):
+        table = read_plain_toml(text)
+        if table:
             return table
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -234,7 +235,8 @@ def _recomputes(field: str, stated: str | None, computed: str) -> None:
 def _check_what_ran(run: Run) -> None:
     if run.source and run.source.clean:
         _require(run.source.commit, "its source is clean, but names no commit")
-    if trace := run.trace:
+    trace = run.trace
+    if trace:
         _require(run.instrument and run.grade == "launched", "a traced run is an instrument")
         _require(run.end == "void" or not trace.shadowed, "a run with a shadowed input is void")
 

@@ -59,7 +59,8 @@ def parse_commit(data: bytes) -> LedgerCommit:
         raise Malformed("it is not a well-formed Git commit")
     head, tree, parents, _, committer, headers, message = match.groups()
     signature = None
-    if found := _SIGNATURE.match(headers):
+    found = _SIGNATURE.match(headers)
+    if found:
         signature, headers = found[1].replace(b"\n ", b"\n"), headers[found.end() :]
     return LedgerCommit(
         tree=tree.decode(),

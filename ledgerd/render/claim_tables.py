@@ -82,7 +82,8 @@ def one_state(answer: bool | None, relabellings: Mapping[str, Mapping[str, str]]
 def set_remarks(status: SetStatus) -> Iterator[str]:
     """Yield whatever a reader must know before relying on the outcome set."""
     dossier, record = status.dossier, status.record
-    if withdrawal := withdrawal_of(dossier, status.id):
+    withdrawal = withdrawal_of(dossier, status.id)
+    if withdrawal:
         yield withdrawal
         return
     if record.why:
@@ -94,7 +95,8 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
         yield status.pin_fault or "runs that it cites were set aside, or a key was revoked"
     elif revoked := listed(revoked_keys(status)):
         yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
-    if successor := status.successor:
+    successor = status.successor
+    if successor:
         yield f"set {short(successor)} has taken its place"
     for run in status.excused:
         aside = dossier.set_asides[dossier.aside[run]]
@@ -157,7 +159,8 @@ def first_to_part(status: FindingStatus) -> str | None:
 def finding_remarks(status: FindingStatus) -> Iterator[str]:
     """Yield each reason why the finding does not hold."""
     dossier = status.dossier
-    if withdrawal := withdrawal_of(dossier, status.id):
+    withdrawal = withdrawal_of(dossier, status.id)
+    if withdrawal:
         yield withdrawal
         return
     for there, key in findings.sides(dossier, status.record):

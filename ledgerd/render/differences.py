@@ -72,7 +72,8 @@ def _group_info(group: Group) -> GroupInfo:
     first, array, change = group.example, None, str(group.example.form)
     if first.form == "changed" and None in (first.a, first.b):
         change = "appeared" if first.a is None else "vanished"
-    if spread := first.spread:
+    spread = first.spread
+    if spread:
         element, region = spread.element.name, spread.region or None
         array = ArrayInfo(element, list(spread.shape), spread.total, _ulps(group), region)
     return GroupInfo(
@@ -99,9 +100,11 @@ def group_lines(
 ) -> Iterator[Line]:
     """Yield a table of the groups, with their outputs if `named`, and cures if `is_noise`."""
     header, skip = ["output", "path", "count", "cause", "example"], 0 if named else 1
-    if rows := [_cells(found)[skip:] for found in groups[:most]]:
+    rows = [_cells(found)[skip:] for found in groups[:most]]
+    if rows:
         yield from paragraph(Grid(rows, header[skip:], indent=2))
-    if rest := groups[most:]:
+    rest = groups[most:]
+    if rest:
         yield f"  and {count(len(rest), 'more path')}; --json lists up to {_MOST_IN_JSON}"
     cures = cure_lines([one for one in groups[:most] if not one.shown_by]) if is_noise else []
     if cures:

@@ -31,7 +31,8 @@ def many(name: str, values: list[str]) -> Pairs:
 def first_rows(lines: list[list[str]], *header: str, lister: str = "--json") -> Iterator[Line]:
     """Yield a table of the first lines, and how many more `lister` would show."""
     yield Grid(lines[:MOST_LISTED], header, indent=2)
-    if rest := lines[MOST_LISTED:]:
+    rest = lines[MOST_LISTED:]
+    if rest:
         yield f"  and {len(rest)} more, which {lister} lists"
 
 
@@ -77,7 +78,8 @@ def of_masks(record: Judged, met: Sequence[Run]) -> Pairs:
     against = [f"{k} is held against {v.input}" for k, v in mask_set.against.items()]
     yield from many("against", against)
     yield from many("decode", [f"{k}: {v}" for k, v in decoders_of(record).items()])
-    if number := masks.decoder_set(record):
+    number = masks.decoder_set(record)
+    if number:
         yield "decoders", f"set {number}"
     yield "fail_on", mask_set.fail_on
 

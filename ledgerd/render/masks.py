@@ -121,7 +121,8 @@ def tolerance_info(status: RowStatus) -> ToleranceInfo | None:
 
 def tolerance_remarks(status: RowStatus) -> Iterator[str]:
     """Yield what makes a row within tolerance a weaker claim, or nothing for an exact row."""
-    if seen := tolerance_info(status):
+    seen = tolerance_info(status)
+    if seen:
         every = map(bounds_text, status.record.mask_set.tolerances.values())
         bounds = listed(list(dict.fromkeys(every)), 3)
         yield (

@@ -192,7 +192,8 @@ def withdrawal_of(dossier: Dossier, key: str) -> str | None:
 def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     """Yield whatever a reader must know before relying on the row."""
     dossier, row = status.dossier, status.record
-    if withdrawal := withdrawal_of(dossier, status.id):
+    withdrawal = withdrawal_of(dossier, status.id)
+    if withdrawal:
         yield withdrawal
         return
     if status.against:
@@ -205,7 +206,8 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     else:
         if revoked:
             yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
-        if natural := row.definition.pinned_to:
+        natural = row.definition.pinned_to
+        if natural:
             cited = row.pin.reproduced_by if row.pin else None
             who = f"row {short(cited.row)}" if cited else "it"
             yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
@@ -270,9 +272,11 @@ def kin_warnings(subjects: Sequence[str]) -> Iterator[str]:
 
 def what_ran(status: RowStatus) -> Iterator[str]:
     """Yield a line on the row's source, if it has one, and a line on its trace."""
-    if sources := sources_of(status):
+    sources = sources_of(status)
+    if sources:
         yield f"source: {listed([runs.source_text(source) for source in sources], 3)}"
-    if trace := _agreeing_trace(status):
+    trace = _agreeing_trace(status)
+    if trace:
         yield f"traced: {runs.trace_text(trace)}"
     else:
         yield "not traced: it is tied only to the files that are declared"
@@ -303,7 +307,8 @@ def row_trace_info(status: RowStatus) -> runs.TraceInfo | None:
 
 
 def trace_cell(status: RowStatus) -> str:
-    if trace := _agreeing_trace(status):
+    trace = _agreeing_trace(status)
+    if trace:
         return "complete" if trace.complete else "partial"
     return "not traced"
 
@@ -322,7 +327,8 @@ def strength_of(status: RowStatus) -> str:
     """Return what the row's count of agreeing runs rules out."""
     processes = status.agreeing_processes
     agreeing = f"{count(processes, 'agreeing run')}, if independent,"
-    if share := instruments.ruled_out(processes):
+    share = instruments.ruled_out(processes)
+    if share:
         text = f"{agreeing} rule out a divergence of {share * 100:g}% or more, with 95% confidence"
     elif processes < 2:
         text = "too few of its runs still count to rule anything out"

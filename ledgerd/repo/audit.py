@@ -99,7 +99,8 @@ def replay_all(git: Git, track: Track = iter, work: SubjectWork | None = None) -
         check_reflog(git, state, line)
     except (Refusal, Damaged):
         # Its mark is spoilt, or other commands would go on believing it.
-        if checked := VerifiedTip(git.path).in_ledger():
+        checked = VerifiedTip(git.path).in_ledger()
+        if checked:
             VerifiedTip(git.path).note_in_ledger(NotedTip(checked.tip, "-"))
         raise
     remember(git, state.commit)
@@ -174,7 +175,8 @@ def first_commit(objects: Objects, tip: str) -> str:
 
 def check_no_replacements(git: Git) -> None:
     """Raise Refusal if stock Git would show another history than the one that is checked."""
-    if found := [ref for ref in git.refs() if ref.startswith("refs/replace/")]:
+    found = [ref for ref in git.refs() if ref.startswith("refs/replace/")]
+    if found:
         message = f"replace refs make `git log` show commits that are not in main: {listed(found)}"
         delete = git_command(git.path, "update-ref", "-d", "REF")
         raise Refusal(Rule.HISTORY, message, f"delete each with `{delete}`")

@@ -144,7 +144,8 @@ class Git:
 
     def see_pushed_objects(self) -> None:
         """Also read the objects of the push that a pre-receive hook is judging."""
-        if quarantine := os.environ.get("GIT_QUARANTINE_PATH"):
+        quarantine = os.environ.get("GIT_QUARANTINE_PATH")
+        if quarantine:
             self._odb.add_disk_alternate(quarantine)
 
     def read(self, kind: str, oid: str) -> bytes:
@@ -191,7 +192,8 @@ class Git:
                     self._odb.write(OBJECT_TYPES[kind], data)
 
     def tip(self) -> str:
-        if tip := self.target(MAIN):
+        tip = self.target(MAIN)
+        if tip:
             return tip
         if (self.path / "host.toml").exists() or (self.path / "logs" / MAIN).exists():
             raise Damaged(f"{self.path} has lost its branch main")

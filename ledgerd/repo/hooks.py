@@ -134,7 +134,8 @@ class BranchLedger:
 
     def adopt(self) -> None:
         """Judge all that the branch holds now, whatever it held before."""
-        if line := audit.line_of(self._git, self._git.target(self.ref)):
+        line = audit.line_of(self._git, self._git.target(self.ref))
+        if line:
             self._judged(None, line)
         else:
             self._note.unlink(missing_ok=True)

@@ -143,7 +143,8 @@ class CommittedRecord:
         return self.kind == "run"
 
     def read(self) -> bytes:
-        if kind := _KINDS.get(self.kind):
+        kind = _KINDS.get(self.kind)
+        if kind:
             return self._state.read(ids.record_path(kind, self.subject, self.id))
         is_policy = self.kind == "policy"
         return self._state.read([ids.POLICY_FILE] if is_policy else ids.observation_path(self.id))
@@ -163,7 +164,8 @@ def find_fork(objects: Objects, ours: str, theirs: str | None) -> Fork:
     heads: list[str | None] = [ours, theirs]
     base, side = None, 0
     while any(heads) and not base:
-        if at := heads[side]:
+        at = heads[side]
+        if at:
             lines[side][at] = None
             base = at if at in lines[1 - side] else None
             try:

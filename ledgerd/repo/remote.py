@@ -116,7 +116,8 @@ class Remote:
         # Some servers cannot send so little, and then the rules decide.
         with disk.scratch_folder() as folder, suppress(Problem):
             trial = Remote(Git.create(folder / "tip"), self.address, self._attended)
-            if tip := trial.fetch("--depth=1", "--filter=blob:none"):
+            tip = trial.fetch("--depth=1", "--filter=blob:none")
+            if tip:
                 names = trial._run("ls-tree", "--name-only", tip, POLICY_FILE, SIGNERS_FILE)[1]
                 return not {POLICY_FILE, SIGNERS_FILE} & set(names.split())
         return False

@@ -61,7 +61,8 @@ class DamagedCopy:
     def root(self) -> str | None:
         with suppress(OSError):
             config = (self._home.path / "config").read_bytes()
-            if found := re.search(rb"root = ([0-9a-f]{40})", config):
+            found = re.search(rb"root = ([0-9a-f]{40})", config)
+            if found:
                 return found[1].decode()
         return None
 

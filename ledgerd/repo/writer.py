@@ -355,7 +355,8 @@ class Writer:
             data, run = spool.read_run(path, record_id)
             if batch.state.holds(record_id, run):
                 return True
-            if reason := self.who.cannot_sign(run, batch.state.policy, adopt):
+            reason = self.who.cannot_sign(run, batch.state.policy, adopt)
+            if reason:
                 self.held[record_id] = (run.subject, reason)
                 return False
             if run.format > batch.state.policy.format:  # The policy that raised it was undone.

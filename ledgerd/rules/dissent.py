@@ -133,7 +133,8 @@ def verdicts(dossier: Dossier, masks: str, outcome: str) -> dict[str, Verdict]:
         if run.masks == masks:
             return Verdict.AGREES if run.outcome == outcome else Verdict.DIFFERS
         # Any rejudgement can convict, so that their order never matters.
-        if against := [record for record in opinions[run_id] if record.outcome != outcome]:
+        against = [record for record in opinions[run_id] if record.outcome != outcome]
+        if against:
             return Verdict.DIFFERS if all(r.outcome for r in against) else Verdict.FAILED
         if any(not dossier.state.policy.revoked(record.signer) for record in opinions[run_id]):
             return Verdict.AGREES

@@ -89,7 +89,8 @@ def check_finding(dossier: Dossier, _: str, finding: Finding) -> None:
         )
     if finding.leaves and not differing:
         raise _unfounded("it lists leaves that differ, and no output does")
-    if existing := recorded_finding(dossier, finding.base, finding.other.row):
+    existing = recorded_finding(dossier, finding.base, finding.other.row)
+    if existing:
         message = f"finding {existing} already compares these rows"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; nothing more is needed")
 

@@ -37,7 +37,8 @@ def check_row(dossier: Dossier, row_id: str, row: Row) -> None:
         raise Refusal(Rule.MASKS, f"run {first}, the first evidence, {fault}", _REBUILD, [first])
     _check_dissent(dossier, row_id, row)
     _check_processes(dossier, row, row.evidence, row.processes)
-    if existing := standing.holder(dossier, Row, row.route, row.masks):
+    existing = standing.holder(dossier, Row, row.route, row.masks)
+    if existing:
         message = f"row {existing} already certifies this subject, route and masks"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; the claim stands without it")
 
@@ -46,7 +47,8 @@ def check_outcome_set(dossier: Dossier, key: str, record: OutcomeSet) -> None:
     """Raise Refusal unless each outcome has repeated, and every control lies inside the set."""
     _check_citations(dossier, record)
     found = standing.Assessment(dossier, key, record)
-    if blocking := found.dissent + found.unjudged:
+    blocking = found.dissent + found.unjudged
+    if blocking:
         raise Refusal(
             Rule.DISSENT,
             f"the set has outcomes {listed([*map(short, record.cited)])}, but {found.described(5)}",
@@ -64,7 +66,8 @@ def check_outcome_set(dossier: Dossier, key: str, record: OutcomeSet) -> None:
     if standing.strength(dossier, record.evidence)[0] < sum(m.processes for m in record.members):
         message = "one process is cited for two outcomes"
         raise Refusal(Rule.PROCESSES, message, "each run needs a fresh process: set one aside")
-    if existing := standing.holder(dossier, OutcomeSet, record.route, record.masks):
+    existing = standing.holder(dossier, OutcomeSet, record.route, record.masks)
+    if existing:
         message = f"outcome set {existing} already says this of the subject, route and masks"
         raise Refusal(Rule.DUPLICATE, message, "drop this commit; the set stands without it")
 
@@ -81,7 +84,8 @@ def _check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
     if claim.procedure not in names:
         message = f"the row names procedure {claim.procedure!r}, and its runs name {listed(names)}"
         raise Refusal(Rule.EVIDENCE, message, _REBUILD)
-    if fault := standing.pin_fault(dossier, claim):
+    fault = standing.pin_fault(dossier, claim)
+    if fault:
         advice = (
             "certify this procedure with the natural run's own parameters, "
             "and mend its pin until it agrees"
@@ -147,7 +151,8 @@ def _check_evidence(dossier: Dossier, outcome: str, keys: list[str]) -> None:
 
 def _check_dissent(dossier: Dossier, row_id: str, row: Row) -> None:
     found = standing.Assessment(dossier, row_id, row)
-    if blocking := found.dissent + found.unjudged:
+    blocking = found.dissent + found.unjudged
+    if blocking:
         cited = listed([short(key) for key in row.evidence], 3)
         message = f"run {cited} gave outcome {short(row.outcome)}, but {found.described(5)}"
         advice = (
@@ -215,7 +220,8 @@ def check_requirements(dossier: Dossier, _: str, row: Row) -> None:
         raise Refusal(Rule.REQUIRED, *NOT_SANDBOXED)
     if "exact" in wanted and row.mask_set.tolerances:
         raise Refusal(Rule.REQUIRED, *NOT_EXACT)
-    if dirty := [key for key in row.evidence if not can_be_cited(dossier, key)]:
+    dirty = [key for key in row.evidence if not can_be_cited(dossier, key)]
+    if dirty:
         runs = listed([*map(short, dirty)])
         message = f"the policy requires clean source, and run {runs} has none"
         raise Refusal(Rule.REQUIRED, message, _REBUILD, dirty)

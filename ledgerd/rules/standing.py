@@ -186,9 +186,11 @@ def pin_fault(dossier: Dossier, claim: Claim) -> str | None:
     if not (wanted and pin):
         return "a pinned subject needs a pin, and any other none" if wanted or pin else None
     home = dossier.state.dossier(pin.subject)
-    if found := natural_fault(home, wanted):
+    found = natural_fault(home, wanted)
+    if found:
         return found
-    if cited := pin.reproduced_by:
+    cited = pin.reproduced_by
+    if cited:
         there = dossier.state.dossier(cited.subject)
         row = there.get(Row, cited.row)
         if row and is_control_for(row, claim.definition) and is_certified(there, cited.row):

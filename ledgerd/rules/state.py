@@ -64,7 +64,8 @@ class Objects:
         known, by_run = self._rejudged.pop(dossier.subject, (EMPTY_TREE, {}))
         for name in known.compare(folder.data)[1]:
             key = name.removesuffix(".toml")
-            if added := dossier.get(model.Rejudgement, key):
+            added = dossier.get(model.Rejudgement, key)
+            if added:
                 by_run.setdefault(added.run, []).append(key)
         if len(self._rejudged) >= _LATELY:
             self._rejudged.clear()

@@ -61,7 +61,8 @@ def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
     """Return why the outputs may not be whole yet, or None."""
     paths = {found.path: found.name for found in earlier}
     for pid in machine.pids() if paths else ():
-        if still := paths.keys() & machine.files_being_written(pid):
+        still = paths.keys() & machine.files_being_written(pid)
+        if still:
             return f"process {pid} still has {paths[min(still)]!r} open for writing"
     was, now = ({(f.name, f.written) for f in found} for found in (earlier, collector.new_files()))
     return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
@@ -161,7 +162,8 @@ def _choose_writer(
     old = [s for s in sightings if not s.is_fresh and (s.gone_ns or first_write) >= first_write]
     # The earliest, so that two captures that saw the same processes name the same one.
     best = min(fresh, key=lambda s: (-s.tie, s.process.start, s.process.pid), default=None)
-    if rival := next((s for s in old if not best or _could_be(s, best)), None):
+    rival = next((s for s in old if not best or _could_be(s, best)), None)
+    if rival:
         return f"{name} (pid {rival.process.pid}) was running before `begin`"
     if best:
         return best

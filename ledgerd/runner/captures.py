@@ -97,7 +97,8 @@ class Capture(Struct, frozen=True, dict=True):
 
     @cached_property
     def setup(self) -> CaptureSetup:
-        if setup := state_files.load(self.path / "setup.json", CaptureSetup):
+        setup = state_files.load(self.path / "setup.json", CaptureSetup)
+        if setup:
             return setup
         raise Problem(f"capture {self.id[:8]} has already ended")
 

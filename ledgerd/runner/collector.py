@@ -275,7 +275,8 @@ class Collector:
         for pattern in path_patterns(spec):
             if any(files.matches(top.name, pattern) or top.name == pattern for top in written):
                 continue
-            if old := [top for top in tops if files.matches(top.name, pattern)]:
+            old = [top for top in tops if files.matches(top.name, pattern)]
+            if old:
                 raise _stale(old[0])
             if not spec.optional:
                 raise BadFile(f"{pattern!r} was not written")

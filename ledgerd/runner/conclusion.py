@@ -181,7 +181,8 @@ class Conclusion(Struct):
         raw = self._raw
         try:
             try:
-                if cause := failure():
+                cause = failure()
+                if cause:
                     return self._failed(run, cause)
             except TooSlow as error:  # A faster host might have finished.
                 run = run_record.left_unjudged(_under(MaskSet(), run), f"fail_on: {error}")

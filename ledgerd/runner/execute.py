@@ -175,7 +175,8 @@ class _Attempt:
         if void:
             return run_record.ended(run, "void", void)
         concluded = conclusion.of(run, partial(self._failure, ending, result))
-        if void := self._void_by_outputs(concluded):
+        void = self._void_by_outputs(concluded)
+        if void:
             return run_record.ended(run, "void", void)
         if concluded.outcome and not self.plan.variant:
             with suppress(*TROUBLE), conclusion.stop.cutting_short():
@@ -258,7 +259,8 @@ class _Attempt:
         # A new file in the project is the run's own doing, and must not void a run that dissents.
         may_grow = self.procedure.workdir == "in-place"
         for source in self.space.watched:
-            if changed := source.changed(may_grow):
+            changed = source.changed(may_grow)
+            if changed:
                 return f"{Why.INPUT} {changed!r} changed during the run"
         if run.trace and run.trace.shadowed:
             return f"{Why.SHADOWED} input: it read {run.trace.shadowed[0]}, and not its own copy"
@@ -333,7 +335,8 @@ def series(
     """
     results: list[RunResult] = []
     since = None
-    if unset := [name for name in plan.procedure.pass_env if name not in os.environ]:
+    unset = [name for name in plan.procedure.pass_env if name not in os.environ]
+    if unset:
         progress.note(f"pass_env names {listed(unset)}, which is not set here")
     held = environment.withheld_variables(plan.procedure)
     if held and not (plan.variant or plan.procedure.origin.is_typed):

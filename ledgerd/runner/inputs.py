@@ -69,7 +69,8 @@ class Source:
             names = files.expand(root, pattern, True, skip, on)
             tops = [files.look(f"{root}/{name}", name, on=on) for name in names]
             every = [found for top in tops for found in files.walk(top, True, skip, on=on)]
-            if regular := [found for found in every if not found.is_folder]:
+            regular = [found for found in every if not found.is_folder]
+            if regular:
                 return regular
             raise BadFile(f"{pattern!r} matches no file")
 
@@ -230,7 +231,8 @@ class Resolver:
         return self.of_path(path, _staged_name(stem, path, is_folder), is_private)
 
     def _of_output(self, fetched: Fetched, stem: str) -> Source:
-        if item := fetched.promised:
+        item = fetched.promised
+        if item:
             name = _staged_name(stem, fetched.path, item.type != "file")
             source: Source = Promised(structs.replace(item, name=name))
         else:

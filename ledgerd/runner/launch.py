@@ -109,7 +109,8 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     folders: dict[Path, Path] = {}
     step = -1 if plan.variant and plan.variant.backwards else 1
     for source in plan.sources[::step]:
-        if changed := source.changed():
+        changed = source.changed()
+        if changed:
             raise InputChanged(changed)
         # A command that names a file from the root reaches past its copy.
         is_reached = in_place or not source.found.keys().isdisjoint(at_root)
@@ -271,7 +272,8 @@ def _protected_paths(plan: Plan) -> frozenset[str]:
             paths += (found.where for found in source.linked)
             # A folder stands for its files, but not for where its links lead.
             paths += filter(os.path.islink, (found.where for found in source.found.values()))
-    if folder := procedure.origin.commit_folder:
+    folder = procedure.origin.commit_folder
+    if folder:
         paths += [str(folder.checkout), *folder.borrowed_links()]
     elif not is_in_place:
         paths += (str(path) for path in plan.reads if path.is_relative_to(procedure.root))

@@ -49,7 +49,8 @@ def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> It
         if not place or _PYTHON.fullmatch(os.path.basename(word)):
             filled = params.fill(word, values)
             path = str(procedure.root / filled) if os.sep in filled else filled
-            if found := shutil.which(path, path=env.get("PATH")):
+            found = shutil.which(path, path=env.get("PATH"))
+            if found:
                 yield Path(found).absolute()
 
 
@@ -74,10 +75,12 @@ def declared_versions(procedure: Procedure, values: Values) -> dict[str, str]:
     kinds = [name.partition(":") for name in procedure.packages]
     debs = package_versions([name for kind, _, name in kinds if kind == "deb"])
     found, python = {f"deb:{name}": version for name, version in debs.items()}, None
-    if wanted := [name for kind, _, name in kinds if kind == "python"]:
+    wanted = [name for kind, _, name in kinds if kind == "python"]
+    if wanted:
         python, versions = _ask_python(procedure, values, wanted)
         found |= {f"python:{name}": one for name, one in zip(wanted, versions, strict=True)}
-    if missing := [name for name in procedure.packages if not found.get(name)]:
+    missing = [name for name in procedure.packages if not found.get(name)]
+    if missing:
         where = f"for {python}" if missing[0].startswith("python:") else "on this host"
         cure = "Install it, or take it out of the list"
         raise procedure.problem("packages", f"{missing[0]} is not installed {where}. {cure}")
@@ -165,6 +168,7 @@ def _installation(folder: str) -> Owner | None:
 def _version(top: Path, name: str) -> str:
     with suppress(OSError):
         header = (top / "include" / name / "patchlevel.h").read_text()
-        if found := re.search(r'PY_VERSION\s+"(.*)"', header):
+        found = re.search(r'PY_VERSION\s+"(.*)"', header)
+        if found:
             return found[1]
     return name.removeprefix("python")

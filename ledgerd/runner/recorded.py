@@ -110,7 +110,8 @@ class InputFinder:
 
     def find(self, wanted: Input, skip: files.Skip) -> Source | None:
         for path in self._candidates(wanted):
-            if source := _match(wanted, path, skip):
+            source = _match(wanted, path, skip)
+            if source:
                 return source
         return None
 
@@ -123,7 +124,8 @@ class InputFinder:
         sizes = self._sizes[wanted.type == "folder"]
         yield from (path for path, size in sizes.items() if size == wanted.size)
         # Last, since kept bytes have lost their times.
-        if kept := self._from_store(wanted):
+        kept = self._from_store(wanted)
+        if kept:
             yield kept
 
     @cached_property

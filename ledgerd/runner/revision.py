@@ -22,7 +22,8 @@ from ledgerd.system import files
 def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
     """Return the commit, and whether all is as that has it. Return None outside a checkout."""
     own = [source for source in sources if not source.is_clean]
-    if folder := procedure.origin.commit_folder:
+    folder = procedure.origin.commit_folder
+    if folder:
         commit, root = folder.commit.id, folder.root.relative_to(folder.top)
         is_clean, ignored = _check_commit_folder(folder, procedure, own)
     else:

@@ -176,7 +176,8 @@ def require_no_secret_in_instrument(plan: Plan, instrument: Instrument) -> None:
 
 def require_no_secret(procedure: Procedure, key: str, text: str) -> None:
     """Raise Problem, naming `key`, if the text seems to hold a secret."""
-    if name := secret_in(procedure, text):
+    name = secret_in(procedure, text)
+    if name:
         way = f"not_secret = [{json.dumps(name)}] to {procedure.name}"
         cause = f"it seems to hold a secret ({name}). {_SECRET_CURE}. If it is no secret, add {way}"
         raise Problem(f"{procedure.name}: {key}: {cause}.")

@@ -59,7 +59,8 @@ def why_unavailable() -> tuple[str, str] | None:
 
 
 def _require_available() -> None:
-    if why := why_unavailable():
+    why = why_unavailable()
+    if why:
         cause, cure = why
         raise NotStarted(f"this host cannot make a sandbox, so nothing was run: {cause}. {cure}.")
 

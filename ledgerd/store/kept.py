@@ -58,7 +58,8 @@ class Kept:
 
     def fetch(self, digest: str) -> Blob:
         """Return the bytes with this hash. Raise NotKept if they are not to be had."""
-        if found := self._find(digest):
+        found = self._find(digest)
+        if found:
             return found
         raise NotKept(digest)
 

@@ -300,7 +300,8 @@ def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[],
     # A scheduler signals every process, and the keeper must last until the others have ended.
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, *_WARNING_SIGNALS))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-    if command := os.fork():
+    command = os.fork()
+    if command:
         try:
             start = machine.identify_process(command).start
             os.write(report, b"process %d %d\n" % (command, start))

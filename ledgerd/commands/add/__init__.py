@@ -160,7 +160,8 @@ def _learn(
 
 
 def _require_no_secret(draft: Procedure) -> None:
-    if name := run_record.secret_in(draft, " ".join(draft.run)):
+    name = run_record.secret_in(draft, " ".join(draft.run))
+    if name:
         raise Problem(
             f"the command seems to hold a secret ({name}), which the ledger would keep for good. "
             "Have it read a variable, and write the procedure by hand with that in `pass_env`. "

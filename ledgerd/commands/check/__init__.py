@@ -244,9 +244,11 @@ def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
         names = ["every other file that it wrote" if name == WRITTEN else name for name in names]
     yield f"  compared: {listed(names)}"
     others = done.not_compared
-    if differing := [name for name in others if others[name]]:
+    differing = [name for name in others if others[name]]
+    if differing:
         yield red(f"  it also wrote, and these DIFFER between the runs: {listed(differing)}")
-    if same := [name for name in others if not others[name]]:
+    same = [name for name in others if not others[name]]
+    if same:
         yield f"  it also wrote, the same each time: {listed(same)}"
     if others and (differing or done.refusal):
         yield f"  `{again('--written')}` compares them all"
@@ -273,7 +275,8 @@ def _failure_lines(done: Checked, again: Again) -> Iterator[Line]:
     is_typed, last = done.plan.procedure.origin.is_typed, done.runs[-1]
     if last.run.end != "failed":
         return
-    if missed := _missed_files(done):
+    missed = _missed_files(done)
+    if missed:
         more = [word for name in missed for word in ("--also", name)]
         cure = f"`{again(*more)}` gives it" if is_typed else "belongs in `inputs`"
         yield f"next: it had no copy of {listed(missed)}, which {cure}"

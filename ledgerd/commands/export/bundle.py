@@ -238,7 +238,8 @@ class _Packer:
     def finish(self) -> dict[str, Blob]:
         """Return the bytes to pack, and mark each part that is left out under any of its names."""
         for option, patterns in zip(("--leave-out", "--include"), self._choice, strict=True):
-            if idle := [one for one in patterns if one not in self._used]:
+            idle = [one for one in patterns if one not in self._used]
+            if idle:
                 cause = f"{option} {idle[0]!r} names nothing in it"
                 raise Problem(f"{cause}. Try --dry-run without it.")
         every = self._withheld.items()

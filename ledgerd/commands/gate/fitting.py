@@ -133,7 +133,8 @@ class Expected:
         is_open_param = not wanted.sha256 and wanted.name in self.plan.origins
         if wanted.name != (item.name.partition(".")[0] if is_open_param else item.name):
             return False
-        if reference := self._reference(wanted.name):
+        reference = self._reference(wanted.name)
+        if reference:
             return self._made(reference, item, run)
         source = run.source
         if not source:
@@ -226,7 +227,8 @@ def _trace_fault(expected: Expected, trace: Trace) -> tuple[str, bool] | None:
     if not trace.has_every_source_file:
         return "read too many undeclared files of the source to check", True
     now = at.hashes(list(seen))
-    if other := [name for name, digest in seen.items() if now.get(name) != digest]:
+    other = [name for name, digest in seen.items() if now.get(name) != digest]
+    if other:
         how = "has with other bytes" if other[0] in now else "has not got"
         return f"read {listed(other, 3)}, undeclared, which the commit {how}", False
     # A trace has the file that a link led to, and the commit's link may lead to another.

@@ -86,7 +86,8 @@ def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat"}
     text = ", ".join(f"{n} {words.get(name, name)}" for name, n in counts.items())
     certified = [one for one in live if one.standing == Standing.CERTIFIED]
-    if inexact := sum(bool(one.record.mask_set.tolerances) for one in certified):
+    inexact = sum(bool(one.record.mask_set.tolerances) for one in certified)
+    if inexact:
         some = "" if inexact == len(certified) else f"{inexact} "
         text = text.replace("certified", f"certified ({some}within tolerance)")
     if counts.keys() & {Standing.CONTESTED, UNREPEATED, FAILED}:
@@ -153,6 +154,7 @@ def _facts(policy: Policy) -> dict[str, str]:
 def _date(commit: LedgerCommit) -> str:
     """Return the commit's date as its signer's clock had it, or nothing if it is malformed."""
     with suppress(ValueError, OverflowError):
-        if found := re.search(rb"\ncommitter .*> (\d+) ", commit.signed_bytes):
+        found = re.search(rb"\ncommitter .*> (\d+) ", commit.signed_bytes)
+        if found:
             return datetime.fromtimestamp(int(found[1]), UTC).strftime("%Y-%m-%d %H:%M")
     return ""

@@ -32,7 +32,8 @@ def listing(
     for dossier in dossiers.values():
         for one in waiting_of(dossier):
             note = claim_tables.need_text(one)
-            if row := certified.get((dossier.subject, one.record.route)):
+            row = certified.get((dossier.subject, one.record.route))
+            if row:
                 # The policy has been raised since, and one line for both is clearer than two.
                 notes = [row["note"], f"waiting: a row under today's policy {note}"]
                 row["note"] = "; ".join(filter(None, notes))

@@ -91,7 +91,8 @@ def _run(
     notes += [f"under {run.instrument.name}"] if run.instrument else []
     notes += ["made under other masks, and agrees under these"] if outcome != run.outcome else []
     notes += ["its key is revoked"] if dossier.state.policy.revoked(run.signer) else []
-    if aside := dossier.set_asides.get(dossier.aside.get(key, "")):
+    aside = dossier.set_asides.get(dossier.aside.get(key, ""))
+    if aside:
         notes.append(f"set aside by {aside.signer}: {aside.why}")
     look = {"mark": "!" if run.end == "failed" else "-", "tone": run.end}
     return {

@@ -73,7 +73,8 @@ def columns_info(found: Survey, over: Sequence[str]) -> ColumnsInfo:
         by_procedure[case.item.record.procedure].append(case)
     lines = [line for name, cases in by_procedure.items() for line, _ in lines_of(name, cases)]
     known = {name for line in lines for name in line.dimensions}
-    if unknown := [name for name in over if name not in known]:
+    unknown = [name for name in over if name not in known]
+    if unknown:
         hint = did_you_mean(unknown[0], known, "columns")
         raise Problem(f"--over {unknown[0]!r} is not a column; {hint}")
     if over:

@@ -235,12 +235,14 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         if len(seen) > 1:
             yield claim_tables.outcomes_seen(seen.values())
         yield from _where(runs)
-        if unknown := subjects.unjudged(dossier, item.runs):
+        unknown = subjects.unjudged(dossier, item.runs)
+        if unknown:
             yield f"{count(len(unknown), 'run')} under other masks had other bytes: not judged"
         failures = Counter(clip(run.cause, 120) for run in runs if run.cause)
         yield from (f"{count(n, 'run')} failed: {why}" for why, n in failures.most_common(3))
         rejudged = dossier.rejudgements.values()
-        if failed := [one.cause for one in rejudged if one.cause and one.run in item.runs]:
+        failed = [one.cause for one in rejudged if one.cause and one.run in item.runs]
+        if failed:
             yield f"under other masks, a run fails: {clip(failed[0], 120)}"
     if item.standing not in (Standing.CERTIFIED, Standing.WITHDRAWN):
         if isinstance(status, RowStatus):

@@ -214,7 +214,8 @@ def _rpm_tags(blob: Blob, at: int, part: str) -> tuple[Node, int]:
 
 
 def _rpm_value(kind: int, count: int, data: bytes) -> Node:
-    if code := _RPM_NUMBERS.get(kind):
+    code = _RPM_NUMBERS.get(kind)
+    if code:
         texts = [*map(str, struct.unpack_from(f">{count}{code}", data))]
         rest = data[count * struct.calcsize(code) :]
     elif kind in _RPM_STRINGS:

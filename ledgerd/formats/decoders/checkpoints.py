@@ -206,7 +206,8 @@ def _safetensors_children(header: dict[str, Any], data: Blob) -> list[Child]:
 def _safetensor(dtype: str, shape: list[int], data: Blob) -> Node:
     if dtype == "C64":
         return complex_node("complex64", shape, data)
-    if element := ELEMENTS.get(_SAFETENSORS_TYPES.get(dtype, "")):
+    element = ELEMENTS.get(_SAFETENSORS_TYPES.get(dtype, ""))
+    if element:
         return array_node(element, shape, data)
     packed = array_node(raw_element(1), [data.size], data)
     return packed._replace(text=f"{dtype} {shape}")

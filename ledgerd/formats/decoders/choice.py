@@ -49,7 +49,8 @@ def decode(blob: Blob, request: DecodeRequest) -> Decoded:
         return Decoded(None, blob, 'bytes (it has decode = "bytes")')
     blob, layers = resolve_name(request.decoders.compression)(blob, request.budget)
     tree: Node | None
-    if name := _binary_format(blob, request):
+    name = _binary_format(blob, request)
+    if name:
         decoder = resolve_name(request.decoders.binary[name].decode)
         tree = decoder(blob, replace(request, format=name))
         name = "pt" if tree and tree.base == "checkpoint" else name

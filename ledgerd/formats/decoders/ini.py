@@ -33,12 +33,14 @@ class _Scanner:
         self.is_freeciv = _FREECIV.search(text) is not None
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if match := pattern.match(self.text, self.at):
+        match = pattern.match(self.text, self.at)
+        if match:
             self.at = match.end()
         return match
 
     def need(self, pattern: re.Pattern[str]) -> re.Match[str]:
-        if match := self.take(pattern):
+        match = self.take(pattern)
+        if match:
             return match
         line = self.text.count("\n", 0, self.at) + 1
         raise Undecodable(f"it is not INI at line {line}")
@@ -71,7 +73,8 @@ def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
     indent = None
     while scanner.more():
         column = scanner.at - scanner.text.rfind("\n", 0, scanner.at)
-        if comment := scanner.take(_COMMENT):
+        comment = scanner.take(_COMMENT)
+        if comment:
             comments.append(Node(f"comment after {len(entries)}", comment[0].removesuffix("\r")))
             continue
         # Some dialects read a deeper line as part of the value above, so that is left to text.
@@ -85,7 +88,8 @@ def _section(scanner: _Scanner, keys: bool) -> tuple[Child, ...]:
 
 def _value(scanner: _Scanner) -> Node:
     start = scanner.at
-    if header := scanner.take(_HEADER):
+    header = scanner.take(_HEADER)
+    if header:
         return _table(scanner, header[1])
     row = scanner.take(_ROW)
     # Elsewhere `tmp=$TMP` is far likelier than a value that swallows the lines below it.

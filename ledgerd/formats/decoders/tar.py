@@ -198,7 +198,8 @@ def _header(block: bytes) -> _TarHeader:
 
 
 def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
-    if named := re.search(rb"\d hdrcharset=([^\n]+)\n", data):
+    named = re.search(rb"\d hdrcharset=([^\n]+)\n", data)
+    if named:
         yield "hdrcharset", named[1].decode()
     at = 0
     while found := _PAX_RECORD.match(data, at):
@@ -269,7 +270,8 @@ def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> 
 
     def make(number: int) -> Node:
         info = infos[number]
-        if target := targets.get(number):  # Or a mask on the target would hide this one too.
+        target = targets.get(number)
+        if target:  # Or a mask on the target would hide this one too.
             read = _sparse if follows_sparse and target.sparse is not None else _linked
             return archives.member_node(
                 _metadata(info), partial(read, blob, target, request.budget)

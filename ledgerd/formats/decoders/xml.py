@@ -125,7 +125,8 @@ class _XmlBuilder:
         self._limits.check_leaves(self._leaves)
 
     def _flush(self) -> None:
-        if text := "".join(self._text):
+        text = "".join(self._text)
+        if text:
             self._open[-1].append(("#text", Node("content" if text.strip() else LAYOUT, text)))
             self._text.clear()
 

@@ -115,7 +115,8 @@ def read_2(text: Text, choice: str) -> list[TextReading]:
     whole = text.whole("YAML", b",\n").replace("\r\n", "\n").replace("\r", "\n")
     parser = YamlParser(whole, text.limits)
     try:
-        if control := _CONTROL.search(whole):
+        control = _CONTROL.search(whole)
+        if control:
             parser.at = control.start()
             raise ValueError
         documents = parser.documents()

@@ -120,7 +120,8 @@ def _block_scalar(text: str, at: int, indent: int, header: str) -> tuple[str, in
             width = max(len(spaces), indent + 1)
         if rest and width is not None and len(spaces) < width:
             break
-        if content := "" if width is None else spaces[width:] + rest:
+        content = "" if width is None else spaces[width:] + rest
+        if content:
             is_foldable = header[0] == ">" and content[0] not in " \t"
             parts += [_fold(breaks) if is_foldable and was_foldable else "\n" * breaks, content]
             breaks, was_foldable = 0, is_foldable
@@ -186,7 +187,8 @@ class YamlParser:
             self._handles[handle] = prefix
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self._text, self.at):
+        found = pattern.match(self._text, self.at)
+        if found:
             self.at = found.end()
         return found
 
@@ -239,7 +241,8 @@ class YamlParser:
             if inner == _NONE or text[self.at : self.at + 1] not in "#\n":
                 break
             outer, is_compact = outer.plus(inner), False
-        if header := self._take(_HEADER):
+        header = self._take(_HEADER)
+        if header:
             if header[2]:
                 self._comment(header[2])
             value, self.at = _block_scalar(text, self.at, parent, header[1])
@@ -324,7 +327,8 @@ class YamlParser:
         if first in ("'", '"'):
             value, self.at = _quoted_scalar(self._text, self.at)
             return Node("string", value)
-        if alias := self._take(_ALIAS):
+        alias = self._take(_ALIAS)
+        if alias:
             # With a hash of its target, or a mask on the anchor would hide this place too.
             return Node(f"alias {self._anchors.get(alias[1], '')}", alias[1])
         value, self.at = _plain_scalar(self._text, self.at, indent, is_flow)

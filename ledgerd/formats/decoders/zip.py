@@ -55,7 +55,8 @@ def read_directory(blob: Blob, limits: Limits) -> ZipDirectory:
     """Return the zip's directory. Raise ValueError or struct.error if it is damaged."""
     end, comment = _end_record(blob)
     size, stated_at = struct.unpack("<II", blob.read(end + 12, 8))
-    if large := _end64_record(blob, end):
+    large = _end64_record(blob, end)
+    if large:
         end -= _LOCATOR_SIZE + _END64_SIZE
         size, stated_at = struct.unpack("<QQ", large[-16:])
     at = end - size

@@ -55,7 +55,8 @@ class FactorTrial(NamedTuple):
 
 def _clock(setting: Setting) -> FactorTrial:
     timeout = setting.patience
-    if steering := setting.if_traceable("clock", Clock(ahead=SHIFT * NANO)):
+    steering = setting.if_traceable("clock", Clock(ahead=SHIFT * NANO))
+    if steering:
         return FactorTrial([varied("clock", steering=steering, timeout=timeout)])
     # Inputs keep their times, which would otherwise seem to have moved too.
     loads = faketime.preload(setting) | {"NO_FAKE_STAT": "1"}

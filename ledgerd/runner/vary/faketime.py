@@ -37,7 +37,8 @@ def preload(setting: Setting) -> dict[str, str]:
     own = shutil.which("faketime", path=env.get("PATH"))
     places = [*([glob.escape(f"{Path(own).parent.parent}/lib")] if own else []), *_PLACES]
     found = [path for place in places for path in glob.glob(f"{place}/faketime/libfaketimeMT.so.1")]
-    if deaf := next(filter(_ignores_preload, _programs(setting)), None):
+    deaf = next(filter(_ignores_preload, _programs(setting)), None)
+    if deaf:
         raise NotTested(f"{deaf} is static, setuid or Go, so libfaketime cannot reach it")
     for library in found:
         loads = {"LD_PRELOAD": " ".join(filter(None, (env.get("LD_PRELOAD"), library)))}
@@ -50,11 +51,13 @@ def preload(setting: Setting) -> dict[str, str]:
 def escape(setting: Setting, folder: Path) -> str | None:
     """Return why the library may have missed a program, from the command and a run's folder."""
     run = setting.plan.procedure.run
-    if found := _ESCAPES.search(" ".join(as_list(run))):
+    found = _ESCAPES.search(" ".join(as_list(run)))
+    if found:
         return f"`{found[0]}` starts a program that libfaketime cannot reach"
     given = setting.plan.input_files
     made = (path for path in folder.rglob("*") if str(path.relative_to(folder)) not in given)
-    if deaf := next(filter(_ignores_preload, made), None):
+    deaf = next(filter(_ignores_preload, made), None)
+    if deaf:
         return f"it has a static or Go program, {deaf.name}, that libfaketime cannot reach"
     return None
 

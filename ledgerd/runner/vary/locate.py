@@ -117,7 +117,8 @@ class _Halving:
     def sites(self) -> list[Site]:
         own = [key for key, site in self._seen.items() if site.own]
         for some in (own, [key for key in self._seen if key not in own]):
-            if keys := [*islice(self._among(some), _MOST_SITES)]:
+            keys = [*islice(self._among(some), _MOST_SITES)]
+            if keys:
                 break
         if self.matters([]):
             raise NotTested("the runs differ while stacks are taken")

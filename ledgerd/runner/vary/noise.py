@@ -146,7 +146,8 @@ class NoiseSearch:
                 continue
             self._suspects[factor] = pair
             for cure in dict.fromkeys([(factor,), (*self._suspects,)]):
-                if run := self._cures(cure):
+                run = self._cures(cure)
+                if run:
                     self._found.cured_by = [one for one in self._factors if one in cure]
                     self._name_the_suspects()
                     return run, self._under(cure)

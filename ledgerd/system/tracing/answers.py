@@ -174,7 +174,8 @@ def _name(entry: bytes) -> bytes:
 def uname(stop: StoppedCall) -> Steps:
     if (yield):
         return
-    if name := stop.asks("hostname"):
+    name = stop.asks("hostname")
+    if name:
         stop.write(0, name.encode().ljust(_NAME_BYTES, b"\0"), _NAME_BYTES)
 
 
@@ -185,14 +186,16 @@ def _real_id(stop: StoppedCall) -> int:
 def get_id(stop: StoppedCall) -> Steps:
     if (yield) != _real_id(stop):
         return
-    if user := stop.asks("user"):
+    user = stop.asks("user")
+    if user:
         stop.answer(user.number)
 
 
 def get_ids(stop: StoppedCall) -> Steps:
     if (yield):
         return
-    if user := stop.asks("user"):
+    user = stop.asks("user")
+    if user:
         for place in range(3):
             if stop.read(place, 4) == struct.pack("I", _real_id(stop)):
                 stop.write(place, struct.pack("I", user.number))

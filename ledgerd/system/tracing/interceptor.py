@@ -112,7 +112,8 @@ def _open_file(stop: StoppedCall) -> Steps:
 def _bind(stop: StoppedCall) -> Steps:
     if (yield):
         return
-    if found := tracee.address(stop.pid, stop.arguments[1]):
+    found = tracee.address(stop.pid, stop.arguments[1])
+    if found:
         stop.run.bound.add(found[0] if found[1] is None else found[1])
 
 

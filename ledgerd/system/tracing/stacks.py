@@ -164,7 +164,8 @@ class NativeStacks:
 
         def take(frame: int, _: int) -> bool:
             place = c_uint64()
-            if is_known := dw.dwfl_frame_pc(frame, byref(place), None):
+            is_known = dw.dwfl_frame_pc(frame, byref(place), None)
+            if is_known:
                 places.append(place.value - 1)  # In the call, and not after it.
             return not is_known or len(places) >= _MOST_FRAMES
 

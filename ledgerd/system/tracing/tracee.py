@@ -77,7 +77,8 @@ def paths(pid: int, call: Call, arguments: tuple[int, ...]) -> list[str]:
     """Return the absolute paths that a call names."""
     found = []
     for descriptor, place in call.paths:
-        if name := text(pid, arguments[place]):
+        name = text(pid, arguments[place])
+        if name:
             at = AT_CWD if descriptor is None else arguments[descriptor]
             start = "" if name.startswith("/") else opened(pid, at)
             found.append(os.path.normpath(os.path.join(start, name)))

@@ -44,7 +44,8 @@ class Tracer:
         prctl, zero = libc.prctl, ctypes.c_ulong(0)
         prctl(_SET_PTRACER, ctypes.c_ulong(self._process.pid), zero, zero, zero)  # For Yama.
         self._process.stdin.write(b"%d" % os.getpid())
-        if error := int(self._process.stdout.read(32)):
+        error = int(self._process.stdout.read(32))
+        if error:
             self._refuse(f"ptrace: {os.strerror(error)}")
         prctl(_NO_NEW_PRIVILEGES, ctypes.c_ulong(1), zero, zero, zero)
         if prctl(_SET_SECCOMP, ctypes.c_ulong(_FILTER), self._program, zero, zero):
@@ -66,7 +67,8 @@ class Tracer:
         except subprocess.TimeoutExpired:
             self._process.send_signal(FINISH)
             told = self._process.communicate()[0]
-        if status := self._process.returncode:
+        status = self._process.returncode
+        if status:
             raise Untraceable(f"the tracer ended early, with status {status}")
         account, self.refused = pickle.loads(told)
         return bytes(account)
