@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and the one place where an error becomes an exit code."""
 
+import gc
 import io
 import keyword
 import locale
@@ -107,6 +108,9 @@ def cli() -> None:
 
 def main() -> NoReturn:
     """Run the command that `sys.argv` names, print its result, and exit with its code."""
+    # A decoded file is millions of objects with no cycles. At the default, Python rescans them
+    # so often that `diff` of a large XML file takes over twice as long.
+    gc.set_threshold(50_000, 100, 100)
     files.ensure_utf8()
     _prepare_streams()
     for number in process_control.heeded_stops():  # Each ends as Ctrl-C does, with an answer.

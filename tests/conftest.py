@@ -21,9 +21,10 @@ settings.load_profile("quick")
 
 # Most of their time goes in real servers, browsers, compilers, tracers and waiting.
 _SLOW = """
-    causes/ e2e/ daemon/test_daemon_survival.py daemon/test_reverify.py daemon/test_systemd.py
-    commands/test_bisect.py commands/test_bucket.py commands/test_load.py commands/test_mend.py
-    commands/test_slurm.py formats/test_limits.py render/test_site.py repo/test_large_ledger.py
+    causes/ daemon/ e2e/ formats/test_limits.py host/test_queue.py repo/test_large_ledger.py
+    commands/test_bisect.py commands/test_bucket.py commands/test_bundle.py commands/test_cosign.py
+    commands/test_load.py commands/test_mend.py commands/test_slurm.py commands/test_sync.py
+    render/test_reports.py render/test_site.py
     runner/test_capture.py runner/test_own_trouble.py runner/test_processes.py
     runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py
     runner/test_vary.py

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from ledgerd.base import secrets
 from ledgerd.formats import parts, secret_search
-from ledgerd.formats.masked_file import printed_index
 from ledgerd.formats.parts import TREES
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import SECRET_IN, Output, Run
@@ -83,6 +82,8 @@ def of_outputs(outputs: Iterable[Output], kept: Kept) -> Iterator[str]:
                 yield from (m.sha256 for m in parts.parse_manifest(kept.fetch(output.raw).read()))
         with suppress(NotKept):
             if output.decoded:
+                from ledgerd.formats.masked_file import printed_index  # It imports the decoders.
+
                 yield from (e.get("json", "") for e in printed_index(output, kept.fetch).values())
 
 
