@@ -235,6 +235,7 @@ def test_all_give_one_answer(box, name):
     box.cli("abort", code=None)  # So that no capture's watcher is left.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, state in STATES.items() if state.kind])
 def test_each_next_step_leads_to_a_yes(box, name, tmp_path):
     state = STATES[name]
