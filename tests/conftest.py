@@ -35,6 +35,7 @@ _SLOW = """
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
     parser.addoption("--cold", action="store_true", help="Start a new Python for every command.")
+    parser.addoption("--traced", action="store_true", help="Trace every declared procedure.")
     parser.addoption("--spooled", type=int, default=2500, help="Files that arrive at once.")
     parser.addoption("--fuzz", type=int, default=1500, help="Inputs for each fuzzed parser.")
     parser.addoption("--hosts", type=int, default=3, help="Hosts that sync at once.")
@@ -45,6 +46,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     warm.is_on = not config.getoption("--cold")
+    Box.traces = config.getoption("--traced")
 
 
 def pytest_itemcollected(item):

@@ -397,7 +397,7 @@ KEYS = {
     "exit": ConfigKey(_exit, needs_launch=True),
     "workdir": ConfigKey(lambda t, key: t.choice(key, WORKDIRS), needs_launch=True),
     "timeout": ConfigKey(_timeout, needs_launch=True),
-    "trace": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
+    "trace": ConfigKey(lambda t, key: t.get(key, True), needs_launch=True),
     "sandbox": ConfigKey(_sandbox, needs_launch=True),
     "reads": ConfigKey(_reads, needs_launch=True),
     "packages": ConfigKey(_packages),

@@ -221,7 +221,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     exit: int | Literal["any"] = 0
     workdir: Workdir = "fresh"
     timeout: float | None = None
-    trace: bool = False
+    trace: bool = True
+    trusts: dict[str, str] = {}
     sandbox: bool = False
     reads: list[str] = []
     packages: list[str] = []
@@ -239,6 +240,11 @@ class Procedure(Struct, frozen=True, kw_only=True):
     def project(self) -> Path:
         """Its root in the checkout, even if it runs from a commit."""
         return self.origin.commit_folder.project if self.origin.commit_folder else self.root
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether a row of it needs a trace. What a person carries out has none."""
+        return self.trace and not self.steps
 
     @property
     def compares_written(self) -> bool:

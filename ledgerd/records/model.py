@@ -1,4 +1,4 @@
-"""The records of formats 1 and 2. docs/reference/format.md describes each field.
+"""The records of formats 1 to 3. docs/reference/format.md describes each field.
 
 A field at its default is left out of files and of IDs, so a field added later changes no old ID.
 """
@@ -13,8 +13,8 @@ CONTROL = r"\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800
 LABEL = rf"\A(?! )[^{CONTROL}]{{1,200}}(?<! )\Z"
 SIGNER_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._@+-]{0,62}(?<!\.)\Z"
 
-Format = Literal[1, 2]
-FORMAT: Format = 2
+Format = Literal[1, 2, 3]
+FORMAT: Format = 3
 """The newest."""
 UNCHECKED = "may hide real state"
 """In the reason of a drafted mask that nobody has yet thought about."""
@@ -29,6 +29,11 @@ MAX_MEMBERS = 64
 MAX_LEAVES = 100
 MAX_LISTED = 100
 MAX_SOURCE_FILES = 500
+MAX_SOURCE_PATHS = 1000
+MAX_TOOLCHAIN = 1000
+
+ABSENT, DAMAGED = "absent", "damaged"
+"""The values of a name in a toolchain that is not there, or has lost a file that is needed."""
 
 Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Nonce = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -44,12 +49,13 @@ Names = Annotated[list[str], Meta(max_length=MAX_LISTED)]
 Bound = Annotated[str, Meta(pattern=r"\A(0|[1-9](\.[0-9]{1,20})?e(0|-?[1-9][0-9]{0,2}))\Z")]
 Scalar = str | int | float | bool
 Conditions = dict[str, str | dict[str, str]]
+Toolchain = Annotated[dict[Label, Label], Meta(max_length=MAX_TOOLCHAIN)]
 
 Role = Literal["run", "certify", "admin"]
 End = Literal["complete", "failed", "void"]
 Workdir = Literal["fresh", "fixed", "in-place"]
 TargetKind = Literal["row", "set-aside", "outcome-set", "finding"]
-Requirement = Literal["traced", "sandboxed", "committed", "exact"]
+Requirement = Literal["traced", "sandboxed", "committed", "exact", "portable"]
 Shape = Literal["file", "folder", "files"]
 OutputType = Literal["file", "folder", "files", "signal", "exit", "absent"]
 
@@ -239,6 +245,16 @@ class Trace(RecordPart, frozen=True, kw_only=True):
     packages: dict[str, str] = {}
     source_files: Annotated[dict[str, Id], Meta(max_length=MAX_SOURCE_FILES)] = {}
     omitted: Count = 0
+    source_paths: Annotated[dict[str, str], Meta(max_length=MAX_SOURCE_PATHS)] = {}
+    """What it found at each path of the source that it listed, followed or looked for."""
+    given: Count = 0
+    """How many tracked files it got beyond its inputs."""
+    left: Names = []
+    """What it wrote outside its own folders, and that was still there at its end."""
+    reused: Names = []
+    """What it read, of all that earlier runs of the procedure had left."""
+    servers: Names = []
+    """The servers on its host that it reached, and had not started."""
 
     @property
     def complete(self) -> bool:
@@ -364,6 +380,7 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
     conditions: Conditions = {}
     source: Revision | None = None
     trace: Trace | None = None
+    toolchain: Toolchain = {}
 
     @property
     def files(self) -> dict[str, Output]:
@@ -388,6 +405,8 @@ class Claim(Judged, frozen=True, kw_only=True):
     facts: dict[Label, str | dict[str, str]] = {}
     fact_sources: dict[Label, str] = {}
     pin: Pin | None = None
+    trusts: dict[str, Reason] = {}
+    """The ways in which its runs need not be fresh, each with its reason."""
 
 
 class Row(Claim, frozen=True, kw_only=True, tag="row"):
@@ -398,6 +417,8 @@ class Row(Claim, frozen=True, kw_only=True, tag="row"):
     evidence: list[Id]
     require: list[Requirement] = []
     trace: Id | None = None
+    untraced: Line | None = None
+    """Why no run was traced for it."""
 
     @property
     def cited(self) -> dict[str, list[str]]:

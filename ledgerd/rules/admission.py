@@ -41,6 +41,7 @@ RULES: dict[int, Mapping[type[Record], Sequence[Check]]] = {
     },
 }
 RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_requirements]}
+RULES[3] = RULES[2]
 
 _SIGN = "sign the commit with your enrolled SSH key: `git -c gpg.format=ssh commit -S`"
 _REDO = "drop this commit, and let ledgerd make the record"

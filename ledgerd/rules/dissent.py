@@ -49,6 +49,8 @@ class Objections:
         outside = [key for key in outside if self.counts_against(dossier.runs[key])]
         self.excused = sorted(key for key in outside if key in dossier.aside)
         self.against = [key for key in outside if key not in dossier.aside]
+        self.elsewhere: list[str] = []
+        self.alone: list[str] = []
         self.unjudged = [key for key in self.against if self.verdicts[key] is Verdict.UNJUDGED]
         self.dissent = [key for key in self.against if self.verdicts[key] is not Verdict.UNJUDGED]
 

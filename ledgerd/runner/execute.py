@@ -19,7 +19,16 @@ from ledgerd.project.procedure import Procedure, path_patterns
 from ledgerd.records import codec, ids
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Conditions, Process, Run, Trace
-from ledgerd.runner import RunProgress, borrowing, environment, run_record, sandbox
+from ledgerd.runner import (
+    RunProgress,
+    borrowing,
+    environment,
+    freshness,
+    run_record,
+    sandbox,
+    toolchain,
+    trace_source,
+)
 from ledgerd.runner.collector import Collector, WrittenFiles, snapshot
 from ledgerd.runner.conclusion import TROUBLE, Conclusion, describe_trouble
 from ledgerd.runner.launch import RunProcess, Workspace, workspace
@@ -102,6 +111,7 @@ def execute(
     with turn, workspace(plan, on_wait) as space:
         attempt = _Attempt(plan, space, progress)
         opening = run_record.opening_record(plan, signer, attempt.conditions(), job)
+        opening = structs.replace(opening, toolchain=toolchain.today(plan, plan.earlier, kept))
         result = RunResult(opening, spooled=spool is not None)
         noting = spool.note(opening.nonce, codec.dump(opening)) if spool else nullcontext()
         with deferred_stop() as stop, noting as note:
@@ -119,6 +129,7 @@ class _Attempt:
         self.plan, self.space, self.progress = plan, space, progress
         self.procedure = procedure = plan.procedure
         self.process = RunProcess(plan, space)
+        self._void_by_source: str | None = None
         self.present = set(os.listdir(space.folder))
         try:
             before = snapshot(space.folder, plan.outputs)
@@ -219,7 +230,10 @@ class _Attempt:
 
         trace, listing = TraceAccount(self.plan, self.process, seen).summarise()
         kept.add(ids.sha256(listing), listing)
-        result.seen = seen
+        result.seen, plan, folder = seen, self.plan, self.process.folder
+        trace = freshness.account(trace, plan, folder, self.process.private, seen)
+        given = self.space.given
+        trace, self._void_by_source = trace_source.account(trace, plan, folder, given, seen)
         if self.process.sandbox:
             result.denied = self.process.sandbox.denied(seen[Kind.MISS], seen[Kind.NETWORK])
         trace = run_record.without_secrets(self.collector.secrets, trace)
@@ -264,6 +278,8 @@ class _Attempt:
                 return f"{Why.INPUT} {changed!r} changed during the run"
         if run.trace and run.trace.shadowed:
             return f"{Why.SHADOWED} input: it read {run.trace.shadowed[0]}, and not its own copy"
+        if self._void_by_source:
+            return self._void_by_source
         if put_back:
             return f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
         folder = self.procedure.origin.commit_folder

@@ -16,7 +16,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.project import params
 from ledgerd.project.procedure import Value, path_patterns
 from ledgerd.records import ids, model
-from ledgerd.runner import environment, sandbox
+from ledgerd.runner import environment, sandbox, trace_source
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Hook, Plan
 from ledgerd.system import disk, files
@@ -49,6 +49,8 @@ class Workspace(Struct, frozen=True):
     """The inputs that the run reads where they are."""
     is_private: bool
     """No other run will ever have this path."""
+    given: frozenset[str]
+    """The tracked files that a traced run gets beyond its inputs."""
 
 
 @contextmanager
@@ -70,7 +72,7 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
         # Only root's programs can drop to another user, who must still reach the run's folder.
         top.chmod(0o711 if os.geteuid() == 0 else 0o700)
         staged = top / (variant.folder_name if variant else "work")
-        for folder in (staged, top / "home"):
+        for folder in (staged, top / "home", top / "tmp"):
             folder.mkdir()
         yield _stage(plan, top, staged, mode == "fresh")
 
@@ -118,6 +120,7 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
             watched.append(source)
         if source.param or not in_place:
             folders |= _link(source, staged) if source.link else _copy(source, staged, step)
+    given = trace_source.stage_others(plan, staged)
     # Deepest first and last of all, since filling a folder changes its time and needs its mode.
     for target in sorted(folders, reverse=True):
         shutil.copystat(folders[target], target)
@@ -130,7 +133,7 @@ def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     folder = plan.procedure.root if in_place else staged
     holder = staged if (staged / plan.stdin).exists() else folder
     stdin = holder / plan.stdin if plan.stdin else None
-    return Workspace(top, folder, stdin, values, watched, is_private)
+    return Workspace(top, folder, stdin, values, watched, is_private, given)
 
 
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
@@ -245,9 +248,7 @@ class RunProcess:
             settings = variant.steering._replace(folder=str(self.folder), waits_for_start=waits)
         elif variant and variant.trace:
             inputs = [f"{self.folder}/{name}" for name in plan.input_files]
-            everything = variant.trace == "everything"
-            misses = everything or bool(plan.procedure.origin.commit_folder)
-            settings = TraceSettings(f"{self.private}/", inputs, everything, waits, misses)
+            settings = TraceSettings(f"{self.private}/", inputs, True, waits, True)
         self.started_ns = time.time_ns()
         protected = guard.Protected.of(guarded, str(disk.scratch_root())) if guarded else None
         with tracer.tracing(settings, protected) as helper:

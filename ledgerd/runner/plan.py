@@ -115,6 +115,10 @@ class Plan(Struct, frozen=True, dict=True):
     """The user's own files and folders that were linked into its root."""
     reference: dict[str, Output] = {}
     """For its tolerances. If there is none yet, `after` takes it from the first control."""
+    earlier: Sequence[Run] = ()
+    """The subject's runs. A new one notes today's value of each name in their toolchains."""
+    left_before: frozenset[str] = frozenset()
+    """What recorded runs of the procedure, of any subject, left outside their folders."""
 
     @cached_property
     def revision(self) -> Revision | None:

@@ -46,6 +46,9 @@ def _heed_signals():
 
 
 class Box:
+    traces = False
+    """A trace sees through `steer`, and takes time, so tests of other things go without."""
+
     def __init__(self, top, name="alice"):
         self.top = top
         self.path = top / "project"
@@ -72,6 +75,7 @@ class Box:
         other = Box(self.top / name, name)
         own = ("HOME", "LEDGERD_SCRATCH")
         other.env = self.env | {key: other.env[key] for key in own}
+        other.traces = self.traces
         self.others.append(other)
         return other
 
@@ -196,7 +200,9 @@ class Box:
         return path
 
     def declare(self, run, name="p", **keys):
-        """Adds or replaces one procedure."""
+        """Adds or replaces one procedure. It is traced if `self.traces` is, or `trace` says so."""
+        if not self.traces and "steps" not in keys:
+            keys.setdefault("trace", False)
         file = self.path / "ledgerd.toml"
         known = tomllib.loads(file.read_text())["procedures"] if file.exists() else {}
         known[name] = {"run": run, "route": "fresh", **keys}

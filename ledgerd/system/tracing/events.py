@@ -23,6 +23,10 @@ class Kind(StrEnum):
     LIST = "l"
     LOOK = "s"
     MISS = "m"
+    LINK = "k"
+    """A symbolic link that was read, or followed on the way to any path."""
+    SERVER = "v"
+    """On this host, and not started by the run."""
     NETWORK = "n"
     GAP = "g"
 
