@@ -295,7 +295,9 @@ def citable_trace(dossier: Dossier, plan: Plan) -> str | None:
 def _wants_trace(state: State, plan: Plan, request: Request) -> bool:
     procedure = plan.procedure
     is_required = "traced" in state.policy.require and not procedure.steps
-    return bool(request.trace or procedure.is_traced or procedure.origin.commit_folder or is_required)
+    return bool(
+        request.trace or procedure.is_traced or procedure.origin.commit_folder or is_required
+    )
 
 
 def _is_trace_due(
