@@ -10,7 +10,14 @@ from ledgerd.queries import changes, instruments
 from ledgerd.queries.claims import FindingStatus, SetStatus, Waiting, revoked_keys
 from ledgerd.records.ids import plain
 from ledgerd.render.lines import Line, paragraph
-from ledgerd.render.rows import ClaimInfo, ClaimLine, claim_info, claim_table, withdrawal_of
+from ledgerd.render.rows import (
+    ClaimInfo,
+    ClaimLine,
+    claim_info,
+    claim_table,
+    toolchain_remarks,
+    withdrawal_of,
+)
 from ledgerd.render.runs import call_of, claim_of
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Assessment, Standing
@@ -89,8 +96,9 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     if record.why:
         yield record.why
     yield from one_state(record.one_state, record.relabellings)
-    if status.against:
+    if status.dissent or status.unjudged:
         yield f"outside the set: {status.described(3)}"
+    yield from toolchain_remarks(status)
     if status.standing is Standing.UNSUPPORTED:
         yield status.pin_fault or "runs that it cites were set aside, or a key was revoked"
     elif revoked := listed(revoked_keys(status)):

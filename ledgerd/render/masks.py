@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from ledgerd.base.text import count, listed, short
+from ledgerd.base.text import clip, count, listed, short
 from ledgerd.explain.changes import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
@@ -40,6 +40,14 @@ def account_line(account: MaskInfo) -> str:
     noun = "item" if action == "unordered" else "byte" if "/bytes" in key else "leaf"
     met = "" if leaves is None else f" ({count(leaves, noun) if leaves else 'matched nothing'})"
     return f"{key}{how.get(action, '')}: {why}{met}"
+
+
+def summary(record: Judged) -> Iterator[str]:
+    """Yield one line on what is hidden, if anything is. A tolerance has a remark of its own."""
+    hiding = (one for one in accounts(record, []) if one.action != "tolerance")
+    texts = [f"{one.key} ({clip(one.why, 60)})" for one in hiding]
+    if texts:
+        yield f"masked: {listed(texts, 3)}"
 
 
 def given_bounds(mask: Mask) -> dict[str, str]:

@@ -10,8 +10,8 @@ from ledgerd.queries import claims, instruments
 from ledgerd.queries.claims import RowStatus, SetStatus, revoked_keys
 from ledgerd.queries.instruments import Reading
 from ledgerd.records.model import Revision, Trace
-from ledgerd.render import masks, runs
-from ledgerd.render.lines import Grid, Line, Styled
+from ledgerd.render import masks, runs, toolchain
+from ledgerd.render.lines import Grid, Line, Styled, green, indented
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -196,8 +196,9 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     if withdrawal:
         yield withdrawal
         return
-    if status.against:
+    if status.dissent or status.unjudged:
         yield status.described(3)
+    yield from toolchain_remarks(status)
     yield from masks.tolerance_remarks(status)
     revoked = listed(revoked_keys(status))
     if status.standing is Standing.UNSUPPORTED:
@@ -218,10 +219,19 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield f"run {short(run)} is set aside by {aside.signer} ({short(key)}): {aside.why}"
     if any("strays" in run.conditions for run in status.evidence):
         yield "its runs left processes behind: their work may be unfinished"
-    if status.executables > 1:
-        yield f"its evidence spans {status.executables} different executables"
+    trace = _agreeing_trace(status)
+    if trace and trace.gaps:
+        yield f"the trace is not complete: {listed(trace.gaps, 3)}"
     if warn:
         yield from (f"warning: {text}" for text in warnings(status))
+
+
+def toolchain_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
+    """Yield what happened under other toolchains, and what the claim takes on trust."""
+    yield from toolchain.alone_remarks(status)
+    yield from toolchain.elsewhere_lines(status)
+    yield from toolchain.agreeing_remarks(status)
+    yield from (f"trusts {what}: {why}" for what, why in status.record.trusts.items())
 
 
 def _instrument_remarks(dossier: Dossier, said: Mapping[str, Verdict]) -> Iterator[str]:
@@ -252,11 +262,8 @@ def warnings(status: RowStatus) -> list[str]:
 def provenance_warnings(status: RowStatus) -> Iterator[str]:
     dossier, key = status.dossier, traced_run(status)
     if key:
-        run = dossier.runs[key]
-        if run.end == "void":
+        if dossier.runs[key].end == "void":
             yield claims.trace_shortfall(dossier, key)
-        elif run.trace:
-            yield from runs.trace_warnings(run.trace)
         return
     source = dossier.runs[status.record.evidence[0]].source
     if source and source.ignored:
@@ -270,16 +277,31 @@ def kin_warnings(subjects: Sequence[str]) -> Iterator[str]:
         yield f"{said}, and did not repeat: `ledgerd show {key}`"
 
 
+def yes_lines(row: RowStatus, word: str, note: str) -> list[Line]:
+    """Return a yes: the row, its processes and its source, and then only what it must not hide.
+
+    `word` is such as 'certified', and `note` such as '2 new runs', or empty. `warnings` are left
+    to the caller.
+    """
+    record = row.record
+    how = " within tolerance" if record.mask_set.tolerances else ""
+    ids = f"row {short(row.id)}  outcome {short(record.outcome)}"
+    processes = f"{processes_of(row)} processes" + (f" ({note})" if note else "")
+    said = [f"{ids}  {processes}", *what_ran(row), *masks.summary(record)]
+    first = green(f"{word}{how}: {runs.claim_of(record)}")
+    return [first, *indented([*said, *remarks(row, warn=False)])]
+
+
 def what_ran(status: RowStatus) -> Iterator[str]:
-    """Yield a line on the row's source, if it has one, and a line on its trace."""
-    sources = sources_of(status)
-    if sources:
-        yield f"source: {listed([runs.source_text(source) for source in sources], 3)}"
-    trace = _agreeing_trace(status)
-    if trace:
-        yield f"traced: {runs.trace_text(trace)}"
-    else:
-        yield "not traced: it is tied only to the files that are declared"
+    """Yield a line on the row's source, and one more if it has no trace."""
+    sources = [runs.source_text(source) for source in sources_of(status)]
+    yield f"source: {listed(sources, 3) or 'no Git commit'}"
+    if not _agreeing_trace(status):
+        yield f"not traced: {untraced_text(status)}"
+
+
+def untraced_text(status: RowStatus) -> str:
+    return status.record.untraced or "it is tied only to the files that are declared"
 
 
 def sources_of(status: RowStatus) -> list[Revision]:

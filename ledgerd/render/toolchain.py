@@ -1,0 +1,215 @@
+"""Toolchains, as text and as JSON: what one holds, how two conflict, and who differs elsewhere."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
+
+from ledgerd.base.text import count, listed, short
+from ledgerd.queries.claims import RowStatus, SetStatus
+from ledgerd.records.model import ABSENT, DAMAGED, Run
+from ledgerd.render.lines import Line, yellow
+from ledgerd.rules import toolchains
+from ledgerd.rules.dissent import Verdict
+
+OTHER_FILES = "other files that it read"
+_REST = "trace"
+# What a user chose comes before what the system brought.
+_KINDS = ("os", "gpu", "python", "conda", "npm", "crate", "program", "deb", "file", _REST)
+_PACKAGES = ("python", "conda", "npm", "crate", "deb")
+_HASH = re.compile(r" #[0-9a-f]{12,}\Z")
+_LONG_HASH = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
+_MOST_NAMED = 3
+
+
+class ChangeInfo(Struct):
+    """A name to which two toolchains give two values."""
+
+    name: str
+    before: str
+    after: str
+
+
+class ElsewhereInfo(Struct):
+    """Runs that ended alike, and not as the claim says, under another toolchain."""
+
+    runs: list[str]
+    outcome: str | None
+    """None if they failed, or have an outcome only under other masks."""
+    cause: str | None
+    changed: list[ChangeInfo]
+    row: str | None
+    """The subject's row for what they gave, if it has one."""
+
+
+def _kind(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def _order(name: str) -> tuple[int, bool, str]:
+    kind = _kind(name)
+    return _KINDS.index(kind if kind in _KINDS else "file"), ":lib" in name, name
+
+
+def _version(value: str) -> str:
+    return _brief(_HASH.sub("", value))
+
+
+def _brief(value: str) -> str:
+    return _LONG_HASH.sub(r"\1", value)
+
+
+def changes(one: Run, other: Run) -> list[ChangeInfo]:
+    """Return each name on which the two runs' toolchains conflict, the most telling first."""
+
+    def order(change: ChangeInfo) -> tuple[bool, bool, tuple[int, bool, str]]:
+        is_gone = change.after in (ABSENT, DAMAGED) and _kind(change.name) != _REST
+        return change.name not in ("os", "gpu"), not is_gone, _order(change.name)
+
+    found = toolchains.conflicts(toolchains.of_run(one), toolchains.of_run(other))
+    return sorted((ChangeInfo(name, *values) for name, values in found.items()), key=order)
+
+
+def change_texts(found: Iterable[ChangeInfo]) -> list[str]:
+    """Return each change as 'python:numpy 2.1.0 → 2.3.5'.
+
+    A trace's own name changes with almost any other, so it is given only where it is alone.
+    """
+    texts, has_rest = [], False
+    for one in found:
+        if _kind(one.name) == _REST:
+            has_rest = True
+            continue
+        before, after = _version(one.before), _version(one.after)
+        if before == after:
+            before, after = one.before, one.after.removeprefix(f"{after} ")
+        texts.append(f"{one.name} {before} → {after}")
+    return texts or ([OTHER_FILES] if has_rest else [])
+
+
+def change_text(one: Run, other: Run) -> str:
+    """Return the first few changes from one run's toolchain to the other's, or '' if none."""
+    return listed(change_texts(changes(one, other)), _MOST_NAMED)
+
+
+def contrast_lines(base: Run, others: Iterable[Run]) -> list[Line]:
+    """Return what to say first of runs that differ from `base`: how their toolchains conflict."""
+    texts = dict.fromkeys(filter(None, (change_text(base, other) for other in others)))
+    return [yellow(f"the toolchains differ: {text}") for text in list(texts)[:_MOST_NAMED]]
+
+
+def names(toolchain: Mapping[str, str]) -> list[str]:
+    """Return each name with its value, the most telling first, and without traces' own names."""
+    named = sorted((name for name in toolchain if _kind(name) != _REST), key=_order)
+    return [f"{name} {_version(toolchain[name])}" for name in named]
+
+
+def summary(run: Run) -> str:
+    """Return one short line, as 'debian 12, python:numpy 2.3.5, deb:gcc-12 12.2.0 and 9 more'."""
+    used = {name: value for name, value in toolchains.of_run(run).items() if value != ABSENT}
+    host = [used.pop(name) for name in ("os", "gpu") if name in used]
+    # A package's version tells a reader more than a program's hash.
+    rest = sorted(names(used), key=lambda text: _kind(text) not in _PACKAGES)
+    return listed([*host, *rest], len(host) + _MOST_NAMED) or "not recorded"
+
+
+def of_claim(status: RowStatus | SetStatus) -> dict[str, str]:
+    """Return the toolchain of the runs that a claim cites. Of two values, its trace's."""
+    trace = status.record.trace if isinstance(status, RowStatus) else None
+    cited = [status.dossier.runs[key] for key in (trace, *status.record.evidence) if key]
+    found = {k: value for run in reversed(cited) for k, value in toolchains.of_run(run).items()}
+    return {name: found[name] for name in sorted(found, key=_order)}
+
+
+def nearest(status: RowStatus | SetStatus, run: Run) -> Run:
+    """Return the agreeing run whose toolchain is most like this run's."""
+    return min(_agreeing(status), key=lambda one: len(changes(one, run)))
+
+
+def _agreeing(status: RowStatus | SetStatus) -> list[Run]:
+    """Return one run for each toolchain under which the claim holds, its evidence first."""
+    dossier = status.dossier
+    found: dict[frozenset[tuple[str, str]], Run] = {}
+    later = (key for key in status.member_of if key not in dossier.aside)
+    for key in (*status.record.evidence, *later):
+        run = dossier.runs[key]
+        found.setdefault(frozenset(toolchains.of_run(run).items()), run)
+    return list(found.values())
+
+
+def agreeing_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
+    """Yield how the toolchains of runs that agree conflict, if they do."""
+    seen: list[Run] = []
+    texts: dict[str, None] = {}
+    for run in _agreeing(status):
+        found = [change_text(earlier, run) for earlier in seen]
+        if any(found):
+            texts.setdefault(next(filter(None, found)))
+        seen.append(run)
+    if texts:
+        *first, last = texts
+        more = f" (and {count(len(first), 'earlier change')})" if first else ""
+        yield f"unchanged across toolchains: {last}{more}"
+
+
+def elsewhere_infos(status: RowStatus | SetStatus) -> list[ElsewhereInfo]:
+    """Return the runs that differ elsewhere, by how they ended and what had changed."""
+    dossier, masks = status.dossier, status.record.masks
+    again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks}
+    endings: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+    for key in status.elsewhere:
+        judged = again.get(key, dossier.runs[key])
+        endings[judged.outcome if judged.masks == masks else None, judged.cause].append(key)
+    found = []
+    for (outcome, cause), keys in endings.items():
+        for alike in _by_toolchain(status, keys):
+            run = dossier.runs[alike[0]]
+            rows = (
+                key
+                for key, row in dossier.live_rows.items()
+                if key != status.id and (row.outcome == outcome or {*alike} & {*row.evidence})
+            )
+            changed = changes(nearest(status, run), run)
+            found.append(ElsewhereInfo(alike, outcome, cause, changed, next(rows, None)))
+    return found
+
+
+def _by_toolchain(status: RowStatus | SetStatus, keys: list[str]) -> list[list[str]]:
+    """Return the runs in groups, of which none conflicts with its group's first."""
+    runs = status.dossier.runs
+    groups: list[list[str]] = []
+    for key in keys:
+        home = next((one for one in groups if not changes(runs[one[0]], runs[key])), None)
+        if home:
+            home.append(key)
+        else:
+            groups.append([key])
+    return groups
+
+
+def elsewhere_lines(status: RowStatus | SetStatus) -> list[str]:
+    """Return a line for each way in which the subject ends under another toolchain."""
+    lines = []
+    for one in elsewhere_infos(status):
+        runs = f"run {listed([*map(short, one.runs)], 2)}"
+        if status.verdicts[one.runs[0]] is Verdict.FAILED:
+            ending = f"{runs} failed ({one.cause})"
+        elif one.row:
+            ending = f"that is row {short(one.row)}"
+        else:
+            ending = f"{runs} gave {short(one.outcome) if one.outcome else 'another outcome'}"
+        changed = listed(change_texts(one.changed), _MOST_NAMED)
+        lines.append(f"differs elsewhere, with {changed}: {ending}")
+    return lines
+
+
+def alone_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
+    """Yield what to do about each run that differs under a toolchain where no other was made."""
+    for key in status.alone[:_MOST_NAMED]:
+        run = status.dossier.runs[key]
+        yield (
+            f"{status.described(1, [key])}, with {change_text(nearest(status, run), run)}. "
+            f"One more run under that toolchain, by {run.signer}, will show whether it repeats "
+            f"there: `ledgerd reproduce {short(key)}`"
+        )
