@@ -1,24 +1,19 @@
 """`which`: says which runs made some bytes, and which used them."""
 
 import os
-import posixpath
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import click
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import Problem, Reason, ReasonKind
-from ledgerd.base.text import count, listed, short
+from ledgerd.base.errors import Problem, Reason
+from ledgerd.base.text import count, short
 from ledgerd.commands import options
-from ledgerd.formats import parts
-from ledgerd.formats.parts import TREES
-from ledgerd.ledger import Paths
-from ledgerd.queries import reliance
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries import artifacts, reliance
+from ledgerd.queries.artifacts import Artifact
 from ledgerd.queries.claims import RowStatus, rows_of
-from ledgerd.queries.operands import Operands
 from ledgerd.queries.reliance import Answer
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Run
@@ -27,10 +22,10 @@ from ledgerd.render.lines import Line, green, red, yellow
 from ledgerd.render.result import Result, exit_code
 from ledgerd.render.rows import RowInfo, row_infos
 from ledgerd.render.runs import claim_of
-from ledgerd.rules.dissent import Verdict, is_trusted
+from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store.kept import Kept
 
 
 class RowUseInfo(Struct):
@@ -89,11 +84,6 @@ class _Made(NamedTuple):
     rows: list[RowStatus]
     """Of the run's subject."""
 
-    @property
-    def name(self) -> str:
-        """Of the file as the run wrote it. A stream has only its output's."""
-        return posixpath.basename(self.member or self.run.files[self.output].path or self.output)
-
     def role_in(self, row: RowStatus) -> str:
         if self.id in row.dossier.aside:
             return "set aside"
@@ -133,13 +123,13 @@ def command(file: str, only: bool, offline: bool) -> Result:
         return _which(ledger.state(), ledger.home.kept, file.lower())[0]
     # With the hub's records too, since an upload cannot be called back.
     view = fetched_view(ledger, offline) if only else View(ledger.state())
-    (read,) = Operands(ledger).read(file).outputs.values()
-    result, made = _which(view.state, ledger.home.kept, read.raw)
+    artifact = artifacts.read(ledger, file)
+    result, made = _which(view.state, ledger.home.kept, artifact.sha256)
     if not only:
         return result
     for note in view.notes:
         ledger.progress.note(note)
-    found = _answer(view, ledger.paths, made, os.path.basename(os.path.abspath(file)), read.size)
+    found = _answer(view, ledger, artifact, made)
     lines = list(result.lines)
     if not found.why_not:
         row = short(found.rows[0].id)
@@ -155,50 +145,26 @@ def command(file: str, only: bool, offline: bool) -> Result:
     )
 
 
-def _answer(view: View, paths: Paths, made: list[_Made], name: str, size: int) -> Answer:
-    """Return whether a row that may be relied on has made a file of this name with these bytes."""
-
-    def no(message: str, step: str) -> Answer:
-        return Answer([Reason(ReasonKind.FILES, message, step)])
-
-    remake = "make it with `ledgerd certify`, and take the file that `ledgerd get` writes"
-    if not size:  # Any row's empty output would match.
-        return no("it is empty, as a build that broke may leave it", remake)
-    pairs = [(one, row) for one in made for row in one.rows]
-    written = [(one, row) for one, row in pairs if one.run.files[one.output].type != "signal"]
-    cited = [(one, row) for one, row in written if one.id in row.record.evidence]
-    # A row that does not hold is asked too, for its reason.
-    rows = {
-        row.id: row
-        for one, row in cited
-        if one.name == name and (is_trusted(row.dossier, one.id) or not row.standing.holds)
-    }
-    answers = [reliance.of_row(view, row, paths) for row in reversed(rows.values())]
-    if answers:
-        best = min(answers, key=lambda one: (one.code == 1, one.code))
-        equal = [row for one in answers if one.code == best.code for row in one.rows]
-        return structs.replace(best, rows=equal)
-    names = sorted({one.name for one, row in cited if row.standing.holds} - {name})
-    if names:
-        message = f"these bytes were made as {listed(names)}, and not as {name}"
-        return no(message, f"check that it is the right file, and call it {names[0]}")
-    message = "the evidence of no certified row made these bytes"
-    for one, row in pairs:
-        if one.id in row.member_of and row.standing.holds:
-            get = paths.command("get", f"{short(row.id)}:{one.output}", "-o", "FILE")
-            step = f"`{get}` writes that row's own, which these agree with only under its masks"
-            return no(message, step)
-    return Answer([Reason(ReasonKind.NO_ROW, message, remake)])
+def _answer(view: View, ledger: LocalLedger, artifact: Artifact, made: list[_Made]) -> Answer:
+    """Return whether a row that may be relied on has made the artifact."""
+    rows = {row.id: row for one in made for row in one.rows}
+    found = artifacts.makers(ledger, artifact, list(rows.values()))
+    if isinstance(found, Reason):
+        return Answer([found])
+    answers = [reliance.of_row(view, row, ledger.paths) for row in reversed(found)]
+    best = min(answers, key=lambda one: (one.code == 1, one.code))
+    equal = [row for one in answers if one.code == best.code for row in one.rows]
+    return structs.replace(best, rows=equal)
 
 
 def _which(state: State, kept: Kept, digest: str) -> tuple[WhichResult, list[_Made]]:
     """Return all that the ledger knows of these bytes, and where runs made them."""
     made: list[_Made] = []
     used: list[tuple[Run, UsedInfo]] = []
-    inside: dict[str, list[str]] = {}
+    search = artifacts.Search(digest, kept)
     for dossier in state.dossiers():
         runs, first = dossier.runs, dossier.first_run
-        places = [(key, *at) for key in runs for at in _places(runs[key], digest, kept, inside)]
+        places = [(key, *at) for key in runs for at in search.places(runs[key])]
         inputs = [item.name for item in first.definition.inputs if item.sha256 == digest]
         rows = rows_of(dossier) if places or inputs else []
         made += [_Made(key, runs[key], output, member, rows) for key, output, member in places]
@@ -226,23 +192,6 @@ def _which(state: State, kept: Kept, digest: str) -> tuple[WhichResult, list[_Ma
         lines.append("No recorded run made or used these bytes.")
     made_by, used_by = [one.info() for one in made], [info for _, info in used]
     return WhichResult(digest, made_by, used_by, seen, code=exit_code(is_known), lines=lines), made
-
-
-def _places(
-    run: Run, digest: str, kept: Kept, inside: dict[str, list[str]]
-) -> Iterator[tuple[str, str | None]]:
-    """Yield each output with these bytes, and any path inside it. `inside` remembers folders."""
-    for name, out in run.files.items():
-        if out.has_bytes and out.raw == digest:
-            yield name, None
-        elif out.type in TREES:
-            if out.raw not in inside:
-                inside[out.raw] = [path for path, one in out.members.items() if one == digest]
-                with suppress(NotKept):  # The record names only the first files.
-                    members = parts.parse_manifest(kept.fetch(out.raw).read())
-                    alike = (member for member in members if member.sha256 == digest)
-                    inside[out.raw] = [member.path for member in alike if member.kind != "dir"]
-            yield from ((name, path) for path in inside[out.raw])
 
 
 def _used_cells(run: Run, info: UsedInfo) -> list[str]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats import decode_commands
 from ledgerd.formats.sets import SETS
+from ledgerd.project import trusts
 from ledgerd.project.config_outputs import (
     DEFAULT_OUTPUTS,
     DeclaredOutputs,
@@ -398,6 +399,7 @@ KEYS = {
     "workdir": ConfigKey(lambda t, key: t.choice(key, WORKDIRS), needs_launch=True),
     "timeout": ConfigKey(_timeout, needs_launch=True),
     "trace": ConfigKey(lambda t, key: t.get(key, True), needs_launch=True),
+    "trusts": ConfigKey(lambda t, key: trusts.read(t, key, t.root), needs_launch=True),
     "sandbox": ConfigKey(_sandbox, needs_launch=True),
     "reads": ConfigKey(_reads, needs_launch=True),
     "packages": ConfigKey(_packages),

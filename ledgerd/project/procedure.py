@@ -223,6 +223,7 @@ class Procedure(Struct, frozen=True, kw_only=True):
     timeout: float | None = None
     trace: bool = True
     trusts: dict[str, str] = {}
+    """Its keys are spelt as a trace spells paths and servers."""
     sandbox: bool = False
     reads: list[str] = []
     packages: list[str] = []

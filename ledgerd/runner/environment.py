@@ -13,6 +13,7 @@ from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import as_list
+from ledgerd.runner import own_tmp
 from ledgerd.system import disk, files
 from ledgerd.system.process_control import started
 
@@ -38,13 +39,16 @@ _ENDING = ("COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEAD
 
 
 def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
-    """Return the variables that a run gets."""
+    """Return the variables that a run gets. `home` is in its scratch folder."""
+    # A sandbox has a /tmp of its own.
+    own = {} if procedure.sandbox else {"TMPDIR": own_tmp.path_in(home.parent)}
     if procedure.origin.is_typed:
         withheld = {"PWD", *procedure.origin.withheld}
-        return {name: value for name, value in os.environ.items() if name not in withheld}
+        return {name: value for name, value in os.environ.items() if name not in withheld} | own
     return {
         "PATH": os.environ.get("PATH", os.defpath),
         "HOME": str(home),
+        **own,
         "LANG": "C.UTF-8",
         "TZ": "UTC",
         **{name: os.environ[name] for name in procedure.pass_env if name in os.environ},
@@ -85,7 +89,8 @@ def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
 def _ask_version(procedure: Procedure, command: Value, values: Values) -> tuple[int | None, str]:
     words = command_line(procedure, "versions", command, values)
     with disk.scratch_folder() as top, (top / "printed").open("a+b") as log:
-        (top / "home").mkdir()
+        for name in ("home", "tmp"):
+            (top / name).mkdir()
         # The run's own environment: a version manager may pick another tool in the caller's.
         env = for_run(procedure, values, top / "home")
         how = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

@@ -231,7 +231,8 @@ class _Attempt:
         trace, listing = TraceAccount(self.plan, self.process, seen).summarise()
         kept.add(ids.sha256(listing), listing)
         result.seen, plan, folder = seen, self.plan, self.process.folder
-        trace = freshness.account(trace, plan, folder, self.process.private, seen)
+        private, started_ns = self.process.private, self.process.started_ns
+        trace = freshness.account(trace, plan, folder, private, seen, started_ns)
         given = self.space.given
         trace, self._void_by_source = trace_source.account(trace, plan, folder, given, seen)
         if self.process.sandbox:

@@ -1,26 +1,109 @@
-"""Whether a traced run was fresh: it left nothing, and leaned on no earlier run or server."""
+"""Whether a traced run was fresh: it left nothing, and leaned on no earlier run or server.
 
-from collections.abc import Mapping
-from pathlib import Path
+`freshness_account` says what a run did. This judges that, from the record alone.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ledgerd.records.model import Trace
-from ledgerd.runner.plan import Plan
-from ledgerd.system.tracing.events import Seen
+from ledgerd.base.text import listed
+from ledgerd.project import trusts as trust_keys
+from ledgerd.project.trusts import NETWORK, covers
+from ledgerd.records.model import Run, Subject, Trace
+from ledgerd.runner.freshness_account import IN_PLACE, account, folded
+from ledgerd.system.files import overlap
+
+__all__ = ["Lapse", "account", "lapses", "needs_second_trace", "of_run"]
+
+WHY = "your reason"
+_MOST_SPELT_OUT = 3
+_NAMED = (
+    "the command names that place, so a product there is never compared, and it cannot be trusted. "
+    "Send it to the run's own folder, by a relative path, and make it an output"
+)
 
 
 class Lapse(NamedTuple):
     """One way in which a run was not fresh."""
 
     message: str
-    cure: str
+    advice: str
+    """How to make the run fresh."""
+    keys: list[str]
+    """What to add to `trusts` in place of that. Empty if it cannot be trusted."""
+    line: str = ""
+    """The whole `trusts` line that accepts every lapse of the run."""
+
+    @property
+    def cure(self) -> str:
+        accept = f". Or accept that, with this in the procedure: {self.line}" if self.keys else ""
+        return self.advice + accept
 
 
-def account(trace: Trace, plan: Plan, folder: Path, private: Path, seen: Seen) -> Trace:
-    """Return the trace with what the run left, reused and reached."""
-    return trace
+def of_run(run: Run, trusts: Mapping[str, str]) -> list[Lapse]:
+    """Return the lapses of a run. It has none unless it has a trace that looked for them."""
+    return lapses(run.trace, trusts, run.definition) if run.trace and run.format > 2 else []
 
 
-def lapses(trace: Trace, trusts: Mapping[str, str]) -> list[Lapse]:
-    """Return each way in which the run was not fresh, and that is not trusted."""
-    return []
+def lapses(trace: Trace, trusts: Mapping[str, str], subject: Subject | None = None) -> list[Lapse]:
+    """Return each way in which the run was not fresh, and that is not trusted.
+
+    With its subject, no path that the command names is trusted, or offered in a cure.
+    """
+    named = trust_keys.named_paths(subject, subject.params) if subject else []
+    found = list(_of_files(trace, trusts, named))
+    servers = [name for name in trace.servers if not covers(trusts, name)]
+    if servers:
+        message = f"it reached a server on this host that it did not start: {listed(servers, 3)}"
+        advice = "turn off the daemon or the cache that it asks, or have the command start its own"
+        found.append(Lapse(message, advice, servers))
+    if trace.network and NETWORK not in trusts:
+        advice = "fetch what it needs beforehand, name that in `inputs` or `reads`, and run offline"
+        found.append(Lapse(f"it used the network: {listed(trace.network, 3)}", advice, [NETWORK]))
+    line = trust_keys.as_toml({**trusts, **{key: WHY for one in found for key in one.keys}})
+    return [one._replace(line=line) for one in found]
+
+
+def _of_files(trace: Trace, trusts: Mapping[str, str], named: list[str]) -> Iterator[Lapse]:
+    def is_named(path: str) -> bool:
+        return any(overlap(path, name) for name in named)
+
+    def is_too_wide(folder: str) -> bool:
+        is_shared = folder.strip("/").count("/") < 1 or folder in ("~/.cache", "/var/tmp")
+        return is_shared or folder == "/dev/shm" or is_named(folder)
+
+    left = [name for name in trace.left if not name.startswith(IN_PLACE)]
+    for paths, message, advice in (
+        (
+            left,
+            "it left files outside its folder, where the next run may find them",
+            "send a product to the run's own folder. Turn a cache off, or put it in $TMPDIR",
+        ),
+        (
+            trace.reused,
+            "it used what an earlier run had left",
+            "turn that cache off, or put it in $TMPDIR, so that each run does the work itself",
+        ),
+    ):
+        products = [path for path in paths if is_named(path)]
+        if products:
+            yield Lapse(f"{message}: {listed(products, 3)}", _NAMED, [])
+        others = [path for path in paths if not (is_named(path) or covers(trusts, path))]
+        if others:
+            keys = others if len(others) <= _MOST_SPELT_OUT else folded(others, 1, is_too_wide)
+            yield Lapse(f"{message}: {listed(others, 3)}", advice, keys)
+
+
+def needs_second_trace(traced: Iterable[Run]) -> bool:
+    """Whether these traced runs of a subject, oldest first, may have left a cache unseen.
+
+    In place, a run may leave files in the project. Only the next trace shows if they are read.
+    """
+    before: set[str] = set()
+    is_open = False
+    for run in traced:
+        if run.trace and run.outcome:
+            own = {name for name in run.trace.left if name.startswith(IN_PLACE)}
+            is_open = bool(own) and not before
+            before |= own
+    return is_open
