@@ -268,7 +268,8 @@ def _tracer(ledger: LocalLedger) -> _Exams:
             "leave any debugger or tracer, and see that `sysctl kernel.yama.ptrace_scope` is 0 or "
             "1. In a container, start it with `--cap-add SYS_PTRACE`"
         )
-        yield ExamInfo(_if_needed(ledger, "trace"), f"runs cannot be traced: {why}", fix)
+        said = f"runs cannot be traced, so the gate refuses the rows that are made here: {why}"
+        yield ExamInfo(_if_needed(ledger, "is_traced"), said, fix)
     else:
         yield _ok("runs can be traced")
 
@@ -282,7 +283,7 @@ def _sandbox(ledger: LocalLedger) -> _Exams:
 
 
 def _if_needed(ledger: LocalLedger, key: str) -> str:
-    """Return "failed" if a procedure sets this key, and otherwise "warning"."""
+    """Return "failed" if this holds of a procedure, and otherwise "warning"."""
     with suppress(Problem):  # The exam of the procedures reports that.
         every = config.procedures("", ledger.paths.config).values
         if any(getattr(config.load(name, ledger.paths.config), key) for name in every):

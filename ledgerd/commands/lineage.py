@@ -10,8 +10,8 @@ from ledgerd.commands import options
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, findings_about
 from ledgerd.queries.lineage import LineageStep, Link, graph_of
-from ledgerd.render import claim_tables, rows, runs
-from ledgerd.render.lines import Line, yellow
+from ledgerd.render import claim_tables, rows, runs, toolchain
+from ledgerd.render.lines import Line, indented, yellow
 from ledgerd.render.result import Result
 from ledgerd.render.rows import RowInfo
 
@@ -57,9 +57,12 @@ def command(identifier: str) -> LineageResult:
     Example: ledgerd lineage 3f9a1c
     """
     state = options.ledger().state()
-    start = lookup.subject(state, identifier) or lookup.find(state, identifier)[1].subject
+    start = asked = lookup.subject(state, identifier)
+    if not (start and asked):
+        asked, record = lookup.find(state, identifier)
+        start = record.subject
     graph = graph_of(state)
-    steps = graph.steps_around(start)
+    steps = graph.steps_around(start, asked)
     links = [link for subject in steps for link in graph.into[subject] if link.source in steps]
     findings = findings_about(state, set(steps))
     return LineageResult(
@@ -110,6 +113,10 @@ def _tree(start: str, steps: dict[str, LineageStep], links: list[Link]) -> Itera
                 yield _step_line(steps[subject], indent, "  (above)")
             else:
                 yield _step_line(steps[subject], indent, "  ← this" if subject == start else "")
+                claim = steps[subject].claim
+                yield from indented(
+                    toolchain.elsewhere_lines(claim) if claim else [], f"{indent}  "
+                )
                 shown.add(subject)
                 waiting += [(link.target, link, depth + 1) for link in reversed(onward[subject])]
     if not links:

@@ -20,10 +20,10 @@ from ledgerd.queries.view import current_view
 from ledgerd.records import model
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run, kind_of
-from ledgerd.render import claim_tables, fields, rows, runs
+from ledgerd.render import claim_tables, fields, rows, runs, toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.fields import Pairs, many
-from ledgerd.render.lines import Line, indented, paragraph
+from ledgerd.render.lines import Line, indented, paragraph, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.rules import dissent
 from ledgerd.rules.state import Dossier, State
@@ -98,6 +98,7 @@ def command(identifier: str) -> Result:
             shown += claims.findings_about(state, {key})
         more = _runs_info(dossier, key)
         lines = [*_record_lines(dossier, key, record, ledger.kept)]
+        lines[1:1] = map(yellow, _toolchain_contrast(dossier, key))
         lines += differing.lines("It differs from")
         lines += paragraph(*listing.tables(listing.listing_of(shown)))
     # All of a no has been said above.
@@ -125,8 +126,11 @@ def _runs_info(dossier: Dossier, key: str) -> Struct:
 
 def _differing(dossier: Dossier, key: str, record: Entry | None, kept: Kept) -> _Differing:
     if isinstance(record, Row):
-        first, others = dossier.runs[record.evidence[0]], claims.row_status(dossier, key).dissent
-        found = splits(dossier, record.masks, record.outcome)
+        status = claims.row_status(dossier, key)
+        first, others = status.evidence[0], status.dissent + status.alone
+        # Where the toolchain explains every difference, any other split is by the way.
+        is_explained = (status.elsewhere or status.alone) and not status.dissent
+        found = [] if is_explained else splits(dossier, record.masks, record.outcome)
     elif isinstance(record, OutcomeSet):
         key, *others = (member.evidence[0] for member in record.members)
         first, found = dossier.runs[key], splits(dossier, record.masks, record.members[0].outcome)
@@ -138,6 +142,21 @@ def _differing(dossier: Dossier, key: str, record: Entry | None, kept: Kept) -> 
         return _Differing([], [], [] if record else splits_of_subject(dossier))
     groups = explain(first, (dossier.runs[key] for key in others), record.mask_set, kept, dossier)
     return _Differing(others, groups, found)
+
+
+def _toolchain_contrast(dossier: Dossier, key: str) -> list[str]:
+    """Return how a run's toolchain conflicts with those of the runs that ended otherwise.
+
+    For a subject, that is said of its last run.
+    """
+    counted = {k: run for k, run in dossier.runs.items() if run.end != "void"}
+    run = next(reversed(counted.values()), None) if key == dossier.subject else counted.get(key)
+    if not run:
+        return []
+    said = dissent.verdicts(dossier, run.masks, run.outcome or "")
+    ended_otherwise = (k for k in said if said[k] is dissent.Verdict.DIFFERS)
+    others = [counted[k] for k in ended_otherwise if k not in dossier.aside]
+    return toolchain.contrast_texts((other, run) for other in toolchain.distinct(others))
 
 
 def _unrepeated(state: State, row: Row) -> dict[str, Run]:
@@ -197,13 +216,15 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     aside = dossier.aside.get(key)
     if aside:
         yield "set aside", f"{short(aside)}: {dossier.set_asides[aside].why}"
-    if run.instrument:
+    if run.instrument and not run.trace:
         command = fields.command_text(run.instrument.run)
         yield "instrument", f"{run.instrument.name} {command}".strip()
         yield from (("", f"{name}={clip(text, 200)}") for name, text in run.instrument.env.items())
     reading = instruments.reading(dossier, key)
-    if reading:
+    if reading and not (run.trace and run.format >= 3):
         yield "reading", rows.READINGS[reading]
+    if run.trace:
+        yield "trace", "complete" if run.trace.complete else "partial"
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from fields.of_subject(run.definition, run.sources)
@@ -219,12 +240,18 @@ def _run_table(dossier: Dossier, roles: Mapping[str, str], first: Sequence[str] 
     table = []
     for key, run in sorted(dossier.runs.items(), key=lambda pair: pair[0] not in first):
         role = "set aside" if key in dossier.aside else str(roles.get(key, run.end))
-        role += f", under {run.instrument.name}" if run.instrument else ""
+        role += f", {runs.instrument_text(run)}" if run.instrument else ""
         role += ", attested" if run.grade == "attested" else ""
         table.append([short(key), role, run.at[:19] + "Z", run.signer, run.route, runs.ending(run)])
     header = ["run", "counts as", "started", "signer", "route", "end"]
     lister = f"`ledgerd show {short(dossier.subject)} --json`"
     return paragraph(*fields.first_rows(table, *header, lister=lister))
+
+
+def _roles(status: RowStatus | SetStatus) -> dict[str, str]:
+    roles = {key: str(verdict) for key, verdict in status.verdicts.items()}
+    roles |= dict.fromkeys(status.elsewhere, "differs elsewhere")
+    return roles | dict.fromkeys(status.alone, "alone in its toolchain")
 
 
 def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
@@ -250,8 +277,8 @@ def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
     yield rows.coloured(status.standing, f"row {status.id}: {status.standing}")
     yield from indented(rows.remarks(status))
     yield fields.grid(pairs())
-    roles = {**status.verdicts, **dict.fromkeys(row.evidence, "evidence")}
-    yield from _run_table(status.dossier, roles, status.dissent)
+    roles = _roles(status) | dict.fromkeys(row.evidence, "evidence")
+    yield from _run_table(status.dossier, roles, status.against)
     yield from differing.lines("Its evidence differs from")
 
 
@@ -265,14 +292,15 @@ def _set_lines(status: SetStatus, differing: _Differing) -> Iterator[Line]:
         yield "signed", f"by {record.signer}, at {record.at}"
         yield "subject", record.subject
         yield from fields.of_subject(record.definition, cited[0].sources)
+        yield from fields.of_toolchain(toolchain.of_claim(status))
         yield from fields.of_masks(record, cited)
         yield from fields.of_facts(record)
 
     yield rows.coloured(status.standing, f"outcome set {status.id}: {status.standing}")
     yield from indented(claim_tables.set_remarks(status))
     yield fields.grid(pairs())
-    roles = {**status.verdicts, **dict.fromkeys(status.member_of, "inside")}
-    yield from _run_table(status.dossier, roles, status.dissent)
+    roles = _roles(status) | dict.fromkeys(status.member_of, "inside")
+    yield from _run_table(status.dossier, roles, status.against)
     yield from differing.lines("Its first member differs from")
 
 

@@ -1,6 +1,7 @@
 """Which subjects' outputs are which others' inputs. A link carries bytes, never a certification."""
 
 from collections import defaultdict, deque
+from collections.abc import Collection
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -22,13 +23,17 @@ class LineageStep(Struct, frozen=True):
     dossier: Dossier
     rows: list[RowStatus]
     sets: list[SetStatus]
+    wanted: Collection[str] = ()
+    """The IDs of the records that it is shown for. They choose among the rows of two toolchains."""
 
     @property
     def claim(self) -> RowStatus | SetStatus | None:
         """The one that says most today."""
         every: list[RowStatus | SetStatus] = [*self.rows, *self.sets]
         live = [one for one in every if one.standing is not Standing.WITHDRAWN]
-        return next((one for one in live if one.standing.holds), live[-1] if live else None)
+        holding = [one for one in live if one.standing.holds]
+        meant = (one for one in holding if any(k in (one.id, *one.member_of) for k in self.wanted))
+        return next(meant, next(iter(holding or live[::-1]), None))
 
     @property
     def id(self) -> str:
@@ -81,10 +86,16 @@ class LineageGraph:
             return [link.source for link in self.into[subject]]
         return [link.target for link in self.out_of[subject]]
 
-    def steps_around(self, start: str) -> dict[str, LineageStep]:
-        """Return this subject and all that are upstream or downstream of it."""
+    def steps_around(self, start: str, asked: str) -> dict[str, LineageStep]:
+        """Return the subject `start`, of the record `asked`, and all up or downstream of it."""
         reached = self._reach(start, upstream=True) | self._reach(start, upstream=False)
-        return {one.subject: _step(one) for one in self.dossiers if one.subject in reached}
+
+        def wanted(subject: str) -> list[str]:
+            taken = [link.run for link in self.out_of[subject] if link.target in reached]
+            return [asked] if subject == start else taken
+
+        around = (one for one in self.dossiers if one.subject in reached)
+        return {one.subject: _step(one, wanted(one.subject)) for one in around}
 
     def _reach(self, start: str, upstream: bool) -> set[str]:
         reached, waiting = {start}, [start]
@@ -100,8 +111,8 @@ def graph_of(state: State) -> LineageGraph:
     return LineageGraph(sorted(state.dossiers(), key=lambda one: one.first_run.at))
 
 
-def _step(dossier: Dossier) -> LineageStep:
-    return LineageStep(dossier, rows_of(dossier), claims.sets_of(dossier))
+def _step(dossier: Dossier, wanted: Collection[str] = ()) -> LineageStep:
+    return LineageStep(dossier, rows_of(dossier), claims.sets_of(dossier), wanted)
 
 
 class Doubt(NamedTuple):

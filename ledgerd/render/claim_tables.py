@@ -19,6 +19,7 @@ from ledgerd.render.rows import (
     withdrawal_of,
 )
 from ledgerd.render.runs import call_of, claim_of
+from ledgerd.render.toolchain import dissent_remarks
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Assessment, Standing
 
@@ -96,6 +97,7 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     if record.why:
         yield record.why
     yield from one_state(record.one_state, record.relabellings)
+    yield from dissent_remarks(status)
     if status.dissent or status.unjudged:
         yield f"outside the set: {status.described(3)}"
     yield from toolchain_remarks(status)

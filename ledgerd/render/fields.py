@@ -7,8 +7,9 @@ from itertools import pairwise
 from ledgerd.base.text import clip, count, short
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Claim, Judged, Output, Revision, Run, Subject, Trace
-from ledgerd.render import masks, rows, runs
+from ledgerd.render import masks, rows, runs, toolchain
 from ledgerd.render.lines import Grid, Line
+from ledgerd.rules import toolchains
 from ledgerd.rules.state import Dossier
 
 Pairs = Iterator[tuple[str, str]]
@@ -100,16 +101,24 @@ def of_facts(claim: Claim) -> Pairs:
 def provenance_of_run(run: Run) -> Pairs:
     yield from _of_sources([run.source] if run.source else [])
     yield from _of_trace(run)
+    yield from of_toolchain(toolchains.of_run(run))
 
 
 def provenance_of_row(status: RowStatus) -> Pairs:
     yield "required", ", ".join(status.record.require)
     yield from _of_sources(rows.sources_of(status))
     key = rows.traced_run(status)
-    yield "trace", rows.trace_cell(status) + (f", run {short(key)}" if key else "")
-    if key:
+    if key and key in status.member_of:
+        yield "trace", f"{rows.trace_cell(status)}, run {short(key)}"
         yield from _of_trace(status.dossier.runs[key])
-    yield from many("traces differ", list(_between_traces(status.dossier)))
+    else:
+        yield "trace", f"not traced: {rows.untraced_text(status)}"
+    yield from many("traces differ", list(_between_old_traces(status.dossier)))
+    yield from of_toolchain(toolchain.of_claim(status))
+
+
+def of_toolchain(used: Mapping[str, str]) -> Pairs:
+    return (("" if n else "toolchain", text) for n, text in enumerate(toolchain.listing(used)))
 
 
 def _of_sources(sources: list[Revision]) -> Pairs:
@@ -122,16 +131,18 @@ def _of_trace(run: Run) -> Pairs:
     trace = run.trace or Trace()
     yield from many("not seen", trace.gaps)
     yield from many("undeclared", [f"{path}  {short(h)}" for path, h in trace.undeclared.items()])
-    for name in ("shadowed", "wrote", "network", "programs"):
+    for name in ("shadowed", "wrote", "left", "reused", "servers", "network", "programs"):
         yield from many(name, getattr(trace, name))
-    yield from many("used", runs.packages_used(trace))
+    if trace.omitted:
+        yield "left out", f"{count(trace.omitted, 'more path')}, which its record has no room for"
 
 
-def _between_traces(dossier: Dossier) -> Iterator[str]:
+def _between_old_traces(dossier: Dossier) -> Iterator[str]:
+    """Yield what changed between traces of format 2. A later one has all that in its toolchain."""
     used = {
         key: {path: short(h) for path, h in run.trace.undeclared.items()} | run.trace.packages
         for key, run in dossier.runs.items()
-        if run.trace and run.trace.listing
+        if run.trace and run.trace.listing and run.format < 3
     }
     for (_, was), (key, now) in pairwise(used.items()):
         for name in was | now:

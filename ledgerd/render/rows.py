@@ -51,6 +51,11 @@ class ClaimInfo(Struct):
     masks: str
     dissent: list[str]
     unjudged: list[str]
+    alone: list[str]
+    """The runs that differ under a toolchain in which no other run was made."""
+    elsewhere: list[toolchain.ElsewhereInfo]
+    toolchain: dict[str, str]
+    trusts: dict[str, str]
     instruments: list[InstrumentInfo]
     facts: dict[str, str | dict[str, str]]
 
@@ -74,6 +79,7 @@ class RowInfo(ClaimInfo):
     pinned_to: str | None
     source: Revision | None
     trace: runs.TraceInfo | None
+    untraced: str | None
     require: list[str]
     sandbox: bool
     exact: bool
@@ -94,6 +100,10 @@ def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
         masks=record.masks,
         dissent=status.dissent,
         unjudged=status.unjudged,
+        alone=status.alone,
+        elsewhere=toolchain.elsewhere_infos(status),
+        toolchain=toolchain.of_claim(status),
+        trusts=record.trusts,
         instruments=[
             InstrumentInfo(used.name, used.must_agree, not differing, agreeing, differing)
             for used, agreeing, differing in instruments.tallies(status.dossier, status.verdicts)
@@ -122,6 +132,7 @@ def row_info(status: RowStatus) -> RowInfo:
         pinned_to=row.definition.pinned_to,
         source=next(iter(sources_of(status)), None),
         trace=row_trace_info(status),
+        untraced=None if _agreeing_trace(status) else row.untraced,
         require=list(row.require),
         sandbox=row.definition.sandbox,
         exact=not row.mask_set.tolerances,
@@ -196,6 +207,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     if withdrawal:
         yield withdrawal
         return
+    yield from toolchain.dissent_remarks(status)
     if status.dissent or status.unjudged:
         yield status.described(3)
     yield from toolchain_remarks(status)
@@ -305,11 +317,10 @@ def untraced_text(status: RowStatus) -> str:
 
 
 def sources_of(status: RowStatus) -> list[Revision]:
-    """Return the sources of the row's evidence, and of later controls that agree."""
+    """Return the sources of the row's evidence, and of later runs that count with it."""
     agreeing = (status.dossier.runs[key] for key in status.member_of)
-    return claims.sources_of_runs(
-        [*status.evidence, *(run for run in agreeing if not run.instrument)]
-    )
+    later = (run for run in agreeing if run.trace or not run.instrument)
+    return claims.sources_of_runs([*status.evidence, *later])
 
 
 def source_cell(status: RowStatus) -> str:

@@ -14,6 +14,7 @@ from ledgerd.records.ids import plain, sha256
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Claim, End, Revision, Run, Trace, as_list
 from ledgerd.render.lines import Line, red, yellow
+from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 
@@ -46,6 +47,11 @@ class TraceInfo(Struct):
     programs: list[str]
     packages: list[dict[str, str]]
     """Each has a `name` and a `version`."""
+    source_paths: dict[str, str]
+    given: int
+    left: list[str]
+    reused: list[str]
+    servers: list[str]
 
 
 class RunInfo(Struct):
@@ -67,6 +73,7 @@ class RunInfo(Struct):
     written: dict[str, Any]
     source: Revision | None
     trace: TraceInfo | None
+    toolchain: dict[str, str]
 
 
 def run_info(run_id: str | None, run: Run) -> RunInfo:
@@ -86,6 +93,7 @@ def run_info(run_id: str | None, run: Run) -> RunInfo:
         written=plain(run.written),
         source=run.source,
         trace=trace_info(run_id, run),
+        toolchain=dict(toolchains.of_run(run)),
     )
 
 
@@ -108,6 +116,11 @@ def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
         network=trace.network,
         programs=trace.programs,
         packages=[{"name": name, "version": version} for name, version in trace.packages.items()],
+        source_paths=trace.source_paths,
+        given=trace.given,
+        left=trace.left,
+        reused=trace.reused,
+        servers=trace.servers,
     )
 
 
@@ -143,11 +156,18 @@ def ending(run: Run) -> str:
     return "  ".join([f"outcome {short(run.outcome)}", *values[:4]])
 
 
+def instrument_text(run: Run) -> str:
+    """Return 'traced', a text such as 'under asan', or '' for a control."""
+    if not run.instrument:
+        return ""
+    return "traced" if run.trace else f"under {run.instrument.name}"
+
+
 def run_line(run_id: str | None, run: Run) -> Line:
     """Return the line that is printed when a run ends."""
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"
     if run.instrument:
-        text += f"  under {run.instrument.name}"
+        text += f"  {instrument_text(run)}"
     saved = [
         name
         for name, out in run.written.items()

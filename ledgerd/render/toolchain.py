@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations, groupby, product, starmap
 
 from msgspec import Struct
 
@@ -21,6 +22,7 @@ _PACKAGES = ("python", "conda", "npm", "crate", "deb")
 _HASH = re.compile(r" #[0-9a-f]{12,}\Z")
 _LONG_HASH = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
 _MOST_NAMED = 3
+_WIDTH = 80
 
 
 class ChangeInfo(Struct):
@@ -42,6 +44,10 @@ class ElsewhereInfo(Struct):
     row: str | None
     """The subject's row for what they gave, if it has one."""
 
+    @property
+    def change_text(self) -> str:
+        return listed(change_texts(self.changed), _MOST_NAMED)
+
 
 def _kind(name: str) -> str:
     return name.partition(":")[0]
@@ -50,14 +56,6 @@ def _kind(name: str) -> str:
 def _order(name: str) -> tuple[int, bool, str]:
     kind = _kind(name)
     return _KINDS.index(kind if kind in _KINDS else "file"), ":lib" in name, name
-
-
-def _version(value: str) -> str:
-    return _brief(_HASH.sub("", value))
-
-
-def _brief(value: str) -> str:
-    return _LONG_HASH.sub(r"\1", value)
 
 
 def changes(one: Run, other: Run) -> list[ChangeInfo]:
@@ -81,7 +79,7 @@ def change_texts(found: Iterable[ChangeInfo]) -> list[str]:
         if _kind(one.name) == _REST:
             has_rest = True
             continue
-        before, after = _version(one.before), _version(one.after)
+        before, after = value_text(one.before), value_text(one.after)
         if before == after:
             before, after = one.before, one.after.removeprefix(f"{after} ")
         texts.append(f"{one.name} {before} → {after}")
@@ -93,16 +91,80 @@ def change_text(one: Run, other: Run) -> str:
     return listed(change_texts(changes(one, other)), _MOST_NAMED)
 
 
+def contrast_texts(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
+    """Return a sentence for each of the first few ways in which two runs' toolchains conflict."""
+    texts = dict.fromkeys(filter(None, starmap(change_text, pairs)))
+    return [f"the toolchains differ: {text}" for text in list(texts)[:_MOST_NAMED]]
+
+
 def contrast_lines(base: Run, others: Iterable[Run]) -> list[Line]:
     """Return what to say first of runs that differ from `base`: how their toolchains conflict."""
-    texts = dict.fromkeys(filter(None, (change_text(base, other) for other in others)))
-    return [yellow(f"the toolchains differ: {text}") for text in list(texts)[:_MOST_NAMED]]
+    return [*map(yellow, contrast_texts((base, other) for other in others))]
+
+
+def dissent_remarks(status: RowStatus | SetStatus) -> list[str]:
+    """Return how the toolchains of dissenting runs conflict with those of all that agree."""
+    agreeing = _agreeing(status) if status.dissent else []
+    dissenting = distinct(status.dossier.runs[key] for key in status.dissent)
+    return contrast_texts((_nearest(agreeing, run), run) for run in dissenting)
+
+
+def distinct(runs: Iterable[Run]) -> list[Run]:
+    """Return the first run that has each toolchain."""
+    found: dict[frozenset[tuple[str, str]], Run] = {}
+    for run in runs:
+        found.setdefault(frozenset(toolchains.of_run(run).items()), run)
+    return list(found.values())
+
+
+def explains(groups: Iterable[Iterable[Run]]) -> bool:
+    """Return whether each run's toolchain conflicts with that of each run of the other groups."""
+    pairs = combinations(map(distinct, groups), 2)
+    return all(changes(one, other) for pair in pairs for one, other in product(*pair))
+
+
+def name_text(name: str) -> str:
+    return OTHER_FILES if _kind(name) == _REST else name
+
+
+def value_text(value: str) -> str:
+    """Return a package's version without its hash, or the start of a file's hash."""
+    return _LONG_HASH.sub(r"\1", _HASH.sub("", value))
 
 
 def names(toolchain: Mapping[str, str]) -> list[str]:
     """Return each name with its value, the most telling first, and without traces' own names."""
     named = sorted((name for name in toolchain if _kind(name) != _REST), key=_order)
-    return [f"{name} {_version(toolchain[name])}" for name in named]
+    return [f"{name} {value_text(toolchain[name])}" for name in named]
+
+
+def packages(run: Run) -> list[str]:
+    """Return each package that the run used, with its version."""
+    used = toolchains.of_run(run).items()
+    return names({k: value for k, value in used if _kind(k) in _PACKAGES and value != ABSENT})
+
+
+def listing(toolchain: Mapping[str, str]) -> Iterator[str]:
+    """Yield the whole toolchain as lines: each kind starts one, and what was absent comes last."""
+    there = names({name: value for name, value in toolchain.items() if value != ABSENT})
+    for _, texts in groupby(there, key=_kind):
+        yield from _wrapped(texts)
+    if any(_kind(name) == _REST for name in toolchain):
+        yield f"and {OTHER_FILES}, by their hashes"
+    absent = [name for name in sorted(toolchain, key=_order) if toolchain[name] == ABSENT]
+    if absent:
+        yield from _wrapped([f"absent: {absent[0]}", *absent[1:]])
+
+
+def _wrapped(texts: Iterable[str]) -> Iterator[str]:
+    """Yield the texts in lines of a terminal's width. None is cut, so that grep finds it."""
+    line = ""
+    for text in texts:
+        if line and len(line) + len(text) > _WIDTH:
+            yield f"{line},"
+            line = ""
+        line = f"{line}, {text}" if line else text
+    yield line
 
 
 def summary(run: Run) -> str:
@@ -124,18 +186,17 @@ def of_claim(status: RowStatus | SetStatus) -> dict[str, str]:
 
 def nearest(status: RowStatus | SetStatus, run: Run) -> Run:
     """Return the agreeing run whose toolchain is most like this run's."""
-    return min(_agreeing(status), key=lambda one: len(changes(one, run)))
+    return _nearest(_agreeing(status), run)
+
+
+def _nearest(among: list[Run], run: Run) -> Run:
+    return min(among, key=lambda one: len(changes(one, run)))
 
 
 def _agreeing(status: RowStatus | SetStatus) -> list[Run]:
     """Return one run for each toolchain under which the claim holds, its evidence first."""
-    dossier = status.dossier
-    found: dict[frozenset[tuple[str, str]], Run] = {}
-    later = (key for key in status.member_of if key not in dossier.aside)
-    for key in (*status.record.evidence, *later):
-        run = dossier.runs[key]
-        found.setdefault(frozenset(toolchains.of_run(run).items()), run)
-    return list(found.values())
+    later = (key for key in status.member_of if key not in status.dossier.aside)
+    return distinct(status.dossier.runs[key] for key in (*status.record.evidence, *later))
 
 
 def agreeing_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
@@ -199,8 +260,7 @@ def elsewhere_lines(status: RowStatus | SetStatus) -> list[str]:
             ending = f"that is row {short(one.row)}"
         else:
             ending = f"{runs} gave {short(one.outcome) if one.outcome else 'another outcome'}"
-        changed = listed(change_texts(one.changed), _MOST_NAMED)
-        lines.append(f"differs elsewhere, with {changed}: {ending}")
+        lines.append(f"differs elsewhere, with {one.change_text}: {ending}")
     return lines
 
 

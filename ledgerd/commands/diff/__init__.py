@@ -27,7 +27,7 @@ from ledgerd.queries.contrast import grouped, readable, unsettled
 from ledgerd.queries.operands import Operand, Operands
 from ledgerd.records.ids import masks_id, without_reference
 from ledgerd.records.model import MaskSet, OutputSpec, Run
-from ledgerd.render import claim_tables, differences, paste
+from ledgerd.render import claim_tables, differences, paste, toolchain
 from ledgerd.render.lines import Line, green, paragraph, red, yellow
 from ledgerd.render.result import Result, exit_code
 from ledgerd.store.kept import NotKept
@@ -58,6 +58,8 @@ class DiffResult(Result):
     against: AgainstInfo | None
     notes: list[str]
     parting: Parting | None
+    toolchain_changes: list[toolchain.ChangeInfo]
+    """Where the toolchains of two runs conflict."""
 
 
 class _DiffOptions(MaskOptions, frozen=True, kw_only=True):
@@ -203,6 +205,7 @@ class _Diff:
             against=self._against() if self._given.to_input else None,
             notes=notes,
             parting=parting(groups),
+            toolchain_changes=toolchain.changes(a.run, b.run) if a.run and b.run else [],
         )
         result.lines = list(self._lines(result, groups))
         return result
@@ -256,6 +259,8 @@ class _Diff:
                 yield f"the masks hide {judged.hidden} of {count(judged.leaves, 'leaf')} in {name}"
 
     def _lines(self, result: DiffResult, groups: list[Group]) -> Iterator[Line]:
+        if self._a.run and self._b.run and not result.identical:
+            yield from toolchain.contrast_lines(self._a.run, [self._b.run])
         yield from (yellow(f"note: {text}") for text in result.notes)
         outputs, masks = list(self._a.outputs), len(self._masks.masks)
         between = f"{self._a.label} and {self._b.label}"
@@ -265,7 +270,7 @@ class _Diff:
             renamed = listed(claim_tables.renamings(result.relabelling), _MOST_NAMES)
             yield green(f"identical modulo {renamed}: {between}")
         elif result.identical:
-            near = "" if result.exact or result.same_bytes else " within tolerance"
+            near = " within tolerance" if self._masks.tolerances and not result.same_bytes else ""
             yield green(f"identical{near}: {between}")
             if self._id_paths and not result.same_bytes:
                 yield "No ID had to be renamed."
@@ -282,14 +287,20 @@ class _Diff:
             yield from differences.parting_lines(result.parting, named=len(outputs) > 1)
             if self._id_paths:
                 yield _NO_RENAMING
+        # What another toolchain has changed is no noise, to be cured or masked.
         is_one = all([found.output] == outputs for found in groups)
-        yield from differences.group_lines(groups, differences.MOST_IN_A_DIFF, named=not is_one)
+        yield from differences.group_lines(
+            groups,
+            differences.MOST_IN_A_DIFF,
+            named=not is_one,
+            is_noise=not result.toolchain_changes,
+        )
         if result.truncated:
             yield f"The comparison stopped after {MOST:,} differences."
         if result.against:
             broken = [red(f"against: {text}") for text in result.against.broken]
             yield from paragraph(*broken or [green(_AS_DECLARED)])
-        elif not self._id_paths:
+        elif not (self._id_paths or result.toolchain_changes):
             noise = [one for one in groups if not doubt_about(one) or one.cause is Cause.FLOAT]
             yield from paste.paste_lines(noise, self._procedure, outputs)
 

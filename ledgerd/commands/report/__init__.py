@@ -11,7 +11,7 @@ import click
 import jinja2
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import count, short, visible
+from ledgerd.base.text import count, listed, short, visible
 from ledgerd.commands import options
 from ledgerd.commands.report import pages, search, subject
 from ledgerd.commands.table import columns, entries, forms
@@ -20,9 +20,8 @@ from ledgerd.queries.claims import findings_about
 from ledgerd.queries.lineage import LineageGraph
 from ledgerd.queries.survey import Item, Survey, survey, tally
 from ledgerd.records.ids import sha256
-from ledgerd.render import claim_tables, differences, masks, runs
+from ledgerd.render import claim_tables, differences, masks, runs, toolchain
 from ledgerd.render.result import Result
-from ledgerd.rules.dissent import counted_runs
 from ledgerd.rules.standing import Standing
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
@@ -32,9 +31,9 @@ _MARK = ".ledgerd-report"
 _FOLDERS = ("subjects", "procedures", "findings", "badges", "search")
 _OWN_NAME = re.compile(rf"({'|'.join(_FOLDERS)})/[\w.-]+\.(html|svg)")
 _FILTERS = (
-    *(short, count, runs.call_of, runs.claim_of, runs.source_text, masks.bounds_text),
+    *(short, count, listed, runs.call_of, runs.claim_of, runs.source_text, masks.bounds_text),
     *(differences.cause_text, differences.remark, claim_tables.need_text, changes.described),
-    *(columns.output_text, subject.later_signers),
+    *(columns.output_text, subject.later_signers, toolchain.elsewhere_lines),
 )
 
 
@@ -142,6 +141,8 @@ class _Site:
         yield "signers.html", self._render("signers.html", up="", **pages.signers_page(found))
         rows = search.listing(found, self._entries, self._dossiers)
         yield "rows.js", f"window.ledgerRows = {json.dumps(rows)};\n"
+        used = search.packages(found, rows, self._dossiers)
+        yield "search/packages.js", f"window.ledgerPackages = {json.dumps(used)};\n"
         for digit, part in search.hashes(found, rows, self._dossiers).items():
             yield f"search/{digit}.js", f'window.ledgerHashes["{digit}"] = {json.dumps(part)};\n'
         counts = Counter(row["standing"] for row in rows)
@@ -178,8 +179,11 @@ class _Site:
             for name in {one.procedure for one in case.item.labels}:
                 cases[name].append(case)
         for dossier in self._dossiers.values():
-            for run in counted_runs(dossier).values():
-                if not run.instrument:
+            items = self._by_subject[dossier.subject]
+            agreeing = {key for item in items if item.status for key in item.status.member_of}
+            for key, run in dossier.runs.items():
+                counts = key in agreeing if run.trace else not run.instrument
+                if counts and run.end != "void" and key not in dossier.aside:
                     controls[run.procedure].append(run)
         for name, drawn in self._badges.items():
             file = _file_name(name)

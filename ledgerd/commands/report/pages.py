@@ -19,7 +19,7 @@ from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records import codec, sshsig
 from ledgerd.records.gitobjects import LedgerCommit
 from ledgerd.records.model import MAX_LEAVES, Policy, Run
-from ledgerd.render import claim_tables
+from ledgerd.render import claim_tables, toolchain
 from ledgerd.render.runs import source_text
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules import findings
@@ -59,7 +59,7 @@ def _steps(runs: list[Run]) -> Iterator[tuple[list[Run], str]]:
     for run in runs:
         groups[source_text(run.source), run.subject, run.masks].append(run)
     before = None
-    for group in groups.values():
+    for group in (part for whole in groups.values() for part in _by_toolchain(whole)):
         if len({run.outcome for run in group}) > 1:
             yield group, "its runs disagree"
         elif not group[0].outcome:
@@ -69,6 +69,14 @@ def _steps(runs: list[Run]) -> Iterator[tuple[list[Run], str]]:
             before = group[0]
 
 
+def _by_toolchain(runs: list[Run]) -> list[list[Run]]:
+    """Return the runs by how they ended if their toolchains explain that, and else together."""
+    endings = defaultdict(list)
+    for run in runs:
+        endings[run.outcome].append(run)
+    return list(endings.values()) if toolchain.explains(endings.values()) else [runs]
+
+
 def _change(before: Run, after: Run) -> str:
     # Under a tolerance, each subject has a reference of its own.
     has_other_reference = before.mask_set.tolerances and before.masks != after.masks
@@ -76,7 +84,9 @@ def _change(before: Run, after: Run) -> str:
         return "judged in another way, so not compared"
     _, differing = findings.contrast(before, after)
     differing += sorted(before.outputs.keys() ^ after.outputs.keys())
-    return f"changed: {', '.join(differing)}" if differing else "the same"
+    said = f"changed: {', '.join(differing)}" if differing else "the same"
+    changed = toolchain.change_text(before, after)
+    return f"with {changed}, {said}" if changed else said
 
 
 def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
@@ -87,18 +97,26 @@ def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     text = ", ".join(f"{n} {words.get(name, name)}" for name, n in counts.items())
     certified = [one for one in live if one.standing == Standing.CERTIFIED]
     inexact = sum(bool(one.record.mask_set.tolerances) for one in certified)
-    if inexact:
-        some = "" if inexact == len(certified) else f"{inexact} "
-        text = text.replace("certified", f"certified ({some}within tolerance)")
+    differing = [one.status for one in certified if one.status and one.status.elsewhere]
+    caveats = [
+        f"{'' if number == len(certified) else f'{number} '}{caveat}"
+        for number, caveat in ((inexact, "within tolerance"), (len(differing), "differs elsewhere"))
+        if number
+    ]
+    if caveats:
+        text = text.replace("certified", f"certified ({', '.join(caveats)})")
     if counts.keys() & {Standing.CONTESTED, UNREPEATED, FAILED}:
         colour = "red"
     elif counts.keys() - {Standing.CERTIFIED}:
         colour = "amber"
     else:
         colour = "green" if counts else "grey"
+    note = toolchain.elsewhere_lines(differing[0])[0] if differing else ""
     # XML has no way to write these two.
-    label, text = re.sub("[\ufffe\uffff]", "?", clip(procedure, 200)), text or "not certified"
-    return {"label": label, "text": text, **_laid_out([(label, _DARK), (text, _COLOURS[colour])])}
+    label, note = (re.sub("[\ufffe\uffff]", "?", clip(one, 200)) for one in (procedure, note))
+    text = text or "not certified"
+    boxes = _laid_out([(label, _DARK), (text, _COLOURS[colour])])
+    return {"label": label, "text": text, "note": note, **boxes}
 
 
 def _laid_out(parts: list[tuple[str, str]]) -> dict[str, Any]:

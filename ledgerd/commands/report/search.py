@@ -11,7 +11,7 @@ from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
 from ledgerd.records.model import Run, as_list
-from ledgerd.render import claim_tables
+from ledgerd.render import claim_tables, toolchain
 from ledgerd.render.rows import source_cell, trace_cell
 from ledgerd.render.runs import call_of
 from ledgerd.repo.hub import CommittedRecord
@@ -63,7 +63,7 @@ def _claimed(one: TableEntry, item: Item) -> _Listed:
         ran.append({"complete": "traced", "partial": "traced in part"}.get(trace, trace))
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
-        "tag": "" if one.exact else "within tolerance",
+        "tag": "within tolerance" if item.record.mask_set.tolerances else "",
         "procedure": one.procedure_text(),
         "inputs": one.input_texts(),
         "outputs": one.output_texts(),
@@ -88,6 +88,21 @@ def _words(dossier: Dossier) -> Iterator[str]:
         yield from (run.signer, run.procedure, run.route)
         yield from (str(run.conditions.get(name, "")) for name in ("host", "node"))
         yield from (text for n, out in run.files.items() for text in (n, out.path, *out.members))
+
+
+def packages(
+    found: Survey, every: Sequence[_Listed], dossiers: Mapping[str, Dossier]
+) -> dict[str, list[int]]:
+    """Return the places of the rows that used each set of packages. Many rows share one set."""
+    agreeing = {item.id: item.status.member_of for item in found.items if item.status}
+    places = defaultdict(list)
+    for place, row in enumerate(every):
+        runs = dossiers[row["subject"]].runs
+        own = toolchain.distinct(runs[key] for key in agreeing.get(row["id"], runs))
+        used = {text for run in own for text in toolchain.packages(run)}
+        if used:
+            places[" ".join(sorted(used))].append(place)
+    return places
 
 
 def _visible(value: str | list[str]) -> str | list[str]:

@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from ledgerd.base.errors import Problem
@@ -24,15 +25,17 @@ from ledgerd.queries.contrast import explain
 from ledgerd.queries.lineage import LineageGraph, Link
 from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
-from ledgerd.render import differences, fields
+from ledgerd.render import differences, fields, toolchain
 from ledgerd.render.masks import MaskInfo
-from ledgerd.render.runs import claim_of
+from ledgerd.render.runs import claim_of, instrument_text
+from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept, NotKept
 
 _COLOURS = 6
+_ELSEWHERE = "differs elsewhere"
 _REACH, _MOST_BOXES = 3, 24
 _MOST_RUNS, _MOST_VALUES = 500, 3
 # Looking inside an output is only for illustration, and must not make a report slow.
@@ -60,10 +63,15 @@ def page(
     ranks = {outcome: rank for rank, outcome in enumerate(ranked)}
     labels = [*(item.record for item in items), *dossier.runs.values()]
     cited = {key for item in items if item.status for key in item.runs}
-    runs = [_run(dossier, key, judged[key], ranks, key in cited) for key in dossier.runs]
+    statuses = [item.status for item in live if item.status]
+    elsewhere = {key for one in statuses for key in one.elsewhere} - cited
+    elsewhere -= {key for one in statuses for key in (*one.against, *one.member_of)}
+    roles = dict.fromkeys(cited, "evidence") | dict.fromkeys(elsewhere, _ELSEWHERE)
+    runs = [_run(dossier, key, judged[key], ranks, roles.get(key)) for key in dossier.runs]
     # However many there are, no run that is out of the ordinary is left off.
     odd = [run for run in runs if run["mark"] != "A"][:_MOST_RUNS]
     shown = {run["id"] for run in odd + runs[::-1][: _MOST_RUNS - len(odd)]}
+    listed = [run for run in runs if run["id"] in shown]
     return {
         "subject": dossier.subject,
         "titles": [*dict.fromkeys(map(claim_of, labels))],
@@ -71,10 +79,27 @@ def page(
         "waiting": list(waiting_of(dossier)),
         "definition": fields.of_subject(first.definition, first.sources),
         "claims": [_claim(item, entries[item.id], kept) for item in items],
-        "runs": [run for run in runs if run["id"] in shown],
+        "runs": listed,
+        **_toolchains({run["id"]: run["run"] for run in listed}),
         "total": len(runs),
         "outcomes": [{"id": key, "count": outcomes[key], **_look(ranks[key])} for key in ranks],
     }
+
+
+def _toolchains(runs: Mapping[str, Run]) -> dict[str, Any]:
+    """Return each toolchain of these runs once, and the number of each run's own."""
+    every = [run for run in toolchain.distinct(runs.values()) if toolchains.of_run(run)]
+    numbers = {frozenset(toolchains.of_run(run).items()): n for n, run in enumerate(every, 1)}
+    shown = [
+        {
+            "summary": toolchain.summary(run),
+            "changes": toolchain.change_texts(toolchain.changes(before, run)),
+            "lines": list(toolchain.listing(toolchains.of_run(run))),
+        }
+        for before, run in pairwise([*every[:1], *every])
+    ]
+    own = {key: numbers.get(frozenset(toolchains.of_run(run).items())) for key, run in runs.items()}
+    return {"toolchains": shown, "toolchain_of": own}
 
 
 def _look(rank: int) -> dict[str, str]:
@@ -83,23 +108,25 @@ def _look(rank: int) -> dict[str, str]:
 
 
 def _run(
-    dossier: Dossier, key: str, outcome: str | None, ranks: dict[str, int], is_cited: bool
+    dossier: Dossier, key: str, outcome: str | None, ranks: dict[str, int], role: str | None
 ) -> dict[str, Any]:
     run = dossier.runs[key]
-    notes = ["evidence"] if is_cited else []
+    notes = [role] if role else []
     notes += ["attested"] if run.grade == "attested" else []
-    notes += [f"under {run.instrument.name}"] if run.instrument else []
+    notes += [instrument_text(run)] if run.instrument else []
     notes += ["made under other masks, and agrees under these"] if outcome != run.outcome else []
     notes += ["its key is revoked"] if dossier.state.policy.revoked(run.signer) else []
     aside = dossier.set_asides.get(dossier.aside.get(key, ""))
     if aside:
         notes.append(f"set aside by {aside.signer}: {aside.why}")
     look = {"mark": "!" if run.end == "failed" else "-", "tone": run.end}
+    if role == _ELSEWHERE:
+        look["tone"] = "elsewhere"
     return {
         "id": key,
         "run": run,
         "notes": notes,
-        "is_apart": bool(run.instrument or aside),
+        "is_apart": bool((run.instrument and not run.trace) or aside),
         **(_look(ranks[outcome]) if outcome else look),
     }
 
@@ -109,7 +136,7 @@ def _claim(item: Item, entry: TableEntry, kept: Kept | None) -> dict[str, Any]:
     dossier, status = item.dossier, item.status
     runs, is_row = dossier.runs, isinstance(status, RowStatus)
     first = next((key for key in item.runs if runs[key].outcome), None)
-    against = status.dissent if status else []
+    against = [*status.dissent, *status.alone, *status.elsewhere] if status else []
     distinct: dict[str | None, str] = {}
     for key in against if is_row else against + item.runs:
         distinct.setdefault(runs[key].outcome or runs[key].cause, key)
@@ -151,18 +178,23 @@ def _hidden(account: MaskInfo, run: Run, kept: Kept | None) -> list[str]:
 def _diff(item: Item, first: str | None, key: str, kept: Kept | None) -> dict[str, Any]:
     """Return the values of `diff.html`, for the run `key` against the item's `first`."""
     other, groups = item.dossier.runs[key], []
-    if not (first and other.outcome):
-        return {"id": key, "run": other, "base": None}
-    base = item.dossier.runs[first]
+    status, base = item.status, item.dossier.runs[first] if first else None
+    nearest = toolchain.nearest(status, other) if status and key not in status.member_of else base
+    about = {
+        "id": key,
+        "run": other,
+        "is_elsewhere": bool(status and key in status.elsewhere),
+        "changes": toolchain.change_texts(toolchain.changes(nearest, other)) if nearest else [],
+    }
+    if not (first and base and other.outcome):
+        return about | {"base": None}
     if kept:
         with suppress(Problem):  # What the records say is shown instead.
             groups = explain(base, [other], item.record.mask_set, kept, item.dossier)
     groups = [group for group in groups if group.example.note != NOT_KEPT]
     shown, explained = groups[: differences.MOST_SHOWN], {group.output for group in groups}
     images, more_images = _images(base, other, groups, kept) if kept else ([], 0)
-    return {
-        "id": key,
-        "run": other,
+    return about | {
         "base": f"run {short(first)} of {base.signer}",
         "lines": [(group, differences.values(group, _WIDTH)) for group in shown],
         "more": len(groups) - len(shown),

@@ -17,6 +17,7 @@ from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.survey import Item, Survey, items_of
 from ledgerd.records import ids
 from ledgerd.records.model import Input, Output, Run, as_list
+from ledgerd.render import toolchain
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import State
 
@@ -40,9 +41,12 @@ class LineInfo(Struct):
     subjects: int
     standing: str
     exact: bool
+    within_tolerance: bool
+    elsewhere: list[str]
+    """What had changed, wherever one of its subjects ended otherwise under another toolchain."""
 
 
-class ColumnsInfo(Struct):
+class ColumnsInfo(Struct, dict=True):
     root: str
     tip: str
     at: str
@@ -50,6 +54,10 @@ class ColumnsInfo(Struct):
     outputs: list[str]
     over: list[str]
     lines: list[LineInfo]
+
+    @cached_property
+    def has_elsewhere(self) -> bool:
+        return any(line.elsewhere for line in self.lines)
 
 
 class _Value(NamedTuple):
@@ -87,7 +95,7 @@ def columns_info(found: Survey, over: Sequence[str]) -> ColumnsInfo:
 
 def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo, Item]]:
     """Return a line for each case, with the procedure's own parameters and whatever varies."""
-    seen = defaultdict(list)
+    cases, seen = _with_toolchains(cases), defaultdict(list)
     for name, value in (pair for case in cases for pair in case.values.items()):
         seen[name].append(value)
     own = {n for item, values in cases for n in item.record.definition.params if n in values}
@@ -101,9 +109,38 @@ def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo,
         outputs = item.dossier.runs[item.runs[0]].outputs if is_certified else {}
         said: dict[str, str | SpreadInfo] = {n: output_text(out) for n, out in outputs.items()}
         dimensions = {name: texts[name] for name in shown if name in texts}
-        rows, exact = [item.id] if is_certified else [], not item.record.mask_set.tolerances
-        lines.append((LineInfo(procedure, dimensions, said, rows, 1, item.standing, exact), item))
+        line = LineInfo(
+            procedure=procedure,
+            dimensions=dimensions,
+            outputs=said,
+            rows=[item.id] if is_certified else [],
+            subjects=1,
+            standing=item.standing,
+            exact=not item.record.mask_set.tolerances,
+            within_tolerance=bool(item.record.mask_set.tolerances),
+            elsewhere=[one.change_text for one in _elsewhere(item)],
+        )
+        lines.append((line, item))
     return sorted(lines, key=lambda pair: [_order(pair[0].dimensions.get(n, "")) for n in shown])
+
+
+def _elsewhere(item: Item) -> list[toolchain.ElsewhereInfo]:
+    return toolchain.elsewhere_infos(item.status) if item.status else []
+
+
+def _with_toolchains(cases: list[SubjectValues]) -> list[SubjectValues]:
+    """Add the names that tell two rows of one subject apart, so that no mean mixes those rows."""
+    telling = (one.changed[0].name for item, _ in cases for one in _elsewhere(item) if one.row)
+    names, found = dict.fromkeys(telling), []
+    for item, values in cases:
+        used = toolchain.of_claim(item.status) if names and item.status else {}
+        more = {
+            toolchain.name_text(name): _Value(toolchain.value_text(value), _digest([value]))
+            for name in names
+            if (value := used.get(name))
+        }
+        found.append(SubjectValues(item, values | more))
+    return found
 
 
 def output_text(out: Output, is_masked: bool = True) -> str:
@@ -139,8 +176,18 @@ def _gathered(lines: list[LineInfo], over: Sequence[str]) -> list[LineInfo]:
         }
         standing = "certified" if good == group else f"{len(group) - len(good)} not certified"
         rows = [key for one in good for key in one.rows]
-        exact = all(one.exact for one in group)
-        found.append(LineInfo(procedure, dict(kept), outputs, rows, len(group), standing, exact))
+        line = LineInfo(
+            procedure=procedure,
+            dimensions=dict(kept),
+            outputs=outputs,
+            rows=rows,
+            subjects=len(group),
+            standing=standing,
+            exact=all(one.exact for one in group),
+            within_tolerance=any(one.within_tolerance for one in group),
+            elsewhere=list(dict.fromkeys(text for one in group for text in one.elsewhere)),
+        )
+        found.append(line)
     return found
 
 
@@ -153,14 +200,18 @@ def _summed_up(texts: list[str]) -> str | SpreadInfo:
 
 
 def subject_values(found: Survey) -> list[SubjectValues]:
-    """Return each subject, oldest first, once for each build that gave it the very same bytes."""
+    """Return each subject, oldest first, once for each build that gave it the very same bytes.
+
+    It comes once more for each toolchain under which it has another row.
+    """
     live = [item for item in found.items if item.standing != Standing.WITHDRAWN]
     ranked = sorted(live, key=lambda item: item.standing == Standing.CERTIFIED)
-    chosen, reader = {item.dossier.subject: item.id for item in ranked}, _ValueReader(found.state)
+    leading, reader = {item.dossier.subject: item for item in ranked}, _ValueReader(found.state)
+    chosen = {k for item in leading.values() for k in (item.id, *(e.row for e in _elsewhere(item)))}
     return [
         SubjectValues(item, values)
         for item in live
-        if chosen[item.dossier.subject] == item.id
+        if item.id in chosen
         for values in reader.values_of(item, (item.record.procedure,))
     ]
 

@@ -14,10 +14,12 @@ from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.lineage import revoked_upstream
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Revision, Run, as_list
-from ledgerd.render import claim_tables, differences, fields, masks, rows
+from ledgerd.render import claim_tables, differences, fields, masks, rows, toolchain
 from ledgerd.render.masks import MaskInfo, ToleranceInfo
 from ledgerd.render.runs import TraceInfo, claim_of
+from ledgerd.render.toolchain import ElsewhereInfo
 from ledgerd.repo.index import subject_shares
+from ledgerd.rules import toolchains
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
 
@@ -61,6 +63,9 @@ class TableEntry(Struct):
     source: Revision | None
     trace: TraceInfo | None
     ran: list[str]
+    toolchain: dict[str, str]
+    elsewhere: list[ElsewhereInfo]
+    trusts: dict[str, str]
     exact: bool
     tolerance: ToleranceInfo | None
     decode: dict[str, str]
@@ -202,7 +207,10 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         facts=record.facts if isinstance(record, Claim) else {},
         source=sources[0] if sources else None,
         trace=rows.row_trace_info(row) if row else None,
-        ran=list(rows.what_ran(row)) if row else [],
+        ran=list(_ran(row)) if row else [],
+        toolchain=toolchain.of_claim(item.status) if item.status else {},
+        elsewhere=toolchain.elsewhere_infos(item.status) if item.status else [],
+        trusts=record.trusts if isinstance(record, Claim) else {},
         exact=not record.mask_set.tolerances,
         tolerance=masks.tolerance_info(row) if row else None,
         decode=fields.decoders_of(record),
@@ -212,6 +220,13 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         notes=said if is_certified else [],
         cause=None if is_certified else "; ".join(said),
     )
+
+
+def _ran(row: RowStatus) -> Iterator[str]:
+    yield from rows.what_ran(row)
+    key = row.record.trace or row.record.evidence[0]
+    if toolchains.of_run(row.dossier.runs[key]):
+        yield f"toolchain: {toolchain.summary(row.dossier.runs[key])}"
 
 
 def _outcomes(item: Item, runs: list[Run]) -> dict[str, int]:
@@ -232,6 +247,8 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         yield from _where(runs)
     else:
         seen = _outcomes(item, runs)
+        others = (run for run in runs if run.outcome != runs[0].outcome)
+        yield from toolchain.contrast_texts((runs[0], run) for run in toolchain.distinct(others))
         if len(seen) > 1:
             yield claim_tables.outcomes_seen(seen.values())
         yield from _where(runs)

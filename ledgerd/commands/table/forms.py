@@ -31,7 +31,7 @@ _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less",
 _LATEX = {sign: f"\\text{name}{{}}" for sign, name in (_NAMED | {"|": "bar"}).items()}
 _LATEX |= {sign: f"\\{sign}" for sign in "#$%&_{}"}
 # After a line's end, these two would be read as its options.
-_LATEX |= {"[": "{[}", "*": "{*}", "\u00b1": "$\\pm$"}
+_LATEX |= {"[": "{[}", "*": "{*}", "\u00b1": "$\\pm$", "\u2192": "$\\to$"}
 _FIGURES = SpreadInfo.__struct_fields__
 
 
@@ -102,7 +102,11 @@ def _sections(table: TableInfo) -> Iterator[tuple[str, Sequence[str], Sequence[C
     good, every = table.rows, table.rows + table.not_certified
     shared = ("input", "procedure", "route", "outputs", "processes")
     yield "Certified", ("row", *shared, "evidence"), [_markdown_line(one) for one in good]
-    yield "What ran", ("row", "source and trace"), [[short(o.id), "; ".join(_ran(o))] for o in good]
+    yield (
+        "What ran",
+        ("row", "source and toolchain"),
+        [[short(o.id), "; ".join(_ran(o))] for o in good],
+    )
     yield "Notes", ("row", "note"), [[short(one.id), note] for one in good for note in one.notes]
     yield "Masks", ("mask", "rows"), _mask_lines(every)
     judging = [[short(one.id), text] for one in every for text in one.judging_texts()]
@@ -153,13 +157,15 @@ def _columns_text(table: ColumnsInfo, form: str) -> str:
 
 
 def _header(table: ColumnsInfo, outputs: list[str]) -> list[str]:
-    return ["procedure", *table.dimensions, *outputs, "standing", "n" if table.over else "row"]
+    said = ["standing", "differs elsewhere"] if table.has_elsewhere else ["standing"]
+    return ["procedure", *table.dimensions, *outputs, *said, "n" if table.over else "row"]
 
 
 def _cells(table: ColumnsInfo, line: LineInfo, outputs: list[str], last: str) -> list[str]:
     dimensions = [line.dimensions.get(name, "") for name in table.dimensions]
-    near = " within tolerance" if line.rows and not line.exact else ""
-    return [line.procedure, *dimensions, *outputs, line.standing + near, last]
+    said = [line.standing + (" within tolerance" if line.rows and line.within_tolerance else "")]
+    said += ["; ".join(line.elsewhere)] if table.has_elsewhere else []
+    return [line.procedure, *dimensions, *outputs, *said, last]
 
 
 def _rounded(one: str | SpreadInfo) -> str:

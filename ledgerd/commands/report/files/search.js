@@ -11,6 +11,7 @@
     id, subject, place, ...rest,
     text: folded([...Object.values(rest).flat(), NAMES[rest.standing] ?? ""].join(" ")),
   }));
+  const packages = Object.entries(window.ledgerPackages).map(([text, at]) => [folded(text), at]);
   const hashes = (window.ledgerHashes = {});
   const asked = new Set();
   let wanted = [];
@@ -67,7 +68,10 @@
 
   function matcher(word) {
     const digits = word.match(/^(?:[#@]|sha256:)?([0-9a-f]{6,})$/)?.[1];
-    if (!digits) return (row) => row.text.includes(word);
+    if (!digits) {
+      const users = new Set(packages.flatMap(([text, at]) => (text.includes(word) ? at : [])));
+      return (row) => users.has(row.place) || row.text.includes(word);
+    }
     load(digits[0]);
     const known = Object.entries(hashes[digits[0]] ?? {});
     const places = new Set(known.flatMap(([hash, at]) => (hash.startsWith(digits) ? at : [])));
