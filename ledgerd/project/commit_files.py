@@ -76,6 +76,9 @@ class CommitFiles(FileSystem):
     def is_through_link(self, path: Path) -> bool:
         return self._real(str(path)) != str(path)
 
+    def link_text(self, path: Path) -> str:
+        return os.fsdecode(self._bytes_of(self._nodes[self._real(str(path), follow=False)]))
+
     def read(self, path: Path) -> bytes:
         return self._bytes_of(self._nodes[self._real(str(path))])
 

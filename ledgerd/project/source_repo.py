@@ -202,9 +202,11 @@ class SourceRepo:
         """Whether Git says that this file, and any submodule that holds it, is unchanged."""
         return self.tracked.get(path, False) and self._changed.isdisjoint(files.above(path))
 
-    def ignored_among(self, paths: Iterable[str]) -> set[str]:
+    def ignored_among(self, paths: Iterable[str], by_name_alone: bool = False) -> set[str]:
+        """Return those that Git ignores. `by_name_alone` suits untracked paths of a submodule."""
+        words = ["check-ignore", "-z", "--stdin", *(["--no-index"] if by_name_alone else [])]
         asked = b"".join(os.fsencode(f"./{path}\0") for path in paths)
-        found = self._ask_checkout("check-ignore", "-z", "--stdin", stdin=asked) if asked else b""
+        found = self._ask_checkout(*words, stdin=asked) if asked else b""
         return {path.removeprefix("./") for path in _names(found)}
 
     def committed_bytes(self, path: str) -> bytes:
@@ -244,6 +246,18 @@ class SourceCommit:
         listing = self.repository.must("ls-tree", "-r", "-t", "-z", "--full-tree", self.id)
         lines = (line.partition("\t") for line in _names(listing))
         return {path: CommitEntry(about[:6], about.rpartition(" ")[2]) for about, _, path in lines}
+
+    @cached_property
+    def files(self) -> dict[str, CommitEntry]:
+        """Every file and link, with those of its submodules. A missing one stands for itself."""
+        found: dict[str, CommitEntry] = {}
+        for path, entry in self.entries.items():
+            inner = self.submodule(path) if entry.mode == SUBMODULE else None
+            if inner:
+                found |= {f"{path}/{name}": one for name, one in inner.files.items()}
+            elif entry.mode != FOLDER:
+                found[path] = entry
+        return found
 
     def lacking(self, paths: Iterable[str]) -> set[str]:
         """Return the objects of these files that a partial clone has not got."""

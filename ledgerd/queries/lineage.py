@@ -14,6 +14,7 @@ from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Input, Run
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
+from ledgerd.runner.trace_source import needed_files
 from ledgerd.system import files
 
 
@@ -211,7 +212,7 @@ def _with_row(state: State, key: str, run: Run) -> Ancestor:
 def files_at_root(step: Ancestor) -> dict[str, str]:
     """Return the hashes of the project's files that the step needs and that are no inputs."""
     agreeing = (step.row.dossier.runs[key] for key in step.row.member_of) if step.row else ()
-    traced = [run.trace.source_files for run in agreeing if run.trace][-1:]
+    traced = [needed_files(run.trace) for run in agreeing if run.trace][-1:]
     commands = step.run.mask_set.commands.values()
     # A program on PATH is the host's.
     programs = {name for command in commands for name in command.run[:1] if "/" not in name}

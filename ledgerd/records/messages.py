@@ -36,6 +36,7 @@ class Why(StrEnum):
     OUTPUT = "output"
     AGAINST = "against"
     SHADOWED = "shadowed"
+    UNLISTED = "unlisted"
     EXPORT = "the export"
     GUARDED = "it was kept"
     UNTRACED = "could not be traced"

@@ -249,6 +249,10 @@ class Trace(RecordPart, frozen=True, kw_only=True):
     """What it found at each path of the source that it listed, followed or looked for."""
     given: Count = 0
     """How many tracked files it got beyond its inputs."""
+    unlisted: Names = []
+    """What to declare for the tracked files that it opened and had not declared."""
+    touched: Id | None = None
+    """A hash of all that it learnt of its inputs: the bytes that it read, and the names it saw."""
     left: Names = []
     """What it wrote outside its own folders, and that was still there at its end."""
     reused: Names = []

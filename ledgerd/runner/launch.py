@@ -49,8 +49,8 @@ class Workspace(Struct, frozen=True):
     """The inputs that the run reads where they are."""
     is_private: bool
     """No other run will ever have this path."""
-    given: frozenset[str]
-    """The tracked files that a traced run gets beyond its inputs."""
+    given: trace_source.Given | None
+    """For a traced run: the source, and the tracked files that it gets beyond its inputs."""
 
 
 @contextmanager

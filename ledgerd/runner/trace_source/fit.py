@@ -1,0 +1,59 @@
+"""Whether a checkout or a commit has the source as a trace saw it."""
+
+from collections.abc import Iterator
+
+from ledgerd.base.text import short
+from ledgerd.records.model import ABSENT, Trace
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_listing import Stale
+from ledgerd.runner.trace_source.tree import ALL_BYTES, ALL_NAMES, LISTING, DiskTree, SourceTree
+
+IGNORED = "ignored"
+"""The state of a file in `source_files` that a commit need not have."""
+UNNAMED = "*", "untracked"
+"""The entry of a trace that used untracked files which its record cannot name."""
+
+
+def changes_since(plan: Plan, trace: Trace) -> list[Stale]:
+    """Return how the plan's source is not as the trace saw it."""
+    return changes_in(DiskTree(plan), trace) if trace.source_files or trace.source_paths else []
+
+
+def changes_in(tree: SourceTree, trace: Trace) -> list[Stale]:
+    """Return how a tree is not as the trace saw it: first the files that it read, by their keys."""
+    return [*_changed_files(tree, trace), *_changed_paths(tree, trace)]
+
+
+def needed_files(trace: Trace) -> dict[str, str]:
+    """Return the hashes of what it read beyond its inputs, but for what Git ignored."""
+    return {k: v for k, v in trace.source_files.items() if trace.source_paths.get(k) != IGNORED}
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """Return the path in a key, and its ending."""
+    ending = next((one for one in (ALL_BYTES, ALL_NAMES, LISTING) if key.endswith(one)), "")
+    return key.removesuffix(ending), ending
+
+
+def _changed_files(tree: SourceTree, trace: Trace) -> Iterator[Stale]:
+    needed, names = needed_files(trace), {key: tree.name_of(key) for key in trace.source_files}
+    names = {key: name for key, name in names.items() if key in needed or name in tree.tracked}
+    now = tree.hashes(names.values())
+    for key, name in names.items():
+        if now.get(name) != trace.source_files[key]:
+            yield Stale(key, short(trace.source_files[key]), short(now.get(name, ABSENT)))
+
+
+def _changed_paths(tree: SourceTree, trace: Trace) -> Iterator[Stale]:
+    is_on_disk = isinstance(tree, DiskTree)
+    for key, was in trace.source_paths.items():
+        if (key, was) == UNNAMED:  # A checkout's are toolchain.
+            yield from () if is_on_disk else [Stale(key, was, ABSENT)]
+            continue
+        path, ending = split_key(key)
+        name = tree.name_of(path)
+        now = tree.state(name, ending)
+        if now == ABSENT != was and is_on_disk:  # It may not be tracked yet.
+            now = tree.look(name)
+        if was not in (now, IGNORED):
+            yield Stale(key, was, now)
