@@ -259,7 +259,7 @@ def _offered(committed: CommittedRecord) -> _Offered:
 def _same_claim(state: State, record: Record) -> str | None:
     if not isinstance(record, Row | OutcomeSet):
         return None
-    return standing.holder(state.dossier(record.subject), type(record), record.route, record.masks)
+    return standing.duplicated(state.dossier(record.subject), record)
 
 
 def _to_redo(

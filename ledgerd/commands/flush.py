@@ -22,7 +22,7 @@ from ledgerd.render.result import Result
 from ledgerd.repo import salvage
 from ledgerd.repo.writer import Batch
 from ledgerd.rules import standing
-from ledgerd.rules.dissent import Objections
+from ledgerd.rules.rows import derived_fields
 from ledgerd.system import disk
 
 _Taken = Run | Rejudgement | Row
@@ -122,14 +122,17 @@ def _records_in(other: Home) -> dict[bytes, _Taken]:
 def _offer(row: Row, batch: Batch) -> str:
     """Add the row under this ledger's policy and set-asides, of which the other knew nothing."""
     dossier, policy = batch.state.dossier(row.subject), batch.state.policy
-    existing = standing.holder(dossier, Row, row.route, row.masks)
+    existing = standing.duplicated(dossier, row)
     if existing:
         return existing
+    derived = derived_fields(dossier, row.masks, row.cited)
+    if row.format < 3:
+        del derived["old_traces"]
     here = structs.replace(
         row,
         min_processes=policy.min_processes,
         min_signers=policy.min_signers,
         require=policy.require,
-        set_aside=Objections(dossier, row.masks, row.cited).excused,
+        **derived,
     )
     return batch.add_record(here)

@@ -69,7 +69,7 @@ def command(context: click.Context) -> PolicyResult | None:
 def set_thresholds(words: tuple[str, ...], why: str | None) -> AmendmentResult:
     """Set min_processes, min_signers, max_masked_percent, require or format.
 
-    require is none, or any of traced,sandboxed,committed,exact.
+    require is none, or any of traced,sandboxed,committed,exact,portable.
 
     Example: ledgerd policy set min_signers=2
     """
@@ -193,7 +193,9 @@ def _held_changes(ledger: LocalLedger, state: State) -> list[str]:
 
 
 def _changed_rows(before: State, after: State) -> list[RowStatus]:
-    if all(before.policy.revoked(n) == after.policy.revoked(n) for n in before.policy.signers):
+    old, new = before.policy, after.policy
+    same_keys = all(old.revoked(name) == new.revoked(name) for name in old.signers)
+    if same_keys and ("portable" in old.require) == ("portable" in new.require):
         return []
     was = {row.id: row.standing for dossier in before.dossiers() for row in rows_of(dossier)}
     now = [row for dossier in after.dossiers() for row in rows_of(dossier)]

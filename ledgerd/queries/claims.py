@@ -152,12 +152,17 @@ def doubted_by(dossier: Dossier, runs: list[str]) -> tuple[list[RowStatus], list
 
     # Most runs agree with every claim, and then the subject's other runs need not be read.
     def suspects(every: Mapping[str, Row | OutcomeSet]) -> Iterator[str]:
-        return (k for k, c in every.items() if not all(agrees(r, c.masks, c.cited) for r in made))
+        return (
+            k
+            for k, c in every.items()
+            if not all(agrees(dossier, r, c.masks, c.cited) for r in made)
+        )
 
     rows = [row_status(dossier, key) for key in suspects(dossier.live_rows)]
     sets = [set_status(dossier, key) for key in suspects(dossier.outcome_sets)]
-    new = set(runs)
-    return [r for r in rows if new & {*r.against}], [s for s in sets if new & {*s.dissent}]
+    return [r for r in rows if r.owed_to(runs)], [
+        s for s in sets if {*s.owed_to(runs)} & {*s.dissent}
+    ]
 
 
 def newest_trace(dossier: Dossier, agreeing: Container[str]) -> str | None:

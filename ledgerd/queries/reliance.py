@@ -4,7 +4,7 @@ It is yes only if a row is certified and meets today's policy, its outcome was n
 the clock, the host or the user, it fits the asker's files, and nothing pending could overturn it.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -306,7 +306,7 @@ def _pending(view: View, row: Row, question: Question) -> list[Reason]:
 
 
 def doubts(
-    view: View, subjects: Container[str], masks: str, outcomes: Container[str | None]
+    view: View, subjects: Container[str], masks: str, outcomes: Collection[str | None]
 ) -> list[Reason]:
     """Return a reason for each place where something could still contradict these outcomes."""
     found: dict[ReasonKind, Reason] = {}
@@ -316,7 +316,9 @@ def doubts(
         if isinstance(item, Capture):
             is_harmless = not item.has_outputs()
         else:
-            is_harmless = item is not None and dissent.agrees(item, masks, outcomes)
+            is_harmless = isinstance(item, Run) and dissent.agrees(
+                view.state.dossier(item.subject), item, masks, outcomes
+            )
         if not is_harmless:
             found.setdefault(reason.kind, reason)
     return list(found.values())

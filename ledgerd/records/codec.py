@@ -21,6 +21,10 @@ MAX_RECORD = 1 << 20
 MAX_EXTRA = 4096
 
 _BY_KIND: dict[object, Any] = {kind.__struct_config__.tag: kind for kind in model.KINDS}
+_TRACE_OF_FORMAT_2 = {
+    *("listing", "gaps", "undeclared", "shadowed", "wrote", "network", "programs", "packages"),
+    *("source_files", "omitted"),
+}
 # tomli-w escapes ASCII controls only, and `git show` would hand the others to the terminal.
 _UNESCAPED = re.compile(rf"[{model.CONTROL}](?<![\t\n])")
 
@@ -72,9 +76,10 @@ def parse(data: bytes) -> Record:
         record: Record = msgspec.convert(table, _BY_KIND.get(str(table.get("kind")), Record))
     except msgspec.ValidationError as error:
         raise Malformed(clip(str(error), 300)) from error
-    later_key = next(_keys_of_format_2(table), None) if record.format == 1 else None
-    if later_key:
-        raise Malformed(f"format 1 has no key {later_key!r}")
+    for later, keys_of in ((2, _keys_of_format_2), (3, _keys_of_format_3)):
+        later_key = next(keys_of(table), None) if record.format < later else None
+        if later_key:
+            raise Malformed(f"format {record.format} has no key {later_key!r}")
     if record.extra and len(json.dumps(record.extra)) > MAX_EXTRA:
         raise Malformed(f"its [extra] table is over {MAX_EXTRA} bytes")
     return record
@@ -93,6 +98,14 @@ def _keys_of_format_2(table: dict[str, Any]) -> Iterator[str]:
     yield from mask_set.keys() & {"reference"}
     for mask in mask_set.get("masks", {}).values():
         yield from {*mask, mask["action"]} & {"rtol", "atol", "tolerance"}
+
+
+def _keys_of_format_3(table: dict[str, Any]) -> Iterator[str]:
+    """Yield the keys, and the requirement, that formats 1 and 2 lack."""
+    yield from table.keys() & {"toolchain", "trusts", "untraced", "old_traces"}
+    yield from {*table.get("require", ())} & {"portable"}
+    if table["kind"] == "run":
+        yield from table.get("trace", {}).keys() - _TRACE_OF_FORMAT_2
 
 
 def _table_in(data: bytes) -> dict[str, Any]:

@@ -128,10 +128,10 @@ class GitTree:
         data, start, end = self.data, self._layout.starts[place], self._layout.starts[place + 1]
         return TreeEntry(data[start : end - _ID - len(name) - 2], data[end - _ID : end].hex())
 
-    def entries(self, prefix: str = "") -> list[tuple[str, TreeEntry]]:
-        """Return the names that start with `prefix`, in Git's order, each with its entry."""
+    def entries(self, prefix: str = "") -> Iterator[tuple[str, TreeEntry]]:
+        """Yield the names that start with `prefix`, in Git's order, each with its entry."""
         named = ((name, self.get(name)) for name in self if name.startswith(prefix))
-        return [(name, entry) for name, entry in named if entry]
+        return ((name, entry) for name, entry in named if entry)
 
     def compare(self, data: bytes) -> tuple["GitTree", list[str]]:
         """Return the tree with those bytes, and the sorted names at which it differs from this."""

@@ -5,9 +5,9 @@ so that a nicer line breaks no signature.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -114,8 +114,16 @@ def _params_of(subject: model.Subject) -> str:
     return one_line(" ".join(pairs), 80)
 
 
-def message_of(record: model.Record, record_id: str, contests: Sequence[str]) -> str:
-    """Return the commit message. `contests` are the IDs of the claims that it speaks against."""
+class Effects(NamedTuple):
+    """What a record changes for the claims of its subject."""
+
+    contests: list[str]
+    elsewhere: list[tuple[str, str]]
+    """A run that differs under another toolchain, and the claim that it differs from."""
+
+
+def message_of(record: model.Record, record_id: str, effects: Effects | None = None) -> str:
+    """Return the commit message."""
     trailers = [("Kind", model.kind_of(record)), ("Record", record_id)]
     if isinstance(record, model.Filed):
         trailers += [("Subject", record.subject), ("Procedure", record.procedure)]
@@ -129,7 +137,9 @@ def message_of(record: model.Record, record_id: str, contests: Sequence[str]) ->
         suffix = "" if record.source.clean else "-dirty"
         trailers.append(("Source", record.source.commit + suffix))
     trailers += _citations(record)
-    trailers += [("Contests", row) for row in contests]
+    if effects:
+        trailers += [("Contests", claim) for claim in effects.contests]
+        trailers += [("Elsewhere", f"{run} {claim}") for run, claim in effects.elsewhere]
     return f"{record.summary}\n\n" + "".join(f"{key}: {value}\n" for key, value in trailers)
 
 

@@ -411,6 +411,8 @@ class Claim(Judged, frozen=True, kw_only=True):
     pin: Pin | None = None
     trusts: dict[str, Reason] = {}
     """The ways in which its runs need not be fresh, each with its reason."""
+    old_traces: list[Id] = []
+    """The subject's traces of format 2 when it was admitted. A later one cannot excuse a run."""
 
 
 class Row(Claim, frozen=True, kw_only=True, tag="row"):

@@ -12,7 +12,6 @@ from ledgerd.records.model import Filed, Policy, Record, Rejudgement, Run, Withd
 from ledgerd.repo import audit, hub
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import CommittedRecord
-from ledgerd.rules import dissent
 from ledgerd.rules.state import State
 from ledgerd.system import disk
 
@@ -37,7 +36,7 @@ def subject_of(record: Record) -> str:
 def may_overturn(record: Record) -> bool:
     """Return whether a record of this sort can ever unsettle a claim."""
     if isinstance(record, Run):
-        return dissent.may_dissent(record)
+        return record.end != "void"  # Under any instrument, one that agrees can convict another.
     return isinstance(record, Policy | Withdrawal | Rejudgement)
 
 

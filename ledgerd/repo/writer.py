@@ -27,7 +27,7 @@ from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub
 from ledgerd.rules.admission import admit, allowed_signers, signer_of
-from ledgerd.rules.dissent import contested_by
+from ledgerd.rules.contests import effects_of
 from ledgerd.rules.state import Dossier, Objects, Reader, State
 from ledgerd.system import disk
 
@@ -77,7 +77,9 @@ class Batch:
             self._add_policy(record, data, {})
         else:
             path = ids.path_of(record, record_id)
-            message = messages.message_of(record, record_id, contested_by(self.state, record))
+            message = messages.message_of(
+                record, record_id, effects_of(self.state, record_id, record)
+            )
             self._commit(path[:-1], {path[-1]: data}, record.signer, message)
         return record_id
 
@@ -97,7 +99,7 @@ class Batch:
 
     def _add_policy(self, policy: Policy, data: bytes, files: dict[str, bytes]) -> None:
         files |= {ids.POLICY_FILE: data, ids.SIGNERS_FILE: allowed_signers(policy)}
-        message = messages.message_of(policy, ids.sha256(data), [])
+        message = messages.message_of(policy, ids.sha256(data))
         self._commit((), files, policy.signer, message)
 
     def _commit(

@@ -20,7 +20,7 @@ from ledgerd.records import codec, ids, messages, model, sshsig
 from ledgerd.records.codec import Malformed, TooNew
 from ledgerd.records.gitobjects import FILE_MODE, LedgerCommit
 from ledgerd.records.model import Filed, Observation, Policy, Record, Role, Run
-from ledgerd.rules import corrections, dissent, findings, rows
+from ledgerd.rules import contests, corrections, findings, rows
 from ledgerd.rules.state import Dossier, Objects, PathChange, State, changed_paths
 
 Check = Callable[[Dossier, str, Any], None]
@@ -41,6 +41,7 @@ RULES: dict[int, Mapping[type[Record], Sequence[Check]]] = {
     },
 }
 RULES[2] = {**RULES[1], model.Row: [rows.check_row, rows.check_requirements]}
+# Format 3 changes what a claim's own checks ask, since each is judged by its own format.
 RULES[3] = RULES[2]
 
 _SIGN = "sign the commit with your enrolled SSH key: `git -c gpg.format=ssh commit -S`"
@@ -91,8 +92,8 @@ def _admit(objects: Objects, parent: State | None, oid: str) -> State:
     _check_authority(parent, policy, name, record)
     _check_path(path, record_id, record)
     codec.check_consistency(record)
-    contests = dissent.contested_by(parent, record) if parent else []
-    _check_message(commit, messages.message_of(record, record_id, contests))
+    effects = contests.effects_of(parent, record_id, record) if parent else None
+    _check_message(commit, messages.message_of(record, record_id, effects))
 
     state = State(objects, oid, commit.tree)
     if isinstance(record, Policy):

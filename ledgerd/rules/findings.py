@@ -4,7 +4,7 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import Finding, MaskSet, Rejudgement, Row, Run
 from ledgerd.rules import rows
-from ledgerd.rules.standing import Assessment, Standing, standing_given
+from ledgerd.rules.standing import Assessment, Standing, as_judged, standing_given
 from ledgerd.rules.state import Dossier
 
 _REBUILD = "drop this commit; `ledgerd compare` runs both controls, and builds the finding"
@@ -47,7 +47,8 @@ def has_lost_rejudgements(dossier: Dossier, finding: Finding) -> bool:
         return False
     there, base = dossier.state.dossier(finding.other.subject), dossier.rows[finding.base]
     cited = [there.rejudgements[key] for key in finding.rejudgements]
-    first, every = dossier.runs[base.evidence[0]], _rejudged(there, base, finding.other.row)
+    first = as_judged(dossier, base.evidence[0], base.masks)
+    every = _rejudged(there, base, finding.other.row)
     return any(dossier.state.policy.revoked(one.signer) for one in cited) or any(
         bool(contrast(first, one)[1]) != bool(finding.differing) for one in every
     )
@@ -107,11 +108,14 @@ def _against_the_reference(
     cited = [there.rejudgements.get(key) for key in finding.rejudgements]
     usable = [one for one in cited if one and one.outcome and one.masks == base.masks]
     usable = [one for one in usable if not dossier.state.policy.revoked(one.signer)]
-    if len(usable) != len(cited) or [one.run for one in usable] != other.evidence:
+    # Evidence that was rejudged for its own row may have been made under the baseline's masks.
+    others = [key for key in other.evidence if there.runs[key].masks != base.masks]
+    if len(usable) != len(cited) or [one.run for one in usable] != others:
         raise _unfounded(
             "it must cite each run of the other row, rejudged under the baseline's masks"
         )
-    return [*usable, *_rejudged(there, base, finding.other.row)]
+    own = (there.runs[key] for key in other.evidence if key not in others)
+    return [*usable, *own, *_rejudged(there, base, finding.other.row)]
 
 
 def _rejudged(there: Dossier, base: Row, row: str) -> list[Rejudgement]:
@@ -129,7 +133,7 @@ def _certified(dossier: Dossier, key: str) -> tuple[Row, Run]:
         message = f"row {short(key)} is {found.standing}, so a comparison with it is unreadable"
         advice = f"`ledgerd show {short(key)}` says why"
         raise Refusal(Rule.EVIDENCE, message, advice, found.dissent)
-    return row, dossier.runs[row.evidence[0]]
+    return row, as_judged(dossier, row.evidence[0], row.masks)
 
 
 def _unfounded(message: str) -> Refusal:

@@ -13,11 +13,14 @@ from msgspec import structs
 from ledgerd.base.text import listed, short
 from ledgerd.records import model
 from ledgerd.records.ids import raw_digest
-from ledgerd.records.model import Claim, Filed, OutcomeSet, Output, Policy, Row, Run, Subject
+from ledgerd.records.model import Claim, Filed, OutcomeSet, Output, Requirement, Row, Run, Subject
 from ledgerd.rules.dissent import Objections, is_trusted
+from ledgerd.rules.requirements import has_complete_trace, is_exact
 from ledgerd.rules.state import Dossier
 
 C = TypeVar("C", bound=Row | OutcomeSet, covariant=True)
+Supported = Row | OutcomeSet | type[Row] | type[OutcomeSet]
+"""A claim, which is judged by its own format, or the kind of a new one of the newest."""
 
 
 class Standing(StrEnum):
@@ -44,12 +47,11 @@ class Assessment(Objections, Generic[C]):
     """How the row or outcome set with the ID `key` stands, or would stand if it were admitted."""
 
     def __init__(self, dossier: Dossier, key: str, record: C) -> None:
-        super().__init__(dossier, record.masks, record.cited)
+        super().__init__(dossier, record.masks, record.cited, record)
         self.id, self.record = key, record
         self.pin_fault = pin_fault(dossier, record)
-        is_weak = bool(self.pin_fault) or any(
-            processes < record.min_processes or signers < record.min_signers
-            for processes, signers in (strength(dossier, runs) for runs in record.cited.values())
+        is_weak = bool(self.pin_fault) or not all(
+            _is_enough(dossier, record, runs) for runs in record.cited.values()
         )
         if isinstance(record, Row) and "traced" in record.require and record.trace:
             # A row is also assessed on its way in, when its trace may name no run.
@@ -60,38 +62,102 @@ class Assessment(Objections, Generic[C]):
             record,
             contested=bool(self.dissent),
             weak=is_weak,
-            unresolved=bool(self.unjudged),
+            unresolved=bool(self.unjudged or self.alone),
         )
 
     @cached_property
     def counts(self) -> dict[str, int]:
         """The processes that have given each outcome by now, whether they are cited or later."""
-        able = supporters(self.dossier, self.record.route, self.record.masks)
-        gave = {one: [k for k in able if self.member_of.get(k) == one] for one in self.record.cited}
-        return {outcome: strength(self.dossier, keys)[0] for outcome, keys in gave.items()}
+        record = self.record
+        able = supporters(self.dossier, record.route, record.masks, record)
+        gave = {one: [k for k in able if self.member_of.get(k) == one] for one in record.cited}
+        return {one: strength(self.dossier, keys, record)[0] for one, keys in gave.items()}
 
 
-def can_support(dossier: Dossier, run_id: str) -> bool:
+def _is_enough(dossier: Dossier, claim: Row | OutcomeSet, cited: list[str]) -> bool:
+    processes, signers = strength(dossier, cited, claim)
+    has_numbers = processes >= claim.min_processes and signers >= claim.min_signers
+    return has_numbers and has_control(dossier, cited, claim)
+
+
+def as_judged(dossier: Dossier, run_id: str, masks: str) -> Run:
+    """Return a run with the masks, outputs and outcome of its rejudgement under `masks`.
+
+    One that has these masks, or no complete rejudgement under them, is returned as it is.
+    """
+    run = dossier.runs[run_id]
+    if run.masks == masks:
+        return run
+    complete = [one for one in dossier.opinions.get((run_id, masks), ()) if one.outcome]
+    if not complete:
+        return run
+    again = min(complete, key=lambda one: dossier.state.policy.revoked(one.signer))
+    taken = {name: getattr(again, name) for name in ("mask_set", "reasons", "outputs", "outcome")}
+    return structs.replace(run, masks=masks, mask_hits={}, **taken)
+
+
+def judges_of(dossier: Dossier, run_id: str, masks: str) -> set[str]:
+    """Return the signers, not revoked, who have given a run an outcome under these masks."""
+    run = dossier.runs[run_id]
+    judged = [run] if run.masks == masks else dossier.opinions.get((run_id, masks), [])
+    return {
+        one.signer for one in judged if one.outcome and not dossier.state.policy.revoked(one.signer)
+    }
+
+
+def can_support(dossier: Dossier, run_id: str, claim: Supported = Row) -> bool:
     """Return whether a run counts toward the minimum, given the right route, masks and outcome."""
     run = dossier.runs[run_id]
-    return (
-        run.end == "complete"
-        and run.instrument is None
-        and run.grade != "attested"
-        and is_trusted(dossier, run_id)
-    )
+    if run.end != "complete" or run.grade == "attested" or not is_trusted(dossier, run_id):
+        return False
+    if not isinstance(claim, type) and not judges_of(dossier, run_id, claim.masks):
+        return False
+    used = run.instrument
+    if not used or _is_old(claim):
+        return not used
+    is_only_traced = bool(run.trace) and not (used.run or used.env or used.varies)
+    return is_only_traced or claim is OutcomeSet or isinstance(claim, OutcomeSet)
 
 
-def supporters(dossier: Dossier, route: str, masks: str) -> list[str]:
-    """Return the IDs of the runs that could count for a row with this route and these masks."""
-    alike = (key for key, run in dossier.runs.items() if (run.route, run.masks) == (route, masks))
-    return [key for key in alike if can_support(dossier, key)]
+def _is_old(claim: Supported) -> bool:
+    return not isinstance(claim, type) and claim.format < 3
 
 
-def strength(dossier: Dossier, run_ids: Iterable[str]) -> tuple[int, int]:
-    """Return how many distinct processes and signers there are among the runs that can count."""
-    runs = [dossier.runs[key] for key in run_ids if can_support(dossier, key)]
-    return len({run.process for run in runs}), len({run.signer for run in runs})
+def supporters(dossier: Dossier, route: str, masks: str, claim: Supported = Row) -> list[str]:
+    """Return the IDs of the runs that could count for a claim with this route and these masks.
+
+    Some may have been rejudged under them, so read their outcomes through `as_judged`.
+    """
+    return [
+        key
+        for key, run in dossier.runs.items()
+        if run.route == route
+        and (run.masks == masks or (not _is_old(claim) and judges_of(dossier, key, masks)))
+        and can_support(dossier, key, claim)
+    ]
+
+
+def strength(
+    dossier: Dossier, run_ids: Iterable[str], claim: Supported = Row, masks: str | None = None
+) -> tuple[int, int]:
+    """Return how many distinct processes and signers there are among the runs that can count.
+
+    A run that only another key has judged under the masks adds no second signer, or one key could
+    speak for two. `masks` is for a new claim, of which only the kind is given.
+    """
+    runs = {key: dossier.runs[key] for key in run_ids if can_support(dossier, key, claim)}
+    masks = masks if isinstance(claim, type) else claim.masks
+    signers = {
+        run.signer
+        for key, run in runs.items()
+        if not masks or run.signer in judges_of(dossier, key, masks)
+    }
+    return len({run.process for run in runs.values()}), len(signers) or min(len(runs), 1)
+
+
+def has_control(dossier: Dossier, run_ids: Iterable[str], claim: Supported = Row) -> bool:
+    """Return whether a run under no instrument is among those that can count."""
+    return any(not dossier.runs[k].instrument and can_support(dossier, k, claim) for k in run_ids)
 
 
 def standing_given(
@@ -113,25 +179,64 @@ def is_certified(dossier: Dossier, row_id: str) -> bool:
     return Assessment(dossier, row_id, dossier.rows[row_id]).standing.holds
 
 
-def holder(dossier: Dossier, kind: type[Row | OutcomeSet], route: str, masks: str) -> str | None:
-    """Return the ID of the row, or outcome set, that makes this claim and holds, or None."""
+def holder(
+    dossier: Dossier,
+    kind: type[Row | OutcomeSet],
+    route: str,
+    masks: str,
+    outcome: str | None = None,
+    trusts: Iterable[str] | None = None,
+) -> str | None:
+    """Return the ID of the row, or outcome set, that makes this claim and holds, or None.
+
+    If `outcome` or `trusts` is given, it is of format 3 or later, with that outcome and those keys.
+    """
+    wanted = None if trusts is None else set(trusts)
     for key, claim in (dossier.live_rows if kind is Row else dossier.live_sets).items():
         same = (claim.route, claim.masks) == (route, masks)
-        same = same and _is_up_to(dossier.state.policy, claim)
-        if same and Assessment(dossier, key, claim).standing.holds:
+        if outcome is not None or wanted is not None:
+            same &= claim.format >= 3 and outcome in (None, *claim.cited)
+            same &= wanted in (None, set(claim.trusts))
+        if same and _is_up_to(dossier, claim) and Assessment(dossier, key, claim).standing.holds:
             return key
     return None
 
 
-def _is_up_to(policy: Policy, claim: Row | OutcomeSet) -> bool:
+def duplicated(dossier: Dossier, claim: Row | OutcomeSet) -> str | None:
+    """Return the ID of the claim that holds and leaves no room for this one, or None."""
+    if claim.format < 3:
+        return holder(dossier, type(claim), claim.route, claim.masks)
+    if isinstance(claim, Row):
+        return holder(dossier, Row, claim.route, claim.masks, claim.outcome, claim.trusts)
+    # Under two toolchains, a subject can have two sets, as it can two rows.
+    found = (
+        holder(dossier, OutcomeSet, claim.route, claim.masks, one, claim.trusts)
+        for one in claim.cited
+    )
+    return next(filter(None, found), None)
+
+
+def _is_up_to(dossier: Dossier, claim: Row | OutcomeSet) -> bool:
     """Return False for a row that was admitted on easier terms, from format 2 on."""
+    policy = dossier.state.policy
     if policy.format < 2 or not isinstance(claim, Row):
         return True
     return (
-        set(claim.require) >= set(policy.require)
+        not unmet_requirements(dossier, claim)
         and claim.min_processes >= policy.min_processes
         and claim.min_signers >= policy.min_signers
     )
+
+
+def unmet_requirements(dossier: Dossier, row: Row) -> list[Requirement]:
+    """Return what today's policy requires, and the row was not admitted under in today's sense."""
+    policy, met = dossier.state.policy, set(row.require)
+    if row.format < 3 <= policy.format:
+        if not (row.trace and has_complete_trace(dossier.runs[row.trace])):
+            met.discard("traced")
+        if not is_exact([dossier.runs[key] for key in row.evidence], row.mask_set):
+            met.discard("exact")
+    return [one for one in policy.require if one not in met]
 
 
 def unmatched_outputs(natural: Run, outputs: Mapping[str, Output]) -> list[str]:
@@ -145,12 +250,16 @@ def unmatched_outputs(natural: Run, outputs: Mapping[str, Output]) -> list[str]:
     return [name for name, out in wanted if name not in outputs or not same(out, outputs[name])]
 
 
-def outputs_as_natural(dossier: Dossier, run_id: str, natural: Run) -> Mapping[str, Output]:
-    """Return a run's outputs: under a tolerance, as held against the natural run's reference."""
-    again = dossier.rejudgements.values() if natural.mask_set.tolerances else ()
-    usable = (r for r in again if r.outcome and not dossier.state.policy.revoked(r.signer))
-    judged = (r for r in usable if (r.run, r.masks) == (run_id, natural.masks))
-    return next(judged, dossier.runs[run_id]).outputs
+def outputs_as_natural(
+    dossier: Dossier, run_id: str, natural: Run, masks: str | None = None
+) -> Mapping[str, Output]:
+    """Return a run's outputs: under a tolerance, as held against the natural run's reference.
+
+    Otherwise they are as they were judged under `masks`, or under its own.
+    """
+    if natural.mask_set.tolerances and judges_of(dossier, run_id, natural.masks):
+        masks = natural.masks
+    return as_judged(dossier, run_id, masks or dossier.runs[run_id].masks).outputs
 
 
 def apparatus(subject: Subject) -> Subject:
@@ -199,7 +308,7 @@ def pin_fault(dossier: Dossier, claim: Claim) -> str | None:
     natural = home.get(Run, wanted)
     assert natural is not None
     runs = claim.evidence if isinstance(claim, Row) else []
-    judged = [outputs_as_natural(dossier, key, natural) for key in runs]
+    judged = [outputs_as_natural(dossier, key, natural, claim.masks) for key in runs]
     # Any rejudgement can convict, so that their order never matters.
     again = dossier.rejudgements.values() if natural.mask_set.tolerances else ()
     judged += [r.outputs for r in again if r.outcome and r.masks == natural.masks and r.run in runs]

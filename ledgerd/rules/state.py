@@ -174,10 +174,7 @@ def _all_of(kind: type[E]) -> "cached_property[dict[str, E]]":
     """Return a property for a dossier's records of one kind, read when first asked for."""
 
     def read(dossier: "Dossier") -> dict[str, E]:
-        return _oldest_first(
-            dossier.state.load(kind, ids.record_path(kind, dossier.subject, key), found)
-            for key, found in dossier._files(kind)
-        )
+        return _oldest_first(dossier.each(kind))
 
     return cached_property(read)
 
@@ -205,6 +202,33 @@ class Dossier:
         path = ids.record_path(kind, self.subject, record_id)
         found = self.state.entry(path)
         return self.state.load(kind, path, found)[1] if found else None
+
+    def each(self, kind: type[E]) -> Iterator[tuple[str, E]]:
+        """Yield the records of one kind in the order of their IDs, reading one at a time."""
+        for key, found in self._files(kind):
+            yield self.state.load(kind, ids.record_path(kind, self.subject, key), found)
+
+    def plus(self, record_id: str, record: Run | model.Rejudgement) -> "Dossier":
+        """Return a dossier whose `runs` or `rejudgements` have this one too."""
+        if isinstance(record, Run):
+            return self.with_runs(self.runs | {record_id: record})
+        other = self.with_runs(self.runs)
+        other.rejudgements = self.rejudgements | {record_id: record}
+        return other
+
+    def with_runs(self, runs: dict[str, Run]) -> "Dossier":
+        """Return a dossier that has these as its `runs`."""
+        other = Dossier(self.state, self.subject)
+        other.runs = runs
+        return other
+
+    @cached_property
+    def opinions(self) -> dict[tuple[str, str], list[model.Rejudgement]]:
+        """The rejudgements of each run under each mask set, in the order of their IDs."""
+        found: dict[tuple[str, str], list[model.Rejudgement]] = {}
+        for _, record in sorted(self.rejudgements.items()):
+            found.setdefault((record.run, record.masks), []).append(record)
+        return found
 
     def rejudgements_of(self, run: str) -> dict[str, model.Rejudgement]:
         """Return one run's rejudgements, without reading those of the others again."""
@@ -250,14 +274,14 @@ class Dossier:
         found = self.state.entry(ids.subject_folder(self.subject))
         return self.state.objects.tree(found.oid) if found else EMPTY_TREE
 
-    def _files(self, kind: type[Filed], prefix: str = "") -> list[tuple[str, TreeEntry]]:
+    def _files(self, kind: type[Filed], prefix: str = "") -> Iterator[tuple[str, TreeEntry]]:
         top = self._folder.get(model.FOLDERS[kind])
         if not top:
-            return []
+            return iter(())
         tree = self.state.objects.tree
-        folders = [fan for _, fan in tree(top.oid).entries(prefix[:2])] if kind is Run else [top]
+        folders = (fan for _, fan in tree(top.oid).entries(prefix[:2])) if kind is Run else [top]
         files = (file for folder in folders for file in tree(folder.oid).entries(prefix))
-        return [(name.removesuffix(".toml"), entry) for name, entry in files]
+        return ((name.removesuffix(".toml"), entry) for name, entry in files)
 
 
 class PathChange(NamedTuple):

@@ -164,7 +164,7 @@ def test_trees_are_built_compared_and_refused_as_by_a_plain_reader():
                     read(data)
         else:
             after, names = tree.compare(data)
-            assert after.entries() == list(new.items())
+            assert list(after.entries()) == list(new.items())
             assert names == sorted({name for name, _ in old.items() ^ new.items()})
 
     check()

@@ -77,7 +77,7 @@ def test_a_tree_with_one_more_entry_is_read_as_it_would_be_anew(files):
     for name, oid in files.items():
         tree = before.with_entry(name, TreeEntry(FILE_MODE, oid.hex()))
         before, names = before.compare(tree.data)
-        assert before.entries() == tree.entries() == GitTree(tree.data).entries()
+        assert [*before.entries()] == [*tree.entries()] == [*GitTree(tree.data).entries()]
         assert names == [name]
 
 

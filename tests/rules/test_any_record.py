@@ -17,7 +17,7 @@ from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.repo.writer import Batch
-from ledgerd.rules.dissent import contested_by
+from ledgerd.rules.contests import effects_of
 
 NOWHERE = "0" * 64
 
@@ -104,8 +104,8 @@ class Forger(Batch):
             return self.add_policy(record)
         message = f"{record.summary}\n"
         with suppress(Exception):
-            contests = contested_by(self.state, record) if isinstance(record, Filed) else []
-            message = messages.message_of(record, key, contests)
+            effects = effects_of(self.state, key, record) if isinstance(record, Filed) else None
+            message = messages.message_of(record, key, effects)
         path = ids.path_of(record, key)
         return self._commit(path[:-1], {path[-1]: data}, "alice", message)
 
