@@ -62,7 +62,8 @@ def _table(keys: dict[str, Any]) -> Table:
     table = tomlkit.table()
     for key, value in keys.items():
         pairs = [([key], value)]
-        if isinstance(value, dict):
+        # On one line, so that the line in a cure can take its place.
+        if isinstance(value, dict) and key != "trusts":
             pairs = [([key, name], inner) for name, inner in value.items()]
         for path, inner in pairs:
             item = _inline(inner)

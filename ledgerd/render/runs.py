@@ -1,8 +1,6 @@
 """Runs, as text and as JSON: what one is called, how it ended, what it used, and why it failed."""
 
-import json
 import os
-import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,14 +10,13 @@ from msgspec import Struct
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.records.ids import plain, sha256
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Claim, End, Revision, Run, Trace, as_list
+from ledgerd.records.model import Claim, End, Revision, Run, as_list
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 
 _TAIL_LINES = 12
-_IN_PROJECT = "{root}/"
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
 _CURES: dict[Why | None, str] = {
     Why.INPUT: "Run it again once the inputs are still. If the command itself writes that file, "
@@ -185,48 +182,6 @@ def source_text(source: Revision | None, width: int = 12) -> str:
         return "a checkout with no commit"
     changes = "" if source.clean else " with uncommitted changes or missing files"
     return source.commit[:width] + changes
-
-
-def packages_used(trace: Trace) -> list[str]:
-    """Return each package with its version, the system's last."""
-    names = sorted(trace.packages, key=lambda name: name.startswith("deb:"))
-    return [f"{name} {trace.packages[name]}" for name in names]
-
-
-def trace_text(trace: Trace) -> str:
-    used = f"it used {listed(packages_used(trace), 4) or 'no package'}"
-    if not trace.complete:
-        return f"only in part; {used}"
-    if trace.undeclared or trace.wrote or trace.network or trace.shadowed:
-        return used
-    return f"nothing undeclared; {used}"
-
-
-def trace_warnings(trace: Trace) -> Iterator[str]:
-    """Yield what the run did undeclared, each with the line that declares it, where one can."""
-    own = [p.removeprefix(_IN_PROJECT) for p in trace.undeclared if p.startswith(_IN_PROJECT)]
-    others = [path for path in trace.undeclared if not path.startswith(_IN_PROJECT)]
-    for key, paths in (("inputs", own), ("reads", others)):
-        if paths:
-            line = f"{key} = {json.dumps(_gathered(paths), ensure_ascii=False)}"
-            yield f"it read {listed(paths, 3)}, undeclared. Add to the procedure: {line}"
-    if trace.wrote:
-        yield f"it wrote outside its folder, where later runs may read: {listed(trace.wrote, 3)}"
-    if trace.network:
-        yield f"it used the network: {listed(trace.network, 3)}. sandbox = true keeps it off"
-    if trace.omitted:
-        yield f"its trace leaves out {count(trace.omitted, 'more path')}"
-    if trace.gaps:
-        yield f"the trace is not complete: {listed(trace.gaps, 3)}"
-
-
-def _gathered(paths: list[str]) -> list[str]:
-    """Return the paths, or their folders if they are too many for one line."""
-    while len(paths) > 5 and any(path.count("/") > 1 for path in paths):
-        depth = max(path.count("/") for path in paths)
-        above = (posixpath.dirname(p) if p.count("/") == depth else p for p in paths)
-        paths = list(dict.fromkeys(above))
-    return paths
 
 
 def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:

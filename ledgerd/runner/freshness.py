@@ -3,9 +3,10 @@
 `freshness_account` says what a run did. This judges that, from the record alone.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ledgerd.base.errors import Reason, ReasonKind
 from ledgerd.base.text import listed
 from ledgerd.project import trusts as trust_keys
 from ledgerd.project.trusts import NETWORK, covers
@@ -13,7 +14,7 @@ from ledgerd.records.model import Run, Subject, Trace
 from ledgerd.runner.freshness_account import IN_PLACE, account, folded
 from ledgerd.system.files import overlap
 
-__all__ = ["Lapse", "account", "lapses", "needs_second_trace", "of_run"]
+__all__ = ["Lapse", "account", "lapses", "needs_second_trace", "of_run", "of_runs"]
 
 WHY = "your reason"
 _MOST_SPELT_OUT = 3
@@ -31,18 +32,35 @@ class Lapse(NamedTuple):
     """How to make the run fresh."""
     keys: list[str]
     """What to add to `trusts` in place of that. Empty if it cannot be trusted."""
-    line: str = ""
-    """The whole `trusts` line that accepts every lapse of the run."""
+    accept: str = ""
+    """How to trust every lapse of the run, ending in a whole line of ledgerd.toml."""
 
     @property
     def cure(self) -> str:
-        accept = f". Or accept that, with this in the procedure: {self.line}" if self.keys else ""
-        return self.advice + accept
+        return f"{self.advice}. Or {self.accept}" if self.keys else self.advice
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(ReasonKind.NOT_FRESH, f"a run was not fresh: {self.message}", self.cure)
 
 
 def of_run(run: Run, trusts: Mapping[str, str]) -> list[Lapse]:
     """Return the lapses of a run. It has none unless it has a trace that looked for them."""
-    return lapses(run.trace, trusts, run.definition) if run.trace and run.format > 2 else []
+    return of_runs([run], trusts)
+
+
+def of_runs(runs: Sequence[Run], trusts: Mapping[str, str]) -> list[Lapse]:
+    """Return the lapses of several runs of one command, as one account with one cure."""
+    traces = [run.trace for run in runs if run.trace and run.format > 2]
+    if not traces:
+        return []
+    every = Trace(
+        left=sorted({name for one in traces for name in one.left}),
+        reused=sorted({name for one in traces for name in one.reused}),
+        servers=sorted({name for one in traces for name in one.servers}),
+        network=sorted({name for one in traces for name in one.network}),
+    )
+    return lapses(every, trusts, runs[0].definition)
 
 
 def lapses(trace: Trace, trusts: Mapping[str, str], subject: Subject | None = None) -> list[Lapse]:
@@ -61,7 +79,8 @@ def lapses(trace: Trace, trusts: Mapping[str, str], subject: Subject | None = No
         advice = "fetch what it needs beforehand, name that in `inputs` or `reads`, and run offline"
         found.append(Lapse(f"it used the network: {listed(trace.network, 3)}", advice, [NETWORK]))
     line = trust_keys.as_toml({**trusts, **{key: WHY for one in found for key in one.keys}})
-    return [one._replace(line=line) for one in found]
+    how = "make this its `trusts`" if trusts else "add this to the procedure"
+    return [one._replace(accept=f"to accept that, {how}: {line}") for one in found]
 
 
 def _of_files(trace: Trace, trusts: Mapping[str, str], named: list[str]) -> Iterator[Lapse]:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import datetime
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -20,6 +21,7 @@ from ledgerd.records.model import MAX_LISTED, Trace
 from ledgerd.runner import run_record
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import ROOT, Places, is_volatile
+from ledgerd.system import machine
 from ledgerd.system.files import above, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
@@ -29,6 +31,8 @@ IN_PLACE = "./"
 _FEW = 3
 # Python and Git keep these up to date for themselves, and check them before each use.
 _UPKEEP = re.compile(r"/(__pycache__(/[^/]+\.pyc)?|\.git/index)\Z")
+# An upgrade may come while a long run goes on.
+_INSTALLED = re.compile(r"^/(usr|etc|lib\w*|s?bin|opt|run|var/lib)/|/((site|dist)-packages|\.git)/")
 _RUN = r"(/var)?/run"
 _HARMLESS = re.compile(
     "|".join(
@@ -164,7 +168,8 @@ def _holds_a_file(folder: str, names: _Names) -> bool:
 def _reused(plan: Plan, names: _Names, seen: Seen) -> Iterator[str]:
     every = {*plan.left_before, *leftovers.remembered(plan.procedure.project)}
     before = {re.sub(r"^\.(?=/|$)", ROOT, name) for name in every}
-    if not before:
+    spans = _untraced_spans(plan)
+    if not (before or spans):
         return
     # The subject holds an input's bytes, whoever wrote them.
     inputs = {os.path.realpath(found.where) for found in plan.input_files.values()}
@@ -175,8 +180,32 @@ def _reused(plan: Plan, names: _Names, seen: Seen) -> Iterator[str]:
     used = {*names.outside(opened), *(path for path in looked if not names.is_in_place(path))}
     for path in used - inputs:
         spellings = names.spellings(path)
-        if any(not before.isdisjoint(above(name)) for name in spellings):
+        is_known = any(not before.isdisjoint(above(name)) for name in spellings)
+        if is_known or (spans and _was_written_in(path, spans)):
             yield spellings[0]
+
+
+def _untraced_spans(plan: Plan) -> list[tuple[float, float]]:
+    """Return when each untraced run of the subject began and ended, since this host started."""
+    boot = machine.boot_and_namespace()[0]
+    here = (run for run in plan.earlier if run.process and run.process.boot == boot)
+    times = ((run.at, run.ended) for run in here if not run.trace)
+    return [(_seconds(at), _seconds(ended)) for at, ended in times if ended]
+
+
+def _seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def _was_written_in(path: str, spans: list[tuple[float, float]]) -> bool:
+    """Whether it looks like the work of an untraced run, of which only its times can tell."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return False
+    is_ours = stat.S_ISREG(found.st_mode) and found.st_uid == os.geteuid()
+    is_then = any(start <= found.st_ctime <= end for start, end in spans)
+    return is_ours and is_then and not _INSTALLED.search(path)
 
 
 def _servers(names: _Names, addresses: list[str], trusted: Collection[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -30,8 +30,13 @@ class Rebuilt(Struct, frozen=True):
     found_at: dict[str, Path]
 
 
-def procedure_of(run: Run, named_file: Path | None) -> Procedure:
-    """Return the procedure that a run records. Raise Problem if it cannot be run from that."""
+def procedure_of(
+    run: Run, named_file: Path | None, trusts: Mapping[str, str] | None = None
+) -> Procedure:
+    """Return the procedure that a run records. Raise Problem if it cannot be run from that.
+
+    `trusts` are its row's. With no row, they are those that ledgerd.toml gives the same command.
+    """
     subject, mask_set = run.definition, run.mask_set
     file = config.locate(named_file) or Path.cwd() / config.FILE_NAME
     _require_whole(run)
@@ -62,6 +67,7 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
         sandbox=subject.sandbox,
         reads=subject.reads,
         packages=list(subject.packages),
+        trusts=dict(trusts or {}),
     )
     try:
         own = config.load(run.procedure, file)
@@ -70,6 +76,8 @@ def procedure_of(run: Run, named_file: Path | None) -> Procedure:
     if own.run == subject.run:
         # What a subject does not hold. A record's `note_env` would publish our values.
         procedure = structs.replace(procedure, note_env=own.note_env, timeout=own.timeout)
+        if trusts is None:
+            procedure = structs.replace(procedure, trusts=own.trusts)
         procedure = procedure.with_origin(withheld=secrets.BUCKET_CREDENTIALS - {*own.pass_env})
         not_kept = frozenset() if mask_set.tolerances else own.not_kept
         return structs.replace(procedure, not_kept=not_kept & procedure.outputs.keys())

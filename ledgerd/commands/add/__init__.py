@@ -4,8 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from msgspec import field, structs
 
 from ledgerd.actions.certify import certify
 from ledgerd.actions.runs import Request
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason
 from ledgerd.commands import options
 from ledgerd.commands.add import learning
-from ledgerd.commands.add.learning import Trial, Trials, is_environment
+from ledgerd.commands.add.learning import Trials, is_environment
 from ledgerd.commands.certify import Certification
 from ledgerd.commands.certify import result_of as certify_result
 from ledgerd.commands.check import Check
@@ -32,13 +31,13 @@ from ledgerd.project.config import Declaration, read_procedure
 from ledgerd.project.procedure import ConfigTable, Procedure
 from ledgerd.queries.planner import Planner
 from ledgerd.render.differences import GroupInfo
-from ledgerd.render.lines import red
+from ledgerd.render.lines import red, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.render.rows import RowInfo
 from ledgerd.render.runs import RunInfo, ending, run_infos, trouble_lines
-from ledgerd.runner import environment, run_record
+from ledgerd.runner import environment, freshness, run_record
 from ledgerd.runner.execute import DEFAULT_GAP
-from ledgerd.runner.packages import declared_versions
+from ledgerd.runner.freshness import Lapse
 from ledgerd.runner.trace_listing import ROOT, Places
 from ledgerd.runner.vary import Asked
 from ledgerd.system import disk
@@ -53,6 +52,8 @@ class Added(Result, kw_only=True):
     """None if the command failed in its trial, so that nothing was written."""
     new_ledger: Path | None = None
     runs: Sequence[RunInfo]
+    why_not: Sequence[Reason] = ()
+    """How a trial was not fresh. In JSON, a later step's reasons take its place."""
     last: Certification | Check | None = field(name=INLINE, default=None)
     """The result of the last step that it got to."""
 
@@ -76,15 +77,24 @@ class Added(Result, kw_only=True):
 @options.words("words", "-- COMMAND...", required=True)
 @options.gap_option(DEFAULT_GAP)
 @options.repeated("--not-secret NAME", "This flag or variable only looks like a secret.")
-def command(name: str, words: tuple[str, ...], gap: float, not_secret: tuple[str, ...]) -> Result:
+@options.repeated("--trust WHAT=WHY", "Accept a cache's path, a server or network, with a reason.")
+def command(
+    name: str, words: Sequence[str], gap: float, not_secret: Sequence[str], trust: Sequence[str]
+) -> Result:
     """Learn a procedure by watching a command, and certify it.
 
     It writes ledgerd.toml, and makes a ledger if there is none. The command runs several times,
-    in copies of this folder. Exits 1 if it fails or does not repeat.
+    in copies of this folder. Exits 1 if it fails or does not repeat, and 2 if it is not fresh.
 
     Example: ledgerd add train -- python train.py
     """
-    return add(options.ledger(), name, words, gap=gap, folder=Path.cwd(), not_secret=not_secret)
+    pairs = [text.partition("=") for text in trust]
+    if not all(what and why.strip() for what, _, why in pairs):
+        raise click.UsageError("--trust needs a reason, as in --trust 'network=pip fetches it'.")
+    ledger, trusts = options.ledger(), {what: why for what, _, why in pairs}
+    return add(
+        ledger, name, words, gap=gap, folder=Path.cwd(), not_secret=not_secret, trusts=trusts
+    )
 
 
 def add(
@@ -95,6 +105,7 @@ def add(
     gap: float,
     folder: Path,
     not_secret: Sequence[str],
+    trusts: Mapping[str, str] | None = None,
 ) -> Added:
     """Learn a procedure from a command that runs in `folder`, write it down, and certify it.
 
@@ -107,7 +118,8 @@ def add(
     # One at a time: a trial copies the folder, in which another would be writing.
     on_wait = partial(ledger.progress.note, "waiting for another command to leave the folder")
     with disk.locked(folder, on_wait, os.O_RDONLY | os.O_DIRECTORY):
-        added = _learn(ledger, name, _first_keys(name, words, file, folder, not_secret), file, gap)
+        keys = _first_keys(name, words, file, folder, not_secret)
+        added = _learn(ledger, name, keys | {"trusts": dict(trusts or {})}, file, gap, words)
     if added.code:
         return added
     last = certify_result(certify(Planner(ledger), Request([name], gap=gap)))
@@ -116,7 +128,12 @@ def add(
 
 
 def _learn(
-    named: LocalLedger, name: str, declared: dict[str, Any], file: Path, gap: float
+    named: LocalLedger,
+    name: str,
+    declared: dict[str, Any],
+    file: Path,
+    gap: float,
+    words: Sequence[str],
 ) -> Added:
     """Write the procedure and try it. If it repeats, the result is true, and there is a ledger."""
     # A ledger that is named but not yet made has nothing to say about the trials.
@@ -131,19 +148,23 @@ def _learn(
     trials = Trials(planner, draft)
     trial = trials.last()
     run = trial.result.run
-    if run.end != "complete":
+    why_not = _not_fresh(named, draft, trials.lapses, words)
+    if run.end != "complete" or why_not:
         lines = list(trouble_lines(trial.plan, [trial.result]))
-        lines.append(red(f"its trial is {ending(run)}, so nothing was written"))
-        code, runs = 1 if run.end == "failed" else 2, tuple(run_infos([trial.result]))
-        return Added(code=code, lines=lines, name=name, file=file, runs=runs)
+        for reason in why_not:
+            lines += [yellow(reason.message), f"next: {reason.next}"]
+        how = "not fresh" if run.outcome else ending(run)
+        lines.append(red(f"its trial is {how}, so nothing was written"))
+        code, runs = 1 if run.end == "failed" and not why_not else 2, run_infos([trial.result])
+        return Added(code=code, lines=lines, name=name, file=file, runs=runs, why_not=why_not)
     declared |= {"inputs": learning.inputs(trial, trials), "outputs": learning.outputs(trial)}
-    declared |= {"packages": _declarable(trial), "trace": True}
+    declared |= {"trusts": draft.trusts}
     declared = {key: value for key, value in declared.items() if value}
     config_edit.add_procedure(file, name, declared)
     ledger.progress.note(f"added to {file.name}:")
     ledger.progress.quote(config_edit.as_text(name, declared))
     # These runs are not recorded either, so that a first slip leaves no dissent behind.
-    final = structs.replace(planner.project.procedure(name), trace=False)
+    final = planner.project.procedure(name)
     last = check_result(check_once(planner, final, Request(gap=gap), Asked()), Asked())
     added = Added(name=name, file=file, procedure=declared, runs=last.runs, last=last)
     if not last.repeats:
@@ -157,6 +178,17 @@ def _learn(
     new = start_ledger(ledger.with_paths(ledger=place), None)
     said = f"new ledger at {new.ledger}, with its only admin key at {new.key}"
     return structs.replace(added, lines=[said], new_ledger=new.ledger)
+
+
+def _not_fresh(
+    ledger: LocalLedger, draft: Procedure, lapses: list[Lapse], words: Sequence[str]
+) -> list[Reason]:
+    """Return each lapse with its cure, which is an option, since there is no procedure yet."""
+    trusts = draft.trusts | {key: freshness.WHY for one in lapses for key in one.keys}
+    flags = [word for key, why in trusts.items() for word in ("--trust", f"{key}={why}")]
+    flags += [f"--not-secret={name}" for name in draft.not_secret]
+    accept = f"to accept that, run `{ledger.command('add', draft.name, *flags, '--', *words)}`"
+    return [one._replace(accept=accept).reason for one in lapses]
 
 
 def _require_no_secret(draft: Procedure) -> None:
@@ -209,12 +241,3 @@ def _portable(word: str, root: Path) -> str:
                 "Put a program on PATH, and link a file into the project."
             )
     return word
-
-
-def _declarable(trial: Trial) -> list[str]:
-    """Return the packages it used that its own interpreter reports: it may start another."""
-    plan, used = trial.plan, learning.packages(trial)
-    with suppress(Problem):
-        found = declared_versions(structs.replace(plan.procedure, packages=list(used)), plan.values)
-        return [name for name in used if found[name] == used[name]]
-    return []

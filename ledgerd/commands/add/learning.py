@@ -13,14 +13,17 @@ from msgspec import Struct, structs
 from ledgerd.actions import typed
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
+from ledgerd.host import leftovers
 from ledgerd.project import source_repo
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries.planner import Planner
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Trace
+from ledgerd.records.model import Run, Trace
+from ledgerd.runner import freshness
 from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.freshness import Lapse
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import TRACED, Plan, Variant
 from ledgerd.runner.trace_account import source_of
@@ -82,6 +85,7 @@ class Trials:
         self.ignored |= set(_build_products(draft.root, self.ignored | self._environments))
         left_out = frozenset(self.ignored | self._environments)
         everything = structs.replace(draft, inputs=[InputSpec(".")]).with_origin(left_out=left_out)
+        self._runs: list[Run] = []
         self._draft = typed.without_unusable(everything, planner.ledger.progress.note)
 
     def last(self) -> Trial:
@@ -103,6 +107,11 @@ class Trials:
         raise Problem(
             f"it still wants more after {_MOST_TRIALS} trials. Write ledgerd.toml by hand."
         )
+
+    @property
+    def lapses(self) -> list[Lapse]:
+        """How the trials so far were not fresh."""
+        return freshness.of_runs(self._runs, self._draft.trusts)
 
     def is_ignored(self, name: str) -> bool:
         return not self.ignored.isdisjoint(above(name))
@@ -134,6 +143,8 @@ class Trials:
             plan = structs.replace(plan, variant=variant)
             with progress.working("watching a trial run"):
                 result = execute(plan, "check", Kept(folder / "kept"), None, progress)
+        self._runs.append(result.run)
+        leftovers.remember(self._root, (result.run.trace or Trace()).left)
         if result.stopped:
             raise KeyboardInterrupt
         if why_ended(result.run) is Why.UNTRACED:
@@ -228,8 +239,3 @@ def _named(paths: list[str]) -> Iterator[tuple[str, object]]:
         yield from ((path, glob.escape(path)) for path in paths)
     else:
         yield "files", [*map(glob.escape, paths)]
-
-
-def packages(trial: Trial) -> dict[str, str]:
-    used = (trial.result.run.trace or Trace()).packages
-    return {name: version for name, version in used.items() if name.startswith("python:")}

@@ -11,7 +11,7 @@ from msgspec import field, structs
 
 from ledgerd.actions.runs import Request
 from ledgerd.actions.typed import MaskOptions, comparing_written, expecting, typed_procedure
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Reason
 from ledgerd.base.text import count, listed
 from ledgerd.commands import options
 from ledgerd.commands.check import varied
@@ -21,6 +21,7 @@ from ledgerd.project.procedure import WRITTEN, Procedure
 from ledgerd.project.project import Project
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Workdir, as_list
+from ledgerd.render import toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
 from ledgerd.render.masks import warnings as mask_warnings
@@ -31,8 +32,6 @@ from ledgerd.render.runs import (
     TraceInfo,
     run_infos,
     trace_info,
-    trace_text,
-    trace_warnings,
     trouble_lines,
 )
 from ledgerd.runner.execute import DEFAULT_GAP
@@ -59,6 +58,8 @@ class Check(Result, kw_only=True):
     runs: tuple[RunInfo, ...]
     refusal: RefusalInfo | None
     trace: TraceInfo | None
+    why_not: list[Reason]
+    """How a traced run was not fresh."""
     warnings: list[str]
     variation: varied.VariedInfo = field(name=INLINE)
 
@@ -99,7 +100,7 @@ class _Check(click.Command):
 )
 @options.flag("--written", "With -o or a procedure, compare its other files too. Records nothing.")
 @options.value("--exit N|any", _ABOUT_EXIT, to="status", callback=_status)
-@options.flag("--trace", "Also say what it reads, writes and runs outside its folder.")
+@options.flag("--trace", "Also say what it uses, and exit 2 if a run is not fresh.")
 @options.mask_options
 @options.value("--workdir", "Where it runs. Default: fresh.", click.Choice(WORKDIRS))
 @options.number(2, "How many runs.", 2)
@@ -148,9 +149,9 @@ def command(
         base = comparing_written(base)
     if status is not None:
         base = expecting(base, status)
-    base = structs.replace(base, trace=base.trace or trace, workdir=workdir or base.workdir)
+    base = structs.replace(base, workdir=workdir or base.workdir)
     procedure, asked = MaskOptions(**masks).added_to(base), asked_for(vary, factors, locate)
-    done = check(planner, procedure, Request(words, number, gap=gap), asked)
+    done = check(planner, procedure, Request(words, number, gap=gap, trace=trace), asked)
     # More options win by coming last.
     result = result_of(done, asked, lambda *more: paths.command("check", *before, *more, *after))
     if done.recorded or typed or procedure.compares_written:
@@ -205,6 +206,7 @@ def result_of(done: Checked, asked: Asked, again: Again = _only_options) -> Chec
         runs=tuple(run_infos(done.runs)),
         refusal=refusal_info(done.refusal),
         trace=trace_info(traced.id if traced.spooled else None, traced.run) if traced else None,
+        why_not=[one.reason for one in done.lapses],
         warnings=warnings,
         variation=variation,
     )
@@ -214,7 +216,8 @@ def _trace_warnings(done: Checked) -> Iterator[str]:
     run = done.traced and done.traced.run
     if not (run and run.trace):
         return
-    yield from trace_warnings(run.trace)
+    if run.trace.gaps:
+        yield f"the trace is not complete: {listed(run.trace.gaps, 3)}"
     outcome = done.traced_outcome or run.outcome
     if done.repeats and run.end != "void" and outcome != done.runs[0].run.outcome:
         yield "the traced run does not agree: the tracer is not neutral here, or it does not repeat"
@@ -227,6 +230,8 @@ def _verdict(done: Checked) -> Line:
     if done.repeats:
         how = " within tolerance" if done.plan.mask_set.tolerances else ""
         return green(f"repeats{how}: {made} in fresh processes gave one outcome")
+    if done.lapses and done.repeats is None and last.outcome and not done.refusal:
+        return yellow(f"cannot tell: {made} agree, but they may not each have done the work")
     if done.fails:
         return red(f"fails: {last.cause}, so no two runs were compared")
     why = f"{made} gave {len({result.run.outcome for result in done.runs})} outcomes"
@@ -287,12 +292,19 @@ def _failure_lines(done: Checked, again: Again) -> Iterator[Line]:
 
 
 def _check_lines(done: Checked, warnings: list[str], again: Again) -> Iterator[Line]:
+    first, *others = (one.run for one in done.runs)
+    differing = [run for run in others if run.outcome != first.outcome]
     yield from trouble_lines(done.plan, done.runs)
     yield from warning_lines(warnings)
+    yield from toolchain.contrast_lines(first, differing)
     yield _verdict(done)
     yield from _scope_lines(done, again)
     if done.traced and done.traced.run.end != "void" and done.traced.run.trace:
-        yield f"  traced: {trace_text(done.traced.run.trace)}"
+        yield f"  traced: {toolchain.summary(done.traced.run)}"
+    is_typed = done.plan.procedure.origin.is_typed  # It has nowhere to declare a trust.
+    for lapse in done.lapses:
+        yield yellow(lapse.reason.message)
+        yield f"next: {lapse.advice if is_typed else lapse.cure}"
     yield from _failure_lines(done, again)
     yield from group_lines(done.groups)
     yield from paste_lines(done.groups, done.plan.procedure, done.plan.outputs)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.runs import Request, make_runs, make_series
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.explain.groups import Group, credit, stirred_in
-from ledgerd.host import stamps
+from ledgerd.host import leftovers, stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
 from ledgerd.queries.claims import pin_fault
@@ -24,10 +24,12 @@ from ledgerd.queries.planner import Planner
 from ledgerd.queries.reliance import ProcedureCall, against_dissent, doubts
 from ledgerd.queries.view import current_view
 from ledgerd.records import ids
+from ledgerd.records.model import Run
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.rows import check_substance
-from ledgerd.runner import RunProgress
+from ledgerd.runner import RunProgress, freshness
 from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.freshness import Lapse
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.launch import InputChanged
 from ledgerd.runner.plan import TRACED, Plan
@@ -62,6 +64,7 @@ class Checked(Struct):
     traced: RunResult | None = None
     traced_outcome: str | None = None
     """Against the reference, which the traced run came before."""
+    lapses: list[Lapse] = []
 
     @property
     def fails(self) -> bool:
@@ -123,11 +126,12 @@ def check_once(
     ledger = planner.ledger
     with planner.plan(procedure, request.words[1:]) as plan, disk.scratch_folder() as folder:
         kept = ledger.kept if recorded else Kept(folder / "kept")
-        request = structs.replace(request, trace=procedure.trace, apart=None if recorded else kept)
+        request = structs.replace(request, apart=None if recorded else kept)
         plan = plan if recorded else structs.replace(plan, reference={})
         made = make_runs(ledger, plan, request, request.number or 2)
         plan, traced = made.plan, next(iter(made.traces), None)
         done = Checked(plan, made.shown, recorded, traced=traced)
+        done.lapses = lapses_of([one.run for one in made.traces], procedure, recorded)
         if not made.controls:
             return done
         if traced and traced.run.outcome and plan.mask_set.reference:
@@ -147,6 +151,14 @@ def check_once(
             if recorded:
                 rejudge_for_plan(ledger, plan)
         return done
+
+
+def lapses_of(runs: Sequence[Run], procedure: Procedure, recorded: bool) -> list[Lapse]:
+    """Return how these runs were not fresh. What unrecorded ones left is noted on this host."""
+    if not recorded:
+        left = (name for run in runs if run.trace for name in run.trace.left)
+        leftovers.remember(procedure.project, left)
+    return freshness.of_runs(runs, procedure.trusts)
 
 
 def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> None:
@@ -171,6 +183,8 @@ def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> 
     done.repeats = True
     if done.recorded:
         _ask_the_ledger(ledger, done, request.call(ledger, done.plan))
+    if done.repeats and done.lapses:
+        done.repeats = None
 
 
 def _ask_the_ledger(ledger: LocalLedger, done: Checked, call: ProcedureCall) -> None:
@@ -181,6 +195,8 @@ def _ask_the_ledger(ledger: LocalLedger, done: Checked, call: ProcedureCall) -> 
     dossier = view.state.dossier(plan.subject_id)
     said = Objections(dossier, plan.masks_id, [first.outcome or ""])
     pending = doubts(view, [plan.subject_id], plan.masks_id, [first.outcome])
+    counted = (run for key, run in dossier.runs.items() if key not in dossier.aside)
+    done.lapses = freshness.of_runs([r for r in counted if r.end != "void"], plan.procedure.trusts)
     if said.against:
         message = f"these runs agree, but recorded {said.described(5, said.against)}"
         steps = against_dissent(call, said, said.against)
