@@ -20,12 +20,12 @@ from ledgerd.queries.view import current_view
 from ledgerd.records import model
 from ledgerd.records.ids import plain
 from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run, kind_of
-from ledgerd.render import claim_tables, fields, rows, runs, toolchain
+from ledgerd.render import claim_tables, fields, masks, rows, runs, toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.fields import Pairs, many
 from ledgerd.render.lines import Line, indented, paragraph, yellow
 from ledgerd.render.result import INLINE, Result
-from ledgerd.rules import dissent
+from ledgerd.rules import dissent, requirements
 from ledgerd.rules.state import Dossier, State
 from ledgerd.store.kept import Kept, NotKept
 
@@ -261,9 +261,12 @@ def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
         yield "claim", runs.claim_of(row)
         yield "outcome", row.outcome
         yield "processes", rows.processes_of(status)
+        inexact = requirements.inexact_outputs(status.evidence, row.mask_set)
+        if inexact:
+            yield "not exact", f"the bytes of {listed(inexact)} differ between its runs"
         if not status.in_doubt:
             yield "strength", rows.strength_of(status)
-        varied = instruments.variation(status.dossier, status.verdicts)
+        varied = instruments.variation(status.dossier, rows.verdicts_here(status))
         yield "varied", ", ".join(varied.varied)
         yield "not varied", ", ".join(varied.not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"
@@ -271,7 +274,7 @@ def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
         yield from fields.of_subject(row.definition, first.sources)
         yield from fields.provenance_of_row(status)
         yield from fields.of_outputs(first.outputs)
-        yield from fields.of_masks(row, status.evidence)
+        yield from fields.of_masks(row, masks.decoded_runs(status))
         yield from fields.of_facts(row)
 
     yield rows.coloured(status.standing, f"row {status.id}: {status.standing}")
@@ -315,7 +318,7 @@ def _finding_lines(status: FindingStatus, sides: list[RowStatus]) -> Iterator[Li
         for one in record.leaves[: fields.MOST_LISTED]:
             values = ("(absent)" if v is None else v for v in (one.before, one.after))
             yield "leaves", f"{one.output}{one.path}  {one.count}: {' against '.join(values)}"
-        yield from fields.of_masks(base, sides[0].evidence)
+        yield from fields.of_masks(base, masks.decoded_runs(sides[0]))
         yield "signed", f"by {record.signer}, at {record.at}"
 
     yield rows.coloured(status.standing, f"finding {status.id}: {status.standing}")

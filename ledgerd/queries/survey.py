@@ -16,7 +16,7 @@ from ledgerd.queries.view import backlog
 from ledgerd.records.model import Claim, Run
 from ledgerd.repo.uncommitted import uncommitted
 from ledgerd.rules import dissent
-from ledgerd.rules.standing import Standing
+from ledgerd.rules.standing import Standing, as_judged
 from ledgerd.rules.state import Dossier, State, commits_since
 
 STANDINGS = (*map(str, Standing), UNREPEATED, FAILED)
@@ -32,6 +32,11 @@ class Item(Struct, frozen=True):
     runs: list[str]
     """Those that it cites, or else the controls."""
     status: RowStatus | SetStatus | None = None
+
+    def judged(self, key: str) -> Run:
+        """Return one of the subject's runs, as the claim's masks have judged it."""
+        run = self.dossier.runs[key]
+        return as_judged(self.dossier, key, self.record.masks) if self.status else run
 
     @property
     def labels(self) -> list[Claim | Run]:

@@ -16,11 +16,12 @@ from ledgerd.render.rows import (
     claim_info,
     claim_table,
     toolchain_remarks,
+    verdicts_here,
     withdrawal_of,
 )
 from ledgerd.render.runs import call_of, claim_of
 from ledgerd.render.toolchain import dissent_remarks
-from ledgerd.rules import findings
+from ledgerd.rules import findings, requirements
 from ledgerd.rules.standing import Assessment, Standing
 
 _MOST_WAITING = 20
@@ -98,7 +99,7 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
         yield record.why
     yield from one_state(record.one_state, record.relabellings)
     yield from dissent_remarks(status)
-    if status.dissent or status.unjudged:
+    if status.against:
         yield f"outside the set: {status.described(3)}"
     yield from toolchain_remarks(status)
     if status.standing is Standing.UNSUPPORTED:
@@ -111,7 +112,7 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     for run in status.excused:
         aside = dossier.set_asides[dossier.aside[run]]
         yield f"run {short(run)} is set aside by {aside.signer}: {aside.why}"
-    for tally in instruments.tallies(dossier, status.verdicts):
+    for tally in instruments.tallies(dossier, verdicts_here(status)):
         inside, outside = count(len(tally.agreeing), "run"), len(tally.differing)
         yield f"apart, under {tally.instrument.name}: {inside} inside the set, {outside} outside"
 
@@ -156,7 +157,21 @@ def finding_info(status: FindingStatus) -> FindingInfo:
         differing=record.differing,
         first=first_to_part(status),
         leaves=plain(record.leaves),
-        exact=not base.mask_set.tolerances,
+        exact=_is_exact(status),
+    )
+
+
+def _is_exact(status: FindingStatus) -> bool:
+    """Return whether both rows are exact and, where it found no effect, made the same products."""
+    sides = [
+        [there.runs[run] for run in there.rows[key].evidence]
+        for there, key in findings.sides(status.dossier, status.record)
+    ]
+    mask_set = status.rows[0].mask_set
+    agreeing = set(status.record.compared) - set(status.record.differing)
+    across = requirements.inexact_outputs([runs[0] for runs in sides], mask_set)
+    return agreeing.isdisjoint(across) and all(
+        requirements.is_exact(runs, mask_set) for runs in sides
     )
 
 

@@ -10,6 +10,7 @@ from ledgerd.explain.changes import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
 from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
+from ledgerd.rules import requirements
 
 
 class MaskInfo(Struct):
@@ -18,6 +19,12 @@ class MaskInfo(Struct):
     rule: str | None
     why: str
     leaves: int | None
+
+
+def decoded_runs(status: RowStatus) -> list[Run]:
+    """Return the evidence that was made under the row's masks, and so says what they met."""
+    cited = (status.dossier.runs[key] for key in status.record.evidence)
+    return [run for run in cited if run.masks == status.record.masks]
 
 
 def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskInfo]:
@@ -111,7 +118,7 @@ class ToleranceInfo(Struct):
 
 
 def tolerance_info(status: RowStatus) -> ToleranceInfo | None:
-    """Return a row's bounds and the largest differences seen, or None for an exact row."""
+    """Return a row's bounds and the largest differences seen, or None if it has no tolerance."""
     masks = status.record.mask_set.tolerances
     if not masks:
         return None
@@ -128,12 +135,14 @@ def tolerance_info(status: RowStatus) -> ToleranceInfo | None:
 
 
 def tolerance_remarks(status: RowStatus) -> Iterator[str]:
-    """Yield what makes a row within tolerance a weaker claim, or nothing for an exact row."""
+    """Yield what makes a row within tolerance a weaker claim, if it is one."""
     seen = tolerance_info(status)
     if seen:
         every = map(bounds_text, status.record.mask_set.tolerances.values())
         bounds = listed(list(dict.fromkeys(every)), 3)
+        is_exact = requirements.is_exact(status.evidence, status.record.mask_set)
         yield (
-            f"not exact: within tolerance ({bounds}) of run {short(seen.reference)}; the largest "
-            f"difference seen is {seen.absolute:.3g}, or {seen.relative:.3g} of a value"
+            f"{'' if is_exact else 'not exact: '}within tolerance ({bounds}) of run "
+            f"{short(seen.reference)}; the largest difference seen is {seen.absolute:.3g}, or "
+            f"{seen.relative:.3g} of a value"
         )

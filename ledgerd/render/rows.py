@@ -12,6 +12,7 @@ from ledgerd.queries.instruments import Reading
 from ledgerd.records.model import Revision, Trace
 from ledgerd.render import masks, runs, toolchain
 from ledgerd.render.lines import Grid, Line, Styled, green, indented
+from ledgerd.rules import requirements
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -83,13 +84,13 @@ class RowInfo(ClaimInfo):
     require: list[str]
     sandbox: bool
     exact: bool
-    """False if its runs agree only within a tolerance."""
+    """Whether the products of its evidence are the same bytes."""
     tolerance: masks.ToleranceInfo | None
     decoders: int | None
 
 
 def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
-    record = status.record
+    record, said = status.record, verdicts_here(status)
     return ClaimInfo(
         id=status.id,
         procedure=record.procedure,
@@ -106,21 +107,21 @@ def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
         trusts=record.trusts,
         instruments=[
             InstrumentInfo(used.name, used.must_agree, not differing, agreeing, differing)
-            for used, agreeing, differing in instruments.tallies(status.dossier, status.verdicts)
+            for used, agreeing, differing in instruments.tallies(status.dossier, said)
         ],
         facts=record.facts,
     )
 
 
 def row_info(status: RowStatus) -> RowInfo:
-    row, tried = status.record, instruments.variation(status.dossier, status.verdicts)
+    row, tried = status.record, instruments.variation(status.dossier, verdicts_here(status))
     return RowInfo(
         **structs.asdict(claim_info(status)),
         processes=row.processes,
         later_processes=status.later_processes,
         instrumented=status.instrumented,
         outcome=row.outcome,
-        mask_list=masks.accounts(row, status.evidence),
+        mask_list=masks.accounts(row, masks.decoded_runs(status)),
         warnings=warnings(status),
         evidence=row.evidence,
         set_aside=set_aside_runs(status),
@@ -135,7 +136,7 @@ def row_info(status: RowStatus) -> RowInfo:
         untraced=None if _agreeing_trace(status) else row.untraced,
         require=list(row.require),
         sandbox=row.definition.sandbox,
-        exact=not row.mask_set.tolerances,
+        exact=is_exact(status),
         tolerance=masks.tolerance_info(status),
         decoders=masks.decoder_set(row),
     )
@@ -143,6 +144,19 @@ def row_info(status: RowStatus) -> RowInfo:
 
 def row_infos(every: Iterable[RowStatus]) -> list[RowInfo]:
     return [row_info(status) for status in every]
+
+
+def is_exact(status: RowStatus | SetStatus) -> bool:
+    """Return whether the runs that it cites for each outcome made the same products."""
+    runs, mask_set = status.dossier.runs, status.record.mask_set
+    cited = status.record.cited.values()
+    return all(requirements.is_exact([runs[key] for key in keys], mask_set) for keys in cited)
+
+
+def verdicts_here(status: RowStatus | SetStatus) -> dict[str, Verdict]:
+    """Return the verdicts, less those that another toolchain explains, and no instrument."""
+    elsewhere = {*status.elsewhere}
+    return {key: said for key, said in status.verdicts.items() if key not in elsewhere}
 
 
 def set_aside_runs(status: RowStatus) -> list[str]:
@@ -208,7 +222,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield withdrawal
         return
     yield from toolchain.dissent_remarks(status)
-    if status.dissent or status.unjudged:
+    if status.against:
         yield status.described(3)
     yield from toolchain_remarks(status)
     yield from masks.tolerance_remarks(status)
@@ -224,7 +238,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
             cited = row.pin.reproduced_by if row.pin else None
             who = f"row {short(cited.row)}" if cited else "it"
             yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
-    yield from _instrument_remarks(dossier, status.verdicts)
+    yield from _instrument_remarks(dossier, verdicts_here(status))
     for run in set_aside_runs(status):
         key = dossier.aside[run]
         aside = dossier.set_asides[key]
@@ -267,7 +281,7 @@ def _instrument_remarks(dossier: Dossier, said: Mapping[str, Verdict]) -> Iterat
 
 def warnings(status: RowStatus) -> list[str]:
     """Return the warnings of a row's masks, and then those of what ran."""
-    hidden = [*masks.warnings(status.evidence), *masks.unchecked(status.record)]
+    hidden = [*masks.warnings(masks.decoded_runs(status)), *masks.unchecked(status.record)]
     return [*hidden, *provenance_warnings(status)]
 
 

@@ -24,6 +24,8 @@ _CURES: dict[Why | None, str] = {
     Why.EXPORT: "An export is a temporary folder, with the commit's files and the ignored ones "
     "that the procedure names. Commit what the run needs, or name it in `inputs` or `reads`. Keep "
     "the root's path out of the outputs.",
+    Why.UNLISTED: "A row covers only the files in `inputs`, so a traced run is held against all "
+    "that Git tracks. Make that change, and run the command again.",
     Why.GUARDED: "Nothing was changed. A run may only read a linked input, a path in `reads`, and "
     "your checkout while it runs another commit. Have it write in its own folder, or make that "
     "path a plain input, which it gets a copy of.",

@@ -1,6 +1,7 @@
 """Toolchains, as text and as JSON: what one holds, how two conflict, and who differs elsewhere."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, groupby, product, starmap
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.queries.claims import RowStatus, SetStatus
-from ledgerd.records.model import ABSENT, DAMAGED, Run
+from ledgerd.records.model import ABSENT, DAMAGED, Run, as_list
 from ledgerd.render.lines import Line, yellow
 from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import Verdict
@@ -46,7 +47,7 @@ class ElsewhereInfo(Struct):
 
     @property
     def change_text(self) -> str:
-        return listed(change_texts(self.changed), _MOST_NAMED)
+        return _brief(self.changed)
 
 
 def _kind(name: str) -> str:
@@ -60,12 +61,19 @@ def _order(name: str) -> tuple[int, bool, str]:
 
 def changes(one: Run, other: Run) -> list[ChangeInfo]:
     """Return each name on which the two runs' toolchains conflict, the most telling first."""
+    return _ranked(toolchains.conflicts(toolchains.of_run(one), toolchains.of_run(other)))
 
+
+def changes_at(status: RowStatus | SetStatus, run_id: str) -> list[ChangeInfo]:
+    """Return the same for one of the subject's runs, against the nearest that agrees."""
+    return _ranked(status.changed(run_id))
+
+
+def _ranked(found: Mapping[str, tuple[str, str]]) -> list[ChangeInfo]:
     def order(change: ChangeInfo) -> tuple[bool, bool, tuple[int, bool, str]]:
         is_gone = change.after in (ABSENT, DAMAGED) and _kind(change.name) != _REST
         return change.name not in ("os", "gpu"), not is_gone, _order(change.name)
 
-    found = toolchains.conflicts(toolchains.of_run(one), toolchains.of_run(other))
     return sorted((ChangeInfo(name, *values) for name, values in found.items()), key=order)
 
 
@@ -88,12 +96,20 @@ def change_texts(found: Iterable[ChangeInfo]) -> list[str]:
 
 def change_text(one: Run, other: Run) -> str:
     """Return the first few changes from one run's toolchain to the other's, or '' if none."""
-    return listed(change_texts(changes(one, other)), _MOST_NAMED)
+    return _brief(changes(one, other))
+
+
+def _brief(found: Iterable[ChangeInfo]) -> str:
+    return listed(change_texts(found), _MOST_NAMED)
 
 
 def contrast_texts(pairs: Iterable[tuple[Run, Run]]) -> list[str]:
     """Return a sentence for each of the first few ways in which two runs' toolchains conflict."""
-    texts = dict.fromkeys(filter(None, starmap(change_text, pairs)))
+    return _sentences(starmap(changes, pairs))
+
+
+def _sentences(every: Iterable[list[ChangeInfo]]) -> list[str]:
+    texts = dict.fromkeys(map(_brief, filter(None, every)))
     return [f"the toolchains differ: {text}" for text in list(texts)[:_MOST_NAMED]]
 
 
@@ -103,10 +119,10 @@ def contrast_lines(base: Run, others: Iterable[Run]) -> list[Line]:
 
 
 def dissent_remarks(status: RowStatus | SetStatus) -> list[str]:
-    """Return how the toolchains of dissenting runs conflict with those of all that agree."""
-    agreeing = _agreeing(status) if status.dissent else []
-    dissenting = distinct(status.dossier.runs[key] for key in status.dissent)
-    return contrast_texts((_nearest(agreeing, run), run) for run in dissenting)
+    """Return how the toolchains of the runs against a claim conflict with all that agree."""
+    keys = (*status.dissent, *status.alone)
+    kinds = {frozenset(status.toolchain_of(key).items()): key for key in keys}
+    return _sentences(changes_at(status, key) for key in kinds.values())
 
 
 def distinct(runs: Iterable[Run]) -> list[Run]:
@@ -186,11 +202,7 @@ def of_claim(status: RowStatus | SetStatus) -> dict[str, str]:
 
 def nearest(status: RowStatus | SetStatus, run: Run) -> Run:
     """Return the agreeing run whose toolchain is most like this run's."""
-    return _nearest(_agreeing(status), run)
-
-
-def _nearest(among: list[Run], run: Run) -> Run:
-    return min(among, key=lambda one: len(changes(one, run)))
+    return min(_agreeing(status), key=lambda one: len(changes(one, run)))
 
 
 def _agreeing(status: RowStatus | SetStatus) -> list[Run]:
@@ -225,13 +237,12 @@ def elsewhere_infos(status: RowStatus | SetStatus) -> list[ElsewhereInfo]:
     found = []
     for (outcome, cause), keys in endings.items():
         for alike in _by_toolchain(status, keys):
-            run = dossier.runs[alike[0]]
             rows = (
                 key
                 for key, row in dossier.live_rows.items()
                 if key != status.id and (row.outcome == outcome or {*alike} & {*row.evidence})
             )
-            changed = changes(nearest(status, run), run)
+            changed = changes_at(status, alike[0])
             found.append(ElsewhereInfo(alike, outcome, cause, changed, next(rows, None)))
     return found
 
@@ -268,8 +279,14 @@ def alone_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
     """Yield what to do about each run that differs under a toolchain where no other was made."""
     for key in status.alone[:_MOST_NAMED]:
         run = status.dossier.runs[key]
+        step = shlex.join(["ledgerd", "run", run.procedure, *_param_words(run)])
         yield (
-            f"{status.described(1, [key])}, with {change_text(nearest(status, run), run)}. "
-            f"One more run under that toolchain, by {run.signer}, will show whether it repeats "
-            f"there: `ledgerd reproduce {short(key)}`"
+            f"to settle run {short(key)}, make one more under its toolchain: "
+            f"`{step}`, on the host of {run.signer}"
         )
+
+
+def _param_words(run: Run) -> Iterator[str]:
+    """Yield the parameters as they were typed: a file by its own name, and not its copy's."""
+    for name, value in run.definition.params.items():
+        yield from (f"{name}={run.sources.get(text, text)}" for text in as_list(value))

@@ -30,6 +30,7 @@ from ledgerd.records.model import MaskSet, OutputSpec, Run
 from ledgerd.render import claim_tables, differences, paste, toolchain
 from ledgerd.render.lines import Line, green, paragraph, red, yellow
 from ledgerd.render.result import Result, exit_code
+from ledgerd.rules.requirements import inexact_outputs
 from ledgerd.store.kept import NotKept
 
 # Any name may stand before a typed path, since a glob's files have names of their own.
@@ -197,7 +198,7 @@ class _Diff:
             code=exit_code(identical),
             identical=identical,
             same_bytes=same_bytes,
-            exact=not masks.tolerances,
+            exact=self._is_exact(groups),
             first=groups[0].output if groups else None,
             groups=differences.group_infos(groups),
             truncated=len(walker.found) >= MOST,
@@ -209,6 +210,15 @@ class _Diff:
         )
         result.lines = list(self._lines(result, groups))
         return result
+
+    def _is_exact(self, groups: list[Group]) -> bool:
+        """Return False if a product was found to agree, and is not the same bytes."""
+        a, b, differing = self._a, self._b, {found.output for found in groups}
+        shared = (a.outputs.keys() & b.outputs.keys()) - differing
+        unequal = [name for name in shared if not is_raw_equal(a.outputs[name], b.outputs[name])]
+        if a.run and b.run and not (a.is_part or b.is_part):
+            return {*unequal}.isdisjoint(inexact_outputs([a.run, b.run], self._masks))
+        return not unequal
 
     def _walk(self) -> Relabelled:
         a, b, masks = self._a, self._b, self._masks

@@ -13,7 +13,7 @@ from ledgerd.actions.new_ledger import THRESHOLDS
 from ledgerd.base.text import clip
 from ledgerd.commands.table import columns
 from ledgerd.queries import changes
-from ledgerd.queries.claims import FindingStatus
+from ledgerd.queries.claims import FindingStatus, RowStatus
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records import codec, sshsig
@@ -138,7 +138,7 @@ def finding_page(status: FindingStatus) -> dict[str, Any]:
     sides = findings.sides(status.dossier, status.record)
     return {
         "finding": status,
-        "runs": [there.runs[there.rows[key].evidence[0]] for there, key in sides],
+        "runs": [RowStatus(there, key, there.rows[key]).evidence[0] for there, key in sides],
         "changed": changes.between(*(row.definition for row in status.rows)),
         "remarks": claim_tables.finding_remarks(status),
         "is_cut": len(status.record.leaves) == MAX_LEAVES,

@@ -27,6 +27,7 @@ from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
 from ledgerd.render import differences, fields, toolchain
 from ledgerd.render.masks import MaskInfo
+from ledgerd.render.rows import verdicts_here
 from ledgerd.render.runs import claim_of, instrument_text
 from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import is_trusted
@@ -134,7 +135,8 @@ def _run(
 def _claim(item: Item, entry: TableEntry, kept: Kept | None) -> dict[str, Any]:
     """Return an item's section, with a diff for each outcome that is not its first."""
     dossier, status = item.dossier, item.status
-    runs, is_row = dossier.runs, isinstance(status, RowStatus)
+    is_row = isinstance(status, RowStatus)
+    runs = {key: item.judged(key) for key in dossier.runs}
     first = next((key for key in item.runs if runs[key].outcome), None)
     against = [*status.dissent, *status.alone, *status.elsewhere] if status else []
     distinct: dict[str | None, str] = {}
@@ -142,11 +144,12 @@ def _claim(item: Item, entry: TableEntry, kept: Kept | None) -> dict[str, Any]:
         distinct.setdefault(runs[key].outcome or runs[key].cause, key)
     distinct.pop(runs[first].outcome if first else None, None)
     diffs = [_diff(item, first, key, kept) for key in list(distinct.values())[:_MOST_DIFFS]]
+    said = verdicts_here(status) if status else {}
     return {
         "item": item,
         "entry": entry,
         "samples": {one.key: _hidden(one, runs[item.runs[0]], kept) for one in entry.masks},
-        "variation": instruments.variation(dossier, status.verdicts) if status and is_row else None,
+        "variation": instruments.variation(dossier, said) if is_row else None,
         "diffs": diffs,
         "more_diffs": len(distinct) - len(diffs),
     }
@@ -177,14 +180,17 @@ def _hidden(account: MaskInfo, run: Run, kept: Kept | None) -> list[str]:
 
 def _diff(item: Item, first: str | None, key: str, kept: Kept | None) -> dict[str, Any]:
     """Return the values of `diff.html`, for the run `key` against the item's `first`."""
-    other, groups = item.dossier.runs[key], []
-    status, base = item.status, item.dossier.runs[first] if first else None
-    nearest = toolchain.nearest(status, other) if status and key not in status.member_of else base
+    other, groups = item.judged(key), []
+    status, base = item.status, item.judged(first) if first else None
+    if status and key not in status.member_of:
+        changes = toolchain.changes_at(status, key)
+    else:
+        changes = toolchain.changes(base, other) if base else []
     about = {
         "id": key,
         "run": other,
         "is_elsewhere": bool(status and key in status.elsewhere),
-        "changes": toolchain.change_texts(toolchain.changes(nearest, other)) if nearest else [],
+        "changes": toolchain.change_texts(changes),
     }
     if not (first and base and other.outcome):
         return about | {"base": None}

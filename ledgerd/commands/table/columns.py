@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip, count, short
+from ledgerd.commands.table.entries import is_exact
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.survey import Item, Survey, items_of
 from ledgerd.records import ids
@@ -106,7 +107,7 @@ def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo,
     for item, values in cases:
         texts = {n: f"{v.text} {v.digest}" if n in unclear else v.text for n, v in values.items()}
         is_certified = item.standing == Standing.CERTIFIED
-        outputs = item.dossier.runs[item.runs[0]].outputs if is_certified else {}
+        outputs = item.judged(item.runs[0]).outputs if is_certified else {}
         said: dict[str, str | SpreadInfo] = {n: output_text(out) for n, out in outputs.items()}
         dimensions = {name: texts[name] for name in shown if name in texts}
         line = LineInfo(
@@ -116,7 +117,7 @@ def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo,
             rows=[item.id] if is_certified else [],
             subjects=1,
             standing=item.standing,
-            exact=not item.record.mask_set.tolerances,
+            exact=is_exact(item),
             within_tolerance=bool(item.record.mask_set.tolerances),
             elsewhere=[one.change_text for one in _elsewhere(item)],
         )

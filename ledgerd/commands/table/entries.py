@@ -176,7 +176,8 @@ def _of_share(
 
 def _entry(item: Item, upstream: list[str]) -> TableEntry:
     record, row = item.record, item.status if isinstance(item.status, RowStatus) else None
-    runs = [item.dossier.runs[key] for key in item.runs]
+    runs = [item.judged(key) for key in item.runs]
+    made = [item.dossier.runs[key] for key in item.runs]
     subject, staged = record.definition, runs[0].sources
     is_certified, said = item.standing == Standing.CERTIFIED, list(_remarks(item, runs))
     if item.standing != Standing.WITHDRAWN:
@@ -203,7 +204,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         evidence=item.runs,
         signers=dict(Counter(run.signer for run in runs)),
         signed_by=record.signer if isinstance(record, Claim) else None,
-        masks=masks.accounts(record, [run for run in runs if run.masks == record.masks]),
+        masks=masks.accounts(record, [run for run in made if run.masks == record.masks]),
         facts=record.facts if isinstance(record, Claim) else {},
         source=sources[0] if sources else None,
         trace=rows.row_trace_info(row) if row else None,
@@ -211,7 +212,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         toolchain=toolchain.of_claim(item.status) if item.status else {},
         elsewhere=toolchain.elsewhere_infos(item.status) if item.status else [],
         trusts=record.trusts if isinstance(record, Claim) else {},
-        exact=not record.mask_set.tolerances,
+        exact=is_exact(item),
         tolerance=masks.tolerance_info(row) if row else None,
         decode=fields.decoders_of(record),
         fail_on=record.mask_set.fail_on or None,
@@ -220,6 +221,10 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         notes=said if is_certified else [],
         cause=None if is_certified else "; ".join(said),
     )
+
+
+def is_exact(item: Item) -> bool:
+    return bool(item.status and rows.is_exact(item.status))
 
 
 def _ran(row: RowStatus) -> Iterator[str]:
