@@ -73,9 +73,6 @@ class CommitFiles(FileSystem):
         found = self.hash_some(Found("", str(path), self.stat(path)) for path in there)
         return {Path(where): one.sha256 for where, one in found.items()}
 
-    def is_through_link(self, path: Path) -> bool:
-        return self._real(str(path)) != str(path)
-
     def link_text(self, path: Path) -> str:
         return os.fsdecode(self._bytes_of(self._nodes[self._real(str(path), follow=False)]))
 

@@ -1,73 +1,35 @@
 """`gate`: holds all the procedures that a commit needs against the ledger. It runs nothing."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import click
-from msgspec import Struct
 
 from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import listed, short
 from ledgerd.commands import options
 from ledgerd.commands.gate import fitting
+from ledgerd.commands.gate.verdict import Checked, Judged, result_of
+from ledgerd.commands.gate.verdict import GateResult as GateResult
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.project import config, gate_settings, params, project
 from ledgerd.project.gate_settings import GateSettings, Needs, parse_pin
 from ledgerd.project.pipeline import Pipeline, Step
-from ledgerd.project.procedure import Procedure, Value
+from ledgerd.project.procedure import Procedure
 from ledgerd.project.project import Committed
 from ledgerd.project.source_repo import NotFetched, SourceCommit, SourceRepo
-from ledgerd.queries import lookup, reliance
+from ledgerd.queries import artifacts, lookup, reliance
+from ledgerd.queries.artifacts import Artifact
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.planner import with_whole_pin
-from ledgerd.queries.reliance import Answer, ProcedureCall, code_of
+from ledgerd.queries.reliance import Answer, ProcedureCall
 from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
-from ledgerd.render.lines import Line, Styled, green, red, yellow
-from ledgerd.render.masks import tolerance_remarks
 from ledgerd.render.result import Result, with_summary
 from ledgerd.repo.hooks import BranchLedger
 from ledgerd.system.files import is_inside
-
-
-class GateStep(Struct, frozen=True, kw_only=True):
-    """How one case of one procedure stands at a commit."""
-
-    name: str
-    params: dict[str, Value]
-    ok: bool
-    certified: bool
-    exact: bool
-    row: str | None
-    cause: str | None
-    next: str | None
-    definition: str | None
-    changed: Sequence[str]
-    """The keys of its definition that are not as in the earlier commit."""
-    as_recorded: Sequence[str]
-    warnings: Sequence[str]
-    why_not: Sequence[Reason]
-
-
-class GateResult(Result, kw_only=True):
-    """The result of `gate`. It is true if every procedure may be relied on at the commit."""
-
-    commit: str
-    since: str | None
-    procedures: tuple[GateStep, ...]
-    notes: list[str]
-    why_not: Sequence[Reason]
-
-
-class _Judged(NamedTuple):
-    answer: Answer
-    definition: str | None = None
-    changed: Sequence[str] = ()
-    as_recorded: Sequence[str] = ()
-    warnings: Sequence[str] = ()
 
 
 @click.argument("rev")
@@ -75,12 +37,16 @@ class _Judged(NamedTuple):
 @options.value("--ref REF", "Ask for what the settings ask of this ref, such as refs/heads/main.")
 @options.value("--since REV", "Say how the definitions differ from this commit's.")
 @options.repeated("--pin PROCEDURE=DIGEST", "Refuse any other definition.", to="pins")
+@options.repeated(
+    "--artifact FILE", "Refuse unless a row of the commit made this file.", to="files"
+)
 @options.offline_option
 @options.summary_option
 def command(
     rev: str,
     words: tuple[str, ...],
     pins: tuple[str, ...],
+    files: tuple[str, ...],
     offline: bool,
     summary: Path | None,
     **given: str | None,
@@ -100,7 +66,7 @@ def command(
             raise click.UsageError(f"{word} must follow the name of its procedure.")
         asked.procedures[-1].append(word)
     gate = Gate(options.ledger(), SourceRepo.around(Path.cwd(), as_hook=True), offline)
-    result = gate.judge(rev, asked, given["ref"], given["since"])
+    result = gate.judge(rev, asked, given["ref"], given["since"], files=files)
     return with_summary(result, summary, f"ledgerd gate {rev}")
 
 
@@ -135,20 +101,23 @@ class Gate:
         ref: str | None = None,
         since: str | None = None,
         title: str = "",
+        files: Sequence[str] = (),
     ) -> GateResult:
         """Return whether a commit has rows that may be relied on.
 
-        `ref` is where it is being pushed, and `since` what was there before.
+        `ref` is where it is being pushed, and `since` what was there before. `files` are the
+        artifacts, which those rows must have made.
         """
+        shipped = [artifacts.read(self.ledger, path) for path in files]
         commit = self.repository.commit(rev)
         full_name = ("rev-parse", "--symbolic-full-name", "--verify", "-q", rev)
         named = ref or self.repository.ask(*full_name)
         needs = self.settings.needs(named)
         title = title or rev
-        if self.guest and named == self.guest.ref:
-            return _result(title, commit, [f"{named} holds the ledger, which needs no rows"])
-        if ref and self.settings.refs and not (needs.procedures or asked.procedures):
-            return _result(title, commit, [f"the settings ask for no procedure at {ref}"])
+        if self.guest and named == self.guest.ref and not files:
+            return result_of(title, commit, [f"{named} holds the ledger, which needs no rows"])
+        if ref and self.settings.refs and not (needs.procedures or asked.procedures or files):
+            return result_of(title, commit, [f"the settings ask for no procedure at {ref}"])
         needs = needs if needs.procedures else self.settings.needs(None)
         file = file_in(commit, self.settings, self.ledger.paths.config)
         before = (self.repository.find(since) if since else None) or self._before(commit, named)
@@ -156,7 +125,9 @@ class Gate:
             self._fetch_at_once(commit, before, file)
         one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
         steps = one.judge_all(asked.procedures or needs.procedures)
-        return _result(title, commit, [*self.view.notes, *one.notes], steps.items(), before)
+        checked = [one.check(artifact) for artifact in shipped]
+        notes = [*self.view.notes, *one.notes]
+        return result_of(title, commit, notes, steps.items(), before, checked)
 
     def _fetch_at_once(self, commit: SourceCommit, before: SourceCommit | None, file: str) -> None:
         """Fetch all that a partial clone lacks of the project, whose inputs are not known yet."""
@@ -191,10 +162,11 @@ class _AtCommit:
         self._gate, self._at, self._pins, self._state = gate, at, pins, gate.view.state
         self._before = Committed(before, at.file) if before else None
         self._pipeline = Pipeline(at.procedure, self._is_procedure)
-        self._done: dict[Step, _Judged] = {}
+        self._done: dict[Step, Judged] = {}
+        self._asked: dict[Step, tuple[fitting.Expected, reliance.Question]] = {}
         self.notes: list[str] = []
 
-    def judge_all(self, wanted: Sequence[Sequence[str]]) -> dict[Step, _Judged]:
+    def judge_all(self, wanted: Sequence[Sequence[str]]) -> dict[Step, Judged]:
         """Return each case of these procedures, or of all, after those that it needs."""
         for step in [Step.of(w[0], params.parse(w[1:])) for w in wanted] or self._declared():
             try:
@@ -202,10 +174,40 @@ class _AtCommit:
             except NotFetched:
                 raise
             except Problem as error:
-                self._done[step], every = _Judged(_unusable(error)), []
+                self._done[step], every = Judged(_unusable(error)), []
             for one in every:
                 self._done[one] = self._judge(one)
         return self._done
+
+    def check(self, artifact: Artifact) -> Checked:
+        """Return which of the rows that were found made a file. Their steps then show those."""
+        rows = {row: step for step, one in self._done.items() for row in one.answer.rows}
+        made = artifacts.makers(self._gate.ledger, artifact, list(rows))
+        if isinstance(made, Reason):
+            # A step that has no row has said so, and its row might have made the file.
+            is_open = artifact.size and not all(one.row for one in self._done.values())
+            if made.kind is ReasonKind.NO_ROW:
+                made = Reason(made.kind, "no row of this commit made these bytes", self._get(rows))
+            return Checked(artifact, why_not=[] if is_open else [made])
+        step = rows[made[0]]
+        if self._done[step].row is made[0]:
+            return Checked(artifact, made)
+        # It is the step's other row, which has yet to be asked about by itself.
+        expected, question = self._asked[step]
+        found = reliance.answer(self._gate.view, question, made[0].id)
+        if not (found.why_not or self._done[step].answer.why_not):
+            others = [row for row in self._done[step].answer.rows if row is not made[0]]
+            answer = Answer([], made[0], [made[0], *others])
+            definition, changed = self._done[step].definition, self._done[step].changed
+            judged = self._with_row(expected, answer)
+            self._done[step] = judged._replace(definition=definition, changed=changed)
+        return Checked(artifact, made, found.why_not)
+
+    def _get(self, rows: Iterable[RowStatus]) -> str:
+        """Return where the commit's own bytes are to be had."""
+        last = [short(row.id) for row in rows][-1:]
+        get = self._gate.ledger.paths.command("get", f"{''.join(last)}:OUTPUT", "-o", "FILE")
+        return f"build it from this commit, or take the row's own file: `{get}`"
 
     def _declared(self) -> list[Step]:
         names = config.names_in(self._at.declarations)
@@ -219,15 +221,15 @@ class _AtCommit:
         is_id = lookup.looks_like_id(text) and lookup.is_known(self._state, text)
         return not is_id and text in self._at.declarations.table("procedures").values
 
-    def _judge(self, step: Step) -> _Judged:
+    def _judge(self, step: Step) -> Judged:
         definition, changed = None, []
         try:
             procedure = self._pipeline.load(step.name)
             definition, changed = gate_settings.digest(procedure), self._changed(procedure)
             barred = self._barred(step, definition)
-            found = _Judged(Answer([barred])) if barred else self._ask(step, procedure)
+            found = Judged(Answer([barred])) if barred else self._ask(step, procedure)
         except Problem as error:
-            found = _Judged(_unusable(error))
+            found = Judged(_unusable(error))
         return found._replace(definition=definition, changed=changed)
 
     def _barred(self, step: Step, definition: str) -> Reason | None:
@@ -243,7 +245,7 @@ class _AtCommit:
                 return reliance.held_up(why_not, f"it needs {needed}", why_not[0].next)
         return None
 
-    def _ask(self, step: Step, procedure: Procedure) -> _Judged:
+    def _ask(self, step: Step, procedure: Procedure) -> Judged:
         gate, needed = self._gate, self._pipeline.needs(step)
 
         def made(reference: str, item: Input, run: Run) -> bool:
@@ -257,11 +259,10 @@ class _AtCommit:
         # A path from the settings may be a server's, and mean nothing to whoever pushed.
         paths = Paths() if gate.settings.ledger else gate.ledger.paths
         call = ProcedureCall(paths, step.line, str(self._at.commit), ["--all"] if needed else [])
-        found = reliance.answer(gate.view, expected.question(near, call))
+        question = expected.question(near, call)
+        found, self._asked[step] = reliance.answer(gate.view, question), (expected, question)
         if found.rows:
-            row = found.rows[0]
-            as_recorded, warnings = expected.taken_as_recorded(row), [*_warnings(gate.view, row)]
-            return _Judged(found, as_recorded=as_recorded, warnings=warnings)
+            return self._with_row(expected, found)
         if not gate.repository.top:  # A server has a copy of the ledger of its own.
             sync = ", and sync the ledger"
             found = Answer([Reason(r.kind, r.message, r.next + sync) for r in found.why_not])
@@ -269,7 +270,13 @@ class _AtCommit:
             f"{path} goes through the filter {name!r}, which the gate does not run"
             for path, name in self._at.files.filtered.items()
         ]
-        return _Judged(found, warnings=warnings[:3])
+        return Judged(found, warnings=warnings[:3])
+
+    def _with_row(self, expected: fitting.Expected, found: Answer) -> Judged:
+        row = found.rows[0]
+        warnings = ["its row is not on the hub yet"] if self._gate.view.is_unpushed(row.id) else []
+        as_recorded, traced = expected.taken_as_recorded(row), expected.fitting_trace(row)
+        return Judged(found, as_recorded=as_recorded, warnings=warnings, traced=traced)
 
     def _is_output(self, reference: str, rows: Sequence[RowStatus], item: Input, run: Run) -> bool:
         """Return whether an input is the output that these rows, or else an ID, stand for."""
@@ -301,76 +308,3 @@ def _unusable(error: Problem) -> Answer:
     else:
         kind, step = ReasonKind.DEFINITION, "mend that, commit it, and certify it"
     return Answer([Reason(kind, str(error), step)])
-
-
-def _warnings(view: View, row: RowStatus) -> Iterator[str]:
-    runs = (row.dossier.runs[key] for key in row.member_of)
-    traces = [run.trace for run in runs if run.trace]
-    if not any(trace.complete for trace in traces):
-        how = "only in part" if traces else "not"
-        yield f"it is {how} traced, so a file that it does not declare may differ"
-    if view.is_unpushed(row.id):
-        yield "its row is not on the hub yet"
-
-
-def _result(
-    title: str,
-    commit: SourceCommit,
-    notes: list[str],
-    steps: Collection[tuple[Step, _Judged]] = (),
-    since: SourceCommit | None = None,
-) -> GateResult:
-    why_not = [reason.about(step) for step, one in steps for reason in one.answer.why_not]
-    what = f"commit {commit}" if commit.id.startswith(title) else f"{title} ({commit})"
-    verdicts = green(f"{what} passes"), red(f"{what} is refused"), yellow(f"cannot tell of {what}")
-    lines: list[Line] = [verdicts[code_of(why_not)]]
-    shown: set[tuple[str, str | Styled]] = set()
-    for step, one in steps:
-        reasons = one.answer.why_not
-        said = "; ".join(reason.message for reason in reasons)
-        said = said or f"row {short(one.answer.rows[0].id)}, definition {one.definition}"
-        lines.append(f"  {step}: {said}")
-        # The cases of a sweep would all say the same.
-        remarks = [(step.name, line) for line in _remarks(one, since)]
-        lines += [line for name, line in remarks if (name, line) not in shown]
-        shown.update(remarks)
-        if reasons and reasons[0].kind is not ReasonKind.UPSTREAM:
-            lines.append(f"    next: {reasons[0].next}")
-    return GateResult(
-        code=code_of(why_not),
-        lines=[*lines, *(f"note: {text}" for text in notes)],
-        commit=commit.id,
-        since=since.id if since else None,
-        procedures=tuple(_step_info(step, one) for step, one in steps),
-        notes=notes,
-        why_not=why_not,
-    )
-
-
-def _step_info(step: Step, one: _Judged) -> GateStep:
-    why_not, rows = one.answer.why_not, one.answer.rows
-    return GateStep(
-        name=step.name,
-        params={name: v[0] if len(v) == 1 else v for name, v in step.given.items()},
-        ok=not why_not,
-        certified=not why_not,
-        exact=not any(row.record.mask_set.tolerances for row in rows),
-        row=rows[0].id if rows else None,
-        cause=why_not[0].message if why_not else None,
-        next=why_not[0].next if why_not else None,
-        definition=one.definition,
-        changed=one.changed,
-        as_recorded=one.as_recorded,
-        warnings=one.warnings,
-        why_not=why_not,
-    )
-
-
-def _remarks(one: _Judged, since: SourceCommit | None) -> Iterator[str | Styled]:
-    if one.changed:
-        yield yellow(f"    its definition changed since {since}: {listed([*one.changed])}")
-    if one.answer.rows:
-        yield from (f"    {text}" for text in tolerance_remarks(one.answer.rows[0]))
-    if one.as_recorded:
-        yield f"    taken as the row recorded them: {listed([*one.as_recorded])}"
-    yield from (yellow(f"    warning: {text}") for text in one.warnings)

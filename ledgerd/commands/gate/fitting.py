@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -20,13 +20,15 @@ from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.reliance import ProcedureCall, Question
 from ledgerd.records import ids
 from ledgerd.records.ids import bounded
-from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, Trace, as_list
+from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, as_list
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.dissent import is_trusted
+from ledgerd.rules.requirements import has_complete_trace
 from ledgerd.rules.state import Dossier, State
-from ledgerd.runner import inputs
+from ledgerd.runner import inputs, trace_source
 from ledgerd.runner.inputs import Promised, Source
 from ledgerd.runner.plan import Plan, outline
+from ledgerd.runner.trace_source.tree import CommitTree
 from ledgerd.system import cores, files
 
 Made = Callable[[str, Input, Run], bool]
@@ -83,7 +85,7 @@ class Expected:
             has_masks=self._has_masks,
             call=call,
             no_row=no_row,
-            misfits=partial(_misfits, self, again),
+            misfits=partial(_misfits, self, call),
             fits=self.fits,
         )
 
@@ -94,6 +96,21 @@ class Expected:
         ignored = next((source.ignored for source in sources), [])
         versions = [f"what `{name}` prints" for name in subject.versions if name != MODES]
         return [*ignored, *versions, *(" ".join(pair) for pair in subject.packages.items())]
+
+    def fitting_trace(self, row: RowStatus) -> Run | None:
+        """Return the newest traced run that shows the row to hold for the commit's other files."""
+        return next((run for run in _whole_traces(row) if not self.trace_fault(run)), None)
+
+    def trace_fault(self, run: Run) -> str:
+        """Return how the commit is not as a traced run saw the source, or nothing."""
+        if self.at.root != TOP and not (run.source and run.source.folder):
+            return "was traced with no repository above its project, and the commit has one"
+        changed = trace_source.changes_in(self._tree, run.trace) if run.trace else []
+        return trace_source.told_of_commit(run.trace, changed) if run.trace and changed else ""
+
+    @cached_property
+    def _tree(self) -> CommitTree:
+        return CommitTree(self.plan, self.at)
 
     def fits(self, run: Run) -> bool:
         """Return whether a run's subject and source differ only in what no commit can hold."""
@@ -192,17 +209,14 @@ def subjects_by_outline(state: State) -> dict[str, list[str]]:
     return found
 
 
-_DECLARE = "name such files in `inputs`, commit that, and certify it"
+def _misfits(expected: Expected, call: ProcedureCall, row: RowStatus) -> Iterator[Reason]:
+    """Yield why a row does not answer for the commit's files."""
+    again = f"`{call.command('certify', '--again')}`"
 
+    def misfit(text: str) -> Reason:
+        return Reason(ReasonKind.FILES, f"row {short(row.id)} {text}", again)
 
-def _misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]:
-    """Yield why a row does not answer for the commit's files. `again` would certify them anew."""
-
-    def misfit(text: str, step: str = again) -> Reason:
-        return Reason(ReasonKind.FILES, f"row {short(row.id)} {text}", step)
-
-    agreeing = [row.dossier.runs[key] for key in row.member_of if is_trusted(row.dossier, key)]
-    runs = [run for run in agreeing if expected.fits(run)]
+    runs = [run for run in _agreeing(row) if expected.fits(run)]
     if not runs:
         yield misfit("has no run whose source was like this commit")
 
@@ -212,37 +226,32 @@ def _misfits(expected: Expected, again: str, row: RowStatus) -> Iterator[Reason]
     for tool in changed_tools(expected.plan, runs, hash_at_commit):
         name = params.fill(tool.name, expected.plan.values)
         yield misfit(f"ran another {name} than the commit has")
-    faults = [_trace_fault(expected, run.trace) for run in agreeing if run.trace]
-    if faults and all(faults):
-        text, is_undeclared = faults[-1] or ("", False)
-        yield misfit(text, _DECLARE if is_undeclared else again)
-    named = [] if faults else _undeclared_at_root(expected)
-    if named:
-        yield misfit(f"is not traced, and its command names {listed(named, 3)}", _DECLARE)
+    if not (row.record.definition.steps or expected.fitting_trace(row)):
+        traced = _whole_traces(row)
+        yield misfit(expected.trace_fault(traced[0])) if traced else _untraced(row, call)
 
 
-def _trace_fault(expected: Expected, trace: Trace) -> tuple[str, bool] | None:
-    """Return why a trace is not of this commit, and whether only declaring the files helps."""
-    at, seen = expected.at, trace.source_files
-    if not trace.has_every_source_file:
-        return "read too many undeclared files of the source to check", True
-    now = at.hashes(list(seen))
-    other = [name for name, digest in seen.items() if now.get(name) != digest]
-    if other:
-        how = "has with other bytes" if other[0] in now else "has not got"
-        return f"read {listed(other, 3)}, undeclared, which the commit {how}", False
-    # A trace has the file that a link led to, and the commit's link may lead to another.
-    inputs = (one.sha256 for source in expected.plan.sources for one in source.members.values())
-    known = {*seen.values(), *inputs}
-    for name, digest in at.hashes(_undeclared_at_root(expected)).items():
-        if digest not in known and at.files.is_through_link(at.path(name)):
-            return f"did not read the file that the link {name} leads to in the commit", True
-    return None
+def _agreeing(row: RowStatus) -> list[Run]:
+    return [row.dossier.runs[key] for key in row.member_of if is_trusted(row.dossier, key)]
 
 
-def _undeclared_at_root(expected: Expected) -> list[str]:
-    """Return the commit's files and folders that the command names, and that are not inputs."""
-    plan, at = expected.plan, expected.at
-    declared = {".", *(name for source in plan.sources for name in source.found)}
-    named = (n for n in params.paths_at_root(plan.procedure, plan.values) if n not in declared)
-    return [n for n in named if at.path(n).is_relative_to(TOP) and at.files.mode(at.path(n))]
+def _whole_traces(row: RowStatus) -> list[Run]:
+    """Return the agreeing runs whose traces could show that it fits a commit, newest first."""
+    traced = (run for run in _agreeing(row) if has_complete_trace(run))
+    return sorted(traced, key=lambda run: run.at, reverse=True)
+
+
+def _untraced(row: RowStatus, call: ProcedureCall) -> Reason:
+    traced = [(run.format, run.trace) for run in _agreeing(row) if run.trace]
+    step = f"`{call.command('certify')}` traces it"
+    if not traced:
+        why = f" ({row.record.untraced})" if row.record.untraced else ""
+        what = f"has no trace that agrees{why}"
+        step += ", on a host where `ledgerd doctor` finds that the tracer works"
+    elif traced[-1][0] < 3:
+        what = "has only a trace of format 2, which notes no listing and no missing file"
+    else:
+        what = f"has no complete trace ({listed(traced[-1][1].gaps, 2)})"
+        step = f"make the command do without that. Then `{call.command('certify', '--again')}`"
+    message = f"row {short(row.id)} {what}, so the commit's other files may change its result"
+    return Reason(ReasonKind.UNTRACED, message, step)

@@ -1,8 +1,9 @@
 """Whether a checkout or a commit has the source as a trace saw it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from ledgerd.base.text import short
+from ledgerd.base.text import listed, short
 from ledgerd.records.model import ABSENT, Trace
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import Stale
@@ -29,7 +30,30 @@ def needed_files(trace: Trace) -> dict[str, str]:
     return {k: v for k, v in trace.source_files.items() if trace.source_paths.get(k) != IGNORED}
 
 
-def split_key(key: str) -> tuple[str, str]:
+def told_of_commit(trace: Trace, changes: Sequence[Stale]) -> str:
+    """Return what the run did that a commit with these changes would not let it do again."""
+    groups = defaultdict(list)
+    for one in changes:
+        groups[_wording(trace, one)].append(one.name)
+    return "; ".join(f"{did} {listed(names, 3)}{but}" for (did, but), names in groups.items())
+
+
+def _wording(trace: Trace, change: Stale) -> tuple[str, str]:
+    ending = _split(change.name)[1]
+    if change.was == short(trace.source_files.get(change.name, "")):
+        how = "has not got" if change.now == ABSENT else "has with other bytes"
+        return "read", f", undeclared, which the commit {how}"
+    if change.was.startswith("commit"):
+        return "read", " at another commit"
+    if ending:
+        return "listed" if ending == LISTING else "used", ", where the commit has other files"
+    if change.was == ABSENT:
+        return "looked in vain for", ", which the commit has"
+    did = "followed the link" if change.was.startswith("link") else "found"
+    return did, ", which the commit has " + ("not got" if change.now == ABSENT else "otherwise")
+
+
+def _split(key: str) -> tuple[str, str]:
     """Return the path in a key, and its ending."""
     ending = next((one for one in (ALL_BYTES, ALL_NAMES, LISTING) if key.endswith(one)), "")
     return key.removesuffix(ending), ending
@@ -48,9 +72,11 @@ def _changed_paths(tree: SourceTree, trace: Trace) -> Iterator[Stale]:
     is_on_disk = isinstance(tree, DiskTree)
     for key, was in trace.source_paths.items():
         if (key, was) == UNNAMED:  # A checkout's are toolchain.
-            yield from () if is_on_disk else [Stale(key, was, ABSENT)]
+            yield from (
+                () if is_on_disk else [Stale("more untracked files than it can name", was, ABSENT)]
+            )
             continue
-        path, ending = split_key(key)
+        path, ending = _split(key)
         name = tree.name_of(path)
         now = tree.state(name, ending)
         if now == ABSENT != was and is_on_disk:  # It may not be tracked yet.
