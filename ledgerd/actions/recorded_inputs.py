@@ -21,7 +21,7 @@ from ledgerd.queries import claims, kept_outputs
 from ledgerd.queries.planner import own_files
 from ledgerd.records.model import Input, Run
 from ledgerd.rules.state import Dossier
-from ledgerd.runner import borrowing, recorded, trace_listing
+from ledgerd.runner import borrowing, recorded, trace_source
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import left_out_of
 from ledgerd.runner.recorded import InputFinder
@@ -100,7 +100,7 @@ def finder_for(
 def changed_since(dossier: Dossier, run: Run, procedure: Procedure) -> list[str]:
     """Return the undeclared files that are not as a trace which agrees with the run saw them."""
     traces = (one.trace for one in dossier.runs.values() if one.outcome == run.outcome)
-    every = [trace_listing.changed_source_files(trace, procedure) for trace in traces if trace]
+    every = [trace_source.changed_files(procedure.root, trace) for trace in traces if trace]
     return min(every, key=len, default=[])
 
 

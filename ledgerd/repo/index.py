@@ -36,7 +36,7 @@ _SHARE, _FEW_FANS = 200, 128
 _EVERYTHING = ""
 
 
-class _CacheFile:
+class CacheFile:
     """A file that is written whole, and is read only if its checksum fits its body and `seal`."""
 
     def __init__(self, path: Path, seal: str) -> None:
@@ -68,7 +68,7 @@ class IndexedState(State):
     @cached_property
     def index(self) -> bytes:
         """An entry for each record of a subject. The file is brought up to date on the way."""
-        file = _CacheFile(self.git.path / "ids", f"1 {self.git.place}")
+        file = CacheFile(self.git.path / "ids", f"1 {self.git.place}")
         saved = file.read() or b""
         known, entries = saved[:40].decode(errors="replace"), b""
         new = []
@@ -139,7 +139,7 @@ def summaries(
     code, and each subject that it read are the same.
     """
     seal = f"{git.place} {installed.fingerprint()} {state.policy_id}"
-    file = _CacheFile(git.path / "summaries" / name, seal)
+    file = CacheFile(git.path / "summaries" / name, seal)
     saved, due = _still_true(file.read(), state, kind)
 
     def work_on(share: list[str]) -> list[tuple[T, list[str]]]:

@@ -3,8 +3,9 @@
 import math
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
@@ -15,9 +16,13 @@ from ledgerd.project.procedure import Procedure, path_patterns
 from ledgerd.project.source_repo import LFS_POINTER
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Run, as_list
+from ledgerd.rules.dissent import raw_outputs
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.inputs import Source, before_wildcard, is_private
 from ledgerd.system import files
+
+if TYPE_CHECKING:
+    from ledgerd.system.tracing.events import Seen
 
 _MOST_COPIED = 1 << 30
 _POINTER_SIZES = range(100, 1024)
@@ -99,20 +104,34 @@ def require_content(folder: CommitFolder, sources: list[Source]) -> None:
                 )
 
 
-def missed_file(folder: CommitFolder, misses: Iterable[str]) -> str | None:
-    """Return why a failed run is void, if it looked for files that only the checkout has."""
-    found = []
-    for path in misses:
+def missed_file(folder: CommitFolder, run: Run, earlier: Sequence[Run], seen: "Seen") -> str | None:
+    """Return why a run is void, if it looked in vain for files that only the checkout has.
+
+    Most such looks are idle, so they count only if it failed, or ended as no earlier run has.
+    """
+    from ledgerd.system.tracing.events import Kind
+
+    others = [one for one in earlier if one.outcome]
+    is_known = any(
+        one.outcome == run.outcome or raw_outputs(one) == raw_outputs(run) for one in others
+    )
+    if run.end == "void" or (run.outcome and (is_known or not others)):
+        return None
+    found, made = [], set(seen[Kind.WRITE])
+    for path in seen[Kind.MISS]:
         theirs = folder.in_checkout(path)
-        if theirs != path and os.path.exists(theirs) and not os.path.exists(path):
+        is_lacked = theirs != path and os.path.exists(theirs) and not os.path.exists(path)
+        if is_lacked and made.isdisjoint(files.above(path)):
             name, tracked = os.path.relpath(theirs, folder.checkout), folder.repository.tracked
             is_ours = "__pycache__" in name or any(files.is_inside(one, name) for one in tracked)
             if folder.is_lacking(name) or not is_ours:
                 found.append(name)
     if not found:
         return None
-    latest = listed(found[::-1], 3)
-    return f"{Why.EXPORT} has not got {latest}, which the run looked for, and failed"
+    what = f"{Why.EXPORT} has not got {listed(found[::-1], 3)}, which the run looked for, and"
+    if not run.outcome:
+        return f"{what} failed"
+    return f"{what} its outcome is new. Commit that, name it in `inputs`, or move it away"
 
 
 def leaked_path(folder: CommitFolder, run: Run, collector: Collector) -> str | None:

@@ -182,7 +182,7 @@ class _Attempt:
                 return run_record.ended(result.run, "void", cause)
             put_back = watch.disturbed() if watch else None
         run = self._with_strays(self._observe(result, ending, conclusion), ending)
-        void = self._void_by_host(ending) or self._void_by_inputs(run, ending, put_back)
+        void = self._void_by_host(ending) or self._void_by_inputs(run, put_back)
         if void:
             return run_record.ended(run, "void", void)
         concluded = conclusion.of(run, partial(self._failure, ending, result))
@@ -270,7 +270,7 @@ class _Attempt:
             return f"its output could not be saved: {ending.trouble.strerror}"
         return None
 
-    def _void_by_inputs(self, run: Run, ending: Ending, put_back: str | None) -> str | None:
+    def _void_by_inputs(self, run: Run, put_back: str | None) -> str | None:
         # A new file in the project is the run's own doing, and must not void a run that dissents.
         may_grow = self.procedure.workdir == "in-place"
         for source in self.space.watched:
@@ -283,16 +283,16 @@ class _Attempt:
             return self._void_by_source
         if put_back:
             return f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
-        folder = self.procedure.origin.commit_folder
-        if folder and ending.status and self.procedure.exit not in (ending.status, "any"):
-            return borrowing.missed_file(folder, self.process.misses)
         return None
 
     def _void_by_outputs(self, run: Run) -> str | None:
         folder, refused = self.procedure.origin.commit_folder, self.process.refused
         if refused and run.end == "failed":
             return self._refusal(refused.path)
-        return borrowing.leaked_path(folder, run, self.collector) if folder and run.trace else None
+        if not (folder and self.process.seen):
+            return None
+        leaked = borrowing.leaked_path(folder, run, self.collector)
+        return leaked or borrowing.missed_file(folder, run, self.plan.earlier, self.process.seen)
 
     def _refusal(self, path: str | None) -> str:
         """Return the cause for a run that was kept from changing a file, or from using ptrace."""

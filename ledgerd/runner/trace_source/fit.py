@@ -1,13 +1,16 @@
 """Whether a checkout or a commit has the source as a trace saw it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ledgerd.base.text import listed, short
 from ledgerd.records.model import ABSENT, Trace
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import Stale
 from ledgerd.runner.trace_source.tree import ALL_BYTES, ALL_NAMES, LISTING, DiskTree, SourceTree
+from ledgerd.system.files import hash_file
 
 IGNORED = "ignored"
 """The state of a file in `source_files` that a commit need not have."""
@@ -28,6 +31,13 @@ def changes_in(tree: SourceTree, trace: Trace) -> list[Stale]:
 def needed_files(trace: Trace) -> dict[str, str]:
     """Return the hashes of what it read beyond its inputs, but for what Git ignored."""
     return {k: v for k, v in trace.source_files.items() if trace.source_paths.get(k) != IGNORED}
+
+
+def changed_files(root: Path, trace: Trace) -> list[str]:
+    """Return those of the `needed_files` that are otherwise in a project, with or without Git."""
+    needed = needed_files(trace)
+    now = {key: hash_file(root / key).sha256 for key in needed if os.path.isfile(root / key)}
+    return [key for key, digest in needed.items() if now.get(key) != digest]
 
 
 def told_of_commit(trace: Trace, changes: Sequence[Stale]) -> str:
