@@ -111,7 +111,9 @@ def execute(
     with turn, workspace(plan, on_wait) as space:
         attempt = _Attempt(plan, space, progress)
         opening = run_record.opening_record(plan, signer, attempt.conditions(), job)
-        opening = structs.replace(opening, toolchain=toolchain.today(plan, plan.earlier, kept))
+        noted = toolchain.for_record(toolchain.today(plan, plan.earlier, kept))
+        opening = structs.replace(opening, toolchain=noted)
+        opening = run_record.without_secrets(attempt.collector.secrets, opening)
         result = RunResult(opening, spooled=spool is not None)
         noting = spool.note(opening.nonce, codec.dump(opening)) if spool else nullcontext()
         with deferred_stop() as stop, noting as note:
@@ -225,11 +227,10 @@ class _Attempt:
         return structs.replace(run, instrument=instrument)
 
     def _with_trace(self, result: RunResult, seen: "Seen", kept: Kept) -> Run:
-        from ledgerd.runner.trace_account import TraceAccount
+        from ledgerd.runner.toolchain.account import account
         from ledgerd.system.tracing.events import Kind
 
-        trace, listing = TraceAccount(self.plan, self.process, seen).summarise()
-        kept.add(ids.sha256(listing), listing)
+        trace, own = account(self.plan, self.process, seen, kept)
         result.seen, plan, folder = seen, self.plan, self.process.folder
         private, started_ns = self.process.private, self.process.started_ns
         trace = freshness.account(trace, plan, folder, private, seen, started_ns)
@@ -237,8 +238,9 @@ class _Attempt:
         trace, self._void_by_source = trace_source.account(trace, plan, folder, given, seen)
         if self.process.sandbox:
             result.denied = self.process.sandbox.denied(seen[Kind.MISS], seen[Kind.NETWORK])
-        trace = run_record.without_secrets(self.collector.secrets, trace)
-        return structs.replace(result.run, trace=trace)
+        used = toolchain.for_record(own, result.run.toolchain)
+        run = structs.replace(result.run, trace=trace, toolchain=used)
+        return run_record.without_secrets(self.collector.secrets, run)
 
     def _with_strays(self, run: Run, ending: Ending) -> Run:
         if ending.survivors:

@@ -1,32 +1,23 @@
-"""Installed packages: the versions that a procedure declares, and which package owns a file."""
+"""The programs that a command names, and the versions of the packages that it declares."""
 
-import csv
 import json
 import os
 import re
 import shutil
 import subprocess
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from ledgerd.base.text import clip
 from ledgerd.project import params
-from ledgerd.project.config import package_name
 from ledgerd.project.params import Values
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import as_list
 from ledgerd.runner import environment
 from ledgerd.system import disk
-from ledgerd.system.installed import package_owners, package_versions
-
-if TYPE_CHECKING:
-    from importlib.metadata import Distribution
-
+from ledgerd.system.installed import package_versions
 
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 _ASK = """
@@ -34,10 +25,6 @@ import importlib.metadata as m, json, sys
 del sys.path[0]
 print(json.dumps([next((d.version for d in m.distributions(name=n)), "") for n in sys.argv[1:]]))
 """
-
-_SITE = re.compile(r"(/.*?/(?:site|dist)-packages)/(.*)")
-# Python reads these as it starts, or for every package at once, whatever the program uses.
-_BOOKKEEPING = re.compile(r"[^/]*\.(pth|(dist|egg)-info(/.*)?)|_distutils_hack/.*|_virtualenv\.py")
 
 
 def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Iterator[Path]:
@@ -101,74 +88,3 @@ def _ask_python(procedure: Procedure, values: Values, names: list[str]) -> tuple
         said = clip(done.stderr.decode(errors="replace").strip()[-200:], 200)
         raise procedure.problem("packages", f"{python} cannot list its packages: {said}")
     return python, json.loads(done.stdout.splitlines()[-1])
-
-
-class Owner(NamedTuple):
-    name: str = ""
-    """Empty for what an environment has of its own."""
-    version: str = ""
-    site: str = ""
-    """The folder that a Python package is installed in."""
-
-
-def owners_of(paths: Collection[str], system: Collection[str]) -> dict[str, Owner]:
-    """Return each file's package, if any. Debian's lists are asked only about `system`."""
-    by_site, prefixes = defaultdict(list), cache(_installation)
-    for place in filter(None, map(_SITE.fullmatch, paths)):
-        by_site[place[1]].append(place[2])
-    found = dict(pair for site, inner in by_site.items() for pair in _owners_in(site, inner))
-    debs = package_owners([path for path in system if not found.get(path, Owner()).name])
-    versions = package_versions(set(debs.values()))
-    found |= {p: Owner(f"deb:{n}", versions[n]) for p, n in debs.items() if n in versions}
-    rest = ((path, prefixes(os.path.dirname(path))) for path in paths if path not in found)
-    return found | {path: owner for path, owner in rest if owner is not None}
-
-
-def installed(site: str) -> dict[str, "Distribution"]:
-    """Return a site's packages, named by their folders so that none of their files is read."""
-    from importlib.metadata import PathDistribution
-
-    folders = (f for f in Path(site).glob("*-info") if f.suffix in (".dist-info", ".egg-info"))
-    return {package_name("python", f.stem.partition("-")[0]): PathDistribution(f) for f in folders}
-
-
-def is_bookkeeping(path: str) -> bool:
-    place = _SITE.fullmatch(path)
-    return bool(place and _BOOKKEEPING.fullmatch(place[2]))
-
-
-def _owners_in(site: str, paths: list[str]) -> Iterator[tuple[str, Owner]]:
-    """Yield each of these paths from a site's folder, made absolute, with its package."""
-    packages = installed(site)
-    listed: dict[str, str] = {}
-    for name, package in packages.items():
-        rows = csv.reader((package.read_text("RECORD") or "").splitlines())
-        listed |= {row[0]: name for row in rows if row}
-    owner_named = cache(lambda name: Owner(name, packages[name].version or "", site))
-    for path in paths:
-        name = listed.get(path, package_name("python", re.split("[./]", path)[0]))
-        is_known = name in packages and not _BOOKKEEPING.fullmatch(path)
-        yield f"{site}/{path}", owner_named(name) if is_known else Owner()
-
-
-def _installation(folder: str) -> Owner | None:
-    """Return the virtual environment, or the Python not of the system, that holds a folder."""
-    for top in (Path(folder), *Path(folder).parents[:-1]):
-        inner = Path(folder).relative_to(top).parts[:1]
-        if inner in ((), ("bin",), ("lib",), ("lib64",)) and (top / "pyvenv.cfg").exists():
-            return Owner()
-        is_shared = str(top) in ("/usr", "/usr/local", os.path.expanduser("~"))
-        if inner and inner[0] in ("bin", "lib", "share", "ssl") and not is_shared:
-            library = next(top.glob("lib/python3*/os.py"), None)
-            if library:
-                return Owner("interpreter:python", _version(top, library.parent.name))
-    return None
-
-
-def _version(top: Path, name: str) -> str:
-    with suppress(OSError):
-        header = (top / "include" / name / "patchlevel.h").read_text()
-        found = re.search(r'PY_VERSION\s+"(.*)"', header)
-        if found:
-            return found[1]
-    return name.removeprefix("python")

@@ -119,27 +119,37 @@ def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
     return found
 
 
-def without_secrets(hidden: Sequence[secrets.Secret], trace: Trace) -> Trace:
-    """Return the trace with no secret in a file's or a server's name. A passed path is none."""
-    every = [one for one in hidden if one.value and not one.value.startswith("/")]
-    # The gate looks source files up by name, so there a value is hidden only if named as a secret.
-    surely = [one for one in every if secrets.is_secret_name(one.name)]
+def without_secrets(hidden: Sequence[secrets.Secret], run: Run) -> Run:
+    """Return the run with no secret in its trace or its toolchain. A passed path is none.
 
-    def plain(text: str, among: Sequence[secrets.Secret] = every) -> str:
+    A name that a later run or the gate looks up is left out, since a starred one means another.
+    The listing still has its files. `trace_source` and `freshness` choose their own names so.
+    """
+    every = [one for one in hidden if one.value and not one.value.startswith("/")]
+    # What is passed is often no secret, such as a version that a package's value holds too.
+    surely = [one for one in (*every, *secrets.of_caller()) if secrets.is_secret_name(one.name)]
+
+    def plain(text: str, among: Sequence[secrets.Secret] = (*every, *surely)) -> str:
         for one in among:
             text = text.replace(one.value, "***")
         return text
 
-    return structs.replace(
-        trace,
-        gaps=[*map(plain, trace.gaps)],
-        undeclared={plain(path): digest for path, digest in trace.undeclared.items()},
-        shadowed=[*map(plain, trace.shadowed)],
-        wrote=[*map(plain, trace.wrote)],
-        network=[*map(plain, trace.network)],
-        programs=[*map(plain, trace.programs)],
-        source_files={plain(path, surely): digest for path, digest in trace.source_files.items()},
-    )
+    def is_safe(name: str, value: str) -> bool:
+        has_path = name.startswith("file:") or "/" in name
+        return plain(value, surely) == value and name == (
+            plain(name) if has_path else plain(name, surely)
+        )
+
+    toolchain = {name: value for name, value in run.toolchain.items() if is_safe(name, value)}
+    trace = run.trace
+    if trace:
+        texts = ("gaps", "shadowed", "wrote", "network", "programs", "left", "reused", "servers")
+        trace = structs.replace(
+            trace,
+            **{field: [*map(plain, getattr(trace, field))] for field in texts},
+            undeclared={plain(path): digest for path, digest in trace.undeclared.items()},
+        )
+    return structs.replace(run, trace=trace, toolchain=toolchain)
 
 
 def secret_in(procedure: Procedure, text: str) -> str | None:

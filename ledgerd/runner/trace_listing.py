@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct, json
@@ -17,10 +18,13 @@ from ledgerd.base.text import short
 from ledgerd.project.commit_folder import CommitFolder
 from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import Trace, is_unicode
-from ledgerd.runner import packages
 from ledgerd.system.files import hash_file, is_inside
 
 ROOT = "{root}"
+_CHECKOUT = "{checkout}"
+"""The project in the checkout, where a run of another commit has reached past its own files."""
+_BYTECODE = re.compile(r"(.*/)__pycache__/([^/]+?)\.(?:cpython|pypy|graalpy)[^/]*\.pyc")
+_PACKAGED = re.compile(r"/(usr|s?bin|lib[x0-9]*|etc|opt)/")
 _SYSTEM = re.compile(
     r"/(usr|s?bin|lib[x0-9]*|etc|opt|nix|snap|proc|sys|dev|run|var/(lib|cache))(/|$)"
 )
@@ -80,35 +84,86 @@ class Places:
 
     def __init__(self, root: Path, folder: CommitFolder | None = None) -> None:
         self.root, self._folder = folder.in_checkout(str(root)) if folder else str(root), folder
-        homes = [os.environ.get("HOME", "")]
+        homes, users = [os.environ.get("HOME", "")], {os.environ.get("USER", "")}
         with suppress(KeyError):
-            homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+            account = pwd.getpwuid(os.getuid())
+            homes.append(account.pw_dir)
+            users.add(account.pw_name)
         both = (way(home) for home in homes if home.strip("/") for way in (os.path.realpath, str))
-        self._homes = [home.rstrip("/") for home in both]
-        self._tops = {ROOT: self.root, "~": self._homes[0]} if self._homes else {ROOT: self.root}
+        self._homes = [*dict.fromkeys(home.rstrip("/") for home in both)]
+        self.tops = (self.root, *self._homes)
+        """All that the meaning of a name depends on."""
+        names = "|".join(map(re.escape, users - {"", "root"})) or "\0"
+        self._user = re.compile(f"(?<=[/_])({names})(?=/|$)")
+        self._home_with, self._has_folder = cache(self._find_home), cache(os.path.isdir)
 
     def portable(self, path: str) -> str:
         """Return a name from which `actual` finds the file again, even if the project moves."""
-        path = self._folder.in_checkout(path) if self._folder else path
-        for name, top in self._tops.items():
-            if is_inside(path, top):
-                return name + path[len(top) :]
-        return path
+        folder = self._folder
+        place = folder.in_checkout(path) if folder else path
+        if is_inside(place, self.root):
+            is_exact = not folder or place != path or self._in_export(place) == path
+            return (ROOT if is_exact else _CHECKOUT) + place[len(self.root) :]
+        for home in self._homes:
+            if is_inside(place, home) and self._in_home(place[len(home) :]) == place:
+                return "~" + place[len(home) :]
+        return place
 
     def actual(self, portable: str) -> str:
         name, slash, rest = portable.partition("/")
-        path = self._tops.get(name, name) + slash + rest
-        return self._folder.in_folder(path) if self._folder else path
+        if name == "~" and self._homes:
+            portable = self._in_home(slash + rest)
+        elif name in (ROOT, _CHECKOUT):
+            portable = self.root + slash + rest
+        return self._in_export(portable) if self._folder and name != _CHECKOUT else portable
 
     def shown(self, path: str) -> str:
         """Return a path as a record has it."""
-        path = self.portable(path)
+        path = self._folder.in_checkout(path) if self._folder else path
+        if is_inside(path, self.root):
+            return ROOT + path[len(self.root) :]
         home = next((home for home in self._homes if is_inside(path, home)), None)
-        return "~" + path[len(home) :] if home else re.sub("^/home/[^/]+", "~other", path)
+        path = "~" + path[len(home) :] if home else re.sub("^/home/[^/]+", "~other", path)
+        return path if _PACKAGED.match(path) else self._user.sub("$USER", path)
+
+    def can_name(self, path: str) -> bool:
+        """Whether the form that a record may hold leads back to this path."""
+        return self.shown(path) == self.portable(path)
+
+    def portable_in(self, text: str) -> str:
+        """Return a text with the project's folder and the home as any host would name them."""
+        for top in self.tops:
+            name = ROOT if top == self.root else "~"
+            text = re.sub(rf"{re.escape(top)}(?![\w.-])", name, text) if top != "/" else text
+        return text
 
     def is_system(self, path: str) -> bool:
-        """Whether it comes with the host, so that nobody would think to declare it."""
-        return bool(_SYSTEM.match(path)) and self.shown(path) == path and "/dev/shm/" not in path
+        """Whether it is in a folder that comes with the host."""
+        is_own = path.startswith(("/dev/shm/", "/run/media/")) or is_inside(path, self.root)
+        return bool(_SYSTEM.match(path)) and not is_own
+
+    def _in_home(self, rest: str) -> str:
+        return self._home_with(rest[1:].partition("/")[0]) + rest
+
+    def _find_home(self, name: str) -> str:
+        """With HOME set to a scratch folder, PATH may still lead into the account's own."""
+        having = (home for home in self._homes if os.path.lexists(f"{home}/{name}"))
+        return next(having, self._homes[0])
+
+    def _in_export(self, path: str) -> str:
+        """Return the export's counterpart, unless that lacks the folder, as it does a .venv."""
+        name = self._folder.name_of(path) if self._folder else None
+        if not (self._folder and name):
+            return path
+        ours = os.path.normpath(f"{self._folder.top}/{name}")
+        is_linked = self._folder.is_borrowed(name) and os.path.realpath(ours) != ours
+        return ours if self._has_folder(os.path.dirname(ours)) and not is_linked else path
+
+
+def source_of(path: str) -> str:
+    """Return a module's file for its cached bytecode, which Python or pytest reads in its place."""
+    found = _BYTECODE.fullmatch(path)
+    return f"{found[1]}{found[2]}.py" if found else path
 
 
 def is_volatile(path: str) -> bool:
@@ -132,17 +187,6 @@ def changes_since(whole: Listing, places: Places, search_path: str) -> Iterator[
             edited.add(one.package)
             if not one.package:
                 yield Stale(places.shown(actual(one.path)), short(one.sha256), now[:12])
-    sites = {one.site for one in whole.packages.values() if one.site}
-    installed = {site: packages.installed(actual(site)) for site in sites}
-    for name, package in whole.packages.items():
-        now = package.version
-        if package.site:
-            today = installed[package.site].get(name)
-            now = today.version if today else GONE
-        if now != package.version:
-            yield Stale(name, package.version, now)
-        elif name in edited:
-            yield Stale(name, package.version, f"{now} with other files")
     for name, text in whole.on_path.items():
         was, now = actual(text), shutil.which(name, path=search_path) or GONE
         if os.path.realpath(os.path.dirname(was)) != os.path.realpath(os.path.dirname(now)):

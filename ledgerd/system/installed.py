@@ -2,41 +2,24 @@
 
 import hashlib
 import os
-import re
 import shutil
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-_AT_ONCE = 2000
-_OWNED = re.compile(r"([^\s:,]+)(?:[:,]\S.*?|, .*?)?: (/.*)")
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def package_versions(names: Collection[str]) -> dict[str, str]:
     """Return the version of each of these packages that is installed."""
+    if not (names and shutil.which("dpkg-query")):
+        return {}
     form = "--showformat=${db:Status-Status} ${Package} ${Version}\n"
-    rows = (line.split(" ") for line in _ask_dpkg(["--show", form], list(names)))
+    line = ["dpkg-query", "--show", form, "--", *names]
+    done = subprocess.run(line, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
+    rows = (line.split(" ") for line in os.fsdecode(done.stdout).splitlines())
     return {row[1]: row[2] for row in rows if row[0] == "installed"}
-
-
-def package_owners(paths: Collection[str]) -> dict[str, str]:
-    """Return the package of each file that has one."""
-    # A package may list /bin/sh, which is /usr/bin/sh once links are followed.
-    spellings = {path.removeprefix("/usr"): path for path in paths} | {p: p for p in paths}
-    patterns = [re.sub(r"[*?[\\]", r"\\\g<0>", path) for path in spellings]
-    found = map(_OWNED.fullmatch, _ask_dpkg(["-S"], patterns))
-    return {spellings[m[2]]: m[1] for m in found if m and m[2] in spellings}
-
-
-def _ask_dpkg(options: list[str], words: list[str]) -> Iterator[str]:
-    if not shutil.which("dpkg-query"):
-        return
-    for start in range(0, len(words), _AT_ONCE):
-        line = ["dpkg-query", *options, "--", *words[start : start + _AT_ONCE]]
-        done = subprocess.run(line, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
-        yield from os.fsdecode(done.stdout).splitlines()
 
 
 def shipped_file(name: str) -> str:

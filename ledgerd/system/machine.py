@@ -5,7 +5,9 @@ import os
 import re
 import socket
 import stat
+import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,7 @@ from ledgerd.base.errors import Problem
 
 NO_RANDOMIZE = 0x0040000
 _FORKED_WITHOUT_EXEC = 0x40
+_NVIDIA = Path("/proc/driver/nvidia/gpus")
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
@@ -118,7 +121,7 @@ def conditions() -> dict[str, str]:
     """Return this machine's name, kernel, CPU, GPU and ASLR, as far as they are known."""
     system = os.uname()
     cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", _read_proc("/proc/cpuinfo"), re.MULTILINE)
-    cards = "".join(map(_read_proc, sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))))
+    cards = "".join(map(_read_proc, sorted(_NVIDIA.glob("*/information"))))
     aslr = _read_proc("/proc/sys/kernel/randomize_va_space").strip()
     if int(_read_proc("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
         aslr = "0"
@@ -130,6 +133,55 @@ def conditions() -> dict[str, str]:
         "aslr": {"": "", "0": "off"}.get(aslr, "on"),
     }
     return {key: value for key, value in found.items() if value}
+
+
+@cache
+def operating_system() -> str:
+    """Return the distribution, its release and the architecture, as `debian 12 x86_64`."""
+    text = _read_proc("/etc/os-release") or _read_proc("/usr/lib/os-release")
+    fields = dict(re.findall(r"""^(\w+)=["']?([\w.+-]{1,40})""", text, re.MULTILINE | re.ASCII))
+    words = (fields.get("ID", "linux"), fields.get("VERSION_ID"), os.uname().machine)
+    return " ".join(filter(None, words))
+
+
+def gpus(visible: str | None) -> str:
+    """Return the model and number of the GPUs that this CUDA_VISIBLE_DEVICES lets a run use."""
+    cards = _cards()
+    models = [model for model, _ in cards] if visible is None else []
+    for word in (word.strip() for word in (visible or "").split(",")):
+        fits = [m for n, (m, uuid) in enumerate(cards) if word == str(n) or uuid.startswith(word)]
+        is_device = word.isdecimal() or word.startswith(("GPU-", "MIG-"))
+        # A part of a card has a name of its own, and a container may hide the driver's list.
+        is_unlisted = not cards or word.startswith("MIG-")
+        if not (is_device and (fits or is_unlisted)):
+            break  # CUDA stops at the first that it does not know.
+        models.append(fits[0] if fits else "unknown GPU")
+    counts = sorted(Counter(models).items())
+    return ", ".join(f"{number} x {model}" for model, number in counts)[:200].strip() or "none"
+
+
+@cache
+def _cards() -> list[tuple[str, str]]:
+    """Return the model and the UUID of each of NVIDIA's cards, in the order of the bus."""
+    texts = map(_read_proc, sorted(_NVIDIA.glob("*/information")))
+    fields = (dict(re.findall(r"^([^:\n]+):\s*(.*\S)", text, re.MULTILINE)) for text in texts)
+    found = [(one.get("Model", "unknown GPU"), one.get("GPU UUID", "")) for one in fields]
+    if found or not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+        return found
+    with suppress(OSError, subprocess.SubprocessError):  # WSL and gVisor have no such list.
+        words = ["nvidia-smi", "--list-gpus"]
+        said = subprocess.run(words, capture_output=True, errors="replace", timeout=20).stdout
+        return re.findall(r"^GPU \d+: (.+) \(UUID: (.+)\)", said, re.MULTILINE)
+    return []
+
+
+def mapped_files(pid: int) -> set[str]:
+    """Return the files that a process has mapped to run, as far as this account may see."""
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        rows = (line.rstrip(b"\n").split(None, 5) for line in maps)
+        paths = {os.fsdecode(row[5]) for row in rows if row[5:] and b"x" in row[1]}
+        return {path for path in paths if path[0] == "/" and not path.endswith(" (deleted)")}
+    return set()
 
 
 def is_cramped() -> bool:

@@ -26,8 +26,7 @@ from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.freshness import Lapse
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import TRACED, Plan, Variant
-from ledgerd.runner.trace_account import source_of
-from ledgerd.runner.trace_listing import ROOT
+from ledgerd.runner.trace_listing import ROOT, source_of
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
 from ledgerd.system.files import above, is_inside
