@@ -188,6 +188,7 @@ class Ledger:
         *,
         gap: float = DEFAULT_GAP,
         not_secret: Sequence[str] = (),
+        trusts: Mapping[str, str] | None = None,
     ) -> Added:
         """Learn a procedure from traced trials of a command, write it down, and certify it.
 
@@ -196,7 +197,13 @@ class Ledger:
         _require(None, 1, gap)
         folder, words = self._file().parent, _command(command)
         return add(
-            self._ledger(), name, words, gap=gap, folder=folder, not_secret=_texts(not_secret)
+            self._ledger(),
+            name,
+            words,
+            gap=gap,
+            folder=folder,
+            not_secret=_texts(not_secret),
+            trusts=trusts,
         )
 
     def compare(
@@ -260,18 +267,23 @@ class Ledger:
             return bisect(planner, request, good, bad, repeats)
 
     def gate(
-        self, rev: str, *procedures: str, params: Params | None = None, offline: bool = False
+        self,
+        rev: str,
+        *procedures: str,
+        params: Params | None = None,
+        offline: bool = False,
+        artifacts: Sequence[AnyPath] = (),
     ) -> GateResult:
         """Say whether a commit's own files have rows that may be relied on. It runs nothing.
 
-        With no `procedures`, the repository's settings name them. Raises Problem for an unknown
-        commit, or if there is a hub and it does not answer.
+        With no `procedures`, the repository's settings name them. Those rows must also have made
+        each of `artifacts`. Raises Problem for an unknown commit, or if a hub does not answer.
         """
         if params and not procedures:
             raise Problem("parameters go with the name of a procedure")
         needs = Needs([[name, *_words(params)] for name in procedures], [])
         return Gate(self._ledger(), SourceRepo.around(self._file().parent), offline).judge(
-            rev, needs
+            rev, needs, files=[os.fspath(path) for path in artifacts]
         )
 
     def matches(
@@ -370,11 +382,11 @@ def check(
         raise Problem(f"cwd: there is no folder {cwd}")
     base = typed.typed_procedure(_command(command), _texts(inputs), _texts(outputs), Path(cwd))
     base = typed.expecting(typed.comparing_written(base) if written or not outputs else base, exit)
-    procedure = MaskOptions(masks=_texts(masks), rtol=rtol, atol=atol).added_to(
-        structs.replace(base, trace=trace)
-    )
+    procedure = MaskOptions(masks=_texts(masks), rtol=rtol, atol=atol).added_to(base)
     planner, asked = Planner(LocalLedger(Paths())), asked_for(vary, (), locate)
-    return check_result(check_runs(planner, procedure, Request((), n, gap=gap), asked), asked)
+    return check_result(
+        check_runs(planner, procedure, Request((), n, gap=gap, trace=trace), asked), asked
+    )
 
 
 def _selection(planner: Planner, words: list[str], each: Params | None) -> Selection:

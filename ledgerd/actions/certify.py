@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from ledgerd.actions import runs
+from ledgerd.actions import evidence, runs
 from ledgerd.actions.runs import NewRuns, Request
 from ledgerd.base.errors import Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
@@ -18,16 +18,18 @@ from ledgerd.explain.groups import Group
 from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims, reliance
-from ledgerd.queries.changes import Staleness, last_row_of_case
+from ledgerd.queries.changes import last_row_of_case
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import explain, hold_against, mask_hints
-from ledgerd.queries.planner import Planner, for_a_claim
+from ledgerd.queries.planner import Planner, for_a_claim, with_reference
 from ledgerd.queries.reliance import ProcedureCall, Unreliable
 from ledgerd.queries.subjects import Split, splits, unrepeated_twins
+from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import Delivery, View, backlog, delivery, writers_view
-from ledgerd.records.model import Rejudgement, Row
+from ledgerd.records.messages import Why, one_line, why_ended
+from ledgerd.records.model import Rejudgement, Row, Run
 from ledgerd.repo.writer import Batch
-from ledgerd.rules import standing
+from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections, Verdict, counted_runs
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.plan import Plan
@@ -59,17 +61,21 @@ class Certified(Attempt, kw_only=True):
     unrepeated_twins: list[str]
     differs_from: tuple[RowStatus, Sequence[str]] | None
     """The procedure's last row for the same case, and the outputs that have changed since."""
+    changed: Sequence[Stale]
+    """What had changed on this host before the new runs."""
 
 
 class Refused(Attempt, kw_only=True):
     refusal: Refusal
     groups: list[Group] = []
     splits: list[Split] = []
+    contrast: tuple[Run, list[Run]] | None = None
+    """A run that a row would cite, and those that differ from it."""
     is_pin_unproven: bool = False
 
 
 class Void(Attempt, kw_only=True):
-    """A run was void, so there is no verdict."""
+    """A run was void, or was not fresh, so there is no verdict."""
 
 
 Attempted = Certified | Refused | Void
@@ -90,29 +96,37 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     facts, writer = gather_facts(plan, list(request.facts)), ledger.writer
     target = request.number or writer.state().policy.min_processes
     plan = for_a_claim(plan, writer.state(), Row)
-    staleness = runs.staleness_before_runs(ledger, plan, request)
-    offer = _Offer(ledger, plan, request, target, facts, staleness)
-    refusal = offer.refusal_before_runs()
+    today = evidence.today_of(ledger, plan)
+    staleness = evidence.staleness_before_runs(today, request)
+    offer = _Offer(today, request, target, facts)
+    lapses = reliance.not_fresh(today.dossier, plan.procedure.trusts, offer.call)
+    if lapses:
+        return Void(made=NewRuns(plan), why_not=lapses)
+    refusal = offer.refusal_before_runs(staleness)
     if refusal:
         made, why_not = NewRuns(plan), offer.why_not(refusal)
         return Refused(made=made, stale=staleness.changed, refusal=refusal, why_not=why_not)
 
-    # 2. Each run is spooled and committed as it ends, whatever it gives.
-    made = runs.make_missing(ledger, plan, request, target, staleness)
+    # 2. Each run is spooled and committed as it ends, whatever it gives. Runs made under other
+    # masks count too, so they are judged under today's.
+    rejudged = runs.rejudge_others(ledger, plan)
+    made = _make_missing(evidence.today_of(ledger, plan) if rejudged else today, request, target)
+    plan, controls = made.plan, [result.run for result in made.runs]
     if made.void:
         again = f"`{offer.call.command('certify')}`, once that is mended"
         reason = Reason(ReasonKind.UNKNOWN, f"a run is void: {made.void.run.cause}", again)
         return Void(made=made, stale=staleness.changed, why_not=[reason])
+    if made.runs:
+        rejudged |= runs.rejudge_others(ledger, plan)
 
-    # 3. Runs made under other masks count too, so they are judged under today's.
-    plan, controls = made.plan, [result.run for result in made.controls]
-    rejudged = runs.rejudge_others(ledger, plan)
-    if controls or made.traces:
-        staleness = runs.staleness_before_runs(ledger, plan, request)
-    offer = structs.replace(offer, plan=plan, staleness=staleness)
+    # 3. A trace may have shown that the runs were not fresh.
+    today = evidence.today_of(ledger, plan) if made.runs or rejudged else today
+    lapses = reliance.not_fresh(today.dossier, plan.procedure.trusts, offer.call)
+    if lapses:
+        return Void(made=made, why_not=lapses)
+    offer = structs.replace(offer, today=today)
     known: dict[str, Any] = {
         "made": made,
-        "stale": staleness.changed,
         "rejudged": rejudged,
         "hints": mask_hints(controls, ledger.kept) if plan.mask_set.masks else {},
         "parked": ledger.home.spool.parked_runs(),
@@ -127,7 +141,11 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
 
     # 5. The answer is read back from the ledger.
     row = row_status(writer.dossier(plan.subject_id), key)
-    state = row.dossier.state
+    state, stale = row.dossier.state, today.staleness(row.member_of)
+    if stale:
+        why_not = offer.still_stale(stale, made)
+        reliance.require(why_not if stale.doubt else ())
+        return Refused(**known, stale=stale.changed, refusal=Unreliable(why_not), why_not=why_not)
     state_files.remember_invocation(ledger.home, key, plan.procedure, request.words, bool(controls))
     if not is_new and facts != row.record.facts:
         ledger.progress.note("the row keeps the facts that it has; withdraw it to record others")
@@ -141,11 +159,27 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
         delivery=delivery(ledger) if hub and key in hub.unpushed else None,
         unrepeated_twins=unrepeated_twins(state, row.record),
         differs_from=_differs_from(row, plan) if is_new else None,
+        changed=staleness.changed,
     )
 
 
+def _make_missing(today: Today, request: Request, target: int) -> NewRuns:
+    """Make the missing runs. Those of a toolchain that is out of tolerance get a new reference."""
+    made = evidence.make_missing(today, request, target)
+    if not (made.runs and made.is_going and made.plan.mask_set.tolerances) or made.void:
+        return made
+    plan = with_reference(evidence.today_of(today.ledger, made.plan))
+    if plan.masks_id == made.plan.masks_id:
+        return made
+    # The runs so far will be rejudged under it, so one more is enough.
+    return runs.with_controls(today.ledger, structs.replace(made, plan=plan), request, 1)
+
+
 def _differs_from(row: RowStatus, plan: Plan) -> tuple[RowStatus, Sequence[str]] | None:
-    last = last_row_of_case(row.dossier.state, plan)
+    """Return the subject's row under another toolchain, or else the last row of the same case."""
+    others = [pair for pair in row.dossier.live_rows.items() if pair[0] != row.id]
+    others = [pair for pair in others if set(pair[1].evidence) & set(row.elsewhere)]
+    last = others[-1] if others else last_row_of_case(row.dossier.state, plan)
     if not last:
         return None
     earlier = row_status(row.dossier.state.dossier(last[1].subject), last[0])
@@ -156,23 +190,31 @@ def _differs_from(row: RowStatus, plan: Plan) -> tuple[RowStatus, Sequence[str]]
 class _Offer(Struct, frozen=True):
     """A row that is wanted, with `target` processes behind it."""
 
-    ledger: LocalLedger
-    plan: Plan
+    today: Today
     request: Request
     target: int
     facts: Facts
-    staleness: Staleness
+
+    @property
+    def ledger(self) -> LocalLedger:
+        return self.today.ledger
+
+    @property
+    def plan(self) -> Plan:
+        return self.today.plan
 
     @property
     def call(self) -> ProcedureCall:
         return self.request.call(self.ledger, self.plan)
 
-    def refusal_before_runs(self) -> Refusal | None:
+    def refusal_before_runs(self, staleness: Staleness) -> Refusal | None:
         """Return a refusal if no run that is made now could lead to a yes."""
         plan, again = self.plan, self.request.again
         dossier = self.ledger.writer.dossier(plan.subject_id)
         policy = dossier.state.policy
-        barred = claims.unmeetable(policy, plan.subject, plan.mask_set)
+        barred = claims.unmeetable(
+            policy, plan.subject, plan.mask_set, map(self.today.judged, self.today.commonest[1])
+        )
         if barred:
             return barred
         if "committed" in policy.require:
@@ -181,41 +223,70 @@ class _Offer(Struct, frozen=True):
             if is_short and not (plan.revision and plan.revision.clean):
                 return _not_clean(plan)
         has_row = any(row.masks == plan.masks_id for row in dossier.live_rows.values())
-        if has_row and self.staleness.changed and plan.procedure.trace and not again:
-            return Unreliable(reliance.stale_reasons(plan, self.call, self.staleness))
+        if has_row and staleness.is_risky and not (again or plan.procedure.origin.commit_folder):
+            return Unreliable(reliance.stale_reasons(staleness, self.call))
         return None
+
+    def still_stale(self, staleness: Staleness, made: NewRuns) -> list[Reason]:
+        """Return why a row that has just been offered does not answer for this host."""
+        if not made.traces or staleness.doubt:
+            return reliance.stale_reasons(staleness, self.call)
+        step = f"keep that still, or the command away from it, and run {self._again}"
+        return [Reason(ReasonKind.STALE, f"what it used has changed again: {staleness}", step)]
 
     def add_to(self, batch: Batch) -> tuple[str, bool]:
         """Return the row's ID, and whether it is new. Raises unless it may be relied on."""
         plan, view = self.plan, writers_view(self.ledger, batch.state)
         dossier = batch.state.dossier(plan.subject_id)
-        outcome, agreeing = runs.commonest(dossier, plan)
+        today = self.today.of(dossier)
+        outcome, agreeing = today.commonest
         processes = standing.strength(dossier, agreeing)[0]
         if processes < self.target:  # What waits may be the runs that are missing.
             reliance.require(reliance.doubts(view, [plan.subject_id], plan.masks_id, ()))
-        if not agreeing:
+        if not standing.has_control(dossier, agreeing):
             raise nothing_to_cite(dossier, plan)
-        old = standing.holder(dossier, Row, plan.procedure.route, plan.masks_id)
-        key = old or batch.add_record(self._row(dossier, outcome, cite(dossier, agreeing)))
+        if not today.objections.against:
+            reliance.require(reliance.untraceable(today, today.objections, self.call))
+        old = claims.row_for(
+            dossier, plan.procedure.route, plan.masks_id, outcome, plan.procedure.trusts
+        )
+        key = old or batch.add_record(self._row(today, outcome, cite(dossier, agreeing)))
         if processes < self.target:
             message = f"the evidence comes from {count(processes, 'process')}"
             raise Refusal(Rule.PROCESSES, f"{message}, and {self.target} are wanted", "", agreeing)
         view = structs.replace(view, state=batch.state)
-        found = reliance.of_plan(view, plan, self.call, self.staleness)
+        # A row that this host's toolchain does not fit is true all the same.
+        found = reliance.of_plan(
+            view, today.of(batch.state.dossier(plan.subject_id)), self.call, anywhere=True
+        )
         reliance.require(found.why_not)
-        return found.row.id if old and found.row else key, old is None
+        same = (row.id for row in found.rows if old and row.record.outcome == outcome)
+        return next(same, key), old is None
 
-    def _row(self, dossier: Dossier, outcome: str, cited: list[str]) -> Row:
-        plan = self.plan
+    def _row(self, today: Today, outcome: str, cited: list[str]) -> Row:
+        plan, dossier, trace = self.plan, today.dossier, evidence.citable_trace(today)
         return Row(
             **claim_fields(dossier, plan, cited, self.ledger.writer.name, self.facts),
             outcome=outcome,
             processes=standing.strength(dossier, cited)[0],
             evidence=cited,
-            set_aside=Objections(dossier, plan.masks_id, [outcome]).excused,
+            **rows.derived_fields(dossier, plan.masks_id, [outcome]),
             pin=claims.pin_for(dossier, plan.subject, cited[0]),
             require=dossier.state.policy.require,
-            trace=runs.citable_trace(dossier, plan),
+            trace=trace,
+            untraced=None if trace or plan.procedure.steps else self._why_untraced(dossier),
+        )
+
+    def _why_untraced(self, dossier: Dossier) -> str:
+        key = claims.newest_trace(dossier, ())
+        if key and why_ended(dossier.runs[key]) is Why.UNTRACED:
+            return one_line(f"it {dossier.runs[key].cause}", 300)
+        if key:
+            return one_line(claims.trace_shortfall(dossier, key), 300)
+        return (
+            "it was made of runs that were already there"
+            if self.plan.procedure.trace
+            else "trace = false"
         )
 
     def why_not(self, refusal: Refusal) -> list[Reason]:
@@ -223,7 +294,9 @@ class _Offer(Struct, frozen=True):
         if isinstance(refusal, Unreliable):
             return refusal.why_not
         view = View(self.ledger.writer.state())
-        found = reliance.of_plan(view, self.plan, self.call, self.staleness)
+        found = reliance.of_plan(
+            view, self.today.of(view.state.dossier(self.plan.subject_id)), self.call
+        )
         kind = found.why_not[0].kind if found.code == 1 else ReasonKind.POLICY
         return [Reason(kind, refusal.message, refusal.advice)]
 
@@ -231,7 +304,7 @@ class _Offer(Struct, frozen=True):
         """Return it with where the runs differ, and with the commands to paste."""
         plan, refusal, kept = self.plan, refused.refusal, self.ledger.kept
         dossier = self.ledger.writer.dossier(plan.subject_id)
-        outcome, agreeing = runs.commonest(dossier, plan)
+        outcome, agreeing = self.today.of(dossier).commonest
         refused = structs.replace(refused, processes=standing.strength(dossier, agreeing)[0])
         if isinstance(refusal, Unreliable):
             return refused
@@ -248,7 +321,9 @@ class _Offer(Struct, frozen=True):
             return structs.replace(refused, refusal=reworded(refusal, advice))
         differing = [key for key in refusal.runs if said.verdicts[key] is Verdict.DIFFERS]
         others = (dossier.runs[key] for key in differing)
-        groups = explain(dossier.runs[agreeing[0]], others, plan.mask_set, kept, dossier)
+        groups = explain(
+            self.today.of(dossier).judged(agreeing[0]), others, plan.mask_set, kept, dossier
+        )
         where = list(dict.fromkeys(found.path or found.output for found in groups))
         if differing and plan.procedure.relabel.ids:
             ask = call.paths.command("diff", short(agreeing[0]), short(differing[0]), "--relabel")
@@ -256,7 +331,10 @@ class _Offer(Struct, frozen=True):
             advice += f"`{call.command('outcomes')}` records a small set of outcomes"
         refusal = reworded(refusal, advice, f"; they differ at {listed(where, 3)}" if where else "")
         found = splits(dossier, plan.masks_id, outcome)
-        return structs.replace(refused, refusal=refusal, groups=groups, splits=found)
+        contrast = dossier.runs[agreeing[-1]], [dossier.runs[key] for key in refusal.runs]
+        return structs.replace(
+            refused, refusal=refusal, groups=groups, splits=found, contrast=contrast
+        )
 
     @property
     def _again(self) -> str:
@@ -329,6 +407,7 @@ def claim_fields(
         "min_signers": policy.min_signers,
         "definition": plan.subject,
         "facts": facts,
+        "trusts": plan.procedure.trusts,
         "fact_sources": plan.procedure.facts,
     }
 

@@ -78,12 +78,13 @@ def _against_the_reference(
         for key, one in dossier.rejudgements.items()
         if one.masks == base.record.masks and not dossier.state.policy.revoked(one.signer)
     }
-    for run in other.record.evidence:
+    evidence = [k for k in other.record.evidence if dossier.runs[k].masks != base.record.masks]
+    for run in evidence:
         cause = of_run[run][1].cause if run in of_run else left.get(run, "it was not rejudged")
         if cause:
             message = f"run {short(run)} cannot be held against the baseline's reference: {cause}"
             raise Refusal(Rule.EVIDENCE, message, "mend that, and compare again", [run])
-    return dict(of_run[run] for run in other.record.evidence)
+    return dict(of_run[run] for run in evidence)
 
 
 def _leaves(group: Group, is_private: bool) -> Leaves:

@@ -12,7 +12,7 @@ from ledgerd.actions import recorded_inputs
 from ledgerd.actions.certify import Attempted, Refused, certify_plan
 from ledgerd.actions.rejudge import rejudge_for_rows
 from ledgerd.actions.runs import Request, make_runs
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Rule
 from ledgerd.base.progress import Progress
 from ledgerd.base.text import count, listed
 from ledgerd.explain.groups import Group
@@ -25,8 +25,8 @@ from ledgerd.queries.claims import Waiting, waiting_of
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.planner import Planner, hiding_secrets
 from ledgerd.records.ids import bounded
-from ledgerd.records.model import Input, Run, as_list
-from ledgerd.runner import environment
+from ledgerd.records.model import DAMAGED, Input, Run, as_list
+from ledgerd.runner import environment, toolchain
 from ledgerd.runner.execute import DEFAULT_GAP, RunResult, require_launched
 from ledgerd.runner.packages import declared_versions
 from ledgerd.runner.plan import Plan
@@ -34,6 +34,8 @@ from ledgerd.runner.recorded import Rebuilt
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
 from ledgerd.system.files import BadFile
+
+_MOST_REMARKS = 8
 
 
 class Replay(Struct, frozen=True):
@@ -86,10 +88,12 @@ def prepared(
     """Yield a replay with the inputs that can be found. Raise Problem if the record cannot run."""
     with recorded_inputs.located(ledger, run, places, timeout) as inputs:
         rebuilt = structs.replace(inputs.rebuilt, plan=hiding_secrets(inputs.rebuilt.plan, ledger))
-        yield structs.replace(replay_of(run, rebuilt, inputs.changed), whence=inputs.whence)
+        yield structs.replace(
+            replay_of(run, rebuilt, inputs.changed, ledger.kept), whence=inputs.whence
+        )
 
 
-def replay_of(run: Run, rebuilt: Rebuilt, changed: list[str]) -> Replay:
+def replay_of(run: Run, rebuilt: Rebuilt, changed: list[str], kept: Kept) -> Replay:
     """Return a replay with all in which this host differs from the run's.
 
     `changed` are the undeclared files that a trace of it saw, and that are otherwise here.
@@ -99,7 +103,13 @@ def replay_of(run: Run, rebuilt: Rebuilt, changed: list[str]) -> Replay:
         obstacles.append(f"it read {listed(changed, 3)}, undeclared, and not as it is here")
     tools = changed_tools(plan, [run], lambda tool: hash_on_this_host(plan, tool) or None)
     remarks = [f"{tool.name} is another build here than in the recorded run" for tool in tools]
-    return Replay(run, rebuilt, obstacles, remarks)
+    now = toolchain.today(plan, [run], kept)
+    for one in toolchain.changes_since(plan, run, now, kept):
+        if now.get(one.name) == DAMAGED:
+            obstacles.append(f"it needs {one.name}, of which this host has lost a file")
+        else:
+            remarks.append(f"{one.name} is {one.now} here, and was {one.was}")
+    return Replay(run, rebuilt, obstacles, remarks[:_MOST_REMARKS])
 
 
 def _obstacles(plan: Plan, run: Run) -> Iterator[str]:
@@ -134,6 +144,7 @@ def carry_out(
             replay = replay.with_remarks([text])
     else:
         require_same_versions(plan)
+    plan = structs.replace(plan, earlier=[first])
     made, dossier = make_runs(ledger, plan, Request(apart=apart), number).shown, None
     if not apart:
         ledger.writer.flush()
@@ -197,7 +208,11 @@ def still_waiting(ledger: LocalLedger, done: Attempted) -> str | None:
     if isinstance(done, Refused):
         for one in waiting_of(ledger.writer.dossier(plan.subject_id)):
             is_same = (one.record.route, one.record.masks) == (plan.procedure.route, plan.masks_id)
-            if is_same and not one.is_open_to(ledger.writer.name):
+            if (
+                is_same
+                and done.refusal.rule is Rule.PROCESSES
+                and not one.is_open_to(ledger.writer.name)
+            ):
                 return f"it agrees, and waits for {count(one.needs, 'more signer')}"
     return None
 
@@ -223,7 +238,9 @@ def own_replay(
         if plan:
             changed = recorded_inputs.changed_since(one.dossier, run, plan.procedure)
             inputs = {source.name: source.top.path for source in plan.sources}
-            return replay_of(run, Rebuilt(plan, [], inputs), changed), step.line
+            return replay_of(
+                run, Rebuilt(plan, [], inputs), changed, planner.ledger.kept
+            ), step.line
     return None
 
 

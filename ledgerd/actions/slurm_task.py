@@ -14,7 +14,7 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.claims import STAGGER
-from ledgerd.queries.planner import Planner
+from ledgerd.queries.planner import Planner, with_history
 from ledgerd.records.model import MaskSet
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import TRACED
@@ -89,7 +89,9 @@ def carry_out(folder: Path) -> RunResult:
         if (plan.subject_id, plan.masks_id, plan.modes) != submitted:
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")
-        plan = structs.replace(plan, variant=TRACED if order.is_traced else None)
+        plan = with_history(
+            ledger, structs.replace(plan, variant=TRACED if order.is_traced else None)
+        )
         if _arrive(folder) == order.tasks:
             _let_clocks_move_on(folder, order)
         spool = ledger.home.spool

@@ -1,10 +1,10 @@
 """Certifies many steps, upstream first. One that is certified already makes no run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
@@ -17,15 +17,18 @@ from ledgerd.project import params
 from ledgerd.project.pipeline import Step
 from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure
 from ledgerd.queries import steps
-from ledgerd.queries.changes import fitting_traces
 from ledgerd.queries.planner import NotReady, Planner
 from ledgerd.queries.steps import Selection, StepInfo
 from ledgerd.queries.view import View, current_view
 from ledgerd.rules.state import Dossier
+from ledgerd.runner import trace_source
 from ledgerd.runner.execute import Unjudged
+from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.trace_listing import changed_source_files
+from ledgerd.system import files
 from ledgerd.system.cores import Forks
+
+T = TypeVar("T")
 
 
 class Swept(NamedTuple):
@@ -126,7 +129,7 @@ class Sweep(Struct):
         if done.made.was_stopped:
             raise KeyboardInterrupt
         row = done.row.id if isinstance(done, Certified) else before.row
-        after = structs.replace(before, row=row, stale=done.stale, new_runs=len(done.made.controls))
+        after = structs.replace(before, row=row, stale=done.stale, new_runs=len(done.made.runs))
         return Swept(step, after.answered(done.why_not), self.describe(done))
 
     def _make_bytes(self, step: Step) -> None:
@@ -157,14 +160,17 @@ class Sweep(Struct):
                 self._make_bytes(error.step)
 
 
-@contextmanager
-def planned_across_commits(
-    planner: Planner, procedure: Procedure, words: Sequence[str], request: Request
-) -> Iterator[Plan]:
-    """Yield a plan whose subject tells two commits apart, once all upstream of it is certified.
+def across_commits(
+    planner: Planner,
+    procedure: Procedure,
+    words: Sequence[str],
+    request: Request,
+    work: Callable[[Plan], T],
+) -> T:
+    """Return what `work` gives for a plan whose subject tells two commits apart.
 
-    Two commits that differ in an undeclared file have one subject, so a change would look like
-    dissent. Such a file is made an input.
+    All upstream of it is certified first. An old commit's definition cannot be mended, so a tracked
+    file that a trace shows it to read is made an input, and `work` is called again.
     """
     needed = planner.pipeline.upstream(procedure, params.parse(words))
     if needed:
@@ -173,30 +179,39 @@ def planned_across_commits(
         Sweep(planner, selection, plain).prepare(procedure, words)
     while True:
         with planner.plan(procedure, words) as plan:
-            changed = _undeclared_changes(flushed(planner.ledger, plan), plan)
-            if not changed:
-                yield plan
-                return
-        note = f"it reads {listed(changed, 3)}, undeclared; that is now an input"
+            names = _undeclared(flushed(planner.ledger, plan), plan)
+            if not names:
+                done = work(plan)
+                names = _undeclared(flushed(planner.ledger, plan), plan)
+                if not names:
+                    return done
+        note = f"it reads {listed(names, 3)}, undeclared; that is now an input"
         planner.ledger.progress.note(note)
-        procedure = _declaring(procedure, changed)
+        procedure = _declaring(procedure, names)
 
 
-def _undeclared_changes(dossier: Dossier, plan: Plan) -> list[str]:
-    runs = {k: r for k, r in dossier.runs.items() if r.end != "void" and k not in dossier.aside}
-    traces = [run.trace for run in runs.values() if run.trace]
-    if not traces or fitting_traces(dossier, plan, runs):
+def _undeclared(dossier: Dossier, plan: Plan) -> list[str]:
+    """Return the files that a trace read beyond the inputs, and that the subject must hold."""
+    runs = [run for key, run in dossier.runs.items() if key not in dossier.aside]
+    traces = [run.trace for run in runs if run.trace and run.end != "void"]
+    if any(not trace_source.changes_since(plan, trace) for trace in traces):
         return []
-    if not traces[-1].has_every_source_file:
-        raise Problem(
-            "it reads too many undeclared files to follow. Name their folders in `inputs`."
-        )
-    return changed_source_files(traces[-1], plan.procedure)
+    root = plan.procedure.root
+    changed = trace_source.changed_files(root, traces[-1]) if traces else []
+    unlisted = {name for run in runs if run.trace for name in run.trace.unlisted}
+    here = (
+        name for name in sorted(unlisted) if not name.startswith("../") and _is_there(root, name)
+    )
+    return changed or [name for name in here if InputSpec(name) not in plan.procedure.inputs]
+
+
+def _is_there(root: Path, name: str) -> bool:
+    return (root / name).exists() or bool(files.expand(root, name, True, is_private))
 
 
 def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
     for name in names:
-        is_there = not name.startswith("../") and (procedure.root / name).is_file()
+        is_there = not name.startswith("../") and _is_there(procedure.root, name)
         if not is_there or InputSpec(name) in procedure.inputs:
             raise Problem(
                 f"it reads {name}, which is not an input, and has changed or gone. Put it in the "

@@ -5,16 +5,18 @@ It keeps no state of its own. Every run is in the ledger, so asking again goes o
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import click
 from msgspec import Struct, structs
 
 from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
+from ledgerd.actions.evidence import today_of
 from ledgerd.actions.finding import conclude
 from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import Request, against_commonest, by_outcome, missing
-from ledgerd.actions.sweep import planned_across_commits
+from ledgerd.actions.runs import Request
+from ledgerd.actions.sweep import across_commits
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.commands import options
@@ -25,10 +27,11 @@ from ledgerd.project import params, project
 from ledgerd.project.ancestry import Span
 from ledgerd.project.procedure import Judging, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
-from ledgerd.queries.changes import between, fitting_traces
+from ledgerd.queries.changes import between
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.contrast import explain, hold_against
 from ledgerd.queries.planner import Planner
+from ledgerd.queries.today import Today
 from ledgerd.records.model import Run
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, yellow
@@ -37,7 +40,6 @@ from ledgerd.render.rows import strength_of
 from ledgerd.render.runs import trouble_lines
 from ledgerd.rules import findings, standing
 from ledgerd.rules.dissent import counted_runs
-from ledgerd.rules.state import Dossier
 from ledgerd.runner.execute import DEFAULT_GAP, Unjudged
 from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import Kept
@@ -88,7 +90,7 @@ class _Tried(Struct, frozen=True):
     @property
     def info(self) -> TriedInfo:
         subject, row = self.run.subject if self.run else None, self.row.id if self.row else None
-        made = [*self.attempt.made.controls, *self.attempt.made.traces] if self.attempt else []
+        made = self.attempt.made.runs if self.attempt else []
         return TriedInfo(self.commit.id, self.verdict, self.cause or None, subject, row, len(made))
 
 
@@ -241,8 +243,8 @@ class _Search(Struct):
         with working, self.planner.at(commit) as there:
             try:
                 procedure = _under_masks(there.project.procedure(name), self.judges)
-                with planned_across_commits(there, procedure, words, self.request) as plan:
-                    return _try(ledger, commit, plan, self.request)
+                work = partial(_try, ledger, commit, self.request)
+                return across_commits(there, procedure, words, self.request, work)
             except Unjudged:
                 raise
             except Problem as error:
@@ -258,41 +260,36 @@ def _under_masks(procedure: Procedure, judges: Sequence[Judging]) -> Procedure:
     return procedure.with_judging(masks=masks, reasons=reasons, decode=decode).read_with(SETS[-1])
 
 
-def _try(ledger: LocalLedger, commit: SourceCommit, plan: Plan, request: Request) -> _Tried:
+def _try(ledger: LocalLedger, commit: SourceCommit, request: Request, plan: Plan) -> _Tried:
     rejudge_for_plan(ledger, plan)
-    dossier = ledger.writer.dossier(plan.subject_id)
-    known = _trouble(ledger.kept, commit, plan, dossier)
+    known = _trouble(today_of(ledger, plan), commit)
     if known:
         return known
-    target = request.number or dossier.state.policy.min_processes
-    if not missing(dossier, plan, request, target, ledger.writer.name):
-        traced = [key for key, run in dossier.runs.items() if run.trace and run.outcome]
-        is_enough = fitting_traces(dossier, plan, traced) or not plan.procedure.reaches_root
-        request = structs.replace(request, no_run=bool(is_enough))
     done = certify_plan(ledger, plan, request)
     if done.made.was_stopped:
         raise KeyboardInterrupt
-    plan, dossier = done.made.plan, ledger.writer.dossier(plan.subject_id)
-    agreeing = next(iter(by_outcome(dossier, plan).values()), [])
+    today = today_of(ledger, done.made.plan)
+    dossier, agreeing = today.dossier, today.commonest[1]
     processes = standing.strength(dossier, agreeing)[0]
+    target = request.number or dossier.state.policy.min_processes
     # A row may wait for another signer, and its runs still tell.
     is_waiting = isinstance(done, Refused) and done.refusal.rule is Rule.PROCESSES
     if isinstance(done, Certified) or (is_waiting and processes >= max(target, 2)):
-        return _Tried(commit, "same", "", dossier.runs[agreeing[0]], processes, attempt=done)
-    found = _trouble(ledger.kept, commit, plan, dossier)
-    found = found or _Tried(commit, "skipped", done.why_not[0].message)
+        return _Tried(commit, "same", "", today.judged(agreeing[0]), processes, attempt=done)
+    found = _trouble(today, commit) or _Tried(commit, "skipped", done.why_not[0].message)
     return structs.replace(found, attempt=done)
 
 
-def _trouble(kept: Kept, commit: SourceCommit, plan: Plan, dossier: Dossier) -> _Tried | None:
-    """Return how the recorded runs fail, or disagree under the plan's masks, or else None."""
-    said = against_commonest(dossier, plan)
-    if said.member_of and said.dissent:
-        first = dossier.runs[next(iter(by_outcome(dossier, plan).values()))[0]]
-        groups = explain(first, said.differing, plan.mask_set, kept, dossier)
+def _trouble(today: Today, commit: SourceCommit) -> _Tried | None:
+    """Return how the runs of today's toolchain fail or disagree, or None if they do not."""
+    dossier, said = today.dossier, today.objections
+    here = [run for run in counted_runs(dossier).values() if today.is_here(run)]
+    if said.member_of and said.dissent and any(run.outcome for run in here):
+        first, masks = today.judged(today.commonest[1][0]), today.plan.mask_set
+        groups = explain(first, said.differing, masks, today.ledger.kept, dossier)
         return _Tried(commit, "noisy", said.described(1, said.dissent[:1]), first, groups=groups)
-    failed = next((run for run in counted_runs(dossier).values() if run.end == "failed"), None)
-    if failed and any(run.outcome for run in dossier.runs.values()):
+    failed = next((run for run in here if run.end == "failed"), None)
+    if failed and any(run.outcome and today.is_here(run) for run in dossier.runs.values()):
         return _Tried(commit, "noisy", f"it fails at times: {failed.cause}")
     return _Tried(commit, "skipped", f"it fails: {failed.cause}") if failed else None
 

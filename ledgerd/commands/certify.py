@@ -14,17 +14,16 @@ from ledgerd.actions.sweep import Sweep
 from ledgerd.base.errors import Reason
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.commands import options
-from ledgerd.queries.changes import stale_text
 from ledgerd.queries.instruments import runs_to_rule_out
 from ledgerd.queries.planner import Planner
 from ledgerd.queries.reliance import code_of
 from ledgerd.queries.steps import Selection, select
 from ledgerd.queries.subjects import Split
 from ledgerd.queries.view import delivery
-from ledgerd.render import masks, rows, runs
+from ledgerd.render import masks, rows, runs, toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.hub import sync_next
-from ledgerd.render.lines import Line, as_text, green, indented, paragraph, red, yellow
+from ledgerd.render.lines import Line, as_text, paragraph, red, yellow
 from ledgerd.render.masks import ToleranceInfo
 from ledgerd.render.paste import paste_lines
 from ledgerd.render.result import RefusalInfo, Result, refusal_info, refusal_lines
@@ -34,7 +33,6 @@ from ledgerd.render.steps import StepsResult, steps_result
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.trace_listing import Stale
 
-_MOST_MASKS = 5
 _MOST_EXPLAINED = 3
 
 
@@ -64,6 +62,8 @@ class Certification(Result, kw_only=True):
     warnings: list[str]
     trace: TraceInfo | None
     stale: Sequence[Stale]
+    unchanged_under: Sequence[Stale]
+    """What had changed on this host, and has left the result as it was."""
     differs_from: DiffersInfo | None
     exact: bool
     tolerance: ToleranceInfo | None
@@ -123,7 +123,7 @@ def request_of(
     "Want enough processes to exclude a divergence this frequent, with 95% confidence.",
     callback=_share,
 )
-@options.flag("--trace", "First see what one run reads, writes and runs outside its folder.")
+@options.flag("--trace", "Trace one run, although the procedure has trace = false.")
 @options.sweep_options
 @options.value(
     "-j --jobs N", "Certify this many subjects at a time.", click.IntRange(1, 1024), default=1
@@ -167,7 +167,7 @@ def result_of(done: Attempted) -> Certification:
         refusal=refusal_info(refused.refusal if refused else None),
         subject=plan.subject_id,
         outcome=row.outcome if row else None,
-        runs=tuple(runs.run_infos(done.made.controls)),
+        runs=tuple(runs.run_infos(done.made.runs)),
         rejudged=list(done.rejudged),
         groups=group_infos(refused.groups) if refused else [],
         splits=refused.splits if refused else [],
@@ -176,8 +176,9 @@ def result_of(done: Attempted) -> Certification:
         warnings=warnings,
         trace=row.trace if row else next(reversed(traces), None),
         stale=done.stale,
+        unchanged_under=good.changed if good and not good.is_new else (),
         differs_from=DiffersInfo(last[0].id, last[1]) if last else None,
-        exact=not plan.mask_set.tolerances,
+        exact=row.exact if row else not plan.mask_set.tolerances,
         tolerance=row.tolerance if row else None,
     )
 
@@ -188,13 +189,11 @@ def warnings_of(done: Attempted) -> list[str]:
     if not isinstance(done, Certified):
         return [*masks.warnings([one.run for one in done.made.controls], done.hints), *parked]
     found = [
-        *masks.warnings(done.row.evidence, done.hints),
+        *masks.warnings(masks.decoded_runs(done.row), done.hints),
         *masks.unchecked(done.row.record),
         *rows.provenance_warnings(done.row),
         *rows.kin_warnings(done.unrepeated_twins),
     ]
-    if done.stale:
-        found.append(f"since it ran: {stale_text(done.stale)}")
     found += parked
     if done.row.seconds_spanned < DEFAULT_GAP:
         found.append(
@@ -207,6 +206,7 @@ def warnings_of(done: Attempted) -> list[str]:
 def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
     made = done.made
     shown = made.controls if made.controls or isinstance(done, Certified) else made.traces
+    shown = [made.void] if made.void else shown
     yield from runs.trouble_lines(made.plan, shown)
     if done.rejudged:
         rejudged = {one.run for one in done.rejudged.values()}
@@ -216,6 +216,7 @@ def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
         yield from _row_lines(done)
     elif isinstance(done, Refused):
         first, advice = refusal_lines(done.refusal)
+        yield from toolchain.contrast_lines(*done.contrast) if done.contrast else ()
         yield red(first)
         yield from split_lines([one for one in done.splits if sum(one.agreeing.values()) > 1])
         yield from group_lines(done.groups)
@@ -224,28 +225,27 @@ def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
         if done.groups:
             yield ""
         yield advice.lstrip()
-    else:
+    elif made.void:
         yield runs.NO_VERDICT
+    else:
+        yield from (yellow(f"cannot tell: {reason.message}") for reason in done.why_not)
+        yield from (f"next: {step}" for step in dict.fromkeys(r.next for r in done.why_not))
 
 
 def _row_lines(done: Certified) -> Iterator[Line]:
-    row, new = done.row, count(len(done.made.controls), "new run")
     word = "certified" if done.is_new else "already certified"
-    if row.record.mask_set.tolerances:
-        word += " within tolerance"
-    yield green(f"{word}: {runs.claim_of(row.record)}")
-    ids = f"row {short(row.id)}  outcome {short(row.record.outcome)}"
-    yield f"  {ids}  {rows.processes_of(row)} processes ({new})"
-    yield f"  {rows.strength_of(row)}"
-    yield from indented(rows.what_ran(row))
-    accounts = masks.accounts(row.record, row.evidence)
-    yield from (f"  masked: {masks.account_line(one)}" for one in accounts[:_MOST_MASKS])
-    if len(accounts) > _MOST_MASKS:
-        more = count(len(accounts) - _MOST_MASKS, "more mask")
-        yield f"  and {more}: `ledgerd show {short(row.id)}`"
-    yield from indented(rows.remarks(row, warn=False))
+    if done.changed and not done.is_new:
+        word = f"unchanged under {listed([*map(_now, done.changed)], 3)}"
+    yield from rows.yes_lines(done.row, word, count(len(done.made.runs), "new run"))
     yield from map(yellow, _change_lines(done))
     yield from sync_next(done.delivery, "runs of other hosts may still refuse this row")
+
+
+def _now(change: Stale) -> str:
+    """Return 'numpy 2.3.5' for a package, and only the name of what has no version."""
+    kind, _, name = change.name.partition(":")
+    is_package = kind in ("python", "conda", "deb", "npm", "crate")
+    return f"{name} {change.now}" if is_package else f"today's {change.name}"
 
 
 def _change_lines(done: Certified) -> list[str]:
@@ -258,8 +258,10 @@ def _change_lines(done: Certified) -> list[str]:
         return f"{name} ({was or 'absent'} → {now or 'absent'})" if was or now else name
 
     last, where = short(earlier.id), listed([*map(described, outputs)], 4)
+    cause = toolchain.change_text(earlier.evidence[0], done.row.evidence[0])
+    cause = f" with {cause}" if cause else ""
     return [
-        f"the result has changed: it differs from row {last}, the last one, in {where}",
+        f"the result has changed{cause}: it differs from row {last}, the last one, in {where}",
         f"  `ledgerd diff {last} {short(done.row.id)}` shows how",
     ]
 

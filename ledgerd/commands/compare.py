@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
 from ledgerd.actions.finding import Concluded, conclude
 from ledgerd.actions.runs import Request
-from ledgerd.actions.sweep import planned_across_commits
+from ledgerd.actions.sweep import across_commits
 from ledgerd.actions.typed import MaskOptions
 from ledgerd.base.errors import Problem, Refusal, Rule, did_you_mean
 from ledgerd.base.text import clip, listed, short
@@ -27,7 +27,7 @@ from ledgerd.queries.planner import Planner
 from ledgerd.queries.view import delivery
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import EXIT_OUTPUT
-from ledgerd.render import rows
+from ledgerd.render import rows, toolchain
 from ledgerd.render.claim_tables import finding_info, first_to_part
 from ledgerd.render.differences import GroupInfo, brief, group_infos, group_lines
 from ledgerd.render.hub import sync_next
@@ -40,6 +40,8 @@ from ledgerd.rules.rows import EmptyOutputs
 from ledgerd.runner import run_record
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.plan import Plan
+
+_Side = tuple[Planner, Procedure, list[str]]
 
 _FROM_BASE = "@base:"
 _NOISE = {
@@ -163,7 +165,8 @@ def compare(planner: Planner, asked: Experiment) -> Comparison:
     ours, theirs = _outputs(first), _outputs(second)
     result = Comparison(
         verdict=verdict,
-        exact=not base.made.plan.mask_set.tolerances,
+        exact=all(rows.is_exact(side.row) for side in good)
+        and not base.made.plan.mask_set.tolerances,
         finding=found.finding.id if found else None,
         expected=asked.expect,
         base=_side_info(base),
@@ -205,31 +208,51 @@ def _certify_both(
     old, new = ({k: v for k, v in given.items() if k in own} for own in (ours, theirs))
     before, after = params.as_words(old), params.as_words(new | params.parse(asked.changes))
     ledger.writer.require_role("certify")
+    if asked.base_rev:
+        return _across_commits((earlier, first, before), (planner, second, after), asked)
     with ExitStack() as stack:
-
-        def planned(own: Planner, procedure: Procedure, words: list[str]) -> Plan:
-            if not asked.base_rev:
-                return stack.enter_context(own.plan(procedure, words))
-            request = Request((), asked.number, gap=asked.gap)
-            return stack.enter_context(planned_across_commits(own, procedure, words, request))
-
-        plan, changed = planned(earlier, first, before), None
-        uses_base = any(word.partition("=")[2].startswith(_FROM_BASE) for word in after)
-        if not (uses_base or asked.base_rev):
+        plan, changed = stack.enter_context(earlier.plan(first, before)), None
+        if not any(word.partition("=")[2].startswith(_FROM_BASE) for word in after):
             # Before anything runs, so that a slip costs no baseline.
-            changed = planned(planner, second, after)
+            changed = stack.enter_context(planner.plan(second, after))
             _require_a_change(plan, changed)
             run_record.gather_facts(changed, list(asked.request(changed, after).facts))
         base = certify_plan(ledger, plan, asked.request(plan, before))
         if not isinstance(base, Certified):
             return base, None
         if changed is None:
-            after = [word.replace(f"={_FROM_BASE}", f"=@{base.row.id}:", 1) for word in after]
-            changed = planned(planner, second, after)
-            if asked.base_rev and changed.subject_id == plan.subject_id:
-                return base, base
+            after = _with_outputs_of(base, after)
+            changed = stack.enter_context(planner.plan(second, after))
             _require_a_change(plan, changed)
         return base, certify_plan(ledger, changed, asked.request(changed, after))
+
+
+def _with_outputs_of(base: Certified, words: list[str]) -> list[str]:
+    return [word.replace(f"={_FROM_BASE}", f"=@{base.row.id}:", 1) for word in words]
+
+
+def _across_commits(
+    old: _Side, new: _Side, asked: Experiment
+) -> tuple[Attempted, Attempted | None]:
+    def certified(side: _Side, base: Certified | None) -> Attempted:
+        planner, procedure, words = side
+        words = _with_outputs_of(base, words) if base else words
+
+        def work(plan: Plan) -> Attempted:
+            request = asked.request(plan, words)
+            # The same subject needs no new runs, but for a trace that fits this side's files.
+            if base and plan.subject_id == base.row.record.subject:
+                request = structs.replace(request, again=False)
+            return certify_plan(planner.ledger, plan, request)
+
+        plain = Request((), asked.number, gap=asked.gap)
+        return across_commits(planner, procedure, words, plain, work)
+
+    base = certified(old, None)
+    if not isinstance(base, Certified):
+        return base, None
+    other = certified(new, base)
+    return base, base if isinstance(other, Certified) and other.row.id == base.row.id else other
 
 
 def _under_the_same_masks(earlier: Planner, planner: Planner, asked: Experiment) -> list[Procedure]:
@@ -292,7 +315,7 @@ def _warnings(sides: list[Certified], found: Concluded | None) -> Iterator[str]:
 
 def _side_info(side: Attempted) -> SideInfo:
     plan, row = side.made.plan, side.row.id if isinstance(side, Certified) else None
-    name, route, made = plan.procedure.name, plan.procedure.route, run_infos(side.made.controls)
+    name, route, made = plan.procedure.name, plan.procedure.route, run_infos(side.made.runs)
     return SideInfo(name, route, plan.subject_id, row, side.processes, made)
 
 
@@ -343,11 +366,15 @@ def _unreadable_lines(result: Comparison, side: Attempted, groups: list[Group]) 
     which = "changed side" if result.other else "baseline"
     plan, made, refusal = side.made.plan, side.made.controls, result.refusal
     said = refusal.message if refusal else f"a run of the {which} is void"
+    if not (refusal or side.made.void):
+        said = side.why_not[0].message
     if isinstance(side, Refused):
         said = f"the {which} has no row: {said}"
         if side.refusal.rule is Rule.DISSENT and groups:
             values = brief(groups, plan.outputs, in_order=True)
             said = f"runs of the {which} disagree ({values}), so {_NOISE[which]}"
+    if isinstance(side, Refused) and side.contrast:
+        yield from toolchain.contrast_lines(*side.contrast)
     yield red(f"unreadable: {said}")
     yield "No finding is recorded." + ("" if result.other else " The changed side was not run.")
     yield from trouble_lines(plan, made)
@@ -366,3 +393,5 @@ def _unreadable_lines(result: Comparison, side: Attempted, groups: list[Group]) 
         yield "If its absence is the measurement, give that output optional = true."
     if refusal:
         yield f"next: {refusal.advice}"
+    elif not side.made.void:
+        yield f"next: {side.why_not[0].next}"

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from ledgerd.actions.runs import Request, make_runs, rejudge_others, staleness_before_runs
+from msgspec import structs
+
+from ledgerd.actions import evidence
+from ledgerd.actions.runs import Request, make_runs, rejudge_others
 from ledgerd.base.errors import Problem, Reason
 from ledgerd.base.text import short
 from ledgerd.queries import changes, lookup, reliance
@@ -10,16 +13,17 @@ from ledgerd.queries.claims import row_status
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.planner import Planner
 from ledgerd.queries.reliance import ProcedureCall, dissent_reason, doubts
+from ledgerd.queries.today import Today
 from ledgerd.queries.view import current_view
 from ledgerd.records.model import Row
-from ledgerd.render import rows
+from ledgerd.render import rows, toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, indented
 from ledgerd.render.result import Result
 from ledgerd.render.rows import RowInfo, row_info
 from ledgerd.render.runs import RunInfo, claim_of, ending, run_infos, trouble_lines
 from ledgerd.rules.dissent import Objections
-from ledgerd.rules.state import Dossier, State
+from ledgerd.rules.state import Dossier
 from ledgerd.runner.plan import Plan
 
 
@@ -38,10 +42,13 @@ def match(planner: Planner, words: Sequence[str], row_id: str | None) -> MatchRe
     ledger, request = planner.ledger, Request(words)
     with planner.plan_named(words) as plan:
         ledger.writer.flush()
-        key, record = _row_for(ledger.state(), plan, planner.call(words), row_id)
+        today = evidence.today_of(ledger, plan)
+        key, record = _row_for(today, planner.call(words), row_id)
         plan = plan.held_to(record.mask_set)
-        staleness = staleness_before_runs(ledger, plan, request)
-        made = make_runs(ledger, plan, request, 1, for_row=staleness)
+        today = evidence.today_of(ledger, plan)
+        evidence.staleness_before_runs(today, request)
+        request = structs.replace(request, trace=evidence.is_trace_due(today, request, 0))
+        made = make_runs(ledger, plan, request, 1)
     if made.void and not made.controls:
         raise Problem(f"its traced run is void: {made.void.run.cause}")
     rejudge_others(ledger, plan)
@@ -59,6 +66,7 @@ def match(planner: Planner, words: Sequence[str], row_id: str | None) -> MatchRe
 
     verb = "matches" if agrees else "no longer matches"
     lines: list[Line] = [
+        *toolchain.contrast_lines(row.evidence[0], [] if agrees else [run]),
         f"{claim_of(run)} {verb} row {short(key)} ({row.standing})",
         f"  run {short(new.id)}  {ending(run)}; the row has {short(record.outcome)}",
     ]
@@ -79,8 +87,9 @@ def match(planner: Planner, words: Sequence[str], row_id: str | None) -> MatchRe
     )
 
 
-def _row_for(state: State, plan: Plan, call: ProcedureCall, text: str | None) -> tuple[str, Row]:
+def _row_for(today: Today, call: ProcedureCall, text: str | None) -> tuple[str, Row]:
     """Return the named row, or today's subject's, or after an edit the newest of the same case."""
+    plan, state = today.plan, today.dossier.state
     certify = f"Run `{call.command('certify')}`."
     if text is not None:
         key, row = lookup.find(state, text, [Row])
@@ -100,7 +109,10 @@ def _row_for(state: State, plan: Plan, call: ProcedureCall, text: str | None) ->
         name = call.words[0]
         raise Problem(f"{name} has no row with these parameters, route and masks. {certify}")
     todays = [pair for pair in own if pair[1].masks == plan.masks_id]
-    return max(todays or every, key=lambda pair: pair[1].at)
+    here = [
+        pair for pair in todays if not today.staleness(row_status(today.dossier, pair[0]).member_of)
+    ]
+    return max(here or todays or every, key=lambda pair: pair[1].at)
 
 
 def _is_same_case(row: Row, plan: Plan) -> bool:

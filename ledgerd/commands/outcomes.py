@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct, field, structs
 
 from ledgerd.actions.certify import cite, claim_fields, nothing_to_cite, reworded
+from ledgerd.actions.evidence import make_missing, today_of
 from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import by_outcome, make_missing
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short
 from ledgerd.commands import options
@@ -18,10 +18,11 @@ from ledgerd.explain.groups import Group
 from ledgerd.explain.relabel import relabel
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries.claims import pin_for, set_status
+from ledgerd.queries.claims import pin_for, set_status, sets_of
 from ledgerd.queries.contrast import explain, grouped, readable
 from ledgerd.queries.planner import for_a_claim
-from ledgerd.queries.reliance import ProcedureCall, against_dissent, doubts, require
+from ledgerd.queries.reliance import ProcedureCall, against_dissent, doubts, not_fresh, require
+from ledgerd.queries.today import Today
 from ledgerd.queries.view import delivery, writers_view
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import MAX_MEMBERS, OutcomeSet, SetMember
@@ -32,7 +33,7 @@ from ledgerd.render.lines import Grid, Line, Styled, indented, red
 from ledgerd.render.result import RefusalInfo, Result, refusal_info, refusal_lines
 from ledgerd.render.runs import NO_VERDICT, RunInfo, claim_of, run_info, run_infos, trouble_lines
 from ledgerd.repo.writer import Batch
-from ledgerd.rules import standing
+from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
@@ -89,14 +90,16 @@ def command(why: str | None, **given: Any) -> Result:
             raise plan.procedure.problem("masks", f"{cause}. Take it out, or use `certify`")
         plan = for_a_claim(plan, ledger.writer.state(), OutcomeSet)
         facts = run_record.gather_facts(plan, list(request.facts))
-        made = make_missing(ledger, plan, request, request.number or DEFAULT_RUNS)
+        request = structs.replace(request, number=request.number or DEFAULT_RUNS)
+        made = make_missing(today_of(ledger, plan), request, request.number or 0, is_for_a_set=True)
     lines = list(trouble_lines(plan, made.shown))
-    result = OutcomesResult(subject=plan.subject_id, runs=run_infos(made.shown))
+    result = OutcomesResult(subject=plan.subject_id, runs=run_infos(made.runs))
     if made.void:
         return structs.replace(result, code=2, lines=[*lines, NO_VERDICT])
     rejudge_for_plan(ledger, plan)
     dossier = ledger.writer.dossier(plan.subject_id)
-    members = _members(ledger, plan, dossier)
+    require(not_fresh(dossier, plan.procedure.trusts, request.call(ledger, plan)))
+    members = _members(Today(ledger, plan, dossier))
     try:
         key, is_new = ledger.writer.append(partial(_offer, ledger, plan, members, facts, why=why))
     except Refusal as error:
@@ -112,7 +115,7 @@ def command(why: str | None, **given: Any) -> Result:
         counts, word = found.counts, "recorded" if is_new else "already recorded"
         heading = f"not certified: {claim_of(found.record)}: {members_seen(found)}"
         lines.append(Styled(heading, "cyan"))
-        lines.append(f"  {word} as set {short(key)} ({count(len(made.controls), 'new run')})")
+        lines.append(f"  {word} as set {short(key)} ({count(len(made.runs), 'new run')})")
         lines += _member_lines(counts, members, set_remarks(found))
         if is_new:
             lines += sync_next(delivery(ledger), "runs of other hosts may still refuse it")
@@ -129,15 +132,18 @@ def command(why: str | None, **given: Any) -> Result:
     )
 
 
-def _members(ledger: LocalLedger, plan: Plan, dossier: Dossier) -> _Members:
-    runs, kept, every = by_outcome(dossier, plan), ledger.kept, []
+def _members(today: Today) -> _Members:
+    ledger, plan, dossier = today.ledger, today.plan, today.dossier
+    runs, kept, every = today.borne_out, ledger.kept, []
+    able = standing.supporters(dossier, plan.procedure.route, plan.masks_id, OutcomeSet)
     for outcome, keys in runs.items():
-        cited = cite(dossier, keys, min(len(runs), MAX_MEMBERS))
-        processes = standing.strength(dossier, cited)[0]
+        probed = (k for k in able if k not in keys and today.judged(k).outcome == outcome)
+        cited = cite(dossier, [*keys, *probed], min(len(runs), MAX_MEMBERS))
+        processes = standing.strength(dossier, cited, OutcomeSet)[0]
         every.append(SetMember(outcome=outcome, processes=processes, evidence=cited))
     if len(every) < 2:
         return _Members(every, [])
-    first, *others = (dossier.runs[member.evidence[0]] for member in every)
+    first, *others = (today.judged(member.evidence[0]) for member in every)
     groups, relabellings = explain(first, others, plan.mask_set, kept, dossier), {}
     if not plan.procedure.relabel.ids or len(every) > MAX_MEMBERS:
         return _Members(every, groups)
@@ -162,9 +168,11 @@ def _offer(
     """Return the set's ID, and whether it is new. Raise Refusal if there can be none."""
     require(doubts(writers_view(ledger, batch.state), [plan.subject_id], plan.masks_id, ()))
     dossier, every = batch.state.dossier(plan.subject_id), found.every
-    existing = standing.holder(dossier, OutcomeSet, plan.procedure.route, plan.masks_id)
-    if existing:
-        return existing, False
+    wanted = plan.procedure.route, plan.masks_id, plan.procedure.trusts.keys()
+    for one in sets_of(dossier):
+        is_same = (one.record.route, one.record.masks, one.record.trusts.keys()) == wanted
+        if is_same and one.standing.holds and all(m.outcome in one.counts for m in every):
+            return one.id, False
     if not every:
         raise nothing_to_cite(dossier, plan)
     if not 2 <= len(every) <= MAX_MEMBERS:
@@ -180,7 +188,7 @@ def _offer(
         one_state=found.one_state,
         relabellings=found.relabellings,
     )
-    record = structs.replace(record, set_aside=standing.Assessment(dossier, "", record).excused)
+    record = structs.replace(record, **rows.derived_fields(dossier, plan.masks_id, record.cited))
     return batch.add_record(record), True
 
 

@@ -1,7 +1,7 @@
 """`run`: records runs, and says what they do to the claims on their subject."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -11,12 +11,19 @@ from ledgerd.base.text import short
 from ledgerd.commands import options
 from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries.claims import RowStatus, doubted_by, pin_fault, set_status
+from ledgerd.queries.claims import (
+    RowStatus,
+    SetStatus,
+    claims_on,
+    doubted_by,
+    pin_fault,
+)
 from ledgerd.queries.instruments import Reading, reading
 from ledgerd.queries.planner import Planner
 from ledgerd.queries.view import delivery
 from ledgerd.records import ids
-from ledgerd.records.model import OutcomeSet, Row
+from ledgerd.records.model import OutcomeSet, Row, Run
+from ledgerd.render import toolchain
 from ledgerd.render.claim_tables import set_table
 from ledgerd.render.hub import sync_next
 from ledgerd.render.lines import Line, red, warning_lines, yellow
@@ -25,6 +32,7 @@ from ledgerd.render.result import ErrorInfo, Result
 from ledgerd.render.rows import READINGS, table_lines
 from ledgerd.render.runs import RunInfo, run_infos, trouble_lines
 from ledgerd.rules.dissent import Objections, Verdict, can_dissent
+from ledgerd.rules.standing import Assessment
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.execute import RunResult, Unjudged
 from ledgerd.runner.run_record import why_unjudged
@@ -40,6 +48,8 @@ class RecordedResult(Result, kw_only=True):
 
     runs: tuple[NewRunInfo, ...]
     contests: list[str]
+    elsewhere: list[str]
+    """The claims from which its runs differ under another toolchain, which is no dissent."""
     warnings: list[str]
     error: ErrorInfo | None
 
@@ -78,9 +88,9 @@ def record(
 def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]) -> RecordedResult:
     """Return what new runs mean, whether or not a daemon has committed them yet."""
     last = made[-1].run
-    contested, unjudged = _effect(ledger, made)
+    contested, unjudged, elsewhere, first = _effect(ledger, made)
     doubted: list[RowStatus] = []
-    lines = list(before)
+    lines = [*first, *before]
     if contested or unjudged:
         doubted, sets = doubted_by(ledger.state().dossier(last.subject), [one.id for one in made])
         lines += set_table(sets)
@@ -101,7 +111,11 @@ def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]
     for key in map(short, contested):
         lines.append(red(f"it dissents from {key}: `{ledger.command('show', key)}` says how"))
     for key in map(short, unjudged):
-        lines.append(yellow(f"cannot tell whether it agrees with {key}, whose masks differ"))
+        lines.append(
+            yellow(f"cannot tell if it agrees with {key}: `{ledger.command('show', key)}` says why")
+        )
+    for key in map(short, elsewhere):
+        lines.append(yellow(f"it repeats here, so it differs elsewhere from {key}"))
     error = ErrorInfo(str(Unjudged(made))) if why_unjudged(last) else None
     if error:
         lines.append(yellow(error.message))
@@ -111,29 +125,70 @@ def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]
         lines=lines,
         runs=tuple(infos),
         contests=contested,
+        elsewhere=elsewhere,
         warnings=warnings,
         error=error,
     )
 
 
-def _effect(ledger: LocalLedger, made: list[RunResult]) -> tuple[list[str], list[str]]:
-    """Return the claims that the runs dissent from, and those that they cannot be held against."""
+class _Effect(NamedTuple):
+    """The claims that new runs dissent from, leave open, and differ elsewhere from."""
+
+    contested: list[str]
+    unjudged: list[str]
+    elsewhere: list[str]
+    lines: list[Line]
+    """How their toolchains differ from those claims'."""
+
+
+def _effect(ledger: LocalLedger, made: list[RunResult]) -> _Effect:
     dossier = ledger.committed_state().dossier(made[0].run.subject)
-    counted = [one for one in made if can_dissent(one.run)]
-    contested, unjudged = list[str](), list[str]()
-    for key, claim in dossier.live_claims.items():
-        said = {_agrees(dossier, claim, one, ledger.kept) for one in counted}
-        if said <= {True} or (isinstance(claim, OutcomeSet) and set_status(dossier, key).successor):
+    counted, found = [one for one in made if can_dissent(one.run)], _Effect([], [], [], [])
+    for status in claims_on(dossier):
+        is_replaced = isinstance(status, SetStatus) and status.successor
+        if status.id not in dossier.live_claims or is_replaced:
             continue
-        (contested if False in said else unjudged).append(key)
-    return contested, unjudged
+        said = {one.id: _agrees(dossier, status.record, one, ledger.kept) for one in counted}
+        differing = [one for one in counted if said[one.id] is False]
+        if differing:
+            base = toolchain.nearest(status, differing[0].run)
+            found.lines.extend(toolchain.contrast_lines(base, (one.run for one in differing)))
+            _by_toolchain(ledger, status, differing, found).append(status.id)
+        elif None in said.values():
+            found.unjudged.append(status.id)
+        elif any(_shows_up(status, one.run) for one in counted):
+            found.contested.append(status.id)
+    return found._replace(lines=list(dict.fromkeys(found.lines)))
+
+
+def _by_toolchain(
+    ledger: LocalLedger, status: RowStatus | SetStatus, differing: list[RunResult], found: _Effect
+) -> list[str]:
+    """Return the list in `found` for a claim from which these runs differ."""
+    if not all(toolchain.changes(toolchain.nearest(status, one.run), one.run) for one in differing):
+        return found.contested
+    new, dossier = {one.id for one in differing}, ledger.state().dossier(status.dossier.subject)
+    now = Assessment(dossier, status.id, status.record)
+    if new & {*now.dissent}:
+        return found.contested
+    return found.elsewhere if new <= {*now.elsewhere} else found.unjudged
+
+
+def _shows_up(status: RowStatus | SetStatus, run: Run) -> bool:
+    """Return whether a run that agrees has the toolchain of some that only differed elsewhere."""
+    runs = status.dossier.runs
+    cited = runs[status.record.evidence[0]]
+    others = (runs[key] for key in (*status.elsewhere, *status.alone, *status.dissent))
+    return any(toolchain.changes(cited, one) and not toolchain.changes(run, one) for one in others)
 
 
 def _agrees(dossier: Dossier, claim: Row | OutcomeSet, new: RunResult, kept: Kept) -> bool | None:
     run = new.run
     if run.end == "failed" or run.masks == claim.masks:
         return run.outcome in claim.cited
-    recorded = Objections(dossier, claim.masks, claim.cited).verdicts.get(new.id, Verdict.UNJUDGED)
+    recorded = Objections(dossier, claim.masks, claim.cited, claim).verdicts.get(
+        new.id, Verdict.UNJUDGED
+    )
     if recorded is not Verdict.UNJUDGED:
         return recorded is Verdict.AGREES
     from ledgerd.queries.contrast import readable, recompute  # It imports the decoders.

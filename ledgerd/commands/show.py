@@ -266,7 +266,7 @@ def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
             yield "not exact", f"the bytes of {listed(inexact)} differ between its runs"
         if not status.in_doubt:
             yield "strength", rows.strength_of(status)
-        varied = instruments.variation(status.dossier, rows.verdicts_here(status))
+        varied = instruments.variation(status.dossier, instruments.verdicts_here(status))
         yield "varied", ", ".join(varied.varied)
         yield "not varied", ", ".join(varied.not_varied)
         yield "signed", f"by {row.signer}, at {row.at}"

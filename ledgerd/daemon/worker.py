@@ -4,9 +4,12 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec import structs
+
+from ledgerd.actions import evidence
 from ledgerd.actions.certify import Attempted, Certified, Refused, Void, certify
 from ledgerd.actions.replay import cosign, own_replay, still_waiting
-from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs, staleness_before_runs
+from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
 from ledgerd.daemon import children
@@ -31,7 +34,7 @@ class _Tally(RunProgress):
     def recorded(self, run_id: str | None, run: Run) -> None:
         children.log.info("job %d: %s (%s)", self._number, run.summary, run_id)
         with self._queue.changing(self._number) as job:
-            if job and run_id and run.end != "void" and not (run.trace or why_unjudged(run)):
+            if job and run_id and run.end != "void" and not why_unjudged(run):
                 job.runs.append(run_id)
 
     def note(self, text: str) -> None:
@@ -77,8 +80,8 @@ def _carry_out(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
         made = _make_the_rest(ledger, job, plan, list(runs.values()))
     if made.void and not made.controls:
         return "failed", f"its traced run is void: {made.void.run.cause}"
-    runs |= {result.id: result.run for result in made.controls}
-    bad = next((run for run in runs.values() if not run.outcome), None)
+    runs |= made.runs_by_id
+    bad = next((run for run in runs.values() if not (run.outcome or run.trace)), None)
     if bad:
         return "failed", f"a run is {bad.end}: {bad.cause}"
     if job.reverifies and doubted_by(flushed(ledger, plan), list(runs))[0]:
@@ -93,12 +96,20 @@ def _carry_out(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
 
 
 def _make_the_rest(ledger: LocalLedger, job: Job, plan: Plan, earlier: list[Run]) -> NewRuns:
-    if not all(run.outcome for run in earlier):
+    if not all(run.outcome or run.trace for run in earlier):
         return NewRuns(plan)
-    request = Request(job.invocation.words, again=not earlier, gap=job.gap, job=job.nonce)
-    number, ended = max(job.number - len(earlier), 0), earlier[0].ended if earlier else None
-    for_row = staleness_before_runs(ledger, plan, request) if job.certify else None
-    made = make_runs(ledger, plan, request, number, first_ended=ended, for_row=for_row)
+    words, done = job.invocation.words, [run for run in earlier if run.outcome]
+    number = max(job.number - len(done), 0)
+    request = Request(words, job.number, again=not earlier, gap=job.gap, job=job.nonce)
+    today = evidence.today_of(ledger, plan)
+    if job.certify:
+        evidence.staleness_before_runs(today, request)
+    if job.certify and not earlier:
+        made = evidence.make_missing(today, request, number)
+    elif job.reverifies and number and today.staleness(today.objections.member_of):
+        made = evidence.make_missing(today, structs.replace(request, again=False), 1)
+    else:
+        made = make_runs(ledger, plan, request, number, done[0].ended if done else None)
     if made.was_stopped:
         raise KeyboardInterrupt
     return made

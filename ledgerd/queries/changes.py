@@ -1,29 +1,21 @@
-"""What has changed: between two subjects, since the last row, and on this host since a trace."""
+"""What has changed: between two subjects, since the last row, and in a procedure's tools."""
 
-import json
-import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
 
-from ledgerd.base.errors import Problem
 from ledgerd.base.text import excerpts, listed, short
-from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.queries import lookup
 from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
 from ledgerd.records.model import MODES, Input, Row, Run, Subject
-from ledgerd.repo.hub import Hub
-from ledgerd.rules.state import Dossier, State
-from ledgerd.runner import environment, trace_listing
+from ledgerd.rules.state import State
+from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import hash_program, tools_of
-from ledgerd.runner.trace_listing import GONE, Stale, changed_source_files, changes_since
-from ledgerd.store.kept import NotKept
+from ledgerd.runner.trace_listing import GONE, Stale
 
 
 class Change(NamedTuple):
@@ -147,83 +139,3 @@ def hash_on_this_host(plan: Plan, tool: str) -> str:
     """Return the hash of the program that a run of the plan would find, or "" if there is none."""
     root = plan.procedure.root
     return hash_program(tool, root, environment.for_run(plan.procedure, plan.values, root))
-
-
-class Staleness(NamedTuple):
-    """What has changed on this host since a subject ran here. That is never a standing."""
-
-    changed: Sequence[Stale] = ()
-    doubt: str | None = None
-    """Why that is not known."""
-
-
-def own_traces(ledger: LocalLedger, dossier: Dossier) -> dict[str, Run]:
-    """Return this host's traced runs that count and whose listings it has, oldest first."""
-    made = _made_here(ledger, dossier).items()
-    return {key: run for key, run in made if ledger.home.kept.has(_listing_of(run))}
-
-
-def _listing_of(run: Run) -> str:
-    return (run.trace and run.trace.listing) or ""
-
-
-def _made_here(ledger: LocalLedger, dossier: Dossier) -> dict[str, Run]:
-    """Return this host's traced runs that count, whether or not it still has their listings."""
-    counted = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
-    traced = {key: run for key, run in counted if _listing_of(run) and run.end != "void"}
-    name = None
-    with suppress(Problem):  # A clone has no signer of its own.
-        name = ledger.home.host().name if traced else None
-
-    def is_ours(run: Run) -> bool:
-        if run.signer == name:
-            return True
-        # With a hub, another signer on this machine may have a copy of the ledger of their own.
-        is_this_copy = ledger.home.kept.has(_listing_of(run)) or not Hub(ledger.git).url
-        return run.conditions.get("host") == os.uname().nodename and is_this_copy
-
-    return {key: run for key, run in traced.items() if is_ours(run)}
-
-
-def staleness_of(
-    ledger: LocalLedger, plan: Plan, dossier: Dossier, agreeing: Collection[str]
-) -> Staleness:
-    """Return what has changed since the `agreeing` runs: their tools, and all that a trace saw."""
-    procedure, kept = plan.procedure, ledger.home.kept
-    runs = (dossier.runs[key] for key in agreeing)
-    tools = changed_tools(plan, runs, partial(hash_on_this_host, plan))
-    traces = _made_here(ledger, dossier)
-    own = [run for key, run in traces.items() if key in agreeing] or list(traces.values())
-    if not own:
-        return Staleness(tools)
-    # One that was made of another commit must not speak for this one.
-    fitting = [r for r in own if r.trace and not changed_source_files(r.trace, procedure)]
-    try:
-        whole = trace_listing.parse_listing(kept.fetch(_listing_of((fitting or own)[-1])).read())
-    except (NotKept, OSError):
-        lost = f"the list of what its trace read is not in {kept.shared or kept.own}"
-        return Staleness(doubt=f"{lost}, so nothing shows that those files are as they were")
-    places = trace_listing.Places(procedure.root, procedure.origin.commit_folder)
-    path = environment.for_run(procedure, plan.values, procedure.root)["PATH"]
-    return Staleness([*tools, *changes_since(whole, places, path)])
-
-
-def fitting_traces(dossier: Dossier, plan: Plan, among: Iterable[str]) -> list[str]:
-    """Return the traced runs that saw the project's undeclared files as they are for this plan."""
-    traced = ((key, dossier.runs[key].trace) for key in among if key not in dossier.aside)
-    whole = ((key, trace) for key, trace in traced if trace and trace.has_every_source_file)
-    return [key for key, trace in whole if not changed_source_files(trace, plan.procedure)]
-
-
-def stale_text(found: Sequence[Stale]) -> str:
-    return listed([f"{one.name} {one.was} \u2192 {one.now}" for one in found])
-
-
-def stale_advice(found: Sequence[Stale], again: str) -> str:
-    """Return what to do about a stale trace. `again` is the command that would make a new one."""
-    packages = [one.name for one in found if one.name.startswith("python:")]
-    how = f"packages = {json.dumps(packages[:5])}" if packages else "in inputs or versions"
-    return (
-        f"declare what changed ({how}), which starts a new subject, or run `{again}`, which tests "
-        "the row against it"
-    )

@@ -26,7 +26,8 @@ class RowStatus(Assessment[Row]):
 
     @property
     def evidence(self) -> list[Run]:
-        return [self.dossier.runs[key] for key in self.record.evidence]
+        record = self.record
+        return [standing.as_judged(self.dossier, key, record.masks) for key in record.evidence]
 
     @property
     def controls(self) -> dict[str, Run]:
@@ -41,7 +42,10 @@ class RowStatus(Assessment[Row]):
     @property
     def later_processes(self) -> int:
         """Those that agree, beyond the ones that it cites."""
-        return self.agreeing_processes - standing.strength(self.dossier, self.record.evidence)[0]
+        return (
+            self.agreeing_processes
+            - standing.strength(self.dossier, self.record.evidence, self.record)[0]
+        )
 
     @property
     def instrumented(self) -> int:
@@ -62,7 +66,7 @@ class RowStatus(Assessment[Row]):
         For long runs that overlap, it is how far apart they both started and ended.
         """
         agreeing = (self.dossier.runs[key] for key in self.member_of)
-        runs = [run for run in agreeing if not run.instrument]
+        runs = [run for run in agreeing if run.trace or not run.instrument]
         ends = sorted(run.ended or run.at for run in runs)
         apart = stamps.seconds_between(ends[0], runs[-1].at)
         starts = stamps.seconds_between(runs[0].at, runs[-1].at)
@@ -222,37 +226,69 @@ def waiting_of(dossier: Dossier) -> Iterator[Waiting]:
     # Earlier masks have been given up.
     for route, masks in {run.route: run.masks for run in controls if run.outcome}.items():
         able = citable_runs(dossier, route, masks)
-        if not able or _is_settled(dossier, route, masks):
-            continue
-        first = dossier.runs[able[0]]
-        is_barred = unmeetable(policy, first.definition, first.mask_set)
-        if not (is_barred or dissent.Objections(dossier, masks, [first.outcome or ""]).against):
-            signers = sorted({dossier.runs[key].signer for key in able})
-            yield Waiting(dossier, able, signers, max(policy.min_signers - len(signers), 0))
+        # Each toolchain's outcome waits by itself.
+        made = (dossier.runs[key] for key in able if not dossier.runs[key].instrument)
+        for outcome in dict.fromkeys(run.outcome or "" for run in made if run.masks == masks):
+            if _is_settled(dossier, route, masks, outcome):
+                continue
+            said = dissent.Objections(dossier, masks, [outcome])
+            if said.dissent:
+                break
+            keys = [key for key in able if key in said.member_of]
+            runs = [dossier.runs[key] for key in keys]
+            if not (said.against or unmeetable(policy, runs[0].definition, runs[0].mask_set, runs)):
+                signers = sorted({dossier.runs[key].signer for key in keys})
+                yield Waiting(dossier, keys, signers, max(policy.min_signers - len(signers), 0))
 
 
 def citable_runs(dossier: Dossier, route: str, masks: str) -> list[str]:
-    """Return the runs that a new row could cite: any tolerance's reference, and then the oldest."""
-    able = [k for k in standing.supporters(dossier, route, masks) if rows.can_be_cited(dossier, k)]
-    if able and dossier.runs[able[0]].mask_set.tolerances:
-        able.sort(key=lambda key: not rows.is_reference(dossier, key))
-    return able
+    """Return the runs that a new row could cite, oldest first after those that should lead.
+
+    They are any tolerance's reference, and then the controls that were made under these masks.
+    """
+
+    def order(key: str) -> tuple[bool, bool, bool]:
+        run = dossier.runs[key]
+        is_reference = bool(run.mask_set.tolerances) and rows.is_reference(dossier, key)
+        return run.masks != masks, not is_reference, bool(run.instrument)
+
+    able = standing.supporters(dossier, route, masks)
+    return sorted((key for key in able if rows.can_be_cited(dossier, key)), key=order)
 
 
-def unmeetable(policy: model.Policy, subject: Subject, mask_set: model.MaskSet) -> Refusal | None:
-    """Return a refusal if the policy requires what no run of this subject and masks can have."""
+def unmeetable(
+    policy: model.Policy, subject: Subject, mask_set: model.MaskSet, agreeing: Iterable[Run]
+) -> Refusal | None:
+    """Return a refusal if the policy requires what no further run can give to these."""
     if "sandboxed" in policy.require and not subject.sandbox:
         return Refusal(Rule.REQUIRED, *rows.NOT_SANDBOXED)
-    if "exact" in policy.require and mask_set.tolerances:
-        return Refusal(Rule.REQUIRED, *rows.NOT_EXACT)
+    try:
+        if "exact" in policy.require:
+            rows.check_exact(agreeing, mask_set)
+    except Refusal as refusal:
+        return refusal
     return None
 
 
-def _is_settled(dossier: Dossier, route: str, masks: str) -> bool:
+def row_for(
+    dossier: Dossier, route: str, masks: str, outcome: str, trusts: Iterable[str] | None = None
+) -> str | None:
+    """Return the ID of the row that holds and says this, in any format, or None."""
+    old = standing.holder(dossier, Row, route, masks)
+    is_old = old and dossier.rows[old].format < 3 and dossier.rows[old].outcome == outcome
+    return standing.holder(dossier, Row, route, masks, outcome, trusts) or (
+        old if is_old and not trusts else None
+    )
+
+
+def _is_settled(dossier: Dossier, route: str, masks: str, outcome: str) -> bool:
     """Return whether it has a row, or one was withdrawn and so waits for a new `certify`."""
-    same = [key for key, row in dossier.rows.items() if (row.route, row.masks) == (route, masks)]
+    claim = route, masks, outcome
+    same = [
+        key for key, row in dossier.rows.items() if (row.route, row.masks, row.outcome) == claim
+    ]
     is_withdrawn = bool(same) and same[-1] in dossier.withdrawn
-    return is_withdrawn or bool(standing.holder(dossier, Row, route, masks))
+    return is_withdrawn or bool(row_for(dossier, route, masks, outcome))
 
 
 def natural_run(state: State, subject: Subject) -> Run | None:

@@ -6,10 +6,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Instrument
+from ledgerd.records.model import Instrument, Run
 from ledgerd.rules import dissent, standing
-from ledgerd.rules.dissent import Verdict
+from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier
+from ledgerd.rules.toolchains import conflicts
 from ledgerd.runner.vary import FACTORS, FORWARDS
 
 
@@ -40,6 +41,12 @@ def tallies(dossier: Dossier, said: Mapping[str, Verdict]) -> list[Tally]:
     return [tally for tally in found.values() if tally.agreeing or tally.differing]
 
 
+def verdicts_here(said: Objections) -> dict[str, Verdict]:
+    """Return the verdicts, less those that another toolchain may explain, and no instrument."""
+    is_near = {*said.member_of, *said.against}.__contains__
+    return {key: one for key, one in said.verdicts.items() if is_near(key) or not said.changed(key)}
+
+
 def controls_agree(dossier: Dossier, said: Mapping[str, Verdict]) -> bool:
     """Return whether all do. Against controls that do not, every instrument seems to matter."""
     controls = (k for k in said if not (dossier.runs[k].instrument or k in dossier.aside))
@@ -51,7 +58,7 @@ def reading(dossier: Dossier, key: str) -> Reading | None:
     run = dossier.runs[key]
     if not run.instrument or run.end == "void":
         return None
-    said = _by_the_controls(dossier, run.route, run.masks)
+    said = _by_the_controls(dossier, run)
     if said is None:
         return Reading.UNREADABLE
     if said[key] is Verdict.AGREES:
@@ -61,19 +68,24 @@ def reading(dossier: Dossier, key: str) -> Reading | None:
     return Reading.DISSENTS if run.instrument.must_agree or is_neutral else Reading.NOT_NEUTRAL
 
 
-def _by_the_controls(dossier: Dossier, route: str, masks: str) -> dict[str, Verdict] | None:
+def _by_the_controls(dossier: Dossier, run: Run) -> dict[str, Verdict] | None:
     """Return each run's verdict, or None unless the controls agree, or fit an outcome set."""
+    route, masks = run.route, run.masks
     for key, record in dossier.live_sets.items():
         if (record.route, record.masks) == (route, masks):
             found = standing.Assessment(dossier, key, record)
             is_sound = found.standing is not standing.Standing.UNSUPPORTED
-            if is_sound and controls_agree(dossier, found.verdicts):
+            if is_sound and controls_agree(dossier, verdicts_here(found)):
                 return found.verdicts
-    controls = standing.supporters(dossier, route, masks)
+    able = ((key, dossier.runs[key]) for key in standing.supporters(dossier, route, masks))
+    controls = [key for key, one in able if not conflicts(one.toolchain, run.toolchain)]
+    controls.sort(key=lambda key: bool(dossier.runs[key].instrument))
     if standing.strength(dossier, controls)[0] < dossier.state.policy.min_processes:
         return None
-    said = dissent.verdicts(dossier, masks, dossier.runs[controls[0]].outcome or "")
-    return said if controls_agree(dossier, said) else None
+    said = Objections(
+        dossier, masks, [standing.as_judged(dossier, controls[0], masks).outcome or ""]
+    )
+    return said.verdicts if controls_agree(dossier, verdicts_here(said)) else None
 
 
 _DOUBT = 0.05

@@ -2,6 +2,7 @@
 
 import shlex
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
@@ -22,16 +23,17 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.project.project import Project
 from ledgerd.project.source_repo import SourceCommit
 from ledgerd.queries import kept_bytes, kept_outputs, lookup, reliance
-from ledgerd.queries.changes import Staleness, staleness_of
-from ledgerd.queries.claims import row_status
 from ledgerd.queries.reliance import Answer, ProcedureCall, Unsure
+from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View, current_view
 from ledgerd.records import ids
-from ledgerd.records.model import Input, OutcomeSet, Output, Row, Run
+from ledgerd.records.model import Input, OutcomeSet, Row, Run
+from ledgerd.repo.index import summaries
 from ledgerd.rules import rows, standing
+from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.inputs import Fetched
-from ledgerd.runner.plan import Plan, declared_variant, make_plan
+from ledgerd.runner.plan import TRACED, Plan, declared_variant, make_plan
 from ledgerd.system import disk
 
 
@@ -132,13 +134,10 @@ class Planner:
 
     def assess_plan(self, plan: Plan, words: Sequence[str], view: View) -> Assessed:
         """Return whether a plan's result may be relied on. `words` name it in the advice."""
-        dossier, claim = view.state.dossier(plan.subject_id), (plan.procedure.route, plan.masks_id)
-        live = [key for key, row in dossier.live_rows.items() if (row.route, row.masks) == claim]
-        staleness = Staleness()
-        if live:
-            agreeing = row_status(dossier, live[-1]).member_of
-            staleness = staleness_of(self.ledger, plan, dossier, agreeing)
-        return Assessed(plan, reliance.of_plan(view, plan, self.call(words), staleness), staleness)
+        today = Today(self.ledger, plan, view.state.dossier(plan.subject_id))
+        found = reliance.of_plan(view, today, self.call(words))
+        staleness = today.staleness(found.row.member_of) if found.row else Staleness()
+        return Assessed(plan, found, staleness)
 
     @cached_property
     def _names(self) -> set[str]:
@@ -231,9 +230,12 @@ def with_whole_pin(procedure: Procedure, state: State) -> Procedure:
     if not procedure.pinned_to:
         return procedure
     try:
-        key, run, _ = lookup.named_run(state, procedure.pinned_to)
+        key, run, named = lookup.named_run(state, procedure.pinned_to)
     except Problem as error:
         raise procedure.problem("pinned_to", str(error)) from error
+    if isinstance(named, Row) and run.trace:  # It is the reference of the row's tolerance.
+        runs = state.dossier(run.subject).runs
+        key, run = next((k, runs[k]) for k in named.evidence if not runs[k].instrument)
     if run.end != "complete" or run.definition.pinned_to or run.instrument:
         cause = standing.natural_fault(state.dossier(run.subject), key)
         raise procedure.problem("pinned_to", str(cause))
@@ -263,8 +265,7 @@ def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
         return plan
     if plan.mask_set.tolerances:
         # A run that the daemon is about to commit may be the reference.
-        dossier = ledger.state().dossier(plan.subject_id)
-        return structs.replace(plan, reference=_reference(dossier, plan))
+        return with_reference(Today(ledger, plan, ledger.state().dossier(plan.subject_id)))
     # A subject stays on the decoder set of its live claims.
     claims = ledger.committed_state().dossier(plan.subject_id).live_claims.values()
     sets = [named_by(one.mask_set.decoders) for one in claims if plan.declares(one.mask_set)]
@@ -284,13 +285,40 @@ def _apart_from_other_modes(plan: Plan, state: State) -> Plan:
     return apart if owner and not plan.has_modes_of(owner) else plan
 
 
-def _reference(dossier: Dossier, plan: Plan) -> dict[str, Output]:
-    """Return the oldest live row's reference, or that of the oldest control that could be one."""
+def with_reference(today: Today) -> Plan:
+    """Return the plan with the oldest live row's reference, or else the oldest that could be one.
+
+    One from which today's toolchain differs is passed over, so that this can have a row of its own.
+    """
+    dossier, plan = today.dossier, today.plan
+    if not plan.mask_set.tolerances or plan.procedure.judging.mask_set.reference:
+        return plan
     oldest = sorted(dossier.live_rows.values(), key=lambda row: row.at)
-    wanted = plan.procedure.route, plan.mask_set
-    for key in (*(row.evidence[0] for row in oldest), *dossier.runs):
+    wanted = plan.procedure.route, ids.without_reference(plan.mask_set)
+    for key in dict.fromkeys([*(row.evidence[0] for row in oldest), *dossier.runs]):
         run = dossier.runs[key]
         fits = (run.route, ids.without_reference(run.mask_set)) == wanted
         if fits and rows.is_reference(dossier, key) and rows.can_be_cited(dossier, key):
-            return {**run.mask_set.reference}
-    return {}
+            elsewhere = Objections(dossier, run.masks, [run.outcome or ""]).elsewhere
+            if not any(today.is_here(dossier.runs[other]) for other in elsewhere):
+                return structs.replace(plan, reference={**run.mask_set.reference})
+    return structs.replace(plan, reference={})
+
+
+def with_history(ledger: LocalLedger, plan: Plan) -> Plan:
+    """Return the plan with what a new run must know of those that are recorded."""
+    state = ledger.committed_state()
+    earlier = [*state.dossier(plan.subject_id).runs.values(), *plan.earlier]
+    if plan.variant is not TRACED:
+        return structs.replace(plan, earlier=earlier)
+    every = summaries(ledger.git, state, "left", dict[str, list[str]], _left_by_procedure).values()
+    left = frozenset(path for one in every for path in one.get(plan.procedure.name, ()))
+    return structs.replace(plan, earlier=earlier, left_before=left)
+
+
+def _left_by_procedure(dossier: Dossier) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for run in dossier.runs.values():
+        if run.trace and (run.trace.left or run.trace.reused):
+            found[run.procedure].update(run.trace.left, run.trace.reused)
+    return {name: sorted(paths) for name, paths in found.items()}

@@ -1,10 +1,11 @@
 """May this result be relied on? Every command that says yes or no to that asks `answer`.
 
 It is yes only if a row is certified and meets today's policy, its outcome was not seen to follow
-the clock, the host or the user, it fits the asker's files, and nothing pending could overturn it.
+the clock, the host or the user, its traced runs were fresh, it fits the asker's files and
+toolchain, and nothing pending could overturn it.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -14,22 +15,25 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import Paths
 from ledgerd.project import params
 from ledgerd.queries import instruments
-from ledgerd.queries.changes import Staleness, stale_advice, stale_text
 from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
 from ledgerd.queries.subjects import objections
+from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View
 from ledgerd.records import ids
+from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import MaskSet, Row, Run, as_list, subjects_of
 from ledgerd.rules import dissent, standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.rows import check_substance
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
+from ledgerd.runner import freshness
 from ledgerd.runner.captures import Capture
-from ledgerd.runner.plan import Plan
 
 _NEVER_STEADY = ("clock", "hostname", "user")
 """The factors that nobody who repeats a run can hold still."""
+
+_OF_THE_SOURCE = (Why.SHADOWED, Why.UNLISTED)
 
 _CURES = {
     Verdict.DIFFERS: "cure the difference at its source, or mask it if it is not state "
@@ -46,10 +50,17 @@ KIND_OF_STANDING = {
 _RULE_OF_KIND = {
     ReasonKind.DISSENT: Rule.DISSENT,
     ReasonKind.UNJUDGED: Rule.DISSENT,
+    ReasonKind.ELSEWHERE: Rule.DISSENT,
     ReasonKind.SENSITIVE: Rule.DISSENT,
     ReasonKind.POLICY: Rule.REQUIRED,
 }
-_UNSURE = (ReasonKind.SPOOL, ReasonKind.CAPTURE, ReasonKind.HUB, ReasonKind.UNKNOWN)
+_UNSURE = (
+    ReasonKind.SPOOL,
+    ReasonKind.CAPTURE,
+    ReasonKind.HUB,
+    ReasonKind.NOT_FRESH,
+    ReasonKind.UNKNOWN,
+)
 
 
 def code_of(reasons: Sequence[Reason]) -> int:
@@ -121,6 +132,8 @@ class Question(Struct, frozen=True, kw_only=True):
     """Why a row does not answer for them."""
     fits: Callable[[Run], bool] = lambda _: False
     """Whether a pending run of some other subject is theirs too."""
+    trusts: Mapping[str, str] | None = None
+    """Their procedure's, if they have one. What it no longer trusts, an older row may not."""
 
     def is_about(self, record: Row | Run) -> bool:
         return record.route == self.route and self.has_masks(record.mask_set)
@@ -149,23 +162,34 @@ def answer(view: View, question: Question, only: str | None = None) -> Answer:
             row = next((row for row in asked if row.dossier is dossier), None)
             return Answer([dissent_reason(said, row, question.call)], row)
     if not asked:
-        return Answer([_no_row(every, question)])
+        lapses = [
+            r for one in question.dossiers for r in not_fresh(one, question.trusts, question.call)
+        ]
+        return Answer(lapses or [_no_row(every, question)])
     faults = {row: _faults(row, question) for row in asked}
-    good = [row for row in asked if code_of(faults[row]) != 1]
+    unsure = [row for row in asked if code_of(faults[row]) != 1]
+    good = [row for row in asked if not faults[row]] or unsure
     if good:
         return Answer(faults[good[0]] + _pending(view, good[0].record, question), good[0], good)
     nearest = next((row for row in asked if row.standing.holds), asked[0])
     return Answer(faults[nearest], nearest)
 
 
-def of_plan(view: View, plan: Plan, call: ProcedureCall, staleness: Staleness) -> Answer:
-    """Return the answer for the checkout's files, on this host as it is today."""
+def of_plan(view: View, today: Today, call: ProcedureCall, *, anywhere: bool = False) -> Answer:
+    """Return the answer for the checkout's files, under this host's toolchain or `anywhere`."""
+    plan = today.plan
+
+    def misfits(row: RowStatus) -> list[Reason]:
+        stale = [] if anywhere else stale_reasons(today.staleness(row.member_of), call)
+        return untraceable(today, row, call) or stale
+
     question = Question(
         dossiers=[view.state.dossier(plan.subject_id)],
         route=plan.procedure.route,
         has_masks=lambda mask_set: ids.masks_id(mask_set) == plan.masks_id,
         call=call,
-        misfits=lambda _: stale_reasons(plan, call, staleness),
+        misfits=misfits,
+        trusts=plan.procedure.trusts,
     )
     return answer(view, question)
 
@@ -195,8 +219,12 @@ def of_row(view: View, row: RowStatus, paths: Paths) -> Answer:
 
 def dissent_reason(said: Objections, row: RowStatus | None, call: ProcedureCall) -> Reason:
     """Return the reason that these objections give, against the row if there is one."""
-    kind = ReasonKind.DISSENT if said.dissent else ReasonKind.UNJUDGED
-    what = "it has dissent" if said.dissent else "not all of its runs are judged"
+    if said.dissent:
+        kind, what = ReasonKind.DISSENT, "it has dissent"
+    elif said.unjudged:
+        kind, what = ReasonKind.UNJUDGED, "not all of its runs are judged"
+    else:
+        kind, what = ReasonKind.ELSEWHERE, "one run under another toolchain leaves it open"
     show = call.paths.command("show", short(said.against[0]))
     steps = f"`{show}` says why; {against_dissent(call, said, said.against)}"
     if row and row.standing.in_doubt:
@@ -210,10 +238,15 @@ def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) 
     """Return what to do about the runs with these IDs, which do not agree."""
     steps = []
     for verdict, cure in _CURES.items():
-        runs = [short(key) for key in keys if said.verdicts[key] is verdict]
+        runs = [short(k) for k in keys if said.verdicts[k] is verdict and k not in said.alone]
         if runs:
             set_aside = call.paths.command("set-aside", *runs, "--why", "the cause")
             steps.append(cure.format(set_aside=set_aside, rejudge=call.command("rejudge")))
+    for key in [key for key in keys if key in said.alone][:1]:
+        again = call.command("run")
+        set_aside = call.paths.command("set-aside", short(key), "--why", "the cause")
+        where = f"{said.dossier.runs[key].signer}'s host, under that run's toolchain"
+        steps.append(f"run `{again}` on {where}; if that is gone, `{set_aside}`")
     return "; ".join(steps)
 
 
@@ -239,7 +272,9 @@ def _faults(row: RowStatus, question: Question) -> list[Reason]:
     """Return what is wrong with a row whose subject as a whole has no dissent."""
     call = question.call
     if row.standing.holds:
-        return [*_shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row)]
+        lapses = not_fresh(row.dossier, question.trusts, call)
+        lapses = lapses or not_fresh(row.dossier, row.record.trusts, call, question.trusts)
+        return [*_shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row), *lapses]
     step = f"`{call.command('certify')}` makes another"
     return [Reason(KIND_OF_STANDING[row.standing], f"row {short(row.id)} is {row.standing}", step)]
 
@@ -248,14 +283,16 @@ def _shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
     """Yield each way in which a row falls short of today's policy. Its standing shows none."""
     dossier, record, certify = row.dossier, row.record, f"`{call.command('certify')}`"
     policy, name = dossier.state.policy, f"row {short(row.id)}"
-    lacking: list[str] = [one for one in policy.require if one not in record.require]
+    lacking: list[str] = [*standing.unmet_requirements(dossier, record)]
     if lacking:
-        barred = unmeetable(policy, record.definition, record.mask_set)
+        barred = unmeetable(policy, record.definition, record.mask_set, row.evidence)
         step = _after_an_edit(barred.advice, call) if barred else certify
         message = f"{name} was made before the policy required {listed(lacking)}"
         yield Reason(ReasonKind.POLICY, message, step)
     able = standing.supporters(dossier, record.route, record.masks)
-    processes, signers = standing.strength(dossier, (key for key in able if key in row.member_of))
+    processes, signers = standing.strength(
+        dossier, (key for key in able if key in row.member_of), masks=record.masks
+    )
     if processes < policy.min_processes or signers < policy.min_signers:
         has = f"{count(processes, 'process')} and {count(signers, 'signer')}"
         needs = f"today's policy needs {policy.min_processes} and {policy.min_signers}"
@@ -275,7 +312,7 @@ def _after_an_edit(edit: str, call: ProcedureCall) -> str:
 
 
 def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
-    sensitive = instruments.variation(row.dossier, row.verdicts).sensitive_to
+    sensitive = instruments.variation(row.dossier, instruments.verdicts_here(row)).sensitive_to
     factors = [factor for factor in sensitive if factor in _NEVER_STEADY]
     if factors:
         locate = call.command("check", "--locate", *(f"--factor={name}" for name in factors))
@@ -285,16 +322,59 @@ def _sensitivity(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:
         yield Reason(ReasonKind.SENSITIVE, message, step)
 
 
-def stale_reasons(plan: Plan, call: ProcedureCall, staleness: Staleness) -> list[Reason]:
-    """Return why a row may not answer for this host's files, as it must with `trace = true`."""
+def stale_reasons(staleness: Staleness, call: ProcedureCall) -> list[Reason]:
+    """Return why a row does not answer for this host as it is today."""
     again = call.command("certify", "--again")
     if staleness.doubt:
         step = f"bring that folder back, or run `{again}`, which traces it anew"
         return [Reason(ReasonKind.UNKNOWN, staleness.doubt, step)]
-    if staleness.changed and plan.procedure.trace:
-        message = f"its trace is stale: {stale_text(staleness.changed)}"
-        return [Reason(ReasonKind.STALE, message, stale_advice(staleness.changed, again))]
-    return []
+    if not staleness.changed:
+        return []
+    step = f"`{call.command('certify')}` shows whether the result has changed"
+    if staleness.is_risky:
+        declare = "put what changed in `inputs`, which starts a new subject"
+        step = f"{declare}, or run `{again}`, which tests the row against it"
+    return [Reason(ReasonKind.STALE, f"it is stale, since it ran: {staleness}", step)]
+
+
+def untraceable(today: Today, said: Objections, call: ProcedureCall) -> list[Reason]:
+    """Return why the controls may not have run the user's own command, as a trace has shown."""
+    dossier = today.dossier
+    traced = [key for key, run in dossier.runs.items() if run.trace and key not in dossier.aside]
+    if not (traced and today.plan.procedure.is_traced) or today.traces(said.member_of):
+        return []
+    key, certify = traced[-1], call.command("certify")
+    run, show = dossier.runs[key], call.paths.command("show", short(key))
+    if why_ended(run) in _OF_THE_SOURCE:
+        step = f"`{show}` has the cure. Then run `{certify}`"
+        return [Reason(ReasonKind.UNKNOWN, f"its traced run is void: {run.cause}", step)]
+    if run.end == "void" or not (run.trace and run.trace.given):
+        return []
+    message = f"traced run {short(key)} had all the files that Git tracks, and ends otherwise "
+    message += "than the runs that had only the inputs"
+    step = f"put the folders that it lists or looks into in `inputs`, and run `{certify}`. "
+    step += "If the command cannot work under a tracer, add `trace = false`"
+    return [Reason(ReasonKind.UNTRACED, message, step)]
+
+
+def not_fresh(
+    dossier: Dossier,
+    trusts: Mapping[str, str] | None,
+    call: ProcedureCall,
+    declared: Mapping[str, str] | None = None,
+) -> list[Reason]:
+    """Return how a subject's runs were not fresh. A new row would trust `declared`."""
+    if trusts is None:
+        return []
+    counted = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
+    runs = {key: run for key, run in counted if freshness.of_run(run, trusts)}
+    reasons = [lapse.reason for lapse in freshness.of_runs([*runs.values()], trusts)]
+    if declared is not None:
+        step = f"`{call.command('certify')}` makes a row with the procedure's `trusts`"
+        return [structs.replace(reason, next=step) for reason in reasons]
+    set_aside = call.paths.command("set-aside", *map(short, runs), "--why", "the cause")
+    after = f"After a cure that changes neither the subject nor `trusts`, run `{set_aside}`"
+    return [structs.replace(reason, next=f"{reason.next}\n{after}") for reason in reasons]
 
 
 def _pending(view: View, row: Row, question: Question) -> list[Reason]:

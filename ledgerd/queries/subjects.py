@@ -27,7 +27,7 @@ def objections(dossier: Dossier, has_masks: Callable[[MaskSet], bool]) -> Object
         rows = {key: row for key, row in dossier.live_rows.items() if row.masks == ours[-1].masks}
         holding = (row for key, row in rows.items() if standing.is_certified(dossier, key))
         row = next(holding, ours[-1])
-        return Objections(dossier, row.masks, [row.outcome])
+        return Objections(dossier, row.masks, [row.outcome], row)
     counted = dissent.counted_runs(dossier)
     judged: list[Run | Rejudgement] = [run for run in counted.values() if run.outcome]
     judged += [one for one in dossier.rejudgements.values() if one.outcome and one.run in counted]
@@ -47,9 +47,13 @@ def unrepeated(dossier: Dossier) -> str | None:
     judged: list[Run | Rejudgement] = [*counted.values(), *rejudged]
     for one in judged:
         outcomes[one.masks].add(one.outcome)
-    is_split = any(len(seen) > 1 for seen in outcomes.values())
-    has_failed = any(run.end == "failed" for run in counted.values())
-    if is_split or has_failed or unjudged(dossier, list(counted)):
+    # Under two toolchains, two outcomes are no sign that it does not repeat.
+    is_split = any(
+        Objections(dossier, masks, [outcome]).dissent
+        for masks, seen in outcomes.items()
+        for outcome in [*filter(None, seen)][:1]
+    )
+    if is_split or unjudged(dossier, list(counted)):
         return UNREPEATED
     return FAILED if {None} in outcomes.values() else None
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from ledgerd.base.text import clip, count, listed, short
 from ledgerd.queries import changes, instruments
 from ledgerd.queries.claims import FindingStatus, SetStatus, Waiting, revoked_keys
+from ledgerd.queries.instruments import verdicts_here
 from ledgerd.records.ids import plain
 from ledgerd.render.lines import Line, paragraph
 from ledgerd.render.rows import (
@@ -16,7 +17,6 @@ from ledgerd.render.rows import (
     claim_info,
     claim_table,
     toolchain_remarks,
-    verdicts_here,
     withdrawal_of,
 )
 from ledgerd.render.runs import call_of, claim_of

@@ -36,7 +36,11 @@ def preview_lines(replay: Replay, is_recorded: bool = True) -> Iterator[Line]:
     yield from (f"  {name:8}  {text}" for name, text in table)
     yield from warning_lines(replay.warnings)
     how = "in a sandbox" if first.definition.sandbox else "with no sandbox"
-    risk = " If it fails or differs here, it contests the row." if is_recorded else ""
+    risk = (
+        " If it fails or differs under the same toolchain, it contests the row."
+        if is_recorded
+        else ""
+    )
     yield f"It runs as you, {how}.{risk}"
 
 

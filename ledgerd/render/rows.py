@@ -90,7 +90,7 @@ class RowInfo(ClaimInfo):
 
 
 def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
-    record, said = status.record, verdicts_here(status)
+    record, said = status.record, instruments.verdicts_here(status)
     return ClaimInfo(
         id=status.id,
         procedure=record.procedure,
@@ -114,7 +114,10 @@ def claim_info(status: RowStatus | SetStatus) -> ClaimInfo:
 
 
 def row_info(status: RowStatus) -> RowInfo:
-    row, tried = status.record, instruments.variation(status.dossier, verdicts_here(status))
+    row, tried = (
+        status.record,
+        instruments.variation(status.dossier, instruments.verdicts_here(status)),
+    )
     return RowInfo(
         **structs.asdict(claim_info(status)),
         processes=row.processes,
@@ -151,12 +154,6 @@ def is_exact(status: RowStatus | SetStatus) -> bool:
     runs, mask_set = status.dossier.runs, status.record.mask_set
     cited = status.record.cited.values()
     return all(requirements.is_exact([runs[key] for key in keys], mask_set) for keys in cited)
-
-
-def verdicts_here(status: RowStatus | SetStatus) -> dict[str, Verdict]:
-    """Return the verdicts, less those that another toolchain explains, and no instrument."""
-    elsewhere = {*status.elsewhere}
-    return {key: said for key, said in status.verdicts.items() if key not in elsewhere}
 
 
 def set_aside_runs(status: RowStatus) -> list[str]:
@@ -238,7 +235,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
             cited = row.pin.reproduced_by if row.pin else None
             who = f"row {short(cited.row)}" if cited else "it"
             yield f"measured under a pin; {who} reproduces the natural run {short(natural)}"
-    yield from _instrument_remarks(dossier, verdicts_here(status))
+    yield from _instrument_remarks(dossier, instruments.verdicts_here(status))
     for run in set_aside_runs(status):
         key = dossier.aside[run]
         aside = dossier.set_asides[key]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ledgerd.base.errors import Reason
 from ledgerd.base.text import count, listed, short
-from ledgerd.queries.changes import stale_text
 from ledgerd.queries.reliance import code_of
 from ledgerd.queries.steps import Selection, StepInfo
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
@@ -53,4 +52,4 @@ def _note(one: StepInfo) -> str:
     if one.new_runs:
         changed = f"; changed: {listed(list(one.changed), 3)}" if one.changed else ""
         return count(one.new_runs, "new run") + changed
-    return f"warning: since it ran: {stale_text(one.stale)}" if one.stale else ""
+    return ""

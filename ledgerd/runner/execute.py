@@ -346,29 +346,31 @@ def series(
     *,
     gap: float = 0,
     first_ended: str | None = None,
+    spare: int = 0,
 ) -> list[RunResult]:
     """Make up to `number` runs, and stop at the first that is not complete. Raise Unjudged.
 
     The last starts over `gap` seconds after the first ended, because clocks in outputs tick in
-    seconds. `first_ended` is when an earlier run of the same claim did.
+    seconds. `first_ended` is when an earlier run of the same claim did. Up to `spare` further runs
+    take the place of waiting.
     """
     results: list[RunResult] = []
-    since = None
-    unset = [name for name in plan.procedure.pass_env if name not in os.environ]
-    if unset:
-        progress.note(f"pass_env names {listed(unset)}, which is not set here")
-    held = environment.withheld_variables(plan.procedure)
-    if held and not (plan.variant or plan.procedure.origin.is_typed):
-        progress.note(f"the run does not get your {listed(held)}, unless env or pass_env has it")
+    since, took = None, 0.0
+    _note_variables(plan, progress)
     if first_ended:
         since = time.monotonic() - max(0, stamps.seconds_between(first_ended, stamps.now()))
-    for index in range(1, number + 1):
+    while len(results) < number:
+        index = len(results) + 1
         wait = since + gap - time.monotonic() if since and index == number else 0
-        if wait > 0:
+        if spare and wait > took:
+            number, spare = number + 1, spare - 1
+        elif wait > 0:
             with progress.working(f"waiting {wait:.1f} s, so that clocks in the outputs move on"):
                 time.sleep(wait + 0.01)
+        started = time.monotonic()
         with progress.working(f"{plan.procedure.name}: run {index} of {number}"):
             result = make(plan)
+        took = time.monotonic() - started
         results.append(result)
         plan = plan.after([result.run])
         progress.recorded(result.id if result.spooled else None, result.run)
@@ -382,6 +384,15 @@ def series(
         if result.stopped:
             raise KeyboardInterrupt
     return results
+
+
+def _note_variables(plan: Plan, progress: RunProgress) -> None:
+    unset = [name for name in plan.procedure.pass_env if name not in os.environ]
+    if unset and plan.variant is not TRACED:
+        progress.note(f"pass_env names {listed(unset)}, which is not set here")
+    held = environment.withheld_variables(plan.procedure)
+    if held and not (plan.variant or plan.procedure.origin.is_typed):
+        progress.note(f"the run does not get your {listed(held)}, unless env or pass_env has it")
 
 
 def _denied(plan: Plan, progress: RunProgress) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, structs
 
 from ledgerd.base.errors import did_you_mean
-from ledgerd.project import params
+from ledgerd.project import params, trusts
 from ledgerd.project.procedure import (
     WRITTEN,
     InputSpec,
@@ -147,10 +147,10 @@ class Plan(Struct, frozen=True, dict=True):
         return structs.replace(declared, reference=self.reference or declared.reference)
 
     def after(self, runs: Iterable[Run]) -> "Plan":
-        """Return the plan with the first complete control as its reference, if it lacked one."""
+        """Return the plan with the first complete run as its reference, if it lacked one."""
         if self.mask_set.lacks_reference:
             for run in runs:
-                if run.outcome and not run.instrument and run.mask_set.reference:
+                if run.outcome and (run.trace or not run.instrument) and run.mask_set.reference:
                     return structs.replace(self, reference=run.mask_set.reference)
         return self
 
@@ -222,6 +222,7 @@ def make_plan(
     if folder:
         borrowing.require_content(folder, plan.sources)
     environment.command_line(procedure, "run", procedure.run, plan.values)
+    trusts.require_sound(procedure, plan.values)
     versions = environment.printed_versions(procedure, plan.values)
     installed = packages.declared_versions(procedure, plan.values) if procedure.packages else {}
     subject = structs.replace(plan.subject, versions=versions, packages=installed)

@@ -22,12 +22,12 @@ from ledgerd.formats.sets import named_by
 from ledgerd.queries import instruments, kept_bytes
 from ledgerd.queries.claims import RowStatus, waiting_of
 from ledgerd.queries.contrast import explain
+from ledgerd.queries.instruments import verdicts_here
 from ledgerd.queries.lineage import LineageGraph, Link
 from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
 from ledgerd.render import differences, fields, toolchain
 from ledgerd.render.masks import MaskInfo
-from ledgerd.render.rows import verdicts_here
 from ledgerd.render.runs import claim_of, instrument_text
 from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import is_trusted

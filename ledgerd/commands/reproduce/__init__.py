@@ -26,6 +26,7 @@ from ledgerd.render.replay import command_of, not_run_lines, nothing_run, previe
 from ledgerd.render.result import INLINE, Result, exit_code
 from ledgerd.render.rows import RowInfo, row_infos, table_lines
 from ledgerd.render.runs import NO_VERDICT, RunInfo, claim_of, run_infos, trouble_lines
+from ledgerd.render.toolchain import contrast_lines
 from ledgerd.system import disk
 
 
@@ -95,7 +96,7 @@ def _reproduce_row(
         key, first, named = lookup.named_run(ledger.state(), text)
     except lookup.UnknownId as error:
         raise Problem(f"{error}. If it is new, run `{ledger.command('sync')}`") from error
-    if first.end != "complete" or first.instrument:
+    if first.end != "complete" or (first.instrument and not first.trace):
         raise Problem(f"run {key} is not a complete control, so there is nothing to reproduce")
     before = (row for row in rows_of(ledger.state().dossier(first.subject)) if row.record == named)
     fallen = [f"the row is {row.standing} already" for row in before if not row.standing.holds]
@@ -114,15 +115,27 @@ def _reproduce_row(
         False: red(f"not reproduced: the record has outcome {short(outcome)}"),
         None: NO_VERDICT,
     }[replay.agrees]
-    lines = [*trouble_lines(replay.plan, replay.runs), verdict, *split_lines(found)]
+    lines = [
+        *_contrast(replay),
+        *trouble_lines(replay.plan, replay.runs),
+        verdict,
+        *split_lines(found),
+    ]
     lines += [*group_lines(replay.groups), *table_lines(rows)]
-    if last.run.end == "failed":
+    if last.run.end == "failed" and not any(last.id in row.elsewhere for row in rows):
         excuse = ledger.command("set-aside", short(last.id), "--why", "the cause")
         lines.append(f"If the fault is this host's, `{excuse}` excuses the run.")
     lines += sync_next(delivery(ledger), "other hosts do not count it")
     is_in_doubt = is_row and any(row.in_doubt for row in rows)
     code = exit_code(False if replay.agrees and is_in_doubt else replay.agrees)
     return ReproduceResult(_info(replay, rows, found), code=code, lines=lines)
+
+
+def _contrast(replay: Replay) -> list[Line]:
+    made = (one.run for one in replay.runs if one.run.end != "void")
+    return contrast_lines(
+        replay.recorded, [r for r in made if r.outcome != replay.recorded.outcome]
+    )
 
 
 def _info(replay: Replay, rows: list[RowStatus], found: list[Split]) -> ReplayInfo:
@@ -174,6 +187,7 @@ def _bundle_result(bundle: Bundle) -> BundleResult:
 def _bundle_lines(bundle: Bundle, agrees: bool | None) -> Iterator[Line]:
     for step, replay in bundle.steps:
         if replay.runs:
+            yield from _contrast(replay)
             yield from trouble_lines(replay.plan, replay.runs)
             verdict = {True: "agrees", False: "differs", None: "is void"}[replay.agrees]
             yield f"{claim_of(step.run)}: {verdict}"

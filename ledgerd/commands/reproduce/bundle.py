@@ -110,7 +110,7 @@ class Bundle(Struct):
         procedure = structs.replace(procedure, timeout=self.timeout)
         rebuilt = recorded.rebuild(procedure, run, search, [])
         plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
-        replay = replay_of(run, structs.replace(rebuilt, plan=plan), [])
+        replay = replay_of(run, structs.replace(rebuilt, plan=plan), [], self.kept)
         if not (step.row and step.row.standing.holds):
             remark = f"its row is {step.row.standing}" if step.row else "it has no row"
             replay = replay.with_remarks([remark])

@@ -21,7 +21,7 @@ from ledgerd.host.state_files import last_daemon, running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.project import Project
 from ledgerd.queries import lookup
-from ledgerd.queries.changes import between, last_row_of_case, stale_advice, stale_text
+from ledgerd.queries.changes import between, last_row_of_case
 from ledgerd.queries.claims import ClaimStatus, Waiting, claims_of, rows_of, sets_of
 from ledgerd.queries.planner import NotReady, Planner
 from ledgerd.queries.reliance import code_of
@@ -174,10 +174,6 @@ def of_procedure(planner: Planner, words: Sequence[str]) -> Status:
     lines = list(listing.tables(listing_of([*claims, *others, *rest])))
     if answer.row:
         lines += warning_lines(kin_warnings(unrepeated_twins(view.state, answer.row.record)))
-    if staleness.changed and not plan.procedure.trace:
-        again = planner.call(words).command("certify", "--again")
-        lines += warning_lines([f"since it ran: {stale_text(staleness.changed)}"])
-        lines.append(f"next: {stale_advice(staleness.changed, again)}")
     if answer.code == 0:
         lines.append(green(f"{name} is certified for today's inputs"))
     elif answer.code == 1:

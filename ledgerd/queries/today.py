@@ -1,0 +1,174 @@
+"""Which of a subject's runs speak for this host and checkout, as they are today."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import listed
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries.changes import changed_tools, hash_on_this_host
+from ledgerd.queries.claims import citable_runs
+from ledgerd.records.model import Run
+from ledgerd.repo.hub import Hub
+from ledgerd.rules import standing, toolchains
+from ledgerd.rules.dissent import Objections, is_trusted
+from ledgerd.rules.state import Dossier
+from ledgerd.runner import toolchain, trace_source
+from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_listing import Stale
+
+_OLD_TRACE = Stale("tracer", "format 2", "format 3")
+
+
+class Staleness(NamedTuple):
+    """What has changed since some runs were made. That is one host's view, and never a standing."""
+
+    changed: Sequence[Stale] = ()
+    doubt: str | None = None
+    """Why that is not known."""
+    is_risky: bool = False
+    """Whether only files have changed that are in neither the subject nor the toolchain.
+
+    A run that differed because of them would be dissent.
+    """
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.doubt)
+
+    def __str__(self) -> str:
+        return listed([f"{one.name} {one.was} \u2192 {one.now}" for one in self.changed])
+
+
+class Today:
+    """A plan's subject as the ledger has it, beside the toolchain that a run would have now."""
+
+    def __init__(self, ledger: LocalLedger, plan: Plan, dossier: Dossier) -> None:
+        self.ledger, self.plan, self.dossier = ledger, plan, dossier
+
+    def of(self, dossier: Dossier) -> "Today":
+        """Return the same for a later state of the ledger."""
+        later = Today(self.ledger, self.plan, dossier)
+        if dossier.runs.keys() == self.dossier.runs.keys():
+            later.toolchain = self.toolchain
+        return later
+
+    @cached_property
+    def toolchain(self) -> dict[str, str]:
+        return toolchain.today(self.plan, self.dossier.runs.values(), self.ledger.kept)
+
+    def is_here(self, run: Run) -> bool:
+        """Return whether the run's toolchain does not conflict with today's."""
+        return not toolchains.conflicts(toolchains.of_run(run), self._toolchain_beside(run))
+
+    def _toolchain_beside(self, run: Run) -> dict[str, str]:
+        # The host that submits a job has not got the hardware of the node that runs it.
+        hardware = ("gpu",) if "slurm_job" in run.conditions else ()
+        return {name: value for name, value in self.toolchain.items() if name not in hardware}
+
+    def judged(self, key: str) -> Run:
+        """Return a run as the plan's masks have it."""
+        return standing.as_judged(self.dossier, key, self.plan.masks_id)
+
+    @cached_property
+    def citable(self) -> list[str]:
+        return citable_runs(self.dossier, self.plan.procedure.route, self.plan.masks_id)
+
+    @cached_property
+    def by_outcome(self) -> dict[str, list[str]]:
+        """The runs that a claim could cite, for each outcome of today's toolchain, commonest first.
+
+        If none has that toolchain, it is for each outcome of any. Ties go to the earliest.
+        """
+        found, runs = defaultdict(list), self.dossier.runs
+        for key in self.citable:
+            found[self.judged(key).outcome or ""].append(key)
+        here = {one: [k for k in keys if self.is_here(runs[k])] for one, keys in found.items()}
+        here = {one: keys for one, keys in here.items() if keys} or found
+
+        def weight(outcome: str) -> tuple[bool, int]:
+            # A traced run may differ because of the tracer, so controls decide.
+            has_control = any(not runs[key].instrument for key in found[outcome])
+            return not has_control, -len(here[outcome])
+
+        if self.plan.mask_set.tolerances:  # The reference's outcome is first, however rare.
+            return dict(found)
+        return {outcome: found[outcome] for outcome in sorted(here, key=weight)}
+
+    @property
+    def borne_out(self) -> dict[str, list[str]]:
+        """The same, less each outcome that no control gave: that may be the tracer's doing."""
+        runs, every = self.dossier.runs, self.by_outcome.items()
+        return {one: keys for one, keys in every if any(not runs[k].instrument for k in keys)}
+
+    @property
+    def commonest(self) -> tuple[str, list[str]]:
+        """The outcome that a row would have, or "", and the runs that it could cite."""
+        return next(iter(self.by_outcome.items()), ("", []))
+
+    @cached_property
+    def objections(self) -> Objections:
+        """What each run says of the outcome that a row would have."""
+        return Objections(self.dossier, self.plan.masks_id, list(self.by_outcome)[:1])
+
+    def traces(self, among: Iterable[str]) -> list[str]:
+        """Return the traced runs that count, oldest first: this host's, if it has any."""
+        runs = ((key, self.dossier.runs[key]) for key in among if is_trusted(self.dossier, key))
+        traced = [key for key, run in runs if run.trace and run.trace.listing and run.end != "void"]
+        return [key for key in traced if self.is_own(key)] or traced
+
+    def is_own(self, key: str) -> bool:
+        """Return whether this host has a traced run's listing, or should have."""
+        run = self.dossier.runs[key]
+        if self._has_listing(run) or run.signer == self._signer:
+            return True
+        # With a hub, another signer on this machine may have a copy of the ledger of their own.
+        return run.conditions.get("host") == os.uname().nodename and not Hub(self.ledger.git).url
+
+    def _has_listing(self, run: Run) -> bool:
+        return self.ledger.home.kept.has((run.trace and run.trace.listing) or "")
+
+    @cached_property
+    def _signer(self) -> str | None:
+        with suppress(Problem):  # A clone has no signer of its own.
+            return self.ledger.home.host().name
+        return None
+
+    def staleness(self, agreeing: Iterable[str]) -> Staleness:
+        """Return what has changed since the nearest of these runs, which is nothing if one fits."""
+        keys = [key for key in agreeing if is_trusted(self.dossier, key)]
+        runs = [self.dossier.runs[key] for key in keys]
+        traces = self.traces(keys)
+        if self.plan.procedure.is_traced or any(self.dossier.runs[k].format > 2 for k in traces):
+            each = [self._since_trace(key, runs) for key in reversed(traces)]
+        else:
+            each = []
+        each = each or [Staleness(self._since_run(run)) for run in reversed(runs)]
+        found = min(each, key=lambda one: (bool(one), len(one.changed)), default=Staleness())
+        tools = changed_tools(self.plan, runs, partial(hash_on_this_host, self.plan))
+        return found or Staleness(tools, is_risky=bool(tools))
+
+    def _since_run(self, run: Run) -> list[Stale]:
+        if self.is_here(run):
+            return []
+        now = self._toolchain_beside(run)
+        return toolchain.changes_since(self.plan, run, now, self.ledger.kept)
+
+    def _since_trace(self, key: str, agreeing: list[Run]) -> Staleness:
+        run, kept = self.dossier.runs[key], self.ledger.home.kept
+        assert run.trace
+        if run.format < 3:
+            return Staleness([_OLD_TRACE])
+        if self.is_own(key) and not self._has_listing(run):
+            lost = f"the list of what its trace read is not in {kept.shared or kept.own}"
+            return Staleness(doubt=f"{lost}, so nothing shows that those files are as they were")
+        # A later run that is not traced has noted all of this trace's names too.
+        names = run.toolchain.keys() & self.toolchain.keys()
+        is_met = any(names <= one.toolchain.keys() and self.is_here(one) for one in agreeing)
+        tools = [] if is_met else self._since_run(run)
+        files = trace_source.changes_since(self.plan, run.trace)
+        is_risky = not tools and any(one.name in run.trace.source_files for one in files)
+        return Staleness([*tools, *files], is_risky=is_risky)
