@@ -24,7 +24,7 @@ _SLOW = """
     causes/ daemon/ e2e/ formats/test_limits.py host/test_queue.py repo/test_large_ledger.py
     commands/test_bisect.py commands/test_bucket.py commands/test_bundle.py commands/test_cosign.py
     commands/test_load.py commands/test_mend.py commands/test_slurm.py commands/test_sync.py
-    commands/test_rev.py formats/test_formats.py host/test_durability.py
+    commands/test_fresh.py commands/test_rev.py formats/test_formats.py host/test_durability.py
     render/test_reports.py render/test_site.py render/test_terminal.py
     runner/test_capture.py runner/test_own_trouble.py runner/test_processes.py
     runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py

@@ -14,6 +14,9 @@ permissions:
 env:
   # Names from ledgerd.toml, separated by spaces.
   PROCEDURES: build
+  # For a tag: the command that makes the release, and the file that you would publish.
+  BUILD: make
+  ARTIFACT: dist/app.tar.gz
   # The name under which LEDGERD_SIGNING_KEY is enrolled.
   SIGNER: ci
   # Where pip gets ledgerd, fixed to one commit. It is here because a fork's pull request gets no vars.
@@ -44,7 +47,7 @@ jobs:
           done
           exit "$status"
 
-  # A push takes three jobs, each on a machine of its own. The one that runs your code has no key.
+  # Each job of a push has a machine of its own. Those that run your code have no key.
   # No `concurrency`: it cancels a job that waits, and `sync` copes with jobs that overlap.
   ask:
     if: github.event_name == 'push'
@@ -128,8 +131,26 @@ jobs:
             ${{ runner.temp }}/scratch/spool
             ${{ runner.temp }}/scratch/HEAD
 
+  build:
+    if: github.event_name == 'push' && github.ref_type == 'tag'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Make the release
+        run: bash -ec "$BUILD"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: release
+          path: ${{ env.ARTIFACT }}
+          if-no-files-found: error
+          overwrite: true
+
+  # To publish, add a job that `needs: sign`, and downloads `release`.
   sign:
-    needs: [ask, run]
+    needs: [ask, run, build]
     if: always() && needs.ask.result == 'success'
     runs-on: ubuntu-latest
     env:
@@ -213,3 +234,16 @@ jobs:
         run: |
           read -ra names <<< "$PROCEDURES"
           ledgerd gate HEAD "${names[@]}" --summary "$GITHUB_STEP_SUMMARY"
+      - name: Fetch the release
+        if: github.ref_type == 'tag'
+        uses: actions/download-artifact@v8
+        with:
+          name: release
+          path: ${{ runner.temp }}/release
+      - name: Require that a row of this commit made that very file
+        id: artifact
+        if: github.ref_type == 'tag'
+        run: |
+          read -ra names <<< "$PROCEDURES"
+          ledgerd gate HEAD "${names[@]}" --artifact "$RUNNER_TEMP/release/${ARTIFACT##*/}" \
+            --summary "$GITHUB_STEP_SUMMARY"

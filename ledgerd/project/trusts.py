@@ -153,7 +153,7 @@ def named_paths(
     # Whole, for a path with a space in it, and then in pieces.
     words = [text.partition("=")[2] if text.startswith("-") else text for text in texts]
     words += [one[1] for text in texts for one in re.findall(r"""(['"])(.*?)\1""", text)]
-    words += [part for one in given.values() for part in as_list(one)]
+    words += [v for one in given.values() for v in as_list(one) if any(v in t for t in texts)]
     for word in params.loose_words(texts):
         if not re.match(r"(?!file:)\w+://", word):
             words += re.split("[:,]", re.sub(r"^-\w+(?=[/~{])", "", word))

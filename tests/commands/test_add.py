@@ -19,11 +19,8 @@ def test_inputs_outputs_and_a_row(empty):
     done = add(empty, "sh", "-c", "cat in* lib/* > out; mkdir d; echo $0 > d/x; echo done", "{x}")
     written = tomllib.loads((empty.path / "ledgerd.toml").read_text())["procedures"]["p"]
     assert written == done["procedure"]
-    assert (written["inputs"], written["route"], written["trace"]) == (
-        ["in [[]1].txt", "lib"],
-        "fresh",
-        True,
-    )
+    assert (written["inputs"], written["route"]) == (["in [[]1].txt", "lib"], "fresh")
+    assert written.keys() == {"run", "route", "inputs", "outputs"}
     assert written["outputs"] == {"d": "d", "out": "out", "stdout": {"from": "stdout"}}
     assert (done["trace"]["undeclared"], empty.kinds()) == ([], ["run", "run", "run", "row"])
     assert not (empty.path / "out").exists()
@@ -66,16 +63,16 @@ def test_a_failure_among_many_ignored_files_is_still_a_failure(empty):
 
 def test_variables_packages_and_no_secret_or_home(empty):
     path = empty.env["PATH"]
-    Venv(empty).install("Lib", "1.0", "")
+    (venv := Venv(empty)).install("Lib", "1.0", "")
     empty.env["PATH"] = path
     empty.write("t.py", "import lib_module; print(1)")
     env = {"OMP_NUM_THREADS": "3", "CUDA_VISIBLE_DEVICES": "0", "MKL_LICENSE_KEY": "hunter2"}
     env |= {"API_TOKEN": "hunter2", "XLA_FLAGS": f"--dump={empty.env['HOME']}"}
-    found = add(empty, ".venv/bin/python", "t.py", env=env)["procedure"]
-    assert (found["run"], found["packages"]) == (
-        ["{root}/.venv/bin/python", "t.py"],
-        ["python:lib"],
-    )
+    done = add(empty, ".venv/bin/python", "t.py", env=env)
+    found = done["procedure"]
+    assert (found["run"], found["inputs"]) == (["{root}/.venv/bin/python", "t.py"], ["t.py"])
+    venv.install("Lib", "2.0", "")
+    assert empty.run("p", env=env)["subject"] == done["runs"][0]["subject"]
     assert found["env"] == {"OMP_NUM_THREADS": "3"}
     assert found["pass_env"] == ["CUDA_VISIBLE_DEVICES", "MKL_LICENSE_KEY", "XLA_FLAGS"]
     log = empty.git("log", "--patch")
@@ -172,3 +169,35 @@ def test_any_way_of_writing_the_file_is_kept(box, text):
     assert box.json("add", "new", "--gap=0", "--", "echo", "new")["row"]
     assert text[text.index("#") :].splitlines()[0] in file.read_text()
     assert box.kept(box.run("old")) == "old\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cat data/a; test -e notes && echo there",
+        "ls data; cat data/a",
+        "cat link",
+        "cat linked/a",
+        "grep -r a .",
+        "cat data/a > made; cat made",
+        "cat made; echo new > made",
+        "cat data/a ledgerd.toml",
+        "echo *.md",
+    ],
+)
+def test_what_it_writes_passes_the_check_against_the_whole_checkout(empty, script):
+    for name in ("data/a", "data/b", "notes", "made", "README.md", "other/c"):
+        empty.write(name, name)
+    empty.write("ledgerd.toml", "")
+    (empty.path / "link").symlink_to("data/a")
+    (empty.path / "linked").symlink_to("data")
+    commit(empty)
+    assert add(empty, "sh", "-c", script)["row"]
+
+
+def test_no_row_if_the_inputs_that_it_learns_give_another_result(empty):
+    for name in ("a", "b"):
+        empty.write(name, name)
+    commit(empty)
+    assert not add(empty, "sh", "-c", "cat a; ls", code=None)["ok"]
+    assert "row" not in empty.kinds()

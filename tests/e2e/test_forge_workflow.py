@@ -30,10 +30,11 @@ def is_met(condition, outcomes, settings):
     return is_able and all((known.get(name) == text) == (how == "=") for name, how, text in found)
 
 
-def use_action(step, temporary, github):
+def use_action(step, temporary, github, release):
     """`github` is a folder that stands for its caches and artifacts."""
     action, given = step["uses"].partition("@")[0], step.get("with", {})
-    paths = given.get("path", "").replace("${{ runner.temp }}", str(temporary)).split()
+    text = given.get("path", "").replace("${{ env.ARTIFACT }}", str(release))
+    paths = text.replace("${{ runner.temp }}", str(temporary)).split()
     name = given.get("name", "").partition("-")[0]
     if action == "actions/cache/restore" and (github / "tip").exists():
         shutil.copy(github / "tip", paths[0])
@@ -42,10 +43,11 @@ def use_action(step, temporary, github):
     elif action == "actions/upload-artifact":
         shutil.rmtree(github / name, ignore_errors=True)
         top = Path(os.path.commonpath(paths))
+        top = top.parent if top.is_file() else top
         for path in map(Path, paths):
             download(path, github / name / path.relative_to(top))
     elif action == "actions/download-artifact":
-        download(github / "scratch", Path(paths[0]))
+        download(github / (name or "scratch"), Path(paths[0]))
 
 
 def run_job(host, name, settings):
@@ -66,7 +68,7 @@ def run_job(host, name, settings):
         if not is_met(step.get("if", ""), outcomes, settings):
             continue
         if "uses" in step:
-            use_action(step, temporary, host.outside)
+            use_action(step, temporary, host.outside, host.path / workflow["env"]["ARTIFACT"])
         elif not step["run"].startswith("pip install"):
             env = filled(workflow["env"] | job.get("env", {}) | step.get("env", {}))
             env |= {"RUNNER_TEMP": str(temporary), "GITHUB_ENV": str(exported)}
@@ -105,7 +107,9 @@ def test_a_forks_pull_request_can_install_and_no_push_is_skipped():
 
 def test_no_job_that_runs_a_procedure_has_a_secret():
     for job in yaml.safe_load(WORKFLOW.read_text())["jobs"].values():
-        runs_one = re.search(r"ledgerd (certify|compare|check|run|status|cosign)\b", str(job))
+        runs_one = re.search(
+            r"ledgerd (certify|compare|check|run|status|cosign)\b|\$BUILD", str(job)
+        )
         assert bool(runs_one) != ("secrets." in str(job))
 
 
@@ -159,8 +163,8 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
     # Whenever the project's code runs, it notes each key that it could read.
     spy = f"ls {runner.outside}/runner | grep key >> {runner.outside}/seen; echo 1"
 
-    def push(command):
-        runner.declare(command, "build", versions=[spy])
+    def push(command, **keys):
+        runner.declare(command, "build", **{"versions": [spy], "trace": True} | keys)
         commit(runner)
 
     push("echo earlier")
@@ -192,6 +196,16 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         rescuer.sh("sh", "-ec", steps.replace("URL", str(forge)).replace("SIGNING_KEY", str(key)))
         alice.sync()
         assert alice.kinds()[-3:] == ["run", "run", "row"]
+
+        # A tag's own build must give the row's file, which an edit that is not committed spoils.
+        tag = settings | {"github.ref_type": "tag"}
+        runner.write(".gitignore", "dist\n")
+        runner.write("Makefile", "all:\n\tmkdir -p dist; echo 1.0 > dist/app.tar.gz\n")
+        push(["make", "-s"], inputs=["Makefile"], outputs=["dist/app.tar.gz"])
+        assert run_push(runner, tag) == []
+        assert "app.tar.gz" in summary.read_text()
+        runner.write("Makefile", "all:\n\techo 0.9 > dist/app.tar.gz\n")
+        assert run_push(runner, tag) == ["artifact"]
 
         alice.git("update-ref", "refs/heads/main", start, cwd=forge)
         assert run_push(runner, settings) == ["clone"]

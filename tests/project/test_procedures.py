@@ -1,6 +1,7 @@
 """What ledgerd.toml's keys do to a real run."""
 
 import os
+import re
 import stat
 
 import pytest
@@ -19,6 +20,7 @@ def test_a_run_gets_only_its_inputs_and_a_minimal_environment(box):
     run = box.run("p", "x=1 2", env={"TOKEN": "s3cret", "NOTED": "seen", "OTHER": "x"})
     seen = dict(line.split("=", 1) for line in box.kept(run).splitlines())
     assert seen.pop("HOME").startswith(str(box.scratch))
+    assert re.fullmatch(r".*/ledgerd-[\w-]+/tmp", seen.pop("TMPDIR"))
     assert seen == {
         "PATH": box.env["PATH"],
         "LANG": "C.UTF-8",

@@ -1,13 +1,11 @@
 """`export`: writes a row as a signed in-toto Statement, or as a bundle."""
 
 import json
-import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from msgspec import field
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import CryptoSigner, Signature, SSlibKey  # type: ignore[attr-defined]
@@ -15,6 +13,7 @@ from securesystemslib.signer import CryptoSigner, Signature, SSlibKey  # type: i
 from ledgerd.base.errors import Problem, Reason, ReasonKind
 from ledgerd.base.text import short
 from ledgerd.commands import options
+from ledgerd.commands.export import statements
 from ledgerd.commands.export.bundle import BundleChoice, write_bundle
 from ledgerd.host import keys
 from ledgerd.ledger import LocalLedger
@@ -23,15 +22,11 @@ from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.reliance import Unsure, require
 from ledgerd.queries.view import current_view
 from ledgerd.records import sshsig
-from ledgerd.records.ids import plain
 from ledgerd.records.model import Row
-from ledgerd.render import masks, rows
 from ledgerd.render.result import Result
 from ledgerd.repo.audit import first_commit
 from ledgerd.repo.writer import enrolled_name
 from ledgerd.system import disk
-
-PREDICATE_TYPE = "urn:ledgerd:predicate:repeated-run:v1"
 
 
 class ExportResult(Result):
@@ -45,6 +40,7 @@ class ExportResult(Result):
 
 @options.id_argument("ROW")
 @options.value("-o --output", "Write here.", options.FILE)
+@options.flag("--slsa", "Write SLSA provenance v1 for its products.")
 @options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
 @options.flag("--dry-run", "With --bundle: only list what it would hold.")
 @options.repeated("--leave-out NAME", "With --bundle: an input, file or output not to pack.")
@@ -54,6 +50,7 @@ def command(
     identifier: str,
     *,
     output: Path | None,
+    slsa: bool,
     bundle: Path | None,
     dry_run: bool,
     leave_out: Sequence[str],
@@ -66,15 +63,22 @@ def command(
 
     Example: ledgerd export 3f9a1c -o row.intoto.json
     """
-    if output if bundle else dry_run or leave_out or include or places:
-        raise click.UsageError("-o is for an attestation, and the other options go with --bundle.")
+    if (output or slsa) if bundle else dry_run or leave_out or include or places:
+        raise click.UsageError("-o and --slsa are for an attestation, and the rest for --bundle.")
     ledger = options.ledger()
     row = _reliable(ledger, identifier)
     if bundle:
         file = None if dry_run else bundle
         return write_bundle(ledger, row, file, places, BundleChoice(leave_out, include))
     tip = row.dossier.state.commit
-    said = _statement(row, first_commit(ledger.git.objects, tip))
+    make = statements.provenance if slsa else statements.repeated_run
+    said = make(row, first_commit(ledger.git.objects, tip), ledger.kept)
+    if slsa and not statements.names_a_commit(said):
+        again = ledger.command("certify", row.record.procedure, "--again")
+        ledger.progress.note(
+            "it names no commit, since no run made these bytes from a clean checkout. Commit "
+            f"ledgerd.toml and the inputs, run `{again}`, and export it again"
+        )
     envelope, key = _sealed(ledger, row, said)
     text = json.dumps(envelope)
     if output:
@@ -95,57 +99,6 @@ def _reliable(ledger: LocalLedger, text: str) -> RowStatus:
         message = f"the hub has not confirmed row {short(row.id)}"
         raise Unsure([Reason(ReasonKind.HUB, message, f"`{ledger.command('sync')}`")])
     return row
-
-
-def _statement(status: RowStatus, root: str) -> dict[str, Any]:
-    row, state = status.record, status.dossier.state
-    # Under masks, runs that agree have different bytes, and the row speaks for each of them.
-    outputs = [pair for run in status.evidence for pair in run.outputs.items()]
-    written = {(name, out.raw): out.type for name, out in outputs if out.type != "absent"}
-    for _, out in outputs:
-        for name, digest in out.members.items():
-            written[posixpath.join(out.path, name), digest] = "file"
-    predicate = {
-        "ledger": {"root": root, "tip": state.commit},
-        "row": status.id,
-        "standing": str(status.standing),
-        "certifiedBy": row.signer,
-        "procedure": row.procedure,
-        "route": row.route,
-        "subject": row.subject,
-        "definition": plain(row.definition),
-        "inputs": [{"name": i.name, "digest": {"sha256": i.sha256}} for i in row.definition.inputs],
-        "outcome": row.outcome,
-        "processes": row.processes,
-        "laterProcesses": status.later_processes,
-        "rulesOut": rows.strength_info(status.agreeing_processes).rules_out,
-        "evidence": [
-            {"run": key, "signer": run.signer, "grade": run.grade, "startedOn": run.at}
-            for key, run in zip(row.evidence, status.evidence, strict=True)
-        ],
-        "maskSet": row.masks,
-        "masks": msgspec.to_builtins(masks.accounts(row, status.evidence)),
-        "setAside": rows.set_aside_runs(status),
-        "facts": row.facts,
-        "notes": list(rows.remarks(status)),
-    }
-    ran = {
-        "source": [plain(one) | {"clean": one.clean} for one in rows.sources_of(status)],
-        "trace": msgspec.to_builtins(rows.row_trace_info(status)),
-        "require": row.require,
-        "tolerance": msgspec.to_builtins(masks.tolerance_info(status)),
-    }
-    predicate |= {key: value for key, value in ran.items() if value}
-    predicate["exact"] = not row.mask_set.tolerances
-    return {
-        "_type": "https://in-toto.io/Statement/v1",
-        "subject": [
-            {"name": name, "digest": {"sha256": raw}, "annotations": {"type": kind}}
-            for (name, raw), kind in written.items()
-        ],
-        "predicateType": PREDICATE_TYPE,
-        "predicate": predicate,
-    }
 
 
 def _sealed(

@@ -307,7 +307,11 @@ class _Packer:
                 self.parts.append(BundlePart(name, "file", path, why=UNDECLARED))
 
     def add_outputs(self, step: Ancestor) -> None:
-        for name, output in step.run.outputs.items():
+        """Add what the step made, and any other outputs that its tolerance is held against."""
+        own = step.run.outputs
+        reference = (step.row.record if step.row else step.run).mask_set.reference
+        others = [(k, out) for k, out in reference.items() if k not in own or out.raw != own[k].raw]
+        for name, output in (*own.items(), *others):
             if output.has_bytes:
                 part = BundlePart(step.run.procedure, "output", name, output.raw, output.size)
                 try:
