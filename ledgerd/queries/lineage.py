@@ -12,7 +12,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus, rows_of
 from ledgerd.records.model import Claim, Input, Run
-from ledgerd.rules.standing import Standing
+from ledgerd.rules.standing import Standing, as_judged
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.trace_source import needed_files
 from ledgerd.system import files
@@ -205,7 +205,9 @@ def _with_row(state: State, key: str, run: Run) -> Ancestor:
     rows = [row for row in rows_of(state.dossier(run.subject)) if key in row.member_of]
     row = max(rows, key=lambda one: one.standing.holds, default=None)
     if row and run.instrument:
-        key, run = row.record.evidence[0], row.evidence[0]
+        key = row.record.evidence[0]
+    if row:
+        run = as_judged(row.dossier, key, row.record.masks)
     return Ancestor(key, run, row, {})
 
 

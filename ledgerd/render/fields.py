@@ -11,6 +11,7 @@ from ledgerd.render import masks, rows, runs, toolchain
 from ledgerd.render.lines import Grid, Line
 from ledgerd.rules import toolchains
 from ledgerd.rules.state import Dossier
+from ledgerd.runner.trace_source.advice import lines_to_add
 
 Pairs = Iterator[tuple[str, str]]
 
@@ -133,6 +134,10 @@ def _of_trace(run: Run) -> Pairs:
     yield from many("undeclared", [f"{path}  {short(h)}" for path, h in trace.undeclared.items()])
     for name in ("shadowed", "wrote", "left", "reused", "servers", "network", "programs"):
         yield from many(name, getattr(trace, name))
+    if trace.unlisted:
+        yield "unlisted", lines_to_add(trace.unlisted)
+    if trace.given:
+        yield "also given", f"{count(trace.given, 'tracked file')} beyond its inputs"
     if trace.omitted:
         yield "left out", f"{count(trace.omitted, 'more path')}, which its record has no room for"
 

@@ -11,10 +11,12 @@ from ledgerd.base.text import clip, count, listed, short
 from ledgerd.records.ids import plain, sha256
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Claim, End, Revision, Run, as_list
+from ledgerd.render import toolchain
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_source.advice import lines_to_add
 
 _TAIL_LINES = 12
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
@@ -48,6 +50,7 @@ class TraceInfo(Struct):
     """Each has a `name` and a `version`."""
     source_paths: dict[str, str]
     given: int
+    unlisted: list[str]
     left: list[str]
     reused: list[str]
     servers: list[str]
@@ -105,6 +108,7 @@ def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
     trace = run.trace
     if not trace:
         return None
+    packages = trace.packages or toolchain.packages(run)
     return TraceInfo(
         run=run_id,
         complete=trace.complete,
@@ -114,9 +118,10 @@ def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
         wrote=trace.wrote,
         network=trace.network,
         programs=trace.programs,
-        packages=[{"name": name, "version": version} for name, version in trace.packages.items()],
+        packages=[{"name": name, "version": version} for name, version in packages.items()],
         source_paths=trace.source_paths,
         given=trace.given,
+        unlisted=trace.unlisted,
         left=trace.left,
         reused=trace.reused,
         servers=trace.servers,
@@ -165,14 +170,15 @@ def instrument_text(run: Run) -> str:
 def run_line(run_id: str | None, run: Run) -> Line:
     """Return the line that is printed when a run ends."""
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"
-    if run.instrument:
+    why = why_ended(run)
+    if run.instrument and why is not Why.UNLISTED:
         text += f"  {instrument_text(run)}"
     saved = [
         name
         for name, out in run.written.items()
         if out.type in ("file", "folder", "files") and not run.definition.outputs[name].stream
     ]
-    if run_id and saved:
+    if run_id and saved and why is not Why.UNLISTED:
         text += f"  (`ledgerd get {short(run_id)}:{saved[0]} -o PATH` has what it wrote)"
     return text if run.outcome else red(text)
 
@@ -211,6 +217,8 @@ def trouble_lines(plan: Plan, results: list[RunResult]) -> Iterator[Line]:
     elif why in _CURES:
         if why is Why.EXPORT and last.stderr_size:
             yield from stderr_lines(last.stderr_tail, last.stderr_size)
+        if last.run.trace and last.run.trace.unlisted and " more to " in (last.run.cause or ""):
+            yield f"In full: {lines_to_add(last.run.trace.unlisted)}."
         yield _CURES[why]
     else:
         yield from _failure_lines(plan, last)

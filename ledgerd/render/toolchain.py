@@ -16,7 +16,7 @@ from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import Verdict
 
 OTHER_FILES = "other files that it read"
-_REST = "trace"
+_REST, _NO_GPU = "trace", ("gpu", "none")
 # What a user chose comes before what the system brought.
 _KINDS = ("os", "gpu", "python", "conda", "npm", "crate", "program", "deb", "file", _REST)
 _PACKAGES = ("python", "conda", "npm", "crate", "deb")
@@ -148,21 +148,26 @@ def value_text(value: str) -> str:
     return _LONG_HASH.sub(r"\1", _HASH.sub("", value))
 
 
+def _used(toolchain: Mapping[str, str]) -> dict[str, str]:
+    """Return the toolchain without what it has only so that another host's can conflict with it."""
+    return {k: v for k, v in toolchain.items() if v != ABSENT and (k, v) != _NO_GPU}
+
+
 def names(toolchain: Mapping[str, str]) -> list[str]:
     """Return each name with its value, the most telling first, and without traces' own names."""
     named = sorted((name for name in toolchain if _kind(name) != _REST), key=_order)
     return [f"{name} {value_text(toolchain[name])}" for name in named]
 
 
-def packages(run: Run) -> list[str]:
-    """Return each package that the run used, with its version."""
-    used = toolchains.of_run(run).items()
-    return names({k: value for k, value in used if _kind(k) in _PACKAGES and value != ABSENT})
+def packages(run: Run) -> dict[str, str]:
+    """Return the version of each package that the run used."""
+    used = _used(toolchains.of_run(run))
+    return {k: value_text(used[k]) for k in sorted(used, key=_order) if _kind(k) in _PACKAGES}
 
 
 def listing(toolchain: Mapping[str, str]) -> Iterator[str]:
     """Yield the whole toolchain as lines: each kind starts one, and what was absent comes last."""
-    there = names({name: value for name, value in toolchain.items() if value != ABSENT})
+    there = names(_used(toolchain))
     for _, texts in groupby(there, key=_kind):
         yield from _wrapped(texts)
     if any(_kind(name) == _REST for name in toolchain):
@@ -185,7 +190,7 @@ def _wrapped(texts: Iterable[str]) -> Iterator[str]:
 
 def summary(run: Run) -> str:
     """Return one short line, as 'debian 12, python:numpy 2.3.5, deb:gcc-12 12.2.0 and 9 more'."""
-    used = {name: value for name, value in toolchains.of_run(run).items() if value != ABSENT}
+    used = _used(toolchains.of_run(run))
     host = [used.pop(name) for name in ("os", "gpu") if name in used]
     # A package's version tells a reader more than a program's hash.
     rest = sorted(names(used), key=lambda text: _kind(text) not in _PACKAGES)

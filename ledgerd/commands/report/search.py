@@ -99,7 +99,7 @@ def packages(
     for place, row in enumerate(every):
         runs = dossiers[row["subject"]].runs
         own = toolchain.distinct(runs[key] for key in agreeing.get(row["id"], runs))
-        used = {text for run in own for text in toolchain.packages(run)}
+        used = {" ".join(pair) for run in own for pair in toolchain.packages(run).items()}
         if used:
             places[" ".join(sorted(used))].append(place)
     return places
