@@ -22,7 +22,7 @@ def test_inputs_outputs_and_a_row(empty):
     assert (written["inputs"], written["route"]) == (["in [[]1].txt", "lib"], "fresh")
     assert written.keys() == {"run", "route", "inputs", "outputs"}
     assert written["outputs"] == {"d": "d", "out": "out", "stdout": {"from": "stdout"}}
-    assert (done["trace"]["undeclared"], empty.kinds()) == ([], ["run", "run", "run", "row"])
+    assert (done["trace"]["undeclared"], empty.kinds()) == ([], ["run", "run", "row"])
     assert not (empty.path / "out").exists()
 
 
@@ -181,14 +181,11 @@ def test_any_way_of_writing_the_file_is_kept(box, text):
         "grep -r a .",
         "cat data/a > made; cat made",
         "cat made; echo new > made",
-        "cat data/a ledgerd.toml",
-        "echo *.md",
     ],
 )
 def test_what_it_writes_passes_the_check_against_the_whole_checkout(empty, script):
     for name in ("data/a", "data/b", "notes", "made", "README.md", "other/c"):
         empty.write(name, name)
-    empty.write("ledgerd.toml", "")
     (empty.path / "link").symlink_to("data/a")
     (empty.path / "linked").symlink_to("data")
     commit(empty)

@@ -182,7 +182,7 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         assert run_push(runner, settings) == ["Certify them in a scratch ledger", "gate"]
         assert "it has dissent" in summary.read_text()
         alice.sync()
-        assert alice.kinds()[-5:] == ["run", "run", "row", "run", "run"]
+        assert alice.kinds()[-6:] == ["run", "run", "row", "run", "run", "run"]
 
         # The hub refuses the next job's push, so its records are brought in from the artifact.
         refusing = alice.write(forge / "hooks/pre-receive", "#!/bin/sh\nexit 1\n", 0o755)

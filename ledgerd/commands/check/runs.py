@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from ledgerd.actions import new_ledger, typed
 from ledgerd.actions.rejudge import rejudge_for_plan
-from ledgerd.actions.runs import Request, make_runs, make_series
+from ledgerd.actions.runs import NewRuns, Request, make_runs, make_series, with_trace
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.explain.groups import Group, credit, stirred_in
 from ledgerd.host import leftovers, stamps
@@ -24,7 +24,6 @@ from ledgerd.queries.planner import Planner
 from ledgerd.queries.reliance import ProcedureCall, against_dissent, doubts
 from ledgerd.queries.view import current_view
 from ledgerd.records import ids
-from ledgerd.records.model import Run
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.rows import check_substance
 from ledgerd.runner import RunProgress, freshness
@@ -129,9 +128,13 @@ def check_once(
         request = structs.replace(request, apart=None if recorded else kept)
         plan = plan if recorded else structs.replace(plan, reference={})
         made = make_runs(ledger, plan, request, request.number or 2)
+        _note_what_was_left(made)
+        if not made.void and freshness.needs_second_trace(one.run for one in made.traces):
+            made = with_trace(ledger, made, request)
+            _note_what_was_left(made)
         plan, traced = made.plan, next(iter(made.traces), None)
         done = Checked(plan, made.shown, recorded, traced=traced)
-        done.lapses = lapses_of([one.run for one in made.traces], procedure, recorded)
+        done.lapses = freshness.of_runs([one.run for one in made.traces], procedure.trusts)
         if not made.controls:
             return done
         if traced and traced.run.outcome and plan.mask_set.reference:
@@ -153,12 +156,11 @@ def check_once(
         return done
 
 
-def lapses_of(runs: Sequence[Run], procedure: Procedure, recorded: bool) -> list[Lapse]:
-    """Return how these runs were not fresh. What unrecorded ones left is noted on this host."""
-    if not recorded:
-        left = (name for run in runs if run.trace for name in run.trace.left)
-        leftovers.remember(procedure.project, left)
-    return freshness.of_runs(runs, procedure.trusts)
+def _note_what_was_left(made: NewRuns) -> None:
+    """Have this host remember what runs left that no ledger has, so that later runs know."""
+    traces = (one.run.trace for one in made.traces if not one.spooled)
+    left = (name for trace in traces if trace for name in trace.left)
+    leftovers.remember(made.plan.procedure.project, left)
 
 
 def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> None:
@@ -195,8 +197,8 @@ def _ask_the_ledger(ledger: LocalLedger, done: Checked, call: ProcedureCall) -> 
     dossier = view.state.dossier(plan.subject_id)
     said = Objections(dossier, plan.masks_id, [first.outcome or ""])
     pending = doubts(view, [plan.subject_id], plan.masks_id, [first.outcome])
-    counted = (run for key, run in dossier.runs.items() if key not in dossier.aside)
-    done.lapses = freshness.of_runs([r for r in counted if r.end != "void"], plan.procedure.trusts)
+    counted = [run for key, run in dossier.runs.items() if key not in dossier.aside]
+    done.lapses = freshness.of_runs(counted, plan.procedure.trusts)
     if said.against:
         message = f"these runs agree, but recorded {said.described(5, said.against)}"
         steps = against_dissent(call, said, said.against)
