@@ -8,7 +8,7 @@ from ledgerd.base.text import clip, count, short
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records.model import Claim, Judged, Output, Revision, Run, Subject, Trace
 from ledgerd.render import masks, rows, runs, toolchain
-from ledgerd.render.lines import Grid, Line
+from ledgerd.render.lines import Grid, Line, wrapped
 from ledgerd.rules import toolchains
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.trace_source.advice import lines_to_add
@@ -132,8 +132,9 @@ def _of_trace(run: Run) -> Pairs:
     trace = run.trace or Trace()
     yield from many("not seen", trace.gaps)
     yield from many("undeclared", [f"{path}  {short(h)}" for path, h in trace.undeclared.items()])
-    for name in ("shadowed", "wrote", "left", "reused", "servers", "network", "programs"):
+    for name in ("shadowed", "wrote", "left", "reused", "servers", "network"):
         yield from many(name, getattr(trace, name))
+    yield from many("programs", [*wrapped(trace.programs)])
     if trace.unlisted:
         yield "unlisted", lines_to_add(trace.unlisted)
     if trace.given:

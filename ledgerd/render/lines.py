@@ -43,6 +43,18 @@ def indented(texts: Iterable[str], by: str = "  ") -> list[str]:
     return [by + text for text in texts]
 
 
+def wrapped(texts: Iterable[str], width: int = 80) -> Iterator[str]:
+    """Yield a list with commas, in lines of about this width. No text is cut, so grep finds it."""
+    line = ""
+    for text in texts:
+        if line and len(line) + len(text) > width:
+            yield f"{line},"
+            line = ""
+        line = f"{line}, {text}" if line else text
+    if line:
+        yield line
+
+
 def paragraph(*lines: Line) -> list[Line]:
     """Return the lines after an empty one, or nothing if there are none."""
     return ["", *lines] if lines else []

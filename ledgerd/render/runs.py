@@ -234,7 +234,7 @@ def _failure_lines(plan: Plan, last: RunResult) -> Iterator[Line]:
     if last.denied:
         cure = "Name the project's files in `inputs`, and any others in `reads`"
         yield f"It looked for these, which its sandbox has not got: {listed(last.denied)}. {cure}."
-    yield f"Withheld from the run: {'; '.join(_withheld(plan))}."
+    yield f"Withheld from the run: {'; '.join(_withheld(plan, last.run))}."
     command = plan.procedure.run
     if not last.run.process and isinstance(command, list) and " " in command[0]:
         yield "The first word names the program. For a shell line, use sh -c 'LINE'."
@@ -262,11 +262,13 @@ def _shadow_lines(plan: Plan, paths: list[str]) -> Iterator[Line]:
         yield f"With `--config ledgerd.toml`, {export.commit} is run by your own file."
 
 
-def _withheld(plan: Plan) -> Iterator[str]:
+def _withheld(plan: Plan, run: Run) -> Iterator[str]:
     procedure, is_typed = plan.procedure, plan.procedure.origin.is_typed
     if procedure.workdir != "in-place":
         names = [source.name for source in plan.sources]
-        if "." not in names:
+        if run.trace and run.trace.given:
+            yield "the project's files that Git does not track (inputs)"
+        elif "." not in names:
             but = f" but {listed(names)}" if names else ""
             yield f"all of the project's files{but} ({'-i' if is_typed else 'inputs'})"
         elif is_typed:

@@ -1,5 +1,6 @@
 """Toolchains, as text and as JSON: what one holds, how two conflict, and who differs elsewhere."""
 
+import posixpath
 import re
 import shlex
 from collections import defaultdict
@@ -11,7 +12,7 @@ from msgspec import Struct
 from ledgerd.base.text import count, listed, short
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.records.model import ABSENT, DAMAGED, Run, as_list
-from ledgerd.render.lines import Line, yellow
+from ledgerd.render.lines import Line, wrapped, yellow
 from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import Verdict
 
@@ -22,8 +23,8 @@ _KINDS = ("os", "gpu", "python", "conda", "npm", "crate", "program", "deb", "fil
 _PACKAGES = ("python", "conda", "npm", "crate", "deb")
 _HASH = re.compile(r" #[0-9a-f]{12,}\Z")
 _LONG_HASH = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
+_WORD = re.compile("[a-z]+")
 _MOST_NAMED = 3
-_WIDTH = 80
 
 
 class ChangeInfo(Struct):
@@ -42,6 +43,7 @@ class ElsewhereInfo(Struct):
     """None if they failed, or have an outcome only under other masks."""
     cause: str | None
     changed: list[ChangeInfo]
+    """For the one of them whose toolchain is nearest to the claim's."""
     row: str | None
     """The subject's row for what they gave, if it has one."""
 
@@ -120,9 +122,13 @@ def contrast_lines(base: Run, others: Iterable[Run]) -> list[Line]:
 
 def dissent_remarks(status: RowStatus | SetStatus) -> list[str]:
     """Return how the toolchains of the runs against a claim conflict with all that agree."""
-    keys = (*status.dissent, *status.alone)
-    kinds = {frozenset(status.toolchain_of(key).items()): key for key in keys}
-    return _sentences(changes_at(status, key) for key in kinds.values())
+    keys = _one_of_each(status, [*status.dissent, *status.alone])
+    return _sentences(changes_at(status, key) for key in keys)
+
+
+def _one_of_each(status: RowStatus | SetStatus, keys: list[str]) -> list[str]:
+    """Return one of these runs for each toolchain that they have."""
+    return list({frozenset(status.toolchain_of(key).items()): key for key in keys}.values())
 
 
 def distinct(runs: Iterable[Run]) -> list[Run]:
@@ -169,31 +175,30 @@ def listing(toolchain: Mapping[str, str]) -> Iterator[str]:
     """Yield the whole toolchain as lines: each kind starts one, and what was absent comes last."""
     there = names(_used(toolchain))
     for _, texts in groupby(there, key=_kind):
-        yield from _wrapped(texts)
+        yield from wrapped(texts)
     if any(_kind(name) == _REST for name in toolchain):
         yield f"and {OTHER_FILES}, by their hashes"
     absent = [name for name in sorted(toolchain, key=_order) if toolchain[name] == ABSENT]
     if absent:
-        yield from _wrapped([f"absent: {absent[0]}", *absent[1:]])
-
-
-def _wrapped(texts: Iterable[str]) -> Iterator[str]:
-    """Yield the texts in lines of a terminal's width. None is cut, so that grep finds it."""
-    line = ""
-    for text in texts:
-        if line and len(line) + len(text) > _WIDTH:
-            yield f"{line},"
-            line = ""
-        line = f"{line}, {text}" if line else text
-    yield line
+        yield from wrapped([f"absent: {absent[0]}", *absent[1:]])
 
 
 def summary(run: Run) -> str:
-    """Return one short line, as 'debian 12, python:numpy 2.3.5, deb:gcc-12 12.2.0 and 9 more'."""
+    """Return one short line, as 'debian 12, deb:gcc-12 12.2.0, deb:make 4.3 and 9 more'.
+
+    It gives first the packages that are named like a program that ran, or in the command.
+    """
     used = _used(toolchains.of_run(run))
     host = [used.pop(name) for name in ("os", "gpu") if name in used]
-    # A package's version tells a reader more than a program's hash.
-    rest = sorted(names(used), key=lambda text: _kind(text) not in _PACKAGES)
+    programs = [*map(posixpath.basename, run.trace.programs)] if run.trace else []
+    programs += [name.partition(":")[2] for name in used if _kind(name) == "program"]
+    words = {*_WORD.findall(" ".join([*programs, *as_list(run.definition.run)]).lower())}
+
+    def order(text: str) -> tuple[bool, bool]:
+        stem = _WORD.search(text.partition(":")[2].lower())
+        return _kind(text) not in _PACKAGES, not (stem and stem[0] in words)
+
+    rest = sorted(names(used), key=order)
     return listed([*host, *rest], len(host) + _MOST_NAMED) or "not recorded"
 
 
@@ -232,7 +237,7 @@ def agreeing_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
 
 
 def elsewhere_infos(status: RowStatus | SetStatus) -> list[ElsewhereInfo]:
-    """Return the runs that differ elsewhere, by how they ended and what had changed."""
+    """Return the runs that differ elsewhere, by how they ended, oldest first."""
     dossier, masks = status.dossier, status.record.masks
     again = {one.run: one for one in dossier.rejudgements.values() if one.masks == masks}
     endings: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
@@ -241,13 +246,14 @@ def elsewhere_infos(status: RowStatus | SetStatus) -> list[ElsewhereInfo]:
         endings[judged.outcome if judged.masks == masks else None, judged.cause].append(key)
     found = []
     for (outcome, cause), keys in endings.items():
-        for alike in _by_toolchain(status, keys):
+        # Two failures with one exit code may have nothing else in common.
+        for alike in [keys] if outcome else _by_toolchain(status, keys):
             rows = (
                 key
                 for key, row in dossier.live_rows.items()
                 if key != status.id and (row.outcome == outcome or {*alike} & {*row.evidence})
             )
-            changed = changes_at(status, alike[0])
+            changed = min((changes_at(status, key) for key in _one_of_each(status, alike)), key=len)
             found.append(ElsewhereInfo(alike, outcome, cause, changed, next(rows, None)))
     return found
 
@@ -266,9 +272,9 @@ def _by_toolchain(status: RowStatus | SetStatus, keys: list[str]) -> list[list[s
 
 
 def elsewhere_lines(status: RowStatus | SetStatus) -> list[str]:
-    """Return a line for each way in which the subject ends under another toolchain."""
-    lines = []
-    for one in elsewhere_infos(status):
+    """Return a line for each of the last few ways in which it ended under another toolchain."""
+    lines, every = [], elsewhere_infos(status)
+    for one in every[-_MOST_NAMED:]:
         runs = f"run {listed([*map(short, one.runs)], 2)}"
         if status.verdicts[one.runs[0]] is Verdict.FAILED:
             ending = f"{runs} failed ({one.cause})"
@@ -277,6 +283,9 @@ def elsewhere_lines(status: RowStatus | SetStatus) -> list[str]:
         else:
             ending = f"{runs} gave {short(one.outcome) if one.outcome else 'another outcome'}"
         lines.append(f"differs elsewhere, with {one.change_text}: {ending}")
+    earlier = every[:-_MOST_NAMED]
+    if earlier:
+        lines.append(f"and in {count(len(earlier), 'earlier way')}, which --json lists")
     return lines
 
 
