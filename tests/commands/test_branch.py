@@ -6,6 +6,7 @@ from sources import change, git
 
 @pytest.fixture
 def origin(box):
+    box.traces = True
     box.declare("cat data", inputs=["data"])
     change(box, {"data": "1"})
     git(box, "branch", "-M", "main")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import yaml
-from box import BIN, PROJECT, need
+from box import BIN, PROJECT, Box, need
 from sources import change, commit, git
 from tools import use_git_3_defaults
 
@@ -14,8 +14,13 @@ from ledgerd.project.source_repo import SourceRepo
 from ledgerd.runner.inputs import Source, is_private
 from ledgerd.system.files import BadFile
 
-BUILD = {"inputs": ["main.sh", "data"], "trace": True}
+BUILD = {"inputs": ["main.sh", "data"], "reads": ["helper.sh"]}
 RUN = "sh main.sh; sh {root}/helper.sh"
+
+
+@pytest.fixture(autouse=True)
+def traced(monkeypatch):
+    monkeypatch.setattr(Box, "traces", True)
 
 
 class Pushing:

@@ -7,6 +7,7 @@ from sources import commit, git
 @pytest.fixture(params=["blob:none", "tree:0"])
 def partial(empty, request):
     origin = empty.another("origin")
+    origin.traces = True
     for version in "abc":
         origin.declare(f"cat data/* one two # {version}", inputs=["data", "one", "two"])
         for name in ("one", "two", *(f"data/{number}" for number in range(9))):

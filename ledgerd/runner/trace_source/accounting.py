@@ -13,14 +13,14 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd.project import params
-from ledgerd.project.commit_folder import paths_below
 from ledgerd.records.model import ABSENT, MAX_LISTED, Trace, is_label
 from ledgerd.runner import run_record
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import Plan
+from ledgerd.runner.trace_listing import source_of
 from ledgerd.runner.trace_source.advice import NO_REPOSITORY, entries_for, unlisted_cause
 from ledgerd.runner.trace_source.folding import SourceNotes
-from ledgerd.runner.trace_source.staging import Given, identity
+from ledgerd.runner.trace_source.staging import Given
 from ledgerd.runner.trace_source.touched import touched
 from ledgerd.runner.trace_source.tree import (
     HISTORY,
@@ -34,14 +34,8 @@ from ledgerd.runner.trace_source.untracked import set_apart
 from ledgerd.system import files
 from ledgerd.system.tracing.events import Kind, Seen
 
-_BYTECODE = re.compile(r"(.*/)__pycache__/([^/.]+)\.[^/]+\.pyc")
 _OPENING = (Kind.READ, Kind.UPDATE, Kind.PROGRAM)
 _SEEKING = (Kind.LOOK, Kind.LINK, Kind.LIST, Kind.MISS)
-
-
-def source_of(path: str) -> str:
-    found = _BYTECODE.fullmatch(path)
-    return f"{found[1]}{found[2]}.py" if found else path
 
 
 def account(
@@ -133,12 +127,15 @@ class _Use:
     def _note_own_paths(self) -> None:
         tree = self._tree if self._is_checked else DiskTree(self._plan, is_bare=True)
         staged = {one for name in self._plan.input_files for one in files.above(name)} | {"."}
+        made = {joined(tree.folder, key) for key in self._own_keys(Kind.WRITE)}
         for kind in _SEEKING:
             for key in self._own_keys(kind):
-                name = joined(tree.folder, key)
-                is_known = key in staged and kind is not Kind.LIST
-                if not (is_known or any(map(self._is_output, files.above(name)))):
-                    self._note_path(tree, name, kind)
+                way = files.above(joined(tree.folder, key))
+                if (key in staged and kind is not Kind.LIST) or any(map(self._is_output, way)):
+                    continue
+                # Of a folder that it made, all that matters is that the source has none.
+                new = next((n for n in way if n in made and tree.state(n) == ABSENT), None)
+                self._note_path(tree, new or way[-1], Kind.MISS if new else kind)
 
     def _note_path(self, tree: DiskTree, name: str, kind: Kind) -> None:
         if tree.is_declaration(name) or any(map(is_private, files.above(name))):
@@ -153,25 +150,18 @@ class _Use:
 
     def _opened_copies(self) -> Iterator[str]:
         """Yield the keys of what it was given and used, which no control would have."""
-        copies, folder = self._given.copies, str(self._given.folder)
+        copies, folder = self._given.copies, os.path.realpath(self._given.folder)
         if not copies:
             return
-        opened = set(self._own_keys(*_OPENING))
-        yield from opened & copies.keys()
-        # A file that it renamed or linked to is as good as opened, and must not become an output.
-        by_identity = {value: key for key, value in copies.items()}
-        made = [f"{folder}/{key}" for key in self._own_keys(Kind.WRITE) if key not in copies]
-        holders = {one for key in copies for one in files.above(key)[:-1]}
-        if not holders.isdisjoint(self._own_keys(Kind.REMOVE)):
-            made = list(paths_below(folder))
-        for path in made:
-            with suppress(OSError):
-                key = by_identity.get(identity(os.stat(path)))
-                if key and files.below(path, folder) not in copies:
-                    yield key
+        yield from copies.intersection(self._own_keys(*_OPENING))
+        # One that it made a link to is as good as opened, and must not become an output.
+        for key in self._own_keys(Kind.WRITE):
+            if os.path.islink(f"{folder}/{key}"):
+                target = os.path.relpath(os.path.realpath(f"{folder}/{key}"), folder)
+                yield from copies & {target}
         # A file is noted where its links led.
         used = list(self._paths(*_OPENING))
-        for link in set(self._own_keys(Kind.LINK)) & copies.keys():
+        for link in copies.intersection(self._own_keys(Kind.LINK)):
             target = os.path.realpath(f"{folder}/{link}")
             target = (
                 self._own + target[len(folder) :] if files.is_inside(target, folder) else target

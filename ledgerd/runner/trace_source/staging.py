@@ -23,8 +23,8 @@ class Given(NamedTuple):
     since_ns: int
     folder: Path
     """Where the run's files were staged."""
-    copies: dict[str, tuple[int, int]]
-    """What was put there beyond its inputs, each with its `identity`."""
+    copies: set[str]
+    """What was put there beyond its inputs."""
 
 
 def stage_others(plan: Plan, folder: Path) -> Given | None:
@@ -32,16 +32,11 @@ def stage_others(plan: Plan, folder: Path) -> Given | None:
     procedure = plan.procedure
     if not (plan.variant and plan.variant.trace) or procedure.origin.is_typed:
         return None
-    given = Given(DiskTree(plan), time.time_ns(), folder, {})
+    given = Given(DiskTree(plan), time.time_ns(), folder, set())
     given.tree.hold_still()
     if procedure.origin.kind == "file" and procedure.workdir != "in-place":
         _Stager(given).stage()
     return given
-
-
-def identity(found: os.stat_result) -> tuple[int, int]:
-    """Return what a file keeps under any name. The inode alone is used again after a deletion."""
-    return found.st_ino, found.st_mtime_ns
 
 
 class _Stager:
@@ -54,7 +49,7 @@ class _Stager:
             target = f"{self._given.folder}/{key}"
             if self._has_made(parent(key)) and not os.path.lexists(target):
                 self._put(name, target)
-                self._given.copies[key] = identity(os.lstat(target))
+                self._given.copies.add(key)
 
     def _wanted(self, place: str, folder: str) -> Iterator[tuple[str, str]]:
         """Yield the others of a folder that is staged at `place`: each one's key, and its name."""
