@@ -293,7 +293,7 @@ class _Offer(Struct, frozen=True):
         """Return the refusal as a reason, of the kind that `status` would now give."""
         if isinstance(refusal, Unreliable):
             return refusal.why_not
-        view = View(self.ledger.writer.state())
+        view = View(self.ledger.writer.state(), git=self.ledger.git)
         found = reliance.of_plan(
             view, self.today.of(view.state.dossier(self.plan.subject_id)), self.call
         )

@@ -11,6 +11,7 @@ from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import short
 from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
+from ledgerd.queries import twins
 from ledgerd.queries.claims import claims_on
 from ledgerd.queries.planner import with_history
 from ledgerd.queries.reliance import ProcedureCall
@@ -276,10 +277,15 @@ def rejudge_others(ledger: LocalLedger, plan: Plan) -> dict[str, Rejudgement]:
     """Judge the subject's runs under the masks of the plan, its claims and its pin, if need be."""
     dossier = flushed(ledger, plan)
     judged: list[Run | Claim] = [*dossier.runs.values(), *dossier.live_claims.values()]
+    near = twins.in_doubt(dossier, ledger.git)
+    judged += [run for twin in near for run in twin.runs.values()]
     if not plan.subject.pinned_to and all(one.masks == plan.masks_id for one in judged):
         return {}
-    from ledgerd.actions.rejudge import rejudge_for_plan  # It imports the decoders.
+    # It imports the decoders.
+    from ledgerd.actions.rejudge import rejudge_for_plan, rejudge_for_rows
 
+    for twin in near:  # New masks may be the cure for its dissent, which counts here too.
+        rejudge_for_rows(ledger, twin.subject, twin.runs, plan)
     return rejudge_for_plan(ledger, plan).made
 
 

@@ -113,7 +113,7 @@ class Sweep(Struct):
         try:
             with planner.plan(procedure, step.words) as plan:
                 state = planner.ledger.state()
-                assessed = planner.assess_plan(plan, step.line, View(state))
+                assessed = planner.assess_plan(plan, step.line, View(state, git=planner.ledger.git))
                 before = steps.step_info(planner, step, assessed, state)
                 done = certify_plan(planner.ledger, plan, request)
         except NotReady as error:

@@ -14,7 +14,8 @@ from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import Paths
 from ledgerd.project import params
-from ledgerd.queries import instruments
+from ledgerd.queries import instruments, twins
+from ledgerd.queries.changes import between
 from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
 from ledgerd.queries.subjects import objections
 from ledgerd.queries.today import Staleness, Today
@@ -166,7 +167,7 @@ def answer(view: View, question: Question, only: str | None = None) -> Answer:
             r for one in question.dossiers for r in not_fresh(one, question.trusts, question.call)
         ]
         return Answer(lapses or [_no_row(every, question)])
-    faults = {row: _faults(row, question) for row in asked}
+    faults = {row: _faults(view, row, question) for row in asked}
     unsure = [row for row in asked if code_of(faults[row]) != 1]
     good = [row for row in asked if not faults[row]] or unsure
     if good:
@@ -268,15 +269,30 @@ def _cosign(call: ProcedureCall, run: str) -> str:
     return f"`{cosign}`, on another signer's host, between two syncs"
 
 
-def _faults(row: RowStatus, question: Question) -> list[Reason]:
+def _faults(view: View, row: RowStatus, question: Question) -> list[Reason]:
     """Return what is wrong with a row whose subject as a whole has no dissent."""
     call = question.call
     if row.standing.holds:
         lapses = not_fresh(row.dossier, question.trusts, call)
         lapses = lapses or not_fresh(row.dossier, row.record.trusts, call, question.trusts)
-        return [*_shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row), *lapses]
+        own = [*_shortfalls(row, call), *_sensitivity(row, call), *question.misfits(row), *lapses]
+        return [
+            *own,
+            *(_twin_reason(said, row, call) for said in twins.dissenting(row, view.git)[:1]),
+        ]
     step = f"`{call.command('certify')}` makes another"
     return [Reason(KIND_OF_STANDING[row.standing], f"row {short(row.id)} is {row.standing}", step)]
+
+
+def _twin_reason(said: Objections, row: RowStatus, call: ProcedureCall) -> Reason:
+    changed = between(said.dossier.first_run.definition, row.record.definition)
+    message = (
+        f"subject {short(said.dossier.subject)} has dissent: {said.described(2)}. It differs from "
+        f"this one only in files that no trace touched ({listed([c.label for c in changed], 3)})"
+    )
+    show = call.paths.command("show", short(said.dissent[0]))
+    step = f"`{show}` says why; {against_dissent(call, said, said.dissent)}"
+    return Reason(ReasonKind.DISSENT, message, f"{step}; then run `{call.command('certify')}`")
 
 
 def _shortfalls(row: RowStatus, call: ProcedureCall) -> Iterator[Reason]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -21,6 +21,9 @@ from ledgerd.repo.uncommitted import Uncommitted, committed_since, may_overturn,
 from ledgerd.rules.state import State
 from ledgerd.runner.captures import Capture, open_captures
 from ledgerd.system import disk
+
+if TYPE_CHECKING:
+    from ledgerd.repo.git import Git
 
 
 class Pending(NamedTuple):
@@ -50,6 +53,8 @@ class View(Struct, frozen=True):
     pending: list[Pending] = []
     hub: Backlog | None = None
     notes: list[str] = []
+    git: "Git | None" = None
+    """Where an index of the state may be kept."""
 
     def is_unpushed(self, key: str) -> bool:
         return bool(self.hub and key in self.hub.unpushed)
@@ -59,7 +64,8 @@ def current_view(ledger: LocalLedger, state: State | None = None) -> View:
     """Return all that this host knows, without asking the hub."""
     state = state or ledger.state()
     hub = backlog(ledger, state)
-    return View(state, [*_outside_spool(ledger, hub), *_spooled(ledger, state, state)], hub)
+    pending = [*_outside_spool(ledger, hub), *_spooled(ledger, state, state)]
+    return View(state, pending, hub, git=ledger.git)
 
 
 def writers_view(ledger: LocalLedger, state: State) -> View:
@@ -77,7 +83,7 @@ def writers_view(ledger: LocalLedger, state: State) -> View:
             found.append(Pending(_doubt(ReasonKind.SPOOL, what, cure), one.subject, one.record))
         elif one.path.parent != spool.ready:
             found.append(_in_spool(ledger, one))
-    return View(state, [*found, *_too_new(ledger)], hub)
+    return View(state, [*found, *_too_new(ledger)], hub, git=ledger.git)
 
 
 def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
@@ -96,7 +102,8 @@ def fetched_view(ledger: LocalLedger, offline: bool = False) -> View:
         notes.append("the hub was not asked, and may have dissent")
     if hub and hub.tip and hub.fetched and not hub.unpushed:
         state, hub = IndexedState(ledger.git, hub.tip), structs.replace(hub, fetched=[])
-    return View(state, [*_outside_spool(ledger, hub), *_spooled(ledger, state, own)], hub, notes)
+    pending = [*_outside_spool(ledger, hub), *_spooled(ledger, state, own)]
+    return View(state, pending, hub, notes, ledger.git)
 
 
 def _fetch(ledger: LocalLedger, address: HubAddress, state: State) -> None:

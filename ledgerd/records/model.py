@@ -264,10 +264,6 @@ class Trace(RecordPart, frozen=True, kw_only=True):
     def complete(self) -> bool:
         return bool(self.listing) and not self.gaps
 
-    @property
-    def has_every_source_file(self) -> bool:
-        return len(self.source_files) < MAX_SOURCE_FILES
-
 
 class Cited(RecordPart, frozen=True, kw_only=True):
     """A row, which may be of another subject."""

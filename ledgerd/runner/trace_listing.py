@@ -16,8 +16,7 @@ from msgspec import Struct, json
 
 from ledgerd.base.text import short
 from ledgerd.project.commit_folder import CommitFolder
-from ledgerd.project.procedure import Procedure
-from ledgerd.records.model import Trace, is_unicode
+from ledgerd.records.model import is_unicode
 from ledgerd.system.files import hash_file, is_inside
 
 ROOT = "{root}"
@@ -200,10 +199,3 @@ def _hash_today(path: str, then: Watched) -> str:
         return hash_file(path).sha256 if os.path.isfile(path) else GONE
     except OSError:
         return GONE
-
-
-def changed_source_files(trace: Trace, procedure: Procedure) -> list[str]:
-    """Return the undeclared source files that are not as the trace saw them."""
-    paths = ((name, procedure.root / name) for name in trace.source_files)
-    now = {name: hash_file(path).sha256 for name, path in paths if os.path.isfile(path)}
-    return [name for name, digest in trace.source_files.items() if now.get(name) != digest]

@@ -109,7 +109,7 @@ def test_the_hook_guards_the_branch_and_gates_the_others(box, origin):
 
 
 def test_dissent_on_the_branch_closes_the_gate(box, origin):
-    box.declare(box.steer("one"))
+    box.declare(box.whim("one"))
     change(box, {"data": "2"})
     guard(box, origin)
     box.certify()

@@ -1,11 +1,12 @@
 """`gate` and its hooks, with real pushes, and `which --certified`."""
 
+import os
 import random
 import shutil
 
 import pytest
 import yaml
-from box import BIN, PROJECT, Box, need
+from box import BIN, LEDGERD, PROJECT, Box, need
 from sources import change, commit, git
 from tools import use_git_3_defaults
 
@@ -247,14 +248,14 @@ def test_it_executes_nothing_from_the_commit(box):
     mark = box.outside / "ran"
     box.write("spy", f'#!/bin/sh\ntouch {mark}\n[ "$1" = filter ] && exec cat; echo [1]\n', 0o755)
     outputs = {"o": {"from": "stdout", "decode": ["./spy", "{}"]}}
-    box.declare(
-        "./spy", inputs=["spy", "in"], versions=["./spy"], outputs=outputs, on_contested="./spy"
-    )
+    keys = {"outputs": outputs, "on_contested": "./spy", "trusts": {str(mark): "it only marks"}}
+    box.declare("./spy", inputs=["spy", "in"], versions=["./spy"], **keys)
     change(box, {"in": "x", ".gitattributes": "in filter=spy eol=crlf\n"})
     box.certify()
     git(box, "config", "filter.spy.smudge", "./spy filter")
     mark.unlink()
     assert box.json("gate", "HEAD")["procedures"][0]["as_recorded"] == ["what `./spy` prints"]
+    assert f"trusts {mark}: it only marks" in box.cli("gate", "HEAD").text
     assert not mark.exists()
 
 
@@ -331,7 +332,7 @@ def test_a_folder_with_ignored_files_in_it(box):
     cause(box, "no-row")
 
 
-def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
+def test_file_parameters_modes_and_tools(box):
     box.write(".gitignore", "saves\n")
     box.write("saves/t1.sav.xz", "save")
     box.write("tool", "1")
@@ -340,7 +341,7 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     change(box, {"extra": "1"})
     box.certify("p", words := "s=saves/t1.sav.xz")
     found = box.json("gate", "HEAD", "p", words)["procedures"][0]
-    assert (found["as_recorded"], "not traced" in found["warnings"][0]) == (["s.sav.xz"], True)
+    assert found["as_recorded"] == ["s.sav.xz"]
     (box.path / "go").chmod(0o644)
     for files, kind, said in [
         ({}, "no-row", "no row"),
@@ -352,20 +353,89 @@ def test_file_parameters_modes_tools_and_rows_with_no_trace(box):
     assert "no procedure that needs no parameter" in box.cli("gate", "HEAD", code=2).text
 
 
-def test_a_file_that_only_the_command_names(box):
-    box.declare("cat {root}/current")
-    (box.path / "current").symlink_to("a")
-    change(box, {"a": "broken", "b": "other"})
-    box.write("a", "an uncommitted fix")
+def test_a_row_with_no_trace_is_refused_and_the_next_step_cures_that(box):
+    box.declare("cat {root}/a", reads=["a"], trace=False)
+    change(box, {"a": "one"})
     box.certify()
-    assert "is not traced, and its command names current" in cause(box, "files")
-    commit(box)
-    box.certify("p", "--rev=HEAD")
+    assert "has no trace that agrees (trace = false)" in cause(box, "untraced")
+    box.sh("sh", "-c", box.json("gate", "HEAD", code=1)["why_not"][0]["next"].split("`")[1])
     cause(box, None)
-    (box.path / "current").unlink()
-    (box.path / "current").symlink_to("b")
+
+
+def test_so_is_one_whose_tracer_could_not_start(box):
+    need("strace")
+    box.declare("echo a")
     commit(box)
-    assert "the link current leads to" in cause(box, "files")
+    box.sh("strace", "-f", "-o", os.devnull, LEDGERD, "certify", "p", "--gap=0")
+    assert "could not be traced" in cause(box, "untraced")
+
+
+def test_and_one_whose_trace_is_not_complete(box):
+    box.declare("sleep 30 & echo a")
+    commit(box)
+    box.certify()
+    assert "has no complete trace" in cause(box, "untraced")
+
+
+def test_an_artifact_must_be_this_commits_under_its_own_name(box):
+    run = "mkdir dist; cp version dist/app.bin; : > dist/stamp; echo notes > NEWS"
+    box.declare(run, inputs=["version"], outputs=["dist", "NEWS"])
+    for version in "12":
+        change(box, {"version": version})
+        row = box.certify()["row"]
+
+    def gate(name, text, *words, code):
+        path = box.write(box.outside / name, text)
+        return box.json("gate", *(words or ["HEAD"]), "--artifact", path, code=code)
+
+    assert gate("app.bin", "2", code=0)["artifacts"][0]["rows"] == [row]
+    gate("NEWS", "notes\n", "HEAD", "--artifact", box.outside / "app.bin", code=0)
+    gate("app.bin", "1", "HEAD~1", code=0)
+    gate("NEWS", "notes\n", "HEAD", "--artifact", box.outside / "app.bin", code=1)
+    for name, text, said in [
+        ("app.bin", "1", "no row of this commit made these bytes"),
+        ("app.bin", "", "it is empty"),
+        ("stamp", "", "it is empty"),
+        ("other.bin", "2", "made as app.bin"),
+    ]:
+        (reason,) = gate(name, text, code=1)["why_not"]
+        assert said in reason["message"] and name in reason["message"]
+    assert f"get {row[:12]}:dist" in gate("app.bin", "1", code=1)["why_not"][0]["next"]
+    box.cli("gate", "HEAD", "--artifact", "missing", code=2)
+    box.cli("hooks", "install", "--source")
+    gate("app.bin", "1", "HEAD", "--ref", "refs/heads/ungated", code=1)
+    change(box, {"version": "3"})
+    assert gate("app.bin", "2", code=1)["artifacts"][0]["rows"] == []
+
+
+def test_of_two_rows_either_ones_bytes_pass_whatever_this_host_has(box):
+    box.declare("tool > app", outputs=["app"])
+    commit(box)
+    rows = {}
+    for text in ("old", "new"):
+        tool = box.write(box.top / "bin/tool", f"#!/bin/sh\necho {text}\n", 0o755)
+        rows[text] = box.certify()["row"]
+    tool.unlink()
+    toolchains = []
+    for text, other in (("old", "new"), ("new", "old")):
+        words = "gate", "HEAD", "--artifact", box.write(box.outside / "app", f"{text}\n")
+        (step,) = box.json(*words)["procedures"]
+        assert (step["row"], step["elsewhere"][0]["row"]) == (rows[text], rows[other])
+        toolchains.append(step["toolchain"]["program:tool"])
+    assert toolchains[0] != toolchains[1]
+    said = box.cli(*words).text
+    assert "toolchain: " in said and "differs elsewhere, with program:tool" in said
+
+
+@pytest.mark.parametrize(("output", "is_exact"), [("app.txt", False), ("app.log", True)])
+def test_a_mask_that_hides_a_difference_in_a_product_is_said(box, output, is_exact):
+    masks = {"/0": "a process ID"}
+    box.declare(f"(echo $$; seq 3) > {output}", outputs=[output], masks=masks)
+    commit(box)
+    box.certify()
+    assert box.json("gate", "HEAD")["procedures"][0]["exact"] is is_exact
+    said = box.cli("gate", "HEAD").text
+    assert ("not exact" in said, "a process ID" in said) == (not is_exact, not is_exact)
 
 
 def test_a_pin_on_the_command_line(empty):

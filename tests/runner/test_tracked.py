@@ -60,7 +60,8 @@ def test_a_new_source_file_that_the_makefile_would_compile(box):
     change(box, {"README": "another text"})
     holds(box)
     change(box, {"extra.c": "this is not C"})
-    holds(box, False, "listed ./, where the commit has other files")
+    holds(box, False, "listed ./, where the commit adds extra.c")
+    assert "with extra.c added" in box.cli("status", "p", code=1).text
     for words in ([], ["--rev=HEAD"]):
         assert 'inputs = ["Makefile", "main.c", "extra.c"]' in void(box, *words)["cause"]
     holds(box, False)

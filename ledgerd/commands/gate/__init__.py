@@ -1,7 +1,7 @@
 """`gate`: holds all the procedures that a commit needs against the ledger. It runs nothing."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ledgerd.commands import options
 from ledgerd.commands.gate import fitting
 from ledgerd.commands.gate.verdict import Checked, Judged, result_of
 from ledgerd.commands.gate.verdict import GateResult as GateResult
+from ledgerd.formats.parts import TREES
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.project import config, gate_settings, params, project
 from ledgerd.project.gate_settings import GateSettings, Needs, parse_pin
@@ -187,7 +188,9 @@ class _AtCommit:
             # A step that has no row has said so, and its row might have made the file.
             is_open = artifact.size and not all(one.row for one in self._done.values())
             if made.kind is ReasonKind.NO_ROW:
-                made = Reason(made.kind, "no row of this commit made these bytes", self._get(rows))
+                made = Reason(
+                    made.kind, "no row of this commit made these bytes", self._get(artifact)
+                )
             return Checked(artifact, why_not=[] if is_open else [made])
         step = rows[made[0]]
         if self._done[step].row is made[0]:
@@ -203,11 +206,18 @@ class _AtCommit:
             self._done[step] = judged._replace(definition=definition, changed=changed)
         return Checked(artifact, made, found.why_not)
 
-    def _get(self, rows: Iterable[RowStatus]) -> str:
+    def _get(self, artifact: Artifact) -> str:
         """Return where the commit's own bytes are to be had."""
-        last = [short(row.id) for row in rows][-1:]
-        get = self._gate.ledger.paths.command("get", f"{''.join(last)}:OUTPUT", "-o", "FILE")
-        return f"build it from this commit, or take the row's own file: `{get}`"
+        kept, step = self._gate.ledger.home.kept, "build it from this commit"
+        for row in filter(None, (one.row for one in self._done.values())):
+            for name, out in row.evidence[0].outputs.items():
+                inside = artifacts.files_in(out, kept) if out.type in TREES else ()
+                if artifact.name in map(os.path.basename, (out.path or name, *inside)):
+                    get = self._gate.ledger.paths.command(
+                        "get", f"{short(row.id)}:{name}", "-o", "PATH"
+                    )
+                    return f"{step}, or take the row's own: `{get}`"
+        return f"no row has an output named {artifact.name}: check the name, or add it to `outputs`"
 
     def _declared(self) -> list[Step]:
         names = config.names_in(self._at.declarations)

@@ -35,6 +35,7 @@ Made = Callable[[str, Input, Run], bool]
 """Whether a run's input is what '@NAME:OUTPUT' stands for at this commit."""
 
 _UNKNOWN = Input(name="", type="file", sha256="", size=0)
+_NOT_NESTED = "was traced with no repository above its project, and the commit has one"
 
 
 class _Resolver(inputs.Resolver):
@@ -104,9 +105,8 @@ class Expected:
     def trace_fault(self, run: Run) -> str:
         """Return how the commit is not as a traced run saw the source, or nothing."""
         if self.at.root != TOP and not (run.source and run.source.folder):
-            return "was traced with no repository above its project, and the commit has one"
-        changed = trace_source.changes_in(self._tree, run.trace) if run.trace else []
-        return trace_source.told_of_commit(run.trace, changed) if run.trace and changed else ""
+            return _NOT_NESTED
+        return trace_source.misfit_of(self._tree, run.trace) if run.trace else ""
 
     @cached_property
     def _tree(self) -> CommitTree:
@@ -213,8 +213,8 @@ def _misfits(expected: Expected, call: ProcedureCall, row: RowStatus) -> Iterato
     """Yield why a row does not answer for the commit's files."""
     again = f"`{call.command('certify', '--again')}`"
 
-    def misfit(text: str) -> Reason:
-        return Reason(ReasonKind.FILES, f"row {short(row.id)} {text}", again)
+    def misfit(text: str, step: str = again) -> Reason:
+        return Reason(ReasonKind.FILES, f"row {short(row.id)} {text}", step)
 
     runs = [run for run in _agreeing(row) if expected.fits(run)]
     if not runs:
@@ -228,7 +228,11 @@ def _misfits(expected: Expected, call: ProcedureCall, row: RowStatus) -> Iterato
         yield misfit(f"ran another {name} than the commit has")
     if not (row.record.definition.steps or expected.fitting_trace(row)):
         traced = _whole_traces(row)
-        yield misfit(expected.trace_fault(traced[0])) if traced else _untraced(row, call)
+        if traced:
+            fault = expected.trace_fault(traced[0])
+            yield misfit(fault, again if fault == _NOT_NESTED else f"`{call.command('certify')}`")
+        else:
+            yield _untraced(row, call)
 
 
 def _agreeing(row: RowStatus) -> list[Run]:

@@ -9,7 +9,7 @@ import posixpath
 import stat
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from ledgerd.project.project import Committed
 from ledgerd.project.source_repo import LINK, PROGRAM, SUBMODULE, SourceRepo
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import ABSENT
-from ledgerd.runner.inputs import is_private
+from ledgerd.runner.inputs import before_wildcard, is_private
 from ledgerd.runner.plan import Plan
 from ledgerd.system import files
 
@@ -147,8 +147,7 @@ class SourceTree(ABC):
             if self.is_link(one) and (one != name or ending):
                 return f"beyond {kind}"
         if ending == LISTING:
-            found = [posixpath.basename(n) for n in self._counted(name) if self._has_others(n)]
-            return f"{count(len(found), 'other name')} #{short(fingerprint(found))}"
+            return listing_state(self.listing(name))
         if ending:
             found = list(self.others(name))
             hashes = self.hashes(found) if ending == ALL_BYTES else {}
@@ -157,6 +156,17 @@ class SourceTree(ABC):
         if name in self.tracked:
             return "folder" if self.kind(name) == _NO_SUBMODULE else self.kind(name)
         return "folder" if self._has_others(name) else ABSENT
+
+    def listing(self, folder: str) -> list[str]:
+        """Return the names that a folder has only for the others' sake."""
+        names = (name for name in self._counted(folder) if name not in self._named)
+        return [posixpath.basename(name) for name in names if self._has_others(name)]
+
+    @cached_property
+    def _named(self) -> set[str]:
+        """The folders that the subject names, on the way to an input."""
+        own = (before_wildcard(one.name) for one in self.plan.sources if not one.param)
+        return {joined(self.folder, name) for path in own for name in files.above(path)[:-1]}
 
     def _has_others(self, name: str) -> bool:
         return any(self.others(name))
@@ -250,6 +260,10 @@ class CommitTree(SourceTree):
         if mode == LINK:
             return _link(self.link_text(name))
         return _NO_SUBMODULE if mode == SUBMODULE else _file(mode == PROGRAM, oid in _EMPTY_BLOBS)
+
+
+def listing_state(names: Sequence[str]) -> str:
+    return f"{count(len(names), 'other name')} #{short(fingerprint(names))}"
 
 
 def commit_state(commit: str | None) -> str:
