@@ -1,7 +1,7 @@
 """A ledger on a branch of the project's own repository."""
 
 import pytest
-from sources import change, git
+from sources import change, git, whim
 
 
 @pytest.fixture
@@ -109,13 +109,13 @@ def test_the_hook_guards_the_branch_and_gates_the_others(box, origin):
 
 
 def test_dissent_on_the_branch_closes_the_gate(box, origin):
-    box.declare(box.whim("one"))
+    box.declare("echo $WHIM", **whim(box, "one"))
     change(box, {"data": "2"})
     guard(box, origin)
     box.certify()
     box.sync("origin", "--branch", "ledger")
     git(box, "push", "origin", "main")
-    box.steer("two")
+    whim(box, "two")
     box.run(code=None)
     box.sync(code=None)
     git(box, "tag", "v1")

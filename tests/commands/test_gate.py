@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 from box import BIN, LEDGERD, PROJECT, Box, need
-from sources import change, commit, git
+from sources import change, commit, git, whim
 from tools import use_git_3_defaults
 
 from ledgerd.project.commit_files import TOP, CommitFiles
@@ -305,10 +305,10 @@ def test_todays_policy_counts(box):
 
 
 def test_a_run_in_the_spool_withholds_the_yes(box):
-    box.declare(box.steer("a"))
+    box.declare("echo $WHIM", **whim(box, "a"))
     commit(box)
     box.certify()
-    box.steer("b")
+    whim(box, "b")
     box.cli("set-aside", run := box.run()["id"], "--why", "only a model for the next")
     cause(box, None)
     box.spool_copies(run, 1)
@@ -484,9 +484,9 @@ def test_a_commit_reads_as_its_checkout_does(empty, seed):
 
 
 def test_which_certified_asks_about_the_very_bytes(box):
-    run = f"mkdir dist; {box.steer('same')} > dist/app; (echo $$; seq 3) > log; echo 7"
+    run = "mkdir dist; printf %s $WHIM > dist/app; (echo $$; seq 3) > log; echo 7"
     outputs = {"dist": "dist", "log": "log", "n": {"from": "stdout", "pattern": r"\d"}}
-    box.declare(run, outputs=outputs, masks={"log:/0": "a process ID"})
+    box.declare(run, outputs=outputs, masks={"log:/0": "a process ID"}, **whim(box, "same"))
     box.run()
     app = box.write("app", "same")
     assert box.json("which", app, "--certified", code=1)["rows"] == []
@@ -497,7 +497,7 @@ def test_which_certified_asks_about_the_very_bytes(box):
     (reason,) = box.json("which", later, "--certified", code=1)["why_not"]
     assert reason["kind"] == "files" and "only under its masks" in reason["next"]
     box.cli("which", box.write("signal", "7"), "--certified", code=1)
-    box.steer("other")
+    whim(box, "other")
     box.run()
     box.cli("which", app)
     box.cli("which", app, "--certified", code=1)
@@ -536,7 +536,7 @@ def refused_by_all(host, row, kind, code, name="p", printed="one"):
 def shared(lab):
     """Both hosts declare `p`, which prints `one`, and alice has committed it."""
     for host in (lab.alice, lab.bob):
-        host.declare(lab.alice.steer("one"))
+        host.declare("printf %s $WHIM", **whim(host, "one"))
     commit(lab.alice)
     return lab
 
@@ -587,7 +587,7 @@ def test_sync_tells_of_dissent_that_the_gate_saw_first(shared):
     alice, bob = shared.alice, shared.bob
     row = alice.certify()["row"]
     alice.sync()
-    alice.steer("other")
+    whim(bob, "other")
     bob.run()
     bob.sync(code=None)
     cause(alice, "dissent")
@@ -597,13 +597,12 @@ def test_sync_tells_of_dissent_that_the_gate_saw_first(shared):
 
 def test_what_waits_against_a_pins_control_withholds_the_yes(box):
     box.declare("echo 0", "natural")
-    box.declare(
-        f"{box.steer('')}; echo {{x}}", params={"x": "1"}, pinned_to=box.run("natural")["id"]
-    )
+    keys = {"params": {"x": "1"}, "pinned_to": box.run("natural")["id"], **whim(box, "")}
+    box.declare("echo $WHIM{x}", **keys)
     commit(box)
     box.certify("p", "x=0")
     row = box.certify()["row"]
-    box.steer("noise")
+    whim(box, "noise")
     run = box.run("p", "x=0")["id"]
     box.cli("set-aside", run, "--why", "only a model for the next")
     cause(box, None, "p")

@@ -51,3 +51,9 @@ def snapshot(box):
     return {
         p: (p.lstat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in every if not p.is_dir()
     }
+
+
+def whim(box, text):
+    """Sets $WHIM, of which no trace knows, and returns the keys that pass it to a run."""
+    box.env["WHIM"] = text
+    return {"pass_env": ["WHIM"], "not_secret": ["WHIM"]}
