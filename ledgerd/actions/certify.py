@@ -70,7 +70,7 @@ class Refused(Attempt, kw_only=True):
     groups: list[Group] = []
     splits: list[Split] = []
     contrast: tuple[Run, list[Run]] | None = None
-    """A run that a row would cite, and those that differ from it."""
+    """A run that a row cites or would, and those that are at odds."""
     is_pin_unproven: bool = False
 
 
@@ -243,7 +243,7 @@ class _Offer(Struct, frozen=True):
         processes = standing.strength(dossier, agreeing)[0]
         if processes < self.target:  # What waits may be the runs that are missing.
             reliance.require(reliance.doubts(view, [plan.subject_id], plan.masks_id, ()))
-        if not standing.has_control(dossier, agreeing):
+        if not today.has_control(agreeing):
             raise nothing_to_cite(dossier, plan)
         if not today.objections.against:
             reliance.require(reliance.untraceable(today, today.objections, self.call))
@@ -331,7 +331,9 @@ class _Offer(Struct, frozen=True):
             advice += f"`{call.command('outcomes')}` records a small set of outcomes"
         refusal = reworded(refusal, advice, f"; they differ at {listed(where, 3)}" if where else "")
         found = splits(dossier, plan.masks_id, outcome)
-        contrast = dossier.runs[agreeing[-1]], [dossier.runs[key] for key in refusal.runs]
+        cited = [row.evidence[0] for row in dossier.live_rows.values()]
+        base, *rest = (dossier.runs[k] for k in (*cited[-1:], agreeing[-1], *refusal.runs))
+        contrast = base, rest
         return structs.replace(
             refused, refusal=refusal, groups=groups, splits=found, contrast=contrast
         )

@@ -86,10 +86,7 @@ def missing(today: Today, target: int) -> int:
     is_wanted = signers < dossier.state.policy.min_signers
     name = today.ledger.writer.name
     must_sign = is_wanted and not any(_is_by(dossier.runs[key], name, today.plan) for key in have)
-    # New masks are tried on a new run, and not only on the runs that they were drawn from.
-    controls = (dossier.runs[key] for key in have if not dossier.runs[key].instrument)
-    lacks_control = all(run.masks != today.plan.masks_id for run in controls)
-    return max(target - processes, must_sign, lacks_control)
+    return max(target - processes, must_sign, not today.has_control(have))
 
 
 def _is_by(run: Run, signer: str, plan: Plan) -> bool:

@@ -26,6 +26,7 @@ from ledgerd.queries.contrast import explain
 from ledgerd.queries.planner import Planner, hiding_secrets
 from ledgerd.records.ids import bounded
 from ledgerd.records.model import DAMAGED, Input, Run, as_list
+from ledgerd.rules.dissent import Objections
 from ledgerd.runner import environment, toolchain
 from ledgerd.runner.execute import DEFAULT_GAP, RunResult, require_launched
 from ledgerd.runner.packages import declared_versions
@@ -200,6 +201,13 @@ def cosign(
     """Add this host's run of the plan to those that wait for a signer, and offer the row."""
     _require_programs(plan)
     return certify_plan(ledger, plan, Request(words, gap=DEFAULT_GAP, facts=facts))
+
+
+def differing_elsewhere(ledger: LocalLedger, done: Attempted, one: Waiting) -> list[Run]:
+    """Return the new runs that did not end as those that wait, for another toolchain's sake."""
+    first, dossier = one.record, ledger.writer.dossier(one.record.subject)
+    elsewhere = Objections(dossier, first.masks, [first.outcome or ""]).elsewhere
+    return [run for key, run in done.made.runs_by_id.items() if key in elsewhere]
 
 
 def still_waiting(ledger: LocalLedger, done: Attempted) -> str | None:

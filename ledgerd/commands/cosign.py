@@ -12,6 +12,7 @@ from ledgerd.actions.certify import Attempted, Certified
 from ledgerd.actions.replay import (
     Consent,
     cosign,
+    differing_elsewhere,
     own_plan,
     own_replay,
     prepared,
@@ -35,6 +36,7 @@ from ledgerd.render.lines import Line, emit, red, yellow
 from ledgerd.render.replay import not_run_lines, preview_lines
 from ledgerd.render.result import RefusalInfo, Result
 from ledgerd.render.runs import RunInfo, call_of
+from ledgerd.render.toolchain import contrast_lines
 
 
 class CosignedInfo(Struct, kw_only=True):
@@ -80,7 +82,7 @@ def command(names: tuple[str, ...], yes: bool, anyway: bool, **given: Any) -> Re
             emit([red(f"{call_of(one.record)} ({short(one.id)}): {error}")], err=True)
             info.problem, done = str(error), None
         if done:
-            emit(_report(ledger, done, info), err=True)
+            emit(_report(ledger, one, done, info), err=True)
             if done.made.was_stopped:
                 break
     left, results = waiting_in(ledger.state()), [one.result for one in each]
@@ -93,7 +95,7 @@ def command(names: tuple[str, ...], yes: bool, anyway: bool, **given: Any) -> Re
     lines: list[Line] = [said]
     if any(one.runs or one.row for one in each):
         lines += sync_next(delivery(ledger), "other hosts do not count it")
-    code = 1 if "refused" in results else 2 if "not-run" in results else 0
+    code = 1 if {"refused", "elsewhere"} & {*results} else 2 if "not-run" in results else 0
     return CosignResult(each, [*map(waiting_info, left)], code=code, lines=lines)
 
 
@@ -159,12 +161,19 @@ def _require_no_source(ledger: LocalLedger, run: Run, words: Sequence[str]) -> N
         raise Problem(f"{cause}. Fetch its commit; then `{certify}`")
 
 
-def _report(ledger: LocalLedger, done: Attempted, info: CosignedInfo) -> Sequence[Line]:
+def _report(
+    ledger: LocalLedger, one: Waiting, done: Attempted, info: CosignedInfo
+) -> Sequence[Line]:
     """Note in `info` how it went, and return that as text."""
     if isinstance(done, Certified):  # How it reaches the hub is said once, at the end.
         done = structs.replace(done, delivery=None)
     result, waits = result_of(done), still_waiting(ledger, done)
     info.runs = result.runs
+    others = differing_elsewhere(ledger, done, one)
+    if others:
+        info.result = "elsewhere"
+        said = yellow("it ends otherwise here, which is no dissent, so those runs still wait")
+        return [*contrast_lines(one.record, others), said]
     if waits:
         info.result = "signed"
         return [yellow(waits)]

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ledgerd.actions import evidence
 from ledgerd.actions.certify import Attempted, Certified, Refused, Void, certify
-from ledgerd.actions.replay import cosign, own_replay, still_waiting
+from ledgerd.actions.replay import cosign, differing_elsewhere, own_replay, still_waiting
 from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import clip, count, short
@@ -133,6 +133,8 @@ def _cosign(planner: Planner, queue: Queue, job: Job) -> tuple[Ended, str]:
         done = cosign(planner.ledger, replay.plan, words)
     if done.made.was_stopped:
         raise KeyboardInterrupt
+    if differing_elsewhere(planner.ledger, done, one):
+        return "done", "it ends otherwise under this host's toolchain, so those runs still wait"
     waits = still_waiting(planner.ledger, done)
     return ("done", waits) if waits else _row_of(queue, job, done)
 

@@ -217,9 +217,7 @@ def own_files(ledger: LocalLedger) -> list[Path]:
 
 
 def hiding_secrets(plan: Plan, ledger: LocalLedger) -> Plan:
-    """Return the plan with the ledger and the keys listed, for its sandbox to cover over."""
-    if not plan.procedure.sandbox:
-        return plan
+    """Return the plan with the ledger and the keys listed, for a sandbox and a trace to skip."""
     if plan.procedure.origin.is_typed or not ledger.exists():
         return structs.replace(plan, secrets=[state_folder()])
     return structs.replace(plan, secrets=[ledger.home.path, state_folder(), *ledger.key_files()])

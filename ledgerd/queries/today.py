@@ -109,6 +109,11 @@ class Today:
         """The outcome that a row would have, or "", and the runs that it could cite."""
         return next(iter(self.by_outcome.items()), ("", []))
 
+    def has_control(self, keys: Iterable[str]) -> bool:
+        """Return whether one was made under today's masks, and not only rejudged."""
+        runs = (self.dossier.runs[key] for key in keys)
+        return any(not run.instrument and run.masks == self.plan.masks_id for run in runs)
+
     @cached_property
     def objections(self) -> Objections:
         """What each run says of the outcome that a row would have."""

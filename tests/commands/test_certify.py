@@ -60,7 +60,8 @@ def test_the_gap_exposes_a_clock_in_the_output(box, earlier):
     box.declare("date +%s")
     made = [box.run() for _ in range(earlier)]
     answer = box.json("certify", "p", code=1)
-    first, last = (box.record(run["id"]) for run in made + answer["runs"])
+    first, *between, last = (box.record(run["id"]) for run in made + answer["runs"])
+    assert len(between) <= 4
     gap = datetime.fromisoformat(last["at"]) - datetime.fromisoformat(first["ended"])
     assert gap.total_seconds() > 2
     assert answer["refusal"]["rule"] == "dissent"
@@ -198,7 +199,7 @@ def test_set_aside_takes_all_of_its_runs_or_none(box):
     assert box.tip() == tip
 
 
-def test_new_masks_rejudge_old_runs_which_never_count(box):
+def test_new_masks_rejudge_old_runs_which_count_beside_one_new_run(box):
     command = f"echo fixed; echo {RANDOM}"
     box.declare(command)
     box.certify(code=1)
@@ -207,7 +208,7 @@ def test_new_masks_rejudge_old_runs_which_never_count(box):
     assert box.json("rejudge", "p")["ids"] == []
     assert box.certify("p", "--no-run", code=1)["refusal"]["rule"] == "processes"
     made = box.certify()
-    assert (len(made["runs"]), made["processes"]) == (2, 2)
+    assert (len(made["runs"]), made["processes"]) == (1, 3)
     box.declare(command, masks={"/1": "a better reason"})
     assert box.certify()["row"] == made["row"]
     box.assert_sound()
@@ -370,7 +371,8 @@ def test_a_row_says_when_its_evidence_spans_executables(box):
     for build in ("one", "two"):
         box.write("../bin/tool", f"#!/bin/sh\necho hello # {build}\n", 0o755)
         box.run()
-    assert "2 different executables" in box.cli("certify", "p").stdout
+    assert "unchanged across toolchains: program:tool" in box.cli("certify", "p").stdout
+    assert box.json("status")["rows"][0]["executables"] == 2
 
 
 def test_facts_are_read_from_inputs_or_stated(box):

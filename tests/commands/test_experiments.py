@@ -83,7 +83,7 @@ def test_a_daemon_does_not_change_the_masks_of_a_run(empty):
 
 def test_a_run_has_the_key_error_only_if_it_met_one(box):
     box.declare("echo hi")
-    assert list(box.json("run", "p")) == ["ok", "runs", "contests", "warnings"]
+    assert list(box.json("run", "p")) == ["ok", "runs", "contests", "elsewhere", "warnings"]
 
 
 def test_a_crash_and_a_vanished_signal_are_the_measurement(box):
@@ -241,7 +241,7 @@ def test_lineage_links_by_bytes_and_carries_no_certification(box):
 
 def test_a_row_says_what_its_count_excludes(box):
     box.declare("echo hi")
-    assert "miss an even split half the time" in box.cli("certify", "p", "--gap", "0").stdout
+    assert "miss an even split half the time" in box.cli("show", box.certify()["row"]).stdout
     done = box.certify("p", "--rule-out", "25%")
     assert (len(done["runs"]), done["strength"]["rules_out"]) == (9, 0.24)
     assert "up to a half" in box.cli("certify", "p", "--rule-out", "10", code=2).stderr

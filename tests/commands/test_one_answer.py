@@ -22,21 +22,28 @@ def box(lab):
     return lab.alice
 
 
-def declare(box, run=None, **keys):
-    box.declare(run or box.steer(OUTPUT), inputs=["data"], **keys)
+def steer(box, text):
+    """Sets what the command prints, or has it fail. No trace sees a passed variable."""
+    box.env["ANSWER"] = box.bob.env["ANSWER"] = text
+
+
+def declare(box, run='printf %s "${ANSWER:?}"', **keys):
+    steer(box, OUTPUT)
+    unseen = {"pass_env": ["ANSWER"], "not_secret": ["ANSWER"]}
+    box.declare(run, inputs=["data"], trace=True, **unseen, **keys)
     change(box, {"data": "1"})
 
 
-def certified(box, run=None, **keys):
-    declare(box, run, **keys)
+def certified(box, *run, **keys):
+    declare(box, *run, **keys)
     box.made = box.certify()
     box.sync()
 
 
 def run_that_differs(box, host=None):
-    box.steer("a\nb\nother\n")
+    steer(box, "a\nb\nother\n")
     run = (host or box).run()["id"]
-    box.steer(OUTPUT)
+    steer(box, OUTPUT)
     return run
 
 
@@ -47,9 +54,9 @@ def dissent(box):
 
 def failure(box):
     certified(box)
-    (box.outside / "answer").unlink()
+    steer(box, "")
     box.run(code=1)
-    box.steer(OUTPUT)
+    steer(box, OUTPUT)
 
 
 def excused(box):
@@ -61,9 +68,9 @@ def unjudged(box):
     outputs = {"stdout": {"from": "stdout", "keep": False}}
     certified(box, outputs=outputs, masks={"/0": "noise"})
     declare(box, outputs=outputs, masks={"/1": "other noise"})
-    box.steer("a\nb\nother\n")
+    steer(box, "a\nb\nother\n")
     box.run(code=2)
-    box.steer(OUTPUT)
+    steer(box, OUTPUT)
     declare(box, outputs=outputs, masks={"/0": "noise"})
 
 
@@ -94,7 +101,7 @@ def bob_signs(box):
     box.sync()
     box.bob.sync()
     give_bob_the_project(box)
-    box.bob.cli("cosign", box.made["runs"][0]["id"], "--yes")
+    box.bob.cli("cosign", box.made["runs"][-1]["id"], "--yes")
     box.bob.sync()
     box.sync()
 

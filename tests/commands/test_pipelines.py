@@ -160,6 +160,7 @@ def test_a_host_without_the_bytes_knows_the_standing_and_makes_them_when_it_must
 
 
 def test_a_folder_and_masked_bytes_pass_down_and_the_source_stays_clean(box):
+    box.traces = True
     box.cli("policy", "set", "require=committed")
     make = "mkdir -p d/e; echo $$ > d/e/log; seq 3 >> d/e/log"
     box.declare(make, "up", outputs={"d": ["d/**"]}, masks={"d/e/log:/0": "a process ID"})
@@ -224,11 +225,12 @@ def test_nothing_to_certify_is_no_yes_and_a_long_chain_works(box):
 
 
 def test_a_step_is_as_unsure_as_the_one_that_it_needs(box):
-    box.declare(box.steer("a"), "up")
+    box.traces, box.env["ANSWER"] = True, "a"
+    box.declare("echo $ANSWER", "up", pass_env=["ANSWER"])
     box.declare("cat {f}", inputs=["{f}"], params={"f": "@up:stdout"})
     commit(box)
     row = box.certify("--all")["procedures"][0]["row"]
-    box.steer("b")
+    box.env["ANSWER"] = "b"
     run = box.run("up")["id"]
     box.cli("set-aside", run, "--why", "only a model for the next")
     box.spool_copies(run, 1)

@@ -73,6 +73,7 @@ def test_nothing_from_the_ledger_runs_unless_the_user_agrees(lab):
 
 def test_it_contests_and_show_says_where_outcomes_split(lab):
     alice, bob = lab.alice, lab.bob
+    alice.cli("policy", "set", "require=portable")
     alice.declare("{root}/tool", tools=["{root}/tool"])
     alice.write("tool", "#!/bin/sh\necho one\n", 0o755)
     row = certified(lab)

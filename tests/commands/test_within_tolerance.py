@@ -133,10 +133,16 @@ def test_a_bundle_carries_the_reference(near):
     reviewer.cli("reproduce", file, "--yes", code=1)
 
 
-def test_a_traced_run_comes_before_the_reference_and_agrees(box):
-    box.declare(queue(box, 1.0000001, 1.0, 1.0000002), masks=NEAR, trace=True)
+def test_a_traced_run_is_the_reference_and_one_of_two_processes(box):
+    box.declare(
+        "printf 'loss 1.%012d\\n' $$", masks={"/**": {"rtol": 1e-3, "why": "x"}}, trace=True
+    )
     done = box.certify()
-    assert (len(done["runs"]), box.record(done["row"])["trace"]) == (2, done["trace"]["run"])
+    row, traced = box.record(done["row"]), done["trace"]["run"]
+    assert (len(done["runs"]), row["trace"], row["evidence"][0]) == (2, traced, traced)
+    assert not done["exact"]
+    box.cli("reproduce", done["row"], "--yes")
+    box.assert_sound()
 
 
 @pytest.mark.parametrize(
@@ -156,13 +162,13 @@ def test_a_bad_declaration(box, keys, said):
     assert said in box.cli("run", "p", code=2).text
 
 
-def test_what_refuses_a_tolerance_does_so_before_any_run(empty):
-    empty.init()
-    empty.declare("echo 1.5", masks=NEAR)
-    empty.cli("policy", "set", "require=exact")
-    assert empty.certify(code=1)["refusal"]["rule"] == "required"
-    assert "counted exactly" in empty.cli("outcomes", "p", code=2).text
-    assert "run" not in empty.kinds()
+def test_what_refuses_a_tolerance(box):
+    box.declare(queue(box, 1.0, 1.0000005), masks=NEAR)
+    assert "counted exactly" in box.cli("outcomes", "p", code=2).text
+    assert "run" not in box.kinds()
+    box.cli("policy", "set", "require=exact")
+    assert box.certify(code=1)["refusal"]["rule"] == "required"
+    assert box.certify(code=1)["runs"] == []
 
 
 def compared(box, *values, code=0):
@@ -289,7 +295,7 @@ def test_bisect_and_gate(box):
         box.sh("git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-qm", value)
     found = box.json("bisect", "p", "HEAD~4", "HEAD", "--gap", "0")
     assert (found["title"], bool(found["finding"])) == ("1.0000012", True)
-    assert "not exact" in box.cli("gate", "HEAD").stdout
+    assert "tolerance" in box.cli("gate", "HEAD").stdout
     box.assert_sound()
 
 
@@ -373,7 +379,8 @@ def test_two_hosts_that_each_made_a_reference_settle_on_one(lab):
         host.run()
     for host in (lab.alice, lab.bob):
         host.sync()
-    assert len(lab.bob.certify()["runs"]) == 1
+    done = lab.bob.certify()
+    assert (done["runs"], done["processes"], len(done["rejudged"])) == ([], 2, 1)
     lab.bob.sync()
     lab.bob.assert_sound()
 
