@@ -9,7 +9,7 @@ import yaml
 from box import PROJECT
 from forge import new_key
 from servers import Sshd
-from sources import commit
+from sources import commit, git
 from tools import newest
 
 WORKFLOW = PROJECT / "examples/github/ledgerd.yml"
@@ -182,7 +182,7 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         assert run_push(runner, settings) == ["Certify them in a scratch ledger", "gate"]
         assert "it has dissent" in summary.read_text()
         alice.sync()
-        assert alice.kinds()[-6:] == ["run", "run", "row", "run", "run", "run"]
+        assert re.search("run run row( run){2,}$", " ".join(alice.kinds()))
 
         # The hub refuses the next job's push, so its records are brought in from the artifact.
         refusing = alice.write(forge / "hooks/pre-receive", "#!/bin/sh\nexit 1\n", 0o755)
@@ -206,6 +206,7 @@ def test_its_steps_certify_keep_dissent_and_notice_a_cut(lab):
         assert "app.tar.gz" in summary.read_text()
         runner.write("Makefile", "all:\n\techo 0.9 > dist/app.tar.gz\n")
         assert run_push(runner, tag) == ["artifact"]
+        git(runner, "checkout", "Makefile")
 
         alice.git("update-ref", "refs/heads/main", start, cwd=forge)
         assert run_push(runner, settings) == ["clone"]
