@@ -25,7 +25,7 @@ _SLOW = """
     commands/test_bisect.py commands/test_bucket.py commands/test_bundle.py commands/test_cosign.py
     commands/test_load.py commands/test_mend.py commands/test_slurm.py commands/test_sync.py
     commands/test_fresh.py commands/test_rev.py formats/test_formats.py host/test_durability.py
-    render/test_reports.py render/test_site.py render/test_terminal.py
+    render/test_reports.py render/test_site.py render/test_terminal.py render/test_toolchains.py
     runner/test_capture.py runner/test_own_trouble.py runner/test_processes.py
     runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py
     runner/test_vary.py runner/test_tracked.py

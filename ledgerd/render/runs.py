@@ -108,7 +108,7 @@ def trace_info(run_id: str | None, run: Run) -> TraceInfo | None:
     trace = run.trace
     if not trace:
         return None
-    packages = trace.packages or toolchain.packages(run)
+    packages = toolchain.packages(run)
     return TraceInfo(
         run=run_id,
         complete=trace.complete,

@@ -23,6 +23,8 @@ _KINDS = ("os", "gpu", "python", "conda", "npm", "crate", "program", "deb", "fil
 _PACKAGES = ("python", "conda", "npm", "crate", "deb")
 _HASH = re.compile(r" #[0-9a-f]{12,}\Z")
 _LONG_HASH = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
+_APART = " in "
+"""In the name of a package that lies off the run's own path, such as one inside npm."""
 _WORD = re.compile("[a-z]+")
 _MOST_NAMED = 3
 
@@ -159,21 +161,23 @@ def _used(toolchain: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in toolchain.items() if v != ABSENT and (k, v) != _NO_GPU}
 
 
-def names(toolchain: Mapping[str, str]) -> list[str]:
+def _names(toolchain: Mapping[str, str]) -> list[str]:
     """Return each name with its value, the most telling first, and without traces' own names."""
     named = sorted((name for name in toolchain if _kind(name) != _REST), key=_order)
     return [f"{name} {value_text(toolchain[name])}" for name in named]
 
 
 def packages(run: Run) -> dict[str, str]:
-    """Return the version of each package that the run used."""
+    """Return the version of each package that the run's trace saw it use, or else that it noted."""
+    if run.trace and run.trace.packages:
+        return run.trace.packages
     used = _used(toolchains.of_run(run))
     return {k: value_text(used[k]) for k in sorted(used, key=_order) if _kind(k) in _PACKAGES}
 
 
 def listing(toolchain: Mapping[str, str]) -> Iterator[str]:
     """Yield the whole toolchain as lines: each kind starts one, and what was absent comes last."""
-    there = names(_used(toolchain))
+    there = _names(_used(toolchain))
     for _, texts in groupby(there, key=_kind):
         yield from wrapped(texts)
     if any(_kind(name) == _REST for name in toolchain):
@@ -194,11 +198,13 @@ def summary(run: Run) -> str:
     programs += [name.partition(":")[2] for name in used if _kind(name) == "program"]
     words = {*_WORD.findall(" ".join([*programs, *as_list(run.definition.run)]).lower())}
 
-    def order(text: str) -> tuple[bool, bool]:
-        stem = _WORD.search(text.partition(":")[2].lower())
-        return _kind(text) not in _PACKAGES, not (stem and stem[0] in words)
+    seen = packages(run)
 
-    rest = sorted(names(used), key=order)
+    def order(name: str) -> tuple[bool, bool, bool, tuple[int, bool, str]]:
+        stem = _WORD.search(name.partition(":")[2].lower())
+        return name not in seen, _APART in name, not (stem and stem[0] in words), _order(name)
+
+    rest = [f"{k} {value_text(used[k])}" for k in sorted(used, key=order) if _kind(k) != _REST]
     return listed([*host, *rest], len(host) + _MOST_NAMED) or "not recorded"
 
 

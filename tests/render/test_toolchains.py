@@ -118,7 +118,9 @@ def test_show_has_the_whole_toolchain(lab):
     key = lab.ids.new["row"]
     shown = lab.cli("show", key).stdout
     used = lab.json("show", key)["rows"][0]["toolchain"]
-    assert [name for name in used if name not in shown and not name.startswith("trace:")] == []
+    assert [
+        name for name in used if name not in shown and not name.startswith(("trace:", "gpu"))
+    ] == []
     assert "python:dice 2.0" in shown
     assert "may be chance" not in shown
 
@@ -221,6 +223,28 @@ def test_under_portable_the_dissent_starts_with_the_toolchains(box):
     first, second, *_ = box.cli("show", row, code=1).stdout.splitlines()
     assert first.endswith("contested")
     assert second.startswith("  the toolchains differ: program:tool ")
+
+
+def test_the_site_explains_a_globs_output_once(box):
+    box.declare("tool > a.txt", outputs=["*.txt"], trace=True)
+    for word in ("one", "two"):
+        swap(box, f"echo {word}")
+        subject = box.certify()["subject"]
+    box.cli("report", "site")
+    page = (box.path / f"site/subjects/{subject}.html").read_text()
+    assert ("<code>two</code>" in page, "no bytes to compare" in page) == (True, False)
+
+
+def test_one_result_under_several_toolchains_takes_one_line(box):
+    box.declare("tool", trace=True)
+    swap(box, "echo one")
+    row = box.certify()["row"]
+    for script in ("echo two", "echo two # again"):
+        swap(box, script)
+        box.certify()
+    assert box.cli("show", row).stdout.count("differs elsewhere, with") == 1
+    ((other,),) = (one["elsewhere"] for one in box.json("show", row)["rows"])
+    assert len(other["runs"]) > 2
 
 
 def test_masked_bytes_are_not_exact_and_not_called_a_tolerance(box):

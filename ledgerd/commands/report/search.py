@@ -35,11 +35,10 @@ def listing(
             row = certified.get((dossier.subject, one.record.route))
             if row:
                 # The policy has been raised since, and one line for both is clearer than two.
-                notes = [row["note"], f"waiting: a row under today's policy {note}"]
-                row["note"] = "; ".join(filter(None, notes))
+                row["notes"] = [*row["notes"], f"waiting: a row under today's policy {note}"]
             else:
                 row = _bare(one.id, "waiting", one.record) | {"signers": one.signers}
-                row |= {"counted": str(len(one.runs)), "note": f"its row {note}"}
+                row |= {"counted": str(len(one.runs)), "notes": [f"its row {note}"]}
                 every.append((one.record.at, row))
     for key in dossiers.keys() - {row["subject"] for _, row in every}:
         every.append((dossiers[key].first_run.at, _bare(key, "unclaimed", dossiers[key].first_run)))
@@ -71,7 +70,7 @@ def _claimed(one: TableEntry, item: Item) -> _Listed:
         "masks": [f"{account.key} {account.why}" for account in one.masks],
         "judging": one.judging_texts(),
         "ran": [*ran, "sandbox"] if one.sandbox else ran,
-        "note": one.cause or "; ".join(one.notes),
+        "notes": [one.cause] if one.cause else one.notes,
         "facts": one.fact_texts(),
     }
 
@@ -98,7 +97,8 @@ def packages(
     places = defaultdict(list)
     for place, row in enumerate(every):
         runs = dossiers[row["subject"]].runs
-        own = toolchain.distinct(runs[key] for key in agreeing.get(row["id"], runs))
+        every_run = [runs[key] for key in agreeing.get(row["id"], runs)]
+        own = toolchain.distinct([run for run in every_run if run.trace] or every_run)
         used = {" ".join(pair) for run in own for pair in toolchain.packages(run).items()}
         if used:
             places[" ".join(sorted(used))].append(place)

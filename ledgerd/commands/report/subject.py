@@ -36,6 +36,8 @@ from ledgerd.rules.state import Dossier
 from ledgerd.store.kept import Kept, NotKept
 
 _COLOURS = 6
+# With none near red, for outcomes that differ only by their toolchains.
+_CALM_COLOURS = (0, 3, 2, 5)
 _ELSEWHERE = "differs elsewhere"
 _REACH, _MOST_BOXES = 3, 24
 _MOST_RUNS, _MOST_VALUES = 500, 3
@@ -61,14 +63,15 @@ def page(
     rows = (item.record for item in live[::-1])
     claimed = [row.outcome for row in rows if isinstance(row, Row) and row.outcome in outcomes]
     ranked = dict.fromkeys([*claimed, *(outcome for outcome, _ in outcomes.most_common())])
-    ranks = {outcome: rank for rank, outcome in enumerate(ranked)}
     labels = [*(item.record for item in items), *dossier.runs.values()]
     cited = {key for item in items if item.status for key in item.runs}
     statuses = [item.status for item in live if item.status]
     elsewhere = {key for one in statuses for key in one.elsewhere} - cited
     elsewhere -= {key for one in statuses for key in (*one.against, *one.member_of)}
     roles = dict.fromkeys(cited, "evidence") | dict.fromkeys(elsewhere, _ELSEWHERE)
-    runs = [_run(dossier, key, judged[key], ranks, roles.get(key)) for key in dossier.runs]
+    is_calm = any(one.elsewhere for one in statuses) and not any(one.against for one in statuses)
+    looks = {outcome: _look(rank, is_calm) for rank, outcome in enumerate(ranked)}
+    runs = [_run(dossier, key, judged[key], looks, roles.get(key)) for key in dossier.runs]
     # However many there are, no run that is out of the ordinary is left off.
     odd = [run for run in runs if run["mark"] != "A"][:_MOST_RUNS]
     shown = {run["id"] for run in odd + runs[::-1][: _MOST_RUNS - len(odd)]}
@@ -83,7 +86,7 @@ def page(
         "runs": listed,
         **_toolchains({run["id"]: run["run"] for run in listed}),
         "total": len(runs),
-        "outcomes": [{"id": key, "count": outcomes[key], **_look(ranks[key])} for key in ranks],
+        "outcomes": [{"id": key, "count": outcomes[key], **looks[key]} for key in looks],
     }
 
 
@@ -103,13 +106,18 @@ def _toolchains(runs: Mapping[str, Run]) -> dict[str, Any]:
     return {"toolchains": shown, "toolchain_of": own}
 
 
-def _look(rank: int) -> dict[str, str]:
+def _look(rank: int, is_calm: bool) -> dict[str, str]:
     """Return a letter as well as a colour, for readers who cannot tell the colours apart."""
-    return {"mark": chr(ord("A") + rank) if rank < 26 else "+", "tone": f"o{min(rank, _COLOURS)}"}
+    colour = _CALM_COLOURS[rank % len(_CALM_COLOURS)] if is_calm else min(rank, _COLOURS)
+    return {"mark": chr(ord("A") + rank) if rank < 26 else "+", "tone": f"o{colour}"}
 
 
 def _run(
-    dossier: Dossier, key: str, outcome: str | None, ranks: dict[str, int], role: str | None
+    dossier: Dossier,
+    key: str,
+    outcome: str | None,
+    looks: dict[str, dict[str, str]],
+    role: str | None,
 ) -> dict[str, Any]:
     run = dossier.runs[key]
     notes = [role] if role else []
@@ -128,7 +136,7 @@ def _run(
         "run": run,
         "notes": notes,
         "is_apart": bool((run.instrument and not run.trace) or aside),
-        **(_look(ranks[outcome]) if outcome else look),
+        **(looks[outcome] if outcome else look),
     }
 
 
@@ -217,7 +225,9 @@ def _unseen(first: Run, other: Run, seen: set[str]) -> Iterator[tuple[str, list[
     is_alike = first.masks == other.masks
     for name, ours in first.outputs.items():
         theirs = other.outputs.get(name, ours)
-        if name not in seen and len({o.digest if is_alike else o.raw for o in (ours, theirs)}) > 1:
+        # A difference in a glob's output is known by the name of its file.
+        is_seen = name in seen or (ours.type == "files" and not seen.isdisjoint(ours.members))
+        if not is_seen and len({o.digest if is_alike else o.raw for o in (ours, theirs)}) > 1:
             yield name, [output_text(out, is_alike) for out in (ours, theirs)]
 
 

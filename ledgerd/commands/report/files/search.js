@@ -39,7 +39,7 @@
     const masks = row.masks ? [`${row.masks.length} mask${row.masks.length > 1 ? "s" : ""}`] : [];
     const cells = {
       Standing: [pill, ...aside(row.tag), make("code", "line id", row.id.slice(0, 12))],
-      Procedure: [link, ` via ${row.route}`, ...aside(row.note)],
+      Procedure: [link, ` via ${row.route}`, ...(row.notes ?? []).flatMap(aside)],
       Input: lines(row.inputs),
       Outputs: lines(row.outputs),
       Masks: row.masks || row.judging ? [...masks, ...lines(row.judging)] : row.outputs ? ["none"] : [],
