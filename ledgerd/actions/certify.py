@@ -72,6 +72,8 @@ class Refused(Attempt, kw_only=True):
     contrast: tuple[Run, list[Run]] | None = None
     """A run that a row cites or would, and those that are at odds."""
     is_pin_unproven: bool = False
+    is_noise: bool = True
+    """False if the runs that differ have other toolchains, for which a mask is no cure."""
 
 
 class Void(Attempt, kw_only=True):
@@ -96,7 +98,7 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     facts, writer = gather_facts(plan, list(request.facts)), ledger.writer
     target = request.number or writer.state().policy.min_processes
     plan = for_a_claim(plan, writer.state(), Row)
-    today = evidence.today_of(ledger, plan)
+    today = before = evidence.today_of(ledger, plan)
     staleness = evidence.staleness_before_runs(today, request)
     offer = _Offer(today, request, target, facts)
     lapses = reliance.not_fresh(today.dossier, plan.procedure.trusts, offer.call)
@@ -159,8 +161,12 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
         delivery=delivery(ledger) if hub and key in hub.unpushed else None,
         unrepeated_twins=unrepeated_twins(state, row.record),
         differs_from=_differs_from(row, plan) if is_new else None,
-        changed=staleness.changed,
+        changed=_changed_since(before, row) if staleness and not is_new else (),
     )
+
+
+def _changed_since(before: Today, row: RowStatus) -> Sequence[Stale]:
+    return before.staleness(key for key in row.member_of if key in before.dossier.runs).changed
 
 
 def _make_missing(today: Today, request: Request, target: int) -> NewRuns:
@@ -229,7 +235,7 @@ class _Offer(Struct, frozen=True):
 
     def still_stale(self, staleness: Staleness, made: NewRuns) -> list[Reason]:
         """Return why a row that has just been offered does not answer for this host."""
-        if not made.traces or staleness.doubt:
+        if not made.traces or staleness.doubt or staleness.failure:
             return reliance.stale_reasons(staleness, self.call)
         step = f"keep that still, or the command away from it, and run {self._again}"
         return [Reason(ReasonKind.STALE, f"what it used has changed again: {staleness}", step)]
@@ -335,7 +341,12 @@ class _Offer(Struct, frozen=True):
         base, *rest = (dossier.runs[k] for k in (*cited[-1:], agreeing[-1], *refusal.runs))
         contrast = base, rest
         return structs.replace(
-            refused, refusal=refusal, groups=groups, splits=found, contrast=contrast
+            refused,
+            refusal=refusal,
+            groups=groups,
+            splits=found,
+            contrast=contrast,
+            is_noise=not all(map(said.changed, refusal.runs)),
         )
 
     @property

@@ -1,5 +1,6 @@
 """The one way to make runs, traced or not, here or through Slurm, and to record each."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from msgspec import Struct, structs
 
 from ledgerd.actions import slurm
 from ledgerd.base.errors import Problem, Refusal
-from ledgerd.base.text import short
+from ledgerd.base.text import listed, short
 from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import twins
@@ -116,6 +117,7 @@ def make_runs(
 
 def with_trace(ledger: LocalLedger, made: NewRuns, request: Request) -> NewRuns:
     """Return the runs with one more, which is traced."""
+    _note_variables(ledger, made)
     plan = structs.replace(made.plan, variant=TRACED)
     new = make_series(ledger, plan, structs.replace(request, gap=0), 1)
     # Apart from the ledger, a trace is held against the controls' reference afterwards.
@@ -132,6 +134,7 @@ def with_controls(
     spare: int = 0,
 ) -> NewRuns:
     """Return the runs with up to `number` more controls, and `spare` more if the gap has room."""
+    _note_variables(ledger, made)
     plan = structs.replace(
         made.plan, earlier=[*made.plan.earlier, *(one.run for one in made.traces)]
     )
@@ -152,9 +155,11 @@ def seconded(ledger: LocalLedger, made: NewRuns, request: Request) -> NewRuns:
         return made
     dossier = ledger.state().dossier(subject)
     live = (one for one in claims_on(dossier) if one.id in dossier.live_claims)
-    if not any(key in new for one in live for key in one.alone):
+    doubted = next((one for one in live if new.keys() & {*one.alone}), None)
+    if not doubted:
         return made
-    ledger.progress.note("it differs under this toolchain, so one more run shows if it repeats")
+    differs = f"under this new toolchain it differs from {short(doubted.id)}"
+    ledger.progress.note(f"{differs}, so one more run shows whether it repeats")
     ended = made.runs[-1].run.ended
     return with_controls(ledger, made, structs.replace(request, job=None), 1, ended)
 
@@ -293,3 +298,16 @@ def _bars_controls(plan: Plan, traced: Run) -> bool:
     """Return whether the traced run is void. In the checkout, the tracer need not have started."""
     is_excused = why_ended(traced) is Why.UNTRACED and not plan.procedure.origin.commit_folder
     return traced.end == "void" and not is_excused
+
+
+def _note_variables(ledger: LocalLedger, made: NewRuns) -> None:
+    """Say which of the caller's variables the runs lack, once, before the first."""
+    if made.runs:
+        return
+    procedure, note = made.plan.procedure, ledger.progress.note
+    unset = [name for name in procedure.pass_env if name not in os.environ]
+    if unset:
+        note(f"pass_env names {listed(unset)}, which is not set here")
+    held = environment.withheld_variables(procedure)
+    if held and not (made.plan.variant or procedure.origin.is_typed):
+        note(f"the run does not get your {listed(held)}, unless env or pass_env has it")

@@ -219,8 +219,8 @@ def _lines(done: Attempted, warnings: list[str]) -> Iterator[Line]:
         yield from toolchain.contrast_lines(*done.contrast) if done.contrast else ()
         yield red(first)
         yield from split_lines([one for one in done.splits if sum(one.agreeing.values()) > 1])
-        yield from group_lines(done.groups)
-        if not done.is_pin_unproven:
+        yield from group_lines(done.groups, is_noise=done.is_noise)
+        if done.is_noise and not done.is_pin_unproven:
             yield from paste_lines(done.groups, made.plan.procedure, made.plan.outputs)
         if done.groups:
             yield ""

@@ -346,7 +346,12 @@ def stale_reasons(staleness: Staleness, call: ProcedureCall) -> list[Reason]:
         return [Reason(ReasonKind.UNKNOWN, staleness.doubt, step)]
     if not staleness.changed:
         return []
-    step = f"`{call.command('certify')}` shows whether the result has changed"
+    certify = call.command("certify")
+    if staleness.failure:
+        message = f"the row stands, but it fails here ({staleness.failure}), with {staleness}"
+        step = f"put those back as they were, or mend what failed, and run `{certify}`"
+        return [Reason(ReasonKind.STALE, message, step)]
+    step = f"`{certify}` shows whether the result has changed"
     if staleness.is_risky:
         declare = "put what changed in `inputs`, which starts a new subject"
         step = f"{declare}, or run `{again}`, which tests the row against it"
@@ -384,13 +389,13 @@ def not_fresh(
         return []
     counted = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
     runs = {key: run for key, run in counted if freshness.of_run(run, trusts)}
-    reasons = [lapse.reason for lapse in freshness.of_runs([*runs.values()], trusts)]
+    lapses = freshness.of_runs([*runs.values()], trusts)
     if declared is not None:
         step = f"`{call.command('certify')}` makes a row with the procedure's `trusts`"
-        return [structs.replace(reason, next=step) for reason in reasons]
+        return [structs.replace(one.reason, next=step) for one in lapses]
     set_aside = call.paths.command("set-aside", *map(short, runs), "--why", "the cause")
-    after = f"After a cure that changes neither the subject nor `trusts`, run `{set_aside}`"
-    return [structs.replace(reason, next=f"{reason.next}\n{after}") for reason in reasons]
+    also = f" (if that changes neither the subject nor `trusts`, also run `{set_aside}`)"
+    return [one._replace(advice=one.advice + also).reason for one in lapses]
 
 
 def _pending(view: View, row: Row, question: Question) -> list[Reason]:

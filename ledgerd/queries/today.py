@@ -15,7 +15,7 @@ from ledgerd.queries.claims import citable_runs
 from ledgerd.records.model import Run
 from ledgerd.repo.hub import Hub
 from ledgerd.rules import standing, toolchains
-from ledgerd.rules.dissent import Objections, is_trusted
+from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import toolchain, trace_source
 from ledgerd.runner.plan import Plan
@@ -35,6 +35,9 @@ class Staleness(NamedTuple):
 
     A run that differed because of them would be dissent.
     """
+
+    failure: str | None = None
+    """How it has failed under today's toolchain, if it has."""
 
     def __bool__(self) -> bool:
         return bool(self.changed or self.doubt)
@@ -154,7 +157,12 @@ class Today:
         each = each or [Staleness(self._since_run(run)) for run in reversed(runs)]
         found = min(each, key=lambda one: (bool(one), len(one.changed)), default=Staleness())
         tools = changed_tools(self.plan, runs, partial(hash_on_this_host, self.plan))
-        return found or Staleness(tools, is_risky=bool(tools))
+        found = found or Staleness(tools, is_risky=bool(tools))
+        return found._replace(failure=self._failure()) if found.changed else found
+
+    def _failure(self) -> str | None:
+        failed = (run for run in counted_runs(self.dossier).values() if run.end == "failed")
+        return next((run.cause for run in failed if self.is_here(run)), None)
 
     def _since_run(self, run: Run) -> list[Stale]:
         if self.is_here(run):

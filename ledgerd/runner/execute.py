@@ -356,7 +356,6 @@ def series(
     """
     results: list[RunResult] = []
     since, took = None, 0.0
-    _note_variables(plan, progress)
     if first_ended:
         since = time.monotonic() - max(0, stamps.seconds_between(first_ended, stamps.now()))
     while len(results) < number:
@@ -384,15 +383,6 @@ def series(
         if result.stopped:
             raise KeyboardInterrupt
     return results
-
-
-def _note_variables(plan: Plan, progress: RunProgress) -> None:
-    unset = [name for name in plan.procedure.pass_env if name not in os.environ]
-    if unset and plan.variant is not TRACED:
-        progress.note(f"pass_env names {listed(unset)}, which is not set here")
-    held = environment.withheld_variables(plan.procedure)
-    if held and not (plan.variant or plan.procedure.origin.is_typed):
-        progress.note(f"the run does not get your {listed(held)}, unless env or pass_env has it")
 
 
 def _denied(plan: Plan, progress: RunProgress) -> list[str]:

@@ -98,7 +98,8 @@ def test_an_upgrade_that_breaks_it_leaves_the_row_and_says_no(box):
     done = box.certify(code=1)
     assert [run["end"] for run in done["runs"]] == ["failed"] * 2
     assert box.standings() == ["certified"]
-    assert kinds(box.json("status", "p", code=1)) == ["stale"]
+    assert box.json("status", "p", code=1)["why_not"] == done["why_not"]
+    assert (kinds(done), "exit 3" in done["why_not"][0]["message"]) == (["stale"], True)
     install(box, "echo one")
     assert box.certify()["row"] == row
 

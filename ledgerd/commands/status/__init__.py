@@ -174,8 +174,9 @@ def of_procedure(planner: Planner, words: Sequence[str]) -> Status:
     lines = list(listing.tables(listing_of([*claims, *others, *rest])))
     if answer.row:
         lines += warning_lines(kin_warnings(unrepeated_twins(view.state, answer.row.record)))
-    if answer.code == 0:
-        lines.append(green(f"{name} is certified for today's inputs"))
+    if answer.row and answer.code == 0:
+        which = f", by row {short(answer.row.id)}" if len(rows) > 1 else ""
+        lines.append(green(f"{name} is certified for today's inputs{which}"))
     elif answer.code == 1:
         known = f"subject {short(plan.subject_id)} has {count(len(dossier.runs), 'run')}"
         lines.append(red(f"{name} is not certified for today's inputs, route and masks: {known}"))
