@@ -31,13 +31,12 @@ def effects_of(state: State, record_id: str, record: Record) -> Effects:
     dossier = state.dossier(record.subject)
     key = record_id if isinstance(record, Run) else record.run
     run = record if isinstance(record, Run) else dossier.get(Run, key)
-    if run is None or run.end == "void" or (run is not record and key in dossier.aside):
+    if run is None or run.end == "void" or key in dossier.aside:
         return found
     for claim_id, claim in sorted(dossier.live_claims.items()):
-        differs = run.end == "failed" or (
-            claim.masks == record.masks and record.outcome not in claim.cited
-        )
-        differs = differs and _counts(dossier, claim, run)
+        if run.end != "failed" and claim.masks != record.masks:
+            continue
+        differs = record.outcome not in claim.cited and _counts(dossier, claim, run)
         if (differs and _is_near(dossier, claim, run)) or (
             claim.format >= 3 and _overturns(dossier, claim, record_id, record, run)
         ):
@@ -78,8 +77,6 @@ def _overturns(
     dossier: Dossier, claim: _Claim, record_id: str, record: _Judgement, run: Run
 ) -> bool:
     """Return whether no run dissented before the record, and one does with it."""
-    if run is not record and record.masks != claim.masks:
-        return False
     if _is_a_repeat(dossier, claim, record, run):
         return False
     after = _objections(dossier.plus(record_id, record), claim)
@@ -94,10 +91,7 @@ def _is_a_repeat(dossier: Dossier, claim: _Claim, record: _Judgement, run: Run) 
             return False
 
     def ending(judged: _Judgement, of: Run) -> object:
-        # One under other masks can do no more than agree, until it is rejudged.
-        if judged.end == "complete" and (
-            judged.masks != claim.masks or judged.outcome in claim.cited
-        ):
+        if judged.outcome in claim.cited:
             return None
         if judged.end == "failed":
             return ("failed", of.exit)

@@ -14,7 +14,7 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import chain
 
-from ledgerd.base.text import clip, listed, short
+from ledgerd.base.text import listed, short
 from ledgerd.records.ids import raw_digest
 from ledgerd.records.model import MaskSet, OutcomeSet, Record, Rejudgement, Row, Run
 from ledgerd.rules import toolchains
@@ -128,8 +128,7 @@ class Objections:
                 found.append(key)
         found = [key for key in found if key not in dossier.aside]
         seen = {raw_outputs(runs[key]) for key in found} if others else set()
-        twins = (k for k in others if self.verdicts[k] is not Verdict.FAILED)
-        found += [k for k in twins if k not in dossier.aside and raw_outputs(runs[k]) in seen]
+        found += [k for k in others if k not in dossier.aside and raw_outputs(runs[k]) in seen]
         # With no evidence left, the next run that agrees must not be what excuses the others.
         return [*found, *(cited if all(key in dossier.aside for key in cited) else ())]
 
@@ -213,16 +212,11 @@ class Objections:
         return f"run {short(key)} {what}{self._where(key)}"
 
     def _where(self, key: str) -> str:
-        """Return ' under another toolchain (...)', if that is so, and what follows from it."""
+        """Return ' under another toolchain', if that is so, and what follows from it."""
         is_old = self._claim is not None and self._claim.format < 3
-        changed = {} if is_old or self.verdicts[key] is Verdict.UNJUDGED else self.changed(key)
-        if not changed:
+        if is_old or self.verdicts[key] is Verdict.UNJUDGED or not self.changed(key):
             return ""
-        pairs = [
-            f"{name} {clip(new, 60)}, not {clip(old, 60)}" for name, (old, new) in changed.items()
-        ]
-        more = f"; and {len(pairs) - 2} more" if pairs[2:] else ""
-        where = f" under another toolchain ({'; '.join(pairs[:2])}{more})"
+        where = " under another toolchain"
         if key in self.contradicted_by:
             return f"{where}, where run {short(self.contradicted_by[key])} ended otherwise"
         if key in self.alone:
@@ -267,11 +261,14 @@ def agrees(dossier: Dossier, record: Record, masks: str, outcomes: Collection[st
     claims = (one for one in dossier.live_claims.values() if one.masks == masks)
     cited = (key for one in claims for key in one.cited.get(record.outcome or "", ()))
     first = dossier.get(Run, next((key for key in cited if key not in dossier.aside), ""))
-    if first and toolchains.is_within(first, record):
+    if first and toolchains.is_within(first, record) and not dossier.ids(Rejudgement):
         return True
     said = Objections(dossier, masks, filter(None, outcomes))
-    others = (dossier.runs[key] for key in (*said.dissent, *said.alone, *said.elsewhere))
-    return all(toolchains.conflicts(record.toolchain, toolchains.of_run(one)) for one in others)
+    return all(
+        toolchains.conflicts(record.toolchain, toolchains.of_run(other))
+        and raw_outputs(record) != raw_outputs(other)
+        for other in (dossier.runs[key] for key in (*said.dissent, *said.alone, *said.elsewhere))
+    )
 
 
 def is_trusted(dossier: Dossier, run_id: str) -> bool:

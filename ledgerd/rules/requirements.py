@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ledgerd.records.ids import raw_digest
 from ledgerd.records.model import MaskSet, OutputSpec, Run
 
-_NO_PRODUCTS = (".log", ".pyc", ".pyo")
+NO_PRODUCTS = (".log", ".pyc", ".pyo")
 
 
 def is_exact(evidence: Iterable[Run], mask_set: MaskSet) -> bool:
@@ -36,7 +36,7 @@ def is_product(run: Run, name: str) -> bool:
         return not spec.stream and name in run.definition.outputs
     if out and out.type == "folder":
         return True
-    return not all(path.endswith(_NO_PRODUCTS) for path in spec.globs or [spec.path])
+    return not all(path.endswith(NO_PRODUCTS) for path in spec.globs or [spec.path])
 
 
 def has_complete_trace(run: Run) -> bool:

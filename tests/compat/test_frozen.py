@@ -14,6 +14,12 @@ from ledgerd.formats.sets import SET_2
 from ledgerd.records.model import FORMAT, KINDS, Record
 
 RELEASED = ["format-1", "format-2", "format-1-to-2"]
+NOT_RELEASED = {
+    *("Run.toolchain", "Claim.trusts", "Claim.old_traces", "Row.untraced"),
+    *(f"Trace.{name}" for name in ("left", "reused", "servers")),
+    *(f"Trace.{name}" for name in ("source_paths", "given", "unlisted", "touched")),
+}
+"""The fields of format 3, of which no ledger is frozen."""
 
 
 @pytest.fixture(params=RELEASED)
@@ -87,14 +93,14 @@ def fields_of(kind, value, found):
 
 
 @pytest.mark.parametrize("frozen", ["format-2"], indirect=True)
-def test_the_newest_has_every_field_of_every_record(frozen):
+def test_the_newest_has_every_field_that_is_released(frozen):
     blobs = frozen.git("rev-list", "--objects", "main").splitlines()
     ids = "".join(f"{line.split()[0]}\n" for line in blobs if line.endswith(".toml"))
     texts = frozen.git("cat-file", "--batch=%(objecttype) starts here", input=ids)
     kind, used = inspect.type_info(Record), set()
     for text in texts.split("blob starts here")[1:]:
         fields_of(kind, tomllib.loads(text), used)
-    assert " ".join(sorted(fields_of(kind, None, set()) - used)) == ""
+    assert fields_of(kind, None, set()) - used == NOT_RELEASED
 
 
 @pytest.mark.parametrize("python", ["this", "newest"])

@@ -11,15 +11,19 @@ from msgspec import structs
 
 from ledgerd.host.home import Home
 from ledgerd.records import sshsig
-from ledgerd.records.model import Signer
+from ledgerd.records.model import FORMAT, Signer
 from ledgerd.repo.writer import Writer
 
-CURE = "policy set format=2"
+CURE = f"policy set format={FORMAT}"
+
+
+both = pytest.mark.parametrize("old", [1, 2], indirect=True)
 
 
 @pytest.fixture
-def old(empty):
-    thaw(empty, "format-1")
+def old(empty, request):
+    empty.format = getattr(request, "param", 1)
+    thaw(empty, f"format-{empty.format}")
     shutil.rmtree(empty.ledger / "queue")
     return empty
 
@@ -47,27 +51,35 @@ def writing_commands(box):
     ]
 
 
-@pytest.mark.parametrize("number", range(8))
+@pytest.mark.parametrize(
+    ("old", "number"), [*((1, n) for n in range(8)), (2, 0), (2, 6)], indirect=["old"]
+)
 def test_a_ledger_with_no_hub_is_raised_before_a_new_record(old, number):
     words = writing_commands(old)[number]
     old.cli("flush", code=None)
     known = set(old.records())
-    assert "raised this ledger from format 1 to 2" in old.cli(*words, code=None).text
-    assert format_of(old) == 2
+    assert (
+        f"raised this ledger from format {old.format} to {FORMAT}"
+        in old.cli(*words, code=None).text
+    )
+    assert format_of(old) == FORMAT
     policy, *new = (key for key in old.records() if key not in known)
     assert old.json("policy")["policy"] == policy or words[0] == "signer"
-    assert {old.record(key)["format"] for key in new if words[0] != "signer"} <= {2}
+    assert {old.record(key)["format"] for key in new if words[0] != "signer"} <= {FORMAT}
     old.assert_sound()
 
 
+@both
 def test_reading_and_committing_the_spool_raise_nothing(old):
     assert old.json("flush", code=None)["committed"] == 1
-    for words in (["certify", "turn"], ["verify"], ["table"], ["report", "site"]):
+    for words in (["certify", "turn", "--no-run"], ["status", "turn"]):
+        old.cli(*words, code=None)
+    for words in (["verify"], ["table"], ["report", "site"]):
         old.cli(*words)
-    assert format_of(old) == 1
+    assert format_of(old) == old.format
 
 
-@pytest.mark.parametrize("has_daemon", [False, True])
+@pytest.mark.parametrize(("old", "has_daemon"), [(1, True), (2, False)], indirect=["old"])
 def test_with_a_hub_nothing_runs_until_an_admin_raises_it(old, has_daemon):
     old.cli("hub", hub := old.outside / "hub.git")
     old.sync(hub, code=None)

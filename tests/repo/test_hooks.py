@@ -100,7 +100,7 @@ def self_enrolment(clone):
         (redone(as_link), "append-only"),
         (redone(lambda file: file.rename(file.with_name("0" * 64 + ".toml"))), "append-only"),
         (redone(lambda file: file.write_text("not = [toml")), "format"),
-        (lambda clone: clone.add(clone.good | {"format": 3}), "format"),
+        (lambda clone: clone.add(clone.good | {"format": 4}), "format"),
         (lambda clone: clone.add(clone.good | {"signer": "bob"}), "signature"),
         (lambda clone: clone.add(clone.good, edit=lambda text: text + "Note: x\n"), "message"),
         (other_committer, "signature"),

@@ -11,7 +11,7 @@ from msgspec import structs
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.gitobjects import GitTree
-from ledgerd.records.model import Instrument, Signer
+from ledgerd.records.model import FORMAT, Instrument, Signer
 from ledgerd.rules.admission import admit
 from ledgerd.rules.state import Objects
 
@@ -223,7 +223,7 @@ def test_a_policy_keeps_an_admin_and_one_name_for_each_key(ledger):
 
 def test_a_newer_format_cannot_be_checked_and_says_to_upgrade(ledger):
     with pytest.raises(Problem, match="Upgrade ledgerd"):
-        ledger.policy(format=3)
+        ledger.policy(format=FORMAT + 1)
 
 
 def judge_altered(ledger, alter):

@@ -16,20 +16,29 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from memory import CLEAN, DIRTY, ROLES, SUBJECT_ID, Memory, outputs
+from memory import CLEAN, DIRTY, ROLES, SUBJECT_ID, Memory, outcome, outputs
 from reference import Reference
 
 from ledgerd.base.errors import Refusal
+from ledgerd.records.codec import Malformed
 from ledgerd.records.model import Instrument
 from ledgerd.rules.standing import Assessment
 from ledgerd.rules.state import Objects, State
 
 NOWHERE = "0" * 64
 RAW = {outputs(raw)["out"].raw: raw for raw in "rstuvw"}
-REQUIREMENTS = st.lists(st.sampled_from(["traced", "committed", "exact"]), max_size=2, unique=True)
+REQUIREMENTS = st.lists(
+    st.sampled_from(["traced", "committed", "exact", "portable"]), max_size=2, unique=True
+)
+HERE, THERE = ({"deb:cc": f"{n} #{n * 12}"} for n in "12")
 SIGNERS = st.sampled_from(list(ROLES))
 PLAIN_RUNS = st.fixed_dictionaries(
-    {"raw": st.sampled_from(list(RAW.values())), "pid": st.integers(1, 6), "signer": SIGNERS}
+    {
+        "raw": st.sampled_from(list(RAW.values())),
+        "pid": st.integers(1, 6),
+        "signer": SIGNERS,
+        "toolchain": st.sampled_from([HERE, HERE, HERE, {}, THERE]),
+    }
 )
 OTHER_ENDINGS = [{"digest": "b"}, {"end": "failed"}, {"end": "void"}]
 OTHER_MASKS = [{"masks": "n"}, {"masks": "n", "digest": "b"}]
@@ -46,14 +55,18 @@ ODD_RUNS = [
     {"source": DIRTY},
     {"source": None},
     {"format": 1},
+    {"format": 2},
+    {"digest": "b", "toolchain": THERE},
 ]
 """Ways in which a run can be other than a plain control that agrees."""
 ODDITIES = st.sampled_from(ODD_RUNS)
-TRACE_ODDITIES = st.sampled_from([{}, {}, {"gaps": ["io_uring"]}, *OTHER_ENDINGS, *OTHER_MASKS])
-FIRST_TERMS = st.one_of(REQUIREMENTS, st.just(["traced"]), st.none())
-"""None leaves the ledger at format 1."""
+TRACE_ODDITIES = st.sampled_from(
+    [{}, {}, {"format": 2}, {"gaps": ["io_uring"]}, *OTHER_ENDINGS, *OTHER_MASKS]
+)
+FIRST_TERMS = st.one_of(REQUIREMENTS, st.just(["traced"]), st.just([]))
 FIRST_RUNS = st.lists(PLAIN_RUNS, min_size=2, max_size=3, unique_by=lambda run: run["pid"])
 LIES = ["cites", "omits", "trace", "require", "processes", "set_aside", "masks", "route", "signer"]
+LIES += ["old_traces", "format", "trusts"]
 
 
 def standings(dossier):
@@ -71,9 +84,13 @@ class Ledger(RuleBasedStateMachine):
 
     def offer(self, record):
         try:
-            self.model.records[self.ledger.add(record)] = record
+            key = self.ledger.add(record)
         except Refusal as refusal:
             return str(refusal.rule)
+        except Malformed:
+            return "format"
+        assert self.model.trailers(key, record) in (None, self.ledger.effects())
+        self.model.records[key] = record
         return "admitted"
 
     def one_of(self, data, keys):
@@ -82,33 +99,34 @@ class Ledger(RuleBasedStateMachine):
     def add_run(self, fields, traced=False):
         fields = dict(fields)
         out = outputs(fields.pop("raw"), fields.pop("digest", "a"), hidden=fields.pop("hidden", 1))
-        source = fields.pop("source", CLEAN)
-        if traced:
-            return self.offer(self.ledger.traced(out=out, **fields | {"format": 2}))
-        if fields.setdefault("format", self.model.format) == 2:
+        source, toolchain = fields.pop("source", CLEAN), fields.pop("toolchain")
+        version = fields.setdefault("format", self.model.format)
+        if version > 1:
             fields["source"] = source
+        if version == 3:
+            fields["toolchain"] = toolchain
+        if traced:
+            packages = {name: value[0] for name, value in toolchain.items() if version == 2}
+            return self.offer(self.ledger.traced(out=out, packages=packages, **fields))
         return self.offer(self.ledger.run(out=out, **fields))
 
-    def add_row(self, data, lies=(), masks="m"):
+    def add_row(self, data, lies=(), masks="m", digest="a"):
         """Offers the row that the model would build, with each of `lies` told in it."""
         model, runs = self.model, self.model.all("Run")
-        blank = self.ledger.row([], masks)
-        evidence = [
-            key
-            for key, run in runs.items()
-            if (run.route, run.masks, run.outcome) == (blank.route, blank.masks, blank.outcome)
-            and not model.aside(key)
-        ]
+        fields = {"masks": masks, "outcome": outcome(digest), "format": model.format}
+        if "format" in lies:
+            fields["format"] = self.one_of(data, (1, 2, 3))
+        fields["old_traces"] = model.old_traces() if fields["format"] == 3 else []
+        blank = self.ledger.row([], **fields)
+        evidence = [key for key in runs if runs[key].outcome and model.is_evidence(key, blank)]
         if "omits" in lies:
             evidence = [key for key in evidence if data.draw(st.booleans())]
         if "cites" in lies:
             evidence.append(self.one_of(data, runs))
-        complete = [key for key in evidence if runs[key].end == "complete"]
         excused = [key for key in model.against(blank) if model.aside(key)]
-        fields = {
-            "masks": masks,
+        fields |= {
             "trace": next(iter(model.good_traces(blank)), None),
-            "processes": model.support(complete)[0],
+            "processes": model.support(evidence, blank)[0],
             "set_aside": excused,
             "signer": self.one_of(data, self.able("certify")),
         }
@@ -120,10 +138,12 @@ class Ledger(RuleBasedStateMachine):
             "masks": st.sampled_from("mn"),
             "route": st.just("continuation"),
             "signer": SIGNERS,
+            "old_traces": st.sampled_from([[], model.old_traces()[1:], [NOWHERE]]),
+            "trusts": st.sampled_from([{"network": "a reason"}, {"network": "another"}]),
         }
         fields |= {name: data.draw(untrue[name]) for name in lies if name in untrue}
-        if {"trace", "require"} & set(lies):
-            fields["format"] = 2
+        if fields["trace"] or model.require or "require" in lies:
+            fields["format"] = max(fields["format"], 2)
         row = self.ledger.row(evidence, **fields)
         expected = model.admits_row(row)
         verdict = self.offer(row)
@@ -144,17 +164,20 @@ class Ledger(RuleBasedStateMachine):
         self.dice = data.draw(st.randoms(use_true_random=True))
         self.add_first_runs(data, odd)
         self.add_row(data, lies)
+        if self.model.format == 3 and data.draw(st.booleans()):
+            self.row_under_another_toolchain(data, data.draw(FIRST_RUNS))
 
     def add_first_runs(self, data, odd):
-        require = data.draw(FIRST_TERMS)
-        if require is not None:
+        for _ in range(self.one_of(data, (2, 2, 1, 0))):
             self.raise_format()
+        require = data.draw(FIRST_TERMS) if self.model.format > 1 else []
+        if require:
             self.require(require)
         for run in data.draw(FIRST_RUNS):
-            self.add_run(run)
+            self.add_run(run | {"toolchain": HERE})
         if odd:
             self.add_run(data.draw(PLAIN_RUNS) | {"pid": 7} | odd)
-        if require and "traced" in require:
+        if "traced" in require:
             self.add_run(data.draw(PLAIN_RUNS), traced=True)
 
     @rule(run=PLAIN_RUNS, masks=st.sampled_from("mmn"))
@@ -165,7 +188,7 @@ class Ledger(RuleBasedStateMachine):
     def odd_run(self, run, odd, more):
         self.add_run(run | more | odd)
 
-    @precondition(lambda self: self.model.format == 2)
+    @precondition(lambda self: self.model.format > 1)
     @rule(
         run=PLAIN_RUNS,
         odd=TRACE_ODDITIES,
@@ -176,6 +199,13 @@ class Ledger(RuleBasedStateMachine):
     @rule(data=st.data(), masks=st.sampled_from("mmmn"))
     def true_row(self, data, masks):
         self.add_row(data, masks=masks)
+
+    @precondition(lambda self: self.model.format == 3)
+    @rule(data=st.data(), runs=st.lists(PLAIN_RUNS, min_size=1, max_size=2))
+    def row_under_another_toolchain(self, data, runs):
+        for run in runs:
+            self.add_run(run | {"digest": "b", "toolchain": THERE, "raw": "w"})
+        self.add_row(data, digest="b")
 
     @rule(data=st.data(), lies=st.lists(st.sampled_from(LIES), min_size=1, max_size=2))
     def false_row(self, data, lies):
@@ -209,10 +239,10 @@ class Ledger(RuleBasedStateMachine):
         kind = "row" if key in rows else "set-aside"
         self.offer(self.ledger.withdrawal(key, kind, signer=signer))
 
-    @rule(data=st.data(), what=st.sampled_from(["terms", "min_processes", "min_signers"]))
+    @rule(data=st.data(), what=st.sampled_from(["format", "terms", "min_processes", "min_signers"]))
     def change_policy(self, data, what):
         """A row follows, since stricter terms may leave room for a second."""
-        if what == "terms" and self.model.format == 1:
+        if what == "format" or (what == "terms" and self.model.format == 1):
             self.raise_format()
         elif what == "terms":
             self.require(data.draw(REQUIREMENTS))
@@ -232,10 +262,12 @@ class Ledger(RuleBasedStateMachine):
             self.ledger.change_signer(name, state=state)
 
     def raise_format(self):
-        self.model.format = 2
-        self.ledger.policy(format=2)
+        if self.model.format < 3:
+            self.model.format += 1
+            self.ledger.policy(format=self.model.format)
 
     def require(self, requirements):
+        requirements = [one for one in requirements if one != "portable" or self.model.format == 3]
         self.model.require = requirements
         self.ledger.policy(require=requirements)
 
@@ -247,6 +279,8 @@ class Ledger(RuleBasedStateMachine):
         found = standings(self.dossier())
         assert found == {key: self.model.standing(key) for key in self.model.all("Row")}
         self.seen.update(map(str, found.values()))
+        holding = {self.model.records[k].outcome for k in found if found[k] == "certified"}
+        self.seen.update(["two rows"] * (len(holding) > 1))
 
     @invariant()
     def standing_does_not_depend_on_the_order_of_records(self):
@@ -273,7 +307,7 @@ def test_rules_and_model_admit_the_same_rows_and_give_the_same_standing():
     # Else the histories could be too dull to tell the two apart.
     assert set(seen) >= {
         *("admitted", "signature", "route", "masks", "evidence", "dissent", "processes"),
-        *("duplicate", "required", "format"),
+        *("duplicate", "required", "format", "two rows"),
         *("certified", "contested", "unsupported", "unresolved", "withdrawn"),
         *(f"shuffled {kind}" for kind in ("runs", "rows", "rejudgements", "set_asides")),
         "shuffled withdrawals",

@@ -5,12 +5,13 @@ import itertools
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import structs
 
-from ledgerd.queries.claims import row_status
+from ledgerd.queries.claims import row_status, set_status
 from ledgerd.records import codec, ids, messages, sshsig
 from ledgerd.records.model import (
     Instrument,
     Mask,
     MaskSet,
+    OutcomeSet,
     Output,
     OutputSpec,
     Policy,
@@ -20,6 +21,7 @@ from ledgerd.records.model import (
     Row,
     Run,
     SetAside,
+    SetMember,
     Signer,
     Subject,
     Trace,
@@ -47,6 +49,15 @@ def outputs(raw="r", digest="a", leaves=10, hidden=1):
     return {
         "out": Output(type="file", raw=raw, size=9, digest=digest, leaves=leaves, hidden=hidden)
     }
+
+
+MASK_SETS["t"] = MaskSet(
+    masks={"/t": Mask(action="tolerance", atol="1e-3")}, reference=ids.reference_of(outputs())
+)
+
+
+def outcome(digest="a"):
+    return ids.outcome_id(outputs(digest=digest))
 
 
 class Memory:
@@ -82,7 +93,8 @@ class Memory:
         return self.state.dossier(SUBJECT_ID)
 
     def assess(self, row_id):
-        return row_status(self.dossier, row_id)
+        dossier = self.dossier
+        return (row_status if row_id in dossier.rows else set_status)(dossier, row_id)
 
     def add(self, record, key=None):
         return self._commit(key or record.signer, lambda batch: batch.add(codec.dump(record)))
@@ -132,8 +144,8 @@ class Memory:
         }
         return self.make(Run, masks, end=end, **defaults | fields)
 
-    def traced(self, gaps=(), **fields):
-        trace = Trace(listing="0" * 64, gaps=list(gaps))
+    def traced(self, gaps=(), packages=None, **fields):
+        trace = Trace(listing="0" * 64, gaps=list(gaps), packages=packages or {})
         return self.run(
             **{"format": 2, "instrument": Instrument(name="trace"), "trace": trace} | fields
         )
@@ -151,6 +163,21 @@ class Memory:
             "definition": SUBJECT,
         }
         return self.make(Row, masks, evidence=evidence, **defaults | fields)
+
+    def outcome_set(self, cited, masks="m", **fields):
+        """`cited` has the runs for each digest."""
+        members = [
+            SetMember(outcome=outcome(digest), processes=len(runs), evidence=runs)
+            for digest, runs in cited.items()
+        ]
+        usual = {"route": "load", "min_processes": 2, "min_signers": 1, "definition": SUBJECT}
+        usual["format"] = self.state.policy.format
+        return self.make(OutcomeSet, masks, members=members, **usual | fields)
+
+    def effects(self):
+        """The last commit's trailers on what it changes for the claims."""
+        lines = self.stored[self.tip][1].decode().splitlines()
+        return [line for line in lines if line.startswith(("Contests: ", "Elsewhere: "))]
 
     def rejudgement(self, run, masks="m", out=None, **fields):
         out = out or outputs()

@@ -164,7 +164,7 @@ def _products(run: Run, kept: Kept) -> dict[str, tuple[str, str]]:
             found[visible(top or name)] = out.raw, str(out.type)
         for path, digest in inside.items():
             # An empty one would vouch for any file that was cut short.
-            if not (path.endswith(requirements._NO_PRODUCTS) or digest == EMPTY or is_digest(path)):
+            if not (path.endswith(requirements.NO_PRODUCTS) or digest == EMPTY or is_digest(path)):
                 found[visible(posixpath.normpath(posixpath.join(top, path)))] = digest, "file"
     return found
 
