@@ -53,11 +53,11 @@ class _Differing(NamedTuple):
     groups: list[Group]
     splits: list[Split]
 
-    def lines(self, lead: str) -> Iterator[Line]:
-        yield from paragraph(*split_lines(self.splits))
+    def lines(self, lead: str, is_noise: bool = True) -> Iterator[Line]:
+        yield from paragraph(*split_lines(self.splits if is_noise else []))
         if self.groups:
             yield from paragraph(f"{lead} run {listed([*map(short, self.runs)])}:")
-            yield from group_lines(self.groups)
+            yield from group_lines(self.groups, is_noise=is_noise)
 
 
 @options.id_argument("ID")
@@ -98,8 +98,11 @@ def command(identifier: str) -> Result:
             shown += claims.findings_about(state, {key})
         more = _runs_info(dossier, key)
         lines = [*_record_lines(dossier, key, record, ledger.kept)]
-        lines[1:1] = map(yellow, _toolchain_contrast(dossier, key))
-        lines += differing.lines("It differs from")
+        contrast = _toolchain_contrast(dossier, key)
+        lines[1:1] = map(yellow, contrast)
+        # Between toolchains, a difference has no cure, and what else splits is by the way.
+        is_noise = not contrast or any(one.in_doubt for one in shown)
+        lines += differing.lines("It differs from", is_noise)
         lines += paragraph(*listing.tables(listing.listing_of(shown)))
     # All of a no has been said above.
     doubts = why_not if code_of(why_not) == 2 else []
@@ -224,7 +227,7 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
     if reading and not (run.trace and run.format >= 3):
         yield "reading", rows.READINGS[reading]
     if run.trace:
-        yield "trace", "complete" if run.trace.complete else "partial"
+        yield "trace", runs.trace_word(run)
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from fields.of_subject(run.definition, run.sources)

@@ -135,6 +135,8 @@ def _of_trace(run: Run) -> Pairs:
     for name in ("shadowed", "wrote", "left", "reused", "servers", "network"):
         yield from many(name, getattr(trace, name))
     yield from many("programs", [*wrapped(trace.programs)])
+    others = trace.packages.keys() - toolchains.of_run(run).keys()
+    yield from many("also used", [f"{name} {trace.packages[name]}" for name in sorted(others)])
     if trace.unlisted:
         yield "unlisted", lines_to_add(trace.unlisted)
     if trace.given:

@@ -351,9 +351,9 @@ def row_trace_info(status: RowStatus) -> runs.TraceInfo | None:
 
 
 def trace_cell(status: RowStatus) -> str:
-    trace = _agreeing_trace(status)
-    if trace:
-        return "complete" if trace.complete else "partial"
+    key = traced_run(status)
+    if key and key in status.member_of:
+        return runs.trace_word(status.dossier.runs[key])
     return "not traced"
 
 

@@ -167,6 +167,13 @@ def instrument_text(run: Run) -> str:
     return "traced" if run.trace else f"under {run.instrument.name}"
 
 
+def trace_word(run: Run) -> str:
+    """Return how much a traced run's trace saw. One of format 2 did not look at everything."""
+    if run.trace and run.trace.complete:
+        return "complete" if run.format >= 3 else "format 2"
+    return "partial"
+
+
 def run_line(run_id: str | None, run: Run) -> Line:
     """Return the line that is printed when a run ends."""
     text = f"run {short(run_id)}  {ending(run)}" if run_id else f"run  {ending(run)}"

@@ -208,10 +208,18 @@ def summary(run: Run) -> str:
     return listed([*host, *rest], len(host) + _MOST_NAMED) or "not recorded"
 
 
+def main_run(status: RowStatus | SetStatus) -> Run:
+    """Return the run that knows most of a claim's own toolchain: its trace, if it has one."""
+    runs, record = status.dossier.runs, status.record
+    own = [status.record.trace] if isinstance(status, RowStatus) else []
+    later = (key for key in status.member_of if key not in status.dossier.aside)
+    traced = (runs[key] for key in (*own, *record.evidence, *later) if key and runs[key].trace)
+    return next(traced, runs[record.evidence[0]])
+
+
 def of_claim(status: RowStatus | SetStatus) -> dict[str, str]:
     """Return the toolchain of the runs that a claim cites. Of two values, its trace's."""
-    trace = status.record.trace if isinstance(status, RowStatus) else None
-    cited = [status.dossier.runs[key] for key in (trace, *status.record.evidence) if key]
+    cited = [main_run(status), *(status.dossier.runs[key] for key in status.record.evidence)]
     found = {k: value for run in reversed(cited) for k, value in toolchains.of_run(run).items()}
     return {name: found[name] for name in sorted(found, key=_order)}
 

@@ -1,8 +1,11 @@
 """Each fault is found, and its advice mends it."""
 
+import json
+import os
 import re
 
 import pytest
+from box import LEDGERD, need
 
 from ledgerd.system import disk
 
@@ -67,3 +70,12 @@ def test_a_mount_whose_locks_stay_local(tmp_path):
     mounts.write_text("/dev/a / ext4 rw 0 0\nlab:/x /srv/my\\040lab nfs rw,local_lock=all 0 0\n")
     assert disk.unsafe_mount_option(tmp_path / "/srv/my lab/.ledger", mounts) == "local_lock=all"
     assert disk.unsafe_mount_option(tmp_path / "/srv/other", mounts) is None
+
+
+@pytest.mark.parametrize(("trace", "state"), [(True, "failed"), (False, "warning")])
+def test_without_a_tracer_it_says_that_the_gate_refuses(box, trace, state):
+    need("strace")
+    box.declare("echo a", trace=trace)
+    done = box.sh("strace", "-f", "-o", os.devnull, LEDGERD, "doctor", "--json", code=None)
+    (check,) = (one for one in json.loads(done.stdout)["checks"] if one["name"] == "trace")
+    assert (check["state"], "the gate refuses" in check["message"]) == (state, True)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import sources
+from freeze import thaw
 from playwright.sync_api import expect
 from reading import assert_readable
 
@@ -257,3 +258,13 @@ def test_masked_bytes_are_not_exact_and_not_called_a_tolerance(box):
     box.cli("report", "site")
     for name in ("rows.js", "table.md", "procedures/p.html", "badges/p.svg"):
         assert "within tolerance" not in (box.path / "site" / name).read_text()
+
+
+def test_a_trace_of_format_2_is_shown_whole_and_is_not_called_complete(empty):
+    thaw(empty, "format-2")
+    rows = {one["procedure"]: one for one in empty.json("status", code=None)["rows"]}
+    shown = " ".join(empty.cli("show", rows["traced"]["id"], code=None).stdout.split())
+    wanted = ("undeclared {root}/helper.txt", "wrote {root}/out.ignored", "network 127.0.0.1:9")
+    assert [text for text in (*wanted, "trace format 2", "deb:dash") if text not in shown] == []
+    # This one was traced only after it was made.
+    assert "deb:dash" in rows["packaged"]["toolchain"]

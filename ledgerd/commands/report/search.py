@@ -19,6 +19,7 @@ from ledgerd.rules.state import Dossier
 
 _Listed = dict[str, Any]
 
+_TRACED = {"complete": "traced", "partial": "traced in part", "format 2": "traced in format 2"}
 _IN_DOUBT = ("contested", "unsupported", "unresolved", UNREPEATED, FAILED, "waiting")
 _RANKS = {name: rank for rank, name in enumerate([*_IN_DOUBT, "", "unclaimed", "withdrawn"])}
 
@@ -59,7 +60,7 @@ def _claimed(one: TableEntry, item: Item) -> _Listed:
     if isinstance(item.status, RowStatus):
         ran += [f"commit {source_cell(item.status)}"] if one.source else []
         trace = trace_cell(item.status)
-        ran.append({"complete": "traced", "partial": "traced in part"}.get(trace, trace))
+        ran.append(_TRACED.get(trace, trace))
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
         "tag": "within tolerance" if item.record.mask_set.tolerances else "",

@@ -229,9 +229,9 @@ def is_exact(item: Item) -> bool:
 
 def _ran(row: RowStatus) -> Iterator[str]:
     yield from rows.what_ran(row)
-    key = row.record.trace or row.record.evidence[0]
-    if toolchains.of_run(row.dossier.runs[key]):
-        yield f"toolchain: {toolchain.summary(row.dossier.runs[key])}"
+    run = toolchain.main_run(row)
+    if toolchains.of_run(run):
+        yield f"toolchain: {toolchain.summary(run)}"
 
 
 def _outcomes(item: Item, runs: list[Run]) -> dict[str, int]:
