@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec import structs
+
 from ledgerd.actions.runs import Recorder, require_recordable
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
@@ -13,9 +15,10 @@ from ledgerd.ledger import LocalLedger
 from ledgerd.project.params import fill
 from ledgerd.project.procedure import Value
 from ledgerd.records import codec
+from ledgerd.records.model import Run
 from ledgerd.render.lines import Line, green
 from ledgerd.render.result import Result
-from ledgerd.runner import capture_watcher, collector, run_record
+from ledgerd.runner import capture_watcher, collector, run_record, toolchain
 from ledgerd.runner.captures import (
     Capture,
     CaptureSetup,
@@ -77,6 +80,9 @@ def command(
                 run_record.keep_inputs(plan, ledger.kept)
                 noted = run_record.conditions(declared, plan.values, os.environ, "")
                 opening = run_record.opening_record(plan, signer, noted)
+                used = toolchain.today(plan, _earlier(ledger, plan), ledger.kept)
+                opening = structs.replace(opening, toolchain=toolchain.for_record(used))
+                opening = run_record.without_secrets([], opening)
                 state_files.save(capture.path / "setup.json", _setup(plan, folder, process, poll))
                 disk.write_atomically(capture.record_file, codec.dump(opening))
                 capture_watcher.start(capture)
@@ -99,6 +105,10 @@ def locked_captures(ledger: LocalLedger) -> Iterator[list[Capture]]:
     """Yield this host's open captures, while no other command can open or close one."""
     with disk.locked(disk.make_folder(captures_folder(ledger.home.path)) / "lock"):
         yield [c for c in open_captures(ledger.home.path) if c.setup.host == spool.this_host()]
+
+
+def _earlier(ledger: LocalLedger, plan: Plan) -> list[Run]:
+    return list(ledger.state().dossier(plan.subject_id).runs.values())
 
 
 def _require_unwatched(ledger: LocalLedger, folder: Path, others: list[Capture]) -> None:

@@ -163,6 +163,7 @@ def _weigh(ledger: LocalLedger, unfinished: list[Run]) -> tuple[set[str], set[st
         digests = {key: set(kept_bytes.of_run(run, kept)) for key, run in dossier.runs.items()}
         known.update(*digests.values())
         needed.update(*(digests[key] for key in kept_bytes.worth_keeping(dossier) & {*digests}))
+        needed |= kept_bytes.listings(dossier)
         elsewhere.update(*(digests[key] for key in kept_bytes.may_be_cited_first(dossier)))
         for record in dossier.rejudgements.values():
             needed.update(kept_bytes.of_outputs(record.outputs.values(), kept))

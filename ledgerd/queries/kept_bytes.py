@@ -39,12 +39,16 @@ def worth_sharing(dossier: Dossier) -> set[str]:
 
 
 def worth_keeping(dossier: Dossier) -> set[str]:
-    """Return the runs worth sharing, the unjudged and rejudged, and each signer's last trace."""
+    """Return the runs worth sharing, and those that are unjudged or rejudged."""
     runs = dossier.runs
     keys = worth_sharing(dossier) | {key for key, run in runs.items() if why_unjudged(run)}
-    keys |= {record.run for record in dossier.rejudgements.values()}
-    traced = {run.signer: key for key, run in runs.items() if run.trace and run.outcome}
-    return keys | {*traced.values()}
+    return keys | {record.run for record in dossier.rejudgements.values()}
+
+
+def listings(dossier: Dossier) -> set[str]:
+    """Return the listings of its traces. Without one, a host cannot value that trace's rest."""
+    traces = (run.trace for run in dossier.runs.values() if run.end != "void")
+    return {trace.listing for trace in traces if trace and trace.listing}
 
 
 def may_be_cited_first(dossier: Dossier) -> set[str]:

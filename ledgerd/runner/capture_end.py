@@ -14,7 +14,8 @@ from ledgerd.formats.decoders import compression
 from ledgerd.host import spool, stamps
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
-from ledgerd.runner import capture_watcher, run_record
+from ledgerd.runner import capture_watcher, run_record, toolchain
+from ledgerd.runner.toolchain import watched
 from ledgerd.runner.capture_watcher import ProcessLookout
 from ledgerd.runner.captures import WRITING, Capture, Sighting, WatcherNotes, version_of
 from ledgerd.runner.collector import Collector
@@ -107,7 +108,10 @@ def _conclude(
     digest = _hash(Path(found.executable))
     noted = run.conditions | ({"executable": digest} if digest else {})
     process = Process(**structs.asdict(found.process))
-    return structs.replace(run, grade="observed", process=process, conditions=noted)
+    run = structs.replace(run, grade="observed", process=process, conditions=noted)
+    own = watched.names(capture.setup, found)
+    run = structs.replace(run, toolchain=toolchain.for_record(own, run.toolchain))
+    return run_record.without_secrets([], run)
 
 
 def _hash(path: Path) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -30,6 +30,7 @@ _TICK = 0.02
 RESCAN = 0.5
 _MOST_NAMES = 5
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|lua|mono|wine|bash|dash|sh)[0-9.]*")
+_SHARED = {"", "/", "/usr"}
 _COMM_LENGTH = 15
 # A process may exec its way to the name, so one that is this young is looked at every time.
 _YOUNG_SECONDS = 2
@@ -125,13 +126,13 @@ class ProcessLookout:
         for pid, since in self._first_seen.items():
             if everyone or pid in known or now - since < _YOUNG_SECONDS:
                 with suppress(OSError, ValueError, IndexError):
-                    alive.add(self._look_at(pid))
+                    alive.add(self._look_at(pid, everyone or now - since < _YOUNG_SECONDS))
         for process, sighting in self._sightings.items():
             if process not in alive and sighting.gone_ns is None:
                 sighting.gone_ns = time.time_ns()
         return list(self._sightings.values())
 
-    def _look_at(self, pid: int) -> machine.ProcessId | None:
+    def _look_at(self, pid: int, is_thorough: bool) -> machine.ProcessId | None:
         found = machine.describe_process(pid)
         process = found.process
         if process not in self._sightings:
@@ -144,6 +145,8 @@ class ProcessLookout:
             self._sightings[process] = Sighting(process, after, started, found.executable, script)
         sighting = self._sightings[process]
         sighting.tie = max(sighting.tie, self._tie(found))
+        if is_thorough:
+            sighting.parts = sorted({*sighting.parts, *_parts(found)})
         return None if found.is_zombie else process
 
     def _is_named(self, found: machine.ProcessInfo) -> bool:
@@ -164,9 +167,26 @@ class ProcessLookout:
 
 def _script(found: machine.ProcessInfo) -> str:
     """Return the name of what an interpreter is running, or "" for another program."""
+    return _base(_script_word(found))
+
+
+def _script_word(found: machine.ProcessInfo) -> str:
     if not _INTERPRETER.fullmatch(_base(found.words[0])):
         return ""
-    return _base(next((word for word in found.words[1:] if not word.startswith("-")), ""))
+    return next((word for word in found.words[1:] if not word.startswith("-")), "")
+
+
+def _parts(found: machine.ProcessInfo) -> Iterator[str]:
+    """Yield a process's program and script, and the libraries that came with those."""
+    script = os.path.realpath(os.path.join(found.cwd, _script_word(found)))
+    mapped = machine.mapped_files(found.process.pid)
+    # A launcher may have become another program since. Under Wine, that is one of those mapped.
+    own = [p for p in mapped if p == found.executable or _base(p) == _base(found.words[0])]
+    own += [script] if os.path.isfile(script) else []
+    yield from own
+    folders = {os.path.dirname(path) for path in own}
+    tops = {re.sub(r"/(s?bin|games)$", "", folder) for folder in folders} - _SHARED
+    yield from (path for path in mapped if any(files.is_inside(path, top) for top in tops))
 
 
 def _base(word: str) -> str:

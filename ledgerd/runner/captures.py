@@ -61,6 +61,8 @@ class Sighting(Struct):
     gone_ns: int | None = None
     tie: int = 0
     """2 if it was seen writing in the folder, 1 if it worked in or just above it or named it."""
+    parts: list[str] = []
+    """Its program, its script, and the libraries from their folders that it has loaded."""
 
 
 class WatcherNotes(Struct):

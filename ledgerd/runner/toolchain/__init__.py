@@ -29,7 +29,6 @@ def today(plan: Plan, runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     names = dict.fromkeys(host.first_names())
     for run in runs:
         names |= dict.fromkeys(toolchains.of_run(run))
-        names |= dict.fromkeys(run.trace.packages if run.trace else ())
     return host.values(names)
 
 
