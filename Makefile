@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/python" .ci/check_circles.py
 
 # The newest Git, Python and Go, for the tests that need them, and two that Debian lacks.
-tools: .venv/tools/.installed
+tools: .venv/tools/.installed .venv/toolchains/.installed
 
 least: $(VENV)/least/.installed
 	"$(VENV)/least/bin/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
@@ -74,6 +74,12 @@ $(VENV)/.installed $(VENV)/plain/.installed: pyproject.toml
 	micromamba create --yes --quiet --prefix "$(abspath $(@D))" --channel conda-forge \
 		actionlint 'git>=2.51' go-nocgo pip 'python>=3.15' seaweedfs
 	"$(@D)/bin/python" -m pip install --quiet --editable . pyarrow
+	touch "$@"
+
+# Another compiler, and real packages to upgrade, fetched here so that no test needs a network.
+.venv/toolchains/.installed: tests/support/fetch_toolchains.sh
+	rm -rf "$(@D)"
+	PYTHON="$(PYTHON)" sh $< "$(abspath $(@D))"
 	touch "$@"
 
 # Every dependency at the least version that pyproject.toml allows.

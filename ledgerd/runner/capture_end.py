@@ -15,12 +15,12 @@ from ledgerd.host import spool, stamps
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Process, Run
 from ledgerd.runner import capture_watcher, run_record, toolchain
-from ledgerd.runner.toolchain import watched
 from ledgerd.runner.capture_watcher import ProcessLookout
 from ledgerd.runner.captures import WRITING, Capture, Sighting, WatcherNotes, version_of
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.conclusion import Conclusion
 from ledgerd.runner.run_record import hash_program
+from ledgerd.runner.toolchain import watched
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, machine

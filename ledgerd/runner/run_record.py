@@ -147,6 +147,7 @@ def without_secrets(hidden: Sequence[secrets.Secret], run: Run) -> Run:
         trace = structs.replace(
             trace,
             **{field: [*map(plain, getattr(trace, field))] for field in texts},
+            packages={name: one for name, one in trace.packages.items() if is_safe(name, one)},
             undeclared={plain(path): digest for path, digest in trace.undeclared.items()},
         )
     return structs.replace(run, trace=trace, toolchain=toolchain)

@@ -1,23 +1,16 @@
-"""The whole listing of a traced run, how it names paths, and what has changed since.
-
-The listing is kept as bytes, and the record has its hash.
-"""
+"""How a trace names paths, and says what has changed."""
 
 import os
 import pwd
 import re
-import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from msgspec import Struct, json
+from msgspec import Struct
 
-from ledgerd.base.text import short
 from ledgerd.project.commit_folder import CommitFolder
-from ledgerd.records.model import is_unicode
-from ledgerd.system.files import hash_file, is_inside
+from ledgerd.system.files import is_inside
 
 ROOT = "{root}"
 _CHECKOUT = "{checkout}"
@@ -30,52 +23,6 @@ _SYSTEM = re.compile(
 _VOLATILE = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 
 GONE = "missing"
-
-
-class Watched(Struct, array_like=True):
-    path: str
-    sha256: str
-    stamp: str
-    """While this is the same, the file need not be hashed again."""
-    package: str = ""
-
-
-class ListedPackage(Struct, array_like=True):
-    version: str
-    site: str = ""
-
-
-class Listing(Struct):
-    """Its paths start with {root} or ~ where they can."""
-
-    watched: list[Watched] = []
-    read: list[str] = []
-    wrote: list[str] = []
-    network: list[str] = []
-    programs: list[str] = []
-    on_path: dict[str, str] = {}
-    """Where PATH led, for each program that was found there."""
-    packages: dict[str, ListedPackage] = {}
-
-    def dump(self) -> bytes:
-        return json.encode(self)
-
-
-def parse_listing(data: bytes) -> Listing:
-    return json.decode(data, type=Listing)
-
-
-def stamp_of(found: os.stat_result) -> str:
-    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
-
-
-def as_text(path: str) -> str:
-    """Return a path as JSON can hold it. No path has a NUL, so that marks one spelt in hex."""
-    return path if is_unicode(path) else "\0" + os.fsencode(path).hex()
-
-
-def as_path(text: str) -> str:
-    return os.fsdecode(bytes.fromhex(text[1:])) if text.startswith("\0") else text
 
 
 class Places:
@@ -173,29 +120,3 @@ class Stale(Struct, frozen=True):
     name: str
     was: str
     now: str
-
-
-def changes_since(whole: Listing, places: Places, search_path: str) -> Iterator[Stale]:
-    def actual(text: str) -> str:
-        return places.actual(as_path(text))
-
-    edited = set()
-    for one in whole.watched:
-        now = _hash_today(actual(one.path), one)
-        if now != one.sha256:
-            edited.add(one.package)
-            if not one.package:
-                yield Stale(places.shown(actual(one.path)), short(one.sha256), now[:12])
-    for name, text in whole.on_path.items():
-        was, now = actual(text), shutil.which(name, path=search_path) or GONE
-        if os.path.realpath(os.path.dirname(was)) != os.path.realpath(os.path.dirname(now)):
-            yield Stale(name, places.shown(was), places.shown(now))
-
-
-def _hash_today(path: str, then: Watched) -> str:
-    try:
-        if stamp_of(os.stat(path)) == then.stamp:
-            return then.sha256
-        return hash_file(path).sha256 if os.path.isfile(path) else GONE
-    except OSError:
-        return GONE

@@ -193,20 +193,24 @@ def test_nor_does_it_get_in_through_a_later_step(box, is_still_set, by_id):
 
 def test_a_trace_does_not_name_it(box):
     box.declare(f"echo hi; touch {box.outside}/$GIVEN", pass_env=["GIVEN"], trace=True)
-    assert box.certify(env={"GIVEN": TOKEN})["trace"]["wrote"] == [f"{box.outside}/***"]
+    assert box.certify(env={"GIVEN": TOKEN}, code=2)["trace"]["wrote"] == [f"{box.outside}/***"]
     assert_unsigned(box)
 
 
-def test_nor_does_its_list_of_source_files_or_of_gaps(box):
-    changing = f"{box.outside}/$API_TOKEN"
-    run = f"cat {{root}}/$API_TOKEN; cat {changing} > /dev/null; echo more >> {changing}"
+def test_nor_does_its_list_of_source_files_or_its_toolchain(box):
+    program = box.write(box.outside / TOKEN / "tool", "#!/bin/sh\necho one", 0o755)
+    run = f"cat {{root}}/$API_TOKEN; {box.outside}/$API_TOKEN/tool"
     box.declare(run, pass_env=["API_TOKEN"], trace=True)
     commit(box)
-    for folder in (box.path, box.outside):
-        box.write(folder / TOKEN, "text")
-    trace = box.record(box.certify(env={"API_TOKEN": TOKEN})["trace"]["run"])["trace"]
-    assert list(trace["source_files"]) == ["***"]
+    box.write(TOKEN, "text")
+    env = {"API_TOKEN": TOKEN}
+    record = box.record(box.certify(env=env)["trace"]["run"])
+    assert record["trace"]["undeclared"].keys() == {"{root}/***"}
+    assert not [name for name in record["toolchain"] if name.startswith("file:")]
     assert_unsigned(box)
+    box.cli("status", "p", env=env)
+    program.write_text("#!/bin/sh\necho two")
+    box.cli("status", "p", env=env, code=1)
 
 
 def test_a_bundle_holds_no_ignored_file_of_a_submodule_nor_an_archive_of_one(box):

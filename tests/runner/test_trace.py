@@ -33,8 +33,8 @@ def test_a_clean_run(box):
     assert [trace[key] for key in ("undeclared", "shadowed", "wrote", "network")] == [[]] * 4
     assert "deb:coreutils" in [one["name"] for one in trace["packages"]]
     assert box.record(done["row"])["trace"] == trace["run"] == box.records()[1]
-    assert "nothing undeclared" in box.cli("certify", "p").stdout
-    assert box.kinds() == ["run", "run", "run", "row"]
+    box.certify()
+    assert box.kinds() == ["run", "run", "row"]
 
 
 def test_a_released_caller_gets_no_extra_run(box):
@@ -45,19 +45,18 @@ def test_a_released_caller_gets_no_extra_run(box):
     assert box.certify("p", "--trace")["trace"]["complete"]
 
 
-def test_what_is_undeclared_is_named_with_its_line_and_no_home_is(box):
+def test_what_is_undeclared_is_named_and_no_home_is(box):
     home = box.env["HOME"]
     box.write("extra é", "x")
     box.write("../home/.cache/w", "y")
     box.write("../outside/old", "z")
     box.write("go", f"cat '{box.path}/extra é' {home}/.cache/w; echo > {home}/log; rm -f $1")
-    done = traced(box, f"sh go {box.outside}/old", inputs=["go"])
+    keys = {"trusts": {"~/log": "its log"}}
+    done = traced(box, f"sh go {box.outside}/old", inputs=["go"], **keys)
     assert done["trace"]["undeclared"] == ["~/.cache/w", "{root}/extra é"]
     assert done["trace"]["wrote"] == ["~/log", f"{box.outside}/old"]
-    said = " ".join(done["warnings"])
-    assert ('inputs = ["extra é"]' in said, 'reads = ["~/.cache/w"]' in said) == (True, True)
     assert home not in box.git("log", "--patch")
-    again = traced(box, "sh go", inputs=["go", "extra é"], reads=["~/.cache/w"])
+    again = traced(box, "sh go", inputs=["go", "extra é"], reads=["~/.cache/w"], **keys)
     assert again["trace"]["undeclared"] == []
 
 
@@ -69,7 +68,8 @@ def test_a_static_program_in_a_thread_of_a_grandchild(box):
     int main() {{ pthread_t t; pthread_create(&t, 0, go, 0); pthread_join(t, 0); }}"""
     program = compiled(box, source, "-static")
     done = traced(box, f"sh -c '{program}; :'; :")
-    assert done["trace"]["undeclared"] == [program, "{root}/read me"]
+    assert done["trace"]["undeclared"] == ["{root}/read me"]
+    assert f"file:{program}" in box.record(done["trace"]["run"])["toolchain"]
 
 
 def test_a_go_program(box):
@@ -90,14 +90,12 @@ def test_in_place_and_a_name_that_is_not_utf_8(box):
     assert len(box.json("status", "p", code=1)["stale"]) == 1
 
 
-def test_the_network(box):
+def test_a_server_on_this_host(box):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = server.getsockname()
-        done = traced(
-            box,
-            [sys.executable, "-c", f"import socket; socket.create_connection({address}); print(1)"],
-        )
-    assert done["trace"]["network"] == [f"127.0.0.1:{address[1]}"]
+        code = f"import socket; socket.create_connection({address}); print(1)"
+        traced(box, [sys.executable, "-c", code], code=2)
+    assert box.record(box.records()[1])["trace"]["servers"] == [f"localhost:{address[1]}"]
 
 
 def test_io_uring_makes_it_incomplete(box):
@@ -169,9 +167,9 @@ IS_TRACED = "grep -q 'TracerPid:.0' /proc/self/status && echo bare || echo trace
 
 def test_a_program_that_notices_the_tracer_is_not_contested(box):
     done = traced(box, IS_TRACED)
-    assert (len(done["runs"]), box.kinds().count("run")) == (3, 5)
+    assert (len(done["runs"]), box.kinds().count("run")) == (4, 4)
     assert "the tracer is not neutral" in box.cli("certify", "p").stdout
-    assert box.kinds().count("run") == 5
+    assert box.kinds().count("run") == 4
 
 
 def test_a_first_run_that_differs_is_not_blamed_on_the_tracer(box):
@@ -220,7 +218,8 @@ def test_a_shadowed_input_voids_the_run_and_its_cure_works(box, venv):
     box.path, box.env["LEDGERD_LEDGER"] = other, str(box.ledger)
     box.write("src/own.py", "RATE = 2000")
     done = box.certify(code=2)
-    assert (done["runs"], done["trace"]["shadowed"]) == ([], [f"{box.top}/project/src/own.py"])
+    assert [run["end"] for run in done["runs"]] == ["void"]
+    assert done["trace"]["shadowed"] == [f"{box.top}/project/src/own.py"]
     box.run("p", "-n", "2")
     assert "shadowed" in box.cli("certify", "p", "--no-run", code=2).text
     assert 'PYTHONPATH = "src"' in box.cli("certify", "p", code=2).stdout
@@ -228,41 +227,42 @@ def test_a_shadowed_input_voids_the_run_and_its_cure_works(box, venv):
     assert box.kept(box.certify()["runs"][0]) == "2000\n"
 
 
-@pytest.mark.parametrize(
-    ("code", "standing"), [("SCORE = 1", "certified"), ("SCORE = 2", "contested")]
-)
-def test_an_upgrade_makes_it_stale_until_it_is_run_again(box, venv, code, standing):
+@pytest.mark.parametrize(("code", "runs", "rows"), [("SCORE = 1", 1, 1), ("SCORE = 2", 2, 2)])
+def test_an_upgrade_makes_it_stale_until_it_is_run_again(box, venv, code, runs, rows):
     row = traced(box, "python t.py", inputs=["t.py"])["row"]
     venv.install("Lib", "2.0", code)
-    stale = [{"name": "python:lib", "was": "1.0", "now": "2.0"}]
-    assert box.json("status", "p", code=1)["stale"] == box.certify(code=1)["stale"] == stale
-    assert [one["kind"] for one in box.json("status", "p", code=1)["why_not"]] == ["stale"]
+    status = box.json("status", "p", code=1)
+    assert status["stale"] == [{"name": "python:lib", "was": "1.0", "now": "2.0"}]
+    assert [one["kind"] for one in status["why_not"]] == ["stale"]
     assert "lib 1.0 → 2.0" in box.cli("status", "p", code=1).stdout
     assert box.standings() == ["certified"]
-    box.certify("p", "--again", code=None)
-    assert box.standings() == [standing]
-    assert box.json("status", "p", code=None)["certified"] is (standing == "certified")
-    assert "lib 1.0 → 2.0" in box.cli("show", row, code=None).stdout
+    box.certify()
+    assert (box.kinds().count("run"), box.standings()) == (2 + runs, ["certified"] * rows)
+    box.cli("status", "p")
+    assert "lib 1.0 → 2.0" in box.cli("show", row).stdout
 
 
-def test_without_the_key_stale_is_a_warning(box, venv):
+def test_a_trace_that_was_asked_for_once_is_held_against_today(box, venv):
     box.write("extra", "one")
     box.write("tool", "#!/bin/sh\n", 0o755)
     box.declare("python t.py; cat {root}/extra", inputs=["t.py"], tools=["./tool"])
     box.certify("p", "--trace")
     box.sh("touch", "extra", "tool")
     assert box.json("status", "p")["stale"] == []
-    for name in ("extra", "tool", venv.site / "lib_module.py"):
+    box.write("tool", "# other")
+    assert [one["name"] for one in box.json("status", "p", code=1)["stale"]] == ["./tool"]
+    for name in ("extra", venv.site / "lib_module.py"):
         box.write(name, "# other")
-    names = [one["name"] for one in box.json("status", "p")["stale"]]
-    assert names == ["./tool", "{root}/extra", "python:lib"]
-    assert any("./tool" in text for text in box.certify()["warnings"])
+    names = [one["name"] for one in box.json("status", "p", code=1)["stale"]]
+    module = venv.site.relative_to(box.path) / "lib_module.py"
+    assert names[:2] == [f"{{root}}/{module} (of python:lib)", "{root}/extra"]
 
 
 def test_another_python_on_path_is_stale(box, venv):
     traced(box, "python t.py", inputs=["t.py"])
     path = box.env["PATH"].replace(f"{venv.path}/bin:", "")
-    assert box.json("status", "p", env={"PATH": path}, code=1)["stale"][0]["name"] == "python"
+    stale = box.json("status", "p", env={"PATH": path}, code=1)["stale"]
+    assert stale == [{"name": "python:lib", "was": "1.0", "now": "absent"}]
 
 
 def test_declared_packages_are_in_the_subject(box, venv):

@@ -14,6 +14,7 @@ from ledgerd.runner.toolchain import listing
 from ledgerd.runner.toolchain.host import Host, value_when_traced
 from ledgerd.runner.toolchain.listing import Entry, How, as_path
 from ledgerd.runner.toolchain.states import MD5
+from ledgerd.runner.toolchain.stores.python import is_bookkeeping
 from ledgerd.runner.trace_listing import Stale
 from ledgerd.store.kept import Kept
 
@@ -95,7 +96,8 @@ def _changed_entries(
     is_upgraded = any(not name.startswith(("os", "gpu", "program:", "file:")) for name in named)
     for entry in (*files, *whole.others):
         name = f"{'program' if entry.how is How.ON_PATH else 'file'}:{entry.path}"
-        if entry.package in named or name in named or (is_upgraded and entry.how is not How.FILE):
+        follows = is_upgraded and (entry.how is not How.FILE or is_bookkeeping(f"/{entry.path}"))
+        if entry.package in named or name in named or follows:
             continue
         now = host.states.of(entry)
         if now != entry.state:

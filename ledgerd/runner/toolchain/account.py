@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 from msgspec import Raw, json
 
@@ -13,7 +14,7 @@ from ledgerd.records.ids import bounded
 from ledgerd.records.model import ABSENT, MAX_LISTED, Trace
 from ledgerd.runner.launch import RunProcess
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.toolchain import REST, shadows
+from ledgerd.runner.toolchain import REST, for_record, shadows
 from ledgerd.runner.toolchain.host import Host, program_value, value_when_traced
 from ledgerd.runner.toolchain.listing import Entry, How, Listing, as_text
 from ledgerd.runner.toolchain.owners import owners_of
@@ -26,11 +27,12 @@ from ledgerd.system.tracing.events import Kind, Seen
 
 _LOADERS_CACHE = "/etc/ld.so.cache"
 _LIBRARY = re.compile(r".*\.(so(\.\d[^/]*)?|node)")
-_MOST_NAMES = 1000
+_MOST_NAMES, _MOST_PACKAGES = 1000, 300
+_PACKAGES = ("deb:", "conda:", "python:", "npm:", "crate:")
 _OF_THE_SYSTEM = re.compile(r"/(usr(?!/src/|/local/(src|data))|s?bin|lib\w*|etc|nix|snap|var/lib)/")
 _OF_A_TOOL = re.compile(
     r"/((site|dist)-packages|node_modules|__pycache__|conda-meta|\.git|\.rustup|pkg/mod"
-    r"|registry/(src|index|cache)|git/(db|checkouts))/|/(pyvenv\.cfg|\.\w+-version)$"
+    r"|registry/(src|index|cache)|git/(db|checkouts))/|(/pyvenv\.cfg|/\.\w+-version|\.pyc)$"
 )
 _INSTALLED = ("bin", "lib", "lib64", "libexec", "share", "include", "etc", "ssl", "conf", "pkg")
 
@@ -67,9 +69,17 @@ def account(
         shadowed=shown(sorted(shadowed)),
         wrote=shown(wrote),
         programs=shown(ran),
+        packages=dict(islice(_versions(for_record(own)), _MOST_PACKAGES)),
         omitted=sum(max(0, len(one) - MAX_LISTED) for one in (undeclared, shadowed, wrote)),
     )
     return trace, own
+
+
+def _versions(names: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the packages that it used. Its toolchain also has those of the runs before it."""
+    for name, value in names.items():
+        if name.startswith(_PACKAGES) and len(name) <= 100:
+            yield name, value.partition(" #")[0]
 
 
 class _Account:
@@ -118,8 +128,7 @@ class _Account:
             if path not in use.of_shims or (is_shim(path) and host.search.program(name) != path)
         }
         found = host.values(sorted(names))
-        named = {os.path.realpath(host.search.behind(path)) for path in on_path}
-        for path in self._states.keys() - self._owners.keys() - use.of_shims - named:
+        for path in set(self._states).difference(self._owners, use.of_shims, self._through_path):
             if (path in use.programs or _LIBRARY.fullmatch(path)) and host.places.can_name(path):
                 value = program_value(self._states[path])
                 found |= {f"file:{host.places.portable(path)}": value} if value else {}
@@ -171,7 +180,9 @@ class _Account:
         holders = {path.rpartition("/")[0] for path in known}
         for path in sorted(asked - known - holders):
             folder, _, name = path.rpartition("/")
-            if self._is_toolchain(path) and not (name in searched and folder in search.folders):
+            is_implied = name in searched and folder in search.folders
+            is_implied |= folder in folders and path not in found and not name.endswith(".pyc")
+            if self._is_toolchain(path) and not is_implied:
                 is_sized = path in found and self.is_data(path)
                 state = "" if path in found else ABSENT
                 yield Entry(How.SIZE if is_sized else How.PRESENCE, self.portable(path), state)
@@ -233,7 +244,7 @@ class _Account:
 
     def _package_of(self, path: str) -> str:
         owner = self._owners.get(path)
-        return owner.names[0] if owner and owner.names else ""
+        return owner.names[0] if owner and owner.names else self._through_path.get(path, "")
 
     def _was_edited(self, path: str) -> bool:
         with suppress(OSError):
@@ -243,6 +254,13 @@ class _Account:
     def _gap(self, path: str, why: str) -> None:
         if len(self.gaps) < MAX_LISTED:
             self.gaps.append(f"{self._host.places.shown(path)} {why}")
+
+    @cached_property
+    def _through_path(self) -> dict[str, str]:
+        """The name of each program that PATH led to, by its path there and by its real one."""
+        names = {path: name for path in self._use.ran if (name := self._name_on_path(path))}
+        real = {os.path.realpath(self._host.search.behind(p)): name for p, name in names.items()}
+        return {path: f"program:{name}" for path, name in (real | names).items()}
 
     @cached_property
     def _installed(self) -> tuple[str, ...]:

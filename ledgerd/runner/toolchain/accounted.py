@@ -9,7 +9,7 @@ from ledgerd.project.procedure import path_patterns
 from ledgerd.project.source_repo import SUBMODULE, SourceRepo
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import Plan
-from ledgerd.system import disk, files
+from ledgerd.system import files
 from ledgerd.system.files import above, is_inside
 
 
@@ -43,7 +43,8 @@ class Accounted:
 
     def is_ledgerds(self, path: str) -> bool:
         export = self._export
-        return bool(self._ledgerds.match(path)) and not (export and export.name_of(path))
+        is_beside = export and is_inside(path, str(export.top.parent)) and not export.name_of(path)
+        return bool(is_beside or self._ledgerds.match(path))
 
     def is_unlisted(self, path: str) -> bool:
         """Whether a folder's listing leaves this path out, whether or not Git tracks it."""
@@ -90,7 +91,4 @@ class Accounted:
         # A project may lie in a folder that holds keys too.
         own = [one for one in own if not any(is_inside(root, one) for root in self._roots)]
         own += [f"{root}{name}" for root in self._roots for name in (FILE_NAME, ".ledger")]
-        scratch = re.escape(f"{disk.scratch_root()}/ledgerd-") + "[^/]*"
-        if any(re.match(scratch, root) for root in self._roots) and not self._export:
-            scratch = "\0"  # The project only has such a name, or is a bundle's.
-        return re.compile(f"({'|'.join([*map(re.escape, own), scratch])})(/|$)")
+        return re.compile(f"({'|'.join(map(re.escape, own))})(/|$)")
