@@ -7,30 +7,28 @@ import pytest
 from freeze import thaw
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from memory import KEYS, Memory
+from memory import KEYS, Memory, outcome, outputs
 from msgspec import structs
 
 from ledgerd.base.errors import Problem, Refusal
 from ledgerd.records import codec, ids, messages, sshsig
 from ledgerd.records.model import Claim, Filed, Judged, Policy, Rejudgement, Run
-from ledgerd.repo import audit
 from ledgerd.repo.git import Git
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.repo.writer import Batch
 from ledgerd.rules.contests import effects_of
+from ledgerd.rules.state import Objects, back_from
 
 NOWHERE = "0" * 64
 
 
 class Ledger:
-    """The frozen one that has every field of every record, and each record's own parent."""
+    """One with every field of its format's rules, and each record's own parent."""
 
-    def __init__(self, box):
-        thaw(box, "format-2")
-        self.git = Git.open(box.ledger)
-        line = audit.line_of(self.git, self.git.tip())
-        self.tip = line[-1]
-        data = [CommittedRecord(self.git.objects, oid).read() for oid in line]
+    def __init__(self, read, tip):
+        self.read, self.tip, objects = read, tip, Objects(read)
+        line = [oid for oid, _ in back_from(objects, tip)][::-1]
+        data = [CommittedRecord(objects, oid).read() for oid in line]
         self.records = [(line[at], codec.parse(one)) for at, one in enumerate(data[1:])]
         self.values = {}
         for _, record in self.records:
@@ -55,9 +53,28 @@ def key_of(path):
     return next(key for key in reversed(path) if isinstance(key, str))
 
 
+def of_three_formats():
+    made, other = Memory(), {"format": 3, "toolchain": {"deb:cc": "2"}, "out": outputs("s", "b")}
+    old = made.add(made.run())
+    made.policy(format=2)
+    trace = made.add(made.traced(packages={"deb:cc": "1"}))
+    made.policy(format=3)
+    made.add(made.row([old, trace], old_traces=[trace], trace=trace, trusts={"network": "why"}))
+    runs = [made.add(made.run(**other)), made.add(made.run(masks="n", **other))]
+    made.add(made.rejudgement(runs[1], out=other["out"]))
+    second = made.add(made.row(runs, outcome=outcome("b"), old_traces=[trace]))
+    made.add(made.outcome_set({"a": [old, trace], "b": runs}, old_traces=[trace]))
+    made.add(made.run(end="failed", format=3, toolchain={"deb:cc": "3"}))
+    made.add(made.set_aside(old))
+    made.add(made.withdrawal(second))
+    return made
+
+
 @pytest.fixture(scope="module")
-def ledger(shared):
-    return Ledger(shared)
+def ledgers(shared):
+    thaw(shared, "format-2")
+    git, memory = Git.open(shared.ledger), of_three_formats()
+    return {2: Ledger(git.read, git.tip()), 3: Ledger(memory.read, memory.tip)}
 
 
 def change_one_field(ledger, table, draw):
@@ -110,9 +127,9 @@ class Forger(Batch):
         return self._commit(path[:-1], {path[-1]: data}, "alice", message)
 
 
-@pytest.mark.parametrize("part", range(3))
-def test_admit_raises_only_a_refusal_or_a_problem(ledger, part):
-    rules = set()
+@pytest.mark.parametrize(("version", "part"), [(2, 0), (2, 1), (2, 2), (3, 0), (3, 1)])
+def test_admit_raises_only_a_refusal_or_a_problem(ledgers, version, part):
+    ledger, rules = ledgers[version], set()
 
     @seed(part)
     @settings(max_examples=5 * settings().max_examples, suppress_health_check=list(HealthCheck))
@@ -129,7 +146,7 @@ def test_admit_raises_only_a_refusal_or_a_problem(ledger, part):
             return
         onto = data.draw(st.sampled_from([parent, parent, ledger.tip]))
         try:
-            Forger(ledger.git.read, onto, sshsig.SigningKey.of(KEYS["alice"])).offer(changed)
+            Forger(ledger.read, onto, sshsig.SigningKey.of(KEYS["alice"])).offer(changed)
             rules.add("admitted")
         except Refusal as refusal:
             rules.add(str(refusal.rule))
