@@ -237,7 +237,7 @@ class _Attempt:
         given = self.space.given
         trace, self._void_by_source = trace_source.account(trace, plan, folder, given, seen)
         if self.process.sandbox:
-            result.denied = self.process.sandbox.denied(seen[Kind.MISS], seen[Kind.NETWORK])
+            result.denied = self.process.sandbox.denied(seen[Kind.MISS])
         used = toolchain.for_record(own, result.run.toolchain)
         run = structs.replace(result.run, trace=trace, toolchain=used)
         return run_record.without_secrets(self.collector.secrets, run)

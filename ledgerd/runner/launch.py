@@ -16,7 +16,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.project import params
 from ledgerd.project.procedure import Value, path_patterns
 from ledgerd.records import ids, model
-from ledgerd.runner import environment, sandbox, trace_source
+from ledgerd.runner import environment, own_tmp, sandbox, trace_source
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Hook, Plan
 from ledgerd.system import disk, files
@@ -74,6 +74,7 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
         staged = top / (variant.folder_name if variant else "work")
         for folder in (staged, top / "home", top / "tmp"):
             folder.mkdir()
+        stack.enter_context(own_tmp.prepared(top))
         yield _stage(plan, top, staged, mode == "fresh")
 
 
@@ -231,7 +232,7 @@ class RunProcess:
                 return self.sandbox.run(how, self.words, prepare)
             return how(self.words, space.folder, self.env, prepare=prepare)
 
-        guarded = frozenset() if self.sandbox else _protected_paths(self._plan)
+        guarded = self.sandbox.guarded() if self.sandbox else _protected_paths(self._plan)
         if guarded or (variant and (variant.steering or variant.trace)):
             return self._run_traced(start, guarded)
         return start()
@@ -240,26 +241,32 @@ class RunProcess:
         import pickle
 
         from ledgerd.system.tracing import follower, guard, tracer
-        from ledgerd.system.tracing.events import GUARD_ONLY, Kind, TraceSettings, seen_in
+        from ledgerd.system.tracing.events import Kind, TraceSettings, seen_in
 
-        plan, variant, waits = self._plan, self._plan.variant, bool(self.sandbox)
-        settings: follower.TracerSettings = GUARD_ONLY
+        variant, box = self._plan.variant, self.sandbox
+        is_traced = bool(variant and variant.trace)
+        settings: follower.TracerSettings = TraceSettings(bool(box), takes_notes=is_traced)
         if variant and variant.steering:
-            settings = variant.steering._replace(folder=str(self.folder), waits_for_start=waits)
-        elif variant and variant.trace:
-            inputs = [f"{self.folder}/{name}" for name in plan.input_files]
-            settings = TraceSettings(f"{self.private}/", inputs, True, waits, True)
+            settings = variant.steering._replace(folder=str(self.folder), waits_for_start=bool(box))
         self.started_ns = time.time_ns()
-        protected = guard.Protected.of(guarded, str(disk.scratch_root())) if guarded else None
+        own = str(self.private if box else disk.scratch_root())
+        protected = guard.Protected.of(guarded, own, bool(box)) if guarded else None
         with tracer.tracing(settings, protected) as helper:
             ending = start(helper.attach)
-            account, self.refused = helper.finish(), helper.refused
+            account, refused = helper.finish(), helper.refused
+        if box:  # To be kept from a socket is the sandbox at work, and voids nothing.
+            box.unreached += (one.path for one in refused if one.path)
+            refused = [one for one in refused if not one.path]
+        self.refused = min(refused, key=lambda one: one.is_harmless, default=None)
         if variant and variant.steering:
             self.observed = pickle.loads(account)
-        elif variant and variant.trace:
+        elif is_traced:
             self.seen = seen = seen_in(account)
+            own_tmp.see_through(self.private, seen)
             if ending.strays and follower.OUTLIVED not in seen[Kind.GAP]:
-                seen[Kind.GAP] = [*seen[Kind.GAP], follower.OUTLIVED]
+                seen[Kind.GAP].append(follower.OUTLIVED)
+            if box:
+                box.unreached += seen.pop(Kind.NETWORK, [])
             self.misses = seen[Kind.MISS]
         return ending
 

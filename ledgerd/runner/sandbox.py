@@ -2,10 +2,13 @@
 
 import marshal
 import os
+import re
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,10 +23,11 @@ from ledgerd.system.process_control import GRACE, Ending
 from ledgerd.system.tracing import START
 
 TOP = Path("/ledgerd")
-WORK, HOME = TOP / "work", TOP / "home"
+WORK, HOME, TMP = TOP / "work", TOP / "home", TOP / "tmp"
 _set_umask = partial(os.umask, 0o022)
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "opt", "sys")
+_OF_A_PYTHON = ("pyvenv.cfg", "bin/python*", "bin/pypy*", "lib*/python3*", "lib*/pypy3*")
 _GPUS = ("nvidia*", "dri", "kfd", "dxg")
 _OWN_FILES = {
     "passwd": f"user:x:1000:1000::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
@@ -82,11 +86,21 @@ class Sandbox:
         self._plan, self._env, self._top, self._folder = plan, dict(env), top, folder
         if env["HOME"] == str(top / "home"):
             self._env["HOME"] = str(HOME)
+        self._env.setdefault("TMPDIR", str(TMP))
         linked = [found.path.resolve() for one in plan.sources if one.link for found in one.linked]
         described = plan.procedure, plan.values, env
         programs = [p for p in packages.programs(*described) if not self._is_projects(p)]
         pythons = {*packages.pythons(*described), Path(sys.executable).resolve()}
-        installed = [folder for python in pythons for folder in _installation(python)]
+        root = plan.procedure.root
+        prefixes = {folder for python in pythons for folder in _installation(python)}
+        around = set(filter(root.is_relative_to, prefixes))
+        parts = [part for prefix in around if prefix != Path("/usr") for part in _parts_of(prefix)]
+        installed = [*(prefixes - around), *parts]
+        # A Python finds its libraries from where its link leads.
+        self._links = {part for part in parts if part.is_symlink() and part.parent.name == "bin"}
+        self._lent = [path for path in (*linked, *plan.reads) if not path.is_file()]
+        self.unreached: list[str] = []
+        """The sockets and addresses that it was kept from, as far as the tracer saw."""
         every = {*linked, *plan.reads, *programs, *installed}
         every = {path for path in every if self._is_projects(path) or not _is_system(path)}
         self.visible = sorted(path for path in every if every.isdisjoint(path.parents))
@@ -99,6 +113,13 @@ class Sandbox:
     def shows(self, path: Path) -> bool:
         is_open = _is_system(path) and not self._is_projects(path)
         return is_open or any(map(path.is_relative_to, self.visible))
+
+    def guarded(self) -> frozenset[str]:
+        """Return the places whose sockets the tracer must close, since a mount leaves them open.
+
+        A server may start in a folder of the user's at any time, and under any name.
+        """
+        return frozenset(map(str, [*self.visible, *self._lent])) if self._lent else frozenset()
 
     def run(self, launch: Callable[..., Ending], words: list[str], prepare: list[Hook]) -> Ending:
         """Run a command inside. Raise OSError or NotStarted if it never starts."""
@@ -127,7 +148,7 @@ class Sandbox:
             raise OSError(0, f"the sandbox ended with {ending.exit} ({said})")
         return ending
 
-    def denied(self, misses: list[str], servers: list[str]) -> list[str]:
+    def denied(self, misses: list[str]) -> list[str]:
         """Return what a run looked for in vain, and would have found outside."""
         root = self._plan.procedure.root
         places = Places(root, self._plan.procedure.origin.commit_folder)
@@ -140,8 +161,11 @@ class Sandbox:
         ]
         there = [path for path in reversed(paths) if os.path.exists(path)]
         there.sort(key=lambda path: str(path.parent) in searched or places.is_system(str(path)))
-        network = [f"the network ({one})" for one in servers[:1]]
-        return [*network, *(places.shown(str(path)) for path in there)]
+        servers = [
+            f"the socket {places.shown(one)}" if one.startswith("/") else f"the network ({one})"
+            for one in self.unreached[:1]
+        ]
+        return [*servers, *(places.shown(str(path)) for path in there)]
 
     def _mounts(self) -> Iterator[str | Path]:
         top, folder = self._top, self._folder
@@ -158,7 +182,10 @@ class Sandbox:
         if _is_system(root):
             yield from ("--tmpfs", root)
         for path in self.visible:
-            yield from ("--ro-bind", path, path)
+            yield from (
+                ("--symlink", path.readlink()) if path in self._links else ("--ro-bind", path)
+            )
+            yield path
         if variant and variant.steering:
             yield from ("--bind", variant.steering.scratch, variant.steering.scratch)
         for name, text in _OWN_FILES.items():
@@ -166,6 +193,10 @@ class Sandbox:
                 (top / name).write_text(text)
                 yield from ("--ro-bind", top / name, Path("/etc", name))
         yield from ("--bind", folder, WORK, "--bind", top / "home", HOME, "--chdir", WORK)
+        yield from ("--bind", top / "tmp", TMP)
+        for path in filter(self.shows, _sockets_in_use()):
+            if not any(map(path.is_relative_to, self._lent)):
+                yield from ("--ro-bind", os.devnull, path)
         yield from self._covers([*system, *self.visible])
         yield from ("--remount-ro", "/")
 
@@ -182,6 +213,32 @@ class Sandbox:
 
 def _is_system(path: Path) -> bool:
     return len(path.parts) > 1 and path.parts[1] in _SYSTEM
+
+
+def _sockets_in_use() -> set[Path]:
+    """Return the files of this host's Unix sockets, as the kernel lists them."""
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        names = {name for line in table for name in line.rstrip(b"\n").split(None, 7)[7:]}
+        paths = (os.fsdecode(name) for name in names if name.startswith(b"/"))
+        return {Path(path).resolve() for path in paths if _is_socket(path)}
+    return set()
+
+
+def _is_socket(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISSOCK(os.stat(path).st_mode)
+    return False
+
+
+def _parts_of(prefix: Path) -> list[Path]:
+    """Return only what is Python's, of an environment that has the project in it."""
+    libraries = () if (prefix / "pyvenv.cfg").exists() else ("lib*/*.so*",)
+    parts = [path for pattern in (*_OF_A_PYTHON, *libraries) for path in prefix.glob(pattern)]
+    for record in prefix.glob("lib/py*/site-packages/*.dist-info/RECORD"):
+        # What a package has put outside that folder, such as its commands.
+        names = re.findall(r"(?m)^\.\./[^,]+", record.read_text(errors="replace"))
+        parts += (Path(os.path.normpath(record.parents[1] / name)) for name in names)
+    return [path for path in parts if path.is_relative_to(prefix) and path.exists()]
 
 
 def _installation(python: Path) -> Iterator[Path]:

@@ -14,7 +14,7 @@ _SIGPIPE, _SIGXFSZ = 13, 25
 
 def _start(words: list[str], env: dict[str, str], mark: str) -> int:
     try:  # noqa: SIM105 (contextlib is slow to import)
-        posix.open(mark, posix.O_RDONLY)
+        posix.open(mark, posix.O_RDONLY | posix.O_NOCTTY)
     except FileNotFoundError:
         pass
     posix.putenv("PATH", env.get("PATH", "/bin:/usr/bin"))

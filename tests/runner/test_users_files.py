@@ -168,6 +168,7 @@ def test_an_old_commit_may_clean_up_its_own_copy(project):
 @pytest.fixture
 def modes(box):
     """Two commits, of which only the second can run its script."""
+    box.traces = True
     script = box.write("gen.sh", "#!/bin/sh\necho hi\n")
     box.write("Makefile", "all:\n\t@./gen.sh\n")
     box.declare(["make", "-s"], inputs=["Makefile", "gen.sh"])

@@ -1,8 +1,8 @@
 """Follows a tree of processes through ptrace, with no privilege.
 
-It can note what they use (`events`), keep them from changing the user's files (`guard`), and change
-what the kernel tells them (`interception`). `tracer` starts `follower`, in a process of its own
-that has only the standard library. `python_hook` and `python_lines` are copied into a run.
+It can note what they use (`recorder`), keep them from changing the user's files (`guard`), and
+change what the kernel tells them (`interception`). `tracer` starts `follower`, in a process of its
+own that has only the standard library. `python_hook` and `python_lines` are copied into a run.
 """
 
 START = "/ledgerd-starts-here"

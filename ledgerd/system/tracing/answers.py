@@ -9,11 +9,11 @@ import stat
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ledgerd.system.tracing import tracee
-from ledgerd.system.tracing.calls import MACHINE, Call
+from ledgerd.system.tracing.calls import MACHINE, Call, Steps
 from ledgerd.system.tracing.interception import (
     Clock,
     FileTimes,
@@ -22,10 +22,9 @@ from ledgerd.system.tracing.interception import (
     User,
 )
 from ledgerd.system.tracing.python_lines import ASKING
+from ledgerd.system.tracing.resolver import Resolver
+from ledgerd.system.tracing.sockets import Sockets
 from ledgerd.system.tracing.stacks import Sites
-
-Steps = Generator[None, int, None]
-"""What comes before `yield` runs as the call starts. The rest gets its result."""
 
 _RED_ZONE = 128
 _DO_NOT_BLOCK = 1
@@ -57,13 +56,13 @@ class InterceptedThread:
 class InterceptedRun:
     """What the calls of one run share."""
 
-    def __init__(self, settings: Interception) -> None:
+    def __init__(self, settings: Interception, resolver: Resolver) -> None:
         self.settings, self.factors = settings, settings.factors
         self.observed = InterceptionReport()
         self.sites = Sites(settings, self.observed.sites)
         self.ticks = 0
         self.clock_errors: dict[bool, int] = {}
-        self.bound: set[object] = set()
+        self.sockets = Sockets(resolver)
 
 
 class StoppedCall:
@@ -120,7 +119,7 @@ class StoppedCall:
             self.undo.append(lambda: tracee.set_register(pid, register, self.arguments[place]))
 
     def open_instead(self, path: str) -> None:
-        self.substitute(self.call.paths[0][1], os.fsencode(path) + b"\0")
+        self.substitute(self.call.paths[0][1] or 0, os.fsencode(path) + b"\0")
 
 
 def drawn(stop: StoppedCall, seed: int, size: int) -> bytes:

@@ -1,164 +1,127 @@
-"""Notes which files, programs and addresses a traced process uses. Each is written only once."""
+"""What a trace notes of a run, and the notebook that holds it within its limits."""
 
-import errno
 import os
+import re
 from collections import defaultdict
 from enum import StrEnum
 from typing import NamedTuple
 
-from ledgerd.system.tracing import tracee
-from ledgerd.system.tracing.calls import Call, of_files
+from ledgerd.system.tracing.calls import NOTED, START_CALL, Call, by_number
 
-_MOST_EVENTS = 100_000
-_DENIED = (errno.ENOENT, errno.ENOTDIR, errno.EROFS, errno.EACCES)
+MOST_NOTES, MOST_CHARACTERS = 200_000, 20_000_000
+_MOST_OTHERS = 1000
+_OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|[0-9]+)(/|\Z)")
 
 
 class Kind(StrEnum):
+    """How a run used a path or an address. One path may have several kinds.
+
+    Every folder is covered, the run's own too, but for a process's in /proc. A path is absolute,
+    as the run saw it, with no link, `.` or `..` among its folders. Those folders are implied, and
+    not noted. If the call followed a link at the end too, the path is where that led.
+
+    A path is the run's *own* once the run has made, emptied, replaced or removed it. From then on
+    it is noted only as WRITE or LIST. So any other kind tells of what was there before.
+    """
+
     READ = "r"
+    """A file or device that was opened to be read, loaded as a program, or given a new name."""
     UPDATE = "u"
-    """Opened to be both read and written, which it may not have been."""
+    """An existing file, opened to be both read and written, which it may not have been."""
     WRITE = "w"
+    """A file, folder or link that was made, opened to be written, or given a mode, owner, time or
+    attribute. It may be gone again. To append to a file does not make it the run's own."""
     REMOVE = "d"
+    """Deleted, or renamed to something else. So is all that a renamed folder held."""
     PROGRAM = "x"
+    """Started, or named by the `#!` line of what was. It keeps the last name that it was called
+    by, so it may be a LINK. The file itself and its ELF loader are READ."""
     LIST = "l"
+    """A folder whose entries were read. One that was only opened is a LOOK."""
     LOOK = "s"
+    """Found to exist, as `lexists` has it, by a call that did not read or change it."""
     MISS = "m"
+    """Looked for in vain. Its folders may be missing too, or closed to the user."""
     LINK = "k"
     """A symbolic link that was read, or followed on the way to any path."""
     SERVER = "v"
-    """On this host, and not started by the run."""
+    """Something on this host that was reached, and that is not the run's: the path of a socket or
+    a FIFO, `@name` for an abstract socket, `127.0.0.1:80` or `[::1]:80`, `ipc:shm`, `ipc:sem` or
+    `ipc:msg` for System V, or `process:NAME` for one that was signalled or read."""
     NETWORK = "n"
+    """`address:port` of another host that it tried to reach, whether or not it got through."""
     GAP = "g"
+    """Why the trace is not complete, in words."""
 
 
-_OF_PATHS = {"write": Kind.WRITE, "remove": Kind.REMOVE, "look": Kind.LOOK}
+_NOT_FILES = (Kind.SERVER, Kind.NETWORK, Kind.GAP)
 
 Seen = dict[Kind, list[str]]
-"""The paths or texts of each kind, in the order of their first use."""
+"""The paths or texts of each kind, each once, in the order of their first use."""
 
 
 class TraceSettings(NamedTuple):
-    private: str
-    """In this folder only the `inputs` are noted, unless `everything` is."""
-    inputs: list[str]
-    everything: bool
-    waits_for_start: bool
-    misses: bool = False
-    """Whether to note what it only looks at, and what it does not find."""
+    waits_for_start: bool = False
+    """Whether it runs in a sandbox, whose setting up is left out."""
+    takes_notes: bool = True
+    """Or else the run is only guarded."""
+    listens: bool = True
+    """Whether to use seccomp's notifications, where the kernel has what that takes."""
 
     def calls(self) -> dict[int, Call]:
-        return of_files(self.misses) if self.private else {}
+        if self.takes_notes:
+            return by_number(NOTED.values())
+        return by_number([START_CALL] if self.waits_for_start else [])
 
 
-GUARD_ONLY = TraceSettings("", [], False, True)
-"""For a run that is only guarded."""
+class Notes:
+    def __init__(self) -> None:
+        self._seen: dict[Kind, dict[str, None]] = {kind: {} for kind in Kind}
+        self._count = self._characters = 0
+        self.own: set[str] = set()
+        self.is_closed = False
+        """Whether it takes no more files, which a gap explains."""
 
+    def add(self, kind: Kind, text: str) -> None:
+        texts = self._seen[kind]
+        if text in texts:
+            return
+        if kind in _NOT_FILES:
+            if len(texts) < _MOST_OTHERS:
+                texts[text] = None
+            elif kind is not Kind.GAP:
+                self.add(Kind.GAP, f"it reached more than {_MOST_OTHERS:,} addresses")
+            return
+        is_own = text in self.own and kind not in (Kind.WRITE, Kind.LIST)
+        if is_own or self.is_closed or _OF_A_PROCESS.match(text):
+            return
+        self._count += 1
+        self._characters += len(text)
+        if self._count > MOST_NOTES:
+            self.close(f"it used more than {MOST_NOTES:,} paths")
+        elif self._characters > MOST_CHARACTERS:
+            self.close(f"the paths that it used have more than {MOST_CHARACTERS:,} characters")
+        else:
+            texts[text] = None
 
-class _Entered(NamedTuple):
-    call: Call
-    arguments: tuple[int, ...]
-    paths: list[str]
+    def take(self, kind: Kind, path: str) -> None:
+        """Note a write or a removal that leaves nothing of what was there before."""
+        self.add(kind, path)
+        if not self.is_closed:
+            self.own.add(path)
 
-
-class EventRecorder:
-    needs_parents = False
-
-    def __init__(self, settings: TraceSettings) -> None:
-        self._settings, self._inputs = settings, set(settings.inputs)
-        self._seen: dict[str, None] = {}
-        """Each kind's letter and its text, in the order of their first use."""
-        self._misses = 0
-
-    def enter(self, pid: int, call: Call, arguments: tuple[int, ...]) -> _Entered | None:
-        if call.action in ("address", "message", "bind"):
-            self._address(pid, call, arguments)
-            return None
-        # An open's descriptor names its file, with every link followed.
-        is_open = call.action.startswith("open")
-        return _Entered(call, arguments, [] if is_open else tracee.paths(pid, call, arguments))
-
-    def leave(self, pid: int, entered: _Entered, result: int) -> None:
-        call, arguments, paths = entered
-        if result < 0:
-            if -result in _DENIED and self._settings.misses and call.paths:
-                for path in (paths or tracee.paths(pid, call, arguments))[:1]:
-                    self.note(Kind.MISS, path)
-        elif call.action.startswith("open"):
-            flags = tracee.open_flags(pid, call, arguments)
-            if not flags & os.O_PATH and flags & os.O_TMPFILE != os.O_TMPFILE:
-                self.note(_use_of(flags), os.readlink(f"/proc/{pid}/fd/{result}"))
-        elif call.action == "gap":
-            self.note(Kind.GAP, str(call.detail))
-        elif call.action in ("move", "link") and len(paths) == 2:
-            self.note(Kind.REMOVE if call.action == "move" else Kind.READ, paths[0])
-            self.note(Kind.WRITE, paths[1])
-        elif call.action in _OF_PATHS:
-            for path in paths:
-                self.note(_OF_PATHS[call.action], path)
-
-    def executed(self, pid: int, entered: _Entered | None) -> None:
-        """Note a new program. The kernel loads it and its interpreters with no open."""
-        for path in entered.paths if entered else ():
-            self.note(Kind.PROGRAM, path)
-        with open(f"/proc/{pid}/maps", "rb") as maps:
-            for line in maps:
-                self.note(Kind.READ, os.fsdecode(line.split(None, 5)[-1][:-1]))
-
-    def forked(self, parent: int, child: int) -> None:
-        pass
-
-    def gap(self, why: str) -> None:
-        self.note(Kind.GAP, why)
+    def close(self, why: str) -> None:
+        self.add(Kind.GAP, why)
+        self.is_closed = True
 
     def report(self) -> bytes:
-        return b"".join(os.fsencode(event) + b"\0" for event in self._seen)
-
-    def note(self, kind: Kind, text: str) -> None:
-        if kind not in (Kind.NETWORK, Kind.GAP):
-            is_private = text.startswith(self._settings.private) and not self._settings.everything
-            if not text.startswith("/") or (is_private and text not in self._inputs):
-                return
-            if Kind.WRITE + text in self._seen:  # What it reads back or removes is its own.
-                return
-        key = kind + text
-        if key in self._seen:
-            return
-        if kind in (Kind.MISS, Kind.LOOK):
-            if self._misses == _MOST_EVENTS:
-                return
-            self._misses += 1
-        elif kind is not Kind.GAP and len(self._seen) - self._misses >= _MOST_EVENTS:
-            self.gap(f"it used more than {_MOST_EVENTS:,} files")
-            return
-        self._seen[key] = None
-
-    def _address(self, pid: int, call: Call, arguments: tuple[int, ...]) -> None:
-        place = arguments[int(call.detail or 0)]
-        place = tracee.word(pid, place) if call.action == "message" and place else place
-        found = tracee.address(pid, place)
-        if not found:
-            return
-        where, port = found
-        is_binding = call.action == "bind"
-        if port is not None:
-            if port or not is_binding:
-                self.note(Kind.NETWORK, f"{where}:{port}")
-        elif not (is_binding or where.startswith(self._settings.private)) and os.path.exists(where):
-            self.note(Kind.NETWORK, where)
+        events = (f"{kind}{text}\0" for kind, texts in self._seen.items() for text in texts)
+        return os.fsencode("".join(events))
 
 
-def seen_in(written: bytes) -> Seen:
-    """Return the events in an EventRecorder's report."""
+def seen_in(report: bytes) -> Seen:
+    """Return the events in a report of Notes."""
     seen: Seen = defaultdict(list)
-    for event in os.fsdecode(written).split("\0")[:-1]:
+    for event in os.fsdecode(report).split("\0")[:-1]:
         seen[Kind(event[0])].append(event[1:])
     return seen
-
-
-def _use_of(flags: int) -> Kind:
-    if flags & os.O_DIRECTORY:
-        return Kind.LIST
-    if flags & os.O_ACCMODE == os.O_RDONLY:
-        return Kind.READ
-    is_new = flags & (os.O_TRUNC | os.O_EXCL) or flags & os.O_ACCMODE == os.O_WRONLY
-    return Kind.WRITE if is_new else Kind.UPDATE

@@ -1,4 +1,4 @@
-"""Refuses the system calls by which a run would change files that are not its own."""
+"""Refuses the system calls by which a run would change, or talk through, files of the user's."""
 
 import errno
 import os
@@ -7,36 +7,21 @@ import stat
 from typing import NamedTuple
 
 from ledgerd.system.tracing import tracee
-from ledgerd.system.tracing.calls import ALWAYS, AT_FOLDER, FIRST, Call, by_number
+from ledgerd.system.tracing.calls import (
+    NOTED,
+    SENDING,
+    WRITING,
+    Arguments,
+    Call,
+    by_number,
+    if_writing,
+)
+from ledgerd.system.tracing.resolver import Found, Resolver
+from ledgerd.system.tracing.sockets import addresses
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_FIRST, _AT = (FIRST,), (AT_FOLDER,)
-_NAMED = [
-    *("creat", "truncate", "openat2", "unlink", "rmdir", "unlinkat"),
-    *("rename", "renameat", "renameat2", "link", "linkat", "io_uring_setup"),
-]
-_CALLS = [
-    *(ALWAYS[name] for name in _NAMED),
-    *(ALWAYS[n]._replace(needs=at, bits=_WRITING) for n, at in (("open", 1), ("openat", 2))),
-    *(ALWAYS[n]._replace(action="make") for n in ("mkdir", "mkdirat", "symlink", "symlinkat")),
-    ALWAYS["chmod"]._replace(action="chmod", detail=1),
-    ALWAYS["fchmodat"]._replace(action="chmod", detail=2),
-    Call("make", 133, None, _FIRST),  # mknod
-    Call("make", 259, 33, _AT),
-    # chown, lchown, utime, utimes; then setxattr and removexattr, in two forms each.
-    *(Call("write", number, None, _FIRST) for number in (92, 94, 132, 235)),
-    *(Call("write", *pair, _FIRST) for pair in ((188, 5), (189, 6), (197, 14), (198, 15))),
-    # fchownat, futimesat, utimensat and fchmodat2.
-    Call("at", 260, 54, _AT, 4),
-    Call("at", 280, 88, _AT, 3),
-    Call("at", 452, 452, _AT, 3),
-    Call("write", 261, None, _AT),
-    # fchmod, fchown, fsetxattr and fremovexattr, which need no right to write.
-    *(Call("at", *pair) for pair in ((91, 52), (93, 55), (190, 7), (199, 16))),
-    Call("ptrace", 101, 117),
-]
-_NO_FOLLOW = 0x100
-_OWN = re.compile(r"\A/(proc/(thread-)?self|dev(?=/fd/))")
+_OPENING = ("open", "open2", "creat")
+_CHANGING = {*_OPENING, "make", "symlink", "remove", "move", "link", "change", "chmod", "bind"}
+_PTRACE = NOTED["ptrace"]._replace(action="ptrace")
 # Python and Git write these in passing, and do without.
 _CACHES = re.compile(r"/(__pycache__|\.git)(/|\Z)")
 # What an import makes. It never fails for want of these.
@@ -51,19 +36,22 @@ class Protected(NamedTuple):
     """Where the run's own files are, which may be inside one."""
     above: frozenset[str]
     """The folders that hold them, and so may not be moved."""
+    is_sandbox: bool = False
+    """Whether they are mounted read-only, so that only their sockets need a guard."""
 
     @classmethod
-    def of(cls, paths: frozenset[str], but: str) -> "Protected":
+    def of(cls, paths: frozenset[str], but: str, is_sandbox: bool = False) -> "Protected":
         above: set[str] = set()
         for path in paths:
             folder = os.path.dirname(path)
             while folder not in above:
                 above.add(folder)
                 folder = os.path.dirname(folder)
-        return cls(paths, but, frozenset(above))
+        return cls(paths, but, frozenset(above), is_sandbox)
 
     def calls(self) -> dict[int, Call]:
-        return by_number(_CALLS)
+        actions = SENDING if self.is_sandbox else _CHANGING
+        return by_number([_PTRACE, *(if_writing(c) for c in NOTED.values() if c.action in actions)])
 
     def holds(self, path: str) -> bool:
         while path not in ("", "/", self.but):
@@ -83,43 +71,56 @@ class BlockedCall(NamedTuple):
     """No run fails for it, so it must not excuse one that does."""
 
 
-def refusal(
-    protected: Protected, pid: int, call: Call, given: tuple[int, ...]
-) -> BlockedCall | None:
-    """Return why a call that is about to start must be blocked, or None if it may go on."""
-    if call.action == "ptrace":
-        return BlockedCall("", True, errno.EPERM)
-    if call.action == "gap":  # io_uring, which would open files unseen.
-        return BlockedCall("io_uring", True, errno.ENOSYS)
-    for place, path in enumerate(_targets(pid, call, given)):
-        is_above = call.action == "move" and path in protected.above
-        if is_above or protected.holds(path):
-            return _refusal(pid, call, given, path, place)
-    return None
+class Guard:
+    def __init__(self, protected: Protected, resolver: Resolver) -> None:
+        self._protected, self._resolver = protected, resolver
+
+    def refusal(self, pid: int, call: Call, given: Arguments) -> BlockedCall | None:
+        """Return why a call that is about to start must be blocked, or None if it may go on."""
+        if call.action == "ptrace":
+            return BlockedCall("", True, errno.EPERM)
+        for place, found in enumerate(self._targets(pid, call, given)):
+            is_above = found and call.action == "move" and found.path in self._protected.above
+            if found and (is_above or self._protected.holds(found.path)):
+                refused = _refusal(pid, call, given, found, place)
+                if refused:
+                    return refused
+        return None
+
+    def _targets(self, pid: int, call: Call, given: Arguments) -> list[Found | None]:
+        # Never from memory: a link may have changed a moment ago, and a mistake cannot be undone.
+        resolver = Resolver(self._resolver.root)
+        if call.paths:
+            return resolver.targets(pid, call, given)
+        hosts = (address.host for address in addresses(pid, call, given))
+        return [resolver.find(pid, host) for host in hosts if host.startswith("/")]
 
 
 def _refusal(
-    pid: int, call: Call, given: tuple[int, ...], path: str, place: int
+    pid: int, call: Call, given: Arguments, found: Found, place: int
 ) -> BlockedCall | None:
     """Return None for a call that changes nothing, or that the kernel refuses by itself."""
-    is_there, is_cache = os.path.lexists(path), bool(_CACHES.search(path))
+    path, is_there, is_cache = found.path, bool(found.mode), bool(_CACHES.search(found.path))
     is_import = not is_there and bool(_OF_AN_IMPORT.search(path))
-    if call.action.startswith("open"):
+    if call.action in SENDING:
+        return BlockedCall(path, True, errno.ECONNREFUSED) if is_there else None
+    if call.action in _OPENING:
         flags = tracee.open_flags(pid, call, given)
         if not (is_there or flags & os.O_CREAT):
             return None
-        if is_there and not flags & (_WRITING & ~os.O_CREAT):
+        if is_there and not flags & (WRITING & ~os.O_CREAT):
             return None
         # SQLite opens so a database that it will only read, and then tries again, to read alone.
         may_only_read = is_there and flags & os.O_RDWR and not flags & os.O_TRUNC
         is_harmless = is_cache or bool(may_only_read and _is_database(path))
         return BlockedCall(path, is_harmless, is_unnoticed=is_import)
     if call.action == "chmod":
-        is_same = is_there and stat.S_IMODE(os.stat(path).st_mode) == given[int(call.detail or 0)]
+        is_same = is_there and stat.S_IMODE(found.mode) == given[int(call.detail or 0)] & 0o7777
         return None if is_same else BlockedCall(path, is_cache)
     if call.action == "link" and place == 0:  # Those who make hard links can also copy.
         return BlockedCall(path, True, errno.EXDEV)
-    if (call.action == "make" and is_there) or (call.action == "remove" and not is_there):
+    is_making = call.action in ("make", "symlink", "bind")
+    if (is_making and is_there) or (call.action == "remove" and not is_there):
         return None
     return BlockedCall(path, is_cache, is_unnoticed=is_import)
 
@@ -129,23 +130,3 @@ def _is_database(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(16) == b"SQLite format 3\0"
-
-
-def _targets(pid: int, call: Call, given: tuple[int, ...]) -> list[str]:
-    """Return the real paths of the files that a call would act on."""
-    follows = call.action in ("open", "open2", "write", "chmod")
-    if call.action == "at":
-        if not (call.paths and given[1]):
-            return [tracee.opened(pid, given[0])]
-        follows = not given[int(call.detail or 0)] & _NO_FOLLOW
-    found = []
-    for descriptor, place in call.paths:
-        name = tracee.text(pid, given[place])
-        start = tracee.opened(pid, tracee.AT_CWD if descriptor is None else given[descriptor])
-        path = _OWN.sub(f"/proc/{pid}", os.path.join(start, name)).rstrip("/")
-        folder, last = os.path.split(path)
-        is_whole = follows or last in (".", "..")
-        found.append(
-            os.path.realpath(path) if is_whole else os.path.join(os.path.realpath(folder), last)
-        )
-    return found

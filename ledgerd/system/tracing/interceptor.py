@@ -6,19 +6,20 @@ It also keeps a run off the network, and gives it stand-ins for system files tha
 import os
 import pickle
 import re
-import socket
 import struct
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from errno import EINPROGRESS, ENETUNREACH
+from errno import ENETUNREACH
 from typing import Any
 
 from ledgerd.system.tracing import answers, tracee
-from ledgerd.system.tracing.answers import InterceptedRun, InterceptedThread, Steps, StoppedCall
-from ledgerd.system.tracing.calls import Call
+from ledgerd.system.tracing.answers import InterceptedRun, InterceptedThread, StoppedCall
+from ledgerd.system.tracing.calls import SENDING, Arguments, Call, Steps
 from ledgerd.system.tracing.interception import Interception, User
+from ledgerd.system.tracing.resolver import Resolver
+from ledgerd.system.tracing.sockets import Peer
 from ledgerd.system.tracing.stacks import program_of
 
 _RANDOM_BYTES, _ENDLESS = 1 << 20, 1 << 40
@@ -110,85 +111,43 @@ def _open_file(stop: StoppedCall) -> Steps:
 
 
 def _bind(stop: StoppedCall) -> Steps:
-    if (yield):
-        return
-    found = tracee.address(stop.pid, stop.arguments[1])
-    if found:
-        stop.run.bound.add(found[0] if found[1] is None else found[1])
-
-
-def _connect(stop: StoppedCall) -> Steps:
-    found = tracee.address(stop.pid, stop.arguments[1])
-    if not found:
-        return
-    where, port = found
-    if "/nscd/" in where and (stop.intercepts("user") or stop.intercepts("hostname")):
-        stop.substitute(2, 0)  # Its cache has the real names.
-    if _is_kept_offline(stop, where, port):
-        yield from _refuse(stop)
-    elif (yield) in (0, -EINPROGRESS) and _is_server(stop, where, port) and _is_stream(stop):
-        server = where if port is None else f"{where}:{port}"
-        stop.run.observed.server = f"{stop.thread.program} connected to {server}"
+    yield from stop.run.sockets.bind(stop.pid, stop.call, stop.arguments)
 
 
 def _send(stop: StoppedCall) -> Steps:
-    is_plain = stop.call.action == "sendto"
-    place = stop.arguments[4] if is_plain else tracee.word(stop.pid, stop.arguments[1])
-    found = tracee.address(stop.pid, place)
-    if found and _is_kept_offline(stop, *found):
-        yield from _refuse(stop)
+    peers = stop.run.sockets.peers(stop.pid, stop.call, stop.arguments)
+    is_connect = stop.call.action == "connect"
+    is_steered = stop.intercepts("user") or stop.intercepts("hostname")
+    if is_connect and is_steered and any("/nscd/" in peer.address.host for peer in peers):
+        stop.substitute(2, 0)  # Its cache has the real names.
+    peers = [peer for peer in peers if not (_is_service(peer) or peer.is_own())]
+    if any(_is_kept_offline(stop, peer) for peer in peers):
+        stop.substitute(0, -1)
+        yield
+        stop.answer(-ENETUNREACH)
+    elif peers and is_connect and not peers[0].is_datagram:
+        result = yield
+        if peers[0].was_reached(result):
+            stop.run.observed.server = f"{stop.thread.program} connected to {peers[0].address}"
 
 
-def _is_server(stop: StoppedCall, where: str, port: int | None) -> bool:
-    """Return whether a process that is no part of the run may do its work there."""
-    bound = stop.run.bound
-    is_own = (where if port is None else port) in bound or (0 in bound and _is_loopback(where))
-    return not (is_own or port in (0, _NAME_SERVER) or any(name in where for name in _SERVICES))
+def _is_service(peer: Peer) -> bool:
+    address = peer.address
+    return address.port in (0, _NAME_SERVER) or any(name in address.host for name in _SERVICES)
 
 
-def _is_kept_offline(stop: StoppedCall, where: str, port: int | None) -> bool:
+def _is_kept_offline(stop: StoppedCall, peer: Peer) -> bool:
     """Note a use of the network, and bar it if entropy is pinned: its keys can be guessed."""
-    if port is None or port in (0, _NAME_SERVER):
+    if peer.address.port is None:
         return False
     # The C library connects datagram sockets to this host, only to rank its addresses.
-    is_asking = stop.call.action == "connect" and not _is_stream(stop)
-    if _is_this_host(where) and (is_asking or not _is_server(stop, where, port)):
+    is_asking = stop.call.action == "connect" and peer.is_datagram
+    if peer.is_here and (is_asking or not peer.holders()):
         return False
     observed = stop.run.observed
-    observed.network = f"{stop.thread.program} used the network ({where}:{port})"
+    observed.network = f"{stop.thread.program} used the network ({peer.address})"
     observed.was_kept_offline = stop.intercepts("entropy")
     return observed.was_kept_offline
-
-
-def _refuse(stop: StoppedCall) -> Steps:
-    stop.substitute(0, -1)
-    yield
-    stop.answer(-ENETUNREACH)
-
-
-def _is_this_host(where: str) -> bool:
-    host = where.strip("[]")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with suppress(OSError), socket.socket(family) as one:
-        one.bind((host, 0))  # Only an address of this host can be bound.
-        return True
-    return False
-
-
-def _is_loopback(host: str) -> bool:
-    return host.removeprefix("[::ffff:").startswith(("127.", "[::1]"))
-
-
-def _is_stream(stop: StoppedCall) -> bool:
-    # A datagram socket is connected just to learn this host's own address.
-    name = os.getxattr(f"/proc/{stop.pid}/fd/{stop.arguments[0]}", "system.sockprotoname")
-    return not name.startswith(b"UDP")
-
-
-def _refuse_io_uring(stop: StoppedCall) -> Steps:
-    """Fail it, since it would open files unseen. Programs do without, as on older kernels."""
-    stop.substitute(0, 0)
-    yield
 
 
 _ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
@@ -210,28 +169,24 @@ _ANSWERS: dict[str, Callable[[StoppedCall], Steps]] = {
     "futex": answers.futex,
     "clock_nanosleep": answers.clock_nanosleep,
     "timerfd_settime": answers.timerfd_settime,
-    "bind": _bind,
-    "connect": _connect,
-    "sendto": _send,
-    "sendmsg": _send,
-    "io_uring_setup": _refuse_io_uring,
+    **dict.fromkeys(("bind", "listen"), _bind),
+    **dict.fromkeys(SENDING, _send),
 }
 
 
 class Interceptor:
     needs_parents = True
 
-    def __init__(self, settings: Interception) -> None:
-        self._run = InterceptedRun(settings)
+    def __init__(self, settings: Interception, resolver: Resolver) -> None:
+        self._run = InterceptedRun(settings, resolver)
+        self.watches: dict[int, Callable[[int, Arguments], bool]] = {}
         self._threads: dict[int, InterceptedThread] = defaultdict(InterceptedThread)
         if settings.release and settings.release.factor == "folder":
             with suppress(FileNotFoundError):
                 os.unlink(settings.release.value)
             os.symlink(settings.folder, settings.release.value)
 
-    def enter(
-        self, pid: int, call: Call, arguments: tuple[int, ...]
-    ) -> tuple[StoppedCall, Steps] | None:
+    def enter(self, pid: int, call: Call, arguments: Arguments) -> tuple[StoppedCall, Steps] | None:
         if call.action in _ANSWERS:
             stop = StoppedCall(self._run, self._threads[pid], pid, call, arguments)
             steps = _ANSWERS[call.action](stop)
@@ -253,7 +208,7 @@ class Interceptor:
         self._threads[child] = InterceptedThread(lineage, thread.program)
         self._run.observed.reads["threads"] += os.path.exists(f"/proc/{parent}/task/{child}")
 
-    def executed(self, pid: int, entered: object) -> None:
+    def executed(self, pid: int) -> None:
         self._run.sites.native.forget(pid)
         thread, observed = self._threads[pid], self._run.observed
         thread.program = program_of(pid)

@@ -3,11 +3,10 @@
 import ctypes
 import os
 import signal
-import socket
 import struct
 from collections import deque
 
-from ledgerd.system.tracing.calls import MACHINE, Call
+from ledgerd.system.tracing.calls import MACHINE, Arguments, Call
 
 CONTINUE, UNTIL_CALL, GET_MESSAGE = 7, 24, 0x4201
 SECCOMP_EVENT, CALL_STOP = 7, signal.SIGTRAP | 0x80
@@ -24,6 +23,9 @@ RESULT, STACK, COUNTER, ARGUMENTS, _REGISTERS = (
 libc = ctypes.CDLL(None, use_errno=True)
 ptrace = libc.ptrace
 ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+_read_memory, _ONE = libc.process_vm_readv, ctypes.c_void_p(1)
+_short = ctypes.create_string_buffer(256)
+_ours, _theirs = ((ctypes.c_uint64 * 2)(at, len(_short)) for at in (ctypes.addressof(_short), 0))
 _put_off: deque[tuple[int, int]] = deque()
 
 
@@ -51,7 +53,13 @@ def word(pid: int, address: int) -> int:
 
 
 def text(pid: int, address: int) -> str:
-    return os.fsdecode(read(pid, address, 4096).partition(b"\0")[0])
+    """Return a path. This is done at nearly every stop, so a short one takes a single call."""
+    _theirs[0] = address
+    size = _read_memory(pid, _ours, _ONE, _theirs, _ONE, None)
+    found = _short.value
+    if len(found) >= size:
+        found = read(pid, address, 4096).partition(b"\0")[0]
+    return found.decode("utf-8", "surrogateescape")
 
 
 def register(pid: int, place: int) -> int:
@@ -73,11 +81,11 @@ def _registers(
     return values
 
 
-def paths(pid: int, call: Call, arguments: tuple[int, ...]) -> list[str]:
-    """Return the absolute paths that a call names."""
+def paths(pid: int, call: Call, arguments: Arguments) -> list[str]:
+    """Return the absolute paths that a call names, with their links left as they are."""
     found = []
     for descriptor, place in call.paths:
-        name = text(pid, arguments[place])
+        name = place is not None and text(pid, arguments[place])
         if name:
             at = AT_CWD if descriptor is None else arguments[descriptor]
             start = "" if name.startswith("/") else opened(pid, at)
@@ -85,7 +93,9 @@ def paths(pid: int, call: Call, arguments: tuple[int, ...]) -> list[str]:
     return found
 
 
-def open_flags(pid: int, call: Call, arguments: tuple[int, ...]) -> int:
+def open_flags(pid: int, call: Call, arguments: Arguments) -> int:
+    if call.action == "creat":
+        return os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     flags = arguments[int(call.detail or 0)]
     return word(pid, flags) if call.action == "open2" else flags
 
@@ -98,20 +108,6 @@ def opened(pid: int, descriptor: int) -> str:
         return os.readlink(f"/proc/{pid}/cwd" if is_cwd else f"/proc/{pid}/fd/{descriptor}")
     except FileNotFoundError:  # The call is about to fail.
         return ""
-
-
-def address(pid: int, place: int) -> tuple[str, int | None] | None:
-    """Return a host and its port, or a socket's path and None, or None for anything else."""
-    raw = read(pid, place, 110) if place else b""
-    if len(raw) < 8:
-        return None
-    (family,), (port,) = struct.unpack_from("H", raw), struct.unpack_from("!H", raw, 2)
-    if family == socket.AF_UNIX and raw[2]:
-        return os.path.join(opened(pid, AT_CWD), os.fsdecode(raw[2:].split(b"\0")[0])), None
-    if family in (socket.AF_INET, socket.AF_INET6):
-        host = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
-        return f"[{host}]" if ":" in host else host, port
-    return None
 
 
 def handle_signal(process: int, pid: int, number: int) -> None:
