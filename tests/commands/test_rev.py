@@ -40,7 +40,8 @@ def test_each_command_takes_the_commit_and_touches_nothing(two):
     assert two.json("check", "p", "--rev", "HEAD", "--gap=0")["trace"]["complete"]
     assert two.json("check", "--rev", "HEAD~1", "--gap=0", "--", "grep", "old", "in")["repeats"]
     made = two.certify("p", "--rev", two.old)
-    assert (len(made["runs"]), made["trace"]["complete"]) == (1, True)
+    # The traced run and the control that `run` made are a row already.
+    assert (len(made["runs"]), made["trace"]["complete"]) == (0, True)
     assert two.json("status", "p", "--rev", two.old)["certified"]
     found = two.json("compare", "p", "--base-rev", two.old, "--rev", two.new, "--gap=0")
     assert found["groups"][0]["example"]["values"] == ["old", "new"]
@@ -246,6 +247,9 @@ def test_reading_the_checkouts_file_is_void(box):
     first = change(box, {"helper": "old"})
     change(box, {"helper": "new"})
     assert_void(box, "That is the checkout's file", "--rev", first)
+    assert 'inputs = ["helper"]' in box.cli("run", "p", "--rev=HEAD", code=2).text
+    box.declare(f"cat {box.path}/helper", inputs=["helper"])
+    commit(box)
     assert printed(box, "p", "--rev=HEAD") == "new"
 
 
@@ -266,7 +270,8 @@ def test_an_editable_install_is_void_and_its_cure_works(box):
         (["./nothing"], "could not start"),
         ("./nothing", "a program could not be run"),
         ("cat local.cfg", "the export has not got local.cfg"),
-        ("git rev-parse HEAD", "the export has not got .git"),
+        ("git rev-parse HEAD", "its `git` found no repository"),
+        ("cat .git/HEAD", "the export has not got .git"),
         ("pwd", "output 'stdout' holds it"),
     ],
 )
@@ -275,6 +280,25 @@ def test_what_only_an_export_causes_is_void(box, run, cause):
     box.declare(run, workdir="in-place")
     change(box, {"local.cfg": "x"})
     assert_void(box, cause, "--rev=HEAD")
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_an_export_that_lacks_an_ignored_file_does_not_contest_the_row(box, trace):
+    box.declare("sh go.sh", inputs=["go.sh"], workdir="in-place", trace=trace)
+    script = "x=0; [ -f local.cfg ] && . ./local.cfg; echo $x"
+    change(box, {".gitignore": "local.cfg\n", "local.cfg": "x=1", "go.sh": script})
+    box.certify()
+    for command in (["certify", "--again"], ["run"]):
+        said = box.cli(*command, "p", "--rev=HEAD", code=2).text
+        assert "the export has not got local.cfg" in said
+    assert box.json("status", "p")["rows"][0]["elsewhere"] == []
+
+
+def test_but_an_idle_look_for_one_is_no_fault(box):
+    box.declare("[ -e .cache ]; [ -e .git ]; echo same", workdir="in-place")
+    change(box, {".gitignore": ".cache\n", ".cache": "1"})
+    row = box.certify()["row"]
+    assert box.certify("p", "--rev=HEAD", "--again")["row"] == row
 
 
 def test_a_commit_that_really_fails_is_recorded_as_failed(box):
@@ -294,12 +318,12 @@ def test_in_the_sandbox(box):
 
 
 def test_a_trace_of_another_commit_does_not_make_the_checkout_stale(box):
-    box.declare("sh {root}/helper", trace=True)
+    box.declare("sh {root}/helper", trace=True, reads=["helper"])
     first = change(box, {"helper": "echo a"})
     change(box, {"helper": "echo a # tidied"})
     box.certify()
-    assert box.certify("p", "--rev", first, code=1)["why_not"][0]["kind"] == "stale"
-    box.certify("p", "--rev", first, "--again")
+    assert box.json("status", "p", "--rev", first, code=1)["why_not"][0]["kind"] == "stale"
+    assert len(box.certify("p", "--rev", first)["runs"]) == 1
     assert (
         box.json("status", "p")["stale"] == box.json("status", "p", "--rev", first)["stale"] == []
     )
@@ -391,7 +415,7 @@ def test_reproduce_finds_inputs_in_the_history(empty, run, keys):
 
 
 def test_reproduce_goes_back_for_an_undeclared_file_too(box):
-    box.declare("sh {root}/helper", trace=True)
+    box.declare("sh {root}/helper", trace=True, reads=["helper"])
     change(box, {"helper": "echo 1"})
     row = box.certify()["row"]
     change(box, {"helper": "echo 2"})

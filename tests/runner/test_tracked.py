@@ -2,13 +2,23 @@
 
 import json
 import os
+import random
 import re
 import sys
 import tomllib
+from itertools import product
 
 import pytest
 from box import need
 from sources import change, commit, git
+
+from ledgerd.project import config
+from ledgerd.project.project import Committed
+from ledgerd.project.source_repo import SourceRepo
+from ledgerd.records.model import Trace, is_label
+from ledgerd.runner.plan import make_plan
+from ledgerd.runner.trace_source import changes_since, folding
+from ledgerd.runner.trace_source.tree import ALL_BYTES, ALL_NAMES, LISTING, CommitTree, DiskTree
 
 
 @pytest.fixture(autouse=True)
@@ -300,7 +310,7 @@ def test_a_trace_from_before_a_repository_was_made_above_the_project(box):
 def test_git_that_finds_no_repository_is_void_and_each_cure_works(box):
     box.declare(run := "git rev-parse HEAD 2>/dev/null || echo unknown")
     commit(box)
-    cures = re.findall(r"env = \{ .*? \}", void(box)["cause"])
+    cures = re.findall(r'workdir = ".*?"|env = \{ .*? \}', void(box)["cause"])
     for cure, printed in zip(cures, ("HEAD", "unknown"), strict=True):
         box.declare(run, **tomllib.loads(cure))
         head = commit(box)
@@ -387,3 +397,58 @@ def test_a_submodule_is_tracked_too(box):
     commit(box, box.path / "lib")
     commit(box)
     holds(box, False, "looked in vain for lib/g")
+
+
+NAMES = ["a", "b.c", ".h", "d e", "\udcff", "__pycache__", "out", "ledgerd.toml"]
+
+
+def random_tree(box, seed):
+    """Commits some files and links, and returns the checkout's tree and the commit's."""
+    chance = random.Random(seed)
+    for _ in range(40):
+        path = box.path.joinpath(*chance.choices(NAMES, k=chance.randint(1, 3)))
+        if path.exists() or any(one.is_symlink() or one.is_file() for one in (path, *path.parents)):
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if chance.random() < 0.15:
+            path.symlink_to(chance.choice(["a", "../a", "b.c", "/etc", "."]))
+        else:
+            box.write(path, chance.choice(["", "x"]), chance.choice([0o644, 0o755]))
+    commit(box)
+    at = Committed(SourceRepo.around(box.path).commit("HEAD"), "ledgerd.toml")
+    plan = make_plan(config.load("p", box.path / "ledgerd.toml"), {}, None, [])
+    return DiskTree(plan), CommitTree(plan, at)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_checkout_and_its_commit_have_the_same_states(empty, seed):
+    empty.declare("true", outputs=["out"])
+    disk, committed = random_tree(empty, seed)
+    names = [".", *NAMES, *map("/".join, product(NAMES, NAMES))]
+    states = set()
+    for name, ending in product(names, ("", LISTING, ALL_NAMES, ALL_BYTES)):
+        states.add(state := disk.state(name, ending))
+        assert committed.state(name, ending) == state, (name, ending)
+    assert len(states) > 10
+
+
+def test_folding_hides_no_change_whatever_the_limit(empty, monkeypatch):
+    empty.declare("true", outputs=["out"])
+    before, _ = random_tree(empty, 0)
+    before.hold_still()
+    places = [*product(map("/".join, product(NAMES[:5], NAMES[:5])), ("", LISTING))]
+    traces = []
+    for limit in (2, 20, 1000):
+        monkeypatch.setattr(folding, "MAX_SOURCE_PATHS", limit)
+        notes = folding.SourceNotes(before, is_label)
+        for place in places:
+            notes.saw(before, *place)
+        traces.append(Trace(source_paths=notes.for_record()[1]))
+        assert len(traces[-1].source_paths) <= limit and not changes_since(before.plan, traces[-1])
+    noticed = 0
+    for seed in range(1, 6):
+        after, _ = random_tree(empty, seed)
+        if any(after.state(*place) != before.state(*place) for place in places):
+            noticed += 1
+            assert all(changes_since(after.plan, trace) for trace in traces)
+    assert noticed

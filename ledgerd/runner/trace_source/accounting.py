@@ -34,6 +34,8 @@ from ledgerd.runner.trace_source.untracked import set_apart
 from ledgerd.system import files
 from ledgerd.system.tracing.events import Kind, Seen
 
+# Many tools read these two only to learn which files to pass over.
+_OF_HISTORY = re.compile(r"\.git(/(?!config$|info/exclude$).*)?")
 _OPENING = (Kind.READ, Kind.UPDATE, Kind.PROGRAM)
 _SEEKING = (Kind.LOOK, Kind.LINK, Kind.LIST, Kind.MISS)
 
@@ -187,7 +189,7 @@ class _Use:
         for kind, names in named.items():
             for key in (key for name in names for key in inputs.get(name, ())):
                 self.of_inputs[key].add(kind)
-        if tree.repo and any(files.is_inside(name, HISTORY) for name in named[Kind.READ]):
+        if tree.repo and any(map(_OF_HISTORY.fullmatch, named[Kind.READ])):
             self.notes.saw_commit(HISTORY, commit_state(tree.repo.head))
         named = {k: {n: p for n, p in some.items() if self._counts(n)} for k, some in named.items()}
         opened = {n: p for kind in _OPENING for n, p in named[kind].items() if n not in tree.inputs}
@@ -214,9 +216,8 @@ class _Use:
 
     def _counts(self, name: str) -> bool:
         way = files.above(name)
-        return not (
-            any(map(is_private, way)) or (self._in_place and any(map(self._is_output, way)))
-        )
+        is_ours = name not in self._tree.tracked and any(map(is_private, way))
+        return not (is_ours or (self._in_place and any(map(self._is_output, way))))
 
     def _note_tracked(self, opened: dict[str, str]) -> None:
         tree = self._tree

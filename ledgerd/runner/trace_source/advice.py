@@ -17,7 +17,7 @@ from ledgerd.system import files
 
 NO_REPOSITORY = (
     f"{Why.UNLISTED} input: its `git` found no repository. Pass what it asks Git as a parameter, "
-    'or give it the checkout\'s: env = { GIT_DIR = "{root}/.git" }, which --rev cannot. '
+    'or show it the checkout, with `git -C {root}` or workdir = "in-place", which --rev cannot. '
     'If it needs none: env = { GIT_DIR = "/dev/null" }'
 )
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ledgerd.base.errors import Problem
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_source.tree import DiskTree, joined, parent
 from ledgerd.system import disk, files
@@ -35,7 +36,11 @@ def stage_others(plan: Plan, folder: Path) -> Given | None:
     given = Given(DiskTree(plan), time.time_ns(), folder, set())
     given.tree.hold_still()
     if procedure.origin.kind == "file" and procedure.workdir != "in-place":
-        _Stager(given).stage()
+        try:
+            _Stager(given).stage()
+        except FileNotFoundError as error:
+            cause = f"{error.filename} went while it was copied for a traced run"
+            raise Problem(f"{cause}. Run the command again once the files are still.") from error
     return given
 
 
