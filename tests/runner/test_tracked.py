@@ -152,6 +152,14 @@ def test_a_tracked_file_that_is_no_input_voids_the_run(box, run, keys):
     holds(box)
 
 
+def test_a_tracked_output_that_it_builds_on_in_place(box):
+    box.declare("sort -u words > new; mv new words", outputs=["words"], workdir="in-place")
+    change(box, {"words": "a\nb\n"})
+    box.certify()
+    holds(box)
+    is_stale_with(box, {"words": "c\n"}, "read words")
+
+
 def test_the_line_to_add_has_every_file_and_is_short(box):
     names = [f"{folder}/{n}.{end}" for n in range(150) for folder, end in ("ax", "bc", "bh")]
     box.declare(run := "cat a/* b/*.c one")

@@ -191,6 +191,9 @@ class _Use:
                 self.of_inputs[key].add(kind)
         if tree.repo and any(map(_OF_HISTORY.fullmatch, named[Kind.READ])):
             self.notes.saw_commit(HISTORY, commit_state(tree.repo.head))
+        # In place, it may build on an output that Git tracks. A commit must have it as it was left.
+        reread = (name for kind in _OPENING for name in named[kind] if name in tree.tracked)
+        self.notes.read([name for name in reread if not (self._counts(name) or name in inputs)])
         named = {k: {n: p for n, p in some.items() if self._counts(n)} for k, some in named.items()}
         opened = {n: p for kind in _OPENING for n, p in named[kind].items() if n not in tree.inputs}
         self._note_tracked({name: path for name, path in opened.items() if name in tree.tracked})

@@ -50,7 +50,9 @@ class _Stager:
         self._is_open = {".": True}
 
     def stage(self) -> None:
-        for key, name in list(self._wanted(".", self._tree.folder)):
+        wanted = self._wanted(".", self._tree.folder)
+        # The smallest get the room for true copies, since source files are among them.
+        for key, name in sorted(wanted, key=lambda one: os.lstat(self._tree.path(one[1])).st_size):
             target = f"{self._given.folder}/{key}"
             if self._has_made(parent(key)) and not os.path.lexists(target):
                 self._put(name, target)

@@ -56,8 +56,9 @@ class SourceTree(ABC):
     def __init__(self, plan: Plan, folder: str, tracked: Collection[str]) -> None:
         self.plan, self.folder, self.tracked = plan, folder, tracked
         self._kinds: dict[str, str] = {}
-        self._outputs = path_patterns(*plan.outputs.values())
-        self._declarations = {FILE_NAME, Path(plan.procedure.origin.file).name}
+        self._outputs = {p: files.has_wildcard(p) for p in path_patterns(*plan.outputs.values())}
+        named = (FILE_NAME, Path(plan.procedure.origin.file).name)
+        self._declarations = {joined(folder, name) for name in named if name}
 
     @property
     @abstractmethod
@@ -89,17 +90,22 @@ class SourceTree(ABC):
         return {joined(self.folder, name) for source in own for name in source.found}
 
     def is_output(self, name: str) -> bool:
-        if not files.is_inside(name, self.folder):
+        if not (self._outputs and files.is_inside(name, self.folder)):
             return False
-        key = self.key_of(name).removesuffix("-wal").removesuffix("-journal")
-        keys = {self.key_of(name), key}
-        return any(p in (".", k) or files.matches(k, p) for p in self._outputs for k in keys)
+        key = self.key_of(name)
+        # A database's journal is collected with it.
+        keys = {key, key.removesuffix("-wal").removesuffix("-journal")}
+        return any(
+            pattern in (".", one) or (is_glob and files.matches(one, pattern))
+            for pattern, is_glob in self._outputs.items()
+            for one in keys
+        )
 
     def leads_to_output(self, name: str) -> bool:
         return any(files.is_inside(pattern, self.key_of(name)) for pattern in self._outputs)
 
     def is_declaration(self, name: str) -> bool:
-        return parent(name) == self.folder and posixpath.basename(name) in self._declarations
+        return name in self._declarations
 
     def kind(self, name: str) -> str:
         """Return what kind of file is tracked under a name, or ABSENT."""
@@ -169,7 +175,9 @@ class SourceTree(ABC):
         return {joined(self.folder, name) for path in own for name in files.above(path)[:-1]}
 
     def _has_others(self, name: str) -> bool:
-        return any(self.others(name))
+        if name in self.tracked:
+            return name not in self.inputs and self.kind(name) != ABSENT
+        return any(map(self._has_others, self._counted(name)))
 
     def _counted(self, folder: str) -> Iterator[str]:
         for name in sorted(self._children.get(folder, ())):
