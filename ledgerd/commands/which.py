@@ -20,7 +20,7 @@ from ledgerd.records.model import Run
 from ledgerd.render.fields import first_rows
 from ledgerd.render.lines import Line, green, red, yellow
 from ledgerd.render.result import Result, exit_code
-from ledgerd.render.rows import RowInfo, row_infos
+from ledgerd.render.rows import RowInfo, remarks, row_infos
 from ledgerd.render.runs import claim_of
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
@@ -89,6 +89,8 @@ class _Made(NamedTuple):
             return "set aside"
         if self.id in row.record.evidence:
             return "evidence"
+        if self.id in row.elsewhere:
+            return "differs elsewhere"
         return str(row.verdicts.get(self.id, Verdict.UNJUDGED))
 
     def info(self) -> MadeInfo:
@@ -134,6 +136,7 @@ def command(file: str, only: bool, offline: bool) -> Result:
     if not found.why_not:
         row = short(found.rows[0].id)
         lines.append(green(f"certified: the evidence of row {row} made these bytes"))
+        lines += [f"  {remark}" for remark in remarks(found.rows[0])]
     colour, word = (red, "not certified") if found.code == 1 else (yellow, "cannot tell")
     for reason in found.why_not:
         lines += [colour(f"{word}: {reason.message}"), f"next: {reason.next}"]

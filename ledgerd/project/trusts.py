@@ -37,7 +37,7 @@ _SLIPS = {
         f'is neither a path nor a server such as "localhost:8000". For other hosts, trust {NETWORK}'
     ),
     r"\$.*|~(?!other/)[^/].*": "is not expanded. Write the path out, or start it with ~/",
-    r".*/\*+|.*\*\*.*|[^@]*\*\.\w+": "is no glob. Name the folder, which covers all that is in it",
+    r".*/\*+|.*\*\*.*|.*\*\.\w+": "is no glob. Name the folder, which covers all that is in it",
     r"(?!\{root\}(/|$))\{.*": "takes no parameter. Write the path out",
     r"/+": "would cover every file. Name the folder that needs it",
 }
@@ -69,10 +69,11 @@ def read(procedure: ConfigTable, name: str, root: Path) -> dict[str, str]:
 def _key(table: ConfigTable, text: str, root: Path) -> str:
     if text == NETWORK or _PORT.fullmatch(text):
         return server_name(text)
-    for slip, cause in _SLIPS.items():
+    is_server = text.startswith(("@", "ipc:", "process:"))
+    for slip, cause in () if is_server else _SLIPS.items():
         if re.fullmatch(slip, text):
             raise table.problem(None, f"{_without_password(text)!r} {cause}")
-    key = _without_home(text) if text.startswith("@") else path_name(text, root)
+    key = _without_home(text) if is_server else path_name(text, root)
     if len(key) > LONGEST_KEY or visible(key) != key or key == "/":
         cause = f"must name a path of at most {LONGEST_KEY} characters, with no control character"
         raise table.problem(None, f"{clip(text, 40)!r} {cause}")
@@ -177,7 +178,7 @@ def require_sound(procedure: Procedure, values: Mapping[str, Value]) -> None:
             cure = f"If it is no secret, add not_secret = [{json.dumps(secret)}]"
             raise procedure.problem("trusts", f"{cause}. {cure}")
         place = on_disk(key, root)
-        if not is_path(key) or Path(place).is_socket():
+        if not is_path(key) or Path(place).is_socket() or Path(place).is_fifo():
             continue
         for name in (n for n, path in named.items() if overlap(path, place) or overlap(n, key)):
             raise procedure.problem(

@@ -51,9 +51,17 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
         **own,
         "LANG": "C.UTF-8",
         "TZ": "UTC",
+        **_quieting(procedure),
         **{name: os.environ[name] for name in procedure.pass_env if name in os.environ},
         **{name: params.fill(text, values) for name, text in procedure.env.items()},
     }
+
+
+def _quieting(procedure: Procedure) -> dict[str, str]:
+    """Keep npm from asking the network for its own updates, as it does in every new home."""
+    programs = {os.path.basename(word) for word in params.loose_words(procedure.run)}
+    may_run_npm = programs & {"npm", "npx"} or os.path.exists(procedure.root / "package.json")
+    return {"npm_config_update_notifier": "false"} if may_run_npm else {}
 
 
 def command_line(procedure: Procedure, key: str, command: Value, values: Values) -> list[str]:

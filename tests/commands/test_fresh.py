@@ -175,6 +175,18 @@ def test_its_own_home_tmp_and_sockets_are_no_lapse_however_long_the_path(box):
     assert box.json("status", "p")["ok"]
 
 
+def test_npm_is_told_not_to_look_for_its_updates(box):
+    box.write("package.json", "{}")
+    box.declare("echo $npm_config_update_notifier", trace=False)
+    assert box.kept(box.run()) == "false\n"
+
+
+def test_which_shows_what_the_row_trusts(box):
+    cached(box, trusts={str(box.outside): "a cache of ours"})
+    box.cli("get", f"{box.certify()['row']}:app.bin", "-o", "app.bin")
+    assert "a cache of ours" in box.cli("which", "app.bin", "--certified").stdout
+
+
 def test_a_procedure_may_set_its_own_tmpdir(box):
     box.declare("echo $TMPDIR", env={"TMPDIR": "."}, trace=False)
     assert box.kept(box.run()) == ".\n"

@@ -58,6 +58,8 @@ def account(host, events, before=(), **keys):
         ("[::1]:8000", "localhost:8000"),
         ("localhost:*", "localhost:*"),
         ("@sccache", "@sccache"),
+        ("process:7z", "process:7z"),
+        ("ipc:shm", "ipc:shm"),
         ("network", "network"),
     ],
 )
