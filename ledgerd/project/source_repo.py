@@ -193,6 +193,12 @@ class SourceRepo:
         lines = _names(self._ask_checkout("ls-files", "-v", "-z", "--recurse-submodules"))
         return {line[2:]: line[0] == "H" for line in lines}
 
+    @property
+    def refusal(self) -> str | None:
+        """Why Git will not list the checkout's files, if it is a repository at all."""
+        done = run_git("--no-optional-locks", "ls-files", "--", ".git", cwd=self.work_tree)
+        return _said(done) if done.returncode and "not a git rep" not in done.complaint else None
+
     @cached_property
     def _changed(self) -> set[str]:
         lines = (line for line in self.status if line[0] in _FIELDS)
@@ -332,4 +338,4 @@ def _names(printed: bytes) -> list[str]:
 
 
 def _said(done: GitExit) -> str:
-    return clip("; ".join(done.complaint.splitlines()[-4:]), 600)
+    return clip("; ".join(line.strip() for line in done.complaint.splitlines()[-4:] if line), 600)

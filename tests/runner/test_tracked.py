@@ -153,8 +153,9 @@ def test_a_tracked_file_that_is_no_input_voids_the_run(box, run, keys):
 
 
 def test_a_tracked_output_that_it_builds_on_in_place(box):
-    box.declare("sort -u words > new; mv new words", outputs=["words"], workdir="in-place")
-    change(box, {"words": "a\nb\n"})
+    keys = {"outputs": ["words"], "trusts": {"{root}/words": "it is only sorted"}}
+    box.declare("sh go", inputs=["go"], workdir="in-place", **keys)
+    change(box, {"words": "a\nb\n", "go": "sort -u words > new; mv new words"})
     box.certify()
     holds(box)
     is_stale_with(box, {"words": "c\n"}, "read words")
@@ -389,6 +390,15 @@ def test_a_file_that_is_added_during_the_run_was_not_seen(box):
     started.communicate()
     first = box.record(box.records()[1])
     assert first["trace"]["source_paths"]["./"].startswith("0 other names")
+
+
+def test_a_checkout_that_git_cannot_read_gets_no_yes(box):
+    box.declare("[ -e local ]; echo end")
+    commit(box)
+    box.certify()
+    box.write(".git/index", "damaged" * 10)
+    for command in ("status", "certify"):
+        assert "Git cannot list them" in box.cli(command, "p", code=2).text
 
 
 def test_a_submodule_is_tracked_too(box):

@@ -145,6 +145,8 @@ class _Use:
         links, end = tree.resolve(name)
         for link in links:
             self.notes.saw(tree, link)
+        if end:  # Nothing is below a file.
+            end = next(filter(tree.is_file, files.above(end)), end)
         if end and kind is Kind.LIST:
             self.notes.saw(tree, end, LISTING)
         if end and end not in (".", tree.folder) and end not in tree.inputs:

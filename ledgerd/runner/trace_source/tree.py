@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, short
 from ledgerd.project.commit_files import TOP
 from ledgerd.project.config import FILE_NAME
@@ -118,6 +119,9 @@ class SourceTree(ABC):
     def is_link(self, name: str) -> bool:
         return self.kind(name).startswith(_LINK)
 
+    def is_file(self, name: str) -> bool:
+        return self.kind(name).endswith(("file", "program"))
+
     def has_folder(self, name: str) -> bool:
         return name in self._children
 
@@ -207,6 +211,12 @@ class DiskTree(SourceTree):
             top, tracked = self._export.top, frozenset(self._export.commit.files)
         elif self.repo:
             top, tracked = self.repo.work_tree, _tracked(self.repo)
+            refusal = None if tracked or plan.procedure.origin.kind != "file" else self.repo.refusal
+            if refusal:
+                cause = (
+                    "a trace is held against the files that Git tracks, and Git cannot list them"
+                )
+                raise Problem(f"{cause}: {refusal}")
         self.top = os.path.realpath(top)
         self._links: dict[str, str] = {}
         super().__init__(plan, os.path.relpath(root, top), () if is_bare else tracked)
@@ -302,7 +312,9 @@ def _tracked(repo: SourceRepo) -> frozenset[str]:
     top = repo.work_tree
     if (top / ".git/index").is_file() and not (top / ".gitmodules").exists():
         index = (top / ".git/index").stat()
-        return _tracked_by(top, (index.st_ino, index.st_size, index.st_ctime_ns))
+        known = _tracked_by(top, (index.st_ino, index.st_size, index.st_ctime_ns))
+        if known:  # Otherwise Git may have refused, for a cause that is mended by now.
+            return known
     return frozenset(repo.tracked)
 
 
