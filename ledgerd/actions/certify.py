@@ -357,7 +357,10 @@ class _Offer(Struct, frozen=True):
     def _with_advice(self, refusal: Refusal, dossier: Dossier, agreeing: list[str]) -> Refusal:
         call, again, is_captured = self.call, self._again, bool(self.plan.procedure.steps)
         traced = claims.newest_trace(dossier, ())
-        if refusal.rule is Rule.REQUIRED and traced:
+        lacks_trace = "traced" in dossier.state.policy.require and not evidence.citable_trace(
+            self.today.of(dossier)
+        )
+        if refusal.rule is Rule.REQUIRED and traced and lacks_trace:
             show = call.paths.command("show", short(traced))
             advice = f"see `{show}`, mend that, and run {again}"
             return reworded(refusal, advice, f": {claims.trace_shortfall(dossier, traced)}")

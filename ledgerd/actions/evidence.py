@@ -59,7 +59,8 @@ def make_missing(
             made = runs.with_trace(ledger, made, request)
     elif today.citable and not any(today.is_here(today.dossier.runs[k]) for k in today.citable):
         made = runs.with_controls(ledger, made, request, 1)
-    if made.void or freshness.of_runs([one.run for one in made.runs], plan.procedure.trusts):
+    complete = [one.run for one in made.runs if one.run.outcome]
+    if made.void or freshness.of_runs(complete, plan.procedure.trusts):
         return made
 
     today = _after(today, made)

@@ -387,7 +387,10 @@ def not_fresh(
     """Return how a subject's runs were not fresh. A new row would trust `declared`."""
     if trusts is None:
         return []
-    counted = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
+    # A run that was cut short had no chance to clean up. What it left is noticed if it is read.
+    counted = (
+        (k, run) for k, run in dossier.runs.items() if run.outcome and k not in dossier.aside
+    )
     runs = {key: run for key, run in counted if freshness.of_run(run, trusts)}
     lapses = freshness.of_runs([*runs.values()], trusts)
     if declared is not None:

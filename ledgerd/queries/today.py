@@ -183,5 +183,7 @@ class Today:
         is_met = any(names <= one.toolchain.keys() and self.is_here(one) for one in agreeing)
         tools = [] if is_met else self._since_run(run)
         files = trace_source.changes_since(self.plan, run.trace)
+        named = {one.name for one in tools}
+        files = [one for one in files if f"{{root}}/{one.name}" not in named]
         is_risky = not tools and any(one.name in run.trace.source_files for one in files)
         return Staleness([*tools, *files], is_risky=is_risky)

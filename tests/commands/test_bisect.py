@@ -61,14 +61,14 @@ def test_gcc_and_make_over_36_commits(box):
 
 
 def test_commits_with_one_subject_and_recorded_rows_cost_no_run(box):
-    box.declare("sh go", inputs=["go"])
+    box.declare("sh go", inputs=["go"], trace=True)
     good = change(box, {"go": "echo 1"})
     box.certify()
     commits = [change(box, {"notes": str(n), "go": f"echo {1 + (n >= 4)}"}) for n in range(12)]
     found = bisect(box, good, "HEAD", "-n", "2")
     assert found["commit"] == commits[4]
-    assert [one["new_runs"] for one in found["tried"]][:3] == [0, 3, 0]
-    assert box.kinds().count("run") == 5
+    assert [one["new_runs"] for one in found["tried"]][:3] == [0, 2, 0]
+    assert box.kinds().count("run") == 4
 
 
 def test_noise_is_not_blamed(box):
@@ -158,7 +158,7 @@ def test_it_goes_on_where_it_was_stopped(box):
     hold.unlink()
     found = bisect(box, commits[0], "HEAD")
     assert found["commit"] == commits[3]
-    assert [one["new_runs"] for one in found["tried"]] == [0, 0, 3, 3]
+    assert [one["new_runs"] for one in found["tried"]] == [0, 0, 2, 2]
 
 
 class History:
@@ -200,8 +200,7 @@ def test_the_culprit_is_found_in_any_graph(seed):
 
 
 def test_a_tolerance_that_is_added_after_noise_is_tried(box):
-    count = box.outside / "count"
-    noisy = f"echo >> {count}; echo loss %d.00000$(wc -l < {count})"
+    noisy = "printf 'loss %d.%%012d\\n' $$"
     commits = line(box, [noisy % 1, noisy % 2])
     assert bisect(box, *commits, code=2)["tried"][0]["verdict"] == "noisy"
     box.declare("sh go", inputs=["go"], masks={"/**": {"rtol": 1e-3, "why": "sums"}})

@@ -182,7 +182,7 @@ STATES = {
     "dissent at the hub": State(at_the_hub, "hub", 2),
     "withdrawn": State(withdrawn, "withdrawn", certify=None),
     "more processes": State(policy("min_processes=3"), "policy"),
-    "a trace is required": State(policy("require=traced"), "policy"),
+    "a trace is required": State(policy("require=traced"), "policy", certify=None),
     "fewer masks": State(
         policy("max_masked_percent=10", masks={"/0": "noise"}), "policy", by_hand=narrow_the_masks
     ),
