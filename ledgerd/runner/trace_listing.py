@@ -43,13 +43,16 @@ class Places:
         self._user = re.compile(f"(?<=[/_])({names})(?=/|$)")
         self._home_with, self._has_folder = cache(self._find_home), cache(os.path.isdir)
 
-    def portable(self, path: str) -> str:
-        """Return a name from which `actual` finds the file again, even if the project moves."""
+    def portable(self, path: str, is_exact: bool = True) -> str:
+        """Return a name from which `actual` finds the file again, even if the project moves.
+
+        Unless `is_exact`, a file of the checkout and its twin in an export have one name.
+        """
         folder = self._folder
         place = folder.in_checkout(path) if folder else path
         if is_inside(place, self.root):
-            is_exact = not folder or place != path or self._in_export(place) == path
-            return (ROOT if is_exact else _CHECKOUT) + place[len(self.root) :]
+            is_past = is_exact and place == path and self._in_export(place) != path
+            return (_CHECKOUT if is_past else ROOT) + place[len(self.root) :]
         for home in self._homes:
             if is_inside(place, home) and self._in_home(place[len(home) :]) == place:
                 return "~" + place[len(home) :]

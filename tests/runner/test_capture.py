@@ -358,3 +358,40 @@ def test_freeciv_started_by_the_test_is_captured_and_certified(box):
         assert (run["grade"], run["outputs"]["final"]["decoder"]) == ("observed", "xz+ini")
     assert box.certify("by-hand", "save=t2.sav.xz")["processes"] == 2
     box.assert_sound()
+
+
+def test_it_notes_the_program_and_the_libraries_from_its_folder(box):
+    need("cc")
+    folder = box.outside / "game"
+    main = """#include <stdio.h>
+    int rule(void);
+    int main() { FILE *f = fopen("a.sav", "w"); fprintf(f, "%d", rule()); fclose(f); getchar(); }"""
+    library, program = folder / "lib/librules.so", folder / "bin" / box.game
+
+    def build(rule):
+        source = box.write(folder / "lib/rules.c", f"int rule(void) {{ return {rule}; }}")
+        box.sh("cc", "-shared", "-fPIC", "-o", library, source)
+
+    def played():
+        begin(box)
+        with subprocess.Popen([program], cwd=box.saves, stdin=subprocess.PIPE) as game:
+            wait_for((box.saves / "a.sav").exists, "the save")
+            watcher_has_seen(box, "sightings")
+            (seen,) = box.ledger.glob("captures/*/seen.json")
+            wait_for(lambda: "librules" in seen.read_text(), "the watcher to see the library")
+            game.communicate()
+        toolchain = box.record(end(box, code=None)["id"])["toolchain"]
+        (box.saves / "a.sav").unlink()
+        return toolchain
+
+    build(1)
+    box.sh("cc", "-o", program, box.write(folder / "bin/main.c", main), library)
+    first = played()
+    names = {"os", "gpu", f"program:{box.game}", f"file:{program}", f"file:{library}"}
+    assert (first.keys(), played()) == (names, first)
+    box.certify("p", "--no-run")
+    build(2)
+    said = box.json("status", "p", code=1)["stale"]
+    assert [one["name"] for one in said] == [f"file:{library}"]
+    assert played() == played() != first
+    assert box.standings() == ["certified"]

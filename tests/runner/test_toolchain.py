@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from box import LEDGERD, need
+from box import LEDGERD, need, wait_for
 from sources import Venv, commit, git
 
 from ledgerd.records.model import MAX_TOOLCHAIN
@@ -129,6 +129,33 @@ def test_data_that_is_reached_by_a_link_a_glob_a_size_or_its_absence(box):
         f"{data}/off absent → a file",
         f"{data}/size a file of 1 bytes → a file of 2 bytes",
     ]
+
+
+@pytest.mark.parametrize(
+    "change", ["ln -sfn b data/link", "echo 2 > data/a", "touch data/c", "touch off"]
+)
+def test_what_changes_during_the_run_is_not_taken_for_what_it_saw(box, change):
+    for name in ("a", "b"):
+        box.write(box.outside / "data" / name, "1")
+    (box.outside / "data/link").symlink_to("a")
+    looks = f"(cd {box.outside}; cat data/link; ls data; test -e off) > /dev/null"
+    waits = "grep -q 'TracerPid:.0' /proc/self/status || { touch up; while [ -e up ]; do :; done; }"
+    box.declare(f"{looks}; {waits}; echo hi", trace=True)
+    client = box.start("certify", "p", "--gap=0")
+    (up,) = wait_for(lambda: list(box.scratch.glob("*/work/up")), "the traced run")
+    box.sh("sh", "-c", change, cwd=box.outside)
+    up.unlink()
+    client.communicate()
+    traced, control = (box.record(key)["toolchain"] for key in box.records()[1:3])
+    assert [name[:6] for name in traced if traced[name] != control[name]] == ["trace:"]
+
+
+def test_a_name_in_a_record_gets_no_hash_of_a_private_file(box):
+    script(box, tool := box.outside / "tool")
+    name = f"file:{tool}"
+    assert name in certified(box, f"true; {tool} || echo one")["toolchain"]
+    tool.chmod(0o600)
+    assert name not in noted(box)
 
 
 def test_where_path_leads(box):

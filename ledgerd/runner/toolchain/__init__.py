@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from ledgerd.base.text import listed
-from ledgerd.records.model import MAX_TOOLCHAIN, Run, is_label
+from ledgerd.records.model import ABSENT, MAX_TOOLCHAIN, Run, is_label
 from ledgerd.rules import toolchains
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain import listing
 from ledgerd.runner.toolchain.host import Host, value_when_traced
 from ledgerd.runner.toolchain.listing import Entry, How, as_path
-from ledgerd.runner.toolchain.states import MD5
+from ledgerd.runner.toolchain.states import MD5, of_names
 from ledgerd.runner.toolchain.stores.python import is_bookkeeping
 from ledgerd.runner.trace_listing import Stale
 from ledgerd.store.kept import Kept
@@ -28,9 +28,12 @@ def today(plan: Plan, runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     """Return what a run of the plan would note now: its own few names, and those of these runs."""
     host = Host(plan, kept)
     names = dict.fromkeys(host.first_names())
+    old: dict[str, None] = {}
     for run in runs:
-        names |= dict.fromkeys(toolchains.of_run(run))
-    return host.values(names)
+        (names if run.format > 2 else old).update(dict.fromkeys(toolchains.of_run(run)))
+    # Format 2 does not say which Python had a package, so one that is not found may be elsewhere.
+    found = host.values(names | old).items()
+    return {name: value for name, value in found if name in names or value != ABSENT}
 
 
 def for_record(*parts: Mapping[str, str]) -> dict[str, str]:
@@ -108,7 +111,7 @@ def _entry_in_words(host: Host, entry: Entry, now: str) -> Stale:
     was, name = entry.state, host.places.shown(host.states.path_of(entry))
     if entry.how is How.ON_PATH:
         return Stale(f"program:{name}", as_path(was), as_path(now))
-    if entry.how is How.FOLDER and (entry.names or was == host.states.of_no_names):
+    if entry.how is How.FOLDER and was == of_names(entry.names):
         with suppress(OSError):
             old, new = set(entry.names), set(host.states.names_in(entry))
             gone, come = (listed([*map(as_path, sorted(one))], 3) for one in (old - new, new - old))
@@ -124,5 +127,6 @@ def _entry_in_words(host: Host, entry: Entry, now: str) -> Stale:
 
 
 def _short(state: str) -> str:
-    digest, _, mode = state.removeprefix(MD5).partition(" ")
+    state = state.removeprefix(MD5)
+    digest, _, mode = state.partition(" ")
     return f"#{digest[:12]}{' (executable)' * bool(mode)}" if len(digest) >= 32 else state

@@ -16,10 +16,10 @@ from ledgerd.runner.launch import RunProcess
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain import REST, for_record, shadows
 from ledgerd.runner.toolchain.host import Host, program_value, value_when_traced
-from ledgerd.runner.toolchain.listing import Entry, How, Listing, as_text
+from ledgerd.runner.toolchain.listing import Entry, How, Listing, as_path, as_text
 from ledgerd.runner.toolchain.owners import owners_of
 from ledgerd.runner.toolchain.programs import is_shim, prefix_of
-from ledgerd.runner.toolchain.states import MD5, UNREADABLE
+from ledgerd.runner.toolchain.states import CHANGING, MD5, SMALL, UNREADABLE
 from ledgerd.runner.toolchain.usage import Usage
 from ledgerd.store.kept import Kept
 from ledgerd.system.files import hash_file, is_inside
@@ -51,8 +51,10 @@ def account(
     digest = kept.add_bytes(json.encode(listing))
     own = whole.names() | {REST + digest: value_when_traced(files, others)}
 
-    strays = whole.strays()
-    shadowed, twins = shadows.hold_against_inputs(plan, process.folder, strays, use.opened)
+    strays = list(whole.strays())
+    shadowed, twins = shadows.hold_against_inputs(
+        plan, process.folder, strays, whole.sha256, use.opened
+    )
     shadowed |= shadows.of_another_commit(plan.procedure.origin.commit_folder, use.read)
     reads = tuple(f"{os.path.realpath(path)}/" for path in plan.reads)
     data = (path for path in strays if whole.is_data(path) and not f"{path}/".startswith(reads))
@@ -65,7 +67,7 @@ def account(
     trace = Trace(
         listing=digest,
         gaps=[bounded(gap, 300) for gap in [*seen[Kind.GAP], *whole.gaps][:10]],
-        undeclared=dict(zip(shown(undeclared), map(strays.__getitem__, undeclared), strict=False)),
+        undeclared=dict(zip(shown(undeclared), map(whole.sha256, undeclared), strict=False)),
         shadowed=shown(sorted(shadowed)),
         wrote=shown(wrote),
         programs=shown(ran),
@@ -108,12 +110,14 @@ class _Account:
                 self._gap(path, "could not be hashed")
             elif is_gone or (not state.startswith("a ") and self._was_edited(path)):
                 self._gap(path, "changed during the run")
+                state = MD5 * is_md5 + CHANGING
             yield Entry(How.FILE, self.portable(path), state, self._package_of(path))
 
     def others(self) -> Iterator[Entry]:
         """Call it after `files`."""
         for entry in self._others():
-            entry.state = self._host.states.of(entry)
+            state = self._host.states.of(entry)
+            entry.state = CHANGING if self._was_changing(entry, state) else state
             yield entry
 
     def names(self) -> dict[str, str]:
@@ -134,20 +138,22 @@ class _Account:
                 found |= {f"file:{host.places.portable(path)}": value} if value else {}
         return found
 
-    def strays(self) -> dict[str, str]:
-        """Return the SHA-256 of each file that it read, that is no input and no package's."""
-        found, accounted = {}, self._host.accounted
+    def strays(self) -> Iterator[str]:
+        """Yield each file that it read, and that is no input, no package's and not the system's."""
+        accounted = self._host.accounted
         for path in self._use.read:
             is_systems = _OF_THE_SYSTEM.match(path) and not accounted.is_in_project(path)
-            if path in self._owners or is_systems or accounted.is_input(path):
-                continue
+            is_known = path in self._owners or is_systems or accounted.is_input(path)
+            if not is_known and os.path.isfile(path):
+                yield path
+
+    def sha256(self, path: str) -> str:
+        """Return the hash of a file's very bytes. A small one's state may be less its own path."""
+        with suppress(OSError):
             digest = self._states.get(path, "")[:64]
-            with suppress(OSError):
-                if os.path.isfile(path):
-                    # A script's state has its first line made portable.
-                    is_plain = len(digest) == 64 and os.path.getsize(path) > 1 << 16
-                    found[path] = digest if is_plain else hash_file(path).sha256
-        return found
+            is_known = len(digest) == 64 and os.path.getsize(path) > SMALL
+            return digest if is_known else hash_file(path).sha256
+        return UNREADABLE
 
     def is_data(self, path: str) -> bool:
         """Whether a user would think of declaring it: it is no part of a program's installation."""
@@ -250,6 +256,15 @@ class _Account:
         with suppress(OSError):
             return self._use.is_new(path) and os.stat(path).st_mtime_ns > self._use.started_ns
         return False
+
+    def _was_changing(self, entry: Entry, state: str) -> bool:
+        """Whether a link, a missing file or a folder's names may not be as the run found them."""
+        use, path = self._use, self._host.states.path_of(entry)
+        if entry.how is How.FOLDER and use.is_new(path):
+            inner = (f"{path}/{as_path(name)}" for name in entry.names)
+            return any(use.is_new(one) and not os.path.isdir(one) for one in inner)
+        has_come = entry.state == ABSENT and state in ("a file", "a program")
+        return (has_come or state.startswith("a link")) and use.is_new(path)
 
     def _gap(self, path: str, why: str) -> None:
         if len(self.gaps) < MAX_LISTED:

@@ -30,6 +30,7 @@ from ledgerd.system import machine
 IN = " in "
 """Between a package and its place, if that is not where the run would look first."""
 _OWN_HOME = Path("/nonexistent/home")
+_CODE = re.compile(r".*\.(so(\.\d[^/]*)?|node|dll|exe|py|js|lua|pl|rb|sh)", re.DOTALL)
 _PACKAGE = re.compile(r"(@\w[\w.~-]*/)?\w[\w.+~:@-]*", re.ASCII)
 
 
@@ -123,6 +124,10 @@ class Host:
         if self.accounted.is_in_project(real) and (
             self.accounted.is_input(real) or self.accounted.is_tracked(real)
         ):
+            return None
+        # A name comes from anyone's record, and must not fetch them the hash of a private file.
+        is_code = os.access(real, os.X_OK) or any(map(_CODE.fullmatch, (path, real)))
+        if not is_code and os.path.exists(real):
             return None
         question = f"file {real} {self.places.tops[1:]}"
         state = self.memory.answer(question, lambda: (self.states.contents.state(real), [real]))

@@ -21,8 +21,8 @@ Worked = tuple[str, Iterable[str]]
 
 # A file written this shortly before it was read could change again within one tick of its clock.
 _RACY_NS = 2 * 10**9
-_MOST_ANSWERS, _MOST_DIGESTS = 4000, 300_000
-_MOST_LONG, _LONG = 8, 1 << 18
+_MOST_ANSWERS, _MOST_DIGESTS = 2000, 300_000
+_MOST_LONG, _LONG = 32, 1 << 15
 
 
 class _Table(Generic[K, V]):
@@ -80,19 +80,20 @@ class Memory:
             self._answers.put(key, (os.fsencode(answer), joined, stamp))
         return answer
 
-    def digest(self, found: os.stat_result, how: str, work: Callable[[], str]) -> str:
-        """Return a file's digest of the kind `how`, from `work` unless it is known."""
+    def digest(self, found: os.stat_result, how: str, work: Callable[[], str], told: str) -> str:
+        """Return a file's digest of the kind `how`: the one known, or `told`, or from `work`."""
         key = (_stamp(found), how)
         digest = self._digests.entries.get(key)
         if not digest:
-            digest = work()
-            if found.st_ctime_ns < self._settled_ns:
+            digest = told or work()
+            if told or found.st_ctime_ns < self._settled_ns:
                 self._digests.put(key, digest)
         return digest
 
     def save(self) -> None:
         answers = self._answers.entries
-        for key in [key for key, one in answers.items() if len(one[1]) > _LONG][:-_MOST_LONG]:
+        long = [key for key, one in answers.items() if len(one[0]) + len(one[1]) > _LONG]
+        for key in long[:-_MOST_LONG]:
             del answers[key]
         self._answers.save(_MOST_ANSWERS)
         self._digests.save(_MOST_DIGESTS)

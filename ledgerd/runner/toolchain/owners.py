@@ -1,11 +1,13 @@
 """Puts the files that a run used down to their packages."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from ledgerd.records.ids import sha256
 from ledgerd.runner.toolchain.host import IN, Host
 from ledgerd.runner.toolchain.stores import Owned, Store
 from ledgerd.runner.toolchain.stores.python import SITE, Site, is_bookkeeping
@@ -45,14 +47,23 @@ def owners_of(host: Host, paths: Collection[str]) -> dict[str, Owner]:
     name_of = cache(host.name_of)
     for store, inner in _by_store(host, [path for path in paths if not is_bookkeeping(path)]):
         unowned = inner if isinstance(store, Site) else [one for one in inner if one not in found]
-        for path, owned in store.owners(unowned):
+        for path, owned in _owners_in(host, store, unowned):
             name, first = name_of(store, owned.package), found.get(path)
             names = [name] if name else []
-            if first:  # Where pip has written over conda's, its list is the true one.
+            if first:  # conda and Debian change a library after pip has listed it.
                 names = [*first.names, *(one for one in names if IN not in one)]
-                owned = owned if owned.digest else first.owned
+                owned = first.owned
             found[path] = Owner(tuple(names), owned)
     return found
+
+
+def _owners_in(host: Host, store: Store, paths: list[str]) -> list[tuple[str, Owned]]:
+    """Remember Debian's and conda's, which take a search of every package's list."""
+    if not (paths and store.kind in ("deb", "conda")):
+        return list(store.owners(paths))
+    question = f"owners {store.folder} {sha256(ascii(paths).encode())}"
+    text = host.memory.answer(question, lambda: (json.dumps([*store.owners(paths)]), [store.index]))
+    return [(path, Owned(*about)) for path, about in json.loads(text)]
 
 
 def _by_store(host: Host, paths: list[str]) -> Iterator[tuple[Store, list[str]]]:

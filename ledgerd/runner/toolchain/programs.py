@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
-from pathlib import Path
 
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.toolchain.stores import text_of
+from ledgerd.runner.toolchain.stores import names_in, text_of
 from ledgerd.runner.toolchain.stores.conda import CondaEnvironment
 
 # What picks the version, for pyenv and those like it.
@@ -70,11 +69,11 @@ class SearchPath:
 
 def _installed(top: str, version: str) -> str | None:
     """Return a version's folder. `3.12` stands for the newest 3.12 that is there."""
-    exact = Path(top, "versions", version)
-    if exact.is_dir():
-        return str(exact)
-    found = [one for one in exact.parent.glob("*.*") if one.name.startswith(f"{version}.")]
-    numbered = {str(one): [*map(int, re.findall(r"\d+", one.name))] for one in found}
+    exact = os.path.join(top, "versions", version)
+    if os.path.isdir(exact):
+        return exact
+    found = (name for name in names_in(f"{top}/versions") if name.startswith(f"{version}."))
+    numbered = {f"{top}/versions/{one}": [*map(int, re.findall(r"\d+", one))] for one in found}
     return max(numbered, key=numbered.__getitem__, default=None)
 
 

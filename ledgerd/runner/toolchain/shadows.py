@@ -3,7 +3,7 @@
 import filecmp
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
 
@@ -15,22 +15,22 @@ from ledgerd.system.files import is_inside
 
 
 def hold_against_inputs(
-    plan: Plan, folder: Path, strays: Mapping[str, str], opened: set[str]
+    plan: Plan, folder: Path, strays: list[str], sha256: Callable[[str], str], opened: set[str]
 ) -> tuple[set[str], set[str]]:
     """Return the files that were read in place of an input, and those that are as good as one.
 
-    `strays` has the hash of each file that is no input and no package's. `folder` is the run's.
+    `strays` are the files that are no input and no package's. `folder` is the run's.
     """
     inputs = {name: source for source in plan.sources for name in source.members}
     is_a_copy = cache(lambda top: _is_a_copy_of_the_project(plan, Path(top or "/")))
     shadowed, twins = set(), set()
-    for path, digest in strays.items():
+    for path in strays if inputs else ():
         for cut in (found.start() for found in re.finditer("/", path)):
             top, name = path[:cut], path[cut + 1 :]
             if name not in inputs or inputs[name].members[name].kind == "dir" or not is_a_copy(top):
                 continue
             original = os.path.realpath(inputs[name].found[name].where)
-            if digest == inputs[name].members[name].sha256:
+            if sha256(path) == inputs[name].members[name].sha256:
                 twins.add(path)
             elif opened.isdisjoint([f"{folder}/{name}", original]):
                 shadowed.add(path)

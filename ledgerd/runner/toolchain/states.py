@@ -19,7 +19,10 @@ from ledgerd.runner.toolchain.stores.python import is_bookkeeping
 from ledgerd.runner.trace_listing import Places
 
 UNREADABLE, MD5 = "unreadable", "md5:"
-_SMALL = 1 << 16
+CHANGING = "as it was earlier in the run"
+"""The state of what someone else changed during a run. No later state is like it."""
+SMALL = 1 << 16
+_DEEPEST = 50
 
 
 class Contents:
@@ -36,7 +39,7 @@ class Contents:
             if not stat.S_ISREG(found.st_mode):
                 return _kind_of(found)
             work = partial(self._digest, path, found.st_size, is_md5)
-            digest = self._memory.digest(found, MD5 * is_md5, lambda: listed or work())
+            digest = self._memory.digest(found, MD5 * is_md5, work, listed)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return ABSENT
         except OSError:
@@ -46,7 +49,7 @@ class Contents:
     def _digest(self, path: str, size: int, is_md5: bool) -> str:
         digest = hashlib.md5(usedforsecurity=False) if is_md5 else hashlib.sha256()
         with open(path, "rb", buffering=0) as file:
-            digest.update(start := file.read(_SMALL))
+            digest.update(start := file.read(SMALL))
             while chunk := file.read(1 << 18):
                 digest.update(chunk)
         if is_md5:
@@ -54,9 +57,9 @@ class Contents:
         conda = self.conda_above(os.path.dirname(path))
         if conda and digest.hexdigest() in conda.as_packaged:
             return conda.as_packaged[digest.hexdigest()]
-        if size <= _SMALL and is_bookkeeping(path):
+        if size <= SMALL and is_bookkeeping(path):
             return sha256(os.fsencode(self._places.portable_in(os.fsdecode(start))))
-        if size <= _SMALL and start.startswith(b"#!"):
+        if size <= SMALL and start.startswith(b"#!"):
             first, line_end, rest = os.fsdecode(start).partition("\n")
             return sha256(os.fsencode(self._places.portable_in(first) + line_end + rest))
         return digest.hexdigest()
@@ -64,6 +67,8 @@ class Contents:
     def _conda_above(self, folder: str) -> CondaEnvironment | None:
         if folder in ("", "/"):
             return None
+        if folder.count("/") > _DEEPEST:
+            return self.conda_above("/".join(folder.split("/")[:_DEEPEST]))
         if CondaEnvironment.is_at(folder):
             return CondaEnvironment(folder)
         return self.conda_above(os.path.dirname(folder))
@@ -71,8 +76,6 @@ class Contents:
 
 class States:
     """Says what a run would find today for each entry of a listing."""
-
-    of_no_names = sha256(b"")[:32]
 
     def __init__(
         self, places: Places, memory: Memory, accounted: Accounted, search: SearchPath
@@ -99,9 +102,9 @@ class States:
             case How.ON_PATH:
                 found = self._search.program(as_path(entry.path))
                 is_tracked = found and entry.state == ABSENT and self._accounted.is_tracked(found)
-                return as_text(self._places.portable(found)) if found and not is_tracked else ABSENT
+                return self._spelt(found) if found and not is_tracked else ABSENT
             case How.LIBRARIES:
-                question = f"libraries {_of_names(entry.names)}"
+                question = f"libraries {of_names(entry.names)}"
                 return self._memory.answer(question, lambda: (_libraries(path, entry), [path]))
 
     def names_in(self, entry: Entry) -> list[str]:
@@ -116,14 +119,17 @@ class States:
             if name in known or not accounted.is_tracked(path)  # `git add` changes nothing.
         )
 
+    def _spelt(self, path: str) -> str:
+        return as_text(self._places.portable(path, is_exact=False))
+
     def _of_folder(self, entry: Entry) -> str:
         try:
-            return _of_names(self.names_in(entry))
+            return of_names(self.names_in(entry))
         except OSError:
             path = self.path_of(entry)
             # Whether a tracked folder is there at all is for the source to say.
             if self._accounted.is_in_project(path) and not os.path.lexists(path):
-                return _of_names([])
+                return of_names([])
             return self._presence(path, False)
 
     def _presence(self, path: str, with_size: bool) -> str:
@@ -133,7 +139,7 @@ class States:
             return ABSENT
         with suppress(OSError):
             if stat.S_ISLNK(found.st_mode):
-                return f"a link to {as_text(self._places.portable(os.readlink(path)))}"
+                return f"a link to {self._spelt(os.readlink(path))}"
         is_sized = with_size and stat.S_ISREG(found.st_mode)
         return f"{_kind_of(found)} of {found.st_size} bytes" if is_sized else _kind_of(found)
 
@@ -144,7 +150,7 @@ def _kind_of(found: os.stat_result) -> str:
     return "a folder" if stat.S_ISDIR(found.st_mode) else "a special file"
 
 
-def _of_names(names: Iterable[str]) -> str:
+def of_names(names: Iterable[str]) -> str:
     return sha256("/".join(names).encode())[:32]
 
 
@@ -152,4 +158,4 @@ def _libraries(cache_file: str, entry: Entry) -> str:
     """Only those that the run asked for, since any library that is installed changes the file."""
     wanted, texts = set(entry.names), text_of(cache_file).split("\0")
     paths = (text for text in texts if text[:1] == "/" and text.rpartition("/")[2] in wanted)
-    return _of_names(sorted(map(as_text, paths)))
+    return of_names(sorted(map(as_text, paths)))

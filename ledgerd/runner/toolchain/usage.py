@@ -7,7 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from ledgerd.runner.launch import RunProcess
@@ -36,7 +36,7 @@ class Usage:
 
     def __init__(self, plan: Plan, process: RunProcess, seen: Seen, host: Host) -> None:
         self._plan, self._process, self._seen, self._host = plan, process, seen, host
-        self._real_folder, self._private = cache(os.path.realpath), str(process.private)
+        self._private = str(process.private)
         self.started_ns = process.started_ns
         updated = {path for path in seen[Kind.UPDATE] if self.is_new(path, if_gone=True)}
         self.written = {*self._outside([*seen[Kind.WRITE], *seen[Kind.REMOVE], *updated])}
@@ -96,13 +96,9 @@ class Usage:
 
     def _outside(self, paths: Iterable[str]) -> Iterator[str]:
         box, private = self._process.sandbox, f"{self._private}/"
-        for given in paths:
-            folder, _, name = given.rpartition("/")
-            if is_volatile(given) or (box and not box.shows(Path(given))):
-                continue
-            path = f"{self._real_folder(folder or '/').rstrip('/')}/{name}"
-            path = os.path.normpath(path) if name in ("", ".", "..") else path
-            if not (f"{path}/".startswith(private) or is_volatile(path)):
+        for path in paths:
+            is_hidden = box and not box.shows(Path(path))
+            if not (is_hidden or f"{path}/".startswith(private) or is_volatile(path)):
                 yield path
 
     def _counts(self, path: str) -> bool:

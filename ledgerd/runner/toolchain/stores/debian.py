@@ -53,7 +53,7 @@ class Dpkg(Store):
             name, _, architecture = stem.partition(":")
             name = name if architecture in ("", self._architecture) else stem
             lines = text_of(f"{self.folder}/info/{stem}.md5sums").split("\n")
-            sums = {f"/{line[34:]}": f"md5:{line[:32]}" for line in lines if line}
+            sums = {path: f"md5:{one[:32]}" for one in lines if (path := f"/{one[34:]}") in found}
             for path in found:
                 digest = "" if path in self._diverted else sums.get(path, "")
                 yield spellings[path], Owned(name, digest, None, f"{self.folder}/info/{stem}.list")
