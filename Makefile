@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test slow lint tools least stress load bench growth costs causes cures
+.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -38,8 +38,19 @@ load: $(VENV)/.installed-dev
 
 # Each program has an environment of its own, since other packages can slow its start.
 PEERS := datalad diffoscope dvc in-toto reprozip
-bench: $(VENV)/plain/.installed $(PEERS:%=$(VENV)/peers/%/.installed)
-	"$(VENV)/plain/bin/python" benchmarks/bench.py --peers "$(VENV)/peers" $(ARGS)
+TRACED := $(VENV)/torch/.installed $(VENV)/tsc/.installed
+BENCH := PATH="$$PATH:$(abspath $(VENV))/torch/bin:$(abspath $(VENV))/tsc/node_modules/.bin" \
+	"$(VENV)/plain/bin/python" benchmarks/bench.py
+bench: $(VENV)/plain/.installed $(PEERS:%=$(VENV)/peers/%/.installed) $(TRACED)
+	$(BENCH) --peers "$(VENV)/peers" $(ARGS)
+
+# Only what a trace costs.
+tracing: $(VENV)/plain/.installed $(TRACED)
+	$(BENCH) $(or $(ARGS),tracer torch tsc stale million)
+
+$(VENV)/tsc/.installed:
+	npm install --silent --prefix "$(@D)" typescript@5
+	touch "$@"
 
 growth: $(VENV)/plain/.installed
 	"$(VENV)/plain/bin/python" benchmarks/growth.py $(ARGS)

@@ -37,7 +37,8 @@ PARTS = {
         *(scaling.disk, scaling.repack, scaling.verify, scaling.flat, scaling.linear),
         *(scaling.overview, scaling.crowded, scaling.drain, diff),
         *(arrays.checkpoints, arrays.small_arrays),
-        *(what_ran.tracer, what_ran.sandbox, what_ran.stale, what_ran.source, what_ran.million),
+        *(what_ran.tracer, what_ran.torch, what_ran.tsc, what_ran.stale, what_ran.million),
+        *(what_ran.sandbox, what_ran.source),
         *(source_history.pipeline, source_history.gate, source_history.bisect),
     )
 }
@@ -45,16 +46,17 @@ PARTS = {
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--peers", type=Path, required=True, help="Holds an environment for each peer.")
+@click.option("--peers", type=Path, help="Holds an environment for each peer.")
 @click.option("--keep", type=Path, help="Keep the large ledgers here, and use them next time.")
-def main(parts: tuple[str, ...], peers: Path, keep: Path | None) -> None:
-    if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
+def main(parts: tuple[str, ...], peers: Path | None, keep: Path | None) -> None:
+    needed = _PROGRAMS if peers else ("pgrep", "strace")
+    if missing := [name for name in needed if not shutil.which(name)]:
         raise click.ClickException(f"The peers need {', '.join(missing)}. Install them first.")
     with tempfile.TemporaryDirectory(prefix="bench-") as temporary:
         top = (keep or Path(temporary)).absolute()
         (home := top / "home").mkdir(parents=True, exist_ok=True)
         (home / ".gitconfig").write_text("[user]\nname = bench\nemail = bench@localhost\n")
-        folders = sorted(peers.absolute().glob("*/bin"))
+        folders = sorted(peers.absolute().glob("*/bin")) if peers else []
         path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
         os.environ.clear()
         os.environ.update(PATH=path, HOME=str(home), LANG="C.UTF-8", DVC_NO_ANALYTICS="1")

@@ -162,7 +162,7 @@ class Sandbox:
         there = [path for path in reversed(paths) if os.path.exists(path)]
         there.sort(key=lambda path: str(path.parent) in searched or places.is_system(str(path)))
         servers = [
-            f"the socket {places.shown(one)}" if one.startswith("/") else f"the network ({one})"
+            f"a server ({places.shown(one)})" if one.startswith("/") else f"the network ({one})"
             for one in self.unreached[:1]
         ]
         return [*servers, *(places.shown(str(path)) for path in there)]

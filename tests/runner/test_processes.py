@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from box import KILL_LEDGERD, need, wait_for
@@ -98,6 +99,8 @@ def test_so_does_one_that_is_killed_outright(box, workdir, is_every_process):
     box.declare("echo other", "q", workdir=workdir)
     client = box.start("run", "p")
     wait_for((box.outside / "up").exists, "the run to start")
+    logs = partial(box.scratch.glob, "*/stdout")
+    wait_for(lambda: any(log.stat().st_size for log in logs()), "its words to reach the log")
     for pid in (client.pid, *(box.processes() if is_every_process else ())):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)

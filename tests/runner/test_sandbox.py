@@ -61,6 +61,56 @@ def test_it_has_its_own_loopback_only(box):
         assert said(box, [sys.executable, "-c", script]) == "True\n0\n"
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_no_socket_answers_in_a_folder_that_it_reads(box, monkeypatch, is_traced):
+    box.write("cache/file", "x")
+    script = """from socket import *
+import os, sys
+os.symlink(sys.argv[1] + "/stream", "link")
+print(socket(1).connect_ex(sys.argv[1] + "/stream"), socket(1).connect_ex("link"))
+try: socket(1, 2).sendto(b"x", sys.argv[1] + "/datagram")
+except OSError as error: print(error.errno)
+own = socket(1); own.bind("/tmp/own"); own.listen(); print(socket(1).connect_ex("/tmp/own"))"""
+    with socket.socket(socket.AF_UNIX) as stream, socket.socket(1, socket.SOCK_DGRAM) as datagram:
+        with monkeypatch.context() as inside:  # So that the kernel lists no path for them.
+            inside.chdir(box.path / "cache")
+            stream.bind("stream")
+            datagram.bind("datagram")
+        stream.listen()
+        run = [sys.executable, "-c", script, "{root}/cache"]
+        box.declare(run, sandbox=True, reads=["cache"], trace=is_traced)
+        assert box.kept(box.certify()["runs"][0]).split() == ["111", "111", "111", "0"]
+        box.declare([*run[:2], script + "; exit(1)", run[3]], sandbox=True, reads=["cache"])
+        assert "a server ({root}/cache/stream)" in box.cli("run", "p", code=1).stdout
+
+
+def test_nor_one_in_a_folder_that_comes_along(box):
+    place = str(Venv(box).path / "s")
+    script = f"import socket; print(socket.socket(1).connect_ex({place!r}))"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(place)
+        server.listen()
+        assert said(box, ["python", "-c", script]).strip() in ("111", "13")
+
+
+def test_an_environment_at_the_root_does_not_show_the_project(box):
+    box.sh(sys.executable, "-m", "venv", "--without-pip", ".")
+    (site,) = box.path.glob("lib/*/site-packages")
+    box.write(site / "lib_module.py", "SCORE = 7")
+    box.write(site / "lib-1.dist-info/RECORD", "lib_module.py,,\n../../../bin/tool,,\n")
+    names = ["bin/tool", "bin/ours", "lib/ours.py", "undeclared"]
+    for name in names:
+        box.write(name, "x")
+    script = "import lib_module, os, sys; os.chdir(sys.prefix)\n"
+    script += f"print(lib_module.SCORE, *filter(os.path.exists, {names}))"
+    assert said(box, ["{root}/bin/python", "-c", script]) == "7 bin/tool\n"
+
+
+def test_its_temporary_folder_is_its_own(box):
+    script = "echo $TMPDIR; ls $TMPDIR; mktemp > /dev/null"
+    assert [said(box, script) for _ in range(2)] == ["/ledgerd/tmp\n"] * 2
+
+
 def test_a_venv_in_the_project_comes_along_and_is_traced(box):
     Venv(box).install("Lib", "1.0", "SCORE = 7")
     run = ["python", "-c", "import lib_module; print(lib_module.SCORE)"]

@@ -1,5 +1,6 @@
 """A run changes and deletes none of the user's files, through a link or from another commit."""
 
+import errno
 import os
 import sys
 
@@ -56,6 +57,37 @@ def test_a_linked_input(project, harm):
     )
     assert "void: it was kept from changing 'data/" in harmless(project, "run", "p", code=2)
     assert project.standings() == []
+
+
+def test_no_call_changes_a_linked_input(project):
+    ways = ["os.chmod(n, 0)", "os.chown(n, 1, 1)", "os.utime(n)", "os.setxattr(n, 'user.a', b'')"]
+    ways += ["os.removexattr(n, 'user.a')"]
+    ways += [way.replace("(n", "(os.open(n, 0)") for way in ways]
+    ways += ["os.truncate(n, 0)", "os.lchown(n, 1, 1)", "os.mkfifo(n + '2')"]
+    ways += ["socket.socket(1).bind(n + '2')", "fcntl.ioctl(os.open(n, 0), 0x40086602, bytes(8))"]
+    ways += ["open(f'/dev/fd/{os.open(n, os.O_PATH)}', 'w')"]
+    # fchmodat2, setxattrat, removexattrat and file_setattr.
+    ways += [f"call({number})" for number in (452, 463, 466, 469)]
+    project.write(
+        "go.py",
+        f"""import ctypes, fcntl, os, socket
+n, c = "data/raw", ctypes.CDLL(None, use_errno=True)
+def call(number):
+    if c.syscall(number, -100, n.encode(), 0, 0, 0, 0): raise OSError(ctypes.get_errno(), "")
+with open("{project.outside}/errors", "w") as errors:
+    for way in {ways}:
+        try: eval(way)
+        except OSError as error: print(error.errno, file=errors)""",
+    )
+    project.declare([sys.executable, "go.py"], inputs=["go.py", {"path": "data", "link": True}])
+    harmless(project, "run", "p", code=2)
+    assert (project.outside / "errors").read_text().split() == [str(errno.EROFS)] * len(ways)
+
+
+def test_a_probe_of_io_uring_excuses_no_failure(project):
+    script = "import ctypes; ctypes.CDLL(None).syscall(425, 1, 0); exit(3)"
+    project.declare([sys.executable, "-c", script], inputs=[{"path": "data", "link": True}])
+    assert project.run(code=1)["end"] == "failed"
 
 
 def test_what_only_reads_a_linked_input_is_not_hindered(project):

@@ -319,6 +319,19 @@ def test_entropy_is_never_pinned_for_a_command_that_uses_the_network(project, se
     assert len(keys) == len(set(keys)) > 0
 
 
+@pytest.mark.parametrize("is_abstract", [True, False])
+def test_a_server_is_not_taken_for_the_runs_own(project, is_abstract):
+    family, name = (1, f"\0{project.path}") if is_abstract else (2, ("127.0.0.1", 0))
+    with socket.socket(family) as other:
+        other.bind(name)
+        other.listen(100)
+        script = "import socket; own = socket.create_server(('127.0.0.1', 0))\n"
+        script += f"socket.socket({family}).connect({other.getsockname()!r}); print(1)"
+        project.write("client.py", script)
+        said = vary(project, f"{sys.executable} -S client.py", "--factor=timezone", code=2)
+    assert "connected to" in said["not_tested"]["timezone"]
+
+
 def test_a_runs_own_server_is_no_network(project):
     script = "import os, socket; s = socket.create_server(('127.0.0.1', 0))"
     script += "; socket.create_connection(s.getsockname()); print(os.urandom(8))"
