@@ -28,7 +28,8 @@ _SLOW = """
     render/test_reports.py render/test_site.py render/test_terminal.py render/test_toolchains.py
     runner/test_capture.py runner/test_own_trouble.py runner/test_processes.py
     runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py
-    rules/test_table_pushes.py runner/test_vary.py runner/test_tracked.py runner/test_toolchain.py
+    rules/test_table_pushes.py runner/test_vary.py runner/test_tracked.py
+    commands/test_gate.py commands/test_twins.py runner/test_toolchain.py
     runner/test_tracer.py
 """
 

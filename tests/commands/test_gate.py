@@ -1,12 +1,14 @@
 """`gate` and its hooks, with real pushes, and `which --certified`."""
 
+import json
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 import yaml
-from box import BIN, LEDGERD, PROJECT, Box, need
+from box import BIN, LEDGERD, PROJECT, Box, need, wait_for
 from sources import change, commit, git, whim
 from tools import use_git_3_defaults
 
@@ -377,6 +379,24 @@ def test_and_one_whose_trace_is_not_complete(box):
     assert "has no complete trace" in cause(box, "untraced")
 
 
+def test_a_captures_row_needs_no_trace(box):
+    box.write("ledgerd.toml", '[procedures.p]\nsteps = ["Save"]\nroute = "r"\noutputs = ["a.sav"]')
+    commit(box)
+    game = box.write(box.top / f"game{os.urandom(4).hex()}", "echo state > a.sav; read end")
+
+    def is_seen():
+        notes = box.ledger.glob("captures/*/seen.json")
+        return any(json.loads(note.read_text())["data"]["sightings"] for note in notes)
+
+    for _ in range(2):
+        box.cli("begin", "p", "--watch", box.outside, "--process", game.name)
+        with subprocess.Popen(["sh", game], cwd=box.outside, stdin=subprocess.PIPE):
+            wait_for(is_seen, "the watcher to see the game")
+        box.cli("end")
+    box.certify()
+    cause(box, None)
+
+
 def test_an_artifact_must_be_this_commits_under_its_own_name(box):
     run = "mkdir dist; cp version dist/app.bin; : > dist/stamp; echo notes > NEWS"
     box.declare(run, inputs=["version"], outputs=["dist", "NEWS"])
@@ -598,7 +618,7 @@ def test_sync_tells_of_dissent_that_the_gate_saw_first(shared):
 def test_what_waits_against_a_pins_control_withholds_the_yes(box):
     box.declare("echo 0", "natural")
     keys = {"params": {"x": "1"}, "pinned_to": box.run("natural")["id"], **whim(box, "")}
-    box.declare("echo $WHIM{x}", **keys)
+    box.declare('printf %s "$WHIM"; echo {x}', **keys)
     commit(box)
     box.certify("p", "x=0")
     row = box.certify()["row"]
