@@ -124,6 +124,57 @@ def test_a_row_of_format_2_is_contested_by_what_a_new_row_lists_as_elsewhere(led
     assert [ledger.assess(key).standing for key in (old, new)] == ["contested", "certified"]
 
 
+def test_where_no_run_agrees_no_toolchain_excuses_one(ledger):
+    runs = pair(ledger, NEW, out=B)
+    masks = ledger.dossier.runs[runs[0]].masks
+    assert sorted(dissent.Objections(ledger.dossier, masks, [outcome()]).dissent) == sorted(runs)
+
+
+def test_no_claim_is_admitted_while_a_run_is_alone(ledger):
+    cited = {one: pair(ledger, out=outputs(one, one)) for one in "ac"}
+    alone = run(ledger, NEW, out=B)
+    assert refused(ledger, ledger.outcome_set(cited)) == "dissent"
+    for key in cited["c"]:
+        ledger.add(ledger.set_aside(key))
+    with pytest.raises(Refusal, match="no second process has confirmed it") as caught:
+        ledger.add(ledger.row(cited["a"], set_aside=cited["c"]))
+    assert (list(caught.value.runs), "one more run" in caught.value.advice) == ([alone], True)
+
+
+@pytest.mark.parametrize(("runner", "judge"), [("bob", "alice"), ("alice", "bob")])
+def test_nothing_that_a_revoked_key_signed_confirms_a_run(ledger, runner, judge):
+    row, first = ledger.add(ledger.row(pair(ledger))), run(ledger, NEW, out=B)
+    second = run(ledger, NEW, out=B, masks="n", signer=runner)
+    ledger.add(ledger.rejudgement(second, out=B, signer=judge))
+    assert ledger.assess(row).standing == "certified"
+    ledger.change_signer("bob", state="revoked")
+    assert (ledger.assess(row).standing, ledger.assess(row).alone) == ("unresolved", [first])
+
+
+def test_the_first_trace_that_agrees_contests_a_row_from_which_a_trace_differs(ledger):
+    row = ledger.add(ledger.row(pair(ledger)))
+    traced(ledger, out=B)
+    assert ledger.effects() == []
+    traced(ledger)
+    assert ledger.effects() == [f"Contests: {row}"]
+
+
+def test_a_rejudgement_that_contradicts_another_contests_though_it_repeats_a_run(ledger):
+    row = ledger.add(ledger.row(pair(ledger, masks="t"), "t"))
+    pair(ledger, NEW, masks="t", end="failed", exit="0")
+    third = run(ledger, NEW, out=B, masks="n")
+    ledger.add(ledger.rejudgement(third, "t", B, format=3))
+    assert ledger.effects() == [f"Elsewhere: {third} {row}"]
+    failed = {"end": "failed", "cause": "a log", "outputs": {}, "outcome": None}
+    ledger.add(ledger.rejudgement(third, "t", format=3, **failed))
+    assert ledger.effects() == [f"Contests: {row}"]
+
+
+def test_the_interpreter_of_an_old_trace_is_no_name_in_its_toolchain(ledger):
+    old = ledger.traced(packages={"interpreter:python": "3.11.2", "python:numpy": "2.1.0"})
+    assert toolchains.of_run(old) == {"python:numpy": "2.1.0"}
+
+
 def test_a_late_trace_of_format_2_excuses_nothing(ledger):
     row = ledger.add(ledger.row(pair(ledger, NEW)))
     ledger.pair(format=2, out=B)
@@ -228,6 +279,21 @@ def test_a_finding_and_a_pin_read_evidence_as_its_row_judged_it(ledger):
     assert rejudged_row(ledger, pinned, "a", pin=Pin(subject=ids.subject_id(SUBJECT)))
 
 
+def test_a_finding_needs_no_rejudgement_of_a_run_made_under_the_baselines_masks(ledger):
+    base = ledger.add(ledger.row(pair(ledger, masks="t"), "t"))
+    subject = structs.replace(SUBJECT, run="other")
+    there = {"subject": ids.subject_id(subject)}
+    about, near = there | {"definition": subject}, outputs("s")
+    runs = [run(ledger, masks="u", out=B, **about), run(ledger, masks="t", out=near, **about)]
+    ledger.add(ledger.rejudgement(runs[1], "u", B, format=3, **there))
+    row = ledger.add(ledger.row(runs, "u", outcome=outcome("b"), **about))
+    again = ledger.add(ledger.rejudgement(runs[0], "t", near, format=3, **there))
+    fields = {"base": base, "other": Cited(row=row, **there), "other_procedure": "p"}
+    fields |= {"format": 3, "compared": ["out"], "verdict": "no-effect"}
+    assert refused(ledger, ledger.make(Finding, **fields)) == "evidence"
+    assert ledger.add(ledger.make(Finding, rejudgements=[again], **fields))
+
+
 @pytest.mark.parametrize(
     ("spec", "kind", "tolerance", "is_exact"),
     [
@@ -298,6 +364,15 @@ def test_a_pending_run_that_agrees_is_harmless_unless_it_would_convict_another(l
 
     toolchains = (OLD, OLD | {"gpu": "one"}, {"deb:cc": "3"}, NEW, {})
     assert [*map(is_harmless, toolchains)] == [True, True, True, False, False]
+
+    # Nor is one harmless whose bytes show that a rejudgement was false.
+    other = run(ledger, NEW, masks="n", out=outputs("t"))
+    ledger.add(ledger.rejudgement(other, out=outputs("t", "b")))
+    pending = ledger.run(format=3, toolchain=OLD, out=outputs("t"))
+    assert is_harmless(OLD)
+    assert not dissent.agrees(ledger.dossier, pending, claim.masks, claim.cited)
+    ledger.add(pending)
+    assert ledger.assess(row).standing == "contested"
 
 
 @pytest.mark.parametrize("fields", [{}, {"out": B}, {"masks": "n"}, {"end": "failed"}], ids=str)

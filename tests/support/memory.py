@@ -54,6 +54,7 @@ def outputs(raw="r", digest="a", leaves=10, hidden=1):
 MASK_SETS["t"] = MaskSet(
     masks={"/t": Mask(action="tolerance", atol="1e-3")}, reference=ids.reference_of(outputs())
 )
+MASK_SETS["u"] = structs.replace(MASK_SETS["t"], reference=ids.reference_of(outputs("s", "b")))
 
 
 def outcome(digest="a"):
