@@ -22,7 +22,7 @@ from ledgerd.system.tracing.resolver import Resolver
 _RECEIVE, _SEND, _SET_FLAGS, _SAME_PROCESSOR = 0xC0502100, 0xC0182101, 0x40082104, 1
 _HEARD = struct.Struct("8sI4xi12x")
 _ARGUMENTS = struct.Struct("32x6Q")
-_GO_ON = struct.pack("qiI", 0, 0, 1)
+_GO_ON = struct.pack("8xqiI", 0, 0, 1)
 _CALL_NUMBER = 15
 """Its place among the registers."""
 _RESTART_IF_ASKED, _RESTART_ALWAYS = 2**64 - 512, 2**64 - 513
@@ -51,13 +51,15 @@ def serve(
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
         heard, arguments = _HEARD.unpack_from, _ARGUMENTS.unpack_from
+        blank, reply = bytearray(_ARGUMENTS.size), bytearray(_GO_ON)
         while True:
             try:
-                ioctl(listener, _RECEIVE, notice := bytearray(_ARGUMENTS.size))
-                cookie, pid, number = heard(notice)
+                notice = blank.copy()
+                ioctl(listener, _RECEIVE, notice)
+                reply[:8], pid, number = heard(notice)
                 with lock:
                     on_call(pid, number, arguments(notice))
-                ioctl(listener, _SEND, cookie + _GO_ON)
+                ioctl(listener, _SEND, reply)
             except (FileNotFoundError, InterruptedError):  # A signal came first, or all have ended.
                 if waiting.poll()[0][1] & select.POLLHUP:
                     return

@@ -151,10 +151,11 @@ class Recorder:
 
     def executed(self, pid: int) -> None:
         """Note what the kernel has loaded, which it may have chosen itself, as by binfmt_misc."""
-        if not self._notes.is_closed:
-            found = self._resolver.find(pid, "/proc/self/exe")
-            if S_ISREG(found.mode):
-                self._notes.add(Kind.READ, found.path)
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            names = {os.fsdecode(line.split(None, 5)[-1][:-1]) for line in maps}
+        for name in sorted(names):
+            if name.startswith("/") and os.path.isfile(self._resolver.root + name):
+                self._notes.add(Kind.READ, name)
 
     def _open(self, pid: int, call: Call, arguments: Arguments) -> Steps:
         flags = tracee.open_flags(pid, call, arguments)
@@ -210,6 +211,7 @@ class Recorder:
         if call.action in ("change", "chmod"):
             self._notes.add(Kind.WRITE, found.path)
             self._through_other_name(found)
+            self._done.clear()  # A file that could not be read may now be.
             return
         self._notes.take(Kind.REMOVE if call.action == "remove" else Kind.WRITE, found.path)
         if is_link:
