@@ -97,11 +97,11 @@ class Objections:
                 continue
             near = (ks for one, ks in groups.items() if not toolchains.conflicts(own, dict(one)))
             endings, witnesses = {}, defaultdict(set)
-            for key in (key for each in near for key in each):
-                for ending, is_trusted in self._endings(key, is_strict):
+            for key in chain.from_iterable(near):
+                for ending, can_confirm in self._endings(key, is_strict):
                     if key in counted:
                         endings[ending] = key
-                    if is_trusted:
+                    if can_confirm:
                         witnesses[ending].add(runs[key].process)
             for key in counted.intersection(keys):
                 ending, *others = {ending for ending, _ in self._endings(key, is_strict)}
@@ -193,9 +193,8 @@ class Objections:
 
     def described(self, most: int, keys: list[str] | None = None) -> str:
         """Return 'run 3f9a1c failed (exit 1), ...', of these runs, or of all, dissent first."""
-        return listed(
-            [*map(self._describe, keys or self.dissent + self.alone + self.unjudged)], most
-        )
+        keys = keys or self.dissent + self.alone + self.unjudged
+        return listed([*map(self._describe, keys)], most)
 
     def _describe(self, key: str) -> str:
         run, verdict = self.dossier.runs[key], self.verdicts[key]
@@ -222,7 +221,7 @@ class Objections:
         if key in self.alone:
             return f"{where}, where no second process has confirmed it"
         if key in self.dissent and not toolchains.can_excuse(self.dossier, self._claim):
-            return f"{where}, and the result is required to be portable"
+            return f"{where} (the result is required to be portable)"
         return where
 
 
