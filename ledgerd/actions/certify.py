@@ -250,6 +250,8 @@ class _Offer(Struct, frozen=True):
         if processes < self.target:  # What waits may be the runs that are missing.
             reliance.require(reliance.doubts(view, [plan.subject_id], plan.masks_id, ()))
         if not today.has_control(agreeing):
+            if agreeing and today.objections.dissent:
+                reliance.require(reliance.untraceable(today, today.objections, self.call))
             raise nothing_to_cite(dossier, plan)
         if not today.objections.against:
             reliance.require(reliance.untraceable(today, today.objections, self.call))
@@ -316,7 +318,8 @@ class _Offer(Struct, frozen=True):
             return refused
         if refusal.rule not in (Rule.DISSENT, Rule.EVIDENCE):
             return structs.replace(refused, refusal=self._with_advice(refusal, dossier, agreeing))
-        if refusal.rule is Rule.EVIDENCE and agreeing:  # Sound runs are refused only for their pin.
+        # Sound runs are refused only for their pin.
+        if refusal.rule is Rule.EVIDENCE and self.today.of(dossier).has_control(agreeing):
             natural, first = claims.natural_run(dossier.state, plan.subject), agreeing[0]
             groups = explain(natural, [dossier.runs[first]], plan.mask_set, kept) if natural else []
             return structs.replace(refused, groups=groups, is_pin_unproven=bool(natural))

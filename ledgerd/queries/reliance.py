@@ -5,6 +5,7 @@ the clock, the host or the user, its traced runs were fresh, it fits the asker's
 toolchain, and nothing pending could overturn it.
 """
 
+import os
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View
 from ledgerd.records import ids
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import MaskSet, Row, Run, as_list, subjects_of
+from ledgerd.records.model import ABSENT, MaskSet, Row, Run, as_list, subjects_of
 from ledgerd.rules import dissent, standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.rows import check_substance
@@ -362,7 +363,8 @@ def untraceable(today: Today, said: Objections, call: ProcedureCall) -> list[Rea
     """Return why the controls may not have run the user's own command, as a trace has shown."""
     dossier = today.dossier
     traced = [key for key, run in dossier.runs.items() if run.trace and key not in dossier.aside]
-    if not (traced and today.plan.procedure.is_traced) or today.traces(said.member_of):
+    is_borne_out = standing.has_control(dossier, said.member_of) and today.traces(said.member_of)
+    if not (traced and today.plan.procedure.is_traced) or is_borne_out:
         return []
     key, certify = traced[-1], call.command("certify")
     run, show = dossier.runs[key], call.paths.command("show", short(key))
@@ -373,7 +375,12 @@ def untraceable(today: Today, said: Objections, call: ProcedureCall) -> list[Rea
         return []
     message = f"traced run {short(key)} had all the files that Git tracks, and ends otherwise "
     message += "than the runs that had only the inputs"
-    step = f"put the folders that it lists or looks into in `inputs`, and run `{certify}`. "
+    paths = run.trace.source_paths.items()
+    seen = sorted(
+        {os.path.dirname(name) if state == ABSENT else name for name, state in paths} - {""}
+    )
+    among = f" (among {listed(seen)})" if seen else ""
+    step = f"put what it lists or looks for{among} in `inputs`, and run `{certify}`. "
     step += "If the command cannot work under a tracer, add `trace = false`"
     return [Reason(ReasonKind.UNTRACED, message, step)]
 

@@ -51,6 +51,7 @@ class Today:
 
     def __init__(self, ledger: LocalLedger, plan: Plan, dossier: Dossier) -> None:
         self.ledger, self.plan, self.dossier = ledger, plan, dossier
+        self._staleness: dict[tuple[str, ...], Staleness] = {}
 
     def of(self, dossier: Dossier) -> "Today":
         """Return the same for a later state of the ledger."""
@@ -147,7 +148,12 @@ class Today:
 
     def staleness(self, agreeing: Iterable[str]) -> Staleness:
         """Return what has changed since the nearest of these runs, which is nothing if one fits."""
-        keys = [key for key in agreeing if is_trusted(self.dossier, key)]
+        keys = tuple(key for key in agreeing if is_trusted(self.dossier, key))
+        if keys not in self._staleness:
+            self._staleness[keys] = self._since(keys)
+        return self._staleness[keys]
+
+    def _since(self, keys: Sequence[str]) -> Staleness:
         runs = [self.dossier.runs[key] for key in keys]
         traces = self.traces(keys)
         if self.plan.procedure.is_traced or any(self.dossier.runs[k].format > 2 for k in traces):

@@ -193,7 +193,7 @@ def test_a_bucket_that_cannot_be_used_changes_nothing(box, s3, typed, env, cause
 
 def test_no_credential_reaches_a_run_a_record_or_a_log(lab, s3, url):
     alice, secrets = lab.alice, [value for name, value in s3.env.items() if "KEY" in name]
-    alice.declare("env | grep -v -e HOME -e PWD", note_env=["AWS_SECRET_ACCESS_KEY"])
+    alice.declare("env | grep -v -e HOME -e PWD -e TMPDIR", note_env=["AWS_SECRET_ACCESS_KEY"])
     alice.cli("check", "--", "sh", "-c", 'test -z "$AWS_SECRET_ACCESS_KEY" && echo none')
     run = alice.certify()["runs"][0]
     alice.daemon()

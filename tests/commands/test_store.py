@@ -7,7 +7,7 @@ from box import wait_for
 
 
 def stored(folder):
-    return {path.name for path in folder.rglob("*") if path.is_file()}
+    return {path.name for path in folder.rglob("*") if path.is_file() and not path.suffix}
 
 
 def test_get_returns_the_exact_bytes(box):
@@ -50,7 +50,7 @@ def test_gc_removes_the_oldest_and_keeps_what_a_verdict_needs(box):
     box.declare(command)
     rejudged = box.run()
     box.declare(command, masks={"/0": "a PID"})
-    first, second = box.certify()["runs"]
+    first, second = box.certify("p", "-n", "3")["runs"]
     later = box.run()
     box.steer("b")
     dissent = box.run()

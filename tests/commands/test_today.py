@@ -174,6 +174,13 @@ def test_a_trace_that_differs_for_a_tracked_file_gives_no_row(box):
     box.certify()
 
 
+def test_a_control_that_lacks_a_tracked_folder_is_told_which(box):
+    box.declare("cp a docs/x && echo done", inputs=["a"])
+    change(box, {"a": "1", "docs/b": "2"})
+    (reason,) = box.certify(code=1)["why_not"]
+    assert (reason["kind"], "docs" in reason["next"]) == ("untraced", True)
+
+
 def test_a_row_says_why_it_has_no_trace(box):
     box.declare("tool", trace=False)
     assert box.record(box.certify()["row"])["untraced"] == "trace = false"

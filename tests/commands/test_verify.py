@@ -101,11 +101,12 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box, noted):
     box.declare(box.steer("a\nb\n"))
     dissenter = box.run()
     box.declare(box.steer("a\nc\n"), masks={"/0": "noise"})
-    refused = box.certify(code=1)
+    run = box.run()
+    box.certify(code=1)
     box.git("update-ref", "refs/heads/main", "main~1")
     box.forget_its_tips()
 
-    agreeing = box.record(refused["runs"][0]["id"])
+    agreeing = box.record(run["id"])
     lie = {key: agreeing[key] for key in ("masks", "mask_set", "reasons", "outcome", "end")}
     lie |= {
         key: agreeing[key] for key in ("format", "signer", "procedure", "subject", "at", "nonce")

@@ -88,7 +88,7 @@ def test_a_row_is_run_again_as_its_runs_were_made(box):
     script = f"umask 007; PATH=$PATH:{box.outside} ledgerd certify p --gap 0"
     box.sh("sh", "-c", script, cwd=box.path / "sub")
     (box.path / "sub").rmdir()
-    assert len(box.certify()["runs"]) == 0
+    assert box.certify(env={"PATH": f"{box.env['PATH']}:{box.outside}"})["runs"] == []
     box.daemon()
     wait_for(lambda: len(box.kinds()) > 3, "another run")
     assert (row(box)["standing"], row(box)["later_processes"] > 0) == ("certified", True)
