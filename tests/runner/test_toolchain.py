@@ -13,8 +13,10 @@ from box import LEDGERD, need, wait_for
 from sources import Venv, commit, git
 
 from ledgerd.records.model import MAX_TOOLCHAIN
+from ledgerd.runner.toolchain import listing
 from ledgerd.runner.toolchain.memory import Memory
 from ledgerd.runner.trace_listing import Places, source_of
+from ledgerd.store.kept import Kept
 from ledgerd.system import machine
 
 
@@ -158,6 +160,21 @@ def test_a_name_in_a_record_gets_no_hash_of_a_private_file(box):
     assert name not in noted(box)
 
 
+def test_a_file_counts_though_the_run_sets_its_mode(box):
+    os.utime(data := box.write(box.outside / "data", "one"), (0, 0))
+    box.write("go", f"chmod 644 {data}; cat {data}")
+    certified(box, "sh go", inputs=["go"], trusts={str(box.outside): "a store"})
+    data.write_text("two")
+    assert stale(box)[0].startswith(f"{data} #")
+
+
+def test_only_the_packages_that_it_used_are_named(box):
+    need("dpkg")
+    names = certified(box, ["cat", "/etc/debian_version"])["trace"]["packages"].keys()
+    of_the_locale = {"deb:libc-bin", "deb:locales"}
+    assert names - of_the_locale == {"deb:base-files", "deb:coreutils", "deb:libc6"}
+
+
 def test_where_path_leads(box):
     tools, others = box.outside / "tools", box.outside / "others"
     for number in (1, 2):
@@ -189,7 +206,7 @@ def test_no_folder_of_the_system_is_exempt(box):
     for at, name in places.items():
         script(box, box.outside / at[1:] / name, "echo two")
     said = json.loads(ledgerd("status", "p", "--json", code=1).stdout)["stale"]
-    assert {one["name"] for one in said} >= {"file:/usr/local/bin/tool", *trace["undeclared"]}
+    assert [one["name"] for one in said] == ["program:tool", *trace["undeclared"]]
 
 
 @pytest.fixture
@@ -462,3 +479,10 @@ def test_a_name_leads_back_to_its_path(tmp_path, monkeypatch):
     for path in (f"{tmp_path}/project/a", f"{tmp_path}/a", f"{tmp_path}2/a", "/home/other/a"):
         assert places.actual(places.portable(path)) == path
         assert places.can_name(path) is not path.startswith("/home/other")
+
+
+def test_a_listing_of_format_2_still_opens(tmp_path):
+    kept = Kept(tmp_path)
+    old = {"watched": [["~/a", "0" * 64, "1 2 3 4", ""]], "programs": ["/bin/sh"], "on_path": {}}
+    whole = listing.fetch(kept, kept.add_bytes(json.dumps(old).encode()))
+    assert (whole.format, whole.programs) == (2, ["/bin/sh"])

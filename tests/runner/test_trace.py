@@ -98,14 +98,10 @@ def test_a_server_on_this_host(box):
     assert box.record(box.records()[1])["trace"]["servers"] == [f"localhost:{address[1]}"]
 
 
-def test_io_uring_makes_it_incomplete(box):
-    source = """#include <unistd.h>
-    int main() { char p[120] = {0}; write(1, syscall(425, 1, p) < 0 ? "n" : "y", 1); }"""
-    program = compiled(box, source)
-    if box.sh(program).stdout == "n":
-        program = "unshare -rm mount -t tmpfs x /mnt; echo y"  # Another way to hide files.
+def test_a_mount_makes_it_incomplete(box):
+    program = "unshare -rm mount -t tmpfs x /mnt; echo y"
     assert not traced(box, program)["trace"]["complete"]
-    assert "nothing undeclared" not in box.cli("certify", "p").stdout
+    assert "not complete" in box.cli("certify", "p").text
     box.cli("policy", "set", "require=traced")
     refusal = box.certify(code=1)["refusal"]
     assert (refusal["rule"], "not complete" in refusal["message"]) == ("required", True)

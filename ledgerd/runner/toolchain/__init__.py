@@ -5,9 +5,10 @@ A name has one meaning in every run, since `host.py` alone values it, before a r
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, islice
 
 from ledgerd.base.text import listed
-from ledgerd.records.model import ABSENT, MAX_TOOLCHAIN, Run, is_label
+from ledgerd.records.model import ABSENT, MAX_LISTED, MAX_TOOLCHAIN, Run, is_label
 from ledgerd.rules import toolchains
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain import listing
@@ -70,13 +71,16 @@ def changes_since(plan: Plan, run: Run, now: Mapping[str, str], kept: Kept) -> l
     now = without_hardware(now) if "slurm_job" in run.conditions else now
     conflicts = toolchains.conflicts(toolchains.of_run(run), now)
     named = {name: pair for name, pair in conflicts.items() if not name.startswith(REST)}
-    found = [_in_words(name, *pair) for name, pair in named.items()]
+    programs = {was[-13:] for name, (was, _) in named.items() if name.startswith("program:")}
+    once = (name for name in named if not (name.startswith("file:") and named[name][0] in programs))
+    found = [_in_words(name, *named[name]) for name in once]
     own = run.trace.listing if run.trace else None
     rests = [name.removeprefix(REST) for name in conflicts.keys() - named.keys()]
     host = Host(plan, kept)
     for digest in [own] if own in rests else sorted(rests):
         was, today_is = conflicts[REST + digest]
-        found += _changed_entries(host, listing.fetch(kept, digest), was, named)
+        entries = _changed_entries(host, listing.fetch(kept, digest), was, named)
+        found += islice(entries, MAX_LISTED)
         if not found:
             found.append(Stale("the files that an earlier trace read", was, today_is))
     return list(dict.fromkeys(found))
@@ -93,11 +97,10 @@ def _changed_entries(
     host: Host, whole: listing.Listing | None, was: str, named: Mapping[str, object]
 ) -> Iterator[Stale]:
     """Yield what is not as a listing has it, less what follows from the `named` changes."""
-    files = whole.file_entries() if whole else []
-    if not whole or value_when_traced(files, whole.others) != was:
+    if not whole or value_when_traced(whole) != was:
         return  # The run saw neither what the listing has, nor what is there today.
     is_upgraded = any(not name.startswith(("os", "gpu", "program:", "file:")) for name in named)
-    for entry in (*files, *whole.others):
+    for entry in chain(whole.file_entries(), whole.others):
         name = f"{'program' if entry.how is How.ON_PATH else 'file'}:{entry.path}"
         follows = is_upgraded and (entry.how is not How.FILE or is_bookkeeping(f"/{entry.path}"))
         if entry.package in named or name in named or follows:

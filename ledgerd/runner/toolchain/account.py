@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 
-from msgspec import Raw, json
+from msgspec import json
 
 from ledgerd.project import trusts
 from ledgerd.records.ids import bounded
@@ -16,7 +16,7 @@ from ledgerd.runner.launch import RunProcess
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain import REST, for_record, shadows
 from ledgerd.runner.toolchain.host import Host, program_value, value_when_traced
-from ledgerd.runner.toolchain.listing import Entry, How, Listing, as_path, as_text
+from ledgerd.runner.toolchain.listing import Entry, How, Listing, as_path, as_text, in_batches
 from ledgerd.runner.toolchain.owners import owners_of
 from ledgerd.runner.toolchain.programs import is_shim, prefix_of
 from ledgerd.runner.toolchain.states import CHANGING, MD5, SMALL, UNREADABLE
@@ -44,12 +44,11 @@ def account(
     host = Host(plan, kept)
     use = Usage(plan, process, seen, host)
     whole = _Account(plan, host, use)
-    files, others = list(whole.files()), list(whole.others())
+    listing = Listing(3, in_batches(whole.files()), list(whole.others()))
     wrote = use.lasting()
-    listing = Listing(3, Raw(json.encode(files)), others)
     listing.wrote, listing.programs = ([*map(whole.portable, some)] for some in (wrote, use.ran))
     digest = kept.add_bytes(json.encode(listing))
-    own = whole.names() | {REST + digest: value_when_traced(files, others)}
+    own = whole.names() | {REST + digest: value_when_traced(listing)}
 
     strays = list(whole.strays())
     shadowed, twins = shadows.hold_against_inputs(
@@ -90,7 +89,8 @@ class _Account:
     def __init__(self, plan: Plan, host: Host, use: Usage) -> None:
         self._plan, self._host, self._use = plan, host, use
         self._links = [path for path in use.paths(Kind.LINK) if self._is_toolchain(path)]
-        self._owners = owners_of(host, [*use.read, *self._links])
+        # Hundreds of Debian's packages list /lib, which is a link and none of theirs.
+        self._owners = owners_of(host, [*use.read, *filterfalse(os.path.isdir, self._links)])
         self._states: dict[str, str] = {}
         self.gaps: list[str] = []
 

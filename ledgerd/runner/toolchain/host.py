@@ -1,20 +1,21 @@
 """Today's value of each name in a toolchain, for the runs of one plan on this host."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from ledgerd.project import params
-from ledgerd.records.ids import sha256
 from ledgerd.records.model import ABSENT, as_list
 from ledgerd.runner import environment, packages
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain import listing
 from ledgerd.runner.toolchain.accounted import Accounted
-from ledgerd.runner.toolchain.listing import Entry, Listing
+from ledgerd.runner.toolchain.listing import Listing
 from ledgerd.runner.toolchain.memory import Memory, Worked
 from ledgerd.runner.toolchain.programs import SearchPath, prefix_of
 from ledgerd.runner.toolchain.states import UNREADABLE, States
@@ -46,7 +47,9 @@ class Host:
         self.memory = Memory(kept.own / "stamps", procedure.name)
         self.accounted, self.search = Accounted(plan), SearchPath(plan, self._env)
         self.states = States(self.places, self.memory, self.accounted, self.search)
-        self.dpkg, self.stores = Dpkg(), cache(self._stores)
+        self.dpkg = Dpkg()
+        # Not `functools.cache`, whose cycle would keep all that a large listing took in memory.
+        self._known_stores: dict[tuple[str, str], list[Store] | None] = {}
 
     def values(self, names: Iterable[str]) -> dict[str, str]:
         """Return the value of each name that this host can tell."""
@@ -108,8 +111,8 @@ class Host:
         """Return the value of a listing's name: the state of all that it holds, today."""
 
         def of_files() -> Worked:
-            entries = whole.file_entries()
-            return _joined(map(self.states.of, entries)), map(self.states.path_of, entries)
+            states = _joined(map(self.states.of, whole.file_entries()))
+            return states, map(self.states.path_of, whole.file_entries())
 
         if self._plan.procedure.origin.commit_folder:  # Its paths are new each time.
             files = of_files()[0]
@@ -147,8 +150,13 @@ class Host:
         question = f"{store.kind} {package} {store.folder}"
         return self.memory.answer(question, lambda: store.value(package))
 
-    def _stores(self, kind: str, place: str) -> list[Store] | None:
+    def stores(self, kind: str, place: str) -> list[Store] | None:
         """Return where a run would look for a package, in its order, or None if not known."""
+        if (kind, place) not in self._known_stores:
+            self._known_stores[kind, place] = self._stores(kind, place)
+        return self._known_stores[kind, place]
+
+    def _stores(self, kind: str, place: str) -> list[Store] | None:
         place = place and self.places.actual(place)
         if kind == "python":
             return [*Site.at(place)] if place else self._sites()
@@ -206,17 +214,21 @@ def program_value(state: str, real: str = "", asked_as: str | None = None) -> st
     return f"{own} #{state[:12]}" if is_telling else f"#{state[:12]}"
 
 
-def value_when_traced(files: Iterable[Entry], others: Iterable[Entry]) -> str:
+def value_when_traced(whole: Listing) -> str:
     """Return the value that a listing's name has while all is as its run found it."""
-    return _of_rest(_joined(one.state for one in files), (one.state for one in others))
+    files = _joined(one.state for one in whole.file_entries())
+    return _of_rest(files, (one.state for one in whole.others))
 
 
 def _of_rest(files: str, others: Iterable[str]) -> str:
-    return f"#{_joined([files, *others])[:12]}"
+    return f"#{_joined(chain([files], others))[:12]}"
 
 
 def _joined(states: Iterable[str]) -> str:
-    return sha256("\n".join(states).encode())
+    digest = hashlib.sha256()
+    for state in states:
+        digest.update(f"{state}\n".encode())
+    return digest.hexdigest()
 
 
 def _is_same(usual: Store, store: Store, package: str) -> bool:

@@ -4,13 +4,17 @@ It holds no stamp, and its paths start with {root} or ~ where they can, so any h
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
+from itertools import islice
 
 from msgspec import DecodeError, Raw, Struct, json
 
 from ledgerd.records.model import is_unicode
 from ledgerd.store.kept import Kept, NotKept
+
+_BATCH = 1000
 
 
 class How(StrEnum):
@@ -40,14 +44,20 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
 
 class Listing(Struct):
     format: int = 2
-    files: Raw = Raw(b"[]")
-    """The entries of the files that it read. They are decoded only if one has changed."""
+    files: list[Raw] = []
+    """The entries of the files that it read, in batches, which are decoded only after a change."""
     others: list[Entry] = []
     wrote: list[str] = []
     programs: list[str] = []
 
-    def file_entries(self) -> list[Entry]:
-        return json.decode(self.files, type=list[Entry])
+    def file_entries(self) -> Iterator[Entry]:
+        for batch in self.files:
+            yield from json.decode(batch, type=list[Entry])
+
+
+def in_batches(entries: Iterator[Entry]) -> list[Raw]:
+    batches = iter(lambda: list(islice(entries, _BATCH)), [])
+    return [Raw(json.encode(batch)) for batch in batches]
 
 
 def fetch(kept: Kept, digest: str) -> Listing | None:

@@ -2,9 +2,11 @@
 
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -22,6 +24,7 @@ Worked = tuple[str, Iterable[str]]
 # A file written this shortly before it was read could change again within one tick of its clock.
 _RACY_NS = 2 * 10**9
 _MOST_ANSWERS, _MOST_DIGESTS = 2000, 300_000
+_AT_ONCE, _MOST_STAMPS = 5000, 50_000
 _MOST_LONG, _LONG = 32, 1 << 15
 
 
@@ -59,30 +62,31 @@ class Memory:
     def __init__(self, folder: Path | None = None, name: str = "") -> None:
         stem = sha256(name.encode())[:16]
         answers, digests = (folder and folder / f"{stem}.{end}" for end in ("answers", "digests"))
-        self._answers = _Table(answers, dict[bytes, tuple[bytes, bytes, int]])
+        self._answers = _Table(answers, dict[bytes, tuple[bytes, list[bytes], int]])
         # In a file of its own, which is large, and is read only when something has changed.
-        self._digests = _Table(digests, dict[tuple[int, str], str])
+        self._digests = _Table(digests, dict[int, str])
         self._settled_ns = time.time_ns() - _RACY_NS
         self._stamps: dict[bytes, int] = {}
-        self._unsettled: set[bytes] = set()
 
     def answer(self, question: str, work: Callable[[], Worked]) -> str:
         """Return what `work` would, which is called only if one of its paths has changed."""
         key = os.fsencode(question)
         known = self._answers.entries.get(key)
-        if known and self._stamp_of_all(known[1].split(b"\0")) == known[2]:
-            return os.fsdecode(known[0])
+        with suppress(zlib.error):
+            if known and self._stamp_of_all(known[1]) == known[2]:
+                return os.fsdecode(known[0])
         answer, sources = work()
-        joined = os.fsencode("\0".join(sources))
-        paths = joined.split(b"\0")
-        stamp = self._stamp_of_all(paths)
-        if self._unsettled.isdisjoint(paths):
-            self._answers.put(key, (os.fsencode(answer), joined, stamp))
+        paths = iter(sources)
+        chunks = iter(lambda: "".join(f"{path}\0" for path in islice(paths, _AT_ONCE)), "")
+        packed = [zlib.compress(os.fsencode(chunk), 1) for chunk in chunks]
+        stamp = self._stamp_of_all(packed)
+        if stamp is not None:
+            self._answers.put(key, (os.fsencode(answer), packed, stamp))
         return answer
 
-    def digest(self, found: os.stat_result, how: str, work: Callable[[], str], told: str) -> str:
-        """Return a file's digest of the kind `how`: the one known, or `told`, or from `work`."""
-        key = (_stamp(found), how)
+    def digest(self, found: os.stat_result, kind: int, work: Callable[[], str], told: str) -> str:
+        """Return a file's digest of one kind: the one that is known, or `told`, or from `work`."""
+        key = _stamp(found) ^ kind
         digest = self._digests.entries.get(key)
         if not digest:
             digest = told or work()
@@ -92,25 +96,31 @@ class Memory:
 
     def save(self) -> None:
         answers = self._answers.entries
-        long = [key for key, one in answers.items() if len(one[0]) + len(one[1]) > _LONG]
+        long = [key for key, one in answers.items() if len(one[0]) > _LONG or one[1][1:]]
         for key in long[:-_MOST_LONG]:
             del answers[key]
         self._answers.save(_MOST_ANSWERS)
         self._digests.save(_MOST_DIGESTS)
 
-    def _stamp_of_all(self, paths: list[bytes]) -> int:
-        stamps = self._stamps
-        for path in paths:
-            if path not in stamps:
-                try:
-                    found = os.stat(path)
-                except OSError:
-                    stamps[path] = 0
-                    continue
-                stamps[path] = _stamp(found)
-                if found.st_ctime_ns >= self._settled_ns:
-                    self._unsettled.add(path)
-        return hash(tuple(map(stamps.__getitem__, paths)))
+    def _stamp_of_all(self, packed: list[bytes]) -> int | None:
+        """Return one stamp for these paths, or None if any is too new to go by."""
+        whole, known = 0, self._stamps
+        for chunk in packed:
+            if len(known) > _MOST_STAMPS:
+                known.clear()
+            paths = zlib.decompress(chunk).split(b"\0")[:-1]
+            for path in paths:
+                if path not in known:
+                    try:
+                        found = os.stat(path)
+                    except OSError:
+                        known[path] = 0
+                        continue
+                    if found.st_ctime_ns >= self._settled_ns:
+                        return None
+                    known[path] = _stamp(found)
+            whole = hash((whole, *map(known.__getitem__, paths)))
+        return whole
 
 
 def _stamp(found: os.stat_result) -> int:

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import ABSENT
@@ -22,7 +22,6 @@ UNREADABLE, MD5 = "unreadable", "md5:"
 CHANGING = "as it was earlier in the run"
 """The state of what someone else changed during a run. No later state is like it."""
 SMALL = 1 << 16
-_DEEPEST = 50
 
 
 class Contents:
@@ -30,7 +29,7 @@ class Contents:
 
     def __init__(self, places: Places, memory: Memory) -> None:
         self._places, self._memory = places, memory
-        self.conda_above = cache(self._conda_above)
+        self._condas: dict[str, CondaEnvironment | None] = {"": None, "/": None}
 
     def state(self, path: str, is_md5: bool = False, listed: str = "") -> str:
         """Return a file's digest, or what it is instead. `listed` is taken for it unread."""
@@ -39,7 +38,7 @@ class Contents:
             if not stat.S_ISREG(found.st_mode):
                 return _kind_of(found)
             work = partial(self._digest, path, found.st_size, is_md5)
-            digest = self._memory.digest(found, MD5 * is_md5, work, listed)
+            digest = self._memory.digest(found, is_md5, work, listed)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return ABSENT
         except OSError:
@@ -64,14 +63,17 @@ class Contents:
             return sha256(os.fsencode(self._places.portable_in(first) + line_end + rest))
         return digest.hexdigest()
 
-    def _conda_above(self, folder: str) -> CondaEnvironment | None:
-        if folder in ("", "/"):
-            return None
-        if folder.count("/") > _DEEPEST:
-            return self.conda_above("/".join(folder.split("/")[:_DEEPEST]))
-        if CondaEnvironment.is_at(folder):
-            return CondaEnvironment(folder)
-        return self.conda_above(os.path.dirname(folder))
+    def conda_above(self, folder: str) -> CondaEnvironment | None:
+        """Return the conda environment that holds a folder, if any."""
+        way = []
+        while folder not in self._condas:
+            way.append(folder)
+            if CondaEnvironment.is_at(folder):
+                self._condas[folder] = CondaEnvironment(folder)
+            else:
+                folder = folder.rpartition("/")[0]
+        self._condas |= dict.fromkeys(way, self._condas[folder])
+        return self._condas[folder]
 
 
 class States:

@@ -28,6 +28,7 @@ _OF_THE_HOST = re.compile(
 # Each is written by any use of its tool, and says only when that was.
 _UPKEEP = re.compile(r".*/(__pycache__(/[^/]+\.pyc[.\d]*)?|\.(global|package)-cache[\w-]*)")
 _LOADING = 30
+_TICK_NS = 50_000_000
 _MOVED_BYTECODE = re.compile(r"\.cpython[^/]*\.pyc$")
 
 
@@ -60,7 +61,7 @@ class Usage:
     def is_own(self, path: str) -> bool:
         """Whether the run made it, perhaps in a folder that it then moved."""
         if path in self.written:
-            return True
+            return path not in self._only_marked
         return self._is_in_written(path.rpartition("/")[0]) and self.is_new(path, if_gone=True)
 
     def paths(self, kind: Kind) -> Iterator[str]:
@@ -113,6 +114,16 @@ class Usage:
             return path in self._host.search.folders
         is_a_strangers = kind is Kind.LOOK and path.rpartition("/")[0] in self._listed_temporary
         return is_a_strangers or path in self._on_the_way[kind is Kind.LINK]
+
+    @cached_property
+    def _only_marked(self) -> set[str]:
+        """The files that it read, and of which it changed no more than the mode or the owner."""
+        found = set()
+        for path in self.written.intersection(self._seen[Kind.READ]):
+            with suppress(OSError):
+                if os.stat(path).st_mtime_ns < self.started_ns - _TICK_NS:
+                    found.add(path)
+        return found
 
     @cached_property
     def _temporary(self) -> set[str]:

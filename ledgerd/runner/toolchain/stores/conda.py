@@ -10,9 +10,9 @@ from msgspec import DecodeError, Struct, field, json
 
 from ledgerd.runner.toolchain.stores import Owned, Package, Store, names_in
 
-# What container images leave out, and what pip replaces, which shows as a Python's package.
+# What container images leave out, and what npm and pip replace.
 _NOT_NEEDED = re.compile(
-    r"(share/)?(doc|man|info|locale)/|(.*/)?(tests?|site-packages)/|.*\.(pyc|a|js\.map)$"
+    r"(share/)?(doc|man|info|locale)/|(.*/)?(tests?|site-packages|node_modules)/|.*\.(pyc|a|js\.map)$"
 )
 
 

@@ -8,10 +8,11 @@ from functools import cached_property
 
 from ledgerd.runner.toolchain.stores import Owned, Package, Store, names_in, text_of
 
-# What container images and administrators leave out.
+# What container images and administrators leave out, and what npm and pip replace.
 _NOT_NEEDED = re.compile(
     r"/(etc|var|run|boot|tmp|dev|proc|sys|home|root)(/|$)|.*(\.pyc|/EXTERNALLY-MANAGED)$|/usr/share"
     r"/(doc|doc-base|man|info|locale|lintian|linda|groff|help|gnome/help|omf|bug|menu)(/|$)"
+    r"|.*/(node_modules|dist-packages)/"
 )
 _MERGED = re.compile(r"/usr(/(?:s?bin|lib\w*)(?:/.*)?)")
 
