@@ -143,7 +143,7 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
 
     # 5. The answer is read back from the ledger.
     row = row_status(writer.dossier(plan.subject_id), key)
-    state, stale = row.dossier.state, today.staleness(row.member_of)
+    state, stale = row.dossier.state, today.of(row.dossier).staleness(row.member_of)
     if stale:
         why_not = offer.still_stale(stale, made)
         reliance.require(why_not if stale.doubt else ())

@@ -125,7 +125,7 @@ def test_deep_catches_a_rejudgement_that_the_bytes_do_not_show(box, noted):
     assert refusal["rule"] == "format" and "kept bytes give" in refusal["message"]
     assert box.json("verify", "--deep", cwd=clone.path)["deep"] == {
         "recomputed": 0,
-        "not_kept": 4,
+        "not_kept": 3,
         "timed_out": 0,
     }
 
