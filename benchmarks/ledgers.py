@@ -42,7 +42,9 @@ PROCEDURES: dict[str, dict[str, Any]] = {
 
 class Grower:
     def __init__(self, project: Path) -> None:
-        self.project = new_project(project, **PROCEDURES)
+        self.project = new_project(
+            project, **{name: {**one, "trace": False} for name, one in PROCEDURES.items()}
+        )
         (project / "world.txt").write_text("a world\n")
         self._keys = {name: keys.load(keys.default_key(name)) for name in _SIGNERS}
         for name in _SIGNERS[1:]:

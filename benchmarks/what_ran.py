@@ -132,7 +132,7 @@ def sandbox(top: Path) -> None:
 
 
 def stale(top: Path) -> None:
-    reading = f"find {top}/lib -type f -exec cat {{{{}}}} + | wc -c"
+    reading = f"find {top}/lib -type f | xargs cat | wc -c"
     bare = {"run": f"{reading};", "trace": False}
     project = new_project(top / "p", traced={"run": reading}, bare=bare)
     for number in range(20_000):

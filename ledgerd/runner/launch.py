@@ -245,7 +245,8 @@ class RunProcess:
 
         variant, box = self._plan.variant, self.sandbox
         is_traced = bool(variant and variant.trace)
-        settings: follower.TracerSettings = TraceSettings(bool(box), takes_notes=is_traced)
+        settings: follower.TracerSettings
+        settings = TraceSettings(bool(box), is_traced, private=str(self.private))
         if variant and variant.steering:
             settings = variant.steering._replace(folder=str(self.folder), waits_for_start=bool(box))
         self.started_ns = time.time_ns()

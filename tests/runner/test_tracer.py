@@ -412,10 +412,11 @@ def test_real_programs_come_out_complete(quick, name):
 
 
 @pytest.mark.parametrize("kind", [Kind.MISS, Kind.LOOK, Kind.WRITE, Kind.NETWORK])
-@pytest.mark.parametrize("length", [1, 4000])
-def test_nothing_is_dropped_in_silence(kind, length):
-    notes, count = Notes(), min(events.MOST_NOTES, events.MOST_CHARACTERS // length) + 1
+@pytest.mark.parametrize(("folder", "length"), [("/own", 1), ("/own", 4000), ("/other", 1)])
+def test_nothing_is_dropped_in_silence(kind, folder, length):
+    most = events.MOST_NOTES if folder == "/own" else events.MOST_OUTSIDE
+    notes, count = Notes("/own"), min(most, events.MOST_CHARACTERS // length) + 1
     for number in range(count):
-        notes.add(kind, f"/{number:0{length}}")
+        notes.add(kind, f"{folder}/{number:0{length}}")
     seen = seen_in(notes.report())
     assert (len(seen[kind]) < count, len(seen[Kind.GAP])) == (True, 1)

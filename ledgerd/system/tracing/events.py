@@ -9,6 +9,8 @@ from typing import NamedTuple
 from ledgerd.system.tracing.calls import NOTED, START_CALL, Call, by_number
 
 MOST_NOTES, MOST_CHARACTERS = 200_000, 20_000_000
+MOST_OUTSIDE = 75_000
+"""A path outside the run's folder is also hashed, listed and watched, for some 2.5 kB of memory."""
 _MOST_OTHERS = 1000
 _OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|[0-9]+)(/|\Z)")
 
@@ -67,6 +69,8 @@ class TraceSettings(NamedTuple):
     """Or else the run is only guarded."""
     listens: bool = True
     """Whether to use seccomp's notifications, where the kernel has what that takes."""
+    private: str = ""
+    """The scratch folder, which holds the run's folder, its home and its TMPDIR."""
 
     def calls(self) -> dict[int, Call]:
         if self.takes_notes:
@@ -75,7 +79,8 @@ class TraceSettings(NamedTuple):
 
 
 class Notes:
-    def __init__(self) -> None:
+    def __init__(self, private: str) -> None:
+        self._private, self._outside = f"{private}/", set[str]()
         self._seen: dict[Kind, dict[str, None]] = {kind: {} for kind in Kind}
         self._count = self._characters = 0
         self.own: set[str] = set()
@@ -97,7 +102,11 @@ class Notes:
             return
         self._count += 1
         self._characters += len(text)
-        if self._count > MOST_NOTES:
+        if not text.startswith(self._private):
+            self._outside.add(text)
+        if len(self._outside) > MOST_OUTSIDE:
+            self.close(f"it used more than {MOST_OUTSIDE:,} paths outside its folder")
+        elif self._count > MOST_NOTES:
             self.close(f"it used more than {MOST_NOTES:,} paths")
         elif self._characters > MOST_CHARACTERS:
             self.close(f"the paths that it used have more than {MOST_CHARACTERS:,} characters")

@@ -225,7 +225,7 @@ def _message(pid: int) -> int:
 
 def _handler_for(settings: TracerSettings, resolver: Resolver) -> Handler:
     if isinstance(settings, TraceSettings):
-        return Recorder(resolver)
+        return Recorder(resolver, settings.private)
     from ledgerd.system.tracing.interceptor import Interceptor
 
     return Interceptor(settings, resolver)

@@ -24,8 +24,8 @@ _EXCHANGE, _IN_ROOT = 2, 0x10
 class Recorder:
     needs_parents = False
 
-    def __init__(self, resolver: Resolver) -> None:
-        self._resolver, self._notes = resolver, Notes()
+    def __init__(self, resolver: Resolver, private: str) -> None:
+        self._resolver, self._notes = resolver, Notes(private)
         self._contacts = contacts = Contacts(self._notes, resolver, self._at_socket)
         self.watches = contacts.watches
         self._done: dict[tuple[str, str, bool], str] = {}
