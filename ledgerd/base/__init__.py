@@ -1,3 +1,3 @@
 """What every layer may use: errors, progress, and text for display."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
