@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ledgerd.actions.certify import Certified
+from ledgerd.actions.attempt import Certified
 from ledgerd.actions.rejudge import rejudge_against
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import short

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from ledgerd.actions import recorded_inputs
-from ledgerd.actions.certify import Attempted, Refused, certify_plan
+from ledgerd.actions.attempt import Attempted, Refused
+from ledgerd.actions.certify import certify_plan
 from ledgerd.actions.rejudge import rejudge_for_rows
 from ledgerd.actions.runs import Request, make_runs
 from ledgerd.base.errors import Problem, Rule

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Attempted, Certified, certify_plan
+from ledgerd.actions.attempt import Attempted, Certified
+from ledgerd.actions.certify import certify_plan
 from ledgerd.actions.runs import Request, flushed
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed, short

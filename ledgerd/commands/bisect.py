@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
+from ledgerd.actions.attempt import Attempted, Certified, Refused
+from ledgerd.actions.certify import certify_plan
 from ledgerd.actions.evidence import today_of
 from ledgerd.actions.finding import conclude
 from ledgerd.actions.rejudge import rejudge_for_plan

@@ -8,7 +8,8 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from ledgerd.actions.certify import Attempted, Certified, Refused, certify
+from ledgerd.actions.attempt import Attempted, Certified, Refused
+from ledgerd.actions.certify import certify
 from ledgerd.actions.runs import Request
 from ledgerd.actions.sweep import Sweep
 from ledgerd.base.errors import Reason

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Attempted, Certified, Refused, certify_plan
+from ledgerd.actions.attempt import Attempted, Certified, Refused
+from ledgerd.actions.certify import certify_plan
 from ledgerd.actions.finding import Concluded, conclude
 from ledgerd.actions.runs import Request
 from ledgerd.actions.sweep import across_commits

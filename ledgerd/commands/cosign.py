@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec import Struct, structs
 
-from ledgerd.actions.certify import Attempted, Certified
+from ledgerd.actions.attempt import Attempted, Certified
 from ledgerd.actions.replay import (
     Consent,
     cosign,

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field, structs
 
-from ledgerd.actions.certify import cite, claim_fields, nothing_to_cite, reworded
 from ledgerd.actions.evidence import make_missing, today_of
+from ledgerd.actions.offer import cite, claim_fields, nothing_to_cite, reworded
 from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.base.errors import Problem, Refusal, Rule
 from ledgerd.base.text import count, short

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd.actions import evidence
-from ledgerd.actions.certify import Attempted, Certified, Refused, Void, certify
+from ledgerd.actions.attempt import Attempted, Certified, Refused, Void
+from ledgerd.actions.certify import certify
 from ledgerd.actions.replay import cosign, differing_elsewhere, own_replay, still_waiting
 from ledgerd.actions.runs import NewRuns, Request, flushed, make_runs
 from ledgerd.base.errors import Problem, Refusal

@@ -177,12 +177,15 @@ def answer(view: View, question: Question, only: str | None = None) -> Answer:
     return Answer(faults[nearest], nearest)
 
 
-def of_plan(view: View, today: Today, call: ProcedureCall, *, anywhere: bool = False) -> Answer:
-    """Return the answer for the checkout's files, under this host's toolchain or `anywhere`."""
+def of_plan(view: View, today: Today, call: ProcedureCall, offered: str | None = None) -> Answer:
+    """Return the answer for the checkout's files, under this host's toolchain.
+
+    Of a row that is being `offered`, it leaves the toolchain out: the row is true where it fits.
+    """
     plan = today.plan
 
     def misfits(row: RowStatus) -> list[Reason]:
-        stale = [] if anywhere else stale_reasons(today.staleness(row.member_of), call)
+        stale = [] if offered else stale_reasons(today.staleness(row.member_of), call)
         return untraceable(today, row, call) or stale
 
     question = Question(
@@ -193,7 +196,7 @@ def of_plan(view: View, today: Today, call: ProcedureCall, *, anywhere: bool = F
         misfits=misfits,
         trusts=plan.procedure.trusts,
     )
-    return answer(view, question)
+    return answer(view, question, offered)
 
 
 def of_row(view: View, row: RowStatus, paths: Paths) -> Answer:

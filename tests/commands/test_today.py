@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from box import need
 from sources import change
 
 from ledgerd.host import stamps
@@ -179,6 +180,17 @@ def test_a_control_that_lacks_a_tracked_folder_is_told_which(box):
     change(box, {"a": "1", "docs/b": "2"})
     (reason,) = box.certify(code=1)["why_not"]
     assert (reason["kind"], "docs" in reason["next"]) == ("untraced", True)
+
+
+def test_an_old_row_does_not_answer_for_a_new_one_that_follows_the_clock(box):
+    need("faketime")
+    box.certify()
+    install(box, "date +%Y")
+    box.certify()
+    box.cli("check", "p", "--factor", "clock", "--gap", "0", code=1)
+    assert kinds(box.certify(code=1)) == kinds(box.json("status", "p", code=1)) == ["sensitive"]
+    install(box, "echo one")
+    box.cli("status", "p")
 
 
 def test_a_row_says_why_it_has_no_trace(box):
