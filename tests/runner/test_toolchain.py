@@ -370,6 +370,19 @@ def test_it_does_not_flap(box):
     assert noted(box) != first
 
 
+def test_what_it_only_comes_upon_in_a_temporary_folder_does_not_count(box):
+    box.env["TMPDIR"] = str(temporary := box.outside / "tmp")
+    for name in ("junk", "../v1", "../v2"):
+        box.write(temporary / name, name)
+    for name in ("stray", "latest"):
+        (temporary / name).symlink_to("junk" if name == "stray" else "../v1")
+    certified(box, f"ls -l {temporary} > /dev/null; cat {temporary}/latest")
+    box.sh("sh", "-c", "rm junk stray; touch new", cwd=temporary)
+    assert stale(box) == []
+    box.sh("ln", "-sfn", "../v2", temporary / "latest")
+    assert stale(box) == [f"{temporary}/latest a link to ../v1 → a link to ../v2"]
+
+
 def test_what_git_tracks_is_no_toolchain(box):
     box.write("kept", "")
     box.declare("ls {root} > /dev/null; test -e {root}/new/file; echo hi", trace=True)

@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -110,10 +109,15 @@ class Usage:
         """Whether it says only where this host has its project, its home or its scratch."""
         if kind is Kind.LIST:
             return path in self._temporary
+        if path.rpartition("/")[0] in self._listed_temporary:  # It came upon other people's files.
+            return kind is not Kind.LINK or not self._has_read_through(path)
         if kind is Kind.MISS:
             return path in self._host.search.folders
-        is_a_strangers = kind is Kind.LOOK and path.rpartition("/")[0] in self._listed_temporary
-        return is_a_strangers or path in self._on_the_way[kind is Kind.LINK]
+        return path in self._on_the_way[kind is Kind.LINK]
+
+    def _has_read_through(self, link: str) -> bool:
+        target = os.path.realpath(link)
+        return any(is_inside(path, target) for path in self.read)
 
     @cached_property
     def _only_marked(self) -> set[str]:
@@ -127,7 +131,13 @@ class Usage:
 
     @cached_property
     def _temporary(self) -> set[str]:
-        usual = ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir(), disk.scratch_root())
+        usual = (
+            "/tmp",
+            "/var/tmp",
+            "/dev/shm",
+            os.environ.get("TMPDIR") or "/tmp",
+            disk.scratch_root(),
+        )
         return {os.path.realpath(folder) for folder in usual}
 
     @cached_property
