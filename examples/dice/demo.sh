@@ -33,7 +33,7 @@ git config user.name demo
 git config user.email demo
 git config gpg.format ssh
 git config user.signingKey "$XDG_STATE_HOME/ledgerd/keys/demo"
-sed -i 's/^processes = 2/processes = 20/' subjects/*/*/rows/*.toml
+sed -i 's/^processes = .*/processes = 20/' subjects/*/*/rows/*.toml
 # Git signs and checks with ssh-keygen. Without it the commit is unsigned, and refused for that.
 sign=--no-gpg-sign
 format='%h %s'

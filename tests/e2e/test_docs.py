@@ -41,12 +41,15 @@ def test_the_readme_and_the_auditing_page(empty):
     # The first block installs, which .ci/check-installs runs.
     _, first_row, daily = blocks(PROJECT / "README.md")
     assert "certified sorted via fresh" in empty.sh("bash", "-ec", first_row).stdout
-    assert "2 + 3" in empty.sh("bash", "-ec", daily).stdout
+    said = empty.sh("bash", "-ec", daily).stdout
+    # How many runs fit in the gap depends on the machine.
+    cited = int(re.search(r"sorted +fresh +([2-6]) \+ 3 ", said)[1])
     signatures, recipes, audit = blocks(REFERENCE / "auditing.md")
     assert recipes == blocks(PROJECT / "ledger/README.md")[2]
     assert "certified sorted" in empty.sh("sh", "-ec", recipes, env={"GIT_DIR": ".ledger"}).stdout
     assert {line[0] for line in empty.sh("bash", "-ec", signatures).stdout.splitlines()} == {"G"}
-    assert "every rule holds in 8 commits" in empty.sh("bash", "-ec", audit).stdout
+    commits = len(["policy", "row"]) + cited + 3
+    assert f"every rule holds in {commits} commits" in empty.sh("bash", "-ec", audit).stdout
 
 
 def test_the_pages_on_hubs_and_signers(box):
@@ -61,7 +64,8 @@ def test_the_demo(empty):
     for line in (
         "does not repeat",
         "certified: dice",
-        "traced: nothing undeclared",
+        "  traced\n",
+        "  complete\n",
         "input dice.py",
         "remote: ledgerd: refused",
         "verified:",
@@ -146,6 +150,9 @@ def test_every_rule_command_and_key_is_documented():
 
 def test_the_toml_examples_are_valid(tmp_path):
     found = [text for page in PAGES for text in blocks(page, "toml")]
+    (of_a_record,) = (text for text in found if text.startswith("[toolchain]"))
+    assert "os" in tomllib.loads(of_a_record)["toolchain"]
+    found.remove(of_a_record)
     assert found
     for text in found:
         whole = text if text.startswith("[") else f"[procedures.p]\n{text}"

@@ -85,14 +85,19 @@ def test_a_scikit_learn_project(empty):
     assert found["inputs"] == ["data/digits.txt", "src", "train.py"]
     assert empty.json("status", cwd=project)["rows"][0]["source"]["ignored"] == ["data/digits.txt"]
     assert list(found["outputs"]) == ["predicted.npy", "stdout"]
-    assert {"python:numpy", "python:scikit-learn", "python:threadpoolctl"} <= {*found["packages"]}
-    assert "traced: nothing undeclared" in added
+    assert "certified: train via fresh" in added
+    assert found.keys().isdisjoint(["packages", "trace", "trusts"])
+    trace = empty.json("certify", "train", cwd=project)["trace"]
+    # Those that are borrowed are named with their place.
+    packages = {one["name"].partition(" in ")[0] for one in trace["packages"]}
+    assert {"python:numpy", "python:scikit-learn", "python:threadpoolctl"} <= packages
+    assert (trace["complete"], trace["undeclared"]) == (True, [])
     assert "void: shadowed input" in shadowed
     (info,) = venv.site.glob("threadpoolctl-*")
     metadata = info.rename(info.with_name("threadpoolctl-99.dist-info")) / "METADATA"
     metadata.write_text("Name: threadpoolctl\nVersion: 99\n")
     said = empty.cli("status", "train", cwd=project, code=1).stdout
-    assert re.search(r"changed since row \w+: package python:threadpoolctl: [\d.]+ → 99\n", said)
+    assert re.search(r"stale, since it ran: python:threadpoolctl [\d.]+ → 99\n", said)
 
 
 def test_a_c_build_in_the_sandbox_from_two_checkouts(empty):

@@ -19,22 +19,23 @@ def game(shared):
     box = shared
     shutil.copytree(PROJECT / "examples/freeciv", box.path, dirs_exist_ok=True)
     masked = (box.path / "ledgerd.toml").read_text()
+    masked = masked.replace("timeout = 300", 'timeout = 300\npass_env = ["LANGUAGE"]')
     box.write("ledgerd.toml", masked[: masked.index("[procedures.continuation.masks]")])
     box.init()
-    unmasked = box.json("certify", "continuation", code=1)
-    unmasked_text = box.cli("certify", "continuation", code=1).stdout
+    # Each -n keeps a fast machine from fitting more runs into the gap.
+    unmasked = box.json("certify", "continuation", "-n", "2", code=1)
+    unmasked_text = box.cli("certify", "continuation", "--no-run", code=1).stdout
 
     box.write("ledgerd.toml", masked)
     (readme,) = re.findall(r"```sh\n(.*?)```", (box.path / "README.md").read_text(), re.DOTALL)
+    readme = re.sub("ledgerd certify .*", r"\g<0> -n 2", readme)
     box.sh("sh", "-ec", readme.replace("ledgerd init\n", ""))
     status = box.json("status")
     continuation, load = status["rows"]
     good_tip = box.tip()
 
-    # The same subject once more, with a program that the subject does not cover swapped under it.
-    box.write("../bin/env", '#!/bin/sh\nexec /usr/bin/env LANGUAGE=de "$@"\n', 0o755)
-    dissent = box.run("load", f"save=@{continuation['id']}:turn20")
-    (box.top / "bin/env").unlink()
+    # The same subject once more, with a change that neither it nor the toolchain covers.
+    dissent = box.run("load", f"save=@{continuation['id']}:turn20", env={"LANGUAGE": "de"})
     return SimpleNamespace(**locals())
 
 
@@ -47,7 +48,8 @@ def test_without_masks_it_is_refused_and_the_timestamps_are_named(game):
 
 def test_both_routes_certify_with_different_outcomes(game):
     rows = [(row["route"], row["standing"], row["processes"]) for row in game.status["rows"]]
-    assert rows == [("continuation", "certified", 2), ("load", "certified", 2)]
+    # The three runs that were refused count too, now that the masks explain them.
+    assert rows == [("continuation", "certified", 4), ("load", "certified", 2)]
     finals = [game.box.record(r["evidence"][0])["outputs"]["final"] for r in game.status["rows"]]
     assert finals[0]["digest"] != finals[1]["digest"]
     assert game.load["facts"]["turn"] == "20"
@@ -57,12 +59,12 @@ def test_stock_git_shows_good_signatures_and_tells_the_story(game):
     assert set(game.box.git("log", "--format=%G?").split()) == {"G"}
     titles = game.box.git("log", "--reverse", "--format=%s").splitlines()
     assert [title.split()[0] for title in titles] == [
-        *["policy:", "run", "run", "run", "run", "rejudged", "rejudged", "certified"],
+        *["policy:", *["run"] * 3, *["rejudged"] * 3, "run", "certified"],
         *["run", "run", "certified", "run"],
     ]
     outcome = game.continuation["outcome"][:12]
-    assert titles[7] == (
-        f"certified continuation via continuation: outcome {outcome}, 2 processes, 2 masks"
+    assert titles[8] == (
+        f"certified continuation via continuation: outcome {outcome}, 4 processes, 2 masks"
     )
     game.box.assert_sound()
 
@@ -243,9 +245,11 @@ def test_its_rulesets_are_reported_as_their_debian_package(game):
     box = game.box.another("traced")
     shutil.copytree(PROJECT / "examples/freeciv", box.path, dirs_exist_ok=True)
     box.init()
-    trace = box.certify("continuation", "--trace")["trace"]
+    trace = box.certify("continuation")["trace"]
     assert {"deb:freeciv-data", "deb:freeciv-server"} <= {one["name"] for one in trace["packages"]}
     assert (trace["complete"], trace["undeclared"]) == (True, [])
+    # It tries its own port on loopback, which is no lapse.
+    assert trace["servers"] == trace["network"] == trace["left"] == []
 
 
 def test_a_port_is_scored_against_certified_saves(box):

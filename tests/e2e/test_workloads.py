@@ -6,10 +6,19 @@ import shutil
 import sys
 import tomllib
 
+import pytest
 from box import PROJECT, need
 
 PYTHON = sys.executable
+STEERED = {"pass_env": ["ANSWER"]}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+@pytest.fixture
+def box(box):
+    """Traced, as a user's procedures are. So a fault comes from a variable, which no trace sees."""
+    box.traces = True
+    return box
 
 
 def causes(answer):
@@ -62,7 +71,9 @@ def test_a_printed_set(box):
 def test_tar_and_zip(box):
     need("zip", "zstd")
     packs = "tar czf a.tgz d; tar --zstd -cf a.tzst d; zip -qr a.zip d"
-    box.declare(f"mkdir d; {box.steer('a')} > d/f; {packs}", outputs=["a.tgz", "a.tzst", "a.zip"])
+    box.env["ANSWER"] = "a"
+    outputs = ["a.tgz", "a.tzst", "a.zip"]
+    box.declare(f"mkdir d; echo $ANSWER > d/f; {packs}", outputs=outputs, **STEERED)
     refused = box.json("certify", "p", code=1)
     assert [(g["path"], g["count"], g["cause"]) for g in refused["groups"]] == [
         ("/*/mtime", 2, "clock")
@@ -70,7 +81,7 @@ def test_tar_and_zip(box):
     assert "give tar `--mtime=" in refused["groups"][0]["cures"][0]
     assert list(take_suggestions(box)) == ["/*/mtime"]
     assert box.certify()["row"]
-    box.steer("b")
+    box.env["ANSWER"] = "b"
     box.run()
     assert box.standings() == ["contested"]
 
@@ -119,18 +130,17 @@ import os, sqlite3
 os.mkdir("o")
 db = sqlite3.connect("o/a.db", isolation_level=None)
 db.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t(a); PRAGMA wal_checkpoint(TRUNCATE)")
-db.execute("INSERT INTO t VALUES (?)", [open({answer!r}).read()])
+db.execute("INSERT INTO t VALUES (?)", [os.environ["ANSWER"]])
 os._exit(0)
 """
 
 
 def test_rows_that_are_only_in_the_wal_count(box):
     shapes = {"file": "o/a.db", "folder": "o", "glob": ["o/*.db"]}
-    text = UNCLEAN.format(answer=str(box.outside / "answer"))
-    script(box, text, outputs=shapes)
+    script(box, UNCLEAN, outputs=shapes, **STEERED)
     runs = []
     for answer in "ab":
-        box.steer(answer)
+        box.env["ANSWER"] = answer
         runs.append(box.run())
     a, b = (run["outputs"] for run in runs)
     assert a["file"]["raw"] == b["file"]["raw"]
@@ -138,7 +148,8 @@ def test_rows_that_are_only_in_the_wal_count(box):
     found = box.json("diff", *(run["id"] for run in runs), code=1)["groups"]
     assert [g["path"] for g in found] == ["/t/*/a", "/a.db/t/*/a", "/t/*/a"]
 
-    script(box, text, outputs={name: {"path": p, "decode": "auto"} for name, p in shapes.items()})
+    decoded = {name: {"path": path, "decode": "auto"} for name, path in shapes.items()}
+    script(box, UNCLEAN, outputs=decoded, **STEERED)
     refused = box.certify(code=1)
     assert refused["runs"][0]["outcome"] == refused["runs"][1]["outcome"]
     assert refused["refusal"]["runs"] == [runs[0]["id"]]
@@ -185,7 +196,7 @@ def test_continuous_and_resumed_training_each_repeat_and_differ(box):
 NOTEBOOK = """
 import nbclient, nbformat
 cells = ["import os; print('pid', os.getpid(), 'in', os.getcwd())", "object()"]
-cells += ["print(open({answer!r}).read())"]
+cells += ["print(os.environ['ANSWER'])"]
 book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
 manager = nbclient.NotebookClient(book).create_kernel_manager()
 manager.transport = "ipc"
@@ -196,8 +207,8 @@ nbformat.write(book, "book.ipynb")
 
 
 def test_a_notebook(box):
-    box.steer("accuracy 0.9")
-    script(box, NOTEBOOK.format(answer=str(box.outside / "answer")), outputs=["book.ipynb"])
+    box.env["ANSWER"] = "accuracy 0.9"
+    script(box, NOTEBOOK, outputs=["book.ipynb"], **STEERED)
     found = box.certify(code=1)["groups"]
     assert {g["cause"] for g in found} == {
         "IDs only",
@@ -206,7 +217,7 @@ def test_a_notebook(box):
         "address",
     }
     assert "/cells/*/id" in take_suggestions(box)
-    box.steer("accuracy 0.8")
+    box.env["ANSWER"] = "accuracy 0.8"
     assert causes(box.certify(code=1)) == {"/cells/*/outputs/*/text/*": "looks like real state"}
 
 
@@ -219,15 +230,15 @@ def test_it():
         logging.error(step)
     with open("table.csv", "w", newline="") as file:
         csv.writer(file).writerows([["when", "loss"], [datetime.datetime.now(), 0.5]])
-    assert open({answer!r}).read() == "pass"
+    assert os.environ["ANSWER"] == "pass"
 """
 
 
 def test_junit_csv_and_logs(box):
-    box.steer("pass")
-    box.write("test_it.py", TESTS.format(answer=str(box.outside / "answer")))
+    box.env["ANSWER"] = "pass"
+    box.write("test_it.py", TESTS)
     command = f"{PYTHON} -m pytest -q --junitxml=junit.xml; true"
-    keys = {
+    keys = STEERED | {
         "inputs": ["test_it.py"],
         "outputs": {"junit": "junit.xml", "table": "table.csv", "log": "run.log"},
     }
@@ -240,7 +251,7 @@ def test_junit_csv_and_logs(box):
     masks = {key: masks[key] for key in masks if not key.endswith("@time")}
     box.declare(command, **keys, masks=masks | {"junit:/**/@time": "a duration"})
     assert box.certify()["row"]
-    box.steer("fail")
+    box.env["ANSWER"] = "fail"
     found = causes(box.certify("p", "--again", "-n", "2", code=1))
     assert found["/testsuites/testsuite/@failures"] == "looks like real state"
 
@@ -256,8 +267,7 @@ for kind in ("png", "pdf", "svg"):
 def test_matplotlib(box):
     outputs = {kind: f"plot.{kind}" for kind in ("png", "pdf", "svg")}
     ids = ["svg:/**/@id", "svg:/**/@xlink:href", "svg:/**/@clip-path"]
-    env = {"MPLCONFIGDIR": str(box.outside)}
-    script(box, PLOT, outputs=outputs, relabel={"ids": ids}, env=env)
+    script(box, PLOT, outputs=outputs, relabel={"ids": ids})
     refused = box.json("certify", "p", code=1)
     found = {(g["output"], g["cause"]) for g in refused["groups"]}
     assert found == {("pdf", "clock"), ("svg", "clock"), ("svg", "IDs only")}
