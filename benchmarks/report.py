@@ -24,7 +24,8 @@ _BATCH = 100
 
 def fill(project, rows):
     """One real row, and copies of it under other parameters. Each passes the rules."""
-    (project / "ledgerd.toml").write_text('[procedures.p]\nrun = "echo {n}"\nroute = "fresh"\n')
+    declared = '[procedures.p]\nrun = "echo {n}"\nroute = "fresh"\ntrace = false\n'
+    (project / "ledgerd.toml").write_text(declared)
     ledger = Ledger.init(project, name="bench")
     ledger.certify("p", {"n": "first"}, gap=0)
     writer = LocalLedger(Paths(ledger.path)).writer
