@@ -98,6 +98,8 @@ def test_a_scikit_learn_project(empty):
     metadata.write_text("Name: threadpoolctl\nVersion: 99\n")
     said = empty.cli("status", "train", cwd=project, code=1).stdout
     assert re.search(r"stale, since it ran: python:threadpoolctl [\d.]+ → 99\n", said)
+    said = empty.cli("certify", "train", cwd=project).stdout
+    assert "unchanged under threadpoolctl 99" in said and "(1 new run)" in said
 
 
 def test_a_c_build_in_the_sandbox_from_two_checkouts(empty):
