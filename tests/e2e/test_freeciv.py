@@ -248,7 +248,7 @@ def test_its_rulesets_are_reported_as_their_debian_package(game):
     trace = box.certify("continuation")["trace"]
     assert {"deb:freeciv-data", "deb:freeciv-server"} <= {one["name"] for one in trace["packages"]}
     assert (trace["complete"], trace["undeclared"]) == (True, [])
-    # It tries its own port on loopback, which is no lapse.
+    # It listens on loopback, which is no lapse.
     assert trace["servers"] == trace["network"] == trace["left"] == []
 
 
