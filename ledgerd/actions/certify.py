@@ -125,8 +125,9 @@ def _make_missing(today: Today, request: Request, target: int) -> NewRuns:
     plan = with_reference(evidence.today_of(today.ledger, made.plan))
     if plan.masks_id == made.plan.masks_id:
         return made
-    # The runs so far will be rejudged under it, so one more is enough.
-    return runs.with_controls(today.ledger, structs.replace(made, plan=plan), request, 1)
+    # The runs so far will be rejudged under it, so only a new reference takes one more.
+    made = structs.replace(made, plan=plan)
+    return made if plan.reference else runs.with_controls(today.ledger, made, request, 1)
 
 
 def _differs_from(row: RowStatus, plan: Plan) -> tuple[RowStatus, Sequence[str]] | None:

@@ -57,11 +57,11 @@ def make_missing(
             [*_after(today, made).dossier.runs.values()]
         ):
             made = runs.with_trace(ledger, made, request)
-    elif today.citable and not any(today.is_here(today.dossier.runs[k]) for k in today.citable):
+    elif today.staleness(today.objections.member_of):
         made = runs.with_controls(ledger, made, request, 1)
     complete = [one.run for one in made.runs if one.run.outcome]
     if made.void or freshness.of_runs(complete, plan.procedure.trusts):
-        return made
+        return runs.seconded(ledger, made, request)
 
     today = _after(today, made)
     if request.again:
@@ -114,11 +114,11 @@ def citable_trace(today: Today) -> str | None:
 def is_trace_due(today: Today, request: Request, target: int) -> bool:
     """Return whether the claim wants a trace, and none fits this host today."""
     dossier = today.dossier
+    if not wants_trace(today, request):
+        return False
     traces = today.traces(today.objections.member_of)
     if traces and today.staleness(today.objections.member_of):
         return True
-    if not wants_trace(today, request):
-        return False
     if freshness.needs_second_trace([*dossier.runs.values()]):
         return True
     is_short = "traced" in dossier.state.policy.require and not citable_trace(today)
@@ -166,7 +166,7 @@ def _settled(ledger: LocalLedger, made: NewRuns, request: Request, target: int) 
     runs.rejudge_others(ledger, made.plan)
     today = today_of(ledger, made.plan)
     said = today.objections
-    if traced.id in said.member_of or said.dissent or not said.member_of:
+    if traced.id in said.member_of or said.dissent or not said.member_of or said.changed(traced.id):
         return made
     ledger.progress.note("the traced run differs, so it and a control are made again")
     once = structs.replace(request, gap=0, job=None)

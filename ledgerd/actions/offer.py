@@ -66,7 +66,12 @@ class Offer(Struct, frozen=True):
             if is_short and not (plan.revision and plan.revision.clean):
                 return _not_clean(plan)
         has_row = any(row.masks == plan.masks_id for row in dossier.live_rows.values())
-        if has_row and staleness.is_risky and not (again or plan.procedure.origin.commit_folder):
+        if (
+            has_row
+            and staleness
+            and staleness.is_risky
+            and not (again or plan.procedure.origin.commit_folder)
+        ):
             return Unreliable(reliance.stale_reasons(staleness, self.call))
         return None
 

@@ -27,13 +27,14 @@ from ledgerd.queries.reliance import Answer, ProcedureCall, Unsure
 from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View, current_view
 from ledgerd.records import ids
-from ledgerd.records.model import Input, OutcomeSet, Row, Run
+from ledgerd.records.model import ABSENT, Input, OutcomeSet, Row, Run
 from ledgerd.repo.index import summaries
 from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.inputs import Fetched
 from ledgerd.runner.plan import TRACED, Plan, declared_variant, make_plan
+from ledgerd.runner.toolchain import REST
 from ledgerd.system import disk
 
 
@@ -308,10 +309,27 @@ def with_history(ledger: LocalLedger, plan: Plan) -> Plan:
     state = ledger.committed_state()
     earlier = [*state.dossier(plan.subject_id).runs.values(), *plan.earlier]
     if plan.variant is not TRACED:
-        return structs.replace(plan, earlier=earlier)
+        return structs.replace(plan, earlier=earlier or _last_trace(state, plan.procedure))
     every = summaries(ledger.git, state, "left", dict[str, list[str]], _left_by_procedure).values()
     left = frozenset(path for one in every for path in one.get(plan.procedure.name, ()))
     return structs.replace(plan, earlier=earlier, left_before=left)
+
+
+def _last_trace(state: State, procedure: Procedure) -> list[Run]:
+    """Return the trace of the procedure's last row, for the names of its packages and programs.
+
+    A subject's first run would otherwise note so few that it conflicts with no upgrade.
+    """
+    last = next(lookup.recent_rows(state, procedure.name), None) if procedure.is_traced else None
+    run = state.dossier(last[1].subject).get(Run, last[1].trace) if last and last[1].trace else None
+    if not run:
+        return []
+    used = (pair for pair in run.toolchain.items() if pair[1] != ABSENT)
+    return [
+        structs.replace(
+            run, toolchain={k: v for k, v in used if not k.startswith(REST)}, trace=None
+        )
+    ]
 
 
 def _left_by_procedure(dossier: Dossier) -> dict[str, list[str]]:

@@ -29,6 +29,7 @@ from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.rows import check_substance
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
+from ledgerd.rules.toolchains import conflicts
 from ledgerd.runner import freshness
 from ledgerd.runner.captures import Capture
 
@@ -216,6 +217,7 @@ def of_row(view: View, row: RowStatus, paths: Paths) -> Answer:
     )
     found = answer(view, question, row.id)
     successors = answer(view, question).rows if found.code == 1 else ()
+    successors = [one for one in successors if one.record.outcome == record.outcome]
     if not successors:
         return found
     step = f"row {short(successors[0].id)} has taken its place, so use that one"
@@ -241,6 +243,13 @@ def dissent_reason(said: Objections, row: RowStatus | None, call: ProcedureCall)
 
 def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) -> str:
     """Return what to do about the runs with these IDs, which do not agree."""
+    blind = _blind(said)
+    if blind:
+        set_aside = call.paths.command(
+            "set-aside", *map(short, blind), "--why", "an older toolchain"
+        )
+        cause = f"run {short(blind[0])} does not note what has changed in the toolchain"
+        return f"{cause}. If it was made before that change, an admin can say so: `{set_aside}`"
     steps = []
     for verdict, cure in _CURES.items():
         runs = [short(k) for k in keys if said.verdicts[k] is verdict and k not in said.alone]
@@ -253,6 +262,22 @@ def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) 
         where = f"{said.dossier.runs[key].signer}'s host, under that run's toolchain"
         steps.append(f"run `{again}` on {where}; if that is gone, `{set_aside}`")
     return "; ".join(steps)
+
+
+def _blind(said: Objections) -> list[str]:
+    """Return the runs that lack the names which would excuse all dissent, and any left alone."""
+    dossier = said.dossier
+    counted = [key for key in said.verdicts if key not in dossier.aside]
+    sides = [
+        {frozenset(said.toolchain_of(key).items()) for key in keys}
+        for keys in (said.member_of, (*said.dissent, *said.elsewhere, *said.alone))
+    ]
+    names = {name for a in sides[0] for b in sides[1] for name in conflicts(dict(a), dict(b))}
+    blind = [key for key in counted if names and names.isdisjoint(said.toolchain_of(key))]
+    if not (blind and said.dissent):
+        return []
+    rest = said.without(blind)
+    return [] if rest.dissent else blind + rest.alone
 
 
 def _no_row(others: list[RowStatus], question: Question) -> Reason:
@@ -365,7 +390,8 @@ def stale_reasons(staleness: Staleness, call: ProcedureCall) -> list[Reason]:
 def untraceable(today: Today, said: Objections, call: ProcedureCall) -> list[Reason]:
     """Return why the controls may not have run the user's own command, as a trace has shown."""
     dossier = today.dossier
-    traced = [key for key, run in dossier.runs.items() if run.trace and key not in dossier.aside]
+    runs = ((key, run) for key, run in dossier.runs.items() if key not in dossier.aside)
+    traced = [key for key, run in runs if run.trace and today.is_here(run)]
     is_borne_out = standing.has_control(dossier, said.member_of) and today.traces(said.member_of)
     if not (traced and today.plan.procedure.is_traced) or is_borne_out:
         return []

@@ -2,24 +2,25 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import listed
+from ledgerd.base.text import listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries.changes import changed_tools, hash_on_this_host
 from ledgerd.queries.claims import citable_runs
-from ledgerd.records.model import Run
+from ledgerd.records.model import ABSENT, Run, Trace
 from ledgerd.repo.hub import Hub
 from ledgerd.rules import standing, toolchains
 from ledgerd.rules.dissent import Objections, counted_runs, is_trusted
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import toolchain, trace_source
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.trace_listing import Stale
+from ledgerd.runner.trace_listing import Places, Stale
+from ledgerd.system.files import hash_file
 
 _OLD_TRACE = Stale("tracer", "format 2", "format 3")
 
@@ -155,12 +156,13 @@ class Today:
 
     def _since(self, keys: Sequence[str]) -> Staleness:
         runs = [self.dossier.runs[key] for key in keys]
-        traces = self.traces(keys)
-        if self.plan.procedure.is_traced or any(self.dossier.runs[k].format > 2 for k in traces):
-            each = [self._since_trace(key, runs) for key in reversed(traces)]
+        procedure, traces = self.plan.procedure, self.traces(keys)
+        if traces and (procedure.is_traced or procedure.origin.commit_folder):
+            each = [self._since_trace(key) for key in reversed(traces)]
         else:
-            each = []
-        each = each or [Staleness(self._since_run(run)) for run in reversed(runs)]
+            # A run from before a name was known says nothing of it.
+            informed = [run for run in runs if self.toolchain.keys() <= run.toolchain.keys()]
+            each = [Staleness(self._since_run(run)) for run in reversed(informed or runs)]
         found = min(each, key=lambda one: (bool(one), len(one.changed)), default=Staleness())
         tools = changed_tools(self.plan, runs, partial(hash_on_this_host, self.plan))
         found = found or Staleness(tools, is_risky=bool(tools))
@@ -176,7 +178,7 @@ class Today:
         now = self._toolchain_beside(run)
         return toolchain.changes_since(self.plan, run, now, self.ledger.kept)
 
-    def _since_trace(self, key: str, agreeing: list[Run]) -> Staleness:
+    def _since_trace(self, key: str) -> Staleness:
         run, kept = self.dossier.runs[key], self.ledger.home.kept
         assert run.trace
         if run.format < 3:
@@ -184,12 +186,27 @@ class Today:
         if self.is_own(key) and not self._has_listing(run):
             lost = f"the list of what its trace read is not in {kept.shared or kept.own}"
             return Staleness(doubt=f"{lost}, so nothing shows that those files are as they were")
-        # A later run that is not traced has noted all of this trace's names too.
-        names = run.toolchain.keys() & self.toolchain.keys()
-        is_met = any(names <= one.toolchain.keys() and self.is_here(one) for one in agreeing)
-        tools = [] if is_met else self._since_run(run)
+        tools = self._since_run(run)
         files = trace_source.changes_since(self.plan, run.trace)
         named = {one.name for one in tools}
         files = [one for one in files if f"{{root}}/{one.name}" not in named]
         is_risky = not tools and any(one.name in run.trace.source_files for one in files)
+        if not (tools or files or self.is_own(key)):
+            # No name here stands for these, so a run that differed for them would be dissent.
+            return Staleness(list(self._other_data(run.trace)), is_risky=True)
         return Staleness([*tools, *files], is_risky=is_risky)
+
+    def _other_data(self, trace: Trace) -> Iterator[Stale]:
+        """Yield the files that another host's trace names, and that this host has otherwise."""
+        procedure = self.plan.procedure
+        places = Places(procedure.root, procedure.origin.commit_folder)
+        for name, digest in trace.undeclared.items():
+            path = places.actual(name)
+            if name.startswith(("/", "~/", "{root}/")) and not ("***" in name or "$USER" in name):
+                now = (
+                    hash_file(path).sha256
+                    if os.access(path, os.R_OK) and os.path.isfile(path)
+                    else ABSENT
+                )
+                if now != digest:
+                    yield Stale(name, short(digest), short(now))

@@ -90,7 +90,7 @@ class Objections:
         traced = (k for k in traced if self.verdicts[k] in (Verdict.DIFFERS, Verdict.FAILED))
         groups = self._by_toolchain(sorted({*differing, *traced}))
         is_strict = len(self._outcomes) == 1 and not self._has_tolerance
-        found = {}
+        found, ended = {}, {}
         for toolchain, keys in groups.items():
             own = dict(toolchain)
             if not agreeing or not all(toolchains.conflicts(own, one) for one in agreeing):
@@ -110,7 +110,11 @@ class Objections:
                     self.contradicted_by[key] = otherwise
                 elif not others:
                     found[key] = any(one != runs[key].process for one in witnesses[ending])
-        return found
+                    ended[key] = ending
+        # One run that an upgrade left unchanged must not hold up the row of the next upgrade.
+        confirmed = (pair for key in found if found[key] for pair in self._endings(key, is_strict))
+        repeated = {one for one, can_confirm in confirmed if can_confirm and one[0] == "complete"}
+        return {key: found[key] or ended[key] in repeated for key in found}
 
     @cached_property
     def _agreeing(self) -> list[str]:
@@ -177,10 +181,13 @@ class Objections:
         """Return the runs in `against` that are among these, or would not dissent without them."""
         if not self.against:
             return []
-        rest = {key: run for key, run in self.dossier.runs.items() if key not in keys}
-        before = Objections(self.dossier.with_runs(rest), self._masks, self._outcomes, self._claim)
-        new = {*keys, *set(self.dissent).difference(before.dissent)}
+        new = {*keys, *set(self.dissent).difference(self.without(keys).dissent)}
         return [key for key in self.against if key in new]
+
+    def without(self, keys: Collection[str]) -> "Objections":
+        """Return what the other runs would say if these had not been made."""
+        rest = {key: run for key, run in self.dossier.runs.items() if key not in keys}
+        return Objections(self.dossier.with_runs(rest), self._masks, self._outcomes, self._claim)
 
     def counts_against(self, run: Run) -> bool:
         """Return whether the run dissents if it does not agree."""

@@ -93,6 +93,70 @@ def test_an_upgrade_under_which_it_does_not_repeat_contests_the_row(box, trace):
     assert box.standings() == ["contested"]
 
 
+@pytest.mark.parametrize("masks", [{}, {"/**": {"rtol": 1e-3, "why": "sums"}}])
+def test_a_harmless_upgrade_does_not_hold_up_the_next(box, masks):
+    box.declare("tool", masks=masks)
+    costs = []
+    for script in ("echo 1.0", "echo 1.0 # rebuilt", "echo 2.0", "echo 2.0 # rebuilt"):
+        install(box, script)
+        costs.append(len(box.certify()["runs"]))
+    assert costs == [2, 1, 3 if masks else 2, 1]
+    assert box.standings() == ["certified"] * 2
+    box.assert_sound()
+
+
+def test_only_a_trace_shows_what_a_new_toolchain_reads(box):
+    box.certify()
+    install(box, box.steer("one\n"))
+    box.run()
+    assert kinds(box.json("status", "p", code=1)) == ["stale"]
+    assert traced(box.certify()) == [True]
+    box.steer("two\n")
+    assert kinds(box.json("status", "p", code=1)) == ["stale"]
+
+
+def test_with_the_trace_turned_off_an_upgrade_costs_one_control(box):
+    row = box.certify()["row"]
+    box.declare("tool", trace=False)
+    install(box, "echo one # rebuilt")
+    done = box.certify()
+    assert (done["row"], traced(done)) == (row, [False])
+    box.cli("status", "p")
+
+
+def test_a_new_subjects_first_run_notes_the_procedures_toolchain(box):
+    box.declare("cat a; tool", inputs=["a"])
+    box.write("a", "1")
+    box.certify()
+    box.write("a", "2")
+    box.run()
+    box.certify()
+    install(box, "echo two")
+    box.certify()
+    assert box.standings() == ["certified"] * 3
+
+
+def test_dissent_from_a_run_that_came_before_any_trace_names_that_run(box):
+    box.declare("true; tool")
+    blind = box.run()["id"]
+    box.certify()
+    install(box, "echo two")
+    steps = [
+        said["why_not"][0]["next"]
+        for said in (box.certify(code=1), box.json("status", "p", code=1))
+    ]
+    assert all(f"`ledgerd set-aside {blind[:12]}" in step for step in steps)
+    box.sh("sh", "-c", steps[0].split("`")[1])
+    box.certify()
+
+
+def test_an_upgrade_that_is_not_fresh_leaves_the_old_row_standing(box):
+    box.certify()
+    install(box, f"echo two | tee {box.outside}/cache")
+    assert kinds(box.certify(code=2)) == ["not-fresh"]
+    assert box.standings() == ["certified"]
+
+
 def test_an_upgrade_that_breaks_it_leaves_the_row_and_says_no(box):
     row = box.certify()["row"]
     install(box, "exit 3")
@@ -230,6 +294,19 @@ def test_a_reproduction_under_another_toolchain_contests_nothing(lab):
     alice.sync()
     assert alice.kinds().count("run") == 4
     alice.cli("status", "p")
+
+
+def test_a_host_that_lacks_a_file_of_no_package_says_no_and_runs_nothing(lab):
+    alice, bob = lab.alice, lab.bob
+    for host in (alice, bob):
+        host.declare(alice.steer("one"), trace=True)
+    alice.certify()
+    alice.sync()
+    bob.sync()
+    bob.cli("status", "p")
+    (alice.outside / "answer").unlink()
+    assert kinds(bob.json("status", "p", code=1)) == ["stale"]
+    assert bob.certify(code=1)["runs"] == []
 
 
 def test_a_cosigner_with_another_toolchain_starts_a_second_claim(lab):

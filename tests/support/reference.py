@@ -152,7 +152,22 @@ class Reference:
         """For each run that is against the row or elsewhere, its line of the table."""
         against = {key: a for key, a in self.against(row).items() if not self.aside(key)}
         yardsticks = self.yardsticks(row) if "no" in against.values() else []
-        return {key: self.line(key, row, against, yardsticks) for key in against}
+        lines = {key: self.line(key, row, against, yardsticks) for key in against}
+
+        def result(key):
+            view = self.views(key, row)[0]
+            return view.outcome and (is_set(row) or has_tolerance(row) or view.outcome)
+
+        def can_confirm(key):
+            is_judged = not all(map(self.revoked, self.views(key, row)))
+            return self.trusted(key) and self.records[key].grade != "attested" and is_judged
+
+        confirmed = (key for key in lines if lines[key] == "elsewhere" and can_confirm(key))
+        repeated = set(map(result, confirmed)) - {None}
+        return {
+            key: "elsewhere" if line == "alone" and result(key) in repeated else line
+            for key, line in lines.items()
+        }
 
     def line(self, key, row, against, yardsticks):
         run, is_loose = self.records[key], is_set(row) or has_tolerance(row)
