@@ -178,7 +178,8 @@ class Offer(Struct, frozen=True):
             advice += f"`{call.command('outcomes')}` records a small set of outcomes"
         refusal = reworded(refusal, advice, f"; they differ at {listed(where, 3)}" if where else "")
         found = splits(dossier, plan.masks_id, outcome)
-        cited = [row.evidence[0] for row in dossier.live_rows.values()]
+        cited = [row.trace or row.evidence[0] for row in dossier.live_rows.values()]
+        cited = [key for key in (*cited, *said.alone, *said.elsewhere) if said.changed(key)]
         base, *rest = (dossier.runs[k] for k in (*cited[-1:], agreeing[-1], *refusal.runs))
         contrast = base, rest
         return structs.replace(
@@ -187,7 +188,7 @@ class Offer(Struct, frozen=True):
             groups=groups,
             splits=found,
             contrast=contrast,
-            is_noise=not all(map(said.changed, refusal.runs)),
+            is_noise=not (all(map(said.changed, refusal.runs)) or reliance.blind_runs(said)),
         )
 
     @property

@@ -243,7 +243,7 @@ def dissent_reason(said: Objections, row: RowStatus | None, call: ProcedureCall)
 
 def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) -> str:
     """Return what to do about the runs with these IDs, which do not agree."""
-    blind = _blind(said)
+    blind = blind_runs(said)
     if blind:
         set_aside = call.paths.command(
             "set-aside", *map(short, blind), "--why", "an older toolchain"
@@ -264,7 +264,7 @@ def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) 
     return "; ".join(steps)
 
 
-def _blind(said: Objections) -> list[str]:
+def blind_runs(said: Objections) -> list[str]:
     """Return the runs that lack the names which would excuse all dissent, and any left alone."""
     dossier = said.dossier
     counted = [key for key in said.verdicts if key not in dossier.aside]

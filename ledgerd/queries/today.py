@@ -74,6 +74,15 @@ class Today:
         hardware = ("gpu",) if "slurm_job" in run.conditions else ()
         return {name: value for name, value in self.toolchain.items() if name not in hardware}
 
+    def _is_informed(self, run: Run) -> bool:
+        """Return False for a run that does not conflict only because it lacks what has changed."""
+        return self._changed_names <= toolchains.of_run(run).keys()
+
+    @cached_property
+    def _changed_names(self) -> set[str]:
+        every = (toolchains.of_run(run) for run in self.dossier.runs.values())
+        return {name for one in every for name in toolchains.conflicts(one, self.toolchain)}
+
     def judged(self, key: str) -> Run:
         """Return a run as the plan's masks have it."""
         return standing.as_judged(self.dossier, key, self.plan.masks_id)
@@ -89,9 +98,11 @@ class Today:
         If none has that toolchain, it is for each outcome of any. Ties go to the earliest.
         """
         found, runs = defaultdict(list), self.dossier.runs
+        local = {key for key in self.citable if self.is_here(runs[key])}
+        local = {key for key in local if self._is_informed(runs[key])} or local
         for key in self.citable:
             found[self.judged(key).outcome or ""].append(key)
-        here = {one: [k for k in keys if self.is_here(runs[k])] for one, keys in found.items()}
+        here = {one: [key for key in keys if key in local] for one, keys in found.items()}
         here = {one: keys for one, keys in here.items() if keys} or found
 
         def weight(outcome: str) -> tuple[bool, int]:
@@ -160,8 +171,7 @@ class Today:
         if traces and (procedure.is_traced or procedure.origin.commit_folder):
             each = [self._since_trace(key) for key in reversed(traces)]
         else:
-            # A run from before a name was known says nothing of it.
-            informed = [run for run in runs if self.toolchain.keys() <= run.toolchain.keys()]
+            informed = [*filter(self._is_informed, runs)]
             each = [Staleness(self._since_run(run)) for run in reversed(informed or runs)]
         found = min(each, key=lambda one: (bool(one), len(one.changed)), default=Staleness())
         tools = changed_tools(self.plan, runs, partial(hash_on_this_host, self.plan))

@@ -309,6 +309,23 @@ def test_a_host_that_lacks_a_file_of_no_package_says_no_and_runs_nothing(lab):
     assert bob.certify(code=1)["runs"] == []
 
 
+def test_a_host_that_lacks_a_header_of_no_package_blocks_no_tag(lab):
+    need("cc")
+    alice, bob = lab.alice, lab.bob
+    header = alice.write(alice.outside / "n.h", "#define N 1\n")
+    for host in (alice, bob):
+        host.write("m.c", "#include <n.h>\nint n = N;\n")
+        host.declare(f"cc -I{alice.outside} -c m.c", inputs=["m.c"], outputs=["m.o"], trace=True)
+    change(alice, {})
+    alice.certify()
+    alice.sync()
+    bob.sync()
+    header.unlink()
+    assert [run["end"] for run in bob.certify(code=1)["runs"]] == ["failed"] * 2
+    bob.sync()
+    alice.cli("gate", "HEAD")
+
+
 def test_a_cosigner_with_another_toolchain_starts_a_second_claim(lab):
     alice, bob = on_two_hosts(lab)
     alice.cli("policy", "set", "min_signers=2")

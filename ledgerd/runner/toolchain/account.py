@@ -26,7 +26,8 @@ from ledgerd.system.files import hash_file, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
 _LOADERS_CACHE = "/etc/ld.so.cache"
-_LIBRARY = re.compile(r".*\.(so(\.\d[^/]*)?|node)")
+# With its headers, so that a host which lacks one can tell, although it has not got the listing.
+_LIBRARY = re.compile(r".*\.(so(\.\d[^/]*)?|node|a|h|hh|hpp|hxx)")
 _MOST_NAMES, _MOST_PACKAGES = 1000, 300
 _PACKAGES = ("deb:", "conda:", "python:", "npm:", "crate:")
 _OF_THE_SYSTEM = re.compile(r"/(usr(?!/src/|/local/(src|data))|s?bin|lib\w*|etc|nix|snap|var/lib)/")
