@@ -31,7 +31,9 @@ from ledgerd.system import machine
 IN = " in "
 """Between a package and its place, if that is not where the run would look first."""
 _OWN_HOME = Path("/nonexistent/home")
-_CODE = re.compile(r".*\.(so(\.\d[^/]*)?|node|dll|exe|py|js|lua|pl|rb|sh)", re.DOTALL)
+_CODE = re.compile(
+    r".*\.(so(\.\d[^/]*)?|node|a|h|hh|hpp|hxx|dll|exe|py|js|lua|pl|rb|sh)", re.DOTALL
+)
 _PACKAGE = re.compile(r"(@\w[\w.~-]*/)?\w[\w.+~:@-]*", re.ASCII)
 
 
