@@ -94,6 +94,11 @@ class Offer(Struct, frozen=True):
         if not today.has_control(agreeing):
             if agreeing and today.objections.dissent:
                 reliance.require(reliance.untraceable(today, today.objections, self.call))
+                said, cited = today.objections, listed([*map(short, agreeing)], 3)
+                message = f"run {cited} gave outcome {short(outcome)}, but "
+                raise Refusal(
+                    Rule.DISSENT, message + said.described(5, said.dissent), "", said.dissent
+                )
             raise nothing_to_cite(dossier, plan)
         if not today.objections.against:
             reliance.require(reliance.untraceable(today, today.objections, self.call))

@@ -237,11 +237,10 @@ class Reference:
                 contests.append(f"Contests: {name}")
             elif is_new and any(
                 after.same_bytes(target, k) and self.records[k].masks != claim.masks
-                for k in self.against(claim)
+                for k in self.all("Run")
             ):
-                return (
-                    None  # A repeat need not tell what its bytes show of a run under other masks.
-                )
+                # A repeat need not tell what its bytes show of a run under other masks.
+                return None
             elif is_new:
                 contests.append(f"Contests: {name}")
             elif differs:
