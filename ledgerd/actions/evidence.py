@@ -115,7 +115,7 @@ def is_trace_due(today: Today, request: Request, target: int) -> bool:
     """Return whether the claim wants a trace, and none fits this host today."""
     dossier = today.dossier
     if not wants_trace(today, request):
-        return False
+        return bool(today.staleness(today.objections.member_of).doubt)
     traces = today.traces(today.objections.member_of)
     if traces and today.staleness(today.objections.member_of):
         return True
@@ -125,7 +125,7 @@ def is_trace_due(today: Today, request: Request, target: int) -> bool:
     will_run = request.again or missing(today, target)
     if traces:  # Another host's trace says nothing of the files that only this one has.
         return is_short or request.again or bool(will_run and not today.is_own(traces[-1]))
-    # Where the tracer could not start, or changed the result, it is not tried at every call.
+    # Where the tracer could not start, or no trace can agree, it is not tried at every call.
     tried = (key for key, run in dossier.runs.items() if run.trace and key not in dossier.aside)
     is_hopeless = any(_is_hopeless(today, key) for key in tried)
     return is_short or request.again or request.trace or not is_hopeless
@@ -137,7 +137,8 @@ def _is_hopeless(today: Today, key: str) -> bool:
         return False
     if run.end == "void":
         return why_ended(run) is Why.UNTRACED and bool(today.dossier.live_rows)
-    return bool(run.trace and not run.trace.given and today.dossier.live_rows)
+    is_not_neutral = run.trace and not run.trace.given and today.dossier.live_rows
+    return bool(is_not_neutral or today.objections.dissent)
 
 
 def _after(today: Today, made: NewRuns) -> Today:

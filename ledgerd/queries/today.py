@@ -149,6 +149,10 @@ class Today:
         # With a hub, another signer on this machine may have a copy of the ledger of their own.
         return run.conditions.get("host") == os.uname().nodename and not Hub(self.ledger.git).url
 
+    def _is_lost(self, key: str) -> bool:
+        run = self.dossier.runs[key]
+        return run.format > 2 and self.is_own(key) and not self._has_listing(run)
+
     def _has_listing(self, run: Run) -> bool:
         return self.ledger.home.kept.has((run.trace and run.trace.listing) or "")
 
@@ -168,7 +172,9 @@ class Today:
     def _since(self, keys: Sequence[str]) -> Staleness:
         runs = [self.dossier.runs[key] for key in keys]
         procedure, traces = self.plan.procedure, self.traces(keys)
-        if traces and (procedure.is_traced or procedure.origin.commit_folder):
+        if traces and (
+            procedure.is_traced or procedure.origin.commit_folder or all(map(self._is_lost, traces))
+        ):
             each = [self._since_trace(key) for key in reversed(traces)]
         else:
             informed = [*filter(self._is_informed, runs)]
@@ -193,7 +199,7 @@ class Today:
         assert run.trace
         if run.format < 3:
             return Staleness([_OLD_TRACE])
-        if self.is_own(key) and not self._has_listing(run):
+        if self._is_lost(key):
             lost = f"the list of what its trace read is not in {kept.shared or kept.own}"
             return Staleness(doubt=f"{lost}, so nothing shows that those files are as they were")
         tools = self._since_run(run)

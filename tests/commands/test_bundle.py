@@ -132,6 +132,7 @@ def test_it_takes_old_inputs_and_traced_files_from_history_and_no_ignored_one(bo
     box.declare(
         "sh main; sh helper; cat secret >&2; true",
         inputs=["main"],
+        reads=["helper"],
         workdir="in-place",
         trace=True,
         outputs=outputs,

@@ -41,6 +41,12 @@ def test_a_row_costs_a_traced_run_and_a_control(box):
     box.assert_sound()
 
 
+def test_asking_again_of_what_does_not_repeat_costs_no_run(box):
+    install(box, RANDOM)
+    assert traced(box.certify(code=1)) == [True, False, False]
+    assert box.certify(code=1)["runs"] == []
+
+
 def test_a_yes_takes_three_lines(box):
     change(box, {})
     box.cli("certify", "p")

@@ -90,7 +90,7 @@ def test_processes_that_a_run_leaves_behind_are_killed(box):
 
 def test_a_stop_between_runs_still_answers(box):
     box.declare("echo hello")
-    client = box.start("certify", "p", "--gap", "600", "--json")
+    client = box.start("certify", "p", "-n", "2", "--gap", "600", "--json")
     assert client.stderr.readline().startswith("run ")
     client.terminate()
     assert "stopped" in json.loads(client.communicate()[0])["error"]["message"]

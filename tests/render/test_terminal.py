@@ -32,7 +32,7 @@ def test_a_terminal_shows_live_progress_and_then_only_the_result(box):
 
 def test_piped_output_is_plain(box):
     box.declare("echo hello")
-    done = box.cli("certify", "p", "--gap", "0.1")
+    done = box.cli("certify", "p", "-n", "2", "--gap", "0.1")
     assert done.stderr == ""
     assert len(re.findall(r"^run \w{12}  outcome \w{12}$", done.stdout, re.MULTILINE)) == 2
     assert not re.search("[\x1b\r]", done.stdout + box.cli("status").stdout)
