@@ -21,7 +21,7 @@ _A_CROWD = 16
 
 def pushes_to(hub):
     """Both ends of each push that is under way."""
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in (one / "cmdline" for one in Path("/proc").iterdir() if one.name.isdigit()):
         with suppress(OSError):
             words = path.read_text(errors="replace").split("\0")
             is_push = "push" in words or "receive-pack" in words

@@ -254,7 +254,8 @@ class Box:
 
     def processes(self):
         found = []
-        for path in Path("/proc").glob("[0-9]*/environ"):
+        # Not a glob, which raises for a process that ends just then.
+        for path in (Path("/proc", n, "environ") for n in os.listdir("/proc") if n.isdigit()):
             with suppress(OSError):
                 if f"PATH={self.top}/bin:".encode() in path.read_bytes():
                     found.append(int(path.parent.name))
