@@ -206,6 +206,7 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
         raise table.problem("route", cause)
     fields = table.declared._asdict()
     fields |= {k: read(table, k) for k, (read, _) in KEYS.items() if read and k in table.values}
+    fields["excepted"] = fields.pop("except", [])
     fields["masks"], reasons = fields.get("masks", ({}, {}))
     fields["against"], more = fields.get("against", ({}, {}))
     judged = {key: fields.pop(key) for key in Judging.__struct_fields__ if key in fields}
@@ -385,6 +386,9 @@ KEYS = {
     "run": ConfigKey(_command, needs_launch=True),
     "steps": ConfigKey(_steps),
     "inputs": ConfigKey(_inputs),
+    "checkout": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
+    "except": ConfigKey(ConfigTable.strings, needs_launch=True),
+    "git": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
     "stdin": ConfigKey(lambda t, key: t.get(key, ""), needs_launch=True),
     "params": ConfigKey(_params),
     "each": ConfigKey(_each),

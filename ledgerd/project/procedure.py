@@ -207,6 +207,10 @@ class Procedure(Struct, frozen=True, kw_only=True):
     """The outputs that have `keep = false`."""
     steps: list[str] = []
     inputs: list[InputSpec] = []
+    checkout: bool = False
+    excepted: list[str] = []
+    """The key `except`."""
+    git: bool = False
     stdin: str = ""
     params: dict[str, Value] = {}
     each: dict[str, list[str]] = {}

@@ -72,13 +72,22 @@ class Input(RecordPart, frozen=True, kw_only=True):
 
 
 class OutputSpec(RecordPart, frozen=True, kw_only=True):
-    """Where an output comes from: one `path`, several `globs`, or a `stream`."""
+    """Where an output comes from: one `path`, several `globs`, a `stream`, or `all_in` a place."""
 
     path: str = ""
     globs: list[str] = []
     stream: Literal["", "stdout", "stderr"] = ""
     pattern: str = ""
     optional: bool = False
+    all_in: Literal["", "folder", "home"] = ""
+    """It is every file that the run creates or writes there."""
+
+
+class GitState(RecordPart, frozen=True, kw_only=True):
+    """What a run's own repository is at, and what `git describe` says of that."""
+
+    commit: CommitId
+    describe: str = ""
 
 
 class Subject(RecordPart, frozen=True, kw_only=True):
@@ -100,6 +109,10 @@ class Subject(RecordPart, frozen=True, kw_only=True):
     sandbox: bool = False
     reads: list[str] = []
     packages: dict[str, str] = {}
+    checkout: bool = False
+    """Every tracked file is an input, but for those that are `excepted`."""
+    excepted: list[str] = []
+    git: GitState | None = None
 
 
 class Mask(RecordPart, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
 from ledgerd.system import disk, files
 from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_exactly
+from ledgerd.system.tracing.events import Seen
 
 _SECOND = 10**9
 # The steps of file times: at worst, and on Linux's own file systems.
@@ -166,6 +167,11 @@ class Collector:
         self._room = _MOST_HELD
         self.secrets: Sequence[Secret] = ()
         """The values that the run was given, and that must not leave this host."""
+        self.home: Path | None = None
+        self.lent: frozenset[str] = frozenset()
+        """The places of what it was lent. Nothing at or below one is an output."""
+        self.seen: Seen | None = None
+        """For a run in the user's own folder and home, where only its trace shows what it wrote."""
         self.written: WrittenFiles | None = None
         self.compares_written = False
         """The output WRITTEN is then `others`, whatever its spec says."""

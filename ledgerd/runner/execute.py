@@ -31,9 +31,10 @@ from ledgerd.runner import (
 )
 from ledgerd.runner.collector import Collector, WrittenFiles, snapshot
 from ledgerd.runner.conclusion import TROUBLE, Conclusion, describe_trouble
-from ledgerd.runner.launch import RunProcess, Workspace, workspace
+from ledgerd.runner.launch import RunProcess, workspace
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import conditions, hash_program, why_unjudged
+from ledgerd.runner.staging import Workspace
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, files, machine
@@ -138,6 +139,7 @@ class _Attempt:
         except BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
         self.collector = Collector(space.folder, plan.outputs, set(plan.input_files), before)
+        self.collector.home, self.collector.lent = space.home, frozenset(space.lent.places)
         self.collector.secrets = run_record.secrets_within_reach(plan)
         self.collector.compares_written = procedure.compares_written
         if procedure.judging.notes_written:
@@ -213,6 +215,7 @@ class _Attempt:
         run = structs.replace(result.run, ended=stamps.now(), process=identity, exit=ending.exit)
         result.run = run
         if process.seen is not None:
+            self.collector.seen = process.seen if self.plan.is_here else None
             with conclusion.stop.cutting_short():
                 result.run = run = self._with_trace(result, process.seen, conclusion.kept)
         with suppress(OSError), process.logs["stderr"].open("rb") as log:

@@ -1,8 +1,6 @@
-"""Stages a run's inputs in a folder, and starts its command: bare, in a sandbox, or traced."""
+"""Makes a run's folders, and starts its command: bare, in a sandbox, or traced."""
 
-import hashlib
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,15 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from ledgerd.base.errors import Problem
 from ledgerd.project import params
-from ledgerd.project.procedure import Value, path_patterns
-from ledgerd.records import ids, model
-from ledgerd.runner import environment, own_tmp, sandbox, trace_source
-from ledgerd.runner.inputs import Source
+from ledgerd.project.procedure import path_patterns
+from ledgerd.records import ids
+from ledgerd.runner import environment, guarding, own_tmp, sandbox
 from ledgerd.runner.plan import Hook, Plan
+from ledgerd.runner.staging import Workspace, stage
 from ledgerd.system import disk, files
 from ledgerd.system.process_control import Ending, StopRequest, launch
 
@@ -33,31 +29,12 @@ FIXED = "ledgerd-fixed"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
-class InputChanged(Problem):
-    def __init__(self, name: str) -> None:
-        cause = f"input {name!r} changed after it was hashed, so the next run was not started"
-        super().__init__(f"{cause}. Run the command again once the inputs are still.")
-        self.name = name
-
-
-class Workspace(Struct, frozen=True):
-    scratch: Path
-    folder: Path
-    stdin: Path | None
-    values: dict[str, Value]
-    watched: list[Source]
-    """The inputs that the run reads where they are."""
-    is_private: bool
-    """No other run will ever have this path."""
-    given: trace_source.Given | None
-    """For a traced run: the source, and the tracked files that it gets beyond its inputs."""
-
-
 @contextmanager
 def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
     """Yield a folder with the plan's inputs staged, and remove it afterwards. Raise Problem."""
     variant, root = plan.variant, plan.procedure.root
     mode = "fixed" if variant and variant.is_fixed else plan.procedure.workdir
+    mode = "fresh" if plan.is_here else mode
     parent = variant.scratch if variant and variant.scratch else disk.scratch_root()
     with ExitStack() as stack:
         if mode == "fresh":
@@ -75,7 +52,7 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
         for folder in (staged, top / "home", top / "tmp"):
             folder.mkdir()
         stack.enter_context(own_tmp.prepared(top))
-        yield _stage(plan, top, staged, mode == "fresh")
+        yield stage(plan, top, staged, mode == "fresh")
 
 
 @contextmanager
@@ -105,77 +82,6 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
                 raise Problem(f"{path} holds files of an earlier run that cannot be removed")
 
 
-def _stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
-    in_place = plan.procedure.workdir == "in-place"
-    values, watched = dict(plan.values), []
-    at_root = params.paths_at_root(plan.procedure, plan.values)
-    folders: dict[Path, Path] = {}
-    step = -1 if plan.variant and plan.variant.backwards else 1
-    for source in plan.sources[::step]:
-        changed = source.changed()
-        if changed:
-            raise InputChanged(changed)
-        # A command that names a file from the root reaches past its copy.
-        is_reached = in_place or not source.found.keys().isdisjoint(at_root)
-        if source.link or (is_reached and not source.param):
-            watched.append(source)
-        if source.param or not in_place:
-            folders |= _link(source, staged) if source.link else _copy(source, staged, step)
-    given = trace_source.stage_others(plan, staged)
-    # Deepest first and last of all, since filling a folder changes its time and needs its mode.
-    for target in sorted(folders, reverse=True):
-        shutil.copystat(folders[target], target)
-    if plan.variant and plan.variant.restage:
-        plan.variant.restage(staged)
-    for param in {source.param for source in plan.sources if in_place and source.param}:
-        value = values[param]
-        paths = [str(staged / name) for name in model.as_list(value)]
-        values[param] = paths[0] if isinstance(value, str) else paths
-    folder = plan.procedure.root if in_place else staged
-    holder = staged if (staged / plan.stdin).exists() else folder
-    stdin = holder / plan.stdin if plan.stdin else None
-    return Workspace(top, folder, stdin, values, watched, is_private, given)
-
-
-def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
-    """Make the folders above a staged file, and pair each with its original."""
-    target = staged / name
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return dict(zip(target.parents[: name.count("/")], origin.parents, strict=False))
-
-
-def _link(source: Source, staged: Path) -> dict[Path, Path]:
-    if source.name == ".":
-        raise Problem('the whole project cannot be a linked input; use workdir = "in-place"')
-    folders: dict[Path, Path] = {}
-    for found in source.linked:
-        folders |= _parents(staged, found.name, found.path)
-        if not os.path.lexists(staged / found.name):
-            (staged / found.name).symlink_to(found.path.resolve())
-    return folders
-
-
-def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
-    folders: dict[Path, Path] = {}
-    for name, found in list(source.found.items())[::step]:
-        target = staged / name
-        if name == "." or os.path.lexists(target):
-            continue
-        folders |= _parents(staged, name, found.path)
-        if found.is_folder:
-            target.mkdir()
-            folders[target] = found.path
-            continue
-        with target.open("x+b") as copy:
-            disk.copy_into(found.path, copy.fileno())
-            if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
-                raise InputChanged(name)
-        shutil.copystat(found.path, target)
-        if source.shape == "file" and source.is_program != (source.members[name].kind == "exec"):
-            target.chmod(0o755 if source.is_program else 0o644)
-    return folders
-
-
 class RunProcess:
     """A run's command, and afterwards what the tracer saw of it."""
 
@@ -183,7 +89,7 @@ class RunProcess:
         self._plan, self._space = plan, space
         procedure, values = plan.procedure, space.values
         self.words = environment.command_line(procedure, "run", procedure.run, values)
-        self.env = environment.for_run(procedure, values, space.scratch / "home")
+        self.env = environment.for_run(procedure, values, space.home)
         self.timeout = procedure.timeout
         variant = plan.variant
         if variant:
@@ -232,7 +138,9 @@ class RunProcess:
                 return self.sandbox.run(how, self.words, prepare)
             return how(self.words, space.folder, self.env, prepare=prepare)
 
-        guarded = self.sandbox.guarded() if self.sandbox else _protected_paths(self._plan)
+        guarded = (
+            self.sandbox.guarded() if self.sandbox else guarding.protected_paths(self._plan, space)
+        )
         if guarded or (variant and (variant.steering or variant.trace)):
             return self._run_traced(start, guarded)
         return start()
@@ -270,20 +178,3 @@ class RunProcess:
                 box.unreached += seen.pop(Kind.NETWORK, [])
             self.misses = seen[Kind.MISS]
         return ending
-
-
-def _protected_paths(plan: Plan) -> frozenset[str]:
-    """Return the user's own files that a run can reach, and that the tracer must guard."""
-    procedure, paths = plan.procedure, [str(path) for path in plan.lent]
-    is_in_place = procedure.workdir == "in-place"
-    for source in plan.sources:
-        if source.link and (source.param or not is_in_place):
-            paths += (found.where for found in source.linked)
-            # A folder stands for its files, but not for where its links lead.
-            paths += filter(os.path.islink, (found.where for found in source.found.values()))
-    folder = procedure.origin.commit_folder
-    if folder:
-        paths += [str(folder.checkout), *folder.borrowed_links()]
-    elif not is_in_place:
-        paths += (str(path) for path in plan.reads if path.is_relative_to(procedure.root))
-    return frozenset(map(os.path.realpath, paths))

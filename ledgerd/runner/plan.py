@@ -69,6 +69,8 @@ class Variant(Struct, frozen=True):
     timeout: float | None = None
     trace: Literal["", "outside", "everything"] = ""
     """`everything` also notes what the run looks for, and what it does in its own folder."""
+    is_here: bool = False
+    """It runs as the user would run it: in their folder, with their home and variables."""
 
     def record(self) -> Instrument:
         env = {name: bounded(text) for name, text in (self.instrument.env | self.env).items()}
@@ -83,6 +85,7 @@ class Variant(Struct, frozen=True):
 
 
 TRACED = Variant(Instrument(name="trace"), trace="outside")
+HERE = Variant(Instrument(name="here"), trace="everything", is_here=True)
 
 
 def declared_variant(procedure: Procedure, name: str) -> Variant:
@@ -119,6 +122,15 @@ class Plan(Struct, frozen=True, dict=True):
     """The subject's runs. A new one notes today's value of each name in their toolchains."""
     left_before: frozenset[str] = frozenset()
     """What recorded runs of the procedure, of any subject, left outside their folders."""
+
+    @property
+    def is_here(self) -> bool:
+        return bool(self.variant and self.variant.is_here)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether this run's folder is the project's root."""
+        return self.is_here or self.procedure.workdir == "in-place"
 
     @cached_property
     def revision(self) -> Revision | None:

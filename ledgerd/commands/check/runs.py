@@ -30,8 +30,8 @@ from ledgerd.runner import RunProgress, freshness
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.freshness import Lapse
 from ledgerd.runner.inputs import is_private
-from ledgerd.runner.launch import InputChanged
 from ledgerd.runner.plan import TRACED, Plan
+from ledgerd.runner.staging import InputChanged
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, files
