@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.project import config_outputs, source_repo
+from ledgerd.project import config_masks, config_outputs, source_repo
 from ledgerd.project.procedure import (
     WRITTEN,
     ConfigTable,
@@ -37,9 +37,9 @@ class MaskOptions(Struct, frozen=True, kw_only=True):
         if procedure.compares_written:  # A mask may then name any file.
             outputs = outputs | {WRITTEN: OutputSpec(globs=["*"])}
         typed = self.masks, self.patterns, self.unordered
-        extra, reasons = config_outputs.typed_masks(*typed, outputs, judging.decoder_set)
+        extra, reasons = config_masks.typed_masks(*typed, outputs, judging.decoder_set)
         masks = judging.masks | extra
-        near, why = config_outputs.typed_tolerance(self.rtol, self.atol, masks)
+        near, why = config_masks.typed_tolerance(self.rtol, self.atol, masks)
         made = procedure.with_judging(masks=masks | near, reasons=judging.reasons | reasons | why)
         check_tolerances(made)
         return made

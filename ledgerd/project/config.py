@@ -17,16 +17,8 @@ from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.formats import decode_commands
 from ledgerd.formats.sets import SETS
 from ledgerd.project import trusts
-from ledgerd.project.config_outputs import (
-    DEFAULT_OUTPUTS,
-    DeclaredOutputs,
-    Pin,
-    check_pointer,
-    read_against,
-    read_masks,
-    read_outputs,
-    read_relabel,
-)
+from ledgerd.project.config_masks import check_pointer, read_against, read_masks, read_relabel
+from ledgerd.project.config_outputs import DEFAULT_OUTPUTS, DeclaredOutputs, Pin, read_outputs
 from ledgerd.project.params import NAME
 from ledgerd.project.procedure import (
     ConfigTable,

@@ -10,7 +10,7 @@ from judging import UNORDERED, fetcher, mask_set, pattern, raw
 from ledgerd.base.errors import Problem
 from ledgerd.explain import against
 from ledgerd.formats.sets import SET_1
-from ledgerd.project.config_outputs import read_against, read_masks, read_relabel
+from ledgerd.project.config_masks import read_against, read_masks, read_relabel
 from ledgerd.project.procedure import ConfigTable
 from ledgerd.records.model import OutputSpec
 

@@ -21,7 +21,7 @@ from ledgerd.explain.relabel import Relabelled, relabel
 from ledgerd.explain.suggestions import doubt_about
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.sets import SETS, DecoderSet, named_by
-from ledgerd.project import config, config_outputs
+from ledgerd.project import config, config_masks
 from ledgerd.project.procedure import ConfigTable, Procedure, Relabel
 from ledgerd.queries.contrast import grouped, readable, unsettled
 from ledgerd.queries.operands import Operand, Operands
@@ -120,7 +120,7 @@ class _Diff:
             a, b = pairing.shaped_alike(reader, a, b)
         self._given, self._reader, self._procedure = given, reader, procedure
         paths = given.masks, given.patterns, given.unordered
-        self._typed, _ = config_outputs.typed_masks(*paths, _ANY_OUTPUT, decoders)
+        self._typed, _ = config_masks.typed_masks(*paths, _ANY_OUTPUT, decoders)
         self._masks = self._changed(base, decoders, a, b)
         self._a, self._b = self._decoded(a), self._decoded(b)
         self._id_paths = self._find_id_paths(run) if given.relabel or given.ids else None
@@ -131,7 +131,7 @@ class _Diff:
         """Return the masks as the options change them. A path is always compared by leaves."""
         given = self._given
         masks = self._typed if given.no_masks else base.masks | self._typed
-        near, _ = config_outputs.typed_tolerance(given.rtol, given.atol, masks)
+        near, _ = config_masks.typed_tolerance(given.rtol, given.atol, masks)
         decode = base.decode if a.run and b.run else dict.fromkeys(a.outputs, "auto") | base.decode
         wanted = structs.replace(base, masks=masks | near, decode=decode)
         if given.decode:
@@ -164,7 +164,7 @@ class _Diff:
         """Return which leaves are IDs, by --id or by the procedure. Raise Problem if none are."""
         if self._given.ids:
             table = ConfigTable({"ids": list(self._given.ids)}, "the command line", ["--id"])
-            return config_outputs.read_relabel(table, _ANY_OUTPUT)
+            return config_masks.read_relabel(table, _ANY_OUTPUT)
         project, procedure = options.project(), self._procedure
         if run and not procedure and config.locate(project.config):
             procedure = project.procedure(run.procedure)
