@@ -18,6 +18,9 @@ from ledgerd.records.model import as_list
 Values = Mapping[str, Value]
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+RUN_FOLDER, RUN_HOME = "run-folder", "run-home"
+OWN_NAMES = frozenset({"root", RUN_FOLDER, RUN_HOME})
+"""The placeholders that are no parameters."""
 # ${name} is the shell's own.
 PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})(\.\.\.)?\}}")
 # A bare word, or an option's value. Other braces are likely awk's or an f-string's.
@@ -65,7 +68,7 @@ def as_words(given: Mapping[str, Value]) -> list[str]:
 
 
 def names_in(procedure: Procedure) -> set[str]:
-    return {match[1] for match in _placeholders(procedure)} - {"root"}
+    return {match[1] for match in _placeholders(procedure)} - OWN_NAMES
 
 
 def file_params(procedure: Procedure) -> list[str]:
@@ -126,7 +129,7 @@ def unfilled(procedure: Procedure, values: Mapping[str, Value]) -> list[str]:
     """Return the names in braces that look like parameters, and stay for want of a value."""
     texts = [] if procedure.origin.is_typed else [text for _, text in _texts(procedure)]
     names = {match[1] for text in texts for match in _LOOKS_MEANT.finditer(text)}
-    return sorted(names - {"root", *values})
+    return sorted(names - {*OWN_NAMES, *values})
 
 
 def whole_placeholder(text: str) -> re.Match[str] | None:
@@ -232,7 +235,7 @@ def _required(procedure: Procedure) -> Iterator[tuple[str, str]]:
     for key, text in _texts(procedure):
         for match in PLACEHOLDER.finditer(text):
             is_needed = key in ("inputs", "stdin", "outputs", "tools", "steps")
-            if match[1] != "root" and (is_needed or match[2]):
+            if match[1] not in OWN_NAMES and (is_needed or match[2]):
                 yield key, match[1]
 
 

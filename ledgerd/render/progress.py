@@ -63,7 +63,13 @@ class TerminalProgress(RunProgress):
 
         return advance
 
-    def output(self, chunk: bytes) -> None:
+    def echo(self, stream: str, chunk: bytes) -> None:
+        out = sys.stderr if stream == "stderr" or self._runs_to_stderr else sys.stdout
+        with suppress(OSError):
+            out.buffer.write(chunk)
+            out.buffer.flush()
+
+    def output(self, stream: str, chunk: bytes) -> None:
         lines = chunk[-400:].decode(errors="replace").strip().splitlines()
         if self._live and lines:
             self._live.update(said=clip(lines[-1], 200))

@@ -5,8 +5,11 @@ from ledgerd.records.model import Run
 
 
 class RunProgress(Progress):
-    def output(self, chunk: bytes) -> None:
-        """The running command printed this."""
+    def output(self, stream: str, chunk: bytes) -> None:
+        """The running command printed this, to "stdout" or "stderr"."""
+
+    def echo(self, stream: str, chunk: bytes) -> None:
+        """The same, of a run that is the user's own."""
 
     def quote(self, text: str) -> None:
         """Lines of a file that was written."""

@@ -5,9 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from ledgerd.base import secrets
 from ledgerd.base.text import clip
-from ledgerd.project import params
+from ledgerd.project import known_tools, params
 from ledgerd.project.params import UnsafeValue, Values
 from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records.ids import bounded
@@ -19,17 +18,7 @@ from ledgerd.system.process_control import started
 
 _VERSION_SECONDS = 120
 
-# The variables that are known to change what a program computes.
-_NUMERIC = (
-    "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR|NUMBA|RAYON|XLA|JAX|CUBLAS|CUDNN|PYTORCH"
-    "|TF_(DETERMINISTIC|CUDNN|ENABLE|NUM))_.*|PYTHONHASHSEED|SOURCE_DATE_EPOCH|GOMAXPROCS"
-)
-_DEVICES = ".*_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
-_BUILDING = "CC|CXX|FC|(C|CXX|CPP|F|LD|RUST)FLAGS|PYTHONPATH|LD_LIBRARY_PATH"
-# Wider than `secrets.is_secret_name`, since a wrong guess here only moves it to `pass_env`.
-_MAYBE_SECRET = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH|LICEN[SC]E")
-# Short words and numbers. A path, a URL or a long run of letters and digits is not one.
-_PLAIN = re.compile(r"(?!.*\w{20})[\w ,.:=+()-]{0,100}", re.ASCII)
+DEFAULTS = {"LANG": "C.UTF-8", "TZ": "UTC"}
 
 _ASK_SECONDS = 20
 _SLURM_DEFAULTS = re.compile(
@@ -45,16 +34,21 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
     if procedure.origin.is_typed:
         withheld = {"PWD", *procedure.origin.withheld}
         return {name: value for name, value in os.environ.items() if name not in withheld} | own
+    values = {params.RUN_FOLDER: str(procedure.root), params.RUN_HOME: str(Path.home()), **values}
     return {
         "PATH": os.environ.get("PATH", os.defpath),
         "HOME": str(home),
         **own,
-        "LANG": "C.UTF-8",
-        "TZ": "UTC",
+        **DEFAULTS,
         **_quieting(procedure),
         **{name: os.environ[name] for name in procedure.pass_env if name in os.environ},
         **{name: params.fill(text, values) for name, text in procedure.env.items()},
     }
+
+
+def as_the_caller_has_it(procedure: Procedure, clean: dict[str, str]) -> dict[str, str]:
+    """Return the caller's variables, with a clean run's TMPDIR and what the procedure sets."""
+    return {**os.environ, **{name: clean[name] for name in ("TMPDIR", *procedure.env)}}
 
 
 def _quieting(procedure: Procedure) -> dict[str, str]:
@@ -110,29 +104,12 @@ def _ask_version(procedure: Procedure, command: Value, values: Values) -> tuple[
 
 def withheld_variables(procedure: Procedure) -> list[str]:
     """Return the caller's variables that could change a result, and that a run does not get."""
-    given = {*procedure.env, *procedure.pass_env}
-    return [name for name in _set(f"{_NUMERIC}|{_DEVICES}") if name not in given]
+    given = {*procedure.env, *procedure.pass_env, *DEFAULTS}
+    return [name for name in sorted(os.environ) if is_influential(name) and name not in given]
 
 
 def is_influential(name: str) -> bool:
-    return bool(re.fullmatch(f"{_NUMERIC}|{_DEVICES}|{_BUILDING}", name))
-
-
-def influential_variables() -> tuple[dict[str, str], list[str]]:
-    """Return the caller's influential variables: for `env`, and, if unfit to sign, `pass_env`."""
-    names = _set(f"{_NUMERIC}|{_BUILDING}")
-    plain = [name for name in names if _is_plain(name, os.environ[name])]
-    passed = sorted({*_set(_DEVICES), *names} - set(plain))
-    return {name: os.environ[name] for name in plain}, passed
-
-
-def _is_plain(name: str, value: str) -> bool:
-    is_secret = _MAYBE_SECRET.search(name) or secrets.first_in(value, secrets.of_caller())
-    return bool(_PLAIN.fullmatch(value)) and not is_secret
-
-
-def _set(pattern: str) -> list[str]:
-    return sorted(filter(re.compile(pattern).fullmatch, os.environ))
+    return known_tools.is_variable("steering", name) or known_tools.is_variable("passed", name)
 
 
 def slurm_job() -> str | None:

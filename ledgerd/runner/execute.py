@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -70,6 +70,9 @@ class RunResult(Struct, dict=True):
     observed: "InterceptionReport | None" = None
     folder: Path | None = None
     """As the tracer's paths have it."""
+    places: list[str] = []
+    """Its folder, its home and its TMPDIR, as it saw them."""
+    note: RunNote | None = None
     others: dict[str, str] = {}
     """For `check`: the hash of each file that it wrote and that was not compared."""
 
@@ -94,9 +97,11 @@ def execute(
     progress: RunProgress,
     *,
     job: str | None = None,
+    hold: ExitStack | None = None,
 ) -> RunResult:
     """Make one run, whose record goes to the spool if there is one.
 
+    With `hold`, it stays a note that the caller may finish or discard, until that stack closes.
     Raise Problem if nothing could be run. Any later trouble is in the record.
     """
     require_launched(plan.procedure)
@@ -110,22 +115,22 @@ def execute(
     if spool and plan.procedure.workdir == "in-place":
         turn = spool.lock_folder(plan.procedure.root, on_wait)
     with turn, workspace(plan, on_wait) as space:
-        attempt = _Attempt(plan, space, progress)
-        opening = run_record.opening_record(plan, signer, attempt.conditions(), job)
-        noted = toolchain.for_record(toolchain.today(plan, plan.earlier, kept))
-        opening = structs.replace(opening, toolchain=noted)
-        opening = run_record.without_secrets(attempt.collector.secrets, opening)
+        attempt = Attempt(plan, space, progress)
+        opening = attempt.opening(signer, kept, job)
         result = RunResult(opening, spooled=spool is not None)
         noting = spool.note(opening.nonce, codec.dump(opening)) if spool else nullcontext()
-        with deferred_stop() as stop, noting as note:
+        with deferred_stop() as stop, ExitStack() as own:
+            note = result.note = (hold or own).enter_context(noting)
             result.run = attempt.make(result, stop, kept, note)
-            if note:
+            if note and hold:
+                note.update(codec.dump(result.run))
+            elif note:
                 note.finish(codec.dump(result.run))
         result.stopped = stop.signal is not None
     return result
 
 
-class _Attempt:
+class Attempt:
     """One run in its staged folder: starts it, and decides if it is void, failed or complete."""
 
     def __init__(self, plan: Plan, space: Workspace, progress: RunProgress) -> None:
@@ -133,6 +138,7 @@ class _Attempt:
         self.procedure = procedure = plan.procedure
         self.process = RunProcess(plan, space)
         self._void_by_source: str | None = None
+        self._started: tuple[Ending, str | None, str] | None = None
         self.present = set(os.listdir(space.folder))
         try:
             before = snapshot(space.folder, plan.outputs)
@@ -147,7 +153,16 @@ class _Attempt:
             named = [*self.process.words[1:], *origin.writes_elsewhere] if origin.is_typed else []
             self.collector.written = WrittenFiles(space.folder, space.scratch, named)
 
-    def conditions(self) -> Conditions:
+    def opening(self, signer: str, kept: Kept, job: str | None = None) -> Run:
+        """Return its record as it is before the run."""
+        plan = self.plan
+        run = run_record.opening_record(plan, signer, self._conditions, job)
+        noted = toolchain.for_record(toolchain.today(plan, plan.earlier, kept))
+        run = structs.replace(run, toolchain=noted)
+        return run_record.without_secrets(self.collector.secrets, run)
+
+    @cached_property
+    def _conditions(self) -> Conditions:
         executable = hash_program(self.process.words[0], self.space.folder, self.process.env)
         found = conditions(self.procedure, self.space.values, self.process.env, executable)
         if self.procedure.workdir == "fixed":
@@ -173,18 +188,29 @@ class _Attempt:
         has_run = run.process and result.spooled
         return conclusion.unfinished(run) if run.end == "void" and has_run else run
 
+    def run_once(self, stop: StopRequest) -> tuple[Ending, str | None, str]:
+        """Run the command, unless it has been run. Raise as `RunProcess.run` does.
+
+        Return how it ended, any input that was changed and put back, and the time.
+        """
+        if not self._started:
+            said = self.progress.echo if self.plan.is_here else self.progress.output
+            with self._watching_inputs() as watch:
+                ending = self.process.run(stop, said)
+                self._started = ending, watch.disturbed() if watch else None, stamps.now()
+        return self._started
+
     def _make(self, result: RunResult, conclusion: Conclusion) -> Run:
-        with self._watching_inputs() as watch:
-            try:
-                ending = self.process.run(conclusion.stop, self.progress.output)
-            except Untraceable as error:
-                gaps = Trace(gaps=[str(error)]) if result.run.trace else None
-                run = structs.replace(result.run, trace=gaps)
-                return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
-            except OSError as error:
-                cause = f"could not start {self.process.words[0]!r}: {error.strerror}"
-                return run_record.ended(result.run, "void", cause)
-            put_back = watch.disturbed() if watch else None
+        try:
+            ending, put_back, ended = self.run_once(conclusion.stop)
+        except Untraceable as error:
+            gaps = Trace(gaps=[str(error)]) if result.run.trace else None
+            run = structs.replace(result.run, trace=gaps)
+            return run_record.ended(run, "void", f"{Why.UNTRACED} ({error})")
+        except OSError as error:
+            cause = f"could not start {self.process.words[0]!r}: {error.strerror}"
+            return run_record.ended(result.run, "void", cause)
+        result.run = structs.replace(result.run, ended=ended)
         run = self._with_strays(self._observe(result, ending, conclusion), ending)
         void = self._void_by_host(ending) or self._void_by_inputs(run, put_back)
         if void:
@@ -201,7 +227,7 @@ class _Attempt:
 
     def _watching_inputs(self) -> AbstractContextManager[WriteWatch | None]:
         """Watch the inputs that it reads where they are: hashes at the ends miss the middle."""
-        if self.procedure.origin.is_typed or not self.space.watched:
+        if self.procedure.origin.is_typed or self.plan.is_here or not self.space.watched:
             return nullcontext()
         written = path_patterns(*self.plan.outputs.values())
         inputs = (found for source in self.space.watched for found in source.found.values())
@@ -212,12 +238,13 @@ class _Attempt:
         """Put in the result all that was seen of the process, and return its record so far."""
         process, variant = self.process, self.plan.variant
         identity = Process(**structs.asdict(ending.process))
-        run = structs.replace(result.run, ended=stamps.now(), process=identity, exit=ending.exit)
-        result.run = run
+        run = structs.replace(result.run, process=identity, exit=ending.exit)
+        result.run, home = run, process.env.get("HOME", str(self.space.home))
+        result.places = [str(process.folder), home, process.env.get("TMPDIR", "/tmp")]
         if process.seen is not None:
             self.collector.seen = process.seen if self.plan.is_here else None
             with conclusion.stop.cutting_short():
-                result.run = run = self._with_trace(result, process.seen, conclusion.kept)
+                result.run = run = self.with_trace(result, process.seen, conclusion.kept)
         with suppress(OSError), process.logs["stderr"].open("rb") as log:
             result.stderr_size = log.seek(0, os.SEEK_END)
             log.seek(max(0, result.stderr_size - _TAIL_BYTES))
@@ -229,7 +256,7 @@ class _Attempt:
         instrument = variant.record_after(self.space.folder, result.observed)
         return structs.replace(run, instrument=instrument)
 
-    def _with_trace(self, result: RunResult, seen: "Seen", kept: Kept) -> Run:
+    def with_trace(self, result: RunResult, seen: "Seen", kept: Kept) -> Run:
         from ledgerd.runner.toolchain.account import account
         from ledgerd.system.tracing.events import Kind
 
@@ -277,7 +304,7 @@ class _Attempt:
 
     def _void_by_inputs(self, run: Run, put_back: str | None) -> str | None:
         # A new file in the project is the run's own doing, and must not void a run that dissents.
-        may_grow = self.procedure.workdir == "in-place"
+        may_grow = self.plan.is_in_place
         for source in self.space.watched:
             changed = source.changed(may_grow)
             if changed:

@@ -88,8 +88,14 @@ class RunProcess:
     def __init__(self, plan: Plan, space: Workspace) -> None:
         self._plan, self._space = plan, space
         procedure, values = plan.procedure, space.values
+        if not procedure.origin.is_typed:
+            boxed = (sandbox.WORK, sandbox.HOME) if procedure.sandbox else None
+            folder, home = map(str, boxed or (space.folder, space.home))
+            values = {**values, params.RUN_FOLDER: folder, params.RUN_HOME: home}
         self.words = environment.command_line(procedure, "run", procedure.run, values)
-        self.env = environment.for_run(procedure, values, space.home)
+        self.env = environment.for_run(procedure, values, space.scratch / "home")
+        if plan.is_here:
+            self.env = environment.as_the_caller_has_it(procedure, self.env)
         self.timeout = procedure.timeout
         variant = plan.variant
         if variant:
@@ -104,6 +110,7 @@ class RunProcess:
             self.timeout = min(filter(None, (self.timeout, variant.timeout)), default=None)
         files.require_utf8(f"{name}={text}" for name, text in procedure.env.items())
         files.require_utf8(path_patterns(*plan.outputs.values()))
+        self.stdin = space.stdin
         self.logs = {name: space.scratch / name for name in ("stdout", "stderr")}
         self.folder, self.private = space.folder, space.scratch
         """Its folder and the scratch folder around that, as the command sees them."""
@@ -117,7 +124,7 @@ class RunProcess:
             self.sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.folder)
             self.folder, self.private = sandbox.WORK, sandbox.TOP
 
-    def run(self, stop: StopRequest, on_output: Callable[[bytes], None]) -> Ending:
+    def run(self, stop: StopRequest, on_output: Callable[[str, bytes], None]) -> Ending:
         """Run it to its end. Raise OSError if it cannot start, and Untraceable."""
         space, variant = self._space, self._plan.variant
         is_litter = space.is_private and not disk.is_spared(space.scratch)
@@ -126,7 +133,7 @@ class RunProcess:
             logs=self.logs,
             timeout=self.timeout,
             stop=stop,
-            stdin=space.stdin,
+            stdin=self.stdin,
             on_output=on_output,
             litter=space.scratch if is_litter else None,
             is_scheduled=bool(environment.slurm_job()),

@@ -112,6 +112,8 @@ def _passed_secrets(procedure: Procedure) -> list[secrets.Secret]:
 def secrets_within_reach(plan: Plan) -> list[secrets.Secret]:
     """Return what a run is passed, and what an earlier step left in its inputs."""
     found = _passed_secrets(plan.procedure)
+    if plan.is_here:
+        found += (one for one in secrets.of_caller() if one.name not in plan.procedure.not_secret)
     for name in {name for source in plan.sources for name in source.secrets}:
         if name not in plan.procedure.not_secret:
             # The empty text is in every file, so with no value to look for, all are held back.

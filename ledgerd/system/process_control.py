@@ -215,7 +215,7 @@ def launch(
     timeout: float | None,
     stop: StopRequest,
     stdin: Path | None = None,
-    on_output: Callable[[bytes], None] = lambda _: None,
+    on_output: Callable[[str, bytes], None] = lambda _, __: None,
     litter: Path | None = None,
     prepare: Sequence[Callable[[], object]] = (),
     is_scheduled: bool = False,
@@ -232,9 +232,8 @@ def launch(
         # Pipes, not the log files: `> /dev/stdout` would truncate a file, and hide what came first.
         pipes = {"stdout": PIPE, "stderr": PIPE, "pass_fds": descriptors}
         with started(words, litter, prepare, cwd=folder, env=env, stdin=source, **pipes) as tree:
-            assert tree.stdout and tree.stderr
             ending = Ending(tree.process)
-            ticks = _copy_output(tree, {tree.stdout: out, tree.stderr: err}, on_output)
+            ticks = _copy_output(tree, {"stdout": out, "stderr": err}, on_output)
             try:
                 _follow(tree, ticks, ending, timeout, stop)
                 if ending.stopped_by:
@@ -320,7 +319,7 @@ def _split(orders: int, report: int, litter: str, prepare: Sequence[Callable[[],
 
 
 def _copy_output(
-    tree: ProcessTree, logs: dict[IO[bytes], IO[bytes]], on_output: Callable[[bytes], None]
+    tree: ProcessTree, logs: dict[str, IO[bytes]], on_output: Callable[[str, bytes], None]
 ) -> Iterator[float]:
     """Copy pipes to their logs and hear the keeper, and yield the time after each tick of that.
 
@@ -328,16 +327,16 @@ def _copy_output(
     """
     selector = selectors.PollSelector()
     selector.register(tree.report, selectors.EVENT_READ)
-    for pipe, log in logs.items():
-        selector.register(pipe, selectors.EVENT_READ, log)
+    for name in logs:
+        selector.register(getattr(tree, name), selectors.EVENT_READ, name)
     while selector.get_map():
         for key, _ in selector.select(_TICK):
             if key.fd == tree.report:
                 tree.listen()
             elif chunk := os.read(key.fd, 1 << 16):
-                on_output(chunk)
+                on_output(key.data, chunk)
                 while chunk:
-                    chunk = chunk[key.data.write(chunk) :]
+                    chunk = chunk[logs[key.data].write(chunk) :]
             else:
                 selector.unregister(key.fd)
         yield time.monotonic()

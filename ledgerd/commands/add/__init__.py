@@ -211,7 +211,7 @@ def _first_keys(
     if file.exists() and name in config.procedures(name, file).values:
         cure = f"Choose another name, or run `ledgerd certify {name}`"
         raise Problem(f"{file} already has a procedure {name!r}. {cure}.")
-    env, passed = environment.influential_variables()
+    env, passed = {}, []
     words = [_program(command[0], root), *(_portable(word, root) for word in command[1:])]
     return {
         "run": words,
