@@ -34,6 +34,7 @@ from ledgerd.commands.matches import match
 from ledgerd.commands.run import record
 from ledgerd.commands.status import Status
 from ledgerd.host import home
+from ledgerd.learning.draft import Wishes
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.project import config as configs
 from ledgerd.project.gate_settings import Needs
@@ -119,6 +120,7 @@ class Ledger:
         n: int = 1,
         instrument: str | None = None,
         rev: str | None = None,
+        here: bool = False,
     ) -> Result:
         """Run a procedure `n` times, stop at a failure, and record each run.
 
@@ -127,7 +129,7 @@ class Ledger:
         """
         _require(n, 1)
         with self._planner(rev) as planner:
-            result = record(planner, [procedure, *_words(params)], n, instrument)
+            result = record(planner, [procedure, *_words(params)], n, instrument, here)
         # The command prints these as the runs end.
         ends = [
             f"run {short(one.id or '')}  "
@@ -189,21 +191,27 @@ class Ledger:
         gap: float = DEFAULT_GAP,
         not_secret: Sequence[str] = (),
         trusts: Mapping[str, str] | None = None,
+        inputs: Sequence[AnyPath] = (),
+        outputs: Sequence[AnyPath] = (),
+        env: Sequence[str] = (),
+        update: bool = False,
+        once: bool = False,
     ) -> Added:
-        """Learn a procedure from traced trials of a command, write it down, and certify it.
+        """Run a command in the project, learn a procedure from that, and certify it.
 
         The result has no row if the command fails or does not repeat. Raises Problem as `run` does.
         """
         _require(None, 1, gap)
         folder, words = self._file().parent, _command(command)
-        return add(
-            self._ledger(),
-            name,
-            words,
-            gap=gap,
-            folder=folder,
+        wishes = Wishes(
+            inputs=_texts(inputs),
+            outputs=_texts(outputs),
+            env=_texts(env),
+            trusts=trusts or {},
             not_secret=_texts(not_secret),
-            trusts=trusts,
+        )
+        return add(
+            self._ledger(), name, words, wishes, gap=gap, folder=folder, update=update, once=once
         )
 
     def compare(

@@ -9,14 +9,14 @@ from typing import Any
 
 from msgspec import structs
 
-from ledgerd.actions import evidence, runs
+from ledgerd.actions import evidence, moved_clock, runs
 from ledgerd.actions.attempt import Attempted, Certified, Refused, Void
 from ledgerd.actions.offer import Offer
 from ledgerd.actions.runs import NewRuns, Request
 from ledgerd.base.errors import Reason, ReasonKind, Refusal
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import reliance
+from ledgerd.queries import overlooked, reliance
 from ledgerd.queries.changes import last_row_of_case
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.contrast import hold_against, mask_hints
@@ -34,6 +34,7 @@ from ledgerd.runner.trace_listing import Stale
 def certify(planner: Planner, request: Request) -> Attempted:
     """Hash the named procedure's inputs, and certify it. Raises as `certify_plan` does."""
     with planner.plan_named(request.words) as plan:
+        reliance.require(overlooked.other_variables(plan))
         return certify_plan(planner.ledger, plan, request)
 
 
@@ -69,11 +70,15 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     if made.runs:
         rejudged |= runs.rejudge_others(ledger, plan)
 
-    # 3. A trace may have shown that the runs were not fresh.
+    # 3. A trace may have shown that the runs were not fresh, and a product may hold the date.
     today = evidence.today_of(ledger, plan) if made.runs or rejudged else today
     lapses = reliance.not_fresh(today.dossier, plan.procedure.trusts, offer.call)
     if lapses:
         return Void(made=made, why_not=lapses)
+    moved = moved_clock.run_if_dated(today, request)
+    if moved:
+        made = structs.replace(made, runs=[*made.runs, moved])
+        today = evidence.today_of(ledger, plan)
     offer = structs.replace(offer, today=today)
     known: dict[str, Any] = {
         "made": made,

@@ -19,7 +19,7 @@ from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.queries import claims, kept_outputs
 from ledgerd.queries.planner import own_files
-from ledgerd.records.model import Input, Run
+from ledgerd.records.model import CHECKOUT, Input, Run
 from ledgerd.rules.state import Dossier
 from ledgerd.runner import borrowing, recorded, trace_source
 from ledgerd.runner.inputs import Source
@@ -71,7 +71,7 @@ def located(
                 export = stack.enter_context(commit_folder.written_out(commit, own.root))
                 procedure = structs.replace(own, root=export.root).with_origin(commit_folder=export)
                 with suppress(Problem):  # Then this commit is of no help.
-                    names = [item.name for item in run.definition.inputs]
+                    names = [item.name for item in run.definition.inputs if item.name != CHECKOUT]
                     borrowing.borrow(export, procedure, run.definition.params, names)
                     roots.insert(0, export.root)
                     labels[export.top] = f"commit {commit}"
@@ -117,7 +117,7 @@ def _likely_commits(dossier: Dossier, rebuilt: recorded.Rebuilt) -> Iterator[Sou
     yield from [*filter(None, map(repository.find, dict.fromkeys(noted[:20])))][:_MOST_NOTED]
     folder, tried = root.relative_to(repository.top), set(noted[:_MOST_NOTED])
     skip_for = left_out_of(rebuilt.plan.procedure, rebuilt.plan.outputs, [])
-    for item in rebuilt.missing:
+    for item in (item for item in rebuilt.missing if item.name != CHECKOUT):
         fixed = re.sub(r"[^/]*[*?[].*", "", item.name) if item.type == "files" else item.name
         log = ["rev-list", "--all", "--full-history", f"-{_MOST_SEARCHED}", "--"]
         for oid in (repository.ask(*log, os.path.normpath(folder / fixed)) or "").split():

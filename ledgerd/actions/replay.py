@@ -246,7 +246,7 @@ def own_replay(
         plan = own_plan(planner, run, step.line, stack, timeout) if is_likely else None
         if plan:
             changed = recorded_inputs.changed_since(one.dossier, run, plan.procedure)
-            inputs = {source.name: source.top.path for source in plan.sources}
+            inputs = {source.name: source.place for source in plan.sources if source.found}
             return replay_of(
                 run, Rebuilt(plan, [], inputs), changed, planner.ledger.kept
             ), step.line

@@ -14,6 +14,7 @@ from ledgerd.host.state_files import running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import twins
 from ledgerd.queries.claims import claims_on
+from ledgerd.queries.instruments import is_date_check
 from ledgerd.queries.planner import with_history
 from ledgerd.queries.reliance import ProcedureCall
 from ledgerd.records.messages import Why, why_ended
@@ -64,7 +65,7 @@ class NewRuns(Struct, frozen=True):
 
     @property
     def controls(self) -> list[RunResult]:
-        return [one for one in self.runs if not one.run.trace]
+        return [one for one in self.runs if not (one.run.trace or is_date_check(one.run))]
 
     @property
     def traces(self) -> list[RunResult]:

@@ -16,7 +16,7 @@ from ledgerd.base.text import listed, short
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import params
 from ledgerd.project.pipeline import Step
-from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure
+from ledgerd.project.procedure import InputSpec, Procedure
 from ledgerd.queries import steps
 from ledgerd.queries.planner import NotReady, Planner
 from ledgerd.queries.steps import Selection, StepInfo
@@ -218,7 +218,4 @@ def _declaring(procedure: Procedure, names: list[str]) -> Procedure:
                 f"it reads {name}, which is not an input, and has changed or gone. Put it in the "
                 'subject, as versions = ["sha256sum FILE"] does, and name that file with --config.'
             )
-    old = procedure.origin.table
-    table = ConfigTable(old.values | {"inputs": names}, old.file, old.keys)  # So it is not clean.
-    inputs = [*procedure.inputs, *map(InputSpec, names)]
-    return structs.replace(procedure, inputs=inputs).with_origin(table=table)
+    return structs.replace(procedure, inputs=[*procedure.inputs, *map(InputSpec, names)])

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
@@ -217,3 +217,11 @@ daemon_options = stacked(
     value("--metrics-port PORT", "Serve Prometheus metrics on 127.0.0.1.", _PORT),
     seconds_option("--sync-every", 60, "Fetch from the hub this often. 0: never sync."),
 )
+
+
+def trusts_of(texts: Sequence[str]) -> dict[str, str]:
+    """Return what the values of --trust accept, each with its reason."""
+    pairs = [text.partition("=") for text in texts]
+    if not all(what and why.strip() for what, _, why in pairs):
+        raise click.UsageError("--trust needs a reason, as in --trust 'network=pip fetches it'.")
+    return {what: why for what, _, why in pairs}

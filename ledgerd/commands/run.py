@@ -35,6 +35,7 @@ from ledgerd.rules.dissent import Objections, Verdict, can_dissent
 from ledgerd.rules.standing import Assessment
 from ledgerd.rules.state import Dossier
 from ledgerd.runner.execute import RunResult, Unjudged
+from ledgerd.runner.plan import HERE
 from ledgerd.runner.run_record import why_unjudged
 from ledgerd.store.kept import Kept, NotKept
 
@@ -61,23 +62,32 @@ class RecordedResult(Result, kw_only=True):
 @options.procedure_arguments
 @options.number(1, "How many runs.", 1)
 @options.instrument_option
+@options.flag("--here", "Run it in your own folder, with your home and variables, as `add` does.")
 @options.rev_option
-def command(procedure: str, params: tuple[str, ...], number: int, instrument: str | None) -> Result:
+def command(
+    procedure: str, params: tuple[str, ...], number: int, instrument: str | None, here: bool
+) -> Result:
     """Run a procedure, and record each run as a signed commit.
 
     Exits 1 if a run fails, which ends the series, or dissents from a row.
 
     Example: ledgerd run one-turn save=t20.sav.xz -n 3
     """
-    return record(options.planner(), [procedure, *params], number, instrument)
+    return record(options.planner(), [procedure, *params], number, instrument, here)
 
 
 def record(
-    planner: Planner, words: Sequence[str], number: int, instrument: str | None
+    planner: Planner, words: Sequence[str], number: int, instrument: str | None, here: bool = False
 ) -> RecordedResult:
     """Make and record up to `number` runs. Raise Problem if one cannot be set up or committed."""
     procedure = planner.project.procedure(words[0])
+    if here and (instrument or number > 1):
+        raise Problem("--here makes one run, under no instrument.")
     with planner.plan(procedure, words[1:], instrument=instrument) as plan:
+        if here:
+            from ledgerd.actions.own_run import run_here  # It imports the decoders.
+
+            return result_of(planner.ledger, [run_here(planner.ledger, plan)], ())
         try:
             made = make_runs(planner.ledger, plan, Request(words), number).shown
         except Unjudged as error:
@@ -101,7 +111,9 @@ def result_of(ledger: LocalLedger, made: list[RunResult], before: Iterable[Line]
     warnings = list(undecoded([one.run for one in made]))
     lines += warning_lines(warnings)
     infos = [NewRunInfo(**structs.asdict(info)) for info in run_infos(made)]
-    if last.instrument or last.definition.pinned_to:
+    if (
+        last.instrument and last.instrument.name != HERE.instrument.name
+    ) or last.definition.pinned_to:
         dossier = ledger.state().dossier(last.subject)
         for one, info in zip(made, infos, strict=True):
             info.reading, text = _reading(dossier, one)

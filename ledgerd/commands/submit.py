@@ -1,6 +1,7 @@
 """`submit`: adds a job to the daemon's queue, once the slips that are cheap to find are out."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -11,6 +12,7 @@ from ledgerd.host import state_files
 from ledgerd.host.queue import Queue, new_job
 from ledgerd.project.params import bind, fill_each, parse, whole_placeholder
 from ledgerd.project.procedure import Procedure
+from ledgerd.queries.planner import Planner
 from ledgerd.render.result import Result
 from ledgerd.runner import run_record
 from ledgerd.runner.execute import DEFAULT_GAP, require_launched
@@ -40,7 +42,19 @@ def command(
     """
     if facts and not certify:
         raise click.UsageError("--fact goes on a row, so it needs --certify.")
-    planner = options.planner()
+    return submit(options.planner(), [procedure, *params], number, certify, gap, facts)
+
+
+def submit(
+    planner: Planner,
+    words: Sequence[str],
+    number: int | None = None,
+    certify: bool = False,
+    gap: float = 0,
+    facts: Sequence[str] = (),
+) -> SubmitResult:
+    """Queue a job for a procedure's name and its K=V words. Raise Problem if it could not run."""
+    procedure, *params = words
     ledger, declared = planner.ledger, planner.project.procedure(procedure)
     queue = Queue(ledger.home)
     require_launched(declared)
@@ -61,7 +75,7 @@ def command(
 def _require_inputs(procedure: Procedure, given: dict[str, list[str]]) -> None:
     """Raise Problem if an input is missing. Hashing them could take as long as the job."""
     values = bind(procedure, given)
-    for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
+    for text in filter(None, [*(s.path for s in procedure.inputs if not s.empty), procedure.stdin]):
         param = whole_placeholder(text)
         base = Path.cwd() if param and param[1] in given else procedure.root
         for name in fill_each(text, {**values, "root": "."}):

@@ -75,14 +75,14 @@ def _whole(output: Output) -> Node | str | None:
 
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name = walker.output
-    ours, theirs = ({p.part.member.path: p for p in judge.pieces(name, side)} for side in (a, b))
-    for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0])):
+    ours, theirs = (judge.by_name(name, side) for side in (a, b))
+    for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0][0])):
         left, right = ours.get(key), theirs.get(key)
         if judge.hides(piece):
             continue
         walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
         if not (left and right and left.part.member.kind == right.part.member.kind):
-            note = "" if path else "the glob matched other files"
+            note = "" if path else "only one run has this file"
             kinds = [side.part.member.kind if side else None for side in (left, right)]
             walker.add(path, kinds[0], kinds[1], "changed" if path else "whole", note)
         elif left.part.is_regular:
@@ -97,7 +97,7 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
 def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:
     """Return what gives each step of one `diff` its judge, so that they share digests."""
     # A judge stops using a pattern that once took too long, so its answers have a history.
-    if any(mask.action == "pattern" for mask in mask_set.masks.values()):
+    if any(mask.pattern for mask in mask_set.masks.values()):
         return partial(Judge, mask_set, fetch)
     return cache(partial(_Remembering, mask_set, fetch))
 

@@ -78,6 +78,15 @@ class Judge:
     def pieces(self, name: str, output: Output) -> Iterator[Piece]:
         return pieces_of(name, output, self.mask_set, self.masks, self.fetch)
 
+    def by_name(self, name: str, output: Output) -> dict[tuple[str, int], Piece]:
+        """Return its pieces by their masked names, each numbered among those that share one."""
+        found, seen = {}, Counter[str]()
+        for piece in self.pieces(name, output):
+            path = self.masks.file_name(name, piece.part.member.path)
+            found[path, seen[path]] = piece
+            seen[path] += 1
+        return found
+
     def hides(self, piece: Piece) -> list[int]:
         """Return the numbers of the masks that hide all of the piece."""
         return self.masks.at(piece.file.position).ignore
@@ -94,16 +103,19 @@ class Judge:
             counts |= Deviation().recorded()
             return structs.replace(raw, **counts, decoder=messages.SAME_BYTES)
         tally, listing, seen = MaskTally(), [], Deviation()
-        theirs = cache(partial(self._reference_files, name, reference))
+        theirs = cache(partial(self._reference_files, name, raw, reference))
         with self.masks.watch.watching():
             for piece in self.pieces(name, raw):
                 member = piece.part.member
                 numbers = self.hides(piece)
                 if numbers:
-                    tally.hide(numbers, 1, int(member.kind != "dir"))
+                    # To leave a file out of a listing is only to compare fewer outputs.
+                    is_left_out = raw.type in TREES and self.masks.of_whole_files & {*numbers}
+                    tally.hide(numbers, 1, int(member.kind != "dir" and not is_left_out))
                 else:
                     digest = self._digest(piece, tally, theirs, seen)
-                    listing.append(member._replace(sha256=digest, size=0))
+                    path = self.masks.file_name(name, member.path, tally)
+                    listing.append(member._replace(path=path, sha256=digest, size=0))
         if raw.type in TREES or not listing:
             digest = ids.sha256(dump_manifest(listing))
         else:
@@ -130,9 +142,13 @@ class Judge:
         hidden = int(seen.hidden > seen.more_leaves)
         return structs.replace(raw, digest=digest, hidden=hidden, **seen.recorded())
 
-    def _reference_files(self, name: str, reference: Output | None) -> dict[str, Piece]:
-        every = self.pieces(name, reference) if reference and reference.has_bytes else ()
-        return {piece.part.member.path: piece for piece in every if piece.part.is_regular}
+    def _reference_files(
+        self, name: str, raw: Output, reference: Output | None
+    ) -> dict[str, Piece]:
+        """Return the reference's counterpart of each file, by that file's own path."""
+        theirs = self.by_name(name, reference) if reference and reference.has_bytes else {}
+        pairs = ((piece, theirs.get(key)) for key, piece in self.by_name(name, raw).items())
+        return {a.part.member.path: b for a, b in pairs if b and b.part.is_regular}
 
     def _snapped(self, tree: Node, ours: Piece, theirs: Piece | None, seen: Deviation) -> Node:
         reference = NOTHING

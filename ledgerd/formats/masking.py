@@ -46,7 +46,7 @@ class Spec(NamedTuple):
     """A mask, or a path that hides nothing: `id` marks leaves, and `look` only asks for them."""
 
     key: str
-    action: Literal["ignore", "pattern", "unordered", "tolerance", "id", "look"]
+    action: Literal["ignore", "pattern", "unordered", "tolerance", "names", "id", "look"]
     pattern: str = ""
     tolerance: Tolerance = Tolerance("0", "0")
 
@@ -76,17 +76,35 @@ class Masks:
         self._names = [(name, paths.wildcard("*" if name is None else name)) for name, _ in split]
         self.patterns = [re.compile(patterns.expand(s.pattern, decoders.patterns)) for s in specs]
         exact = {number for number, spec in enumerate(specs) if spec.action == "unordered"}
+        self.of_whole_files = {
+            number
+            for number, (spec, (_, path)) in enumerate(zip(specs, split, strict=True))
+            if (spec.action, path) == ("ignore", "/") and decoders.number > 2
+        }
+        exact |= self.of_whole_files
         self._matcher = paths.Matcher([path for _, path in split], exact)
         self._effects: dict[Position, Effects] = {}
         self.watch = patterns.Watch()
+        self._of_names = [number for number, spec in enumerate(specs) if spec.action == "names"]
 
     def start(self, *names: str) -> Position:
         """Return the root position of an output that is known by any of these names."""
-        return self._matcher.start(
-            number
-            for number, (name, wildcard) in enumerate(self._names)
-            if name in names or any(map(wildcard.fullmatch, names))
-        )
+        return self._matcher.start(n for n in self._for(*names) if self.specs[n].action != "names")
+
+    def _for(self, *names: str) -> Iterator[int]:
+        for number, (name, wildcard) in enumerate(self._names):
+            if name in names or any(map(wildcard.fullmatch, names)):
+                yield number
+
+    def file_name(self, output: str, path: str, tally: "MaskTally | None" = None) -> str:
+        """Return the path of an output's file, with GAP for what masks on names hide."""
+        spans = []
+        for number in (n for n in self._of_names if n in self._for(output, path)):
+            found = self.watch.spans(self.patterns[number], path)
+            if found and tally:
+                tally.hits[number] += 1
+            spans += found
+        return GAP.join(path[start:end] for start, end in gaps(spans, len(path)))
 
     def at(self, position: Position) -> Effects:
         if position not in self._effects:

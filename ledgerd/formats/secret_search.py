@@ -33,12 +33,8 @@ def holds(blob: Blob, wanted: Collection[bytes]) -> bool:
 def _holds(blob: Blob, wanted: Collection[bytes], budget: Budget, layers: int) -> bool:
     if not layers:
         raise TooMuch
-    overlap, before = max(1, *map(len, wanted)), b""
-    for chunk in blob.chunks():
-        text = before + chunk
-        if any(one in text for one in wanted):
-            return True
-        before = text[-overlap:]
+    if blob.holds(wanted):
+        return True
     return any(_holds(inner, wanted, budget, layers - 1) for inner in _packed_in(blob, budget))
 
 

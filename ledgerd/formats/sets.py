@@ -112,6 +112,28 @@ NAMED_2 = NAMED | {
     rf"|(?=[a-z:])(?:{'|'.join(_AFTER_A_LETTER)}))"
 }
 
+_UNIT = r" ?(?:[nuµm]?s|secs?|seconds?|mins?|minutes?)"
+_AMOUNT = r"\d[\d.]*[kMGT]?i?B?"
+_MOMENT = r"[0-2]\d[-_.:h]?[0-5]\d(?:[-_.:m]?[0-5]\d(?:[._-]\d{3,9})?)?"
+NAMED_3 = NAMED_2 | {
+    "elapsed": rf"(?<![\w.])(?:\d+h ?)?(?:\d+m ?)?\d+(?:\.\d+)?{_UNIT}\b(?: \d+{_UNIT}\b)?"
+    r"|(?<![\w.:])\d\d:\d\d(?:\.\d+)?(?= min\b)|(?<=\ds) \(\d:\d\d:\d\d\)"
+    r"|^=+(?= .* in [\d.]+s)|(?<=[s)]) =+$",  # pytest centres its last line.
+    "progress": "|".join(
+        (
+            r"^.*\r(?=[^\r])",  # What a terminal has drawn over.
+            r" *\d+%\|[^|]*\|(?: *[\d.]+\w*/[\d.]+\w*)?",
+            rf"\[\d[\d:]*(?:<[\d:?]+)?, +(?:{_AMOUNT}|\?) ?\w*/\w+",
+            rf"(?<![\w.]){_AMOUNT} ?(?:[kMGT]i?)?(?:it|B|samples|steps|tokens)?/s(?:ec)?\b",
+            r"^\[ *\d+(?:%|/\d+)\]",
+            r"[━█▉▊▋▌▍▎▏╸╺]+",
+        )
+    ),
+    "temporary": r"""(?<=\{run-tmp\}/)[^\s/'"]+|\btmp(?:[a-z0-9_]{8}|[.-][A-Za-z0-9_]{6,10})\b""",
+    "stamp": rf"(?<!\d)(?:20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[-_T/ ]?{_MOMENT})?"
+    rf"|{_MONTH}[0-3]\d_{_MOMENT}|[0-2]\d[-:][0-5]\d[-:][0-5]\d)(?!\d)",
+}
+
 
 class BinaryFormat(NamedTuple):
     decode: str
@@ -212,7 +234,12 @@ SET_2 = structs.replace(
     compression=f"{_HERE}.compression:unwrap_2",
     encoding=f"{_HERE}.text:from_bytes_2",
 )
-SETS = [SET_1, SET_2]
+SET_3 = structs.replace(
+    SET_2, versions={"set": 3}, patterns=NAMED_3, encoding=f"{_HERE}.text:from_bytes_3"
+)
+"""With it, a mask's path `/` is a whole file."""
+
+SETS = [SET_1, SET_2, SET_3]
 """Oldest first."""
 
 

@@ -58,7 +58,11 @@ class CommitFiles(FileSystem):
 
     def hash_some(self, every: Iterable[Found]) -> dict[str, Hashed]:
         """Return the hashes of all these files, by `where`."""
-        nodes = {f.where: self._nodes[self._real(f.where)] for f in every if not f.is_folder}
+        nodes = {
+            found.where: self._nodes[self._real(found.where, not stat.S_ISLNK(found.stat.st_mode))]
+            for found in every
+            if not found.is_folder
+        }
         missing = defaultdict(list)
         for node in dict.fromkeys(nodes.values()):
             if node not in self._hashes:

@@ -112,12 +112,12 @@ class CommitFolder:
             return
         with suppress(FileExistsError):  # Another job has just made it.
             ours.parent.mkdir(parents=True, exist_ok=True)
-            if _is_pythons(theirs) or not _is_within(theirs, copy_up_to):
+            if is_pythons(theirs) or not _is_within(theirs, copy_up_to):
                 ours.symlink_to(theirs)
             elif theirs.is_dir():
-                shutil.copytree(theirs, ours, symlinks=True, copy_function=_copy)
+                shutil.copytree(theirs, ours, symlinks=True, copy_function=disk.copy_file)
             else:
-                _copy(theirs, ours)
+                disk.copy_file(theirs, ours)
         self.borrowed.add(name)
         if not is_environment(theirs):
             self._stamp(max(path.lstat().st_mtime for path in (theirs, *_files_below(theirs))) + 1)
@@ -154,10 +154,10 @@ class CommitFolder:
 
 
 def is_environment(folder: Path) -> bool:
-    return folder.name == "node_modules" or _is_pythons(folder)
+    return folder.name == "node_modules" or is_pythons(folder)
 
 
-def _is_pythons(folder: Path) -> bool:
+def is_pythons(folder: Path) -> bool:
     """Whether it is a Python's environment, which names its own place, so no copy would work."""
     return any(map(os.path.exists, (folder / "pyvenv.cfg", folder / "conda-meta")))
 
@@ -165,13 +165,6 @@ def _is_pythons(folder: Path) -> bool:
 def _is_within(path: Path, most: float) -> bool:
     sizes = (one.lstat().st_size for one in chain([path.resolve()], _files_below(path)))
     return most > 0 and all(total <= most for total in accumulate(sizes))
-
-
-def _copy(theirs: str | Path, ours: str | Path) -> None:
-    if os.path.isfile(theirs):  # And not a socket or a FIFO.
-        with open(ours, "xb") as file:
-            disk.copy_into(theirs, file.fileno())
-        shutil.copystat(theirs, ours)
 
 
 def _is_alike(ours: str, theirs: str) -> bool:

@@ -19,7 +19,7 @@ from ledgerd.formats.sets import SETS
 from ledgerd.project import trusts
 from ledgerd.project.config_masks import check_pointer, read_against, read_masks, read_relabel
 from ledgerd.project.config_outputs import DEFAULT_OUTPUTS, DeclaredOutputs, Pin, read_outputs
-from ledgerd.project.params import NAME
+from ledgerd.project.params import NAME, OWN_NAMES
 from ledgerd.project.procedure import (
     ConfigTable,
     InputSpec,
@@ -35,6 +35,7 @@ FILE_NAME = "ledgerd.toml"
 WORKDIRS = ("fresh", "fixed", "in-place")
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TAKEN = ", ".join(sorted(OWN_NAMES))
 _MISREAD_QUOTES = "\u201c\u201d\u2018\u2019"
 
 
@@ -67,7 +68,7 @@ def load(name: str, named_file: Path | None = None) -> Procedure:
 
 
 def procedure_in(top: ConfigTable, name: str, root: Path, pin: Pin | None = None) -> Procedure:
-    return read_procedure(name, Declaration(_keys(top, name), root, pin))
+    return read_procedure(name, Declaration(keys_in(top, name), root, pin))
 
 
 def names_in(top: ConfigTable) -> list[str]:
@@ -75,16 +76,6 @@ def names_in(top: ConfigTable) -> list[str]:
     every = top.table("procedures")
     bases = {every.table(name).get("extends", "") for name in every.values}
     return [n for n in every.values if n not in bases or {"run", "steps"} & {*_merged(every, n)}]
-
-
-def is_declared_in(data: bytes, procedure: Procedure) -> bool:
-    """Whether another version of its file gives the procedure the very same keys."""
-    try:
-        there = _keys(parse(data, FILE_NAME), procedure.name)
-    except Problem:
-        return False
-    alarm = {"on_contested": ""}
-    return there.values | alarm == procedure.origin.table.values | alarm
 
 
 def locate(named_file: Path | None) -> Path | None:
@@ -164,7 +155,7 @@ def _syntax_hint(text: str, error: str) -> str:
     return f"\n  {line.strip()[:200]}{hint}"
 
 
-def _keys(top: ConfigTable, name: str) -> ConfigTable:
+def keys_in(top: ConfigTable, name: str) -> ConfigTable:
     every = top.table("procedures")
     if name not in every.values:
         hint = did_you_mean(name, every.values, "procedures")
@@ -207,6 +198,7 @@ def read_procedure(name: str, table: Declaration) -> Procedure:
     oldest_allowed = table.get("decoders", 1)
     if not 1 <= oldest_allowed <= len(SETS):
         raise table.problem("decoders", f"is the number of a decoder set, 1 to {len(SETS)}")
+    made = made.with_judging(oldest_set=oldest_allowed)
     if oldest_allowed == len(SETS):
         made = made.read_with(SETS[-1])
     check_tolerances(made)
@@ -268,18 +260,22 @@ def _inputs(table: ConfigTable, _: str) -> list[InputSpec]:
     for item in table.items("inputs"):
         value = item.one_of("inputs", str, dict)
         entry = item.child("inputs", {"path": value} if isinstance(value, str) else value)
-        entry.allow(["path", "link"])
+        entry.allow(InputSpec._fields)
         if not entry.get("path", ""):
             raise table.problem("inputs", "an input has no path")
-        specs.append(InputSpec(entry.get("path", ""), entry.get("link", False)))
+        spec = InputSpec(entry.get("path", ""), entry.get("link", False), entry.get("empty", False))
+        if posixpath.normpath(spec.path) == ".git":
+            cause = "with only .git, files would look deleted. Use checkout = true and git = true"
+            raise table.problem("inputs", cause)
+        specs.append(spec)
     return specs
 
 
 def _params(procedure: ConfigTable, name: str) -> dict[str, Value]:
     table, found = procedure.table(name), dict[str, Value]()
     for key, value in table.values.items():
-        if key == "root" or not re.fullmatch(NAME, key):
-            raise table.problem(key, "a parameter's name is letters, digits, _ and -, and not root")
+        if key in OWN_NAMES or not re.fullmatch(NAME, key):
+            raise table.problem(key, f"a name is letters, digits, _ and -, and not {_TAKEN}")
         is_list = isinstance(value, list)
         found[key] = [item.word(key) for item in table.items(key)] if is_list else table.word(key)
     return found
@@ -343,6 +339,20 @@ def _sandbox(table: ConfigTable, key: str) -> bool:
     return wanted
 
 
+def _checkout(table: ConfigTable, key: str) -> bool:
+    wanted = table.get(key, False)
+    if wanted and table.values.get("workdir") == "in-place":
+        raise table.problem(key, 'gives each run a copy, so it cannot go with "in-place"')
+    return wanted
+
+
+def _with_checkout(table: ConfigTable, key: str) -> object:
+    value = table.get(key, False) if key == "git" else _reads(table, key)
+    if value and not table.get("checkout", False):
+        raise table.problem(key, "needs checkout = true")
+    return value
+
+
 def _reads(table: ConfigTable, key: str) -> list[str]:
     paths = table.strings(key)
     for path in paths:
@@ -378,9 +388,9 @@ KEYS = {
     "run": ConfigKey(_command, needs_launch=True),
     "steps": ConfigKey(_steps),
     "inputs": ConfigKey(_inputs),
-    "checkout": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
-    "except": ConfigKey(ConfigTable.strings, needs_launch=True),
-    "git": ConfigKey(lambda t, key: t.get(key, False), needs_launch=True),
+    "checkout": ConfigKey(_checkout, needs_launch=True),
+    "except": ConfigKey(_with_checkout, needs_launch=True),
+    "git": ConfigKey(_with_checkout, needs_launch=True),
     "stdin": ConfigKey(lambda t, key: t.get(key, ""), needs_launch=True),
     "params": ConfigKey(_params),
     "each": ConfigKey(_each),

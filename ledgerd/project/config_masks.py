@@ -22,6 +22,7 @@ from ledgerd.records.model import (
 )
 
 MAX_MASKS = 500
+_WHOLE = ("/", "/**")
 _TYPED = "given on the command line"
 
 Outputs = Mapping[str, OutputSpec]
@@ -34,9 +35,16 @@ def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> Ma
     masks, reasons = {}, {}
     for key in table.values:
         _check_output_name(table, key, check_pointer(table, key, key), outputs)
-        entry, reasons[key] = _explained(table, key, "pattern", "unordered", "rtol", "atol")
+        entry, reasons[key] = _explained(
+            table, key, "pattern", "unordered", "rtol", "atol", "names"
+        )
         if entry.values.keys() & {"rtol", "atol"}:
             masks[key] = _tolerance(entry)
+            continue
+        if "names" in entry.values:
+            if len(entry.values) > 2 or paths.split_key(key)[1] not in _WHOLE:
+                raise entry.problem("names", 'stands alone, and is for whole files, as in "out:/"')
+            masks[key] = Mask(action="names", pattern=_pattern(entry, decoders.patterns, "names"))
             continue
         pattern, is_unordered = _pattern(entry, decoders.patterns), entry.get("unordered", False)
         if "unordered" in entry.values and (pattern or not is_unordered):
@@ -52,7 +60,7 @@ def read_masks(table: ConfigTable, outputs: Outputs, decoders: DecoderSet) -> Ma
 
 
 def _tolerance(entry: ConfigTable) -> Mask:
-    others = entry.values.keys() & {"pattern", "unordered"}
+    others = entry.values.keys() & {"pattern", "unordered", "names"}
     if others:
         cause = 'does not go with a tolerance; give one of them the path "*:PATH"'
         raise entry.problem(min(others), cause)
@@ -106,7 +114,7 @@ def read_against(table: ConfigTable, outputs: Outputs) -> tuple[dict[str, Agains
         if name not in outputs:
             hint = did_you_mean(name, outputs, "outputs")
             raise table.problem(name, f"there is no output {name!r}; {hint}")
-        if outputs[name].globs:
+        if outputs[name].is_listing:
             raise table.problem(name, "this output is a list of files, and `against` takes one")
         own = table.table(name)
         _check_number(own)
@@ -148,15 +156,15 @@ def _explained(table: ConfigTable, key: str, *allowed: str) -> tuple[ConfigTable
     return entry, why
 
 
-def _pattern(entry: ConfigTable, named: Mapping[str, str]) -> str:
-    pattern = entry.regex("pattern")
+def _pattern(entry: ConfigTable, named: Mapping[str, str], key: str = "pattern") -> str:
+    pattern = entry.regex(key)
     unknown = set(patterns.names_in(pattern)) - named.keys()
     if unknown:
         name = min(unknown)
         hint = did_you_mean(name, named, "named patterns")
         cause = f"{{{name}}} is not a named pattern (\\{{ is a brace)"
-        raise entry.problem("pattern", f"{cause}; {hint}")
-    entry.child("pattern", {"expanded": patterns.expand(pattern, named) or "."}).regex("expanded")
+        raise entry.problem(key, f"{cause}; {hint}")
+    entry.child(key, {"expanded": patterns.expand(pattern, named) or "."}).regex("expanded")
     return pattern
 
 
@@ -202,7 +210,7 @@ def check_pointer(table: ConfigTable, key: str, text: str) -> str | None:
 
 def _check_output_name(table: ConfigTable, key: str, name: str | None, outputs: Outputs) -> None:
     # The files that a glob will match are not known yet, and a mask may name any of them.
-    if name is None or name in outputs or any(spec.globs for spec in outputs.values()):
+    if name is None or name in outputs or any(spec.is_listing for spec in outputs.values()):
         return
     if not any(map(paths.wildcard(name).fullmatch, outputs)):
         hint = did_you_mean(name, outputs, "outputs")

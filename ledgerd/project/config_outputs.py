@@ -14,6 +14,12 @@ from ledgerd.system.files import BadFile, has_wildcard
 
 MAX_OUTPUTS = 100
 DEFAULT_OUTPUTS = {"stdout": OutputSpec(stream="stdout")}
+ALL_OUTPUTS = {
+    "files": OutputSpec(all_in="folder"),
+    "home": OutputSpec(all_in="home"),
+    "stdout": OutputSpec(stream="stdout"),
+    "stderr": OutputSpec(stream="stderr"),
+}
 
 Pin = Callable[[list[str]], Command]
 """Gives a `decode` command the hashes of its files. Raises BadFile."""
@@ -47,6 +53,8 @@ def read_outputs(procedure: ConfigTable, pin: Pin, decoders: DecoderSet) -> Decl
                 decode[name] = entry.choice("decode", decoders.choices)
             if not entry.get("keep", True):
                 not_kept.add(name)
+    elif declared == "all":
+        outputs = ALL_OUTPUTS
     else:
         outputs = from_globs(procedure, procedure.strings("outputs"))
     if not 1 <= len(outputs) <= MAX_OUTPUTS:

@@ -6,37 +6,57 @@ A name is a path from a run's folder, or from its home if it starts with `~/`.
 import re
 import tomllib
 from functools import cache
-from importlib.resources import files
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
-Places = Literal["stores", "caches", "scratch", "logs"]
-Variables = Literal["steering", "pinned", "passed"]
+Places = Literal[
+    "stores",
+    "copied",
+    "caches",
+    "upkeep",
+    "scratch",
+    "logs",
+    "built",
+    "sources",
+    "compiled",
+    "parallel",
+]
+Variables = Literal["steering", "pinned", "passed", "ambient"]
+
+
+class Known(NamedTuple):
+    tool: str
+    pattern: str
+    top: str
+    """The file or the folder that the pattern matched."""
 
 
 @cache
-def table() -> dict[str, dict[str, list[str]]]:
-    return tomllib.loads((files("ledgerd.project") / "known_tools.toml").read_text("utf-8"))
+def _entries(kind: Places | Variables) -> list[tuple[str, str]]:
+    """Return each tool with each of its entries of this kind."""
+    return [(tool, one) for tool, keys in _table().items() for one in keys.get(kind, ())]
 
 
 @cache
-def _places(kind: Places) -> list[tuple[str, str, re.Pattern[str]]]:
-    every = ((tool, one) for tool, keys in table().items() for one in keys.get(kind, ()))
-    return [(tool, pattern, _regex(pattern)) for tool, pattern in every]
+def _table() -> dict[str, dict[str, list[str]]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
-def _regex(pattern: str) -> re.Pattern[str]:
-    """Match the start of a name. Only a pattern that starts with `~/` is for the home."""
-    text = re.escape(pattern).replace(r"\*\*/", "(?:[^/]+/){0,}?").replace(r"\*", "[^/]*")
-    return re.compile(("" if pattern.startswith("~/") else "(?!~/)") + text + r"(?=/|\Z)")
+@cache
+def _places(kind: Places) -> re.Pattern[str]:
+    def regex(pattern: str) -> str:
+        text = re.escape(pattern.rstrip("/")).replace(r"\*\*/", "(?:[^/]+/){0,}?")
+        start = "" if pattern.startswith("~/") else "(?!~/)"
+        return start + text.replace(r"\*", "[^/]*") + ("(?![^/])" if pattern[-1] == "/" else r"\Z")
+
+    return re.compile("|".join(f"({regex(pattern)})" for _, pattern in _entries(kind)))
 
 
-def find(kind: Places, name: str) -> tuple[str, str, str] | None:
-    """Return the tool and the pattern that cover a name, and the start of it that they match."""
-    for tool, pattern, regex in _places(kind):
-        found = regex.match(name)
-        if found:
-            return tool, pattern, found[0]
-    return None
+def find(kind: Places, name: str) -> Known | None:
+    found = _places(kind).match(name)
+    return (
+        Known(*_entries(kind)[found.lastindex - 1], found[0]) if found and found.lastindex else None
+    )
 
 
 def is_product(name: str) -> bool:
@@ -45,9 +65,22 @@ def is_product(name: str) -> bool:
     return not (find("logs", name) or find("scratch", name))
 
 
+def is_upkeep(path: str) -> bool:
+    """Whether any use of a tool writes this file, wherever it is."""
+    return bool(find("upkeep", path.lstrip("~/")))
+
+
+def is_cache_or_store(name: str) -> bool:
+    return bool(find("caches", name) or find("stores", name)) or is_upkeep(name)
+
+
+def is_source(name: str) -> bool:
+    return bool(find("sources", name) or find("compiled", name))
+
+
 @cache
 def _variables(kind: Variables) -> re.Pattern[str]:
-    return re.compile("|".join(one for keys in table().values() for one in keys.get(kind, ())))
+    return re.compile("|".join(pattern for _, pattern in _entries(kind)))
 
 
 def is_variable(kind: Variables, name: str) -> bool:

@@ -125,6 +125,8 @@ class ConfigTable:
 class InputSpec(NamedTuple):
     path: str
     link: bool = False
+    empty: bool = False
+    """It is a folder that the run gets with nothing in it."""
 
 
 class Relabel(NamedTuple):
@@ -169,6 +171,8 @@ class Judging(Struct, frozen=True, kw_only=True):
     commands: dict[str, Command] = {}
     against: dict[str, Against] = {}
     decoder_set: DecoderSet = SETS[-1]
+    oldest_set: int = 1
+    """The key `decoders`."""
     names_its_set: bool = False
     """Otherwise the ledger decides which decoder set its runs get."""
     decoders: dict[str, int] | None = None
@@ -254,6 +258,10 @@ class Procedure(Struct, frozen=True, kw_only=True):
     @property
     def compares_written(self) -> bool:
         return self.outputs.get(WRITTEN) == OutputSpec()
+
+    @property
+    def compares_all(self) -> bool:
+        return any(spec.all_in for spec in self.outputs.values())
 
     @property
     def reaches_root(self) -> bool:

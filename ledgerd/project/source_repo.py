@@ -4,10 +4,10 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
@@ -136,12 +136,15 @@ class SourceRepo:
             cure = "It is a shallow clone: run `git fetch --unshallow`"
         raise Problem(f"{self.top or self.git_dir} has no commit {name!r}. {cure}.")
 
+    def streamed(self, *words: str, stdin: bytes) -> AbstractContextManager[IO[bytes]]:
+        """Yield what Git prints as it comes. Raise Problem afterwards if it failed."""
+        failure, place = f"Git cannot read the files of {self.git_dir}", f"--git-dir={self.git_dir}"
+        return stream_git(place, *words, failure=failure, env=self._env, stdin=stdin)
+
     def blobs(self, oids: Iterable[str]) -> Iterator[tuple[int, Iterator[bytes]]]:
         """Yield the size of each blob, and its bytes, which must be read before the next."""
-        words = [f"--git-dir={self.git_dir}", "cat-file", "--batch", "--buffer"]
         asked = "".join(f"{oid}\n" for oid in oids).encode()
-        failure = f"Git cannot read the files of {self.git_dir}"
-        with stream_git(*words, failure=failure, env=self._env, stdin=asked) as out:
+        with self.streamed("cat-file", "--batch", "--buffer", stdin=asked) as out:
             for header in out:
                 oid, *_, size = header.decode().split()
                 if not size.isdigit():
@@ -200,13 +203,14 @@ class SourceRepo:
         return _said(done) if done.returncode and "not a git rep" not in done.complaint else None
 
     @cached_property
-    def _changed(self) -> set[str]:
+    def changed(self) -> set[str]:
+        """The tracked paths that are not as HEAD has them. A submodule stands for its files."""
         lines = (line for line in self.status if line[0] in _FIELDS)
         return {line.split(" ", _FIELDS[line[0]])[-1] for line in lines}
 
     def is_committed(self, path: str) -> bool:
         """Whether Git says that this file, and any submodule that holds it, is unchanged."""
-        return self.tracked.get(path, False) and self._changed.isdisjoint(files.above(path))
+        return self.tracked.get(path, False) and self.changed.isdisjoint(files.above(path))
 
     def ignored_among(self, paths: Iterable[str], by_name_alone: bool = False) -> set[str]:
         """Return those that Git ignores. `by_name_alone` suits untracked paths of a submodule."""
@@ -214,6 +218,10 @@ class SourceRepo:
         asked = b"".join(os.fsencode(f"./{path}\0") for path in paths)
         found = self._ask_checkout(*words, stdin=asked) if asked else b""
         return {path.removeprefix("./") for path in _names(found)}
+
+    def untracked(self) -> list[str]:
+        """Return the files that Git neither tracks nor ignores."""
+        return _names(self._ask_checkout("ls-files", "-z", "--others", "--exclude-standard"))
 
     def committed_bytes(self, path: str) -> bytes:
         return self._ask_checkout("cat-file", "--filters", f"HEAD:{path}")

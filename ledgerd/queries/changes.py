@@ -10,7 +10,7 @@ from ledgerd.base.text import excerpts, listed, short
 from ledgerd.project import params
 from ledgerd.queries import lookup
 from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
-from ledgerd.records.model import MODES, Input, Row, Run, Subject
+from ledgerd.records.model import MODES, GitState, Input, Row, Run, Subject
 from ledgerd.rules.state import State
 from ledgerd.runner import environment
 from ledgerd.runner.plan import Plan
@@ -86,6 +86,8 @@ def _settings(subject: Subject) -> dict[tuple[Any, str], object]:
 def _text(value: object) -> str | None:
     if isinstance(value, Input):
         return short(value.sha256)
+    if isinstance(value, GitState):
+        return f"{short(value.commit)} {value.describe}".strip()
     if isinstance(value, list | dict):
         return " ".join(value)
     return None if value is None else str(value)

@@ -13,6 +13,13 @@ from ledgerd.rules.state import Dossier
 from ledgerd.rules.toolchains import conflicts
 from ledgerd.runner.vary import FACTORS, FORWARDS
 
+DATE_CHECK = "vary:clock:date"
+"""Its one run is enough, since it is recorded only if it agrees, or moved the date in a product."""
+
+
+def is_date_check(run: Run) -> bool:
+    return bool(run.instrument and run.instrument.name == DATE_CHECK)
+
 
 class Reading(StrEnum):
     UNREADABLE = "unreadable"
@@ -141,7 +148,7 @@ def variation(dossier: Dossier, said: Mapping[str, Verdict]) -> Variation:
             differing = [key for key in keys if dossier.runs[key].outcome not in usual]
             agreeing = [key for key in keys if key not in differing]
         answered = [k for k in differing if why_ended(dossier.runs[k]) is not Why.TIMEOUT]
-        is_sensitive = len(answered) > 1 and not agreeing
+        is_sensitive = len(answered) > (used.name != DATE_CHECK) and not agreeing
         changed[used.varies] = changed.get(used.varies, False) or is_sensitive
         if differing and not is_sensitive:
             unclear.setdefault(used.varies, []).extend(answered)

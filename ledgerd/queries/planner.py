@@ -22,7 +22,7 @@ from ledgerd.project.pipeline import Pipeline, Step
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.project import Project
 from ledgerd.project.source_repo import SourceCommit
-from ledgerd.queries import kept_bytes, kept_outputs, lookup, reliance
+from ledgerd.queries import kept_bytes, kept_outputs, lookup, overlooked, reliance
 from ledgerd.queries.reliance import Answer, ProcedureCall, Unsure
 from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View, current_view
@@ -33,7 +33,7 @@ from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner.inputs import Fetched
-from ledgerd.runner.plan import TRACED, Plan, declared_variant, make_plan
+from ledgerd.runner.plan import HERE, TRACED, Plan, declared_variant, make_plan
 from ledgerd.runner.toolchain import REST
 from ledgerd.system import disk
 
@@ -136,6 +136,7 @@ class Planner:
     def assess_plan(self, plan: Plan, words: Sequence[str], view: View) -> Assessed:
         """Return whether a plan's result may be relied on. `words` name it in the advice."""
         today = Today(self.ledger, plan, view.state.dossier(plan.subject_id))
+        reliance.require(overlooked.other_variables(plan))
         found = reliance.of_plan(view, today, self.call(words))
         staleness = today.staleness(found.row.member_of) if found.row else Staleness()
         return Assessed(plan, found, staleness)
@@ -268,6 +269,7 @@ def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
     # A subject stays on the decoder set of its live claims.
     claims = ledger.committed_state().dossier(plan.subject_id).live_claims.values()
     sets = [named_by(one.mask_set.decoders) for one in claims if plan.declares(one.mask_set)]
+    sets = [one for one in sets if one.number >= plan.procedure.judging.oldest_set]
     chosen = max(sets, key=lambda one: one.number, default=SETS[-1])
     return structs.replace(plan, procedure=plan.procedure.with_judging(decoder_set=chosen))
 
@@ -308,7 +310,7 @@ def with_history(ledger: LocalLedger, plan: Plan) -> Plan:
     """Return the plan with what a new run must know of those that are recorded."""
     state = ledger.committed_state()
     earlier = [*state.dossier(plan.subject_id).runs.values(), *plan.earlier]
-    if plan.variant is not TRACED:
+    if plan.variant not in (TRACED, HERE):
         return structs.replace(plan, earlier=earlier or _last_trace(state, plan.procedure))
     every = summaries(ledger.git, state, "left", dict[str, list[str]], _left_by_procedure).values()
     left = frozenset(path for one in every for path in one.get(plan.procedure.name, ()))

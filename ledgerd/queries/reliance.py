@@ -15,7 +15,7 @@ from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
 from ledgerd.ledger import Paths
 from ledgerd.project import params
-from ledgerd.queries import instruments, twins
+from ledgerd.queries import instruments, overlooked, twins
 from ledgerd.queries.changes import between
 from ledgerd.queries.claims import RowStatus, rows_of, unmeetable, waiting_of
 from ledgerd.queries.subjects import objections
@@ -187,7 +187,9 @@ def of_plan(view: View, today: Today, call: ProcedureCall, offered: str | None =
 
     def misfits(row: RowStatus) -> list[Reason]:
         stale = [] if offered else stale_reasons(today.staleness(row.member_of), call)
-        return untraceable(today, row, call) or stale
+        agreeing = [row.dossier.runs[key] for key in row.member_of]
+        new = overlooked.untracked_sources(plan, agreeing, today.ledger.home.kept)
+        return untraceable(today, row, call) or new or stale
 
     question = Question(
         dossiers=[view.state.dossier(plan.subject_id)],

@@ -60,7 +60,7 @@ def _touched(dossier: Dossier) -> set[str]:
 
 def _outline(subject: Subject) -> str:
     versions = {name: text for name, text in subject.versions.items() if name != MODES}
-    return ids.subject_id(structs.replace(subject, inputs=[], versions=versions))
+    return ids.subject_id(structs.replace(subject, inputs=[], versions=versions, git=None))
 
 
 class _Index(Struct, array_like=True):

@@ -106,6 +106,14 @@ def _keys_of_format_3(table: dict[str, Any]) -> Iterator[str]:
     yield from {*table.get("require", ())} & {"portable"}
     if table["kind"] == "run":
         yield from table.get("trace", {}).keys() - _TRACE_OF_FORMAT_2
+    subject, mask_set = table.get("definition", {}), table.get("mask_set", {})
+    yield from subject.keys() & {"checkout", "excepted", "git"}
+    for holder, key in ((subject, "outputs"), (table, "outputs"), (table, "written")):
+        for output in holder.get(key, {}).values():
+            yield from output.keys() & {"all_in", "products"}
+    for output in mask_set.get("reference", {}).values():
+        yield from output.keys() & {"products"}
+    yield from {mask["action"] for mask in mask_set.get("masks", {}).values()} & {"names"}
 
 
 def _table_in(data: bytes) -> dict[str, Any]:
@@ -263,7 +271,7 @@ def _check_masks(record: Judged) -> None:
     explained = {*masks, *record.mask_set.changes}
     _require(record.reasons.keys() == explained, "it must give one reason for each mask")
     _require(
-        all((mask.action == "pattern") == bool(mask.pattern) for mask in masks.values()),
+        all((m.action in ("pattern", "names")) == bool(m.pattern) for m in masks.values()),
         "a pattern mask must have a pattern, and any other mask none",
     )
     _require(
@@ -308,6 +316,10 @@ def _check_complete_run(run: Run) -> None:
         _require(
             spec.optional or run.outputs[name].type != "absent",
             f"it is complete, but output {name!r} is absent",
+        )
+        _require(
+            bool(spec.all_in) == bool(run.outputs[name].products),
+            f"output {name!r} has a hash of products just if it is all that was written",
         )
     _require(run.process or run.grade == "attested", f"it is {run.grade} but names no process")
     _require(

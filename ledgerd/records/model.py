@@ -20,6 +20,8 @@ UNCHECKED = "may hide real state"
 """In the reason of a drafted mask that nobody has yet thought about."""
 
 EXIT_OUTPUT = "exit"
+CHECKOUT = "(checkout)"
+"""The name of the input that is every tracked file."""
 SECRET_IN = "secret in"
 """Among the conditions of a run that was searched: each output and log that holds a secret."""
 MODES = "executable inputs"
@@ -82,6 +84,11 @@ class OutputSpec(RecordPart, frozen=True, kw_only=True):
     all_in: Literal["", "folder", "home"] = ""
     """It is every file that the run creates or writes there."""
 
+    @property
+    def is_listing(self) -> bool:
+        """Whether it is any number of files, which masks know by their own names."""
+        return bool(self.globs or self.all_in)
+
 
 class GitState(RecordPart, frozen=True, kw_only=True):
     """What a run's own repository is at, and what `git describe` says of that."""
@@ -109,14 +116,14 @@ class Subject(RecordPart, frozen=True, kw_only=True):
     sandbox: bool = False
     reads: list[str] = []
     packages: dict[str, str] = {}
-    checkout: bool = False
-    """Every tracked file is an input, but for those that are `excepted`."""
+    checkout: str = ""
+    """If every tracked file is an input, but for the `excepted`: the project's folder in Git."""
     excepted: list[str] = []
     git: GitState | None = None
 
 
 class Mask(RecordPart, frozen=True, kw_only=True):
-    action: Literal["ignore", "pattern", "unordered", "tolerance"]
+    action: Literal["ignore", "pattern", "unordered", "tolerance", "names"]
     pattern: str = ""
     rtol: Bound = "0"
     atol: Bound = "0"
@@ -205,6 +212,8 @@ class Output(RecordPart, frozen=True, kw_only=True):
     absolute: Bound = "0"
     relative: Bound = "0"
     """The largest differences of its floats from the reference's."""
+    products: Id | None = None
+    """For all that a run wrote in one place: a hash of the bytes of the products among that."""
 
     @property
     def has_bytes(self) -> bool:
@@ -237,7 +246,7 @@ class Instrument(RecordPart, frozen=True, kw_only=True):
 
 
 class Revision(RecordPart, frozen=True, kw_only=True):
-    """The source of a run. It is `clean` if the commit has its definition and unignored inputs."""
+    """The source of a run. It is `clean` if the commit has its unignored inputs."""
 
     commit: CommitId | None = None
     folder: str = ""
@@ -272,6 +281,8 @@ class Trace(RecordPart, frozen=True, kw_only=True):
     """What it read, of all that earlier runs of the procedure had left."""
     servers: Names = []
     """The servers on its host that it reached, and had not started."""
+    compiled: Annotated[dict[str, str], Meta(max_length=MAX_LISTED)] = {}
+    """The project's compiled files that it loaded and did not build, each with any newer source."""
 
     @property
     def complete(self) -> bool:

@@ -53,6 +53,11 @@ def of_subject(subject: Subject, sources: Mapping[str, str]) -> Pairs:
         for item in subject.inputs
     ]
     yield from many("inputs", inputs)
+    yield from many("except", subject.excepted)
+    yield (
+        "git",
+        f"{short(subject.git.commit)} {subject.git.describe}".strip() if subject.git else "",
+    )
     yield "stdin", subject.stdin
     yield from many("env", [f"{k}={clip(v, 200)}" for k, v in subject.env.items()])
     yield "pass_env", ", ".join(subject.pass_env)

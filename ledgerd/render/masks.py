@@ -43,8 +43,9 @@ def accounts(record: Judged, runs: Sequence[Run]) -> list[MaskInfo]:
 def account_line(account: MaskInfo) -> str:
     key, action, rule, why, leaves = structs.astuple(account)
     how = {"pattern": f" matching {rule}", "unordered": " in any order", "against": f" ({rule})"}
-    how["tolerance"] = f" within {rule}"
+    how |= {"tolerance": f" within {rule}", "names": f" in names, matching {rule}"}
     noun = "item" if action == "unordered" else "byte" if "/bytes" in key else "leaf"
+    noun = "file" if action == "names" or (action == "ignore" and key.endswith(":/")) else noun
     met = "" if leaves is None else f" ({count(leaves, noun) if leaves else 'matched nothing'})"
     return f"{key}{how.get(action, '')}: {why}{met}"
 

@@ -74,7 +74,7 @@ def table_lines(
 
 
 def _entry(key: str, mask: Mask, why: str) -> str:
-    how = f"pattern = {_string(mask.pattern, literal=True)}" if mask.pattern else "unordered = true"
+    how = f"{mask.action} = {_string(mask.pattern, literal=True) if mask.pattern else 'true'}"
     if mask.action == "tolerance":
         how = ", ".join(f"{name} = {bound}" for name, bound in given_bounds(mask).items())
     value = _string(why) if mask.action == "ignore" else f"{{ {how}, why = {_string(why)} }}"

@@ -245,6 +245,9 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     trace = _agreeing_trace(status)
     if trace and trace.gaps:
         yield f"the trace is not complete: {listed(trace.gaps, 3)}"
+    for name, source in list(trace.compiled.items())[:3] if trace else ():
+        said = f"it loaded {name}, which is compiled from the project, and is in no commit"
+        yield f"{said}. It is OLDER than {source}: build it again" if source else said
     if warn:
         yield from (f"warning: {text}" for text in warnings(status))
 

@@ -15,7 +15,7 @@ from ledgerd.render import toolchain
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
-from ledgerd.runner.plan import Plan
+from ledgerd.runner.plan import HERE, Plan
 from ledgerd.runner.trace_source.advice import lines_to_add
 
 _TAIL_LINES = 12
@@ -29,8 +29,8 @@ _CURES: dict[Why | None, str] = {
     Why.UNLISTED: "A row covers only the files in `inputs`, so a traced run is held against all "
     "that Git tracks. Make that change, and run the command again.",
     Why.GUARDED: "Nothing was changed. A run may only read a linked input, a path in `reads`, and "
-    "your checkout while it runs another commit. Have it write in its own folder, or make that "
-    "path a plain input, which it gets a copy of.",
+    "the checkout that it has a copy of. Have it write in its own folder, by a relative path, or "
+    "make that path a plain input, which it gets a copy of.",
     Why.UNTRACED: "The tracer keeps a run from changing your files, if it has a linked input or "
     "`reads`, or is of another commit. `ledgerd doctor` says how to get it.",
 }
@@ -164,6 +164,8 @@ def instrument_text(run: Run) -> str:
     """Return 'traced', a text such as 'under asan', or '' for a control."""
     if not run.instrument:
         return ""
+    if run.instrument.name == HERE.instrument.name:
+        return "here, traced" if run.trace else "here"
     return "traced" if run.trace else f"under {run.instrument.name}"
 
 
@@ -273,7 +275,7 @@ def _withheld(plan: Plan, run: Run) -> Iterator[str]:
     procedure, is_typed = plan.procedure, plan.procedure.origin.is_typed
     if procedure.workdir != "in-place":
         names = [source.name for source in plan.sources]
-        if run.trace and run.trace.given:
+        if procedure.checkout or (run.trace and run.trace.given):
             yield "the project's files that Git does not track (inputs)"
         elif "." not in names:
             but = f" but {listed(names)}" if names else ""

@@ -22,7 +22,9 @@ def inexact_outputs(evidence: Iterable[Run], mask_set: MaskSet) -> list[str]:
     reached = named if named <= specs.keys() else specs.keys()
 
     def differs(name: str) -> bool:
-        outputs = (run.outputs.get(name) for run in runs)
+        outputs = [run.outputs.get(name) for run in runs]
+        if name not in reached and all(out and out.products for out in outputs):
+            return len({out and out.products for out in outputs}) > 1
         return len({out and (out.type, raw_digest(out.raw, out.sidecars)) for out in outputs}) > 1
 
     held = (name for name in specs if name in reached or is_product(runs[0], name))

@@ -105,9 +105,13 @@ def _check_citations(dossier: Dossier, claim: Row | OutcomeSet) -> None:
 
 def check_substance(outputs: Mapping[str, Output], max_percent: int, whose: str) -> None:
     """Raise Refusal if the outputs are empty, or too much of one is hidden."""
-    for name, out in outputs.items():
-        if out.hidden * 100 > out.leaves * max_percent:
-            share = f"{out.hidden} of {count(out.leaves, 'leaf')} in output {name!r} of {whose}"
+    counts = {f"output {name!r}": (out.hidden, out.leaves) for name, out in outputs.items()}
+    if any(out.products for out in outputs.values()):  # Nobody chose these, so one may be noise.
+        hidden, leaves = map(sum, zip(*counts.values(), strict=True))
+        counts = {"the outputs": (hidden, leaves)}
+    for place, (hidden, leaves) in counts.items():
+        if hidden * 100 > leaves * max_percent:
+            share = f"{hidden} of {count(leaves, 'leaf')} in {place} of {whose}"
             message = f"the masks hide {share}, and the limit is {max_percent}%"
             advice = "narrow the masks to the leaves that vary, or stop comparing that output"
             raise Refusal(Rule.MASKS, message, advice)

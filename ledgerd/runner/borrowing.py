@@ -1,7 +1,6 @@
 """What a written-out commit borrows from the checkout, and the faults that only it can have."""
 
 import math
-import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,19 +12,19 @@ from ledgerd.project import params
 from ledgerd.project.commit_folder import CommitFolder, is_environment
 from ledgerd.project.params import Values
 from ledgerd.project.procedure import Procedure, path_patterns
-from ledgerd.project.source_repo import LFS_POINTER
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Run, as_list
 from ledgerd.rules.dissent import raw_outputs
+from ledgerd.runner.checkout import is_pointer
 from ledgerd.runner.collector import Collector
 from ledgerd.runner.inputs import Source, before_wildcard, is_private
+from ledgerd.store.blob import Blob
 from ledgerd.system import files
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.events import Seen
 
 _MOST_COPIED = 1 << 30
-_POINTER_SIZES = range(100, 1024)
 
 
 def borrow(
@@ -84,7 +83,7 @@ def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterat
     if procedure.origin.is_typed:
         yield from (os.path.normpath(spec.path) for spec in procedure.inputs if spec.path != ".")
         return
-    for text in filter(None, [*(spec.path for spec in procedure.inputs), procedure.stdin]):
+    for text in filter(None, [*(s.path for s in procedure.inputs if not s.empty), procedure.stdin]):
         param = params.file_param(procedure, text)
         if not param:
             yield from map(os.path.normpath, params.fill_each(text, {**values, "root": "."}))
@@ -95,13 +94,12 @@ def input_names(procedure: Procedure, values: Values, typed: set[str]) -> Iterat
 def require_content(folder: CommitFolder, sources: list[Source]) -> None:
     """Raise Problem if an input is only a pointer of Git LFS."""
     for found in (found for source in sources for found in source.found.values()):
-        if found.stat.st_size in _POINTER_SIZES and not found.is_folder:
-            name = folder.name_of(found.where)
-            if name and found.path.read_bytes().startswith(LFS_POINTER):
-                raise Problem(
-                    f"input {name!r} is in Git LFS, and only its pointer is here. Run "
-                    f"`git lfs install` and `git lfs fetch origin {folder.commit}`."
-                )
+        name = folder.name_of(found.where) if is_pointer(found) else None
+        if name:
+            raise Problem(
+                f"input {name!r} is in Git LFS, and only its pointer is here. Run "
+                f"`git lfs install` and `git lfs fetch origin {folder.commit}`."
+            )
 
 
 def missed_file(folder: CommitFolder, run: Run, earlier: Sequence[Run], seen: "Seen") -> str | None:
@@ -145,7 +143,4 @@ def leaked_path(folder: CommitFolder, run: Run, collector: Collector) -> str | N
 
 
 def _holds(blob: str | bytes, text: bytes) -> bool:
-    if isinstance(blob, bytes) or not os.path.getsize(blob):
-        return isinstance(blob, bytes) and text in blob
-    with open(blob, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as whole:
-        return whole.find(text) >= 0
+    return Blob.of(blob if isinstance(blob, bytes) else Path(blob)).holds([text])

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -16,16 +17,17 @@ from ledgerd.base.text import listed
 from ledgerd.formats import parts
 from ledgerd.formats.parts import Member, sidecars_of, unmasked
 from ledgerd.formats.patterns import last_value
+from ledgerd.project import known_tools
 from ledgerd.project.procedure import WRITTEN, path_patterns
 from ledgerd.records.ids import sha256
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Output, OutputSpec, OutputType
+from ledgerd.runner.all_written import Area, OwnPaths, products_id
 from ledgerd.runner.inputs import is_private
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
 from ledgerd.system import disk, files
 from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_exactly
-from ledgerd.system.tracing.events import Seen
 
 _SECOND = 10**9
 # The steps of file times: at worst, and on Linux's own file systems.
@@ -37,6 +39,8 @@ _TAIL_BYTES = 4096
 _OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
 _NO_FILES = ("/dev", "/proc", "/sys")
 _MOST_HELD = 128 << 20
+# Of the user's own folder, where a trace says what is written, and data may be millions of files.
+_MOST_STAMPED = 200_000
 
 Blobs = dict[str, str | bytes]
 """By hash: the bytes, or the path of a file that has them."""
@@ -140,10 +144,20 @@ def _named_in(words: Iterable[str], folder: Path) -> list[str]:
     return sorted(path for path in narrow if not any(is_inside(path, one) for one in passed_over))
 
 
-def snapshot(folder: Path, specs: Mapping[str, OutputSpec]) -> EarlierFiles:
+def snapshot(
+    folder: Path,
+    specs: Mapping[str, OutputSpec],
+    areas: Mapping[str, Area] | None = None,
+    is_traced: bool = False,
+) -> EarlierFiles:
     """Return what is there before a run, where its outputs will be. Raise BadFile."""
-    old = Collector(folder, specs, set(), EarlierFiles()).present()
+    looker = Collector(folder, specs, set(), EarlierFiles())
+    looker.areas = areas or {}
+    old = looker.present()
     stamps = {found.name: found.written for _, top in old for found in _walk(top)}
+    if areas and any(spec.all_in for spec in specs.values()):
+        every = islice(areas["folder"].every_file(), _MOST_STAMPED if is_traced else None)
+        stamps |= {found.name: found.written for found in every}
     logs = {top.name: parts.member_for(top, "") for spec, top in old if spec.pattern}
     return EarlierFiles(stamps, logs)
 
@@ -167,11 +181,11 @@ class Collector:
         self._room = _MOST_HELD
         self.secrets: Sequence[Secret] = ()
         """The values that the run was given, and that must not leave this host."""
-        self.home: Path | None = None
-        self.lent: frozenset[str] = frozenset()
-        """The places of what it was lent. Nothing at or below one is an output."""
-        self.seen: Seen | None = None
-        """For a run in the user's own folder and home, where only its trace shows what it wrote."""
+        self.areas: Mapping[str, Area] = {}
+        """Its "folder" and its "home"."""
+        self.traced: Mapping[str, list[Found]] = {}
+        """What it wrote in each area that is the user's own, where only its trace can tell."""
+        self.own_paths: OwnPaths | None = None
         self.written: WrittenFiles | None = None
         self.compares_written = False
         """The output WRITTEN is then `others`, whatever its spec says."""
@@ -229,8 +243,10 @@ class Collector:
         spec = self._specs[name]
         with suppress(BadFile):
             output = self._collect(name, {})
-            return output if output.has_bytes else None
+            return output if output.has_bytes and (output.size or not spec.all_in) else None
         self.blobs[name] = {}
+        if spec.all_in:
+            return None
         patterns = path_patterns(spec)
         tops = [n for p in patterns for n in files.expand(self.folder, p, False, _is_repository)]
         every = (found for top in tops for found in regular_files(self.folder, top))
@@ -242,7 +258,9 @@ class Collector:
         self.blobs[name] = {}
         if self.compares_written and name == WRITTEN:
             return self._listing(name, "files", {found.name: found for found in self.others()}, "")
-        tops = [files.look(logs[spec.stream], spec.stream)] if spec.stream else self._written(spec)
+        if spec.all_in:
+            return self._all_in(name, spec.all_in)
+        tops = [self._log(logs[spec.stream], spec.stream)] if spec.stream else self._written(spec)
         if not tops:
             return unmasked("absent", parts.EMPTY, 0)
         if spec.globs:
@@ -264,15 +282,33 @@ class Collector:
         sidecars = {key: self._keep(name, f, "").sha256 for key, f in sidecars_of(top).items()}
         return structs.replace(output, sidecars=sidecars)
 
+    def _log(self, path: Path, name: str) -> Found:
+        found = files.look(path, name, follow=False)
+        return self.own_paths.out_of(found) if self.own_paths else found
+
+    def _all_in(self, name: str, place: str) -> Output:
+        every = self.traced.get(place)
+        if every is None:
+            every = list(self.areas[place].every_file())
+        written = {one.name: one for one in every if self._is_new(one)}
+        logs = [one for key, one in written.items() if known_tools.find("logs", key)]
+        written |= {one.name: self._log(one.path, one.name) for one in logs}
+        output = self._listing(name, "files", written, "")
+        listing = self.fetch(output.raw)
+        assert listing
+        return structs.replace(output, products=products_id(parts.parse_manifest(listing.read())))
+
     def _tops(self, spec: OutputSpec, missing_ok: bool = False) -> list[Found]:
         tops = []
         for pattern in path_patterns(spec):
-            for name in files.expand(self.folder, pattern, False, _is_repository):
-                path = Path(os.path.realpath(self.folder / name))
-                if not path.is_relative_to(self.folder):
-                    raise BadFile(f"{name!r} leaves the run's folder through a link")
+            start = "~/" if pattern.startswith("~/") and self.areas else ""
+            base = Path(self.areas["home"].folder) if start else self.folder
+            for name in files.expand(base, pattern.removeprefix(start), False, _is_repository):
+                path = Path(os.path.realpath(base / name))
+                if not path.is_relative_to(base):
+                    raise BadFile(f"{start + name!r} leaves the run's folder through a link")
                 if not missing_ok or os.path.lexists(path):
-                    tops.append(files.look(path, name))
+                    tops.append(files.look(path, start + name))
         return tops
 
     def _written(self, spec: OutputSpec) -> list[Found]:

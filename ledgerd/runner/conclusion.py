@@ -35,6 +35,7 @@ from ledgerd.records.model import (
     Run,
 )
 from ledgerd.runner import run_record
+from ledgerd.runner.all_written import Area
 from ledgerd.runner.collector import Blobs, Collector, EarlierFiles
 from ledgerd.runner.run_record import ended
 from ledgerd.store.blob import Blob
@@ -87,10 +88,11 @@ class Conclusion(Struct):
         """Leave directions for `rescue`. `top` holds the run's folder and its logs."""
         collector, names = self.collector, [one.name for one in self.collector.secrets]
         folder, stamps = str(collector.folder.relative_to(top)), collector.before.stamps
-        directions = _Directions(str(top.parent), folder, stamps, [*self.not_kept], names)
+        areas = dict(collector.areas)
+        directions = _Directions(str(top.parent), folder, stamps, [*self.not_kept], names, areas)
         with suppress(OSError):
             # Unlike msgspec's, this encoder takes file names that are not UTF-8.
-            note.leave_directions(json.dumps(structs.asdict(directions)).encode())
+            note.leave_directions(json.dumps(msgspec.to_builtins(directions)).encode())
             disk.spare_scratch(top, note.path)
 
     def of(self, run: Run, failure: Callable[[], str | None]) -> Run:
@@ -278,6 +280,7 @@ class _Directions(Struct):
     not_kept: list[str]
     secrets: list[str]
     """Only their names."""
+    areas: dict[str, Area] = {}
 
 
 @contextmanager
@@ -290,6 +293,7 @@ def rescue(kept: Kept, progress: Progress, record: bytes, note: Path) -> Iterato
         if top and isinstance(run, Run):
             before = EarlierFiles(told.stamps)
             collector = Collector(top / told.folder, run.definition.outputs, set(), before)
+            collector.areas = told.areas
             # The values are gone. Every file holds the empty one, and so is held back.
             collector.secrets = [Secret(name, "") for name in told.secrets]
             logs = {name: top / name for name in ("stdout", "stderr") if (top / name).exists()}

@@ -22,6 +22,7 @@ from ledgerd.records.model import Conditions, Process, Run, Trace
 from ledgerd.runner import (
     RunProgress,
     borrowing,
+    compiled,
     environment,
     freshness,
     run_record,
@@ -29,12 +30,14 @@ from ledgerd.runner import (
     toolchain,
     trace_source,
 )
+from ledgerd.runner.all_written import Area, OwnPaths
+from ledgerd.runner.checkout import top_above
 from ledgerd.runner.collector import Collector, WrittenFiles, snapshot
 from ledgerd.runner.conclusion import TROUBLE, Conclusion, describe_trouble
 from ledgerd.runner.launch import RunProcess, workspace
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.run_record import conditions, hash_program, why_unjudged
-from ledgerd.runner.staging import Workspace
+from ledgerd.runner.staging import Workspace, stage
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk, files, machine
@@ -70,8 +73,8 @@ class RunResult(Struct, dict=True):
     observed: "InterceptionReport | None" = None
     folder: Path | None = None
     """As the tracer's paths have it."""
-    places: list[str] = []
-    """Its folder, its home and its TMPDIR, as it saw them."""
+    scratch: str = ""
+    """The folder that held its folder and its home, as it saw that."""
     note: RunNote | None = None
     others: dict[str, str] = {}
     """For `check`: the hash of each file that it wrote and that was not compared."""
@@ -140,18 +143,26 @@ class Attempt:
         self._void_by_source: str | None = None
         self._started: tuple[Ending, str | None, str] | None = None
         self.present = set(os.listdir(space.folder))
+        areas = _areas(plan, space)
         try:
-            before = snapshot(space.folder, plan.outputs)
+            before = snapshot(space.folder, plan.outputs, areas, plan.is_here)
         except BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
         self.collector = Collector(space.folder, plan.outputs, set(plan.input_files), before)
-        self.collector.home, self.collector.lent = space.home, frozenset(space.lent.places)
+        self.collector.areas = areas
         self.collector.secrets = run_record.secrets_within_reach(plan)
         self.collector.compares_written = procedure.compares_written
         if procedure.judging.notes_written:
             origin = procedure.origin
             named = [*self.process.words[1:], *origin.writes_elsewhere] if origin.is_typed else []
             self.collector.written = WrittenFiles(space.folder, space.scratch, named)
+
+    def under(self, plan: Plan) -> None:
+        """Go on with a plan that has been learnt from this run, which was the user's own."""
+        self.plan, self.procedure = plan, plan.procedure
+        self.space = stage(plan, self.space.scratch, self.space.staged, self.space.is_private)
+        self.collector.areas = _areas(plan, self.space)
+        self.collector.secrets = run_record.secrets_within_reach(plan)
 
     def opening(self, signer: str, kept: Kept, job: str | None = None) -> Run:
         """Return its record as it is before the run."""
@@ -174,7 +185,7 @@ class Attempt:
         root, not_kept, logs = self.procedure.root, self.procedure.not_kept, self.process.logs
         conclusion = Conclusion(self.collector, root, not_kept, kept, self.progress, logs=logs)
         conclusion.stop, conclusion.note = stop, note
-        if note and self.procedure.workdir != "in-place":
+        if note and not self.plan.is_in_place:
             conclusion.prepare_rescue(note, self.space.scratch)
         try:
             run = self._make(result, conclusion)
@@ -239,10 +250,11 @@ class Attempt:
         process, variant = self.process, self.plan.variant
         identity = Process(**structs.asdict(ending.process))
         run = structs.replace(result.run, process=identity, exit=ending.exit)
-        result.run, home = run, process.env.get("HOME", str(self.space.home))
-        result.places = [str(process.folder), home, process.env.get("TMPDIR", "/tmp")]
+        result.run, result.scratch = run, str(process.private)
+        if self.procedure.compares_all:
+            self.collector.own_paths = OwnPaths(self._placeholders(), self.space.scratch)
         if process.seen is not None:
-            self.collector.seen = process.seen if self.plan.is_here else None
+            self._find_written(process.seen)
             with conclusion.stop.cutting_short():
                 result.run = run = self.with_trace(result, process.seen, conclusion.kept)
         with suppress(OSError), process.logs["stderr"].open("rb") as log:
@@ -256,12 +268,37 @@ class Attempt:
         instrument = variant.record_after(self.space.folder, result.observed)
         return structs.replace(run, instrument=instrument)
 
+    def _placeholders(self) -> dict[str, str]:
+        """Return what stands for each of its own folders, and for the user's, in its logs."""
+        plan, process, folder = self.plan, self.process, self.plan.subject.checkout
+        found = {str(Path.home()): "{run-home}", process.env.get("HOME", ""): "{run-home}"}
+        found |= {str(process.private / "home"): "{run-home}"}
+        temporary = (process.env.get("TMPDIR", ""), str(process.private / "tmp"))
+        found |= dict.fromkeys(temporary, "{run-tmp}")
+        for root in (plan.procedure.project, plan.procedure.root, process.folder):
+            found |= {str(top_above(root, folder)): "{run-top}", str(root): "{run-folder}"}
+        return found
+
+    def _find_written(self, seen: "Seen") -> None:
+        from ledgerd.system.tracing.events import Kind
+
+        paths, areas = [*seen[Kind.WRITE], *seen[Kind.UPDATE]], self.collector.areas
+        paths += [areas["folder"].top] if seen[Kind.GAP] else []
+        self.collector.traced = {
+            place: area.written_since(paths, self.process.started_ns)
+            for place, area in areas.items()
+            if self.plan.is_here and self.procedure.compares_all
+        }
+
     def with_trace(self, result: RunResult, seen: "Seen", kept: Kept) -> Run:
+        from ledgerd.runner import here
         from ledgerd.runner.toolchain.account import account
         from ledgerd.system.tracing.events import Kind
 
+        result.seen = seen
+        seen = here.as_in_a_copy(self.plan, self.space, seen) if self.plan.is_here else seen
         trace, own = account(self.plan, self.process, seen, kept)
-        result.seen, plan, folder = seen, self.plan, self.process.folder
+        plan, folder = self.plan, self.process.folder
         private, started_ns = self.process.private, self.process.started_ns
         trace = freshness.account(trace, plan, folder, private, seen, started_ns)
         given = self.space.given
@@ -269,7 +306,9 @@ class Attempt:
         if self.process.sandbox:
             result.denied = self.process.sandbox.denied(seen[Kind.MISS])
         used = toolchain.for_record(own, result.run.toolchain)
+        trace = structs.replace(trace, compiled=compiled.loaded(plan, folder, seen[Kind.READ]))
         run = structs.replace(result.run, trace=trace, toolchain=used)
+        run = structs.replace(run, source=compiled.source_of(plan, [run]))
         return run_record.without_secrets(self.collector.secrets, run)
 
     def _with_strays(self, run: Run, ending: Ending) -> Run:
@@ -338,19 +377,32 @@ class Attempt:
         return f"{Why.GUARDED} from changing {shown!r}, which is the user's own file and no copy"
 
     def _failure(self, ending: Ending, result: RunResult) -> str | None:
+        cause, result.failing_line = self.failure(ending)
+        return cause
+
+    def failure(self, ending: Ending) -> tuple[str | None, str]:
+        """Return why the command has failed, if it has, and any line that `fail_on` matched."""
         wanted, fail_on = self.procedure.exit, self.procedure.judging.fail_on
         if ending.timed_out:
-            return f"{Why.TIMEOUT} after {self.process.timeout} s"
+            return f"{Why.TIMEOUT} after {self.process.timeout} s", ""
         if wanted != "any" and ending.status != wanted:
             how = Why.EXIT if ending.status >= 0 else Why.KILLED
-            return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else "")
+            return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else ""), ""
         if wanted == "any" and ending.status in _NOT_RUN:
-            return f"{Why.EXIT} {ending.exit}, which means that a program could not be run"
-        if not fail_on:
-            return None
+            return f"{Why.EXIT} {ending.exit}, which means that a program could not be run", ""
         failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
-        cause, result.failing_line = failure or (None, "")
-        return cause
+        return failure or (None, "")
+
+
+def _areas(plan: Plan, space: Workspace) -> dict[str, Area]:
+    top, home = str(plan.top if plan.is_in_place else space.staged), str(space.home)
+    others = {*space.lent.places, *map(str, [*plan.secrets, space.scratch])}
+    if plan.is_in_place:
+        others |= {*plan.environments, os.environ.get("XDG_CACHE_HOME", "")}
+    return {
+        "folder": Area(str(space.folder), top, frozenset({*others, home}), False, plan.is_in_place),
+        "home": Area(home, home, frozenset({*others, top}), True, plan.is_here),
+    }
 
 
 Series = Callable[[Plan, int, float], list[RunResult]]

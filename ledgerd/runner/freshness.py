@@ -14,7 +14,7 @@ from ledgerd.records.model import Run, Subject, Trace
 from ledgerd.runner.freshness_account import IN_PLACE, account, folded
 from ledgerd.system.files import overlap
 
-__all__ = ["Lapse", "account", "lapses", "needs_second_trace", "of_run", "of_runs"]
+__all__ = ["IN_PLACE", "Lapse", "account", "lapses", "needs_second_trace", "of_run", "of_runs"]
 
 WHY = "your reason"
 _MOST_SPELT_OUT = 3

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from ledgerd.base.text import clip, visible
 from ledgerd.host import leftovers
-from ledgerd.project import trusts
+from ledgerd.project import known_tools, trusts
 from ledgerd.records.model import MAX_LISTED, Trace
 from ledgerd.runner import run_record
 from ledgerd.runner.plan import Plan
@@ -29,8 +29,6 @@ IN_PLACE = "./"
 """Starts the name of what a run left in the project, where that is its own folder."""
 
 _FEW = 3
-# Python and Git keep these up to date for themselves, and check them before each use.
-_UPKEEP = re.compile(r"/(__pycache__(/[^/]+\.pyc)?|\.git/index)\Z")
 # An upgrade may come while a long run goes on.
 _INSTALLED = re.compile(r"^/(usr|etc|lib\w*|s?bin|opt|run|var/lib)/|/((site|dist)-packages|\.git)/")
 _RUN = r"(/var)?/run"
@@ -92,7 +90,8 @@ class _Names:
                 continue
             parent, name = os.path.split(given)
             path = os.path.normpath(os.path.join(self._real(parent), name))
-            if not (is_inside(path, self._private) or is_volatile(path) or _UPKEEP.search(path)):
+            is_upkeep = path.endswith("/.git/index") or known_tools.is_upkeep(path)
+            if not (is_inside(path, self._private) or is_volatile(path) or is_upkeep):
                 yield path
 
     def is_in_place(self, path: str) -> bool:
@@ -181,7 +180,8 @@ def _reused(plan: Plan, names: _Names, seen: Seen) -> Iterator[str]:
     for path in used - inputs:
         spellings = names.spellings(path)
         is_known = any(not before.isdisjoint(above(name)) for name in spellings)
-        if is_known or (spans and _was_written_in(path, spans)):
+        is_download = known_tools.find("stores", spellings[0])
+        if is_known or (spans and not is_download and _was_written_in(path, spans)):
             yield spellings[0]
 
 

@@ -1,20 +1,16 @@
 """Which of the user's files a run can reach, and must not change."""
 
 import os
-from typing import TYPE_CHECKING
 
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.staging import Workspace
-
-if TYPE_CHECKING:
-    pass
 
 
 def protected_paths(plan: Plan, space: Workspace) -> frozenset[str]:
     """Return the user's own files that a run can reach, and that the tracer must guard."""
     if plan.is_here:
         return frozenset()
-    procedure, paths = plan.procedure, [*map(str, plan.lent), *space.lent.places.values()]
+    procedure, paths = plan.procedure, [*map(str, plan.lent)]
     is_in_place = procedure.workdir == "in-place"
     for source in plan.sources:
         if source.link and (source.param or not is_in_place):
@@ -25,5 +21,15 @@ def protected_paths(plan: Plan, space: Workspace) -> frozenset[str]:
     if folder:
         paths += [str(folder.checkout), *folder.borrowed_links()]
     elif not is_in_place:
-        paths += (str(path) for path in plan.reads if path.is_relative_to(procedure.root))
+        paths += (str(path) for path in plan.reads if path.is_relative_to(plan.top))
     return frozenset(map(os.path.realpath, paths))
+
+
+def checkout_of(plan: Plan) -> frozenset[str]:
+    """Return the checkout that a run has a copy of, since a script may name it all the same.
+
+    It is guarded only where the tracer works.
+    """
+    procedure = plan.procedure
+    is_copied = procedure.checkout and procedure.is_traced and not plan.is_here
+    return frozenset([os.path.realpath(plan.top)] if is_copied else [])

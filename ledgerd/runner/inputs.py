@@ -27,6 +27,8 @@ _SUFFIX = re.compile(
 )
 _PRIVATE = re.compile(r"\.git|\.ledger|__pycache__|slurm-[0-9]+(_[0-9]+)?\.out")
 
+NO_FILES = ids.sha256(parts.dump_manifest([]))
+
 
 class Source:
     """One hashed input. `found` and `members` go by the files' names in the run's folder."""
@@ -81,6 +83,13 @@ class Source:
         return self.found[self.name]
 
     @property
+    def place(self) -> Path:
+        """Where it is: the file or folder, or the folder that its files are named from."""
+        first = next(iter(self.found.values()))
+        path = self.members[first.name].path
+        return first.path.parents[path.count("/")] if self.shape == "files" else first.path
+
+    @property
     def linked(self) -> list[Found]:
         """What gets a link, if it is linked: each file of a glob, or else the file or folder."""
         return list(self.found.values()) if self.shape == "files" else [self.top]
@@ -132,6 +141,13 @@ class Promised(Source):
         return self._item
 
 
+class EmptyFolder(Promised):
+    """An input that is a folder with nothing in it, whatever the project has there."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Input(name=bounded(name), type="folder", sha256=NO_FILES, size=0))
+
+
 class Fetched(NamedTuple):
     """An output of another run, as an input."""
 
@@ -165,7 +181,7 @@ class Resolver:
         self.origins: dict[str, str] = {}
         self.sources: dict[str, Source] = {}
         self._given, self._typed, self._lookup = values, typed, lookup
-        self._on = on
+        self.on = on
 
     def add(self, key: str, spec: InputSpec, skip: Skip) -> list[Source]:
         """Hash one entry of `inputs` or `stdin`, and return its sources. Raise Problem."""
@@ -174,6 +190,8 @@ class Resolver:
             if param:
                 known = [source for source in self.sources.values() if source.param == param]
                 found = known or self._of_param(param)
+            elif spec.empty:
+                found = [EmptyFolder(files.inside(spec.path))]
             else:
                 found = self._of_path(spec.path, skip)
         except BadFile as error:
@@ -214,20 +232,20 @@ class Resolver:
                 if self.procedure.origin.is_typed:
                     raise
                 raise BadFile(f"{error}. Pass a file from elsewhere as a parameter") from error
-            if files.has_wildcard(template) and not self._on.mode(root / name):
+            if files.has_wildcard(template) and not self.on.mode(root / name):
                 sources.append(self.of_glob(files.inside(glob), skip))
             else:
                 sources.append(self.of_path(root / name, name, skip))
         return sources
 
     def of_glob(self, pattern: str, skip: Skip) -> Source:
-        return Source.of_glob(self.procedure.root, pattern, skip, self._on)
+        return Source.of_glob(self.procedure.root, pattern, skip, self.on)
 
     def of_path(self, path: Path, name: str, skip: Skip) -> Source:
-        return Source.of_path(path, name, skip, self._on)
+        return Source.of_path(path, name, skip, self.on)
 
     def of_argument(self, path: Path, text: str, stem: str) -> Source:
-        is_folder = files.look(path, text, on=self._on).is_folder
+        is_folder = files.look(path, text, on=self.on).is_folder
         return self.of_path(path, _staged_name(stem, path, is_folder), is_private)
 
     def _of_output(self, fetched: Fetched, stem: str) -> Source:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from ledgerd.runner.plan import Hook, Plan
 from ledgerd.runner.staging import Workspace, stage
 from ledgerd.system import disk, files
 from ledgerd.system.process_control import Ending, StopRequest, launch
+from ledgerd.system.tracing import NotAttached
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.events import Seen
@@ -89,7 +90,7 @@ class RunProcess:
         self._plan, self._space = plan, space
         procedure, values = plan.procedure, space.values
         if not procedure.origin.is_typed:
-            boxed = (sandbox.WORK, sandbox.HOME) if procedure.sandbox else None
+            boxed = (sandbox.folder_of(plan), sandbox.HOME) if procedure.sandbox else None
             folder, home = map(str, boxed or (space.folder, space.home))
             values = {**values, params.RUN_FOLDER: folder, params.RUN_HOME: home}
         self.words = environment.command_line(procedure, "run", procedure.run, values)
@@ -120,9 +121,11 @@ class RunProcess:
         self.refused: BlockedCall | None = None
         """A change to the user's files that the run was kept from."""
         self.started_ns, self.sandbox = 0, None
+        if plan.is_here and procedure.workdir != "in-place":  # Its trace is told so.
+            self.folder = space.staged / plan.subject.checkout
         if procedure.sandbox:
-            self.sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.folder)
-            self.folder, self.private = sandbox.WORK, sandbox.TOP
+            self.sandbox = sandbox.Sandbox(plan, self.env, space.scratch, space.staged)
+            self.folder, self.private = sandbox.folder_of(plan), sandbox.TOP
 
     def run(self, stop: StopRequest, on_output: Callable[[str, bytes], None]) -> Ending:
         """Run it to its end. Raise OSError if it cannot start, and Untraceable."""
@@ -148,8 +151,12 @@ class RunProcess:
         guarded = (
             self.sandbox.guarded() if self.sandbox else guarding.protected_paths(self._plan, space)
         )
+        checkout = frozenset[str]() if self.sandbox else guarding.checkout_of(self._plan)
         if guarded or (variant and (variant.steering or variant.trace)):
-            return self._run_traced(start, guarded)
+            return self._run_traced(start, guarded | checkout)
+        if checkout:
+            with suppress(NotAttached):
+                return self._run_traced(start, checkout)
         return start()
 
     def _run_traced(self, start: Callable[[Hook], Ending], guarded: frozenset[str]) -> Ending:
@@ -179,6 +186,7 @@ class RunProcess:
         elif is_traced:
             self.seen = seen = seen_in(account)
             own_tmp.see_through(self.private, seen)
+            self._space.lent.see_through(seen, self._space.scratch, self.private)
             if ending.strays and follower.OUTLIVED not in seen[Kind.GAP]:
                 seen[Kind.GAP].append(follower.OUTLIVED)
             if box:

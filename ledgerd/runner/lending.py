@@ -1,16 +1,76 @@
 """Gives a run what `reads` names in the home, or among the ignored files, at its usual place."""
 
+import os
+import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
+from ledgerd.project import known_tools
 from ledgerd.runner.plan import Plan
+from ledgerd.system import disk
+from ledgerd.system.files import is_inside
+
+if TYPE_CHECKING:
+    from ledgerd.system.tracing.events import Seen
 
 
-class Lent(NamedTuple):
-    places: dict[str, str]
-    """Each place in the run's folder or home, and the user's own path that it stands for."""
+class Lent(Struct, frozen=True):
+    """Each place in the run's folder or home, with the user's own path that it stands for."""
+
+    linked: dict[str, str] = {}
+    copied: dict[str, str] = {}
+
+    @property
+    def places(self) -> frozenset[str]:
+        return frozenset(self.linked | self.copied)
+
+    def see_through(self, seen: "Seen", scratch: Path, as_seen: Path) -> None:
+        """Put the user's files in place of their copies, in all that a trace saw being used."""
+        from ledgerd.system.tracing.events import Kind
+
+        tops = {f"{as_seen}{k.removeprefix(str(scratch))}": v for k, v in self.copied.items()}
+
+        def original(path: str) -> str:
+            top = next((top for top in tops if is_inside(path, top)), None)
+            is_own = not top or known_tools.find("caches", path[top.rfind("/") + 1 :])
+            return tops[top] + path[len(top) :] if top and not is_own else path
+
+        for kind in (Kind.READ, Kind.PROGRAM, Kind.LOOK, Kind.MISS, Kind.LINK) if tops else ():
+            seen[kind] = [*map(original, seen[kind])]
 
 
 def lend(plan: Plan, folder: Path, home: Path) -> Lent:
-    """Put them in the run's folder and home. A run in the user's own gets nothing."""
-    return Lent({})
+    """Put them in the run's folder and home. A run in the user's own has them there already."""
+    lent, theirs = Lent(), Path.home()
+    for path in sorted(plan.reads):
+        if path.is_relative_to(plan.top):
+            place = Path(os.path.normpath(folder / os.path.relpath(path, plan.procedure.root)))
+            is_lent = not plan.tracks(path)
+        else:
+            is_lent = path.is_relative_to(theirs) and path != theirs
+            place = home / os.path.relpath(path, theirs)
+        if not is_lent or any(is_inside(str(place), top) for top in lent.places):
+            continue
+        if place == path:
+            lent.linked[str(place)] = str(path)
+        elif not (os.path.lexists(place) or Path(os.path.realpath(place)) != place):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            _put(path, place, lent)
+    return lent
+
+
+def _put(path: Path, place: Path, lent: Lent) -> None:
+    # Node follows links, and would find the checkout's packages, and a bundler would name them.
+    if not (path.is_dir() and known_tools.find("copied", path.name)):
+        place.symlink_to(path)
+        lent.linked[str(place)] = str(path)
+        return
+
+    def caches(folder: str, names: list[str]) -> list[str]:
+        inner = os.path.relpath(folder, path.parent)
+        return [name for name in names if known_tools.find("caches", f"{inner}/{name}")]
+
+    shutil.copytree(path, place, symlinks=True, ignore=caches, copy_function=disk.copy_file)
+    lent.copied[str(place)] = str(path)

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import did_you_mean
 from ledgerd.project import params, trusts
+from ledgerd.project.commit_folder import is_pythons
 from ledgerd.project.procedure import (
     WRITTEN,
     InputSpec,
@@ -19,6 +20,7 @@ from ledgerd.project.procedure import (
     bounded_value,
     path_patterns,
 )
+from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.records import ids
 from ledgerd.records.codec import MAX_RECORD, to_toml
 from ledgerd.records.ids import bounded
@@ -33,7 +35,8 @@ from ledgerd.records.model import (
     Staged,
     Subject,
 )
-from ledgerd.runner import borrowing, environment, inputs, packages
+from ledgerd.runner import borrowing, checkout, environment, inputs, own_repository, packages
+from ledgerd.runner.checkout import Checkout
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.revision import revision_of
 from ledgerd.system import files
@@ -85,7 +88,7 @@ class Variant(Struct, frozen=True):
 
 
 TRACED = Variant(Instrument(name="trace"), trace="outside")
-HERE = Variant(Instrument(name="here"), trace="everything", is_here=True)
+HERE = Variant(Instrument(name="here", must_agree=True), trace="everything", is_here=True)
 
 
 def declared_variant(procedure: Procedure, name: str) -> Variant:
@@ -122,6 +125,36 @@ class Plan(Struct, frozen=True, dict=True):
     """The subject's runs. A new one notes today's value of each name in their toolchains."""
     left_before: frozenset[str] = frozenset()
     """What recorded runs of the procedure, of any subject, left outside their folders."""
+    history: SourceCommit | None = None
+    """The commit that its own repository is made from."""
+
+    @property
+    def checkout(self) -> Checkout | None:
+        return next((one for one in self.sources if isinstance(one, Checkout)), None)
+
+    @property
+    def top(self) -> Path:
+        """The highest folder that it may get files from."""
+        return checkout.top_above(self.procedure.root, self.subject.checkout)
+
+    @cached_property
+    def environments(self) -> list[str]:
+        """The Python environments at the top of the project, which PATH leads into."""
+        tops = {self.procedure.project, self.top}
+        return [str(one) for top in tops for one in top.iterdir() if is_pythons(one)]
+
+    def tracks(self, path: Path) -> bool:
+        """Whether Git tracks this file of the project, or any in this folder."""
+        name = os.path.relpath(path, self.top)
+        return name == "." or any(files.is_inside(one, name) for one in self._tracked)
+
+    @cached_property
+    def _tracked(self) -> list[str]:
+        export = self.procedure.origin.commit_folder
+        repo = None if export else SourceRepo.checkout_at(self.procedure.root)
+        top = export.top if export else repo.work_tree if repo else self.top
+        paths = export.commit.files if export else repo.tracked if repo else ()
+        return [checkout.name_from(os.path.relpath(self.top, top), path) for path in paths]
 
     @property
     def is_here(self) -> bool:
@@ -253,7 +286,14 @@ def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
             resolver.add("inputs", spec, inputs.is_private)
     outputs = filled_outputs(procedure, resolver.values)
     left_out = left_out_of(procedure, outputs, own)
-    ordered = [s for spec in procedure.inputs for s in resolver.add("inputs", spec, left_out(spec))]
+    ordered: list[Source] = []
+    whole = history = None
+    if procedure.checkout:
+        whole = checkout.of_procedure(procedure, left_out(InputSpec(".")), resolver.on)
+        history = own_repository.commit_of(procedure, resolver.on) if procedure.git else None
+        ordered.append(resolver.sources.setdefault(whole.name, whole))
+    for spec in procedure.inputs:
+        ordered += resolver.add("inputs", spec, left_out(spec))
     piped = InputSpec(procedure.stdin)
     stdin = resolver.add("stdin", piped, left_out(piped)) if procedure.stdin else []
     if procedure.stdin and [source.shape for source in stdin] != ["file"]:
@@ -278,9 +318,12 @@ def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:
         pinned_to=procedure.pinned_to,
         sandbox=procedure.sandbox,
         reads=procedure.reads,
+        checkout=bounded(whole.folder) if whole else "",
+        excepted=procedure.excepted,
+        git=own_repository.state_of(history) if history else None,
     )
     origins = {bounded(name): bounded(text, 200) for name, text in resolver.origins.items()}
-    return Plan(procedure, values, unique, origins, outputs, subject, stdin_name)
+    return Plan(procedure, values, unique, origins, outputs, subject, stdin_name, history=history)
 
 
 def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, OutputSpec]:
@@ -299,7 +342,9 @@ def filled_outputs(procedure: Procedure, values: dict[str, Value]) -> dict[str, 
             paths = [path for text in path_patterns(spec) for path in filled(text)]
         except files.BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
-        if not (paths or spec.stream or (name == WRITTEN and procedure.compares_written)):
+        if not (
+            paths or spec.stream or spec.all_in or (name == WRITTEN and procedure.compares_written)
+        ):
             raise procedure.problem("outputs", f"output {name!r} is an empty list")
         if spec.path and len(paths) == 1:
             outputs[name] = structs.replace(spec, path=paths[0])

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -14,9 +15,10 @@ from ledgerd.base.errors import Problem
 from ledgerd.formats.sets import named_by
 from ledgerd.project import config, params
 from ledgerd.project.procedure import ConfigTable, InputSpec, Judging, Origin, Procedure, Value
+from ledgerd.project.source_repo import SourceCommit, SourceRepo
 from ledgerd.records.ids import bounded, is_digest
-from ledgerd.records.model import MODES, Input, Run, Staged, as_list
-from ledgerd.runner import inputs
+from ledgerd.records.model import CHECKOUT, MODES, Input, Run, Staged, as_list
+from ledgerd.runner import checkout, inputs
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.plan import Plan, filled_outputs, left_out_of
 from ledgerd.runner.run_record import tools_of
@@ -41,9 +43,14 @@ def procedure_of(
     file = config.locate(named_file) or Path.cwd() / config.FILE_NAME
     _require_whole(run)
     given = {item.name for item in subject.inputs}
+    root, folder = file.parent.resolve(), subject.checkout
+    repo = SourceRepo.checkout_at(root) if folder and not named_file else None
     procedure = Procedure(
         name=run.procedure,
-        root=file.parent.resolve(),
+        root=repo.work_tree / folder if repo else root,
+        checkout=bool(folder),
+        excepted=subject.excepted,
+        git=bool(subject.git),
         origin=Origin(
             ConfigTable({}, file), "record", is_untried=True, withheld=secrets.BUCKET_CREDENTIALS
         ),
@@ -100,7 +107,9 @@ def _require_whole(run: Run) -> None:
         cause = "a part of this procedure was too long to record, and only its digest is here"
         raise Problem(f"{cause}. Get its ledgerd.toml, and use `ledgerd run {run.procedure}`.")
     # A record is another's word, and its names become paths.
-    for name in (item.name for item in subject.inputs):
+    if bool(subject.checkout) != any(item.name == CHECKOUT for item in subject.inputs):
+        raise Problem(f"the record has a checkout without its input, or an input named {CHECKOUT}")
+    for name in (subject.checkout or ".", *(item.name for item in subject.inputs)):
         leaves = name.startswith("/") or ".." in name.split("/")
         if leaves or "\0" in name or posixpath.normpath(name) != name:
             raise Problem(f"the record names an input outside the run's folder: {name!r}")
@@ -113,8 +122,41 @@ def _require_whole(run: Run) -> None:
 class InputFinder:
     """Tries an input's own name in each place first, then whatever there has its size."""
 
-    def __init__(self, places: Sequence[Path], from_store: Callable[[Input], Path | None]) -> None:
-        self._places, self._from_store = places, from_store
+    def __init__(
+        self,
+        places: Sequence[Path],
+        from_store: Callable[[Input], Path | None],
+        manifest: bytes | None = None,
+    ) -> None:
+        """`manifest` is that of a checkout whose files have been written out with no repository."""
+        self._places, self._from_store, self._manifest = places, from_store, manifest
+
+    def find_checkout(
+        self, wanted: Input, procedure: Procedure, folder: str, skip: files.Skip
+    ) -> Source | None:
+        top = checkout.top_above(procedure.root, folder)
+        written = self._manifest and checkout.of_manifest(self._manifest, top, folder)
+        if written:
+            return written
+        repos = filter(None, map(SourceRepo.checkout_at, self._places))
+        plain = procedure.with_origin(commit_folder=None)
+        others = (structs.replace(plain, root=repo.work_tree / folder) for repo in repos)
+        for one in chain([] if self._manifest else [procedure], others):
+            with suppress(Problem):
+                found = checkout.of_procedure(one, skip)
+                if (found.record(), found.folder) == (wanted, folder):
+                    return found
+        return None
+
+    def find_commit(self, oid: str, procedure: Procedure) -> SourceCommit:
+        """Return the commit that a run's own repository was at. Raise Problem."""
+        places = [*self._places[bool(self._manifest) :], procedure.project, Path.cwd()]
+        commits = (repo.find(oid) for repo in filter(None, map(SourceRepo.checkout_at, places)))
+        found = next(filter(None, commits), None)
+        if not found:
+            cause = f"{procedure.name} reads the history of commit {oid}, which is not here"
+            raise Problem(f"{cause}. Run this in a clone of its repository.")
+        return found
 
     def find(self, wanted: Input, skip: files.Skip) -> Source | None:
         for path in self._candidates(wanted):
@@ -183,7 +225,13 @@ def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]
         param = how.param if how.param in subject.params else None
         skip = inputs.is_private if param else left_out(InputSpec(item.name))
         is_named = any(files.overlap(item.name, name) for name in at_root if name != ".")
-        if (procedure.workdir == "in-place" or is_named) and not param:  # It is read where it is.
+        if item.name == CHECKOUT:
+            source = search.find_checkout(
+                item, procedure, subject.checkout, left_out(InputSpec("."))
+            )
+        elif (item.type, item.sha256) == ("folder", inputs.NO_FILES) and not param:
+            source = inputs.EmptyFolder(item.name)
+        elif (procedure.workdir == "in-place" or is_named) and not param:  # It is read in place.
             place = procedure.root / ("." if item.type == "files" else item.name)
             source = _match(item, place, skip)
         else:
@@ -196,11 +244,11 @@ def rebuild(procedure: Procedure, run: Run, search: InputFinder, own: list[Path]
             raise Problem(f"input {item.name!r} was executable. Run chmod +x on {source.top.path}.")
         source.param, source.link, source.is_program = param, how.link, how.executable
         found.append(source)
-        first = next(iter(source.found.values()))
-        is_glob = item.type == "files"
-        found_at[item.name] = first.path.parents[first.name.count("/")] if is_glob else first.path
+        if source.found:
+            found_at[item.name] = source.place
         if param:
             origins[item.name] = bounded(source.top.path.name, 200)
     values = {**subject.params, "root": str(procedure.root)}
-    plan = Plan(procedure, values, found, origins, outputs, subject, subject.stdin)
+    history = search.find_commit(subject.git.commit, procedure) if subject.git else None
+    plan = Plan(procedure, values, found, origins, outputs, subject, subject.stdin, history=history)
     return Rebuilt(plan, missing, found_at)

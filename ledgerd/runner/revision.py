@@ -1,4 +1,4 @@
-"""Which commit a run's definition and inputs come from."""
+"""Which commit a run's inputs come from."""
 
 import os
 import stat
@@ -8,24 +8,25 @@ from pathlib import Path
 
 from ledgerd.base.errors import Problem
 from ledgerd.formats.parts import Member
-from ledgerd.project import config
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.commit_folder import CommitFolder
 from ledgerd.project.procedure import Procedure
 from ledgerd.project.source_repo import FOLDER, SUBMODULE, SourceCommit, SourceRepo
 from ledgerd.records.ids import bounded, sha256
 from ledgerd.records.model import MAX_LISTED, Revision
+from ledgerd.runner.checkout import Checkout
 from ledgerd.runner.inputs import Source, before_wildcard
 from ledgerd.system import files
 
 
 def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
     """Return the commit, and whether all is as that has it. Return None outside a checkout."""
-    own = [source for source in sources if not source.is_clean]
+    whole = [source.is_committed for source in sources if isinstance(source, Checkout)]
+    own = [one for one in sources if not (one.is_clean or isinstance(one, Checkout))]
     folder = procedure.origin.commit_folder
     if folder:
         commit, root = folder.commit.id, folder.root.relative_to(folder.top)
-        is_clean, ignored = _check_commit_folder(folder, procedure, own)
+        is_clean, ignored = _check_commit_folder(folder, own)
     else:
         repo = SourceRepo.checkout_at(procedure.root)
         if not (repo and repo.status):
@@ -35,17 +36,14 @@ def revision_of(procedure: Procedure, sources: list[Source]) -> Revision | None:
     return Revision(
         commit=commit or None,
         folder=bounded(str(root), 500) if root.parts else "",
-        clean=is_clean and all(source.is_clean() for source in sources if source.is_clean),
+        clean=is_clean and all(whole) and all(one.is_clean() for one in sources if one.is_clean),
         ignored=[bounded(name, 200) for name in ignored[:MAX_LISTED]],
     )
 
 
-def _check_commit_folder(
-    folder: CommitFolder, procedure: Procedure, sources: list[Source]
-) -> tuple[bool, list[str]]:
+def _check_commit_folder(folder: CommitFolder, sources: list[Source]) -> tuple[bool, list[str]]:
     """Return whether all is the commit's, but for the inputs that Git ignores, and those."""
-    file, top = folder.root / Path(procedure.origin.file).name, str(folder.top)
-    is_clean, ignored = file.is_file() and config.is_declared_in(file.read_bytes(), procedure), []
+    top, is_clean, ignored = str(folder.top), True, []
     for source in sources:
         paths = _regular_files(source)
         names = {key: folder.name_of(os.path.abspath(path)) for key, path in paths.items()}
@@ -63,7 +61,7 @@ def _check_checkout(
 ) -> tuple[bool, list[str]]:
     """Return whether all is as HEAD has it, but for the inputs that Git ignores, and those."""
     names_of = _git_names(repo.work_tree)
-    is_clean, ignored = bool(repo.head) and _has_definition(repo, procedure), []
+    is_clean, ignored = bool(repo.head), []
     tracked: dict[str, Member] = {}
     for source in sources:
         ways = {key: names_of(path) for key, path in _regular_files(source).items()}
@@ -99,11 +97,6 @@ def _git_names(work_tree: Path) -> Callable[[str], list[str]]:
         return [one.removeprefix(top) if one.startswith(top) else "../" for one in every]
 
     return names_of
-
-
-def _has_definition(repo: SourceRepo, procedure: Procedure) -> bool:
-    path = os.path.relpath(Path(procedure.origin.file).resolve(), repo.work_tree)
-    return repo.is_committed(path) or config.is_declared_in(repo.committed_bytes(path), procedure)
 
 
 def _is_as_committed(

@@ -21,7 +21,7 @@ from ledgerd.records import messages
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Conditions, End, Instrument, Output, Run, Trace, as_list, is_label
-from ledgerd.runner import environment
+from ledgerd.runner import compiled, environment
 from ledgerd.runner.plan import Plan
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
@@ -54,7 +54,7 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
         version_words=plan.version_words,
         conditions=conditions,
         instrument=plan.variant.record() if plan.variant else None,
-        source=plan.revision,
+        source=compiled.source_of(plan, plan.earlier),
         trace=Trace(gaps=["it did not end"]) if plan.variant and plan.variant.trace else None,
         extra={"job": job} if job else {},
     )

@@ -53,6 +53,11 @@ class NotStarted(Problem):
     """This host cannot make such a run at all, so there is nothing to record."""
 
 
+def folder_of(plan: Plan) -> Path:
+    """Return the folder that a run starts in."""
+    return WORK / plan.subject.checkout
+
+
 def why_unavailable() -> tuple[str, str] | None:
     """Return why this host cannot make a sandbox and the cure, or None if it can."""
     if not shutil.which("bwrap"):
@@ -155,7 +160,7 @@ class Sandbox:
         searched = set(self._env.get("PATH", "").split(os.pathsep))
         missed = [Path(path) for path in misses if not is_volatile(path)]
         paths = [
-            root / path.relative_to(WORK) if path.is_relative_to(WORK) else path
+            self._plan.top / path.relative_to(WORK) if path.is_relative_to(WORK) else path
             for path in missed
             if path.is_relative_to(WORK) or not self.shows(path)
         ]
@@ -168,7 +173,7 @@ class Sandbox:
         return [*servers, *(places.shown(str(path)) for path in there)]
 
     def _mounts(self) -> Iterator[str | Path]:
-        top, folder = self._top, self._folder
+        top, folder, work = self._top, self._folder, folder_of(self._plan)
         system = [Path("/", name) for name in _SYSTEM if Path("/", name).exists()]
         for path in system:
             if path.is_symlink():
@@ -192,7 +197,7 @@ class Sandbox:
             if Path("/etc", name).is_file():
                 (top / name).write_text(text)
                 yield from ("--ro-bind", top / name, Path("/etc", name))
-        yield from ("--bind", folder, WORK, "--bind", top / "home", HOME, "--chdir", WORK)
+        yield from ("--bind", folder, WORK, "--bind", top / "home", HOME, "--chdir", work)
         yield from ("--bind", top / "tmp", TMP)
         for path in filter(self.shows, _sockets_in_use()):
             if not any(map(path.is_relative_to, self._lent)):

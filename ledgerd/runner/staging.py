@@ -3,8 +3,8 @@
 import hashlib
 import os
 import shutil
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -12,13 +12,14 @@ from ledgerd.base.errors import Problem
 from ledgerd.project import params
 from ledgerd.project.procedure import Value
 from ledgerd.records import model
-from ledgerd.runner import lending, trace_source
-from ledgerd.runner.inputs import Source
+from ledgerd.runner import lending, own_repository, trace_source
+from ledgerd.runner.checkout import Checkout
+from ledgerd.runner.inputs import EmptyFolder, Source
 from ledgerd.runner.plan import Plan
 from ledgerd.system import disk
 
-if TYPE_CHECKING:
-    pass
+# A file that the run writes takes its time from a clock that may be this far behind.
+_TICK_NS = 20_000_000
 
 
 class InputChanged(Problem):
@@ -30,6 +31,8 @@ class InputChanged(Problem):
 
 class Workspace(Struct, frozen=True):
     scratch: Path
+    staged: Path
+    """Where the copies are. The run's folder is this, one in it, or the project's own."""
     folder: Path
     home: Path
     stdin: Path | None
@@ -43,8 +46,10 @@ class Workspace(Struct, frozen=True):
     lent: lending.Lent
 
 
-def stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
-    """Fill `staged`, which is in the scratch folder `top`. Raise Problem."""
+def stage(plan: Plan, top: Path, copies: Path, is_private: bool) -> Workspace:
+    """Fill `copies`, which is in the scratch folder `top`. Raise Problem."""
+    staged = copies / plan.subject.checkout
+    staged.mkdir(parents=True, exist_ok=True)
     in_place = plan.is_in_place
     values, watched = dict(plan.values), []
     at_root = params.paths_at_root(plan.procedure, plan.values)
@@ -58,14 +63,22 @@ def stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
         is_reached = in_place or not source.found.keys().isdisjoint(at_root)
         if source.link or (is_reached and not source.param):
             watched.append(source)
-        if source.param or not in_place:
+        if in_place and not source.param:
+            continue
+        if isinstance(source, Checkout):
+            _clone(source, staged, step)
+        elif isinstance(source, EmptyFolder):
+            (staged / source.name).mkdir(parents=True, exist_ok=True)
+        else:
             folders |= _link(source, staged) if source.link else _copy(source, staged, step)
+    if plan.history and plan.subject.git and plan.checkout and not in_place:
+        own_repository.give(plan.history, plan.subject.git, copies, plan.checkout)
     given = trace_source.stage_others(plan, staged)
     # Deepest first and last of all, since filling a folder changes its time and needs its mode.
     for target in sorted(folders, reverse=True):
         shutil.copystat(folders[target], target)
     if plan.variant and plan.variant.restage:
-        plan.variant.restage(staged)
+        plan.variant.restage(copies)
     for param in {source.param for source in plan.sources if in_place and source.param}:
         value = values[param]
         paths = [str(staged / name) for name in model.as_list(value)]
@@ -75,7 +88,7 @@ def stage(plan: Plan, top: Path, staged: Path, is_private: bool) -> Workspace:
     stdin = holder / plan.stdin if plan.stdin else None
     home = Path.home() if plan.is_here else top / "home"
     lent = lending.lend(plan, folder, home)
-    return Workspace(top, folder, home, stdin, values, watched, is_private, given, lent)
+    return Workspace(top, copies, folder, home, stdin, values, watched, is_private, given, lent)
 
 
 def _parents(staged: Path, name: str, origin: Path) -> dict[Path, Path]:
@@ -107,11 +120,30 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
             target.mkdir()
             folders[target] = found.path
             continue
-        with target.open("x+b") as copy:
-            disk.copy_into(found.path, copy.fileno())
-            if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
-                raise InputChanged(name)
+        _copy_bytes(source, name, target)
         shutil.copystat(found.path, target)
         if source.shape == "file" and source.is_program != (source.members[name].kind == "exec"):
             target.chmod(0o755 if source.is_program else 0o644)
     return folders
+
+
+def _copy_bytes(source: Source, name: str, target: Path, mode: int = 0o666) -> None:
+    with open(os.open(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "r+b") as copy:
+        disk.copy_into(source.found[name].where, copy.fileno())
+        if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
+            raise InputChanged(name)
+
+
+def _clone(source: Checkout, staged: Path, step: int) -> None:
+    """Copy the files as a new clone has them, and all of one time, so that make remakes none."""
+    now, links = time.time_ns() - _TICK_NS, []
+    for name, member in list(source.members.items())[::step]:
+        target = Path(os.path.normpath(staged / name))
+        (target if member.kind == "dir" else target.parent).mkdir(parents=True, exist_ok=True)
+        if member.kind == "link":
+            links.append((target, os.readlink(source.found[name].where)))
+        elif member.kind != "dir":
+            _copy_bytes(source, name, target, 0o777 if member.kind == "exec" else 0o666)
+            os.utime(target, ns=(now, now))
+    for target, text in links:  # Last, so that no file is written through one.
+        target.symlink_to(text)

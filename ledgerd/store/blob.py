@@ -6,7 +6,7 @@ import io
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -72,6 +72,16 @@ class Blob:
 
     def chunks(self) -> Iterator[bytes]:
         return (self.read(at, CHUNK) for at in range(0, self.size, CHUNK))
+
+    def holds(self, wanted: Collection[bytes]) -> bool:
+        """Return whether any of these is in it."""
+        overlap, before = max([1, *map(len, wanted)]), b""
+        for chunk in self.chunks():
+            text = before + chunk
+            if any(one in text for one in wanted):
+                return True
+            before = text[-overlap:]
+        return False
 
     def open(self) -> io.BufferedReader:
         return io.BufferedReader(_BlobFile(self), 1 << 16)

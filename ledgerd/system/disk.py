@@ -191,6 +191,14 @@ def copy_into(source: str | Path, target: int) -> None:
             os.ftruncate(target, found.st_size)
 
 
+def copy_file(source: str | Path, target: str | Path) -> None:
+    """Copy a file with its times and mode. A socket or a FIFO is passed over."""
+    if os.path.isfile(source):
+        with open(target, "xb") as file:
+            copy_into(source, file.fileno())
+        shutil.copystat(source, target)
+
+
 def _stretches_of_data(descriptor: int) -> Iterator[tuple[int, int]]:
     end = 0
     while True:

@@ -43,6 +43,7 @@ SECRET = "it holds a value that pass_env gave a run"
 CARRIER = "it holds a file that is left out, and --include does not name it"
 NOT_FOUND = "it was not found here"
 NOT_KEPT = "its bytes are not kept on this host"
+HISTORY = "it reads the history, so a reviewer runs it in a clone"
 UNDECLARED = "it is used, and is not an input"
 _SEARCHED_SIZES, _MOST_SEARCHED = range(8, 1 << 16), 100
 _PAGE = """\
@@ -280,13 +281,15 @@ class _Packer:
         for source in plan.sources:
             item, origin = source.record(), step.run.sources.get(source.name, "")
             part = BundlePart(name, "input", item.name, item.sha256, item.size)
-            is_own = source.name not in step.made
+            is_own = source.name not in step.made and source is not plan.checkout
             ignored = {k for k, one in source.found.items() if is_own and is_ignored(k, one.path)}
             self._add(part, _blobs_of(source), [origin, source.param or ""], ignored)
         for item in found.rebuilt.missing:
             why = "an earlier step makes it" if item.name in step.made else NOT_FOUND
             self.parts.append(BundlePart(name, "input", item.name, item.sha256, item.size, why=why))
         self._add_files_at_root(step, plan, is_ignored)
+        if plan.subject.git:
+            self.parts.append(BundlePart(name, "file", ".git", why=HISTORY))
 
     def _add_files_at_root(self, step: Ancestor, plan: Plan, is_ignored: IsIgnored) -> None:
         name, wanted = step.run.procedure, files_at_root(step)
@@ -365,7 +368,12 @@ class _Packer:
 
 def _blobs_of(source: Source) -> dict[str, Blob]:
     regular = ((name, found) for name, found in source.found.items() if not found.is_folder)
-    blobs = {name: Blob.of(found.path) for name, found in regular}
+    blobs = {
+        name: Blob.of(
+            files.link_text(one.path) if source.members[name].kind == "link" else one.path
+        )
+        for name, one in regular
+    }
     if source.shape != "file":
         listing = parts.dump_manifest(member for member in source.members.values() if member.path)
         blobs[""] = Blob.of(listing)

@@ -125,6 +125,9 @@ class Gate:
         if not self._offline:
             self._fetch_at_once(commit, before, file)
         one = _AtCommit(self, Committed(commit, file), before, [*asked.pins, *needs.pins])
+        known = self.repository.find(ref) if ref else None
+        if ref and ref.startswith("refs/tags/") and not (known and known.id == commit.id):
+            one.new_tag = ref.removeprefix("refs/tags/")
         steps = one.judge_all(asked.procedures or needs.procedures)
         checked = [one.check(artifact) for artifact in shipped]
         notes = [*self.view.notes, *one.notes]
@@ -166,6 +169,7 @@ class _AtCommit:
         self._done: dict[Step, Judged] = {}
         self._asked: dict[Step, tuple[fitting.Expected, reliance.Question]] = {}
         self.notes: list[str] = []
+        self.new_tag = ""
 
     def judge_all(self, wanted: Sequence[Sequence[str]]) -> dict[Step, Judged]:
         """Return each case of these procedures, or of all, after those that it needs."""
@@ -264,7 +268,7 @@ class _AtCommit:
 
         procedure = with_whole_pin(procedure, self._state)
         given = self._pipeline.own(procedure, step.given)
-        expected = fitting.Expected(self._at, procedure, given, made)
+        expected = fitting.Expected(self._at, procedure, given, made, self.new_tag)
         near = map(self._state.dossier, gate.subjects[fitting.outline_id(expected.plan.subject)])
         # A path from the settings may be a server's, and mean nothing to whoever pushed.
         paths = Paths() if gate.settings.ledger else gate.ledger.paths

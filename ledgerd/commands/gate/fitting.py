@@ -20,12 +20,12 @@ from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.reliance import ProcedureCall, Question
 from ledgerd.records import ids
 from ledgerd.records.ids import bounded
-from ledgerd.records.model import MODES, Input, MaskSet, Run, Subject, as_list
+from ledgerd.records.model import CHECKOUT, MODES, GitState, Input, MaskSet, Run, Subject, as_list
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.requirements import has_complete_trace
 from ledgerd.rules.state import Dossier, State
-from ledgerd.runner import inputs, trace_source
+from ledgerd.runner import compiled, inputs, trace_source
 from ledgerd.runner.inputs import Promised, Source
 from ledgerd.runner.plan import Plan, outline
 from ledgerd.runner.trace_source.tree import CommitTree
@@ -42,7 +42,7 @@ class _Resolver(inputs.Resolver):
     """What the commit has not got is left open, for a record to fill."""
 
     def of_glob(self, pattern: str, skip: files.Skip) -> Source:
-        if files.expand(self.procedure.root, pattern, True, skip, self._on):
+        if files.expand(self.procedure.root, pattern, True, skip, self.on):
             return super().of_glob(pattern, skip)
         return Promised(structs.replace(_UNKNOWN, name=pattern))
 
@@ -57,14 +57,17 @@ class _Resolver(inputs.Resolver):
         return Promised(structs.replace(_UNKNOWN, name=stem))
 
     def _has(self, path: Path) -> bool:
-        return path.is_relative_to(TOP) and bool(self._on.mode(path))
+        return path.is_relative_to(TOP) and bool(self.on.mode(path))
 
 
 class Expected:
     """What a commit says of one step's subject."""
 
-    def __init__(self, at: Committed, procedure: Procedure, given: Given, made: Made) -> None:
-        self.at, self._given, self._made = at, given, made
+    def __init__(
+        self, at: Committed, procedure: Procedure, given: Given, made: Made, new_tag: str = ""
+    ) -> None:
+        """`new_tag` is being pushed, so Git cannot yet describe the commit by it."""
+        self.at, self._given, self._made, self._new_tag = at, given, made, new_tag
         self.plan = _outline(at, procedure, given)
         commands = (c if isinstance(c, str) else " ".join(c) for c in procedure.versions)
         self._asked = {*map(bounded, commands)}, set(procedure.packages)
@@ -106,6 +109,8 @@ class Expected:
         """Return how the commit is not as a traced run saw the source, or nothing."""
         if self.at.root != TOP and not (run.source and run.source.folder):
             return _NOT_NESTED
+        for name, source in compiled.outdated(run).items():
+            return f"loaded {name}, which is older than {source}: build it again"
         return trace_source.misfit_of(self._tree, run.trace) if run.trace else ""
 
     @cached_property
@@ -118,7 +123,7 @@ class Expected:
         is_like = outline_id(theirs) == outline_id(ours) and len(theirs.inputs) == len(ours.inputs)
         if not is_like or ({*theirs.versions} - {MODES}, {*theirs.packages}) != self._asked:
             return False
-        if not self.plan.has_modes_of(run):
+        if not (self.plan.has_modes_of(run) and self._has_history(theirs.git)):
             return False
         names = {a.name: b.name for a, b in zip(theirs.inputs, ours.inputs, strict=True)}
         renamed = {
@@ -130,6 +135,12 @@ class Expected:
         pairs = zip(ours.inputs, theirs.inputs, strict=True)
         files_first = sorted(pairs, key=lambda pair: pair[0].type != "file")
         return all(self._fits_input(wanted, item, run) for wanted, item in files_first)
+
+    def _has_history(self, theirs: GitState | None) -> bool:
+        ours = self.plan.subject.git
+        if ours and theirs and self._new_tag:
+            return ours.commit == theirs.commit and self._new_tag in theirs.describe.split()
+        return ours == theirs
 
     def _has_masks(self, mask_set: MaskSet) -> bool:
         """Return whether they are the commit's, leaving out the host's decoding programs."""
@@ -160,6 +171,7 @@ class Expected:
             return bounded(item.name, 200) in source.ignored
         # A folder that has ignored files too: its hash says nothing, and its source's commit does.
         is_mixed = item.type == wanted.type != "file" and source.ignored and source.clean
+        is_mixed = is_mixed and item.name != CHECKOUT
         return bool(is_mixed and self._is_as_at(source.commit or "", source.folder, wanted))
 
     def _is_as_at_commit(self, oid: str, folder: str, wanted: Input) -> bool:
@@ -192,7 +204,7 @@ def outline_id(subject: Subject) -> str:
     staged = {item.name for item in subject.inputs}
     plain = {key: v for key, v in subject.params.items() if staged.isdisjoint(as_list(v))}
     bare = structs.replace(subject, inputs=[], stdin="", versions={}, packages={}, params=plain)
-    return ids.subject_id(bare)
+    return ids.subject_id(structs.replace(bare, git=None))
 
 
 def subjects_by_outline(state: State) -> dict[str, list[str]]:

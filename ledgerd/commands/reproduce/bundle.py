@@ -22,11 +22,12 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
-from ledgerd.records.model import Input, Row, Run
+from ledgerd.records.model import CHECKOUT, Input, Row, Run
 from ledgerd.repo import audit, remote
 from ledgerd.repo.git import Damaged
 from ledgerd.rules import history
 from ledgerd.runner import recorded
+from ledgerd.runner.checkout import top_above
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept, NotKept, write_listing
@@ -75,38 +76,47 @@ class Bundle(Struct):
         """Run each step, recording nothing, until one does not give what its record says."""
         for place, (step, replay) in enumerate(self.steps):
             if replay.rebuilt.missing:  # An earlier step may have made it by now.
-                replay = self.prepare(step, recorded.procedure_of(step.run, self.new_project()))
+                replay = self.prepare(step, self.procedure_of(step.run))
             if not replay.rebuilt.missing:
                 replay = carry_out(ledger, replay, number, self.kept)
             self.steps[place] = step, replay
             if not (replay.agrees and replay.runs[-1].run.outcome):
                 return
 
-    def new_project(self) -> Path:
-        """Make a project folder for one step, and return where its ledgerd.toml would be."""
-        root = Path(tempfile.mkdtemp(prefix="project-", dir=self.folder))
-        root.chmod(0o755)
-        return root / config.FILE_NAME
+    def procedure_of(self, run: Run) -> Procedure:
+        """Return a step's procedure, with a new folder for its project. Raise Problem."""
+        top = Path(tempfile.mkdtemp(prefix="project-", dir=self.folder))
+        top.chmod(0o755)
+        procedure = recorded.procedure_of(run, top / config.FILE_NAME)
+        (top / run.definition.checkout).mkdir(parents=True, exist_ok=True)
+        return structs.replace(procedure, root=procedure.root / run.definition.checkout)
 
     def prepare(self, step: Ancestor, procedure: Procedure) -> Replay:
         """Put what the bundle has of a step's inputs in the procedure's root, and plan it."""
         root, run = procedure.root, step.run
+        manifest = None
         for item in run.definition.inputs:
             with suppress(NotKept):
-                self.place(root, list(self._members(run, item)))
+                members = list(self._members(run, item))
+                if item.name == CHECKOUT:
+                    self.place(top_above(root, run.definition.checkout), members, has_links=True)
+                    manifest = self.kept.fetch(item.sha256).read()
+                else:
+                    self.place(root, members)
         for name, digest in files_at_root(step).items():
             with suppress(NotKept):
                 self.place(root, [parts.Member(name, "exec", digest)])
         for path in root.rglob("*"):
-            os.utime(path, (files.STEADY_TIME, files.STEADY_TIME))
+            os.utime(path, (files.STEADY_TIME, files.STEADY_TIME), follow_symlinks=False)
         # Such as a virtual environment, which the reviewer makes in the current folder.
         lent = []
-        for name in params.paths_at_root(procedure, run.definition.params):
+        for name in (*params.paths_at_root(procedure, run.definition.params), *procedure.reads):
             top = name.partition("/")[0]
             if top not in ("", ".", "..") and os.path.exists(top) and not (root / top).exists():
                 (root / top).symlink_to(Path(top).absolute())
                 lent.append(Path(top).absolute())
-        search = InputFinder([root, *(place.resolve() for place in self.places)], lambda _: None)
+        places = [root, *(place.resolve() for place in self.places)]
+        search = InputFinder(places, lambda _: None, manifest)
         procedure = structs.replace(procedure, timeout=self.timeout)
         rebuilt = recorded.rebuild(procedure, run, search, [])
         plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
@@ -130,7 +140,7 @@ class Bundle(Struct):
         yield parts.Member(top, "dir")
         yield from (member._replace(path=f"{top}/{member.path}") for member in members)
 
-    def place(self, root: Path, members: list[parts.Member]) -> None:
+    def place(self, root: Path, members: list[parts.Member], has_links: bool = False) -> None:
         """Write inputs under `root`. Raise Problem if they would leave it, or fill the disk."""
         copies = Counter(member.sha256 for member in members if member.kind != "dir")
         sizes = {digest: self.kept.fetch(digest).size * times for digest, times in copies.items()}
@@ -138,7 +148,12 @@ class Bundle(Struct):
         size = sum(sizes[digest] for digest in sizes.keys() & self.given)
         bundle_file.require_room(self.file, size + _BLOCK * len(members), root)
         try:
-            write_listing(self.kept, members, root, as_inputs=True)
+            for name in (one.path for one in members if ".git" in one.path.lower().split("/")):
+                raise BadFile(f"{name!r} is in a repository, whose settings Git would obey")
+            links = [one for one in members if has_links and one.kind == "link"]
+            others = [one for one in members if not (has_links and one.kind == "link")]
+            write_listing(self.kept, others, root, as_inputs=True)
+            write_listing(self.kept, links, root)
         except (BadFile, ValueError, FileExistsError, NotADirectoryError, RecursionError) as error:
             raise Problem(f"{self.file} is refused: among its inputs, {error}") from error
 
@@ -154,7 +169,7 @@ def unpack(progress: Progress, file: Path, folder: Path, root: str | None, **sea
     every = ancestors(row)
     for step in every:
         try:
-            procedure = recorded.procedure_of(step.run, bundle.new_project())
+            procedure = bundle.procedure_of(step.run)
         except Problem as error:
             if step is every[-1]:
                 raise

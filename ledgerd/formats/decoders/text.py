@@ -119,7 +119,7 @@ def from_bytes(blob: Blob, budget: Budget, version: int = 1) -> Text:
     if not is_utf8 and version == 1:
         saved.append("Latin-1")
         blob = Blob.gather(c.decode("latin-1").translate(_WESTERN).encode() for c in blob.chunks())
-    if ends_in_cr:
+    if ends_in_cr and not (version > 2 and blob.read(0, 1) == b"\r"):  # As a progress bar starts.
         saved.append("lines end in CR")
         blob = Blob.gather(chunk.replace(b"\r", b"\n") for chunk in blob.chunks())
     layout = [("#encoding", Node(LAYOUT, ", ".join(saved)))] if saved else []
@@ -130,6 +130,7 @@ def from_bytes(blob: Blob, budget: Budget, version: int = 1) -> Text:
 
 
 from_bytes_2 = partial(from_bytes, version=2)
+from_bytes_3 = partial(from_bytes, version=3)
 
 
 def _unmarked_utf16(head: bytes) -> str | None:

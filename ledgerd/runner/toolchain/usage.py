@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ledgerd.project import known_tools
 from ledgerd.runner.launch import RunProcess
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain.host import Host
@@ -24,8 +25,6 @@ _OF_THE_HOST = re.compile(
     r"|/var/lib/dbus/machine-id|(/var)?/run/(systemd/(resolve|userdb)|resolvconf|nscd)(/.*)?"
     r"|/var/lib/sss/(mc|pipes)(/.*)?"
 )
-# Each is written by any use of its tool, and says only when that was.
-_UPKEEP = re.compile(r".*/(__pycache__(/[^/]+\.pyc[.\d]*)?|\.(global|package)-cache[\w-]*)")
 _LOADING = 30
 _TICK_NS = 50_000_000
 _MOVED_BYTECODE = re.compile(r"\.cpython[^/]*\.pyc$")
@@ -102,7 +101,7 @@ class Usage:
                 yield path
 
     def _counts(self, path: str) -> bool:
-        is_left_out = _OF_THE_HOST.fullmatch(path) or _UPKEEP.fullmatch(path)
+        is_left_out = _OF_THE_HOST.fullmatch(path) or known_tools.is_upkeep(path)
         return not (is_left_out or self.is_own(path) or self._host.accounted.is_ledgerds(path))
 
     def _is_by_the_way(self, path: str, kind: Kind) -> bool:

@@ -15,6 +15,7 @@ from msgspec import structs
 from ledgerd.project import params
 from ledgerd.records.model import ABSENT, MAX_LISTED, Trace, is_label
 from ledgerd.runner import run_record
+from ledgerd.runner.checkout import name_from, top_above
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import source_of
@@ -74,7 +75,8 @@ class _Use:
         self._in_place = plan.procedure.workdir == "in-place"
         # In place, its file parameters are all that is staged.
         self._own = str(given.folder) if self._in_place else folder
-        self._scratch = os.path.dirname(self._own)
+        self._copies = str(top_above(Path(self._own), plan.subject.checkout))
+        self._scratch = os.path.dirname(self._copies)
         self._is_checked = plan.procedure.origin.kind == "file"
         export = plan.procedure.origin.commit_folder
         self._tops = [self._tree.top, *([os.path.realpath(export.checkout)] if export else [])]
@@ -109,7 +111,7 @@ class _Use:
         if not (self._is_checked and self._tree.tracked and "git" in programs):
             return False
         misses, made = set(self._seen[Kind.MISS]), set(self._seen[Kind.WRITE])
-        tops = (self._own, self._tree.top)
+        tops = (self._copies, self._tree.top)
         return any({f"{t}/.git", f"{t}/HEAD"} <= misses and f"{t}/.git" not in made for t in tops)
 
     @cached_property
@@ -123,16 +125,17 @@ class _Use:
             yield from map(source_of, self._seen[kind]) if kind in _OPENING else self._seen[kind]
 
     def _own_keys(self, *kinds: Kind) -> Iterator[str]:
-        inside = (path for path in self._paths(*kinds) if files.is_inside(path, self._own))
-        return (files.below(path, self._own) or "." for path in inside)
+        inside = (path for path in self._paths(*kinds) if files.is_inside(path, self._copies))
+        folder = self._plan.subject.checkout or "."
+        return (name_from(folder, files.below(path, self._copies) or ".") for path in inside)
 
     def _note_own_paths(self) -> None:
         tree = self._tree if self._is_checked else DiskTree(self._plan, is_bare=True)
         staged = {one for name in self._plan.input_files for one in files.above(name)} | {"."}
-        made = {joined(tree.folder, key) for key in self._own_keys(Kind.WRITE)}
+        made = {tree.name_of(key) for key in self._own_keys(Kind.WRITE)}
         for kind in _SEEKING:
             for key in self._own_keys(kind):
-                way = files.above(joined(tree.folder, key))
+                way = files.above(tree.name_of(key))
                 if (key in staged and kind is not Kind.LIST) or any(map(self._is_output, way)):
                     continue
                 # Of a folder that it made, all that matters is that the source has none.
@@ -255,7 +258,7 @@ class _Use:
                         found.setdefault(files.below(path, top) or ".", []).append(key)
         plain = (name for one in self._plan.sources if not one.param for name in one.found)
         for key in {one for name in plain for one in files.above(name)} | {"."}:
-            found.setdefault(joined(tree.folder, key), []).append(key)
+            found.setdefault(tree.name_of(key), []).append(key)
         return found
 
     def _is_declared(self, name: str) -> bool:

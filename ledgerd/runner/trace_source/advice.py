@@ -16,9 +16,8 @@ from ledgerd.runner.trace_source.tree import SourceTree, joined, parent
 from ledgerd.system import files
 
 NO_REPOSITORY = (
-    f"{Why.UNLISTED} input: its `git` found no repository. Pass what it asks Git as a parameter, "
-    'or show it the checkout, with `git -C {root}` or workdir = "in-place", which --rev cannot. '
-    'If it needs none: env = { GIT_DIR = "/dev/null" }'
+    f"{Why.UNLISTED} input: its `git` found no repository. Give it one, with checkout = true and "
+    'git = true. If it needs none: env = { GIT_DIR = "/dev/null" }'
 )
 
 _LONGEST_CAUSE, _FEW, _MANY = 300, 3, 12

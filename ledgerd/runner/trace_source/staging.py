@@ -35,7 +35,7 @@ def stage_others(plan: Plan, folder: Path) -> Given | None:
         return None
     given = Given(DiskTree(plan), time.time_ns(), folder, set())
     given.tree.hold_still()
-    if procedure.origin.kind == "file" and procedure.workdir != "in-place":
+    if procedure.origin.kind == "file" and not (plan.is_in_place or procedure.checkout):
         try:
             _Stager(given).stage()
         except FileNotFoundError as error:

@@ -23,6 +23,7 @@ from ledgerd.project.project import Committed
 from ledgerd.project.source_repo import LINK, PROGRAM, SUBMODULE, SourceRepo
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import ABSENT
+from ledgerd.runner.checkout import is_excepted, name_from, path_in_repository
 from ledgerd.runner.inputs import before_wildcard, is_private
 from ledgerd.runner.plan import Plan
 from ledgerd.system import files
@@ -78,19 +79,19 @@ class SourceTree(ABC):
         """Return what kind of file is there."""
 
     def name_of(self, key: str) -> str:
-        return posixpath.normpath(f"{self.folder}/{key}")
+        return path_in_repository(self.folder, key)
 
     def key_of(self, name: str) -> str:
-        if files.is_inside(name, self.folder):
-            return files.below(name, self.folder) or "."
-        return posixpath.relpath(f"/{name}", f"/{self.folder}")
+        return name_from(self.folder, name)
 
     @cached_property
     def inputs(self) -> set[str]:
         own = (source for source in self.plan.sources if not source.param)
-        return {joined(self.folder, name) for source in own for name in source.found}
+        return {self.name_of(name) for source in own for name in source.found}
 
     def is_output(self, name: str) -> bool:
+        if is_excepted(self.key_of(name), self.plan.subject.excepted):
+            return True
         if not (self._outputs and files.is_inside(name, self.folder)):
             return False
         key = self.key_of(name)

@@ -11,3 +11,7 @@ START = "/ledgerd-starts-here"
 
 class Untraceable(Exception):
     """The tracer could not start, or did not last, so the run says nothing of the program."""
+
+
+class NotAttached(Untraceable):
+    """The command never started, so it may still be run without the tracer."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ledgerd.system import disk
-from ledgerd.system.tracing import Untraceable, calls, listener
+from ledgerd.system.tracing import NotAttached, Untraceable, calls, listener
 from ledgerd.system.tracing.events import Kind, TraceSettings, seen_in
 from ledgerd.system.tracing.filters import Filter
 from ledgerd.system.tracing.follower import FINISH, TracerSettings, notified_calls
@@ -85,10 +85,10 @@ class Tracer:
 def tracing(settings: TracerSettings, protected: Protected | None = None) -> Iterator[Tracer]:
     """Start a tracer. Raise Untraceable, also in place of a child's failure to attach."""
     if calls.ARCH is None:
-        raise Untraceable(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
+        raise NotAttached(f"it knows x86-64 and AArch64, and this is {calls.MACHINE}")
     linux = tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2]))
     if linux < _LEAST_LINUX:
-        raise Untraceable("it needs Linux 5.3 or later")
+        raise NotAttached("it needs Linux 5.3 or later")
     if isinstance(settings, TraceSettings) and not listener.is_possible(linux):
         settings = settings._replace(listens=False)
     ours, theirs = socket.socketpair()
@@ -104,7 +104,7 @@ def tracing(settings: TracerSettings, protected: Protected | None = None) -> Ite
             try:
                 yield tracer
             except subprocess.SubprocessError as error:
-                raise Untraceable(tracer.why_refused()) from error
+                raise NotAttached(tracer.why_refused()) from error
             finally:
                 process.kill()
 

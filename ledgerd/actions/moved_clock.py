@@ -1,0 +1,82 @@
+"""Runs a procedure under a moved clock, if a product holds today's date.
+
+Two runs on one day agree about the date, and no run on the next day would.
+"""
+
+import time
+from pathlib import Path
+
+from msgspec import structs
+
+from ledgerd.actions.runs import Recorder, Request
+from ledgerd.base.errors import Problem
+from ledgerd.base.text import listed
+from ledgerd.host import stamps
+from ledgerd.queries.instruments import DATE_CHECK, is_date_check
+from ledgerd.queries.planner import with_history
+from ledgerd.queries.today import Today
+from ledgerd.records import codec
+from ledgerd.records.model import Instrument, Run
+from ledgerd.runner.execute import RunResult, execute
+from ledgerd.runner.plan import Plan, Variant
+from ledgerd.system import disk
+
+
+def run_if_dated(today: Today, request: Request) -> RunResult | None:
+    """Make and record that run, before the first row of a learnt procedure.
+
+    Raise Problem if the clock cannot be moved, since the date may then be all that agrees.
+    """
+    ledger, plan, dossier = today.ledger, today.plan, today.dossier
+    is_learnt = plan.procedure.checkout or plan.procedure.compares_all
+    is_settled = dossier.live_rows or any(map(is_date_check, dossier.runs.values()))
+    controls = [dossier.runs[key] for key in today.commonest[1] if not dossier.runs[key].instrument]
+    if not (is_learnt and controls) or is_settled or today.objections.dissent:
+        return None
+    from ledgerd.learning import products  # It imports the decoders.
+
+    control = controls[0]
+    dated = products.dated(control, ledger.kept)
+    if not dated:
+        return None
+    names = listed([one.path for one in dated.values()], 3)
+    if request.no_run or request.sbatch is not None:
+        cure = "Run `certify` once on a host that can run it, without --no-run and --slurm"
+        raise Problem(f"{names} holds the date, so it needs a run under a moved clock. {cure}.")
+    ledger.progress.note(f"{names} holds today's date, so it is run under a moved clock")
+    recorder, plan = Recorder(ledger), with_history(ledger, plan)
+    with disk.scratch_folder() as folder, ledger.progress.working("running it on another day"):
+        moved = structs.replace(plan, variant=_moved(plan, control, folder))
+        result = execute(moved, recorder.signer, ledger.kept, None, ledger.progress)
+    if result.stopped:
+        raise KeyboardInterrupt
+    if not result.run.outcome:
+        raise Problem(
+            f"{names} holds today's date, and under a moved clock the run is {result.run.end}: "
+            f"{result.run.cause}. Keep the date out of it, as with SOURCE_DATE_EPOCH in `env`."
+        )
+    then = products.products_of(result.run, ledger.kept, control.mask_set)
+    is_steady = all(products.is_alike(one, then.get(name)) for name, one in dated.items())
+    if is_steady and result.run.outcome != control.outcome:
+        return None  # Only a log has changed, as when make warns of the clock.
+    ledger.home.spool.put(codec.dump(result.run), is_run=True)
+    result.spooled = True
+    recorder.deliver(result)
+    ledger.progress.recorded(result.id, result.run)
+    return result
+
+
+def _moved(plan: Plan, control: Run, folder: Path) -> Variant:
+    from ledgerd.runner.vary.bench import NotTested, Setting  # These import the tracer.
+    from ledgerd.runner.vary.factors import TRIALS
+
+    folder.chmod(0o711)  # A program that root runs may drop to another user.
+    seconds = stamps.seconds_between(control.at, control.ended or control.at)
+    try:
+        trial = TRIALS["clock"](Setting(plan, folder, seconds, int(time.time()), ["clock"]))
+    except NotTested as error:
+        raise Problem(
+            f"a product holds today's date, and the clock cannot be moved: {error}"
+        ) from error
+    instrument = Instrument(name=DATE_CHECK, varies="clock")
+    return structs.replace(trial.variants[0], instrument=instrument)
