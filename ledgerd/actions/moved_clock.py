@@ -4,6 +4,7 @@ Two runs on one day agree about the date, and no run on the next day would.
 """
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import structs
@@ -11,15 +12,20 @@ from msgspec import structs
 from ledgerd.actions.runs import Recorder, Request
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
+from ledgerd.formats.parts import Member
 from ledgerd.host import stamps
 from ledgerd.queries.instruments import DATE_CHECK, is_date_check
 from ledgerd.queries.planner import with_history
 from ledgerd.queries.today import Today
 from ledgerd.records import codec
 from ledgerd.records.model import Instrument, Run
+from ledgerd.runner import RunProgress
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import Plan, Variant
+from ledgerd.store.kept import Kept
 from ledgerd.system import disk
+
+CURE = "keep the date out of it. Many tools take theirs from SOURCE_DATE_EPOCH, if that is set"
 
 
 def run_if_dated(today: Today, request: Request) -> RunResult | None:
@@ -43,20 +49,10 @@ def run_if_dated(today: Today, request: Request) -> RunResult | None:
     if request.no_run or request.sbatch is not None:
         cure = "Run `certify` once on a host that can run it, without --no-run and --slurm"
         raise Problem(f"{names} holds the date, so it needs a run under a moved clock. {cure}.")
-    ledger.progress.note(f"{names} holds today's date, so it is run under a moved clock")
     recorder, plan = Recorder(ledger), with_history(ledger, plan)
-    with disk.scratch_folder() as folder, ledger.progress.working("running it on another day"):
-        moved = structs.replace(plan, variant=_moved(plan, control, folder))
-        result = execute(moved, recorder.signer, ledger.kept, None, ledger.progress)
-    if result.stopped:
-        raise KeyboardInterrupt
-    if not result.run.outcome:
-        raise Problem(
-            f"{names} holds today's date, and under a moved clock the run is {result.run.end}: "
-            f"{result.run.cause}. Keep the date out of it, as with SOURCE_DATE_EPOCH in `env`."
-        )
-    then = products.products_of(result.run, ledger.kept, control.mask_set)
-    is_steady = all(products.is_alike(one, then.get(name)) for name, one in dated.items())
+    result, is_steady = on_another_day(
+        plan, control, dated, recorder.signer, ledger.kept, ledger.progress
+    )
     if is_steady and result.run.outcome != control.outcome:
         return None  # Only a log has changed, as when make warns of the clock.
     ledger.home.spool.put(codec.dump(result.run), is_run=True)
@@ -64,6 +60,31 @@ def run_if_dated(today: Today, request: Request) -> RunResult | None:
     recorder.deliver(result)
     ledger.progress.recorded(result.id, result.run)
     return result
+
+
+def on_another_day(
+    plan: Plan,
+    control: Run,
+    dated: Mapping[str, Member],
+    signer: str,
+    kept: Kept,
+    progress: RunProgress,
+) -> tuple[RunResult, bool]:
+    """Return a run under a moved clock, and whether the `dated` products stay as they were."""
+    from ledgerd.learning import products
+
+    names = listed([one.path for one in dated.values()], 3)
+    progress.note(f"{names} holds today's date, so it is run under a moved clock")
+    with disk.scratch_folder() as folder, progress.working("running it on another day"):
+        moved = structs.replace(plan, variant=_moved(plan, control, folder))
+        result = execute(moved, signer, kept, None, progress)
+    if result.stopped:
+        raise KeyboardInterrupt
+    if not result.run.outcome:
+        cause = f"under a moved clock the run is {result.run.end}: {result.run.cause}"
+        raise Problem(f"{names} holds today's date, and {cause}. Next, {CURE}.")
+    then = products.products_of(result.run, kept, control.mask_set)
+    return result, all(products.is_alike(one, then.get(name)) for name, one in dated.items())
 
 
 def _moved(plan: Plan, control: Run, folder: Path) -> Variant:

@@ -177,7 +177,7 @@ def make_series(
     progress, gap = ledger.progress, request.gap
     if request.apart:
         make = partial(execute, signer="check", kept=request.apart, spool=None, progress=progress)
-        return series(plan, number, make, progress, gap=gap)
+        return series(plan, number, make, progress, gap=gap, first_ended=first_ended)
     if request.sbatch is None:
         return _record_here(ledger, plan, request, number, first_ended, spare)
     ledger.writer.require_role("run")

@@ -1,6 +1,6 @@
 """Procedures as a command line gives or changes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
-from ledgerd.project import config_masks, config_outputs, source_repo
+from ledgerd.project import config_masks, config_outputs, source_repo, trusts
 from ledgerd.project.procedure import (
     WRITTEN,
     ConfigTable,
@@ -69,7 +69,7 @@ def typed_procedure(
         origin=Origin(table, "command line", left_out=frozenset(ignored)),
         run=list(command),
         route="fresh",
-        outputs=named or config_outputs.DEFAULT_OUTPUTS,
+        outputs=named or config_outputs.ALL_OUTPUTS,
         inputs=[InputSpec(path) for path in (*paths, *map(relative, also))],
     )
 
@@ -94,6 +94,13 @@ def comparing_written(procedure: Procedure) -> Procedure:
     if WRITTEN in procedure.outputs:
         raise Problem(f"--written adds an output named {WRITTEN!r}, and there already is one")
     return structs.replace(procedure, outputs=procedure.outputs | {WRITTEN: OutputSpec()})
+
+
+def trusting(procedure: Procedure, more: Mapping[str, str]) -> Procedure:
+    table = ConfigTable({"trusts": dict(more)}, "the command line")
+    return structs.replace(
+        procedure, trusts=procedure.trusts | trusts.read(table, "trusts", procedure.root)
+    )
 
 
 def expecting(procedure: Procedure, status: int | Literal["any"]) -> Procedure:

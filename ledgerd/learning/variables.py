@@ -76,7 +76,7 @@ def declared(
     env, passed, values = {}, [], candidates() | dict(os.environ)
     for name in sorted(names):
         value = values[name]
-        is_opaque = any(_OPAQUE.search(part) for part in value.split("/") if value[0] != "/")
+        is_opaque = any(_OPAQUE.search(part) for part in value.split("/") if value[:1] != "/")
         is_secret = secrets.is_secret_name(name) or is_opaque
         is_secret = is_secret or bool(secrets.first_in(f"{name}={value}", secrets.of_caller()))
         if _is_passed(name) or (is_secret and name not in not_secret) or not is_unicode(value):

@@ -74,6 +74,11 @@ def is_cache_or_store(name: str) -> bool:
     return bool(find("caches", name) or find("stores", name)) or is_upkeep(name)
 
 
+def home_stores() -> list[str]:
+    """Return the stores' globs from the home."""
+    return [one[2:].rstrip("/") for _, one in _entries("stores") if one.startswith("~/")]
+
+
 def is_source(name: str) -> bool:
     return bool(find("sources", name) or find("compiled", name))
 

@@ -264,6 +264,11 @@ class Procedure(Struct, frozen=True, kw_only=True):
         return any(spec.all_in for spec in self.outputs.values())
 
     @property
+    def borrows_everything(self) -> bool:
+        """For `check`: its own home has links to all in the user's but caches. So have stores."""
+        return self.origin.is_typed and self.compares_all and self.workdir != "in-place"
+
+    @property
     def reaches_root(self) -> bool:
         """Whether it lets a run at files of the project that are not inputs."""
         texts = [*as_list(self.run), *self.env.values()]

@@ -36,7 +36,7 @@ _COARSEST, _TICK = 2 * _SECOND, 10**7
 _ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
 _TAIL_BYTES = 4096
 # What ledgerd itself puts beside the run's folder.
-_OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts"}
+_OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts", ".held-for"}
 _NO_FILES = ("/dev", "/proc", "/sys")
 _MOST_HELD = 128 << 20
 # Of the user's own folder, where a trace says what is written, and data may be millions of files.
@@ -95,7 +95,7 @@ class WrittenFiles:
         yield from regular_files(self._folder, ".")
         beside = os.listdir(self._spare) if self._folder.parent == self._spare else []
         for name in set(beside) - _OWN_FILES - {self._folder.name}:
-            if not name.startswith("added-"):
+            if not name.startswith(("added-", "log-")):
                 for found in regular_files(self._spare, name):
                     yield Found(f"(above)/{found.name}", found.where, found.stat)
         for path in self._named:
@@ -194,6 +194,9 @@ class Collector:
         """Return the files that the run wrote and that no output has taken, if they are noted."""
         compared = {found.where for found in self.chosen}
         every = self.written.files() if self.written else []
+        if any(spec.all_in for spec in self._specs.values()):
+            top = self.areas["folder"].top
+            every = [found for found in every if not is_inside(found.where, top)]
         return [found for found in every if found.where not in compared]
 
     def present(self) -> list[tuple[OutputSpec, Found]]:

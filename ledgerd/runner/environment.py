@@ -33,6 +33,8 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
     own = {} if procedure.sandbox else {"TMPDIR": own_tmp.path_in(home.parent)}
     if procedure.origin.is_typed:
         withheld = {"PWD", *procedure.origin.withheld}
+        if procedure.borrows_everything:
+            own, withheld = own | {"HOME": str(home)}, withheld | {"XDG_CACHE_HOME"}
         return {name: value for name, value in os.environ.items() if name not in withheld} | own
     values = {params.RUN_FOLDER: str(procedure.root), params.RUN_HOME: str(Path.home()), **values}
     return {
@@ -109,7 +111,7 @@ def withheld_variables(procedure: Procedure) -> list[str]:
 
 
 def is_influential(name: str) -> bool:
-    return known_tools.is_variable("steering", name) or known_tools.is_variable("passed", name)
+    return known_tools.is_variable("steering", name)
 
 
 def slurm_job() -> str | None:

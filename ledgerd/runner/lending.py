@@ -1,13 +1,16 @@
 """Gives a run what `reads` names in the home, or among the ignored files, at its usual place."""
 
+import glob
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ledgerd.project import known_tools
+from ledgerd.project.commit_folder import is_environment
 from ledgerd.runner.plan import Plan
 from ledgerd.system import disk
 from ledgerd.system.files import is_inside
@@ -44,7 +47,7 @@ class Lent(Struct, frozen=True):
 def lend(plan: Plan, folder: Path, home: Path) -> Lent:
     """Put them in the run's folder and home. A run in the user's own has them there already."""
     lent, theirs = Lent(), Path.home()
-    for path in sorted(plan.reads):
+    for path in sorted({*plan.reads, *_for_a_typed_command(plan)}):
         if path.is_relative_to(plan.top):
             place = Path(os.path.normpath(folder / os.path.relpath(path, plan.procedure.root)))
             is_lent = not plan.tracks(path)
@@ -59,6 +62,18 @@ def lend(plan: Plan, folder: Path, home: Path) -> Lent:
             place.parent.mkdir(parents=True, exist_ok=True)
             _put(path, place, lent)
     return lent
+
+
+def _for_a_typed_command(plan: Plan) -> Iterator[Path]:
+    procedure, home = plan.procedure, Path.home()
+    if not procedure.borrows_everything:
+        return
+    for path in (procedure.root / name for name in procedure.origin.left_out):
+        yield from [path] if path.is_dir() and is_environment(path) else []
+    for path in map(Path, glob.glob(f"{glob.escape(str(home))}/*", include_hidden=True)):
+        is_cache = known_tools.find("caches", f"~/{path.name}")
+        yield from [] if is_cache or path.is_relative_to(plan.top) else [path]
+    yield from (path for name in known_tools.home_stores() for path in home.glob(name))
 
 
 def _put(path: Path, place: Path, lent: Lent) -> None:

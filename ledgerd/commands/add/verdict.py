@@ -148,9 +148,8 @@ def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Li
     )
     for group in done.groups[:_MOST_GROUPS]:
         yield f"  {group.output}{group.path}: {example(group)} ({cause_text(group)})"
-    first, other = (short(one.id) for one in [one for one in every if one.run.outcome][:2])
-    differing = next((short(key) for key in done.refusal.runs if short(key) != first), other)
-    yield f"  `{adding.paths.command('diff', first, differing)}` shows all that differs"
+    unlike = {one.run.outcome: short(one.id) for one in every if one.run.outcome}
+    yield f"  `{adding.paths.command('diff', *list(unlike.values())[:2])}` shows all that differs"
     if is_own:
         yield from _own_causes(adding, learnt)
         return

@@ -10,7 +10,13 @@ import click
 from msgspec import field, structs
 
 from ledgerd.actions.runs import Request
-from ledgerd.actions.typed import MaskOptions, comparing_written, expecting, typed_procedure
+from ledgerd.actions.typed import (
+    MaskOptions,
+    comparing_written,
+    expecting,
+    trusting,
+    typed_procedure,
+)
 from ledgerd.base.errors import Problem, Reason
 from ledgerd.base.text import count, listed
 from ledgerd.commands import options
@@ -24,6 +30,7 @@ from ledgerd.records.model import Workdir, as_list
 from ledgerd.render import toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
+from ledgerd.render.masks import summary as mask_summary
 from ledgerd.render.masks import warnings as mask_warnings
 from ledgerd.render.paste import paste_lines
 from ledgerd.render.result import INLINE, RefusalInfo, Result, exit_code, refusal_info
@@ -35,6 +42,7 @@ from ledgerd.render.runs import (
     trouble_lines,
 )
 from ledgerd.runner.execute import DEFAULT_GAP
+from ledgerd.runner.freshness import WHY
 from ledgerd.runner.vary import FACTORS, Asked, asked_for
 from ledgerd.system import files
 
@@ -96,11 +104,12 @@ class _Check(click.Command):
 @options.repeated("-i --input PATH", _ABOUT_INPUT, to="inputs")
 @options.repeated("--also PATH", "An input beside the default ones, such as an ignored folder.")
 @options.repeated(
-    "-o --output PATH", "Compare only this. Default: stdout, and all that it writes.", to="outputs"
+    "-o --output PATH", "Compare only this. Default: all that it prints and writes.", to="outputs"
 )
 @options.flag("--written", "With -o or a procedure, compare its other files too. Records nothing.")
 @options.value("--exit N|any", _ABOUT_EXIT, to="status", callback=_status)
 @options.flag("--trace", "Also say what it uses, and exit 2 if a run is not fresh.")
+@options.repeated("--trust WHAT=WHY", "Accept a cache's path, a server or network, with a reason.")
 @options.mask_options
 @options.value("--workdir", "Where it runs. Default: fresh.", click.Choice(WORKDIRS))
 @options.number(2, "How many runs.", 2)
@@ -118,6 +127,7 @@ def command(
     outputs: tuple[str, ...],
     written: bool,
     trace: bool,
+    trust: tuple[str, ...],
     status: int | Literal["any"] | None,
     workdir: Workdir | None,
     number: int,
@@ -149,7 +159,9 @@ def command(
         base = comparing_written(base)
     if status is not None:
         base = expecting(base, status)
-    base = structs.replace(base, workdir=workdir or base.workdir)
+    base = trusting(
+        structs.replace(base, workdir=workdir or base.workdir), options.trusts_of(trust)
+    )
     procedure, asked = MaskOptions(**masks).added_to(base), asked_for(vary, factors, locate)
     done = check(planner, procedure, Request(words, number, gap=gap, trace=trace), asked)
     # More options win by coming last.
@@ -245,9 +257,13 @@ def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
     if sum(bool(result.run.outcome) for result in done.runs) < 2:
         return
     names = list(done.runs[0].run.outputs)
-    if done.plan.procedure.compares_written:
+    if done.plan.procedure.compares_all:
+        names = ["stdout", "stderr", "every file that it wrote"]
+    elif done.plan.procedure.compares_written:
         names = ["every other file that it wrote" if name == WRITTEN else name for name in names]
     yield f"  compared: {listed(names)}"
+    if done.plan.procedure.compares_all:
+        yield from (f"  {text}" for text in mask_summary(done.runs[0].run))
     others = done.not_compared
     differing = [name for name in others if others[name]]
     if differing:
@@ -299,12 +315,14 @@ def _check_lines(done: Checked, warnings: list[str], again: Again) -> Iterator[L
     yield from toolchain.contrast_lines(first, differing)
     yield _verdict(done)
     yield from _scope_lines(done, again)
-    if done.traced and done.traced.run.end != "void" and done.traced.run.trace:
+    if done.traced and done.traced not in done.runs and done.traced.run.end != "void":
         yield f"  traced: {toolchain.summary(done.traced.run)}"
-    is_typed = done.plan.procedure.origin.is_typed  # It has nowhere to declare a trust.
+    keys = (key for one in done.lapses for key in one.keys)
+    flags = [word for key in keys for word in ("--trust", f"{key}={WHY}")]
     for lapse in done.lapses:
+        typed = lapse._replace(accept=f"to accept that, run `{again(*flags)}`")
         yield yellow(lapse.reason.message)
-        yield f"next: {lapse.advice if is_typed else lapse.cure}"
+        yield f"next: {typed.cure if done.plan.procedure.origin.is_typed else lapse.cure}"
     yield from _failure_lines(done, again)
     yield from group_lines(done.groups)
     yield from paste_lines(done.groups, done.plan.procedure, done.plan.outputs)

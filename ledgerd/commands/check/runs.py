@@ -14,6 +14,7 @@ from ledgerd.actions import new_ledger, typed
 from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.runs import NewRuns, Request, make_runs, make_series, with_trace
 from ledgerd.base.errors import Refusal, Rule
+from ledgerd.commands.check import learnt
 from ledgerd.explain.groups import Group, credit, stirred_in
 from ledgerd.host import leftovers, stamps
 from ledgerd.ledger import LocalLedger
@@ -73,7 +74,7 @@ class Checked(Struct):
     @property
     def not_compared(self) -> dict[str, bool]:
         """Each other file that a run wrote, and whether the runs differ in it."""
-        every = [result.others for result in self.runs if result.run.outcome]
+        every = [one.others for one in self.runs if one.run.outcome and not one.run.trace]
         names = sorted({name for others in every for name in others})
         return {name: len({others.get(name) for others in every}) > 1 for name in names}
 
@@ -92,6 +93,9 @@ def check(planner: Planner, procedure: Procedure, request: Request, asked: Asked
     for _ in range(_MOST_RESTARTS):
         try:
             return check_once(planner, procedure, request, asked)
+        except learnt.WantsHistory as wanted:
+            note("it looks for a repository, so the runs start again with one")
+            procedure = wanted.procedure
         except InputChanged as changed:
             # As a log that another program is writing does. One that was named must be still.
             name, origin = changed.name, procedure.origin
@@ -127,20 +131,30 @@ def check_once(
         kept = ledger.kept if recorded else Kept(folder / "kept")
         request = structs.replace(request, apart=None if recorded else kept)
         plan = plan if recorded else structs.replace(plan, reference={})
-        made = make_runs(ledger, plan, request, request.number or 2)
+        is_learnt = procedure.origin.is_typed and procedure.compares_all
+        is_plain = not (asked.factors or request.trace or plan.mask_set.tolerances)
+        if procedure.borrows_everything and is_plain and not procedure.origin.commit_folder:
+            made, compared = learnt.make_runs(ledger, plan, request)
+        else:
+            made = make_runs(ledger, plan, request, request.number or 2)
+            compared = made.shown
         _note_what_was_left(made)
         if not made.void and freshness.needs_second_trace(one.run for one in made.traces):
             made = with_trace(ledger, made, request)
             _note_what_was_left(made)
         plan, traced = made.plan, next(iter(made.traces), None)
-        done = Checked(plan, made.shown, recorded, traced=traced)
+        plan = learnt.with_masks(plan, compared, kept, bool(asked.factors)) if is_learnt else plan
+        done = Checked(plan, compared, recorded, traced=traced)
         done.lapses = freshness.of_runs([one.run for one in made.traces], procedure.trusts)
-        if not made.controls:
+        if not made.controls and not done.fails:
             return done
-        if traced and traced.run.outcome and plan.mask_set.reference:
+        if traced and traced.run.outcome and plan.mask_set.decodes:
             again = recompute(traced.run, traced.run.outputs, plan.mask_set, kept)
             done.traced_outcome = ids.outcome_id(again.outputs)
         _judge(ledger, done, kept, request)
+        if is_learnt and done.repeats and not asked.factors:
+            done.refusal = learnt.changes_with_the_date(ledger, plan, done.runs[-1].run, kept)
+            done.repeats = not done.refusal
         fault = pin_fault(ledger.writer.state(), done.runs[0].run) if recorded else None
         if fault:
             ledger.progress.note(f"what it measures is unreadable: {fault}")
