@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures
+.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures projects
 
 demo: $(VENV)/.installed
 	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
@@ -65,6 +65,11 @@ causes: $(VENV)/.installed-dev .venv/tools/.installed
 	$(MAKE) PYTHON=.venv/tools/bin/python $(VENV)/peers/reprotest/.installed
 	PATH="$$PATH:$(abspath .venv/tools/bin)" "$(BIN)/python" benchmarks/causes/score.py \
 		--reprotest "$(VENV)/peers/reprotest/bin/reprotest" $(ARGS)
+
+# It needs Debian, with cargo, Node.js and a network. It installs the rest.
+projects: $(VENV)/plain/.installed .venv/tools/.installed
+	TORCH='$(TORCH)' PATH="$$PATH:$(abspath .venv/tools/bin)" "$(VENV)/plain/bin/python" \
+		benchmarks/real/score.py $(ARGS)
 
 cures: $(VENV)/torch/.installed .venv/tools/.installed
 	"$(VENV)/torch/bin/pytest" -n auto --no-skips tests/causes/heavy_cures.py $(ARGS)

@@ -46,7 +46,8 @@ def certify_plan(ledger: LocalLedger, plan: Plan, request: Request) -> Attempted
     # 1. Whatever can be refused without a run is looked at first.
     facts, writer = gather_facts(plan, list(request.facts)), ledger.writer
     target = request.number or writer.state().policy.min_processes
-    plan = for_a_claim(plan, writer.state(), Row)
+    newest = for_a_claim(plan, writer.state(), Row)
+    plan = plan if newest is plan else with_reference(evidence.today_of(ledger, newest))
     today = before = evidence.today_of(ledger, plan)
     staleness = evidence.staleness_before_runs(today, request)
     offer = Offer(today, request, target, facts)

@@ -151,7 +151,7 @@ class Learner:
             clean = self._clean_run()
             if clean.stopped or not self._has_learnt_from(clean):
                 break
-            if clean.run.end == "failed":
+            if not clean.run.outcome:
                 held_runs.discard(clean)
             else:
                 self._recorded.append(self._record(clean))
@@ -163,7 +163,11 @@ class Learner:
     def _clean_run(self) -> RunResult:
         plan, use = self._learnt.plan, self._own.use
         # Only a trace shows whether it reads the first run's products.
-        on_path = (one for one in os.get_exec_path() if one.startswith(f"{use.top}/"))
+        on_path = (
+            one
+            for one in os.get_exec_path()
+            if one.startswith(f"{use.top}/") and os.path.isdir(one)
+        )
         may_reach = self._learnt.absolute or any(
             not use.store_of(use.name_of(f"{one}/-") or "") for one in on_path
         )
@@ -177,7 +181,7 @@ class Learner:
     def _has_learnt_from(self, clean: RunResult) -> bool:
         """Change the draft, if this run shows how, and return whether it did."""
         draft, run, kept = self._draft, clean.run, self.ledger.kept
-        if run.end == "failed":
+        if run.end == "failed" or not run.process:
             return self._gives_more(clean) or self._declares_more(lambda one: bool(one.outcome))
         first = self._own.result.run
         if not run.outcome:
@@ -204,7 +208,8 @@ class Learner:
     def _gives_more(self, failed: RunResult) -> bool:
         draft, use = self._draft, self._own.use
         made = products.files_of(failed.run, self.ledger.kept).keys()
-        named = needs.named_by_failure(use, failed.stderr_tail.decode(errors="replace"), made)
+        said = failed.stderr_tail.decode(errors="replace")
+        named = needs.named_by_failure(use, said, made)
         # If the first run did without a file that this one wants, it read what was made from it.
         new = draft.give(use, named) if named.isdisjoint(use.opened) else []
         if not new:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+from ledgerd.base.errors import Problem
 from ledgerd.base.text import visible
 from ledgerd.host import stamps
 from ledgerd.ledger import LocalLedger, Paths
@@ -90,6 +91,8 @@ def as_child(main: Callable[[LocalLedger, list[str]], None]) -> None:
         threading.Thread(target=outlive_nobody, daemon=True).start()
         try:
             main(LocalLedger(paths), sys.argv[4:])
+        except Problem as error:  # Such as a ledger that has been moved.
+            sys.exit(f"ledgerd: {error}")
         except OSError as error:
             if not disk.is_full(error):
                 raise

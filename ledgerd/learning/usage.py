@@ -38,6 +38,13 @@ class Usage:
             name_from(self._folder, p) for p in (self.repo.tracked if self.repo else ())
         }
         self.environment_of = cache(self._environment_of)
+        self._behind_links: dict[str, str] = {}
+        links = (path for path in seen[Kind.LINK] if os.path.isdir(path))
+        self._behind_links = {
+            os.path.realpath(path): name
+            for path in links
+            if (name := self.name_of(path)) and name not in self.tracked
+        }
         changed = filter(self.is_new, seen[Kind.UPDATE])
         self.written = self.names([*seen[Kind.WRITE], *seen[Kind.REMOVE], *changed])
         self.opened = self.names(source_of(path) for kind in OPENING for path in seen[kind])
@@ -53,7 +60,13 @@ class Usage:
     def name_of(self, path: str) -> str | None:
         if is_inside(path, str(self.top)):
             return name_from(self._folder, os.path.relpath(path, self.top))
-        return f"~{path[len(self.home) :]}" if path.startswith(f"{self.home}/") else None
+        # A folder of the project or the home may be a link to another disk.
+        behind = (
+            name + path[len(k) :] for k, name in self._behind_links.items() if is_inside(path, k)
+        )
+        return (
+            f"~{path[len(self.home) :]}" if path.startswith(f"{self.home}/") else next(behind, None)
+        )
 
     def path_of(self, name: str) -> Path:
         return Path(self.home, name[2:]) if name.startswith("~/") else self.root / name

@@ -15,6 +15,7 @@ from ledgerd.system.files import is_inside
 from ledgerd.system.tracing.events import Kind
 
 _OPAQUE = re.compile(r"(?=[A-Za-z0-9+_=-]*[0-9])(?=[A-Za-z0-9+_=-]*[A-Za-z])[A-Za-z0-9+_=-]{24}")
+_LICENCE = re.compile("LICEN[SC]E")
 _FINDER = re.compile(r"""['"]([\w.]+)['"]: ['"](/[^'"]+)['"]""")
 
 
@@ -77,7 +78,7 @@ def declared(
     for name in sorted(names):
         value = values[name]
         is_opaque = any(_OPAQUE.search(part) for part in value.split("/") if value[:1] != "/")
-        is_secret = secrets.is_secret_name(name) or is_opaque
+        is_secret = secrets.is_secret_name(name) or is_opaque or bool(_LICENCE.search(name))
         is_secret = is_secret or bool(secrets.first_in(f"{name}={value}", secrets.of_caller()))
         if _is_passed(name) or (is_secret and name not in not_secret) or not is_unicode(value):
             passed.append(name)

@@ -253,7 +253,7 @@ def for_a_claim(plan: Plan, state: State, kind: type[Row | OutcomeSet]) -> Plan:
     if standing.holder(dossier, kind, plan.procedure.route, plan.masks_id):
         return plan
     newest = plan.procedure.read_with(SETS[-1]).with_judging(decoders=None)
-    return structs.replace(plan, procedure=newest)
+    return structs.replace(plan, procedure=newest, reference={})
 
 
 def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
@@ -263,10 +263,15 @@ def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
     is_settled = plan.procedure.judging.names_its_set and not plan.mask_set.lacks_reference
     if is_settled or not plan.mask_set.decoders:
         return plan
+    plan = plan if plan.procedure.judging.names_its_set else _on_its_decoder_set(plan, ledger)
     if plan.mask_set.tolerances:
         # A run that the daemon is about to commit may be the reference.
         return with_reference(Today(ledger, plan, ledger.state().dossier(plan.subject_id)))
-    # A subject stays on the decoder set of its live claims.
+    return plan
+
+
+def _on_its_decoder_set(plan: Plan, ledger: LocalLedger) -> Plan:
+    """Return the plan with the decoder set of its subject's live claims, on which that stays."""
     claims = ledger.committed_state().dossier(plan.subject_id).live_claims.values()
     sets = [named_by(one.mask_set.decoders) for one in claims if plan.declares(one.mask_set)]
     sets = [one for one in sets if one.number >= plan.procedure.judging.oldest_set]

@@ -22,12 +22,15 @@ from ledgerd.project.procedure import WRITTEN, path_patterns
 from ledgerd.records.ids import sha256
 from ledgerd.records.messages import Why
 from ledgerd.records.model import Output, OutputSpec, OutputType
-from ledgerd.runner.all_written import Area, OwnPaths, products_id
+from ledgerd.runner.all_written import ABOVE, Area, OwnPaths, products_id
 from ledgerd.runner.inputs import is_private
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
 from ledgerd.system import disk, files
 from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_exactly
+
+OUTSIDE = "(outside)"
+"""Starts the name of a file that a typed command wrote by its absolute path."""
 
 _SECOND = 10**9
 # The steps of file times: at worst, and on Linux's own file systems.
@@ -97,10 +100,10 @@ class WrittenFiles:
         for name in set(beside) - _OWN_FILES - {self._folder.name}:
             if not name.startswith(("added-", "log-")):
                 for found in regular_files(self._spare, name):
-                    yield Found(f"(above)/{found.name}", found.where, found.stat)
+                    yield Found(f"{ABOVE}/{found.name}", found.where, found.stat)
         for path in self._named:
             for found in regular_files(Path("/"), path):
-                yield Found(f"(outside)/{found.name}", found.where, found.stat)
+                yield Found(f"{OUTSIDE}/{found.name}", found.where, found.stat)
 
     def _own_part(self, found: Found) -> Found:
         """Return what this run added to a file elsewhere, which holds earlier runs' too."""

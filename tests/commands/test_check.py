@@ -13,7 +13,10 @@ def test_it_needs_no_ledger_and_leaves_nothing(empty):
     assert (answer["repeats"], answer["groups"], answer["sensitive_to"]) == (True, [], [])
     assert [path.name for path in empty.path.iterdir()] == ["in.txt"]
     assert not any(empty.scratch.iterdir())
-    assert (answer["compared"], answer["warnings"]) == (["stdout", "written"], [])
+    assert (answer["compared"], answer["warnings"]) == (
+        ["files", "home", "stdout", "stderr", "written"],
+        [],
+    )
 
 
 def test_a_command_inherits_the_environment_and_keeps_its_braces_and_options(empty):
@@ -50,8 +53,9 @@ def test_differences_are_grouped_and_the_printed_options_mend_them(empty):
 
 
 def test_the_folder_varies_unless_it_is_fixed(empty):
-    check(empty, "--", "pwd", code=1)
-    assert check(empty, "--workdir", "fixed", "--", "pwd")["repeats"]
+    check(empty, "--", "sh", "-c", "pwd > out", code=1)
+    assert check(empty, "--workdir", "fixed", "--", "sh", "-c", "pwd > out")["repeats"]
+    assert check(empty, "--", "pwd")["repeats"]
 
 
 @pytest.mark.parametrize(

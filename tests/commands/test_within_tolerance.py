@@ -40,7 +40,7 @@ def near(box):
 def test_a_row_says_that_it_is_not_exact_everywhere(near):
     (row,) = near.json("status")["rows"]
     first = near.done["runs"][0]["id"]
-    assert (row["exact"], row["decoders"], row["evidence"][0]) == (False, 2, first)
+    assert (row["exact"], row["decoders"], row["evidence"][0]) == (False, 3, first)
     bounds = [{"key": "/**", "rtol": 1e-6, "atol": 0}]
     assert row["tolerance"] == {
         "bounds": bounds,
@@ -153,7 +153,7 @@ def test_a_traced_run_is_the_reference_and_one_of_two_processes(box):
         ({"masks": {"/**": {"rtol": "1e-6", "why": "x"}}}, "must be a whole number or a number"),
         ({"masks": {"/**": {"rtol": 0, "why": "x"}}}, "above 0"),
         ({"masks": {"/**": {"rtol": 1e-6, "pattern": "a", "why": "x"}}}, "does not go with"),
-        ({"decoders": 3}, "1 to 2"),
+        ({"decoders": 4}, "1 to 3"),
         ({"masks": NEAR, "outputs": {"o": {"from": "stdout", "keep": False}}}, "keep = false"),
     ],
 )

@@ -17,7 +17,9 @@ RELEASED = ["format-1", "format-2", "format-1-to-2"]
 NOT_RELEASED = {
     *("Run.toolchain", "Claim.trusts", "Claim.old_traces", "Row.untraced"),
     *(f"Trace.{name}" for name in ("left", "reused", "servers")),
-    *(f"Trace.{name}" for name in ("source_paths", "given", "unlisted", "touched")),
+    *(f"Trace.{name}" for name in ("source_paths", "given", "unlisted", "touched", "compiled")),
+    *(f"Subject.{name}" for name in ("checkout", "excepted", "git")),
+    *("GitState.commit", "GitState.describe", "OutputSpec.all_in", "Output.products"),
 }
 """The fields of format 3, of which no ledger is frozen."""
 

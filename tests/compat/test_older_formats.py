@@ -119,7 +119,7 @@ def test_a_subject_stays_on_the_decoder_set_of_its_row(old, has_daemon):
 def test_a_new_row_for_it_gets_the_newest_set(old):
     old.cli("policy", "set", "min_processes=3")
     new = old.certify("turn")["row"]
-    assert (row_of(old, "turn")["id"], row_of(old, "turn")["decoders"]) == (new, 2)
+    assert (row_of(old, "turn")["id"], row_of(old, "turn")["decoders"]) == (new, 3)
     old.assert_sound()
 
 
@@ -127,10 +127,10 @@ def test_a_procedure_can_move_on_to_the_newest_set(old):
     file = old.path / "ledgerd.toml"
     file.write_text(re.sub(r"(?m)^\[procedures\.turn]$", r"\g<0>\ndecoders = 2", file.read_text()))
     assert old.certify("turn")["new_row"]
-    assert row_of(old, "turn")["decoders"] == 2
+    assert row_of(old, "turn")["decoders"] == 3
 
 
 def test_no_setting_asks_for_a_new_row_under_set_1(box):
     box.declare("echo 1; echo $$", masks={"/1": "a process ID"}, decoders=1)
     box.certify()
-    assert row_of(box, "p")["decoders"] == 2
+    assert row_of(box, "p")["decoders"] == 3

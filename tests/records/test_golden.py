@@ -12,7 +12,7 @@ import pytest
 import set_2
 from judging import UNORDERED, database, judged, npy, pattern, tarred, zipped, zstd
 
-from ledgerd.formats.sets import NAMED, SET_1
+from ledgerd.formats.sets import NAMED, SET_1, SET_2
 from ledgerd.project import config
 from ledgerd.records import ids
 from ledgerd.records.model import Mask
@@ -56,8 +56,10 @@ def test_the_masks_id_names_each_decoder(box):
     against = {"stdout": {"input": "in", "/t": {"add": 5.0, "count": 0, "why": "x"}}}
     box.declare("cat in", inputs=["in"], masks=masks, against=against)
     newest = box.run()["masks"]
-    oldest = config.load("p", box.path / "ledgerd.toml").read_with(SET_1).judging.mask_set
-    for masks_id, decoders in ((ids.masks_id(oldest), DECODERS), (newest, '"set":"2"')):
+    procedure = config.load("p", box.path / "ledgerd.toml")
+    older = [ids.masks_id(procedure.read_with(one).judging.mask_set) for one in (SET_1, SET_2)]
+    named = (DECODERS, '"set":"2"', '"set":"3"')
+    for masks_id, decoders in zip([*older, newest], named, strict=True):
         assert masks_id == sha(
             'ledgerd masks 1\n{"against":{"stdout":{"changes":{"/t":{"add":"5","count":"0"}},'
             f'"input":"in"}}}},"decoders":{{{decoders}}},"masks":'

@@ -57,3 +57,9 @@ def whim(box, text):
     """Sets $WHIM, of which no trace knows, and returns the keys that pass it to a run."""
     box.env["WHIM"] = text
     return {"pass_env": ["WHIM"], "not_secret": ["WHIM"]}
+
+
+def add(box, command, *more, name="p", **options):
+    """`ledgerd add`, of a shell's line or of a list of words."""
+    words = ["sh", "-c", command] if isinstance(command, str) else command
+    return box.json("add", name, "--gap=0", *more, "--", *words, **options)

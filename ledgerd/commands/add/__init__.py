@@ -189,6 +189,6 @@ def _require_no_secret(draft: Draft) -> None:
     if name:
         raise Problem(
             f"the command seems to hold a secret ({name}), which the ledger would keep for good. "
-            "Have it read a variable, which `add` passes on and never records. "
+            "Have it read a variable, which `add` puts in `pass_env`, and never records. "
             f"If it is no secret, add {shlex.quote(f'--not-secret={name}')}."
         )

@@ -8,12 +8,13 @@ from msgspec import Struct, field, to_builtins
 
 from ledgerd.actions.attempt import Attempted, Certified, Refused
 from ledgerd.actions.learn import Learnt
-from ledgerd.base.errors import Rule
+from ledgerd.base.errors import ReasonKind, Rule
 from ledgerd.base.text import listed, short
 from ledgerd.commands.certify import Certification
 from ledgerd.commands.certify import result_of as certify_result
 from ledgerd.learning.comparison import OwnResult
 from ledgerd.ledger import Paths
+from ledgerd.queries.instruments import is_date_check
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.render.differences import GroupInfo, cause_text, cure_lines, example
 from ledgerd.render.lines import Line, red, yellow
@@ -76,6 +77,8 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None) -> Added:
         own_result, names = learnt.found.own_result()
         lines += _own_lines(adding, done, own_result, names)
         code = int(own_result == "differs")
+    elif isinstance(done, Refused) and any(is_date_check(one.run) for one in done.made.runs):
+        lines = list(_date_lines(adding, done)) or lines
     elif isinstance(done, Refused) and done.refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         lines = list(_dissent_lines(adding, learnt, done)) or lines
     return Added(
@@ -124,6 +127,15 @@ def _own_lines(
     elif result == "differs":
         yield red(f"but your own {listed(names, 3)} is NOT what the row's runs make")
         yield f"next: delete it and run the command again, or take the row's: {get}"
+
+
+def _date_lines(adding: Adding, done: Refused) -> Iterator[Line]:
+    if done.why_not[0].kind is ReasonKind.SENSITIVE:
+        locate = adding.paths.command("check", adding.name, "--locate", "--factor=clock")
+        again = f"`SOURCE_DATE_EPOCH=$(git log -1 --format=%ct) {adding.again()[1:]}"
+        yield red("no row: a product holds today's date, so it would differ tomorrow")
+        yield f"next: delete that product, and run {again}"
+        yield f"  Many tools take their date from that. If not, `{locate}` says where it reads the clock"
 
 
 def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Line]:

@@ -26,7 +26,7 @@ from ledgerd.project.config import WORKDIRS
 from ledgerd.project.procedure import WRITTEN, Procedure
 from ledgerd.project.project import Project
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import Workdir, as_list
+from ledgerd.records.model import EXIT_OUTPUT, Workdir, as_list
 from ledgerd.render import toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
@@ -258,7 +258,7 @@ def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
         return
     names = list(done.runs[0].run.outputs)
     if done.plan.procedure.compares_all:
-        names = ["stdout", "stderr", "every file that it wrote"]
+        names = ["stdout", "stderr", "every file that it wrote", *{EXIT_OUTPUT}.intersection(names)]
     elif done.plan.procedure.compares_written:
         names = ["every other file that it wrote" if name == WRITTEN else name for name in names]
     yield f"  compared: {listed(names)}"

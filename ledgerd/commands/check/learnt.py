@@ -10,15 +10,17 @@ from ledgerd.base.errors import Refusal, Rule
 from ledgerd.base.text import listed
 from ledgerd.learning import noise, products
 from ledgerd.ledger import LocalLedger
-from ledgerd.project import config_masks
+from ledgerd.project import config_masks, trusts
 from ledgerd.project.procedure import ConfigTable, InputSpec, Procedure
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Run
 from ledgerd.runner.checkout import name_from
+from ledgerd.runner.collector import OUTSIDE
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import Kept
+from ledgerd.system.files import is_inside
 from ledgerd.system.tracing.events import Kind
 
 
@@ -90,3 +92,21 @@ def changes_with_the_date(ledger: LocalLedger, plan: Plan, run: Run, kept: Kept)
     return Refusal(
         Rule.DISSENT, f"{names} holds the date, so it would differ tomorrow", moved_clock.CURE
     )
+
+
+def less_what_is_compared(plan: Plan, traced: RunResult, kept: Kept) -> Run:
+    """Return a traced run whose trace lacks the files elsewhere that are among its outputs."""
+    run, root = traced.run, plan.procedure.root
+    paths = [
+        name.removeprefix(OUTSIDE)
+        for name in products.files_of(run, kept)
+        if name.startswith(OUTSIDE)
+    ]
+    if not (paths and run.trace):
+        return run
+
+    def others(names: list[str]) -> list[str]:
+        return [n for n in names if not any(is_inside(p, trusts.on_disk(n, root)) for p in paths)]
+
+    trace = structs.replace(run.trace, left=others(run.trace.left), reused=others(run.trace.reused))
+    return structs.replace(run, trace=trace)

@@ -145,7 +145,8 @@ def check_once(
         plan, traced = made.plan, next(iter(made.traces), None)
         plan = learnt.with_masks(plan, compared, kept, bool(asked.factors)) if is_learnt else plan
         done = Checked(plan, compared, recorded, traced=traced)
-        done.lapses = freshness.of_runs([one.run for one in made.traces], procedure.trusts)
+        traces = [learnt.less_what_is_compared(plan, one, kept) for one in made.traces]
+        done.lapses = freshness.of_runs(traces, procedure.trusts)
         if not made.controls and not done.fails:
             return done
         if traced and traced.run.outcome and plan.mask_set.decodes:
