@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from ledgerd.explain import fields, ranges
 from ledgerd.explain.changes import exact_number
-from ledgerd.explain.difference import LeafDifference
+from ledgerd.explain.difference import TIME_IN_NAME, LeafDifference
 from ledgerd.formats.decoders.elf import BUILD_ID
 from ledgerd.formats.nodes import ARCHIVES, LAYOUT
 
@@ -78,6 +78,8 @@ _OWNERS = ("uid", "gid", "uname", "gname")
 
 def causes_of(found: LeafDifference) -> set[Cause]:
     """Return the likely causes: one, or one for each field of a line that differs."""
+    if found.note == TIME_IN_NAME:
+        return {Cause.CLOCK}
     if found.form in ("order", "layout"):
         return {Cause.ORDER if found.form == "order" else Cause.LAYOUT}
     if found.spread and (found.spread.element.is_float or found.leaves > 1):

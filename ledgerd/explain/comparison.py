@@ -1,13 +1,24 @@
 """Compares two sets of outputs file by file, under the masks, and scores one by the other."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 
 from msgspec import Struct
 
 from ledgerd.base.text import by_number, short
-from ledgerd.explain.difference import AS_A_WHOLE, SUMMARY, UNREAD, LeafDifference, Path, Segment
+from ledgerd.explain.difference import (
+    AS_A_WHOLE,
+    SUMMARY,
+    TIME_IN_NAME,
+    UNREAD,
+    LeafDifference,
+    Path,
+    Segment,
+)
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.judge import Judge
@@ -15,6 +26,7 @@ from ledgerd.formats.masked_file import Piece
 from ledgerd.formats.masking import MaskTally
 from ledgerd.formats.nodes import MissingExtra, Node, Undecodable, census
 from ledgerd.formats.parts import unmasked
+from ledgerd.formats.sets import SETS
 from ledgerd.records.ids import raw_digest
 from ledgerd.records.model import MaskSet, Output
 from ledgerd.store.kept import Fetch, NotKept
@@ -22,6 +34,7 @@ from ledgerd.store.kept import Fetch, NotKept
 NOT_KEPT = "its bytes are not kept here"
 
 Outputs = Mapping[str, Output]
+_Key = tuple[str, int]
 
 
 def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
@@ -76,11 +89,16 @@ def _whole(output: Output) -> Node | str | None:
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name = walker.output
     ours, theirs = (judge.by_name(name, side) for side in (a, b))
+    renamed = _named_for_other_times(ours.keys() - theirs.keys(), theirs.keys() - ours.keys())
+    theirs = {renamed.get(key, key): piece for key, piece in theirs.items()}
+    other_names = {key: other[0] for other, key in renamed.items()}
     for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0][0])):
         left, right = ours.get(key), theirs.get(key)
         if judge.hides(piece):
             continue
         walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
+        if key in other_names:
+            walker.add(path, key[0], other_names[key], "whole", TIME_IN_NAME)
         if not (left and right and left.part.member.kind == right.part.member.kind):
             note = "" if path else "only one run has this file"
             kinds = [side.part.member.kind if side else None for side in (left, right)]
@@ -92,6 +110,17 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
             targets = [judge.fetch(side.part.raw).read() for side in (left, right)]
             links = [f"link to {text.decode(errors='replace')}" for text in targets]
             walker.add(path, links[0], links[1], "changed")
+
+
+def _named_for_other_times(ours: Set[_Key], theirs: Set[_Key]) -> dict[_Key, _Key]:
+    """Return our file for each of theirs whose name differs from it only in a time."""
+    time = re.compile("|".join(SETS[-1].patterns[name] for name in ("stamp", "epoch")))
+    alike = defaultdict[str, tuple[list[_Key], list[_Key]]](lambda: ([], []))
+    for side, keys in enumerate((ours, theirs) if ours and theirs else ()):
+        for key in sorted(keys):
+            alike[time.sub("\0", key[0])][side].append(key)
+    pairs = (zip(b, a, strict=True) for a, b in alike.values() if len(a) == len(b))
+    return dict(chain.from_iterable(pairs))
 
 
 def judges(mask_set: MaskSet, fetch: Fetch) -> Callable[[], Judge]:

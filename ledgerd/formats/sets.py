@@ -116,6 +116,8 @@ _UNIT = r" ?(?:[nuµm]?s|secs?|seconds?|mins?|minutes?)"
 _AMOUNT = r"\d[\d.]*[kMGT]?i?B?"
 _MOMENT = r"[0-2]\d[-_.:h]?[0-5]\d(?:[-_.:m]?[0-5]\d(?:[._-]\d{3,9})?)?"
 NAMED_3 = NAMED_2 | {
+    # Also after a dot in a name, as in `events.1798884960`.
+    "epoch": NAMED["epoch"].replace(r"(?<![\d.]1)", r"(?:(?<![\d.]1)|(?<=[A-Za-z]\.1))"),
     "elapsed": rf"(?<![\w.])(?:\d+h ?)?(?:\d+m ?)?\d+(?:\.\d+)?{_UNIT}\b(?: \d+{_UNIT}\b)?"
     r"|(?<![\w.:])\d\d:\d\d(?:\.\d+)?(?= min\b)|(?<=\ds) \(\d:\d\d:\d\d\)"
     r"|^=+(?= .* in [\d.]+s)|(?<=[s)]) =+$",  # pytest centres its last line.

@@ -47,7 +47,7 @@ def masks_for(runs: Sequence[Run], kept: Kept, is_parallel: bool = False) -> Mas
     masks |= _of_names(runs, shown)
     logs: dict[str, list[list[str]]] = {"stdout": [], "stderr": [], "*.log": []}
     for run, listing, own in zip(runs, listings, shown, strict=True):
-        digests = {key: [out.raw] for key, out in run.outputs.items() if key in logs}
+        digests = {key: [out.raw] for key, out in run.files.items() if key in logs}
         files = (listing[name].sha256 for name in sorted(own) if not known_tools.is_product(name))
         for key, some in (digests | {"*.log": list(files)[:_MOST_LOGS]}).items():
             logs[key].append([line for digest in some for line in _lines(digest, kept)])
@@ -154,5 +154,5 @@ def _noise_in(lines: Collection[str], runs: Sequence[Run]) -> list[str]:
 
 def _is_reordered(each: list[list[str]], pattern: str) -> bool:
     noise = re.compile(patterns.expand(pattern, SETS[-1].patterns))
-    first, *others = ([noise.sub("", line) for line in lines] for lines in each)
-    return any(one != first and sorted(one) == sorted(first) for one in others)
+    logs = [[noise.sub("", line) for line in lines] for lines in each]
+    return any(one != logs[0] and sorted(one) == sorted(logs[0]) for one in logs[1:])

@@ -11,6 +11,7 @@ from ledgerd.rules import dissent, standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier
 from ledgerd.rules.toolchains import conflicts
+from ledgerd.runner.plan import HERE
 from ledgerd.runner.vary import FACTORS, FORWARDS
 
 DATE_CHECK = "vary:clock:date"
@@ -19,6 +20,11 @@ DATE_CHECK = "vary:clock:date"
 
 def is_date_check(run: Run) -> bool:
     return bool(run.instrument and run.instrument.name == DATE_CHECK)
+
+
+def is_own_run(run: Run) -> bool:
+    """Whether it was made in the user's own folder, by `add` or `run --here`."""
+    return bool(run.instrument and run.instrument.name == HERE.instrument.name)
 
 
 class Reading(StrEnum):

@@ -11,6 +11,7 @@ from ledgerd.base.text import listed
 from ledgerd.formats import parts
 from ledgerd.project import known_tools, params
 from ledgerd.project.source_repo import SourceRepo
+from ledgerd.queries.instruments import is_own_run
 from ledgerd.records.model import ABSENT, Run
 from ledgerd.runner.checkout import is_excepted, name_from
 from ledgerd.runner.plan import Plan
@@ -48,7 +49,7 @@ def untracked_sources(plan: Plan, agreeing: list[Run], kept: Kept) -> list[Reaso
     if not (repo and looked):
         return []
     # The user's own run had all that was there before it, and agreed.
-    own = (run for run in agreeing if run.instrument and run.instrument.name == "here")
+    own = filter(is_own_run, agreeing)
     since = max((datetime.fromisoformat(run.ended or run.at).timestamp() for run in own), default=0)
     written, new = _written_by(agreeing, kept), []
     for name in (name_from(plan.subject.checkout, path) for path in repo.untracked()):

@@ -7,13 +7,14 @@ from itertools import product
 from msgspec import Struct, structs
 
 from ledgerd.queries import lookup
+from ledgerd.queries.instruments import is_own_run
 from ledgerd.records import ids
 from ledgerd.records.model import MaskSet, Rejudgement, Row, Run, Subject
 from ledgerd.rules import dissent, standing
 from ledgerd.rules.dissent import Objections, Verdict
 from ledgerd.rules.state import Dossier, State
 
-UNREPEATED, FAILED = "did-not-repeat", "failed"
+UNREPEATED, FAILED, ONCE = "did-not-repeat", "failed", "not-repeated"
 
 
 def objections(dossier: Dossier, has_masks: Callable[[MaskSet], bool]) -> Objections:
@@ -56,6 +57,12 @@ def unrepeated(dossier: Dossier) -> str | None:
     if is_split or unjudged(dossier, list(counted)):
         return UNREPEATED
     return FAILED if {None} in outcomes.values() else None
+
+
+def lone_run(dossier: Dossier) -> str | None:
+    """Return the user's own run, if it is the only one with a result, as after `add --once`."""
+    done = [key for key, run in dossier.runs.items() if run.outcome and key not in dossier.aside]
+    return done[0] if len(done) == 1 and is_own_run(dossier.runs[done[0]]) else None
 
 
 def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from ledgerd.base.text import count
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, SetStatus, claims_on
-from ledgerd.queries.subjects import FAILED, UNREPEATED, unrepeated
+from ledgerd.queries.subjects import FAILED, ONCE, UNREPEATED, lone_run, unrepeated
 from ledgerd.queries.view import backlog
 from ledgerd.records.model import Claim, Run
 from ledgerd.repo.uncommitted import uncommitted
@@ -19,11 +19,11 @@ from ledgerd.rules import dissent
 from ledgerd.rules.standing import Standing, as_judged
 from ledgerd.rules.state import Dossier, State, commits_since
 
-STANDINGS = (*map(str, Standing), UNREPEATED, FAILED)
+STANDINGS = (*map(str, Standing), UNREPEATED, FAILED, ONCE)
 
 
 class Item(Struct, frozen=True):
-    """A row, an outcome set, or a subject that has neither because it failed or did not repeat."""
+    """A row, an outcome set, or a subject that has neither: it failed, differed or ran once."""
 
     id: str
     standing: str
@@ -128,10 +128,13 @@ def items_of(dossier: Dossier) -> Iterator[Item]:
 
 
 def unclaimed(dossier: Dossier) -> Item | None:
-    """Return the subject as an item if it has no claim, and failed or did not repeat."""
-    standing = None if dossier.live_claims else unrepeated(dossier)
-    if not standing:
+    """Return the subject as an item if it has no claim, and failed, differed or ran once."""
+    if dossier.live_claims:
         return None
+    standing = unrepeated(dossier)
+    if not standing:
+        key = lone_run(dossier)
+        return Item(dossier.subject, ONCE, dossier.runs[key], dossier, [key]) if key else None
     runs = dissent.counted_runs(dossier)
     return Item(dossier.subject, standing, next(iter(runs.values())), dossier, list(runs))
 

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from ledgerd.base.text import clip, count, listed, short
+from ledgerd.queries.instruments import is_own_run
 from ledgerd.records.ids import plain, sha256
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.records.model import Claim, End, Revision, Run, as_list
@@ -15,7 +16,7 @@ from ledgerd.render import toolchain
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
-from ledgerd.runner.plan import HERE, Plan
+from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_source.advice import lines_to_add
 
 _TAIL_LINES = 12
@@ -164,7 +165,7 @@ def instrument_text(run: Run) -> str:
     """Return 'traced', a text such as 'under asan', or '' for a control."""
     if not run.instrument:
         return ""
-    if run.instrument.name == HERE.instrument.name:
+    if is_own_run(run):
         return "here, traced" if run.trace else "here"
     return "traced" if run.trace else f"under {run.instrument.name}"
 
@@ -199,6 +200,13 @@ def source_text(source: Revision | None, width: int = 12) -> str:
         return "a checkout with no commit"
     changes = "" if source.clean else " with uncommitted changes or missing files"
     return source.commit[:width] + changes
+
+
+def what_ran(run: Run) -> str:
+    """Return one line with its source and its toolchain."""
+    source = f"source {source_text(run.source)}" if run.source else ""
+    used = f"toolchain {toolchain.summary(run)}" if toolchains.of_run(run) else ""
+    return "; ".join(filter(None, (source, used)))
 
 
 def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:

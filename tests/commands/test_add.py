@@ -32,7 +32,7 @@ def follow(box, said, **options):
 
 
 def test_the_first_run_is_the_users_own_and_one_more_makes_a_row(empty):
-    change(empty, {"in": "a\n", "unused": "b\n"})
+    change(empty, {"in": "a\n", "unused": "b\n", ".gitignore": "out\n"})
     said = empty.cli("add", "p", "--gap=0", "--", "sh", "-c", "cat in > out; echo hi; echo oh >&2")
     assert (said.stdout.startswith("hi\n"), said.stderr.startswith("oh\n")) == (True, True)
     assert ((empty.path / "out").read_text(), empty.kinds()) == ("a\n", ["run", "run", "row"])
@@ -377,7 +377,12 @@ def test_once_records_one_run_and_certify_needs_one_more(empty):
     empty.write("data", "x\n")
     done = add(empty, "cp data out; date", "--once", code=2)
     assert (ends(done), done["procedure"]["inputs"]) == (TWO[:1], ["data"])
-    assert "not repeated" in empty.cli("status").stdout
+    assert re.search("not repeated.*source .*toolchain ", empty.cli("status").stdout)
+    table = empty.json("table")
+    assert (table["rows"], table["standings"]) == ([], {"not-repeated": 1})
+    assert table["not_certified"][0]["toolchain"]["os"]
+    empty.cli("report", "-o", str(empty.outside))
+    assert "1 not repeated" in (empty.outside / "badges/p.svg").read_text()
     assert len(empty.certify()["runs"]) == 1
 
 
@@ -395,16 +400,16 @@ def test_once_leaves_the_rest_to_a_daemon(box):
     assert box.standings() == ["certified"]
 
 
-@pytest.mark.parametrize("waits_in", ["-d .git", "! -d .git"])
-def test_ctrl_c_loses_nothing(empty, waits_in):
-    change(empty, {"b.sh": f'echo a > out; if [ {waits_in} -a "$SLOW" ]; then sleep 61.5; fi'})
+@pytest.mark.parametrize(
+    ("waits_in", "sleep"), [("-d .git", "sleep 61.5"), ("! -d .git", "sleep 62.5")]
+)
+def test_ctrl_c_loses_nothing(empty, waits_in, sleep):
+    change(empty, {"b.sh": f'echo a > out; if [ {waits_in} -a "$SLOW" ]; then {sleep}; fi'})
     empty.env["SLOW"] = "Qx7" * 10  # Passed on, and so not in the subject.
     adding = empty.start("add", "p", "--gap=0", "--", "sh", "b.sh")
 
     def is_asleep():
-        return (
-            "sleep 61.5" in subprocess.check_output(["ps", "-eo", "args"], text=True).splitlines()
-        )
+        return sleep in subprocess.check_output(["ps", "-eo", "args"], text=True).splitlines()
 
     wait_for(is_asleep, "the run to wait")
     adding.send_signal(signal.SIGINT)

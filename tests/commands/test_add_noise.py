@@ -31,6 +31,7 @@ def test_noise_in_logs_and_names_is_masked_with_its_reason(empty):
     again = empty.certify("p", "--again")
     assert (again["row"], again["warnings"][1:]) == (done["row"], [])
     empty.cli("policy", "set", "require=exact")
+    empty.certify()
     empty.cli("status", "p")
     empty.cli("verify", "--deep")
     assert empty.json("check", "--gap=0", "--", "sh", "b.sh")["repeats"]
@@ -61,7 +62,15 @@ def test_files_with_one_masked_name_are_compared_in_their_order(box):
     first, same, other = (box.run(env={"WHIM": text}) for text in ("a b", "a b", "b a"))
     assert first["outcome"] == same["outcome"] != other["outcome"]
     groups = box.json("diff", first["id"], other["id"], code=1)["groups"]
-    assert {one["example"]["a"] for one in groups} == {"a", "b"}
+    assert {tuple(one["example"]["values"]) for one in groups} == {("a", "b"), ("b", "a")}
+
+
+def test_diff_pairs_files_whose_names_differ_in_a_time(empty):
+    for side, time, loss in (("a", 1798884960, 1), ("b", 1798884999, 2)):
+        empty.write(f"{side}/events.{time}.host", "same\n")
+        empty.write(f"{side}/loss-{time}.txt", f"{loss}\n")
+    groups = empty.json("diff", "a", "b", code=1)["groups"]
+    assert sorted(one["cause"] for one in groups) == ["clock", "clock", "looks like real state"]
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def _date_lines(adding: Adding, done: Refused) -> Iterator[Line]:
         again = f"`SOURCE_DATE_EPOCH=$(git log -1 --format=%ct) {adding.again()[1:]}"
         yield red("no row: a product holds today's date, so it would differ tomorrow")
         yield f"next: delete that product, and run {again}"
-        yield f"  Many tools take their date from that. If not, `{locate}` says where it reads the clock"
+        yield f"  Many tools take their date from that. If not, `{locate}` shows the clock's reader"
 
 
 def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Line]:

@@ -14,7 +14,7 @@ from ledgerd.base.text import clip
 from ledgerd.commands.table import columns
 from ledgerd.queries import changes
 from ledgerd.queries.claims import FindingStatus, RowStatus
-from ledgerd.queries.subjects import FAILED, UNREPEATED
+from ledgerd.queries.subjects import FAILED, ONCE, UNREPEATED
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records import codec, sshsig
 from ledgerd.records.gitobjects import LedgerCommit
@@ -93,7 +93,7 @@ def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     """Return the values of `badge.svg`, which is green only if all that is known is certified."""
     live = [item for item in items if item.standing != Standing.WITHDRAWN]
     counts = tally(item.standing for item in live)
-    words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat"}
+    words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat", ONCE: "not repeated"}
     text = ", ".join(f"{n} {words.get(name, name)}" for name, n in counts.items())
     certified = [one for one in live if one.standing == Standing.CERTIFIED]
     inexact = sum(bool(one.record.mask_set.tolerances) for one in certified)

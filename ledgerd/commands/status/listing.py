@@ -17,7 +17,7 @@ from ledgerd.ledger import LocalLedger
 from ledgerd.queries import claims
 from ledgerd.queries.claims import ClaimStatus, FindingStatus, RowStatus, SetStatus, Waiting
 from ledgerd.queries.reliance import KIND_OF_STANDING, code_of, doubts
-from ledgerd.queries.subjects import FAILED
+from ledgerd.queries.subjects import ONCE
 from ledgerd.queries.survey import Item, unclaimed
 from ledgerd.queries.view import View
 from ledgerd.records.model import Run, subjects_of
@@ -26,7 +26,7 @@ from ledgerd.render.claim_tables import FindingInfo, SetInfo
 from ledgerd.render.hub import HubInfo, backlog_lines, hub_info
 from ledgerd.render.lines import Grid, Line, Styled, red, yellow
 from ledgerd.render.rows import ClaimLine, RowInfo, row_info, row_line, table_of
-from ledgerd.render.runs import call_of
+from ledgerd.render.runs import call_of, what_ran
 from ledgerd.repo.index import summaries
 from ledgerd.rules.state import Dossier, State
 
@@ -41,7 +41,7 @@ class ListedRow(RowInfo):
 
 
 class UnclaimedInfo(Struct):
-    """A subject that has no claim, because it failed or did not repeat."""
+    """A subject that has no claim, because it failed, did not repeat or ran once."""
 
     subject: str
     procedure: str
@@ -78,8 +78,10 @@ class _Summary(Struct, array_like=True, gc=False):
 
 
 def _unclaimed_line(one: Item) -> ClaimLine:
-    word = "failed" if one.standing == FAILED else "did not repeat"
-    return ClaimLine(one.id, word, [call_of(one.record), str(len(one.runs))])
+    run = one.judged(one.runs[0])
+    ran = what_ran(run) if one.standing == ONCE else ""
+    cells = [call_of(one.record), str(len(one.runs)), ran]
+    return ClaimLine(one.id, one.standing.replace("-", " "), cells)
 
 
 def _unclaimed_info(one: Item) -> UnclaimedInfo:
@@ -191,6 +193,10 @@ def lines_of(listing: list[Listed], kind: str) -> list[ClaimLine]:
     return [ClaimLine(*one.shown) for one in listing if one.kind == kind]
 
 
+def _coloured(standing: str) -> Styled:
+    return yellow(standing) if standing == ONCE.replace("-", " ") else red(standing)
+
+
 def tables(listing: list[Listed]) -> Iterator[Line]:
     """Yield a table for each kind that the listing has."""
     yield from table_of(lines_of(listing, "row"))
@@ -198,10 +204,10 @@ def tables(listing: list[Listed]) -> Iterator[Line]:
     yield from claim_tables.table_of_findings(lines_of(listing, "finding"))
     others = lines_of(listing, "unclaimed")
     table: list[list[str | Styled]] = [
-        [short(one.id), red(one.standing), *one.cells] for one in others[-_MOST_UNCLAIMED:]
+        [short(one.id), _coloured(one.standing), *one.cells] for one in others[-_MOST_UNCLAIMED:]
     ]
     if table:
-        yield Grid(table, ["subject", "standing", "procedure", "runs"])
+        yield Grid(table, ["subject", "standing", "procedure", "runs", ""])
     if len(others) > len(table):
         yield f"and {len(others) - len(table)} earlier, which `ledgerd table` lists"
     yield from claim_tables.waiting_table(lines_of(listing, "waiting"))

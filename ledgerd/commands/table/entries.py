@@ -16,7 +16,7 @@ from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Revision, Run, as_list
 from ledgerd.render import claim_tables, differences, fields, masks, rows, toolchain
 from ledgerd.render.masks import MaskInfo, ToleranceInfo
-from ledgerd.render.runs import TraceInfo, claim_of
+from ledgerd.render.runs import TraceInfo, claim_of, what_ran
 from ledgerd.render.toolchain import ElsewhereInfo
 from ledgerd.repo.index import subject_shares
 from ledgerd.rules import toolchains
@@ -185,6 +185,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
     inputs = sorted(subject.inputs, key=lambda one: one.name not in staged)
     outputs = runs[0].outputs if row else {}
     sources = rows.sources_of(row) if row else claims.sources_of_runs(runs)
+    lone = dict(toolchains.of_run(runs[0])) if item.standing == subjects.ONCE else {}
     claim = "row" if row else "outcome-set"
     return TableEntry(
         id=item.id,
@@ -209,7 +210,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         source=sources[0] if sources else None,
         trace=rows.row_trace_info(row) if row else None,
         ran=list(_ran(row)) if row else [],
-        toolchain=toolchain.of_claim(item.status) if item.status else {},
+        toolchain=toolchain.of_claim(item.status) if item.status else lone,
         elsewhere=toolchain.elsewhere_infos(item.status) if item.status else [],
         trusts=record.trusts if isinstance(record, Claim) else {},
         exact=is_exact(item),
@@ -250,6 +251,8 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         yield claim_tables.members_seen(status)
         yield from claim_tables.set_remarks(status)
         yield from _where(runs)
+    elif item.standing == subjects.ONCE:
+        yield from filter(None, ["it has run once", what_ran(runs[0])])
     else:
         seen = _outcomes(item, runs)
         others = (run for run in runs if run.outcome != runs[0].outcome)

@@ -2,7 +2,10 @@
 "use strict";
 (() => {
   const PAGE = 100;
-  const NAMES = { "did-not-repeat": "did not repeat", recorded: "outcome set", unclaimed: "no row" };
+  const NAMES = {
+    "did-not-repeat": "did not repeat", "not-repeated": "not repeated",
+    recorded: "outcome set", unclaimed: "no row",
+  };
   const byId = (id) => document.getElementById(id);
   const folded = (text) => text.normalize("NFKC").toLowerCase();
   const buttons = [...document.querySelectorAll("[data-standing]")];
