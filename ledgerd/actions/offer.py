@@ -94,18 +94,19 @@ class Offer(Struct, frozen=True):
         if not today.has_control(agreeing):
             if agreeing and today.objections.dissent:
                 reliance.require(reliance.untraceable(today, today.objections, self.call))
-                said, cited = today.objections, listed([*map(short, agreeing)], 3)
-                message = f"run {cited} gave outcome {short(outcome)}, but "
-                raise Refusal(
-                    Rule.DISSENT, message + said.described(5, said.dissent), "", said.dissent
-                )
+                raise _dissent(today)
             raise nothing_to_cite(dossier, plan)
         if not today.objections.against:
             reliance.require(reliance.untraceable(today, today.objections, self.call))
         old = claims.row_for(
             dossier, plan.procedure.route, plan.masks_id, outcome, plan.procedure.trusts
         )
-        key = old or batch.add_record(self._row(today, outcome, cite(dossier, agreeing)))
+        try:
+            key = old or batch.add_record(self._row(today, outcome, cite(dossier, agreeing)))
+        except rows.EmptyOutputs:
+            if today.objections.dissent:  # That another run did write something is the news.
+                raise _dissent(today) from None
+            raise
         if processes < self.target:
             message = f"the evidence comes from {count(processes, 'process')}"
             raise Refusal(Rule.PROCESSES, f"{message}, and {self.target} are wanted", "", agreeing)
@@ -286,3 +287,9 @@ def nothing_to_cite(dossier: Dossier, plan: Plan) -> Refusal:
     failed += [key for key in traced if key not in dossier.aside]
     each = Objections(dossier, "", [""]).described(5, failed)
     return Refusal(Rule.EVIDENCE, f"there is no complete run to cite: {each}", "", failed)
+
+
+def _dissent(today: Today) -> Refusal:
+    (outcome, agreeing), said = today.commonest, today.objections
+    message = f"run {listed([*map(short, agreeing)], 3)} gave outcome {short(outcome)}, but "
+    return Refusal(Rule.DISSENT, message + said.described(5, said.dissent), "", said.dissent)

@@ -381,7 +381,7 @@ def test_once_records_one_run_and_certify_needs_one_more(empty):
     table = empty.json("table")
     assert (table["rows"], table["standings"]) == ([], {"not-repeated": 1})
     assert table["not_certified"][0]["toolchain"]["os"]
-    empty.cli("report", "-o", str(empty.outside))
+    empty.cli("report", str(empty.outside))
     assert "1 not repeated" in (empty.outside / "badges/p.svg").read_text()
     assert len(empty.certify()["runs"]) == 1
 
