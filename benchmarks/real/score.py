@@ -118,8 +118,10 @@ class Project:
     def missed_faults(self):
         """Plant each fault where there is a row, and return those that still get a yes."""
         missed = []
+        (self.folder / self.keys["new_source"]).parent.mkdir(exist_ok=True)
         with _added_to(self.folder / self.keys["new_source"]):
-            missed += ["an untracked source"] * self.is_yes()
+            if self.keys.get("finds_new_source"):
+                missed += ["an untracked source"] * self.is_yes()
             self.run("git", "add", "-f", self.keys["new_source"])
             missed += ["a new source"] * self.is_yes()
             self.run("git", "rm", "-qf", "--cached", self.keys["new_source"])

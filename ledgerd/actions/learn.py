@@ -278,6 +278,16 @@ class Learner:
             learnt.runs = runs.with_controls(
                 self.ledger, made, request, 1, first.ended, _SPARE_RUNS
             ).runs
+            self._mask_later_noise([one.run for one in learnt.runs if one.run.outcome])
+
+    def _mask_later_noise(self, complete: list[Run]) -> None:
+        """Mask what the first two runs agreed in by chance, as the order of a log."""
+        before = self._draft.masks
+        if len({run.outcome for run in complete}) > 1:
+            self._settle(complete)
+        new = [key for key, mask in self._draft.masks.items() if before.get(key) != mask]
+        if new:
+            self._note(f"the later runs show more noise, so it also masks {listed(new)}")
 
 
 def _changed_input(before: Plan, after: Plan, rewritten: set[str]) -> str | None:

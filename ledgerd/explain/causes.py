@@ -317,7 +317,7 @@ _OF_TOOL = {
     "pdf": {"clock": f"{_SET_EPOCH}, which pdfTeX heeds"},
     "rpm": {"clock": f"{_SET_EPOCH}, and use_source_date_epoch_as_buildtime to 1"},
     "notebook": {
-        "clock": "execute the notebook with record_timing=False",
+        "clock": "give nbconvert `--ExecutePreprocessor.record_timing=False`",
         "ids": "give the notebook's cells IDs of their own",
     },
 }

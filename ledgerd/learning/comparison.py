@@ -13,7 +13,7 @@ from ledgerd.learning.usage import Usage
 from ledgerd.project import known_tools
 from ledgerd.records.model import Run
 from ledgerd.store.blob import Blob
-from ledgerd.store.kept import Kept
+from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import files
 from ledgerd.system.tracing.events import Kind
 
@@ -87,7 +87,7 @@ class Comparison:
         differing = [one for one in differing if one.path not in self._added_to]
         if self._clean.definition.workdir == "fixed":
             holding = products.holding_path(differing, self._kept, own_folders(use))
-            if holding:
+            if holding and not self._has_other_text(differing, holding):
                 return f"{HOLDS_FOLDER}: {listed(holding, 2)}"
         skipped = [one.path for name, one in self._theirs.items() if name not in self._ours]
         there = use.looked | use.opened
@@ -100,6 +100,18 @@ class Comparison:
             earlier.append("a download")
         is_sound = earlier and not differing and (has_skipped or not skipped)
         return f"{SKIPPED_WORK}: {listed(earlier, 2)}" if is_sound else None
+
+    def _has_other_text(self, differing: list[Member], holding: list[str]) -> bool:
+        """Whether a text differs in a way that neither a path nor a hash of one would explain."""
+        paths = {one.path for one in differing} - {*holding}
+        for name, ours in self._ours.items():
+            theirs = self._theirs.get(name)
+            if theirs and ours.path in paths:
+                with suppress(NotKept):
+                    is_text = b"\0" not in self._kept.fetch(ours.sha256).read(0, 8192)
+                    if is_text and ours.size != theirs.size:
+                        return True
+        return False
 
     def _agrees_in(self, output: str) -> bool:
         return (

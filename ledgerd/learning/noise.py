@@ -17,6 +17,7 @@ from ledgerd.learning import products
 from ledgerd.project import known_tools
 from ledgerd.records.model import Run
 from ledgerd.store.kept import Kept, NotKept
+from ledgerd.system import machine
 
 _IN_LOGS = {
     "progress": "progress",
@@ -28,7 +29,8 @@ _IN_LOGS = {
     "temporary": "temporary names",
 }
 _READ_OF_EACH_END, _MOST_LOGS = 1 << 19, 20
-_MOST_PROCESSES = 20_000
+_IN_A_NAME = re.compile(r"([^\d/]{1,12})(\d{1,7})(?!\d)")
+_IN_A_LINE = re.compile(r"([A-Za-z]{2,12}[._-]?)(\d{2,7})(?![\d,]|\.\d)")
 _DAY = 86400
 
 Masks = dict[str, Any]
@@ -54,9 +56,13 @@ def masks_for(runs: Sequence[Run], kept: Kept, is_parallel: bool = False) -> Mas
     has_products = any(map(known_tools.is_product, names))
     for key, each in logs.items():
         found = _noise_in([line for lines in each for line in lines], runs)
-        pattern = "|".join(f"{{{name}}}" for name in found)
-        if found:
-            why = listed([_IN_LOGS[name] for name in found], len(found))
+        shapes = {f"{{{name}}}": _IN_LOGS[name] for name in found}
+        if has_products:  # Or else a number in it may be the result.
+            places = _process_ids(runs, [{*lines} for lines in each], _IN_A_LINE)
+            shapes |= dict.fromkeys(places, _IN_LOGS["pid"])
+        pattern = "|".join(shapes)
+        if pattern:
+            why = listed([*dict.fromkeys(shapes.values())], len(shapes))
             masks[f"{key}:/*"] = {"pattern": pattern, "why": why}
         may_be_mixed = is_parallel and key != "*.log" and any(lines[2:] for lines in each)
         if has_products and (may_be_mixed or _is_reordered(each, pattern)):
@@ -83,22 +89,26 @@ def _of_names(runs: Sequence[Run], listings: Sequence[set[str]]) -> Masks:
         found = {f"{{{one}}}": "a time" for one in ("stamp", "epoch") if _has_now(one, names, runs)}
         if len(host) > 5 and any(re.search(rf"(?<![^\W_]){host}(?![^\W_])", n) for n in names):
             found[host] = "the host"
-        found |= dict.fromkeys(_process_ids(runs, own), "a process ID")
+        found |= dict.fromkeys(_process_ids(runs, own, _IN_A_NAME), "a process ID")
         if found:
             why = f"{' and '.join(dict.fromkeys(found.values()))} in file names"
             masks[key] = {"names": "|".join(found), "why": why}
     return masks
 
 
-def _process_ids(runs: Sequence[Run], listings: Sequence[set[str]]) -> list[str]:
-    """Return a pattern for each place where every run has named a file for one of its processes."""
-    shared, places = set.intersection(*listings), []
-    for run, names in zip(runs, listings, strict=True):
-        first = run.process.pid if run.process else 0
-        numbers = (
-            m for n in names - shared for m in re.finditer(r"([^\d/]{1,12})(\d{1,7})(?!\d)", n)
-        )
-        places.append({m[1] for m in numbers if 0 <= int(m[2]) - first < _MOST_PROCESSES})
+def _process_ids(
+    runs: Sequence[Run], texts: Sequence[set[str]], number: re.Pattern[str]
+) -> list[str]:
+    """Return a pattern for each place where every run has the ID of one of its processes."""
+    shared, places = set.intersection(*texts), []
+    # Linux counts them up, and starts again at its limit. The runs came one after another.
+    firsts = [run.process.pid if run.process else 0 for run in runs]
+    for first, end, own in zip(firsts, [*firsts[1:], machine.last_pid() + 1], texts, strict=True):
+        found = ((m[1], int(m[2])) for text in own - shared for m in number.finditer(text))
+        if first < end:
+            places.append({before for before, n in found if first <= n < end})
+        else:
+            places.append({before for before, n in found if not end <= n < first})
     return [rf"(?<={re.escape(before)})\d+" for before in sorted(set.intersection(*places))]
 
 

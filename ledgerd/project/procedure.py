@@ -179,6 +179,8 @@ class Judging(Struct, frozen=True, kw_only=True):
     """Set for masks that come from a record, which keep that record's very words for its set."""
     reference: dict[str, Output] = {}
     """Likewise from a record."""
+    keeps_own_paths: bool = False
+    """For `check --vary`, which looks for the run's folder in its logs too."""
     notes_written: bool = False
     """For `check`: the files that a run writes and does not declare are looked for."""
 

@@ -251,7 +251,7 @@ class Attempt:
         identity = Process(**structs.asdict(ending.process))
         run = structs.replace(result.run, process=identity, exit=ending.exit)
         result.run, result.scratch = run, str(process.private)
-        if self.procedure.compares_all:
+        if self.procedure.compares_all and not self.procedure.judging.keeps_own_paths:
             self.collector.own_paths = OwnPaths(self._placeholders(), self.space.scratch)
         if process.seen is not None:
             self._find_written(process.seen)

@@ -214,3 +214,8 @@ class SystemdNotifier:
         if time.monotonic() - self._pinged >= self.interval / 2:
             self._pinged = time.monotonic()
             self.say("WATCHDOG=1")
+
+
+def last_pid() -> int:
+    """Return the ID of the newest process or thread."""
+    return int(Path("/proc/loadavg").read_text().split()[-1])

@@ -116,5 +116,7 @@ def test_no_mask_is_offered_where_a_longer_path_would_move_the_rest(empty):
 
 def test_a_long_list_of_masks_is_not_printed(empty):
     script = 'for key in a b c d e f g h i j k l; do echo "$key = $(date +%s%N)"; done'
-    said = empty.cli("check", "--gap=0", "--", "sh", "-c", f"echo [s]; {script}", code=1).stdout
+    said = empty.cli(
+        "check", "--gap=0", "--", "sh", "-c", f"(echo [s]; {script}) > a", code=1
+    ).stdout
     assert "It would take 12 masks" in said

@@ -72,7 +72,7 @@ def test_what_differs_is_dissent_and_stays_so(empty, script):
     change(empty, {"in": "a\n"})
     said = empty.cli("add", "p", "--gap=0", "--", "sh", "-c", script, code=1).stdout
     answer = said[said.index("no row") :].splitlines()
-    assert (len(answer) <= 10, answer[-1].startswith("next: ")) == (True, True)
+    assert (len(answer) <= 10, answer[-2].startswith("next: ")) == (True, True)
     assert empty.kinds() == ["run", "run"]
     assert empty.certify(code=1)["refusal"]["rule"] == "dissent"
 
@@ -141,6 +141,19 @@ def test_a_product_that_holds_its_folder_gets_a_fixed_one(empty, script):
     assert (ends(done), done["own_result"]) == (THREE, "folder")
     assert done["procedure"]["workdir"] == "fixed"
     assert str(empty.path) not in empty.git("log", "--patch")
+
+
+def test_but_that_does_not_excuse_another_text(empty):
+    change(empty, {"in": "a\n"})
+    script = "pwd > out; if [ -d .git ]; then echo longer; else echo short; fi > table"
+    said = empty.cli("add", "p", "--gap=0", "--", "sh", "-c", script, code=1).stdout
+    assert ("  table" in said, "row" in empty.kinds()) == (True, False)
+
+
+def test_one_that_is_not_fresh_and_differs_is_told_both(empty):
+    change(empty, {"b.sh": f"[ -d .git ] || : > {empty.outside}/cache; pwd > a; date +%s%N > out"})
+    said = empty.cli("add", "p", "--gap=0", "--", "sh", "b.sh", code=2).stdout
+    assert ("--trust" in said, "and its runs differ" in said) == (True, True)
 
 
 def test_a_log_that_is_added_to_is_no_dissent(empty):

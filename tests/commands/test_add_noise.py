@@ -1,6 +1,7 @@
 """What `add` and `check` mask by themselves, and what they never do."""
 
 import re
+import time
 
 import pytest
 from sources import add, change
@@ -37,6 +38,24 @@ def test_noise_in_logs_and_names_is_masked_with_its_reason(empty):
     assert empty.json("check", "--gap=0", "--", "sh", "b.sh")["repeats"]
     change(empty, {"loss": "0.6"})
     assert empty.certify()["differs_from"]["outputs"] == ["stderr"]
+
+
+@pytest.mark.parametrize(("number", "code"), [("$$", 0), ("$(($$ + 5000))", 1)])
+def test_a_number_in_a_log_is_masked_only_if_it_is_a_process_of_the_run(empty, number, code):
+    change(empty, {"in": "a\n"})
+    add(empty, f"cp in out; echo cc ztest{number}.c > configure.log", code=code)
+
+
+def test_noise_that_only_a_later_run_shows_is_masked_too(empty):
+    change(empty, {"in": "a\n"})
+    # Unless this host is slow, the own run and the first clean one agree.
+    late = "[ -d .git ] || [ $(($(date +%s%N) / 100000000 - $(cat $STARTED))) -lt 25 ]"
+    started = empty.write(empty.outside / "started", str(time.time_ns() // 10**8))
+    script = f"cp in out; if {late}; then seq 3; else seq 3 -1 1; fi".replace(
+        "$STARTED", str(started)
+    )
+    done = empty.json("add", "p", "--gap=3", "--", "sh", "-c", script)
+    assert done["procedure"]["masks"]["stdout:/"]["unordered"]
 
 
 def test_a_name_that_only_looks_like_a_time_is_compared(empty):

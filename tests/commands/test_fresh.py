@@ -203,19 +203,12 @@ def test_a_cache_in_the_home_is_named_and_trusted_without_it(box):
     assert home not in box.git("log", "--patch")
 
 
-def test_add_writes_nothing_and_remembers_what_its_trial_left(empty):
+def test_add_gives_the_command_that_trusts_a_cache(empty):
     empty.write("build.sh", f"C={empty.outside}; {CACHED}")
-    command = ["--gap=0", "--", "sh", "build.sh"]
-    assert "left files" in not_fresh(empty, "add", "p", *command)["message"]
-    reason = not_fresh(empty, "add", "other", *command)
-    assert "earlier run had left" in reason["message"]
-    assert os.listdir(empty.path) == ["build.sh"]
-
-    empty.init()
-    empty.declare(["sh", "build.sh"], inputs=["build.sh"], outputs=["app.bin"], trace=True)
-    refused(empty)
-    empty.sh("sh", "-c", reason["next"].split("`")[1].replace(" -- ", " --gap=0 -- "))
-    written = tomllib.loads((empty.path / "ledgerd.toml").read_text())["procedures"]["other"]
+    reason = not_fresh(empty, "add", "p", "--gap=0", "--", "sh", "build.sh")
+    assert ("left files" in reason["message"], empty.kinds()) == (True, ["run"])
+    empty.sh("sh", "-c", reason["next"].split("`")[-2] + " --gap=0")
+    written = tomllib.loads((empty.path / "ledgerd.toml").read_text())["procedures"]["p"]
     assert written["trusts"] == {f"{empty.outside}/obj": "your reason"}
 
 
@@ -224,8 +217,8 @@ def test_add_and_a_product_outside(empty):
     assert "--trust" not in not_fresh(empty, "add", "p", *command)["next"]
     (empty.outside / "app.bin").unlink()
     for trust in (f"{empty.outside}=fine", "network", "network= ", "=why"):
-        empty.cli("add", "p", "--trust", trust, *command, code=2)
-    assert not (os.listdir(empty.path) or os.listdir(empty.outside))
+        empty.cli("add", "q", "--trust", trust, *command, code=2)
+    assert (empty.kinds(), os.listdir(empty.outside)) == (["run"], [])
 
 
 def test_check_says_the_same(empty):

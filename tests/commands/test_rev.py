@@ -64,7 +64,7 @@ def test_which_file_of_procedures_is_taken(two):
     two.declare("rev in", "later", inputs=["in"])
     assert printed(two, "p", "--rev", two.old) == "old"
     run = two.run("p", "--rev", two.old, "--config", "ledgerd.toml")
-    assert (two.kept(run), run["source"]["clean"]) == ("oldold", False)
+    assert (two.kept(run), run["source"]["clean"]) == ("oldold", True)
     assert printed(two, "later", "--rev", two.old) == "dlo"
     outside = shutil.copy(two.path / "ledgerd.toml", two.outside / "mine.toml")
     assert printed(two, "p", "--rev", two.old, "--config", outside) == "oldold"

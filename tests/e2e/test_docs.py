@@ -12,7 +12,7 @@ from tools import use_git_3_defaults
 from ledgerd.base.errors import ReasonKind, Rule
 from ledgerd.cli import COMMANDS, SECTIONS
 from ledgerd.explain.causes import Cause
-from ledgerd.formats.sets import NAMED, SETS
+from ledgerd.formats.sets import SETS
 from ledgerd.project import config
 from ledgerd.runner.vary import FACTORS
 
@@ -143,7 +143,9 @@ def test_every_rule_command_and_key_is_documented():
     assert all(
         f"`{name}`" in (REFERENCE / "decoders.md").read_text() for name in SETS[-1].choices[1:]
     )
-    assert all(f"| `{{{name}}}` |" in (REFERENCE / "masks.md").read_text() for name in NAMED)
+    assert all(
+        f"| `{{{name}}}` |" in (REFERENCE / "masks.md").read_text() for name in SETS[-1].patterns
+    )
     assert all(f"| {cause} |" in (REFERENCE / "diff.md").read_text() for cause in Cause)
     assert first_column("vary.md") >= set(FACTORS)
 

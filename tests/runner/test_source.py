@@ -43,14 +43,14 @@ CHANGES = {
     "rm src/b": False,
     "git rm -q src/b": False,
     "chmod +x src/a": False,
-    "echo 'timeout = 9' >> ledgerd.toml": False,
+    "echo 'timeout = 9' >> ledgerd.toml": True,
     "git update-index --assume-unchanged src/a; echo more >> src/a": False,
     "git update-index --skip-worktree src/a; echo more >> src/a": False,
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_clean_is_about_the_definition_and_the_inputs(project, change):
+def test_clean_is_about_the_inputs(project, change):
     project.sh("sh", "-ec", change)
     assert project.run()["source"]["clean"] is CHANGES[change]
 

@@ -319,14 +319,14 @@ def test_a_trace_from_before_a_repository_was_made_above_the_project(box):
 def test_git_that_finds_no_repository_is_void_and_each_cure_works(box):
     box.declare(run := "git rev-parse HEAD 2>/dev/null || echo unknown")
     commit(box)
-    cures = re.findall(r'workdir = ".*?"|env = \{ .*? \}', void(box)["cause"])
+    cures = re.findall(r"checkout = .*?true(?=\.)|env = \{ .*? \}", void(box)["cause"])
     for cure, printed in zip(cures, ("HEAD", "unknown"), strict=True):
-        box.declare(run, **tomllib.loads(cure))
+        box.declare(run, **tomllib.loads(cure.replace(" and ", "\n")))
         head = commit(box)
         assert box.kept(box.certify()["runs"][0]).strip() == printed.replace("HEAD", head)
         holds(box)
         change(box, {"README": printed})
-        holds(box, printed == "unknown", "read .git at another commit" * (printed == "HEAD"))
+        box.cli("status", "p", code=int(printed == "HEAD"))
 
 
 def test_git_that_needs_no_repository_or_makes_its_own_is_not(box):

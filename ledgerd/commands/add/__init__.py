@@ -11,13 +11,14 @@ from typing import Any
 
 import click
 
+from ledgerd.actions.attempt import Void
 from ledgerd.actions.certify import certify
 from ledgerd.actions.learn import Learner
 from ledgerd.actions.runs import Recorder, Request
 from ledgerd.base.errors import Problem
 from ledgerd.commands import options
 from ledgerd.commands.add.verdict import Added as Added
-from ledgerd.commands.add.verdict import Adding, result_of
+from ledgerd.commands.add.verdict import Adding, advised_if_not_fresh, result_of
 from ledgerd.commands.init import start_ledger
 from ledgerd.commands.submit import submit
 from ledgerd.host import home
@@ -127,12 +128,13 @@ def add(
     if once and last and running_daemon(ledger.home):
         adding.job = submit(Planner(ledger), [name], certify=True, gap=gap).job
     if not last or once or (len(learnt.runs) > 1 and last.run.end == "void"):
-        return result_of(adding, learnt, None)
+        return result_of(adding, learnt, None, ledger.kept)
     found = learnt.found
     is_settled = not (found and (found.agrees or found.excuse or learnt.runs[0].run.end == "void"))
-    return result_of(
-        adding, learnt, certify(Planner(ledger), Request([name], gap=gap, no_run=is_settled))
-    )
+    done = certify(Planner(ledger), Request([name], gap=gap, no_run=is_settled))
+    if isinstance(done, Void):
+        done = advised_if_not_fresh(adding, learnt, done)
+    return result_of(adding, learnt, done, ledger.kept)
 
 
 def _redirected_file() -> Path | None:

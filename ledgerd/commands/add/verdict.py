@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, field, to_builtins
+from msgspec import Struct, field, structs, to_builtins
 
-from ledgerd.actions.attempt import Attempted, Certified, Refused
+from ledgerd.actions.attempt import Attempted, Certified, Refused, Void
 from ledgerd.actions.learn import Learnt
 from ledgerd.base.errors import ReasonKind, Rule
 from ledgerd.base.text import listed, short
 from ledgerd.commands.certify import Certification
 from ledgerd.commands.certify import result_of as certify_result
+from ledgerd.explain.causes import Cause
+from ledgerd.explain.groups import Group
 from ledgerd.learning.comparison import OwnResult
 from ledgerd.ledger import Paths
+from ledgerd.queries.contrast import explain
 from ledgerd.queries.instruments import is_date_check
 from ledgerd.records.messages import Why, why_ended
 from ledgerd.render.differences import GroupInfo, cause_text, cure_lines, example
@@ -21,6 +24,9 @@ from ledgerd.render.lines import Line, red, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.render.rows import RowInfo
 from ledgerd.render.runs import RunInfo, run_infos, stderr_lines, trouble_lines
+from ledgerd.runner import freshness
+from ledgerd.runner.freshness import WHY
+from ledgerd.store.kept import Kept
 
 _MOST_GROUPS, _MOST_STDERR = 3, 4
 
@@ -66,7 +72,7 @@ class Added(Result, kw_only=True):
         return {"row": None, "why_not": []} | super()._keys() | {"runs": to_builtins(self.runs)}
 
 
-def result_of(adding: Adding, learnt: Learnt, done: Attempted | None) -> Added:
+def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, kept: Kept) -> Added:
     """Return the result, with what `certify` made of the runs if it came to that."""
     last = certify_result(done) if done else None
     code, lines = (
@@ -81,6 +87,8 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None) -> Added:
         lines = list(_date_lines(adding, done)) or lines
     elif isinstance(done, Refused) and done.refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         lines = list(_dissent_lines(adding, learnt, done)) or lines
+    elif isinstance(done, Void):
+        lines += _also_differs(learnt, done, kept)
     return Added(
         code=code,
         lines=lines,
@@ -92,6 +100,44 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None) -> Added:
         last=last,
         runs=run_infos([*learnt.runs, *(done.made.runs if done else ())]),
     )
+
+
+def advised_if_not_fresh(adding: Adding, learnt: Learnt, done: Void) -> Void:
+    """Return it with cures that go through `add`, if its runs were not fresh."""
+    runs = [one.run for one in (*learnt.runs, *done.made.runs) if one.run.outcome]
+    lapses = freshness.of_runs(runs, learnt.plan.procedure.trusts)
+    options = [word for one in lapses for key in one.keys for word in ("--trust", f"{key}={WHY}")]
+    why_not = [
+        one._replace(accept=f"to accept it: {adding.again(*options)}").reason for one in lapses
+    ]
+    return structs.replace(done, why_not=why_not or done.why_not)
+
+
+def _also_differs(learnt: Learnt, done: Void, kept: Kept) -> Iterator[Line]:
+    """Yield where the runs differ, so that both faults can be cured at once."""
+    runs = [one.run for one in (*learnt.runs, *done.made.runs) if one.run.outcome]
+    others = [run for run in runs if (run.subject, run.masks) == (runs[-1].subject, runs[-1].masks)]
+    others = [run for run in others if run.outcome != runs[-1].outcome]
+    groups = explain(runs[-1], others, learnt.plan.mask_set, kept) if others else []
+    if groups:
+        yield red("and its runs differ")
+        yield from _group_lines(groups)
+        yield from _cures(groups)
+
+
+def _shown(groups: Sequence[Group]) -> list[Group]:
+    return sorted(groups, key=lambda one: one.cause is Cause.FOLDER or one.follows)[:_MOST_GROUPS]
+
+
+def _group_lines(groups: Sequence[Group]) -> Iterator[Line]:
+    for group in _shown(groups):
+        is_placed = group.example.pointer != group.path and group.example.form == "changed"
+        place = "" if is_placed else f"{group.path}: "
+        yield f"  {group.output}{place}{example(group)}: {cause_text(group)}"
+
+
+def _cures(groups: Sequence[Group]) -> list[str]:
+    return [f"  {text}" for text in cure_lines(_shown(groups))[:2]]
 
 
 def _uncertified(adding: Adding, learnt: Learnt) -> tuple[int, list[Line]]:
@@ -158,16 +204,16 @@ def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Li
         if is_own
         else "no row: it does not repeat"
     )
-    for group in done.groups[:_MOST_GROUPS]:
-        yield f"  {group.output}{group.path}: {example(group)} ({cause_text(group)})"
+    yield from _group_lines(done.groups)
     unlike = {one.run.outcome: short(one.id) for one in every if one.run.outcome}
     yield f"  `{adding.paths.command('diff', *list(unlike.values())[:2])}` shows all that differs"
     if is_own:
         yield from _own_causes(adding, learnt)
         return
-    yield from (f"  {text}" for text in cure_lines(done.groups[:_MOST_GROUPS])[:2])
+    yield from _cures(done.groups)
     check = adding.paths.command("suggest-masks", adding.name)
-    yield f"next: cure that, and run {adding.again()}. If it is only noise, `{check}` drafts masks"
+    yield f"next: cure that, and run {adding.again()}, with `-- COMMAND` if that has changed"
+    yield f"  If it is only noise, `{check}` drafts masks"
 
 
 def _own_causes(adding: Adding, learnt: Learnt) -> Iterator[Line]:

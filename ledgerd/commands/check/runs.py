@@ -90,6 +90,7 @@ def check(planner: Planner, procedure: Procedure, request: Request, asked: Asked
         recorded = not procedure.compares_written and planner.ledger.exists()
         return check_once(planner, procedure, request, asked, recorded)
     procedure = typed.without_unusable(procedure, note)
+    procedure = procedure.with_judging(keeps_own_paths=bool(asked.factors))
     for _ in range(_MOST_RESTARTS):
         try:
             return check_once(planner, procedure, request, asked)
