@@ -6,6 +6,7 @@ projects.toml lists them. It exits 1 if an answer is not true, or a planted faul
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -68,11 +69,14 @@ class Project:
             done.write_text(recipe)
         self.log.write_text("")
 
+    @property
+    def _kept(self):
+        return [f"--exclude=/{name}" for name in (*PREPARED, *self.keys.get("keep", ()))]
+
     def reset(self):
         """Make it a clean checkout, with the home that it had at first."""
-        kept = [f"--exclude=/{name}" for name in (*PREPARED, *self.keys.get("keep", ()))]
         fetch.must("git", "reset", "-q", "--hard", "v1.0", cwd=self.folder)
-        fetch.must("git", "clean", "-qffdx", *kept, cwd=self.folder)
+        fetch.must("git", "clean", "-qffdx", *self._kept, cwd=self.folder)
         shutil.rmtree(self.home)
         shutil.copytree(self.home.with_name("first-home"), self.home, symlinks=True)
 
@@ -114,6 +118,13 @@ class Project:
         """Do as the answer said, in a clean checkout."""
         command = self.cure.get("command", self.keys["command"]) + after
         return self.add(*self.cure.get("options", ()), command=command, env=self.cure.get("env"))
+
+    def starts_over(self):
+        """Do as the answer says to an own run that built on old files. Return whether it helps."""
+        said = re.findall("`ledgerd (set-aside.*?)`", self.log.read_text(errors="replace"))
+        self.run("git", "clean", "-qffdx", *self._kept, "-e/.ledger", "-e/ledgerd.toml")
+        steps = [*map(shlex.split, said), ["add", "it", "--update"]]
+        return bool(said) and not any(self.run(LEDGERD, *one)[0].returncode for one in steps)
 
     def missed_faults(self):
         """Plant each fault where there is a row, and return those that still get a yes."""
@@ -161,15 +172,16 @@ def measure(project, plants):
     done, bare = project.run(*project.words())
     if done.returncode:
         return [project.name], [f"its own command fails: see {project.log}"]
-    built = project.add()
+    built, faults = project.add(), []
+    is_excused = "built_differs" in project.keys and project.starts_over()
     project.reset()
-    clean, cured, faults = project.add(), None, []
+    clean, cured = project.add(), None
     if clean.code and project.cure:
         project.reset()
         cured = project.add_cured()
     faults += ["no row, even after the cure"] * bool((cured or clean).code)
     faults += ["a row, though it does not repeat"] * (bool(project.cure) and not clean.code)
-    faults += ["built, it gets another answer"] * (built.code != clean.code)
+    faults += ["built, it gets another answer"] * (built.code != clean.code and not is_excused)
     if plants and not (cured or clean).code:
         faults += [f"a yes after {one}" for one in project.missed_faults()]
     cells = [project.name, project.keys["kind"], f"{bare:.1f}"]

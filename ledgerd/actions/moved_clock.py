@@ -42,7 +42,7 @@ def run_if_dated(today: Today, request: Request) -> RunResult | None:
     from ledgerd.learning import products  # It imports the decoders.
 
     control = controls[0]
-    dated = products.dated(control, ledger.kept)
+    dated = products.dated(control, ledger.kept, plan.procedure.project)
     if not dated:
         return None
     names = listed([one.path for one in dated.values()], 3)
@@ -100,4 +100,5 @@ def _moved(plan: Plan, control: Run, folder: Path) -> Variant:
             f"a product holds today's date, and the clock cannot be moved: {error}"
         ) from error
     instrument = Instrument(name=DATE_CHECK, varies="clock")
-    return structs.replace(trial.variants[0], instrument=instrument)
+    # Each read of the clock stops the program, and Go's compiler then takes 20 times as long.
+    return structs.replace(trial.variants[0], instrument=instrument, timeout=60 + 40 * seconds)

@@ -22,20 +22,21 @@ def spellings(values: Iterable[str]) -> set[bytes]:
     return {os.fsencode(form) for each in forms for form in each}
 
 
-def holds(blob: Blob, wanted: Collection[bytes]) -> bool:
+def holds(blob: Blob, wanted: Collection[bytes], apart_from: Collection[bytes] = ()) -> bool:
     """Return whether the file holds any of `wanted`, or is packed past the limits and so might."""
     try:
-        return bool(wanted) and _holds(blob, wanted, Budget(blob.size, Limits()), Limits.LAYERS)
+        every = _unpacked(blob, Budget(blob.size, Limits()), Limits.LAYERS)
+        return bool(wanted) and any(one.holds(wanted, apart_from) for one in every)
     except TooMuch:
         return True
 
 
-def _holds(blob: Blob, wanted: Collection[bytes], budget: Budget, layers: int) -> bool:
+def _unpacked(blob: Blob, budget: Budget, layers: int) -> Iterator[Blob]:
     if not layers:
         raise TooMuch
-    if blob.holds(wanted):
-        return True
-    return any(_holds(inner, wanted, budget, layers - 1) for inner in _packed_in(blob, budget))
+    yield blob
+    for inner in _packed_in(blob, budget):
+        yield from _unpacked(inner, budget, layers - 1)
 
 
 def _packed_in(blob: Blob, budget: Budget) -> Iterator[Blob]:

@@ -49,7 +49,7 @@ def masks_for(runs: Sequence[Run], kept: Kept, is_parallel: bool = False) -> Mas
     masks |= _of_names(runs, shown)
     logs: dict[str, list[list[str]]] = {"stdout": [], "stderr": [], "*.log": []}
     for run, listing, own in zip(runs, listings, shown, strict=True):
-        digests = {key: [out.raw] for key, out in run.files.items() if key in logs}
+        digests = {key: [run.files[key].raw] if key in run.files else [] for key in logs}
         files = (listing[name].sha256 for name in sorted(own) if not known_tools.is_product(name))
         for key, some in (digests | {"*.log": list(files)[:_MOST_LOGS]}).items():
             logs[key].append([line for digest in some for line in _lines(digest, kept)])

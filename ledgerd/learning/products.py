@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 from ledgerd.formats import parts, secret_search
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masking import GAP
 from ledgerd.formats.parts import Member
 from ledgerd.project import known_tools
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.model import MaskSet, Run
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
@@ -77,13 +79,25 @@ def days_of(run: Run) -> set[date]:
     return {time.astimezone(zone).date() for time in times for zone in (UTC, None)}
 
 
-def dated(run: Run, kept: Kept) -> dict[str, Member]:
-    """Return the products that hold the date of their run."""
+def _times_of_commit(run: Run, project: Path) -> list[bytes]:
+    repo = SourceRepo.checkout_at(project)
+    if not (repo and run.definition.git):
+        return []
+    said = repo.ask("log", "-1", "--no-show-signature", "--format=%cI", run.definition.git.commit)
+    times = [datetime.fromisoformat(said)] if said else []
+    forms = ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y%m%d%H%M%S")
+    return [
+        t.strftime(f).encode() for one in times for t in (one, one.astimezone(UTC)) for f in forms
+    ]
+
+
+def dated(run: Run, kept: Kept, project: Path) -> dict[str, Member]:
+    """Return the products that hold the date of their run, other than in the time of its commit."""
+    fixed = _times_of_commit(run, project)
     wanted = {day.strftime(form).encode() for day in days_of(run) for form in _DATES}
     found: dict[str, Member] = {}
     for name, member in products_of(run, kept, run.mask_set).items():
         with suppress(NotKept):
-            found |= (
-                {name: member} if secret_search.holds(kept.fetch(member.sha256), wanted) else {}
-            )
+            if secret_search.holds(kept.fetch(member.sha256), wanted, fixed):
+                found[name] = member
     return found

@@ -73,11 +73,13 @@ class Blob:
     def chunks(self) -> Iterator[bytes]:
         return (self.read(at, CHUNK) for at in range(0, self.size, CHUNK))
 
-    def holds(self, wanted: Collection[bytes]) -> bool:
-        """Return whether any of these is in it."""
+    def holds(self, wanted: Collection[bytes], apart_from: Collection[bytes] = ()) -> bool:
+        """Return whether any of these is in it. A find within one of `apart_from` may not count."""
         overlap, before = max([1, *map(len, wanted)]), b""
         for chunk in self.chunks():
             text = before + chunk
+            for one in apart_from:
+                text = text.replace(one, b"\0")
             if any(one in text for one in wanted):
                 return True
             before = text[-overlap:]

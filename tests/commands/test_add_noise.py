@@ -85,9 +85,9 @@ def test_files_with_one_masked_name_are_compared_in_their_order(box):
 
 
 def test_diff_pairs_files_whose_names_differ_in_a_time(empty):
-    for side, time, loss in (("a", 1798884960, 1), ("b", 1798884999, 2)):
-        empty.write(f"{side}/events.{time}.host", "same\n")
-        empty.write(f"{side}/loss-{time}.txt", f"{loss}\n")
+    for side, when, loss in (("a", 1798884960, 1), ("b", 1798884999, 2)):
+        empty.write(f"{side}/events.{when}.host", "same\n")
+        empty.write(f"{side}/loss-{when}.txt", f"{loss}\n")
     groups = empty.json("diff", "a", "b", code=1)["groups"]
     assert sorted(one["cause"] for one in groups) == ["clock", "clock", "looks like real state"]
 

@@ -128,13 +128,13 @@ def add(
     if once and last and running_daemon(ledger.home):
         adding.job = submit(Planner(ledger), [name], certify=True, gap=gap).job
     if not last or once or (len(learnt.runs) > 1 and last.run.end == "void"):
-        return result_of(adding, learnt, None, ledger.kept)
+        return result_of(adding, learnt, None, ledger)
     found = learnt.found
     is_settled = not (found and (found.agrees or found.excuse or learnt.runs[0].run.end == "void"))
     done = certify(Planner(ledger), Request([name], gap=gap, no_run=is_settled))
     if isinstance(done, Void):
         done = advised_if_not_fresh(adding, learnt, done)
-    return result_of(adding, learnt, done, ledger.kept)
+    return result_of(adding, learnt, done, ledger)
 
 
 def _redirected_file() -> Path | None:

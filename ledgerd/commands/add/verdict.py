@@ -15,7 +15,7 @@ from ledgerd.commands.certify import result_of as certify_result
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.groups import Group
 from ledgerd.learning.comparison import OwnResult
-from ledgerd.ledger import Paths
+from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.instruments import is_date_check
 from ledgerd.records.messages import Why, why_ended
@@ -72,7 +72,7 @@ class Added(Result, kw_only=True):
         return {"row": None, "why_not": []} | super()._keys() | {"runs": to_builtins(self.runs)}
 
 
-def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, kept: Kept) -> Added:
+def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, ledger: LocalLedger) -> Added:
     """Return the result, with what `certify` made of the runs if it came to that."""
     last = certify_result(done) if done else None
     code, lines = (
@@ -88,7 +88,7 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, kept: Kept
     elif isinstance(done, Refused) and done.refusal.rule in (Rule.DISSENT, Rule.EVIDENCE):
         lines = list(_dissent_lines(adding, learnt, done)) or lines
     elif isinstance(done, Void):
-        lines += _also_differs(learnt, done, kept)
+        lines += _also_differs(learnt, done, ledger.kept)
     return Added(
         code=code,
         lines=lines,
@@ -126,7 +126,13 @@ def _also_differs(learnt: Learnt, done: Void, kept: Kept) -> Iterator[Line]:
 
 
 def _shown(groups: Sequence[Group]) -> list[Group]:
-    return sorted(groups, key=lambda one: one.cause is Cause.FOLDER or one.follows)[:_MOST_GROUPS]
+    """Return the most telling. A path, or a file that only one run wrote, is often no fault."""
+
+    def is_minor(one: Group) -> bool:
+        is_skipped = one.example.form == "whole" and not (one.example.a and one.example.b)
+        return one.cause is Cause.FOLDER or one.follows or is_skipped
+
+    return sorted(groups, key=is_minor)[:_MOST_GROUPS]
 
 
 def _group_lines(groups: Sequence[Group]) -> Iterator[Line]:

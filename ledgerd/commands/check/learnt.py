@@ -82,7 +82,7 @@ def with_masks(plan: Plan, runs: list[RunResult], kept: Kept, is_varied: bool) -
 
 def changes_with_the_date(ledger: LocalLedger, plan: Plan, run: Run, kept: Kept) -> Refusal | None:
     """Return a refusal if a product holds today's date, and a moved clock changes it."""
-    dated = products.dated(run, kept)
+    dated = products.dated(run, kept, plan.procedure.project)
     if not dated:
         return None
     moved, is_steady = moved_clock.on_another_day(plan, run, dated, "check", kept, ledger.progress)
