@@ -4,8 +4,12 @@ BIN := $(abspath $(VENV))/bin
 
 .PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures projects
 
-demo: $(VENV)/.installed
-	PATH="$(BIN):$$PATH" sh examples/dice/demo.sh
+demo: $(VENV)/.installed .venv/demo/.installed
+	PATH="$(BIN):$$PATH" sh examples/demo.sh .venv/demo
+
+.venv/demo/.installed: examples/fetch-demo.sh
+	PYTHON="$(PYTHON)" sh $< "$(@D)"
+	touch "$@"
 
 test: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -n $$(($$(nproc) + 1)) -m 'not slow' $(ARGS)
@@ -21,7 +25,7 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/python" .ci/check_circles.py
 
 # The newest Git, Python and Go, for the tests that need them, and two that Debian lacks.
-tools: .venv/tools/.installed .venv/toolchains/.installed
+tools: .venv/tools/.installed .venv/toolchains/.installed .venv/demo/.installed
 
 least: $(VENV)/least/.installed
 	"$(VENV)/least/bin/pytest" -n $$(($$(nproc) + 1)) $(ARGS)
@@ -67,8 +71,8 @@ causes: $(VENV)/.installed-dev .venv/tools/.installed
 		--reprotest "$(VENV)/peers/reprotest/bin/reprotest" $(ARGS)
 
 # It needs Debian, with cargo, Node.js and a network. It installs the rest.
-projects: $(VENV)/plain/.installed .venv/tools/.installed
-	TORCH='$(TORCH)' PATH="$$PATH:$(abspath .venv/tools/bin)" "$(VENV)/plain/bin/python" \
+projects: $(VENV)/.installed .venv/tools/.installed
+	TORCH='$(TORCH)' PATH="$$PATH:$(abspath .venv/tools/bin)" "$(BIN)/python" \
 		benchmarks/real/score.py $(ARGS)
 
 cures: $(VENV)/torch/.installed .venv/tools/.installed

@@ -273,7 +273,8 @@ class Learner:
     def _fill_the_gap(self) -> None:
         """Run a quick command a few times more, until the clocks in its outputs have moved on."""
         learnt, first = self._learnt, self._learnt.runs[0].run
-        if self._own.seconds < self._gap:
+        # If the first run is no evidence, `certify` still has runs to make, and sees to the gap.
+        if first.trace and self._own.seconds < self._gap:
             made, request = NewRuns(learnt.plan, learnt.runs), Request(gap=self._gap)
             learnt.runs = runs.with_controls(
                 self.ledger, made, request, 1, first.ended, _SPARE_RUNS

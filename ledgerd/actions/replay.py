@@ -188,7 +188,7 @@ def _other_versions(plan: Plan) -> Iterator[str]:
         versions=recorded.versions | environment.printed_versions(plan.procedure, plan.values),
         packages=declared_versions(plan.procedure, plan.values),
     )
-    for kind, name, was, now in between(recorded, here):
+    for kind, name, was, now, _ in between(recorded, here):
         if kind == "package":
             yield f"{name} is {now} here, and {was} in the record"
         else:

@@ -91,6 +91,8 @@ class _Made(NamedTuple):
             return "evidence"
         if self.id in row.elsewhere:
             return "differs elsewhere"
+        if self.run.end == "void":
+            return "void"
         return str(row.verdicts.get(self.id, Verdict.UNJUDGED))
 
     def info(self) -> MadeInfo:

@@ -28,6 +28,7 @@ class Cause(StrEnum):
     UNICODE = "Unicode form"
     HOST = "host name"
     USER = "user name"
+    MODE = "file mode"
     TEMPORARY = "temporary name"
     FOLDER = "folder"
     ADDRESS = "address"
@@ -47,6 +48,7 @@ FACTORS_OF = {
     Cause.ORDER: ("hash-seed", "entropy", "readdir", "file-order", "aslr", "cpus", "locale"),
     Cause.HOST: ("hostname",),
     Cause.USER: ("user",),
+    Cause.MODE: ("umask", "file-modes"),
     Cause.TEMPORARY: ("entropy", "clock", "aslr"),
     Cause.FOLDER: ("folder",),
     Cause.ADDRESS: ("aslr",),
@@ -106,6 +108,8 @@ def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
         return {Cause.UNICODE}
     if key in _OWNERS and found.origin and found.origin.format in ARCHIVES:
         return {Cause.USER}
+    if key == "mode" and found.origin and found.origin.format in ARCHIVES and _is_umask(a, b):
+        return {Cause.MODE}
     whole = _of_values(key, a, b)
     if whole is not Cause.REAL:
         return {whole}
@@ -117,6 +121,11 @@ def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
     unread = Cause.UNKNOWN if found.form == "bytes" else Cause.REAL
     of_fields = set(map(cause_of_field, fields.changed(a, b))) or {Cause.REAL}
     return {unread if cause is Cause.REAL else cause for cause in of_fields}
+
+
+def _is_umask(a: str, b: str) -> bool:
+    """Whether two octal modes differ only in what the group and others may do."""
+    return len(a) == len(b) > 2 and a[:-2] == b[:-2] and (a + b).isdigit()
 
 
 @lru_cache(4096)
@@ -245,6 +254,8 @@ _OF_CAUSE = {
     Cause.TEMPORARY: _TEMPORARY,
     Cause.HOST: "leave the host's name out of the output",
     Cause.USER: "leave the user's name out of the output",
+    Cause.MODE: "have the archiver set the modes, or give your files those of a new clone, as "
+    "`chmod -R go-w .` does under umask 022",
     Cause.UNICODE: "normalise the text to one form, such as NFC, before it is written",
 }
 _OF_FACTOR = {

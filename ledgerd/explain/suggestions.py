@@ -37,6 +37,7 @@ _REASONS = {
     Cause.UNKNOWN: "varies",
     Cause.UNICODE: "its Unicode form varies",
     Cause.HOST: "looks like the host's name",
+    Cause.MODE: "looks like the umask",
     Cause.USER: "looks like the user's name",
     Cause.TEMPORARY: "looks like a temporary name",
     Cause.FLOAT: "varies in its last digits",

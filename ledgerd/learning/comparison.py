@@ -15,7 +15,6 @@ from ledgerd.records.model import Run
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
 from ledgerd.system import files
-from ledgerd.system.tracing.events import Kind
 
 OwnResult = Literal["certified", "folder", "differs"]
 
@@ -96,10 +95,10 @@ class Comparison:
         # Python warns of a module only while it has no bytecode for it.
         if use.reads_bytecode and self._agrees_in("stdout"):
             earlier.append("Python's bytecode")
-        if use.seen[Kind.NETWORK] and any(map(use.store_of, use.written)):
+        if use.is_online and any(map(use.store_of, use.written | use.opened)):
             earlier.append("a download")
         is_sound = earlier and not differing and (has_skipped or not skipped)
-        return f"{SKIPPED_WORK}: {listed(earlier, 2)}" if is_sound else None
+        return f"{SKIPPED_WORK}: {listed([*dict.fromkeys(earlier)], 2)}" if is_sound else None
 
     def _has_other_text(self, differing: list[Member], holding: list[str]) -> bool:
         """Whether a text differs in a way that neither a path nor a hash of one would explain."""

@@ -18,7 +18,6 @@ from ledgerd.project.procedure import ConfigTable, Procedure, Value
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.model import as_list
 from ledgerd.system.files import above, is_inside
-from ledgerd.system.tracing.events import Kind
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -148,16 +147,15 @@ class Draft(Struct, kw_only=True):
         self.git = use.reads_history
         self.checkout = self.checkout and (self.git or not lists_inputs)
         self.excepted = needs.overwritten(use)
-        self.variables |= {*variables.likely(use, words)}
+        self.reads |= needs.stores(use, words)
+        if "~/.cache/huggingface/hub" in self.reads and use.is_online:
+            self.settings["HF_HUB_OFFLINE"] = "1"  # It has just fetched all that it needs.
+        is_online = use.is_online and (bool(self.keys().get("trusts")) or not self.settings)
+        self.variables |= {*variables.likely(use, words, is_online)}
         folders = variables.editable_folders(use)
         if folders:
             theirs = variables.declared({"PYTHONPATH"} & self.variables, self.root, ())[0]
             self.settings["PYTHONPATH"] = ":".join([*theirs.values(), *folders])
-        self.reads |= needs.stores(use, words)
-        if "~/.cache/huggingface/hub" in self.reads and (
-            use.seen[Kind.NETWORK] or use.seen[Kind.SERVER]
-        ):
-            self.settings["HF_HUB_OFFLINE"] = "1"  # It has just fetched all that it needs.
         self.lend_what_is_named(use)
         self.give(use, () if self.checkout else needs.sources(use))
         self.give_folders(use, even_if_sought=False)

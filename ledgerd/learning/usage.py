@@ -91,7 +91,8 @@ class Usage:
     def store_of(self, name: str) -> str | None:
         """Return the store or the environment that holds a file, unless the run made that."""
         known = known_tools.find("stores", name)
-        top = known.top if known else self.environment_of(name.rpartition("/")[0] or name)
+        python = self.environment_of(name.rpartition("/")[0] or name)
+        top = known.top if known and not (python and known.top == name) else python
         # What it has just downloaded to the home is as good as what was there.
         is_download = known and name.startswith("~/")
         is_made = top and not is_download and not self.written.isdisjoint(above(top))
@@ -131,6 +132,11 @@ class Usage:
         folders = {str(self.repo.git_dir), str(self.repo.common_dir)}
         read = ((path, top) for path in self.seen[Kind.READ] for top in folders)
         return any(is_inside(p, top) and p[len(top) + 1 :] not in _NO_HISTORY for p, top in read)
+
+    @property
+    def is_online(self) -> bool:
+        """Whether it reached another host, or a server on this one, which may be a proxy."""
+        return bool(self.seen[Kind.NETWORK] or self.seen[Kind.SERVER])
 
     @property
     def programs(self) -> set[str]:

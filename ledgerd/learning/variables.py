@@ -40,13 +40,13 @@ def candidates() -> dict[str, str]:
     }
 
 
-def likely(use: Usage, words: Sequence[str]) -> list[str]:
+def likely(use: Usage, words: Sequence[str], is_online: bool) -> list[str]:
     """Return those that are known to steer a program, or that the command or its files name."""
 
     def is_likely(name: str) -> bool:
         if name == "TZ" and name not in os.environ:
             return False
-        if known_tools.is_variable("steering", name) or _is_needed(use, name):
+        if known_tools.is_variable("steering", name) or _is_needed(use, name, is_online):
             return True
         is_in_command = any(re.search(rf"\b{name}\b", word) for word in words)
         return is_in_command or any(use.naming(name))
@@ -58,16 +58,18 @@ def _is_passed(name: str) -> bool:
     return known_tools.is_variable("passed", name)
 
 
-def _is_needed(use: Usage, name: str) -> bool:
+def _is_needed(use: Usage, name: str, is_online: bool) -> bool:
     """Whether it says where something is that the run used: a folder, a GPU or the network."""
     value = os.environ.get(name, "")
     if not _is_passed(name):
         return False
+    if "CERT" in name or name.endswith("CA_BUNDLE"):
+        return is_online
     if value.startswith("/"):
         used = (*use.seen[Kind.READ], *use.seen[Kind.LIST])
         return any(is_inside(path, os.path.realpath(value)) for path in used)
     is_remote = "://" in value or name.lower().endswith("proxy") or name.startswith(("PIP", "UV"))
-    return bool(use.seen[Kind.NETWORK] or use.seen[Kind.SERVER]) or not is_remote
+    return is_online or not is_remote
 
 
 def declared(

@@ -1,6 +1,6 @@
 """What has changed: between two subjects, since the last row, and in a procedure's tools."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
@@ -8,11 +8,14 @@ from msgspec import structs
 
 from ledgerd.base.text import excerpts, listed, short
 from ledgerd.project import params
+from ledgerd.project.config import FILE_NAME
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
 from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
-from ledgerd.records.model import MODES, GitState, Input, Row, Run, Subject
+from ledgerd.records.model import CHECKOUT, MODES, GitState, Input, Row, Run, Subject
 from ledgerd.rules.state import State
 from ledgerd.runner import environment
+from ledgerd.runner.checkout import is_excepted, name_from
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import hash_program, tools_of
 from ledgerd.runner.trace_listing import GONE, Stale
@@ -25,6 +28,8 @@ class Change(NamedTuple):
     name: str
     was: str | None
     now: str | None
+    files: Sequence[str] = ()
+    """Those that differ in a checkout, if that is known."""
 
     @property
     def label(self) -> str:
@@ -42,6 +47,8 @@ class Change(NamedTuple):
         return "env" if self.kind == "env" else self.name
 
     def __str__(self) -> str:
+        if self.files:
+            return f"{self.label}: {listed([*self.files], 4)}"
         if self.was == self.now:  # The short forms do not show it.
             return self.label
         was, now = ("(none)" if text is None else text for text in (self.was, self.now))
@@ -67,6 +74,27 @@ def between(old: Subject, new: Subject) -> list[Change]:
         for key in before | after
         if before.get(key) != after.get(key)
     ]
+
+
+def since(state: State, row: Row, plan: Plan) -> list[Change]:
+    """Return what differs between a row's subject and a plan's, with the files of a checkout."""
+    found = between(row.definition, plan.subject)
+    return [
+        one._replace(files=_tracked_files(state, row, plan)) if one.name == CHECKOUT else one
+        for one in found
+    ]
+
+
+def _tracked_files(state: State, row: Row, plan: Plan) -> list[str]:
+    runs, export = state.dossier(row.subject).runs.values(), plan.procedure.origin.commit_folder
+    commits = (run.source.commit for run in runs if run.source and run.source.clean)
+    commit, repo = next(commits, None), SourceRepo.checkout_at(plan.procedure.project)
+    if not (commit and repo and plan.checkout):
+        return []
+    ends = [commit, *([export.commit.id] if export else [])]
+    paths = repo.ask("diff", "--name-only", "--no-renames", "--no-relative", "-z", *ends, "--")
+    names = (name_from(plan.subject.checkout, path) for path in (paths or "").split("\0") if path)
+    return [name for name in names if not is_excepted(name, [FILE_NAME, *plan.subject.excepted])]
 
 
 def _settings(subject: Subject) -> dict[tuple[Any, str], object]:

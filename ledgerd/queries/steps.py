@@ -9,7 +9,7 @@ from ledgerd.base.text import listed
 from ledgerd.project import params
 from ledgerd.project.pipeline import Given, Step
 from ledgerd.project.procedure import Value
-from ledgerd.queries.changes import between, last_row_of_case
+from ledgerd.queries.changes import last_row_of_case, since
 from ledgerd.queries.planner import Assessed, NotReady, Planner
 from ledgerd.queries.reliance import Unsure, held_up
 from ledgerd.queries.view import View
@@ -93,7 +93,7 @@ def step_info(planner: Planner, step: Step, assessed: Assessed, state: State) ->
     """Return a planned step, with what has changed since its last row if it has none today."""
     plan, answer, staleness = assessed
     last = None if state.dossier(plan.subject_id).rows else last_row_of_case(state, plan)
-    changes = between(last[1].definition, plan.subject) if last else []
+    changes = since(state, last[1], plan) if last else []
     info = structs.replace(
         _info(planner, step, answer.why_not),
         row=answer.row and answer.row.id,

@@ -188,7 +188,7 @@ def run_line(run_id: str | None, run: Run) -> Line:
         for name, out in run.written.items()
         if out.type in ("file", "folder", "files") and not run.definition.outputs[name].stream
     ]
-    if run_id and saved and why is not Why.UNLISTED:
+    if run_id and saved and why is not Why.UNLISTED and not is_own_run(run):
         text += f"  (`ledgerd get {short(run_id)}:{saved[0]} -o PATH` has what it wrote)"
     return text if run.outcome else red(text)
 

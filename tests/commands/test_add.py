@@ -156,6 +156,13 @@ def test_one_that_is_not_fresh_and_differs_is_told_both(empty):
     assert ("--trust" in said, "and its runs differ" in said) == (True, True)
 
 
+def test_a_mode_that_no_clone_would_have_is_named_with_its_cure(empty):
+    change(empty, {"in": "a\n"})
+    (empty.path / "in").chmod(0o666)
+    done = add(empty, "tar cf out.tar --mtime=@0 in", code=1)
+    assert [one["cause"] for one in done["groups"] if "mode" in one["path"]] == ["file mode"]
+
+
 def test_a_log_that_is_added_to_is_no_dissent(empty):
     change(empty, {"in": "a\n"})
     empty.write("run.log", "earlier\n" * 3)
@@ -248,10 +255,12 @@ def test_node_modules_are_copied_with_their_links_and_without_their_cache(empty)
 
 def test_an_editable_install_is_pointed_at_the_runs_own_copy(empty):
     change(empty, {".gitignore": ".venv\n", "src/clf/__init__.py": "x = 1\n"})
-    change(empty, {"t.py": "import clf; print(clf.x)"})
+    change(empty, {"t.py": "import clf, lib._version; print(clf.x)"})
     venv = Venv(empty)
+    empty.write(venv.site / "lib/_version.py", "")
     (next(venv.path.glob("lib/*/site-packages")) / "clf.pth").write_text(f"{empty.path}/src\n")
     done = add(empty, ["python", "t.py"])
+    assert "reads" not in done["procedure"]
     assert (done["procedure"]["env"], ends(done)) == ({"PYTHONPATH": "{run-folder}/src"}, TWO)
     commit(empty)
     empty.write("src/clf/__init__.py", "x = 2\n")

@@ -60,13 +60,15 @@ def test_the_pages_on_hubs_and_signers(box):
 
 
 def test_the_demo(empty):
-    said = empty.sh("sh", str(PROJECT / "examples/dice/demo.sh")).text
+    fetched = PROJECT / ".venv/demo"
+    if not (fetched / ".installed").exists():
+        pytest.skip("`make tools` fetches the demo's project")
+    said = empty.sh("sh", str(PROJECT / "examples/demo.sh"), str(fetched)).text
     for line in (
         "does not repeat",
-        "certified: dice",
-        "  traced\n",
-        "  complete\n",
-        "input dice.py",
+        "SOURCE_DATE_EPOCH=315532800",
+        "certified: wheel",
+        "input (checkout): src/cachetools/keys.py",
         "remote: ledgerd: refused",
         "verified:",
     ):

@@ -79,12 +79,11 @@ def test_a_scikit_learn_project(empty):
     for path in site.glob("threadpoolctl*"):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, venv.site / path.name)
     empty.env |= WHO
-    added, shadowed = follow(empty, "sklearn")
+    added, deeper = follow(empty, "sklearn")
     project = empty.path / "sklearn"
     found = tomllib.loads((project / "ledgerd.toml").read_text())["procedures"]["train"]
-    assert found["inputs"] == ["data/digits.txt", "src", "train.py"]
+    assert found["inputs"] == ["data/digits.txt"]
     assert empty.json("status", cwd=project)["rows"][0]["source"]["ignored"] == ["data/digits.txt"]
-    assert list(found["outputs"]) == ["predicted.npy", "stdout"]
     assert "certified: train via fresh" in added
     assert found.keys().isdisjoint(["packages", "trace", "trusts"])
     trace = empty.json("certify", "train", cwd=project)["trace"]
@@ -92,7 +91,7 @@ def test_a_scikit_learn_project(empty):
     packages = {one["name"].partition(" in ")[0] for one in trace["packages"]}
     assert {"python:numpy", "python:scikit-learn", "python:threadpoolctl"} <= packages
     assert (trace["complete"], trace["undeclared"]) == (True, [])
-    assert "void: shadowed input" in shadowed
+    assert "it differs from row" in deeper
     (info,) = venv.site.glob("threadpoolctl-*")
     metadata = info.rename(info.with_name("threadpoolctl-99.dist-info")) / "METADATA"
     metadata.write_text("Name: threadpoolctl\nVersion: 99\n")
@@ -106,7 +105,7 @@ def test_a_c_build_in_the_sandbox_from_two_checkouts(empty):
     need("cc", "make", "bwrap")
     empty.env |= WHO
     added, _, second = follow(empty, "make")
-    assert 'inputs = ["Makefile", "count.c", "count.h", "words.c"]' in added
+    assert "words.tar/words/mtime" in added
     assert "already certified" in second
     (row,) = empty.json("status", cwd=empty.path / "make")["rows"]
     assert (row["later_processes"], row["source"]["clean"], row["sandbox"]) == (2, True, True)

@@ -14,6 +14,7 @@ from tools import use_git_3_defaults
 
 GUIDES = sorted(PROJECT.glob("docs/guides/*.md"))
 NEEDS = {"build": ("gcc", "tar"), "game": ("cc",)}
+FETCHED = PROJECT / ".venv/toolchains"
 BETWEEN_BLOCKS = "=== the next block ==="
 
 
@@ -62,6 +63,10 @@ def follow(box, guide):
 def test_a_guide_does_what_it_says(empty, guide):
     need(*NEEDS.get(guide.stem, ()))
     shutil.copytree(PROJECT / "examples", empty.path / "examples")
+    if "pip download" in guide.read_text():
+        if not (FETCHED / ".installed").exists():
+            pytest.skip("`make tools` fetches its project")
+        empty.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(FETCHED / "wheels")}
     follow(empty, guide.read_text())
 
 

@@ -174,7 +174,7 @@ def _own_lines(
     output = next(iter(done.row.evidence[0].outputs))
     get = f"`{adding.paths.command('get', f'{short(done.row.id)}:{output}', '-o', 'PATH')}`"
     if result == "folder":
-        said = f"your own {listed(names, 2)} holds its folder's path, so it is not the row's bytes"
+        said = f"your own {listed(names, 1)} holds its folder's path, so it is not the row's bytes"
         yield yellow(f"  {said}: {get} has those")
     elif result == "differs":
         yield red(f"but your own {listed(names, 3)} is NOT what the row's runs make")
@@ -204,7 +204,8 @@ def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Li
     ours = {one.id for one in every}
     if not (done.groups and ours.issuperset(done.refusal.runs)):
         return
-    is_own = learnt.is_only_own or learnt.suspects
+    # Clean runs may agree by luck in a clock, or in the times of files that were just copied.
+    is_own = learnt.suspects or (learnt.is_only_own and not _cures(done.groups))
     yield red(
         "no row: your own run differs from the clean ones"
         if is_own
@@ -239,6 +240,9 @@ def _own_causes(adding: Adding, learnt: Learnt) -> Iterator[Line]:
     aside = adding.paths.command("set-aside", short(own.id), "--why", "it built on old files")
     if stale:
         yield f"next: delete what is left of earlier runs, run `{aside}`, and {adding.again()}"
-    else:
-        inputs = [word for name in read[:3] or ["PATH"] for word in ("--input", name)]
+    elif read:
+        inputs = [word for name in read[:3] for word in ("--input", name)]
         yield f"next: {adding.again(*inputs)} gives a clean run what it lacks"
+    else:
+        again = f"{adding.again()} with --input PATH or --env NAME"
+        yield f"next: if a file or a variable of yours explains it, run {again}"

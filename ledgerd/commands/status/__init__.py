@@ -21,7 +21,7 @@ from ledgerd.host.state_files import last_daemon, running_daemon
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.project import Project
 from ledgerd.queries import lookup
-from ledgerd.queries.changes import between, last_row_of_case
+from ledgerd.queries.changes import last_row_of_case, since
 from ledgerd.queries.claims import ClaimStatus, Waiting, claims_of, rows_of, sets_of
 from ledgerd.queries.planner import NotReady, Planner
 from ledgerd.queries.reliance import code_of
@@ -169,7 +169,7 @@ def of_procedure(planner: Planner, words: Sequence[str]) -> Status:
     if not rows:
         newest = next(lookup.recent_rows(view.state, plan.procedure.name), None)
         last = last_row_of_case(view.state, plan) or newest
-    changes = between(last[1].definition, plan.subject) if last else []
+    changes = since(view.state, last[1], plan) if last else []
 
     lines = list(listing.tables(listing_of([*claims, *others, *rest])))
     if answer.row:
