@@ -187,7 +187,8 @@ def measure(project, plants):
     cells = [project.name, project.keys["kind"], f"{bare:.1f}"]
     for one in (clean, built):
         cells += [one.verdict, str(one.runs), f"{one.seconds / bare:.1f}"]
-    return [*cells, cured.verdict if cured else "", "; ".join(faults) or "none"], faults
+    after = f"{cured.verdict}, {cured.runs} runs, {cured.seconds / bare:.1f} times" if cured else ""
+    return [*cells, after, "; ".join(faults) or "none"], faults
 
 
 def main():

@@ -12,6 +12,7 @@ from ledgerd.actions.own_run import OwnRun
 from ledgerd.actions.runs import NewRuns, Request
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
+from ledgerd.host import stamps
 from ledgerd.learning import comparison, needs, noise, products, variable_search, variables
 from ledgerd.learning.comparison import Comparison
 from ledgerd.learning.draft import Draft
@@ -272,13 +273,13 @@ class Learner:
 
     def _fill_the_gap(self) -> None:
         """Run a quick command a few times more, until the clocks in its outputs have moved on."""
-        learnt, first = self._learnt, self._learnt.runs[0].run
-        # If the first run is no evidence, `certify` still has runs to make, and sees to the gap.
-        if first.trace and self._own.seconds < self._gap:
+        learnt = self._learnt
+        own, clean = learnt.runs[0].run, learnt.runs[-1].run
+        seconds = stamps.seconds_between(clean.at, clean.ended or clean.at)
+        if min(seconds, self._own.seconds if own.trace else seconds) < self._gap:
             made, request = NewRuns(learnt.plan, learnt.runs), Request(gap=self._gap)
-            learnt.runs = runs.with_controls(
-                self.ledger, made, request, 1, first.ended, _SPARE_RUNS
-            ).runs
+            ended = own.ended if own.trace else clean.ended
+            learnt.runs = runs.with_controls(self.ledger, made, request, 1, ended, _SPARE_RUNS).runs
             self._mask_later_noise([one.run for one in learnt.runs if one.run.outcome])
 
     def _mask_later_noise(self, complete: list[Run]) -> None:

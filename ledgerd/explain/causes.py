@@ -6,6 +6,7 @@ nothing to ledgerd, it makes no guess. A cure makes a stronger row than a mask d
 
 import re
 from collections.abc import Iterable
+from datetime import date
 from enum import StrEnum
 from functools import lru_cache
 from unicodedata import normalize
@@ -74,6 +75,7 @@ _TIME, _EPOCH = fields.COMPILED["time"], fields.COMPILED["epoch"]
 _REFERENCE = re.compile(r"url\(#[\w-]+\)|#[a-z][0-9a-f]{10}")
 _PATH = re.compile(r"(/[\w.+@-]+){2,}")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?Z?", re.ASCII)
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
 _OWNERS = ("uid", "gid", "uname", "gname")
 
@@ -217,6 +219,8 @@ def _of_names(key: str, hint: Cause | None, a: str, b: str) -> Cause | None:
 def _is_time(a: str, b: str, is_hinted: bool) -> bool:
     if fields.are("moment", a, b):
         return True
+    if _DAY.fullmatch(a) and _DAY.fullmatch(b):  # Any other two dates may well be data.
+        return date.today().isoformat() in (a, b)
     x, y = exact_number(a), exact_number(b)
     if x is None or y is None:
         return is_hinted and bool(_TIME.match(a) and _TIME.match(b))

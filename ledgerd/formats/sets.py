@@ -120,6 +120,7 @@ NAMED_3 = NAMED_2 | {
     "epoch": NAMED["epoch"].replace(r"(?<![\d.]1)", r"(?:(?<![\d.]1)|(?<=[A-Za-z]\.1))"),
     "elapsed": rf"(?<![\w.])(?:\d+h ?)?(?:\d+m ?)?\d+(?:\.\d+)?{_UNIT}\b(?: \d+{_UNIT}\b)?"
     r"|(?<![\w.:])\d\d:\d\d(?:\.\d+)?(?= min\b)|(?<=\ds) \(\d:\d\d:\d\d\)"
+    r"| +\d+ wallclock secs \(.*CPU\)"
     r"|^=+(?= .* in [\d.]+s)|(?<=[s)]) =+$",  # pytest centres its last line.
     "progress": "|".join(
         (

@@ -165,4 +165,6 @@ def _noise_in(lines: Collection[str], runs: Sequence[Run]) -> list[str]:
 def _is_reordered(each: list[list[str]], pattern: str) -> bool:
     noise = re.compile(patterns.expand(pattern, SETS[-1].patterns))
     logs = [[noise.sub("", line) for line in lines] for lines in each]
+    shared = set.intersection(*map(set, logs))
+    logs = [[line for line in lines if line in shared] for lines in logs]
     return any(one != logs[0] and sorted(one) == sorted(logs[0]) for one in logs[1:])

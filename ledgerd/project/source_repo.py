@@ -223,6 +223,11 @@ class SourceRepo:
         """Return the files that Git neither tracks nor ignores."""
         return _names(self._ask_checkout("ls-files", "-z", "--others", "--exclude-standard"))
 
+    def changed_since(self, commit: str, until: str | None = None) -> list[str]:
+        """Return the tracked paths that differ from a commit's, in another or in the checkout."""
+        words = ["diff", "--name-only", "--no-renames", "-z", commit, *filter(None, [until]), "--"]
+        return _names(self._ask_checkout(*words))
+
     def committed_bytes(self, path: str) -> bytes:
         return self._ask_checkout("cat-file", "--filters", f"HEAD:{path}")
 

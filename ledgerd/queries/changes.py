@@ -91,9 +91,8 @@ def _tracked_files(state: State, row: Row, plan: Plan) -> list[str]:
     commit, repo = next(commits, None), SourceRepo.checkout_at(plan.procedure.project)
     if not (commit and repo and plan.checkout):
         return []
-    ends = [commit, *([export.commit.id] if export else [])]
-    paths = repo.ask("diff", "--name-only", "--no-renames", "--no-relative", "-z", *ends, "--")
-    names = (name_from(plan.subject.checkout, path) for path in (paths or "").split("\0") if path)
+    paths = repo.changed_since(commit, export.commit.id if export else None)
+    names = (name_from(plan.subject.checkout, path) for path in paths)
     return [name for name in names if not is_excepted(name, [FILE_NAME, *plan.subject.excepted])]
 
 

@@ -63,14 +63,14 @@ class RowStatus(Assessment[Row]):
     def seconds_spanned(self) -> float:
         """From the end of the first agreeing run to the start of the last.
 
-        For long runs that overlap, it is how far apart they both started and ended.
+        For long runs, it is how far apart they both started and ended.
         """
         agreeing = (self.dossier.runs[key] for key in self.member_of)
         runs = [run for run in agreeing if run.trace or not run.instrument]
         ends = sorted(run.ended or run.at for run in runs)
         apart = stamps.seconds_between(ends[0], runs[-1].at)
         starts = stamps.seconds_between(runs[0].at, runs[-1].at)
-        if starts < STAGGER:
+        if apart < 0 and starts < STAGGER:
             return apart
         return max(apart, min(starts, stamps.seconds_between(ends[0], ends[-1])))
 

@@ -3,6 +3,8 @@
 import os
 import posixpath
 import shlex
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -51,10 +53,22 @@ def untracked_sources(plan: Plan, agreeing: list[Run], kept: Kept) -> list[Reaso
     # The user's own run had all that was there before it, and agreed.
     own = filter(is_own_run, agreeing)
     since = max((datetime.fromisoformat(run.ended or run.at).timestamp() for run in own), default=0)
+    kinds = set(map(_kind_of, plan.input_files))
+    modules = {name.partition(":")[2] for run in agreeing for name in run.toolchain}
+
+    def is_source(name: str) -> bool:
+        stem, extension = posixpath.splitext(name)
+        if "/" in name:
+            return known_tools.is_source(posixpath.basename(name)) or _kind_of(name) in kinds
+        # Python lists a script's folder only to find what is imported.
+        is_imported = stem in sys.stdlib_module_names or stem in modules or "test" in stem
+        return known_tools.is_source(name) and (extension != ".py" or is_imported)
+
     written, new = _written_by(agreeing, kept), []
     for name in (name_from(plan.subject.checkout, path) for path in repo.untracked()):
         is_known = name in plan.input_files or not written.isdisjoint(files.above(name))
-        if not (is_known or is_excepted(name, plan.subject.excepted)) and _is_sought(name, looked):
+        is_new = not (is_known or is_excepted(name, plan.subject.excepted))
+        if is_new and _is_sought(name, looked, is_source):
             with suppress(OSError):
                 new += [name] if os.lstat(plan.procedure.root / name).st_ctime > since else []
     if not new:
@@ -71,17 +85,18 @@ def untracked_sources(plan: Plan, agreeing: list[Run], kept: Kept) -> list[Reaso
     ]
 
 
-def _is_sought(name: str, looked: dict[str, str]) -> bool:
-    base = posixpath.basename(name)
+def _kind_of(name: str) -> tuple[str, str]:
+    return parent(name), posixpath.splitext(name)[1]
+
+
+def _is_sought(name: str, looked: dict[str, str], is_source: Callable[[str], bool]) -> bool:
     if looked.get(name) == ABSENT:
         return True
-    # Python lists a script's folder only to find what is imported.
-    is_script = name == base and base.endswith(".py") and "test" not in base
     folders = [".", *files.above(name)[:-1]]
     is_listed = any(one + ALL_NAMES in looked for one in folders) or any(
         one + LISTING in looked for one in (folders[1:] or [parent(name)])
     )
-    return is_listed and known_tools.is_source(base) and not is_script
+    return is_listed and is_source(name)
 
 
 def _written_by(runs: list[Run], kept: Kept) -> set[str]:

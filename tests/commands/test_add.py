@@ -163,6 +163,13 @@ def test_a_mode_that_no_clone_would_have_is_named_with_its_cure(empty):
     assert [one["cause"] for one in done["groups"] if "mode" in one["path"]] == ["file mode"]
 
 
+def test_the_date_of_a_file_in_a_product_is_called_a_clock(empty):
+    change(empty, {"in": "a\n"})
+    os.utime(empty.path / "in", (10**9, 10**9))
+    done = add(empty, "date -r in +%F > out", code=1)
+    assert [one["cause"] for one in done["groups"]] == ["clock"]
+
+
 def test_a_log_that_is_added_to_is_no_dissent(empty):
     change(empty, {"in": "a\n"})
     empty.write("run.log", "earlier\n" * 3)
@@ -380,6 +387,16 @@ def test_a_version_file_that_an_install_wrote_is_lent(empty):
     empty.write("pkg/_version.py", "1.0")
     done = add(empty, "cat pkg/_version.py 2> /dev/null || echo unknown")
     assert (done["procedure"]["reads"], ends(done)) == (["pkg/_version.py"], TWO)
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("t/b.t", 1), ("t/notes.txt", 0), ("json.py", 1), ("scratch.py", 0)]
+)
+def test_an_untracked_file_that_the_command_would_find_is_a_no(empty, name, code):
+    change(empty, {"t/a.t": "a\n", "main.py": "import json"})
+    add(empty, "cat t/*.t; python3 main.py")
+    empty.write(name, "\n")
+    empty.cli("status", "p", code=code)
 
 
 def test_with_no_git_it_lists_what_was_read(empty):

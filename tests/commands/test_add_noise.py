@@ -102,6 +102,7 @@ def test_diff_pairs_files_whose_names_differ_in_a_time(empty):
             "Total time:  01:02 min, height 5 m, 3 steps",
             "Total time:   min, height 5 m, 3 steps",
         ),
+        ("elapsed", "Tests=5,  9 wallclock secs ( 0.94 usr  0.1 sys = 1.04 CPU)", "Tests=5,"),
         ("progress", "[ 45%] Building a.o", " Building a.o"),
         ("progress", "[3/20] Linking a", " Linking a"),
         ("progress", "\rold\r 50%|█▌ | 5/10 [00:01<00:01, 4.5it/s, loss=0.3]", " , loss=0.3]"),

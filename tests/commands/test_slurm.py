@@ -5,7 +5,7 @@ import signal
 import pytest
 from box import wait_for
 from servers import slurm
-from sources import change
+from sources import add, change
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -43,6 +43,14 @@ def test_the_missing_runs_go_out_as_one_array_over_both_nodes(login):
     assert len(login.certify(*words)["runs"]) == 0
     assert not list(login.ledger.glob("slurm/*"))
     login.assert_sound()
+
+
+def test_a_first_run_on_the_login_node_is_repeated_with_the_whole_checkout(login):
+    change(login, {"src/in": "a\n", ".gitignore": "out\n"})
+    add(login, "git describe --always | cat - src/in > out", "--once", code=2)
+    (run,) = login.certify("p", "--slurm")["runs"]
+    assert login.record(run["id"])["conditions"]["node"] in ("n1", "n2")
+    login.cli("which", "out", "--certified")
 
 
 def test_runs_that_could_start_together_do_not_share_a_clock(login):

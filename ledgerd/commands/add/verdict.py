@@ -220,7 +220,7 @@ def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Li
     yield from _cures(done.groups)
     check = adding.paths.command("suggest-masks", adding.name)
     yield f"next: cure that, and run {adding.again()}, with `-- COMMAND` if that has changed"
-    yield f"  If it is only noise, `{check}` drafts masks"
+    yield f"  If it is only noise, `{check}` drafts masks, and --output PATH compares less"
 
 
 def _own_causes(adding: Adding, learnt: Learnt) -> Iterator[Line]:
