@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures projects
+.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures torch projects
 
 demo: $(VENV)/.installed .venv/demo/.installed
 	PATH="$(BIN):$$PATH" sh examples/demo.sh .venv/demo
@@ -77,6 +77,9 @@ projects: $(VENV)/.installed .venv/tools/.installed
 
 cures: $(VENV)/torch/.installed .venv/tools/.installed
 	"$(VENV)/torch/bin/pytest" -n auto --no-skips tests/causes/heavy_cures.py $(ARGS)
+
+torch: $(VENV)/torch/.installed
+	"$(VENV)/torch/bin/pytest" -s --timeout 3600 tests/e2e/heavy_torch.py $(ARGS)
 
 TORCH ?= torch
 $(VENV)/torch/.installed: pyproject.toml

@@ -28,7 +28,9 @@ from ledgerd.commands.check import Check
 from ledgerd.commands.check import result_of as check_result
 from ledgerd.commands.check.runs import check as check_runs
 from ledgerd.commands.compare import Comparison, Experiment, compare
-from ledgerd.commands.conform import Case, Conformance, case_name, conform, oracles
+from ledgerd.commands.conform.cases import Case, Conformance, case_name, conform, oracles
+from ledgerd.commands.conform.spot_checks import Asked as SpotCheck
+from ledgerd.commands.conform.spot_checks import spot_check
 from ledgerd.commands.gate import Gate, GateResult
 from ledgerd.commands.matches import match
 from ledgerd.commands.run import record
@@ -304,15 +306,25 @@ class Ledger:
         return match(Planner(self._ledger()), [procedure, *_words(params)], row)
 
     def conform(
-        self, oracle: str, procedure: str, *, search: Sequence[AnyPath] = (), rev: str | None = None
+        self,
+        oracle: str,
+        procedure: str,
+        *,
+        search: Sequence[AnyPath] = (),
+        rev: str | None = None,
+        chain: str | None = None,
+        sample: int | None = None,
     ) -> Conformance:
         """Run `procedure` on each case of `oracle`. The result is true if all match.
 
         `oracle` is a procedure's name, or one ID. `search` names more places to look for inputs.
-        Raises Problem if there is no case.
+        With `chain`, it is a run, and its stretches are the cases. Raises Problem if there is none.
         """
+        places = [*map(Path, _texts(search))]
         with self._planner(rev) as planner:
-            return conform(planner, oracle, procedure, [*map(Path, _texts(search))])
+            if chain is None:
+                return conform(planner, oracle, procedure, places)
+            return spot_check(planner, oracle, procedure, SpotCheck(chain, sample, places))
 
     def oracles(self, oracle: str) -> dict[str, str]:
         """Return the ID and the name of each case of `conform`. Raises Problem if there is none."""

@@ -75,6 +75,34 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: JobArray) -> list[RunRes
 
     A task may make none. Raise Problem if none does, and Unjudged if a run cannot be judged.
     """
+    return submit_together(ledger, [(plan, array)])[0]
+
+
+def submit_together(
+    ledger: LocalLedger, arrays: Sequence[tuple[Plan, JobArray]]
+) -> list[list[RunResult]]:
+    """Do as `submit_runs` does for several plans, whose jobs run side by side."""
+    jobs: list[_Submitted] = []
+    try:
+        for plan, array in arrays:
+            jobs.append(_submit(ledger, plan, array))
+        for one in jobs:
+            _wait(ledger, one.job)
+    except (KeyboardInterrupt, Problem):
+        for one in jobs:
+            one.job.cancel()
+            ledger.progress.note(f"cancelled job {one.job.number}; its unfinished runs are void")
+        raise
+    return [_results(ledger, *one) for one in jobs]
+
+
+class _Submitted(NamedTuple):
+    job: SlurmJob
+    order: TaskOrder
+    folder: Path
+
+
+def _submit(ledger: LocalLedger, plan: Plan, array: JobArray) -> _Submitted:
     require_launched(plan.procedure)
     taken = next(filter(_OURS.match, array.options), None)
     if taken:
@@ -90,6 +118,7 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: JobArray) -> list[RunRes
         masks=plan.masks_id,
         mask_set=plan.mask_set,
         modes=plan.modes,
+        stretch=plan.stretch,
         tasks=array.tasks,
         is_traced=plan.variant is TRACED,
         gap=array.gap,
@@ -105,19 +134,17 @@ def submit_runs(ledger: LocalLedger, plan: Plan, array: JobArray) -> list[RunRes
     except Problem:
         disk.remove_tree(folder)
         raise
-    try:
-        ledger.progress.note(f"{count(array.tasks, 'run')} went out as Slurm job {job.number}")
-        _wait(ledger, job)
-    except KeyboardInterrupt:
-        job.cancel()
-        ledger.progress.note(f"cancelled job {job.number}; its unfinished runs are void")
-        raise
+    ledger.progress.note(f"{count(array.tasks, 'run')} went out as Slurm job {job.number}")
+    return _Submitted(job, order, folder)
+
+
+def _results(ledger: LocalLedger, job: SlurmJob, order: TaskOrder, folder: Path) -> list[RunResult]:
     ledger.home.spool.recover_job(order.nonce, ledger.rescue)
     results = _gather(ledger, order, slurm_task.reports_in(folder))
     for result in results:
         ledger.progress.recorded(result.id, result.run)
-    if len(results) < array.tasks:
-        missing = f"{count(array.tasks - len(results), 'task')} of job {job.number}"
+    if len(results) < order.tasks:
+        missing = f"{count(order.tasks - len(results), 'task')} of job {job.number}"
         message = f"{missing} made no run: {_why_no_run(folder)}. See {folder}."
         if not results:
             raise Problem(message)

@@ -15,7 +15,7 @@ from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.claims import STAGGER
 from ledgerd.queries.planner import Planner, with_history
-from ledgerd.records.model import MaskSet
+from ledgerd.records.model import MaskSet, Stretch
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import TRACED
 from ledgerd.system import disk, files
@@ -33,6 +33,7 @@ class TaskOrder(Struct, kw_only=True):
     gap: float
     first_ended: str | None = None
     is_traced: bool = False
+    stretch: Stretch | None = None
     mask_set: MaskSet
     """For the decoder set and the reference that the submitter found."""
     rev: str | None = None
@@ -89,9 +90,8 @@ def carry_out(folder: Path) -> RunResult:
         if (plan.subject_id, plan.masks_id, plan.modes) != submitted:
             cause = "the inputs, versions or ledgerd.toml are not those that were submitted"
             raise Problem(f"{cause}: they changed since, or differ on this node")
-        plan = with_history(
-            ledger, structs.replace(plan, variant=TRACED if order.is_traced else None)
-        )
+        variant = TRACED if order.is_traced else None
+        plan = with_history(ledger, structs.replace(plan, variant=variant, stretch=order.stretch))
         if _arrive(folder) == order.tasks:
             _let_clocks_move_on(folder, order)
         spool = ledger.home.spool

@@ -26,7 +26,12 @@ def short(identifier: str) -> str:
 
 def count(number: int, noun: str) -> str:
     """Return '1 run' or '2 runs'."""
-    plural = {"process": "processes", "leaf": "leaves", "hash": "hashes"}.get(noun, noun + "s")
+    plural = {
+        "process": "processes",
+        "leaf": "leaves",
+        "hash": "hashes",
+        "stretch": "stretches",
+    }.get(noun, noun + "s")
     return f"{number} {noun if number == 1 else plural}"
 
 

@@ -1,7 +1,6 @@
 """`certify`: makes the missing runs, and then a row."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -89,7 +88,6 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 
 def run_options(about_number: str) -> options.Decorator:
     """Return the options that say what runs to make for a claim, and where."""
-    sbatch = "Pass these to sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm."
     return options.stacked(
         options.number(1, about_number),
         options.flag("--again", "Make N more runs, however many there are."),
@@ -97,8 +95,7 @@ def run_options(about_number: str) -> options.Decorator:
         options.gap_option(DEFAULT_GAP),
         options.fact_option,
         options.rev_option,
-        options.flag("--slurm", "Make the runs as a Slurm job array."),
-        options.repeated("--sbatch OPTIONS", sbatch),
+        options.slurm_options,
     )
 
 
@@ -108,12 +105,8 @@ def request_of(
     """Return what the values of `run_options` ask for."""
     if given["again"] and given["no_run"]:
         raise click.UsageError("--again makes runs and --no-run forbids them; choose one.")
-    try:
-        for_sbatch = [word for text in sbatch for word in shlex.split(text)]
-    except ValueError as error:
-        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
     words = [] if procedure is None else [procedure, *params]
-    return Request(words, sbatch=for_sbatch if slurm or sbatch else None, **given)
+    return Request(words, sbatch=options.for_sbatch(slurm, sbatch), **given)
 
 
 @click.argument("procedure", required=False, metavar="PROCEDURE", shell_complete=options.procedures)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
@@ -134,6 +135,21 @@ def number(least: int, help: str, default: int | None = None) -> Decorator:
 
 def stacked(*every: Decorator) -> Decorator:
     return lambda function: reduce(lambda inner, option: option(inner), reversed(every), function)
+
+
+slurm_options = stacked(
+    flag("--slurm", "Make the runs through Slurm."),
+    repeated("--sbatch OPTIONS", "For sbatch, as in --sbatch='-p gpu --time=30'. Implies --slurm."),
+)
+
+
+def for_sbatch(slurm: bool, sbatch: Sequence[str]) -> list[str] | None:
+    """Return the words that `slurm_options` give sbatch, or None if the runs are made here."""
+    try:
+        words = [word for text in sbatch for word in shlex.split(text)]
+    except ValueError as error:
+        raise click.UsageError(f"--sbatch: {str(error).lower()}.") from error
+    return words if slurm or sbatch else None
 
 
 def seconds_option(name: str, default: float, text: str, most: int | None = 86400) -> Decorator:

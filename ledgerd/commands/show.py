@@ -11,7 +11,8 @@ from ledgerd.commands import options
 from ledgerd.commands.run import NewRunInfo
 from ledgerd.commands.status import listing
 from ledgerd.explain.groups import Group
-from ledgerd.queries import changes, claims, instruments, lookup
+from ledgerd.ledger import LocalLedger
+from ledgerd.queries import changes, claims, instruments, lookup, stretches
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.reliance import code_of
@@ -23,7 +24,7 @@ from ledgerd.records.model import Entry, Finding, OutcomeSet, Row, Run, kind_of
 from ledgerd.render import claim_tables, fields, masks, rows, runs, toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.fields import Pairs, many
-from ledgerd.render.lines import Line, indented, paragraph, yellow
+from ledgerd.render.lines import Line, indented, paragraph, red, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.rules import dissent, requirements
 from ledgerd.rules.state import Dossier, State
@@ -37,6 +38,7 @@ class ShowResult(Result, kw_only=True):
     groups: list[GroupInfo]
     splits: list[Split]
     unrepeated_subjects: list[str]
+    chains: list[stretches.ChainInfo]
     standing: listing.StandingInfo = field(name=f"{INLINE}standing")
     more: Struct | None = field(name=f"{INLINE}more")
     """For a run, the keys of one. For a subject or a correction, the subject's runs."""
@@ -104,6 +106,8 @@ def command(identifier: str) -> Result:
         is_noise = not contrast or any(one.in_doubt for one in shown)
         lines += differing.lines("It differs from", is_noise)
         lines += paragraph(*listing.tables(listing.listing_of(shown)))
+    chains = _chains(ledger, dossier, key)
+    lines[1:1] = [(red if one.differing else str)(f"  {one}") for one in chains]
     # All of a no has been said above.
     doubts = why_not if code_of(why_not) == 2 else []
     return ShowResult(
@@ -115,9 +119,20 @@ def command(identifier: str) -> Result:
         groups=group_infos(differing.groups),
         splits=differing.splits,
         unrepeated_subjects=list(twins),
+        chains=chains,
         standing=listing.standing_info(ledger, view, listing.listing_of(shown, as_json=True)),
         more=more,
     )
+
+
+def _chains(ledger: LocalLedger, dossier: Dossier, key: str) -> list[stretches.ChainInfo]:
+    """Return the spot checks of a run, or of all the subject's."""
+    outputs = dossier.first_run.definition.outputs.values()
+    if not any(spec.path or spec.is_listing for spec in outputs):
+        return []
+    found = stretches.by_subject(stretches.all_replays(ledger.git, dossier.state))
+    every = found.get(dossier.subject, [])
+    return [one for one in every if one.run == key or key not in dossier.runs]
 
 
 def _runs_info(dossier: Dossier, key: str) -> Struct:
@@ -228,6 +243,10 @@ def _run(dossier: Dossier, key: str, run: Run) -> Pairs:
         yield "reading", rows.READINGS[reading]
     if run.trace:
         yield "trace", runs.trace_word(run)
+    if run.stretch:
+        one, verdict = run.stretch, "agrees" if stretches.agrees(run) else "differs"
+        where = f"{one.number} of run {short(one.run)}, from {one.start} to {one.end}"
+        yield "stretch", f"{where}: {stretches.doubt_about(run) or verdict}"
     facts = {"pid": run.process and run.process.pid, "exit": run.exit, "ended": run.ended}
     yield "process", ", ".join([run.grade, *(f"{k} {v}" for k, v in facts.items() if v)])
     yield from fields.of_subject(run.definition, run.sources)

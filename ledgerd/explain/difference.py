@@ -18,6 +18,7 @@ MOST_PLACES = 8
 
 SUMMARY = "summary"
 AS_A_WHOLE = "compared as a whole"
+INTERLEAVED = "each rank prints the same lines, and they only interleave in another way"
 TIME_IN_NAME = "its name holds a time, which a `names` mask can hide"
 UNREAD = "unread"
 """The kind of a summary that stands for bytes of which nothing is known."""

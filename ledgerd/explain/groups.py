@@ -16,9 +16,16 @@ from unicodedata import normalize
 from msgspec import Struct
 
 from ledgerd.explain import fields
-from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for
+from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for, key_of
 from ledgerd.explain.changes import as_float, exact_number
-from ledgerd.explain.difference import LeafDifference, LeafOrigin, Path, Segment, pointer_of
+from ledgerd.explain.difference import (
+    INTERLEAVED,
+    LeafDifference,
+    LeafOrigin,
+    Path,
+    Segment,
+    pointer_of,
+)
 from ledgerd.formats import paths
 from ledgerd.formats.nodes import Undecodable
 from ledgerd.store.kept import NotKept
@@ -27,6 +34,9 @@ _MOST_DIAGNOSED = 5_000
 _DIGITS = re.compile("([0-9]+)")
 _Key = tuple[object, ...]
 
+_METRIC = re.compile(
+    r"(?i)(?<![a-z])(loss(es)?|acc|accuracy|perplexity|ppl|f1|auc|bleu|rouge|r?mse|mae)(?![a-z])"
+)
 _SEARCHED = 16 << 20
 _BY_FORMAT = {"tar": "tar", "pyc": "pyc", "rpm": "rpm"}
 _BY_FORMAT |= {"npy": "numpy", "pt": "torch", "safetensors": "torch"}
@@ -100,8 +110,29 @@ class Group:
         """The number of leaves. One that differs in several pairs of runs is one leaf."""
         return sum({member.path: member.leaves for member in self.members}.values())
 
+    @cached_property
+    def is_metric(self) -> bool:
+        """Whether it is a result such as a loss, going by the name of the number that differs."""
+        first = self.example
+        state = (one for one in first.fields if cause_of_field(one) in (Cause.REAL, Cause.FLOAT))
+        labels = [one.label for one in state] if first.is_line else [key_of(first), self.output]
+        is_state = self.cause in (Cause.REAL, Cause.FLOAT) and first.form == "changed"
+        return is_state and bool(self.size) and any(map(_METRIC.search, labels))
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The path of its file, if that holds a model's tensors."""
+        origin = self.example.origin
+        if not origin or origin.format not in ("pt", "safetensors", "npy"):
+            return None
+        if origin.format == "npy":
+            origin = origin.outer if origin.outer and origin.outer.format == "zip" else None
+        return self.example.path[: origin.depth] if origin else None
+
     @property
     def cures(self) -> list[str]:
+        if self.example.note == INTERLEAVED:
+            return []
         texts = self.example.texts
         pairs = [texts, *((one.a, one.b) for one in self.example.fields)] if texts else []
         is_temporary = any(fields.around_temporary(*pair) for pair in pairs)

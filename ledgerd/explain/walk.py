@@ -10,6 +10,7 @@ from ledgerd.base.text import clip, count, short
 from ledgerd.explain import align, ranges
 from ledgerd.explain.align import Aligner, Keyed
 from ledgerd.explain.difference import (
+    INTERLEAVED,
     UNREAD,
     Form,
     LeafDifference,
@@ -30,6 +31,8 @@ from ledgerd.formats.short_cuts import as_items
 from ledgerd.formats.tolerance import Deviation, Near, snapped
 from ledgerd.store.blob import Blob
 
+# As a script, torchrun, srun --label and mpirun --tag-output write it.
+_RANK = re.compile(r"(?i)(?:\b(?:local_)?rank|\[default|^\[\d+,)[ =:_]*(\d+)|^ *(\d+): ")
 MOST = 250_000
 _MOST_ALIGNED = 100_000
 """Elements of arrays that have other shapes."""
@@ -261,6 +264,8 @@ class Walker:
             example = self.found[before]
             del self.found[before:]
             note = f"the same items in another order, first at {example.pointer}"
+            ours = _by_rank(a)
+            note = INTERLEAVED if len(ours) > 2 and ours == _by_rank(b) else note
             pairs = zip(_items(a), _items(b), strict=False)
             unlike = ((x.token[1], y.token[1]) for x, y in pairs if x.token != y.token)
             self.add(path, *next(unlike, (a, b)), "order", note)
@@ -278,6 +283,15 @@ class Walker:
             if ours and theirs and ours.node == theirs.node:
                 return align.closest_tokens(ours, theirs)
         return self._align(_items(a), _items(b))
+
+
+def _by_rank(node: Node) -> dict[str | None, list[str]]:
+    """Return the lines of a log by the rank that each names, if it names one."""
+    found: dict[str | None, list[str]] = {None: []}
+    for _, line in node.children:
+        rank = _RANK.search(line.text) if line.base == "line" else None
+        found.setdefault(rank[1] or rank[2] if rank else None, []).append(line.text)
+    return found
 
 
 def _items(node: Node) -> Iterator[Keyed]:

@@ -165,6 +165,10 @@ def keys_in(top: ConfigTable, name: str) -> ConfigTable:
     return every.child(name, shared | _merged(every, name))
 
 
+# In these, "..." stands for the inherited entries.
+_EXTENDED_LISTS = ("inputs", "except", "reads", "pass_env", "tools", "versions", "packages")
+
+
 def _merged(procedures: ConfigTable, name: str, *children: str) -> dict[str, Any]:
     """Return a procedure's keys, on top of those of all that it extends."""
     table = procedures.table(name)
@@ -177,7 +181,12 @@ def _merged(procedures: ConfigTable, name: str, *children: str) -> dict[str, Any
     if base not in procedures.values:
         hint = did_you_mean(base, procedures.values, "procedures")
         raise table.problem("extends", f"there is no procedure {base!r}; {hint}")
-    return _merged(procedures, base, name, *children) | table.values
+    inherited, own = _merged(procedures, base, name, *children), dict(table.values)
+    for key in (key for key in _EXTENDED_LISTS if isinstance(own.get(key), list)):
+        theirs = inherited.get(key, [])
+        theirs = theirs if isinstance(theirs, list) else [theirs]
+        own[key] = [one for entry in own[key] for one in (theirs if entry == "..." else [entry])]
+    return inherited | own
 
 
 def read_procedure(name: str, table: Declaration) -> Procedure:

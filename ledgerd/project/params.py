@@ -71,6 +71,10 @@ def names_in(procedure: Procedure) -> set[str]:
     return {match[1] for match in _placeholders(procedure)} - OWN_NAMES
 
 
+def list_params(procedure: Procedure) -> set[str]:
+    return {match[1] for match in _placeholders(procedure) if match[2]}
+
+
 def file_params(procedure: Procedure) -> list[str]:
     """Return the parameters that are a whole entry of `inputs`, or are `stdin`."""
     paths = [*(spec.path for spec in procedure.inputs), procedure.stdin]
@@ -88,7 +92,7 @@ def bind(procedure: Procedure, given: dict[str, list[str]]) -> dict[str, Value]:
     if procedure.origin.is_typed:
         return {}
     used = names_in(procedure)
-    lists = {match[1] for match in _placeholders(procedure) if match[2]}
+    lists = list_params(procedure)
     unknown = given.keys() - used
     if unknown:
         name = min(unknown)

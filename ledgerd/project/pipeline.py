@@ -1,5 +1,6 @@
 """Which procedures need which others' outputs, and the cases that a sweep stands for."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -12,6 +13,8 @@ from ledgerd.project.procedure import Procedure
 from ledgerd.records.model import as_list
 
 MOST_CASES = 10_000
+ALL = "..."
+"""Ends a reference to the output of every case of a sweep."""
 
 Given = Mapping[str, list[str]]
 _NONE: Given = {}
@@ -44,25 +47,51 @@ class Pipeline:
         """Take a loader of procedures, and a test that tells their names from records' IDs."""
         self.load, self._is_name = cache(load), cache(is_name)
         self.needs = cache(self._needs_of)
+        self._gathering: list[str] = []
 
     def _needs_of(self, step: Step) -> dict[str, Step]:
         return self.upstream(self.load(step.name), step.given)
 
     def upstream(self, procedure: Procedure, given: Given) -> dict[str, Step]:
-        """Return the step behind each '@PROCEDURE:OUTPUT' among its file parameters."""
+        """Return the step behind each '@PROCEDURE:OUTPUT' among its file parameters.
+
+        '@PROCEDURE:OUTPUT...' is one for each case of a sweep, as '@PROCEDURE#N:OUTPUT'.
+        """
         values = {name: as_list(value) for name, value in {**procedure.params, **given}.items()}
         plain = {n: v for n, v in values.items() if not any(text.startswith("@") for text in v)}
-        own, found = params.names_in(procedure), {}
+        own, found = params.names_in(procedure), dict[str, Step]()
         for text, name in self._references(procedure, values).items():
-            other, output = self.load(name), text.partition(":")[2]
+            other, output = self.load(name), text.partition(":")[2].removesuffix(ALL)
             if output not in other.outputs:
                 hint = did_you_mean(output, other.outputs, "outputs")
                 raise Problem(f"{text}: {name} has no output {output!r}; {hint}")
             # One name with a default on each side is two parameters, and not one that is shared.
             apart = (own & other.params.keys()) - other.each.keys()
             shared = (plain.keys() - apart) & self.takes(other) if plain else ()
-            found[text] = Step.of(name, {key: plain[key] for key in shared})
+            step = Step.of(name, {key: plain[key] for key in shared})
+            found |= self._gathered(step, output) if text.endswith(ALL) else {text: step}
         return found
+
+    def _gathered(self, step: Step, output: str) -> dict[str, Step]:
+        if step.name in self._gathering:
+            raise Problem(f"the procedures form a cycle: {step.name} needs all of its own sweep")
+        self._gathering.append(step.name)
+        try:
+            return {f"@{step.name}#{n}:{output}": one for n, one in enumerate(self.cases(step), 1)}
+        finally:
+            self._gathering.pop()
+
+    def require_used_as_inputs(self, procedure: Procedure, given: Given) -> None:
+        """Raise Problem if a parameter names an output, and the run would get only that text."""
+        plain = params.names_in(procedure) - {*params.file_params(procedure)}
+        for name, value in {**procedure.each, **procedure.params, **given}.items():
+            for text in as_list(value) if name in plain else ():
+                maker, colon, _ = text.partition(":")
+                is_id = re.fullmatch("@[0-9a-f]{8,64}", maker)
+                if colon and maker[:1] == "@" and (is_id or self._is_name(maker[1:])):
+                    whole = name + ALL * (name in params.list_params(procedure))
+                    cause = f"{name}={text} refers to an output, but is not among the inputs"
+                    raise procedure.problem("inputs", f'{cause}. Add "{{{whole}}}" to them')
 
     def takes(self, procedure: Procedure, given: Given = _NONE) -> set[str]:
         """Return its own parameters, and those of all that is upstream of it."""
@@ -75,11 +104,25 @@ class Pipeline:
         return {name for one in every for name in params.names_in(one)}
 
     def own(self, procedure: Procedure, given: Given) -> dict[str, list[str]]:
-        """Return `given` without what is only there to be passed upstream."""
+        """Return `given` less what is only passed upstream, with all the outputs of any sweep."""
         others = given.keys() - params.names_in(procedure)
         if others:
             others &= self.takes(procedure, given)
-        return {name: value for name, value in given.items() if name not in others}
+        own = {name: value for name, value in given.items() if name not in others}
+        values = {**procedure.params, **own}
+        sweeps = {k: v for k, v in self._references(procedure, values).items() if k.endswith(ALL)}
+        needed = self.upstream(procedure, given) if sweeps else {}
+
+        def each_of(text: str) -> list[str]:
+            if text not in sweeps:
+                return [text]
+            start, end = f"@{sweeps[text]}#", f":{text.partition(':')[2].removesuffix(ALL)}"
+            return [one for one in needed if one.startswith(start) and one.endswith(end)]
+
+        for name, value in values.items():
+            if not sweeps.keys().isdisjoint(as_list(value)):
+                own[name] = [one for text in as_list(value) for one in each_of(text)]
+        return own
 
     def lacking(self, step: Step) -> list[str]:
         """Return the parameters that it, or a step upstream, has no value for."""
@@ -89,6 +132,7 @@ class Pipeline:
     def cases(self, step: Step, each: Given = _NONE) -> list[Step]:
         """Return a step for each combination of the swept parameters that have no value yet."""
         procedure = self.load(step.name)
+        self.require_used_as_inputs(procedure, {**step.given, **each})
         if procedure.each or each:
             taken = self.takes(procedure, {**step.given, **each})
             unknown = procedure.each.keys() - taken

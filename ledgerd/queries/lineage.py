@@ -1,7 +1,7 @@
 """Which subjects' outputs are which others' inputs. A link carries bytes, never a certification."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -162,10 +162,16 @@ class Ancestor(NamedTuple):
     """For each input that an earlier one made: that one's subject, and its output."""
 
 
-def ancestors(row: RowStatus) -> list[Ancestor]:
-    """Return the runs that led to the row, upstream first. Its own run is the last."""
+def ancestors(rows: Sequence[RowStatus]) -> list[Ancestor]:
+    """Return the rows' own runs, each after those that led to it, and none twice."""
+    graph, found = graph_of(rows[0].dossier.state), dict[str, Ancestor]()
+    for one in (one for row in rows for one in _ancestors(row, graph)):
+        found.setdefault(one.row.id if one.row else one.id, one)
+    return [*found.values()]
+
+
+def _ancestors(row: RowStatus, graph: LineageGraph) -> list[Ancestor]:
     state = row.dossier.state
-    graph = graph_of(state)
     every = [Ancestor(row.record.evidence[0], row.evidence[0], row, {})]
     seen = {row.record.subject}
     for one in every:

@@ -157,6 +157,7 @@ class Planner:
         """Return its own parameters, and the reliable steps whose outputs they name."""
         if not any("=@" in word for word in params.as_words({**procedure.params, **given})):
             return given, {}
+        self.pipeline.require_used_as_inputs(procedure, given)
         needed, name = self.pipeline.upstream(procedure, given), procedure.name
         for step in self.pipeline.ordered(needed.values(), self.reliable):
             try:

@@ -60,9 +60,12 @@ def unrepeated(dossier: Dossier) -> str | None:
 
 
 def lone_run(dossier: Dossier) -> str | None:
-    """Return the user's own run, if it is the only one with a result, as after `add --once`."""
+    """Return the subject's only run with a result, as after `add --once`."""
     done = [key for key, run in dossier.runs.items() if run.outcome and key not in dossier.aside]
-    return done[0] if len(done) == 1 and is_own_run(dossier.runs[done[0]]) else None
+    run = dossier.runs[done[0]] if len(done) == 1 else None
+    # A replay belongs on another run's record, and the tables of older ledgers stay as they were.
+    is_listed = run and run.format > 2 and (run.trace or not run.instrument or is_own_run(run))
+    return done[0] if run and is_listed and not run.stretch else None
 
 
 def unjudged(dossier: Dossier, keys: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """All that a verified ledger says, as `table` and `report` show it. It reads nothing else."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -9,8 +9,9 @@ from msgspec import Struct
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import lookup
+from ledgerd.queries import lookup, stretches
 from ledgerd.queries.claims import RowStatus, SetStatus, claims_on
+from ledgerd.queries.stretches import ChainInfo
 from ledgerd.queries.subjects import FAILED, ONCE, UNREPEATED, lone_run, unrepeated
 from ledgerd.queries.view import backlog
 from ledgerd.records.model import Claim, Run
@@ -76,15 +77,31 @@ class Survey(Struct, dict=True):
     line: list[str]
     """The commits, from the root to that state."""
     wanted: Filter
+    subjects: Container[str] | None = None
+    """If given, no other is wanted."""
 
     def items_of(self, dossier: Dossier) -> Iterator[Item]:
-        return filter(self.wanted.takes, items_of(dossier))
+        is_wanted = self.subjects is None or dossier.subject in self.subjects
+        return filter(self.wanted.takes, items_of(dossier) if is_wanted else ())
 
-    @cached_property
+    @property
     def items(self) -> list[Item]:
         """Those that are wanted, oldest first. In a large ledger their records take much memory."""
-        every = (item for dossier in self.state.dossiers() for item in self.items_of(dossier))
-        return sorted(every, key=lambda item: (item.record.at, item.id))
+        return self._read[0]
+
+    @property
+    def chains(self) -> dict[str, list[ChainInfo]]:
+        """By subject."""
+        return self._read[1]
+
+    @cached_property
+    def _read(self) -> tuple[list[Item], dict[str, list[ChainInfo]]]:
+        every, replays = list[Item](), []
+        for dossier in self.state.dossiers():
+            every += self.items_of(dossier)
+            replays += stretches.replays_in(dossier)
+        every.sort(key=lambda item: (item.record.at, item.id))
+        return every, stretches.by_subject(replays)
 
 
 def survey(ledger: LocalLedger, at: str | None = None, wanted: Filter | None = None) -> Survey:

@@ -102,7 +102,7 @@ def _keys_of_format_2(table: dict[str, Any]) -> Iterator[str]:
 
 def _keys_of_format_3(table: dict[str, Any]) -> Iterator[str]:
     """Yield the keys, and the requirement, that formats 1 and 2 lack."""
-    yield from table.keys() & {"toolchain", "trusts", "untraced", "old_traces"}
+    yield from table.keys() & {"toolchain", "trusts", "untraced", "old_traces", "stretch"}
     yield from {*table.get("require", ())} & {"portable"}
     if table["kind"] == "run":
         yield from table.get("trace", {}).keys() - _TRACE_OF_FORMAT_2

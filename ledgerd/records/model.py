@@ -289,6 +289,24 @@ class Trace(RecordPart, frozen=True, kw_only=True):
         return bool(self.listing) and not self.gaps
 
 
+class Stretch(RecordPart, frozen=True, kw_only=True):
+    """What a replay is held to: the next of the numbered files that another run wrote."""
+
+    run: Id
+    subject: Id
+    chain: Label
+    """The glob of those files."""
+    number: Count
+    of: Count
+    start: Label
+    end: Label
+    output: Label
+    raw: Id
+    digest: Id
+    """Of the file `end`, as the replay's output under the replay's masks."""
+    trusts: Names = []
+
+
 class Cited(RecordPart, frozen=True, kw_only=True):
     """A row, which may be of another subject."""
 
@@ -405,6 +423,7 @@ class Run(Judged, frozen=True, kw_only=True, tag="run"):
     source: Revision | None = None
     trace: Trace | None = None
     toolchain: Toolchain = {}
+    stretch: Stretch | None = None
 
     @property
     def files(self) -> dict[str, Output]:

@@ -1,12 +1,12 @@
 """How runs differ, as text and as JSON: the groups of leaves, where runs part, and what splits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from ledgerd.base.text import clip, count, excerpts, listed, short
 from ledgerd.explain.causes import Cause
-from ledgerd.explain.difference import Spread
+from ledgerd.explain.difference import Spread, pointer_of
 from ledgerd.explain.groups import Group, Size
 from ledgerd.explain.parting import Parting
 from ledgerd.explain.suggestions import TOO_LARGE, is_too_large
@@ -100,7 +100,9 @@ def group_lines(
 ) -> Iterator[Line]:
     """Yield a table of the groups, with their outputs if `named`, and cures if `is_noise`."""
     header, skip = ["output", "path", "count", "cause", "example"], 0 if named else 1
-    rows = [_cells(found)[skip:] for found in groups[:most]]
+    every = for_reading(groups) if named else [[one] for one in groups]
+    groups = [first for first, *_ in every]
+    rows = [_cells(*some)[skip:] for some in every[:most]]
     if rows:
         yield from paragraph(Grid(rows, header[skip:], indent=2))
     rest = groups[most:]
@@ -111,8 +113,24 @@ def group_lines(
         yield from paragraph("To cure it at the source:", *indented(cures))
 
 
-def _cells(found: Group) -> tuple[str, str, str, Styled, str]:
+def for_reading(groups: Sequence[Group]) -> list[list[Group]]:
+    """Return the groups of each line: metrics first, and all of one checkpoint together."""
+    lines: dict[object, list[Group]] = {}
+    for one in sorted(groups, key=lambda one: not one.is_metric or one.checkpoint is not None):
+        lines.setdefault(
+            one if one.checkpoint is None else (one.output, one.checkpoint), []
+        ).append(one)
+    return [sorted(some, key=lambda one: not one.cause.may_be_state) for some in lines.values()]
+
+
+def _cells(found: Group, *others: Group) -> tuple[str, str, str, Styled, str]:
     causes = Styled(cause_text(found), "red" if found.cause.may_be_state else "")
+    if others:
+        every, file = (found, *others), pointer_of(found.checkpoint or ())
+        gaps = [one.size.absolute for one in every if one.size and _ulps(one) is not None]
+        said = f"a checkpoint, at {listed([one.path.removeprefix(file) for one in every], 3)}"
+        said += f" (by up to {max(gaps):.3g})" if gaps else ""
+        return found.output, file or "(all)", str(sum(one.count for one in every)), causes, said
     return found.output, found.path or "(all)", str(found.count), causes, example(found)
 
 

@@ -33,6 +33,7 @@ from ledgerd.records.model import (
     Revision,
     Run,
     Staged,
+    Stretch,
     Subject,
 )
 from ledgerd.runner import borrowing, checkout, environment, inputs, own_repository, packages
@@ -127,6 +128,7 @@ class Plan(Struct, frozen=True, dict=True):
     """What recorded runs of the procedure, of any subject, left outside their folders."""
     history: SourceCommit | None = None
     """The commit that its own repository is made from."""
+    stretch: Stretch | None = None
 
     @property
     def checkout(self) -> Checkout | None:

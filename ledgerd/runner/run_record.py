@@ -56,6 +56,7 @@ def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | N
         instrument=plan.variant.record() if plan.variant else None,
         source=compiled.source_of(plan, plan.earlier),
         trace=Trace(gaps=["it did not end"]) if plan.variant and plan.variant.trace else None,
+        stretch=plan.stretch,
         extra={"job": job} if job else {},
     )
     return ended(run, "void", "ledgerd was killed during the run")

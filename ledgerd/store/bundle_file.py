@@ -6,6 +6,7 @@ import re
 import shutil
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,8 +21,9 @@ from ledgerd.records.model import Id
 from ledgerd.store.blob import CHUNK, Blob
 from ledgerd.system import disk
 
-FORMAT = 1
+FORMAT = 2
 INDEX, PAGE, LEDGER, FILES = "bundle.json", "README.md", "ledger.bundle", "files"
+LISTS = ("requirements.txt", "conda.txt", "toolchain.txt")
 MOST_FILES = 200_000
 
 _LARGEST_INDEX = 64 << 20
@@ -37,6 +39,8 @@ class BundleIndex(Struct):
     root: str
     tip: str
     files: list[Id]
+    rows: list[Id] = []
+    """All that it claims, of which `row` is the first. Format 1 has only that one."""
 
 
 def allowance(size: int) -> int:
@@ -45,12 +49,17 @@ def allowance(size: int) -> int:
 
 
 def write(
-    path: Path, index: BundleIndex, page: str, ledger: Path, blobs: Mapping[str, Blob]
+    path: Path,
+    index: BundleIndex,
+    texts: Mapping[str, str],
+    ledger: Path,
+    blobs: Mapping[str, Blob],
 ) -> None:
     """Write a bundle, uncompressed if it would otherwise unpack to more than is allowed."""
     if len(blobs) > MOST_FILES:
         raise Problem(f"a bundle holds up to {MOST_FILES:,} files. Name some with --leave-out.")
-    members = {PAGE: Blob.of(page.encode()), INDEX: Blob.of(msgspec.json.encode(index))}
+    members = {name: Blob.of(text.encode()) for name, text in texts.items()}
+    members[INDEX] = Blob.of(msgspec.json.encode(index))
     members |= {LEDGER: Blob.of(ledger), **{f"{FILES}/{k}": blob for k, blob in blobs.items()}}
     with disk.temporary_name(disk.make_folder(path.absolute().parent)) as draft:
         for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
@@ -91,15 +100,14 @@ def unpack(path: Path, ledger: Path, kept: Path) -> BundleIndex:
                 name = f"{FILES}/{digest}"
                 if _copy(chunks(name), out) != digest:
                     raise _damaged(path, f"{name} has other bytes than its name says")
-        for _ in chunks(PAGE):  # Reading it checks its CRC.
-            pass
+        for name in (PAGE, *members.keys() & LISTS):
+            deque(chunks(name), 0)  # Reading it checks its CRC.
     return index
 
 
 def _check(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> None:
-    known = re.compile(
-        rf"{re.escape(INDEX)}|{re.escape(PAGE)}|{re.escape(LEDGER)}|{FILES}/([0-9a-f]{{64}})?"
-    )
+    fixed = (INDEX, PAGE, LEDGER, *LISTS)
+    known = re.compile(rf"{'|'.join(map(re.escape, fixed))}|{FILES}/([0-9a-f]{{64}})?")
     names = [info.filename for info in members]
     if INDEX not in names:
         raise Problem(f"{path} is not a bundle, since it has no {INDEX}")
@@ -111,7 +119,7 @@ def _check(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> None:
             raise _damaged(path, f"{info.filename} is compressed in a way that no bundle is")
         if info.filename == INDEX and info.file_size > _LARGEST_INDEX:
             raise _damaged(path, f"{INDEX} is larger than {_LARGEST_INDEX >> 20} MiB")
-    if len({*names}) < len(names) or len(names) > MOST_FILES + 4:
+    if len({*names}) < len(names) or len(names) > MOST_FILES + len(fixed) + 1:
         raise _damaged(path, f"it holds a name twice, or more than {MOST_FILES:,} files")
     require_room(path, sum(info.file_size for info in members), folder)
 
@@ -134,7 +142,7 @@ def _index(path: Path, chunks: Iterable[bytes]) -> BundleIndex:
         index = msgspec.json.decode(b"".join(chunks), type=BundleIndex)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise _damaged(path, f"{INDEX}: {clip(str(error), 200)}") from error
-    if index.format != FORMAT:
+    if not 1 <= index.format <= FORMAT:
         raise Problem(f"{path} is a bundle of format {index.format}. Upgrade ledgerd.")
     return index
 

@@ -127,7 +127,7 @@ def test_slips_in_a_reference(chain):
     assert "did you mean 'out'" in chain.cli("run", "loose", "f=@prepare:ou", code=2).text
     assert "no procedure 'prep'" in chain.cli("run", "loose", "f=@prep:out", code=2).text
     chain.declare("echo {text}", "word", params={"text": "@prepare:out"})
-    assert chain.kept(chain.run("word")) == "@prepare:out\n"
+    assert "not among the inputs" in chain.cli("run", "word", code=2).text
 
 
 def test_an_id_wins_over_a_name(box):

@@ -53,6 +53,15 @@ def test_a_first_run_on_the_login_node_is_repeated_with_the_whole_checkout(login
     login.cli("which", "out", "--certified")
 
 
+def test_stretches_are_replayed_side_by_side(login):
+    login.declare("for n in 1 2 3; do echo $n > s$n; done", "job", outputs={"all": ["s*"]})
+    step = f"({when_both_run(login)}); echo $(($(cat {{save}}) + 1)) > next"
+    login.declare(step, "step", inputs=["{save}"], outputs=["next"])
+    done = login.json("conform", login.run("job")["id"], "step", "--chain", "s*", "--slurm")
+    assert {login.record(run["id"])["conditions"]["node"] for run in done["runs"]} == {"n1", "n2"}
+    assert (done["chains"][0]["replayed"], list(login.ledger.glob("slurm/*"))) == ([1, 2], [])
+
+
 def test_runs_that_could_start_together_do_not_share_a_clock(login):
     login.declare("date +%s")
     assert login.json("certify", "p", "--slurm", code=1)["refusal"]["rule"] == "dissent"

@@ -11,7 +11,7 @@ from msgspec import inspect
 from tools import newest
 
 from ledgerd.formats.sets import SET_2
-from ledgerd.records.model import FORMAT, KINDS, Record
+from ledgerd.records.model import FORMAT, KINDS, Record, Stretch
 
 RELEASED = ["format-1", "format-2", "format-1-to-2"]
 NOT_RELEASED = {
@@ -20,6 +20,7 @@ NOT_RELEASED = {
     *(f"Trace.{name}" for name in ("source_paths", "given", "unlisted", "touched", "compiled")),
     *(f"Subject.{name}" for name in ("checkout", "excepted", "git")),
     *("GitState.commit", "GitState.describe", "OutputSpec.all_in", "Output.products"),
+    *("Run.stretch", *(f"Stretch.{name}" for name in Stretch.__struct_fields__)),
 }
 """The fields of format 3, of which no ledger is frozen."""
 

@@ -47,7 +47,7 @@ def test_resumed_training_parts_from_continuous(empty):
         == 2
     )
     assert ("prepare.py" in packed, "leaves out" in packed) == (True, False)
-    assert "in 2 steps" in reviewed
+    assert "6 rows, in 7 steps" in reviewed
     assert "continuation and load first part at losses" in said
 
 

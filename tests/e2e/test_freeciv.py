@@ -27,7 +27,7 @@ def game(shared):
     unmasked_text = box.cli("certify", "continuation", "--no-run", code=1).stdout
 
     box.write("ledgerd.toml", masked)
-    (readme,) = re.findall(r"```sh\n(.*?)```", (box.path / "README.md").read_text(), re.DOTALL)
+    readme, _ = re.findall(r"```sh\n(.*?)```", (box.path / "README.md").read_text(), re.DOTALL)
     readme = re.sub("ledgerd certify .*", r"\g<0> -n 2", readme)
     box.sh("sh", "-ec", readme.replace("ledgerd init\n", ""))
     status = box.json("status")
@@ -250,6 +250,19 @@ def test_its_rulesets_are_reported_as_their_debian_package(game):
     assert (trace["complete"], trace["undeclared"]) == (True, [])
     # It listens on loopback, which is no lapse.
     assert trace["servers"] == trace["network"] == trace["left"] == []
+
+
+def test_the_first_turn_at_which_a_load_parts_is_named(box):
+    need("/usr/games/freeciv-server")
+    shutil.copytree(PROJECT / "examples/freeciv", box.path, dirs_exist_ok=True)
+    _, readme = re.findall(r"```sh\n(.*?)```", (box.path / "README.md").read_text(), re.DOTALL)
+    said = box.sh("sh", "-ec", readme).stdout
+    assert re.search("a load first parts from .* at stretch 1; 0 of 2", said)
+    assert ("/map/random_seed" in said, "rates.tax" in said, "/settings" in said) == (
+        True,
+        True,
+        False,
+    )
 
 
 def test_a_port_is_scored_against_certified_saves(box):

@@ -19,7 +19,7 @@ from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.instruments import is_date_check
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.render.differences import GroupInfo, cause_text, cure_lines, example
+from ledgerd.render.differences import GroupInfo, cause_text, cure_lines, example, for_reading
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.render.rows import RowInfo
@@ -132,7 +132,7 @@ def _shown(groups: Sequence[Group]) -> list[Group]:
         is_skipped = one.example.form == "whole" and not (one.example.a and one.example.b)
         return one.cause is Cause.FOLDER or one.follows or is_skipped
 
-    return sorted(groups, key=is_minor)[:_MOST_GROUPS]
+    return sorted((first for first, *_ in for_reading(groups)), key=is_minor)[:_MOST_GROUPS]
 
 
 def _group_lines(groups: Sequence[Group]) -> Iterator[Line]:

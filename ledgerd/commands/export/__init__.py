@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import field
+from msgspec import field, structs
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import CryptoSigner, Signature, SSlibKey  # type: ignore[attr-defined]
 
@@ -17,10 +17,12 @@ from ledgerd.commands.export import statements
 from ledgerd.commands.export.bundle import BundleChoice, write_bundle
 from ledgerd.host import keys
 from ledgerd.ledger import LocalLedger
-from ledgerd.queries import lookup, reliance
+from ledgerd.project import config
+from ledgerd.queries import lookup, reliance, steps
 from ledgerd.queries.claims import RowStatus, row_status
+from ledgerd.queries.planner import Planner
 from ledgerd.queries.reliance import Unsure, require
-from ledgerd.queries.view import current_view
+from ledgerd.queries.view import View, current_view
 from ledgerd.records import sshsig
 from ledgerd.records.model import Row
 from ledgerd.render.result import Result
@@ -38,7 +40,7 @@ class ExportResult(Result):
     why_not: Sequence[Reason] = ()
 
 
-@options.id_argument("ROW")
+@options.words("words", "ROW... | PROCEDURE [NAME=VALUE]...", options.claims, required=True)
 @options.value("-o --output", "Write here.", options.FILE)
 @options.flag("--slsa", "Write SLSA provenance v1 for its products.")
 @options.value("--bundle", "Write one file from which a reviewer can reproduce it.", options.FILE)
@@ -47,7 +49,7 @@ class ExportResult(Result):
 @options.repeated("--include NAME", "With --bundle: pack this input or file, which Git ignores.")
 @options.search_option
 def command(
-    identifier: str,
+    words: Sequence[str],
     *,
     output: Path | None,
     slsa: bool,
@@ -59,17 +61,21 @@ def command(
 ) -> Result:
     """Write a certified row as an attestation, or as a bundle.
 
-    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key.
+    An attestation is an in-toto Statement v1 in a DSSE envelope, signed with this host's key. A
+    bundle may hold several rows, or those of a procedure's whole sweep.
 
     Example: ledgerd export 3f9a1c -o row.intoto.json
     """
     if (output or slsa) if bundle else dry_run or leave_out or include or places:
         raise click.UsageError("-o and --slsa are for an attestation, and the rest for --bundle.")
     ledger = options.ledger()
-    row = _reliable(ledger, identifier)
+    view = current_view(ledger, ledger.audited_state())
+    row, *others = rows = [_reliable(ledger, view, key) for key in _row_ids(ledger, view, words)]
     if bundle:
         file = None if dry_run else bundle
-        return write_bundle(ledger, row, file, places, BundleChoice(leave_out, include))
+        return write_bundle(ledger, rows, file, places, BundleChoice(leave_out, include))
+    if others:
+        raise click.UsageError(f"an attestation is of one row, and these are {len(rows)}.")
     tip = row.dossier.state.commit
     make = statements.provenance if slsa else statements.repeated_run
     said = make(row, first_commit(ledger.git.objects, tip), ledger.kept)
@@ -88,9 +94,27 @@ def command(
     return ExportResult(*signed, said, key, lines=[text])
 
 
-def _reliable(ledger: LocalLedger, text: str) -> RowStatus:
+def _row_ids(ledger: LocalLedger, view: View, words: Sequence[str]) -> list[str]:
+    """Return the rows that are named, or today's of each case of the procedures that are."""
+    planner = Planner(ledger)
+    are_ids = all(lookup.looks_like_id(one) and lookup.is_known(view.state, one) for one in words)
+    has_names = not are_ids and config.locate(ledger.paths.config)
+    names = planner.project.names() if has_names else []
+    typed = [word for word in words if word not in names and "=" not in word]
+    found = [lookup.find(view.state, word, [Row])[0] for word in typed]
+    others = [word for word in words if word not in typed]
+    selection = steps.select(planner, others, {}, every=True) if others else None
+    for step in (one for one in selection.steps if one.name in others) if selection else ():
+        answer = planner.assess(step, view).answer
+        require([structs.replace(one, message=f"{step}: {one.message}") for one in answer.why_not])
+        found += [answer.row.id] if answer.row else []
+    if not found:
+        raise click.UsageError("give a row's ID, or a procedure's name.")
+    return list(dict.fromkeys(found))
+
+
+def _reliable(ledger: LocalLedger, view: View, text: str) -> RowStatus:
     """Return the row with this ID. Raises unless it may be relied on, and any hub has it."""
-    view = current_view(ledger, ledger.audited_state())
     key, record = lookup.find(view.state, text, [Row])
     row = row_status(view.state.dossier(record.subject), key)
     require(reliance.of_row(view, row, ledger.paths).why_not, row.dissent)

@@ -1,4 +1,4 @@
-"""`export --bundle`: all that a reviewer needs to check a row, in one file."""
+"""`export --bundle`: all that a reviewer needs to check some rows, in one file."""
 
 import os
 import posixpath
@@ -10,12 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ledgerd.actions import recorded_inputs
 from ledgerd.base import secrets
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short
+from ledgerd.commands.export.contents import BundleContents, BundlePart, texts_of
 from ledgerd.formats import parts, secret_search
 from ledgerd.formats.masked_file import printed_index
 from ledgerd.formats.parts import TREES
@@ -24,10 +25,9 @@ from ledgerd.project import params, source_repo
 from ledgerd.queries import kept_bytes
 from ledgerd.queries.claims import RowStatus
 from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
-from ledgerd.records.model import Output, Row, Run, as_list
+from ledgerd.records.model import Output, Run
 from ledgerd.render import runs
-from ledgerd.render.lines import Grid, Line, escaped, green, markdown_table, paragraph, yellow
-from ledgerd.render.result import Result
+from ledgerd.render.lines import Grid, Line, green, paragraph, yellow
 from ledgerd.repo import remote
 from ledgerd.rules.state import State, commits_since
 from ledgerd.runner.inputs import Source
@@ -46,47 +46,6 @@ NOT_KEPT = "its bytes are not kept on this host"
 HISTORY = "it reads the history, so a reviewer runs it in a clone"
 UNDECLARED = "it is used, and is not an input"
 _SEARCHED_SIZES, _MOST_SEARCHED = range(8, 1 << 16), 100
-_PAGE = """\
-# A ledgerd bundle
-
-It holds one claim, and what you need to check it: **{claim}** gave the same outputs in
-{record.processes} fresh processes, and no recorded run disagrees. Such a claim is called a row.
-
-| | |
-| --- | --- |
-| row | `{row}` |
-| the ledger's first commit | `{root}` |
-| its last commit | `{tip}` |
-
-Anyone can make a ledger that is valid in itself, so get the first commit's ID from its owner by
-another channel. Runs that were recorded after the last commit are not here.
-
-## With ledgerd
-
-```sh
-ledgerd reproduce BUNDLE --root {root}
-```
-
-It verifies the ledger and the files, shows every command, and asks before it runs them as you.
-
-## With stock Git
-
-Unpack the bundle with `unzip`, and work in that folder.
-
-```sh
-git clone --quiet ledger.bundle ledger
-test "$(git -C ledger rev-list --max-parents=0 main)" = {root}
-test "$(git -C ledger rev-parse main)" = {tip}
-git -C ledger config gpg.ssh.allowedSignersFile allowed_signers
-test "$(git -C ledger log --format=%G? | sort -u)" = G
-test -z "$(find files -type f -exec sha256sum {{}} + | awk '"files/" $1 != $2')"
-git -C ledger log --oneline --grep='^Subject: {record.subject}$'
-```
-
-Each `test` must pass. The last command lists every record of this claim's command and inputs.
-`ledger/README.md` has more checks, and says what stock Git cannot check. To run a step by hand,
-copy its inputs from `files/` to their names. A folder's file there lists its members' hashes.
-"""
 
 
 class BundleChoice(NamedTuple):
@@ -100,36 +59,15 @@ IsIgnored = Callable[[str, Path], bool]
 """Takes the name that a run knows a file by, and where the file is."""
 
 
-class BundlePart(Struct, frozen=True):
-    procedure: str
-    kind: str
-    name: str
-    sha256: str | None = None
-    size: int = 0
-    why: str | None = None
-    """Why it is left out."""
-
-
-class BundleContents(Result):
-    bundle: Path | None
-    row: str
-    root: str
-    tip: str
-    commits: int
-    steps: list[str]
-    holds: list[BundlePart]
-    left_out: list[BundlePart]
-
-
 def write_bundle(
     ledger: LocalLedger,
-    row: RowStatus,
+    rows: Sequence[RowStatus],
     file: Path | None,
     places: Sequence[Path],
     choice: BundleChoice,
 ) -> BundleContents:
-    """Write the row's bundle, or with no file only say what it would hold."""
-    state, steps = row.dossier.state, ancestors(row)
+    """Write the rows' bundle, or with no file only say what it would hold."""
+    state, steps = rows[0].dossier.state, ancestors(rows)
     line = commits_since(state.objects, None, state.commit) or []
     with ExitStack() as stack:
         packer = _Packer(ledger.kept, choice, state, steps)
@@ -145,20 +83,23 @@ def write_bundle(
         blobs = packer.finish()
         done = BundleContents(
             bundle=file,
-            row=row.id,
+            row=rows[0].id,
+            rows=[row.id for row in rows],
             root=line[0],
             tip=state.commit,
             commits=len(line),
             steps=[step.row.id if step.row else step.id for step in steps],
-            holds=[part for part in packer.parts if not part.why],
-            left_out=[part for part in packer.parts if part.why],
+            holds=[part for part in dict.fromkeys(packer.parts) if not part.why],
+            left_out=[part for part in dict.fromkeys(packer.parts) if part.why],
         )
         if file:
-            index = bundle_file.BundleIndex(bundle_file.FORMAT, row.id, line[0], done.tip, [*blobs])
+            index = bundle_file.BundleIndex(
+                bundle_file.FORMAT, done.row, line[0], done.tip, [*blobs], done.rows
+            )
             with disk.scratch_folder() as folder, ledger.progress.working(f"writing {file}"):
                 history = folder / bundle_file.LEDGER
                 remote.write_bundle(ledger.git, done.tip, history)
-                bundle_file.write(file, index, _page(done, row.record, steps), history, blobs)
+                bundle_file.write(file, index, texts_of(done, rows, steps), history, blobs)
     done.lines = list(_lines(done, state, steps))
     return done
 
@@ -189,27 +130,6 @@ def _lines(done: BundleContents, state: State, steps: list[Ancestor]) -> Iterato
         yield f"A reviewer runs `{line}`."
     else:
         yield from paragraph("Nothing was written.")
-
-
-def _page(done: BundleContents, record: Row, steps: list[Ancestor]) -> str:
-    """Return the page that tells a reviewer what the bundle is, and how to check it."""
-    holds, left_out, table = done.holds, done.left_out, []
-    claim = escaped(runs.claim_of(record))
-    lines = [_PAGE.format(claim=claim, record=record, row=done.row, root=done.root, tip=done.tip)]
-    for step in steps:
-        subject, row = step.run.definition, step.row
-        command = subject.run if isinstance(subject.run, str) else shlex.join(subject.run)
-        values = [f"{k}={','.join(as_list(v))}" for k, v in subject.params.items()]
-        stands = f"{short(row.id)}, {row.standing}" if row else "none"
-        table.append([step.run.procedure, command or "by hand", " ".join(values), stands])
-    lines += ["## Steps", "", *markdown_table(["procedure", "command", "parameters", "row"], table)]
-    table = [[p.procedure, p.kind, p.name, f"files/{p.sha256}"] for p in holds]
-    lines += ["", "## Files", "", *markdown_table(["procedure", "kind", "name", "file"], table)]
-    if left_out:
-        table = [[p.procedure, p.kind, p.name, p.sha256 or "", p.why or ""] for p in left_out]
-        header = ["procedure", "kind", "name", "sha256", "why"]
-        lines += ["", "## Left out", "", *markdown_table(header, table)]
-    return "\n".join([*lines, ""])
 
 
 class _Packer:

@@ -21,6 +21,7 @@ from ledgerd.records import sshsig
 from ledgerd.records.model import Input, Row
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines, split_lines
 from ledgerd.render.hub import sync_next
+from ledgerd.render.installing import lacking_lines
 from ledgerd.render.lines import Line, emit, green, red, warning_lines, yellow
 from ledgerd.render.replay import command_of, not_run_lines, nothing_run, preview_lines
 from ledgerd.render.result import INLINE, Result, exit_code
@@ -49,6 +50,8 @@ class ReproduceResult(Result):
 
 class BundleResult(ReproduceResult):
     row: str
+    claimed: list[str]
+    lacking: list[str]
     root: str
     tip: str
     commits: int
@@ -154,12 +157,14 @@ def _info(replay: Replay, rows: list[RowStatus], found: list[Split]) -> ReplayIn
 
 
 def _bundle_preview(bundle: Bundle) -> Iterator[Line]:
-    row, state = bundle.row, bundle.row.dossier.state
+    state = bundle.rows[0].dossier.state
     yield green(f"verified: every rule holds in {count(len(bundle.line), 'commit')}")
-    yield f"  row    {short(row.id)}  {claim_of(row.record)}, certified"
+    for row in bundle.rows:
+        yield f"  row    {short(row.id)}  {claim_of(row.record)}, certified"
     yield f"  root   {bundle.line[0]}"
     yield f"  tip    {state.commit}"
-    for name in dict.fromkeys([row.record.signer, *(run.signer for run in row.evidence)]):
+    signed = (one for row in bundle.rows for one in (row.record, *row.evidence))
+    for name in dict.fromkeys(one.signer for one in signed):
         yield f"  signer {name}  {sshsig.fingerprint(state.policy.signers[name].key)}"
     yield "Anyone can make a valid ledger, so get its root from its owner by another channel."
     yield from warning_lines(bundle.not_run)
@@ -179,9 +184,20 @@ def _bundle_result(bundle: Bundle) -> BundleResult:
         runs=[run for step in steps for run in step.runs],
         warnings=[*bundle.not_run, *(text for step in steps for text in step.warnings)],
     )
-    row, line = bundle.row.id, bundle.line
+    rows, line = [row.id for row in bundle.rows], bundle.line
     code, lines = exit_code(agrees), list(_bundle_lines(bundle, agrees))
-    return BundleResult(whole, row, line[0], line[-1], len(line), steps, code=code, lines=lines)
+    return BundleResult(
+        whole,
+        rows[0],
+        rows,
+        [*bundle.lacking],
+        line[0],
+        line[-1],
+        len(line),
+        steps,
+        code=code,
+        lines=lines,
+    )
 
 
 def _bundle_lines(bundle: Bundle, agrees: bool | None) -> Iterator[Line]:
@@ -193,11 +209,17 @@ def _bundle_lines(bundle: Bundle, agrees: bool | None) -> Iterator[Line]:
             yield f"{claim_of(step.run)}: {verdict}"
             yield from group_lines(replay.groups)
             yield from warning_lines([] if replay.agrees else replay.warnings)
-    row, steps = short(bundle.row.id), count(len(bundle.steps), "step")
+    one, *others = bundle.rows
+    rows = count(len(bundle.rows), "row") if others else f"row {short(one.id)}"
+    if bundle.lacking and not agrees:
+        yield yellow("its runs used what this host has not got:")
+        yield from lacking_lines([*bundle.lacking], bundle.software)
     if agrees:
-        yield green(f"reproduced: row {row}, in {steps}. Nothing was recorded.")
+        yield green(
+            f"reproduced: {rows}, in {count(len(bundle.steps), 'step')}. Nothing was recorded."
+        )
     elif agrees is False:
-        yield red(f"not reproduced: row {row}. Nothing was recorded.")
+        yield red(f"not reproduced: {rows}. Nothing was recorded.")
     elif bundle.missing:
         yield yellow(f"the bundle has not got {count(len(bundle.missing), 'input')}")
         yield from (f"  {i.name}  {count(i.size, 'byte')}  {i.sha256}" for i in bundle.missing)

@@ -23,10 +23,11 @@ from ledgerd.queries import lookup
 from ledgerd.queries.claims import RowStatus, row_status
 from ledgerd.queries.lineage import Ancestor, ancestors, files_at_root
 from ledgerd.records.model import CHECKOUT, Input, Row, Run
+from ledgerd.render.installing import Software, is_essential, lacking, software_of, traced_run
 from ledgerd.repo import audit, remote
 from ledgerd.repo.git import Damaged
 from ledgerd.rules import history
-from ledgerd.runner import recorded
+from ledgerd.runner import recorded, toolchain
 from ledgerd.runner.checkout import top_above
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
@@ -40,7 +41,7 @@ _ANOTHER_COPY = "trust nothing in it, and ask its sender for another"
 
 class Bundle(Struct):
     file: Path
-    row: RowStatus
+    rows: list[RowStatus]
     line: list[str]
     """The commits of its ledger, oldest first."""
     kept: Kept
@@ -52,17 +53,24 @@ class Bundle(Struct):
     steps: list[tuple[Ancestor, Replay]] = []
     not_run: list[str] = []
     """Why some earlier steps cannot be run."""
+    lacking: dict[str, None] = {}
+    """The packages and programs that its runs used, and that are not on this host."""
+
+    @property
+    def software(self) -> Software:
+        return software_of(step for step, _ in self.steps)
 
     @property
     def missing(self) -> list[Input]:
         """The inputs that are not here, but for those that an earlier step will make."""
         run = {step.run.subject for step, _ in self.steps}
-        return [
+        every = (
             item
             for step, replay in self.steps
             for item in replay.rebuilt.missing
             if self.has_run or step.made.get(item.name, [""])[0] not in run
-        ]
+        )
+        return list(dict.fromkeys(every))
 
     @property
     def has_run(self) -> bool:
@@ -70,7 +78,9 @@ class Bundle(Struct):
 
     @property
     def obstacles(self) -> list[str]:
-        return [text for _, replay in self.steps for text in replay.obstacles]
+        software = self.software
+        absent = [f"{name} is not here" for name in self.lacking if is_essential(name, software)]
+        return [*dict.fromkeys(text for _, one in self.steps for text in one.obstacles), *absent]
 
     def carry_out(self, ledger: LocalLedger, number: int) -> None:
         """Run each step, recording nothing, until one does not give what its record says."""
@@ -121,6 +131,8 @@ class Bundle(Struct):
         rebuilt = recorded.rebuild(procedure, run, search, [])
         plan = structs.replace(rebuilt.plan, lent=lent, secrets=[home.state_folder()])
         replay = replay_of(run, structs.replace(rebuilt, plan=plan), [], self.kept)
+        traced = traced_run(step)
+        self.lacking |= dict.fromkeys(lacking(traced, toolchain.today(plan, [traced], self.kept)))
         if not (step.row and step.row.standing.holds):
             remark = f"its row is {step.row.standing}" if step.row else "it has no row"
             replay = replay.with_remarks([remark])
@@ -162,16 +174,16 @@ def unpack(progress: Progress, file: Path, folder: Path, root: str | None, **sea
     """Verify a bundle. Raise Refusal if its ledger breaks a rule, and Problem if it is damaged."""
     with progress.working(f"verifying {file}"):
         index = bundle_file.unpack(file, folder / "history", folder / "kept")
-        row, line = _verified(progress, file, index, folder)
+        rows, line = _verified(progress, file, index, folder)
     if root:
         history.check_root(line[0], lookup.commit_prefix("--root", root), _ANOTHER_COPY)
-    bundle = Bundle(file, row, line, Kept(folder / "kept"), folder, {*index.files}, **search)
-    every = ancestors(row)
-    for step in every:
+    bundle = Bundle(file, rows, line, Kept(folder / "kept"), folder, {*index.files}, **search)
+    claimed = {row.id for row in rows}
+    for step in ancestors(rows):
         try:
             procedure = bundle.procedure_of(step.run)
         except Problem as error:
-            if step is every[-1]:
+            if step.row and step.row.id in claimed:
                 raise
             bundle.not_run.append(f"{step.run.procedure} is not run again, since {error}")
         else:
@@ -181,20 +193,20 @@ def unpack(progress: Progress, file: Path, folder: Path, root: str | None, **sea
 
 def _verified(
     progress: Progress, file: Path, index: bundle_file.BundleIndex, folder: Path
-) -> tuple[RowStatus, list[str]]:
+) -> tuple[list[RowStatus], list[str]]:
     try:
         git = remote.read_bundle(folder / "history", folder / "ledger")
         line = audit.line_of(git, git.resolve(index.tip))
         if line[-1:] != [index.tip]:
             raise Problem("its ledger has not got the tip that it names")
         state = audit.replay_line(git.objects, None, line, progress.track, lambda _: _ANOTHER_COPY)
-        key, row = lookup.find(state, index.row, [Row])
+        found = [lookup.find(state, key, [Row]) for key in dict.fromkeys([index.row, *index.rows])]
     except Problem as error:
         cause = error.cause if isinstance(error, Damaged) else error
         raise Problem(f"{file} is damaged: {cause}. Ask its sender for another copy.") from error
     history.check_root(line[0], index.root, _ANOTHER_COPY)
-    status = row_status(state.dossier(row.subject), key)
-    if not status.standing.holds:
-        message = f"by the bundle's own ledger, row {short(key)} is {status.standing}"
+    rows = [row_status(state.dossier(row.subject), key) for key, row in found]
+    for status in (one for one in rows if not one.standing.holds):
+        message = f"by the bundle's own ledger, row {short(status.id)} is {status.standing}"
         raise Refusal(Rule.DISSENT if status.against else Rule.EVIDENCE, message, _ANOTHER_COPY)
-    return status, line
+    return rows, line

@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec import field
+from msgspec import field, structs
 
 from ledgerd.commands import options
 from ledgerd.commands.table import forms
 from ledgerd.commands.table.columns import ColumnsInfo, columns_info
 from ledgerd.commands.table.entries import TableInfo, table_info
+from ledgerd.commands.table.leaf_columns import LeafColumns
+from ledgerd.queries.current import current_subjects
+from ledgerd.queries.planner import Planner
 from ledgerd.queries.survey import STANDINGS, Filter, survey
 from ledgerd.render.result import INLINE, Result
 from ledgerd.store.blob import Blob
@@ -34,12 +37,18 @@ class TableResult(Result):
 @options.at_option
 @options.flag("--columns", "One line for each subject, and a column for each parameter and output.")
 @options.repeated("--over COLUMN", "Give the mean and spread over this one. Implies --columns.")
+@options.repeated(
+    "--column NAME=OUTPUT:/PATH", "Only this leaf, under this name. Implies --columns.", to="leaves"
+)
+@options.flag("--current", "Only the subjects of today's checkout.")
 def command(
     form: str | None,
     output: Path | None,
     at: str | None,
     columns: bool,
     over: tuple[str, ...],
+    leaves: tuple[str, ...],
+    current: bool,
     **wanted: Any,
 ) -> TableResult:
     """Write the table of what is certified, and of what is not.
@@ -48,9 +57,15 @@ def command(
 
     Example: ledgerd table --route load -o certified.md
     """
-    found = survey(options.ledger(), at, Filter(**wanted))
+    ledger = options.ledger()
+    picked = LeafColumns(leaves, ledger.kept) if leaves else None
+    found = survey(ledger, at, Filter(**wanted))
+    if current:
+        subjects = current_subjects(Planner(ledger), (one.record for one in found.items))
+        found = structs.replace(found, subjects=subjects)
     form = form or _BY_ENDING.get(output.suffix[1:].lower() if output else "", "markdown")
-    table = columns_info(found, over) if columns or over or form == "latex" else table_info(found)
+    has_columns = columns or over or picked or form == "latex"
+    table = columns_info(found, over, picked) if has_columns else table_info(found)
     if options.wants_json() and not output:
         return TableResult(table)
     text = forms.table_text(table, form)

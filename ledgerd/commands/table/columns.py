@@ -14,7 +14,9 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip, count, short
 from ledgerd.commands.table.entries import is_exact
+from ledgerd.commands.table.leaf_columns import LeafColumns
 from ledgerd.queries.claims import RowStatus
+from ledgerd.queries.subjects import ONCE
 from ledgerd.queries.survey import Item, Survey, items_of
 from ledgerd.records import ids
 from ledgerd.records.model import Input, Output, Run, as_list
@@ -45,6 +47,9 @@ class LineInfo(Struct):
     within_tolerance: bool
     elsewhere: list[str]
     """What had changed, wherever one of its subjects ended otherwise under another toolchain."""
+    runs: list[str] = []
+    """The runs that were not repeated, and that its other outputs are from."""
+    stretches: list[str] = []
 
 
 class ColumnsInfo(Struct, dict=True):
@@ -55,6 +60,8 @@ class ColumnsInfo(Struct, dict=True):
     outputs: list[str]
     over: list[str]
     lines: list[LineInfo]
+    is_picked: bool = False
+    """Its outputs are those that --column names."""
 
     @cached_property
     def has_elsewhere(self) -> bool:
@@ -75,12 +82,23 @@ class SubjectValues(NamedTuple):
     values: dict[str, _Value]
 
 
-def columns_info(found: Survey, over: Sequence[str]) -> ColumnsInfo:
+def columns_info(
+    found: Survey, over: Sequence[str], picked: LeafColumns | None = None
+) -> ColumnsInfo:
     """Return the table, with means over the columns `over`. Raises Problem for a bad one."""
     by_procedure = defaultdict(list)
     for case in subject_values(found):
         by_procedure[case.item.record.procedure].append(case)
-    lines = [line for name, cases in by_procedure.items() for line, _ in lines_of(name, cases)]
+    pairs = [pair for name, cases in by_procedure.items() for pair in lines_of(name, cases)]
+    for line, item in pairs:
+        line.stretches = [*map(str, found.chains.get(item.dossier.subject, ()))]
+        if picked and line.outputs:
+            line.outputs = {**picked.of(item.judged(item.runs[0]))}
+    lines = [line for line, _ in pairs]
+    if picked:
+        picked.require_found({name for line in lines for name in line.outputs})
+        meant = {line.procedure for line in lines if line.outputs}
+        lines = [line for line in lines if line.procedure in meant]
     known = {name for line in lines for name in line.dimensions}
     unknown = [name for name in over if name not in known]
     if unknown:
@@ -91,7 +109,9 @@ def columns_info(found: Survey, over: Sequence[str]) -> ColumnsInfo:
     dimensions = list(dict.fromkeys(name for line in lines for name in line.dimensions))
     outputs = list(dict.fromkeys(name for line in lines for name in line.outputs))
     at = found.state.commit
-    return ColumnsInfo(found.root, found.tip, at, dimensions, outputs, list(over), lines)
+    return ColumnsInfo(
+        found.root, found.tip, at, dimensions, outputs, list(over), lines, bool(picked)
+    )
 
 
 def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo, Item]]:
@@ -107,7 +127,7 @@ def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo,
     for item, values in cases:
         texts = {n: f"{v.text} {v.digest}" if n in unclear else v.text for n, v in values.items()}
         is_certified = item.standing == Standing.CERTIFIED
-        outputs = item.judged(item.runs[0]).outputs if is_certified else {}
+        outputs = item.judged(item.runs[0]).outputs if is_certified or item.standing == ONCE else {}
         said: dict[str, str | SpreadInfo] = {n: output_text(out) for n, out in outputs.items()}
         dimensions = {name: texts[name] for name in shown if name in texts}
         line = LineInfo(
@@ -120,6 +140,7 @@ def lines_of(procedure: str, cases: list[SubjectValues]) -> list[tuple[LineInfo,
             exact=is_exact(item),
             within_tolerance=bool(item.record.mask_set.tolerances),
             elsewhere=[one.change_text for one in _elsewhere(item)],
+            runs=item.runs if item.standing == ONCE else [],
         )
         lines.append((line, item))
     return sorted(lines, key=lambda pair: [_order(pair[0].dimensions.get(n, "")) for n in shown])
@@ -170,13 +191,14 @@ def _gathered(lines: list[LineInfo], over: Sequence[str]) -> list[LineInfo]:
                 f"{procedure} has two subjects with the same {', '.join(over)}, and no column "
                 "tells them apart. Withdraw the row that is out of date, or add --route."
             )
-        good = [one for one in group if one.rows]
+        good = [one for one in group if one.rows or one.runs]
         names = dict.fromkeys(name for one in good for name in one.outputs)
         outputs = {
             n: _summed_up([str(one.outputs.get(n, "absent")) for one in good]) for n in names
         }
-        standing = "certified" if good == group else f"{len(group) - len(good)} not certified"
-        rows = [key for one in good for key in one.rows]
+        rows, runs = [k for one in good for k in one.rows], [k for one in good for k in one.runs]
+        lacking = {"not certified": len(group) - len(good), "not repeated": len(runs)}
+        standing = ", ".join(f"{n} {word}" for word, n in lacking.items() if n) or "certified"
         line = LineInfo(
             procedure=procedure,
             dimensions=dict(kept),
@@ -187,6 +209,8 @@ def _gathered(lines: list[LineInfo], over: Sequence[str]) -> list[LineInfo]:
             exact=all(one.exact for one in group),
             within_tolerance=any(one.within_tolerance for one in group),
             elsewhere=list(dict.fromkeys(text for one in group for text in one.elsewhere)),
+            runs=runs,
+            stretches=[text for one in group for text in one.stretches],
         )
         found.append(line)
     return found
@@ -247,6 +271,8 @@ class _ValueReader:
             else:
                 texts = [run.sources[one.name] for one in inputs] or as_list(value)
                 texts = [text[:13] if text.startswith("@") and inputs else text for text in texts]
+                is_sweep = len(inputs) > 1 and all(text.startswith("@") for text in texts)
+                texts = [count(len(inputs), "output")] if is_sweep else texts
                 own[name] = _Value(",".join(texts), _digest([one.sha256 for one in inputs]), True)
         rest = {one.name: _Value(one.sha256[:8]) for one in subject.inputs if one.name not in given}
         for name, text in (*subject.versions.items(), *subject.packages.items()):

@@ -9,9 +9,10 @@ from operator import attrgetter
 from msgspec import Struct, field, structs
 
 from ledgerd.base.text import clip, count, listed, short
-from ledgerd.queries import claims, subjects
+from ledgerd.queries import claims, stretches, subjects
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.lineage import revoked_upstream
+from ledgerd.queries.stretches import ChainInfo, Replayed
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Revision, Run, as_list
 from ledgerd.render import claim_tables, differences, fields, masks, rows, toolchain
@@ -72,6 +73,7 @@ class TableEntry(Struct):
     fail_on: str | None
     against: dict[str, str]
     sandbox: bool
+    chains: list[ChainInfo] = []
 
     def input_texts(self, width: int = 12) -> list[str]:
         """Return each input with its hash, cut to `width`, as is the ID in an `@ID:OUTPUT`."""
@@ -132,15 +134,23 @@ def table_info(found: Survey) -> TableInfo:
     work = partial(_of_share, found, upstream_notes(found))
     with cores.spread(work, subject_shares(found.state)) as made:
         shares = list(made)
-    every = sorted((one for share, _ in shares for one in share), key=attrgetter("at", "id"))
+    every = sorted((one for share, *_ in shares for one in share), key=attrgetter("at", "id"))
+    chains = stretches.by_subject(one for *_, share in shares for one in share)
+    for entry in (one for one in every if one.subject in chains):
+        entry.chains = chains[entry.subject]
+        if entry.cause is None:
+            entry.notes += map(str, entry.chains)
+        else:
+            entry.cause = "; ".join([*map(str, entry.chains), entry.cause])
     shown = {one.id for one in every}
-    findings = sorted(one for _, share in shares for one in share)
+    findings = sorted(one for _, share, _ in shares for one in share)
+    filters = {key: list(names) for key, names in structs.asdict(found.wanted).items() if names}
     return TableInfo(
         root=found.root,
         tip=found.tip,
         at=found.state.commit,
         commits=len(found.line),
-        filters={key: list(names) for key, names in structs.asdict(found.wanted).items() if names},
+        filters=filters | ({} if found.subjects is None else {"subjects": ["of today's checkout"]}),
         standings=tally(one.standing for one in every),
         rows=[one for one in every if one.standing == Standing.CERTIFIED],
         not_certified=[one for one in every if one.standing != Standing.CERTIFIED],
@@ -162,16 +172,17 @@ def upstream_notes(found: Survey) -> dict[str, list[str]]:
 
 def _of_share(
     found: Survey, upstream: dict[str, list[str]], share: str
-) -> tuple[list[TableEntry], list[tuple[str, str, FindingEntry]]]:
-    """Return a share's entries and findings. No subject's records need stay in memory."""
-    every, findings = list[TableEntry](), []
+) -> tuple[list[TableEntry], list[tuple[str, str, FindingEntry]], list[Replayed]]:
+    """Return a share's entries, findings and replays. No subject's records need stay in memory."""
+    every, findings, replays = list[TableEntry](), [], []
     for dossier in found.state.dossiers(share):
+        replays += stretches.replays_in(dossier)
         every += (_entry(one, upstream.get(dossier.subject, [])) for one in found.items_of(dossier))
         for one in claims.findings_of(dossier):
             about = structs.asdict(claim_tables.finding_info(one))
             entry = FindingEntry(**about, sides=[claim_of(row) for row in one.rows])
             findings.append((one.record.at, one.id, entry))
-    return every, findings
+    return every, findings, replays
 
 
 def _entry(item: Item, upstream: list[str]) -> TableEntry:

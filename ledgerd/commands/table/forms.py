@@ -14,6 +14,7 @@ from msgspec import structs
 from ledgerd.base.text import count, listed, short, visible
 from ledgerd.commands.table.columns import NUMBER, ColumnsInfo, LineInfo, SpreadInfo
 from ledgerd.commands.table.entries import TableEntry, TableInfo
+from ledgerd.queries.subjects import ONCE
 from ledgerd.render import masks
 from ledgerd.render.lines import Cells, escaped, markdown_table
 
@@ -144,9 +145,10 @@ def _mask_lines(every: list[TableEntry]) -> list[list[str]]:
 def _columns_text(table: ColumnsInfo, form: str) -> str:
     header, lines = _header(table, table.outputs), []
     for line in table.lines:
-        outputs, made = [_rounded(line.outputs.get(n, "")) for n in table.outputs], len(line.rows)
+        outputs = [_rounded(line.outputs.get(n, "")) for n in table.outputs]
+        made = len(line.rows) + len(line.runs)
         counted = str(made) if made == line.subjects else f"{made} of {line.subjects}"
-        last = counted if table.over else listed([short(key) for key in line.rows])
+        last = counted if table.over else listed([short(key) for key in line.rows + line.runs])
         lines.append(_cells(table, line, outputs, last))
     note = f"From the ledger at commit {table.at}."
     if table.over:
@@ -158,14 +160,17 @@ def _columns_text(table: ColumnsInfo, form: str) -> str:
 
 def _header(table: ColumnsInfo, outputs: list[str]) -> list[str]:
     said = ["standing", "differs elsewhere"] if table.has_elsewhere else ["standing"]
-    return ["procedure", *table.dimensions, *outputs, *said, "n" if table.over else "row"]
+    last = ["n"] if table.over else [] if table.is_picked else ["row"]
+    return ["procedure", *table.dimensions, *outputs, *said, *last]
 
 
 def _cells(table: ColumnsInfo, line: LineInfo, outputs: list[str], last: str) -> list[str]:
     dimensions = [line.dimensions.get(name, "") for name in table.dimensions]
-    said = [line.standing + (" within tolerance" if line.rows and line.within_tolerance else "")]
+    standing = line.standing + (" within tolerance" if line.rows and line.within_tolerance else "")
+    said = ["; ".join([standing.replace(ONCE, "not repeated"), *line.stretches])]
     said += ["; ".join(line.elsewhere)] if table.has_elsewhere else []
-    return [line.procedure, *dimensions, *outputs, *said, last]
+    said += [last] if table.over or not table.is_picked else []
+    return [line.procedure, *dimensions, *outputs, *said]
 
 
 def _rounded(one: str | SpreadInfo) -> str:
@@ -195,7 +200,8 @@ def _columns_csv(table: ColumnsInfo) -> str:
     lines = [_header(table, [f"{name} {figure}".strip() for name, figure in columns])]
     for line in table.lines:
         cells = [_figure(line.outputs.get(name, ""), figure) for name, figure in columns]
-        last = str(len(line.rows)) if table.over else "".join(line.rows)
+        keys = line.rows + line.runs
+        last = str(len(keys)) if table.over else "".join(keys)
         lines.append(_cells(table, line, cells, last))
     return _as_csv([c if NUMBER.fullmatch(c) else _no_formula(c) for c in line] for line in lines)
 

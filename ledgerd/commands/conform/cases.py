@@ -1,4 +1,4 @@
-"""`conform`: runs a procedure on each case of an oracle, and scores what it makes."""
+"""Runs a procedure on each case of an oracle, and scores what it makes."""
 
 import re
 from collections import Counter
@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
-import click
 from msgspec import Struct, field, structs
 
 from ledgerd.actions.recorded_inputs import finder_for
@@ -15,8 +14,8 @@ from ledgerd.actions.rejudge import decoded_today
 from ledgerd.actions.runs import Request, make_runs
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, excerpts, listed, short, visible
-from ledgerd.commands import options
 from ledgerd.explain.comparison import score
+from ledgerd.explain.difference import LeafDifference
 from ledgerd.formats.judge import Judge
 from ledgerd.host import stamps, state_files
 from ledgerd.ledger import LocalLedger
@@ -26,6 +25,7 @@ from ledgerd.queries import claims, lookup
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.contrast import hold_outputs_against, readable, with_decoders
 from ledgerd.queries.planner import Planner
+from ledgerd.queries.stretches import ChainInfo
 from ledgerd.records import ids
 from ledgerd.records.model import OutcomeSet, Output, Row, Run, as_list
 from ledgerd.render.lines import (
@@ -38,7 +38,7 @@ from ledgerd.render.lines import (
     tally_text,
     warning_lines,
 )
-from ledgerd.render.result import Result, with_summary
+from ledgerd.render.result import Result
 from ledgerd.render.runs import RunInfo, run_infos
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.inputs import is_private
@@ -105,30 +105,8 @@ class Conformance(Result, kw_only=True):
     matched: int
     runs: tuple[RunInfo, ...]
     warnings: list[str]
-
-
-@click.argument("oracle", shell_complete=options.procedures)
-@click.argument("mine", shell_complete=options.procedures)
-@options.value(
-    "--junit", "Also write the cases to this file, as JUnit XML.", options.FILE, to="xml"
-)
-@options.search_option
-@options.rev_option
-@options.summary_option
-def command(
-    oracle: str, mine: str, xml: Path | None, places: tuple[Path, ...], summary: Path | None
-) -> Result:
-    """Score your own program against certified results.
-
-    ORACLE is a procedure's name, or the ID of one row or outcome set. The procedure MINE is run on
-    the parameters of each, and judged under its masks. Exits 1 unless all match.
-
-    Example: ledgerd conform original my-port --junit conform.xml
-    """
-    if xml and not xml.parent.is_dir():
-        raise Problem(f"--junit: there is no folder {xml.parent}")
-    result = conform(options.planner(runs_shown=False), oracle, mine, places, xml)
-    return with_summary(result, summary, f"ledgerd conform {oracle} {mine}")
+    chains: Sequence[ChainInfo] = ()
+    """For a spot check: all that is recorded of the run's stretches."""
 
 
 def oracles(ledger: LocalLedger, text: str) -> tuple[list[Oracle], list[Oracle]]:
@@ -184,7 +162,7 @@ def conform(
     marks = {case.oracle: case.mark for case in cases if case.matches is not None}
     state_files.save(file, last | marks)
     if xml:
-        xml.write_bytes(_junit(f"{oracle}.{name}", cases, scorer.made))
+        xml.write_bytes(junit(f"{oracle}.{name}", cases, scorer.made))
     said, notes = {case.matches for case in cases}, list(dict.fromkeys(scorer.notes))
     leaves, matched = sum(case.leaves for case in cases), sum(case.matched for case in cases)
     total = Mark(said == {True}, leaves, matched)
@@ -245,19 +223,7 @@ class _Scorer(Struct):
         for param in theirs.definition.params.keys() - takes:
             self.notes.append(f"{name} has no parameter {param!r}, which the oracle has")
         inputs = {item.name: item for item in theirs.definition.inputs}
-
-        def word(value: str) -> str:
-            """Return the value or, for a file, a path to the very bytes that the oracle had."""
-            if value not in inputs or value not in theirs.sources:
-                return value
-            source = self.finder.find(inputs[value], is_private)
-            if not source:
-                lacking = theirs.sources[value]
-                raise _Untold(f"its input {lacking} is not here; say where with --search")
-            return str(source.top.path)
-
-        every = theirs.definition.params.items()
-        given = {param: [*map(word, as_list(value))] for param, value in every if param in takes}
+        given = shared_params(theirs, takes, self.finder)
         with self.planner.plan(self.procedure, params.as_words(given)) as plan:
             for item in plan.subject.inputs:
                 # It may be the program itself, so the oracle's is never put in its place.
@@ -288,11 +254,33 @@ class _Scorer(Struct):
         judge = Judge(with_decoders(member.mask_set), kept.fetch)
         scored = score(judge, member.outputs, ours, agreeing)
         mark = Mark(agreeing == member.outputs.keys(), scored.leaves, scored.matched)
-        if not scored.found:
-            return mark, None
-        first, (a, b) = scored.found[0], scored.found[0].shown()
-        cut = excerpts(a or "", b or "", 60)
-        return mark, LeafInfo(first.output, first.pointer, [a and cut[0], b and cut[1]])
+        return mark, first_leaf(scored.found)
+
+
+def first_leaf(found: Sequence[LeafDifference]) -> LeafInfo | None:
+    if not found:
+        return None
+    a, b = found[0].shown()
+    cut = excerpts(a or "", b or "", 60)
+    return LeafInfo(found[0].output, found[0].pointer, [a and cut[0], b and cut[1]])
+
+
+def shared_params(theirs: Run, takes: set[str], finder: InputFinder) -> dict[str, list[str]]:
+    """Return those of a run's parameters that are taken. Raise Problem if a file is not found."""
+    inputs = {item.name: item for item in theirs.definition.inputs}
+
+    def word(value: str) -> str:
+        """Return the value or, for a file, a path to the very bytes that the run had."""
+        if value not in inputs or value not in theirs.sources:
+            return value
+        source = finder.find(inputs[value], is_private)
+        if not source:
+            lacking = theirs.sources[value]
+            raise _Untold(f"its input {lacking} is not here; say where with --search")
+        return str(source.top.path)
+
+    every = theirs.definition.params.items()
+    return {param: [*map(word, as_list(value))] for param, value in every if param in takes}
 
 
 def _why(case: Case) -> str:
@@ -334,7 +322,7 @@ def _cells(case: Case) -> list[str | Styled]:
     return [short(case.oracle), case.name, (green if case.matches else red)(score), _why(case)]
 
 
-def _junit(name: str, cases: list[Case], made: list[RunResult]) -> bytes:
+def junit(name: str, cases: list[Case], made: list[RunResult]) -> bytes:
     def text(value: str) -> str:
         return re.sub("[\ufffe\uffff]", "?", visible(value))  # XML has no way to write these two.
 
