@@ -1,6 +1,6 @@
 """examples/long with PyTorch, for `make torch`. It prints what the replays cost."""
 
-from test_long_jobs import a_forgotten_generator_is_found, three_stretches_are_replayed
+from long_job import a_forgotten_generator_is_found, three_stretches_are_replayed
 
 
 def test_three_stretches_are_replayed(empty):

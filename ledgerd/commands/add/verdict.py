@@ -1,5 +1,6 @@
 """What `add` says: the row, or the reason and the cure."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from ledgerd.runner.freshness import WHY
 from ledgerd.store.kept import Kept
 
 _MOST_GROUPS, _MOST_STDERR = 3, 4
+_NEW_RUNS = re.compile(r" \(\d+ new runs?\)")
 
 
 class Adding(Struct):
@@ -81,6 +83,8 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, ledger: Lo
     own_result = None
     if isinstance(done, Certified) and learnt.found:
         own_result, names = learnt.found.own_result()
+        # That counts only the runs that `certify` itself had to make.
+        lines = [_NEW_RUNS.sub("", one) if isinstance(one, str) else one for one in lines]
         lines += _own_lines(adding, done, own_result, names)
         code = int(own_result == "differs")
     elif isinstance(done, Refused) and any(is_date_check(one.run) for one in done.made.runs):
@@ -218,8 +222,11 @@ def _dissent_lines(adding: Adding, learnt: Learnt, done: Refused) -> Iterator[Li
         yield from _own_causes(adding, learnt)
         return
     yield from _cures(done.groups)
-    check = adding.paths.command("suggest-masks", adding.name)
+    check, locate = (adding.paths.command(one, adding.name) for one in ("suggest-masks", "check"))
     yield f"next: cure that, and run {adding.again()}, with `-- COMMAND` if that has changed"
+    if any(one.is_metric for one in done.groups):
+        yield f"  `{locate} --locate` looks for the cause, such as a generator with no seed"
+        return
     yield f"  If it is only noise, `{check}` drafts masks, and --output PATH compares less"
 
 

@@ -20,6 +20,7 @@ from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import score
 from ledgerd.explain.groups import Group
 from ledgerd.formats.judge import Judge
+from ledgerd.formats.parts import EMPTY
 from ledgerd.host import stamps
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
@@ -221,7 +222,8 @@ class _Replayer:
     def _require_no_answer(self, plan: Plan, one: _Stretch) -> None:
         others = (source for source in plan.sources if source.param != self._parameter)
         given = {member.sha256 for source in others for member in source.members.values()}
-        if given.issuperset(member.sha256 for member in one.end.members if member.size):
+        wanted = {member.sha256 for member in one.end.members} - {EMPTY}
+        if wanted and wanted <= given:
             cause = f"it is given {one.end.name}, which it is meant to make"
             raise self.step.problem("inputs", f"{cause}. Leave that out")
 
