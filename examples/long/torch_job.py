@@ -9,7 +9,7 @@ from torch import nn
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--resume", help="a checkpoint")
 parser.add_argument("--until", type=int, default=20, help="the last epoch")
-parser.add_argument("--steps", type=int, default=3000, help="in each epoch")
+parser.add_argument("--steps", type=int, default=9000, help="in each epoch")
 parser.add_argument("--forget", action="store_true", help="leave the generator's state out")
 given = parser.parse_args()
 Path("out").mkdir(exist_ok=True)

@@ -70,8 +70,9 @@ def command(procedure: str, params: tuple[str, ...]) -> SuggestMasksResult:
     ledger, declared = planner.ledger, planner.project.procedure(procedure)
     with planner.plan(declared, params) as plan:
         state = ledger.state()
-    counted, kept = dissent.counted_runs(state.dossier(plan.subject_id)), ledger.kept
-    runs = [run for run in counted.values() if run.end == "complete"]
+    dossier, kept = state.dossier(plan.subject_id), ledger.kept
+    traced = {k: run for k, run in dossier.runs.items() if run.trace and k not in dossier.aside}
+    runs = [run for run in (dissent.counted_runs(dossier) | traced).values() if run.outcome]
     with ledger.progress.working(f"reading {count(len(runs), 'run')}"):
         distinct = {dissent.raw_outputs(run): run for run in runs}
         at_hand = {raw: _at_hand(run, declared, kept) for raw, run in distinct.items()}

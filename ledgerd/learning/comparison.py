@@ -95,7 +95,8 @@ class Comparison:
         # Python warns of a module only while it has no bytecode for it.
         if use.reads_bytecode and self._agrees_in("stdout"):
             earlier.append("Python's bytecode")
-        if use.is_online and any(map(use.store_of, use.written | use.opened)):
+        downloads = use.written | {name for name in use.opened if name.startswith("~/.cache/")}
+        if use.is_online and any(map(use.store_of, downloads)):
             earlier.append("a download")
         is_sound = earlier and not differing and (has_skipped or not skipped)
         return f"{SKIPPED_WORK}: {listed([*dict.fromkeys(earlier)], 2)}" if is_sound else None

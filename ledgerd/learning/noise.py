@@ -21,6 +21,7 @@ from ledgerd.system import machine
 
 _IN_LOGS = {
     "progress": "progress",
+    "glog": "times and thread IDs",
     "time": "times",
     "stamp": "dates",
     "epoch": "Unix times",

@@ -29,7 +29,10 @@ class Software(Struct):
         """Return what that kind's installer takes."""
         pairs = sorted(self.packages.get(kind, {}).items())
         if kind == "conda":  # Its version ends with the build.
-            return [f"{name}={version.replace('-', '=', 1)}" for name, version in pairs]
+            pins = [f"{name}={version.replace('-', '=', 1)}" for name, version in pairs]
+            return [*pins, "pip"] if pins and self.pins("python") else pins
+        condas = self.packages.get("conda", {})
+        pairs = [(k, v) for k, v in pairs if not condas.get(k, "").startswith(f"{v}-")]
         return [f"{name}=={version}" if kind == "python" else name for name, version in pairs]
 
     @property

@@ -154,6 +154,7 @@ def test_one_that_is_not_fresh_and_differs_is_told_both(empty):
     change(empty, {"b.sh": f"[ -d .git ] || : > {empty.outside}/cache; pwd > a; date +%s%N > out"})
     said = empty.cli("add", "p", "--gap=0", "--", "sh", "b.sh", code=2).stdout
     assert ("--trust" in said, "and its runs differ" in said) == (True, True)
+    assert empty.json("suggest-masks", "p")["runs"] == 2
 
 
 def test_a_mode_that_no_clone_would_have_is_named_with_its_cure(empty):

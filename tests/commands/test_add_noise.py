@@ -13,6 +13,7 @@ d=outputs/$(date +%Y-%m-%d/%H-%M-%S-%N); mkdir -p $d/.hydra build/CMakeFiles
 echo 0.9 > $d/metrics; pwd > $d/.hydra/hydra.yaml; date +%N > build/CMakeFiles/x
 date +%N > $d/events.out.tfevents.$(date +%s).host.$$.0; echo a > part-$$.txt
 echo "$(date '+%F %T.%N') started in $PWD, pid $$" | tee $d/train.log
+echo "W$(date '+%m%d %T.%6N') $$ run.py:8] careful"
 echo "wrote $(mktemp) in 0.$(date +%N)s"; rm $TMPDIR/*
 for n in $(seq $(($$ % 5 + 1))); do
     printf '\r %d%%|#  | %d/9 [00:01<00:02, 1.%dit/s]' $n $n $$ >&2
@@ -108,6 +109,7 @@ def test_diff_pairs_files_whose_names_differ_in_a_time(empty):
         ("progress", "\rold\r 50%|█▌ | 5/10 [00:01<00:01, 4.5it/s, loss=0.3]", " , loss=0.3]"),
         ("progress", "accuracy 95% on 5/10", "accuracy 95% on 5/10"),
         ("temporary", "{run-tmp}/cc1a2B.o and dist/.tmp-x_81kq2z/a", "{run-tmp}/ and dist/./a"),
+        ("glog", "[rank0]:W0104 12:09:14.123000 4670 run.py:874] x", "[rank0]:W run.py:874] x"),
         ("stamp", "runs/Jan04_05-44-13_x", "runs/_x"),
         ("stamp", "outputs/2027-01-04/05-44-13/m-1.2.3", "outputs//m-1.2.3"),
     ],

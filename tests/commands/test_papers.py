@@ -118,7 +118,18 @@ def test_conda_and_debian_get_their_own_commands():
     packages = {"conda": {"numpy": "2.1.0-py312h58c_0"}, "deb": {"gcc": "12", "make": "4"}}
     software = Software("3.12.1", packages, [])
     assert software.lists == {"conda.txt": "numpy=2.1.0=py312h58c_0\n"}
+    both = Software(None, packages | {"python": {"numpy": "2.1.0", "som": "1"}}, [])
+    assert (both.pins("conda")[-1], both.pins("python")) == ("pip", ["som==1"])
     assert list(lacking_lines(["deb:gcc", "conda:numpy in ~/env"], software))[-2:] == [
         "  sudo apt-get install gcc",
         "  conda create --yes --prefix ./env numpy=2.1.0=py312h58c_0 && conda activate ./env",
     ]
+
+
+@pytest.mark.parametrize("text", ["epoch,Acc\n1,0.5\n2, 0.93\n", "epoch;Acc\n1;0,5\n2;0,93\n"])
+def test_a_column_of_a_table_as_a_spreadsheet_saves_it(box, text):
+    box.write("in", text)
+    box.declare("cp in m.csv", inputs=["in"], outputs={"m": "m.csv"})
+    box.run()
+    assert box.json("table", "--column", "a=m:/1/Acc")["lines"][0]["outputs"] == {"a": "0.93"}
+    assert "'/1/Acc'" in box.cli("table", "--column", "a=m:/1/acc", code=2).stderr

@@ -110,7 +110,7 @@ def _lines(done: BundleContents, state: State, steps: list[Ancestor]) -> Iterato
     yield f"It holds the whole ledger: {count(done.commits, 'commit')}, up to {done.tip}."
     yield f"That shows the commands, values, hosts and signers of: {listed(every, 12)}."
     if holds:
-        table = [[p.procedure, p.kind, p.name, f"{p.size:,}"] for p in holds]
+        table = [[p.procedure, p.kind, p.name, f"{p.size:,}"] for p in holds if p.size]
         yield from paragraph(Grid(table, ["procedure", "kind", "name", "bytes"], indent=2))
     if left_out:
         table = [[p.procedure, p.kind, p.name, p.why or ""] for p in left_out]

@@ -1,11 +1,13 @@
 """`--column NAME=OUTPUT:/path`: one value of each subject, read from the kept bytes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.base.text import clip, listed
+from ledgerd.explain.changes import exact_number
 from ledgerd.formats import masking, paths
 from ledgerd.formats.judge import Judge
 from ledgerd.formats.masking import MaskTally
@@ -17,7 +19,7 @@ from ledgerd.records.model import Run
 from ledgerd.render.runs import call_of
 from ledgerd.store.kept import Kept, NotKept
 
-_LONGEST = 200
+_LONGEST, _MOST_SEARCHED = 200, 2000
 
 
 class LeafColumn(NamedTuple):
@@ -29,7 +31,8 @@ class LeafColumn(NamedTuple):
 class LeafColumns:
     def __init__(self, texts: Sequence[str], kept: Kept) -> None:
         """Raise Problem for a text of another form."""
-        self._kept, self._outputs, self.columns = kept, set[str](), list[LeafColumn]()
+        self._kept, self.columns = kept, list[LeafColumn]()
+        self._with_output: dict[str, Run] = {}
         for text in texts:
             name, _, key = text.partition("=")
             output, path = paths.split_key(key) if ":/" in key else (key, "")
@@ -40,17 +43,23 @@ class LeafColumns:
 
     def of(self, run: Run) -> dict[str, str]:
         """Return the value of each column whose output the run has. Raise Problem for a fault."""
-        self._outputs |= run.outputs.keys()
+        self._with_output |= dict.fromkeys(run.outputs, run)
         values = ((one, self._value(run, one)) for one in self.columns if one.output in run.outputs)
         return {one.name: value for one, value in values if value is not None}
 
     def require_found(self, names: set[str]) -> None:
         """Raise Problem for a column that no line has."""
         for one in (one for one in self.columns if one.name not in names):
-            if one.output in self._outputs:
-                cause = f"no run has a leaf {one.path} in output {one.output!r} that no mask hides"
+            run = self._with_output.get(one.output)
+            if run:
+                known: list[str] = []
+                with suppress(Undecodable, NotKept):
+                    every = self._leaves(run, one._replace(path=""))
+                    known += (at for at, _ in islice(every, _MOST_SEARCHED))
+                hint = did_you_mean(one.path, known, "leaves")
+                cause = f"output {one.output!r} has no leaf {one.path} that no mask hides; {hint}"
             else:
-                hint = did_you_mean(one.output, self._outputs, "outputs")
+                hint = did_you_mean(one.output, self._with_output, "outputs")
                 cause = f"no certified or lone run has an output {one.output!r}; {hint}"
             raise Problem(f"--column {one.name}: {cause}")
 
@@ -67,7 +76,11 @@ class LeafColumns:
             raise Problem(f"{where}, the output has no leaves: {error}") from error
         if len(found) > 1:
             raise Problem(f"{where}, it is not one leaf: {listed([at for at, _ in found])}")
-        return clip(found[0][1], _LONGEST) if found else None
+        if not found:
+            return None
+        text = found[0][1].strip()
+        # A decimal comma would keep the value out of a mean.
+        return clip(text if exact_number(text) is None else text.replace(",", "."), _LONGEST)
 
     def _leaves(self, run: Run, column: LeafColumn) -> Iterator[tuple[str, str]]:
         judge, output = (
