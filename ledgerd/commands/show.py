@@ -11,6 +11,7 @@ from ledgerd.commands import options
 from ledgerd.commands.run import NewRunInfo
 from ledgerd.commands.status import listing
 from ledgerd.explain.groups import Group
+from ledgerd.formats.parts import TREES
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import changes, claims, instruments, lookup, stretches
 from ledgerd.queries.claims import FindingStatus, RowStatus, SetStatus
@@ -127,8 +128,9 @@ def command(identifier: str) -> Result:
 
 def _chains(ledger: LocalLedger, dossier: Dossier, key: str) -> list[stretches.ChainInfo]:
     """Return the spot checks of a run, or of all the subject's."""
-    outputs = dossier.first_run.definition.outputs.values()
-    if not any(spec.path or spec.is_listing for spec in outputs):
+    fullest = max(dossier.runs.values(), key=lambda run: len(run.files))
+    types = [out.type for out in dossier.runs.get(key, fullest).files.values()]
+    if types.count("file") < 2 and {*types}.isdisjoint(TREES):  # Then the ledger need not be read.
         return []
     found = stretches.by_subject(stretches.all_replays(ledger.git, dossier.state))
     every = found.get(dossier.subject, [])

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ledgerd.base.text import count, listed, short
-from ledgerd.records.model import Run, Stretch
+from ledgerd.records.model import MaskSet, Run, Stretch
 from ledgerd.repo.git import Git
 from ledgerd.repo.index import summaries
 from ledgerd.rules.dissent import is_trusted
@@ -24,6 +24,7 @@ class Replayed(Struct, frozen=True):
     id: str
     stretch: Stretch
     verdict: Literal["agrees", "differs", "set aside"]
+    leeway: str = ""
 
 
 class ChainInfo(Struct):
@@ -36,9 +37,12 @@ class ChainInfo(Struct):
     differing: dict[int, str]
     """Each stretch that has ever differed, with the first replay that showed it."""
     set_aside: list[int]
+    leeway: list[str]
+    """What some of those that agree were allowed."""
 
     def __str__(self) -> str:
         text = f"{len(self.replayed)} of {count(self.stretches, 'stretch')} replayed ({self.chain})"
+        text += "".join(f", {one}" for one in self.leeway)
         if self.differing:
             named = [f"{number} (run {short(key)})" for number, key in self.differing.items()]
             text += f", and {len(named)} differed: {listed(named, 3)}"
@@ -70,6 +74,10 @@ def agrees(run: Run) -> bool:
     return bool(run.stretch and output and output.digest == run.stretch.digest)
 
 
+def leeway(masks: MaskSet) -> str:
+    return "within tolerance" if masks.tolerances else "under masks" if masks.masks else ""
+
+
 def replays_in(dossier: Dossier) -> list[Replayed]:
     """Return those of a subject's runs that say something of a stretch."""
     found = []
@@ -80,7 +88,7 @@ def replays_in(dossier: Dossier) -> list[Replayed]:
             is_aside = key in dossier.aside
             found.append(Replayed(key, run.stretch, "set aside" if is_aside else "differs"))
         elif is_trusted(dossier, key):
-            found.append(Replayed(key, run.stretch, "agrees"))
+            found.append(Replayed(key, run.stretch, "agrees", leeway(run.mask_set)))
     return found
 
 
@@ -100,9 +108,9 @@ def by_subject(replays: Iterable[Replayed]) -> dict[str, list[ChainInfo]]:
         differing: dict[int, str] = {}
         for one in (one for one in every if one.verdict == "differs"):
             differing.setdefault(one.stretch.number, one.id)
-        found[subject].append(
-            ChainInfo(run, glob, total, sorted(replayed), differing, sorted(aside))
-        )
+        allowed = sorted({one.leeway for one in every} - {""})
+        info = ChainInfo(run, glob, total, sorted(replayed), differing, sorted(aside), allowed)
+        found[subject].append(info)
     return dict(found)
 
 

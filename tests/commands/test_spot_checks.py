@@ -1,10 +1,11 @@
 """`conform --chain`: one long run is recorded, and some of its stretches are replayed."""
 
 import shutil
+import sys
 from itertools import combinations
 
 import pytest
-from sources import add, change
+from sources import add, change, commit
 
 from ledgerd.queries.stretches import ruled_out
 
@@ -62,6 +63,20 @@ def test_the_first_stretch_that_parts_is_named_and_no_later_sample_hides_it(box)
     assert "set aside at 10, 11" in box.cli("show", run).stdout
 
 
+def test_the_step_may_come_from_another_commit(box):
+    run = long_run(box, last=2)
+    commit(box)
+    box.declare("echo 7 > next.txt", "step", inputs=["{save}"], outputs=["next.txt"])
+    assert verdicts(box.json("conform", run, "step", *CHAIN, "--rev", "HEAD")) == [True, True]
+
+
+def test_the_api_makes_spot_checks(box):
+    long_run(box, last=2)
+    call = "ledgerd.Ledger().conform('job', 'step', chain='out/*', sample=1)"
+    said = box.sh(sys.executable, "-c", f"import ledgerd; print({call}.cases[0].matches)")
+    assert said.stdout == "True\n"
+
+
 def test_a_replay_that_fails_differs_and_one_that_is_void_does_not(box):
     run = long_run(box, last=1, step=["no-such-program", "{save}"])
     assert box.json("conform", run, "step", *CHAIN, code=2)["chains"] == []
@@ -87,6 +102,8 @@ def test_it_is_judged_under_the_steps_masks_and_tolerance(box, mask, value, code
     box.declare(step, "step", inputs=["{save}"], outputs=["next.json"], masks=masks)
     done = box.json("conform", box.run("job")["id"], "step", *CHAIN, code=code)
     assert verdicts(done) == [not code] * 2
+    if not code:
+        assert ("within tolerance" if mask else "under masks") in box.cli("table").stdout
     assert [case["first"]["path"] for case in done["cases"] if code] == ["/x"] * 2 * code
     box.assert_sound()
 
@@ -149,6 +166,8 @@ def test_a_step_that_can_see_the_answer_gives_no_yes(box):
         (["--sample", "2"], {}, "go with --chain"),
         (CHAIN, {"inputs": []}, "one file parameter"),
         (CHAIN, {"outputs": "all"}, "outputs.next"),
+        (CHAIN, {"workdir": "in-place"}, "write over"),
+        (CHAIN, {"masks": {"/**": "all of it"}}, "would show nothing"),
     ],
 )
 def test_bad_input_runs_nothing(box, words, keys, said):

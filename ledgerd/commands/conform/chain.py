@@ -39,6 +39,11 @@ class Link(Struct, frozen=True):
         return bool(self.members[0].path)
 
     @property
+    def hashes(self) -> set[str]:
+        """Of its files that are not empty."""
+        return {one.sha256 for one in self.members} - {parts.EMPTY}
+
+    @property
     def listing(self) -> bytes:
         return parts.dump_manifest(self.members)
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ledgerd.actions import runs, slurm
 from ledgerd.actions.recorded_inputs import finder_for
-from ledgerd.base.errors import Problem
+from ledgerd.base.errors import Problem, Refusal
 from ledgerd.base.text import count, listed, short
 from ledgerd.commands.conform.cases import Case, Conformance, first_leaf, junit, shared_params
 from ledgerd.commands.conform.chain import Link, LinkFinder, links_of
@@ -20,7 +20,6 @@ from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import score
 from ledgerd.explain.groups import Group
 from ledgerd.formats.judge import Judge
-from ledgerd.formats.parts import EMPTY
 from ledgerd.host import stamps
 from ledgerd.project import params
 from ledgerd.project.procedure import Procedure
@@ -33,6 +32,7 @@ from ledgerd.render import toolchain
 from ledgerd.render.differences import group_lines
 from ledgerd.render.lines import Grid, Line, Styled, green, paragraph, red, yellow
 from ledgerd.render.runs import call_of, run_infos, stderr_lines
+from ledgerd.rules.rows import check_substance
 from ledgerd.rules.state import State
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import TRACED, Plan
@@ -128,6 +128,8 @@ class _Replayer:
     ) -> None:
         self._planner, self.step, self.key, self.run, self._asked = planner, step, key, run, asked
         self.ledger = ledger = planner.ledger
+        if step.workdir == "in-place":
+            raise step.problem("workdir", "in place, a replay could write over the run's own files")
         self._output, self._parameter = _output_of(step), _parameter_of(step, run)
         places = [*(place.resolve() for place in asked.places), step.project]
         links = links_of(run, asked.chain.removeprefix("./"), ledger.kept, places)
@@ -198,9 +200,15 @@ class _Replayer:
         start = self._finder.as_file(one.start, stack.enter_context(self._folder()))
         words = params.as_words(self._given | given | {self._parameter: [str(start)]})
         plan = stack.enter_context(self._planner.plan(self.step, words))
-        plan = structs.replace(plan, reference={}, variant=TRACED if self.step.is_traced else None)
+        is_traced = self.step.is_traced or self.step.origin.commit_folder
+        plan = structs.replace(plan, reference={}, variant=TRACED if is_traced else None)
         self._require_no_answer(plan, one)
         expected = self._expected(plan, one.end)
+        try:
+            most = self.ledger.state().policy.max_masked_percent
+            check_substance({self._output: expected}, most, one.end.name)
+        except Refusal as refusal:
+            raise Problem(f"{refusal.message}, so a replay would show nothing") from None
         if plan.mask_set.tolerances:
             self._finder.keep(one.end)
             plan = structs.replace(plan, reference=ids.reference_of({self._output: expected}))
@@ -222,8 +230,7 @@ class _Replayer:
     def _require_no_answer(self, plan: Plan, one: _Stretch) -> None:
         others = (source for source in plan.sources if source.param != self._parameter)
         given = {member.sha256 for source in others for member in source.members.values()}
-        wanted = {member.sha256 for member in one.end.members} - {EMPTY}
-        if wanted and wanted <= given:
+        if one.end.hashes and one.end.hashes <= given:
             cause = f"it is given {one.end.name}, which it is meant to make"
             raise self.step.problem("inputs", f"{cause}. Leave that out")
 
@@ -231,7 +238,7 @@ class _Replayer:
         """Return the link as the replay's own output would be judged."""
         mask_set, kept = structs.replace(plan.mask_set, against={}), self.ledger.kept
         if not mask_set.decodes:
-            return link.output
+            return structs.replace(link.output, leaves=len(link.hashes))
         self._finder.locate(link)
         judging, fetch = (mask_set, plan.subject), self._finder.fetch
         raw = outcome.with_decoded(
@@ -283,8 +290,10 @@ def _lines(
     elif earlier:
         yield red(f"differs: {tally}, but an earlier one parted from {run}")
     elif all(case.matches for case in cases):
-        how = "" if cases[0].exact else " within tolerance"
-        yield green(f"{len(cases)} of {count(total, 'stretch')} of {run} replayed, and agree{how}")
+        how = stretches.leeway(done.step.judging.mask_set)
+        yield green(
+            f"{len(cases)} of {count(total, 'stretch')} of {run} replayed, and agree {how}".strip()
+        )
     else:
         yield yellow(f"cannot tell: {tally} with {run}")
     shown = sorted(pairs, key=lambda pair: bool(pair[1].matches))[:_MOST_SHOWN]
