@@ -138,7 +138,7 @@ class Usage:
         """Whether it reached another host, or a server on this one, which may be a proxy."""
         return bool(self.seen[Kind.NETWORK] or self.seen[Kind.SERVER])
 
-    @property
+    @cached_property
     def programs(self) -> set[str]:
         return set(map(os.path.basename, self.seen[Kind.PROGRAM]))
 

@@ -48,6 +48,8 @@ def likely(use: Usage, words: Sequence[str], is_online: bool) -> list[str]:
             return False
         if known_tools.is_variable("steering", name) or _is_needed(use, name, is_online):
             return True
+        if known_tools.is_heeded(name, use.programs):
+            return True
         is_in_command = any(re.search(rf"\b{name}\b", word) for word in words)
         return is_in_command or any(use.naming(name))
 

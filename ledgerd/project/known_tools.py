@@ -5,6 +5,7 @@ A name is a path from a run's folder, or from its home if it starts with `~/`.
 
 import re
 import tomllib
+from collections.abc import Container
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -21,7 +22,7 @@ Places = Literal[
     "compiled",
     "parallel",
 ]
-Variables = Literal["steering", "pinned", "passed", "ambient"]
+Variables = Literal["steering", "heeded", "pinned", "passed", "ambient"]
 
 
 class Known(NamedTuple):
@@ -86,6 +87,10 @@ def is_source(name: str) -> bool:
 @cache
 def _variables(kind: Variables) -> re.Pattern[str]:
     return re.compile("|".join(pattern for _, pattern in _entries(kind)))
+
+
+def is_heeded(name: str, programs: Container[str]) -> bool:
+    return any(tool in programs and re.fullmatch(one, name) for tool, one in _entries("heeded"))
 
 
 def is_variable(kind: Variables, name: str) -> bool:

@@ -10,7 +10,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import count
 from ledgerd.ledger import LocalLedger
 from ledgerd.queries import lookup, stretches
-from ledgerd.queries.claims import RowStatus, SetStatus, claims_on
+from ledgerd.queries.claims import RowStatus, SetStatus, claims_on, waiting_of
 from ledgerd.queries.stretches import ChainInfo
 from ledgerd.queries.subjects import FAILED, ONCE, UNREPEATED, lone_run, unrepeated
 from ledgerd.queries.view import backlog
@@ -151,6 +151,8 @@ def unclaimed(dossier: Dossier) -> Item | None:
     standing = unrepeated(dossier)
     if not standing:
         key = lone_run(dossier)
+        if key and any(waiting_of(dossier)):  # It is listed as waiting for another signer.
+            return None
         return Item(dossier.subject, ONCE, dossier.runs[key], dossier, [key]) if key else None
     runs = dissent.counted_runs(dossier)
     return Item(dossier.subject, standing, next(iter(runs.values())), dossier, list(runs))

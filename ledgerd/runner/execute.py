@@ -251,7 +251,7 @@ class Attempt:
         identity = Process(**structs.asdict(ending.process))
         run = structs.replace(result.run, process=identity, exit=ending.exit)
         result.run, result.scratch = run, str(process.private)
-        if self.procedure.compares_all and not self.procedure.judging.keeps_own_paths:
+        if self.procedure.compares_all:
             self.collector.own_paths = OwnPaths(self._placeholders(), self.space.scratch)
         if process.seen is not None:
             self._find_written(process.seen)
@@ -275,6 +275,8 @@ class Attempt:
         found |= {str(process.private / "home"): "{run-home}"}
         temporary = (process.env.get("TMPDIR", ""), str(process.private / "tmp"))
         found |= dict.fromkeys(temporary, "{run-tmp}")
+        if plan.procedure.judging.keeps_own_paths:
+            return found
         for root in (plan.procedure.project, plan.procedure.root, process.folder):
             found |= {str(top_above(root, folder)): "{run-top}", str(root): "{run-folder}"}
         return found

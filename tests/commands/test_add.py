@@ -99,6 +99,13 @@ def test_a_checkout_that_is_built_takes_a_third_run(empty):
     assert (done["trace"]["run"], "inputs" in done["procedure"]) == (done["runs"][2]["id"], False)
 
 
+def test_it_may_be_called_from_a_makefile(empty):
+    need("make")
+    change(empty, {"Makefile": MAKEFILE.format("true"), "a.c": "a\n"})
+    assert ends(add(empty, ["make"], env={"MAKELEVEL": "1"})) == TWO
+    empty.cli("status", "p", env={"MAKELEVEL": "2"})
+
+
 def test_and_is_no_yes_for_a_build_that_does_not_repeat(empty):
     built(empty, f"{RANDOM} >> app")
     assert add(empty, ["make"], code=1)["row"] is None
@@ -485,7 +492,7 @@ def test_a_command_that_asks_at_the_terminal_gets_a_clear_message(empty):
 
 
 def test_a_checkout_past_the_limit_is_refused_before_it_runs(empty):
-    change(empty, {"in": "a\n", "large": ""})
+    change(empty, {"in": "a\n", "large": "x"})
     os.truncate(empty.path / "large", 3 << 30)
     said = empty.cli("add", "p", "--", "sh", "-c", "cp in out", code=2).stderr
     assert ("--input" in said, (empty.path / "out").exists()) == (True, False)
