@@ -86,6 +86,8 @@ def submit_together(
     try:
         for plan, array in arrays:
             jobs.append(_submit(ledger, plan, array))
+            tasks, number = count(array.tasks, "run"), jobs[-1].job.number
+            ledger.progress.note(f"{tasks} went out as Slurm job {number}")
         for one in jobs:
             _wait(ledger, one.job)
     except (KeyboardInterrupt, Problem):
@@ -134,7 +136,6 @@ def _submit(ledger: LocalLedger, plan: Plan, array: JobArray) -> _Submitted:
     except Problem:
         disk.remove_tree(folder)
         raise
-    ledger.progress.note(f"{count(array.tasks, 'run')} went out as Slurm job {job.number}")
     return _Submitted(job, order, folder)
 
 
