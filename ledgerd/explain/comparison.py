@@ -114,9 +114,11 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
 
 def _named_for_other_times(ours: Set[_Key], theirs: Set[_Key]) -> dict[_Key, _Key]:
     """Return our file for each of theirs whose name differs from it only in a time."""
+    if not (ours and theirs):
+        return {}
     time = re.compile("|".join(SETS[-1].patterns[name] for name in ("stamp", "epoch")))
     alike = defaultdict[str, tuple[list[_Key], list[_Key]]](lambda: ([], []))
-    for side, keys in enumerate((ours, theirs) if ours and theirs else ()):
+    for side, keys in enumerate((ours, theirs)):
         for key in sorted(keys):
             alike[time.sub("\0", key[0])][side].append(key)
     pairs = (zip(b, a, strict=True) for a, b in alike.values() if len(a) == len(b))

@@ -101,7 +101,7 @@ def _by_the_controls(dossier: Dossier, run: Run) -> dict[str, Verdict] | None:
     return said.verdicts if controls_agree(dossier, verdicts_here(said)) else None
 
 
-_DOUBT = 0.05
+DOUBT = 0.05
 
 
 def missed(share: float, runs: int) -> float:
@@ -111,20 +111,20 @@ def missed(share: float, runs: int) -> float:
 
 def runs_to_rule_out(share: float) -> int:
     """Return how many agreeing runs exclude a second outcome with this share."""
-    runs = max(2, math.floor(math.log(_DOUBT) / math.log1p(-share)))
-    while missed(share, runs) > _DOUBT:
+    runs = max(2, math.floor(math.log(DOUBT) / math.log1p(-share)))
+    while missed(share, runs) > DOUBT:
         runs += 1
     return runs
 
 
 def ruled_out(runs: int) -> float | None:
     """Return the least share that is excluded with 95% confidence, rounded up to two digits."""
-    if missed(0.5, runs) > _DOUBT:
+    if missed(0.5, runs) > DOUBT:
         return None
     low, high = 0.0, 0.5
     for _ in range(60):
         middle = (low + high) / 2
-        low, high = (middle, high) if missed(middle, runs) > _DOUBT else (low, middle)
+        low, high = (middle, high) if missed(middle, runs) > DOUBT else (low, middle)
     scale: int = 10 ** (1 - math.floor(math.log10(high)))
     return math.ceil(high * scale) / scale
 

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ledgerd.base.text import count, listed, short
+from ledgerd.queries.instruments import DOUBT
 from ledgerd.records.model import MaskSet, Run, Stretch
 from ledgerd.repo.git import Git
 from ledgerd.repo.index import summaries
@@ -16,8 +17,6 @@ from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.state import Dossier, State
 from ledgerd.runner import freshness
 from ledgerd.runner.run_record import why_unjudged
-
-_DOUBT = 0.05
 
 
 class Replayed(Struct, frozen=True):
@@ -118,6 +117,6 @@ def ruled_out(sample: int, total: int) -> int:
     """Return the fewest differing stretches that a random sample would hardly have missed."""
     samples = math.comb(total, sample)
     unlikely = (
-        bad for bad in range(total + 1) if math.comb(total - bad, sample) / samples <= _DOUBT
+        bad for bad in range(total + 1) if math.comb(total - bad, sample) / samples <= DOUBT
     )
     return next(unlikely)

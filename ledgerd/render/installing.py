@@ -54,6 +54,11 @@ class Software(Struct):
             yield f"pip install {'-r requirements.txt' if from_lists else pip}"
 
 
+def _kind_and_name(text: str) -> tuple[str, str]:
+    """Split a name of a toolchain, and drop any place."""
+    return text.partition(IN)[0].partition(":")[::2]
+
+
 def traced_run(step: Ancestor) -> Run:
     return toolchain.main_run(step.row) if step.row else step.run
 
@@ -62,7 +67,7 @@ def software_of(steps: Iterable[Ancestor]) -> Software:
     found = Software(None, {}, [])
     for run in sorted(map(traced_run, steps), key=lambda run: run.at):
         for text, version in toolchain.packages(run).items():
-            kind, _, name = text.partition(IN)[0].partition(":")
+            kind, name = _kind_and_name(text)
             if _NAME.fullmatch(name) and _VERSION.fullmatch(version):
                 known = found.packages.setdefault(kind, {})
                 found.clashes += [name] if known.get(name, version) != version else []
@@ -88,8 +93,8 @@ def lacking(run: Run, now: Mapping[str, str]) -> list[str]:
 
 def is_essential(name: str, software: Software) -> bool:
     """Whether no run could do without it. Another system may have a library by another name."""
-    kind, _, package = name.partition(IN)[0].partition(":")
-    is_pythons = kind == "conda" and "-py" in software.packages[kind].get(package, "")
+    kind, package = _kind_and_name(name)
+    is_pythons = kind == "conda" and "-py" in software.packages.get(kind, {}).get(package, "")
     return kind in ("python", "program", "npm") or is_pythons
 
 
@@ -97,7 +102,7 @@ def lacking_lines(names: list[str], software: Software) -> Iterator[str]:
     """Yield all that a host lacks, and the commands that install it."""
     kinds: dict[str, list[str]] = {}
     for text in names:
-        kind, _, name = text.partition(IN)[0].partition(":")
+        kind, name = _kind_and_name(text)
         kinds.setdefault(kind, []).append(name)
     for kind, every in kinds.items():
         yield f"  {kind}: {listed(every, len(every))}"

@@ -1,11 +1,12 @@
 """From a sweep to a summary step, a paper's table and a reviewer's bundle."""
 
+import json
 import zipfile
 
 import pytest
 from sources import change, commit
 
-from ledgerd.render.installing import Software, lacking_lines
+from ledgerd.render.installing import Software, is_essential, lacking_lines
 
 FIT = """mkdir -p m; echo '{"acc": 0.'{rate}{seed}', "pid": '$$', "all": [1, 2]}' > m/metrics.json
 cat fit.txt > /dev/null; echo {rate}{seed} > model"""
@@ -114,10 +115,24 @@ def test_a_bundle_holds_a_whole_sweep_with_each_file_once(sweep):
     assert "5 claims" in zipfile.ZipFile(file).read("README.md").decode()
 
 
+def test_a_bundle_of_format_1_is_still_read(box):
+    box.declare("echo a")
+    new, old = box.outside / "new.zip", box.outside / "old.zip"
+    box.cli("export", box.certify()["row"], "--bundle", new)
+    with zipfile.ZipFile(new) as source, zipfile.ZipFile(old, "w") as target:
+        index = json.loads(source.read("bundle.json")) | {"format": 1}
+        del index["rows"]
+        target.writestr("bundle.json", json.dumps(index))
+        for name in {*source.namelist()} - {"bundle.json", "toolchain.txt"}:
+            target.writestr(name, source.read(name))
+    assert box.another("reviewer").json("reproduce", old, "--yes")["claimed"] == [index["row"]]
+
+
 def test_conda_and_debian_get_their_own_commands():
     packages = {"conda": {"numpy": "2.1.0-py312h58c_0"}, "deb": {"gcc": "12", "make": "4"}}
     software = Software("3.12.1", packages, [])
     assert software.lists == {"conda.txt": "numpy=2.1.0=py312h58c_0\n"}
+    assert not is_essential("conda:numpy", Software(None, {}, []))  # Its version was unknown.
     both = Software(None, packages | {"python": {"numpy": "2.1.0", "som": "1"}}, [])
     assert (both.pins("conda")[-1], both.pins("python")) == ("pip", ["som==1"])
     assert list(lacking_lines(["deb:gcc", "conda:numpy in ~/env"], software))[-2:] == [

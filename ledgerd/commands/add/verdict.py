@@ -20,6 +20,7 @@ from ledgerd.ledger import LocalLedger, Paths
 from ledgerd.queries.contrast import explain
 from ledgerd.queries.instruments import is_date_check
 from ledgerd.records.messages import Why, why_ended
+from ledgerd.records.model import Run
 from ledgerd.render.differences import GroupInfo, cause_text, cure_lines, example, for_reading
 from ledgerd.render.lines import Line, red, yellow
 from ledgerd.render.result import INLINE, Result
@@ -106,9 +107,13 @@ def result_of(adding: Adding, learnt: Learnt, done: Attempted | None, ledger: Lo
     )
 
 
+def _complete_runs(learnt: Learnt, done: Void) -> list[Run]:
+    return [one.run for one in (*learnt.runs, *done.made.runs) if one.run.outcome]
+
+
 def advised_if_not_fresh(adding: Adding, learnt: Learnt, done: Void) -> Void:
     """Return it with cures that go through `add`, if its runs were not fresh."""
-    runs = [one.run for one in (*learnt.runs, *done.made.runs) if one.run.outcome]
+    runs = _complete_runs(learnt, done)
     lapses = freshness.of_runs(runs, learnt.plan.procedure.trusts)
     options = [word for one in lapses for key in one.keys for word in ("--trust", f"{key}={WHY}")]
     why_not = [
@@ -119,7 +124,7 @@ def advised_if_not_fresh(adding: Adding, learnt: Learnt, done: Void) -> Void:
 
 def _also_differs(learnt: Learnt, done: Void, kept: Kept) -> Iterator[Line]:
     """Yield where the runs differ, so that both faults can be cured at once."""
-    runs = [one.run for one in (*learnt.runs, *done.made.runs) if one.run.outcome]
+    runs = _complete_runs(learnt, done)
     others = [run for run in runs if (run.subject, run.masks) == (runs[-1].subject, runs[-1].masks)]
     others = [run for run in others if run.outcome != runs[-1].outcome]
     groups = explain(runs[-1], others, learnt.plan.mask_set, kept) if others else []
