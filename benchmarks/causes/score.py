@@ -1,4 +1,4 @@
-"""How often ledgerd and reprotest name the cause of each case in cases.toml.
+"""How often ledgerd and reprotest name the cause of each case in cases.toml and reports.toml.
 
 Usage: python benchmarks/causes/score.py [--reprotest PROGRAM] [CASE...]
 """
@@ -15,10 +15,15 @@ import sys
 import tempfile
 import tomllib
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 BIN = Path(sys.executable).parent
-CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
+OWN, REPORTS = (
+    tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text()) for name in ("cases", "reports")
+)
+CASES = OWN | REPORTS
 # Two ways of varying one thing: the order in which a folder is listed.
 SAME = {"file-order": "readdir"}
 REPROTEST = {
@@ -35,6 +40,8 @@ REPROTEST = {
 def verdict(named, case):
     """A factor that is not in the label is wrong. To miss one of two leaves it unnamed."""
     wanted = set(case["causes"])
+    if named is None:
+        return "unnamed"
     return "wrong" if named - wanted else "right" if named == wanted else "unnamed"
 
 
@@ -47,21 +54,48 @@ def marked_lines(case):
     }
 
 
-def by_ledgerd(case, folder, env):
-    def check(*options):
-        words = [BIN / "ledgerd", "--json", "check", "-n", str(case.get("runs", 2)), *options]
-        words += ["-o", case.get("output", "out"), "--", "sh", "-c", case["run"]]
-        done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
-        return json.loads(done.stdout)
+class Answer(NamedTuple):
+    named: set | None
+    runs: int
+    located: bool | None = None
+    cured: bool | None = None
 
-    said = check("--vary")
+
+def check(case, folder, env, *options):
+    words = [BIN / "ledgerd", "--json", "check", "-n", str(case.get("runs", 2)), *options]
+    words += ["-o", case.get("output", "out"), "--", "sh", "-c", case["run"]]
+    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
+    return json.loads(done.stdout)
+
+
+def is_cured(case, cures):
+    """Whether the advice for each cause has the case's words, and the edits that follow it work."""
+    advice = {SAME.get(factor, factor): " ".join(each) for factor, each in cures.items()}
+    if os.environ.get("SHOW"): print(advice)
+    if not all(words in advice.get(factor, "") for factor, (words, _, _) in case["cure"].items()):
+        return False
+
+    def edited(text):
+        for _, old, new in case["cure"].values():
+            text = text.replace(old, new)
+        return text
+
+    files = {path: edited(text) for path, text in case["files"].items()}
+    with prepared(cured := case | {"run": edited(case["run"]), "files": files}) as place:
+        said = check(cured, *place, *(f"--factor={factor}" for factor in case["causes"]))
+    return said["repeats"] and not said["sensitive_to"] and set(said["varied"]) == set(case["causes"])
+
+
+def by_ledgerd(case, folder, env):
+    said = check(case, folder, env, "--vary")
     named = {SAME.get(one, one) for one in said["sensitive_to"]}
     located = None
     if marked := marked_lines(case):
-        sites = check("--locate")["sites"]
+        sites = check(case, folder, env, "--locate")["sites"]
         found = {(site["file"], site["line"]) for site in sites}
         located = found <= marked and {site["factor"] for site in sites} >= set(case["causes"])
-    return named, said["cost"], located
+    cured = is_cured(case, said["cures"]) if case.setdefault("cure", {"x": "abc"}) else None
+    return Answer(named, said["cost"], located, cured)
 
 
 def by_reprotest(program, case, folder, env):
@@ -89,11 +123,11 @@ def by_reprotest(program, case, folder, env):
         named = {"file-times" if one == "clock" else one for one in named}
     has_answered = found or re.search(r"(Not r|R)eproducible, even when", done.stdout)
     runs = len(tally.read_text()) if tally.exists() else 0
-    return named if has_answered else None, runs, None
+    return Answer(named if has_answered else None, runs)
 
 
-def measure(name, tools):
-    case = CASES[name]
+@contextmanager
+def prepared(case):
     with tempfile.TemporaryDirectory() as top:
         (folder := Path(top, "case")).mkdir()
         for path, text in case.get("files", {}).items():
@@ -103,7 +137,38 @@ def measure(name, tools):
         env.setdefault("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
         env |= {"HOME": top, "PATH": f"{BIN}:{env['PATH']}"}
         subprocess.run(case.get("build", ":"), shell=True, cwd=folder, env=env, check=True)
-        return {tool: ask(case, folder, env) for tool, ask in tools.items()}
+        yield folder, env
+
+
+def measure(name, tools):
+    with prepared(CASES[name]) as place:
+        answers = {tool: ask(CASES[name], *place) for tool, ask in tools.items()}
+    cells = []
+    for tool, (named, runs, located, cured) in answers.items():
+        what = "failed" if named is None else "+".join(sorted(named)) or "none"
+        more = {None: "", True: ", line", False: ", NO LINE"}[located]
+        more += {None: "", True: ", cured", False: ", NOT CURED"}[cured]
+        cells.append(f"{tool}: {verdict(named, CASES[name])} ({what}, {runs} runs{more})".ljust(60))
+    print(name.ljust(20), *cells, flush=True)
+    return answers
+
+
+def summarise(title, answers, tools):
+    """Print the figures of some cases, and return whether ledgerd's are good enough."""
+    print(f"\n{len(answers)} {title}, model-labelled. The runs are of those with one cause.")
+    scores = {}
+    for tool in tools:
+        each = [(CASES[name], one[tool]) for name, one in answers.items()]
+        score = scores[tool] = Counter(verdict(one.named, case) for case, one in each)
+        counts = ", ".join(f"{score[said]} {said}" for said in ("right", "unnamed", "wrong"))
+        runs = [one.runs for case, one in each if len(case["causes"]) == 1] or [0]
+        print(f"{tool}: {counts}; median {statistics.median(runs):g} runs, at most {max(runs)}")
+    ours = [one["ledgerd"] for one in answers.values()]
+    lines = [one.located for one in ours if one.located is not None]
+    cures = [one.cured for one in ours if one.cured is not None]
+    print(f"lines found: {sum(lines)} of {len(lines)}; cures that work: {sum(cures)} of {len(cures)}")
+    own = scores["ledgerd"]
+    return not own["wrong"] and own["right"] >= 0.9 * own.total() and sum(cures) >= 0.8 * len(cures)
 
 
 def main():
@@ -111,34 +176,19 @@ def main():
     parser.add_argument("--reprotest", type=os.path.abspath)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     options = parser.parse_args()
-    needed = ("gcc", "rustc", "go", "javac", "node", "perl", "ruby", "sqlite3", "zip")
+    needed = ("gcc", "g++", "rustc", "go", "javac", "node", "perl", "ruby", "sqlite3", "zip")
     needed += ("disorderfs", "faketime") * bool(options.reprotest)
     if missing := [program for program in needed if not shutil.which(program)]:
         sys.exit(f"Install {', '.join(missing)}.")
     tools = {"ledgerd": by_ledgerd}
     if options.reprotest:
         tools["reprotest"] = lambda *given: by_reprotest(options.reprotest, *given)
-    scores, costs = ({tool: kind() for tool in tools} for kind in (Counter, list))
-    lines = {"Python": [], "native": []}
-    for name in options.cases:
-        case, cells = CASES[name], []
-        for tool, (named, runs, located) in measure(name, tools).items():
-            scores[tool][said := "unnamed" if named is None else verdict(named, case)] += 1
-            costs[tool] += [runs] * (len(case["causes"]) == 1)
-            what = "failed" if named is None else "+".join(sorted(named)) or "none"
-            line = {None: "", True: ", line", False: ", NO LINE"}[located]
-            cells.append(f"{tool}: {said} ({what}, {runs} runs{line})".ljust(56))
-            if located is not None:
-                lines["Python" if case["run"].startswith("python") else "native"].append(located)
-        print(name.ljust(20), *cells, flush=True)
-    print(f"\n{len(options.cases)} cases, model-labelled. The runs are of those with one cause.")
-    for tool, score in scores.items():
-        counts = ", ".join(f"{score[said]} {said}" for said in ("right", "unnamed", "wrong"))
-        runs = costs[tool] or [0]
-        print(f"{tool}: {counts}; median {statistics.median(runs):g} runs, at most {max(runs)}")
-    print(*(f"{kind} lines: {sum(each)} of {len(each)}" for kind, each in lines.items()), sep="; ")
-    own = scores["ledgerd"]
-    return int(own["wrong"] > 0 or own["right"] < 0.9 * own.total())
+    answers = {name: measure(name, tools) for name in options.cases}
+    is_good = True
+    for title, cases in {"cases of our own": OWN, "public reports": REPORTS}.items():
+        if some := {name: one for name, one in answers.items() if name in cases}:
+            is_good &= summarise(title, some, tools)
+    return int(not is_good)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,20 @@
-"""Guesses why a leaf differs, and says what would cure that at the source.
+"""Guesses why a leaf differs.
 
 When in doubt it looks like real state, the safer mistake. Of bytes that were not read, or that mean
-nothing to ledgerd, it makes no guess. A cure makes a stronger row than a mask does.
+nothing to ledgerd, it makes no guess.
 """
 
 import re
-from collections.abc import Iterable
 from datetime import date
 from enum import StrEnum
 from functools import lru_cache
+from itertools import chain
 from unicodedata import normalize
 
 from ledgerd.explain import fields, ranges
 from ledgerd.explain.changes import exact_number
 from ledgerd.explain.difference import TIME_IN_NAME, LeafDifference
+from ledgerd.formats.arrays import DECIMAL
 from ledgerd.formats.decoders.elf import BUILD_ID
 from ledgerd.formats.nodes import ARCHIVES, LAYOUT
 
@@ -45,6 +46,7 @@ class Cause(StrEnum):
 FACTORS_OF = {
     Cause.REAL: ("entropy",),
     Cause.FLOAT: ("cpus", "hash-seed"),
+    Cause.UNKNOWN: ("heap",),
     Cause.IDS: ("entropy",),
     Cause.ORDER: ("hash-seed", "entropy", "readdir", "file-order", "aslr", "cpus", "locale"),
     Cause.HOST: ("hostname",),
@@ -73,7 +75,9 @@ _BY_WORD = {word: cause for cause, words in _HINTS.items() for word in words.spl
 _TIME, _EPOCH = fields.COMPILED["time"], fields.COMPILED["epoch"]
 
 _REFERENCE = re.compile(r"url\(#[\w-]+\)|#[a-z][0-9a-f]{10}")
-_PATH = re.compile(r"(/[\w.+@-]+){2,}")
+_PATH = re.compile(r"(?:(?<![\w./])|(?<=-[IL]))(?:[A-Z]:)?(?:[/\\][\w.+@~-]+){2,}")
+_SYSTEM = re.compile(r"/(usr/(?!src)|lib|bin/|etc/)")
+_UNREAD_BYTES = re.compile(r"\d+ bytes [0-9a-f]{64}")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?Z?", re.ASCII)
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _HEX = re.compile(r"(0x)?[0-9a-fA-F]+")
@@ -90,8 +94,11 @@ def causes_of(found: LeafDifference) -> set[Cause]:
         if found.spread.is_noise:
             return {Cause.FLOAT}
         return {Cause.CLOCK if _hint(key_of(found)) is Cause.CLOCK else Cause.REAL}
-    if all(side is None or side.base == LAYOUT for side in (found.a, found.b)):
-        return {Cause.LAYOUT}
+    sides = [side for side in (found.a, found.b) if side]
+    if all(side.base == LAYOUT for side in sides):
+        return {Cause.UNKNOWN if _UNREAD_BYTES.fullmatch(sides[0].text) else Cause.LAYOUT}
+    if any(side.base == DECIMAL for side in sides):
+        return {Cause.REAL}
     if found.is_opaque:
         by_note = {ranges.BUILD_ID: Cause.IDS, ranges.MOVED: Cause.FOLDER, ranges.TIME: Cause.CLOCK}
         return {Cause.IDS if key_of(found) == BUILD_ID else by_note.get(found.note, Cause.UNKNOWN)}
@@ -115,7 +122,7 @@ def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
     whole = _of_values(key, a, b)
     if whole is not Cause.REAL:
         return {whole}
-    if found.form == "bytes" and _PATH.fullmatch(a) and _PATH.fullmatch(b):
+    if _is_build_path(found, a, b):
         return {Cause.FOLDER}
     ours, theirs = fields.words(a), fields.words(b)
     if ours != theirs and sorted(ours) == sorted(theirs):
@@ -123,6 +130,16 @@ def _of_texts(found: LeafDifference, a: str, b: str) -> set[Cause]:
     unread = Cause.UNKNOWN if found.form == "bytes" else Cause.REAL
     of_fields = set(map(cause_of_field, fields.changed(a, b))) or {Cause.REAL}
     return {unread if cause is Cause.REAL else cause for cause in of_fields}
+
+
+def _is_build_path(found: LeafDifference, a: str, b: str) -> bool:
+    """Return whether two strings of a binary file differ only in paths, none the system's."""
+    formats = {one.format for one in found.origin.around[:2]} if found.origin else set()
+    if not (found.form == "bytes" or formats & {"elf", "PE", "pyc", "Java"}):
+        return False
+    (ours, x), (theirs, y) = ((_PATH.sub("", text), _PATH.findall(text)) for text in (a, b))
+    pairs = [pair for pair in zip(x, y, strict=False) if pair[0] != pair[1]]
+    return ours == theirs and bool(pairs) and not any(map(_SYSTEM.match, chain(*pairs)))
 
 
 def _is_umask(a: str, b: str) -> bool:
@@ -243,129 +260,3 @@ def _is_float_noise(a: str, b: str) -> bool:
     is_residue = most * 10**15 <= 1 and most <= 100 * least
     is_small = gap * 10**7 <= 1 and (gap * 100 <= most or is_residue)
     return digits >= 6 and not is_money and (gap * 10**5 <= abs(x) or is_small)
-
-
-_TEMPORARY = "give the temporary file or folder a fixed name, or leave its name out"
-_OF_CAUSE = {
-    Cause.CLOCK: "leave the time out of the output, or fix the clock with SOURCE_DATE_EPOCH if the "
-    "program heeds it, or else with faketime",
-    Cause.PID: "leave the process ID out of the output",
-    Cause.FOLDER: 'write relative paths, or set workdir = "fixed"',
-    Cause.ADDRESS: "leave addresses out of the output, or turn ASLR off with `setarch -R`",
-    Cause.ORDER: "sort before writing; for Python's sets, set PYTHONHASHSEED",
-    Cause.IDS: "seed or number the IDs; `ledgerd diff --relabel` says if only names differ",
-    Cause.FLOAT: "use one thread (OMP_NUM_THREADS=1) or deterministic kernels, or round the output",
-    Cause.TEMPORARY: _TEMPORARY,
-    Cause.HOST: "leave the host's name out of the output",
-    Cause.USER: "leave the user's name out of the output",
-    Cause.MODE: "have the archiver set the modes, or give your files those of a new clone, as "
-    "`chmod -R go-w .` does under umask 022",
-    Cause.UNICODE: "normalise the text to one form, such as NFC, before it is written",
-}
-_OF_FACTOR = {
-    "clock": "keep the time out of the outputs, set SOURCE_DATE_EPOCH in env, or mask it",
-    "hash-seed": 'sort what is iterated, or set env = { PYTHONHASHSEED = "0" }',
-    "aslr": "stop ordering or printing by address, or start it with `setarch -R`",
-    "folder": 'keep the path out of the outputs, or set workdir = "fixed"',
-    "timezone": "write times in UTC, or set TZ in env",
-    "locale": "set LC_ALL in env",
-    "umask": "set the modes that it writes, or start the command with `umask 022`",
-    "cpus": 'fix the number of threads, as with env = { OMP_NUM_THREADS = "1" }',
-    "file-order": "sort each listing of a folder",
-    "entropy": "seed each random generator, and sort what comes out of a hash map",
-    "readdir": "sort each listing of a folder",
-    "hostname": _OF_CAUSE[Cause.HOST],
-    "user": _OF_CAUSE[Cause.USER],
-    "file-times": "keep the times of files out of the outputs, or set them with `touch -d`",
-    "file-modes": "set the modes of the files first, with `chmod -R u=rwX,go=rX`",
-}
-
-_TIMES, _ORDER = "clock file-times", "readdir file-order"
-_SET_EPOCH = "set `SOURCE_DATE_EPOCH=315532800`"
-_SORTED = "`find . -type f | LC_ALL=C sort`"
-# By tool, the factors or the cause, and the cure. tests/causes applies each to the real tool.
-_OF_TOOL = {
-    "tar": {
-        _TIMES: "give tar `--mtime=@0 --format=gnu`",
-        _ORDER: "give tar `--sort=name`",
-        "user": "give tar `--owner=0 --group=0 --numeric-owner`",
-        "umask file-modes": "give tar `--mode=u=rwX,go=rX`",
-    },
-    "zip": {
-        _TIMES: "set the files' times with `touch -d @315532800`, then use `TZ=UTC zip -X`",
-        _ORDER: f"pipe {_SORTED} to zip, with `-@`",
-        "timezone": "use `TZ=UTC zip`, since it stores local times",
-        "user": "use `zip -X`",
-    },
-    "gzip": {f"{_TIMES} layout": "use `gzip -n`, or in Python give GzipFile mtime=0"},
-    "jar": {f"{_TIMES} timezone": "give jar `--date=2020-01-01T00:00:00Z`, from JDK 17.0.3 on"},
-    "ar": {f"{_TIMES} user umask file-modes": "give ar the modifier D, as in `ar rcD`"},
-    "dpkg-deb": {
-        _TIMES: f"{_SET_EPOCH}, which dpkg-deb heeds",
-        "user": "give dpkg-deb `--root-owner-group`",
-    },
-    "wheel": {_TIMES: f"{_SET_EPOCH}, which the builders of wheels heed"},
-    "pyc": {
-        _TIMES: f"{_SET_EPOCH}, and Python writes the source's hash instead",
-        "folder": 'give compileall `-s "$PWD"`',
-    },
-    "gcc": {
-        "folder": 'compile with `-ffile-prefix-map="$PWD"=.`, or set workdir = "fixed"',
-        "clock": f"{_SET_EPOCH}, which gcc heeds for __DATE__ and __TIME__",
-        "entropy": "compile with `-frandom-seed=` and the source's name",
-        "temporary": "compile each file with `-c`, and then link the objects",
-    },
-    "rustc": {"folder": 'give rustc `--remap-path-prefix="$PWD"=.`, in RUSTFLAGS for cargo'},
-    "go": {"folder": "use `go build -trimpath`"},
-    "matplotlib": {
-        "clock": f"{_SET_EPOCH}, which matplotlib heeds",
-        "ids": "set `rcParams['svg.hashsalt']` to any text",
-    },
-    "numpy": {
-        "entropy": "seed it, with `np.random.default_rng(0)` or `np.random.seed(0)`",
-        "cpus": "set `OPENBLAS_NUM_THREADS=1`, or MKL_NUM_THREADS if it uses MKL",
-    },
-    "torch": {
-        "entropy": "call `torch.manual_seed(0)` before the model is made",
-        "cpus": "call `torch.set_num_threads(1)`",
-    },
-    "pdf": {"clock": f"{_SET_EPOCH}, which pdfTeX heeds"},
-    "rpm": {"clock": f"{_SET_EPOCH}, and use_source_date_epoch_as_buildtime to 1"},
-    "notebook": {
-        "clock": "give nbconvert `--ExecutePreprocessor.record_timing=False`",
-        "ids": "give the notebook's cells IDs of their own",
-    },
-}
-_COMPILERS = ("gcc", "rustc", "go")
-
-
-def _of_tool(tool: str, *keys: str) -> str | None:
-    cures = _OF_TOOL.get(tool, {})
-    return next((cures[words] for key in keys for words in cures if key in words.split()), None)
-
-
-def cure_for(cause: Cause, tool: str, is_temporary: bool) -> str | None:
-    """Return what to do about a cause in what this tool wrote, if anything is known."""
-    if cause is Cause.IDS and tool in _COMPILERS:
-        return "a build ID follows the other bytes, so cure those"
-    if cause is Cause.FOLDER and is_temporary:
-        return _TEMPORARY
-    factors = () if cause in (Cause.REAL, Cause.IDS) else FACTORS_OF.get(cause, ())
-    keys = ["readdir"] if cause is Cause.ORDER else factors
-    return _of_tool(tool, cause.name.lower(), *keys) or _OF_CAUSE.get(cause)
-
-
-def cures_of_factor(factor: str, found: Iterable[tuple[Cause, str]], code: str) -> list[str]:
-    """Return what to do about a factor of `check --vary`: the most particular that is known.
-
-    `found` has the cause and the tool of what it changed. `code` names its readers' files.
-    """
-    found = [*found, *((Cause.REAL, tool) for tool in ("numpy", "torch") if f"/{tool}/" in code)]
-    cures = [
-        _of_tool(tool, "ids") if cause is Cause.IDS else _of_tool(tool, "temporary") or _TEMPORARY
-        for cause, tool in found
-        if cause in (Cause.TEMPORARY, Cause.IDS) and factor in FACTORS_OF[cause]
-    ]
-    if not any(cures):
-        cures = [_of_tool(tool, factor) for _, tool in found]
-    return [*dict.fromkeys(filter(None, cures))] or [_OF_FACTOR[factor]]

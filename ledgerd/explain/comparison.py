@@ -19,6 +19,7 @@ from ledgerd.explain.difference import (
     Path,
     Segment,
 )
+from ledgerd.explain.viewing import ViewingWalker
 from ledgerd.explain.walk import MOST, Enough, Walker
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.judge import Judge
@@ -39,7 +40,7 @@ _Key = tuple[str, int]
 
 def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
     """Return a walker with the differences in the outputs that both have, in the first's order."""
-    walker = walker or Walker()
+    walker = walker or ViewingWalker()
     with judge.masks.watch.watching(), suppress(Enough):
         for name in filter(second.__contains__, first):
             walker.output = name

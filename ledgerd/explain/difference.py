@@ -20,10 +20,12 @@ SUMMARY = "summary"
 AS_A_WHOLE = "compared as a whole"
 INTERLEAVED = "each rank prints the same lines, and they only interleave in another way"
 TIME_IN_NAME = "its name holds a time, which a `names` mask can hide"
+SAME_DATA = "same data, other bytes"
 UNREAD = "unread"
 """The kind of a summary that stands for bytes of which nothing is known."""
 _EMPTY = {"object", "section", "element", *INDEXED}
 _PREVIEW = 8
+_COMPILED = ("elf", "PE")
 Form = Literal["changed", "inserted", "removed", "order", "bytes", "layout", "whole"]
 """`inserted` and `removed` are for the items of a sequence. No mask hides `layout` or `whole`."""
 
@@ -95,6 +97,18 @@ class LeafOrigin:
     tree: Node | None
     """Dropped when the next file is opened, or a folder's would fill the memory."""
     outer: "LeafOrigin | None" = None
+    is_viewed: bool = False
+    """Its paths are a viewer's, which no mask can name."""
+
+    @property
+    def around(self) -> list["LeafOrigin"]:
+        """This file, and each that holds it, from the innermost."""
+        return [self, *(self.outer.around if self.outer else ())]
+
+    @property
+    def program(self) -> "LeafOrigin | None":
+        """The compiled file that this is, or is a section of."""
+        return next((one for one in self.around[:2] if one.format in _COMPILED), None)
 
 
 class LeafDifference(NamedTuple):

@@ -56,7 +56,9 @@ _IN_TEMPORARY = re.compile(r"(?:/var)?/tmp/(?:[^/]*?[-._])??([A-Za-z0-9_]{6,19})
 _LONGEST = 20_000
 # A date with its time is one field, since the day that agreed today will not tomorrow.
 _WORD = r"""[^\s,;=|"'(){}\[\]<>:]+"""
-_FIELD = re.compile(rf"({_MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
+# A moment may be joined to a mark, as in `#Sat Dec 26 10:00:01` or `v1-2026-12-26 10:00:01`.
+_BEFORE_MOMENT = rf"(?=[^:]{{0,80}}\d:\d){_WORD}?(?<=[^\w:])(?={_MOMENT})"
+_FIELD = re.compile(rf"({_MOMENT}|{_BEFORE_MOMENT}|{_WORD}(?:(?<=\d):(?=\d){_WORD})*)")
 _NUMBER, _DURATION = r"\d[\d.]*(?:e-?\d+)?", r"(?:\d[\d.]*[nuµm]?[smh])+"
 _SAFE_ALONE = ("uuid", "address")
 """Shapes that say what they are, and need no word before them."""

@@ -6,8 +6,7 @@ that a search varied.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import Literal, NamedTuple
@@ -15,46 +14,29 @@ from unicodedata import normalize
 
 from msgspec import Struct
 
-from ledgerd.explain import fields
-from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, cure_for, key_of
+from ledgerd.explain import fields, tools
+from ledgerd.explain.causes import FACTORS_OF, Cause, cause_of_field, causes_of, key_of
 from ledgerd.explain.changes import as_float, exact_number
+from ledgerd.explain.cures import Symptom, cure_for
 from ledgerd.explain.difference import (
     INTERLEAVED,
     LeafDifference,
-    LeafOrigin,
     Path,
     Segment,
     pointer_of,
 )
 from ledgerd.formats import paths
-from ledgerd.formats.nodes import Undecodable
-from ledgerd.store.kept import NotKept
 
 _MOST_DIAGNOSED = 5_000
 _DIGITS = re.compile("([0-9]+)")
+_OWN_TMP = re.compile(r"/[^\s'\"]*/ledgerd-[\w-]+/tmp(?=/)")
 _Key = tuple[object, ...]
 
 _METRIC = re.compile(
     r"(?i)(?<![a-z])(loss(es)?|acc|accuracy|perplexity|ppl|f1|auc|bleu|rouge|r?mse|mae)(?![a-z])"
 )
-_SEARCHED = 16 << 20
-_BY_FORMAT = {"tar": "tar", "pyc": "pyc", "rpm": "rpm"}
-_BY_FORMAT |= {"npy": "numpy", "pt": "torch", "safetensors": "torch"}
-_MATPLOTLIB = {b"atplotlib": "matplotlib", b"": ""}
-# By its first bytes, and then by the first mark that it has.
-_BY_CONTENT = {
-    b"!<arch>\ndebian-binary": {b"": "dpkg-deb"},
-    b"!<arch>": {b"": "ar"},
-    b"\x1f\x8b": {b"": "gzip"},
-    b"PK": {b".dist-info/WHEEL": "wheel", b"META-INF/": "jar", b".npyPK": "numpy", b"": "zip"},
-    b"\x7fELF": {b"\xff Go buildinf:": "go", b"rustc version": "rustc", b"": "gcc"},
-    b"%PDF": _MATPLOTLIB | {b"": "pdf"},
-    b"%!PS": _MATPLOTLIB,
-    b"<?xml": _MATPLOTLIB,
-    b"{": {b'"nbformat"': "notebook", b"": ""},
-}
-
 _MOST_WITH_TOOLS = 100
+_LOADED = (".text", ".rodata", ".rdata", ".data")
 _RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
 
 
@@ -130,13 +112,17 @@ class Group:
         return self.example.path[: origin.depth] if origin else None
 
     @property
+    def symptoms(self) -> list[Symptom]:
+        return [Symptom(cause, self.tool, self.example) for cause in self.causes]
+
+    @property
     def cures(self) -> list[str]:
         if self.example.note == INTERLEAVED:
             return []
         texts = self.example.texts
         pairs = [texts, *((one.a, one.b) for one in self.example.fields)] if texts else []
         is_temporary = any(fields.around_temporary(*pair) for pair in pairs)
-        cures = ((cause, cure_for(cause, self.tool, is_temporary)) for cause in self.causes)
+        cures = ((one.cause, cure_for(one, is_temporary)) for one in self.symptoms)
         return [f"{cause}: {cure}" for cause, cure in cures if cure]
 
     @cached_property
@@ -236,38 +222,19 @@ def numbers_in(found: LeafDifference) -> Iterable[tuple[float, float]]:
             yield as_float(x - y), as_float(abs(x - y) / (max(abs(x), abs(y)) or 1))
 
 
-def _tool_of(found: LeafDifference, by_content: Callable[[LeafOrigin], str]) -> str:
-    """Return the tool that wrote the file, going by its marks, or else nothing."""
-    origin = found.origin
-    if not origin:
-        return ""
-    if origin.outer and origin.outer.format == "elf":  # A section.
-        origin = origin.outer
-    outer = [segment.key for segment in found.path[: origin.depth]]
-    if origin.format == "tar" and any(k.startswith(("control.tar", "data.tar")) for k in outer):
-        return "dpkg-deb"
-    return _BY_FORMAT.get(origin.format) or by_content(origin)
-
-
-def _by_content(origin: LeafOrigin) -> str:
-    with suppress(Undecodable, NotKept):
-        blob = origin.file.blob()
-        head = blob.read(0, 32)
-        for magic, marks in _BY_CONTENT.items():
-            # What differs inside a compressed file is not the compressor's doing.
-            if head.startswith(magic) and not (magic == b"\x1f\x8b" and origin.format):
-                ends = blob.read(0, _SEARCHED) + blob.read(max(_SEARCHED, blob.size - _SEARCHED))
-                return next(tool for mark, tool in marks.items() if mark in ends)
-    return ""
-
-
-def in_context(groups: list[Group]) -> list[Group]:
+def in_context(groups: list[Group], ran: Set[str] = frozenset()) -> list[Group]:
     """Return the groups, with what each one's cause owes to the others, and with their tools."""
     _pair_spellings(groups)
-    groups, by_content = _with_offsets_merged(groups), cache(_by_content)
-    for one in groups[:_MOST_WITH_TOOLS]:
-        one.tool = _tool_of(one.example, by_content)
+    groups = _with_offsets_merged(groups)
+    name_tools(groups, ran)
     return groups
+
+
+def name_tools(groups: list[Group], ran: Set[str]) -> None:
+    """Give the groups their tools. `ran` has the programs and packages that a trace saw."""
+    signer = cache(tools.signer_of)
+    for one in groups[:_MOST_WITH_TOOLS]:
+        one.tool = tools.tool_of(one.example, ran, signer)
 
 
 def _pair_spellings(groups: list[Group]) -> None:
@@ -283,35 +250,53 @@ def _pair_spellings(groups: list[Group]) -> None:
 
 
 def _with_offsets_merged(groups: list[Group]) -> list[Group]:
-    """Merge the hundreds of offsets that one other path changes in a program's tables."""
-    named = {}
+    """Lead with a path in a compiled file, and make one group of all that follows from it."""
+    by_file = defaultdict[object, list[Group]](list)
     for one in groups:
-        origin = one.example.origin
-        if origin and origin.format == "elf" and one.cause in (Cause.FOLDER, Cause.TEMPORARY):
-            named[one.output, one.example.path[: origin.depth]] = one.cause
-    kept, offsets = [], defaultdict[tuple[str, Path], list[LeafDifference]](list)
-    for one in groups:
-        path = one.example.path
-        files = ((one.output, path[:depth]) for depth in range(len(path)))
-        file = next(filter(named.__contains__, files), None)
-        one.follows = file is not None
-        is_debug = file and ".debug" in path[len(file[1])].key and one.example.is_opaque
-        if file and (is_debug or one.cause is Cause.LAYOUT):
-            offsets[file] += one.members
+        program = one.example.origin and one.example.origin.program
+        by_file[(one.output, one.example.path[: program.depth]) if program else one].append(one)
+    return [one for each in by_file.values() for one in _after_their_cause(each)]
+
+
+def _after_their_cause(groups: list[Group]) -> list[Group]:
+    paths = [one for one in groups if one.cause in (Cause.FOLDER, Cause.TEMPORARY)]
+    first = groups[0].example
+    if not (paths and first.origin and first.origin.program):
+        return groups
+    depth = first.origin.program.depth
+    sections = {one: "".join(s.key for s in one.example.path[depth:][:1]) for one in groups}
+    # A path that only a debugger reads moves no code. Go has its paths in a table of its own too.
+    is_loaded = any(".debug" not in sections[one] for one in paths)
+    is_loaded |= ".gopclntab" in sections.values()
+    kept, moved = list[Group](), list[LeafDifference]()
+    for one in (one for one in groups if one not in paths):
+        if _may_be_offset(one) and (is_loaded or not sections[one].startswith(_LOADED)):
+            moved += one.members
         else:
             kept.append(one)
-    for (output, outer), (first, *rest) in offsets.items():
-        members = [first._replace(note="offsets, which follow the strings"), *rest]
-        where = pointer_of(outer) + "/**"
-        last = max(at for at, one in enumerate(kept) if one.output == output)
-        kept.insert(last + 1, Group(output, where, members, [named[output, outer]], follows=True))
-    return kept
+    if moved:
+        moved[0] = moved[0]._replace(note="offsets and hashes, which may all follow from the path")
+        where = pointer_of(first.path[:depth]) + "/**"
+        kept.append(Group(first.output, where, moved, [paths[0].cause]))
+    for one in (*paths, *kept):
+        one.follows = True
+    return [*paths, *kept]
+
+
+def _may_be_offset(found: Group) -> bool:
+    """Return whether it is anything but a string that was read, or a time."""
+    first = found.example
+    is_text = first.is_line or (first.a and first.a.base == "string") or first.form == "inserted"
+    if found.cause is Cause.CLOCK:
+        return False
+    return not is_text or found.cause in (Cause.IDS, Cause.UNKNOWN, Cause.ORDER)
 
 
 def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
     """Return the factors that change just what entropy does, and leave no address or time there.
 
     OpenSSL, for one, mixes both into its seed. A program that seeds itself is rid of all three.
+    A random name in the run's own TMPDIR moves with the folder, which a user's TMPDIR would not.
     """
 
     def changed(factor: str) -> set[object]:
@@ -323,7 +308,16 @@ def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
 
     is_plain = all(one.cause in _RANDOM_LOOKING for one in effects.get("entropy", ()))
     random = changed("entropy") if is_plain else None
-    return [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
+    stirred = [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
+    moved = [found for one in effects.get("folder", ()) for found in one.members[:100]]
+    named = {(one.output, one.path) for one in effects.get("entropy", ())}
+    is_same = all((one.output, one.path) in named for one in effects.get("folder", ()))
+    return stirred + ["folder"] * bool(moved and is_same and all(map(_is_in_own_tmp, moved)))
+
+
+def _is_in_own_tmp(found: LeafDifference) -> bool:
+    ours, theirs = (_OWN_TMP.sub("", text) for text in found.texts or ("", "."))
+    return ours == theirs
 
 
 def credit(groups: list[Group], effects: Mapping[str, list[Group]], cure: Sequence[str]) -> None:

@@ -43,7 +43,7 @@ def _hint(path: str, known: list[str], action: str) -> str | None:
             position = position.step(segment.replace("~1", "/").replace("~0", "~"))
         if position.matched:
             hint = "its path is there, and its pattern does not match"
-            return {"pattern": hint, "tolerance": "its path is there, and has no float"}.get(action)
+            return hint if action == "pattern" else None
     if f"{_IN_FIRST_ROW}/{_last(path)}" in known:
         return "that name is in the row below the line that was taken for the header"
     known = [each for each in known if each.startswith("/")]

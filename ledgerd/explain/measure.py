@@ -15,12 +15,15 @@ _MOST_STEPS = 200
 def measure(a: Array, b: Array, with_region: bool = False) -> Spread:
     """Return how the elements differ that are not within `a`'s tolerances."""
     element, found = a.element, Spread(a.element, a.shape)
+    is_partial = a.tolerances or a.nulls or b.nulls
     found.step = -(-a.shape[0] // _MOST_STEPS)
     for number, (ours, theirs) in enumerate(zip(a.batches(), b.batches(), strict=True)):
         if ours == theirs:
             continue
         x, y, start = bits_of(element, ours), bits_of(element, theirs), number * BATCH
         differs = x != y
+        for nulls in filter(None, (a.nulls, b.nulls)):
+            differs &= ~np.frombuffer(nulls.read(start, BATCH), bool)
         if a.tolerances:
             differs &= ~is_within(values_of(element, y), values_of(element, x), a.tolerances)
         count = int(np.count_nonzero(differs))
@@ -35,9 +38,17 @@ def measure(a: Array, b: Array, with_region: bool = False) -> Spread:
                 _widen(found, places)
         gaps = None
         if element.code or element.is_float:
-            gaps = _gaps(found, x, np.where(differs, y, x) if a.tolerances else y)
+            gaps = _gaps(found, x, np.where(differs, y, x) if is_partial else y)
         _grow(found, start, differs, count, gaps)
     return found
+
+
+def other_nulls(a: Array, b: Array) -> Numbers:
+    """Return the places at which only one of them is null."""
+    if not (a.nulls or b.nulls):
+        return np.empty(0)
+    ours, theirs = (np.frombuffer(s.nulls.read(), bool) if s.nulls else False for s in (a, b))
+    return np.flatnonzero(ours ^ theirs)
 
 
 def _gaps(found: Spread, x: Numbers, y: Numbers) -> Numbers:

@@ -69,7 +69,13 @@ def with_decoded(
         source = input_named(subject, rule.input) if subject and rule else None
         also = [source] if source else []
         outputs[name] = decode_commands.decoded(
-            mask_set.commands[name], root, raw[name], also, fetch, keep=partial(keep, name)
+            mask_set.commands[name],
+            root,
+            raw[name],
+            also,
+            fetch,
+            keep=partial(keep, name),
+            must_read=named_by(mask_set.decoders).number > 2,
         )
     return outputs
 

@@ -104,7 +104,8 @@ def _draft(found: Group, agreeing: _Agreeing) -> None:
     first = found.example
     # Neither would last: the extent of such a field is unknown, and a longer path moves the rest.
     is_fleeting = found.follows or (first.form == "bytes" and found.cause is Cause.UNKNOWN)
-    if is_fleeting or found.cause is Cause.UNICODE or found.is_metric:
+    is_viewed = first.origin and any(one.is_viewed for one in first.origin.around)
+    if is_fleeting or is_viewed or found.cause is Cause.UNICODE or found.is_metric:
         return
     if first.form == "order":
         is_leaf = found.path.endswith("/#order")

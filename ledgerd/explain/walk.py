@@ -11,6 +11,8 @@ from ledgerd.explain import align, ranges
 from ledgerd.explain.align import Aligner, Keyed
 from ledgerd.explain.difference import (
     INTERLEAVED,
+    MOST_PLACES,
+    SAME_DATA,
     UNREAD,
     Form,
     LeafDifference,
@@ -39,10 +41,7 @@ _MOST_ALIGNED = 100_000
 _CONTROL = rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
 _NOT_YAML = re.compile(r"text \(it is not YAML[^;]*\)")
 _OTHER_PLACES = "the masks hide other places"
-_SAME_DATA = (
-    "same data, other bytes (a gzip header, spacing, page layout): cure it at the source, as with "
-    '`gzip -n`, or give the output decode = "auto"'
-)
+_OR_DECODE = 'cure it at the source, or give the output decode = "auto"'
 
 
 class Enough(Exception):
@@ -93,10 +92,8 @@ class Walker:
         before, outer = len(self.found), self._origin
         try:
             self._opened(path, a, b)
-            is_unexplained = len(self.found) == before and hashes[0] != hashes[1]
-            if is_unexplained and not (a.is_judged or self.rename):
-                self._origin = LeafOrigin(a, len(path), "", None)
-                self.add(path, *_hashes(*hashes), "layout", _SAME_DATA)
+            if len(self.found) == before and hashes[0] != hashes[1] and not self.rename:
+                self._same_data(path, a, b, hashes)
         except (Undecodable, MissingExtra) as error:
             if a.is_judged and isinstance(error, MissingExtra):
                 raise
@@ -106,7 +103,19 @@ class Walker:
         finally:
             self._origin = outer
 
-    def _opened(self, path: Path, *files: MaskedFile) -> None:
+    def _same_data(self, path: Path, a: MaskedFile, b: MaskedFile, hashes: tuple[str, str]) -> None:
+        if not a.is_judged:
+            where = self._layers(a, b) or "spacing, compression or page layout"
+            self._origin = LeafOrigin(a, len(path), "", None)
+            self.add(path, *_hashes(*hashes), "layout", f"{SAME_DATA} in {where}: {_OR_DECODE}")
+        elif not (path or a.position.is_alive) and (where := self._layers(a, b)):
+            self.notes[f"their bytes differ in {where}"] = None
+
+    def _layers(self, *files: MaskedFile) -> str:
+        """Return where two files with the same data differ, if a subclass can tell."""
+        return ""
+
+    def _opened(self, path: Path, *files: MaskedFile) -> tuple[Opened, Opened]:
         a, b = (file.open() for file in files)
         is_binary = a.decoder.startswith("text (") and all(map(_is_binary, files))
         before = len(self.found)
@@ -139,6 +148,7 @@ class Walker:
             if is_binary and len(self.found) > before:
                 del self.found[before:]
                 self._bytes(path, files[0].blob(), files[1].blob(), [])
+        return a, b
 
     def _bytes(self, path: Path, a: Blob, b: Blob, hidden: list[paths.Span]) -> None:
         before, every = len(self.found), ranges.differing(a, b, hidden)
@@ -200,9 +210,14 @@ class Walker:
 
     def _arrays(self, path: Path, a: Array, b: Array) -> None:
         """Add one difference for all, unless they are few enough to be masked one by one."""
-        from ledgerd.explain.measure import measure
+        from ledgerd.explain.measure import measure, other_nulls
 
-        is_image = bool(self._origin and self._origin.format == "png")
+        places = other_nulls(a, b)
+        for place in places if len(places) <= MOST_PLACES else places[:1]:
+            here, leaves = (*path, Segment(str(place), "*")), len(places)
+            leaves = 1 if leaves <= MOST_PLACES else leaves
+            self.add(here, a.leaf(int(place)), b.leaf(int(place)), "changed", leaves=leaves)
+        is_image = bool(self._origin and self._origin.format in ("png", "JPEG")) and a.axes > 1
         spread = measure(a, b, with_region=is_image)
         is_few = spread.count == len(spread.places)
         for place in spread.places if is_few else spread.places[:1]:
@@ -275,7 +290,7 @@ class Walker:
             return self._align(*align.without_common(_items(a), _items(b)))
         if self._align is align.closest:
             # A linker orders strings by their hashes, so one new string moves the others.
-            if self._origin and self._origin.format == "elf":
+            if self._origin and self._origin.program:
                 new = align.without_common(_items(a), _items(b))
                 if any(new):
                     return align.plain(*new)

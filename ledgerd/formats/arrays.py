@@ -4,6 +4,8 @@ import hashlib
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from decimal import Decimal
 from functools import cache
 from itertools import chain, count
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from ledgerd.store.blob import Blob
 BATCH = 1 << 15
 """Elements at a time: few enough that the work on them stays in the processor's cache."""
 _MOST_AXES = 64
+DECIMAL = "decimal"
+NULL = Node("literal", "null")
 
 
 class Element(NamedTuple):
@@ -24,6 +28,8 @@ class Element(NamedTuple):
     """For `struct`. With none, it is only bytes, or a float of one or two that a table reads."""
     fraction: int = 0
     """A float's bits after the point."""
+    scale: int | None = None
+    """A decimal's digits after the point."""
 
     @property
     def is_float(self) -> bool:
@@ -32,6 +38,10 @@ class Element(NamedTuple):
     def spelt(self, data: bytes) -> Iterator[tuple[str, str]]:
         """Yield the kind and the text of each element. No two elements have one text."""
         size = self.size
+        if self.scale is not None:
+            each = (data[at : at + size] for at in range(0, len(data), size))
+            whole = (int.from_bytes(one, "little", signed=True) for one in each)
+            return ((DECIMAL, f"{Decimal(f'{n}e{-self.scale}'):f}") for n in whole)
         if not (self.code or self.is_float):
             return (("hex", data[at : at + size].hex()) for at in range(0, len(data), size))
         code = self.code or "BH"[size - 1]
@@ -91,7 +101,7 @@ class Array(Bulk):
         self.tolerances: Sequence[Tolerance] = ()
 
     def within(self, tolerances: Sequence[Tolerance]) -> "Array":
-        made = Array(self.element, self.shape, self.data)
+        made = copy(self)
         made.tolerances = tolerances
         return made
 
@@ -101,23 +111,32 @@ class Array(Bulk):
 
     def leaf(self, place: int) -> Node:
         size = self.element.size
+        if self.nulls and any(self.nulls.read(place, 1)):
+            return NULL
         return Node(*next(self.element.spelt(self.data().read(place * size, size))))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
         for batch in self.batches():
             digest.update(batch)
-        return digest.hexdigest()
+        return digest.hexdigest() + (self.nulls.sha256 if self.nulls else "")
 
     def __iter__(self) -> Iterator[Child]:
         if self.axes == 1:
             pairs = chain.from_iterable(map(self.element.spelt, self.batches()))
             leaves = (new_node((*pair, ())) for pair in pairs)
-            return zip(map(str, count()), leaves, strict=False)
+            return _numbered(leaves, self.nulls)
         blob, inner = self.data(), self.shape[1:]
         step = math.prod(inner) * self.element.size
         rows = (blob.part(n * step, step) for n in range(self.shape[0]))
         return ((str(n), array_node(self.element, inner, row)) for n, row in enumerate(rows))
+
+
+def _numbered(leaves: Iterator[Node], nulls: Blob | None) -> Iterator[Child]:
+    if nulls:
+        pairs = zip(leaves, chain.from_iterable(nulls.chunks()), strict=True)
+        leaves = (NULL if is_null else leaf for leaf, is_null in pairs)
+    return zip(map(str, count()), leaves, strict=False)
 
 
 def array_node(element: Element, shape: Sequence[int], data: Blob | Callable[[], Blob]) -> Node:
@@ -147,11 +166,13 @@ class Texts(Bulk):
         self._lengths, self._content, self.count = lengths, content, lengths.size // 8
 
     def sha256(self) -> str:
-        return self._lengths.sha256 + self._content.sha256
+        return (
+            self._lengths.sha256 + self._content.sha256 + (self.nulls.sha256 if self.nulls else "")
+        )
 
     def __iter__(self) -> Iterator[Child]:
         content = self._content.open()
         sizes = (struct.iter_unpack("<q", chunk) for chunk in self._lengths.chunks())
-        for number, (size,) in enumerate(chain.from_iterable(sizes)):
-            text = content.read(size).decode(errors="surrogateescape")
-            yield str(number), new_node(("string", text, ()))
+        texts = (content.read(size) for (size,) in chain.from_iterable(sizes))
+        leaves = (new_node(("string", t.decode(errors="surrogateescape"), ())) for t in texts)
+        return _numbered(leaves, self.nulls)

@@ -2,10 +2,14 @@
 
 import errno
 import json
+import math
 import os
 import shutil
 import signal
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
@@ -22,6 +26,10 @@ from ledgerd.system.machine import is_cramped
 from ledgerd.system.process_control import STOP_SIGNALS, ProcessTree, signal_name, started
 
 SECONDS = 600
+_PATIENCE = 10
+_MAGIC, _HAS_MAGIC_FROM = 8, 64
+_OTHER_BYTES = bytes(byte ^ 1 for byte in range(256))
+"""Each byte becomes its neighbour, so that digits stay digits and no length grows by much."""
 
 Keep = Callable[[bytes], str]
 """Stores bytes where a Fetch will find them, and returns their hash."""
@@ -58,9 +66,19 @@ def pin(words: list[str], root: Path) -> Command:
 
 
 def decoded(
-    command: Command, root: Path, output: Output, also: list[Output], fetch: Fetch, *, keep: Keep
+    command: Command,
+    root: Path,
+    output: Output,
+    also: list[Output],
+    fetch: Fetch,
+    *,
+    keep: Keep,
+    must_read: bool,
 ) -> Output:
-    """Return `output` with an index of what the command prints for its files and for `also`."""
+    """Return `output` with an index of what the command prints for its files and for `also`.
+
+    With `must_read`, it has failed on a file if it prints the same for other bytes.
+    """
     if not output.has_bytes:
         return output
     index: dict[str, dict[str, str]] = {}
@@ -68,7 +86,8 @@ def decoded(
         if part.is_regular and part.raw not in index:
             suffix = "".join(PurePosixPath(part.member.path or output.path).suffixes[-2:])
             try:
-                index[part.raw] = {"json": keep(_run(command, root, part, suffix, fetch))}
+                printed = _run(command, root, part, suffix, fetch, must_read)
+                index[part.raw] = {"json": keep(printed)}
             except _Failed as error:
                 index[part.raw] = {"error": f"its decode command {error}"}
     return structs.replace(output, decoded=keep(json.dumps(index, sort_keys=True).encode()))
@@ -78,7 +97,9 @@ def _filled(word: str, root: Path) -> str:
     return word.replace("{root}", str(root))
 
 
-def _run(command: Command, root: Path, part: OutputPart, suffix: str, fetch: Fetch) -> bytes:
+def _run(
+    command: Command, root: Path, part: OutputPart, suffix: str, fetch: Fetch, must_read: bool
+) -> bytes:
     try:
         is_unchanged = pin(command.run, root) == command
     except files.BadFile:
@@ -88,12 +109,34 @@ def _run(command: Command, root: Path, part: OutputPart, suffix: str, fetch: Fet
     with disk.scratch_folder() as top:
         copy = top / "decode" / f"file{suffix.replace(chr(0), '')[:40]}"
         copy.parent.mkdir()
-        for ending, digest in {"": part.member.sha256, **part.sidecars}.items():
-            fetch(digest).save(copy.with_name(copy.name + ending))
-        return _checked(_output(command.run, root, copy))
+        every = {"": part.member.sha256, **part.sidecars}
+        copies = {copy.with_name(copy.name + ending): fetch(one) for ending, one in every.items()}
+        for path, blob in copies.items():
+            blob.save(path)
+        began = time.monotonic()
+        printed = _checked(_output(command.run, root, copy, SECONDS))
+        if must_read and part.member.size:
+            patience = _PATIENCE + 5 * math.ceil(time.monotonic() - began)
+            for path, blob in copies.items():
+                path.unlink(missing_ok=True)
+                _altered(blob).save(path)
+            # To fail on these bytes, in any way, is to have read them.
+            with suppress(_Failed, Problem):
+                is_same = _output(command.run, root, copy, patience).read() == printed
+                printed = b"" if is_same else printed
+        if not printed:
+            raise _Failed("printed the same for other bytes, so it has read nothing")
+        return printed
 
 
-def _output(run: list[str], root: Path, copy: Path) -> Blob:
+def _altered(blob: Blob) -> Blob:
+    """Return other bytes of the same size. To check a file's magic number is not to read it."""
+    kept = _MAGIC if blob.size >= _HAS_MAGIC_FROM else 0
+    rest = (chunk.translate(_OTHER_BYTES) for chunk in blob.part(kept).chunks())
+    return Blob.gather(chain([blob.read(0, kept)], rest))
+
+
+def _output(run: list[str], root: Path, copy: Path, seconds: int) -> Blob:
     words = [str(copy) if word == "{}" else _filled(word, root) for word in run]
     env = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "TZ": "UTC"}
     env |= {"HOME": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
@@ -101,7 +144,7 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
     with copy.open("rb") as stdin, printed.open("wb") as stdout:
         try:
             with started(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
-                status = _wait(child, printed)
+                status = _wait(child, printed, seconds)
         except OSError as error:
             raise Problem(f"{it} could not run: {error.strerror}") from error
     # These say how this host is, and nothing of the file.
@@ -119,14 +162,14 @@ def _output(run: list[str], root: Path, copy: Path) -> Blob:
     return Blob.of(printed)
 
 
-def _wait(child: ProcessTree, printed: Path) -> int:
-    for _ in range(SECONDS * 4):
+def _wait(child: ProcessTree, printed: Path, seconds: int) -> int:
+    for _ in range(seconds * 4):
         status = child.wait(0.25)
         if printed.stat().st_size > Limits.WHOLE_BYTES:
             raise _Failed(f"printed over {Limits.WHOLE_BYTES >> 20} MiB")
         if status is not None:
             return status
-    raise Problem(f"a decode command took over {SECONDS} s on this host")
+    raise Problem(f"a decode command took over {seconds} s on this host")
 
 
 def _checked(printed: Blob) -> bytes:

@@ -27,7 +27,8 @@ NOTHING = Node("")
 class _SnappedArray(Array):
     def __init__(self, ours: Array, theirs: Array | None, seen: Deviation) -> None:
         super().__init__(ours.element, ours.shape, ours.data)
-        self.tolerances, self._theirs, self._seen = ours.tolerances, theirs, seen
+        self.tolerances, self.nulls = ours.tolerances, ours.nulls
+        self._theirs, self._seen = theirs, seen
 
     def batches(self) -> Iterator[bytes]:
         from ledgerd.formats import floats

@@ -91,10 +91,17 @@ class MaskedFile:
             spans = masking.hidden_spans(blob, self.masks, self.position, counts)
             name = name.partition(" (")[0] if spans else name
             return Opened(masking.masked_bytes(blob, spans, counts), name, blob, tuple(spans))
+        return Opened(self.masked(tree, budget, tally), name)
+
+    def masked(self, tree: Node, budget: Budget, tally: MaskTally | None = None) -> Node:
         unpack = partial(self._member, budget, tally)
         in_blocks = None if tally is None else blocks.masked_rows
-        masker = Masker(self.masks, counts, unpack, in_blocks, tree.base == "csv")
-        return Opened(masker.prune(tree, self.position) or Node("hidden"), name)
+        masker = Masker(self.masks, tally or MaskTally(), unpack, in_blocks, tree.base == "csv")
+        return masker.prune(tree, self.position) or Node("hidden")
+
+    def unmasked(self) -> "MaskedFile":
+        masks = Masks([], self.masks.decoders)
+        return replace(self, masks=masks, position=masks.start(""))
 
     def _member(
         self, budget: Budget, tally: MaskTally | None, packed: PackedFile, position: Position

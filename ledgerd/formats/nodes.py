@@ -14,7 +14,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.store.blob import Blob
 
 INDEXED = frozenset({"array", "table", "text", "comments", "csv", "jsonl", "documents"})
-ARCHIVES = ("zip", "tar", "ar", "cpio")
+ARCHIVES = ("zip", "tar", "ar", "cpio", "oci")
 LAYOUT, META, HASH = "layout", "meta", "hash"
 """Kinds of leaf. Layout and metadata are compared but are no substance. A pattern never sees
 layout or a hash."""
@@ -91,6 +91,8 @@ class Bulk(Stream, ABC):
     """Of its leaves."""
     axes = 1
     """How many numbers lead to a leaf."""
+    nulls: Blob | None = None
+    """A byte for each leaf of a column, which is 1 where it is null."""
 
     @abstractmethod
     def sha256(self) -> str: ...

@@ -164,6 +164,8 @@ class DecoderSet(Struct, frozen=True, kw_only=True):
     """Takes a blob and a budget, and returns the blob within and the names of its layers."""
     encoding: str
     """Takes a blob and a budget, and returns a Text."""
+    mends: frozenset[str] = frozenset()
+    """The formats in which the set before it gave some different files one digest."""
 
     @property
     def number(self) -> int:
@@ -237,11 +239,43 @@ SET_2 = structs.replace(
     patterns=NAMED_2,
     compression=f"{_HERE}.compression:unwrap_2",
     encoding=f"{_HERE}.text:from_bytes_2",
+    mends=frozenset({"yaml", "sqlite", "tar", "zip"}),
 )
+
+STARTS_A_PICKLE = r"\x80(?:[\4\5]\x95|[\2-\5][]}()cBCFGIJKLMNSTUVX\x88-\x8f\x96])"
+_IS_ARROW_3 = (
+    r"ARROW1|\xff{4}..[\0-\x0f]\0[\x04\x08\x0c\x10\x14\x18\x1c\x20]\0\0\0"
+    r"|..\0\0[\x10\x14]\0{3,9}\x0a\0[\x0c\x0e]\0\x06\0\x05\0\x08\0"  # Before Arrow 0.15.
+)
+_IS_EVENTS = r".{12}\x09.{8}(?:\x10.{1,10})?\x1a.brain\.Event:"
+_MENDED = {
+    "zip": "checkpoints:decode_zip_3",
+    "tar": "oci:decode_tar",
+    "pt": "checkpoints:decode_torch_3",
+    "parquet": "foreign:decode_3",
+    "hdf5": "foreign:decode_3",
+    "elf": "elf:decode_3",
+    "png": "png:decode_3",
+}
 SET_3 = structs.replace(
-    SET_2, versions={"set": 3}, patterns=NAMED_3, encoding=f"{_HERE}.text:from_bytes_3"
+    SET_2,
+    versions={"set": 3},
+    textual=SET_2.textual | {"ini": f"{_HERE}.ini:read_3"},
+    binary={
+        **SET_2.binary,
+        **{n: SET_2.binary[n]._replace(decode=f"{_HERE}.{new}") for n, new in _MENDED.items()},
+        "arrow": _new("foreign:decode_3", b"", test=_IS_ARROW_3),
+        "pickle": _new("pickles:decode", b"\x80", test=STARTS_A_PICKLE),
+        "tensorboard": _new("tensorboard:decode", b"\x09", at=12, test=_IS_EVENTS),
+        "oci": _new("oci:decode_tar"),
+    },
+    patterns=NAMED_3,
+    compression=f"{_HERE}.compression:unwrap_3",
+    encoding=f"{_HERE}.text:from_bytes_3",
+    # An archive may hold any of the others.
+    mends=frozenset({*_MENDED, "arrow", "zstd", "lz4", "ar", "cpio", "rpm"}),
 )
-"""With it, a mask's path `/` is a whole file."""
+"""With it, a mask's path `/` is a whole file, and a `decode` command must read its file."""
 
 SETS = [SET_1, SET_2, SET_3]
 """Oldest first."""

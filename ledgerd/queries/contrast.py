@@ -1,14 +1,14 @@
 """Do these runs agree, and if not, at which leaves do they differ?"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.explain import idle_masks, outcome, suggestions
+from ledgerd.explain import idle_masks, outcome, suggestions, tools
 from ledgerd.explain.comparison import Outputs, compare, is_raw_equal
 from ledgerd.explain.difference import LeafDifference
 from ledgerd.explain.groups import Group, group, in_context
@@ -98,10 +98,11 @@ def explain(
     judge = Judge(with_decoders(mask_set), kept.fetch)
     distinct = {raw_outputs(run): run for run in others if run.end == "complete"}
     found: list[LeafDifference] = []
+    recorded = dossier.runs.values() if dossier else ()
     for other in islice(distinct.values(), _MOST_COMPARED):
         ours, theirs = (readable(run, mask_set, dossier) for run in (reference, other))
         found += compare(judge, unsettled(ours, reference, other, mask_set), theirs).found
-    return grouped(found)
+    return grouped(found, ran=tools.ran_in([reference, *distinct.values(), *recorded]))
 
 
 def with_decoders(mask_set: MaskSet) -> MaskSet:
@@ -119,9 +120,11 @@ def mask_hints(runs: Iterable[Run], kept: Kept) -> dict[str, str]:
     return idle_masks.hints(idle, first.mask_set, first.outputs, kept.fetch) if idle else {}
 
 
-def grouped(found: list[LeafDifference], most: int = MOST_DRAFTED) -> list[Group]:
+def grouped(
+    found: list[LeafDifference], most: int = MOST_DRAFTED, ran: Set[str] = frozenset()
+) -> list[Group]:
     """Return differences as groups, of which the first `most` have drafts of masks."""
-    groups = in_context(group(found))
+    groups = in_context(group(found), ran)
     suggestions.add_drafts(groups[:most], found)
     return groups
 

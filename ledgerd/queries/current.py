@@ -1,7 +1,6 @@
 """Which of a ledger's subjects today's checkout would give."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ledgerd.base.errors import Problem
 from ledgerd.project import params
@@ -27,6 +26,10 @@ def current_subjects(planner: Planner, recorded: Iterable[Claim | Run]) -> set[s
         procedure = planner.pipeline.load(case.name)
         # It may lack an input or a parameter today, or wait for a step that is not certified.
         if not params.lacking(procedure, case.given):
-            with suppress(Problem), planner.plan(procedure, case.words, will_run=False) as plan:
-                found.add(plan.subject_id)
+            try:
+                with planner.plan(procedure, case.words, will_run=False) as plan:
+                    found.add(plan.subject_id)
+            except Problem as error:
+                call = " ".join([case.name, *case.words])
+                planner.ledger.progress.note(f"{call} is left out: {error}")
     return found

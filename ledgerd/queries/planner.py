@@ -1,5 +1,6 @@
 """From a procedure and its words to a plan: its inputs hashed, and what the ledger adds to that."""
 
+import re
 import shlex
 import tempfile
 from collections import defaultdict
@@ -27,7 +28,7 @@ from ledgerd.queries.reliance import Answer, ProcedureCall, Unsure
 from ledgerd.queries.today import Staleness, Today
 from ledgerd.queries.view import View, current_view
 from ledgerd.records import ids
-from ledgerd.records.model import ABSENT, Input, OutcomeSet, Row, Run
+from ledgerd.records.model import ABSENT, Claim, Input, OutcomeSet, Rejudgement, Row, Run
 from ledgerd.repo.index import summaries
 from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
@@ -272,12 +273,24 @@ def _as_the_ledger_has_it(plan: Plan, ledger: LocalLedger) -> Plan:
 
 
 def _on_its_decoder_set(plan: Plan, ledger: LocalLedger) -> Plan:
-    """Return the plan with the decoder set of its subject's live claims, on which that stays."""
-    claims = ledger.committed_state().dossier(plan.subject_id).live_claims.values()
-    sets = [named_by(one.mask_set.decoders) for one in claims if plan.declares(one.mask_set)]
+    """Return the plan with the decoder set of its subject's live claims, unless that is mended."""
+    dossier = ledger.committed_state().dossier(plan.subject_id)
+    claims = (one for one in dossier.live_claims.values() if plan.declares(one.mask_set))
+    sets = [named_by(one.mask_set.decoders) for one in claims if not _is_mended(one, dossier)]
     sets = [one for one in sets if one.number >= plan.procedure.judging.oldest_set]
     chosen = max(sets, key=lambda one: one.number, default=SETS[-1])
     return structs.replace(plan, procedure=plan.procedure.with_judging(decoder_set=chosen))
+
+
+def _is_mended(claim: Claim, dossier: Dossier) -> bool:
+    """Return whether a later set has mended a decoder that read one of the claim's outputs."""
+    later = SETS[named_by(claim.mask_set.decoders).number :]
+    if not later or claim.mask_set.commands:
+        return bool(later)
+    judged: list[Run | Rejudgement] = [*dossier.runs.values(), *dossier.rejudgements.values()]
+    outputs = (out for one in judged if one.masks == claim.masks for out in one.outputs.values())
+    read = {name for out in outputs for name in re.findall(r"(?:^|, |\+)(\w+)", out.decoder)}
+    return any(one.mends & read for one in later)
 
 
 def _apart_from_other_modes(plan: Plan, state: State) -> Plan:

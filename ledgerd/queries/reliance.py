@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.errors import Problem, Reason, ReasonKind, Refusal, Rule
 from ledgerd.base.text import count, listed, short
+from ledgerd.formats.sets import SETS
 from ledgerd.ledger import Paths
 from ledgerd.project import params
 from ledgerd.queries import instruments, overlooked, twins
@@ -291,6 +292,14 @@ def _no_row(others: list[RowStatus], question: Question) -> Reason:
     live = [row for row in others if row.id in row.dossier.live_rows]
     if live:
         message = f"row {short(live[-1].id)} has other masks or another route"
+        masks = live[-1].record.mask_set
+        newest = structs.replace(masks, decoders=SETS[-1].versions)
+        if (
+            masks.decoders
+            and live[-1].record.route == question.route
+            and question.has_masks(newest)
+        ):
+            message = f"row {short(live[-1].id)} rests on a decoder that has since been mended"
         return Reason(ReasonKind.NO_ROW, message, certify)
     return question.no_row or Reason(ReasonKind.NO_ROW, "it has no row", certify)
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.queries.instruments import DOUBT
-from ledgerd.records.model import MaskSet, Run, Stretch
+from ledgerd.records.model import Run, Stretch
 from ledgerd.repo.git import Git
 from ledgerd.repo.index import summaries
 from ledgerd.rules.dissent import is_trusted
@@ -54,7 +54,7 @@ class ChainInfo(Struct):
 
 def doubt_about(run: Run) -> str | None:
     """Return why a replay says nothing of its stretch, if it does not."""
-    stretch, trace = run.stretch, run.trace
+    stretch = run.stretch
     assert stretch
     if run.end == "void":
         return f"its run is void: {run.cause}"
@@ -62,8 +62,6 @@ def doubt_about(run: Run) -> str | None:
         return f"its run is not judged: {why_unjudged(run)}"
     if not agrees(run):
         return None
-    if trace and stretch.raw in (*trace.undeclared.values(), *trace.source_files.values()):
-        return f"it read {stretch.end} itself, which it should have made"
     lapses = freshness.of_run(run, dict.fromkeys(stretch.trusts, ""))
     return f"{lapses[0].reason.message}. Next, {lapses[0].cure}" if lapses else None
 
@@ -73,8 +71,11 @@ def agrees(run: Run) -> bool:
     return bool(run.stretch and output and output.digest == run.stretch.digest)
 
 
-def leeway(masks: MaskSet) -> str:
-    return "within tolerance" if masks.tolerances else "under masks" if masks.masks else ""
+def leeway(run: Run) -> str:
+    masks = run.mask_set
+    allowed = "within tolerance" if masks.tolerances else "under masks" if masks.masks else ""
+    unseen = "" if run.trace and run.trace.complete else "without a complete trace"
+    return " and ".join(filter(None, (allowed, unseen)))
 
 
 def replays_in(dossier: Dossier) -> list[Replayed]:
@@ -87,7 +88,7 @@ def replays_in(dossier: Dossier) -> list[Replayed]:
             is_aside = key in dossier.aside
             found.append(Replayed(key, run.stretch, "set aside" if is_aside else "differs"))
         elif is_trusted(dossier, key):
-            found.append(Replayed(key, run.stretch, "agrees", leeway(run.mask_set)))
+            found.append(Replayed(key, run.stretch, "agrees", leeway(run)))
     return found
 
 

@@ -301,7 +301,8 @@ class Stretch(RecordPart, frozen=True, kw_only=True):
     start: Label
     end: Label
     output: Label
-    raw: Id
+    answers: Annotated[dict[Id, Count], Meta(max_length=MAX_LISTED)] = {}
+    """The hashes and sizes of the files of `end` that the replay may not read. 0 is any size."""
     digest: Id
     """Of the file `end`, as the replay's output under the replay's masks."""
     trusts: Names = []

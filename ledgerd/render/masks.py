@@ -9,7 +9,7 @@ from ledgerd.base.text import clip, count, listed, short
 from ledgerd.explain.changes import describe_change
 from ledgerd.queries.claims import RowStatus
 from ledgerd.records import messages
-from ledgerd.records.model import UNCHECKED, Judged, Mask, Row, Run
+from ledgerd.records.model import UNCHECKED, Judged, Mask, MaskSet, Row, Run
 from ledgerd.rules import requirements
 
 
@@ -87,9 +87,14 @@ def warnings(runs: Sequence[Run], hints: Mapping[str, str] | None = None) -> Ite
         how = f" (read {listed(list(read), 3)})" if read else ""
         for key in complete[0].mask_set.masks:
             if not any(run.mask_hits.get(key) for run in complete):
-                hint = f"; {hints[key]}" if hints and key in hints else ""
-                yield f"mask {key} matched nothing{how}{hint}"
+                yield idle(key, complete[0].mask_set, how, hints or {})
     yield from undecoded(complete)
+
+
+def idle(key: str, mask_set: MaskSet, how: str, hints: Mapping[str, str]) -> str:
+    is_tolerance = key in mask_set.tolerances
+    said = f"tolerance {key} reached no float" if is_tolerance else f"mask {key} matched nothing"
+    return said + how + (f"; {hints[key]}" if key in hints else "")
 
 
 def undecoded(runs: Sequence[Run]) -> Iterator[str]:

@@ -46,7 +46,7 @@ from ledgerd.system.process_control import StoppedMidway, StopRequest
 TROUBLE = (Exception, StoppedMidway)
 
 _SLOW_TO_KEEP = 16 << 20
-_ROOM_FOR_MEMBERS = 300
+ROOM_FOR_MEMBERS = 300
 _WORTH_REMEMBERING = 1 << 16
 _SLOT_DIGITS = 3
 """So there are at most 4,096 files, and a newer entry takes an older one's place."""
@@ -168,7 +168,7 @@ class Conclusion(Struct):
 
     def _with_members(self, run: Run) -> Run:
         """List some files of each folder, so that a clone with no kept bytes finds them."""
-        outputs, room = dict(run.outputs), _ROOM_FOR_MEMBERS
+        outputs, room = dict(run.outputs), ROOM_FOR_MEMBERS
         for name, out in run.outputs.items():
             if out.type in parts.TREES and name not in run.private:
                 every = parts.manifest_members(self._fetch(out.raw).read())

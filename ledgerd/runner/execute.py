@@ -354,6 +354,11 @@ class Attempt:
             return f"{Why.SHADOWED} input: it read {run.trace.shadowed[0]}, and not its own copy"
         if self._void_by_source:
             return self._void_by_source
+        if run.stretch and self.process.seen:
+            from ledgerd.runner import answer_key
+
+            if name := answer_key.read_by(self.process.seen, run.stretch):
+                return f"it read {name!r}, which it should have made for {run.stretch.end}"
         if put_back:
             return f"{Why.INPUT} {put_back!r} was written during the run, and is as it was again"
         return None

@@ -14,6 +14,7 @@ from ledgerd.formats.sets import SET_1, SETS
 
 LATER = ("+1 hour", "+13 hours", "+40 days", "+190 days", "+400 days")
 START = datetime(2026, 12, 29, 10, 0, 1, 500, ZoneInfo("Europe/Berlin"))
+JOINED = ["#{}\nscore 5\n", "/*{}*/ score 5\n", "v1-{} score 5\n", "built@{} score 5\n"]
 HOST = os.uname().nodename
 
 
@@ -46,7 +47,7 @@ def assert_lasts(first, second, *later, decoders=SETS[-1]):
         "%s",
     ],
 )
-@pytest.mark.parametrize("line", ["{} GET score 5\n", "built {} with score 5\n"])
+@pytest.mark.parametrize("line", ["{} GET score 5\n", "built {} with score 5\n", *JOINED])
 def test_a_date_in_a_line(form, line):
     steps = [0, 2, 3600, 13 * 3600, *(86400 * days for days in (4, 40, 130, 190, 400))]
     first, *rest = (line.format((START + timedelta(seconds=n)).strftime(form)) for n in steps)
@@ -110,7 +111,7 @@ def test_no_mask_is_offered_where_a_longer_path_would_move_the_rest(empty):
     need("gcc")
     empty.write("m.c", "int main(void) { return 0; }")
     said = empty.json("check", "--gap=0", "-o", "a.out", "--", "gcc", "-g", "m.c", code=1)
-    assert {one["cause"] for one in said["groups"]} == {"folder", "IDs only"}
+    assert {one["cause"] for one in said["groups"]} == {"folder"}
     assert not any(one["masks"] for one in said["groups"])
 
 

@@ -158,6 +158,24 @@ def test_a_step_that_can_see_the_answer_gives_no_yes(box):
     assert ("should have made" in done["cases"][0]["cause"], done["chains"]) == (True, [])
 
 
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_step_that_copies_a_part_of_a_folder_from_anywhere_gives_no_yes(box, is_declared):
+    box.traces, copy = True, box.outside / "weights"
+    job = "for n in 0 1; do mkdir -p out/$n; seq $n 99 > out/$n/weights; echo $n > out/$n/at; done"
+    step = f"mkdir next; cp {copy} next; echo 1 > next/at"
+    keys = {"reads": [str(box.outside)]} if is_declared else {}
+    run = long_run(box, step=step, job=job, **keys)
+    box.declare(step, "step", inputs=["{save}"], outputs=["next"], **keys)
+    copy.write_text("".join(f"{n}\n" for n in range(1, 100)))
+    done = box.json("conform", run, "step", "--chain", "out/*", code=2)
+    assert ("should have made" in done["cases"][0]["cause"], done["chains"]) == (True, [])
+
+
+def test_a_replay_with_no_trace_says_so(box):
+    said = box.cli("conform", long_run(box, last=1, trace=False), "step", *CHAIN).stdout
+    assert "and agree without a complete trace" in said
+
+
 @pytest.mark.parametrize(
     ("words", "keys", "said"),
     [

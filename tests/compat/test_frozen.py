@@ -49,7 +49,7 @@ def repeated(frozen, name):
 
 
 def test_its_procedures_still_give_its_subjects_masks_and_outcomes(frozen):
-    for name in ("formats", "shapes", "turn", "pinned"):
+    for name in ("shapes", "turn", "pinned"):
         row = repeated(frozen, name)
     assert frozen.cli("get", f"{row['id']}:stdout").stdout == "natural\n"
     frozen.assert_sound()
@@ -66,8 +66,17 @@ def test_a_daemon_finishes_what_was_spooled_and_queued(frozen):
 
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)
 def test_what_format_2_added_still_gives_its_subjects_masks_and_outcomes(frozen):
-    for name in ("real", "many", "set-1", "near"):
+    for name in ("many", "set-1", "near"):
         repeated(frozen, name)
+
+
+def test_a_row_that_rests_on_a_mended_decoder_stands_and_is_made_anew(frozen):
+    said = frozen.json("status", "formats", code=1)
+    assert "since been mended" in said["why_not"][0]["message"]
+    assert frozen.json("certify", "formats")["rejudged"]
+    rows = frozen.json("status", code=1)["rows"]
+    assert [row["standing"] for row in rows if row["procedure"] == "formats"] == 2 * ["certified"]
+    frozen.assert_sound()
 
 
 @pytest.mark.parametrize("frozen", RELEASED[1:], indirect=True)

@@ -56,7 +56,7 @@ def test_an_edited_decoder_is_other_masks_and_does_not_clear_dissent(game):
     [
         ("echo '[1]'; exit 3", "its decode command exited 3"),
         ("echo '{}'", "its decode command printed no data"),
-        ("echo oops", "it is not JSON at line 1"),
+        ("echo oops; cksum < $1", "it is not JSON at line 1"),
     ],
 )
 def test_a_decoder_that_fails_makes_nothing_equal(game, script, says):
@@ -88,3 +88,21 @@ def test_a_missing_decoder_is_found_before_any_run(game):
         "outputs.state.decode: there is no program './dump'" in game.cli("run", "p", code=2).stderr
     )
     assert game.kinds() == []
+
+
+@pytest.mark.parametrize("script", ['echo \'{"error": "bad magic"}\'', 'echo "[\\"$1\\"]"'])
+def test_a_decoder_that_reads_nothing_certifies_nothing(game, script):
+    game.write("dump", f"#!/bin/sh\n{script}\n")
+    refused = game.certify(code=1)
+    assert "so it has read nothing" in refused["warnings"][-1]
+
+
+def test_a_decoder_that_only_checks_the_magic_number_certifies_nothing(game):
+    game.write("dump", '#!/bin/sh\ngrep -q ^SAVE "$1" && echo \'{"valid": true}\'\n')
+    game.declare("(printf SAVEGAME; head -c 64 /dev/urandom) > game.sav", outputs=OUTPUTS)
+    assert "so it has read nothing" in game.certify(code=1)["warnings"][-1]
+
+
+def test_a_decoder_may_crash_on_the_other_bytes_that_it_is_tried_with(game):
+    game.write("dump", "#!/bin/sh\ngrep -q ' 14$' \"$1\" || kill -SEGV $$\necho '[14]'\n")
+    assert game.certify()["row"]

@@ -15,7 +15,8 @@ from ledgerd.actions.rejudge import rejudge_for_plan
 from ledgerd.actions.runs import NewRuns, Request, make_runs, make_series, with_trace
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.commands.check import learnt
-from ledgerd.explain.groups import Group, credit, stirred_in
+from ledgerd.explain import tools
+from ledgerd.explain.groups import Group, credit, name_tools, stirred_in
 from ledgerd.host import leftovers, stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
@@ -188,6 +189,7 @@ def _judge(ledger: LocalLedger, done: Checked, kept: Kept, request: Request) -> 
     differing = [run for run in others if run.outcome != first.outcome]
     if differing:
         done.repeats, done.groups = False, explain(first, differing, done.plan.mask_set, kept)
+        name_tools(done.groups, tools.ran_in([*runs, done.traced.run if done.traced else None]))
         return
     most = new_ledger.first_thresholds()["max_masked_percent"]
     if done.recorded:
@@ -246,9 +248,12 @@ def _vary(
     found = done.varied = search(bench, asked, controls, bool(done.repeats), likely)
     for factor, (steady, other) in found.sensitive.items():
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
+    for groups in (done.groups, *done.effects.values()) if found.ran else ():
+        name_tools(groups, tools.plain_names(found.ran))
     for factor in stirred_in(done.effects):
         del done.effects[factor], found.sensitive[factor]
         found.sites.pop(factor, None)
         found.not_located.pop(factor, None)
-        found.not_tested[factor] = "it changes only what entropy does, as if a part of the seed"
+        how = "through the run's own TMPDIR" if factor == "folder" else "as if a part of the seed"
+        found.not_tested[factor] = f"it changes only what entropy does, {how}"
     return found

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ledgerd.base.text import clip, count, listed
 from ledgerd.commands.check.runs import Again, Checked
-from ledgerd.explain.causes import cures_of_factor
+from ledgerd.explain.cures import cures_of_factor
+from ledgerd.explain.tools import plain_names
 from ledgerd.render import differences, runs
 from ledgerd.render.lines import Grid, Line, Styled, green, red, yellow
 from ledgerd.render.runs import RunInfo
@@ -25,8 +26,8 @@ _NO_CONTROL = (
 )
 _LEFT_OPEN = "next: mend what the table says, or name only the factors that you need, with --factor"
 _NO_CURE = (
-    "No pin was shown to cure it. Look for a process ID, a race, memory that is never set, or an "
-    "input that is not declared."
+    "No pin was shown to cure it. Look for a process ID, a race, a variable that is never set, or "
+    "an input that is not declared."
 )
 
 
@@ -98,9 +99,8 @@ def varied_info(done: Checked, asked: Asked) -> VariedInfo:
 
 
 def _cures(done: Checked, found: "Varied", factor: str) -> list[str]:
-    frames = (frame for site in found.sites.get(factor, ()) for frame in site.stack)
-    code = " ".join(f"{frame.file} {frame.library}" for frame in frames)
-    return cures_of_factor(factor, [(one.cause, one.tool) for one in done.effects[factor]], code)
+    symptoms = [symptom for one in done.effects[factor] for symptom in one.symptoms]
+    return cures_of_factor(factor, symptoms, plain_names(found.ran))
 
 
 def _site_info(factor: str, site: "Site") -> SiteInfo:

@@ -18,6 +18,7 @@ from ledgerd.learning import products
 from ledgerd.queries import kept_outputs
 from ledgerd.records import ids
 from ledgerd.records.model import MAX_LISTED, Input, Output, Run
+from ledgerd.runner.conclusion import ROOM_FOR_MEMBERS
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store.blob import Blob
@@ -76,8 +77,9 @@ def links_of(run: Run, glob: str, kept: Kept, places: Sequence[Path]) -> list[Li
 
 def _as_the_record_lists(run: Run, places: Sequence[Path]) -> Iterator[tuple[str, Member]]:
     """Yield its files on a host that has none of its kept bytes. The record has no sizes."""
+    is_full = sum(len(output.members) for output in run.files.values()) >= ROOM_FOR_MEMBERS
     for name, output in run.files.items():
-        if len(output.members) == MAX_LISTED:
+        if len(output.members) == MAX_LISTED or (is_full and output.type in TREES):
             cause = f"the list of the files in output {name!r} is not kept on this host"
             raise Problem(f"{cause}. Share the kept bytes, with `ledgerd store`.")
         top = output.path if output.type == "folder" else ""

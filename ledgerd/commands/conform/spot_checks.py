@@ -42,6 +42,8 @@ from ledgerd.system import disk
 _NUMBERS = ("stretch", "from", "to")
 _NEXT = "next"
 _MOST_SHOWN = 20
+_TELLING_BYTES = 64
+"""Some other file may hold the same few bytes by chance."""
 
 
 class Asked(NamedTuple):
@@ -55,6 +57,16 @@ class _Stretch(NamedTuple):
     number: int
     start: Link
     end: Link
+
+    @property
+    def answers(self) -> dict[str, int]:
+        """The sizes of the end's new files by their hashes, but for those that are too short."""
+        hashes = self.end.hashes - self.start.hashes
+        new = sorted(
+            (one for one in self.end.members if one.sha256 in hashes), key=lambda m: -m.size
+        )
+        telling = [one for one in new if not 0 < one.size < _TELLING_BYTES] or new[:1]
+        return {one.sha256: one.size for one in telling[:MAX_LISTED]}
 
     def __str__(self) -> str:
         return f"{self.start.name} → {self.end.name}"
@@ -221,7 +233,7 @@ class _Replayer:
             start=ids.bounded(one.start.name, 200),
             end=ids.bounded(one.end.name, 200),
             output=self._output,
-            raw=expected.raw,
+            answers=one.answers,
             digest=expected.digest,
             trusts=sorted(self.step.trusts)[:MAX_LISTED],
         )
@@ -230,7 +242,7 @@ class _Replayer:
     def _require_no_answer(self, plan: Plan, one: _Stretch) -> None:
         others = (source for source in plan.sources if source.param != self._parameter)
         given = {member.sha256 for source in others for member in source.members.values()}
-        if one.end.hashes and one.end.hashes <= given:
+        if given & one.answers.keys():
             cause = f"it is given {one.end.name}, which it is meant to make"
             raise self.step.problem("inputs", f"{cause}. Leave that out")
 
@@ -290,7 +302,7 @@ def _lines(
     elif earlier:
         yield red(f"differs: {tally}, but an earlier one parted from {run}")
     elif all(case.matches for case in cases):
-        how = stretches.leeway(done.step.judging.mask_set)
+        how = max(stretches.leeway(one.run) for one in done.made)
         yield green(
             f"{len(cases)} of {count(total, 'stretch')} of {run} replayed, and agree {how}".strip()
         )

@@ -12,7 +12,7 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed
 from ledgerd.commands import options
 from ledgerd.commands.diff import pairing
-from ledgerd.explain import against, idle_masks, outcome
+from ledgerd.explain import against, idle_masks, outcome, tools
 from ledgerd.explain.causes import Cause
 from ledgerd.explain.comparison import NOT_KEPT, compare, is_raw_equal, judges
 from ledgerd.explain.groups import Group
@@ -28,6 +28,7 @@ from ledgerd.queries.operands import Operand, Operands
 from ledgerd.records.ids import masks_id, without_reference
 from ledgerd.records.model import MaskSet, OutputSpec, Run
 from ledgerd.render import claim_tables, differences, paste, toolchain
+from ledgerd.render import masks as masks_text
 from ledgerd.render.lines import Line, green, paragraph, red, yellow
 from ledgerd.render.result import Result, exit_code
 from ledgerd.rules.requirements import inexact_outputs
@@ -132,6 +133,7 @@ class _Diff:
         given = self._given
         masks = self._typed if given.no_masks else base.masks | self._typed
         near, _ = config_masks.typed_tolerance(given.rtol, given.atol, masks)
+        self._near = list(near)
         decode = base.decode if a.run and b.run else dict.fromkeys(a.outputs, "auto") | base.decode
         wanted = structs.replace(base, masks=masks | near, decode=decode)
         if given.decode:
@@ -186,7 +188,8 @@ class _Diff:
         same_bytes = a.outputs.keys() == b.outputs.keys() and all(
             is_raw_equal(output, b.outputs[name]) for name, output in a.outputs.items()
         )
-        identical, groups = self._is_identical(walker), grouped(walker.found)
+        ran = tools.ran_in([a.run, b.run])
+        identical, groups = self._is_identical(walker), grouped(walker.found, ran=ran)
         notes = list(walker.notes)
         if a.run and b.run and not self._procedure and a.run.masks != b.run.masks:
             notes.insert(0, f"their masks differ; these are those of {a.label}")
@@ -251,7 +254,7 @@ class _Diff:
 
     def _idle_masks(self) -> Iterator[str]:
         """Yield a note of each of the command line's masks that matched nothing on either side."""
-        judge, idle, read = self._judge(), list(self._typed), set()
+        judge, idle, read = self._judge(), [*self._typed, *self._near], set()
         for name, output in (*self._a.outputs.items(), *self._b.outputs.items()):
             if idle:
                 read.add(judge.output(name, output).decoder)
@@ -259,7 +262,7 @@ class _Diff:
         how = f" (read as {listed(sorted(read - {''}), 3)})" if any(read) else ""
         hints = idle_masks.hints(idle, judge.mask_set, self._a.outputs, judge.fetch)
         for key in idle:
-            yield f"mask {key} matched nothing{how}" + (f"; {hints[key]}" if key in hints else "")
+            yield masks_text.idle(key, judge.mask_set, how, hints)
 
     def _mostly_hidden(self) -> Iterator[str]:
         judge = self._judge()

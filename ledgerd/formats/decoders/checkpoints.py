@@ -14,10 +14,10 @@ from typing import Any
 
 from ledgerd.formats import nodes
 from ledgerd.formats.arrays import ELEMENTS, array_node, complex_node, raw_element
-from ledgerd.formats.decoders import pickled
+from ledgerd.formats.decoders import pickled, pickles
 from ledgerd.formats.decoders.choice import DecodeRequest
 from ledgerd.formats.decoders.pickled import PickledObject
-from ledgerd.formats.decoders.zip import data_of, data_start, read_directory
+from ledgerd.formats.decoders.zip import data_of, data_start, outside_members, read_directory
 from ledgerd.formats.decoders.zip import decode as decode_zip
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.nodes import META, Child, Node, Stream, TooMuch, Undecodable
@@ -41,6 +41,7 @@ _STORAGES = {
 _TENSORS = ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor_v3")
 _USUAL = ("False", "object reduce collections.OrderedDict")
 _PARAMETER = "torch._utils._rebuild_parameter"
+_SUBCLASS = "torch._tensor._rebuild_from_type_v2"
 # It is made from the file's name and the other members' checksums.
 _NOT_COMPARED = ".data/serialization_id"
 
@@ -59,9 +60,9 @@ _SAFETENSORS_TYPES |= {
 _METADATA = "__metadata__"
 
 
-def decode_torch(blob: Blob, request: DecodeRequest) -> Node:
+def decode_torch(blob: Blob, request: DecodeRequest, version: int = 2) -> Node:
     try:
-        return _Checkpoint(blob, request).tree()
+        return (_Checkpoint if version == 2 else _WholeCheckpoint)(blob, request).tree()
     except (ValueError, TypeError, LookupError, AttributeError, struct.error) as error:
         raise Undecodable("it is a damaged PyTorch checkpoint") from error
 
@@ -153,13 +154,51 @@ class _Checkpoint:
         return node, "" if device == "cpu" else str(device)
 
 
-def decode_zip_2(blob: Blob, request: DecodeRequest) -> Node:
-    """Decode a zip as set 2 does: one that PyTorch saved is read as a checkpoint."""
+class _WholeCheckpoint(_Checkpoint):
+    """As set 3 reads it: a storage counts in full wherever it is not part of a known tensor."""
+
+    def __init__(self, blob: Blob, request: DecodeRequest) -> None:
+        super().__init__(blob, request)
+        self._builder = pickles.Builder(self._budget, self._special)
+
+    def tree(self) -> Node:
+        directory = read_directory(self._blob, self._budget.limits)
+        return nodes.extended(super().tree(), outside_members(self._blob, directory))
+
+    def _special(self, made: PickledObject) -> Node | None:
+        if made.states or made.items or made.pairs:
+            return None
+        if made.kind == "binpersid":
+            return self._storage(*made.call[0].items)
+        if made.callee == _SUBCLASS:
+            rebuild, kind, given, state = made.call[1].items
+            tensor = PickledObject("reduce", [rebuild, given])
+            parts = ["data", tensor, "type", kind, "attributes", state]
+            return self._builder.node(PickledObject("dict", [made.call[0]], pairs=parts))
+        return super()._special(made)
+
+    def _storage(self, word: str, kind: Any, key: str, device: str, _: int) -> Node:
+        if word != "storage":
+            raise ValueError
+        data = self._member(f"data/{key}")
+        self._read.add(f"data/{key}")
+        self._budget.unpack(data.size)
+        name = _STORAGES.get(kind.text.removeprefix("torch.").removesuffix("Storage"), "")
+        element = ELEMENTS.get(name, ELEMENTS["uint8"])
+        node = array_node(element, [data.size // element.size], data)
+        return node._replace(kind=f"{node.kind} {kind.text} {device}")
+
+
+def decode_zip_2(blob: Blob, request: DecodeRequest, version: int = 2) -> Node:
+    """Decode a zip as later sets do: one that PyTorch saved is read as a checkpoint."""
     # Such a path names a member, as masks did before there was that decoder.
     names_member = any("~1" in rest[0] or rest[1:2] == ["data"] for rest in request.ahead if rest)
     if request.choice == "auto" and not names_member and _FIRST_MEMBER.match(blob.read(0, 512)):
-        return decode_torch(blob, request)
-    return decode_zip(blob, request)
+        return decode_torch(blob, request, version)
+    return decode_zip(blob, request, version)
+
+
+decode_torch_3, decode_zip_3 = partial(decode_torch, version=3), partial(decode_zip_2, version=3)
 
 
 def decode_safetensors(blob: Blob, request: DecodeRequest) -> Node:

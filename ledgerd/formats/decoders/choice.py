@@ -16,6 +16,7 @@ from ledgerd.formats.sets import Budget, DecoderSet
 from ledgerd.store.blob import Blob
 
 _CERTAIN = ("json", "xml")
+_WITHIN_ARCHIVES = {"checkpoint": "pt", "oci": "oci"}
 
 
 class Decoded(NamedTuple):
@@ -53,7 +54,7 @@ def decode(blob: Blob, request: DecodeRequest) -> Decoded:
     if name:
         decoder = resolve_name(request.decoders.binary[name].decode)
         tree = decoder(blob, replace(request, format=name))
-        name = "pt" if tree and tree.base == "checkpoint" else name
+        name = _WITHIN_ARCHIVES.get(tree.base, name) if tree else name
     else:
         tree, name = _textual(blob, request)
     return Decoded(tree, blob, "+".join([*layers, name]))

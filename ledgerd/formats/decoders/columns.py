@@ -1,7 +1,7 @@
 """Parquet and Arrow: `/<column>/<row>`, and `/#metadata/<key>`."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -14,25 +14,37 @@ from pyarrow import types
 from ledgerd.formats.decoders.foreign import IndexEntry, Spill, SpilledBytes, as_text, note, serve
 from ledgerd.formats.nodes import Undecodable
 
-_ROWS = 8192
+ROWS = 8192
 # Which of these pyarrow knows depends on its version. Unknown, each is its storage and two notes.
 _EXTENSIONS = ("bool8", "fixed_shape_tensor", "json", "opaque", "uuid", "variable_shape_tensor")
 _TEXT = ("string", "large_string", "string_view")
 _BINARY = ("binary", "large_binary", "binary_view")
 
 
-def read(name: str, file: IO[bytes], spill: Spill) -> IndexEntry:
+def forget_extensions() -> None:
     for extension in _EXTENSIONS:
         with suppress(KeyError):
             pa.unregister_extension_type(f"arrow.{extension}")
-    schema, notes, batches = (_parquet if name == "parquet" else _arrow)(file, spill)
-    spill.limits.check_members(len(schema))
-    columns = [_Column(field, spill, 0) for field in schema]
+
+
+def fill(columns: Sequence["Column"], batches: Iterable[Any]) -> int:
+    """Add each batch's values to the columns, and return the number of rows."""
+    rows = 0
     for batch in batches:
         batch.validate(full=True)
-        for start in range(0, batch.num_rows if columns else 0, _ROWS):
+        rows += batch.num_rows
+        for start in range(0, batch.num_rows if columns else 0, ROWS):
             for column, values in zip(columns, batch.columns, strict=True):
-                column.add(values.slice(start, _ROWS))
+                column.add(values.slice(start, ROWS))
+    return rows
+
+
+def read(name: str, file: IO[bytes], spill: Spill) -> IndexEntry:
+    forget_extensions()
+    schema, notes, batches = (open_parquet if name == "parquet" else open_arrow)(file, spill)
+    spill.limits.check_members(len(schema))
+    columns = [Column(field, spill, 0) for field in schema]
+    fill(columns, batches)
     children = [(field.name, one.entry()) for field, one in zip(schema, columns, strict=True)]
     # That one says again what the columns' types do.
     kept = [(as_text(k), note(v)) for k, v in sorted((notes or {}).items()) if k != b"ARROW:schema"]
@@ -40,16 +52,16 @@ def read(name: str, file: IO[bytes], spill: Spill) -> IndexEntry:
     return {"kind": "columns", "children": children}
 
 
-def _parquet(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
+def open_parquet(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
     opened = pq.ParquetFile(file, page_checksum_verification=True, arrow_extensions_enabled=False)
     groups = map(opened.metadata.row_group, range(opened.num_row_groups))
     chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
     spill.expect(sum(max(one.total_uncompressed_size, one.num_values) for one in chunks))
-    batches = opened.iter_batches(_ROWS, use_threads=False)
+    batches = opened.iter_batches(ROWS, use_threads=False)
     return opened.schema_arrow, opened.metadata.metadata, batches
 
 
-def _arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
+def open_arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
     is_file = file.read(6) == b"ARROW1"
     file.seek(0)
     opened = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file)
@@ -70,7 +82,7 @@ def _arrow(file: IO[bytes], spill: Spill) -> tuple[Any, Any, Iterable[Any]]:
     return opened.schema, notes, batches()
 
 
-class _Column:
+class Column:
     """Gathers a column's values. A null is zero or has no length, and its place is hashed apart."""
 
     def __init__(self, field: Any, spill: Spill, depth: int) -> None:
@@ -83,7 +95,7 @@ class _Column:
         self._field, self._type, self._spill = field, kind, spill
         self._data, self._lengths = SpilledBytes(spill), SpilledBytes(spill)
         self._count, self._nulls, self._places = 0, 0, hashlib.sha256()
-        self._inner = [_Column(kind.field(n), spill, depth + 1) for n in range(kind.num_fields)]
+        self._inner = [type(self)(kind.field(n), spill, depth + 1) for n in range(kind.num_fields)]
 
     def add(self, values: Any) -> None:
         kind = self._type
@@ -92,8 +104,8 @@ class _Column:
             values = values.dictionary_decode() if is_coded else pc.run_end_decode(values)
         self._spill.spend(len(values) // 8)
         is_null = values.is_null().to_numpy(zero_copy_only=False)
-        self._places.update((np.flatnonzero(is_null) + self._count).astype("<i8").tobytes())
-        self._count, self._nulls = self._count + len(values), self._nulls + int(is_null.sum())
+        self._add_nulls(is_null)
+        self._count += len(values)
         if types.is_struct(kind):
             for column, inner in zip(self._inner, values.flatten(), strict=True):
                 column.add(inner)
@@ -114,6 +126,10 @@ class _Column:
             if is_null.any():
                 data = data.reshape(-1, width) * ~is_null[:, None]
             self._data.add(data.tobytes())
+
+    def _add_nulls(self, is_null: Any) -> None:
+        self._places.update((np.flatnonzero(is_null) + self._count).astype("<i8").tobytes())
+        self._nulls += int(is_null.sum())
 
     def _add_lengths(self, lengths: Any) -> None:
         self._lengths.add(lengths.fill_null(0).to_numpy().astype("<i8").tobytes())

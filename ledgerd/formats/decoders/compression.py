@@ -1,6 +1,7 @@
 """gzip, xz, bzip2 and zstd. What is inside counts; headers and levels do not.
 
-Set 2 adds lz4 and lzma, and takes the padding that the formats allow.
+Set 2 adds lz4 and lzma, and takes the padding that the formats allow. Set 3 adds zlib around a
+pickle, as joblib writes it, and skips only the frames that are known to hold no data.
 """
 
 import bz2
@@ -15,7 +16,7 @@ from importlib import import_module
 from typing import Any
 
 from ledgerd.formats.nodes import TooMuch, Undecodable
-from ledgerd.formats.sets import Budget, Limits
+from ledgerd.formats.sets import STARTS_A_PICKLE, Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
 
 _READ = 1 << 15
@@ -30,6 +31,7 @@ _MAGIC = {
 
 _MOST_WINDOW_BITS = 30
 _SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_PZSTD_SIZE, _SEEK_TABLE_END = b"\x50\x2a\x4d\x18\4\0\0\0", b"\xb1\xea\x92\x8f"
 _MAGIC_2 = _MAGIC | {
     "lz4": re.compile(rb"\x04\x22\x4d\x18"),
     # It has no magic, so this is the header that its tools write.
@@ -75,15 +77,32 @@ def is_cut_short(blob: Blob) -> bool:
 def unwrap(blob: Blob, budget: Budget, version: int = 1) -> tuple[Blob, list[str]]:
     """Return what is inside all layers of compression, and their names, or raise Undecodable."""
     layers: list[str] = []
+    if version > 2 and _is_packed_pickle(blob):
+        blob, layers = Blob.gather(_inflate_zlib(blob, budget)), ["zlib"]
     while name := format_of(blob) if version == 1 else _format_at(blob, 0)[0]:
         if len(layers) == budget.limits.LAYERS:
             raise TooMuch(f"it is compressed more than {budget.limits.LAYERS} times")
-        blob = Blob.gather((inflate if version == 1 else _inflate_2)(name, blob, budget))
+        read = inflate if version == 1 else partial(_inflate_2, skips_all=version == 2)
+        blob = Blob.gather(read(name, blob, budget))
         layers.append(name)
     return blob, layers
 
 
-unwrap_2 = partial(unwrap, version=2)
+unwrap_2, unwrap_3 = partial(unwrap, version=2), partial(unwrap, version=3)
+
+
+def _is_packed_pickle(blob: Blob) -> bool:
+    """Return whether it is zlib around a pickle. zlib's own header is too short to go by."""
+    try:
+        head = zlib.decompressobj().decompress(blob.read(0, 1024), 16)
+    except zlib.error:
+        return False
+    return re.match(STARTS_A_PICKLE.encode(), head, re.DOTALL) is not None
+
+
+def _inflate_zlib(blob: Blob, budget: Budget) -> Iterator[bytes]:
+    if (yield from _one_stream("zlib", zlib.decompressobj(), blob, 0, budget)) < blob.size:
+        raise Undecodable("other bytes follow its zlib stream")
 
 
 def inflate(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
@@ -160,20 +179,23 @@ _STREAMS_2: dict[str, Callable[[], Any]] = _STREAMS | {
 }
 
 
-def _format_at(blob: Blob, at: int) -> tuple[str | None, int]:
+def _format_at(blob: Blob, at: int, skips_all: bool = True) -> tuple[str | None, int]:
     """Return the format of the next stream, and where it starts after any skippable frames."""
     start, head = at, blob.read(at, 16)
     while _SKIPPABLE.match(head) and len(head) >= 8:
         at += 8 + struct.unpack_from("<I", head, 4)[0]
+        is_index = head.startswith(_PZSTD_SIZE) or blob.read(at - 4, 4) == _SEEK_TABLE_END
+        if not (skips_all or is_index):
+            raise Undecodable("its stream has a skippable frame, which may hold data")
         head = blob.read(at, 16)
     name = next((name for name, magic in _MAGIC_2.items() if magic.match(head)), None)
     return (name if at == start or name in ("zstd", "lz4") else None), at
 
 
-def _inflate_2(name: str, blob: Blob, budget: Budget) -> Iterator[bytes]:
+def _inflate_2(name: str, blob: Blob, budget: Budget, skips_all: bool) -> Iterator[bytes]:
     at = 0
     while at < blob.size:
-        found, at = _format_at(blob, at)
+        found, at = _format_at(blob, at, skips_all)
         if at == blob.size:
             return
         if found != name:

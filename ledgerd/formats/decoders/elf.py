@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -47,12 +48,15 @@ class _Symbol(NamedTuple):
     section: int
 
 
-def decode(blob: Blob, request: DecodeRequest) -> Node:
+def decode(blob: Blob, request: DecodeRequest, version: int = 2) -> Node:
     try:
         file = _ElfFile(blob, request)
     except (ValueError, IndexError, KeyError, struct.error) as error:
         raise Undecodable("it is a damaged ELF file") from error
-    return Node("elf", "", Stream(file.children))
+    return Node("elf", "", Stream(partial(file.children, version)))
+
+
+decode_3 = partial(decode, version=3)
 
 
 class _ElfFile:
@@ -85,7 +89,7 @@ class _ElfFile:
             if has_bytes and symbol.info & 15 in (_OBJECT, _FUNCTION):
                 self._defined[symbol.section].append(symbol)
 
-    def children(self) -> Iterator[Child]:
+    def children(self, version: int) -> Iterator[Child]:
         fields = [("ident", Node(META, self._ident.hex()))]
         for key, value in self._header.items():
             fields.append((key, Node(LAYOUT if key.endswith("_at") else META, str(value))))
@@ -100,6 +104,8 @@ class _ElfFile:
             gap = self._blob.part(end, max(0, start - end))
             if any(chunk.strip(b"\0") for chunk in gap.chunks()) or (gap.size and not size):
                 yield "#rest", nodes.packed_bytes(gap)
+                if version > 2:
+                    yield "#rest_at", Node(LAYOUT, str(end))
             end = max(end, start + size)
 
     def _section(self, number: int, section: _Section) -> Node:

@@ -1,20 +1,21 @@
 """Parquet, Arrow and HDF5, which their own libraries read in a process apart.
 
-Those are large and written in C, and a stranger's file may crash them. That process runs `columns`
-or `hdf5`, which calls `serve`. It writes the values in one plain form, whatever their chunking or
-compression, and then an index of them as JSON.
+Those are large and written in C, and a stranger's file may crash them. That process runs a module
+such as `hdf5`, which calls `serve`. It writes the values in one plain form, whatever their chunking
+or compression, and then an index of them as JSON.
 """
 
 import ast
 import errno
 import json
+import mmap
 import os
 import resource
 import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -23,9 +24,18 @@ from subprocess import PIPE, Popen
 from typing import IO, Any, NoReturn
 
 from ledgerd.base.errors import Problem
-from ledgerd.formats.arrays import Texts
+from ledgerd.formats.arrays import DECIMAL, Element, Texts, array_node
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.nodes import META, MissingExtra, Node, Stream, TooMuch, Undecodable
+from ledgerd.formats.nodes import (
+    META,
+    Bulk,
+    MissingExtra,
+    Node,
+    Stream,
+    TooMuch,
+    Undecodable,
+    packed_bytes,
+)
 from ledgerd.formats.sets import MIB, Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
 from ledgerd.system.machine import is_cramped
@@ -34,7 +44,7 @@ _LIBRARIES = {"parquet": "pyarrow", "arrow": "pyarrow", "hdf5": "h5py"}
 _READERS = {"parquet": "columns", "arrow": "columns", "hdf5": "hdf5"}
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 _IS_SAID_DAMAGED = ContextVar("is said damaged", default=False)
-_latest: dict[tuple[str, str], Blob] = {}
+_latest: dict[tuple[str, str, str], Blob] = {}
 """A comparison opens each side more than once."""
 
 IndexEntry = dict[str, Any]
@@ -43,17 +53,25 @@ _SECONDS, _BYTES_A_SECOND = 60, 1 << 20
 _LACKING = ("allocation failed", "lloc of size", "not built")
 
 
-def decode(blob: Blob, request: DecodeRequest) -> Node:
-    name, limits = request.format, request.budget.limits
+def decode(blob: Blob, request: DecodeRequest, readers: str = "") -> Node:
+    name = request.format
     if not find_spec(_LIBRARIES[name]):
         cure = "install it with `pip install 'ledgerd[formats]'`"
         cure += ', or use decode = "bytes"'
         raise MissingExtra(f"reading {name} takes the extra `formats`: {cure}")
-    key = name, blob.sha256
+    return read_apart(f"{__package__}.{_READERS[name]}{readers}", name, blob, request.budget)
+
+
+decode_3 = partial(decode, readers="_3")
+
+
+def read_apart(module: str, name: str, blob: Blob, budget: Budget) -> Node:
+    """Return the tree that a module makes of the file, in a process of its own."""
+    key = module, name, blob.sha256
     if key not in _latest:
         if len(_latest) > 1:
             del _latest[next(iter(_latest))]
-        _latest[key] = _read(name, blob, limits.UNPACKED_BYTES + 100 * blob.size)
+        _latest[key] = _read(module, name, blob, budget.limits.UNPACKED_BYTES + 100 * blob.size)
     spilt = _latest[key]
     size = int.from_bytes(spilt.read(spilt.size - 8))
     index = json.loads(spilt.read(spilt.size - 8 - size, size))
@@ -62,8 +80,8 @@ def decode(blob: Blob, request: DecodeRequest) -> Node:
         raise _unsure(name, "failed while memory was limited")
     if "error" in index:
         raise (TooMuch if index["is_limit"] else Undecodable)(index["error"])
-    request.budget.unpack(spilt.size)
-    return _node(index, spilt, request.budget)
+    budget.unpack(spilt.size)
+    return _node(index, spilt, budget)
 
 
 @contextmanager
@@ -84,11 +102,11 @@ def _unsure(name: str, how: str) -> Exception:
     return Problem(f"the reader of {name} {how}. {cure}")
 
 
-def _read(name: str, blob: Blob, most: int) -> Blob:
+def _read(module: str, name: str, blob: Blob, most: int) -> Blob:
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
         given.writelines(blob.chunks())
         given.seek(0)
-        words = [sys.executable, "-P", "-m", f"{__package__}.{_READERS[name]}", name, str(most)]
+        words = [sys.executable, "-P", "-m", module, name, str(most)]
         env = os.environ | {"HDF5_PLUGIN_PRELOAD": "::"}  # No filter is loaded from this host.
         limit = partial(_limit_reader, _SECONDS + blob.size // _BYTES_A_SECOND)
         reader = Popen(words, env=env, stdin=given, stdout=PIPE, stderr=errors, preexec_fn=limit)
@@ -115,8 +133,20 @@ def _limit_reader(seconds: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _node(entry: dict[str, Any], spilt: Blob, budget: Budget) -> Node:
+def _node(entry: IndexEntry, spilt: Blob, budget: Budget) -> Node:
+    node = _plain_node(entry, spilt, budget)
+    if "nulls" in entry and isinstance(node.children, Bulk):
+        node.children.nulls = spilt.part(*entry["nulls"])
+    return node._replace(kind=f"{node.kind} {entry['trait']}") if "trait" in entry else node
+
+
+def _plain_node(entry: IndexEntry, spilt: Blob, budget: Budget) -> Node:
     text = entry.get("text", "")
+    if "bytes" in entry:
+        return packed_bytes(spilt.part(*entry["bytes"]))
+    if "scale" in entry:
+        element = Element(DECIMAL, entry["width"], scale=entry["scale"])
+        return array_node(element, entry["shape"], spilt.part(*entry["data"]))._replace(text=text)
     if "dtype" in entry:
         from numpy.lib.format import descr_to_dtype
 
@@ -179,6 +209,19 @@ class SpilledBytes:
         return self._spill.take(self._file)
 
 
+def as_bytes(data: Iterable[bytes], spill: Spill) -> IndexEntry:
+    """Return an entry for bytes that a reader has no meaning for."""
+    run = SpilledBytes(spill)
+    for chunk in data:
+        run.add(chunk)
+    return {"bytes": run.place()}
+
+
+def mapped(file: IO[bytes]) -> Blob:
+    view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return Blob(lambda at, size: view[at : at + size], len(view))
+
+
 def note(text: str | bytes) -> IndexEntry:
     return {"kind": META, "text": as_text(text)}
 
@@ -195,10 +238,11 @@ def _is_this_hosts(error: Exception) -> bool:
     return isinstance(error, MemoryError | ImportError) or is_lacking or is_system
 
 
-def serve(read: Callable[[str, IO[bytes], Spill], IndexEntry]) -> NoReturn:
+def serve(read: Callable[[str, IO[bytes], Spill], IndexEntry], doubt: str = "") -> NoReturn:
     """Write what `read` makes of standard input, or why it cannot be read, and exit.
 
-    The process's arguments are the format and a limit in bytes.
+    The process's arguments are the format and a limit in bytes. `doubt` says what else than damage
+    may make the library fail.
     """
     name, most = sys.argv[1], int(sys.argv[2])
     spill = Spill(sys.stdout.buffer, most)
@@ -211,6 +255,7 @@ def serve(read: Callable[[str, IO[bytes], Spill], IndexEntry]) -> NoReturn:
         if _is_this_hosts(error):
             raise
         # HDF5 reports a buffer that it could not get as a filter that failed, as it does damage.
-        index = {"error": f"it is damaged {name}", "is_limit": False, "is_unsure": is_cramped()}
+        said = f"it is damaged {name}{doubt}"
+        index = {"error": said, "is_limit": False, "is_unsure": is_cramped()}
     spill.finish(index)
     os._exit(0)  # A library may trip over a damaged file once more as it closes it.

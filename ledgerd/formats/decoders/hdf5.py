@@ -21,10 +21,10 @@ _WRITER = "_NCProperties"
 
 def read(_: str, file: IO[bytes], spill: Spill) -> IndexEntry:
     with h5py.File(file, "r") as opened:
-        return _Hdf5Reader(opened, spill).group(opened, "", 0) | {"kind": "hdf5"}
+        return Hdf5Reader(opened, spill).group(opened, "", 0) | {"kind": "hdf5"}
 
 
-class _Hdf5Reader:
+class Hdf5Reader:
     def __init__(self, file: Any, spill: Spill) -> None:
         self._file, self._spill, self._members = file, spill, 0
         self._seen = {file["/"].id: "/"}
@@ -93,13 +93,19 @@ class _Hdf5Reader:
         self._spill.limits.check_leaves(math.prod(shape))
         lengths = SpilledBytes(self._spill)
         for item in (item for slab in slabs for item in slab.flat):
-            spelt = as_text(item) if isinstance(item, bytes | str) else self._spelt(item)
+            spelt = as_text(item) if isinstance(item, bytes | str) else self._item(item, dtype)
             text = spelt.encode(errors="surrogateescape")
             lengths.add(len(text).to_bytes(8, "little"))
             data.add(text)
         kind = f"array string {'x'.join(map(str, shape))}"
         places = {"lengths": lengths.place(), "data": data.place()}
-        return {"kind": kind, "text": _type(dtype), **places}
+        return {"kind": kind, "text": self._type_of_items(dtype), **places}
+
+    def _type_of_items(self, dtype: Any) -> str:
+        return _type(dtype)
+
+    def _item(self, item: Any, dtype: Any) -> str:
+        return self._spelt(item)
 
     def _spelt(self, item: Any) -> str:
         """Return an item of varying length as text. A reference is the path of its target."""

@@ -56,6 +56,11 @@ def read(text: Text, choice: str) -> list[TextReading]:
     return [TextReading(parse(text.whole("INI", b",\n")))]
 
 
+def read_3(text: Text, choice: str) -> list[TextReading]:
+    """Read as set 3 does: lines in brackets with no key, as NumPy prints arrays, are no INI."""
+    return read(text, choice) if choice != "auto" or "=" in text.head else []
+
+
 def parse(text: str) -> Node:
     """Return the tree of an INI file, or raise Undecodable with the line at which it is not one."""
     scanner = _Scanner(text)

@@ -41,7 +41,7 @@ class PickledObject:
         return self.call[0].text if self.call and isinstance(self.call[0], PickledName) else ""
 
 
-class _Machine:
+class Machine:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self._outer: list[list[Any]] = []
@@ -96,7 +96,14 @@ class _Machine:
 def load(blob: Blob, budget: Budget) -> Any:
     """Return the pickle's one value, with a PickledObject for each container or call."""
     budget.limits.check_size(blob.size, "its pickle is over {}")
-    machine, stream = _Machine(), io.BytesIO(blob.read())
+    machine, stream = Machine(), io.BytesIO(blob.read())
+    value = next_value(stream, machine, budget)
+    if stream.read(1) or machine.is_open:
+        raise Undecodable("its pickle holds more than one value")
+    return value
+
+
+def next_value(stream: io.BytesIO, machine: Machine, budget: Budget) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             for number, (operation, argument, _) in enumerate(pickletools.genops(stream)):
@@ -105,8 +112,6 @@ def load(blob: Blob, budget: Budget) -> Any:
         (value,) = machine.stack
     except (ValueError, LookupError, AttributeError, TypeError, OverflowError) as error:
         raise Undecodable("its pickle is damaged") from error
-    if stream.read(1) or machine.is_open:
-        raise Undecodable("its pickle holds more than one value")
     return value
 
 
@@ -149,12 +154,15 @@ class PickleBuilder:
             name, child = self.node(key), self.node(value)
             if name.children:
                 yield "#key", name
-            trait = "" if name.kind == "string" else f" (key: {name.kind})"
+            trait = "" if self._is_plain_key(name, made) else f" (key: {name.kind})"
             yield name.text, child._replace(kind=child.kind + trait)
         given = made.call[1:] if made.callee else made.call
         if not all(map(_is_empty_tuple, given)):
             yield from (("#arguments", self.node(one)) for one in given)
         yield from (("#state", self.node(one)) for one in made.states)
+
+    def _is_plain_key(self, key: Node, made: PickledObject) -> bool:
+        return key.kind == "string"
 
 
 def _is_empty_tuple(value: Any) -> bool:

@@ -1,8 +1,11 @@
-"""PNG: `/pixels/<y>/<x>/<channel>`, `/#header/width`, `/text/<keyword>` and `/<chunk>`."""
+"""PNG: `/pixels/<y>/<x>/<channel>`, `/#header/width`, `/text/<keyword>` and `/<chunk>`.
+
+Set 3 reads an animation too, as `/frames/<n>/pixels/...`.
+"""
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ledgerd.formats import nodes
@@ -24,21 +27,27 @@ _PASSES = [
     (0, 1, 1, 2),
 ]
 _TEXTS = ("tEXt", "zTXt", "iTXt")
+_OF_FRAMES = ("fcTL", "fdAT")
+_CONTROL = "width height x y delay_num delay_den dispose blend"
 _TIME = "{}-{:02}-{:02} {:02}:{:02}:{:02}"
 _LONGEST_TEXT = 1 << 20
 _DAMAGED = "it is a damaged PNG"
 
 
-def decode(blob: Blob, request: DecodeRequest) -> Node:
+def decode(blob: Blob, request: DecodeRequest, version: int = 2) -> Node:
     request.budget.limits.check_size(blob.size, "over {} is not read as PNG")
     try:
-        children = list(_children(blob, request.budget))
+        children = list(_children(blob, request.budget, version))
     except (ValueError, LookupError, struct.error, zlib.error) as error:
         raise Undecodable(_DAMAGED) from error
     return Node("png", "", Stream(lambda: children))
 
 
-def _children(blob: Blob, budget: Budget) -> Iterator[Child]:
+decode_3 = partial(decode, version=3)
+
+
+def _chunks(blob: Blob, budget: Budget) -> tuple[list[tuple[str, bytes]], int]:
+    """Return the kind and the data of each, and where they end."""
     chunks: list[tuple[str, bytes]] = []
     at = 8
     while chunks[-1:] != [("IEND", b"")]:
@@ -50,31 +59,69 @@ def _children(blob: Blob, budget: Budget) -> Iterator[Child]:
         chunks.append((kind.decode("ascii"), data))
     if chunks[0][0] != "IHDR" or blob.read(0, 8) != b"\x89PNG\r\n\x1a\n":
         raise ValueError
+    return chunks, at
+
+
+def _children(blob: Blob, budget: Budget, version: int) -> Iterator[Child]:
+    chunks, end = _chunks(blob, budget)
     width, height, depth, colour, method, is_interlaced = struct.unpack(">IIBBHB", chunks[0][1])
     described = {"width": width, "height": height, "depth": depth, "colour": colour}
     yield "#header", nodes.object_node(nodes.metadata(described))
     texts = [_text(kind, data, budget) for kind, data in chunks if kind in _TEXTS]
     if texts:
         yield "text", nodes.object_node(texts)
+    is_late = False
     for kind, data in chunks[1:-1]:
+        is_late |= kind == "IDAT" and version > 2
         if kind == "tIME":
             yield kind, Node(META, _TIME.format(*struct.unpack(">H5B", data)))
-        elif kind not in ("IDAT", *_TEXTS):
-            yield (
-                kind,
-                Node(META, data.hex()) if len(data) <= 32 else nodes.packed_bytes(Blob.of(data)),
-            )
-    shape = height, width, _CHANNELS[colour]
-    depths = (8, 16) if shape[2] > 1 else (1, 2, 4, 8, 16)
-    if method or is_interlaced > 1 or not all(shape) or depth not in depths:
+        elif kind not in ("IDAT", *_TEXTS, *(_OF_FRAMES if version > 2 else ())):
+            leaf = Node(META, data.hex()) if len(data) <= 32 else nodes.packed_bytes(Blob.of(data))
+            # Most chunks mean nothing there, such as one that makes a colour transparent.
+            yield f"{kind} after pixels" if is_late else kind, leaf
+    channels = _CHANNELS[colour]
+    if method or is_interlaced > 1 or depth not in ((8, 16) if channels > 1 else (1, 2, 4, 8, 16)):
         raise ValueError
-    size = height * width * (8 if depth == 16 else 4)
-    budget.limits.check_size(size, "its pixels take over {}")
-    budget.unpack(size)
-    packed = b"".join(data for kind, data in chunks if kind == "IDAT")
-    read = partial(_pixels, packed, shape, depth, is_interlaced)
-    yield "pixels", array_node(ELEMENTS["uint16" if depth == 16 else "uint8"], shape, read)
-    yield from nodes.bytes_leaf("#trailing", blob.part(at))
+
+    def image(packed: bytes, width: int, height: int) -> Node:
+        shape, size = (height, width, channels), height * width * (8 if depth == 16 else 4)
+        if not size:
+            raise ValueError
+        budget.limits.check_size(size, "its pixels take over {}")
+        budget.unpack(size)
+        read = partial(_pixels, packed, shape, depth, is_interlaced)
+        return array_node(ELEMENTS["uint16" if depth == 16 else "uint8"], shape, read)
+
+    yield "pixels", image(b"".join(data for kind, data in chunks if kind == "IDAT"), width, height)
+    frames = [*nodes.indexed(_frames(chunks, image))] if version > 2 else []
+    if frames:
+        yield "frames", Node("array", "", Stream(lambda: frames))
+    yield from nodes.bytes_leaf("#trailing", blob.part(end))
+
+
+def _frames(
+    chunks: list[tuple[str, bytes]], image: Callable[[bytes, int, int], Node]
+) -> Iterator[Node]:
+    """Yield an animation's frames. One with no pixels of its own is the still image."""
+    frames: list[tuple[bytes, list[bytes]]] = []
+    own = [(kind, data) for kind, data in chunks if kind in _OF_FRAMES]
+    for number, (kind, data) in enumerate(own):
+        if data[:4] != number.to_bytes(4):
+            raise ValueError
+        if kind == "fcTL":
+            frames.append((data[4:], []))
+        else:
+            frames[-1][1].append(data[4:])
+    kinds = [kind for kind, _ in chunks]
+    before = kinds[: kinds.index("IDAT")] if frames else []
+    for number, (control, parts) in enumerate(frames):
+        if bool(parts) == (number < before.count("fcTL")):
+            raise ValueError
+        fields = dict(zip(_CONTROL.split(), struct.unpack(">4I2H2B", control), strict=True))
+        children = nodes.metadata(fields)
+        if parts:
+            children.append(("pixels", image(b"".join(parts), fields["width"], fields["height"])))
+        yield Node("object", "", Stream(partial(list, children)))
 
 
 def _text(kind: str, data: bytes, budget: Budget) -> Child:

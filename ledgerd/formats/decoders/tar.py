@@ -14,6 +14,7 @@ from ledgerd.formats.decoders.archives import trailing_bytes
 from ledgerd.formats.decoders.choice import DecodeRequest
 from ledgerd.formats.nodes import Node, Undecodable
 from ledgerd.formats.sets import Budget
+from ledgerd.records.ids import sha256
 from ledgerd.store.blob import CHUNK, Blob
 
 BLOCK = 512
@@ -49,6 +50,7 @@ class _TarHeader:
     user: str
     group: str
     data_at: int = 0
+    padding: int = 0
     pax: dict[str, str] = field(default_factory=dict)
     sparse: list[tuple[int, int]] | None = None
     """The place and the size of each stretch that is stored."""
@@ -70,10 +72,13 @@ class _TarReader:
         self._for_all: dict[str, str] = {}
         self.end = 0
         """Of the members so far."""
+        self.unread = bytearray()
+        """What the latest member has in its padding, or after its records, that is not zero."""
 
     def __iter__(self) -> Iterator[_TarHeader]:
         while self._blob.read(self.end, BLOCK) != bytes(BLOCK):
             self._at = start = self.end
+            self.unread.clear()
             try:
                 header = self._member(0)
             except _NoHeader:
@@ -109,6 +114,7 @@ class _TarReader:
 
     def _skip_data(self, header: _TarHeader) -> None:
         self.end = header.data_at + (_padded(header.size) if header.has_data else 0)
+        header.padding = -header.size % BLOCK if header.has_data else 0
 
     def _extended(self, depth: int) -> _TarHeader:
         """Return the member that an extension belongs to, which has to be there."""
@@ -142,7 +148,7 @@ class _TarReader:
     def _with_pax(self, extension: _TarHeader, depth: int) -> _TarHeader:
         data = self._take(_padded(extension.size))
         pax = self._for_all if extension.type == _FOR_ALL else dict(self._for_all)
-        pax.update(_pax_records(data))
+        pax.update(_pax_records(data, self.unread))
         header = self._extended(depth)
         numbers = self._pax_map(pax, data, header)
         if numbers is not None:
@@ -197,7 +203,7 @@ def _header(block: bytes) -> _TarHeader:
     return _TarHeader(name, kind, mode, uid, gid, size, mtime, major, minor, link, user, group)
 
 
-def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
+def _pax_records(data: bytes, unread: bytearray) -> Iterator[tuple[str, str]]:
     named = re.search(rb"\d hdrcharset=([^\n]+)\n", data)
     if named:
         yield "hdrcharset", named[1].decode()
@@ -208,6 +214,7 @@ def _pax_records(data: bytes) -> Iterator[tuple[str, str]]:
             raise _NoHeader
         at += length
         yield _decoded(found[2]), _decoded(data[found.end() : at - 1])
+    unread += data[at:].rstrip(b"\0")
 
 
 def _apply(pax: dict[str, str], header: _TarHeader) -> None:
@@ -251,12 +258,15 @@ def _decoded(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> Node:
+def decode(blob: Blob, request: DecodeRequest, version: int = 1) -> Node:
+    """Return the members. From set 2 on, a hard link to a sparse file has that file's data."""
     infos: list[_TarHeader] = []
+    unread: list[str] = []
     reader = _TarReader(blob)
     try:
         for info in reader:
             infos.append(info)
+            unread.append(_unread(blob, reader, info) if version > 2 else "")
             request.budget.limits.check_members(len(infos))
     except (ValueError, IndexError) as error:
         raise Undecodable("it is a damaged tar") from error
@@ -270,23 +280,24 @@ def decode(blob: Blob, request: DecodeRequest, follows_sparse: bool = False) -> 
 
     def make(number: int) -> Node:
         info = infos[number]
-        target = targets.get(number)
+        target, fields = targets.get(number), _metadata(info) | {"padding": unread[number]}
         if target:  # Or a mask on the target would hide this one too.
-            read = _sparse if follows_sparse and target.sparse is not None else _linked
-            return archives.member_node(
-                _metadata(info), partial(read, blob, target, request.budget)
-            )
+            read = _sparse if version > 1 and target.sparse is not None else _linked
+            return archives.member_node(fields, partial(read, blob, target, request.budget))
         if info.sparse is not None:
-            return archives.member_node(
-                _metadata(info), partial(_sparse, blob, info, request.budget)
-            )
+            return archives.member_node(fields, partial(_sparse, blob, info, request.budget))
         has_data = info.size and info.has_data
         data = partial(blob.part, info.data_at, info.size)
-        return archives.member_node(_metadata(info), data if has_data else None)
+        return archives.member_node(fields, data if has_data else None)
 
     # A damaged header is taken for the end, so all that was not read must show.
     trailing = trailing_bytes(blob.part(reader.end))
     return archives.archive_node("tar", [info.name for info in infos], make, trailing)
+
+
+def _unread(blob: Blob, reader: _TarReader, info: _TarHeader) -> str:
+    rest = bytes(reader.unread) + blob.read(reader.end - info.padding, info.padding).rstrip(b"\0")
+    return f"sha256 {sha256(rest)}" if rest else ""
 
 
 def _metadata(info: _TarHeader) -> dict[str, str]:
@@ -330,5 +341,4 @@ def _sparse(blob: Blob, info: _TarHeader, budget: Budget) -> Blob:
     return Blob.gather(chunks() if info.has_data else ())
 
 
-decode_2 = partial(decode, follows_sparse=True)
-"""In set 2, a hard link to a sparse file has that file's data."""
+decode_2 = partial(decode, version=2)

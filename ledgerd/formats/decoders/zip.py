@@ -6,7 +6,8 @@ The directory is not read with `zipfile`, which refuses more with each Python.
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -27,6 +28,8 @@ _UTF8_NAME, _NEWEST_VERSION, _TOO_LARGE = 0x800, 63, 0xFFFFFFFF
 _METHODS = {0: "stored", 8: "deflate", 12: "bzip2"}
 _ENCRYPTED, _HAS_DESCRIPTOR = 1, 8
 _UNIX_TIME = 0x5455
+# Sizes, times, and the padding of Android, PyTorch and the Open Packaging Conventions.
+_NO_LOCAL_DATA = (_ZIP64, _UNIX_TIME, 0xD935, 0x4246, 0xA220)
 
 
 class ZipEntry(NamedTuple):
@@ -146,9 +149,10 @@ def _spelled(date: int, time: int) -> str:
     return f"{day} {time >> 11:02}:{time >> 5 & 63:02}:{(time & 31) * 2:02}"
 
 
-def decode(blob: Blob, request: DecodeRequest) -> Node:
+def decode(blob: Blob, request: DecodeRequest, version: int = 1) -> Node:
     try:
-        directory, infos, comment = read_directory(blob, request.budget.limits)
+        directory = read_directory(blob, request.budget.limits)
+        infos = directory.entries
         starts = [data_start(blob, info) for info in infos]
     except (ValueError, struct.error) as error:
         raise Undecodable("it is a damaged zip") from error
@@ -157,15 +161,34 @@ def decode(blob: Blob, request: DecodeRequest) -> Node:
         info = infos[number]
         stored = blob.part(starts[number], info.stored_size)
         data = partial(data_of, stored, info, request.budget) if info.stored_size else None
-        return archives.member_node(_metadata(info), data)
+        local = {"local": _only_local(blob, info, starts[number])} if version > 2 else {}
+        return archives.member_node(_metadata(info) | local, data)
 
+    rest = outside_members(blob, directory, starts)
+    return archives.archive_node("zip", [info.name for info in infos], make, rest)
+
+
+def outside_members(blob: Blob, directory: ZipDirectory, starts: Sequence[int] = ()) -> list[Child]:
+    """Return the zip's comment, and the bytes before, between and after its members."""
+    _, infos, comment = directory
     rest = [("#comment", Node(META, comment.decode("latin-1")))] if comment else []
-    rest += _between(blob, infos, starts, directory)
+    rest += _between(blob, infos, starts or [data_start(blob, one) for one in infos], directory.at)
     at = max(0, blob.size - _END_REACH)
     tail = blob.read(at)
     end = tail.rfind(_END) + _END_SIZE + len(comment)
-    rest += bytes_leaf("#trailing", blob.part(at + end))
-    return archives.archive_node("zip", [info.name for info in infos], make, rest)
+    return rest + bytes_leaf("#trailing", blob.part(at + end))
+
+
+def _only_local(blob: Blob, info: ZipEntry, start: int) -> str:
+    """Return the extra fields that only a member's own header has, such as an access list."""
+    at = info.header_at + 30 + len(info.raw_name)
+    rest, own = blob.read(at, start - at), []
+    with suppress(ValueError):
+        for tag, field in _fields_of(rest):
+            rest = rest[len(field) :]
+            if tag not in _NO_LOCAL_DATA and any(field) and field not in info.extra:
+                own.append(field)
+    return b"".join([*own, rest.rstrip(b"\0")]).hex()
 
 
 def data_start(blob: Blob, info: ZipEntry) -> int:
@@ -178,7 +201,7 @@ def data_start(blob: Blob, info: ZipEntry) -> int:
 
 
 def _between(
-    blob: Blob, infos: list[ZipEntry], starts: list[int], directory: int
+    blob: Blob, infos: list[ZipEntry], starts: Sequence[int], directory: int
 ) -> Iterator[Child]:
     """Yield the bytes that belong to no member, such as a launcher or an APK's signature."""
     spans = sorted(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 FACTORS = (
     *("clock", "hash-seed", "aslr", "folder", "timezone", "locale", "umask", "cpus"),
     *("file-order", "entropy", "readdir", "hostname", "user", "file-times", "file-modes"),
+    *("cpu-features", "heap"),
 )
 
 FORWARDS = "vary:file-order:forwards"

@@ -19,6 +19,7 @@ from ledgerd.system.tracing.interception import Interception, InterceptionReport
 # A little over a year, so that every field of a date and a time changes, and the weekday too.
 SHIFT = ((397 * 24 + 3) * 60 + 7) * 60 + 11
 NANO = 10**9
+TUNABLES = "GLIBC_TUNABLES"
 # A sandbox fixes these, or has not got the files that they need.
 _KEPT_OUT = ("locale", "folder", "file-order", "hostname", "user", "file-times", "file-modes")
 
@@ -122,10 +123,13 @@ def joined(name: str, variants: Sequence[Variant]) -> Variant:
         steering = variant.steering or whole.steering
         if steering and whole.steering:
             steering = steering._replace(values={**whole.steering.values, **steering.values})
+        env = whole.env | variant.env
+        if TUNABLES in whole.env and TUNABLES in variant.env:
+            env[TUNABLES] = f"{whole.env[TUNABLES]}:{variant.env[TUNABLES]}"
         whole = structs.replace(
             variant,
             instrument=whole.instrument,
-            env=whole.env | variant.env,
+            env=env,
             prepare=[*whole.prepare, *variant.prepare],
             restage=variant.restage or whole.restage,
             steering=steering,
@@ -155,6 +159,8 @@ class Varied(Struct):
     warnings: list[str] = []
     controls: list[RunResult] = []
     runs: list[RunResult] = []
+    ran: set[str] = set()
+    """The programs that its runs started, and the Python packages that they imported."""
     cost: int = 0
     """How many runs it took, with those that no ledger hears of."""
 
@@ -218,6 +224,7 @@ class Bench(Struct):
                     os.unlink(f"/dev/shm/{name}_{result.run.process.pid}")
         if result.stopped:
             raise KeyboardInterrupt
+        self.found.ran |= result.observed.ran if result.observed else set()
         if result.observed and result.observed.network and not self.setting.network:
             self.setting = structs.replace(self.setting, network=result.observed.network)
         if result.observed and result.observed.was_kept_offline:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from ledgerd.runner.plan import Variant
 from ledgerd.runner.vary import faketime
-from ledgerd.runner.vary.bench import Setting
+from ledgerd.runner.vary.bench import TUNABLES, Setting
 from ledgerd.system.tracing.interception import InterceptionReport
 
 _FILES = {
@@ -21,7 +21,7 @@ _FILES = {
     "timezone": ["/etc/localtime", "/etc/timezone"],
     "locale": ["/etc/default/locale", "/etc/locale.conf"],
 }
-_VARIABLES = ("LC_ALL", "LANG", "LOCPATH", "PERL_HASH_SEED", "OMP_NUM_THREADS")
+_VARIABLES = ("LC_ALL", "LANG", "LOCPATH", "PERL_HASH_SEED", "OMP_NUM_THREADS", TUNABLES)
 _OF_INPUTS = ("folder", "file-order", "file-times", "file-modes")
 
 
@@ -41,7 +41,9 @@ def watched(setting: Setting, factor: str, variant: Variant, doubts: list[str]) 
             doubts.append(why)
         return doubts[0] if doubts else None
 
-    steering = variant.steering or setting.if_traceable(factor, None)
+    # Where ledgerd itself leaves ASLR on, no program has turned it on again.
+    is_released = factor == "aslr" and not variant.prepare
+    steering = variant.steering or (None if is_released else setting.if_traceable(factor, None))
     if steering:
         files = _FILES.get(factor, [])
         if factor in _OF_INPUTS:
@@ -75,6 +77,8 @@ def _lost_variables(factor: str, observed: InterceptionReport) -> str | None:
         what = "PERL_HASH_SEED"
     elif factor == "cpus" and observed.reads["threads"]:
         lost, what = without["OMP_NUM_THREADS"], "the variables that count threads"
+    elif factor in ("cpu-features", "heap"):
+        lost, what = without[TUNABLES], TUNABLES
     else:
         return None
     return f"{lost[0]} was started without {what}" if lost else None

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ledgerd.runner.plan import Variant
-from ledgerd.runner.vary import FORWARDS, faketime
+from ledgerd.runner.vary import FORWARDS, faketime, kernels
 from ledgerd.runner.vary.bench import (
     NANO,
     SHIFT,
@@ -251,6 +251,15 @@ def _file_modes(setting: Setting) -> FactorTrial:
     return FactorTrial([varied("file-modes", restage=toggle)], may_break=True)
 
 
+def _cpu_features(setting: Setting) -> FactorTrial:
+    return FactorTrial([varied("cpu-features", env=kernels.older_kernels(setting))], may_break=True)
+
+
+def _other_heap(setting: Setting) -> Variant:
+    env = kernels.heap(setting, 165, is_moved=True)
+    return varied("heap", env=env, timeout=2 * setting.patience)
+
+
 TRIALS: dict[str, Callable[[Setting], FactorTrial]] = {
     "clock": _clock,
     "hash-seed": lambda one: FactorTrial(seeded(one)[: _TRIES if one.reads("hash-seed") else 1]),
@@ -267,6 +276,8 @@ TRIALS: dict[str, Callable[[Setting], FactorTrial]] = {
     "user": _user,
     "file-times": lambda setting: FactorTrial([_a_year_older(setting)]),
     "file-modes": _file_modes,
+    "cpu-features": _cpu_features,
+    "heap": lambda setting: FactorTrial([_other_heap(setting)]),
 }
 
 
@@ -331,5 +342,6 @@ PINS: dict[str, Callable[[Setting], list[Pinning]]] = {
     "entropy": lambda setting: _first_of([told(setting, "entropy", seed) for seed in range(7)]),
     "readdir": lambda one: _first_of([told(one, "readdir", o) for o in ("sorted", "descending")]),
     "file-times": _pin_file_times,
+    "heap": lambda one: _first_of([unlisted("pin", env=kernels.heap(one, 255)), _other_heap(one)]),
 }
 """Each gives its ways, to be tried in turn until one does not break the run."""

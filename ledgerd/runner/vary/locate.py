@@ -68,6 +68,8 @@ def _hooked(bench: Bench, factor: str, lines: object = None) -> Variant:
 def _tries(bench: Bench, factor: str) -> list[tuple[Variant, Release]]:
     """Return the releases to be made in turn, until one changes the outcome."""
     setting = bench.setting
+    if factor in ("cpu-features", "heap"):
+        raise NotTested("a library acts on it, and no call reads it")
     if factor in _BY_LINE:
         umask = {"umask": other_umask()} if factor == "umask" else {}
         orders = [{"env": one.env, **umask} for one in TRIALS[factor](setting).variants]

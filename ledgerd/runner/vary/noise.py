@@ -15,7 +15,18 @@ from ledgerd.runner.vary.escapes import from_every_factor, watched
 from ledgerd.runner.vary.factors import PINS, Pinning
 
 _LOOSE_TRIES, _FURTHER_TRIES = 8, 14
-_COMMONEST = ("entropy", "clock", "hash-seed", "file-times", "folder", "aslr", "cpus", "readdir")
+_COMMONEST = [
+    "entropy",
+    "clock",
+    "hash-seed",
+    "file-times",
+    "folder",
+    "aslr",
+    "heap",
+    "cpus",
+    "readdir",
+]
+_UNSEEN = ("aslr", "folder", "heap")
 _USUAL_COST = 20
 _Pair = tuple[Run, Run]
 
@@ -125,7 +136,7 @@ class NoiseSearch:
 
     def _likelihood(self, factor: str) -> tuple[bool, bool, int]:
         reads = self._bench.setting.reads
-        is_read = factor in ("aslr", "folder") or reads("threads" if factor == "cpus" else factor)
+        is_read = factor in _UNSEEN or reads("threads" if factor == "cpus" else factor)
         return not is_read, factor not in self._likely, _COMMONEST.index(factor)
 
     def _release_in_turn(self) -> tuple[Run, Variant] | None:

@@ -117,3 +117,5 @@ class InterceptionReport:
         self.was_kept_offline = False
         """Whether such an attempt was refused, since entropy was pinned."""
         self.sites: dict[str, Site] = {}
+        self.ran: set[str] = set()
+        """The programs that were started, and the Python packages that were imported."""

@@ -28,6 +28,7 @@ _IGNORED, _RANDOM, _VDSO = 1, 25, 33
 """Keys of the auxiliary vector, which the kernel puts on a new program's stack."""
 _NO_RANDOMIZE = 0x40000
 _MOST_NAMED = 50
+_PACKAGE = re.compile(r"-packages/(\w+)/(?:__pycache__/)?__init__\.")
 # These answer questions, and do none of a run's work.
 _SERVICES = ("/nscd/", "/run/systemd/", "/dev/log", "/dbus/", "/sss/", "/run/avahi-daemon/")
 _NAME_SERVER = 53
@@ -93,6 +94,8 @@ def _open_file(stop: StoppedCall) -> Steps:
     path, settings = stop.path(), stop.run.settings
     if path in settings.watched:
         stop.run.observed.opened.setdefault(path, stop.thread.program)
+    if package := _PACKAGE.search(path):
+        stop.run.observed.ran.add(package[1])
     if path not in _STAND_INS or not os.path.exists(path):
         return
     factor, fill = _STAND_INS[path]
@@ -212,6 +215,7 @@ class Interceptor:
         self._run.sites.native.forget(pid)
         thread, observed = self._threads[pid], self._run.observed
         thread.program = program_of(pid)
+        observed.ran.add(thread.program)
         observed.reads["hash-seed"] += thread.program.startswith(("python", "perl"))
         with open(f"/proc/{pid}/environ", "rb") as file:
             entries = file.read().split(b"\0")
