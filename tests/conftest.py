@@ -21,6 +21,7 @@ settings.load_profile("quick")
 
 # Most of their time goes in real servers, browsers, compilers, tracers and waiting.
 _SLOW = """
+    formats/test_set_3.py formats/test_viewers.py
     causes/ daemon/ e2e/ formats/test_limits.py host/test_queue.py repo/test_large_ledger.py
     commands/test_bisect.py commands/test_bucket.py commands/test_bundle.py commands/test_cosign.py
     commands/test_load.py commands/test_mend.py commands/test_slurm.py commands/test_sync.py

@@ -21,7 +21,8 @@ from typing import NamedTuple
 
 BIN = Path(sys.executable).parent
 OWN, REPORTS = (
-    tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text()) for name in ("cases", "reports")
+    tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text())
+    for name in ("cases", "reports")
 )
 CASES = OWN | REPORTS
 # Two ways of varying one thing: the order in which a folder is listed.
@@ -43,6 +44,10 @@ def verdict(named, case):
     if named is None:
         return "unnamed"
     return "wrong" if named - wanted else "right" if named == wanted else "unnamed"
+
+
+def label(factor, case):
+    return (SAME | case.get("same", {})).get(factor, factor)
 
 
 def marked_lines(case):
@@ -70,8 +75,7 @@ def check(case, folder, env, *options):
 
 def is_cured(case, cures):
     """Whether the advice for each cause has the case's words, and the edits that follow it work."""
-    advice = {SAME.get(factor, factor): " ".join(each) for factor, each in cures.items()}
-    if os.environ.get("SHOW"): print(advice)
+    advice = {label(factor, case): " ".join(each) for factor, each in cures.items()}
     if not all(words in advice.get(factor, "") for factor, (words, _, _) in case["cure"].items()):
         return False
 
@@ -83,18 +87,20 @@ def is_cured(case, cures):
     files = {path: edited(text) for path, text in case["files"].items()}
     with prepared(cured := case | {"run": edited(case["run"]), "files": files}) as place:
         said = check(cured, *place, *(f"--factor={factor}" for factor in case["causes"]))
-    return said["repeats"] and not said["sensitive_to"] and set(said["varied"]) == set(case["causes"])
+    return (
+        said["repeats"] and not said["sensitive_to"] and set(said["varied"]) == set(case["causes"])
+    )
 
 
 def by_ledgerd(case, folder, env):
     said = check(case, folder, env, "--vary")
-    named = {SAME.get(one, one) for one in said["sensitive_to"]}
+    named = {label(one, case) for one in said["sensitive_to"]}
     located = None
     if marked := marked_lines(case):
         sites = check(case, folder, env, "--locate")["sites"]
         found = {(site["file"], site["line"]) for site in sites}
         located = found <= marked and {site["factor"] for site in sites} >= set(case["causes"])
-    cured = is_cured(case, said["cures"]) if case.setdefault("cure", {"x": "abc"}) else None
+    cured = is_cured(case, said["cures"]) if "cure" in case else None
     return Answer(named, said["cost"], located, cured)
 
 
@@ -166,7 +172,9 @@ def summarise(title, answers, tools):
     ours = [one["ledgerd"] for one in answers.values()]
     lines = [one.located for one in ours if one.located is not None]
     cures = [one.cured for one in ours if one.cured is not None]
-    print(f"lines found: {sum(lines)} of {len(lines)}; cures that work: {sum(cures)} of {len(cures)}")
+    print(
+        f"lines found: {sum(lines)} of {len(lines)}; cures that work: {sum(cures)} of {len(cures)}"
+    )
     own = scores["ledgerd"]
     return not own["wrong"] and own["right"] >= 0.9 * own.total() and sum(cures) >= 0.8 * len(cures)
 

@@ -13,7 +13,7 @@ from unicodedata import normalize
 
 from ledgerd.explain import fields, ranges
 from ledgerd.explain.changes import exact_number
-from ledgerd.explain.difference import TIME_IN_NAME, LeafDifference
+from ledgerd.explain.difference import ID_IN_NAME, TIME_IN_NAME, LeafDifference
 from ledgerd.formats.arrays import DECIMAL
 from ledgerd.formats.decoders.elf import BUILD_ID
 from ledgerd.formats.nodes import ARCHIVES, LAYOUT
@@ -86,8 +86,8 @@ _OWNERS = ("uid", "gid", "uname", "gname")
 
 def causes_of(found: LeafDifference) -> set[Cause]:
     """Return the likely causes: one, or one for each field of a line that differs."""
-    if found.note == TIME_IN_NAME:
-        return {Cause.CLOCK}
+    if found.note in (TIME_IN_NAME, ID_IN_NAME):
+        return {Cause.CLOCK if found.note == TIME_IN_NAME else Cause.IDS}
     if found.form in ("order", "layout"):
         return {Cause.ORDER if found.form == "order" else Cause.LAYOUT}
     if found.spread and (found.spread.element.is_float or found.leaves > 1):

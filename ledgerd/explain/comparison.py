@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
@@ -12,6 +12,7 @@ from msgspec import Struct
 from ledgerd.base.text import by_number, short
 from ledgerd.explain.difference import (
     AS_A_WHOLE,
+    ID_IN_NAME,
     SUMMARY,
     TIME_IN_NAME,
     UNREAD,
@@ -36,6 +37,7 @@ NOT_KEPT = "its bytes are not kept here"
 
 Outputs = Mapping[str, Output]
 _Key = tuple[str, int]
+_VARYING_IN_NAMES = {TIME_IN_NAME: ("stamp", "epoch"), ID_IN_NAME: ("uuid",)}
 
 
 def compare(judge: Judge, first: Outputs, second: Outputs, walker: Walker | None = None) -> Walker:
@@ -90,16 +92,19 @@ def _whole(output: Output) -> Node | str | None:
 def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
     name = walker.output
     ours, theirs = (judge.by_name(name, side) for side in (a, b))
-    renamed = _named_for_other_times(ours.keys() - theirs.keys(), theirs.keys() - ours.keys())
-    theirs = {renamed.get(key, key): piece for key, piece in theirs.items()}
-    other_names = {key: other[0] for other, key in renamed.items()}
+    other_names: dict[_Key, tuple[str, str]] = {}
+    for note in _VARYING_IN_NAMES:
+        renamed = _named_otherwise(ours, theirs, note)
+        theirs = {renamed.get(key, key): piece for key, piece in theirs.items()}
+        other_names |= {key: (other[0], note) for other, key in renamed.items()}
     for key, piece in sorted((theirs | ours).items(), key=lambda pair: by_number(pair[0][0])):
         left, right = ours.get(key), theirs.get(key)
         if judge.hides(piece):
             continue
         walker.output, path = piece.name, tuple(map(Segment, piece.prefix))
         if key in other_names:
-            walker.add(path, key[0], other_names[key], "whole", TIME_IN_NAME)
+            other, note = other_names[key]
+            walker.add(path, key[0], other, "whole", note)
         if not (left and right and left.part.member.kind == right.part.member.kind):
             note = "" if path else "only one run has this file"
             kinds = [side.part.member.kind if side else None for side in (left, right)]
@@ -113,15 +118,20 @@ def _pieces(judge: Judge, walker: Walker, a: Output, b: Output) -> None:
             walker.add(path, links[0], links[1], "changed")
 
 
-def _named_for_other_times(ours: Set[_Key], theirs: Set[_Key]) -> dict[_Key, _Key]:
-    """Return our file for each of theirs whose name differs from it only in a time."""
-    if not (ours and theirs):
+def _named_otherwise(
+    ours: Mapping[_Key, Piece], theirs: Mapping[_Key, Piece], note: str
+) -> dict[_Key, _Key]:
+    """Return our file for each of theirs whose name differs from it only as the note says."""
+    unpaired = ours.keys() - theirs.keys(), theirs.keys() - ours.keys()
+    if not all(unpaired):
         return {}
-    time = re.compile("|".join(SETS[-1].patterns[name] for name in ("stamp", "epoch")))
+    varying = re.compile("|".join(SETS[-1].patterns[name] for name in _VARYING_IN_NAMES[note]))
     alike = defaultdict[str, tuple[list[_Key], list[_Key]]](lambda: ([], []))
-    for side, keys in enumerate((ours, theirs)):
-        for key in sorted(keys):
-            alike[time.sub("\0", key[0])][side].append(key)
+    for side, files in enumerate((ours, theirs)):
+        # Times are in an order. Random names are not, so there equal files are paired.
+        ranks = {key: files[key].part.raw if note == ID_IN_NAME else "" for key in unpaired[side]}
+        for _, key in sorted((rank, key) for key, rank in ranks.items()):
+            alike[varying.sub("\0", key[0])][side].append(key)
     pairs = (zip(b, a, strict=True) for a, b in alike.values() if len(a) == len(b))
     return dict(chain.from_iterable(pairs))
 

@@ -4,6 +4,7 @@ A cure fits what was seen: the factor, the way in which the values differ, and t
 Where nothing fits, there is none.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
@@ -95,12 +96,10 @@ _OF_TOOL = {
         "ids": "set `rcParams['svg.hashsalt']` to any text",
     },
     "numpy": {
-        "entropy": "seed it, with `np.random.default_rng(0)` or `np.random.seed(0)`",
         "cpus": "set `OPENBLAS_NUM_THREADS=1`, or MKL_NUM_THREADS if it uses MKL",
         "cpu-features": "choose OpenBLAS's kernels with `OPENBLAS_CORETYPE=Haswell`",
     },
     "torch": {
-        "entropy": "call `torch.manual_seed(0)` before the model is made",
         "cpus": "call `torch.set_num_threads(1)`",
     },
     "pdftex": {"clock": f"{_SET_EPOCH}, which pdfTeX heeds"},
@@ -122,7 +121,7 @@ _OF_FACTOR = {
     "clock": "the result is worked out from the time: leave out dates and durations, and give any "
     "generator that is seeded from the clock a fixed seed",
     "hash-seed": "sort each set or hash before it is iterated",
-    "aslr": "stop ordering or printing by address, or start it with `setarch -R`",
+    "aslr": "stop ordering by address, as a set of objects does, or start it with `setarch -R`",
     "folder": 'keep the path out of the outputs, or set workdir = "fixed"',
     "timezone": "write times in UTC, or set TZ in env",
     "locale": "set LC_ALL in env",
@@ -147,16 +146,31 @@ _OF_SYMPTOM = {
     ("entropy", Cause.IDS): _FIXED_IDS,
     ("aslr", Cause.ORDER): _BY_NAME,
     ("aslr", Cause.ADDRESS): _OF_CAUSE[Cause.ADDRESS],
+    ("aslr", Cause.UNKNOWN): "an address is among its bytes: set all memory before it is written "
+    "out, such as a struct's padding, or start it with `setarch -R`",
     ("heap", Cause.ORDER): _BY_NAME,
     ("cpus", Cause.ORDER): "write the workers' results in a fixed order, and not as they end",
     ("cpu-features", Cause.FLOAT): "the last digits depend on the CPU: round the output, or "
     "declare a tolerance",
 }
 _SEED_OF = {"python": "PYTHONHASHSEED", "perl": "PERL_HASH_SEED"}
-_OF_DATA = ("entropy", "cpus", "cpu-features")
+_GENERATORS = {
+    "torch": ["torch.manual_seed(0)"],
+    "numpy": ["np.random.default_rng(0)", "np.random.seed(0)"],
+    "python": ["random.seed(0)"],
+}
+_OF_NUMBERS = ("cpus", "cpu-features")
+# gcc's cures reach only what gcc itself has written.
+_OF_GCC = {
+    "clock": re.compile(r"[A-Z][a-z]{2} [ \d]\d \d{4}|\d\d:\d\d:\d\d|/header/timestamp"),
+    "entropy": re.compile(r"\.gnu\.lto_|_GLOBAL_"),
+}
 
 
 def _of_tool(symptom: Symptom, *keys: str) -> str | None:
+    if symptom.tool == "gcc":
+        seen = " ".join([symptom.example.pointer, *filter(None, symptom.example.shown())])
+        keys = tuple(key for key in keys if key not in _OF_GCC or _OF_GCC[key].search(seen))
     for cures in (_OF_TOOL.get(symptom.tool, {}), _OF_ANY_ARCHIVER if symptom.is_of_member else {}):
         for words in (words for key in keys for words in cures if key in words.split()):
             return cures[words]
@@ -189,6 +203,9 @@ def cures_of_factor(factor: str, symptoms: Iterable[Symptom], ran: Set[str]) -> 
     seeds = [f'{name} = "0"' for program, name in _SEED_OF.items() if program in ran]
     if factor == "hash-seed" and seeds:
         cures[-1] += f", or set env = {{ {', '.join(seeds)} }}"
+    calls = [f"`{call}`" for tool, each in _GENERATORS.items() if tool in ran for call in each]
+    if factor == "entropy" and calls and not fitting:
+        return [f"give each random generator a fixed seed, as with {' or '.join(calls)}"]
     return cures
 
 
@@ -201,7 +218,7 @@ def _fitting(factor: str, symptom: Symptom, ran: Set[str]) -> Iterator[str]:
         return
     if cause is Cause.IDS and symptom.tool in _COMPILERS:
         return
-    if not symptom.tool and factor in _OF_DATA and cause in (Cause.REAL, Cause.FLOAT):
+    if not symptom.tool and factor in _OF_NUMBERS and cause in (Cause.REAL, Cause.FLOAT):
         symptom = symptom._replace(tool=next((t for t in ("torch", "numpy") if t in ran), ""))
     key = "ids" if cause is Cause.IDS and factor in FACTORS_OF[cause] else factor
     cure = _of_tool(symptom, key) or _of_gzip(symptom) or _OF_SYMPTOM.get((factor, cause))

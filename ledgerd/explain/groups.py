@@ -36,6 +36,7 @@ _METRIC = re.compile(
     r"(?i)(?<![a-z])(loss(es)?|acc|accuracy|perplexity|ppl|f1|auc|bleu|rouge|r?mse|mae)(?![a-z])"
 )
 _MOST_WITH_TOOLS = 100
+_OF_NO_FACTOR = (Cause.REAL, Cause.UNKNOWN, Cause.ORDER)
 _LOADED = (".text", ".rodata", ".rdata", ".data")
 _RANDOM_LOOKING = (Cause.REAL, Cause.IDS, Cause.TEMPORARY)
 
@@ -295,13 +296,13 @@ def _may_be_offset(found: Group) -> bool:
 def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
     """Return the factors that change just what entropy does, and leave no address or time there.
 
-    OpenSSL, for one, mixes both into its seed. A program that seeds itself is rid of all three.
+    OpenSSL mixes both into its seed, and `shuf` new memory. A fixed seed is rid of them all.
     A random name in the run's own TMPDIR moves with the folder, which a user's TMPDIR would not.
     """
 
     def changed(factor: str) -> set[object]:
         return {
-            (one.output, found.pointer, one.cause, *(field.label for field in found.fields))
+            (_unnamed(one.output + found.pointer), one.cause, *(f.label for f in found.fields))
             for one in effects.get(factor, ())
             for found in one.members[:100]
         }
@@ -310,9 +311,27 @@ def stirred_in(effects: Mapping[str, list[Group]]) -> list[str]:
     random = changed("entropy") if is_plain else None
     stirred = [factor for factor in ("aslr", "clock") if random and changed(factor) == random]
     moved = [found for one in effects.get("folder", ()) for found in one.members[:100]]
-    named = {(one.output, one.path) for one in effects.get("entropy", ())}
-    is_same = all((one.output, one.path) in named for one in effects.get("folder", ()))
-    return stirred + ["folder"] * bool(moved and is_same and all(map(_is_in_own_tmp, moved)))
+    if _is_within(effects, "folder", "entropy") and all(map(_is_in_own_tmp, moved)):
+        stirred.append("folder")
+    return stirred + ["heap"] * _is_within(effects, "heap", "entropy")
+
+
+def moved_with_the_heap(effects: Mapping[str, list[Group]]) -> list[str]:
+    """Return the factors that change only what the heap does, since any change moves its blocks."""
+    if _is_within(effects, "heap", "entropy"):
+        return []
+    within = (name for name in effects if name != "heap" and _is_within(effects, name, "heap"))
+    return [name for name in within if all(one.cause in _OF_NO_FACTOR for one in effects[name])]
+
+
+def _is_within(effects: Mapping[str, list[Group]], factor: str, other: str) -> bool:
+    """Return whether the factor changed something, and only where the other did."""
+    ours, theirs = ({(g.output, g.path) for g in effects.get(f, ())} for f in (factor, other))
+    return bool(ours) and ours <= theirs
+
+
+def _unnamed(place: str) -> str:
+    return fields.COMPILED["uuid"].sub("", place)
 
 
 def _is_in_own_tmp(found: LeafDifference) -> bool:

@@ -6,10 +6,10 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import listed
 from ledgerd.explain.causes import causes_of
 from ledgerd.explain.difference import LeafOrigin, Path
-from ledgerd.explain.viewers import GZIP, VIEWERS, Viewer, gzip
+from ledgerd.explain.viewers import GZIP, VIEWERS, Viewer, debug, gzip
 from ledgerd.explain.walk import Walker
-from ledgerd.formats.masked_file import MaskedFile, Opened
-from ledgerd.formats.nodes import MissingExtra, Undecodable
+from ledgerd.formats.masked_file import Closed, MaskedFile, Opened
+from ledgerd.formats.nodes import MissingExtra, Node, Undecodable
 from ledgerd.formats.sets import Budget
 from ledgerd.store.blob import Blob
 
@@ -39,6 +39,15 @@ class ViewingWalker(Walker):
             is_plain = sides[0].decoder.endswith(("bytes", "(it is binary)"))
             self.notes[_UNKNOWN if is_plain else f"read as {sides[0].decoder}"] = None
         return sides
+
+    def trees(self, path: Path, a: Node | None, b: Node | None) -> None:
+        # A linker compresses a section only where that makes it smaller.
+        is_elf = self._origin and self._origin.format == "elf"
+        if is_elf and a and b and {a.base, b.base} == {"array", "file"}:
+            with suppress(Undecodable):
+                x, y = map(_unpacked, (a, b))
+                a, b = (a, b) if x == y else (x, y)
+        super().trees(path, a, b)
 
     def _view(
         self, viewer: Viewer, path: Path, file: MaskedFile, blobs: list[Blob], before: int
@@ -91,3 +100,10 @@ class ViewingWalker(Walker):
             values = {key: f" ({a[key].text} against {b[key].text})" for key in layers}
             return listed([key + ("" if key in hashed else values[key]) for key in layers], 8)
         return ""
+
+
+def _unpacked(section: Node) -> Node:
+    if not isinstance(section.children, Closed):
+        return section
+    blob, limits = section.children.blob(), section.children.file.masks.decoders.limits
+    return debug.as_table(blob, Budget(blob.size, limits))

@@ -93,3 +93,25 @@ def test_the_tool_is_the_one_that_ran(empty, command, cure):
 def test_a_files_type_alone_names_no_tool():
     (one,) = groups(*(tarred({"a": b"x"}, mtime=1790000000 + n) for n in (0, 7)))
     assert one.cures == ["clock: have the archiver give every member one fixed time"]
+
+
+def test_a_date_that_gcc_only_compiled_does_not_get_its_cure(empty):
+    script = 'date -u "+char *day = \\"built %F\\";" > v.c; gcc -c -o out v.c'
+    words = ["check", "--gap=0", "--factor=clock", "-o", "out", "--", "sh", "-c", script]
+    assert "gcc" not in str(empty.json(*words, code=1)["cures"]["clock"])
+
+
+def test_files_with_random_names_are_paired_and_the_names_get_the_cure(empty):
+    script = "mkdir out; for n in 1 2 3; do echo $n > out/$(cat /proc/sys/kernel/random/uuid); done"
+    words = ["check", "--gap=0", "--factor=entropy", "-o", "out", "--", "sh", "-c", script]
+    said = empty.json(*words, code=1)
+    assert [(one["cause"], one["masks"]) for one in said["groups"]] == 3 * [("IDs only", [])]
+    assert said["cures"]["entropy"] == ["number the IDs, or derive each from its content"]
+
+
+def test_a_factor_that_only_moves_the_heap_is_not_named(empty):
+    before = 'setlocale(LC_ALL, ""); char *a = malloc(40), *b = malloc(40);'
+    source = "#include <locale.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
+    source += f'int main(void) {{ {before} printf("cell %ld\\n", (long) b % 4096); }}'
+    said = varied(empty, source, "locale", "heap")
+    assert (said["sensitive_to"], [*said["not_tested"]]) == (["heap"], ["locale"])

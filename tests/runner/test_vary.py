@@ -197,7 +197,7 @@ def test_a_row_does_not_list_a_factor_that_got_away(project):
     row = project.certify()["row"]
     project.cli("check", "p", "--gap=0", "--factor=timezone", "--factor=hostname", code=2)
     shown = project.json("show", row)["rows"][0]
-    assert (shown["varied"], len(shown["not_varied"])) == (["hostname"], 14)
+    assert (shown["varied"], len(shown["not_varied"])) == (["hostname"], 16)
 
 
 def test_where_the_tracer_cannot_be_used_it_says_so(project):
@@ -230,7 +230,7 @@ def test_the_search_says_its_cost_and_can_be_stopped(project):
     said = json.loads(out)
     assert (running.returncode, said["stopped"], said["sensitive_to"]) == (1, True, ["clock"])
     assert said["not_tested"]["umask"] == said["not_tested"]["user"] == "the search was stopped"
-    assert re.search(r"varying 15 factors: about \d+ runs", err)
+    assert re.search(r"varying 17 factors: about \d+ runs", err)
 
 
 def test_a_row_warns_of_a_varied_run_that_nothing_explains(project):
@@ -275,7 +275,7 @@ def test_the_row_shows_what_was_varied_and_what_was_not(project):
     project.cli("check", "p", "--gap", "0", "--factor", "umask", "--factor", "timezone", code=1)
     shown = project.json("show", row)["rows"][0]
     assert (shown["standing"], shown["varied"]) == ("certified", ["timezone", "umask"])
-    assert (shown["sensitive_to"], len(shown["not_varied"])) == (["umask"], 13)
+    assert (shown["sensitive_to"], len(shown["not_varied"])) == (["umask"], 15)
     assert "its outcome changes with umask" in project.cli("status").stdout
     project.assert_sound()
 

@@ -16,7 +16,7 @@ from ledgerd.actions.runs import NewRuns, Request, make_runs, make_series, with_
 from ledgerd.base.errors import Refusal, Rule
 from ledgerd.commands.check import learnt
 from ledgerd.explain import tools
-from ledgerd.explain.groups import Group, credit, name_tools, stirred_in
+from ledgerd.explain.groups import Group, credit, moved_with_the_heap, name_tools, stirred_in
 from ledgerd.host import leftovers, stamps
 from ledgerd.ledger import LocalLedger
 from ledgerd.project.procedure import Procedure
@@ -250,10 +250,13 @@ def _vary(
         done.effects[factor] = explain(steady, [other], done.plan.mask_set, kept)
     for groups in (done.groups, *done.effects.values()) if found.ran else ():
         name_tools(groups, tools.plain_names(found.ran))
+    follows = dict.fromkeys(moved_with_the_heap(done.effects), "it may only move the heap's blocks")
     for factor in stirred_in(done.effects):
+        how = "through the run's own TMPDIR" if factor == "folder" else "as if a part of the seed"
+        follows[factor] = f"it changes only what entropy does, {how}"
+    for factor, why in follows.items():
         del done.effects[factor], found.sensitive[factor]
         found.sites.pop(factor, None)
         found.not_located.pop(factor, None)
-        how = "through the run's own TMPDIR" if factor == "folder" else "as if a part of the seed"
-        found.not_tested[factor] = f"it changes only what entropy does, {how}"
+        found.not_tested[factor] = why
     return found

@@ -25,6 +25,12 @@ def view(blob: Blob, budget: Budget) -> Node:
     return nodes.object_node([("strings", Node("array", "", strings)), ("unpacked", whole)])
 
 
+def as_table(blob: Blob, budget: Budget) -> Node:
+    """Return a table of strings as the decoder reads one that is not compressed."""
+    strings = _unpacked(blob, budget).decode(errors="surrogateescape").split("\0")
+    return Node("array", "", nodes.indexed(Node("line", text) for text in strings))
+
+
 def _unpacked(blob: Blob, budget: Budget) -> bytes:
     for packed in map(blob.part, _HEADER_SIZES):
         if compression.format_of(packed):
