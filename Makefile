@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures torch projects
+.PHONY: demo test slow lint tools least stress load bench tracing growth costs causes cures torch projects windows
 
 demo: $(VENV)/.installed .venv/demo/.installed
 	PATH="$(BIN):$$PATH" sh examples/demo.sh .venv/demo
@@ -21,11 +21,26 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/mypy" --platform win32 --follow-imports silent --cache-dir .mypy_cache/win32 \
+		ledgerd/system/windows
 	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/python" .ci/check_circles.py
 
 # The newest Git, Python and Go, for the tests that need them, and two that Debian lacks.
-tools: .venv/tools/.installed .venv/toolchains/.installed .venv/demo/.installed
+tools: .venv/tools/.installed .venv/toolchains/.installed .venv/demo/.installed .venv/windows/.installed
+
+# The tests that any system runs, under Windows Python in Wine, and a Windows host beside a Linux one.
+# It needs Debian's wine, wine64, gcc-mingw-w64-x86-64-win32 and libz-mingw-w64-dev.
+windows: $(VENV)/.installed-dev .venv/windows/.installed .venv/windows/git/git.exe
+	bash tests/windows/run-portable.sh .venv/windows $(ARGS)
+	"$(BIN)/pytest" --no-skips tests/windows/test_under_wine.py tests/windows/with_windows_python.py
+
+.venv/windows/.installed: tests/windows/set-up.sh pyproject.toml
+	PYTHON="$(PYTHON)" sh $< "$(@D)"
+	touch "$@"
+
+.venv/windows/git/git.exe: tests/windows/build-git.sh
+	sh $< "$(@D)"
 
 least: $(VENV)/least/.installed
 	"$(VENV)/least/bin/pytest" -n $$(($$(nproc) + 1)) $(ARGS)

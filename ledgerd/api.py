@@ -44,6 +44,7 @@ from ledgerd.project.project import Project
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries.planner import Planner
 from ledgerd.queries.steps import Selection, select
+from ledgerd.records.model import MAX_EXIT
 from ledgerd.render.differences import GroupInfo
 from ledgerd.render.result import Result
 from ledgerd.render.rows import RowInfo
@@ -51,6 +52,7 @@ from ledgerd.render.runs import RunInfo
 from ledgerd.render.steps import StepsResult
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.vary import asked_for
+from ledgerd.system.programs import SHELL
 
 __all__ = [
     "Added",
@@ -396,8 +398,8 @@ def check(
     Raises Problem if an input or an argument is bad.
     """
     _require(n, 2, gap)
-    if exit != "any" and exit not in range(256):
-        raise Problem(f'exit is 0 to 255 or "any", not {exit!r}')
+    if exit != "any" and exit not in range(MAX_EXIT + 1):
+        raise Problem(f'exit is 0 to {MAX_EXIT} or "any", not {exit!r}')
     if not Path(cwd).is_dir():
         raise Problem(f"cwd: there is no folder {cwd}")
     base = typed.typed_procedure(_command(command), _texts(inputs), _texts(outputs), Path(cwd))
@@ -424,7 +426,7 @@ def _require(n: int | None, least: int, gap: float = 0) -> None:
 
 
 def _command(command: str | Sequence[AnyPath]) -> list[str]:
-    words = ["/bin/sh", "-c", command] if isinstance(command, str) else _texts(command)
+    words = [SHELL, "-c", command] if isinstance(command, str) else _texts(command)
     if not words:
         raise Problem("the command is empty")
     return words

@@ -3,7 +3,6 @@
 import gc
 import io
 import keyword
-import locale
 import os
 import signal
 import sys
@@ -146,10 +145,7 @@ def _prepare_streams() -> None:
         if stream is None:  # It was closed, which is no verdict.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):
-            # A terminal still takes its locale's encoding, whatever Python's own is.
-            wanted = stream.encoding if "PYTHONIOENCODING" in os.environ else locale.getencoding()
-            encoding = "utf-8" if wanted in ("ascii", "ANSI_X3.4-1968") else wanted
-            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+            stream.reconfigure(encoding=files.terminal_encoding(stream), errors="backslashreplace")
 
 
 def _answer(words: list[str]) -> Result | int:

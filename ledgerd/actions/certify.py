@@ -26,8 +26,8 @@ from ledgerd.queries.subjects import unrepeated_twins
 from ledgerd.queries.today import Today
 from ledgerd.queries.view import backlog, delivery
 from ledgerd.records.model import Row
+from ledgerd.runner.facts import gather_facts
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.run_record import gather_facts
 from ledgerd.runner.trace_listing import Stale
 
 

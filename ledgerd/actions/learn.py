@@ -25,7 +25,7 @@ from ledgerd.runner import freshness, run_record
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk
+from ledgerd.system import CAN_TRACE, disk
 from ledgerd.system.process_control import StopRequest, deferred_stop
 
 # Past this, every edit of the checkout should not cost a new pair of runs.
@@ -173,7 +173,7 @@ class Learner:
             not use.store_of(use.name_of(f"{one}/-") or "") for one in on_path
         )
         plan = structs.replace(plan, earlier=[*plan.earlier, self._own.result.run])
-        if may_reach:
+        if may_reach and CAN_TRACE:
             made = {f"{freshness.IN_PLACE}{name}" for name in use.written - use.tracked}
             plan = structs.replace(plan, variant=TRACED, left_before=plan.left_before | made)
         with self.ledger.progress.working(f"{plan.procedure.name}: repeating it in a clean copy"):
@@ -212,7 +212,7 @@ class Learner:
         said = failed.stderr_tail.decode(errors="replace")
         named = needs.named_by_failure(use, said, made)
         # If the first run did without a file that this one wants, it read what was made from it.
-        new = draft.give(use, named) if named.isdisjoint(use.opened) else []
+        new = draft.give(use, named) if named.isdisjoint(use.opened) or not CAN_TRACE else []
         if not new:
             new = draft.give(use, named | needs.loose_files(use, made))
             new += draft.give_folders(use, even_if_sought=True) + draft.lend_environments(use)

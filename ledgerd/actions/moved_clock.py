@@ -23,7 +23,7 @@ from ledgerd.runner import RunProgress
 from ledgerd.runner.execute import RunResult, execute
 from ledgerd.runner.plan import Plan, Variant
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk
+from ledgerd.system import CAN_TRACE, NO_TRACER, disk
 
 CURE = "keep the date out of it. Many tools take theirs from SOURCE_DATE_EPOCH, if that is set"
 
@@ -88,6 +88,9 @@ def on_another_day(
 
 
 def _moved(plan: Plan, control: Run, folder: Path) -> Variant:
+    if not CAN_TRACE:
+        cause = f"a product holds today's date, and {NO_TRACER} to move the clock"
+        raise Problem(f"{cause}. Next, {CURE}.")
     from ledgerd.runner.vary.bench import NotTested, Setting  # These import the tracer.
     from ledgerd.runner.vary.factors import TRIALS
 

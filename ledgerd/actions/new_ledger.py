@@ -47,7 +47,7 @@ def new_repository(path: Path) -> Iterator[Git]:
         VerifiedTip(path).forget_for_account()
         free_place(path)  # Another command may have made one meanwhile.
         os.rename(git.path, path)
-        disk.sync_folder(path.parent)
+        disk.sync_path(path.parent)
 
 
 def signer_name(name: str | None, what: str = "--name") -> str:

@@ -23,8 +23,9 @@ from ledgerd.repo.writer import Batch
 from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections, Verdict, counted_runs
 from ledgerd.rules.state import Dossier
+from ledgerd.runner.facts import Facts
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.run_record import Facts
+from ledgerd.system import CAN_TRACE, NO_TRACER
 
 # Keeps a record within its limit. Agreeing runs beyond it count as later ones.
 _MOST_CITED = 1000
@@ -135,6 +136,8 @@ class Offer(Struct, frozen=True):
             return one_line(f"it {dossier.runs[key].cause}", 300)
         if key:
             return one_line(claims.trace_shortfall(dossier, key), 300)
+        if self.plan.procedure.trace and not CAN_TRACE:
+            return NO_TRACER
         return (
             "it was made of runs that were already there"
             if self.plan.procedure.trace

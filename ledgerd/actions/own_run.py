@@ -1,7 +1,6 @@
 """A run as the user would make it: in their folder, with their home and their variables."""
 
 import os
-import select
 import shutil
 import stat
 import tempfile
@@ -18,7 +17,7 @@ from ledgerd.base.text import listed
 from ledgerd.host import stamps
 from ledgerd.learning import comparison
 from ledgerd.learning.comparison import Comparison
-from ledgerd.learning.usage import Usage
+from ledgerd.learning.usage import Usage, seen_without_tracer
 from ledgerd.ledger import LocalLedger
 from ledgerd.project import known_tools
 from ledgerd.project.commit_folder import paths_below
@@ -32,8 +31,8 @@ from ledgerd.runner.execute import Attempt, RunResult, require_launched
 from ledgerd.runner.launch import workspace
 from ledgerd.runner.plan import HERE, Plan
 from ledgerd.runner.toolchain import REST
-from ledgerd.system import disk
-from ledgerd.system.process_control import Ending, StopRequest, deferred_stop
+from ledgerd.system import KEEPS_READ_TIMES, disk, files
+from ledgerd.system.process_control import Ending, StopRequest, deferred_stop, has_bytes
 from ledgerd.system.tracing import Untraceable
 
 
@@ -76,16 +75,18 @@ class OwnRun:
     def wanted_input(self) -> bool:
         """Whether it read its standard input, which was empty, where the user's is not."""
         has_read = self._no_input.exists() and self._no_input.stat().st_atime > 0
+        if not KEEPS_READ_TIMES:  # Bytes that were given to it are then taken as wanted.
+            has_read = self._no_input.exists() and not os.isatty(0)
         with suppress(OSError):
             found = os.fstat(0)
-            is_waiting = stat.S_ISFIFO(found.st_mode) and _has_bytes(0)
+            is_waiting = stat.S_ISFIFO(found.st_mode) and has_bytes(0)
             return has_read and (os.isatty(0) or is_waiting or bool(found.st_size))
         return False
 
     def _keep_temporary_files(self) -> None:
         folder = self._attempt.space.scratch / "tmp"
         left = (path for path in paths_below(folder) if os.path.isfile(path))
-        names = [os.path.relpath(path, folder) for path in left if not known_tools.is_upkeep(path)]
+        names = [files.relative(path, folder) for path in left if not known_tools.is_upkeep(path)]
         if names:
             place = tempfile.mkdtemp(prefix="left-by-ledgerd-", dir=disk.scratch_root())
             for entry in folder.iterdir():
@@ -98,8 +99,11 @@ class OwnRun:
     @cached_property
     def use(self) -> Usage:
         process = self._attempt.process
-        assert process.seen is not None
-        return Usage(self._attempt.procedure.root, process.seen, process.started_ns)
+        seen = process.seen
+        if seen is None:
+            collector = self._attempt.collector
+            seen = seen_without_tracer(collector.areas["folder"].every_file(), collector.before)
+        return Usage(self._attempt.procedure.root, seen, process.started_ns)
 
     def open_record(self, ledger: LocalLedger, plan: Plan) -> None:
         """Have a note in the spool stand for it, as a run of this plan."""
@@ -159,12 +163,6 @@ class OwnRun:
             return False
         is_filled = any(self.use.store_of(name) for name in trace.left)
         return bool(trace.network or trace.servers or is_filled)
-
-
-def _has_bytes(pipe: int) -> bool:
-    poll = select.poll()
-    poll.register(pipe, select.POLLIN)
-    return any(events & select.POLLIN for _, events in poll.poll(0))
 
 
 def without_trace(run: Run) -> Run:

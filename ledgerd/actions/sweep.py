@@ -26,7 +26,7 @@ from ledgerd.runner import trace_source
 from ledgerd.runner.execute import Unjudged
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.plan import Plan
-from ledgerd.system import files
+from ledgerd.system import CAN_FORK, NAME, files
 from ledgerd.system.cores import Forks
 
 T = TypeVar("T")
@@ -52,6 +52,9 @@ class Sweep(Struct):
         """Certify each step, `jobs` at a time, and return how each stands, in their order."""
         planner, every = self.planner, self.selection.steps
         planner.ledger.writer.require_role("certify")
+        if jobs > 1 and not CAN_FORK:
+            cure = "Leave it out, or use `ledgerd submit` and `ledgerd daemon --jobs N`"
+            raise Problem(f"-j needs fork, which {NAME} has not got. {cure}.")
         needs = {step: [*planner.pipeline.needs(step).values()] for step in every}
         order = TopologicalSorter(needs)
         order.prepare()

@@ -56,7 +56,9 @@ def typed_procedure(
     root, table = (folder or Path.cwd()).resolve(), ConfigTable({}, "the command line")
 
     def relative(path: str) -> str:
-        return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
+        return files.with_slashes(
+            Path(path).relative_to(root) if Path(path).is_relative_to(root) else path
+        )
 
     named = config_outputs.from_globs(table, [relative(path) for path in outputs])
     if len(named) > config_outputs.MAX_OUTPUTS:
@@ -83,7 +85,7 @@ def without_unusable(procedure: Procedure, note: Callable[[str], None]) -> Proce
     bad: dict[str, str] = {}
     for path in (spec.path for spec in procedure.inputs):
         if (procedure.root / path).is_dir() and not path.startswith(("/", "..")):
-            top = files.look(procedure.root / path, str(Path(path)))
+            top = files.look(procedure.root / path, Path(path).as_posix())
             bad |= {str(error.name): str(error) for error in files.unusable(top, skip)}
     if bad:
         note(f"left out of the inputs: {listed([*bad.values()], 3)}")

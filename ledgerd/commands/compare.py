@@ -38,8 +38,8 @@ from ledgerd.render.result import RefusalInfo, Result, refusal_info, with_summar
 from ledgerd.render.runs import RunInfo, claim_of, run_infos, trouble_lines
 from ledgerd.rules import findings
 from ledgerd.rules.rows import EmptyOutputs
-from ledgerd.runner import run_record
 from ledgerd.runner.execute import DEFAULT_GAP
+from ledgerd.runner.facts import gather_facts
 from ledgerd.runner.plan import Plan
 
 _Side = tuple[Planner, Procedure, list[str]]
@@ -217,7 +217,7 @@ def _certify_both(
             # Before anything runs, so that a slip costs no baseline.
             changed = stack.enter_context(planner.plan(second, after))
             _require_a_change(plan, changed)
-            run_record.gather_facts(changed, list(asked.request(changed, after).facts))
+            gather_facts(changed, list(asked.request(changed, after).facts))
         base = certify_plan(ledger, plan, asked.request(plan, before))
         if not isinstance(base, Certified):
             return base, None

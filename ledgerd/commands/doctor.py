@@ -30,9 +30,8 @@ from ledgerd.repo.git import Damaged, Git, ask_git
 from ledgerd.repo.hub import OWN_REFS, Hub
 from ledgerd.repo.remote import Remote
 from ledgerd.runner import sandbox
-from ledgerd.system import disk
+from ledgerd.system import CAN_TRACE, NO_TRACER, disk, programs
 from ledgerd.system.git import has_git, run_git
-from ledgerd.system.tracing import tracer
 
 _LEAST_GIT = (2, 36)
 _LOW, _FULL = 1 << 30, 16 << 20
@@ -131,7 +130,8 @@ def _hooks(ledger: LocalLedger) -> _Exams:
     state = "warning" if ledger.git.work_tree else "failed"
     for fault in faults:
         force = ["--force"] if fault.needs_force else []
-        yield ExamInfo(state, fault.message, f"run `{ledger.command('hooks', 'install', *force)}`")
+        fix = f"run `{ledger.command('hooks', 'install', *force)}`"
+        yield ExamInfo(state, fault.message, fix) if fault.is_sure else _warning(fault.message)
     if not faults:
         yield _ok("both are installed, and refuse a bad push")
 
@@ -155,8 +155,8 @@ def _key(ledger: LocalLedger) -> _Exams:
         yield _failed(f"{name} is {policy.signers[name].state}", "enrol a new key under a new name")
     else:
         yield _ok(f"{name} ({', '.join(policy.signers[name].roles)}), {sshsig.fingerprint(public)}")
-    if file.suffix != ".pub" and file.stat().st_mode & 0o077:
-        yield _warning("others may read it", f"run `chmod 600 {shlex.quote(str(file))}`")
+    if file.suffix != ".pub" and (cure := disk.how_to_make_private(file)):
+        yield _warning("others may read it", f"run `{programs.as_typed(cure)}`")
     try:
         keys.load(file)
     except Problem as error:
@@ -262,6 +262,11 @@ def _procedures(ledger: LocalLedger) -> _Exams:
 
 
 def _tracer(ledger: LocalLedger) -> _Exams:
+    if not CAN_TRACE:
+        yield _warning(f"{NO_TRACER}, so no row from here shows that its inputs are complete")
+        return
+    from ledgerd.system.tracing import tracer
+
     why = tracer.why_unavailable()
     if why:
         fix = (

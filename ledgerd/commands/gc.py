@@ -177,7 +177,7 @@ def _stored(kept: Kept) -> Iterator[tuple[Path, int, float]]:
         with suppress(FileNotFoundError):
             found = path.stat()
             # A sparse file counts for the room that it takes. A tiny one may seem to take none.
-            yield path, min(found.st_size, max(found.st_blocks * 512, _BLOCK)), found.st_mtime
+            yield path, min(found.st_size, max(disk.room_taken(found), _BLOCK)), found.st_mtime
 
 
 def _remove_litter(home: Home, dry_run: bool) -> int:

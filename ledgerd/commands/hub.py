@@ -13,7 +13,7 @@ from ledgerd.commands import options
 from ledgerd.queries import lookup
 from ledgerd.render.lines import Line, green
 from ledgerd.render.result import Result
-from ledgerd.repo import audit, hooks
+from ledgerd.repo import audit, hooks, remote
 from ledgerd.repo.hub import Hub
 
 
@@ -32,6 +32,7 @@ def command(path: Path, root: str | None) -> HubResult:
     Example: ledgerd hub /srv/ledger.git --root 1f0c2d9
     """
     ledger = options.ledger()
+    remote.require_hooks(str(path))
     if re.match(r"[^/]*:", str(path)):
         cause = f"{path} looks like a URL"
         raise Problem(f"{cause}. Run `ledgerd hub` on the server itself, with a path there.")

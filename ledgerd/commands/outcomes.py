@@ -37,9 +37,8 @@ from ledgerd.rules import rows, standing
 from ledgerd.rules.dissent import Objections
 from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier
-from ledgerd.runner import run_record
+from ledgerd.runner.facts import Facts, gather_facts
 from ledgerd.runner.plan import Plan
-from ledgerd.runner.run_record import Facts
 from ledgerd.store.kept import NotKept
 
 DEFAULT_RUNS = 10
@@ -89,7 +88,7 @@ def command(why: str | None, **given: Any) -> Result:
             cause = "outcomes are counted exactly, and a tolerance has only one reference"
             raise plan.procedure.problem("masks", f"{cause}. Take it out, or use `certify`")
         plan = for_a_claim(plan, ledger.writer.state(), OutcomeSet)
-        facts = run_record.gather_facts(plan, list(request.facts))
+        facts = gather_facts(plan, list(request.facts))
         request = structs.replace(request, number=request.number or DEFAULT_RUNS)
         made = make_missing(today_of(ledger, plan), request, request.number or 0, is_for_a_set=True)
     lines = list(trouble_lines(plan, made.shown))

@@ -1,4 +1,4 @@
-"""`service install`: writes one of the units in systemd/ with this host's paths."""
+"""`service install`: has this system start the daemon, with this host's paths."""
 
 import os
 import re
@@ -9,15 +9,12 @@ from typing import Any
 import click
 
 from ledgerd.base.errors import Problem
-from ledgerd.base.text import visible
 from ledgerd.commands import options
 from ledgerd.daemon.loop import DaemonSettings, project_file
 from ledgerd.ledger import LocalLedger
 from ledgerd.render.lines import indented
 from ledgerd.render.result import Result
-from ledgerd.system import disk, installed
-
-_MARK = "# ledgerd unit"
+from ledgerd.system import disk, programs, services
 
 
 class ServiceResult(Result):
@@ -28,7 +25,7 @@ class ServiceResult(Result):
 
 @click.group("service")
 def command() -> None:
-    """Run the daemon under systemd.
+    """Run the daemon under systemd, launchd or the Task Scheduler.
 
     Example: ledgerd service install
     """
@@ -52,31 +49,18 @@ def install(
         raise Problem(f"--name {name!r}: use letters, digits and . _ -")
     if settings.metrics_file and not settings.metrics_file.parent.is_dir():
         raise Problem(f"--metrics-file {settings.metrics_file}: there is no such folder")
-    home, suffix = ledger.home.path.resolve(), "@.service" if system else ".service"
-    search = _quoted(f"PATH={os.environ.get('PATH', os.defpath)}").replace("$$", "$")
-    start = " ".join(map(_quoted, _daemon_line(ledger, settings)))
-    text = installed.shipped_file(f"systemd/ledgerd{suffix}")
-    text = text.replace("ExecStart=ledgerd daemon\n", f"ExecStart={start}\nEnvironment={search}\n")
-    if not folder:
-        own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        folder = Path("/etc/systemd/system") if system else own / "systemd/user"
-    path = folder.absolute() / f"{name}{suffix}"
-    if os.path.lexists(path) and not force:
-        old = path.read_text(errors="replace")
-        if not (old.startswith(_MARK) and f'"--ledger" {_quoted(str(home))} ' in old):
-            cure = "Choose another --name, or add --force"
-            raise Problem(f"{path} is not this ledger's unit. {cure}.")
+    words = _daemon_line(ledger, settings)
+    request = services.Request(name, words, ledger.home.path.resolve(), system)
+    service = services.service_for(request)
+    path = folder.absolute() / service.path.name if folder else service.path
+    if os.path.lexists(path) and not force and service.mark not in path.read_bytes():
+        raise Problem(f"{path} is not this ledger's unit. Choose another --name, or add --force.")
     disk.make_folder(path.parent)
-    disk.write_atomically(path, text.encode())
-    if system:
-        unit = f"{name}@{_owner(home)}.service"
-        commands = ["systemctl daemon-reload", f"systemctl enable --now {unit}"]
-    else:
-        unit = path.name
-        commands = ["systemctl --user daemon-reload", f"systemctl --user enable --now {unit}"]
-        commands.append("loginctl enable-linger")
+    disk.write_atomically(path, service.data)
+    steps = services.register(service._replace(path=path), request, is_in_place=not folder)
+    commands = [*map(programs.as_typed, steps)]
     lines = [f"wrote {path}", "next:", *indented(commands)]
-    return ServiceResult(path, unit, commands, lines=lines)
+    return ServiceResult(path, service.unit, commands, lines=lines)
 
 
 def _daemon_line(ledger: LocalLedger, settings: DaemonSettings) -> list[str]:
@@ -96,19 +80,4 @@ def _daemon_line(ledger: LocalLedger, settings: DaemonSettings) -> list[str]:
     for option, value in given.items():
         if value:
             words += [option] if value is True else [option, str(value)]
-    if re.search(r"""[$"'\\]""", sys.executable):  # systemd takes these only in an argument.
-        return ["/bin/sh", "-c", 'exec "$0" "$@"', *words]
     return words
-
-
-def _quoted(word: str) -> str:
-    if visible(word) != word:
-        raise Problem(f"a unit cannot hold the control characters of {word!r}")
-    return '"' + re.sub(r'[\\"]', r"\\\g<0>", re.sub(r"[%$]", r"\g<0>\g<0>", word)) + '"'
-
-
-def _owner(path: Path) -> str:
-    try:
-        return path.owner()
-    except KeyError:
-        return str(path.stat().st_uid)

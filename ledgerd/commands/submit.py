@@ -16,6 +16,7 @@ from ledgerd.queries.planner import Planner
 from ledgerd.render.result import Result
 from ledgerd.runner import run_record
 from ledgerd.runner.execute import DEFAULT_GAP, require_launched
+from ledgerd.runner.facts import stated_facts
 from ledgerd.system import files
 
 
@@ -60,7 +61,7 @@ def submit(
     require_launched(declared)
     _require_inputs(declared, planner.pipeline.own(declared, parse(params)))
     if certify:
-        run_record.stated_facts(declared, facts)
+        stated_facts(declared, facts)
     for word in params:  # The daemon would not know this caller's secrets.
         run_record.require_no_secret(declared, "params", word)
     ledger.require_newest_format()

@@ -22,7 +22,7 @@ from ledgerd.system import disk, files, process_control
 
 Child = Popen[bytes]
 
-TRY_LATER = os.EX_TEMPFAIL
+TRY_LATER = 75
 _STOP_SECONDS = 10
 _PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
@@ -49,7 +49,7 @@ def spawn(module: str, ledger: LocalLedger, *words: str) -> Child:
     """Start a module of this package. Its stdin is a pipe that closes when the daemon is gone."""
     paths = [str(path or "") for path in (ledger.home.path, ledger.paths.config, ledger.paths.key)]
     line = [sys.executable, "-P", "-m", f"ledgerd.daemon.{module}", *paths, *words]
-    return Popen(line, stdin=PIPE, stdout=PIPE, start_new_session=True)
+    return Popen(line, stdin=PIPE, stdout=PIPE, **process_control.APART)
 
 
 def reap(child: Child) -> bytes:
@@ -61,27 +61,21 @@ def stop(children: list[Child], still_alive: Callable[[], None]) -> None:
     """Ask them to end, and kill those that will not. `still_alive` is called while it waits."""
     deadline = time.monotonic() + _STOP_SECONDS
     for child in children:
-        signal_group(child, signal.SIGTERM)
+        process_control.end_apart(child)
     while any(child.poll() is None for child in children) and time.monotonic() < deadline:
         still_alive()
         time.sleep(0.02)
     for child in children:
-        signal_group(child, signal.SIGKILL)
+        process_control.end_apart(child, at_once=True)
         reap(child)
-
-
-def signal_group(child: Child, number: int) -> None:
-    if child.poll() is None:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, number)
 
 
 def as_child(main: Callable[[LocalLedger, list[str]], None]) -> None:
     """Call `main` with what `spawn` was given. Being stopped raises KeyboardInterrupt in it."""
 
     def outlive_nobody() -> None:
-        os.read(0, 1)
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        process_control.wait_for_end_of_input()
+        process_control.interrupt(signal.SIGTERM)
 
     files.ensure_utf8()
     paths = Paths(*(Path(word) if word else None for word in sys.argv[1:4]))

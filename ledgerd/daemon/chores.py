@@ -4,7 +4,6 @@ Each `step` returns the seconds until it next has something to do, if nothing ch
 """
 
 import random
-import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from ledgerd.daemon.children import Child, log
 from ledgerd.host import state_files
 from ledgerd.host.queue import Queue
 from ledgerd.ledger import LocalLedger
+from ledgerd.system import process_control
 
 OnError = Callable[[str], None]
 
@@ -51,7 +51,7 @@ class Dispatcher:
         for number in self.workers.keys() - {*waiting, *self._cancelled}:
             if self.queue.was_cancelled(number):
                 self._cancelled.add(number)
-                children.signal_group(self.workers[number], signal.SIGTERM)
+                process_control.end_apart(self.workers[number])
         for number in waiting:
             if len(self.workers) >= self._limit or time.monotonic() < self._rest_until:
                 break

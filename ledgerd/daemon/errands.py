@@ -1,6 +1,5 @@
 """The child that syncs, uploads or repacks once, and prints how it went."""
 
-import os
 import sys
 import time
 
@@ -13,6 +12,7 @@ from ledgerd.daemon.chores import ErrandReport
 from ledgerd.host import state_files
 from ledgerd.ledger import LocalLedger
 from ledgerd.repo import storage
+from ledgerd.system import process_control
 
 
 def main(ledger: LocalLedger, words: list[str]) -> None:
@@ -45,7 +45,7 @@ def _upload(ledger: LocalLedger) -> ErrandReport:
 
 def _repack(ledger: LocalLedger) -> ErrandReport:
     began = time.monotonic()
-    os.nice(10)
+    process_control.give_way()
     storage.repack_now(ledger.home.path)
     log.info("repacked in %.1f s", time.monotonic() - began)
     return ErrandReport()

@@ -1,6 +1,5 @@
 """The daemon's one loop. Every turn rescans, so an event only ever makes a turn come sooner."""
 
-import ctypes
 import gc
 import os
 import signal
@@ -26,9 +25,9 @@ from ledgerd.repo.git import Git
 from ledgerd.repo.hub import Hub
 from ledgerd.repo.writer import Busy, Writer
 from ledgerd.rules.standing import Standing
-from ledgerd.system import disk, watching
+from ledgerd.system import disk, machine, watching
 from ledgerd.system.machine import SystemdNotifier
-from ledgerd.system.process_control import handling_signals, heeded_stops
+from ledgerd.system.process_control import CHILD_SIGNALS, handling_signals, heeded_stops
 
 _RESCAN, _POLL, _SOON, _RETRY = 5.0, 0.5, 0.05, 1.0
 _LAST_COMMITS_SECONDS = 3
@@ -75,7 +74,7 @@ def serve(ledger: LocalLedger, settings: DaemonSettings) -> state_files.DaemonRe
             daemon.export = stack.enter_context(exporter)
         stack.enter_context(handling_signals({signal.SIGTERM, *heeded_stops()}, daemon.ask_to_stop))
         # Any handler makes a child's exit end the wait.
-        stack.enter_context(handling_signals([signal.SIGCHLD], lambda *_: None))
+        stack.enter_context(handling_signals(CHILD_SIGNALS, lambda *_: None))
         daemon.run()
     return report
 
@@ -115,7 +114,9 @@ class _Daemon:
         how = "watching" if self.events.watching else "polling"
         log.info("ready: %s the spool of %s, as %s", how, self.home.path, self.report.signer)
         self.notifier.say(f"READY=1\nSTATUS={how} the spool")
-        longest = min(_RESCAN if self.events.watching else _POLL, self.notifier.interval)
+        longest = min(
+            _RESCAN if self.events.watching and CHILD_SIGNALS else _POLL, self.notifier.interval
+        )
         try:
             while not self._stopping:
                 self.notifier.still_alive()
@@ -182,8 +183,7 @@ class _Daemon:
                 raise
             finally:
                 gc.collect()  # A repository is in a reference cycle, and holds its packs open.
-                with suppress(AttributeError):  # glibc would keep what the largest batch needed.
-                    ctypes.CDLL(None).malloc_trim(0)
+                machine.release_memory()
         report.trouble = None
         parked = len(spool.parked_files())
         if parked > self._parked:

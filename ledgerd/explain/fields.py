@@ -5,7 +5,6 @@ come from the host are its own, its user's, and those of temporary files.
 """
 
 import getpass
-import os
 import re
 from contextlib import suppress
 from functools import cache
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from ledgerd.formats.patterns import expand
 from ledgerd.formats.sets import NAMED
 from ledgerd.records.model import is_unicode
+from ledgerd.system import machine
 
 _DAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b"
 _MONTH = (
@@ -87,7 +87,7 @@ def _moment_shape(moment: str) -> str:
 
 @cache
 def hosts() -> set[str]:
-    name = os.uname().nodename
+    name = machine.host_name()
     return {name, name.partition(".")[0]}
 
 

@@ -4,8 +4,6 @@ import errno
 import json
 import math
 import os
-import shutil
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,15 +13,21 @@ from pathlib import Path, PurePosixPath
 from msgspec import structs
 
 from ledgerd.base.errors import Problem
-from ledgerd.formats.parts import OutputPart, member_for, parts_of
+from ledgerd.formats.nodes import Undecodable
+from ledgerd.formats.parts import OutputPart, member_for, parts_of, unmasked
 from ledgerd.formats.sets import Limits
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import Command, Output
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Fetch
-from ledgerd.system import disk, files
+from ledgerd.system import disk, files, programs
 from ledgerd.system.machine import is_cramped
-from ledgerd.system.process_control import STOP_SIGNALS, ProcessTree, signal_name, started
+from ledgerd.system.process_control import (
+    ProcessTree,
+    crash_name,
+    signal_name,
+    started,
+)
 
 SECONDS = 600
 _PATIENCE = 10
@@ -35,7 +39,8 @@ Keep = Callable[[bytes], str]
 """Stores bytes where a Fetch will find them, and returns their hash."""
 
 
-_BY_A_SHELL = {128 + n: n for n in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV, *STOP_SIGNALS)}
+_BY_A_SHELL = {128 + n: n for n in (1, 2, 6, 9, 11, 15)}
+"""SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGSEGV and SIGTERM, as any shell numbers them."""
 
 
 class _Failed(Exception):
@@ -52,7 +57,7 @@ def pin(words: list[str], root: Path) -> Command:
     if "/" not in words[0]:
         found.pop(words[0], None)
     if words[0] not in found:
-        program = None if "/" in words[0] else shutil.which(words[0])
+        program = programs.find(words[0], root, os.environ) if "/" not in words[0] else None
         if not program:
             raise files.BadFile(f"there is no program {words[0]!r}")
         # An interpreter differs from host to host, and its script says what is done.
@@ -91,6 +96,16 @@ def decoded(
             except _Failed as error:
                 index[part.raw] = {"error": f"its decode command {error}"}
     return structs.replace(output, decoded=keep(json.dumps(index, sort_keys=True).encode()))
+
+
+def printed_for(command: Command, root: Path, file: Path) -> Blob:
+    """Return what the command prints for one file. Raise Undecodable if it fails on that."""
+    blob = Blob.of(file)
+    part = next(iter(parts_of(unmasked("file", blob.sha256, blob.size), lambda _: blob)))
+    try:
+        return Blob.of(_run(command, root, part, "".join(file.suffixes[-2:]), lambda _: blob, True))
+    except _Failed as error:
+        raise Undecodable(f"the decode command {error}") from error
 
 
 def _filled(word: str, root: Path) -> str:
@@ -138,9 +153,11 @@ def _altered(blob: Blob) -> Blob:
 
 def _output(run: list[str], root: Path, copy: Path, seconds: int) -> Blob:
     words = [str(copy) if word == "{}" else _filled(word, root) for word in run]
-    env = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "TZ": "UTC"}
-    env |= {"HOME": str(copy.parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    env = programs.base_variables() | programs.home_variables(copy.parent)
+    env |= {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONDONTWRITEBYTECODE": "1"}
     printed, it = copy.with_name("printed"), f"the decode command {run[0]!r}"
+    if programs.parsed_again(words, [copy.name], root):
+        raise Problem(f"{it} would have cmd.exe read the name {copy.name!r} as code")
     with copy.open("rb") as stdin, printed.open("wb") as stdout:
         try:
             with started(words, None, (), cwd=root, env=env, stdin=stdin, stdout=stdout) as child:
@@ -149,8 +166,8 @@ def _output(run: list[str], root: Path, copy: Path, seconds: int) -> Blob:
             raise Problem(f"{it} could not run: {error.strerror}") from error
     # These say how this host is, and nothing of the file.
     number = -status if status < 0 else _BY_A_SHELL.get(status)
-    if number:
-        raise Problem(f"{it} was ended by {signal_name(number)}")
+    if number or crash_name(status):
+        raise Problem(f"{it} was ended by {signal_name(number) if number else crash_name(status)}")
     if status in (126, 127):
         raise Problem(f"{it} exited {status}: a program could not be run")
     if status and is_cramped():

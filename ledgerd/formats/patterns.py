@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ledgerd.formats.decoders.unicode_14 import for_search
 from ledgerd.formats.nodes import TIMED_OUT, TooSlow
 from ledgerd.records.messages import one_line
 from ledgerd.store.blob import Blob
+from ledgerd.system import process_control
 
 _BRANCH_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\(\?.|.", re.DOTALL)
 _LOOKS_BACK = re.compile(r"\^|\\[AbB0-9]|\(\?[^:=!>]")
@@ -85,13 +85,8 @@ class Watch:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        handler = signal.signal(signal.SIGVTALRM, self._tick)
-        timer = signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
-        try:
+        with process_control.every(_TICK, self._tick, of_cpu=True):
             yield
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
-            signal.signal(signal.SIGVTALRM, handler)
 
     def spans(self, pattern: re.Pattern[str], text: str) -> list[tuple[int, int]]:
         """Return the spans of the matches that are not empty, or raise TooSlow."""
@@ -140,7 +135,7 @@ class Watch:
         self._read += len(text)
         self._running = pattern
 
-    def _tick(self, *_: object) -> None:
+    def _tick(self) -> None:
         if self._read:
             self._credit = min(self._credit, SECONDS) + self._read * _SECONDS_PER_CHARACTER
             self._read = 0

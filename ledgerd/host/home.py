@@ -15,7 +15,7 @@ from ledgerd.host.spool import Spool
 from ledgerd.records.codec import to_toml
 from ledgerd.records.ids import POLICY_FILE, SIGNERS_FILE, sha256
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk
+from ledgerd.system import disk, machine
 
 DEFAULT_NAME = ".ledger"
 
@@ -98,7 +98,7 @@ class Home(Struct, frozen=True):
 def state_folder() -> Path:
     """Return the folder for this account's secrets, which never go inside a ledger."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
-    return (state if state.is_absolute() else Path.home() / ".local/state") / "ledgerd"
+    return (state if state.is_absolute() else machine.usual_state_folder()) / "ledgerd"
 
 
 def search(named: Path | None) -> Home | None:

@@ -4,7 +4,6 @@ import base64
 import os
 import re
 import shlex
-import socket
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +21,7 @@ from ledgerd.base.text import as_saved, clip
 from ledgerd.host import home
 from ledgerd.records import sshsig
 from ledgerd.records.codec import Malformed
-from ledgerd.system import disk
+from ledgerd.system import disk, machine
 
 _LINE = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]+=*)")
 _EXPORTED = re.compile(r"---- BEGIN SSH2 PUBLIC KEY ----\n(.*?)---- END", re.DOTALL)
@@ -213,7 +212,7 @@ def _agent_sign(public: str, message: bytes) -> str:
     with tempfile.TemporaryDirectory(prefix="ledgerd-") as folder:
         # Given only a public key, ssh-keygen turns to the agent.
         file = Path(folder, "key.pub")
-        file.write_text(f"{public}\n")
+        file.write_bytes(f"{public}\n".encode())
         words: list[str | Path] = ["ssh-keygen", "-q", "-Y", "sign", "-n", "git", "-f", file]
         try:
             done = run(words, input=message, capture_output=True, timeout=_SIGN_SECONDS)
@@ -231,7 +230,7 @@ def agent_sign_plainly(public: str, message: bytes) -> bytes:
     flags = _RSA_SHA_256 if kind == "ssh-rsa" else 0
     asked = _SIGN + sshsig.pack(base64.b64decode(blob), message) + flags.to_bytes(4)
     try:
-        with socket.socket(socket.AF_UNIX) as line:
+        with machine.agent_socket() as line:
             line.settimeout(_SIGN_SECONDS)
             line.connect(os.environ.get("SSH_AUTH_SOCK", ""))
             line.sendall(sshsig.pack(asked))

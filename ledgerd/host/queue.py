@@ -3,7 +3,6 @@
 Jobs are numbered, not timed, so a clock that is set back changes no order.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -132,12 +131,12 @@ class Queue:
         if job and job.secrets:
             Path(job.secrets).unlink(missing_ok=True)
         name = file.stem.removeprefix("r") + (".json" if job else ".discarded")
-        os.replace(file, disk.make_folder(self._ended) / name)
-        disk.sync_folder(self._ended)
+        disk.replace(file, disk.make_folder(self._ended) / name)
+        disk.sync_path(self._ended)
         if job:
-            (self.open / f".{job.id}.lock").unlink(missing_ok=True)
+            disk.remove(self.open / f".{job.id}.lock")
         for old in disk.listing(self._ended)[:-_MOST_ENDED]:
-            old.unlink()
+            disk.remove(old)
 
     def _open_file(self, number: int) -> Path | None:
         files = (self.open / f"{prefix}{number:09}.json" for prefix in ("", "r"))

@@ -21,7 +21,7 @@ from typing import BinaryIO
 from ledgerd.records.codec import MAX_RECORD, Malformed, parse
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import Record, Run
-from ledgerd.system import disk
+from ledgerd.system import disk, machine
 
 _ROOM = 64 << 10
 _REFUSED = "refused-"
@@ -42,14 +42,14 @@ class RunNote:
         # Space for the finished record is taken now, in case the run fills the disk.
         self._room = _locked_beside(path, "room", bytes(len(void_record) + _ROOM), stack)
         self._room.seek(0)
-        _replace_note(path, void_record, stack)
-        disk.sync_folder(self.path.parent)
+        self._note = _replace_note(path, void_record, stack)
+        disk.sync_path(self.path.parent)
 
     def update(self, record: bytes) -> None:
         """Have a better record stand for the run, if there is room for it."""
         with suppress(OSError):
-            _replace_note(self.path, record, self._stack)
-            disk.sync_folder(self.path.parent)
+            self._note = _replace_note(self.path, record, self._stack, self._note)
+            disk.sync_path(self.path.parent)
 
     def leave_directions(self, directions: bytes) -> None:
         """Say where the run's files are, in case the launcher is killed."""
@@ -57,15 +57,17 @@ class RunNote:
 
     def discard(self) -> None:
         """Drop the note of a run whose program is known never to have started."""
-        self.path.unlink()
+        disk.remove(self.path)
+        disk.let_go(self._note)
 
     def finish(self, record: bytes) -> None:
         """Put the finished record in the note's place, and move it on to `ready`."""
         self._room.write(record)
         self._room.truncate()
         self._room.flush()
-        os.fsync(self._room.fileno())
-        os.replace(self._room.name, self.path)
+        disk.sync(self._room.fileno())
+        disk.let_go(self._note)
+        disk.replace(self._room.name, self.path)
         self._spool.promote(self.path, record)
 
 
@@ -76,8 +78,8 @@ def _beside(note: Path, suffix: str) -> Path:
 def _locked_beside(note: Path, suffix: str, content: bytes, stack: ExitStack) -> BinaryIO:
     """Write a new hidden file beside a note. It is locked until `stack` closes and removes it."""
     name = _beside(note, suffix)
-    stack.callback(name.unlink, missing_ok=True)
-    file = name.open("xb")
+    stack.callback(disk.remove, name)
+    file = disk.open_shared(name, "xb")
     stack.callback(_close, file)
     disk.try_lock(file.fileno())
     file.write(content)
@@ -85,12 +87,17 @@ def _locked_beside(note: Path, suffix: str, content: bytes, stack: ExitStack) ->
     return file
 
 
-def _replace_note(note: Path, record: bytes, stack: ExitStack) -> None:
+def _replace_note(
+    note: Path, record: bytes, stack: ExitStack, old: BinaryIO | None = None
+) -> BinaryIO:
     """Put a record in a note's place, locked so that nobody else takes it up meanwhile."""
     _beside(note, "new").unlink(missing_ok=True)  # A writer that was killed may have left it.
     file = _locked_beside(note, "new", record, stack)
-    os.fsync(file.fileno())
-    os.replace(file.name, note)
+    disk.sync(file.fileno())
+    if old:
+        disk.let_go(old)
+    disk.replace(file.name, note)
+    return file
 
 
 def _close(file: BinaryIO) -> None:
@@ -119,9 +126,9 @@ class Spool:
         return disk.locked(file, on_wait)
 
     def promote(self, note: Path, record: bytes) -> None:
-        os.replace(note, disk.make_folder(self.ready) / _name_for(record))
-        disk.sync_folder(self.ready)
-        disk.sync_folder(note.parent)
+        disk.replace(note, disk.make_folder(self.ready) / _name_for(record))
+        disk.sync_path(self.ready)
+        disk.sync_path(note.parent)
 
     def put(self, record: bytes, is_run: bool) -> Path:
         """Take back a record that has left the history."""
@@ -145,7 +152,7 @@ class Spool:
         Another host's room stays, so that one which was only cut off can still finish its record.
         """
         for path, file in self._abandoned(self._is_known_dead):
-            self._move_on(path, file.read(MAX_RECORD + 1), rescue)
+            self._move_on(path, file, file.read(MAX_RECORD + 1), rescue)
             if _is_from_here(path):
                 _beside(path, "room").unlink(missing_ok=True)
 
@@ -155,15 +162,15 @@ class Spool:
             data = file.read(MAX_RECORD + 1)
             with suppress(Malformed):
                 if parse(data).extra.get("job") == job:
-                    self._move_on(path, data, rescue)
+                    self._move_on(path, file, data, rescue)
 
-    def _move_on(self, path: Path, record: bytes, rescue: Rescue | None) -> None:
+    def _move_on(self, path: Path, file: BinaryIO, record: bytes, rescue: Rescue | None) -> None:
         if not (rescue and directions_of(path).exists()):
             self.promote(path, record)
             return
         with rescue(record, path) as fuller, ExitStack() as stack:
             with suppress(OSError):  # On a full disk, the old record stands.
-                _replace_note(path, fuller, stack)
+                _replace_note(path, fuller, stack, file)
                 record = fuller
             self.promote(path, record)
             directions_of(path).unlink(missing_ok=True)
@@ -184,8 +191,8 @@ class Spool:
         while os.path.lexists(target) or target.suffix == ".why":
             target = target.with_name(target.name + "+")
         disk.write_atomically(target.with_name(target.name + ".why"), f"{reason}\n".encode())
-        os.replace(path, target)
-        disk.sync_folder(self.parked)
+        disk.replace(path, target)
+        disk.sync_path(self.parked)
 
     def park_refused(self, record: bytes, reason: str) -> Path:
         """Park a record other than a run, and return its path."""
@@ -211,11 +218,16 @@ class Spool:
         for path in disk.listing(self.started):
             with suppress(FileNotFoundError, PermissionError):
                 if may_be(path):
-                    with path.open("r+b") as file:
+                    with disk.open_shared(path, "r+b") as file:
                         # The launcher may have replaced the note between the open and the lock.
-                        free = disk.try_lock(file.fileno())
+                        free = disk.try_lock(file.fileno()) and not _is_changing_hands(path)
                         if free and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                             yield path, file
+
+
+def _is_changing_hands(note: Path) -> bool:
+    """Whether its holder has let go only to replace it, as Windows needs."""
+    return any(disk.is_locked(_beside(note, suffix)) for suffix in ("room", "new"))
 
 
 def directions_of(note: Path) -> Path:
@@ -245,7 +257,7 @@ def read_record(path: Path, record_id: str | None = None) -> tuple[bytes, Record
     """Return a spooled file's bytes and record. Raise Malformed unless it is one, with that ID."""
     if path.is_symlink() or not path.is_file():
         raise Malformed("it is not a regular file")
-    with path.open("rb") as file:
+    with disk.open_shared(path, "rb") as file:
         data = file.read(MAX_RECORD + 1)
     if record_id not in (None, sha256(data)):
         raise Malformed("its bytes do not match the ID in its name")
@@ -253,4 +265,4 @@ def read_record(path: Path, record_id: str | None = None) -> tuple[bytes, Record
 
 
 def this_host() -> str:
-    return sha256(os.fsencode(os.uname().nodename))[:12]
+    return sha256(os.fsencode(machine.host_name()))[:12]

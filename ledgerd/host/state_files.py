@@ -20,12 +20,12 @@ from msgspec import Struct, structs
 from ledgerd.base.errors import Problem
 from ledgerd.host.home import Home
 from ledgerd.project.procedure import Procedure
-from ledgerd.system import disk
+from ledgerd.system import disk, programs
 
 T = TypeVar("T")
 
 # What of the caller's environment decides which programs a run finds, and where it works.
-CARRIED_VARIABLES = ("PATH", "LEDGERD_SCRATCH", "TMPDIR")
+CARRIED_VARIABLES = ("PATH", "LEDGERD_SCRATCH", *programs.TEMPORARY_VARIABLES)
 
 _VERSION = 1
 # Always the same size and written in place, so that a full disk can still be reported.
@@ -87,20 +87,21 @@ class DaemonLock:
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.path.samestat(os.fstat(self._descriptor), _lock_file(home).stat()):
                 return None
-        return Home(Path(os.readlink(f"/proc/self/fd/{self._descriptor}")).parent)
+        place = disk.path_of(self._descriptor)
+        return Home(place.parent) if place else home
 
     def publish(self) -> None:
         data = encode(self.report)
         if data != self._published:
             with suppress(OSError):
-                os.pwrite(self._descriptor, data.ljust(_REPORT_SIZE), 0)
+                disk.write_at(self._descriptor, data.ljust(_REPORT_SIZE), 0)
                 self._published = data
 
 
 @contextmanager
 def daemon_lock(home: Home, report: DaemonReport) -> Iterator[DaemonLock]:
     """Hold the daemon's lock, and publish its report. Raise Problem if another daemon has it."""
-    descriptor = os.open(_lock_file(home), os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = disk.open_file(_lock_file(home), os.O_RDWR | os.O_CREAT)
     try:
         # A command that is only asking holds the lock too, for an instant.
         for _ in range(25):
@@ -197,7 +198,7 @@ def move_invocation(home: Home, old_row: str, row: str) -> None:
     """Hand an invocation on to another host's row that has taken the place of this one's."""
     with suppress(OSError):
         if not _invocation_file(home, row).exists():
-            os.replace(_invocation_file(home, old_row), _invocation_file(home, row))
+            disk.replace(_invocation_file(home, old_row), _invocation_file(home, row))
 
 
 def rows_with_invocations(home: Home) -> set[str]:
@@ -220,7 +221,7 @@ def require_passed(names: Sequence[str], whose: str = "the job's") -> None:
 
 def require_own(path: Path) -> None:
     """Raise Problem for another account's file, which could have this one run its commands."""
-    if path.stat().st_uid not in (0, os.geteuid()):
+    if not disk.is_trusted(path):
         raise Problem(f"{path} belongs to another account, and the daemon serves only its own")
 
 

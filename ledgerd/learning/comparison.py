@@ -14,11 +14,12 @@ from ledgerd.project import known_tools
 from ledgerd.records.model import Run
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import files
+from ledgerd.system import CAN_TRACE, files
 
 OwnResult = Literal["certified", "folder", "differs"]
 
 HOLDS_FOLDER, SKIPPED_WORK = "its product holds its folder's path", "it built on earlier work"
+HOME_UNSEEN = "what it wrote in your home cannot be seen without a tracer"
 _MOST_SEARCHED = 2000
 
 
@@ -89,6 +90,10 @@ class Comparison:
             if holding and not self._has_other_text(differing, holding):
                 return f"{HOLDS_FOLDER}: {listed(holding, 2)}"
         skipped = [one.path for name, one in self._theirs.items() if name not in self._ours]
+        home = self._clean.outputs.get("home")
+        is_unseen = home and home.size and not (CAN_TRACE or differing)
+        if is_unseen and self._agrees_in("stdout") and all(n.startswith("~/") for n in skipped):
+            return HOME_UNSEEN
         there = use.looked | use.opened
         has_skipped = skipped and not there.isdisjoint(self._made)
         earlier = [*(skipped if has_skipped else ()), *self.leaned_on, *sorted(self._added_to)]

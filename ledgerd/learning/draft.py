@@ -17,6 +17,7 @@ from ledgerd.project.config import Declaration, read_procedure
 from ledgerd.project.procedure import ConfigTable, Procedure, Value
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.records.model import as_list
+from ledgerd.system import files
 from ledgerd.system.files import above, is_inside
 
 
@@ -113,7 +114,7 @@ class Draft(Struct, kw_only=True):
         return inputs, reads
 
     def _name_of(self, text: str) -> str:
-        name = variables.portable(posixpath.normpath(text), self.root)
+        name = files.with_slashes(variables.portable(os.path.normpath(text), self.root))
         name = name.replace(f"{{{params.RUN_HOME}}}", "~", 1)
         return posixpath.normpath(name.replace(f"{{{params.RUN_FOLDER}}}", ".", 1))
 
@@ -134,7 +135,7 @@ class Draft(Struct, kw_only=True):
         top = repo.work_tree if repo and repo.tracked else None
         folders = {one for path in (repo.tracked if repo else ()) for one in above(path)}
         own = (
-            p for p in paths if top and os.path.relpath(self.root / p, top) not in {".", *folders}
+            p for p in paths if top and files.relative(self.root / p, top) not in {".", *folders}
         )
         there = {path for path in own if (self.root / path).exists()}
         self.old_inputs = [
@@ -155,7 +156,7 @@ class Draft(Struct, kw_only=True):
         folders = variables.editable_folders(use)
         if folders:
             theirs = variables.declared({"PYTHONPATH"} & self.variables, self.root, ())[0]
-            self.settings["PYTHONPATH"] = ":".join([*theirs.values(), *folders])
+            self.settings["PYTHONPATH"] = os.pathsep.join([*theirs.values(), *folders])
         self.lend_what_is_named(use)
         self.give(use, () if self.checkout else needs.sources(use))
         self.give_folders(use, even_if_sought=False)

@@ -83,7 +83,7 @@ def loose_files(use: Usage, products: Collection[str]) -> set[str]:
 def named_by_failure(use: Usage, stderr: str, products: Collection[str]) -> set[str]:
     """Return the first file of the user's that a failed run's error names, with those like it."""
     looked = _givable(use, use.looked - use.written, products)
-    for word in re.findall(r"[\w./+-]+", stderr):
+    for word in re.findall(r"[\w./+-]+", re.sub(r"\\+", "/", stderr) if os.sep != "/" else stderr):
         name = posixpath.normpath(word.rpartition("/work/")[2])
         is_theirs = not name.startswith(("/", "../")) and _givable(
             use, [name], {*products, *use.written}
@@ -166,5 +166,5 @@ def as_reads(use: Usage, names: Collection[str]) -> set[str]:
         one for name in use.written if not known_tools.is_upkeep(name) for one in above(name)
     }
     if use.top.is_relative_to(use.home):
-        shared |= {*above(f"~/{use.top.relative_to(use.home)}")}
+        shared |= {*above(f"~/{use.top.relative_to(use.home).as_posix()}")}
     return {next((one for one in above(name) if one not in shared), name) for name in names}

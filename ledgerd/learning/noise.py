@@ -3,7 +3,6 @@
 None of them reaches inside a product.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from ledgerd.learning import products
 from ledgerd.project import known_tools
 from ledgerd.records.model import Run
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import machine
+from ledgerd.system import machine, processes
 
 _IN_LOGS = {
     "progress": "progress",
@@ -83,7 +82,7 @@ def _of_scratch(names: Iterable[str]) -> Iterator[tuple[str, Any]]:
 
 def _of_names(runs: Sequence[Run], listings: Sequence[set[str]]) -> Masks:
     masks = {}
-    host = re.escape(os.uname().nodename)
+    host = re.escape(machine.host_name())
     for key, is_home in (("files:/", False), ("home:/", True)):
         own = [{name for name in one if name.startswith("~/") == is_home} for one in listings]
         names = sorted(set[str]().union(*own))
@@ -102,11 +101,14 @@ def _process_ids(
 ) -> list[str]:
     """Return a pattern for each place where every run has the ID of one of its processes."""
     shared, places = set.intersection(*texts), []
-    # Linux counts them up, and starts again at its limit. The runs came one after another.
+    last = processes.last_pid()
+    # POSIX counts them up, and starts again at its limit. The runs came one after another.
     firsts = [run.process.pid if run.process else 0 for run in runs]
-    for first, end, own in zip(firsts, [*firsts[1:], machine.last_pid() + 1], texts, strict=True):
+    for first, end, own in zip(firsts, [*firsts[1:], (last or 0) + 1], texts, strict=True):
         found = ((m[1], int(m[2])) for text in own - shared for m in number.finditer(text))
-        if first < end:
+        if last is None:  # Only the command's own is known.
+            places.append({before for before, n in found if n == first})
+        elif first < end:
             places.append({before for before, n in found if first <= n < end})
         else:
             places.append({before for before, n in found if not end <= n < first})

@@ -24,6 +24,10 @@ _DATES = (
 )
 
 
+def _spelt(day: date, form: str) -> str:
+    return day.strftime(form.replace("%-d", str(day.day)))  # Not every C library has that one.
+
+
 def files_of(run: Run, kept: Kept) -> dict[str, Member]:
     """Return the files in a run's outputs, by their paths from its folder, or from `~/`."""
     found: dict[str, Member] = {}
@@ -94,7 +98,7 @@ def _times_of_commit(run: Run, project: Path) -> list[bytes]:
 def dated(run: Run, kept: Kept, project: Path) -> dict[str, Member]:
     """Return the products that hold the date of their run, other than in the time of its commit."""
     fixed = _times_of_commit(run, project)
-    wanted = {day.strftime(form).encode() for day in days_of(run) for form in _DATES}
+    wanted = {_spelt(day, form).encode() for day in days_of(run) for form in _DATES}
     found: dict[str, Member] = {}
     for name, member in products_of(run, kept, run.mask_set).items():
         with suppress(NotKept):

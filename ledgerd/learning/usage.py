@@ -5,6 +5,7 @@ A *name* is a path from the project's root, or from the home if it starts with `
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -15,15 +16,28 @@ from ledgerd.project.commit_folder import is_pythons
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.runner.checkout import name_from
+from ledgerd.runner.collector import EarlierFiles
 from ledgerd.runner.here import OPENING
 from ledgerd.runner.inputs import is_private
 from ledgerd.runner.trace_listing import source_of
-from ledgerd.system.files import above, is_inside
+from ledgerd.system import files
+from ledgerd.system.files import Found, above, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
 # Many tools read these only to learn which files to pass over.
 _NO_HISTORY = ("config", "info/exclude", "info/attributes", "commondir")
 _LARGEST_SEARCHED, _MOST_SEARCHED = 2 << 20, 64 << 20
+
+
+def seen_without_tracer(now: Iterable[Found], before: EarlierFiles) -> Seen:
+    """Return what a run wrote, going by the files' stamps. Any that was there it may have read."""
+    seen: Seen = defaultdict(list)
+    for found in now:
+        seen[Kind.READ] += [found.where] if found.name in before.stamps else []
+        if before.is_new(found):
+            seen[Kind.WRITE].append(found.where)
+            seen[Kind.LOOK].append(os.path.dirname(found.where))  # It may have made that too.
+    return seen
 
 
 class Usage:
@@ -33,7 +47,7 @@ class Usage:
         self.root, self.seen, self._started_ns = root, seen, started_ns
         self.repo = SourceRepo.checkout_at(root)
         self.top = self.repo.work_tree if self.repo and self.repo.tracked else root
-        self.home, self._folder = os.path.realpath(Path.home()), os.path.relpath(root, self.top)
+        self.home, self._folder = os.path.realpath(Path.home()), files.relative(root, self.top)
         self.tracked = {
             name_from(self._folder, p) for p in (self.repo.tracked if self.repo else ())
         }
@@ -59,7 +73,7 @@ class Usage:
 
     def name_of(self, path: str) -> str | None:
         if is_inside(path, str(self.top)):
-            return name_from(self._folder, os.path.relpath(path, self.top))
+            return name_from(self._folder, files.relative(path, self.top))
         # A folder of the project or the home may be a link to another disk.
         behind = (
             name + path[len(k) :] for k, name in self._behind_links.items() if is_inside(path, k)

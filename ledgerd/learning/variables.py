@@ -11,6 +11,7 @@ from ledgerd.learning.usage import Usage
 from ledgerd.project import known_tools, params
 from ledgerd.records.model import is_unicode
 from ledgerd.runner import environment
+from ledgerd.system import files
 from ledgerd.system.files import is_inside
 from ledgerd.system.tracing.events import Kind
 
@@ -95,7 +96,7 @@ def editable_folders(use: Usage) -> list[str]:
     """Return the project's folders that its Python imports from, through an editable install."""
     modules = [str(use.path_of(name).resolve()) for name in use.opened & use.tracked]
     found = {
-        f"{{{params.RUN_FOLDER}}}/{os.path.relpath(folder, use.root)}".removesuffix("/.")
+        f"{{{params.RUN_FOLDER}}}/{files.relative(folder, use.root)}".removesuffix("/.")
         for folder in _editable(use)
         if is_inside(folder, str(use.top)) and any(is_inside(one, folder) for one in modules)
     }

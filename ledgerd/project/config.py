@@ -29,7 +29,7 @@ from ledgerd.project.procedure import (
     Value,
     check_tolerances,
 )
-from ledgerd.records.model import Instrument, as_list
+from ledgerd.records.model import MAX_EXIT, Instrument, as_list
 
 FILE_NAME = "ledgerd.toml"
 WORKDIRS = ("fresh", "fixed", "in-place")
@@ -329,8 +329,8 @@ def _facts(table: ConfigTable, key: str) -> dict[str, str]:
 
 def _exit(table: ConfigTable, key: str) -> object:
     value = table.values[key]
-    if value != "any" and (type(value) is not int or not 0 <= value <= 255):
-        raise table.problem(key, f'must be a number from 0 to 255, or "any", not {value!r}')
+    if value != "any" and (type(value) is not int or not 0 <= value <= MAX_EXIT):
+        raise table.problem(key, f'must be a number from 0 to {MAX_EXIT}, or "any", not {value!r}')
     return value
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project.procedure import Procedure, Value, path_patterns
 from ledgerd.records.model import as_list
+from ledgerd.system.programs import SHELL
 
 Values = Mapping[str, Value]
 
@@ -163,7 +164,7 @@ def fill_each(text: str, values: Values, as_glob: bool = False) -> list[str]:
 
 def command_line(command: Value, values: Values) -> list[str]:
     """Return a command's words, filled in. Raise UnsafeValue if a shell could run a value."""
-    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    words = [SHELL, "-c", command] if isinstance(command, str) else command
     script = _script_position(words)
     return [
         filled
@@ -197,7 +198,7 @@ def _script_position(words: list[str]) -> int | None:
         if option and not (is_argument or re.fullmatch(r"[-+][\w-]*", word)):
             return at
         option = option or (shell and re.fullmatch(f"{_C_OPTION}|--command", word) is not None)
-        shell = shell or os.path.basename(word) in _SHELLS
+        shell = shell or os.path.basename(word).removesuffix(".exe") in _SHELLS
     return None
 
 

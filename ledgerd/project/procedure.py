@@ -25,6 +25,7 @@ from ledgerd.records.model import (
     as_list,
     is_label,
 )
+from ledgerd.system import CAN_TRACE
 
 T = TypeVar("T")
 
@@ -255,7 +256,7 @@ class Procedure(Struct, frozen=True, kw_only=True):
     @property
     def is_traced(self) -> bool:
         """Whether a row of it needs a trace. What a person carries out has none."""
-        return self.trace and not self.steps
+        return self.trace and CAN_TRACE and not self.steps
 
     @property
     def compares_written(self) -> bool:
@@ -268,7 +269,8 @@ class Procedure(Struct, frozen=True, kw_only=True):
     @property
     def borrows_everything(self) -> bool:
         """For `check`: its own home has links to all in the user's but caches. So have stores."""
-        return self.origin.is_typed and self.compares_all and self.workdir != "in-place"
+        is_copied = self.workdir != "in-place"
+        return CAN_TRACE and self.origin.is_typed and self.compares_all and is_copied
 
     @property
     def reaches_root(self) -> bool:

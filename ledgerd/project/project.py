@@ -38,7 +38,7 @@ def project_folder(commit: SourceCommit, named_file: Path | None) -> Path:
         return named
     above = [one for one in (here, *here.parents) if one.is_relative_to(top)]
     for file in (folder / config.FILE_NAME for folder in above):
-        if file.exists() or str(file.relative_to(top)) in commit.entries:
+        if file.exists() or file.relative_to(top).as_posix() in commit.entries:
             return file.parent
     return top
 

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from ledgerd.base.errors import Problem
 from ledgerd.base.text import clip, count, short
-from ledgerd.system import disk, files
+from ledgerd.system import CAN_LINK, disk, files
 from ledgerd.system.git import GitExit, NoGit, git_environment, has_git, run_git, stream_git
 
 FOLDER, SUBMODULE, LINK, PROGRAM = "040000", "160000", "120000", "100755"
@@ -23,7 +23,12 @@ _APART = (
     *("core.fsmonitor=false", "core.hooksPath=/dev/null", "submodule.recurse=false"),
     "lfs.skipDownloadErrors=true",
     # Line ends are as the commit's own attributes say, so that all hosts see the same bytes.
-    *("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", "core.attributesFile=/dev/null"),
+    *(
+        "core.autocrlf=false",
+        "core.eol=lf",
+        f"core.symlinks={CAN_LINK}",
+        "core.attributesFile=/dev/null",
+    ),
 )
 _OF_A_PUSH = ("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH")
 # The first is not known to every Git.
@@ -195,6 +200,12 @@ class SourceRepo:
         """For each tracked file, whether Git looks for changes in it. It can be told not to."""
         lines = _names(self._ask_checkout("ls-files", "-v", "-z", "--recurse-submodules"))
         return {line[2:]: line[0] == "H" for line in lines}
+
+    @cached_property
+    def modes(self) -> dict[str, str]:
+        """Each tracked file's mode, as the index has it."""
+        lines = _names(self._ask_checkout("ls-files", "--stage", "-z", "--recurse-submodules"))
+        return {line.partition("\t")[2]: line[:6] for line in lines}
 
     @property
     def refusal(self) -> str | None:

@@ -6,10 +6,8 @@ A key is `network`, a server on this host, or a path, spelt as a trace spells it
 import json
 import os
 import posixpath
-import pwd
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from ledgerd.base import secrets
@@ -17,6 +15,7 @@ from ledgerd.base.text import clip, visible
 from ledgerd.project import params
 from ledgerd.project.procedure import ConfigTable, Procedure, Value
 from ledgerd.records.model import MAX_LISTED, Subject, as_list
+from ledgerd.system import machine
 from ledgerd.system.files import is_inside, overlap
 
 NETWORK = "network"
@@ -112,9 +111,7 @@ def path_name(text: str, root: Path | None) -> str:
 
 
 def _homes() -> list[str]:
-    homes = [os.environ.get("HOME", "")]
-    with suppress(KeyError):
-        homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+    homes = machine.account()[0]
     return [way(h) for h in homes if h.strip("/") for way in (os.path.normpath, os.path.realpath)]
 
 

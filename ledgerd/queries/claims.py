@@ -19,6 +19,13 @@ STAGGER = 20.0
 """The seconds between the starts of runs that overlap, as on a cluster."""
 
 
+def instrumented(status: Assessment[Row] | Assessment[OutcomeSet]) -> int:
+    """Return how many runs under an instrument agree with a claim, other than the tracer's."""
+    dossier = status.dossier
+    runs = (dossier.runs[key] for key in status.member_of if is_trusted(dossier, key))
+    return sum(1 for run in runs if run.instrument and not run.trace)
+
+
 class RowStatus(Assessment[Row]):
     @property
     def in_doubt(self) -> bool:
@@ -46,12 +53,6 @@ class RowStatus(Assessment[Row]):
             self.agreeing_processes
             - standing.strength(self.dossier, self.record.evidence, self.record)[0]
         )
-
-    @property
-    def instrumented(self) -> int:
-        """The runs under an instrument that agree, other than the tracer."""
-        runs = (self.dossier.runs[key] for key in self.member_of if is_trusted(self.dossier, key))
-        return sum(1 for run in runs if run.instrument and not run.trace)
 
     @property
     def executables(self) -> int:

@@ -19,7 +19,7 @@ from ledgerd.runner.checkout import is_excepted, name_from
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_source.tree import ALL_NAMES, LISTING, parent
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import files
+from ledgerd.system import disk, files
 
 
 def other_variables(plan: Plan) -> list[Reason]:
@@ -70,7 +70,12 @@ def untracked_sources(plan: Plan, agreeing: list[Run], kept: Kept) -> list[Reaso
         is_new = not (is_known or is_excepted(name, plan.subject.excepted))
         if is_new and _is_sought(name, looked, is_source):
             with suppress(OSError):
-                new += [name] if os.lstat(plan.procedure.root / name).st_ctime > since else []
+                new += (
+                    [name]
+                    if disk.status(plan.procedure.root / name, follow_symlinks=False).st_ctime
+                    > since
+                    else []
+                )
     if not new:
         return []
     message = (

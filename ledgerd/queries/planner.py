@@ -216,7 +216,7 @@ class Planner:
 
 def own_files(ledger: LocalLedger) -> list[Path]:
     """Return what ledgerd itself writes to, which is never an input unless it is named."""
-    paths = [Path("/proc/self/fd/1"), Path("/proc/self/fd/2"), ledger.paths.ledger]
+    paths = [disk.path_of(1), disk.path_of(2), ledger.paths.ledger]
     return [path.resolve() for path in (*paths, disk.scratch_root()) if path]
 
 

@@ -20,6 +20,7 @@ from ledgerd.rules.state import Dossier
 from ledgerd.runner import toolchain, trace_source
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import Places, Stale
+from ledgerd.system import machine
 from ledgerd.system.files import hash_file
 
 _OLD_TRACE = Stale("tracer", "format 2", "format 3")
@@ -147,7 +148,7 @@ class Today:
         if self._has_listing(run) or run.signer == self._signer:
             return True
         # With a hub, another signer on this machine may have a copy of the ledger of their own.
-        return run.conditions.get("host") == os.uname().nodename and not Hub(self.ledger.git).url
+        return run.conditions.get("host") == machine.host_name() and not Hub(self.ledger.git).url
 
     def _is_lost(self, key: str) -> bool:
         run = self.dossier.runs[key]

@@ -223,6 +223,8 @@ def check_consistency(record: Record) -> None:
             subject.route == (record.route if subject.steps else ""),
             "a subject with steps holds the record's route, and any other subject none",
         )
+        is_wide = subject.exit != "any" and subject.exit > 255
+        _require(record.format > 2 or not is_wide, f"format {record.format} has no exit over 255")
         is_in_place = subject.workdir == "in-place"
         _require(not (subject.sandbox and (subject.steps or is_in_place)), "it cannot be sandboxed")
     if isinstance(record, Policy | Row):

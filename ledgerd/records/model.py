@@ -20,6 +20,7 @@ UNCHECKED = "may hide real state"
 """In the reason of a drafted mask that nobody has yet thought about."""
 
 EXIT_OUTPUT = "exit"
+MAX_EXIT = 0xFFFFFFFF
 CHECKOUT = "(checkout)"
 """The name of the input that is every tracked file."""
 SECRET_IN = "secret in"
@@ -110,7 +111,7 @@ class Subject(RecordPart, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     pass_env: list[str] = []
     versions: dict[str, str] = {}
-    exit: Annotated[int, Meta(ge=0, le=255)] | Literal["any"] = 0
+    exit: Annotated[int, Meta(ge=0, le=MAX_EXIT)] | Literal["any"] = 0
     workdir: Workdir = "fresh"
     pinned_to: Id | None = None
     sandbox: bool = False

@@ -16,6 +16,7 @@ from ledgerd.records.model import Run
 from ledgerd.render.lines import Line, emit, yellow
 from ledgerd.render.runs import run_line
 from ledgerd.runner import RunProgress
+from ledgerd.system import machine
 
 if TYPE_CHECKING:
     import rich.progress
@@ -92,7 +93,7 @@ class TerminalProgress(RunProgress):
         """Ask the terminal or SSH_ASKPASS, chosen as ssh chooses. Return None if neither can."""
         program, wish = os.environ.get("SSH_ASKPASS"), os.environ.get("SSH_ASKPASS_REQUIRE")
         at_terminal = False
-        with suppress(OSError), open("/dev/tty"):
+        with suppress(OSError), open(machine.TERMINAL):
             at_terminal = True
         if program and wish != "never" and (wish in ("prefer", "force") or not at_terminal):
             done = subprocess.run([program, prompt], stdout=subprocess.PIPE, check=False)

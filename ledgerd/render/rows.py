@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from ledgerd.base.text import count, listed, short
 from ledgerd.queries import claims, instruments
-from ledgerd.queries.claims import RowStatus, SetStatus, revoked_keys
+from ledgerd.queries.claims import RowStatus, SetStatus, instrumented, revoked_keys
 from ledgerd.queries.instruments import Reading
 from ledgerd.records.model import Revision, Trace
 from ledgerd.render import masks, runs, toolchain
@@ -122,7 +122,7 @@ def row_info(status: RowStatus) -> RowInfo:
         **structs.asdict(claim_info(status)),
         processes=row.processes,
         later_processes=status.later_processes,
-        instrumented=status.instrumented,
+        instrumented=instrumented(status),
         outcome=row.outcome,
         mask_list=masks.accounts(row, masks.decoded_runs(status)),
         warnings=warnings(status),
@@ -202,7 +202,8 @@ def processes_of(status: RowStatus) -> str:
     text = str(status.record.processes)
     if status.later_processes:
         text += f" + {status.later_processes}"
-    return f"{text} + {status.instrumented} instrumented" if status.instrumented else text
+    hooked = instrumented(status)
+    return f"{text} + {hooked} instrumented" if hooked else text
 
 
 def withdrawal_of(dossier: Dossier, key: str) -> str | None:

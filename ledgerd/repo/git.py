@@ -242,7 +242,9 @@ class Git:
         """Add an entry to main's reflog, though main stays where it is."""
         tip = self.tip()
         line = f"{tip} {tip} ledgerd <ledgerd> {int(time.time())} +0000\t{reason}\n"
-        with (disk.make_folder(self.path / "logs/refs/heads") / "main").open("a") as log:
+        with (disk.make_folder(self.path / "logs/refs/heads") / "main").open(
+            "a", encoding="utf-8", newline=""
+        ) as log:
             log.write(line)
 
     def swap_main(self, old: str | None, new: str, reason: str) -> bool:

@@ -15,7 +15,7 @@ from ledgerd.repo.git import Git
 from ledgerd.rules import history
 from ledgerd.rules.history import MAIN
 from ledgerd.rules.state import State, commits_since
-from ledgerd.system import disk, installed
+from ledgerd.system import disk, installed, programs
 from ledgerd.system.git import plain_environment
 
 NAMES = ("pre-receive", "pre-push")
@@ -59,7 +59,7 @@ def write_shims(folder: Path, shims: dict[str, str], force: bool, notes: list[st
                 f"as {kept.name}, and runs it after ledgerd's."
             )
     for path, kept in foreign.items():
-        os.link(path, kept, follow_symlinks=False)
+        os.link(path, kept, follow_symlinks=os.link not in os.supports_follow_symlinks)
         notes.append(f"kept the earlier {path.name} as {kept}; it runs after ledgerd's")
 
     disk.make_folder(folder)
@@ -76,6 +76,7 @@ class HookFault(NamedTuple):
     message: str
     needs_force: bool = False
     """Whether mending it displaces something of the user's."""
+    is_sure: bool = True
 
 
 def faults(git: Git) -> Iterator[HookFault]:
@@ -91,11 +92,13 @@ def faults(git: Git) -> Iterator[HookFault]:
             yield HookFault(f"{name} is someone else's", needs_force=True)
         elif not os.access(path, os.X_OK):
             yield HookFault(f"{name} is {'not executable' if path.exists() else 'missing'}")
-        else:
+        elif words := programs.for_script(path):
             env = plain_environment() | {"GIT_DIR": str(git.path)}
-            done = subprocess.run([path], input=f"{push}\n".encode(), env=env, capture_output=True)
+            done = subprocess.run(words, input=f"{push}\n".encode(), env=env, capture_output=True)
             if not (done.returncode and b"refused (history)" in done.stderr):
                 yield HookFault(f"{name} cannot run ledgerd, as after its Python has moved")
+        else:
+            yield HookFault(f"{name} was not tried, since there is no `sh` on PATH", is_sure=False)
 
 
 def _is_foreign(path: Path) -> bool:

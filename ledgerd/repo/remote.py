@@ -5,7 +5,6 @@ That command knows the user's ssh and credential settings.
 
 import os
 import re
-import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from ledgerd.records.model import is_unicode
 from ledgerd.repo.git import SHA_256, Git, is_branch_name
 from ledgerd.repo.hub import HUB_TIP, OWN_REFS, HubAddress, find_fork, without_password
 from ledgerd.rules.history import MAIN
-from ledgerd.system import disk
+from ledgerd.system import NAME, RUNS_HOOKS, disk
 from ledgerd.system.git import GitExit, run_git, run_git_remote
 
 FETCHED = f"{OWN_REFS}fetched"
@@ -58,8 +57,20 @@ def hub_url(url: str) -> str:
     """Return the URL, with a path made absolute. Raise Problem if it cannot be one."""
     if not url or url.startswith("-") or visible(url) != url or not is_unicode(url):
         raise Problem(f"{url!r} is not a hub's address. Give an ssh or https URL, or a path.")
-    is_remote = ":" in url.partition("/")[0]
-    return url if is_remote else os.path.abspath(os.path.expanduser(url))
+    return os.path.abspath(os.path.expanduser(url)) if _is_path(url) else url
+
+
+def _is_path(url: str) -> bool:
+    return ":" not in url.partition("/")[0] or bool(os.path.splitdrive(url)[0])
+
+
+def require_hooks(url: str) -> None:
+    """Raise Problem for a hub at a path, if this system would not run its hook on a push."""
+    if not RUNS_HOOKS and (_is_path(url) or url.lower().startswith("file:")):
+        raise Problem(
+            f"a hub at a path cannot enforce the rules on {NAME}. Run `ledgerd hub` on a Linux or "
+            "macOS server, and give its ssh or https URL."
+        )
 
 
 def branch_named(text: str) -> str:
@@ -74,6 +85,7 @@ class Remote:
     """A hub, as this repository reaches it. Unless `attended`, Git asks nothing and is timed."""
 
     def __init__(self, git: Git, address: HubAddress, attended: bool = True) -> None:
+        require_hooks(address.url)
         self._git, self.address, self._attended = git, address, attended
         self._url, self._ref, self.shown = address.url, address.ref, str(address)
 
@@ -190,8 +202,10 @@ def write_bundle(git: Git, tip: str, file: Path) -> None:
     """Write the whole history up to `tip` as one file, which `git clone` reads."""
     # Through a repository of its own, since main may have moved on from the tip.
     own = Git.create(file.with_name("packing"))
-    (own.path / "objects/info/alternates").write_text(f"{(git.path / 'objects').resolve()}\n")
-    (own.path / MAIN).write_text(f"{tip}\n")
+    (own.path / "objects/info/alternates").write_bytes(
+        os.fsencode(f"{(git.path / 'objects').resolve()}\n")
+    )
+    (own.path / MAIN).write_bytes(f"{tip}\n".encode())
     done = run_git(
         f"--git-dir={own.path}", "bundle", "create", "--quiet", str(file), "HEAD", "main"
     )
@@ -201,9 +215,8 @@ def write_bundle(git: Git, tip: str, file: Path) -> None:
 def read_bundle(file: Path, place: Path) -> Git:
     """Return a new repository with a bundle's objects. Nothing is verified, and it has no main."""
     seconds = _LEAST_SECONDS + file.stat().st_size // _BYTES_A_SECOND
-    limits = {resource.RLIMIT_DATA: _MOST_MEMORY, resource.RLIMIT_CPU: seconds}
     there = [f"--git-dir={Git.create(place).path}", "-c", "pack.threads=1"]
-    done = run_git(*there, "bundle", "unbundle", str(file), limits=limits)
+    done = run_git(*there, "bundle", "unbundle", str(file), limits=(seconds, _MOST_MEMORY))
     _require_success(done, "Git cannot read its ledger")
     return Git.open(place, heals=False)
 

@@ -19,6 +19,7 @@ from ledgerd.records.model import Filed, Policy, Record, Run
 from ledgerd.repo.git import GIT_ERRORS, OBJECT_TYPES, loose_objects
 from ledgerd.repo.storage import Journal, Written
 from ledgerd.rules.state import State, back_from
+from ledgerd.system import disk
 
 _BESIDE_THE_HISTORY = (
     "spool",
@@ -101,7 +102,7 @@ def respool(objects: _Found, home: Home, state: State, own: dict[str, str]) -> S
             home.spool.park(home.spool.put(data, is_run=True), why)
             done.unsigned += 1
     done.lost = sorted(title for (_, key), title in titles.items() if key not in records)
-    os.sync()
+    disk.sync_everything()
     return done
 
 
@@ -155,11 +156,11 @@ def every_object(folder: Path) -> Iterator[Written | None]:
     loose = (file.parent.name + file.name for file in folder.glob(f"??/{'?' * 38}"))
     yield from _read_each(loose_objects(folder), loose)
     for index in sorted(folder.glob("pack/*.idx")):
-        with tempfile.TemporaryDirectory(prefix="ledgerd-") as alone:
+        with tempfile.TemporaryDirectory(prefix="ledgerd-", ignore_cleanup_errors=True) as alone:
             try:
                 (Path(alone) / "pack").mkdir()
                 for file in (index, index.with_suffix(".pack")):
-                    (Path(alone) / "pack" / file.name).symlink_to(file.absolute())
+                    _link(str(file), f"{alone}/pack/{file.name}")
                 odb = pygit2.Odb(alone)
                 oids = [str(oid) for oid in odb]
             except GIT_ERRORS:

@@ -56,7 +56,7 @@ def write_pack(repository: Path, objects: Collection[Written]) -> None:
                 if 0 < part.stat().st_size <= len(pack) and pack.startswith(part.read_bytes()):
                     part.unlink()
         raise OSError(done.complaint)
-    disk.sync_folder(repository / "objects/pack")
+    disk.sync_path(repository / "objects/pack")
 
 
 def _shortened(objects: Collection[Written]) -> Iterator[tuple[str, bytes, bytes]]:

@@ -342,7 +342,7 @@ class Writer:
                 old_id = spool.id_in(path)
                 if old_id in self.renamed:
                     self.home.spool.mark_dropped(old_id, self.renamed[old_id])
-                path.unlink(missing_ok=True)
+                disk.remove(path)
                 committed += 1
             if in_passing and committed:
                 break
@@ -371,7 +371,11 @@ class Writer:
         except TooNew as error:
             self.held[record_id] = (None, f"{error}. Upgrade ledgerd")
         except (Malformed, PermissionError) as error:
-            if not (patient and abs(time.time() - path.lstat().st_ctime) < _ARRIVING_SECONDS):
+            if not (
+                patient
+                and abs(time.time() - disk.status(path, follow_symlinks=False).st_ctime)
+                < _ARRIVING_SECONDS
+            ):
                 self.home.spool.park(path, visible(f"not a run record: {error}"))
         except Refusal as refusal:
             if refusal.rule is Rule.SIGNATURE:  # A later policy may admit it.

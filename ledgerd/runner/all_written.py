@@ -14,7 +14,8 @@ from ledgerd.formats.parts import Member, dump_manifest
 from ledgerd.project import known_tools
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system.files import Found, is_inside
+from ledgerd.system import disk
+from ledgerd.system.files import Found, is_inside, with_slashes
 
 ABOVE = "(above)"
 """Starts the name of a file that is in the repository, and outside the project's folder."""
@@ -52,7 +53,7 @@ class Area(Struct, frozen=True):
         while waiting:
             path = waiting.popleft()
             with suppress(FileNotFoundError, NotADirectoryError, *self._closed):
-                found = os.lstat(path)
+                found = disk.status(path, follow_symlinks=False)
                 if stat.S_ISDIR(found.st_mode):
                     inner = (f"{path}/{name}" for name in os.listdir(path))
                     waiting += (one for one in inner if not self._is_passed_over(one))
@@ -74,7 +75,7 @@ class Area(Struct, frozen=True):
         return path == self.top
 
     def _is_passed_over(self, path: str) -> bool:
-        if path in self.passed_over or path.rpartition("/")[2] in _NEVER:
+        if with_slashes(path) in self.passed_over or path.rpartition("/")[2] in _NEVER:
             return True
         return self.is_home and known_tools.is_cache_or_store(f"~/{self.name_of(path)}")
 

@@ -23,7 +23,7 @@ from ledgerd.runner.run_record import hash_program
 from ledgerd.runner.toolchain import watched
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk, machine
+from ledgerd.system import disk, processes, wine
 from ledgerd.system.files import Found
 
 # How long files must stand still. A writer on another machine shows in no other way.
@@ -61,20 +61,18 @@ def finish(capture: Capture, aborted: bool, patience: float, kept: Kept, progres
 def _unsettled(collector: Collector, earlier: list[Found]) -> str | None:
     """Return why the outputs may not be whole yet, or None."""
     paths = {found.path: found.name for found in earlier}
-    for pid in machine.pids() if paths else ():
-        still = paths.keys() & machine.files_being_written(pid)
-        if still:
-            return f"process {pid} still has {paths[min(still)]!r} open for writing"
+    for who, path in processes.writers(paths) if paths else ():
+        return f"{who} still has {paths[path]!r} open for writing"
     was, now = ({(f.name, f.written) for f in found} for found in (earlier, collector.new_files()))
     return f"{min(was ^ now)[0]!r} is still changing" if was != now else None
 
 
 def _writer_in(folder: Path) -> str | None:
     """Name a process that writes in the folder: a missing output may be on its way."""
-    for pid in set(machine.pids()) - {os.getpid()}:
-        for path in machine.files_being_written(pid) - machine.files_being_written(os.getpid()):
-            if path.is_relative_to(folder):
-                return f"an output is missing, and process {pid} is writing {path.name!r}"
+    own = {*processes.files_being_written(os.getpid()), disk.path_of(1), disk.path_of(2)}
+    for who, path in processes.writers([folder]):
+        if path not in own:
+            return f"an output is missing, and {who} is writing {path.name!r}"
     return None
 
 
@@ -105,7 +103,8 @@ def _conclude(
     found = doubt or _writer(capture, seen, chosen, new)
     if isinstance(found, str):
         return structs.replace(run, conditions=run.conditions | {"attested": one_line(found, 300)})
-    digest = _hash(Path(found.executable))
+    program = found.program(os.path.basename(capture.setup.process or ""))
+    digest = _hash(Path(program if wine.is_windows_program(program) else found.executable))
     noted = run.conditions | ({"executable": digest} if digest else {})
     process = Process(**structs.asdict(found.process))
     run = structs.replace(run, grade="observed", process=process, conditions=noted)

@@ -23,13 +23,16 @@ from ledgerd.runner.captures import (
     WatcherNotes,
     version_of,
 )
-from ledgerd.system import disk, files, machine, watching
+from ledgerd.system import disk, files, process_control, processes, watching, wine
 from ledgerd.system.files import BadFile, Found
+from ledgerd.system.process_info import ProcessId, ProcessInfo
 
 _TICK = 0.02
 RESCAN = 0.5
 _MOST_NAMES = 5
-_INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|lua|mono|wine|bash|dash|sh)[0-9.]*")
+_INTERPRETER = re.compile(
+    r"(python|pypy|perl|ruby|node|lua|mono|wine|bash|dash|sh)[0-9.]*(\.?exe)?"
+)
 _SHARED = {"", "/", "/usr"}
 _COMM_LENGTH = 15
 # A process may exec its way to the name, so one that is this young is looked at every time.
@@ -39,7 +42,9 @@ _YOUNG_SECONDS = 2
 def start(capture: Capture) -> None:
     """Start a capture's watcher, and return once it is watching. Raise Problem if it fails."""
     line = [sys.executable, "-P", "-m", "ledgerd.runner.capture_watcher", str(capture.path)]
-    child = Popen(line, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True)
+    child = Popen(
+        line, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, **process_control.APART
+    )
     assert child.stdout
     with child.stdout:
         if not child.stdout.readline():
@@ -121,7 +126,7 @@ class ProcessLookout:
     def scan(self, everyone: bool = True) -> list[Sighting]:
         """Look at all processes, or only the known and the young, and return all ever seen."""
         now, alive = time.monotonic(), set()
-        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in machine.pids()}
+        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in processes.pids()}
         known = {process.pid for process in self._sightings}
         for pid, since in self._first_seen.items():
             if everyone or pid in known or now - since < _YOUNG_SECONDS:
@@ -132,8 +137,8 @@ class ProcessLookout:
                 sighting.gone_ns = time.time_ns()
         return list(self._sightings.values())
 
-    def _look_at(self, pid: int, is_thorough: bool) -> machine.ProcessId | None:
-        found = machine.describe_process(pid)
+    def _look_at(self, pid: int, is_thorough: bool) -> ProcessId | None:
+        found = processes.describe_process(pid)
         process = found.process
         if process not in self._sightings:
             if not self._is_named(found):
@@ -141,7 +146,7 @@ class ProcessLookout:
             after = process.boot != self._start.boot or process.start > self._start.ticks
             if after and found.is_fork:  # It has its parent's memory, and so is as old as that.
                 return None
-            started, script = machine.wall_time_ns(process.start), _script(found)
+            started, script = processes.wall_time_ns(process.start), _script(found)
             self._sightings[process] = Sighting(process, after, started, found.executable, script)
         sighting = self._sightings[process]
         sighting.tie = max(sighting.tie, self._tie(found))
@@ -149,37 +154,41 @@ class ProcessLookout:
             sighting.parts = sorted({*sighting.parts, *_parts(found)})
         return None if found.is_zombie else process
 
-    def _is_named(self, found: machine.ProcessInfo) -> bool:
+    def _is_named(self, found: ProcessInfo) -> bool:
         words = [_base(word) for word in found.words[:6]]
-        if "ledgerd" in words[:2] or any(word.startswith("ledgerd.") for word in words):
+        if {"ledgerd", "ledgerd.exe"} & {*words[:2]} or any(
+            word.startswith("ledgerd.") for word in words
+        ):
             return False  # ledgerd is a Python process too.
         names = {_base(found.executable), *words[:1], _script(found)}
-        return self._name in names or self._name[:_COMM_LENGTH] == found.name
+        wanted = {self._name, f"{self._name.lower()}.exe"}
+        is_cut = _base(found.name).lower() == self._name[:_COMM_LENGTH] != self._name
+        return not wanted.isdisjoint(names) or self._name[:_COMM_LENGTH] == found.name or is_cut
 
-    def _tie(self, found: machine.ProcessInfo) -> int:
-        written = machine.files_being_written(found.process.pid)
+    def _tie(self, found: ProcessInfo) -> int:
+        written = processes.files_being_written(found.process.pid)
         if any(path.is_relative_to(self._folder) for path in written):
             return WRITING
-        is_above = found.cwd == str(self._folder.parent)
+        is_above = Path(found.cwd) == self._folder.parent
         works_here = is_above or Path(found.cwd).is_relative_to(self._folder)
         return int(works_here or any(str(self._folder) in word for word in found.words))
 
 
-def _script(found: machine.ProcessInfo) -> str:
+def _script(found: ProcessInfo) -> str:
     """Return the name of what an interpreter is running, or "" for another program."""
     return _base(_script_word(found))
 
 
-def _script_word(found: machine.ProcessInfo) -> str:
+def _script_word(found: ProcessInfo) -> str:
     if not _INTERPRETER.fullmatch(_base(found.words[0])):
         return ""
     return next((word for word in found.words[1:] if not word.startswith("-")), "")
 
 
-def _parts(found: machine.ProcessInfo) -> Iterator[str]:
+def _parts(found: ProcessInfo) -> Iterator[str]:
     """Yield a process's program and script, and the libraries that came with those."""
     script = os.path.realpath(os.path.join(found.cwd, _script_word(found)))
-    mapped = machine.mapped_files(found.process.pid)
+    mapped = processes.mapped_files(found.process.pid)
     # A launcher may have become another program since. Under Wine, that is one of those mapped.
     own = [p for p in mapped if p == found.executable or _base(p) == _base(found.words[0])]
     own += [script] if os.path.isfile(script) else []
@@ -191,7 +200,8 @@ def _parts(found: machine.ProcessInfo) -> Iterator[str]:
 
 def _base(word: str) -> str:
     """Return the last part of a path, also of a Windows path as Wine shows it."""
-    return os.path.basename(word.replace("\\", "/"))
+    name = os.path.basename(word.replace("\\", "/"))
+    return name.lower() if wine.is_windows_program(name) else name
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ captures/<nonce>/setup.json     what `begin` saw
 captures/<nonce>/seen.json      what the watcher has seen since
 """
 
+import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,8 +19,9 @@ from ledgerd.host import state_files
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import OutputSpec
 from ledgerd.runner.collector import Collector, EarlierFiles
-from ledgerd.system import machine
+from ledgerd.system import processes
 from ledgerd.system.files import BadFile, Found, look
+from ledgerd.system.process_info import ProcessId
 
 WRITING = 2
 """The closest `tie` of a Sighting."""
@@ -31,7 +33,7 @@ class CaptureStart(Struct, frozen=True):
 
     @classmethod
     def now(cls) -> "CaptureStart":
-        return cls(machine.boot_and_namespace()[0], machine.ticks_since_boot())
+        return cls(processes.boot_and_namespace()[0], processes.now())
 
 
 class CaptureSetup(Struct, frozen=True, kw_only=True):
@@ -53,7 +55,7 @@ class CaptureSetup(Struct, frozen=True, kw_only=True):
 
 
 class Sighting(Struct):
-    process: machine.ProcessId
+    process: ProcessId
     is_fresh: bool
     started_ns: int
     executable: str
@@ -63,6 +65,12 @@ class Sighting(Struct):
     """2 if it was seen writing in the folder, 1 if it worked in or just above it or named it."""
     parts: list[str] = []
     """Its program, its script, and the libraries from their folders that it has loaded."""
+
+    def program(self, called: str) -> str:
+        """Return the file that is called so. Under Wine, the executable is only Wine's loader."""
+        names = {called.lower(), f"{called.lower()}.exe"}
+        own = (path for path in self.parts if os.path.basename(path).lower() in names)
+        return next(own, self.executable)
 
 
 class WatcherNotes(Struct):

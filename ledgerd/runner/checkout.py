@@ -14,11 +14,11 @@ from ledgerd.project import commit_folder
 from ledgerd.project.commit_files import TOP, CommitFiles
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.procedure import Procedure
-from ledgerd.project.source_repo import LFS_POINTER, SourceCommit, SourceRepo
+from ledgerd.project.source_repo import LFS_POINTER, LINK, PROGRAM, SourceCommit, SourceRepo
 from ledgerd.records.ids import sha256
 from ledgerd.records.model import CHECKOUT
 from ledgerd.runner.inputs import Source
-from ledgerd.system import files
+from ledgerd.system import CAN_LINK, HAS_MODES, NAME, files
 from ledgerd.system.files import DISK, BadFile, FileSystem, Found, Hashed
 
 MOST_FILES, MOST_BYTES = 100_000, 2 << 30
@@ -61,6 +61,13 @@ class Checkout(Source):
 
     def _member(self, found: Found, known: Hashed | None = None) -> parts.Member:
         return parts.member_for(found, self._paths[found.name], known)
+
+
+def with_modes_from_git(root: Path) -> FileSystem:
+    """Return this host's files, with the executable bits that Git has for those it tracks."""
+    repo = SourceRepo.checkout_at(root)
+    modes = repo.modes.items() if repo else ()
+    return files.WithPrograms(f"{repo and repo.top}/{p}" for p, mode in modes if mode == PROGRAM)
 
 
 def require_room(root: Path) -> None:
@@ -135,7 +142,7 @@ def is_excepted(name: str, excepted: Sequence[str]) -> bool:
 def _of_commit(
     commit: SourceCommit, top: Path, procedure: Procedure, left_out: files.Skip, on: FileSystem
 ) -> Checkout:
-    folder = os.path.relpath(procedure.root, top)
+    folder = files.relative(procedure.root, top)
     paths = _wanted(commit.files, folder, procedure, left_out)
     made = Checkout(folder, {path: f"{top}/{path}" for path in paths}, on)
     for name in (name for name, found in made.found.items() if found.is_folder):
@@ -146,16 +153,20 @@ def _of_commit(
 
 def _of_work_tree(repo: SourceRepo, procedure: Procedure, left_out: files.Skip) -> Checkout:
     top, stack = repo.work_tree, ExitStack()
-    folder = os.path.relpath(procedure.root, top)
+    folder = files.relative(procedure.root, top)
     paths = _wanted(repo.tracked, folder, procedure, left_out)
     places = {path: f"{top}/{path}" for path in paths}
+    files.require_holdable(paths)
+    for path in () if CAN_LINK else (path for path in paths if repo.modes.get(path) == LINK):
+        raise BadFile(f"{path!r} is a link, which {NAME} cannot hold", path)
     changed = set(_wanted(repo.changed, folder, procedure, left_out))
     if repo.head and _may_be_converted(repo):
         commit = SourceCommit(repo, repo.head)
         export = stack.enter_context(commit_folder.written_out(commit, procedure.root))
         same = (path for path in paths if changed.isdisjoint(files.above(path)))
         places |= {path: f"{export.top}/{path}" for path in same}
-    made = Checkout(folder, places)
+    programs = (where for path, where in places.items() if repo.modes.get(path) == PROGRAM)
+    made = Checkout(folder, places, DISK if HAS_MODES else files.WithPrograms(programs))
     weakref.finalize(made, stack.close)
     made.is_committed = bool(repo.head) and not changed and _is_whole(made.found.values())
     return made

@@ -26,7 +26,7 @@ from ledgerd.runner.all_written import ABOVE, Area, OwnPaths, products_id
 from ledgerd.runner.inputs import is_private
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import MANY
-from ledgerd.system import disk, files
+from ledgerd.system import disk, files, wine
 from ledgerd.system.files import SMALL, BadFile, Found, Hashed, is_inside, read_exactly
 
 OUTSIDE = "(outside)"
@@ -40,6 +40,7 @@ _ABSOLUTE = re.compile(r"""(?<![^\s=:'">])(?:/|~/|\$HOME/)[^\s'":;|&<>()]+""")
 _TAIL_BYTES = 4096
 # What ledgerd itself puts beside the run's folder.
 _OWN_FILES = {"home", "stdout", "stderr", "passwd", "group", "hostname", "hosts", ".held-for"}
+_OWN_FILES |= {wine.FOLDER}
 _NO_FILES = ("/dev", "/proc", "/sys")
 _MOST_HELD = 128 << 20
 # Of the user's own folder, where a trace says what is written, and data may be millions of files.
@@ -119,7 +120,7 @@ def _end_of(path: str, size: int | None = None) -> tuple[int, bytes]:
     """Return a file's size, and the bytes just before it."""
     with suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size if size is None else size
-        return size, os.pread(file.fileno(), min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
+        return size, disk.read_at(file.fileno(), min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
     return 0, b""
 
 
@@ -131,9 +132,9 @@ def regular_files(folder: Path, name: str) -> Iterator[Found]:
         paths += (f"{top}/{one}" for one in (*names, *folders))
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            found = os.lstat(path)
+            found = disk.status(path, follow_symlinks=False)
             if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                yield Found(os.path.relpath(path, folder), path, found)
+                yield Found(files.relative(path, folder), path, found)
 
 
 def _named_in(words: Iterable[str], folder: Path) -> list[str]:
@@ -152,13 +153,14 @@ def snapshot(
     specs: Mapping[str, OutputSpec],
     areas: Mapping[str, Area] | None = None,
     is_traced: bool = False,
+    is_compared_whole: bool = False,
 ) -> EarlierFiles:
     """Return what is there before a run, where its outputs will be. Raise BadFile."""
     looker = Collector(folder, specs, set(), EarlierFiles())
     looker.areas = areas or {}
     old = looker.present()
     stamps = {found.name: found.written for _, top in old for found in _walk(top)}
-    if areas and any(spec.all_in for spec in specs.values()):
+    if areas and (is_compared_whole or any(spec.all_in for spec in specs.values())):
         every = islice(areas["folder"].every_file(), _MOST_STAMPED if is_traced else None)
         stamps |= {found.name: found.written for found in every}
     logs = {top.name: parts.member_for(top, "") for spec, top in old if spec.pattern}
@@ -195,12 +197,12 @@ class Collector:
 
     def others(self) -> list[Found]:
         """Return the files that the run wrote and that no output has taken, if they are noted."""
-        compared = {found.where for found in self.chosen}
+        compared = {files.with_slashes(found.where) for found in self.chosen}
         every = self.written.files() if self.written else []
         if any(spec.all_in for spec in self._specs.values()):
             top = self.areas["folder"].top
             every = [found for found in every if not is_inside(found.where, top)]
-        return [found for found in every if found.where not in compared]
+        return [found for found in every if files.with_slashes(found.where) not in compared]
 
     def present(self) -> list[tuple[OutputSpec, Found]]:
         return [(spec, top) for spec in self._specs.values() for top in self._tops(spec, True)]
@@ -354,7 +356,7 @@ class Collector:
         target = Path(os.path.realpath(link.path))
         if not (target.is_relative_to(self.folder) and os.path.exists(target)):
             return
-        name = str(target.relative_to(self.folder))
+        name = target.relative_to(self.folder).as_posix()
         if name not in self._inputs and not any(map(target.is_relative_to, self._compared)):
             raise BadFile(f"{link.name!r} links to {name!r}, which is not among the outputs")
 

@@ -87,7 +87,7 @@ class Conclusion(Struct):
     def prepare_rescue(self, note: RunNote, top: Path) -> None:
         """Leave directions for `rescue`. `top` holds the run's folder and its logs."""
         collector, names = self.collector, [one.name for one in self.collector.secrets]
-        folder, stamps = str(collector.folder.relative_to(top)), collector.before.stamps
+        folder, stamps = collector.folder.relative_to(top).as_posix(), collector.before.stamps
         areas = dict(collector.areas)
         directions = _Directions(str(top.parent), folder, stamps, [*self.not_kept], names, areas)
         with suppress(OSError):

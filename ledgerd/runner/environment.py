@@ -1,5 +1,6 @@
 """What surrounds a command: its variables, the versions of its tools, and any Slurm job."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,7 +14,7 @@ from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
 from ledgerd.records.model import as_list
 from ledgerd.runner import own_tmp
-from ledgerd.system import disk, files
+from ledgerd.system import disk, files, programs
 from ledgerd.system.process_control import started
 
 _VERSION_SECONDS = 120
@@ -30,7 +31,8 @@ _ENDING = ("COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEAD
 def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
     """Return the variables that a run gets. `home` is in its scratch folder."""
     # A sandbox has a /tmp of its own.
-    own = {} if procedure.sandbox else {"TMPDIR": own_tmp.path_in(home.parent)}
+    temporary = () if procedure.sandbox else programs.TEMPORARY_VARIABLES
+    own = dict.fromkeys(temporary, own_tmp.path_in(home.parent))
     if procedure.origin.is_typed:
         withheld = {"PWD", *procedure.origin.withheld}
         if procedure.borrows_everything:
@@ -38,8 +40,8 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
         return {name: value for name, value in os.environ.items() if name not in withheld} | own
     values = {params.RUN_FOLDER: str(procedure.root), params.RUN_HOME: str(Path.home()), **values}
     return {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "HOME": str(home),
+        **programs.base_variables(),
+        **programs.home_variables(home),
         **own,
         **DEFAULTS,
         **_quieting(procedure),
@@ -50,13 +52,13 @@ def for_run(procedure: Procedure, values: Values, home: Path) -> dict[str, str]:
 
 def as_the_caller_has_it(procedure: Procedure, clean: dict[str, str]) -> dict[str, str]:
     """Return the caller's variables, with a clean run's TMPDIR and what the procedure sets."""
-    return {**os.environ, **{name: clean[name] for name in ("TMPDIR", *procedure.env)}}
+    return os.environ | {n: clean[n] for n in (*programs.TEMPORARY_VARIABLES, *procedure.env)}
 
 
 def _quieting(procedure: Procedure) -> dict[str, str]:
     """Keep npm from asking the network for its own updates, as it does in every new home."""
-    programs = {os.path.basename(word) for word in params.loose_words(procedure.run)}
-    may_run_npm = programs & {"npm", "npx"} or os.path.exists(procedure.root / "package.json")
+    named = {os.path.basename(word) for word in params.loose_words(procedure.run)}
+    may_run_npm = named & {"npm", "npx"} or os.path.exists(procedure.root / "package.json")
     return {"npm_config_update_notifier": "false"} if may_run_npm else {}
 
 
@@ -69,6 +71,14 @@ def command_line(procedure: Procedure, key: str, command: Value, values: Values)
     files.require_utf8(words)
     if not words:
         raise procedure.problem(key, "is empty once its parameters are filled in")
+    if command and programs.lacks_shell(words):
+        plain = json.dumps(params.loose_words(command))
+        cure = f"Put Git's usr/bin folder on PATH, or write a list, as in {key} = {plain}"
+        raise procedure.problem(key, f"a string needs `sh`, and PATH has none. {cure}")
+    given = (one for name in values.keys() - params.OWN_NAMES for one in as_list(values[name]))
+    if value := programs.parsed_again(words, given, procedure.root):
+        cure = 'Pass it through env instead, as in env = { VALUE = "{name}" }'
+        raise procedure.problem(key, f"cmd.exe would read the value {value!r} as code. {cure}")
     return words
 
 
@@ -93,8 +103,8 @@ def printed_versions(procedure: Procedure, values: Values) -> dict[str, str]:
 def _ask_version(procedure: Procedure, command: Value, values: Values) -> tuple[int | None, str]:
     words = command_line(procedure, "versions", command, values)
     with disk.scratch_folder() as top, (top / "printed").open("a+b") as log:
-        for name in ("home", "tmp"):
-            (top / name).mkdir()
+        (top / "tmp").mkdir()
+        programs.make_home(top / "home")
         # The run's own environment: a version manager may pick another tool in the caller's.
         env = for_run(procedure, values, top / "home")
         how = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

@@ -40,9 +40,9 @@ from ledgerd.runner.run_record import conditions, hash_program, why_unjudged
 from ledgerd.runner.staging import Workspace, stage
 from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk, files, machine
+from ledgerd.system import CAN_TRACE, NO_TRACER, disk, files, processes, wine
 from ledgerd.system.files import BadFile
-from ledgerd.system.process_control import Ending, StopRequest, deferred_stop
+from ledgerd.system.process_control import Ending, StopRequest, crash_name, deferred_stop
 from ledgerd.system.tracing import Untraceable
 from ledgerd.system.watching import WriteWatch, watch_writes
 
@@ -92,6 +92,17 @@ def require_launched(procedure: Procedure) -> None:
         raise procedure.problem("steps", f"a person carries these out, after `{begin}`")
 
 
+def _require_possible(plan: Plan) -> None:
+    """Raise Problem if the run needs the tracer, on a system that has none."""
+    if CAN_TRACE:
+        return
+    if plan.procedure.origin.commit_folder or plan.lent:
+        cause = "a run of another commit or of a bundle needs the tracer, to guard your files"
+        raise Problem(f"{cause}, and {NO_TRACER}. Run it in a checkout of its own.")
+    if plan.variant and (plan.variant.trace or plan.variant.steering):
+        raise Problem(f"this takes a traced run, and {NO_TRACER}. Run it on a Linux host.")
+
+
 def execute(
     plan: Plan,
     signer: str,
@@ -108,7 +119,8 @@ def execute(
     Raise Problem if nothing could be run. Any later trouble is in the record.
     """
     require_launched(plan.procedure)
-    machine.boot_and_namespace()
+    processes.boot_and_namespace()
+    _require_possible(plan)
     _ = plan.reads
     run_record.require_reference(plan, kept)
     run_record.keep_inputs(plan, kept)
@@ -139,17 +151,20 @@ class Attempt:
     def __init__(self, plan: Plan, space: Workspace, progress: RunProgress) -> None:
         self.plan, self.space, self.progress = plan, space, progress
         self.procedure = procedure = plan.procedure
-        self.process = RunProcess(plan, space)
+        self.process = RunProcess(plan, space, progress.note)
         self._void_by_source: str | None = None
         self._started: tuple[Ending, str | None, str] | None = None
         self.present = set(os.listdir(space.folder))
         areas = _areas(plan, space)
+        is_traced, is_blind = plan.is_here and CAN_TRACE, plan.is_here and not CAN_TRACE
         try:
-            before = snapshot(space.folder, plan.outputs, areas, plan.is_here)
+            before = snapshot(space.folder, plan.outputs, areas, is_traced, is_blind)
         except BadFile as error:
             raise procedure.problem("outputs", f"output {error}") from error
         self.collector = Collector(space.folder, plan.outputs, set(plan.input_files), before)
         self.collector.areas = areas
+        if is_blind:  # Nothing tells what it wrote in the user's home.
+            self.collector.traced = {"home": []}
         self.collector.secrets = run_record.secrets_within_reach(plan)
         self.collector.compares_written = procedure.compares_written
         if procedure.judging.notes_written:
@@ -379,7 +394,7 @@ class Attempt:
             return f"{Why.GUARDED} {cause}"
         folder = self.procedure.origin.commit_folder
         top = os.path.realpath(folder.checkout if folder else self.procedure.root)
-        name = os.path.relpath(path, top)
+        name = files.relative(path, top)
         shown = os.path.basename(name) if name.startswith("..") else name
         return f"{Why.GUARDED} from changing {shown!r}, which is the user's own file and no copy"
 
@@ -393,11 +408,17 @@ class Attempt:
         if ending.timed_out:
             return f"{Why.TIMEOUT} after {self.process.timeout} s", ""
         if wanted != "any" and ending.status != wanted:
-            how = Why.EXIT if ending.status >= 0 else Why.KILLED
-            return f"{how} {ending.exit}" + (f", expected {wanted}" if wanted else ""), ""
+            crash = crash_name(ending.status)
+            how = Why.KILLED if crash or ending.status < 0 else Why.EXIT
+            return f"{how} {crash or ending.exit}" + (f", expected {wanted}" if wanted else ""), ""
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run", ""
-        failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
+        logs = {name: Blob.of(path) for name, path in self.process.logs.items()}
+        if not wanted and logs["stderr"].holds([b"wine: Un"]):
+            crash_line = first_failure(wine.CRASH, lambda _: logs["stderr"])
+            if crash_line:
+                return f"{Why.KILLED} a crash under Wine", crash_line[1]
+        failure = first_failure(fail_on, logs.__getitem__)
         return failure or (None, "")
 
 
@@ -407,8 +428,16 @@ def _areas(plan: Plan, space: Workspace) -> dict[str, Area]:
     if plan.is_in_place:
         others |= {*plan.environments, os.environ.get("XDG_CACHE_HOME", "")}
     return {
-        "folder": Area(str(space.folder), top, frozenset({*others, home}), False, plan.is_in_place),
-        "home": Area(home, home, frozenset({*others, top}), True, plan.is_here),
+        "folder": Area(
+            str(space.folder),
+            top,
+            frozenset(map(files.with_slashes, {*others, home})),
+            False,
+            plan.is_in_place,
+        ),
+        "home": Area(
+            home, home, frozenset(map(files.with_slashes, {*others, top})), True, plan.is_here
+        ),
     }
 
 

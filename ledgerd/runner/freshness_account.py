@@ -21,7 +21,7 @@ from ledgerd.records.model import MAX_LISTED, Trace
 from ledgerd.runner import run_record
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_listing import ROOT, Places, is_volatile
-from ledgerd.system import machine
+from ledgerd.system import processes
 from ledgerd.system.files import above, is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
@@ -187,7 +187,7 @@ def _reused(plan: Plan, names: _Names, seen: Seen) -> Iterator[str]:
 
 def _untraced_spans(plan: Plan) -> list[tuple[float, float]]:
     """Return when each untraced run of the subject began and ended, since this host started."""
-    boot = machine.boot_and_namespace()[0]
+    boot = processes.boot_and_namespace()[0]
     here = (run for run in plan.earlier if run.process and run.process.boot == boot)
     times = ((run.at, run.ended) for run in here if not run.trace)
     return [(_seconds(at), _seconds(ended)) for at, ended in times if ended]

@@ -9,6 +9,7 @@ from ledgerd.project.config import FILE_NAME
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.staging import Workspace
 from ledgerd.runner.trace_listing import source_of
+from ledgerd.system import files
 from ledgerd.system.files import is_inside
 from ledgerd.system.tracing.events import Kind, Seen
 
@@ -33,7 +34,7 @@ def as_in_a_copy(plan: Plan, space: Workspace, seen: Seen) -> Seen:
     def place(path: str, kind: Kind) -> str:
         is_theirs = any(is_inside(path, one) for one in theirs)
         if is_inside(path, top):
-            name = os.path.relpath(path, plan.procedure.root)
+            name = files.relative(path, plan.procedure.root)
             is_own = path in written or source_of(path) in own or ".git" in Path(name).parts
             is_tools = known_tools.is_upkeep(path) or known_tools.find("scratch", name)
             is_moved = not is_theirs and (kind not in OPENING or is_own or is_tools)

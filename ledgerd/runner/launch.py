@@ -15,7 +15,7 @@ from ledgerd.records import ids
 from ledgerd.runner import environment, guarding, own_tmp, sandbox
 from ledgerd.runner.plan import Hook, Plan
 from ledgerd.runner.staging import Workspace, stage
-from ledgerd.system import disk, files
+from ledgerd.system import CAN_TRACE, disk, files, machine, programs, wine
 from ledgerd.system.process_control import Ending, StopRequest, launch
 from ledgerd.system.tracing import NotAttached
 
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 
 FIXED = "ledgerd-fixed"
-
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 @contextmanager
@@ -44,14 +42,15 @@ def workspace(plan: Plan, on_wait: Callable[[], None]) -> Iterator[Workspace]:
             # One path for every subject, or a comparison of two would measure the path as well.
             top = stack.enter_context(_claim(parent / FIXED, on_wait))
         else:
-            stack.enter_context(disk.locked(root, on_wait, _FOLDER))
+            stack.enter_context(disk.locked_folder(root, on_wait))
             name = f"ledgerd-in-place-{ids.sha256(os.fsencode(root))[:12]}"
             top = stack.enter_context(_claim(parent / name, on_wait))
         # Only root's programs can drop to another user, who must still reach the run's folder.
-        top.chmod(0o711 if os.geteuid() == 0 else 0o700)
+        top.chmod(0o711 if machine.is_root() else 0o700)
         staged = top / (variant.folder_name if variant else "work")
-        for folder in (staged, top / "home", top / "tmp"):
+        for folder in (staged, top / "tmp"):
             folder.mkdir()
+        programs.make_home(top / "home")
         stack.enter_context(own_tmp.prepared(top))
         yield stage(plan, top, staged, mode == "fresh")
 
@@ -63,15 +62,14 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
         path.mkdir(mode=0o700, exist_ok=True)
         with ExitStack() as stack:
             try:
-                lock = disk.locked(path, on_wait, _FOLDER | os.O_NOFOLLOW)
-                held = os.fstat(stack.enter_context(lock))
+                held = stack.enter_context(disk.locked_folder(path, on_wait, follow=False))
                 if not os.path.samestat(held, path.lstat()):
                     continue
             except FileNotFoundError:
                 continue  # The run before removed it.
             except (PermissionError, NotADirectoryError):
                 held = None
-            if held is None or held.st_uid != os.geteuid():
+            if held is None or not disk.is_own(path, held):
                 raise Problem(f"{path} is another user's. Set LEDGERD_SCRATCH to your own folder.")
             if not any(path.iterdir()):
                 stack.callback(disk.remove_tree, path)
@@ -83,10 +81,22 @@ def _claim(path: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
                 raise Problem(f"{path} holds files of an earlier run that cannot be removed")
 
 
+def _for_wine(
+    plan: Plan, words: list[str], env: dict[str, str], space: Workspace, note: Callable[[str], None]
+) -> dict[str, str]:
+    named = wine.named_in(params.loose_words(words))
+    program = named and programs.find(named, space.folder, env)
+    if not program:
+        return {}
+    outputs = path_patterns(*plan.outputs.values())
+    saves = any(files.is_inside(one, f"~/{wine.DOCUMENTS}") for one in outputs)
+    return wine.variables(program, env, space.scratch, saves, note)
+
+
 class RunProcess:
     """A run's command, and afterwards what the tracer saw of it."""
 
-    def __init__(self, plan: Plan, space: Workspace) -> None:
+    def __init__(self, plan: Plan, space: Workspace, note: Callable[[str], None]) -> None:
         self._plan, self._space = plan, space
         procedure, values = plan.procedure, space.values
         if not procedure.origin.is_typed:
@@ -97,6 +107,8 @@ class RunProcess:
         self.env = environment.for_run(procedure, values, space.scratch / "home")
         if plan.is_here:
             self.env = environment.as_the_caller_has_it(procedure, self.env)
+        elif not procedure.sandbox:
+            self.env |= _for_wine(plan, self.words, self.env, space, note)
         self.timeout = procedure.timeout
         variant = plan.variant
         if variant:
@@ -130,6 +142,7 @@ class RunProcess:
     def run(self, stop: StopRequest, on_output: Callable[[str, bytes], None]) -> Ending:
         """Run it to its end. Raise OSError if it cannot start, and Untraceable."""
         space, variant = self._space, self._plan.variant
+        self.started_ns = time.time_ns()
         is_litter = space.is_private and not disk.is_spared(space.scratch)
         how = partial(
             launch,
@@ -148,6 +161,8 @@ class RunProcess:
                 return self.sandbox.run(how, self.words, prepare)
             return how(self.words, space.folder, self.env, prepare=prepare)
 
+        if not CAN_TRACE:
+            return start()
         guarded = (
             self.sandbox.guarded() if self.sandbox else guarding.protected_paths(self._plan, space)
         )
@@ -171,7 +186,6 @@ class RunProcess:
         settings = TraceSettings(bool(box), is_traced, private=str(self.private))
         if variant and variant.steering:
             settings = variant.steering._replace(folder=str(self.folder), waits_for_start=bool(box))
-        self.started_ns = time.time_ns()
         own = str(self.private if box else disk.scratch_root())
         protected = guard.Protected.of(guarded, own, bool(box)) if guarded else None
         with tracer.tracing(settings, protected) as helper:

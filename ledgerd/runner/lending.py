@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from ledgerd.project import known_tools
-from ledgerd.project.commit_folder import is_environment
+from ledgerd.project.commit_folder import is_environment, is_pythons
 from ledgerd.runner.plan import Plan
-from ledgerd.system import disk
-from ledgerd.system.files import is_inside
+from ledgerd.system import CAN_LINK, CAN_TRACE, disk
+from ledgerd.system.files import is_inside, relative
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.events import Seen
@@ -60,32 +60,40 @@ def lend(plan: Plan, folder: Path, home: Path) -> Lent:
             lent.linked[str(place)] = str(path)
         elif not (os.path.lexists(place) or Path(os.path.realpath(place)) != place):
             place.parent.mkdir(parents=True, exist_ok=True)
-            _put(path, place, lent)
+            # A link into the project is safe only under the tracer's guard.
+            _put(path, place, lent, CAN_TRACE or (CAN_LINK and not path.is_relative_to(plan.top)))
     return lent
 
 
 def _for_a_typed_command(plan: Plan) -> Iterator[Path]:
     procedure, home = plan.procedure, Path.home()
-    if not procedure.borrows_everything:
+    if not (procedure.origin.is_typed and procedure.compares_all) or plan.is_in_place:
         return
     for path in (procedure.root / name for name in procedure.origin.left_out):
-        yield from [path] if path.is_dir() and is_environment(path) else []
+        # Without the tracer each is copied, and PATH leads to a Python wherever that is.
+        is_wanted = CAN_TRACE or not is_pythons(path) or path.name in str(procedure.run)
+        yield from [path] if path.is_dir() and is_environment(path) and is_wanted else []
+    if not procedure.borrows_everything:
+        return
     for path in map(Path, glob.glob(f"{glob.escape(str(home))}/*", include_hidden=True)):
         is_cache = known_tools.find("caches", f"~/{path.name}")
         yield from [] if is_cache or path.is_relative_to(plan.top) else [path]
     yield from (path for name in known_tools.home_stores() for path in home.glob(name))
 
 
-def _put(path: Path, place: Path, lent: Lent) -> None:
+def _put(path: Path, place: Path, lent: Lent, may_link: bool) -> None:
     # Node follows links, and would find the checkout's packages, and a bundler would name them.
-    if not (path.is_dir() and known_tools.find("copied", path.name)):
+    if may_link and not (path.is_dir() and known_tools.find("copied", path.name)):
         place.symlink_to(path)
         lent.linked[str(place)] = str(path)
         return
 
     def caches(folder: str, names: list[str]) -> list[str]:
-        inner = os.path.relpath(folder, path.parent)
+        inner = relative(folder, path.parent)
         return [name for name in names if known_tools.find("caches", f"{inner}/{name}")]
 
-    shutil.copytree(path, place, symlinks=True, ignore=caches, copy_function=disk.copy_file)
+    if path.is_dir():
+        shutil.copytree(path, place, CAN_LINK, ignore=caches, copy_function=disk.copy_file)
+    else:
+        disk.copy_file(path, place)
     lent.copied[str(place)] = str(path)

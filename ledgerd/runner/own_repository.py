@@ -75,7 +75,7 @@ def _make(commit: SourceCommit, top: Path, changed: set[str]) -> None:
     if (ours.common_dir / "shallow").exists():
         shutil.copy(ours.common_dir / "shallow", top / ".git")
     (top / ".git/packed-refs").write_bytes(tags)
-    (top / ".git/HEAD").write_text(f"{commit.id}\n")
+    (top / ".git/HEAD").write_bytes(f"{commit.id}\n".encode())
     _git(top, "read-tree", "HEAD")
     new = [path for path in changed - commit.entries.keys() if os.path.lexists(top / path)]
     _git(top, "update-index", "--add", "-z", "--stdin", stdin=_joined(new))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledgerd.records.ids import sha256
+from ledgerd.system import CAN_LINK, disk, machine
 
 if TYPE_CHECKING:
     from ledgerd.system.tracing.events import Seen
@@ -24,14 +25,14 @@ _FORGOTTEN_SECONDS = 3600
 def _link_to(scratch: Path) -> Path | None:
     """Return the link's place, if one is needed. It is as steady as the scratch folder's own."""
     name = os.fsencode(scratch / "tmp")
-    return _LINKS / (_PREFIX + sha256(name)[:12]) if len(name) > _LONGEST else None
+    return _LINKS / (_PREFIX + sha256(name)[:12]) if CAN_LINK and len(name) > _LONGEST else None
 
 
 def path_in(scratch: Path) -> str:
     """Return the TMPDIR of the run that has this scratch folder."""
     link = _link_to(scratch)
     with suppress(OSError):
-        if link and link.lstat().st_uid == os.geteuid() and link.readlink() == scratch:
+        if link and disk.is_own(link, link.lstat()) and link.readlink() == scratch:
             return str(link / "tmp")
     return str(scratch / "tmp")
 
@@ -39,7 +40,7 @@ def path_in(scratch: Path) -> str:
 @contextmanager
 def prepared(scratch: Path) -> Iterator[None]:
     """Make the run's TMPDIR ready for the block. If /tmp takes no link, it keeps its long name."""
-    if os.geteuid() == 0:  # Root's programs may drop to another user.
+    if machine.is_root():  # Root's programs may drop to another user.
         (scratch / "tmp").chmod(0o1777)
     link = _link_to(scratch)
     if not link:
@@ -60,9 +61,7 @@ def _remove_forgotten() -> None:
     for link in _LINKS.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             found = link.lstat()
-            is_old = (
-                found.st_uid == os.geteuid() and found.st_mtime < time.time() - _FORGOTTEN_SECONDS
-            )
+            is_old = disk.is_own(link, found) and found.st_mtime < time.time() - _FORGOTTEN_SECONDS
             if is_old and not link.exists():
                 link.unlink()
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -18,8 +17,9 @@ from ledgerd.records.model import as_list
 from ledgerd.runner import environment
 from ledgerd.system import disk
 from ledgerd.system.installed import package_versions
+from ledgerd.system.programs import PYTHONS, find, is_path
 
-_PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
+_PYTHON = re.compile(r"(python|pypy)[0-9.]*t?(\.?exe)?")
 _ASK = """
 import importlib.metadata as m, json, sys
 del sys.path[0]
@@ -30,13 +30,11 @@ print(json.dumps([next((d.version for d in m.distributions(name=n)), "") for n i
 def programs(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Iterator[Path]:
     """Yield the command's first word, and each that names a Python, as they are found today."""
     words = as_list(procedure.run)
-    words = words if os.sep in words[0] and isinstance(procedure.run, list) else []
+    words = words if is_path(words[0]) and isinstance(procedure.run, list) else []
     words = [*words, *params.loose_words(procedure.run)]
     for place, word in enumerate(words):
         if not place or _PYTHON.fullmatch(os.path.basename(word)):
-            filled = params.fill(word, values)
-            path = str(procedure.root / filled) if os.sep in filled else filled
-            found = shutil.which(path, path=env.get("PATH"))
+            found = find(params.fill(word, values), procedure.root, env)
             if found:
                 yield Path(found).absolute()
 
@@ -45,9 +43,17 @@ def pythons(procedure: Procedure, values: Values, env: Mapping[str, str]) -> Ite
     """Yield Pythons, the likeliest first: one that is named, a script's, and those on PATH."""
     named = list(programs(procedure, values, env))
     yield from (path for path in named if _PYTHON.fullmatch(path.name))
-    words = [word for path in named for word in _first_line(path)] + ["python3", "python"]
+    words = [word for path in named for word in _first_line(path)] + [*PYTHONS]
     words = [word for word in words if _PYTHON.fullmatch(Path(word).name)]
-    yield from map(Path, filter(None, (shutil.which(w, path=env.get("PATH")) for w in words)))
+    yield from map(Path, filter(None, (find(w, procedure.root, env) for w in words)))
+
+
+def starts_python(procedure: Procedure, values: Values, env: Mapping[str, str]) -> bool:
+    """Whether the command names a Python, or starts with a script that one has installed."""
+    named = list(programs(procedure, values, env))
+    words = (word for path in named for word in (path.name, *_first_line(path)))
+    is_launcher = any(path.parent.name == "Scripts" for path in named)
+    return is_launcher or any(_PYTHON.fullmatch(Path(word).name) for word in words)
 
 
 def _first_line(program: Path) -> list[str]:

@@ -4,12 +4,13 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, structs
 
-from ledgerd.base.errors import did_you_mean
+from ledgerd.base.errors import Problem, did_you_mean
 from ledgerd.project import params, trusts
 from ledgerd.project.commit_folder import is_pythons
 from ledgerd.project.procedure import (
@@ -40,7 +41,7 @@ from ledgerd.runner import borrowing, checkout, environment, inputs, own_reposit
 from ledgerd.runner.checkout import Checkout
 from ledgerd.runner.inputs import Source
 from ledgerd.runner.revision import revision_of
-from ledgerd.system import files
+from ledgerd.system import CAN_TRACE, HAS_MODES, files
 from ledgerd.system.files import Found
 
 if TYPE_CHECKING:
@@ -89,7 +90,9 @@ class Variant(Struct, frozen=True):
 
 
 TRACED = Variant(Instrument(name="trace"), trace="outside")
-HERE = Variant(Instrument(name="here", must_agree=True), trace="everything", is_here=True)
+HERE = Variant(
+    Instrument(name="here", must_agree=True), trace="everything" if CAN_TRACE else "", is_here=True
+)
 
 
 def declared_variant(procedure: Procedure, name: str) -> Variant:
@@ -147,7 +150,7 @@ class Plan(Struct, frozen=True, dict=True):
 
     def tracks(self, path: Path) -> bool:
         """Whether Git tracks this file of the project, or any in this folder."""
-        name = os.path.relpath(path, self.top)
+        name = files.relative(path, self.top)
         return name == "." or any(files.is_inside(one, name) for one in self._tracked)
 
     @cached_property
@@ -156,7 +159,7 @@ class Plan(Struct, frozen=True, dict=True):
         repo = None if export else SourceRepo.checkout_at(self.procedure.root)
         top = export.top if export else repo.work_tree if repo else self.top
         paths = export.commit.files if export else repo.tracked if repo else ()
-        return [checkout.name_from(os.path.relpath(self.top, top), path) for path in paths]
+        return [checkout.name_from(files.relative(self.top, top), path) for path in paths]
 
     @property
     def is_here(self) -> bool:
@@ -265,7 +268,9 @@ def make_plan(
     if folder:
         names = borrowing.input_names(procedure, bound, set(given))
         borrowing.borrow(folder, procedure, bound, names)
-    plan = outline(inputs.Resolver(procedure, bound, set(given), lookup), own)
+    on = files.DISK if HAS_MODES else checkout.with_modes_from_git(procedure.root)
+    plan = outline(inputs.Resolver(procedure, bound, set(given), lookup, on), own)
+    _check_names(plan)
     if folder:
         borrowing.require_content(folder, plan.sources)
     environment.command_line(procedure, "run", procedure.run, plan.values)
@@ -277,6 +282,16 @@ def make_plan(
     _check_size(plan)
     _check_against(plan)
     return plan
+
+
+def _check_names(plan: Plan) -> None:
+    written = (
+        path for path in path_patterns(*plan.outputs.values()) if not files.has_wildcard(path)
+    )
+    try:
+        files.require_holdable(chain(plan.input_files, written))
+    except files.BadFile as error:
+        raise Problem(f"{plan.procedure.name}: {error}. Rename it.") from error
 
 
 def outline(resolver: inputs.Resolver, own: list[Path]) -> Plan:

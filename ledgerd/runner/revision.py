@@ -137,7 +137,7 @@ def _lacks_a_file(commit: SourceCommit, top: Path, folder: str, pattern: str) ->
     """Whether the commit has a file in this folder or glob that the checkout has not."""
 
     def is_wanted(path: str) -> bool:
-        names = files.above(os.path.relpath(path, folder))
+        names = files.above(files.relative(path, folder))
         return not pattern or any(files.matches(name, pattern) for name in names)
 
     for name, entry in commit.entries.items():

@@ -1,8 +1,7 @@
-"""What a run's record says beside its outputs: conditions, facts, and never a secret."""
+"""What a run's record says beside its outputs: conditions, and never a secret."""
 
 import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ledgerd.base import __version__, secrets
-from ledgerd.base.errors import Problem, did_you_mean
-from ledgerd.formats import paths
-from ledgerd.formats.nodes import Undecodable
+from ledgerd.base.errors import Problem
 from ledgerd.formats.parts import member_for, parts_of
 from ledgerd.host import stamps
 from ledgerd.project import params
@@ -20,22 +17,18 @@ from ledgerd.project.procedure import Procedure, Value
 from ledgerd.records import messages
 from ledgerd.records.ids import bounded
 from ledgerd.records.messages import one_line
-from ledgerd.records.model import Conditions, End, Instrument, Output, Run, Trace, as_list, is_label
+from ledgerd.records.model import Conditions, End, Instrument, Output, Run, Trace, as_list
 from ledgerd.runner import compiled, environment
 from ledgerd.runner.plan import Plan
-from ledgerd.store.blob import Blob
 from ledgerd.store.kept import Kept, NotKept
-from ledgerd.system import files, machine
+from ledgerd.system import files, machine, programs
 
 _SMALL_INPUT = 16 << 20
-_MAX_FACT, _MAX_FACT_BYTES = 1000, 64 << 10
 _UNJUDGED = "unjudged"
 _SECRET_CURE = (
     "A signed record can never be changed, so nothing was run. Have the command read it from a "
     "variable, and name that in `pass_env`"
 )
-
-Facts = dict[str, str | dict[str, str]]
 
 
 def opening_record(plan: Plan, signer: str, conditions: Conditions, job: str | None = None) -> Run:
@@ -128,7 +121,7 @@ def without_secrets(hidden: Sequence[secrets.Secret], run: Run) -> Run:
     A name that a later run or the gate looks up is left out, since a starred one means another.
     The listing still has its files. `trace_source` and `freshness` choose their own names so.
     """
-    every = [one for one in hidden if one.value and not one.value.startswith("/")]
+    every = [one for one in hidden if one.value and not os.path.isabs(one.value)]
     # What is passed is often no secret, such as a version that a package's value holds too.
     surely = [one for one in (*every, *secrets.of_caller()) if secrets.is_secret_name(one.name)]
 
@@ -159,7 +152,7 @@ def without_secrets(hidden: Sequence[secrets.Secret], run: Run) -> Run:
 def secret_in(procedure: Procedure, text: str) -> str | None:
     """Return the name of a secret that the text holds, or None."""
     # A passed path is often named in the command too, and gives nothing away.
-    known = [one for one in _passed_secrets(procedure) if not one.value.startswith("/")]
+    known = [one for one in _passed_secrets(procedure) if not os.path.isabs(one.value)]
     return secrets.first_in(text, [*secrets.of_caller(), *known], procedure.not_secret)
 
 
@@ -232,60 +225,12 @@ def conditions(
 
 def hash_program(name: str, folder: Path, env: Mapping[str, str]) -> str:
     """Return the SHA-256 of a program, or "" if there is none of that name."""
-    on_path = None if "/" in name else shutil.which(name, path=env.get("PATH"))
+    on_path = programs.find(name, folder, env)
     try:
         found = files.look(folder / (on_path or name), name)
         return "" if found.is_folder else member_for(found, name).sha256
     except files.BadFile:
         return ""
-
-
-def stated_facts(procedure: Procedure, words: Sequence[str]) -> dict[str, str]:
-    """Return the facts of `--fact` words. Raise Problem if one is bad or missing."""
-    facts: dict[str, str] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not (equals and is_label(name)):
-            raise Problem(f"--fact {word!r}: write NAME=VALUE")
-        if name in facts or name in procedure.facts:
-            raise Problem(f"--fact {name}: that fact already has a value")
-        require_no_secret(procedure, "--fact", word)
-        facts[name] = bounded(value, _MAX_FACT)
-    for name in procedure.require_facts:
-        if not (facts.get(name) or name in procedure.facts):
-            raise procedure.problem("require_facts", f"add --fact {name}=VALUE to the command")
-    return facts
-
-
-def gather_facts(plan: Plan, stated: list[str]) -> Facts:
-    """Return a row's facts: those read from its inputs, and those stated."""
-    procedure = plan.procedure
-    facts: Facts = {name: _read_fact(plan, name, key) for name, key in procedure.facts.items()}
-    facts |= stated_facts(procedure, stated)
-    if len(json.dumps(facts)) > _MAX_FACT_BYTES:
-        cause = f"they take over {_MAX_FACT_BYTES >> 10} KiB; narrow the paths"
-        raise procedure.problem("facts", cause)
-    return facts
-
-
-def _read_fact(plan: Plan, fact: str, key: str) -> str | dict[str, str]:
-    from ledgerd.formats.select import select_in  # It imports the masks.
-
-    table, judging = plan.procedure.origin.table.table("facts"), plan.procedure.judging
-    name, path = paths.split_key(key)
-    inputs = {name: found for name, found in plan.input_files.items() if not found.is_folder}
-    inputs |= {p: inputs[v] for p, v in plan.values.items() if isinstance(v, str) and v in inputs}
-    if name not in inputs:
-        hint = did_you_mean(name or "", list(inputs)[:50], "input files")
-        raise table.problem(fact, f"there is no input file {name!r}; {hint}")
-    try:
-        leaves, decoder = select_in(Blob.of(inputs[name].path), path, judging.decoder_set)
-    except Undecodable as error:
-        raise table.problem(fact, f"input {name!r} has no leaves to read: {error}") from error
-    found = {bounded(at): bounded(leaf.text, _MAX_FACT) for at, leaf in leaves}
-    if not found:
-        raise table.problem(fact, f"{path} matches nothing in input {name!r}, read as {decoder}")
-    return found[path] if list(found) == [path] else found
 
 
 def left_unjudged(run: Run, why: str) -> Run:

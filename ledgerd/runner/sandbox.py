@@ -18,6 +18,7 @@ from ledgerd.project.commit_folder import paths_below
 from ledgerd.runner import packages
 from ledgerd.runner.plan import Hook, Plan
 from ledgerd.runner.trace_listing import Places, is_volatile
+from ledgerd.system import CAN_TRACE, NAME
 from ledgerd.system.files import STEADY_TIME
 from ledgerd.system.process_control import GRACE, Ending
 from ledgerd.system.tracing import START
@@ -60,6 +61,8 @@ def folder_of(plan: Plan) -> Path:
 
 def why_unavailable() -> tuple[str, str] | None:
     """Return why this host cannot make a sandbox and the cure, or None if it can."""
+    if not CAN_TRACE:
+        return f"there is none on {NAME}", "Run it on a Linux host, or drop `sandbox`"
     if not shutil.which("bwrap"):
         return "there is no `bwrap` on PATH", INSTALL
     words = ["bwrap", *_APART, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
@@ -86,7 +89,7 @@ class Sandbox:
     """The sandbox of one run. `top` is the scratch folder that holds its `folder` and its home."""
 
     def __init__(self, plan: Plan, env: Mapping[str, str], top: Path, folder: Path) -> None:
-        if not shutil.which("bwrap"):
+        if not (CAN_TRACE and shutil.which("bwrap")):
             _require_available()
         self._plan, self._env, self._top, self._folder = plan, dict(env), top, folder
         if env["HOME"] == str(top / "home"):

@@ -16,7 +16,7 @@ from ledgerd.runner import lending, own_repository, trace_source
 from ledgerd.runner.checkout import Checkout
 from ledgerd.runner.inputs import EmptyFolder, Source
 from ledgerd.runner.plan import Plan
-from ledgerd.system import disk
+from ledgerd.system import CAN_TRACE, disk
 
 # A file that the run writes takes its time from a clock that may be this far behind.
 _TICK_NS = 20_000_000
@@ -70,7 +70,8 @@ def stage(plan: Plan, top: Path, copies: Path, is_private: bool) -> Workspace:
         elif isinstance(source, EmptyFolder):
             (staged / source.name).mkdir(parents=True, exist_ok=True)
         else:
-            folders |= _link(source, staged) if source.link else _copy(source, staged, step)
+            is_linked = source.link and CAN_TRACE  # Only the tracer can guard the original.
+            folders |= _link(source, staged) if is_linked else _copy(source, staged, step)
     if plan.history and plan.subject.git and plan.checkout and not in_place:
         own_repository.give(plan.history, plan.subject.git, copies, plan.checkout)
     given = trace_source.stage_others(plan, staged)
@@ -128,7 +129,7 @@ def _copy(source: Source, staged: Path, step: int) -> dict[Path, Path]:
 
 
 def _copy_bytes(source: Source, name: str, target: Path, mode: int = 0o666) -> None:
-    with open(os.open(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "r+b") as copy:
+    with open(disk.open_file(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "r+b") as copy:
         disk.copy_into(source.found[name].where, copy.fileno())
         if hashlib.file_digest(copy, "sha256").hexdigest() != source.members[name].sha256:
             raise InputChanged(name)

@@ -1,16 +1,15 @@
 """How a trace names paths, and says what has changed."""
 
 import os
-import pwd
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from ledgerd.project.commit_folder import CommitFolder
-from ledgerd.system.files import is_inside
+from ledgerd.system import machine
+from ledgerd.system.files import is_inside, with_slashes
 
 ROOT = "{root}"
 _CHECKOUT = "{checkout}"
@@ -30,13 +29,9 @@ class Places:
 
     def __init__(self, root: Path, folder: CommitFolder | None = None) -> None:
         self.root, self._folder = folder.in_checkout(str(root)) if folder else str(root), folder
-        homes, users = [os.environ.get("HOME", "")], {os.environ.get("USER", "")}
-        with suppress(KeyError):
-            account = pwd.getpwuid(os.getuid())
-            homes.append(account.pw_dir)
-            users.add(account.pw_name)
+        self.root, (homes, users) = with_slashes(self.root), machine.account()
         both = (way(home) for home in homes if home.strip("/") for way in (os.path.realpath, str))
-        self._homes = [*dict.fromkeys(home.rstrip("/") for home in both)]
+        self._homes = [*dict.fromkeys(with_slashes(home).rstrip("/") for home in both)]
         self.tops = (self.root, *self._homes)
         """All that the meaning of a name depends on."""
         names = "|".join(map(re.escape, users - {"", "root"})) or "\0"
@@ -48,7 +43,7 @@ class Places:
 
         Unless `is_exact`, a file of the checkout and its twin in an export have one name.
         """
-        folder = self._folder
+        folder, path = self._folder, with_slashes(path)
         place = folder.in_checkout(path) if folder else path
         if is_inside(place, self.root):
             is_past = is_exact and place == path and self._in_export(place) != path
@@ -68,11 +63,15 @@ class Places:
 
     def shown(self, path: str) -> str:
         """Return a path as a record has it."""
-        path = self._folder.in_checkout(path) if self._folder else path
+        path = self._folder.in_checkout(path) if self._folder else with_slashes(path)
         if is_inside(path, self.root):
             return ROOT + path[len(self.root) :]
         home = next((home for home in self._homes if is_inside(path, home)), None)
-        path = "~" + path[len(home) :] if home else re.sub("^/home/[^/]+", "~other", path)
+        path = (
+            "~" + path[len(home) :]
+            if home
+            else re.sub("^(/home|(.:)?/Users)/[^/]+", "~other", path)
+        )
         return path if _PACKAGED.match(path) else self._user.sub("$USER", path)
 
     def can_name(self, path: str) -> bool:

@@ -12,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ledgerd.system import disk
+
 CHUNK = 1 << 20
 _IN_MEMORY = 8 << 20
 _PAGE = 1 << 14
@@ -33,11 +35,11 @@ class Blob:
 
         # Opened for each read: a folder may have more files than a process has descriptors.
         def read(at: int, size: int) -> bytes:
-            descriptor = os.open(source, os.O_RDONLY)
+            descriptor = disk.open_file(source, os.O_RDONLY)
             try:
                 if not os.path.samestat(os.fstat(descriptor), first):
                     raise OSError(errno.ESTALE, "it was replaced while it was read", str(source))
-                return os.pread(descriptor, size, at)
+                return disk.read_at(descriptor, size, at)
             finally:
                 os.close(descriptor)
 
@@ -56,7 +58,7 @@ class Blob:
             file.writelines(chain([first], rest))
             file.flush()
             own = os.dup(file.fileno())
-        blob = cls(lambda at, size: os.pread(own, size, at), os.fstat(own).st_size)
+        blob = cls(lambda at, size: disk.read_at(own, size, at), os.fstat(own).st_size)
         weakref.finalize(blob, os.close, own)
         return blob
 

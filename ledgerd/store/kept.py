@@ -22,8 +22,8 @@ from typing import BinaryIO
 
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
-from ledgerd.system import disk
-from ledgerd.system.files import BadFile, hash_file
+from ledgerd.system import CAN_LINK, NAME, disk
+from ledgerd.system.files import BadFile, hash_file, require_holdable
 
 MANY = 256
 _RECENT_PACKS = 4
@@ -86,7 +86,7 @@ class Kept:
         """Note in the shared folder that this copy of the ledger wants these bytes."""
         if self.hold:
             self.hold.parent.mkdir(exist_ok=True)
-            with self.hold.open("a") as file:
+            with self.hold.open("a", newline="") as file:
                 file.writelines(f"{digest}\n" for digest in digests)
 
     def add(self, digest: str, source: str | Path | bytes) -> None:
@@ -138,14 +138,10 @@ class Kept:
     def sync(self) -> None:
         """Make all that was added durable."""
         files, self._added = self._added, set()
-        if len(files) > MANY:
-            os.sync()  # One flush of everything beats one for each of thousands of files.
-            return
-        for file in files:
-            with open(file, "rb") as opened:
-                os.fsync(opened.fileno())
-        for folder in {folder for file in files for folder in file.parents[:3]}:
-            disk.sync_folder(folder)
+        # One flush of everything beats one for each of thousands of files.
+        if not (len(files) > MANY and disk.sync_everything()):
+            for path in (*files, *{folder for file in files for folder in file.parents[:3]}):
+                disk.sync_path(path)
 
     def files(self) -> Iterator[Path]:
         for folder in self._folders():
@@ -214,6 +210,7 @@ def write_listing(
     With `as_inputs` a link is a BadFile too, and a file that is there already stays as it is.
     """
     top = Path(os.path.realpath(top))
+    require_holdable(name for name, *_ in members)
     kept.prefetch(digest for _, kind, digest, _ in members if kind != "dir")
     for name, kind, digest, _ in members:
         if as_inputs and kind not in ("file", "exec", "dir"):
@@ -227,6 +224,8 @@ def write_listing(
             path.mkdir(parents=True, exist_ok=True)
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "link" and not CAN_LINK:
+            raise BadFile(f"{name!r} is a link, which {NAME} cannot hold", name)
         if kind == "link":
             os.symlink(kept.fetch(digest).read(), os.fsencode(path))
         elif not (as_inputs and path.exists()):

@@ -2,6 +2,7 @@
 
 Not threads, since a run needs the signals. Not a process pool either: that starts a thread, beside
 which nothing may fork, takes only work that can be pickled, and fails whole if one worker dies.
+Windows has no fork, so there the work is done in turn.
 """
 
 import ctypes
@@ -18,6 +19,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Generic, Self, TypeVar
 
 from ledgerd.base.errors import Problem
+from ledgerd.system import CAN_FORK, IS_LINUX
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -53,7 +55,8 @@ class _Children:
                 try:
                     for line in (ours, *self._pids):
                         line.close()  # So that each line ends when the parent closes it.
-                    ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, self._ending)
+                    if IS_LINUX:  # Elsewhere it ends when it next uses its line.
+                        ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, self._ending)
                     if os.getppid() == parent:
                         serve(theirs)
                 finally:
@@ -69,12 +72,12 @@ class _Children:
 
 def available() -> int:
     """Return how many cores to use."""
-    return min(len(os.sched_getaffinity(0)), _MOST_CORES)
+    return min(len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1, _MOST_CORES)
 
 
 def _ways() -> int:
     # A fork could inherit a lock that another thread holds.
-    return available() if threading.active_count() == 1 else 1
+    return available() if CAN_FORK and threading.active_count() == 1 else 1
 
 
 def _answer_each(work: Callable[[int], object], line: Connection) -> None:

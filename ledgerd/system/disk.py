@@ -4,32 +4,64 @@ A scratch folder whose maker was killed is removed when the next one is made.
 """
 
 import errno
-import fcntl
 import glob
 import os
 import shutil
-import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from ledgerd.base.errors import Problem
+
+if sys.platform == "win32":
+    from ledgerd.system.windows import storage
+else:
+    from ledgerd.system.posix import storage
+
+status = storage.status
+"""As `os.stat`. On every system, `st_ctime` is the time of the last change."""
+open_file = storage.open_file
+"""As `os.open`. A mode that gives others nothing makes a new file private."""
+read_at, write_at = storage.read_at, storage.write_at
+replace, remove = storage.replace, storage.remove
+"""As `os.replace`, and `unlink` of what may be missing, even if another process is reading it."""
+let_go = storage.let_go
+"""Close a file that is about to be replaced, and so unlock it, if the system needs that."""
+sync, sync_path = storage.sync, storage.sync_path
+"""Make a descriptor's file durable, or a path's file or folder."""
+sync_everything = storage.sync_everything
+"""Return whether it could make all files durable at once."""
+try_lock = storage.try_lock
+"""Take a lock that ends with its holder, or return False if another has it."""
+locked_folder = storage.locked_folder
+"""Lock a folder and yield its status. Call `on_wait` first if another process has it."""
+path_of = storage.path_of
+"""Return where a descriptor's file is now, or None."""
+is_own, is_trusted = storage.is_own, storage.is_trusted
+"""Whether a file is this account's. One that is trusted may be an administrator's."""
+how_to_make_private = storage.how_to_make_private
+"""Return a command that keeps others from reading a file, or None if they cannot."""
+room_taken, has_no_room = storage.room_taken, storage.has_no_room
+unsafe_mount_option = storage.unsafe_mount_option
+"""Return a mount option that hides other machines' locks or writes at a path, or None."""
+copy_into = storage.copy_into
+"""Copy a file into the descriptor of an empty one, as a clone if the file system allows."""
+remove_tree = storage.remove_tree
+"""Remove a folder as far as it can be, and raise nothing."""
 
 _ABOUT_THE_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.EOVERFLOW, errno.ENXIO),
 )
-_UNSAFE_OPTIONS = ("nolock", "local_lock=all", "local_lock=flock", "localflock", "nocto")
-_FICLONE = 0x40049409
-_WORTH_CLONING, _CHUNK = 1 << 16, 1 << 20
 
 _SCRATCH_PREFIX = "ledgerd-"
 # Locked while the folder is in use. One without it is not known to be ours, and is left alone.
 _IN_USE = ".in-use"
-# A link. While it leads to a file, the folder outlasts its maker.
+# While it leads to a file, the folder outlasts its maker.
 _SPARED_FOR = ".held-for"
 
 
@@ -44,26 +76,9 @@ def is_hosts_fault(error: BaseException) -> bool:
     )
 
 
-def has_no_room(folder: Path) -> bool:
-    found = os.statvfs(folder)
-    free = found.f_bfree if os.geteuid() == 0 else found.f_bavail
-    return found.f_blocks > 0 and free == 0
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def unsafe_mount_option(path: Path, mounts: Path = Path("/proc/mounts")) -> str | None:
-    """Return a mount option that hides other machines' locks or writes at `path`, or None."""
-    table = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
-    above = [f for f in table if path.resolve().is_relative_to(f[1].replace("\\040", " "))]
-    options = max(reversed(above), key=lambda fields: len(fields[1]))[3].split(",") if above else []
-    return next((option for option in options if option in _UNSAFE_OPTIONS), None)
+def open_shared(path: Path, mode: Literal["rb", "r+b", "xb"]) -> BinaryIO:
+    """Open a file that may be renamed or removed while it is open."""
+    return open(path, mode, opener=open_file)
 
 
 def names(folder: Path) -> list[str]:
@@ -83,7 +98,7 @@ def make_folder(path: Path) -> Path:
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
-        sync_folder(path.parent)
+        sync_path(path.parent)
     return path
 
 
@@ -100,10 +115,10 @@ def temporary_name(folder: Path) -> Iterator[Path]:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a hidden file, which becomes `path` unless the block raises. It is not yet durable."""
-    with temporary_name(path.parent) as temporary, temporary.open("xb") as file:
+    with temporary_name(path.parent) as temporary, open_shared(temporary, "xb") as file:
         yield file
         file.flush()
-        os.replace(temporary, path)
+        replace(temporary, path)
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool = True) -> None:
@@ -112,15 +127,12 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666, replace: bool =
     Without `replace`, raise FileExistsError if another writer came first.
     """
     with temporary_name(path.parent) as temporary:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(open_file(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            os.replace(temporary, path)
-        else:
-            os.link(temporary, path)
-    sync_folder(path.parent)
+            sync(file.fileno())
+        (storage.replace if replace else storage.link_new)(temporary, path)
+    sync_path(path.parent)
 
 
 def write_output(path: Path, data: bytes) -> None:
@@ -133,25 +145,9 @@ def write_output(path: Path, data: bytes) -> None:
         write_atomically(real, data)
 
 
-# flock itself, because folders and files that get renamed are locked too, which lock-file
-# libraries cannot do. The kernel frees the lock of a killed process, so none is ever stale.
-def try_lock(descriptor: int) -> bool:
-    """Take an exclusive lock, or return False if another process has one."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
+    with suppress(FileNotFoundError), open_shared(path, "rb") as file:
+        return not try_lock(file.fileno(), shared=True)
     return False
 
 
@@ -160,35 +156,15 @@ def locked(
     path: Path, on_wait: Callable[[], None] | None = None, flags: int = os.O_RDWR | os.O_CREAT
 ) -> Iterator[int]:
     """Lock a file and yield its descriptor. Call `on_wait` first if another process has it."""
-    descriptor = os.open(path, flags, 0o666)
+    descriptor = open_file(path, flags)
     try:
         if not try_lock(descriptor):
             if on_wait:
                 on_wait()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            storage.wait_for_lock(descriptor)
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def copy_into(source: str | Path, target: int) -> None:
-    """Copy a file into the descriptor of an empty one, as a clone if the file system allows.
-
-    The standard library would fill in every hole.
-    """
-    with open(source, "rb", buffering=0) as file:
-        origin = file.fileno()
-        found = os.fstat(origin)
-        if found.st_size >= _WORTH_CLONING:
-            with suppress(OSError):
-                fcntl.ioctl(target, _FICLONE, origin)
-                return
-        is_sparse = found.st_blocks * 512 < found.st_size
-        for start, end in _stretches_of_data(origin) if is_sparse else [(0, found.st_size)]:
-            while chunk := os.pread(origin, min(_CHUNK, end - start), start):
-                start += os.pwrite(target, chunk, start)
-        if is_sparse:
-            os.ftruncate(target, found.st_size)
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
@@ -197,19 +173,6 @@ def copy_file(source: str | Path, target: str | Path) -> None:
         with open(target, "xb") as file:
             copy_into(source, file.fileno())
         shutil.copystat(source, target)
-
-
-def _stretches_of_data(descriptor: int) -> Iterator[tuple[int, int]]:
-    end = 0
-    while True:
-        try:
-            start = os.lseek(descriptor, end, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno == errno.ENXIO:  # Only a hole is left.
-                return
-            raise
-        end = os.lseek(descriptor, start, os.SEEK_HOLE)
-        yield start, end
 
 
 def scratch_root() -> Path:
@@ -246,18 +209,19 @@ def marked_as_scratch(path: Path) -> Iterator[None]:
 
 def spare_scratch(path: Path, holder: Path) -> None:
     """Keep a scratch folder even if its maker is killed, for as long as `holder` exists."""
-    (path / _SPARED_FOR).symlink_to(os.path.realpath(holder))
+    storage.point_to(path / _SPARED_FOR, os.path.realpath(holder))
 
 
 def is_spared(path: Path) -> bool:
-    return os.path.exists(path / _SPARED_FOR)
+    return os.path.exists(storage.pointed_to(path / _SPARED_FOR))
 
 
 def spared_for(parent: Path, holder: Path) -> Path | None:
     """Return the folder kept for `holder`, or None. Anyone can link, so it must be this user's."""
     for path in parent.glob(f"{_SCRATCH_PREFIX}*"):
         with suppress(OSError):
-            if path.lstat().st_uid == os.geteuid() and (path / _SPARED_FOR).samefile(holder):
+            is_for_it = storage.pointed_to(path / _SPARED_FOR).samefile(holder)
+            if is_for_it and is_own(path, path.lstat()):
                 return path
     return None
 
@@ -276,14 +240,13 @@ def sweep_scratch(parent: Path) -> int:
     def give_up() -> None:
         raise BlockingIOError
 
-    removed, flags = 0, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    removed = 0
     for name in glob.glob(f"{_SCRATCH_PREFIX}*", root_dir=parent):
         path = parent / name
         # The folder's own lock is what a run takes to claim a path that is always the same.
-        own_lock, in_use = locked(path, give_up, flags), locked(path / _IN_USE, give_up, os.O_RDWR)
-        with suppress(OSError), own_lock as held, in_use:
-            found = os.fstat(held)
-            is_ours = found.st_uid == os.geteuid() and os.path.samestat(found, path.lstat())
+        with suppress(OSError), locked_folder(path, give_up, follow=False) as found:
+            with locked(path / _IN_USE, give_up, os.O_RDWR):
+                is_ours = is_own(path, found) and os.path.samestat(found, path.lstat())
             if is_ours and not is_spared(path):
                 remove_tree(path)
                 removed += 1
@@ -291,15 +254,3 @@ def sweep_scratch(parent: Path) -> int:
 
 
 _sweep_once = cache(sweep_scratch)
-
-
-def remove_tree(path: Path) -> None:
-    """Remove a folder as far as it can be, and raise nothing."""
-    try:
-        shutil.rmtree(path)
-    except (OSError, RecursionError):
-        # A run left folders that cannot be written to, or that nest too deep for Python.
-        if os.path.lexists(path):
-            for words in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-                with suppress(OSError):
-                    subprocess.run([*words, "--", path], capture_output=True)

@@ -5,10 +5,10 @@ Commands and file names are UTF-8, or one subject would be other bytes in anothe
 
 import errno
 import hashlib
+import locale
 import os
 import posixpath
 import re
-import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,11 +17,12 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Event
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from ledgerd.base.errors import Problem
-from ledgerd.system import cores, disk
-from ledgerd.system.process_control import STOP_SIGNALS
+from ledgerd.system import IS_LINUX, IS_WINDOWS, NAME, cores, disk
+from ledgerd.system.process_control import holding_stops
+from ledgerd.system.windows.rules import as_program, cannot_hold
 
 LARGE = 4 << 20
 """Worth a thread."""
@@ -34,7 +35,6 @@ Skip = Callable[[str], bool]
 _MAX_DEPTH = 200
 _IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
 _BUFFER = 1 << 18
-_INTERRUPTIONS = (*STOP_SIGNALS, signal.SIGALRM)
 
 
 class Hashed(NamedTuple):
@@ -73,7 +73,7 @@ class FileSystem:
     """This host's files. A commit can stand in for it, so that it need not be written out."""
 
     def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
-        return os.stat(path, follow_symlinks=follow)
+        return disk.status(path, follow_symlinks=follow)
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder)
@@ -91,6 +91,17 @@ class FileSystem:
             return 0
 
 
+class WithPrograms(FileSystem):
+    """This host's files, where it keeps no executable bit and these are known to have one."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._programs = set(map(normal, paths))
+
+    def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
+        found = super().stat(path, follow)
+        return as_program(found) if normal(path) in self._programs else found
+
+
 DISK = FileSystem()
 STEADY_TIME = 946_684_800
 """For a file that has no time of its own, since a program may read it. Zip needs 1980 or later."""
@@ -102,8 +113,37 @@ def above(name: str) -> list[str]:
     return ["/".join(parts[: n + 1]) for n in range(len(parts))]
 
 
+def with_slashes(path: str | Path) -> str:
+    return str(path).replace(os.sep, "/")
+
+
+def normal(path: str | Path) -> str:
+    """Return a path with no `.` or `..` that it can do without, and with `/` on every system."""
+    return with_slashes(os.path.normpath(path))
+
+
+def relative(path: str | Path, start: str | Path) -> str:
+    """Return a path as a name from a folder. One on another drive stays as it is."""
+    with suppress(ValueError):
+        return with_slashes(os.path.relpath(path, start))
+    return normal(path)
+
+
+def require_holdable(names: Iterable[str]) -> None:
+    """Raise BadFile if files of these names, in one folder, would not be as they are named."""
+    folded: dict[str, str] = {}
+    for name in () if IS_LINUX else (one for path in names for one in above(path)):
+        if IS_WINDOWS and cannot_hold(name):
+            raise BadFile(f"{name!r} is not a name that {NAME} can hold", name)
+        first = folded.setdefault(name.lower(), name)
+        if first != name:
+            raise BadFile(f"{first!r} and {name!r} differ only in case, so {NAME} has one", name)
+
+
 def is_inside(path: str, folder: str) -> bool:
     """Return whether a path is this folder, or lies below it, going by its text alone."""
+    if IS_WINDOWS:
+        path, folder = with_slashes(path), with_slashes(folder)
     return folder in (path, ".") or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -118,7 +158,11 @@ def has_wildcard(pattern: str) -> bool:
 def inside(path: str) -> str:
     """Return a path in its plain form. Raise BadFile if it leaves the run's folder."""
     plain = posixpath.normpath(path)
-    if plain.startswith("/") or ".." in path.split("/"):
+    if (
+        plain.startswith("/")
+        or os.path.splitdrive(path)[0]
+        or ".." in with_slashes(path).split("/")
+    ):
         raise BadFile(f"{path!r} leaves the run's folder")
     return plain
 
@@ -243,17 +287,15 @@ def hash_together(paths: Sequence[str]) -> dict[str, Hashed]:
 
     pool = ThreadPoolExecutor(cores.available())
     # A stop that lands inside the pool's own locking is lost, or hangs it.
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-    try:
-        with suppress(RuntimeError):  # A limit on threads must not fail a good run.
-            futures = [pool.submit(work, path) for path in paths]
-            while wait(futures, 0.05).not_done:
-                signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-                signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-    finally:
-        give_up.set()
-        pool.shutdown(cancel_futures=True)
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+    with holding_stops() as let_stops_in:
+        try:
+            with suppress(RuntimeError):  # A limit on threads must not fail a good run.
+                futures = [pool.submit(work, path) for path in paths]
+                while wait(futures, 0.05).not_done:
+                    let_stops_in()
+        finally:
+            give_up.set()
+            pool.shutdown(cancel_futures=True)
     return done
 
 
@@ -324,3 +366,11 @@ def require_utf8(texts: Iterable[str]) -> None:
         if not text.isascii():
             cause = f"this Python takes {text!a} for {sys.getfilesystemencoding()}, and not UTF-8"
             raise Problem(f"{cause}. Start it with PYTHONUTF8=1.")
+
+
+def terminal_encoding(stream: TextIO) -> str:
+    """Return what to print in. A terminal takes its locale's, whatever Python's own is."""
+    if "PYTHONIOENCODING" in os.environ:
+        return stream.encoding
+    wanted = "utf-8" if IS_WINDOWS else locale.getencoding()
+    return "utf-8" if wanted in ("ascii", "ANSI_X3.4-1968") else wanted

@@ -6,18 +6,16 @@ then the whole environment, Git gets `git_environment()`.
 
 import os
 import re
-import resource
 import shutil
-import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import IO, Any, NamedTuple
 
 from ledgerd.base.errors import Problem
+from ledgerd.system import IS_LINUX, process_control
 
 NO_GIT = "there is no `git` on PATH. Install Git."
 
@@ -72,17 +70,16 @@ def run_git(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: bytes | Path = b"",
-    limits: Mapping[int, int] | None = None,
+    limits: tuple[int, int] | None = None,
 ) -> GitExit:
     """Run Git to its end, with these bytes or this file as its input. A failure is not raised.
 
-    `limits` lowers its soft resource limits, as in `{resource.RLIMIT_AS: 1 << 30}`.
+    `limits` are the seconds of CPU time and the bytes of memory that it may take.
     """
-    lower = partial(_lower_limits, limits) if limits else None
     with ExitStack() as stack:
         source = stack.enter_context(stdin.open("rb")) if isinstance(stdin, Path) else PIPE
         streams = {"stdin": source, "stdout": PIPE, "stderr": PIPE}
-        child = stack.enter_context(_start(words, env, cwd=cwd, preexec_fn=lower, **streams))
+        child = stack.enter_context(_start(words, env, limits, cwd=cwd, **streams))
         stack.callback(child.kill)  # It is still running only after an interrupt.
         stdout, stderr = child.communicate(None if isinstance(stdin, Path) else stdin)
     return GitExit(child.returncode, stdout, stderr)
@@ -94,7 +91,7 @@ def stream_git(
 ) -> Iterator[IO[bytes]]:
     """Yield Git's output as it comes. Raise Problem(failure) afterwards if Git failed."""
     # From a file, so that neither side waits for the other to empty a pipe.
-    with open(os.memfd_create("stdin"), "r+b") as source:
+    with open(os.memfd_create("stdin"), "r+b") if IS_LINUX else tempfile.TemporaryFile() as source:
         source.write(stdin)
         source.seek(0)
         with _start(words, env, stdin=source, stdout=PIPE) as child:
@@ -115,33 +112,34 @@ def run_git_remote(*words: str, unattended_seconds: int | None) -> GitExit:
     if unattended:
         env["GIT_TERMINAL_PROMPT"] = "0"
     # A file, since an ssh that stays on as a control master would hold a pipe open.
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, ExitStack() as stack:
         streams = {"stdin": DEVNULL, "stdout": log, "stderr": log}
-        child = _start(words, env, cwd="/", start_new_session=unattended, **streams)
+        apart = process_control.APART if unattended else {}
+        child = stack.enter_context(_start(words, env, None, cwd="/", **apart, **streams))
         try:
             child.wait(unattended_seconds)
         except TimeoutExpired:
             return GitExit(1, b"", f"no answer in {unattended_seconds} s".encode())
         finally:
-            if child.poll() is None:
-                kill = os.killpg if unattended else os.kill
-                with suppress(ProcessLookupError):
-                    kill(child.pid, signal.SIGTERM)
-                child.wait()
+            process_control.end_apart(child) if unattended else child.terminate()
         log.seek(0)
         return GitExit(child.returncode, b"", log.read(_MOST_SAID))
 
 
-def _start(words: Sequence[str], env: Mapping[str, str] | None, **how: Any) -> Popen[bytes]:
-    try:
-        return Popen(["git", *words], env=git_environment() if env is None else env, **how)
-    except FileNotFoundError as error:
-        if error.filename != "git":  # It is the working folder that is missing.
-            raise
-        raise NoGit(NO_GIT) from None
-
-
-def _lower_limits(limits: Mapping[int, int]) -> None:
-    for kind, most in limits.items():
-        soft, hard = resource.getrlimit(kind)
-        resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
+@contextmanager
+def _start(
+    words: Sequence[str],
+    env: Mapping[str, str] | None,
+    limits: tuple[int, int] | None = None,
+    **how: Any,
+) -> Iterator[Popen[bytes]]:
+    line, how["env"] = ["git", *words], git_environment() if env is None else env
+    with ExitStack() as stack:
+        try:
+            start = process_control.limited(line, *limits, **how) if limits else Popen(line, **how)
+            child = stack.enter_context(start)
+        except FileNotFoundError as error:
+            if error.filename not in ("git", None):  # It is the working folder that is missing.
+                raise
+            raise NoGit(NO_GIT) from None
+        yield child

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
+from ledgerd.system import disk
+
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -32,6 +34,6 @@ def shipped_file(name: str) -> str:
 @cache
 def fingerprint() -> str:
     """Return what tells this installation from others. Two from Git may have one version."""
-    found = ((str(path), path.stat()) for path in _PACKAGE.rglob("*.py"))
+    found = ((str(path), disk.status(path)) for path in _PACKAGE.rglob("*.py"))
     sources = sorted((path, one.st_size, one.st_ctime_ns) for path, one in found)
     return hashlib.sha256(repr(sources).encode()).hexdigest()

@@ -1,133 +1,97 @@
-"""What Linux tells of this machine and of its processes, and what systemd is told."""
+"""What the system tells of this machine and this account, and what systemd is told."""
 
 import mmap
 import os
 import re
 import socket
-import stat
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
-from msgspec import Struct
-
-from ledgerd.base.errors import Problem
+from ledgerd.system import IS_LINUX, IS_WINDOWS, NAME
 
 NO_RANDOMIZE = 0x0040000
-_FORKED_WITHOUT_EXEC = 0x40
+TERMINAL = "CONIN$" if IS_WINDOWS else "/dev/tty"
 _NVIDIA = Path("/proc/driver/nvidia/gpus")
-_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
-class ProcessId(Struct, frozen=True):
-    """Which process it is. PIDs, start times and namespaces each repeat, so it takes all."""
-
-    boot: str
-    namespace: int
-    pid: int
-    start: int
+def host_name() -> str:
+    return socket.gethostname()
 
 
-class ProcessInfo(NamedTuple):
-    process: ProcessId
-    name: str
-    words: list[str]
-    executable: str
-    cwd: str
-    is_fork: bool
-    is_zombie: bool
+def is_root() -> bool:
+    return sys.platform != "win32" and os.geteuid() == 0
 
 
-def identify_process(pid: int) -> ProcessId:
-    """Return the identity of a process that has not been reaped. Otherwise raise OSError."""
-    boot, namespace = boot_and_namespace()
-    return ProcessId(boot=boot, namespace=namespace, pid=pid, start=int(_stat(pid)[19]))
+def account() -> tuple[list[str], set[str]]:
+    """Return this account's homes and its names. The variables may differ from the system's."""
+    if sys.platform == "win32":
+        return [os.environ.get("USERPROFILE", "")], {os.environ.get("USERNAME", "")}
+    import pwd
+
+    homes, names = [os.environ.get("HOME", "")], {os.environ.get("USER", "")}
+    with suppress(KeyError):
+        found = pwd.getpwuid(os.getuid())
+        homes.append(found.pw_dir)
+        names.add(found.pw_name)
+    return homes, names
 
 
-def pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+def usual_state_folder() -> Path:
+    if sys.platform == "win32":
+        import platformdirs
+
+        return platformdirs.user_state_path()
+    return Path.home() / ".local/state"
 
 
-def describe_process(pid: int) -> ProcessInfo:
-    """Return what a process runs. Another user's executable and folder are left empty."""
-    fields = _stat(pid)
-    return ProcessInfo(
-        process=identify_process(pid),
-        name=_read_proc(f"/proc/{pid}/comm").strip(),
-        words=_read_proc(f"/proc/{pid}/cmdline").split("\0"),
-        executable=_link(f"/proc/{pid}/exe"),
-        cwd=_link(f"/proc/{pid}/cwd"),
-        is_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
-        is_zombie=fields[0] == b"Z",
-    )
+def agent_socket() -> socket.socket:
+    """Return a socket to connect to ssh-agent with. Raise OSError if it takes none."""
+    if sys.platform == "win32":
+        raise OSError("on Windows this takes the private key's own file")
+    return socket.socket(socket.AF_UNIX)
 
 
-def files_being_written(pid: int) -> set[Path]:
-    """Return the files that a process has open for writing, as far as this account may see."""
-    found = set()
-    with suppress(OSError):
-        for entry in os.scandir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                # The link's own mode says how the file was opened.
-                if entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                    found.add(Path(os.readlink(entry)))
-    return found
+def release_memory() -> None:
+    """Hand back what glibc would keep of all that has been freed."""
+    import ctypes
+
+    if IS_LINUX:
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
-def ticks_since_boot() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // _TICK_NS
+def _kernel() -> tuple[str, str, str]:
+    """Return its name, its release and the architecture, which is spelt as Linux does."""
+    if sys.platform == "win32":
+        major, minor, build = sys.getwindowsversion()[:3]
+        own = os.environ.get("PROCESSOR_ARCHITECTURE", "").lower()
+        return NAME, f"{major}.{minor}.{build}", {"amd64": "x86_64"}.get(own, own)
+    system = os.uname()
+    return system.sysname, system.release, system.machine
 
 
-def wall_time_ns(ticks: int) -> int:
-    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + ticks * _TICK_NS
-
-
-def _stat(pid: int) -> list[bytes]:
-    """Return the fields after the process's name, which may hold anything."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-
-
-@cache
-def boot_and_namespace() -> tuple[str, int]:
-    """Return this boot's ID and this PID namespace. Raise Problem if /proc is not usable."""
-    with suppress(OSError):
-        if os.readlink("/proc/self") == str(os.getpid()):
-            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-            return boot, os.stat("/proc/self/ns/pid").st_ino
-    raise Problem("ledgerd tells processes apart through Linux's /proc, which is not usable here")
-
-
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
-
-
-def _read_proc(path: str | Path) -> str:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read(8192)
-    except OSError:
-        return ""
+def read_proc(path: str | Path) -> str:
+    with suppress(OSError), open(path if IS_LINUX else os.devnull, errors="replace") as file:
+        return file.read(8192)
+    return ""
 
 
 @cache
 def conditions() -> dict[str, str]:
     """Return this machine's name, kernel, CPU, GPU and ASLR, as far as they are known."""
-    system = os.uname()
-    cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", _read_proc("/proc/cpuinfo"), re.MULTILINE)
-    cards = "".join(map(_read_proc, sorted(_NVIDIA.glob("*/information"))))
-    aslr = _read_proc("/proc/sys/kernel/randomize_va_space").strip()
-    if int(_read_proc("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
+    cpu = re.search(r"^(?:model name|CPU part)\s*: (.+)", read_proc("/proc/cpuinfo"), re.MULTILINE)
+    cards = "".join(map(read_proc, sorted(_NVIDIA.glob("*/information"))))
+    aslr = read_proc("/proc/sys/kernel/randomize_va_space").strip()
+    if int(read_proc("/proc/self/personality") or "0", 16) & NO_RANDOMIZE:
         aslr = "0"
     found = {
-        "host": system.nodename,
-        "kernel": f"{system.sysname} {system.release} {system.machine}",
+        "host": host_name(),
+        "kernel": " ".join(_kernel()),
         "cpu": cpu[1] if cpu else "",
         "gpu": ", ".join(re.findall(r"^Model:\s*(.+)", cards, re.MULTILINE)),
         "aslr": {"": "", "0": "off"}.get(aslr, "on"),
@@ -138,9 +102,13 @@ def conditions() -> dict[str, str]:
 @cache
 def operating_system() -> str:
     """Return the distribution, its release and the architecture, as `debian 12 x86_64`."""
-    text = _read_proc("/etc/os-release") or _read_proc("/usr/lib/os-release")
+    _, release, architecture = _kernel()
+    if not IS_LINUX:
+        # What a monthly update leaves as it is: Windows's build, or the major release of Darwin.
+        return f"{NAME.lower()} {release.split('.')[-1 if IS_WINDOWS else 0]} {architecture}"
+    text = read_proc("/etc/os-release") or read_proc("/usr/lib/os-release")
     fields = dict(re.findall(r"""^(\w+)=["']?([\w.+-]{1,40})""", text, re.MULTILINE | re.ASCII))
-    words = (fields.get("ID", "linux"), fields.get("VERSION_ID"), os.uname().machine)
+    words = (fields.get("ID", "linux"), fields.get("VERSION_ID"), architecture)
     return " ".join(filter(None, words))
 
 
@@ -163,29 +131,22 @@ def gpus(visible: str | None) -> str:
 @cache
 def _cards() -> list[tuple[str, str]]:
     """Return the model and the UUID of each of NVIDIA's cards, in the order of the bus."""
-    texts = map(_read_proc, sorted(_NVIDIA.glob("*/information")))
+    texts = map(read_proc, sorted(_NVIDIA.glob("*/information")))
     fields = (dict(re.findall(r"^([^:\n]+):\s*(.*\S)", text, re.MULTILINE)) for text in texts)
     found = [(one.get("Model", "unknown GPU"), one.get("GPU UUID", "")) for one in fields]
-    if found or not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+    if found or not (IS_WINDOWS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))):
         return found
-    with suppress(OSError, subprocess.SubprocessError):  # WSL and gVisor have no such list.
+    with suppress(OSError, subprocess.SubprocessError):  # Windows, WSL and gVisor have no list.
         words = ["nvidia-smi", "--list-gpus"]
         said = subprocess.run(words, capture_output=True, errors="replace", timeout=20).stdout
         return re.findall(r"^GPU \d+: (.+) \(UUID: (.+)\)", said, re.MULTILINE)
     return []
 
 
-def mapped_files(pid: int) -> set[str]:
-    """Return the files that a process has mapped to run, as far as this account may see."""
-    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-        rows = (line.rstrip(b"\n").split(None, 5) for line in maps)
-        paths = {os.fsdecode(row[5]) for row in rows if row[5:] and b"x" in row[1]}
-        return {path for path in paths if path[0] == "/" and not path.endswith(" (deleted)")}
-    return set()
-
-
 def is_cramped() -> bool:
     """Return whether a limit on memory could be why a reader failed."""
+    if not IS_LINUX:
+        return False
     no_reserve, room = 0x4000, 8 << 30  # Twice HDF5's largest chunk. None of it is touched.
     try:
         mmap.mmap(-1, room, mmap.MAP_PRIVATE | no_reserve).close()
@@ -214,8 +175,3 @@ class SystemdNotifier:
         if time.monotonic() - self._pinged >= self.interval / 2:
             self._pinged = time.monotonic()
             self.say("WATCHDOG=1")
-
-
-def last_pid() -> int:
-    """Return the ID of the newest process or thread."""
-    return int(Path("/proc/loadavg").read_text().split()[-1])

@@ -1,17 +1,22 @@
-"""Watches files through inotify: to wake when a folder changes, and to catch a passing write."""
+"""Watches files: to wake when a folder changes, and to catch a passing write."""
 
 import os
 import select
 import signal
+import socket
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from inotify_simple import INotify, flags
+from ledgerd.system import IS_LINUX, disk
 
-_SWAPPED = flags.DELETE_SELF | flags.MOVE_SELF
+if IS_LINUX:
+    from inotify_simple import INotify
+
+_MODIFY, _ATTRIB, _OVERFLOW = 0x2, 0x4, 0x4000
+_SWAPPED = 0x400 | 0x800
 # Half of the least that Linux allows an account. Past it, any change of a file's times counts.
 _MOST_WATCHES = 4096
 
@@ -19,7 +24,7 @@ _MOST_WATCHES = 4096
 class FolderEvents:
     """Sleeps until a folder changes, a signal arrives or time is up. Whoever wakes must rescan."""
 
-    def __init__(self, reader: int) -> None:
+    def __init__(self, reader: socket.socket) -> None:
         self._reader = reader
         self.watching = False
         self.overflows = 0
@@ -28,13 +33,13 @@ class FolderEvents:
         """Sleep for up to so long, and return whether anything happened."""
         if not select.select([self._reader], [], [], max(0, seconds))[0]:
             return False
-        os.read(self._reader, 1 << 16)
+        self._reader.recv(1 << 16)
         return True
 
 
 @contextmanager
 def watch_folders(folders: Sequence[Path], recursive: bool = False) -> Iterator[FolderEvents]:
-    """Yield their events. With no folders, or no inotify, `watching` is false: poll instead."""
+    """Yield their events. With no folders, or no events, `watching` is false: poll instead."""
     from watchdog import events
     from watchdog.observers import Observer
 
@@ -42,23 +47,22 @@ def watch_folders(folders: Sequence[Path], recursive: bool = False) -> Iterator[
         def dispatch(self, event: events.FileSystemEvent) -> None:
             if isinstance(event, events.EventsLostEvent):
                 seen.overflows += 1
-            with suppress(BlockingIOError):
-                os.write(writer, b"!")
+            with suppress(OSError):  # It is full, or closed by now.
+                writer.send(b"!")
 
     # Not opening or reading, or every rescan would cause the next. Lost events must be asked for.
     wanted: list[type[events.FileSystemEvent]] = [
         events.FileCreatedEvent,
         events.FileMovedEvent,
-        events.FileClosedEvent,
+        events.FileClosedEvent if IS_LINUX else events.FileModifiedEvent,
         events.FileDeletedEvent,
         events.DirCreatedEvent,
         events.EventsLostEvent,
     ]
     with ExitStack() as stack:
-        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        stack.callback(os.close, reader)
-        stack.callback(os.close, writer)
-        usual = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        reader, writer = map(stack.enter_context, socket.socketpair())  # Windows selects no pipe.
+        writer.setblocking(False)
+        usual = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         stack.callback(signal.set_wakeup_fd, usual)
         seen, observer, waker = FolderEvents(reader), Observer(), Waker()
         stack.callback(observer.stop)
@@ -77,7 +81,7 @@ class WriteWatch:
     or a new link. Without inotify, any change of the times counts.
     """
 
-    def __init__(self, inotify: INotify | None) -> None:
+    def __init__(self, inotify: "INotify | None") -> None:
         self._inotify = inotify
         self._before: dict[str, tuple[str, os.stat_result]] = {}
         self._watches: dict[str, int] = {}
@@ -87,12 +91,12 @@ class WriteWatch:
         if path in self._before:
             return
         with suppress(OSError):
-            found = os.lstat(path)
+            found = disk.status(path, follow_symlinks=False)
             self._before[path] = name, found
             if stat.S_ISLNK(found.st_mode):
                 self.add(name, os.path.join(os.path.dirname(path), os.readlink(path)))
             elif self._inotify and len(self._watches) < _MOST_WATCHES:
-                written = flags.MODIFY | flags.ATTRIB if stat.S_ISREG(found.st_mode) else 0
+                written = _MODIFY | _ATTRIB if stat.S_ISREG(found.st_mode) else 0
                 with suppress(OSError):
                     self._watches[path] = self._inotify.add_watch(path, _SWAPPED | written)
             self.add(name, os.path.dirname(path))
@@ -103,17 +107,17 @@ class WriteWatch:
         if self._inotify:
             for event in self._inotify.read(timeout=0):
                 events[event.wd] |= event.mask
-        has_overflowed = events[-1] & flags.Q_OVERFLOW
+        has_overflowed = events[-1] & _OVERFLOW
         for path, (name, before) in self._before.items():
             try:
-                now = os.lstat(path)
+                now = disk.status(path, follow_symlinks=False)
             except FileNotFoundError:
                 return name
             seen = events[self._watches.get(path, -1)]
-            if seen & (flags.MODIFY | _SWAPPED) or not os.path.samestat(now, before):
+            if seen & (_MODIFY | _SWAPPED) or not os.path.samestat(now, before):
                 return name
             is_touched = not stat.S_ISDIR(now.st_mode) and now.st_ctime_ns != before.st_ctime_ns
-            if is_touched and (has_overflowed or not seen & flags.ATTRIB):
+            if is_touched and (has_overflowed or not seen & _ATTRIB):
                 return name
         return None
 
@@ -123,7 +127,7 @@ def watch_writes(files: Iterable[tuple[str, Path]]) -> Iterator[WriteWatch]:
     """Yield a watch on files and folders, each of which comes with the name to report it by."""
     with ExitStack() as stack:
         try:
-            watch = WriteWatch(stack.enter_context(INotify()))
+            watch = WriteWatch(stack.enter_context(INotify()) if IS_LINUX else None)
         except OSError:
             watch = WriteWatch(None)
         for name, path in files:

@@ -17,7 +17,7 @@ PAGE = PROJECT / "docs/reference/servers.md"
 
 
 def test_actionlint_accepts_it_and_can_refuse(empty):
-    empty.sh(actionlint := newest("actionlint"), WORKFLOW)
+    empty.sh(actionlint := newest("actionlint"), WORKFLOW, *PROJECT.glob(".github/workflows/*"))
     broken = empty.write("broken.yml", WORKFLOW.read_text().replace("steps.clone.", "steps.clome."))
     assert "clome" in empty.sh(actionlint, broken, code=1).stdout
 

@@ -77,7 +77,9 @@ def _serve():
 
     for module in pkgutil.walk_packages(ledgerd.__path__, "ledgerd."):
         # numpy and pyarrow start threads, which a fork would lose.
-        if not re.search(r"__main__|\.(floats|measure|npy|hdf5|columns)$", module.name):
+        if not re.search(
+            r"__main__|\.windows\.|\.(floats|measure|npy|hdf5|columns)(_3)?$", module.name
+        ):
             importlib.import_module(module.name)
     gc.freeze()
     line = socket.socket(fileno=os.dup(0))

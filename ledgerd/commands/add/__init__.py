@@ -110,10 +110,10 @@ def add(
 
     # One at a time, or each would take the other's files for its own.
     on_wait = partial(ledger.progress.note, "waiting for another command to leave the folder")
-    with disk.locked(folder, on_wait, os.O_RDONLY | os.O_DIRECTORY):
+    with disk.locked_folder(folder, on_wait):
         draft = _first_draft(adding, words, wishes, folder, update)
         if stdin and stdin.is_relative_to(draft.root):
-            draft.stdin = str(stdin.relative_to(draft.root))
+            draft.stdin = stdin.relative_to(draft.root).as_posix()
         if before is ledger and ledger.exists():
             ledger.require_newest_format()
             Recorder(ledger)
@@ -140,8 +140,8 @@ def add(
 def _redirected_file() -> Path | None:
     """Return the file that standard input comes from, if it is one."""
     with suppress(OSError):
-        if stat.S_ISREG(os.fstat(0).st_mode):
-            return Path("/proc/self/fd/0").resolve(strict=True)
+        if stat.S_ISREG(os.fstat(0).st_mode) and (path := disk.path_of(0)):
+            return path.resolve(strict=True)
     return None
 
 

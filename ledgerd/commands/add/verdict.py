@@ -29,6 +29,7 @@ from ledgerd.render.runs import RunInfo, run_infos, stderr_lines, trouble_lines
 from ledgerd.runner import freshness
 from ledgerd.runner.freshness import WHY
 from ledgerd.store.kept import Kept
+from ledgerd.system import CAN_TRACE
 
 _MOST_GROUPS, _MOST_STDERR = 3, 4
 _NEW_RUNS = re.compile(r" \(\d+ new runs?\)")
@@ -248,7 +249,7 @@ def _own_causes(adding: Adding, learnt: Learnt) -> Iterator[Line]:
     stale = learnt.found.leaned_on if learnt.found else []
     read = [n for n in (learnt.found.only_it_read if learnt.found else []) if n not in given]
     if read:
-        yield f"  only your own run read {listed(read, 5)}"
+        yield f"  only your own run {'read' if CAN_TRACE else 'could read'} {listed(read, 5)}"
     aside = adding.paths.command("set-aside", short(own.id), "--why", "it built on old files")
     if stale:
         yield f"next: delete what is left of earlier runs, run `{aside}`, and {adding.again()}"

@@ -26,7 +26,7 @@ from ledgerd.project.config import WORKDIRS
 from ledgerd.project.procedure import WRITTEN, Procedure
 from ledgerd.project.project import Project
 from ledgerd.records.messages import Why, why_ended
-from ledgerd.records.model import EXIT_OUTPUT, Workdir, as_list
+from ledgerd.records.model import EXIT_OUTPUT, MAX_EXIT, Workdir, as_list
 from ledgerd.render import toolchain
 from ledgerd.render.differences import GroupInfo, group_infos, group_lines
 from ledgerd.render.lines import Line, green, red, warning_lines, yellow
@@ -44,7 +44,7 @@ from ledgerd.render.runs import (
 from ledgerd.runner.execute import DEFAULT_GAP
 from ledgerd.runner.freshness import WHY
 from ledgerd.runner.vary import FACTORS, Asked, asked_for
-from ledgerd.system import files
+from ledgerd.system import CAN_TRACE, NO_TRACER, files
 
 _ABOUT_INPUT = "An input. Default: this folder's unignored files."
 _ABOUT_FACTOR = "Vary only this. Repeat it for several. Implies --vary."
@@ -85,8 +85,8 @@ class Check(Result, kw_only=True):
 def _status(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
     if text is None or text.lower() == "any":
         return text and "any"
-    if not (text.isascii() and text.isdigit() and len(text) <= 3 and int(text) <= 255):
-        raise click.BadParameter("give a status from 0 to 255, or any")
+    if not (text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= MAX_EXIT):
+        raise click.BadParameter(f"give a status from 0 to {MAX_EXIT}, or any")
     return int(text)
 
 
@@ -262,6 +262,8 @@ def _scope_lines(done: Checked, again: Again) -> Iterator[Line]:
     elif done.plan.procedure.compares_written:
         names = ["every other file that it wrote" if name == WRITTEN else name for name in names]
     yield f"  compared: {listed(names)}"
+    if not CAN_TRACE:
+        yield f"  not traced, since {NO_TRACER}: what it reads or writes elsewhere is not seen"
     if done.plan.procedure.compares_all:
         yield from (f"  {text}" for text in mask_summary(done.runs[0].run))
     others = done.not_compared

@@ -20,6 +20,7 @@ from ledgerd.runner.collector import OUTSIDE
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.store.kept import Kept
+from ledgerd.system import files
 from ledgerd.system.files import is_inside
 from ledgerd.system.tracing.events import Kind
 
@@ -52,7 +53,7 @@ def _require_no_history(procedure: Procedure, first: RunResult) -> None:
     if not (seen and is_whole and repo and repo.head and f"{first.folder}/.git" in seen[Kind.MISS]):
         return
     if first.run.end == "failed" or "git" in map(os.path.basename, seen[Kind.PROGRAM]):
-        folder = os.path.relpath(procedure.root, repo.work_tree)
+        folder = files.relative(procedure.root, repo.work_tree)
         names = (name_from(folder, path).rstrip("/") for path in repo.untracked())
         new = [InputSpec(name) for name in names if not name.startswith("../")]
         usable = [one for one in new if one.path not in procedure.origin.left_out]

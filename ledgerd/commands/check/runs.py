@@ -36,7 +36,7 @@ from ledgerd.runner.plan import TRACED, Plan
 from ledgerd.runner.staging import InputChanged
 from ledgerd.runner.vary import Asked
 from ledgerd.store.kept import Kept
-from ledgerd.system import disk, files
+from ledgerd.system import CAN_TRACE, disk, files
 from ledgerd.system.tracing.events import Kind
 
 if TYPE_CHECKING:
@@ -116,7 +116,8 @@ def _written_in_the_project(planner: Planner, procedure: Procedure, changing: st
     seen = None
     with suppress(InputChanged), planner.plan(procedure, []) as plan, disk.scratch_folder() as top:
         traced = structs.replace(plan, variant=TRACED)
-        seen = execute(traced, "check", Kept(top / "kept"), None, RunProgress()).seen
+        if CAN_TRACE:
+            seen = execute(traced, "check", Kept(top / "kept"), None, RunProgress()).seen
     if seen is None:
         return {str(procedure.root / changing)}
     paths = (*seen[Kind.WRITE], *seen[Kind.UPDATE])

@@ -313,7 +313,7 @@ def _ignored_by(run: Run, root: Path) -> IsIgnored:
     def is_ignored(name: str, path: Path) -> bool:
         for place in (path, path.resolve()):
             for top in tops_of(place.parent):
-                if not ignored_in(top).isdisjoint(files.above(os.path.relpath(place, top))):
+                if not ignored_in(top).isdisjoint(files.above(files.relative(place, top))):
                     return True
         return not then.isdisjoint(files.above(name))
 

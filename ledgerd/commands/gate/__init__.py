@@ -30,6 +30,7 @@ from ledgerd.queries.view import View, fetched_view
 from ledgerd.records.model import Input, Run
 from ledgerd.render.result import Result, with_summary
 from ledgerd.repo.hooks import BranchLedger
+from ledgerd.system import files
 from ledgerd.system.files import is_inside
 
 
@@ -152,11 +153,11 @@ def file_in(commit: SourceCommit, settings: GateSettings, named: Path | None) ->
     """Return the path of ledgerd.toml in a commit. A named file only says where, unread."""
     top = commit.repository.top
     if not top:
-        return os.path.normpath(named or settings.file or config.FILE_NAME)
+        return files.normal(named or settings.file or config.FILE_NAME)
     if settings.file and not named:
         return settings.file
     folder = project.project_folder(commit, named)
-    return str((folder / (named.name if named else config.FILE_NAME)).relative_to(top))
+    return (folder / (named.name if named else config.FILE_NAME)).relative_to(top).as_posix()
 
 
 class _AtCommit:

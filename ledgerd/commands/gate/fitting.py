@@ -179,7 +179,7 @@ class Expected:
         changed = repository.ask("diff-tree", "-r", "--name-only", "-z", oid, self.at.commit.id)
         if changed is None or folder != os.path.dirname(file):
             return False
-        names = (os.path.relpath(p, folder or ".") for p in changed.split("\0")[:-1] if p != file)
+        names = (files.relative(p, folder or ".") for p in changed.split("\0")[:-1] if p != file)
         source = next(one for one in self.plan.sources if bounded(one.name) == wanted.name)
         if any(name in source.found for name in names):
             return False

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct, field, structs
 
 from ledgerd.base.text import clip, count, listed, short
+from ledgerd.formats.parts import EMPTY
 from ledgerd.queries import claims, stretches, subjects
 from ledgerd.queries.claims import RowStatus, SetStatus
 from ledgerd.queries.lineage import revoked_upstream
@@ -24,17 +26,28 @@ from ledgerd.rules import toolchains
 from ledgerd.rules.standing import Standing
 from ledgerd.system import cores
 
+_MOST_MAKERS = 3
+
+
+class MakerInfo(Struct, frozen=True):
+    row: str
+    output: str
+
 
 class InputInfo(Struct):
     name: str
     source: str | None = field(name="from")
     sha256: str
+    made_by: list[MakerInfo] = []
+    """The first few certified rows of the table whose runs wrote these bytes."""
 
 
 class OutputInfo(Struct):
     name: str
     digest: str
     value: str | None
+    files: list[str]
+    """The SHA-256 of the file, as each run wrote it. Under a decoder, that is not its digest."""
 
 
 class TableEntry(Struct):
@@ -73,21 +86,34 @@ class TableEntry(Struct):
     fail_on: str | None
     against: dict[str, str]
     sandbox: bool
+    outcome_files: dict[str, dict[str, list[str]]]
+    """For each member of an outcome set, the `files` of each output."""
     chains: list[ChainInfo] = []
 
     def input_texts(self, width: int = 12) -> list[str]:
         """Return each input with its hash, cut to `width`, as is the ID in an `@ID:OUTPUT`."""
         long_id = re.compile(rf"^(@\w{{{width}}})\w+:")
-        named = ((long_id.sub(r"\1:", one.source or one.name), one.sha256) for one in self.inputs)
-        return [f"{name} {digest[:width]}" for name, digest in named]
+        texts = []
+        for one in self.inputs:
+            name = long_id.sub(r"\1:", one.source or one.name)
+            makers = [f"{maker.output} of row {maker.row[:width]}" for maker in one.made_by]
+            texts.append(f"{name} {one.sha256[:width]}" + _aside(makers))
+        return texts
 
     def output_texts(self, width: int = 12) -> list[str]:
-        if self.kind != "row":
-            return [f"{outcome[:width]} x{number}" for outcome, number in self.outcomes.items()]
-        return [
-            f"{out.name} = {out.value}" if out.value else f"{out.name} {out.digest[:width]}"
-            for out in self.outputs
-        ]
+        def files(hashes: list[str]) -> str:
+            return f"file{'s' * (len(hashes) > 1)} {listed([one[:width] for one in hashes], 3)}"
+
+        texts = []
+        for outcome, number in self.outcomes.items() if self.kind != "row" else ():
+            each = self.outcome_files.get(outcome, {}).items()
+            own = [f"{name} {files(hashes)}" for name, hashes in each]
+            texts.append(f"{outcome[:width]} x{number}" + _aside(own))
+        for out in self.outputs:
+            own = [files(out.files)] if out.files not in ([], [out.digest]) else []
+            said = f"= {out.value}" if out.value else out.digest[:width] + _aside(own)
+            texts.append(f"{out.name} {said}")
+        return texts
 
     def procedure_text(self) -> str:
         pairs = (f"{name}={clip(','.join(as_list(v)), 60)}" for name, v in self.params.items())
@@ -110,6 +136,10 @@ class TableEntry(Struct):
             for name, value in self.facts.items()
             for path, text in ({"": value} if isinstance(value, str) else value).items()
         ]
+
+
+def _aside(texts: list[str]) -> str:
+    return f" ({'; '.join(texts)})" if texts else ""
 
 
 class FindingEntry(claim_tables.FindingInfo):
@@ -142,6 +172,7 @@ def table_info(found: Survey) -> TableInfo:
             entry.notes += map(str, entry.chains)
         else:
             entry.cause = "; ".join([*map(str, entry.chains), entry.cause])
+    _name_makers(every)
     shown = {one.id for one in every}
     findings = sorted(one for _, share, _ in shares for one in share)
     filters = {key: list(names) for key, names in structs.asdict(found.wanted).items() if names}
@@ -156,6 +187,29 @@ def table_info(found: Survey) -> TableInfo:
         not_certified=[one for one in every if one.standing != Standing.CERTIFIED],
         findings=[one for _, _, one in findings if shown & {one.base, one.other}],
     )
+
+
+def _name_makers(every: list[TableEntry]) -> None:
+    makers = defaultdict[str, list[MakerInfo]](list)
+    for entry in (one for one in every if one.standing == Standing.CERTIFIED):
+        for out in entry.outputs:
+            for digest in out.files:
+                makers[digest].append(MakerInfo(entry.id, out.name))
+    makers.pop(EMPTY, None)
+    for entry in every:
+        for one in entry.inputs:
+            others = (maker for maker in makers.get(one.sha256, ()) if maker.row != entry.id)
+            one.made_by = [*islice(others, _MOST_MAKERS)]
+
+
+def _files(runs: Iterable[Run]) -> dict[str, list[str]]:
+    """Return the hashes of each output that is one file."""
+    found = defaultdict[str, list[str]](list)
+    for run in runs:
+        for name, out in run.outputs.items():
+            if out.type == "file" and out.raw not in found[name]:
+                found[name].append(out.raw)
+    return dict(found)
 
 
 def upstream_notes(found: Survey) -> dict[str, list[str]]:
@@ -197,6 +251,7 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
     outputs = runs[0].outputs if row else {}
     sources = rows.sources_of(row) if row else claims.sources_of_runs(runs)
     lone = dict(toolchains.of_run(runs[0])) if item.standing == subjects.ONCE else {}
+    files, members = _files(runs), item.status.counts if isinstance(item.status, SetStatus) else ()
     claim = "row" if row else "outcome-set"
     return TableEntry(
         id=item.id,
@@ -208,10 +263,14 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         at=record.at,
         params={k: v for k, v in subject.params.items() if not set(as_list(v)) & staged.keys()},
         inputs=[InputInfo(one.name, staged.get(one.name), one.sha256) for one in inputs],
-        outputs=[OutputInfo(name, out.digest, out.value or None) for name, out in outputs.items()],
+        outputs=[
+            OutputInfo(name, out.digest, out.value or None, files.get(name, []))
+            for name, out in outputs.items()
+        ],
         outcomes=_outcomes(item, runs),
+        outcome_files={key: _files(run for run in runs if run.outcome == key) for key in members},
         processes=row.record.processes if row else len(runs),
-        counted=rows.processes_of(row) if row else str(len(runs)),
+        counted=rows.processes_of(row) if row else _counted(item, runs),
         strength=rows.strength_of(row) if row and is_certified else None,
         evidence=item.runs,
         signers=dict(Counter(run.signer for run in runs)),
@@ -233,6 +292,12 @@ def _entry(item: Item, upstream: list[str]) -> TableEntry:
         notes=said if is_certified else [],
         cause=None if is_certified else "; ".join(said),
     )
+
+
+def _counted(item: Item, runs: list[Run]) -> str:
+    controls = sum(1 for run in runs if run.trace or not run.instrument)
+    inside = claims.instrumented(item.status) if item.status else 0
+    return f"{controls} + {inside} instrumented" if inside else str(len(runs))
 
 
 def is_exact(item: Item) -> bool:

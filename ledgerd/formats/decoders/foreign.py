@@ -10,9 +10,7 @@ import errno
 import json
 import mmap
 import os
-import resource
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +18,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
-from subprocess import PIPE, Popen
+from subprocess import PIPE
 from typing import IO, Any, NoReturn
 
 from ledgerd.base.errors import Problem
@@ -39,10 +37,10 @@ from ledgerd.formats.nodes import (
 from ledgerd.formats.sets import MIB, Budget, Limits
 from ledgerd.store.blob import CHUNK, Blob
 from ledgerd.system.machine import is_cramped
+from ledgerd.system.process_control import crash_name, limited
 
 _LIBRARIES = {"parquet": "pyarrow", "arrow": "pyarrow", "hdf5": "h5py"}
 _READERS = {"parquet": "columns", "arrow": "columns", "hdf5": "hdf5"}
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 _IS_SAID_DAMAGED = ContextVar("is said damaged", default=False)
 _latest: dict[tuple[str, str, str], Blob] = {}
 """A comparison opens each side more than once."""
@@ -108,29 +106,22 @@ def _read(module: str, name: str, blob: Blob, most: int) -> Blob:
         given.seek(0)
         words = [sys.executable, "-P", "-m", module, name, str(most)]
         env = os.environ | {"HDF5_PLUGIN_PRELOAD": "::"}  # No filter is loaded from this host.
-        limit = partial(_limit_reader, _SECONDS + blob.size // _BYTES_A_SECOND)
-        reader = Popen(words, env=env, stdin=given, stdout=PIPE, stderr=errors, preexec_fn=limit)
-        with reader:
+        seconds = _SECONDS + blob.size // _BYTES_A_SECOND
+        with limited(words, seconds, env=env, stdin=given, stdout=PIPE, stderr=errors) as reader:
             assert reader.stdout
             try:
                 spilt = Blob.gather(iter(partial(reader.stdout.read, CHUNK), b""))
             except BaseException:
                 reader.kill()
                 raise
-        if -reader.returncode in _CRASHES:
-            raise _unsure(name, f"crashed with {signal.Signals(-reader.returncode).name}")
+            reader.wait()
+        if crash := crash_name(reader.returncode):
+            raise _unsure(name, f"crashed with {crash}")
         if reader.returncode:
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise Problem(f"the reader of {name} stopped: {said or 'it was out of time or memory'}")
     return spilt
-
-
-def _limit_reader(seconds: int) -> None:
-    """Set its limits before it starts, since importing its library may crash or spin too."""
-    if resource.getrlimit(resource.RLIMIT_CPU)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _node(entry: IndexEntry, spilt: Blob, budget: Budget) -> Node:

@@ -26,13 +26,13 @@ from ledgerd.runner.toolchain.stores.python import Site, sites_of
 from ledgerd.runner.toolchain.stores.unpacked import Crates, NodeModules, locked_crates
 from ledgerd.runner.trace_listing import Places
 from ledgerd.store.kept import Kept
-from ledgerd.system import machine
+from ledgerd.system import CAN_TRACE, HAS_MODES, files, machine, programs
 
 IN = " in "
 """Between a package and its place, if that is not where the run would look first."""
 _OWN_HOME = Path("/nonexistent/home")
 _CODE = re.compile(
-    r".*\.(so(\.\d[^/]*)?|node|a|h|hh|hpp|hxx|dll|exe|py|js|lua|pl|rb|sh)", re.DOTALL
+    r".*\.(so(\.\d[^/]*)?|node|a|h|hh|hpp|hxx|(?i:dll|exe)|py|js|lua|pl|rb|sh)", re.DOTALL
 )
 _PACKAGE = re.compile(r"(@\w[\w.~-]*/)?\w[\w.+~:@-]*", re.ASCII)
 
@@ -85,11 +85,17 @@ class Host:
             return
         words = params.loose_words(run) if isinstance(run, str) else run
         first = next(iter(params.fill_each(words[0], self._plan.values)), "") if words else ""
-        if "/" not in first:
+        if not CAN_TRACE and packages.starts_python(
+            self._plan.procedure, self._plan.values, self._env
+        ):
+            # Nothing tells which of them it imports.
+            sites = (one for one in self.stores("python", "") or () if isinstance(one, Site))
+            yield from (f"python:{name}" for site in sites for name in site.names)
+        if not programs.is_path(first):
             is_program = isinstance(run, list) or self.search.first(first)
             yield f"program:{first if is_program else 'sh'}"
-        elif first.startswith("/") or self._plan.procedure.workdir == "in-place":
-            path = os.path.normpath(self._plan.procedure.root / first)
+        elif os.path.isabs(first) or self._plan.procedure.workdir == "in-place":
+            path = files.normal(self._plan.procedure.root / first)
             if self.places.can_name(path) and not self.accounted.is_output(path):
                 yield f"file:{self.places.portable(path)}"
 
@@ -131,7 +137,9 @@ class Host:
         ):
             return None
         # A name comes from anyone's record, and must not fetch them the hash of a private file.
-        is_code = os.access(real, os.X_OK) or any(map(_CODE.fullmatch, (path, real)))
+        is_code = (HAS_MODES and os.access(real, os.X_OK)) or any(
+            map(_CODE.fullmatch, (path, real))
+        )
         if not is_code and os.path.exists(real):
             return None
         question = f"file {real} {self.places.tops[1:]}"

@@ -112,7 +112,7 @@ class Memory:
             for path in paths:
                 if path not in known:
                     try:
-                        found = os.stat(path)
+                        found = disk.status(path)
                     except OSError:
                         known[path] = 0
                         continue

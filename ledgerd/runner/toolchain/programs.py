@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
@@ -10,6 +10,7 @@ from itertools import takewhile
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.toolchain.stores import names_in, text_of
 from ledgerd.runner.toolchain.stores.conda import CondaEnvironment
+from ledgerd.system.programs import first_in
 
 # What picks the version, for pyenv and those like it.
 _MANAGERS = {"pyenv": ".python-version", "rbenv": ".ruby-version", "nodenv": ".node-version"}
@@ -28,13 +29,13 @@ class SearchPath:
         """With their links followed. A relative one is in the run's own folder."""
         procedure = self._plan.procedure
         given = self._env.get("PATH", os.defpath).split(os.pathsep)
-        usable = (one for one in given if one.startswith("/") or procedure.workdir == "in-place")
+        usable = (one for one in given if os.path.isabs(one) or procedure.workdir == "in-place")
         return [*dict.fromkeys(os.path.realpath(procedure.root / one) for one in usable)]
 
     def first(self, name: str) -> str | None:
         """Return the file that a run would start for this name, which may be a shim."""
         if name not in self._found:
-            self._found[name] = _first_in(self.folders, name)
+            self._found[name] = first_in(self.folders, name, self._env)
         return self._found[name]
 
     def program(self, name: str) -> str | None:
@@ -51,7 +52,8 @@ class SearchPath:
         for manager in (one for one in _MANAGERS if f"{one.upper()}_ROOT=" in script):
             installed = (_installed(top, version) for version in self._versions(manager, top))
             others = [folder for folder in self.folders if folder != shims]
-            return _first_in([*(f"{one}/bin" for one in installed if one), *others], name) or path
+            own = (f"{one}/bin" for one in installed if one)
+            return first_in([*own, *others], name, self._env) or path
         return path
 
     def _versions(self, manager: str, top: str) -> list[str]:
@@ -75,11 +77,6 @@ def _installed(top: str, version: str) -> str | None:
     found = (name for name in names_in(f"{top}/versions") if name.startswith(f"{version}."))
     numbered = {f"{top}/versions/{one}": [*map(int, re.findall(r"\d+", one))] for one in found}
     return max(numbered, key=numbered.__getitem__, default=None)
-
-
-def _first_in(folders: Iterable[str], name: str) -> str | None:
-    paths = (f"{folder}/{name}" for folder in folders)
-    return next((one for one in paths if os.access(one, os.X_OK) and os.path.isfile(one)), None)
 
 
 def is_shim(path: str) -> bool:

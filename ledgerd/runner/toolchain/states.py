@@ -17,6 +17,8 @@ from ledgerd.runner.toolchain.stores import text_of
 from ledgerd.runner.toolchain.stores.conda import CondaEnvironment
 from ledgerd.runner.toolchain.stores.python import is_bookkeeping
 from ledgerd.runner.trace_listing import Places
+from ledgerd.system import disk
+from ledgerd.system.files import with_slashes
 
 UNREADABLE, MD5 = "unreadable", "md5:"
 CHANGING = "as it was earlier in the run"
@@ -34,7 +36,7 @@ class Contents:
     def state(self, path: str, is_md5: bool = False, listed: str = "") -> str:
         """Return a file's digest, or what it is instead. `listed` is taken for it unread."""
         try:
-            found = os.stat(path)
+            found = disk.status(path)
             if not stat.S_ISREG(found.st_mode):
                 return _kind_of(found)
             work = partial(self._digest, path, found.st_size, is_md5)
@@ -65,7 +67,7 @@ class Contents:
 
     def conda_above(self, folder: str) -> CondaEnvironment | None:
         """Return the conda environment that holds a folder, if any."""
-        way = []
+        way, folder = [], with_slashes(folder)
         while folder not in self._condas:
             way.append(folder)
             if CondaEnvironment.is_at(folder):

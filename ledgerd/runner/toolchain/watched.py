@@ -9,6 +9,7 @@ from ledgerd.runner.toolchain.host import program_value
 from ledgerd.runner.toolchain.memory import Memory
 from ledgerd.runner.toolchain.states import Contents
 from ledgerd.runner.trace_listing import Places
+from ledgerd.system import files, wine
 
 
 def names(setup: CaptureSetup, writer: Sighting) -> dict[str, str]:
@@ -17,7 +18,7 @@ def names(setup: CaptureSetup, writer: Sighting) -> dict[str, str]:
     contents = Contents(places, Memory())
 
     def is_toolchain(path: str) -> bool:
-        is_tracked = repo and os.path.relpath(path, repo.work_tree) in repo.tracked
+        is_tracked = repo and files.relative(path, repo.work_tree) in repo.tracked
         return os.path.isfile(path) and not (is_tracked or path in setup.inputs)
 
     paths = filter(is_toolchain, {writer.executable, *writer.parts})
@@ -25,5 +26,7 @@ def names(setup: CaptureSetup, writer: Sighting) -> dict[str, str]:
     found = {f"file:{places.portable(p)}": v for p, v in values.items() if places.can_name(p)}
     # This one conflicts with another build even if that lies in another folder.
     called = os.path.basename(setup.process or "")
-    program = next((p for p in writer.parts if os.path.basename(p) == called), writer.executable)
+    program = writer.program(called)
+    if wine.is_windows_program(program):  # However its name was typed.
+        called = os.path.basename(program).lower()
     return found | ({f"program:{called}": values[program]} if program in values else {})

@@ -4,9 +4,10 @@ import os
 import re
 from collections import defaultdict
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ledgerd.system.tracing.calls import NOTED, START_CALL, Call, by_number
+if TYPE_CHECKING:
+    from ledgerd.system.tracing.calls import Call
 
 MOST_NOTES, MOST_CHARACTERS = 200_000, 20_000_000
 MOST_OUTSIDE = 75_000
@@ -72,7 +73,10 @@ class TraceSettings(NamedTuple):
     private: str = ""
     """The scratch folder, which holds the run's folder, its home and its TMPDIR."""
 
-    def calls(self) -> dict[int, Call]:
+    def calls(self) -> "dict[int, Call]":
+        # Only Linux can import these, and any system reads a trace.
+        from ledgerd.system.tracing.calls import NOTED, START_CALL, by_number
+
         if self.takes_notes:
             return by_number(NOTED.values())
         return by_number([START_CALL] if self.waits_for_start else [])

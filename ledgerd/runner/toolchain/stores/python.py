@@ -37,6 +37,10 @@ class Site(Store):
         found = _PREFIX.fullmatch(self.folder)
         return found[1] if found else self.folder
 
+    @property
+    def names(self) -> list[str]:
+        return [*self._infos]
+
     def package(self, name: str) -> Package | None:
         if name not in self._infos:
             return None
@@ -83,7 +87,9 @@ def is_bookkeeping(path: str) -> bool:
 
 def sites_of(python: str, env: Mapping[str, str], home: str | None) -> list[str] | None:
     """Return where a Python looks for packages, in its order, or None if that is not known."""
-    added = [path for path in env.get("PYTHONPATH", "").split(":") if path.startswith("/")]
+    added = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(path)]
+    if python.lower().endswith(".exe"):
+        return _sites_beside(python, added)
     prefix = os.path.dirname(os.path.dirname(python))
     settings = dict(re.findall(r"^(\S+) *= *(.*)", text_of(f"{prefix}/pyvenv.cfg"), re.MULTILINE))
     own = _libraries(prefix, os.path.realpath(python), "site-packages") if settings else []
@@ -101,6 +107,17 @@ def sites_of(python: str, env: Mapping[str, str], home: str | None) -> list[str]
         inner = ("local/lib64", "local/lib", "lib64", "lib")
         folders += [f"{base}/{one}/{name}/site-packages" for one in inner]
     return [*dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, folders)))]
+
+
+def _sites_beside(python: str, added: list[str]) -> list[str] | None:
+    """Return those of a python.exe, which is beside its Lib, or in a virtual one's Scripts."""
+    folder = os.path.dirname(python)
+    text = text_of(f"{os.path.dirname(folder)}/pyvenv.cfg")
+    settings = dict(re.findall(r"^(\S+) *= *(.*\S)", text, re.MULTILINE))
+    tops = [os.path.dirname(folder) if settings else folder]
+    tops += [settings["home"]] if settings.get("include-system-site-packages") == "true" else []
+    own = [one for top in tops if os.path.isdir(one := f"{top}/Lib/site-packages")]
+    return [*added, *own] if own else None
 
 
 def _libraries(prefix: str, program: str, mark: str) -> list[str]:

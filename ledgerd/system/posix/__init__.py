@@ -1,0 +1,1 @@
+"""The side of Linux and macOS."""

@@ -1,0 +1,1 @@
+"""The side of Windows. `rules` is plain logic, which any system can import."""
