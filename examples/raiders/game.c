@@ -23,6 +23,7 @@ static void store(struct save *game, const char *name) {
 static int hidden_coin(void) {
     FILE *file = fopen("launches", "ab");
     fputc('.', file);
+    fseek(file, 0, SEEK_END);
     int coin = ftell(file) % 2;
     fclose(file);
     return coin;

@@ -150,7 +150,7 @@ class CommitFolder:
             self._time = time
             for path in self._untimed:
                 with suppress(FileNotFoundError):
-                    os.utime(path, (time, time), follow_symlinks=False)
+                    disk.set_time(path, time)
 
 
 def is_environment(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """`ID:name`: a kept output of a run, or of a row's first evidence, as a file again."""
 
-import os
 from pathlib import Path, PurePosixPath
 
 from ledgerd.base.errors import Problem, did_you_mean
@@ -12,6 +11,7 @@ from ledgerd.records.model import Output, Run
 from ledgerd.rules.state import State
 from ledgerd.runner.inputs import Fetched
 from ledgerd.store.kept import Kept, NotKept, write_listing
+from ledgerd.system import disk
 from ledgerd.system.files import STEADY_TIME, BadFile
 
 
@@ -59,7 +59,7 @@ def copy_of(kept: Kept, key: str, run: Run, reference: str, folder: Path) -> Pat
             "with keep = true, or name the file itself."
         ) from None
     for path in folder.rglob("*"):
-        os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
+        disk.set_time(path, STEADY_TIME)
     return top
 
 

@@ -261,6 +261,8 @@ def against_dissent(call: ProcedureCall, said: Objections, keys: Sequence[str]) 
             steps.append(cure.format(set_aside=set_aside, rejudge=call.command("rejudge")))
     for key in [key for key in keys if key in said.alone][:1]:
         again = call.command("run")
+        if said.dossier.runs[key].definition.steps:
+            again = f"{call.command('begin')} --watch DIR --process NAME"
         set_aside = call.paths.command("set-aside", short(key), "--why", "the cause")
         where = f"{said.dossier.runs[key].signer}'s host, under that run's toolchain"
         steps.append(f"run `{again}` on {where}; if that is gone, `{set_aside}`")

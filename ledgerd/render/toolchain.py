@@ -307,7 +307,10 @@ def alone_remarks(status: RowStatus | SetStatus) -> Iterator[str]:
     """Yield what to do about each run that differs under a toolchain where no other was made."""
     for key in status.alone[:_MOST_NAMED]:
         run = status.dossier.runs[key]
-        step = shlex.join(["ledgerd", "run", run.procedure, *_param_words(run)])
+        words = ["run", run.procedure, *_param_words(run)]
+        if run.definition.steps:
+            words = ["begin", *words[1:], "--watch", "DIR", "--process", "NAME"]
+        step = shlex.join(["ledgerd", *words])
         yield (
             f"to settle run {short(key)}, make one more under its toolchain: "
             f"`{step}`, on the host of {run.signer}"

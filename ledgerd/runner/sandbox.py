@@ -18,7 +18,7 @@ from ledgerd.project.commit_folder import paths_below
 from ledgerd.runner import packages
 from ledgerd.runner.plan import Hook, Plan
 from ledgerd.runner.trace_listing import Places, is_volatile
-from ledgerd.system import CAN_TRACE, NAME
+from ledgerd.system import CAN_TRACE, NAME, disk
 from ledgerd.system.files import STEADY_TIME
 from ledgerd.system.process_control import GRACE, Ending
 from ledgerd.system.tracing import START
@@ -82,7 +82,7 @@ def _normalise(folder: Path) -> None:
     for path in [str(folder), *paths_below(folder)]:
         if not os.path.islink(path):
             os.chmod(path, 0o755 if os.path.isdir(path) or os.stat(path).st_mode & 0o100 else 0o644)
-        os.utime(path, (STEADY_TIME, STEADY_TIME), follow_symlinks=False)
+        disk.set_time(path, STEADY_TIME)
 
 
 class Sandbox:

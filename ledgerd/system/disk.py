@@ -81,6 +81,11 @@ def open_shared(path: Path, mode: Literal["rb", "r+b", "xb"]) -> BinaryIO:
     return open(path, mode, opener=open_file)
 
 
+def set_time(path: str | Path, seconds: float) -> None:
+    """Set the times of a file or folder, or of a link itself."""
+    os.utime(path, (seconds, seconds), follow_symlinks=os.utime not in os.supports_follow_symlinks)
+
+
 def names(folder: Path) -> list[str]:
     """Return a folder's names, if any, sorted and without the hidden ones still being written."""
     try:

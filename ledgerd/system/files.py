@@ -370,7 +370,6 @@ def require_utf8(texts: Iterable[str]) -> None:
 
 def terminal_encoding(stream: TextIO) -> str:
     """Return what to print in. A terminal takes its locale's, whatever Python's own is."""
-    if "PYTHONIOENCODING" in os.environ:
-        return stream.encoding
-    wanted = "utf-8" if IS_WINDOWS else locale.getencoding()
+    usual = "utf-8" if IS_WINDOWS else locale.getencoding()
+    wanted = stream.encoding if "PYTHONIOENCODING" in os.environ else usual
     return "utf-8" if wanted in ("ascii", "ANSI_X3.4-1968") else wanted

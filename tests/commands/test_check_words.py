@@ -32,7 +32,7 @@ def test_a_command_that_fails_is_not_said_not_to_repeat(empty):
         ("3", "exit 0", 1),
         ("ANY", "exit 3", 0),
         ("any", "test -e {o}/ran || { touch {o}/ran; exit 3; }", 1),
-        ("256", "exit 0", 2),
+        ("4294967296", "exit 0", 2),
         ("-1", "exit 0", 2),
     ],
 )

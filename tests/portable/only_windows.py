@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(os.name != "nt", reason="it is of Windows")
 
 
 def test_an_exit_of_32_bits_can_be_expected(host):
-    host.declare("import ctypes; ctypes.windll.kernel32.ExitProcess(-0x3FFFFFFB)", exit=0xC0000005)
+    crash = "ctypes.windll.kernel32.ExitProcess(-0x3FFFFFFB)"
+    host.declare(f"import ctypes; print(1, flush=True); {crash}", exit=0xC0000005)
     assert "certified" in host.cli("certify", "p", "--gap", "0")
 
 

@@ -48,7 +48,7 @@ def complaint(box, *words, **options):
         ('[procedures.p]\nrun = "x"\nroute = "a\\nKind: row"', "p.route", "control character"),
         (HEAD + 'timeout = "5s"', "p.timeout", "number of seconds"),
         (HEAD + "timeout = nan", "p.timeout", "number of seconds"),
-        (HEAD + "exit = true", "p.exit", "0 to 255"),
+        (HEAD + "exit = true", "p.exit", "0 to 4294967295"),
         (HEAD + "params = { rate = 0.10 }", "params.rate", "in quotes"),
         (HEAD + 'fail_on = "("', "p.fail_on", "not a regular expression"),
         (HEAD + 'masks."a/b" = "why"', '"a/b"', "starts with '/'"),

@@ -9,6 +9,7 @@ from memory import KEYS, SUBJECT, Memory, outputs
 from msgspec import structs
 
 from ledgerd.base.errors import Problem, Refusal
+from ledgerd.queries.claims import instrumented
 from ledgerd.records import codec, gitobjects, ids, messages, sshsig
 from ledgerd.records.gitobjects import GitTree
 from ledgerd.records.model import FORMAT, Instrument, Signer
@@ -115,7 +116,7 @@ def test_an_instrument_dissents_only_if_it_must_agree(ledger):
     row, other = ledger.add(ledger.row(ledger.pair())), outputs(digest="b")
     ledger.add(ledger.run(instrument=Instrument(name="t")))
     ledger.add(ledger.run(instrument=Instrument(name="t"), out=other))
-    assert (ledger.assess(row).standing, ledger.assess(row).instrumented) == ("certified", 1)
+    assert (ledger.assess(row).standing, instrumented(ledger.assess(row))) == ("certified", 1)
     ledger.add(ledger.run(instrument=Instrument(name="t", must_agree=True), out=other))
     assert ledger.assess(row).standing == "contested"
 

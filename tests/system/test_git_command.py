@@ -1,6 +1,5 @@
 """Starting the `git` command."""
 
-import resource
 from pathlib import Path
 
 import pytest
@@ -31,8 +30,8 @@ def test_a_missing_git_is_told_from_a_missing_folder(tmp_path: Path) -> None:
 
 
 def test_limits_reach_git() -> None:
-    limits = {resource.RLIMIT_NOFILE: 100}
-    assert run_git("-c", "alias.n=!ulimit -n", "n", limits=limits).answer == "100"
+    asked = "alias.n=!ulimit -t; ulimit -d"
+    assert run_git("-c", asked, "n", limits=(100, 1 << 30)).answer == f"100\n{1 << 20}"
 
 
 def test_a_stream_raises_once_git_has_failed() -> None:

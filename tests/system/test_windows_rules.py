@@ -31,7 +31,7 @@ def test_a_name_that_windows_would_change(name):
 
 
 @pytest.mark.parametrize(
-    "name", [".", "..", "../a", ".git/x", "console", "com0", "a b.c", "nulls/x"]
+    "name", [".", "..", "../a", ".git/x", "console", "com10", "a b.c", "nulls/x"]
 )
 def test_a_name_that_it_holds(name):
     assert not rules.cannot_hold(name)

@@ -32,7 +32,7 @@ from ledgerd.runner.checkout import top_above
 from ledgerd.runner.recorded import InputFinder
 from ledgerd.store import bundle_file
 from ledgerd.store.kept import Kept, NotKept, write_listing
-from ledgerd.system import files
+from ledgerd.system import disk, files
 from ledgerd.system.files import BadFile
 
 _BLOCK = 512
@@ -117,7 +117,7 @@ class Bundle(Struct):
             with suppress(NotKept):
                 self.place(root, [parts.Member(name, "exec", digest)])
         for path in root.rglob("*"):
-            os.utime(path, (files.STEADY_TIME, files.STEADY_TIME), follow_symlinks=False)
+            disk.set_time(path, files.STEADY_TIME)
         # Such as a virtual environment, which the reviewer makes in the current folder.
         lent = []
         for name in (*params.paths_at_root(procedure, run.definition.params), *procedure.reads):

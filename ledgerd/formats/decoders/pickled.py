@@ -13,6 +13,8 @@ from ledgerd.formats.sets import Budget
 from ledgerd.records.ids import sha256
 from ledgerd.store.blob import Blob
 
+JOBLIB_ARRAY = "joblib.numpy_pickle.NumpyArrayWrapper"
+
 _NO_DATA = ("PROTO", "FRAME", "STOP")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _EMPTY = {"EMPTY_LIST": "list", "EMPTY_DICT": "dict", "EMPTY_SET": "set", "EMPTY_TUPLE": "tuple"}

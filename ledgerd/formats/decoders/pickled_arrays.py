@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from ledgerd.formats.decoders import npy
-from ledgerd.formats.decoders.pickled import PickleBuilder, PickledName, PickledObject
-from ledgerd.formats.decoders.pickles import JOBLIB_ARRAY
+from ledgerd.formats.decoders.pickled import JOBLIB_ARRAY, PickleBuilder, PickledName, PickledObject
 from ledgerd.formats.digest import tree_digest
 from ledgerd.formats.nodes import Node
 from ledgerd.formats.sets import Budget

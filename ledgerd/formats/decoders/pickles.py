@@ -12,12 +12,10 @@ from typing import Any
 from ledgerd.formats import nodes
 from ledgerd.formats.decoders import pickled
 from ledgerd.formats.decoders.choice import DecodeRequest
-from ledgerd.formats.decoders.pickled import PickledObject
+from ledgerd.formats.decoders.pickled import JOBLIB_ARRAY, PickledObject
 from ledgerd.formats.nodes import Bulk, Node, Stream, TooMuch, Undecodable
 from ledgerd.formats.sets import STARTS_A_PICKLE, Budget
 from ledgerd.store.blob import Blob
-
-JOBLIB_ARRAY = "joblib.numpy_pickle.NumpyArrayWrapper"
 
 _START = re.compile(STARTS_A_PICKLE.encode(), re.DOTALL)
 _OF_PYTHON_2 = ("STRING", "BINSTRING", "SHORT_BINSTRING")

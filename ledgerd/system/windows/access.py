@@ -58,7 +58,7 @@ def _spelt(descriptor: object) -> str:
 @contextmanager
 def for_this_account() -> Iterator[object]:
     """Yield the attributes of a new file that inherits nobody from its folder."""
-    with _parsed(f"D:P(A;;FA;;;{own_account()})(A;;FA;;;{_SYSTEM})") as descriptor:
+    with _parsed(f"O:{own_account()}D:P(A;;FA;;;{own_account()})") as descriptor:
         yield byref(_Attributes(ctypes.sizeof(_Attributes), descriptor, False))
 
 
