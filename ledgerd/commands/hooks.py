@@ -21,6 +21,7 @@ from ledgerd.queries import lookup
 from ledgerd.render.result import Result
 from ledgerd.repo import hooks
 from ledgerd.repo.remote import branch_named
+from ledgerd.system.files import normal
 
 _USUAL_REFS = ("refs/tags/*", "refs/heads/main", "refs/heads/master")
 
@@ -170,8 +171,8 @@ def _declarations(
         return file, Committed(head, file) if file in head.entries else None
     found, top = config.locate(named), repository.top
     if top and found and found.resolve().is_relative_to(top):
-        return str(found.resolve().relative_to(top)), None
-    return os.path.normpath(named or config.FILE_NAME), None
+        return found.resolve().relative_to(top).as_posix(), None
+    return normal(named or config.FILE_NAME), None
 
 
 def _needs(wanted: Needs, at: Committed | None, pin: bool, file: str) -> Needs:

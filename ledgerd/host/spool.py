@@ -69,6 +69,7 @@ class RunNote:
         disk.let_go(self._note)
         disk.replace(self._room.name, self.path)
         self._spool.promote(self.path, record)
+        disk.let_go(self._room)
 
 
 def _beside(note: Path, suffix: str) -> Path:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ledgerd.base.errors import Problem
 from ledgerd.project.source_repo import FOLDER, LFS_POINTER, LINK, PROGRAM, SUBMODULE, SourceCommit
 from ledgerd.system import disk
-from ledgerd.system.files import FileSystem, Found, Hashed, hash_file
+from ledgerd.system.files import FileSystem, Found, Hashed, hash_file, with_slashes
 
 TOP = Path("/commit")
 """Where its files seem to be."""
@@ -42,10 +42,10 @@ class CommitFiles(FileSystem):
         self.commit = commit
         self.filtered: dict[str, str] = {}
         """The files that were hashed as they are stored, and the filter that was not run."""
-        self._nodes = {str(TOP): _Node(commit, "", FOLDER, "", 0)}
+        self._nodes = {TOP.as_posix(): _Node(commit, "", FOLDER, "", 0)}
         self._names: dict[str, list[str]] = defaultdict(list)
         self._hashes: dict[_Node, Hashed] = {}
-        self._mount(str(TOP), commit)
+        self._mount(TOP.as_posix(), commit)
 
     def stat(self, path: str | Path, follow: bool = True) -> os.stat_result:
         node = self._nodes[self._real(str(path), follow)]
@@ -107,10 +107,11 @@ class CommitFiles(FileSystem):
 
     def _real(self, path: str, follow: bool = True) -> str:
         """Resolve links, or raise OSError as a disk would. One that leaves leads to nothing."""
+        path = with_slashes(path)
         node = self._nodes.get(path)
         if node and not (follow and node.mode == LINK):
             return path
-        real, links, rest = str(TOP), 0, path.removeprefix(str(TOP)).split("/")[::-1]
+        real, links, rest = TOP.as_posix(), 0, path.removeprefix(TOP.as_posix()).split("/")[::-1]
         while rest:
             self._enter(real)
             real = posixpath.normpath(f"{real}/{rest.pop()}")

@@ -413,13 +413,17 @@ class Attempt:
             return f"{how} {crash or ending.exit}" + (f", expected {wanted}" if wanted else ""), ""
         if wanted == "any" and ending.status in _NOT_RUN:
             return f"{Why.EXIT} {ending.exit}, which means that a program could not be run", ""
-        logs = {name: Blob.of(path) for name, path in self.process.logs.items()}
-        if not wanted and logs["stderr"].holds([b"wine: Un"]):
-            crash_line = first_failure(wine.CRASH, lambda _: logs["stderr"])
-            if crash_line:
-                return f"{Why.KILLED} a crash under Wine", crash_line[1]
-        failure = first_failure(fail_on, logs.__getitem__)
+        if not wanted and (line := self._crash_under_wine()):
+            return f"{Why.KILLED} a crash under Wine", line
+        failure = first_failure(fail_on, lambda name: Blob.of(self.process.logs[name]))
         return failure or (None, "")
+
+    def _crash_under_wine(self) -> str | None:
+        with suppress(FileNotFoundError):
+            log = Blob.of(self.process.logs["stderr"])
+            found = log.holds([b"wine: Un"]) and first_failure(wine.CRASH, lambda _: log)
+            return found[1] if found else None
+        return None
 
 
 def _areas(plan: Plan, space: Workspace) -> dict[str, Area]:

@@ -30,7 +30,7 @@ read_at, write_at = storage.read_at, storage.write_at
 replace, remove = storage.replace, storage.remove
 """As `os.replace`, and `unlink` of what may be missing, even if another process is reading it."""
 let_go = storage.let_go
-"""Close a file that is about to be replaced, and so unlock it, if the system needs that."""
+"""Close a file that is to be replaced or removed, and so unlock it, if the system needs that."""
 sync, sync_path = storage.sync, storage.sync_path
 """Make a descriptor's file durable, or a path's file or folder."""
 sync_everything = storage.sync_everything

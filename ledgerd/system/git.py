@@ -121,7 +121,10 @@ def run_git_remote(*words: str, unattended_seconds: int | None) -> GitExit:
         except TimeoutExpired:
             return GitExit(1, b"", f"no answer in {unattended_seconds} s".encode())
         finally:
-            process_control.end_apart(child) if unattended else child.terminate()
+            if unattended:
+                process_control.end_apart(child)
+            else:
+                child.terminate()
         log.seek(0)
         return GitExit(child.returncode, b"", log.read(_MOST_SAID))
 

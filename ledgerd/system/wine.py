@@ -103,13 +103,13 @@ def _mirror(model: Path, prefix: Path, documents: Path | None) -> None:
     def place(source: str, target: str) -> None:
         inner = Path(source).relative_to(model).parts
         is_own = len(inner) == 1 or inner[1] in ("users", "ProgramData") or source.endswith(".ini")
-        disk.copy_file(source, target) if is_own else os.symlink(source, target)
+        (disk.copy_file if is_own else os.symlink)(source, target)
 
     def left_out(folder: str, _: list[str]) -> list[str]:
         return [DOCUMENTS] if Path(folder).parent == model / "drive_c/users" else []
 
-    # Debian's Wine notes there where its server is, and the copy needs one of its own.
     shutil.copytree(model, prefix, symlinks=True, ignore=left_out, copy_function=place)
+    # Debian's Wine notes there where its server is, and the copy needs one of its own.
     (prefix / "wineserver").unlink(missing_ok=True)
     for user in (prefix / "drive_c/users").iterdir():
         if documents and user.name != "Public":

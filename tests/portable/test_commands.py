@@ -78,6 +78,10 @@ def test_add_finds_the_outputs_by_comparing_the_folder(bare, has_git):
     keys = tomllib.loads((bare.path / "ledgerd.toml").read_text())["procedures"]["p"]
     assert keys["inputs"] == ["data/in.txt", *([] if has_git else ["tools/main.py"])]
     assert keys.get("checkout", False) == has_git
+    if has_git:
+        bare.sh(git, "add", "--force", "ledgerd.toml", "data")
+        bare.sh(git, *who, "commit", "-m", "second")
+        assert "has no trace" in bare.cli("gate", "HEAD", "p", code=None)
     bare.write("data/in.txt", "two")
     bare.cli("status", "p", code=1)
 
