@@ -31,7 +31,8 @@ _SLOW = """
     runner/test_sandbox.py runner/test_source.py runner/test_trace.py runner/test_users_files.py
     rules/test_table_pushes.py runner/test_vary.py runner/test_tracked.py
     commands/test_gate.py commands/test_twins.py runner/test_toolchain.py
-    portable/ windows/ runner/test_tracer.py commands/test_add.py runner/test_checkout.py
+    portable/ windows/ render/test_site_history.py
+    runner/test_tracer.py commands/test_add.py runner/test_checkout.py
 """
 
 

@@ -106,7 +106,7 @@ def command(identifier: str) -> Result:
         # Between toolchains, a difference has no cure, and what else splits is by the way.
         is_noise = not contrast or any(one.in_doubt for one in shown)
         lines += differing.lines("It differs from", is_noise)
-        lines += paragraph(*listing.tables(listing.listing_of(shown)))
+        lines += paragraph(*listing.tables(listing.listing_of(shown), state))
     chains = _chains(ledger, dossier, key)
     lines[1:1] = [(red if one.differing else str)(f"  {one}") for one in chains]
     # All of a no has been said above.
@@ -303,6 +303,7 @@ def _row_lines(status: RowStatus, differing: _Differing) -> Iterator[Line]:
 
     yield rows.coloured(status.standing, f"row {status.id}: {status.standing}")
     yield from indented(rows.remarks(status))
+    yield from indented(rows.upstream_notes(status.dossier.state).get(row.subject, ()))
     yield fields.grid(pairs())
     roles = _roles(status) | dict.fromkeys(row.evidence, "evidence")
     yield from _run_table(status.dossier, roles, status.against)

@@ -1,10 +1,23 @@
-"""The commits between two others, and which one to try next when halving them."""
+"""How commits descend from each other, and which one to try next when halving a span of them."""
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection
 
 from ledgerd.project.source_repo import SourceRepo
+
+
+def nearest_among(repository: SourceRepo, commits: Collection[str]) -> dict[str, frozenset[str]]:
+    """Return those that the repository has, parents first, each with its nearest ancestors."""
+    words = ["rev-list", "--reverse", "--topo-order", "--parents", "--ignore-missing", "--stdin"]
+    listing = repository.offline().run(*words, stdin="\n".join([*commits, ""]).encode()).stdout
+    found: dict[str, frozenset[str]] = {}
+    seen_from_below: dict[str, frozenset[str]] = {}
+    for commit, *parents in map(str.split, listing.decode().splitlines()):
+        above = frozenset[str]().union(*(seen_from_below.get(one, ()) for one in parents))
+        seen_from_below[commit] = frozenset([commit]) if commit in commits else above
+        found |= {commit: above} if commit in commits else {}
+    return found
 
 
 class Span:

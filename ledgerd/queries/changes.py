@@ -1,17 +1,20 @@
 """What has changed: between two subjects, since the last row, and in a procedure's tools."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
 
+from ledgerd.base.errors import Problem
 from ledgerd.base.text import excerpts, listed, short
 from ledgerd.project import params
 from ledgerd.project.config import FILE_NAME
 from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import lookup
-from ledgerd.records.ids import MAX_VALUE, bounded, is_digest
+from ledgerd.records.ids import MAX_VALUE, bounded, is_digest, sha256
 from ledgerd.records.model import CHECKOUT, MODES, GitState, Input, Row, Run, Subject
 from ledgerd.rules.state import State
 from ledgerd.runner import environment
@@ -19,6 +22,8 @@ from ledgerd.runner.checkout import is_excepted, name_from
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.run_record import hash_program, tools_of
 from ledgerd.runner.trace_listing import GONE, Stale
+
+_DEEPEST_CASE = 20
 
 
 class Change(NamedTuple):
@@ -125,25 +130,43 @@ def described(old: Subject, new: Subject) -> list[str]:
     return [*map(str, between(old, new))] or ["the order of the inputs"]
 
 
-def case_of(run: Run) -> str:
-    """Return what stays the same for a run while the program and its fixed inputs change."""
-    return _case(run.definition, run.sources)
+class Cases:
+    """Tells what stays the same for a run while the program and its fixed inputs change.
 
+    Another run's output stands for that run's own case. So each seed of a pipeline's later step is
+    a case, and so is each turn of a chain.
+    """
 
-def _case(subject: Subject, sources: Mapping[str, str]) -> str:
-    # Another procedure's output is the same case, whichever run made it.
-    files = {k: text.partition(":")[2] if text[:1] == "@" else text for k, text in sources.items()}
-    return repr([sorted(subject.params.items()), sorted(files.items())])
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._of_output = cache(self._case_of_output)
+
+    def of(self, subject: Subject, sources: Mapping[str, str], depth: int = 0) -> str:
+        files = {
+            name: self._of_output(text, depth) if text[:1] == "@" else text
+            for name, text in sources.items()
+        }
+        return sha256(ascii([sorted(subject.params.items()), sorted(files.items())]).encode())
+
+    def _case_of_output(self, reference: str, depth: int) -> str:
+        key, _, output = reference[1:].partition(":")
+        with suppress(Problem):
+            if depth < _DEEPEST_CASE:
+                run = lookup.named_run(self._state, key).run
+                return f"{run.procedure}:{output} {self.of(run.definition, run.sources, depth + 1)}"
+        return reference  # It is then like no other, so no change is claimed.
 
 
 def last_row_of_case(state: State, plan: Plan) -> tuple[str, Row] | None:
     """Return the procedure's newest live row for the same case as the plan, but another subject."""
-    case = _case(plan.subject, plan.origins)
+    case_of = Cases(state).of
     for key, row in lookup.recent_rows(state, plan.procedure.name):
         if row.subject != plan.subject_id and row.definition.params == plan.subject.params:
             dossier = state.dossier(row.subject)
-            first = dossier.get(Run, row.evidence[0])
-            if first and key in dossier.live_rows and case_of(first) == case:
+            first = dossier.get(Run, row.evidence[0]) if key in dossier.live_rows else None
+            if first and case_of(row.definition, first.sources) == case_of(
+                plan.subject, plan.origins
+            ):
                 return key, row
     return None
 

@@ -16,6 +16,7 @@ from ledgerd.render.rows import (
     ClaimLine,
     claim_info,
     claim_table,
+    revoked_dissent,
     toolchain_remarks,
     withdrawal_of,
 )
@@ -64,6 +65,11 @@ def outcomes_seen(counts: Iterable[int]) -> str:
 
 
 def members_seen(status: SetStatus) -> str:
+    """Return how often each was seen. Where a revoked key leaves one at 0, name that key."""
+    revoked = listed(revoked_keys(status))
+    if revoked and not all(status.counts.values()):
+        cited = outcomes_seen(map(len, status.record.cited.values()))
+        return f"{cited}, counting the runs under the revoked key of {revoked}"
     return outcomes_seen(status.counts.values())
 
 
@@ -101,10 +107,13 @@ def set_remarks(status: SetStatus) -> Iterator[str]:
     yield from dissent_remarks(status)
     if status.against:
         yield f"outside the set: {status.described(3)}"
+    yield from revoked_dissent(status)
     yield from toolchain_remarks(status)
+    revoked = listed(revoked_keys(status))
     if status.standing is Standing.UNSUPPORTED:
-        yield status.pin_fault or "runs that it cites were set aside, or a key was revoked"
-    elif revoked := listed(revoked_keys(status)):
+        fault = status.pin_fault or "runs that it cites were set aside"
+        yield f"it rests on the revoked key of {revoked}" if revoked else fault
+    elif revoked:
         yield f"the key of {revoked} is revoked, so what it signed here no longer counts"
     successor = status.successor
     if successor:

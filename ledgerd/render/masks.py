@@ -146,9 +146,10 @@ def tolerance_remarks(status: RowStatus) -> Iterator[str]:
     if seen:
         every = map(bounds_text, status.record.mask_set.tolerances.values())
         bounds = listed(list(dict.fromkeys(every)), 3)
+        among = "among the runs that agree" if status.against else "seen"
         is_exact = requirements.is_exact(status.evidence, status.record.mask_set)
         yield (
             f"{'' if is_exact else 'not exact: '}within tolerance ({bounds}) of run "
-            f"{short(seen.reference)}; the largest difference seen is {seen.absolute:.3g}, or "
+            f"{short(seen.reference)}; the largest difference {among} is {seen.absolute:.3g}, or "
             f"{seen.relative:.3g} of a value"
         )

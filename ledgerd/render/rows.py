@@ -9,13 +9,15 @@ from ledgerd.base.text import count, listed, short
 from ledgerd.queries import claims, instruments
 from ledgerd.queries.claims import RowStatus, SetStatus, instrumented, revoked_keys
 from ledgerd.queries.instruments import Reading
+from ledgerd.queries.lineage import revoked_upstream
 from ledgerd.records.model import Revision, Trace
 from ledgerd.render import masks, runs, toolchain
 from ledgerd.render.lines import Grid, Line, Styled, green, indented
+from ledgerd.render.runs import claim_of
 from ledgerd.rules import requirements
 from ledgerd.rules.dissent import Verdict
 from ledgerd.rules.standing import Standing
-from ledgerd.rules.state import Dossier
+from ledgerd.rules.state import Dossier, State
 
 _COLOURS = {"certified": "green", "recorded": "cyan", "contested": "red", "withdrawn": "white"}
 READINGS = {
@@ -222,6 +224,7 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
     yield from toolchain.dissent_remarks(status)
     if status.against:
         yield status.described(3)
+    yield from revoked_dissent(status)
     yield from toolchain_remarks(status)
     yield from masks.tolerance_remarks(status)
     revoked = listed(revoked_keys(status))
@@ -251,6 +254,25 @@ def remarks(status: RowStatus, warn: bool = True) -> Iterator[str]:
         yield f"{said}. It is OLDER than {source}: build it again" if source else said
     if warn:
         yield from (f"warning: {text}" for text in warnings(status))
+
+
+def upstream_notes(state: State) -> dict[str, list[str]]:
+    """Return, by subject, a note of each input that descends from a revoked key's work."""
+    return {
+        subject: [
+            f"its input {name} descends from {claim_of(step.record)} ({short(step.id)}), "
+            f"which rests on the revoked key of {listed(keys)}"
+            for name, (step, keys) in doubts.items()
+        ]
+        for subject, doubts in revoked_upstream(state).items()
+    }
+
+
+def revoked_dissent(status: RowStatus | SetStatus) -> Iterator[str]:
+    runs, policy = status.dossier.runs, status.dossier.state.policy
+    signers = sorted({runs[key].signer for key in status.against})
+    if revoked := [*filter(policy.revoked, signers)]:
+        yield f"the key of {listed(revoked)} is revoked, and its dissent counts until set aside"
 
 
 def toolchain_remarks(status: RowStatus | SetStatus) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_source.advice import lines_to_add
 
+_LONGEST_IN_A_NAME = 24
 _TAIL_LINES = 12
 _ALWAYS_SET = ("PATH", "HOME", "LANG", "TZ")
 _CURES: dict[Why | None, str] = {
@@ -146,8 +148,9 @@ def _params(record: Run | Claim) -> str:
     files = {item.name: item.sha256 for item in record.definition.inputs}
 
     def shown(value: str) -> str:
-        is_word = value not in files and re.fullmatch(r"[A-Za-z0-9_.+/-]{1,24}", value)
-        return value if is_word else "#" + files.get(value, sha256(value.encode()))[:8]
+        if value in files or len(value) > _LONGEST_IN_A_NAME or not value.isprintable():
+            return "#" + files.get(value, sha256(value.encode()))[:8]
+        return value if re.fullmatch(r"[\w.+/-]+", value) else shlex.quote(value)
 
     params = sorted(record.definition.params.items())
     return clip("".join(f" {name}={','.join(map(shown, as_list(v)))}" for name, v in params), 81)

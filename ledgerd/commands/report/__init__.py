@@ -14,7 +14,10 @@ from ledgerd.base.errors import Problem
 from ledgerd.base.text import count, listed, short, visible
 from ledgerd.commands import options
 from ledgerd.commands.report import pages, search, subject
+from ledgerd.commands.report.history import Historian
 from ledgerd.commands.table import columns, entries, forms
+from ledgerd.project import config
+from ledgerd.project.source_repo import SourceRepo
 from ledgerd.queries import changes
 from ledgerd.queries.claims import findings_about
 from ledgerd.queries.lineage import LineageGraph
@@ -22,6 +25,7 @@ from ledgerd.queries.survey import Item, Survey, survey, tally
 from ledgerd.records.ids import sha256
 from ledgerd.render import claim_tables, differences, masks, runs, toolchain
 from ledgerd.render.result import Result
+from ledgerd.render.rows import upstream_notes
 from ledgerd.rules.standing import Standing
 from ledgerd.store.kept import Kept
 from ledgerd.system import disk
@@ -59,7 +63,9 @@ def command(folder: Path, no_bytes: bool, at: str | None) -> ReportResult:
     ledger = options.ledger()
     found = survey(ledger, at)
     with ledger.progress.working("writing the report"):
-        files = _write_site(found, folder, None if no_bytes else ledger.kept)
+        file = config.locate(ledger.paths.config)
+        repo = SourceRepo.checkout_at(file.absolute().parent if file else Path.cwd())
+        files = _write_site(_Site(found, None if no_bytes else ledger.kept, repo), folder)
     index = (folder / "index.html").absolute()
     return ReportResult(
         index=index,
@@ -72,7 +78,7 @@ def command(folder: Path, no_bytes: bool, at: str | None) -> ReportResult:
     )
 
 
-def _write_site(found: Survey, folder: Path, kept: Kept | None) -> int:
+def _write_site(site: "_Site", folder: Path) -> int:
     """Write the files and return how many. The mark lists them, so that no other is removed."""
     mark = folder / _MARK
     taken = disk.listing(folder)
@@ -84,7 +90,7 @@ def _write_site(found: Survey, folder: Path, kept: Kept | None) -> int:
     (folder / "index.html").unlink(missing_ok=True)
     written = []
     with mark.open("a+") as listing:
-        for name, text in _Site(found, kept).files():
+        for name, text in site.files():
             print(name, file=listing, flush=True)
             (folder / name).unlink(missing_ok=True)  # It may be a link to something else.
             (folder / name).write_text(text, "utf-8", newline="")
@@ -99,7 +105,7 @@ def _write_site(found: Survey, folder: Path, kept: Kept | None) -> int:
 class _Site:
     """Makes the files. Each value goes through the templates' escaping, and none is marked safe."""
 
-    def __init__(self, found: Survey, kept: Kept | None) -> None:
+    def __init__(self, found: Survey, kept: Kept | None, repo: SourceRepo | None) -> None:
         self._found, self._kept = found, kept
         self._jinja = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_FILES),
@@ -112,11 +118,15 @@ class _Site:
         )
         self._jinja.filters |= {text.__name__: text for text in _FILTERS}
         self._jinja.filters |= {"file_name": _file_name, "leading_item": self._leading_item}
+        self._jinja.filters["caveats"] = self._caveats
         self._jinja.globals |= {"root": found.root, "tip": found.tip, "at": found.state.commit}
         self._table = entries.table_info(found)
         self._entries = {one.id: one for one in self._table.rows + self._table.not_certified}
         self._dossiers = {one.subject: one for one in found.state.dossiers()}
         self._findings = findings_about(found.state)
+        self._historian = Historian(found.state, repo, kept, self._findings)
+        self._graph = LineageGraph(list(self._dossiers.values()))
+        self._upstream = upstream_notes(found.state)
         self._by_subject: dict[str, list[Item]] = defaultdict(list)
         by_name = defaultdict(list)
         for item in found.items:
@@ -124,7 +134,9 @@ class _Site:
             for name in {one.procedure for one in item.labels}:
                 by_name[name].append(item)
         names = {run.procedure for one in self._dossiers.values() for run in one.runs.values()}
-        self._badges = {n: pages.badge(n, by_name[n]) for n in sorted(names | by_name.keys())}
+        self._badges = {
+            n: pages.badge(n, by_name[n], self._upstream) for n in sorted(names | by_name.keys())
+        }
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Yield the name and the text of each file. The first page is the last."""
@@ -139,7 +151,7 @@ class _Site:
         for one in self._findings:
             yield f"findings/{one.id}.html", self._render("finding.html", **pages.finding_page(one))
         yield "signers.html", self._render("signers.html", up="", **pages.signers_page(found))
-        rows = search.listing(found, self._entries, self._dossiers)
+        rows = search.listing(found, self._entries, self._dossiers, self._graph)
         yield "rows.js", f"window.ledgerRows = {json.dumps(rows)};\n"
         used = search.packages(found, rows, self._dossiers)
         yield "search/packages.js", f"window.ledgerPackages = {json.dumps(used)};\n"
@@ -153,8 +165,7 @@ class _Site:
         return self._jinja.get_template(template).render(values, up=up) + "\n"
 
     def _subjects(self) -> Iterator[tuple[str, str]]:
-        graph = LineageGraph(list(self._dossiers.values()))
-        upstream, cited = entries.upstream_notes(self._found), defaultdict(list)
+        graph, upstream, cited = self._graph, self._upstream, defaultdict(list)
         for finding in self._findings:
             for row in finding.rows:
                 cited[row.subject].append(finding)
@@ -172,6 +183,18 @@ class _Site:
         unclaimed = Item(key, "unclaimed", dossier.first_run, dossier, [])
         return next(iter(certified or live[::-1]), unclaimed)
 
+    def _caveats(self, key: str) -> list[str]:
+        """Return what weakens the runs of a subject, for a line that has no standing of its own."""
+        items, revoked = self._by_subject[key], self._found.state.policy.revoked
+        signers = sorted({run.signer for run in self._dossiers[key].runs.values()})
+        said = [
+            f"its row is {one.standing}"
+            for one in items
+            if one.status and not one.status.standing.holds
+        ]
+        said += (f"the key of {name} is revoked" for name in signers if revoked(name))
+        return [*dict.fromkeys(said), *self._upstream.get(key, ())]
+
     def _procedures(self) -> Iterator[tuple[str, str]]:
         """Yield a page and a badge for each name that a procedure has had."""
         cases, controls = defaultdict(list), defaultdict(list)
@@ -188,7 +211,9 @@ class _Site:
         for name, drawn in self._badges.items():
             file = _file_name(name)
             yield f"badges/{file}.svg", self._render("badge.svg", **drawn)
-            about = pages.procedure_page(name, cases[name], controls[name])
+            about = pages.procedure_page(name, cases[name])
+            about["upstream"] = self._upstream
+            about["histories"] = self._historian.histories(controls[name])
             yield f"procedures/{file}.html", self._render("procedure.html", badge=drawn, **about)
 
 

@@ -1,8 +1,7 @@
 """What the site's smaller templates show: a procedure, its badge, a finding, and the signers."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -18,9 +17,8 @@ from ledgerd.queries.subjects import FAILED, ONCE, UNREPEATED
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records import codec, sshsig
 from ledgerd.records.gitobjects import LedgerCommit
-from ledgerd.records.model import MAX_LEAVES, Policy, Run
+from ledgerd.records.model import MAX_LEAVES, Policy
 from ledgerd.render import claim_tables, toolchain
-from ledgerd.render.runs import source_text
 from ledgerd.repo.hub import CommittedRecord
 from ledgerd.rules import findings
 from ledgerd.rules.standing import Standing
@@ -33,64 +31,24 @@ _CELL, _MARGIN, _HEIGHT = 6.6, 7, 20
 _MOST_CELLS = 44
 
 
-def procedure_page(
-    name: str, cases: list[columns.SubjectValues], controls: Sequence[Run]
-) -> dict[str, Any]:
-    """Return the values of `procedure.html`: its cases as a table, and each over its commits."""
-    every, by_case = columns.lines_of(name, cases), defaultdict(list)
+def procedure_page(name: str, cases: list[columns.SubjectValues]) -> dict[str, Any]:
+    """Return the values of `procedure.html` for its table of cases."""
+    every = columns.lines_of(name, cases)
     lines = every[:_MOST_CASES]
-    for run in sorted(controls, key=lambda run: run.at):
-        if run.source and run.source.commit:
-            by_case[run.route, changes.case_of(run)].append(run)
-    histories = ((made[-1], list(_steps(made))) for made in by_case.values())
     return {
         "name": name,
         "dimensions": [*dict.fromkeys(key for line, _ in lines for key in line.dimensions)],
         "outputs": [*dict.fromkeys(key for line, _ in lines for key in line.outputs)],
         "lines": lines,
         "more": len(every) - len(lines),
-        "histories": [(last, steps) for last, steps in histories if len(steps) > 1],
     }
 
 
-def _steps(runs: list[Run]) -> Iterator[tuple[list[Run], str]]:
-    """Yield the runs of each commit, subject and mask set in turn, with what changed there."""
-    groups = defaultdict(list)
-    for run in runs:
-        groups[source_text(run.source), run.subject, run.masks].append(run)
-    before = None
-    for group in (part for whole in groups.values() for part in _by_toolchain(whole)):
-        if len({run.outcome for run in group}) > 1:
-            yield group, "its runs disagree"
-        elif not group[0].outcome:
-            yield group, "failed"
-        else:
-            yield group, _change(before, group[0]) if before else ""
-            before = group[0]
+def badge(procedure: str, items: Sequence[Item], doubted: Container[str]) -> dict[str, Any]:
+    """Return the values of `badge.svg`, which is green only if all that is known is certified.
 
-
-def _by_toolchain(runs: list[Run]) -> list[list[Run]]:
-    """Return the runs by how they ended if their toolchains explain that, and else together."""
-    endings = defaultdict(list)
-    for run in runs:
-        endings[run.outcome].append(run)
-    return list(endings.values()) if toolchain.explains(endings.values()) else [runs]
-
-
-def _change(before: Run, after: Run) -> str:
-    # Under a tolerance, each subject has a reference of its own.
-    has_other_reference = before.mask_set.tolerances and before.masks != after.masks
-    if has_other_reference or not findings.judges_alike(before.mask_set, after.mask_set):
-        return "judged in another way, so not compared"
-    _, differing = findings.contrast(before, after)
-    differing += sorted(before.outputs.keys() ^ after.outputs.keys())
-    said = f"changed: {', '.join(differing)}" if differing else "the same"
-    changed = toolchain.change_text(before, after)
-    return f"with {changed}, {said}" if changed else said
-
-
-def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
-    """Return the values of `badge.svg`, which is green only if all that is known is certified."""
+    The subjects in `doubted` descend from the work of a revoked key.
+    """
     live = [item for item in items if item.standing != Standing.WITHDRAWN]
     counts = tally(item.standing for item in live)
     words = {Standing.RECORDED: "outcome set", UNREPEATED: "did not repeat", ONCE: "not repeated"}
@@ -98,16 +56,18 @@ def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     certified = [one for one in live if one.standing == Standing.CERTIFIED]
     inexact = sum(bool(one.record.mask_set.tolerances) for one in certified)
     differing = [one.status for one in certified if one.status and one.status.elsewhere]
+    tainted = sum(one.record.subject in doubted for one in certified)
+    numbers = {"within tolerance": inexact, "differs elsewhere": len(differing)}
     caveats = [
         f"{'' if number == len(certified) else f'{number} '}{caveat}"
-        for number, caveat in ((inexact, "within tolerance"), (len(differing), "differs elsewhere"))
+        for caveat, number in (numbers | {"revoked key upstream": tainted}).items()
         if number
     ]
     if caveats:
         text = text.replace("certified", f"certified ({', '.join(caveats)})")
     if counts.keys() & {Standing.CONTESTED, UNREPEATED, FAILED}:
         colour = "red"
-    elif counts.keys() - {Standing.CERTIFIED}:
+    elif tainted or counts.keys() - {Standing.CERTIFIED}:
         colour = "amber"
     else:
         colour = "green" if counts else "grey"
@@ -115,6 +75,7 @@ def badge(procedure: str, items: Sequence[Item]) -> dict[str, Any]:
     # XML has no way to write these two.
     label, note = (re.sub("[\ufffe\uffff]", "?", clip(one, 200)) for one in (procedure, note))
     text = text or "not certified"
+    text += f", {len(items) - len(live)} withdrawn" if len(live) < len(items) else ""
     boxes = _laid_out([(label, _DARK), (text, _COLOURS[colour])])
     return {"label": label, "text": text, "note": note, **boxes}
 

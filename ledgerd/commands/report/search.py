@@ -8,6 +8,7 @@ from ledgerd.base.text import visible
 from ledgerd.commands.report.subject import later_signers
 from ledgerd.commands.table.entries import TableEntry
 from ledgerd.queries.claims import RowStatus, waiting_of
+from ledgerd.queries.lineage import LineageGraph
 from ledgerd.queries.subjects import FAILED, UNREPEATED
 from ledgerd.queries.survey import Item, Survey
 from ledgerd.records.model import Run, as_list
@@ -19,13 +20,17 @@ from ledgerd.rules.state import Dossier
 
 _Listed = dict[str, Any]
 
+_FURTHEST, _MOST_UPSTREAM = 4, 12
 _TRACED = {"complete": "traced", "partial": "traced in part", "format 2": "traced in format 2"}
 _IN_DOUBT = ("contested", "unsupported", "unresolved", UNREPEATED, FAILED, "waiting")
 _RANKS = {name: rank for rank, name in enumerate([*_IN_DOUBT, "", "unclaimed", "withdrawn"])}
 
 
 def listing(
-    found: Survey, entries: Mapping[str, TableEntry], dossiers: Mapping[str, Dossier]
+    found: Survey,
+    entries: Mapping[str, TableEntry],
+    dossiers: Mapping[str, Dossier],
+    graph: LineageGraph,
 ) -> list[_Listed]:
     """Return the lines of the first page. What is in doubt comes first, and then the newest."""
     every = [(item.record.at, _claimed(entries[item.id], item)) for item in found.items]
@@ -46,8 +51,20 @@ def listing(
     every.sort(key=lambda pair: (pair[0], pair[1]["id"]), reverse=True)
     every.sort(key=lambda pair: _RANKS.get(pair[1]["standing"], _RANKS[""]))
     for _, row in every:
-        row["words"] = sorted({*_words(dossiers[row["subject"]])} - {""})
+        earlier = [dossiers[key].first_run for key in _upstream(graph, row["subject"])]
+        swept = [call_of(run) for run in earlier if len(run.definition.params) > len(run.sources)]
+        row["after"] = [f"after {name}" for name in swept[:1]]
+        row["words"] = sorted({*_words(dossiers[row["subject"]]), *swept} - {""})
     return [{key: _visible(value) for key, value in row.items() if value} for _, row in every]
+
+
+def _upstream(graph: LineageGraph, subject: str) -> list[str]:
+    """Return the nearest subjects that it descends from."""
+    found = {subject: None}
+    for _ in range(_FURTHEST):
+        for key in [*found][:_MOST_UPSTREAM]:
+            found |= dict.fromkeys(graph.neighbours(key, upstream=True)[:_MOST_UPSTREAM])
+    return [*found][1:_MOST_UPSTREAM]
 
 
 def _bare(key: str, standing: str, run: Run) -> _Listed:
@@ -64,7 +81,7 @@ def _claimed(one: TableEntry, item: Item) -> _Listed:
     return {
         **{key: getattr(one, key) for key in ("id", "subject", "standing", "route", "counted")},
         "tag": "within tolerance" if item.record.mask_set.tolerances else "",
-        "procedure": one.procedure_text(),
+        "procedure": call_of(item.record),
         "inputs": one.input_texts(),
         "outputs": one.output_texts(),
         "signers": [*one.signers, *later_signers(item)],
@@ -79,7 +96,10 @@ def _claimed(one: TableEntry, item: Item) -> _Listed:
 def _words(dossier: Dossier) -> Iterator[str]:
     """Yield the names that a subject can be found by, and that the list does not show."""
     subject = dossier.first_run.definition
-    yield from (text for value in subject.params.values() for text in as_list(value))
+    # The name has only a hash of a long value, or of a file.
+    given = dossier.first_run.sources
+    for name, value in subject.params.items():
+        yield from (f"{name}={given.get(text, text)}" for text in as_list(value))
     yield from (item.name for item in subject.inputs)
     yield from (text for spec in subject.outputs.values() for text in (spec.path, *spec.globs))
     yield from subject.packages

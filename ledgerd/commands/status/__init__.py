@@ -133,7 +133,10 @@ def of_ledger(ledger: LocalLedger, with_json: bool = True) -> Status:
     text, runs = listing.whole_listing(ledger, view.state, as_json=False)
     data = listing.whole_listing(ledger, view.state, as_json=True)[0] if with_json else []
     claims, waiting = listing.deciding(view, text)
-    why_not, lines = listing.verdict_on(ledger, view, claims), list(listing.tables(text))
+    why_not, lines = (
+        listing.verdict_on(ledger, view, claims),
+        list(listing.tables(text, view.state)),
+    )
     if code_of(why_not) != 2:
         tally = Counter(row.standing for row in listing.lines_of(text, "row"))
         lines.append(f"{tally_text(tally) or 'no rows'}; {count(runs, 'run')} recorded")
@@ -151,7 +154,10 @@ def of_claim(ledger: LocalLedger, text: str) -> Status:
     view = current_view(ledger)
     key, record = lookup.find(view.state, text, [Row, OutcomeSet, Finding])
     claims = claims_of(view.state.dossier(record.subject), key, record)
-    why_not, lines = listing.verdict_on(ledger, view, claims), [*listing.tables(listing_of(claims))]
+    why_not, lines = (
+        listing.verdict_on(ledger, view, claims),
+        [*listing.tables(listing_of(claims), view.state)],
+    )
     lines += listing.closing_lines(ledger, view, claims, why_not)
     return _status(ledger, view, listing_of(claims, as_json=True), why_not, lines)
 
@@ -171,7 +177,7 @@ def of_procedure(planner: Planner, words: Sequence[str]) -> Status:
         last = last_row_of_case(view.state, plan) or newest
     changes = since(view.state, last[1], plan) if last else []
 
-    lines = list(listing.tables(listing_of([*claims, *others, *rest])))
+    lines = list(listing.tables(listing_of([*claims, *others, *rest]), view.state))
     if answer.row:
         lines += warning_lines(kin_warnings(unrepeated_twins(view.state, answer.row.record)))
     if answer.row and answer.code == 0:

@@ -25,9 +25,10 @@ from ledgerd.render import claim_tables
 from ledgerd.render.claim_tables import FindingInfo, SetInfo
 from ledgerd.render.hub import HubInfo, backlog_lines, hub_info
 from ledgerd.render.lines import Grid, Line, Styled, red, yellow
-from ledgerd.render.rows import ClaimLine, RowInfo, row_info, row_line, table_of
+from ledgerd.render.rows import ClaimLine, RowInfo, row_info, row_line, table_of, upstream_notes
 from ledgerd.render.runs import call_of, what_ran
 from ledgerd.repo.index import summaries
+from ledgerd.rules.standing import Standing
 from ledgerd.rules.state import Dossier, State
 
 Listable = ClaimStatus | Item | Waiting
@@ -197,9 +198,15 @@ def _coloured(standing: str) -> Styled:
     return yellow(standing) if standing == ONCE.replace("-", " ") else red(standing)
 
 
-def tables(listing: list[Listed]) -> Iterator[Line]:
+def tables(listing: list[Listed], state: State) -> Iterator[Line]:
     """Yield a table for each kind that the listing has."""
-    yield from table_of(lines_of(listing, "row"))
+    # These depend on other subjects, so no summary of one can hold them.
+    upstream, rows = upstream_notes(state), []
+    for one in (one for one in listing if one.kind == "row"):
+        line = ClaimLine(*one.shown)
+        notes = upstream.get(one.subjects[0]) if line.standing != Standing.WITHDRAWN else None
+        rows.append(line._replace(remarks=[*line.remarks, *notes]) if notes else line)
+    yield from table_of(rows)
     yield from claim_tables.table_of_sets(lines_of(listing, "set"))
     yield from claim_tables.table_of_findings(lines_of(listing, "finding"))
     others = lines_of(listing, "unclaimed")

@@ -3,17 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct, field, structs
 
-from ledgerd.base.text import clip, count, listed, short
+from ledgerd.base.text import clip, count, listed
 from ledgerd.formats.parts import EMPTY
 from ledgerd.queries import claims, stretches, subjects
 from ledgerd.queries.claims import RowStatus, SetStatus
-from ledgerd.queries.lineage import revoked_upstream
 from ledgerd.queries.stretches import ChainInfo, Replayed
 from ledgerd.queries.survey import Item, Survey, tally
 from ledgerd.records.model import Claim, Revision, Run, as_list
@@ -161,7 +161,7 @@ class TableInfo(Struct):
 def table_info(found: Survey) -> TableInfo:
     """Return the whole table, oldest first, with the findings about what is in it."""
     # The notes are worked out here, and not once in each process.
-    work = partial(_of_share, found, upstream_notes(found))
+    work = partial(_of_share, found, rows.upstream_notes(found.state))
     with cores.spread(work, subject_shares(found.state)) as made:
         shares = list(made)
     every = sorted((one for share, *_ in shares for one in share), key=attrgetter("at", "id"))
@@ -210,18 +210,6 @@ def _files(runs: Iterable[Run]) -> dict[str, list[str]]:
             if out.type == "file" and out.raw not in found[name]:
                 found[name].append(out.raw)
     return dict(found)
-
-
-def upstream_notes(found: Survey) -> dict[str, list[str]]:
-    """Return, by subject, a note of each input that descends from a revoked key's work."""
-    return {
-        subject: [
-            f"its input {name} descends from {claim_of(step.record)} ({short(step.id)}), "
-            f"which rests on the revoked key of {listed(keys)}"
-            for name, (step, keys) in doubts.items()
-        ]
-        for subject, doubts in revoked_upstream(found.state).items()
-    }
 
 
 def _of_share(
@@ -353,6 +341,14 @@ def _remarks(item: Item, runs: list[Run]) -> Iterator[str]:
         yield from differences.split_texts(found)
 
 
+def _largest_difference(values: list[str]) -> str:
+    with suppress(ValueError):
+        first, *others = map(float, values)
+        if any("." in one for one in values):
+            return f", by up to {max(abs(one - first) for one in others):.3g}"
+    return ""
+
+
 def _where(runs: list[Run]) -> Iterator[str]:
     """Yield the outputs that differ, from the records alone, so that all clones say the same."""
     digests: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
@@ -362,7 +358,8 @@ def _where(runs: list[Run]) -> Iterator[str]:
     names = {}
     for (_, name), seen in digests.items():
         if len(seen) > 1:
-            values = sorted(clip(value, 40) or "absent" for value in seen.values())[:4]
-            names[name] = f"{name} ({' against '.join(values)})" if any(seen.values()) else name
+            values = " against ".join([clip(one, 40) or "absent" for one in seen.values()][:4])
+            values += _largest_difference([*seen.values()])
+            names[name] = f"{name} ({values})" if any(seen.values()) else name
     if names:
         yield f"runs differ in {listed([*names.values()], 4)}"

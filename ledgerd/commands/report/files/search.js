@@ -7,12 +7,14 @@
     recorded: "outcome set", unclaimed: "no row",
   };
   const byId = (id) => document.getElementById(id);
-  const folded = (text) => text.normalize("NFKC").toLowerCase();
+  // "not traced" becomes one word, so that a search for "traced" does not find it.
+  const folded = (text) => text.normalize("NFKC").toLowerCase().replaceAll("not traced", "no-trace");
   const buttons = [...document.querySelectorAll("[data-standing]")];
   const meanings = Object.fromEntries(buttons.map((button) => [button.dataset.standing, button.title]));
   const rows = window.ledgerRows.map(({ id, subject, ...rest }, place) => ({
     id, subject, place, ...rest,
-    text: folded([...Object.values(rest).flat(), NAMES[rest.standing] ?? ""].join(" ")),
+    name: folded(` ${rest.procedure} via ${rest.route} `),
+    text: folded(["", "via", ...Object.values(rest).flat(), NAMES[rest.standing] ?? "", ""].join(" ")),
   }));
   const packages = Object.entries(window.ledgerPackages).map(([text, at]) => [folded(text), at]);
   const hashes = (window.ledgerHashes = {});
@@ -42,7 +44,7 @@
     const masks = row.masks ? [`${row.masks.length} mask${row.masks.length > 1 ? "s" : ""}`] : [];
     const cells = {
       Standing: [pill, ...aside(row.tag), make("code", "line id", row.id.slice(0, 12))],
-      Procedure: [link, ` via ${row.route}`, ...(row.notes ?? []).flatMap(aside)],
+      Procedure: [link, ` via ${row.route}`, ...[...(row.after ?? []), ...(row.notes ?? [])].flatMap(aside)],
       Input: lines(row.inputs),
       Outputs: lines(row.outputs),
       Masks: row.masks || row.judging ? [...masks, ...lines(row.judging)] : row.outputs ? ["none"] : [],
@@ -82,9 +84,14 @@
   }
 
   function show() {
-    const matchers = folded(byId("search").value).split(/\s+/).map(matcher);
+    const words = folded(byId("search").value).trim().split(/\s+/);
+    const matchers = words.map(matcher);
     const found = rows.filter((row) =>
       (!wanted.length || wanted.includes(row.standing)) && matchers.every((matches) => matches(row)));
+    // Whole words come first, so that seed=2 is ahead of seed=29. The sort keeps the order otherwise.
+    const whole = (text) => words.filter((word) => text.includes(` ${word} `)).length;
+    const merits = new Map(found.map((row) => [row, words[0] ? 2 * whole(row.text) + whole(row.name) : 0]));
+    found.sort((a, b) => merits.get(b) - merits.get(a));
     byId("rows").replaceChildren(...found.slice(0, shown).map(draw));
     byId("more").hidden = shown >= found.length;
     const part = shown < found.length ? `, of which ${shown} are shown` : "";
