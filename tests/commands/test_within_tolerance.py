@@ -424,3 +424,10 @@ def test_rejudge_says_that_there_is_no_reference_yet(box):
     box.declare("echo 1.5", masks=NEAR)
     assert "no reference yet: `ledgerd certify p`" in box.cli("rejudge", "p").text
     assert len(box.certify()["rejudged"]) == 1
+
+
+def test_a_tolerance_that_reaches_no_float_says_so(box):
+    box.declare("""echo '{"steps": 3}'""", masks=NEAR)
+    assert "tolerance /** reached no float" in box.cli("certify", "p", "--gap", "0").text
+    box.declare("""echo '{"loss": 0.5}'""", masks=NEAR)
+    assert "reached no float" not in box.cli("certify", "p", "--gap", "0").text

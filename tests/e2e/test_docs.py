@@ -188,9 +188,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\]\((docs/.*?\.md)\)", (PROJECT / "README.md").read_text()))
-    assert linked >= {str(page.relative_to(PROJECT)) for page in PROJECT.glob("docs/**/*.md")}
+def test_the_manuals_first_page_leads_to_every_other():
+    docs = PROJECT / "docs"
+    linked = {"README.md", *re.findall(r"\]\((.*?\.md)\)", (docs / "README.md").read_text())}
+    assert linked >= {str(page.relative_to(docs)) for page in docs.glob("**/*.md")}
 
 
 def test_comments_in_shipped_files_name_pages_that_exist():

@@ -87,8 +87,10 @@ def ssh_agent(box):
     need("ssh-agent")
     place = box.top / "agent"
     with running(box, "agent.log", "ssh-agent", "-D", "-a", str(place)):
-        wait_for(place.exists, "the agent's socket")
-        yield {"SSH_AUTH_SOCK": str(place)}
+        env = {"SSH_AUTH_SOCK": str(place)}
+        # Its socket is there a moment before it listens. Exit 1 means that it holds no key.
+        wait_for(lambda: box.sh("ssh-add", "-l", env=env, code=None).returncode == 1, "the agent")
+        yield env
 
 
 @contextmanager
