@@ -1,5 +1,6 @@
 """Watches files: to wake when a folder changes, and to catch a passing write."""
 
+import io
 import os
 import select
 import signal
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ledgerd.system import IS_LINUX, disk
+from ledgerd.system import IS_LINUX, IS_WINDOWS, disk
 
 if IS_LINUX:
     from inotify_simple import INotify
@@ -24,7 +25,7 @@ _MOST_WATCHES = 4096
 class FolderEvents:
     """Sleeps until a folder changes, a signal arrives or time is up. Whoever wakes must rescan."""
 
-    def __init__(self, reader: socket.socket) -> None:
+    def __init__(self, reader: io.RawIOBase) -> None:
         self._reader = reader
         self.watching = False
         self.overflows = 0
@@ -33,8 +34,20 @@ class FolderEvents:
         """Sleep for up to so long, and return whether anything happened."""
         if not select.select([self._reader], [], [], max(0, seconds))[0]:
             return False
-        self._reader.recv(1 << 16)
+        self._reader.read(1 << 16)
         return True
+
+
+def _channel() -> tuple[io.RawIOBase, io.RawIOBase]:
+    """Return an end that `select` can wait for, and one to write to that never waits."""
+    if IS_WINDOWS:  # It selects no pipe.
+        reader, writer = socket.socketpair()
+        with reader, writer:  # Each stays open until its file is closed.
+            writer.setblocking(False)
+            return reader.makefile("rb", 0), writer.makefile("wb", 0)
+    ends = os.pipe()
+    os.set_blocking(ends[1], False)
+    return io.FileIO(ends[0], "r"), io.FileIO(ends[1], "w")
 
 
 @contextmanager
@@ -47,8 +60,8 @@ def watch_folders(folders: Sequence[Path], recursive: bool = False) -> Iterator[
         def dispatch(self, event: events.FileSystemEvent) -> None:
             if isinstance(event, events.EventsLostEvent):
                 seen.overflows += 1
-            with suppress(OSError):  # It is full, or closed by now.
-                writer.send(b"!")
+            with suppress(OSError, ValueError):  # It is closed by now.
+                writer.write(b"!")
 
     # Not opening or reading, or every rescan would cause the next. Lost events must be asked for.
     wanted: list[type[events.FileSystemEvent]] = [
@@ -60,8 +73,7 @@ def watch_folders(folders: Sequence[Path], recursive: bool = False) -> Iterator[
         events.EventsLostEvent,
     ]
     with ExitStack() as stack:
-        reader, writer = map(stack.enter_context, socket.socketpair())  # Windows selects no pipe.
-        writer.setblocking(False)
+        reader, writer = map(stack.enter_context, _channel())
         usual = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         stack.callback(signal.set_wakeup_fd, usual)
         seen, observer, waker = FolderEvents(reader), Observer(), Waker()

@@ -64,7 +64,7 @@ def test_a_printed_set(box):
         if len(runs := runs | {run["outcome"]: run["id"]}) == 2:
             break
     (found,) = box.json("diff", *runs.values(), code=1)["groups"]
-    assert (found["cause"], "PYTHONHASHSEED" in found["cures"][0]) == ("order only", True)
+    assert (found["cause"], "sort" in found["cures"][0]) == ("order only", True)
     assert "hide the words" in box.json("suggest-masks", "p")["masks"][0]["doubt"]
 
 
@@ -106,9 +106,10 @@ def test_gcc_writes_its_folder_and_a_build_id(empty):
     empty.write("a.c", "int main(void) { return 0; }\n")
     check = ["check", "--gap=0", "-o", "a"]
     command = ["--", "gcc", "-g", "-Wl,--build-id", "a.c", "-o", "a"]
-    found = {g["cause"]: g for g in empty.json(*check, *command, code=1)["groups"]}
-    assert found["IDs only"]["path"] == "/.note.gnu.build-id/build-id"
-    assert "-ffile-prefix-map" in found["folder"]["cures"][0]
+    found = empty.json(*check, *command, code=1)["groups"]
+    said = [(one["cause"], one["path"]) for one in found]
+    assert said == [("folder", "/.debug_line_str/*"), ("folder", "/**")], "the ID follows from it"
+    assert "-ffile-prefix-map" in found[0]["cures"][0]
     assert empty.json(*check, "--workdir=fixed", *command)["repeats"]
     assert empty.json(*check, "--", "sh", "-c", "gcc -g -ffile-prefix-map=$PWD=. a.c -o a")[
         "repeats"

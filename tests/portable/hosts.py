@@ -65,6 +65,9 @@ class Host:
     def json(self, command, *words, code=0):
         return json.loads(self.sh(*LEDGERD, command, "--json", *words, code=code).stdout)
 
+    def doctor(self):
+        return self.json("doctor", code=None)["checks"]
+
     def start(self, *words):
         """Its output goes to a pipe, which Wine needs, and must be little."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

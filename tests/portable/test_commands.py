@@ -31,7 +31,8 @@ def test_a_row_is_made_verified_and_published(host):
         row["id"][:12] in page.read_text("utf-8") for page in host.path.glob("site/**/*.html")
     )
     host.cli("status", "p")
-    assert {one["state"] for one in host.json("doctor")["checks"]} == {"ok", "warning"}
+    failed = [one["name"] for one in host.doctor() if one["state"] == "failed"]
+    assert failed == ([] if shutil.which("git") else ["git"])
     assert not os.listdir(host.top / "scratch")
 
 
@@ -81,6 +82,7 @@ def test_add_finds_the_outputs_by_comparing_the_folder(bare, has_git):
     if has_git:
         bare.sh(git, "add", "--force", "ledgerd.toml", "data")
         bare.sh(git, *who, "commit", "-m", "second")
+        bare.cli("certify", "p", "--gap", "0")
         assert "has no trace" in bare.cli("gate", "HEAD", "p", code=None)
     bare.write("data/in.txt", "two")
     bare.cli("status", "p", code=1)
@@ -122,7 +124,7 @@ def test_a_pattern_that_never_ends_is_stopped(host):
 
 def test_the_key_is_private(host):
     def key_checks():
-        return [one["message"] for one in host.json("doctor")["checks"] if one["name"] == "key"]
+        return [one["message"] for one in host.doctor() if one["name"] == "key"]
 
     assert len(key_checks()) == 1
     if not IS_WINDOWS:

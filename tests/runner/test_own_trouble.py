@@ -64,7 +64,7 @@ def test_no_room_to_unpack(box):
 
 def with_decoder(box, script):
     """It hides the process ID that the command prints, after it has run this script."""
-    box.write("dump.sh", f". {box.outside}/first; echo 1")
+    box.write("dump.sh", f". {box.outside}/first; wc -l")
     box.write("../outside/first", "")
     box.declare("echo $$", outputs={"o": {"from": "stdout", "decode": ["sh", "dump.sh"]}})
     box.certify()
@@ -173,7 +173,7 @@ def failing_reader(box, how):
     """A reader that fails as it does without memory. It runs first in each Python."""
     code = f"""
 import os, resource, sys
-if "ledgerd.formats.decoders.hdf5" in sys.orig_argv:
+if "ledgerd.formats.decoders.hdf5_3" in sys.orig_argv:
     import h5py
     def fail(*_, **__):
         resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
