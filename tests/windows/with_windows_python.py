@@ -69,7 +69,7 @@ def test_a_windows_host_and_a_linux_host_sign_one_row(empty, windows):
     (row,) = linux.json("table")["rows"]
     assert row["signers"].keys() == {"alice", "wendy"} and row["signed_by"] == "wendy"
     linux.cli("verify")
-    linux.cli("gate", "HEAD", "p")
+    linux.cli("gate", "--offline", "HEAD", "p")
 
 
 def test_the_game_guides_table_is_written_on_windows(windows):
