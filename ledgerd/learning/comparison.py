@@ -92,7 +92,8 @@ class Comparison:
         skipped = [one.path for name, one in self._theirs.items() if name not in self._ours]
         home = self._clean.outputs.get("home")
         is_unseen = home and home.size and not (CAN_TRACE or differing)
-        if is_unseen and self._agrees_in("stdout") and all(n.startswith("~/") for n in skipped):
+        prints_alike = self._agrees_in("stdout") and self._agrees_in("stderr")
+        if is_unseen and prints_alike and all(name.startswith("~/") for name in skipped):
             return HOME_UNSEEN
         there = use.looked | use.opened
         has_skipped = skipped and not there.isdisjoint(self._made)

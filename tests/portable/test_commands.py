@@ -149,3 +149,11 @@ def test_the_service_is_the_systems_own(host):
     Path(said["path"]).write_text("another's")
     assert "--force" in host.cli("service", "install", "--dir", str(host.top), code=2)
     assert "systemd" in host.cli("service", "install", "--system", code=2)
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_file_in_the_home_excuses_no_other_difference(bare, stream):
+    said = f"print('project' in os.getcwd(), file=sys.{stream})"
+    save = "open(os.path.expanduser('~/save.txt'), 'w').write('1')"
+    bare.write("main.py", f"import os, sys; {save}; {said}")
+    assert "no row" in bare.cli("add", "p", "--gap", "0", "--", "python", "main.py", code=1)
