@@ -1,7 +1,6 @@
 """`show`: one record or subject in full, with what the rest of the ledger says of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field, structs
@@ -29,7 +28,7 @@ from ledgerd.render.lines import Line, indented, paragraph, red, yellow
 from ledgerd.render.result import INLINE, Result
 from ledgerd.rules import dissent, requirements
 from ledgerd.rules.state import Dossier, State
-from ledgerd.store.kept import Kept, NotKept
+from ledgerd.store.kept import Kept
 
 
 class ShowResult(Result, kw_only=True):
@@ -206,11 +205,8 @@ def _record_lines(dossier: Dossier, key: str, record: Entry | None, kept: Kept) 
         return
     yield f"{kind_of(record)} {key}"
     yield fields.grid(_record(dossier, key, record))
-    if isinstance(record, Run) and not record.outcome and "stderr" in record.logs:
-        with suppress(NotKept):
-            log = kept.fetch(record.logs["stderr"])
-            if log.size:
-                yield from runs.stderr_lines(log.read(max(0, log.size - 8192)), log.size)
+    if isinstance(record, Run) and not record.outcome:
+        yield from runs.kept_stderr_lines(record, kept)
 
 
 def _record(dossier: Dossier, key: str, record: Entry) -> Pairs:

@@ -160,13 +160,12 @@ class Cases:
 def last_row_of_case(state: State, plan: Plan) -> tuple[str, Row] | None:
     """Return the procedure's newest live row for the same case as the plan, but another subject."""
     case_of = Cases(state).of
+    case = case_of(plan.subject, plan.origins)
     for key, row in lookup.recent_rows(state, plan.procedure.name):
         if row.subject != plan.subject_id and row.definition.params == plan.subject.params:
             dossier = state.dossier(row.subject)
             first = dossier.get(Run, row.evidence[0]) if key in dossier.live_rows else None
-            if first and case_of(row.definition, first.sources) == case_of(
-                plan.subject, plan.origins
-            ):
+            if first and case_of(row.definition, first.sources) == case:
                 return key, row
     return None
 

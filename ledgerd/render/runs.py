@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from ledgerd.rules import toolchains
 from ledgerd.runner.execute import RunResult
 from ledgerd.runner.plan import Plan
 from ledgerd.runner.trace_source.advice import lines_to_add
+from ledgerd.store.kept import Kept, NotKept
 
 _LONGEST_IN_A_NAME = 24
 _TAIL_LINES = 12
@@ -221,6 +223,14 @@ def stderr_lines(tail: bytes, size: int) -> Iterator[Line]:
     is_whole = size == len(tail) and len(lines) <= _TAIL_LINES
     yield "Its stderr:" if is_whole else f"The end of its stderr, of {count(size, 'byte')}:"
     yield from (f"  | {clip(line.expandtabs(), 300)}" for line in lines[-_TAIL_LINES:])
+
+
+def kept_stderr_lines(run: Run, kept: Kept) -> Iterator[Line]:
+    """Yield the last lines of a recorded run's stderr, if it wrote any and that is kept."""
+    with suppress(NotKept):
+        log = kept.fetch(run.logs["stderr"]) if "stderr" in run.logs else None
+        if log and log.size:
+            yield from stderr_lines(log.read(max(0, log.size - 8192)), log.size)
 
 
 def trouble_lines(plan: Plan, results: list[RunResult]) -> Iterator[Line]:

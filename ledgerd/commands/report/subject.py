@@ -28,7 +28,7 @@ from ledgerd.queries.survey import Item
 from ledgerd.records.model import Row, Run
 from ledgerd.render import differences, fields, toolchain
 from ledgerd.render.masks import MaskInfo
-from ledgerd.render.runs import claim_of, instrument_text, stderr_lines
+from ledgerd.render.runs import claim_of, instrument_text, kept_stderr_lines
 from ledgerd.rules import toolchains
 from ledgerd.rules.dissent import is_trusted
 from ledgerd.rules.standing import Standing
@@ -201,7 +201,8 @@ def _diff(item: Item, first: str | None, key: str, kept: Kept | None) -> dict[st
         "changes": toolchain.change_texts(changes),
     }
     if not (first and base and other.outcome):
-        return about | {"base": None, "stderr": _end_of_stderr(other, kept)}
+        said = kept_stderr_lines(other, kept) if kept else ()
+        return about | {"base": None, "stderr": [*map(str, said)]}
     if kept:
         with suppress(Problem):  # What the records say is shown instead.
             groups = explain(base, [other], item.record.mask_set, kept, item.dossier)
@@ -218,14 +219,6 @@ def _diff(item: Item, first: str | None, key: str, kept: Kept | None) -> dict[st
         "images": images,
         "more_images": more_images,
     }
-
-
-def _end_of_stderr(run: Run, kept: Kept | None) -> list[str]:
-    with suppress(NotKept, KeyError):
-        if kept:
-            log = kept.fetch(run.logs["stderr"])
-            return [*map(str, stderr_lines(log.read(max(0, log.size - 8192)), log.size))]
-    return []
 
 
 def _unseen(first: Run, other: Run, seen: set[str]) -> Iterator[tuple[str, list[str]]]:
